@@ -1,0 +1,46 @@
+"""This repository's fixtures. The plugin itself is loaded through its entry point."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from parity.errors import ModelUnavailableError
+
+pytest_plugins = ["pytester"]
+
+SHARED = Path(__file__).resolve().parent.parent / "shared"
+HUB_IDS = {
+    "tinyllama": "TinyLlama/TinyLlama-1.1B-Chat-v1.0",
+    "mistral": "mistralai/Mistral-7B-Instruct-v0.3",
+    "smollm3": "HuggingFaceTB/SmolLM3-3B",
+}
+
+if (SHARED / "models").is_dir():
+    os.environ.setdefault("PARITY_MODEL_DIR", str(SHARED / "models"))
+
+
+@pytest.fixture(scope="session")
+def model_folder():
+    """Maps a short name or a hub id to its folder, and skips the test if it cannot be had."""
+    from parity.models import resolve_model
+
+    def find(name):
+        try:
+            return resolve_model(HUB_IDS.get(name, name)).folder
+        except ModelUnavailableError as error:
+            pytest.skip(str(error))
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def shared_file():
+    """Maps a path to other people's test data beside the checkout, and skips the test without it."""
+
+    def find(relative):
+        if not (SHARED / relative).exists():
+            pytest.skip(f"../shared/{relative} is not beside this checkout")
+        return SHARED / relative
+
+    return find

@@ -1,0 +1,44 @@
+"""Prove that a model is served the token IDs it was trained on.
+
+pytest imports this module on every run, through the plugin's entry point, so each
+public name is imported only when it is first used.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from parity.errors import ParityError as ParityError
+    from parity.records import records_to_jsonl as records_to_jsonl
+    from parity.tokenizer import Tokenizer as Tokenizer
+    from parity.tokenizer import UnsupportedTokenizerError as UnsupportedTokenizerError
+    from parity.tokenizer import maybe_patch as maybe_patch
+    from parity.tokenizer import patch_transformers as patch_transformers
+    from parity.tokenizer import swap as swap
+    from parity.tokenizer import unpatch_transformers as unpatch_transformers
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "ParityError": "parity.errors",
+    "Tokenizer": "parity.tokenizer",
+    "UnsupportedTokenizerError": "parity.tokenizer",
+    "maybe_patch": "parity.tokenizer",
+    "patch_transformers": "parity.tokenizer",
+    "records_to_jsonl": "parity.records",
+    "swap": "parity.tokenizer",
+    "unpatch_transformers": "parity.tokenizer",
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'parity' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(_HOMES[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

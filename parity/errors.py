@@ -1,0 +1,13 @@
+"""The exceptions that reach users. Each message names the place, the cause and the fix."""
+
+
+class ParityError(Exception):
+    """Two tokenizers differ, or could not be compared. Also the root of our other errors."""
+
+
+class InputError(ParityError, ValueError):
+    """A file, flag or argument is unusable. The command line exits with 2."""
+
+
+class ModelUnavailableError(InputError):
+    """A hub id could not be fetched: it is misspelled, gated, or the hub is out of reach."""
