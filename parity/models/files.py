@@ -1,0 +1,122 @@
+"""Which files of a model folder can affect tokenization, and whether they are readable."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from fnmatch import fnmatch
+from pathlib import Path, PurePosixPath
+
+from parity.errors import InputError
+from parity.storage import decode_text, parse_json, read_bytes
+
+_VOCABULARIES = (
+    "tokenizer.json",
+    "tokenizer.*.json",
+    "tokenizer.model*",
+    "tekken*.json",
+    "vocab*.json",
+    "vocab*.txt",
+    "*.model",
+    "*.spm",
+    "*.tiktoken",
+)
+_SETTINGS = (
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "merges.txt",
+    "bpe.codes",
+    "config.json",
+    "config.*.json",
+    "generation_config.json",
+    "params.json",
+    "adapter_config.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "sentence_*_config.json",
+    "modules.json",
+    "chat_template*",
+    "*.jinja",
+    "*.py",
+)
+_TEMPLATE_FOLDER = "additional_chat_templates"
+
+# vLLM switches to mistral-common when it finds one of each, at any depth.
+MISTRAL_WEIGHTS = ("consolidated*.safetensors",)
+MISTRAL_TOKENIZERS = ("tekken.json", "tokenizer.model.v*")
+
+PRESENT = "present"
+"""Stands for the digest of a weights file, of which only the presence matters."""
+
+RESTORE = "Download or save the tokenizer again."
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatch(PurePosixPath(name).name, pattern) for pattern in patterns)
+
+
+def affects_tokenization(name: str) -> bool:
+    """Judges a POSIX path relative to the model folder."""
+    parts = PurePosixPath(name).parts
+    if any(part.startswith(".") for part in parts):
+        return False
+    if matches(name, MISTRAL_WEIGHTS + MISTRAL_TOKENIZERS):
+        return True
+    if len(parts) > 1:
+        return parts[0] == _TEMPLATE_FOLDER
+    return matches(name, _VOCABULARIES + _SETTINGS)
+
+
+def list_files(folder: Path) -> list[str]:
+    names = []
+    for parent, children, files in os.walk(folder):
+        children[:] = [child for child in children if not child.startswith(".")]
+        names += [(Path(parent) / file).relative_to(folder).as_posix() for file in files]
+    if (folder / _TEMPLATE_FOLDER).is_symlink():  # os.walk does not follow links; loaders do
+        names += [f"{_TEMPLATE_FOLDER}/{file.name}" for file in (folder / _TEMPLATE_FOLDER).glob("*")]
+    return sorted(filter(affects_tokenization, names))
+
+
+def has_vocabulary(names: Iterable[str]) -> bool:
+    return any("/" not in name and matches(name, _VOCABULARIES) for name in names)
+
+
+def routes_to_mistral_common(names: Iterable[str]) -> list[str]:
+    """The files that make vLLM's `auto` mode leave transformers; empty if it stays."""
+    weights, tokenizers = (
+        [name for name in names if matches(name, patterns)]
+        for patterns in (MISTRAL_WEIGHTS, MISTRAL_TOKENIZERS)
+    )
+    return weights + tokenizers if weights and tokenizers else []
+
+
+def digest_files(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    return {name: PRESENT if matches(name, MISTRAL_WEIGHTS) else _sha256(folder / name) for name in names}
+
+
+def _sha256(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. {RESTORE}") from None
+
+
+def check_readable(folder: Path, names: Iterable[str]) -> None:
+    """Catches cut files and LFS pointers here, where the message can name them."""
+    for name in names:
+        if matches(name, MISTRAL_WEIGHTS):
+            continue
+        path = folder / name
+        content = read_bytes(path)
+        if not name.endswith(".json"):
+            continue
+        if content.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
+            raise InputError(
+                f"{path} starts with a byte order mark, which transformers refuses. Save it as plain UTF-8."
+            )
+        document = parse_json(decode_text(content, path), path, RESTORE)
+        if name != "modules.json" and not isinstance(document, dict):
+            raise InputError(f"{path} holds no JSON object. {RESTORE}")
+        if name == "tokenizer.json" and not isinstance(document.get("model"), dict):
+            raise InputError(f"{path} has no `model`, so it is not a tokenizer. {RESTORE}")

@@ -1,0 +1,132 @@
+"""Turns a hub id or a path into a folder of tokenizer files."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from parity.errors import InputError, ModelUnavailableError
+from parity.models import files
+from parity.storage import read_json
+
+MODEL_DIR_VARIABLE = "PARITY_MODEL_DIR"
+_HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]+))?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    """As the user gave it."""
+    folder: Path
+    files: tuple[str, ...]
+    """Those that can affect tokenization. For a hub model, weights are listed but not fetched."""
+    hub_id: str | None = None
+    revision: str | None = None
+
+    @property
+    def source(self) -> str:
+        """What to hand a loader. transformers picks some classes by the hub id's spelling."""
+        return self.hub_id or str(self.folder)
+
+    def settings(self, name: str) -> dict[str, Any]:
+        """One of the folder's JSON files; empty if it has none."""
+        if name not in self.files:
+            return {}
+        document = read_json(self.folder / name, files.RESTORE)
+        return document if isinstance(document, dict) else {}
+
+    def config_value(self, key: str) -> Any:
+        """A key of config.json, where multimodal models keep it under `text_config`."""
+        config = self.settings("config.json")
+        text_config = config.get("text_config")
+        return config.get(key, text_config.get(key) if isinstance(text_config, dict) else None)
+
+    def digests(self) -> dict[str, str]:
+        return files.digest_files(self.folder, self.files)
+
+
+def find_model(name: str | os.PathLike[str]) -> Model:
+    """Finds the files, without judging them."""
+    name = os.fspath(name)
+    path = Path(name).expanduser()
+    if name and os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+        return model_in_folder(path, name)
+    if os.path.isfile(path):  # noqa: PTH113
+        raise InputError(f"{name} is a file. Name the model's folder: {path.parent}")
+    hub_id = _HUB_ID.fullmatch(name)
+    if hub_id is None:
+        raise InputError(f"There is no folder {name!r}, and that is no hub id (org/name). Check the spelling.")
+    mirror = os.environ.get(MODEL_DIR_VARIABLE)
+    if mirror and not hub_id["revision"] and (Path(mirror) / name).is_dir():
+        return model_in_folder(Path(mirror) / name, name)
+    return _download(name, hub_id["repo"], hub_id["revision"])
+
+
+def resolve_model(name: str | os.PathLike[str]) -> Model:
+    """Finds the files, and refuses a folder that has no readable tokenizer."""
+    return checked(find_model(name))
+
+
+def checked(model: Model) -> Model:
+    if not files.has_vocabulary(model.files):
+        raise InputError(
+            f"{model.name} holds no tokenizer: no tokenizer.json, tokenizer.model or vocab file. "
+            "Save one there with tokenizer.save_pretrained(), or name the folder that has it."
+        )
+    files.check_readable(model.folder, model.files)
+    return model
+
+
+def model_in_folder(folder: Path, name: str | None = None) -> Model:
+    return Model(name or str(folder), folder.absolute(), tuple(files.list_files(folder)))
+
+
+def _download(name: str, repo: str, revision: str | None) -> Model:
+    from huggingface_hub import HfApi, hf_hub_download
+
+    try:
+        info = HfApi().model_info(repo, revision=revision, timeout=30)
+        names = sorted(filter(files.affects_tokenization, (file.rfilename for file in info.siblings or [])))
+        fetched = {
+            file: Path(hf_hub_download(repo, file, revision=info.sha))
+            for file in names
+            if not files.matches(file, files.MISTRAL_WEIGHTS)
+        }
+    except Exception as error:  # The client's errors share no root across its versions.
+        return _from_cache(name, repo, revision, error)
+    if not fetched:
+        return Model(name, Path(os.devnull), (), repo, info.sha)
+    file, path = next(iter(fetched.items()))
+    folder = path.parents[file.count("/")]
+    _remember_revision(folder, revision or "main")
+    return Model(name, folder, tuple(names), repo, info.sha)
+
+
+def _remember_revision(snapshot: Path, revision: str) -> None:
+    """A download by commit leaves no note of the branch, which an offline run asks for."""
+    reference = snapshot.parent.parent / "refs" / revision
+    if revision != snapshot.name and not reference.exists() and os.access(snapshot, os.W_OK):
+        reference.parent.mkdir(parents=True, exist_ok=True)
+        reference.write_text(snapshot.name)
+
+
+def _from_cache(name: str, repo: str, revision: str | None, error: Exception) -> Model:
+    from huggingface_hub import try_to_load_from_cache
+
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    refused = status in (401, 403, 404)
+    for file in () if refused else ("tokenizer_config.json", "tokenizer.json", "config.json"):
+        try:
+            cached = try_to_load_from_cache(repo, file, revision=revision)
+        except ValueError:
+            break
+        if isinstance(cached, str):
+            folder = Path(cached).parent
+            return Model(name, folder, tuple(files.list_files(folder)), repo, folder.name)
+    problem = f"refused it (HTTP {status})" if refused else f"could not be asked ({type(error).__name__})"
+    raise ModelUnavailableError(
+        f"Cannot get {name}: there is no such folder, and the hub {problem}. Check the spelling, set "
+        f"HF_TOKEN for a gated model, or put its tokenizer files in DIR/{repo} and set "
+        f"{MODEL_DIR_VARIABLE}=DIR."
+    ) from None

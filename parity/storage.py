@@ -1,0 +1,133 @@
+"""Reading users' files with clear errors, and writing ours so that none is ever half there."""
+
+import hashlib
+import json
+import os
+import re
+import secrets
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from parity.errors import InputError
+
+MAX_FILE_BYTES = 1 << 30
+MAX_NESTING = 100
+_LFS_POINTER = b"version https://git-lfs."
+
+
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
+    try:
+        if path.stat().st_size > limit:
+            raise InputError(f"{path} is over the limit of {limit >> 20} MiB. Is it the right file?")
+        content = path.read_bytes()
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path.") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path and its rights.") from None
+    if content.startswith(_LFS_POINTER):
+        raise InputError(
+            f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository."
+        )
+    return content
+
+
+def decode_text(content: bytes, where: object) -> str:
+    """UTF-8, or UTF-16 with a byte order mark, which is what PowerShell's `>` writes."""
+    encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
+    try:
+        return content.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{where}, line {line}: not valid UTF-8. Save the file as UTF-8.") from None
+
+
+def read_text(path: Path) -> str:
+    return decode_text(read_bytes(path), path)
+
+
+def parse_json(text: str, where: object, fix: str, first_line: int = 1) -> Any:
+    try:
+        try:
+            return msgspec.json.decode(text)
+        except msgspec.DecodeError:
+            # Slower, but it knows the line, and it takes the NaN that Python's writers emit.
+            return json.loads(text)
+    except json.JSONDecodeError as error:
+        cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated string")
+        problem = "the JSON is cut short" if cut else f"not valid JSON ({error.msg})"
+        place = f"line {error.lineno + first_line - 1}, column {error.colno}"
+        raise InputError(f"{where}, {place}: {problem}. {fix}") from None
+    except RecursionError:
+        raise InputError(f"{where}: the JSON is nested over {MAX_NESTING} deep. {fix}") from None
+    except ValueError as error:
+        raise InputError(f"{where}: not usable JSON ({error}). {fix}") from None
+
+
+def read_json(path: Path, fix: str) -> Any:
+    return parse_json(read_text(path), path, fix)
+
+
+def nested_too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING):
+        level = [
+            child
+            for node in level
+            if isinstance(node, dict | list)
+            for child in (node.values() if isinstance(node, dict) else node)
+        ]
+        if not level:
+            return False
+    return True
+
+
+def check_version(document: object, key: str, newest: int, kind: str, where: object) -> None:
+    """Refuses what is not one of our `kind` files, and what a later release wrote."""
+    version = document.get(key) if isinstance(document, dict) else None
+    if type(version) is not int or version < 1:
+        raise InputError(f"{where} is not a parity {kind}: it has no `{key}`. Check the path.")
+    if version > newest:
+        raise InputError(
+            f"{where} is a {kind} in format {version}, and this release reads up to {newest}. "
+            "Upgrade tokenizer-parity."
+        )
+
+
+def check_writable(path: Path) -> None:
+    """Called before long work, so that its result is not lost to a mistyped path."""
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"{path} cannot be written: {folder} is not a writable folder. Choose another path.")
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}. Choose another path.") from None
+
+
+def pretty_json(value: object) -> bytes:
+    """Indented JSON in which a list of numbers stays on one line."""
+    text = msgspec.json.format(msgspec.json.encode(value), indent=2)
+    # JSON strings hold no raw line break, so a match that spans lines is never inside one.
+    number_list = re.compile(rb"\[\n[-\d,\s]+\]")
+    return number_list.sub(lambda found: b"".join(found[0].split()), text) + b"\n"
+
+
+def digest(value: object) -> str:
+    """The SHA-256 of a value's JSON, whatever the order of its keys."""
+    return hashlib.sha256(msgspec.json.encode(value, order="deterministic")).hexdigest()
