@@ -1,0 +1,1 @@
+"""The Rust tokenizer, and the ways to put it under transformers and vLLM."""

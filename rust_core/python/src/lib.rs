@@ -1,0 +1,8 @@
+//! The module `parity._native`.
+
+use pyo3::prelude::*;
+
+#[pymodule]
+fn _native(_module: &Bound<'_, PyModule>) -> PyResult<()> {
+    Ok(())
+}

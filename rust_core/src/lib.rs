@@ -1,0 +1,3 @@
+//! A BPE tokenizer that gives exactly the results of Hugging Face `tokenizers`.
+
+#![forbid(unsafe_code)]
