@@ -1,0 +1,93 @@
+"""Directed probes at the places where a tokenizer changes its mind."""
+
+from collections.abc import Iterable
+from functools import cache
+from itertools import chain
+
+from parity.cases.suites.suite import Material, Suite, packed, unique
+from parity.cases.types import Case, Decode, Encode, Stream
+
+_LEFT = ("", "a", "a ", "a  ", "\n", "1", ".")
+_RIGHT = ("", "b", " b", "  b", "\n", "1", ",")
+_CLASSES = (
+    *(rf"\p{{{name}}}" for name in ("Lu", "Ll", "Lt", "Lm", "Lo", "M", "Nd", "N", "P", "S", "Cc", "Cf", "Cn")),
+    r"\s",
+    r"\w",
+    r"\p{Han}",
+)
+_SURROGATES = range(0xD800, 0xE000)
+# Unicode assigns in blocks of 16, so this stride meets every script that a later version adds.
+_BLOCK = 16
+_USED_PLANES = (range(0x34000), range(0xE0000, 0xE0200))
+_USUAL_LIMITS = (512, 4096, 32768)
+
+
+def neighbourhoods(token: str) -> list[str]:
+    return [left + token + right for left in _LEFT for right in _RIGHT] + [token + token, token.swapcase()]
+
+
+def added_token_suite(material: Material) -> Suite:
+    tokens = material.facts.added_tokens
+    if not tokens:
+        return Suite([], note="the model has no added tokens")
+    prompt, word = material.encode(["Hello", "ok"])
+    cases: list[Case] = []
+    for token in tokens:
+        # Alone for the two ends of the text; joined for the neighbourhoods inside it.
+        inside = " | ".join(f"x{probe}y" for probe in neighbourhoods(token.content)[:: len(_RIGHT) + 1])
+        cases += [Encode(token.content), Encode(f"{token.content} {inside} {token.content}")]
+    for text in material.special_texts(12):
+        cases += map(Encode, neighbourhoods(text))
+    for start in range(0, len(tokens), 16):
+        ids = [each for token in tokens[start : start + 16] for each in (token.id, *word)]
+        for skip in (False, True):
+            cases += [Decode(ids, skip), Stream(prompt, ids, skip)]
+    return Suite(unique(cases))
+
+
+def scalars(points: Iterable[int]) -> list[str]:
+    return [chr(point) for point in points if 0 <= point <= 0x10FFFF and point not in _SURROGATES]
+
+
+def in_context(character: str) -> str:
+    """Shows in the IDs whether a character counts as a letter, a number, a space or none."""
+    return f"{character}'s {character}123 a{character}b .{character}."
+
+
+@cache
+def class_edges() -> list[str]:
+    """The characters on both sides of every class boundary in the reference's regex engine."""
+    from tokenizers import Regex, pre_tokenizers
+
+    characters = "".join(scalars(chain(*_USED_PLANES)))
+    points = {*range(0x300), *range(0, 0x20000, _BLOCK), *range(0x20000, 0x34000, _BLOCK**2), 0x10FFFF}
+    for name in _CLASSES:
+        runs = pre_tokenizers.Split(Regex(f"{name}+"), "isolated").pre_tokenize_str(characters)
+        points |= {ord(run[end]) for run, _ in runs for end in (0, -1)}
+    return scalars(sorted(points))
+
+
+def unicode_texts(characters: list[str]) -> list[str]:
+    return packed([in_context(character) for character in characters], "\n", 64)
+
+
+def unicode_suite(material: Material) -> Suite:
+    texts = unicode_texts(scalars(range(0x110000)) if material.depth == "full" else class_edges())
+    cases: list[Case] = list(map(Encode, texts))
+    for ids in material.encode(packed(class_edges()[::8], " ", 64)):
+        cases += [Decode(ids), Decode(ids, True), Stream(ids[:0], ids)]
+    return Suite(cases)
+
+
+def long_text(tokens: int) -> str:
+    """At least this many tokens in any vocabulary that has no entry of two words."""
+    return " ".join(("tide", "of", "the", "day")[count % 4] for count in range(tokens + 8))
+
+
+def long_suite(material: Material) -> Suite:
+    limits = (*_USUAL_LIMITS, 131072) if material.depth == "full" else _USUAL_LIMITS
+    texts = [*map(long_text, limits), "a" * 5000, " " * 5000 + "x", "7" * 5000, "雪" * 2000, "\n" * 2000]
+    cases: list[Case] = [Encode(text, True) for text in texts]
+    encoded = material.encode(texts, True)
+    cases += [Decode(ids, skip) for ids in encoded for skip in (False, True)]
+    return Suite([*cases, Stream(encoded[1], encoded[0])])

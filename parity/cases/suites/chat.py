@@ -1,0 +1,91 @@
+"""Conversations in the shapes that requests take."""
+
+from typing import Any
+
+from parity.cases.suites.suite import Material, Suite, unique
+from parity.cases.types import Case, Chat, Decode, Encode, Stream
+
+Message = dict[str, Any]
+
+# In the key order of the OpenAI API, which servers restore before they render.
+TOOLS = [
+    {
+        "type": "function",
+        "function": {
+            "name": "look_up_tide",
+            "description": "Tide height at a harbour, e.g. \"São Luís\" <in metres> & the hour's trend",
+            "parameters": {
+                "type": "object",
+                "properties": {"harbour": {"type": "string"}, "days": {"type": "integer"}},
+                "required": ["harbour"],
+            },
+        },
+    }
+]
+_CALL_ID = "a1b2c3d4e"  # Mistral's template demands nine letters or digits.
+
+
+def system(content: Any) -> Message:
+    return {"role": "system", "content": content}
+
+
+def user(content: Any) -> Message:
+    return {"role": "user", "content": content}
+
+
+def assistant(content: Any) -> Message:
+    return {"role": "assistant", "content": content}
+
+
+def parts(*texts: str) -> list[dict[str, str]]:
+    return [{"type": "text", "text": text} for text in texts]
+
+
+def tool_exchange(name: str, result: str) -> list[Message]:
+    function = {"name": name, "arguments": '{"harbour": "Brest"}'}
+    call = {"id": _CALL_ID, "type": "function", "function": function}
+    return [assistant("") | {"tool_calls": [call]}, {"role": "tool", "content": result, "tool_call_id": _CALL_ID}]
+
+
+def conversations(special: list[str]) -> list[Chat]:
+    question, brief = user("When is high tide?"), system("Answer in one line.")
+    history = [question, assistant("At 14:05."), user("And tomorrow?")]
+    contents = (
+        "", " leading space", "trailing space ", "\nframed\n", "two\r\nlines", "Größe 雪 🙂", "{{ 7 * 7 }} {% if %}",
+        "<b>&amp; \"quoted\"</b>", *(f"What does {token} mean?" for token in special),
+    )  # fmt: skip
+    return [
+        Chat([user("Hi")]),
+        *(Chat(start + history[:turns]) for start in ([], [brief]) for turns in (1, 3)),
+        *(Chat(start + history[:2], add_generation_prompt=False) for start in ([], [brief])),
+        Chat([question], add_generation_prompt=False),
+        *(Chat([user(content)]) for content in contents),
+        *(Chat([question, assistant(content), question]) for content in contents[1:6]),
+        *(Chat([system(content), question]) for content in contents[1:6]),
+        *(
+            Chat([question, assistant(start)], add_generation_prompt=False, continue_final_message=True)
+            for start in ("Sure, ", '{"hour":')
+        ),
+        *(Chat([question], template_kwargs={"enable_thinking": thinking}) for thinking in (True, False)),
+        Chat([question, question]),
+        Chat([user(parts("First part.", "Second part."))]),
+        Chat([question], tools=TOOLS),
+        Chat([brief, question, *tool_exchange("look_up_tide", "6.2 m")], tools=TOOLS),
+    ]
+
+
+def suite(material: Material) -> Suite:
+    if not material.facts.chat_templates:
+        return Suite([], note="the model has no chat template")
+    chats = conversations(material.special_texts(3))
+    cases: list[Case] = list(chats)
+    reply = material.encode(["Around 14:50, at 6.2 m 🌊"])[0]
+    reply += [token.id for role, token in material.facts.roles.items() if role == "eos"]
+    for answer in material.render(chats):
+        if answer.ids is None or answer.text is None:
+            continue
+        # A rendered chat is also sent as a completion, where it meets the post-processor.
+        cases += [Encode(answer.text), Encode(answer.text, True)]
+        for skip in (False, True):
+            cases += [Decode(answer.ids, skip), Stream(answer.ids, reply, skip)]
+    return Suite(unique(cases))

@@ -1,0 +1,50 @@
+"""Texts and ID lists drawn by Hypothesis from the run's seed."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from parity.cases.suites.suite import Material, Suite, unique
+from parity.cases.types import Decode
+from parity.errors import ParityError
+from parity.models.spelling import byte_token_ids
+
+_EXAMPLES = {"quick": 120, "full": 3000}
+
+
+@cache
+def _drawings(seed: int, count: int) -> Any:
+    # Hypothesis also draws on the constants of whatever modules are loaded, and keeps files in the
+    # working directory. In a process of its own, the seed alone decides.
+    with tempfile.TemporaryDirectory(prefix="parity-") as scratch:
+        drawn = subprocess.run(
+            [sys.executable, "-P", str(Path(__file__).with_name("fuzz_draw.py")), str(seed), str(count)],
+            env=os.environ | {"HYPOTHESIS_STORAGE_DIRECTORY": scratch},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+    if drawn.returncode:
+        raise ParityError(f"Hypothesis could not draw the cases: {drawn.stderr.strip()[-300:]}")
+    return json.loads(drawn.stdout)
+
+
+def suite(material: Material) -> Suite:
+    drawings = _drawings(material.seed, _EXAMPLES[material.depth])
+    special = material.special_texts(12) or [" "]
+    texts = [
+        "".join(part if isinstance(part, str) else special[part % len(special)] for part in parts)
+        for parts, _ in drawings
+    ]
+    cases = material.round_trips(texts)
+    size, bytes_ids = material.facts.size, byte_token_ids(material.pipeline) if material.pipeline else {}
+    for _, draws in drawings:
+        ids = [bytes_ids.get(number % 256, 0) if is_byte else number % size for is_byte, number in draws]
+        cases += [Decode(ids), Decode(ids, True)]
+    return Suite(unique(cases))

@@ -1,0 +1,86 @@
+"""What a suite is built from, and what it is."""
+
+import random
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+
+from parity.cases.types import Answer, Case, Chat, Decode, Encode, Stream, case_key
+from parity.models import Facts, Profile
+from parity.models.pipeline import Pipeline
+from parity.records import Layout, Route
+from parity.records.frames import Encoder
+
+Depth = Literal["quick", "full"]
+_STREAMED_TOKENS = 300
+
+
+@dataclass(frozen=True)
+class Material:
+    """The model, as the reference reads it."""
+
+    facts: Facts
+    pipeline: Pipeline | None
+    """None for a tokenizer that is not built on `tokenizers`."""
+    encode: Encoder
+    render: Callable[[Sequence[Chat]], list[Answer]]
+    profile: Callable[[], Profile]
+    seed: int = 0
+    depth: Depth = "quick"
+    route: Route = "ids"
+
+    def random(self, purpose: str) -> random.Random:
+        return random.Random(f"{self.seed}/{purpose}")
+
+    def special_texts(self, most: int = 6) -> list[str]:
+        """The special tokens that have a role, then the first of the others."""
+        tokens = (*self.facts.roles.values(), *self.facts.special_tokens)
+        return list(dict.fromkeys(token.content for token in tokens))[:most]
+
+    def round_trips(self, texts: Sequence[str]) -> list[Case]:
+        """Each text encoded, decoded and streamed, with special tokens and without."""
+        prompt = self.encode(["Hello"], True)[0]
+        cases: list[Case] = [Encode(text, added) for text in texts for added in (False, True)]
+        for ids in self.encode(texts, True):
+            for skip in (False, True):
+                cases += [Decode(ids, skip), Stream(prompt, ids[:_STREAMED_TOKENS], skip)]
+        return cases
+
+
+class Coverage(msgspec.Struct, frozen=True):
+    """How much of the tokenizer the vocabulary suite exercises."""
+
+    entries: int
+    entries_encoded: int
+    entries_decoded: int
+    merges: int
+    merges_live: int
+    """Those that are the last step of their own token's merging. No other merge ever fires."""
+    merges_fired: int
+
+
+@dataclass(frozen=True)
+class Suite:
+    cases: list[Case]
+    own_data: bool = False
+    """The inputs are the user's, not our probes."""
+    layout: Layout | None = None
+    profile: Profile | None = None
+    on_saved_copy: bool = False
+    """Backends answer from a copy that the reference saved."""
+    coverage: Coverage | None = None
+    origins: dict[bytes, str] = field(default_factory=dict)
+    """Where in the user's file each case came from, by `case_key`."""
+    note: str | None = None
+    """Why there are no cases."""
+
+
+def unique(cases: Iterable[Case]) -> list[Case]:
+    return list({case_key(case): case for case in cases}.values())
+
+
+def packed(probes: Sequence[str], separator: str, size: int) -> list[str]:
+    """Many small probes to a case, since a backend's cost is mostly for each request."""
+    return [separator.join(probes[start : start + size]) for start in range(0, len(probes), size)]

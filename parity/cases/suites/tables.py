@@ -1,0 +1,64 @@
+"""Prompts, records and frames of a table: ours in each mode, or the user's."""
+
+import msgspec
+
+from parity.cases.suites import sample_tables
+from parity.cases.suites.suite import Material, Suite, unique
+from parity.cases.types import Case, Decode, Encode, Stream, TokenPrompt, case_key
+from parity.models import Profile
+from parity.records import Layout, Mode, TableOptions, arrange, build_frames, generation_prompts
+from parity.records.frames import DoesNotFitError
+from parity.records.generation import HISTORY
+from parity.records.tables import parse_table
+
+_SAMPLES = {
+    "tabular": (sample_tables.customers, TableOptions("tabular")),
+    "grouped": (sample_tables.visits, TableOptions("grouped", "customer", order_by="visit")),
+    "time-series": (sample_tables.readings, TableOptions("time-series", "sensor", timestamp="time")),
+}
+# Our own rows must fit, however small the model's context or vocabulary.
+_LEAST_SAMPLE_CONTEXT = 2048
+_STREAMED_RECORDS = 200
+
+
+def sample_suite(mode: Mode, material: Material) -> Suite:
+    make, options = _SAMPLES[mode]
+    if material.route != "prefill" or mode == "time-series":
+        options = msgspec.structs.replace(options, route=material.route)
+    name = f"the built-in {mode} table"
+    layout = arrange(parse_table(make(material.random(mode), material.special_texts()), name), options, name)
+    profile = material.profile()
+    profile = msgspec.structs.replace(profile, context=max(profile.context, _LEAST_SAMPLE_CONTEXT))
+    return Suite(_cases(layout, profile, material), layout=layout, profile=profile)
+
+
+def own_suite(layout: Layout, material: Material) -> Suite:
+    profile = material.profile()
+    origins = {
+        case_key(Encode(text)): f"{layout.name}, {layout.place(record)}"
+        for record, text in reversed(list(enumerate(layout.records)))
+    }
+    return Suite(_cases(layout, profile, material), True, layout, profile, origins=origins)
+
+
+def _cases(layout: Layout, profile: Profile, material: Material) -> list[Case]:
+    prompt = profile.fill(layout.schema)
+    cases: list[Case] = [Encode(prompt), Encode(prompt, True), *map(Encode, layout.records)]
+    try:
+        frames = build_frames(layout, profile, material.encode)
+    except DoesNotFitError:
+        # The invariants report it. The other rows still deserve their check.
+        profile = msgspec.structs.replace(profile, context=1 << 40)
+        frames = build_frames(layout, profile, material.encode)
+
+    for generation in generation_prompts(layout, profile, frames, layout.options.route, material.encode):
+        cases += [Encode(generation.text, generation.route == "text"), *map(Encode, generation.segments)]
+        cases.append(TokenPrompt(generation.ids))
+    start = [*frames.prompt_ids, profile.bos_id]
+    for skip in (False, True):
+        cases += [Decode(example.input_ids, skip) for example in frames.examples]
+        cases += [Decode(ids, skip) for ids in (frames.prompt_ids, *frames.record_ids)]
+        for first in range(0, min(len(frames.record_ids), _STREAMED_RECORDS), HISTORY):
+            output = [token for ids in frames.record_ids[first : first + HISTORY] for token in ids]
+            cases.append(Stream(start, [*output, profile.eos_id], skip))
+    return unique(cases)

@@ -1,0 +1,117 @@
+"""Probes that make the reference produce every vocabulary entry and fire every live merge.
+
+Nothing is assumed about what a probe does. Each round is run, and what it missed is tried again
+in other surroundings, so the coverage that a report states is measured.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from parity.cases.suites.suite import Coverage, Material, Suite, packed
+from parity.cases.types import Case, Decode, Encode, Stream
+from parity.models.pipeline import Pipeline
+from parity.models.spelling import texts_holding, token_bytes
+
+# Rare characters of each class (letter, symbol, number, space) that seldom merge with a neighbour.
+PADS = ("ꙮ", "\x01", "꣓", "\u1680", "\n", "Q", "~", "q")
+_SEPARATORS = ("\n", "0", "\x01", "ꙮ")
+_PER_CASE = 400
+_FEW = 1500
+_SPELLINGS = 6
+
+
+def live_tokens(pipeline: Pipeline) -> set[int]:
+    """The entries that merging can produce, each by exactly one merge.
+
+    Wherever a token forms, no merge crossed its edges, so it forms in the same way when alone.
+    """
+    options = pipeline["model_options"]
+    if options.get("type") != "BPE":
+        return set()
+    skip = len(options.get("continuing_subword_prefix") or "")
+    products = {left + right[skip:] for left, right in pipeline["merges"]} & pipeline.vocabulary.keys()
+    if not skip and not options.get("end_of_word_suffix"):
+        model = by_merging(pipeline).tokenizer.model
+        products = {token for token in products if len(model.tokenize(token)) == 1}
+    return {pipeline.vocabulary[token] for token in products}
+
+
+def by_merging(pipeline: Pipeline) -> Pipeline:
+    """The same pipeline without the shortcut for whole words."""
+    options = pipeline["model_options"]
+    if not options.get("ignore_merges"):
+        return pipeline
+    return pipeline.replacing(model_options=options | {"ignore_merges": False})
+
+
+class _Sweep:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.tokenizer = pipeline.replacing(truncation=None, padding=None).tokenizer
+        self.whole_words = bool(pipeline["model_options"].get("ignore_merges"))
+        self.spellings = {
+            token_id: spellings
+            for token, token_id in sorted(pipeline.vocabulary.items(), key=lambda entry: entry[1])
+            if (spellings := list(islice(texts_holding(token_bytes(token, pipeline)), _SPELLINGS)))
+        }
+        self.texts: list[str] = []
+        self.seen: set[int] = set()
+        self.merged: set[int] = set()
+        """Seen as the result of merging, and not of looking up a whole word."""
+
+    def run(self, missing: set[int], form: str, separator: str, turn: int, want_merged: bool) -> None:
+        before, after = form.split("{}")
+        spellings = [options for token_id, options in self.spellings.items() if token_id in missing]
+        probes = [before + options[turn % len(options)] + after for options in spellings]
+        texts = packed(probes, separator, _PER_CASE if len(probes) > _FEW else _PER_CASE // 10)
+        by_word = want_merged and self.whole_words
+        encode = self.tokenizer.encode_batch if by_word else self.tokenizer.encode_batch_fast
+        for text, encoding in zip(texts, encode(texts, add_special_tokens=False), strict=True):
+            ids = encoding.ids
+            merged = set(_sharing_a_word(ids, encoding.word_ids) if by_word else ids)
+            if not missing.isdisjoint(merged):
+                self.texts.append(text)
+                self.seen.update(ids)
+                if by_word or not self.whole_words:
+                    self.merged |= merged
+
+
+def _sharing_a_word(ids: list[int], words: list[int]) -> Iterator[int]:
+    edged = [None, *words, None]
+    for token, before, word, after in zip(ids, edged, words, edged[2:], strict=False):
+        if word in (before, after):
+            yield token
+
+
+def sweep(pipeline: Pipeline) -> tuple[list[str], Coverage]:
+    state, live = _Sweep(pipeline), live_tokens(pipeline)
+    for turn in range(_SPELLINGS):
+        separator = _SEPARATORS[turn % len(_SEPARATORS)]
+        state.run(state.spellings.keys() - state.seen, "{}", separator, turn, want_merged=False)
+    forms = [form for pad in PADS for form in ("{}" + pad, pad + "{}")]
+    for turn, form in enumerate(forms):
+        state.run(live - state.merged, form, _SEPARATORS[turn // 2 % 2], turn // 2, want_merged=True)
+    entries = len(pipeline.pieces)
+    encoded = len(state.seen | set(pipeline["added_tokens"].values()) & _added_seen(state, pipeline))
+    coverage = Coverage(entries, encoded, entries, len(pipeline["merges"]), len(live), len(live & state.merged))
+    return state.texts, coverage
+
+
+def _added_seen(state: _Sweep, pipeline: Pipeline) -> set[int]:
+    texts = packed(list(pipeline["added_tokens"]), " ", _PER_CASE)
+    state.texts += texts
+    encodings = state.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+    return {token for encoding in encodings for token in encoding.ids}
+
+
+def decode_sweep(size: int) -> list[Case]:
+    return [Decode(list(range(start, min(start + _PER_CASE, size)))) for start in range(0, size, _PER_CASE)]
+
+
+def suite(material: Material) -> Suite:
+    cases = decode_sweep(material.facts.size)
+    if material.pipeline is None:
+        return Suite(cases)
+    texts, coverage = sweep(material.pipeline)
+    for ids in material.encode(material.random("vocabulary").sample(texts, min(len(texts), 4))):
+        cases += [Decode(ids, True), Stream([], ids)]
+    return Suite([*map(Encode, texts), *cases], coverage=coverage)

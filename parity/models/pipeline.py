@@ -1,0 +1,154 @@
+"""A tokenizer's JSON taken apart, so that parts can be compared, exchanged and run."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from functools import cached_property, lru_cache
+from typing import Any
+
+import msgspec
+
+from parity.storage import digest
+
+STAGES = ("normalizer", "pre_tokenizer", "post_processor", "decoder", "truncation", "padding")
+TABLES = ("vocabulary", "merges")
+PARTS = ("added_tokens", "added_flags", *STAGES, "model_options", *TABLES)
+FLAGS = ("special", "normalized", "lstrip", "rstrip", "single_word")
+
+_MEMBERS = {
+    "normalizer": "normalizers",
+    "pre_tokenizer": "pretokenizers",
+    "post_processor": "processors",
+    "decoder": "decoders",
+}
+_EMPTY_MODEL = {"type": "BPE", "vocab": {}, "merges": []}
+_KEPT_MODELS = 6
+_models: OrderedDict[tuple[str, ...], Any] = OrderedDict()
+_models_lock = threading.Lock()
+
+
+class Pipeline:
+    """Immutable. `parts` is keyed by `PARTS`."""
+
+    def __init__(self, parts: Mapping[str, Any], digests: Mapping[str, str] | None = None) -> None:
+        self.parts = dict(parts)
+        self.digests = {part: (digests or {}).get(part) or digest(parts[part]) for part in PARTS}
+        self._hybrids: dict[tuple[tuple[str, str], ...], Pipeline] = {}
+
+    @staticmethod
+    @lru_cache(maxsize=8)
+    def parse(serialized: str) -> "Pipeline":
+        """Takes what `tokenizers` wrote, so that spelling is already out of the way."""
+        document = msgspec.json.decode(serialized)
+        options = dict(document["model"])
+        added = document.get("added_tokens") or []
+        merges = options.pop("merges", [])
+        return Pipeline(
+            {
+                **{stage: document.get(stage) for stage in STAGES},
+                "vocabulary": options.pop("vocab"),
+                "merges": [tuple(pair.split(" ") if isinstance(pair, str) else pair) for pair in merges],
+                "model_options": options,
+                "added_tokens": {token["content"]: token["id"] for token in added},
+                "added_flags": {token["content"]: {flag: token[flag] for flag in FLAGS} for token in added},
+            }
+        )
+
+    def __getitem__(self, part: str) -> Any:
+        return self.parts[part]
+
+    def steps(self, stage: str) -> list[dict[str, Any]]:
+        """A stage's components in order, with sequences flattened."""
+
+        def flatten(component: dict[str, Any] | None) -> list[dict[str, Any]]:
+            if component is None:
+                return []
+            if component["type"] != "Sequence":
+                return [component]
+            return [step for member in component[_MEMBERS[stage]] for step in flatten(member)]
+
+        return flatten(self.parts[stage])
+
+    @cached_property
+    def byte_level(self) -> bool:
+        return any(step["type"] == "ByteLevel" for step in self.steps("pre_tokenizer"))
+
+    @cached_property
+    def vocabulary(self) -> dict[str, int]:
+        """The model's own entries. Unigram lists them with their scores."""
+        table = self.parts["vocabulary"]
+        return table if isinstance(table, dict) else {entry[0]: index for index, entry in enumerate(table)}
+
+    @cached_property
+    def pieces(self) -> dict[int, str]:
+        entries = (*self.vocabulary.items(), *self.parts["added_tokens"].items())
+        return {token_id: token for token, token_id in entries}
+
+    def token_id(self, token: str) -> int | None:
+        found: int | None = self.parts["added_tokens"].get(token, self.vocabulary.get(token))
+        return found
+
+    def differing_parts(self, other: "Pipeline") -> list[str]:
+        differing = [part for part in PARTS if self.digests[part] != other.digests[part]]
+        ours, theirs = self.parts["added_flags"], other.parts["added_flags"]
+        if "added_flags" in differing and all(ours[token] == theirs[token] for token in ours.keys() & theirs):
+            differing.remove("added_flags")
+        return differing
+
+    def with_parts_of(self, other: "Pipeline", parts: Iterable[str]) -> "Pipeline":
+        key = tuple((part, other.digests[part]) for part in sorted(parts))
+        if not key:
+            return self
+        if key not in self._hybrids:
+            taken = {part: other.parts[part] for part, _ in key}
+            first, last = (self, other) if "added_flags" in taken else (other, self)
+            taken["added_flags"] = first["added_flags"] | last["added_flags"]
+            self._hybrids[key] = Pipeline(self.parts | taken, self.digests | dict(key))
+        return self._hybrids[key]
+
+    def replacing(self, **parts: Any) -> "Pipeline":
+        kept = {part: value for part, value in self.digests.items() if part not in parts}
+        return self.with_parts_of(Pipeline(self.parts | parts, kept), parts)
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """This pipeline as a `tokenizers.Tokenizer`."""
+        import tokenizers
+
+        stages = {stage: self.parts[stage] for stage in STAGES}
+        tokenizer = _from_document({**stages, "model": _EMPTY_MODEL})
+        tokenizer.model = self._model()
+        flags = self.parts["added_flags"]
+        added = sorted(self.parts["added_tokens"], key=self.parts["added_tokens"].get)
+        tokenizer.add_tokens([tokenizers.AddedToken(token, **flags[token]) for token in added])
+        return tokenizer
+
+    def _model(self) -> Any:
+        # Building the model is the one slow step, and most hybrids share it.
+        key = tuple(self.digests[part] for part in ("model_options", *TABLES))
+        with _models_lock:
+            if key not in _models:
+                _models[key] = _from_document({"model": self._model_document()}).model
+                if len(_models) > _KEPT_MODELS:
+                    _models.popitem(last=False)
+            _models.move_to_end(key)
+            return _models[key]
+
+    def _model_document(self) -> dict[str, Any]:
+        options, known = self.parts["model_options"], self.vocabulary
+        model = {**options, "vocab": self.parts["vocabulary"]}
+        if options.get("type") == "BPE":
+            # A hybrid may pair one side's merges with the other's vocabulary.
+            skip = len(options.get("continuing_subword_prefix") or "")
+            model["merges"] = [
+                (left, right)
+                for left, right in self.parts["merges"]
+                if left in known and right in known and left + right[skip:] in known
+            ]
+        return model
+
+
+def _from_document(document: dict[str, Any]) -> Any:
+    import tokenizers
+
+    return tokenizers.Tokenizer.from_str(msgspec.json.encode(document).decode())

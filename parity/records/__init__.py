@@ -1,0 +1,25 @@
+"""The record contract: how a table becomes prompts, records and training frames."""
+
+from parity.records.frames import Example, Frames, build_frames, frame_example
+from parity.records.generation import GenerationPrompt, RuleBreak, generation_prompts
+from parity.records.jsonl import records_to_jsonl
+from parity.records.layout import Layout, arrange
+from parity.records.options import MODES, ROUTES, Mode, Route, TableOptions
+
+__all__ = [
+    "MODES",
+    "ROUTES",
+    "Example",
+    "Frames",
+    "GenerationPrompt",
+    "Layout",
+    "Mode",
+    "Route",
+    "RuleBreak",
+    "TableOptions",
+    "arrange",
+    "build_frames",
+    "frame_example",
+    "generation_prompts",
+    "records_to_jsonl",
+]

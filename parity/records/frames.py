@@ -1,0 +1,122 @@
+"""Packs encoded records into training examples. Nothing is ever truncated."""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+import msgspec
+
+from parity.errors import InputError
+from parity.models import Profile
+from parity.records.layout import Layout
+
+IGNORED_LABEL = -100
+_DELIMITERS = 2
+
+
+class Encoder(Protocol):
+    def __call__(self, texts: Sequence[str], add_special_tokens: bool = False) -> list[list[int]]: ...
+
+
+class DoesNotFitError(InputError):
+    """A prompt, a record or a group is longer than the context allows."""
+
+    def __init__(self, subject: str, length: int, room: int, fix: str) -> None:
+        super().__init__(f"{subject} takes {length} tokens, and there is room for {room}. {fix}")
+        self.subject, self.length, self.room, self.fix = subject, length, room, fix
+
+
+class Example(msgspec.Struct, frozen=True):
+    input_ids: list[int]
+    labels: list[int]
+    attention_mask: list[int]
+    sequences: list[list[int]]
+    """The records in each sequence, as positions in the layout."""
+
+
+class Frames(msgspec.Struct, frozen=True):
+    prompt_text: str
+    prompt_ids: list[int]
+    record_ids: list[list[int]]
+    examples: list[Example]
+
+
+def frame_prompt(profile: Profile, ids: list[int]) -> list[int]:
+    return [profile.bos_id] * profile.add_bos + ids + [profile.eos_id] * profile.add_eos
+
+
+def frame_example(
+    profile: Profile,
+    prompt_ids: list[int],
+    record_ids: Sequence[list[int]],
+    sequences: list[list[int]],
+    masks: Sequence[Sequence[int]] | None = None,
+) -> Example:
+    """`masks`, if given, holds an attention mask for the record tokens of each sequence."""
+    if masks is not None and len(masks) != len(sequences):
+        raise InputError(f"There are {len(masks)} masks for {len(sequences)} sequences. Give one for each.")
+    answer: list[int] = []
+    attention = [1] * len(prompt_ids)
+    for number, sequence in enumerate(sequences):
+        ids = [token for record in sequence for token in record_ids[record]]
+        mask = [1] * len(ids) if masks is None else list(masks[number])
+        if len(mask) != len(ids):
+            raise InputError(f"Mask {number} has {len(mask)} values for {len(ids)} tokens. Give one for each.")
+        if not set(mask) <= {0, 1}:
+            raise InputError(f"Mask {number} holds values other than 0 and 1.")
+        answer += [profile.bos_id, *ids, profile.eos_id]
+        attention += [1, *mask, 1]
+    return Example(prompt_ids + answer, [IGNORED_LABEL] * len(prompt_ids) + answer, attention, sequences)
+
+
+def build_frames(layout: Layout, profile: Profile, encode: Encoder) -> Frames:
+    text = profile.fill(layout.schema)
+    encoded_prompt, *record_ids = encode([text, *layout.records])
+    prompt_ids = frame_prompt(profile, encoded_prompt)
+    if len(prompt_ids) > profile.context:
+        raise DoesNotFitError(
+            f"{layout.name}: the prompt", len(prompt_ids), profile.context, "Raise --context, or drop columns."
+        )
+    pack = _pack_groups if layout.options.mode == "grouped" else _pack_records
+    packed = pack(layout, list(map(len, record_ids)), profile.context - len(prompt_ids))
+    examples = [frame_example(profile, prompt_ids, record_ids, sequences) for sequences in packed]
+    return Frames(text, prompt_ids, record_ids, examples)
+
+
+def _pack_records(layout: Layout, lengths: list[int], space: int) -> Iterator[list[list[int]]]:
+    capacity = space - _DELIMITERS
+    for group in layout.groups:
+        for record in group.records:
+            if lengths[record] > capacity:
+                raise DoesNotFitError(
+                    f"{layout.name}, {layout.place(record)}",
+                    lengths[record],
+                    max(capacity, 0),
+                    "Raise --context, or shorten the row.",
+                )
+        for run in _greedy_runs([lengths[record] for record in group.records], capacity, layout):
+            yield [group.records[run]]
+
+
+def _pack_groups(layout: Layout, lengths: list[int], space: int) -> Iterator[list[list[int]]]:
+    sizes = [sum(lengths[record] for record in group.records) for group in layout.groups]
+    for group, size in zip(layout.groups, sizes, strict=True):
+        if size > space - _DELIMITERS:
+            raise DoesNotFitError(
+                f"{layout.name}, group {group.key!r}",
+                size,
+                max(space - _DELIMITERS, 0),
+                "Raise --context, or split the group.",
+            )
+    for run in _greedy_runs([size + _DELIMITERS for size in sizes], space, layout):
+        yield [group.records for group in layout.groups[run]]
+
+
+def _greedy_runs(sizes: list[int], capacity: int, layout: Layout) -> Iterator[slice]:
+    start = used = 0
+    for position, size in enumerate(sizes):
+        if used + size > capacity or position - start == layout.options.limit:
+            yield slice(start, position)
+            start, used = position, 0
+        used += size
+    if sizes:
+        yield slice(start, len(sizes))

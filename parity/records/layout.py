@@ -1,0 +1,158 @@
+"""Puts a table's columns and rows in the order that each mode trains on."""
+
+import difflib
+import warnings
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from parity.errors import InputError
+from parity.records.jsonl import record_lines
+from parity.records.options import TableOptions
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
+
+_STEP, _LAST_ROW = "_time_idx", "_is_last_row"
+
+
+@dataclass(frozen=True)
+class Group:
+    key: str | None
+    records: list[int]
+    """Positions in `Layout.records`, in training order."""
+    opening: str | None = None
+    """In a time series, the start of the first record, which generation is given."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Everything about a table's frames that does not depend on a tokenizer."""
+
+    name: str
+    options: TableOptions
+    columns: list[str]
+    records: list[str]
+    rows: list[int]
+    """For each record, its row in the table as given, from 0."""
+    groups: list[Group]
+
+    @property
+    def schema(self) -> str:
+        return ",".join(f'"{column}":<unk>' for column in self.columns)
+
+    def place(self, record: int) -> str:
+        return f"row {self.rows[record] + 1}"
+
+
+def arrange(table: "DataFrame", options: TableOptions, name: str) -> Layout:
+    options.validate()
+    table = table.reset_index(drop=True)
+    group_by, order_by, timestamp = (
+        None if wanted is None else _find_column(table, wanted, name)
+        for wanted in (options.group_by, options.order_by, options.timestamp)
+    )
+    for column in (group_by, timestamp):
+        if column is not None and table[column].isna().any():
+            row = int(table[column].isna().to_numpy().argmax()) + 1
+            raise InputError(f"{name}, row {row}: {column!r} is empty. Fill it in, or drop the row.")
+    if timestamp is not None:
+        return _arrange_series(table, options, name, group_by, timestamp)
+    rows = list(range(len(table)))
+    if group_by is None:
+        groups = [Group(None, rows)]
+    else:
+        ordered = _sorted(table, [group_by] if order_by in (None, group_by) else [group_by, order_by], name)
+        groups = [Group(str(key), list(part.index)) for key, part in ordered.groupby(group_by, sort=False)]
+    return Layout(name, options, list(map(str, table.columns)), record_lines(table), rows, groups)
+
+
+def _find_column(table: "DataFrame", wanted: str, name: str) -> str:
+    columns = list(map(str, table.columns))
+    if wanted in columns:
+        return wanted
+    alike = [column for column in columns if column.strip().casefold() == wanted.strip().casefold()]
+    if len(alike) == 1:
+        return alike[0]
+    close = alike or difflib.get_close_matches(wanted, columns, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    shown = ", ".join(map(repr, columns[:30])) + (", ..." if len(columns) > 30 else "")
+    raise InputError(f"{name} has no column {wanted!r}.{hint} Its columns are {shown}.")
+
+
+def _sorted(table: "DataFrame", columns: list[Any], name: str) -> "DataFrame":
+    try:
+        return table.sort_values(columns, kind="stable")
+    except TypeError:
+        raise InputError(f"{name}: {columns} mix text and numbers, which have no order. Use one.") from None
+
+
+def _arrange_series(
+    table: "DataFrame", options: TableOptions, name: str, group_by: str | None, timestamp: str
+) -> Layout:
+    leading = [] if group_by is None else [group_by]
+    # The instants decide the order; the records keep the timestamps as they were written.
+    keys = table[leading].assign(**{timestamp: _instants(table[timestamp], name)})
+    keys = _sorted(keys, [*leading, timestamp], name)
+    rows = list(keys.index)
+    table, keys = table.loc[rows].reset_index(drop=True), keys.reset_index(drop=True)
+    parts = [(None, keys)] if group_by is None else list(keys.groupby(group_by, sort=False))
+    parts = [(key, part) for key, part in parts if len(part)]
+
+    if _is_regular([part[timestamp] for _, part in parts]):
+        leading, trailing = [*leading, timestamp], []
+    else:
+        if taken := {_STEP, _LAST_ROW} & set(table.columns):
+            raise InputError(f"{name}: an uneven time series needs the name {taken.pop()!r}. Rename it.")
+        table[_STEP] = [step for _, part in parts for step in range(len(part))]
+        table[_LAST_ROW] = [step == len(part) - 1 for _, part in parts for step in range(len(part))]
+        leading, trailing = [*leading, _STEP], [_LAST_ROW]
+    columns = [*leading, *(column for column in table.columns if column not in leading + trailing), *trailing]
+
+    openings = record_lines(table.loc[[part.index[0] for _, part in parts], leading])
+    groups = [
+        Group(None if key is None else str(key), list(part.index), opening.removesuffix("}\n") + ',"')
+        for (key, part), opening in zip(parts, openings, strict=True)
+    ]
+    return Layout(name, options, list(map(str, columns)), record_lines(table[columns]), rows, groups)
+
+
+def _instants(column: "Series[Any]", name: str) -> "Series[Any]":
+    import pandas as pd
+
+    if pd.api.types.is_numeric_dtype(column) or pd.api.types.is_datetime64_any_dtype(column):
+        return column
+
+    def parse(**how: Any) -> "Series[Any]":
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)
+            return pd.to_datetime(column.astype(str), errors="coerce", utc=True, **how)
+
+    if (iso := parse(format="ISO8601")).notna().all():
+        return iso
+    month_first, day_first = parse(dayfirst=False), parse(dayfirst=True)
+    complete = [instants for instants in (month_first, day_first) if instants.notna().all()]
+    if not complete:
+        best = max((iso, month_first, day_first), key=lambda instants: instants.notna().sum())
+        row = int(best.isna().to_numpy().argmax())
+        problem = "is not a time in the format of the other rows"
+    elif column.astype(str).str.match(r"\d{4}").all() or complete[0].equals(complete[-1]):
+        return complete[0]
+    else:
+        row = int((month_first != day_first).to_numpy().argmax())
+        problem = "reads both day first and month first"
+    raise InputError(
+        f"{name}, row {row + 1}: {column.iloc[row]!r} in {column.name!r} {problem}. "
+        "Write times as 2026-03-01 14:30:00."
+    )
+
+
+def _is_regular(series: "list[Series[Any]]") -> bool:
+    """Whether all groups have the same instants, evenly spaced."""
+    if not series:
+        return True
+    first = series[0].tolist()
+    if any(other.tolist() != first for other in series[1:]):
+        return False
+    steps = series[0].diff().dropna()
+    # Steps such as 0.1 differ in their last bits.
+    return bool((steps.round(9) if steps.dtype.kind == "f" else steps).nunique() <= 1)
