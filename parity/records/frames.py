@@ -88,7 +88,7 @@ def _pack_records(layout: Layout, lengths: list[int], space: int) -> Iterator[li
         for record in group.records:
             if lengths[record] > capacity:
                 raise DoesNotFitError(
-                    f"{layout.name}, {layout.place(record)}",
+                    layout.place(record),
                     lengths[record],
                     max(capacity, 0),
                     "Raise --context, or shorten the row.",

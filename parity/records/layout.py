@@ -1,18 +1,24 @@
 """Puts a table's columns and rows in the order that each mode trains on."""
 
 import difflib
+import re
 import warnings
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from parity.errors import InputError
 from parity.records.jsonl import record_lines
-from parity.records.options import TableOptions
+from parity.records.options import DateOrder, TableOptions
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
 _STEP, _LAST_ROW = "_time_idx", "_is_last_row"
+
+Place = Callable[[int], str]
+"""Where a row of the table, from 0, stands in the user's files."""
 
 
 @dataclass(frozen=True)
@@ -35,17 +41,19 @@ class Layout:
     rows: list[int]
     """For each record, its row in the table as given, from 0."""
     groups: list[Group]
+    row_place: Place = field(compare=False, repr=False)
 
     @property
     def schema(self) -> str:
         return ",".join(f'"{column}":<unk>' for column in self.columns)
 
     def place(self, record: int) -> str:
-        return f"row {self.rows[record] + 1}"
+        return self.row_place(self.rows[record])
 
 
-def arrange(table: "DataFrame", options: TableOptions, name: str) -> Layout:
+def arrange(table: "DataFrame", options: TableOptions, name: str, place: Place | None = None) -> Layout:
     options.validate()
+    place = place or partial(_numbered_row, name)
     table = table.reset_index(drop=True)
     group_by, order_by, timestamp = (
         None if wanted is None else _find_column(table, wanted, name)
@@ -53,17 +61,21 @@ def arrange(table: "DataFrame", options: TableOptions, name: str) -> Layout:
     )
     for column in (group_by, timestamp):
         if column is not None and table[column].isna().any():
-            row = int(table[column].isna().to_numpy().argmax()) + 1
-            raise InputError(f"{name}, row {row}: {column!r} is empty. Fill it in, or drop the row.")
+            row = int(table[column].isna().to_numpy().argmax())
+            raise InputError(f"{place(row)}: {column!r} is empty. Fill it in, or drop the row.")
     if timestamp is not None:
-        return _arrange_series(table, options, name, group_by, timestamp)
+        return _arrange_series(table, options, name, place, group_by, timestamp)
     rows = list(range(len(table)))
     if group_by is None:
         groups = [Group(None, rows)]
     else:
         ordered = _sorted(table, [group_by] if order_by in (None, group_by) else [group_by, order_by], name)
         groups = [Group(str(key), list(part.index)) for key, part in ordered.groupby(group_by, sort=False)]
-    return Layout(name, options, list(map(str, table.columns)), record_lines(table), rows, groups)
+    return Layout(name, options, list(map(str, table.columns)), record_lines(table), rows, groups, place)
+
+
+def _numbered_row(name: str, row: int) -> str:
+    return f"{name}, row {row + 1}"
 
 
 def _find_column(table: "DataFrame", wanted: str, name: str) -> str:
@@ -87,11 +99,11 @@ def _sorted(table: "DataFrame", columns: list[Any], name: str) -> "DataFrame":
 
 
 def _arrange_series(
-    table: "DataFrame", options: TableOptions, name: str, group_by: str | None, timestamp: str
+    table: "DataFrame", options: TableOptions, name: str, place: Place, group_by: str | None, timestamp: str
 ) -> Layout:
     leading = [] if group_by is None else [group_by]
     # The instants decide the order; the records keep the timestamps as they were written.
-    keys = table[leading].assign(**{timestamp: _instants(table[timestamp], name)})
+    keys = table[leading].assign(**{timestamp: _instants(table[timestamp], options.date_order, place)})
     keys = _sorted(keys, [*leading, timestamp], name)
     rows = list(keys.index)
     table, keys = table.loc[rows].reset_index(drop=True), keys.reset_index(drop=True)
@@ -113,37 +125,64 @@ def _arrange_series(
         Group(None if key is None else str(key), list(part.index), opening.removesuffix("}\n") + ',"')
         for (key, part), opening in zip(parts, openings, strict=True)
     ]
-    return Layout(name, options, list(map(str, columns)), record_lines(table[columns]), rows, groups)
+    return Layout(name, options, list(map(str, columns)), record_lines(table[columns]), rows, groups, place)
 
 
-def _instants(column: "Series[Any]", name: str) -> "Series[Any]":
+def _instants(column: "Series[Any]", order: DateOrder | None, place: Place) -> "Series[Any]":
     import pandas as pd
 
     if pd.api.types.is_numeric_dtype(column) or pd.api.types.is_datetime64_any_dtype(column):
         return column
 
-    def parse(**how: Any) -> "Series[Any]":
+    written = column.astype(str).str.strip()
+
+    def parse(pattern: str | None) -> "Series[Any]":
+        # With no pattern, pandas would guess the order anew for each row.
+        return pd.to_datetime(written, errors="coerce", utc=True, format=pattern or "ISO8601")
+
+    if (iso := parse(None)).notna().all():
+        return iso
+    readings = [parse(pattern) for pattern in _date_patterns(written.iloc[0], order)]
+    complete = [instants for instants in readings if instants.notna().all()]
+    if not complete:
+        best = max((*readings, iso), key=lambda instants: instants.notna().sum())
+        row = int(best.isna().to_numpy().argmax())
+        problem = (
+            "is not a time in the format of the other rows" if order is None else f"is not a {order} time"
+        )
+        fix = "Write times as 2026-03-01 14:30:00." if order is None else "Check --date-order."
+    elif rivals := [instants for instants in complete if not instants.equals(complete[0])]:
+        row = int((complete[0] != rivals[0]).to_numpy().argmax())
+        problem = "reads both day first and month first"
+        fix = "Add --date-order day-first or --date-order month-first."
+    else:
+        return complete[0]
+    raise InputError(f"{place(row)}: {written.iloc[row][:60]!r} in {column.name!r} {problem}. {fix}")
+
+
+def _date_patterns(first: str, order: DateOrder | None) -> list[str]:
+    """The `strptime` patterns that the column may have, to judge by its first value."""
+    from pandas.tseries.api import guess_datetime_format
+
+    if clock := re.fullmatch(
+        r"(?:\d\d?([-/.])\d\d?\1(\d\d(?:\d\d)?)(,? +|$))?(\d\d?:[\d:]+)?( ?[AP]M)?", first, re.I
+    ):
+        # pandas guesses no pattern for a year of two digits or a time of day, and few for AM and PM.
+        mark, year, gap, time, half = clock.groups("")
+        date = f"%m{mark}%d{mark}{'%y' if len(year) == 2 else '%Y'}{gap}" if year else ""
+        fields = ("%I" if half else "%H", "%M", "%S")[: time.count(":") + 1] if time else ()
+        pattern: str | None = date + ":".join(fields) + (half[:-2] + "%p" if half else "")
+    else:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)
-            return pd.to_datetime(column.astype(str), errors="coerce", utc=True, **how)
-
-    if (iso := parse(format="ISO8601")).notna().all():
-        return iso
-    month_first, day_first = parse(dayfirst=False), parse(dayfirst=True)
-    complete = [instants for instants in (month_first, day_first) if instants.notna().all()]
-    if not complete:
-        best = max((iso, month_first, day_first), key=lambda instants: instants.notna().sum())
-        row = int(best.isna().to_numpy().argmax())
-        problem = "is not a time in the format of the other rows"
-    elif column.astype(str).str.match(r"\d{4}").all() or complete[0].equals(complete[-1]):
-        return complete[0]
-    else:
-        row = int((month_first != day_first).to_numpy().argmax())
-        problem = "reads both day first and month first"
-    raise InputError(
-        f"{name}, row {row + 1}: {column.iloc[row]!r} in {column.name!r} {problem}. "
-        "Write times as 2026-03-01 14:30:00."
-    )
+            pattern = guess_datetime_format(first)
+    if not pattern:
+        return []
+    if not (numeric := re.match(r"(?:%m(\W+)%d|%d(\W+)%m)", pattern)):
+        return [pattern]
+    mark, rest = numeric[1] or numeric[2], pattern[numeric.end() :]
+    patterns = {"month-first": f"%m{mark}%d{rest}", "day-first": f"%d{mark}%m{rest}"}
+    return list(patterns.values()) if order is None else [patterns[order]]
 
 
 def _is_regular(series: "list[Series[Any]]") -> bool:

@@ -8,8 +8,10 @@ from parity.errors import InputError
 
 Mode = Literal["tabular", "grouped", "time-series"]
 Route = Literal["ids", "text", "prefill"]
+DateOrder = Literal["day-first", "month-first"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 ROUTES: tuple[Route, ...] = get_args(Route)
+DATE_ORDERS: tuple[DateOrder, ...] = get_args(DateOrder)
 
 _USUAL_MAX_SEQUENCES = 10
 
@@ -21,6 +23,7 @@ class TableOptions(msgspec.Struct, frozen=True, omit_defaults=True):
     timestamp: str | None = None
     max_sequences: int | None = None
     route: Route = "ids"
+    date_order: DateOrder | None = None
 
     @property
     def limit(self) -> int | None:
@@ -38,6 +41,7 @@ class TableOptions(msgspec.Struct, frozen=True, omit_defaults=True):
             "--group-by": self.group_by is not None and self.mode == "tabular",
             "--order-by": self.order_by is not None and self.mode != "grouped",
             "--timestamp": self.timestamp is not None and self.mode != "time-series",
+            "--date-order": self.date_order is not None and self.mode != "time-series",
         }
         for flag, is_unused in unused.items():
             if is_unused:

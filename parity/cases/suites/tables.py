@@ -1,5 +1,7 @@
 """Prompts, records and frames of a table: ours in each mode, or the user's."""
 
+import io
+
 import msgspec
 
 from parity.cases.suites import sample_tables
@@ -9,7 +11,6 @@ from parity.models import Profile
 from parity.records import Layout, Mode, TableOptions, arrange, build_frames, generation_prompts
 from parity.records.frames import DoesNotFitError
 from parity.records.generation import HISTORY
-from parity.records.tables import parse_table
 
 _SAMPLES = {
     "tabular": (sample_tables.customers, TableOptions("tabular")),
@@ -22,11 +23,14 @@ _STREAMED_RECORDS = 200
 
 
 def sample_suite(mode: Mode, material: Material) -> Suite:
+    import pandas as pd
+
     make, options = _SAMPLES[mode]
     if material.route != "prefill" or mode == "time-series":
         options = msgspec.structs.replace(options, route=material.route)
     name = f"the built-in {mode} table"
-    layout = arrange(parse_table(make(material.random(mode), material.special_texts()), name), options, name)
+    table = pd.read_csv(io.StringIO(make(material.random(mode), material.special_texts())))
+    layout = arrange(table, options, name)
     profile = material.profile()
     profile = msgspec.structs.replace(profile, context=max(profile.context, _LEAST_SAMPLE_CONTEXT))
     return Suite(_cases(layout, profile, material), layout=layout, profile=profile)
@@ -35,7 +39,7 @@ def sample_suite(mode: Mode, material: Material) -> Suite:
 def own_suite(layout: Layout, material: Material) -> Suite:
     profile = material.profile()
     origins = {
-        case_key(Encode(text)): f"{layout.name}, {layout.place(record)}"
+        case_key(Encode(text)): layout.place(record)
         for record, text in reversed(list(enumerate(layout.records)))
     }
     return Suite(_cases(layout, profile, material), True, layout, profile, origins=origins)

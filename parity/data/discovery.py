@@ -1,0 +1,149 @@
+"""Turns paths, folders, globs and `-` into files, and tells each file's format."""
+
+import glob
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal
+
+from parity.data.decoding import head_text
+from parity.data.options import FORMATS, ReadOptions
+from parity.data.sources import Source
+from parity.errors import InputError
+
+Kind = Literal["table", "texts", "chats"]
+
+_SUFFIXES = {
+    ".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json",
+    ".parquet": "parquet", ".pq": "parquet", ".arrow": "arrow", ".arrows": "arrow", ".feather": "arrow",
+    ".ipc": "arrow", ".txt": "text", ".text": "text",
+}  # fmt: skip
+_COMPRESSION = re.compile(r"\.(gz|gzip|zst|zstd)$")
+# What Spark, the hub and `save_to_disk` put beside the data.
+_BESIDE_DATA = re.compile(r"[._~]|(readme|licen[cs]e)(\.\w+)?$|(dataset_(infos?|dict)|state)\.json$", re.I)
+_SIGNATURES = {rb"PAR1(\x15|.{0,8}\0)": "parquet", rb"ARROW1\0\0|\xff\xff\xff\xff": "arrow"}
+_REFUSED = {
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a spreadsheet or a zip archive. Save it as CSV, or unpack it",
+    rb"BZh\d1AY&SY|\xfd7zXZ\0|7z\xbc\xaf": "compressed, but not with gzip or zstd. Unpack it, or pipe it to `-`",
+    rb".{257}ustar[\0 ][0 ]": "a tar archive. Unpack it, and name the folder",
+    rb"\x80[\x02-\x05]": "a pickle, which could run code. Save it as Parquet",
+    rb"SQLite format 3\0": "a database. Export the table as CSV or Parquet",
+    rb"%PDF-\d|\x89PNG": "a document or an image. Check the path",
+    rb"version https://git-lfs\.": "a Git LFS pointer, not the data. Run `git lfs pull` in its repository",
+}
+
+
+def find_sources(names: Sequence[str], options: ReadOptions) -> tuple[list[Source], list[str]]:
+    """The files in a fixed order, each once, and a note on those of a folder that were passed over."""
+    if not names:
+        raise InputError("No data was named. Give a file, a folder, a glob, or `-` for standard input.")
+    sources: dict[str, Source] = {}
+    notes: list[str] = []
+    for name in names:
+        if name == "-":
+            if name not in sources:
+                sources[name] = _standard_input()
+            continue
+        for path in _expand(name, options, notes):
+            if (identity := os.path.realpath(path)) not in sources:
+                sources[identity] = _open(path)
+    return list(sources.values()), notes
+
+
+def printable(name: object) -> str:
+    """A file name can hold control characters, and bytes that are not UTF-8."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(name))
+
+
+def format_of(source: Source, kind: Kind, options: ReadOptions) -> str:
+    head = source.head(512)
+    for signature, found in _SIGNATURES.items():
+        if re.match(signature, head, re.S):
+            return found
+    for signature, what in _REFUSED.items():
+        if re.match(signature, head, re.S):
+            raise InputError(f"{source.name} is {what}.")
+    named = options.format or _format_by_suffix(source.name)
+    if named is not None and (named != "text" or kind == "texts"):
+        return named
+    start = head_text(source, options.encoding).lstrip()
+    if not start or re.match(r'(\[\s*)*\{\s*"|\[\s*"', start):
+        return "json"
+    if kind == "table":
+        return "csv"
+    raise InputError(
+        f"The format of {source.name} is not clear from its name. "
+        f"Add --format, with one of {', '.join(FORMATS if kind == 'texts' else FORMATS[:-1])}."
+    )
+
+
+def _format_by_suffix(name: str) -> str | None:
+    return _SUFFIXES.get(Path(_COMPRESSION.sub("", name.lower())).suffix)
+
+
+def _standard_input() -> Source:
+    if sys.stdin is None or sys.stdin.isatty():
+        raise InputError("`-` reads standard input, and nothing is piped in. Pipe the data, or name a file.")
+    return Source.spool("standard input", sys.stdin.buffer)
+
+
+def _open(path: Path) -> Source:
+    if path.is_fifo():
+        with path.open("rb") as pipe:
+            return Source.spool(printable(path), pipe)
+    if not path.is_file():
+        raise InputError(f"{printable(path)} is not a regular file, or is a broken link. Check the path.")
+    return Source(printable(path), path)
+
+
+def _expand(name: str, options: ReadOptions, notes: list[str]) -> Iterator[Path]:
+    if "://" in name and not os.path.lexists(name):
+        raise InputError(f"{printable(name)} is an address. Download it first, or pipe it to `-`.")
+    pattern = os.path.expanduser(name)  # noqa: PTH111
+    matches = [pattern] if os.path.lexists(pattern) else glob.glob(pattern, recursive=True)  # noqa: PTH207
+    if not matches:
+        problem = "matches no file" if re.search(r"[*?]", name) else "does not exist"
+        raise InputError(f"{printable(name)} {problem}. Check the path.")
+    for path in sorted(map(Path, matches), key=_natural_order):
+        if path.is_dir():
+            yield from _data_files(path, options, notes)
+        else:
+            yield path
+
+
+def _data_files(folder: Path, options: ReadOptions, notes: list[str]) -> list[Path]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{printable(error.filename)} cannot be read: {error.strerror}. Check its rights.")
+
+    files, visited = [], set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        visited.add(Path(parent).resolve())
+        folders[:] = sorted(
+            name
+            for name in folders
+            if not name.startswith((".", "_")) and Path(parent, name).resolve() not in visited
+        )
+        files += [Path(parent, name) for name in names if not _BESIDE_DATA.match(name)]
+    files.sort(key=_natural_order)
+    wanted = FORMATS if options.format is None else (options.format,)
+    chosen = [path for path in files if _format_by_suffix(path.name) in wanted]
+    if not chosen and options.format is not None:
+        chosen = files
+    if not chosen:
+        raise InputError(
+            f"{printable(folder)} holds no data files. Check the path, or add --format if their names have "
+            "no usual suffix."
+        )
+    if others := sorted(set(files) - set(chosen)):
+        notes.append(
+            f"{printable(folder)}: {len(others)} of its files are not read because of their suffix, "
+            f"such as {printable(others[0].name)}."
+        )
+    return chosen
+
+
+def _natural_order(path: Path) -> tuple[list[str], str]:
+    """part-2 before part-10."""
+    return [re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), part) for part in path.parts], str(path)

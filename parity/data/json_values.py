@@ -1,0 +1,217 @@
+"""The records of a JSONL file, or of a JSON document of any size."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import msgspec
+
+from parity.data.chunks import MAX_RECORD_BYTES, Chunk, Unusable, convert_each
+from parity.data.decoding import LONE_SURROGATE, encoding_problem, head_text, line_chunks, text_pieces
+from parity.data.sources import Source
+from parity.errors import InputError
+from parity.storage import MAX_NESTING
+
+TOO_DEEP = f"JSON that is nested over {MAX_NESTING} deep"
+CHAT_KEYS = ("messages", "conversations", "conversation", "chat")
+
+_decode = msgspec.json.Decoder().decode
+_SPACE = re.compile(r"[ \t\r\n]*")
+
+
+def parse_value(text: str) -> Any:
+    try:
+        return _decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        pass
+    try:
+        # Slower, but it takes the NaN that Python writes, and tells a surrogate from broken syntax.
+        value = json.loads(text)
+        json.dumps(value, ensure_ascii=False).encode()
+    except json.JSONDecodeError as error:
+        raise Unusable(f"not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})") from None
+    except UnicodeEncodeError:
+        raise Unusable(LONE_SURROGATE) from None
+    except RecursionError:
+        raise Unusable(TOO_DEEP) from None
+    except ValueError:
+        raise Unusable("a number with too many digits") from None
+    return value
+
+
+def json_texts(source: Source, named: str, encoding: str | None, size: int) -> Iterator[Chunk[list[str]]]:
+    """Each record as JSON text, not yet parsed. The content decides between JSON and JSONL."""
+    if not _is_one_per_line(head_text(source, encoding), named):
+        yield from _document_chunks(source, encoding, size)
+        return
+    for chunk in line_chunks(source, encoding, size):
+        if all(line[0] == "{" for line in chunk.items):
+            yield chunk
+            continue
+        # Files that were joined with `cat` keep their byte order marks.
+        lines = {at: line.lstrip("\ufeff") for at, line in zip(chunk.numbers, chunk.items, strict=True)}
+        kept = [at for at, line in lines.items() if line.strip()]
+        yield Chunk([lines[at] for at in kept], chunk.file, "line", kept, chunk.faults, chunk.size)
+
+
+def json_values(source: Source, named: str, encoding: str | None, size: int) -> Iterator[Chunk[list[Any]]]:
+    return (convert_each(chunk, parse_value) for chunk in json_texts(source, named, encoding, size))
+
+
+def _is_one_per_line(head: str, named: str) -> bool:
+    first, *rest = re.split("[\r\n]+", head.strip(), maxsplit=2)
+    if re.fullmatch(r"[\[{\s]+", first):
+        return False
+    if not rest:
+        # A lone line of messages is one conversation; any other array lists the records.
+        is_chat = re.match(r'\[\s*\{\s*"(role|from|content)"', first) is not None
+        return named == "jsonl" and (is_chat or not first.startswith("["))
+    try:
+        parse_value(first)
+    except Unusable:
+        if first.startswith("["):
+            return named == "jsonl" and rest[0].startswith("[")
+        return named == "jsonl" or (first.startswith("{") and rest[0].startswith("{"))
+    return True
+
+
+def _document_chunks(source: Source, encoding: str | None, size: int) -> Iterator[Chunk[list[str]]]:
+    def checked(text: str) -> str:
+        if problem := encoding_problem(text):
+            raise Unusable(problem)
+        return text
+
+    def chunk() -> Chunk[list[str]]:
+        numbers = range(row + 1 - len(texts), row + 1)
+        return convert_each(Chunk(texts, source.name, "row", numbers, size=length), checked)
+
+    texts: list[str] = []
+    row = length = 0
+    for text in _Document(source, text_pieces(source, encoding, size)).records():
+        texts.append(text)
+        row += 1
+        length += len(text)
+        if length >= size:
+            yield chunk()
+            texts, length = [], 0
+    if texts:
+        yield chunk()
+
+
+class _Document:
+    """Walks an array, or a run of indented values, and holds little more than one record."""
+
+    def __init__(self, source: Source, pieces: Iterator[str]) -> None:
+        self._source, self._pieces = source, pieces
+        self._text, self._at, self._line = "", 0, 1
+        self._decode = json.JSONDecoder(parse_int=str).raw_decode
+
+    def records(self) -> Iterator[str]:
+        is_first = True
+        while mark := self._peek():
+            if mark == "[":
+                yield from self._elements()
+            elif mark in "/`#":
+                self._refuse("a comment or a Markdown code fence, which JSON does not have", self._at)
+            else:
+                text = self._value()
+                is_whole = is_first and not self._peek()
+                yield from _unwrap(text, self._source) if is_whole else [text]
+            is_first = False
+
+    def _elements(self) -> Iterator[str]:
+        self._at += 1
+        while self._peek() != "]":
+            yield self._value()
+            if (mark := self._peek()) == ",":
+                self._at += 1
+            elif mark != "]":
+                self._refuse("a comma is missing" if mark else "the file is cut short", self._at)
+        self._at += 1
+
+    def _value(self) -> str:
+        while True:
+            try:
+                end = self._decode(self._text, self._at)[1]
+            except json.JSONDecodeError as error:
+                # The longest word that a piece can cut in two is -Infinity.
+                is_cut = error.pos > len(self._text) - 10 or error.msg.startswith("Unterminated")
+                if is_cut and self._read_more():
+                    continue
+                ended = error.pos >= len(self._text.rstrip()) or error.msg.startswith("Unterminated")
+                self._refuse("the file is cut short" if ended else error.msg.removesuffix(" at"), error.pos)
+            except RecursionError:
+                self._refuse(TOO_DEEP, self._at)
+            # A number near the end of a piece may go on in the next.
+            if end < len(self._text) - 2 or not self._read_more():
+                text, self._at = self._text[self._at : end], end
+                return text
+
+    def _peek(self) -> str:
+        while True:
+            space = _SPACE.match(self._text, self._at)
+            assert space is not None
+            self._at = space.end()
+            if self._at < len(self._text) or not self._read_more():
+                return self._text[self._at : self._at + 1]
+
+    def _read_more(self) -> bool:
+        """At least doubles what is held, so that a long record is parsed only a few times."""
+        held = len(self._text) - self._at
+        if held > MAX_RECORD_BYTES:
+            raise InputError(
+                f"{self._place(self._at)}: one JSON value is over the limit of {MAX_RECORD_BYTES >> 20} MiB. "
+                "Save the records as JSONL, or as an array at the top."
+            )
+        more, length = [], 0
+        for piece in self._pieces:
+            more.append(piece)
+            length += len(piece)
+            if length > held:
+                break
+        if length:
+            self._line += self._text.count("\n", 0, self._at)
+            self._text, self._at = "".join([self._text[self._at :], *more]), 0
+        return length > 0
+
+    def _place(self, position: int) -> str:
+        return self._source.at(self._line + self._text.count("\n", 0, position))
+
+    def _refuse(self, problem: str, position: int) -> NoReturn:
+        raise InputError(
+            f"{self._place(position)}: not valid JSON ({problem}). Mend it: the records after it cannot be "
+            "told apart. If the file holds one record a line, add --format jsonl."
+        )
+
+
+def _unwrap(text: str, source: Source) -> list[str]:
+    """The records of a document that is one object: listed under a key, or in one of pandas' layouts."""
+    try:
+        document = json.loads(text)
+    except ValueError:
+        return [text]
+    if not isinstance(document, dict) or not document or any(key in document for key in CHAT_KEYS):
+        return [text]
+    values = list(document.values())
+    lists = [key for key, value in document.items() if isinstance(value, list) and value]
+    try:
+        if {"columns", "data"} <= set(lists):
+            records = [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
+        elif all(isinstance(v, dict) and v and v.keys() == values[0].keys() for v in values):
+            by_column = all(key.isdigit() for key in values[0])
+            records = (
+                [{key: document[key][at] for key in document} for at in values[0]] if by_column else values
+            )
+        elif len(lists) == 1 and isinstance(document[lists[0]][0], dict) and "text" not in document:
+            records = document[lists[0]]
+            source.note(f"the records are taken from the key {lists[0][:60]!r}.")
+        elif len(lists) == len(document):
+            records = [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+        else:
+            return [text]
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{source.name} is one JSON object whose lists do not make rows. Save it as a list of records."
+        ) from None
+    return [json.dumps(record, ensure_ascii=False) for record in records]
