@@ -4,13 +4,15 @@ These are stored in reports, snapshots and repro files. A new field needs a defa
 the old meaning, and a name in `needs`, so that backends which lack it are not asked.
 """
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 FROZEN_DATE = "2025-07-08"
 
 TokenIds = list[Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]]
+ServerRoute = Literal["default", "render", "engine"]
+"""A server turns text into IDs in several places: /tokenize, its render routes, and its engine."""
 
 
 class _Case(msgspec.Struct, frozen=True, tag_field="operation"):
@@ -35,9 +37,15 @@ class Encode(_Case, frozen=True, tag="encode"):
     pair: str | None = None
     truncate: int | None = None
     """Keep this many tokens, from the end, as vLLM's `truncate_prompt_tokens` does."""
+    route: ServerRoute = "default"
 
     def _unusual(self) -> dict[str, object]:
-        return {"split-special": self.split_special_tokens, "pair": self.pair, "truncate": self.truncate}
+        return {
+            "split-special": self.split_special_tokens,
+            "pair": self.pair is not None,
+            "truncate": self.truncate is not None,
+            self.route: self.route != "default",
+        }
 
 
 class Decode(_Case, frozen=True, tag="decode"):
@@ -73,9 +81,10 @@ class Chat(_Case, frozen=True, tag="chat"):
     date: Annotated[str, msgspec.Meta(pattern=r"^\d{4}-\d\d-\d\d$")] = FROZEN_DATE
     template: str | None = None
     """Replaces the folder's template."""
+    route: ServerRoute = "default"
 
     def _unusual(self) -> dict[str, object]:
-        return {"template": self.template}
+        return {"template": self.template is not None, self.route: self.route != "default"}
 
 
 class TokenPrompt(_Case, frozen=True, tag="ids"):
@@ -84,13 +93,19 @@ class TokenPrompt(_Case, frozen=True, tag="ids"):
     ids: TokenIds
 
 
+class Batch(_Case, frozen=True, tag="batch"):
+    """Texts encoded in one call, with no padding asked for; the answer is the rows, joined."""
+
+    texts: list[str]
+
+
 class Pad(_Case, frozen=True, tag="pad"):
     """Texts encoded as one padded batch; the answer is the rows, joined. EOS stands in for a missing pad."""
 
     texts: list[str]
 
 
-Case = Encode | Decode | Stream | Chat | TokenPrompt | Pad
+Case = Encode | Decode | Stream | Chat | TokenPrompt | Batch | Pad
 
 
 class Answer(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from parity.models.locate import Model
 from parity.storage import digest
 
 STAGES = ("normalizer", "pre_tokenizer", "post_processor", "decoder", "truncation", "padding")
@@ -146,6 +147,19 @@ class Pipeline:
                 if left in known and right in known and left + right[skip:] in known
             ]
         return model
+
+
+def as_written(model: Model) -> Pipeline | None:
+    """The pipeline in a model's tokenizer.json; None if it has none that `tokenizers` reads."""
+    import tokenizers
+
+    try:
+        tokenizer = tokenizers.Tokenizer.from_file(str(model.folder / "tokenizer.json"))
+    except BaseException as error:  # It raises plain Exception, or panics.
+        if isinstance(error, KeyboardInterrupt):
+            raise
+        return None
+    return Pipeline.parse(tokenizer.to_str())
 
 
 def _from_document(document: dict[str, Any]) -> Any:

@@ -2,7 +2,7 @@
 
 from parity.cases.suites.chat import conversations
 from parity.cases.suites.suite import Material, Suite, unique
-from parity.cases.types import Case, Decode, Encode, Pad
+from parity.cases.types import Batch, Case, Decode, Encode, Pad
 from parity.models.spelling import byte_token_ids
 
 TEXTS = (
@@ -48,6 +48,7 @@ def suite(material: Material) -> Suite:
     cases += [Encode(f"a{token}b", split_special_tokens=True) for token in special]
     cases += [Encode("one two", added, pair="three") for added in (False, True)]
     cases += [Encode("one two three four", added, truncate=max(len(words) - 1, 3)) for added in (False, True)]
+    cases += [Batch(["go", "go on then"]), Batch(texts(special))]
     if material.facts.roles.keys() & {"pad", "eos"}:
         cases.append(Pad(["go", "go on then"]))
     return Suite(unique(cases))

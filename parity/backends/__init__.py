@@ -1,0 +1,21 @@
+"""Backends answer cases, each in a worker process, and know nothing of suites or of each other."""
+
+from parity.backends.backend import SWITCHES, NotRunError, RefusedError
+from parity.backends.pool import LoadOptions, Pool
+from parity.backends.side import BackendInfo, FatalCaseError, Loaded, Recorded, Side
+from parity.backends.spec import kind_of, parse_backend
+
+__all__ = [
+    "SWITCHES",
+    "BackendInfo",
+    "FatalCaseError",
+    "LoadOptions",
+    "Loaded",
+    "NotRunError",
+    "Pool",
+    "Recorded",
+    "RefusedError",
+    "Side",
+    "kind_of",
+    "parse_backend",
+]

@@ -1,0 +1,141 @@
+"""A backend: requests to its worker, which is started on demand and again after a crash."""
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from parity.backends.process import WorkerLostError, WorkerProcess
+from parity.backends.spec import BackendSpec
+from parity.cases import Answer, Case
+from parity.errors import InputError, ParityError
+
+SWITCHES = ("PARITY_USE_RUST", "NRL_USE_FASTOKENS", "VLLM_USE_FASTOKENS")
+"""They change which tokenizer a process runs on. Reports record them."""
+TIMEOUT_VARIABLE = "PARITY_TIMEOUT"
+_CASE_SECONDS = 60.0
+_LOAD_FACTOR = 15
+_QUIET = {
+    # Otherwise vLLM reports usage, and probes a public address to learn its own.
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_LOOPBACK_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_LOGGING_LEVEL": "ERROR",
+    "TRANSFORMERS_VERBOSITY": "error",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+}
+
+
+class NotRunError(ParityError):
+    """A backend could not be asked. The run is incomplete; nothing is known to differ."""
+
+
+class RefusedError(ParityError):
+    """A backend's library turned the model down."""
+
+
+class _Reply(Answer, frozen=True):
+    result: Any = None
+    failure: str | None = None
+    message: str = ""
+
+
+def _case_seconds() -> float:
+    given = os.environ.get(TIMEOUT_VARIABLE)
+    try:
+        seconds = float(given or _CASE_SECONDS)
+    except ValueError:
+        seconds = 0
+    if not seconds > 0:
+        raise InputError(f"{TIMEOUT_VARIABLE} is {given!r}. Give the seconds that one case may take, as in 60.")
+    return seconds
+
+
+class Backend:
+    def __init__(self, spec: BackendSpec, *, trust_remote_code: bool, keep_switches: bool) -> None:
+        self.spec = spec
+        dropped = () if keep_switches else SWITCHES
+        if spec.python:
+            dropped += ("PYTHONPATH", "PYTHONHOME")
+        self._environment = {name: value for name, value in os.environ.items() if name not in dropped} | _QUIET
+        self._environment["PARITY_WORKER_REMOTE_CODE"] = "1" if trust_remote_code else ""
+        self._seconds = _case_seconds()
+        self._lock = threading.RLock()
+        self._process: WorkerProcess | None = None
+        self._closed = False
+
+    def call(self, model: Mapping[str, Any], request: str, *arguments: object) -> Any:
+        with self._lock:
+            try:
+                self._send({"request": request, "model": model, "arguments": arguments})
+                return self._receive(self._seconds * _LOAD_FACTOR).result
+            except WorkerLostError as lost:
+                self._discard()
+                raise NotRunError(f"its worker {lost} during `{request}`") from None
+
+    def answer(self, model: Mapping[str, Any], cases: Sequence[Case]) -> list[Answer]:
+        """Stops after a case that kills the worker twice, whose answer is marked `fatal`."""
+        answers: list[Answer] = []
+        with self._lock:
+            lost = self._answer_into(answers, model, cases)
+            if lost is None:
+                return answers
+            culprit = cases[len(answers)]
+            if again := self._answer_into([], model, [culprit]):
+                return [*answers, Answer(error=f"the worker {again}", fatal=True)]
+        raise NotRunError(
+            f"its worker {lost} on case {len(answers) + 1} of {len(cases)} ({culprit.operation}), "
+            "which a new worker then answered. Run the check again"
+        )
+
+    def _answer_into(
+        self, answers: list[Answer], model: Mapping[str, Any], cases: Sequence[Case]
+    ) -> WorkerLostError | None:
+        self.call(model, "load")  # So that loading is not held to one case's time.
+        try:
+            self._send({"request": "answer", "model": model, "cases": cases})
+            for _ in cases:
+                reply = self._receive(self._seconds)
+                answers.append(Answer(reply.ids, reply.text, reply.error))
+        except WorkerLostError as lost:
+            self._discard()
+            return lost
+        return None
+
+    def _send(self, request: Mapping[str, Any]) -> None:
+        if self._closed:
+            raise NotRunError("the run was stopped")
+        if self._process is None:
+            self._process = WorkerProcess(self.spec.adapter, self.spec.python, self._environment)
+        self._process.send(msgspec.json.encode(request), self._seconds)
+
+    def _receive(self, seconds: float) -> _Reply:
+        assert self._process is not None
+        try:
+            reply = msgspec.json.decode(self._process.receive(seconds), type=_Reply)
+        except msgspec.DecodeError as error:
+            raise WorkerLostError(f"sent no usable reply ({error})") from None
+        except KeyboardInterrupt:
+            self._discard()  # Its remaining replies would be taken for the next request's.
+            raise
+        if reply.failure == "refused":
+            raise RefusedError(reply.message)
+        if reply.failure is not None:
+            raise NotRunError(self.spec.advice(reply.message))
+        return reply
+
+    def _discard(self) -> None:
+        if self._process is not None:
+            self._process.close()
+            self._process = None
+
+    def close(self) -> None:
+        self._closed = True
+        if process := self._process:
+            process.kill()
+        with self._lock:
+            self._discard()

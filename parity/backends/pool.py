@@ -1,0 +1,68 @@
+"""The workers of one run. Each backend starts once, whatever the number of models."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+import msgspec
+
+from parity.backends.backend import Backend
+from parity.backends.side import Loaded
+from parity.backends.spec import parse_backend
+from parity.memo import Memo
+from parity.models import Model
+
+
+class LoadOptions(msgspec.Struct, frozen=True, omit_defaults=True):
+    trust_remote_code: bool = False
+    tokenizer_mode: str = "auto"
+    served_name: str | None = None
+    generate: bool = False
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._backends: Memo[Backend] = Memo()
+        self._loaded: Memo[Loaded] = Memo()
+        self._scratch = Path(tempfile.mkdtemp(prefix="parity-"))
+        self._closed = False
+
+    def load(self, name: str, model: Model, options: LoadOptions, *, reference: bool = False) -> Loaded:
+        """Raises `NotRunError` if the backend cannot be asked."""
+        spec = parse_backend(name)
+        # The switches are part of how vLLM is served. They never reach a reference.
+        switched = spec.kind == "vllm" and not reference
+        backend = self._backends.get(
+            (name, switched, options.trust_remote_code),
+            lambda: Backend(spec, trust_remote_code=options.trust_remote_code, keep_switches=switched),
+        )
+        if self._closed:
+            backend.close()
+        request = {
+            "name": model.name,
+            "source": model.source,
+            "folder": str(model.folder),
+            "files": model.files,
+            "revision": model.revision,
+            "url": spec.url,
+            **msgspec.structs.asdict(options),
+        }
+        return self._loaded.get((backend, model, options), lambda: Loaded(backend, model, request))
+
+    def new_folder(self) -> Path:
+        """An empty folder that lasts as long as the pool."""
+        return Path(tempfile.mkdtemp(dir=self._scratch))
+
+    def close(self) -> None:
+        self._closed = True
+        for backend in self._backends.values():
+            backend.close()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self.close()

@@ -1,0 +1,109 @@
+"""One worker process, and the pipes to it."""
+
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+_BOOT = """
+import importlib.util, sys
+sys.path[:] = filter(None, sys.path)  # Nothing is imported from the working directory.
+spec = importlib.util.spec_from_file_location("parity_worker", sys.argv[1])
+sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+importlib.import_module("parity_worker.serve").main(sys.argv[2])
+"""
+_PACKAGE = Path(__file__).parent / "worker" / "__init__.py"
+_LAST_WORDS = 300
+
+
+class WorkerLostError(Exception):
+    """The worker died, or gave no reply in time."""
+
+
+class WorkerProcess:
+    def __init__(self, adapter: str, python: str | None, environment: Mapping[str, str]) -> None:
+        self._scratch = Path(tempfile.mkdtemp(prefix="parity-"))
+        self._lines: deque[bytes] = deque()
+        self._unfinished: list[bytes] = []
+        try:
+            with (self._scratch / "log").open("wb") as log:
+                # In a session of its own, so that one signal ends it with all its children.
+                self._process = subprocess.Popen(
+                    [python or sys.executable, "-c", _BOOT, str(_PACKAGE), adapter],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    env={**environment, "TMPDIR": str(self._scratch)},
+                    start_new_session=True,
+                )
+        except OSError as error:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+            raise WorkerLostError(f"could not be started ({error.strerror})") from None
+        assert self._process.stdin and self._process.stdout
+        self._pipes = (self._process.stdin, self._process.stdout)
+        self._requests, self._replies = (pipe.fileno() for pipe in self._pipes)
+        os.set_blocking(self._requests, False)
+
+    def send(self, line: bytes, timeout: float) -> None:
+        rest, deadline = memoryview(line + b"\n"), time.monotonic() + timeout
+        while rest:
+            self._wait(self._requests, select.POLLOUT, deadline, timeout)
+            try:
+                rest = rest[os.write(self._requests, rest) :]
+            except BrokenPipeError:
+                raise self._died() from None
+
+    def receive(self, timeout: float) -> bytes:
+        deadline = time.monotonic() + timeout
+        while not self._lines:
+            self._wait(self._replies, select.POLLIN, deadline, timeout)
+            chunk = os.read(self._replies, 1 << 20)
+            if not chunk:
+                raise self._died()
+            *finished, rest = chunk.split(b"\n")
+            if finished:
+                finished[0] = b"".join([*self._unfinished, finished[0]])
+                self._unfinished.clear()
+                self._lines += finished
+            self._unfinished.append(rest)
+        return self._lines.popleft()
+
+    def _wait(self, pipe: int, event: int, deadline: float, timeout: float) -> None:
+        ready = select.poll()
+        ready.register(pipe, event)
+        # In steps, since a child of a dead worker may still hold the pipe open.
+        while not ready.poll(500):
+            if self._process.poll() is not None:
+                raise self._died()
+            if time.monotonic() > deadline:
+                raise WorkerLostError(f"gave no answer in {timeout:g} s")
+
+    def _died(self) -> WorkerLostError:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(2)
+        code = self._process.returncode
+        if code is not None and code < 0:
+            return WorkerLostError(f"was ended by {signal.Signals(-code).name}")
+        log = (self._scratch / "log").read_text(errors="replace").strip().rpartition("\n")[2]
+        return WorkerLostError(f"exited with {code}" + (f" ({log[-_LAST_WORDS:]})" if log else ""))
+
+    def kill(self) -> None:
+        """Safe while another thread waits for a reply."""
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        self.kill()
+        self._process.wait()
+        for pipe in self._pipes:
+            with suppress(OSError):
+                pipe.close()
+        shutil.rmtree(self._scratch, ignore_errors=True)

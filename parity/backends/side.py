@@ -1,0 +1,152 @@
+"""One side of a comparison: a backend with a model loaded, or answers that were recorded."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from parity.backends.backend import Backend, NotRunError, RefusedError
+from parity.backends.spec import kind_of
+from parity.cases import Answer, Case, Encode
+from parity.cases.types import case_key
+from parity.memo import once
+from parity.models import Facts, Model
+from parity.models.pipeline import Pipeline, as_written
+
+
+class BackendInfo(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What really answered."""
+
+    name: str
+    operations: list[str] = []
+    versions: dict[str, str] = {}
+    python: str | None = None
+    tokenizer_class: str | None = None
+    mode: str | None = None
+    reads: Literal["transformers", "tokenizer.json", "other"] = "other"
+    independent: bool = False
+    """It does not run on the `tokenizers` library."""
+    served_name: str | None = None
+    live_clock: bool = False
+    context: int | None = None
+    """The longest prompt that its render routes take."""
+    not_offered: list[str] = []
+
+
+class Side:
+    def __init__(self, info: BackendInfo, model: Model | None = None) -> None:
+        self.info, self.model = info, model
+        self.name, self.kind = info.name, kind_of(info.name)
+        self.operations = frozenset(info.operations)
+
+    def can(self, case: Case) -> bool:
+        return case.needs <= self.operations
+
+    def answer(self, cases: Sequence[Case]) -> list[Answer]:
+        raise NotImplementedError
+
+    def answer_again(self, case: Case) -> Answer:
+        return self.ask(case)
+
+    def facts(self) -> Facts | None:
+        return None
+
+    def pipeline(self) -> Pipeline | None:
+        """The pipeline that this side is believed to run."""
+        return None
+
+    def ask(self, case: Case) -> Answer:
+        return self.answer([case])[0]
+
+    def encode(self, texts: Sequence[str], add_special_tokens: bool = False) -> list[list[int]]:
+        answers = self.answer([Encode(text, add_special_tokens) for text in texts])
+        if refusal := next((answer for answer in answers if answer.ids is None), None):
+            raise RefusedError(f"{self.name} cannot encode a text: {refusal.error}")
+        return [answer.ids or [] for answer in answers]
+
+
+class Recorded(Side):
+    """Answers only what it was once asked."""
+
+    def __init__(self, info: BackendInfo, answers: Sequence[tuple[Case, Answer]], facts: Facts | None = None):
+        super().__init__(info)
+        self._answers = {case_key(case): answer for case, answer in answers}
+        self._facts = facts
+        self.stages: Mapping[str, Any] = {}
+        """The small parts of its pipeline, and the digests of the large ones."""
+
+    def can(self, case: Case) -> bool:
+        return case_key(case) in self._answers
+
+    def answer(self, cases: Sequence[Case]) -> list[Answer]:
+        return [self._answers[case_key(case)] for case in cases]
+
+    def facts(self) -> Facts | None:
+        return self._facts
+
+
+class FatalCaseError(NotRunError):
+    """A case killed a worker twice. The cases after it were not asked."""
+
+    def __init__(self, side: Side, case: Case, answer: Answer) -> None:
+        super().__init__(f"{answer.error} on a case of `{case.operation}`, and the later cases did not run")
+        self.side, self.case, self.answer = side, case, answer
+
+
+class Loaded(Side):
+    model: Model
+
+    def __init__(self, backend: Backend, model: Model, request: Mapping[str, Any]) -> None:
+        self._backend, self._request = backend, request
+        self._answers: dict[bytes, Answer] = {}
+        self.refusal: str | None = None
+        """Why the library would not load the model. It is then the answer to every case."""
+        try:
+            described = backend.call(request, "load")
+        except RefusedError as error:
+            self.refusal = str(error).replace(str(model.folder), "MODEL")
+            described = {"operations": ["encode"], "independent": not backend.spec.kind.startswith(("hf", "vllm"))}
+        try:
+            info = msgspec.convert({**described, "name": backend.spec.name}, BackendInfo)
+        except msgspec.ValidationError as error:
+            raise NotRunError(f"its adapter describes itself wrongly ({error})") from None
+        super().__init__(info, model)
+
+    def answer(self, cases: Sequence[Case]) -> list[Answer]:
+        if self.refusal is not None:
+            return [Answer(error=self.refusal)] * len(cases)
+        keys = [case_key(case) for case in cases]
+        new = {key: case for key, case in zip(keys, cases, strict=True) if key not in self._answers}
+        if new:
+            self._answers.update(zip(new, self._backend.answer(self._request, list(new.values())), strict=False))
+        for key, case in zip(keys, cases, strict=True):
+            if self._answers[key].fatal:
+                raise FatalCaseError(self, case, self._answers[key])
+        return [self._answers[key] for key in keys]
+
+    def answer_again(self, case: Case) -> Answer:
+        return self.ask(case) if self.refusal else self._backend.answer(self._request, [case])[0]
+
+    def forget(self) -> None:
+        """Frees the answers that were kept."""
+        self._answers = {}
+
+    def call(self, request: str, *arguments: object) -> Any:
+        """Any other method of the adapter."""
+        return self._backend.call(self._request, request, *arguments)
+
+    @once
+    def facts(self) -> Facts | None:
+        described = self.call("facts") if self.info.reads == "transformers" else None
+        return described and msgspec.convert(described, Facts)
+
+    @once
+    def pipeline(self) -> Pipeline | None:
+        if self.info.reads == "tokenizer.json":
+            return as_written(self.model)
+        serialized = self.call("pipeline") if self.info.reads == "transformers" else None
+        return serialized and Pipeline.parse(serialized)
+
+    def save(self, folder: Path) -> None:
+        self.call("save", str(folder))

@@ -1,0 +1,36 @@
+"""What an adapter is. docs/backends.md describes it for backends that plug in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Callable
+
+Json = dict[str, Any]
+
+
+class Unsupported(Exception):
+    """This backend says, by design, that it does not run this model. Nothing is compared."""
+
+
+class Unavailable(Exception):
+    """The backend cannot be asked: a server is down, or a library's internals have moved."""
+
+
+class Adapter:
+    """One library with one model loaded. Each operation is a method that takes a case."""
+
+    operations: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()
+    reads = "tokenizer.json"
+    """Where its pipeline comes from: `transformers`, `tokenizer.json`, or `other`."""
+    independent = True
+    """It does not run on the `tokenizers` library."""
+    concurrency = 1
+
+
+def join_stream(step: Callable[[int], str | None], ids: Iterable[int]) -> str:
+    return "".join(step(token) or "" for token in ids)
+
+
+def flatten(rows: Iterable[Iterable[int]]) -> list[int]:
+    return [int(token) for row in rows for token in row]

@@ -1,0 +1,130 @@
+"""`hf`, which is AutoTokenizer untouched, and `rust`, which is the same on our core."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from .adapter import Adapter, Json, Unavailable, Unsupported, flatten, join_stream
+
+if not os.environ.get("PARITY_WORKER_REMOTE_CODE"):
+    # No tokenizer of transformers needs these, and importing them takes most of a run's time.
+    for _heavy in ("torch", "torchvision", "torchaudio", "torchcodec", "tensorflow", "jax", "flax"):
+        sys.modules.setdefault(_heavy, None)  # type: ignore[arg-type]
+
+from transformers import AutoTokenizer
+
+from .core_audit import on_core
+from .introspect import facts_of, pipeline_of
+from .templates import freeze_clock, template_arguments
+
+
+@contextmanager
+def _setting(tokenizer: Any, name: str, value: Any) -> Iterator[None]:
+    before = getattr(tokenizer, name)
+    setattr(tokenizer, name, value)
+    try:
+        yield
+    finally:
+        setattr(tokenizer, name, before)
+
+
+class Transformers(Adapter):
+    operations: tuple[str, ...] = (
+        *("encode", "encode:split-special", "encode:pair", "encode:truncate", "batch", "pad"),
+        *("decode", "decode:skip-special", "chat", "chat:template"),
+    )
+    packages: tuple[str, ...] = ("transformers", "tokenizers")
+    reads = "transformers"
+    independent = False
+
+    def __init__(self, model: Json) -> None:
+        self.model = model
+        self.tokenizer = self.built = self._load()
+
+    def _load(self) -> Any:
+        model = self.model
+        return AutoTokenizer.from_pretrained(
+            model["source"], revision=model["revision"], trust_remote_code=model["trust_remote_code"]
+        )
+
+    def details(self) -> Json:
+        return {"tokenizer_class": type(self.built).__name__}
+
+    def facts(self) -> Json:
+        return facts_of(self.built)
+
+    def pipeline(self) -> str | None:
+        return pipeline_of(self.built)
+
+    def save(self, folder: str) -> None:
+        # A used tokenizer would save the last call's truncation.
+        self._load().save_pretrained(folder)
+
+    def encode(self, case: Json) -> Any:
+        options = {name: case[name] for name in ("add_special_tokens", "split_special_tokens")}
+        if case["truncate"] is None:
+            return self.tokenizer(case["text"], case["pair"], **options)["input_ids"]
+        with _setting(self.tokenizer, "truncation_side", "left"):
+            options.update(truncation=True, max_length=case["truncate"])
+            return self.tokenizer(case["text"], case["pair"], **options)["input_ids"]
+
+    def batch(self, case: Json) -> list[int]:
+        return flatten(self.tokenizer(case["texts"], add_special_tokens=False)["input_ids"])
+
+    def pad(self, case: Json) -> list[int]:
+        with _setting(self.tokenizer, "pad_token", self.tokenizer.pad_token or self.tokenizer.eos_token):
+            return flatten(self.tokenizer(case["texts"], padding=True)["input_ids"])
+
+    def decode(self, case: Json) -> Any:
+        return self.tokenizer.decode(
+            case["ids"],
+            skip_special_tokens=case["skip_special_tokens"],
+            clean_up_tokenization_spaces=case["clean_up"],
+        )
+
+    def chat(self, case: Json) -> tuple[Any, Any]:
+        freeze_clock(case["date"])
+        options = {**template_arguments(case), "chat_template": case["template"]}
+        render = self.tokenizer.apply_chat_template
+        text = render(case["messages"], tokenize=False, **options)
+        return render(case["messages"], tokenize=True, return_dict=False, **options), text
+
+
+class Swapped(Transformers):
+    operations = (*Transformers.operations, "stream")
+    packages = ("tokenizer-parity", "transformers")
+    independent = True
+
+    def __init__(self, model: Json) -> None:
+        try:
+            from parity.tokenizer import UnsupportedTokenizerError, swap
+        except ImportError as error:
+            raise Unavailable(f"tokenizer-parity's Rust core cannot be imported ({error})") from None
+        super().__init__(model)
+        try:
+            self.tokenizer = swap(self.built)
+        except UnsupportedTokenizerError as error:
+            raise Unsupported(str(error)) from None
+
+    def encode(self, case: Json) -> Any:
+        with on_core(self.tokenizer, "encode"):
+            return super().encode(case)
+
+    def decode(self, case: Json) -> Any:
+        with on_core(self.tokenizer, "decode", case["ids"]):
+            return super().decode(case)
+
+    def chat(self, case: Json) -> tuple[Any, Any]:
+        with on_core(self.tokenizer, "encode"):
+            return super().chat(case)
+
+    def stream(self, case: Json) -> str:
+        from parity.tokenizer import decode_stream
+
+        stream = decode_stream(self.tokenizer, case["prompt"], case["skip_special_tokens"])
+        with on_core(self.tokenizer, "stream", case["output"]):
+            return join_stream(stream.step, case["output"])

@@ -1,0 +1,47 @@
+"""What a transformers tokenizer says about itself."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from .adapter import Json
+
+_ROLES = ("bos", "eos", "pad", "unk", "cls", "sep", "mask")
+_OPTIONS = ("padding_side", "truncation_side", "clean_up_tokenization_spaces", "split_special_tokens")
+_NO_LIMIT = 1 << 40
+
+
+def facts_of(tokenizer: Any) -> Json:
+    added = {
+        token_id: {"id": token_id, "content": token.content, "special": bool(token.special)}
+        for token_id, token in sorted(tokenizer.added_tokens_decoder.items())
+    }
+    roles = {
+        role: {"id": token_id, "content": str(getattr(tokenizer, f"{role}_token")), "special": True}
+        for role in _ROLES
+        if (token_id := getattr(tokenizer, f"{role}_token_id", None)) is not None
+    }
+    templates = tokenizer.chat_template or {}
+    limit = tokenizer.model_max_length
+    return {
+        "size": max(tokenizer.get_vocab().values()) + 1,
+        "added_tokens": list(added.values()),
+        "roles": roles,
+        "chat_templates": templates if isinstance(templates, dict) else {"default": templates},
+        "options": {
+            **{option: getattr(tokenizer, option, None) for option in _OPTIONS},
+            "model_max_length": limit if isinstance(limit, (int, float)) and limit < _NO_LIMIT else None,
+        },
+    }
+
+
+def pipeline_of(tokenizer: Any) -> str | None:
+    """The pipeline that a plain call runs: transformers switches stored truncation and padding off."""
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    if backend is None:
+        return None
+    backend.no_truncation()
+    backend.no_padding()
+    serialized = backend.to_str()
+    return serialized if isinstance(serialized, str) else json.dumps(serialized)

@@ -1,0 +1,32 @@
+"""Chat templates under a frozen clock. The template itself is left as it is."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any
+
+from transformers.utils import chat_template_utils
+
+from .adapter import Json, Unavailable
+
+
+def freeze_clock(date: str) -> None:
+    if not hasattr(chat_template_utils, "datetime"):
+        raise Unavailable("this transformers reads the clock in a new place, so it cannot be frozen")
+    noon = datetime.fromisoformat(f"{date}T12:00:00")
+
+    class Frozen(datetime):
+        @classmethod
+        def now(cls, tz: Any = None) -> Any:
+            return noon
+
+    chat_template_utils.datetime = Frozen
+
+
+def template_arguments(case: Json) -> Json:
+    return {
+        **case["template_kwargs"],
+        "add_generation_prompt": case["add_generation_prompt"],
+        "continue_final_message": case["continue_final_message"],
+        "tools": case["tools"],
+    }

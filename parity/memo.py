@@ -1,0 +1,45 @@
+"""Work that is done once, however many threads ask for it."""
+
+import threading
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from functools import wraps
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Memo(Generic[T]):
+    """Remembers a failure too, so that each asker gets the same reason."""
+
+    def __init__(self) -> None:
+        self._results: dict[Hashable, Future[T]] = {}
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        with self._lock:
+            is_first = key not in self._results
+            result = self._results.setdefault(key, Future())
+        if is_first:
+            try:
+                result.set_result(make())
+            except BaseException as error:
+                result.set_exception(error)
+        return result.result()
+
+    def values(self) -> list[T]:
+        """What has been made so far."""
+        with self._lock:
+            results = list(self._results.values())
+        return [result.result() for result in results if result.done() and result.exception() is None]
+
+
+def once(method: Callable[..., T]) -> Callable[..., T]:
+    """Runs a method once for each object and arguments."""
+
+    @wraps(method)
+    def remembered(owner: Any, *arguments: Hashable) -> T:
+        memo: Memo[T] = vars(owner).get("_memo") or vars(owner).setdefault("_memo", Memo())
+        return memo.get((method, arguments), lambda: method(owner, *arguments))
+
+    return remembered
