@@ -111,5 +111,6 @@ def _reading(source: Source, named: str) -> Iterator[None]:
     except (pa.ArrowException, OSError, UnicodeError) as error:
         reason = ascii(str(error).partition("\n")[0][:200])[1:-1]
         raise InputError(
-            f"{source.name} is not a readable {named.title()} file ({reason}). Copy it again, or check --format."
+            f"{source.name} is not a readable {named.title()} file ({reason}). "
+            "Copy it again, or check --format."
         ) from None

@@ -8,11 +8,12 @@ import msgspec
 
 from parity.data.chunks import Chunk, Unusable, convert_each
 from parity.data.fields import Examples, record_chunks
-from parity.data.json_values import CHAT_KEYS, TOO_DEEP, parse_value
+from parity.data.json_values import TOO_DEEP, looks_like_turns, parse_value
 from parity.data.options import ReadOptions
 from parity.data.sources import Source
 from parity.storage import nested_too_deep
 
+_USUAL_FIELDS = ("messages", "conversations", "conversation", "chat")
 _SHAREGPT_ROLES = {
     "system": "system",
     **dict.fromkeys(("human", "user"), "user"),
@@ -30,24 +31,17 @@ def chat_chunks(
     source: Source, named: str, options: ReadOptions, size: int
 ) -> Iterator[Chunk[list[Conversation]]]:
     is_columnar = named in ("parquet", "arrow")
-    for chunk, field in record_chunks(source, named, options, size, _likely_fields, ("tools", "system")):
+    for chunk, field in record_chunks(source, named, options, size, _likely_fields, for_chats=True):
         yield convert_each(chunk, partial(_conversation, field, is_columnar))
 
 
 def _likely_fields(examples: Examples) -> list[str]:
-    if usual := [name for name in examples if name.strip().lower() in CHAT_KEYS]:
+    if usual := [name for name in examples if name.strip().lower() in _USUAL_FIELDS]:
         return usual
     if {"role", "content"} <= examples.keys():
         # Loose messages: each is reported as such.
         return ["content"]
-    return [name for name, values in examples.items() if any(map(_looks_like_turns, values))]
-
-
-def _looks_like_turns(value: Any) -> bool:
-    if isinstance(value, str):
-        return value.startswith("[") and ('"role"' in value or '"from"' in value)
-    first = value[0] if isinstance(value, list) and value else None
-    return isinstance(first, dict) and ("role" in first or "from" in first)
+    return [name for name, values in examples.items() if any(map(looks_like_turns, values))]
 
 
 def _conversation(field: str | None, is_columnar: bool, record: Any) -> Conversation:

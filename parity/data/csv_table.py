@@ -21,7 +21,9 @@ from parity.data.sources import Source
 from parity.errors import InputError
 
 _NULLS = "#N/A N/A|#N/A|#NA|-1.#IND|-1.#QNAN|-NaN|-nan|1.#IND|1.#QNAN|<NA>|N/A|NA|NULL|NaN|None|n/a|nan|null"
-_NUMBERS = ("whole", "negative", "fraction")
+_NUMBERS = ("whole", "negative", "fraction", "negative fraction")
+_UNSIGNED = "integer 3 False"
+"""The kind of an integer from 2**63 up to 2**64."""
 _MOSTLY = 0.75
 
 
@@ -29,10 +31,12 @@ _MOSTLY = 0.75
 def _kinds(decimal: str) -> dict[str, str]:
     """The usual kinds of cell. pandas itself is asked about the others."""
     point, power = re.escape(decimal), r"[eE][-+]?[0-9]{1,2}"
+    fraction = rf"(?:[0-9]{{1,18}}(?:{point}[0-9]*(?:{power})?|{power})|{point}[0-9]+)"
     return {
         "whole": r" *\+?[0-9]{1,18} *",
         "negative": r" *-[1-9][0-9]{0,17} *",
-        "fraction": rf" *[-+]?(?:[0-9]{{1,18}}(?:{point}[0-9]*(?:{power})?|{power})|{point}[0-9]+) *",
+        "fraction": rf" *\+?{fraction} *",
+        "negative fraction": rf" *-{fraction} *",
         "empty": "",
         "null": "|".join(map(re.escape, _NULLS.split("|"))),
         "boolean": "(?ai:true|false)",
@@ -73,9 +77,12 @@ def _kind_of(cell: str, decimal: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _unusual_kind(cell: str, decimal: str, size: int | None) -> str:
-    alone = _read(write_row([cell], ","), sep=",", decimal=decimal).iloc[0, 0]
-    if not isinstance(alone, str):
-        return f"{type(alone).__name__} {size} {'-' in cell}"
+    # Below a float, or pandas 2 would take a fraction with many digits for text.
+    value = _read(write_row([f"0{decimal}5"], ",") + write_row([cell], ","), sep=",", decimal=decimal).iloc[
+        1, 0
+    ]
+    if not isinstance(value, str):
+        return f"float {size} {cell.lstrip().startswith('-')}"
     try:
         # Where integers overflow, pandas lets Python try: `1_000` is then a number.
         int(cell)
@@ -113,6 +120,9 @@ class _Column:
                 return
             index += joined.count("\0", position, run.end())
             kind = _kind_of(cells[index], self._decimal)
+            if kind == "text" and _UNSIGNED in self.witnesses and cells[index].lstrip().startswith("-"):
+                # Among unsigned integers, pandas takes whatever starts with a minus for a negative one.
+                kind = "negative text"
             self.witnesses.setdefault(kind, cells[index])
             self.places.setdefault(kind, (source, lines[index]))
             if kind == "text":

@@ -149,8 +149,8 @@ def _choose(source: Source, samples: dict[str, list[_Row]], header_is_first: boo
     rivals = [found for found in readings[1:] if found[2:] == best[2:]]
     if rivals and not (best.separator == usual == "\t"):
         raise InputError(
-            f"{source.at(best.header.line)}: both {best.separator!r} and {rivals[0].separator!r} split the rows "
-            "evenly. Name the right one with --separator."
+            f"{source.at(best.header.line)}: both {best.separator!r} and {rivals[0].separator!r} "
+            "split the rows evenly. Name the right one with --separator."
         )
     return best
 
@@ -233,6 +233,6 @@ def _check_header(source: Source, dialect: Dialect, line: int) -> None:
         raise InputError(f"{source.at(line)}: over the limit of {MAX_COLUMNS} columns. Check --separator.")
     if repeated := [name for name, count in Counter(dialect.columns).items() if count > 1]:
         raise InputError(
-            f"{source.at(line)}: the column name {repeated[0][:60]!r} is used twice. Give each column its own "
-            "name, or add --header-line if this is not the header."
+            f"{source.at(line)}: the column name {repeated[0][:60]!r} is used twice. "
+            "Give each column its own name, or add --header-line if this is not the header."
         )

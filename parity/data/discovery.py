@@ -26,7 +26,7 @@ _BESIDE_DATA = re.compile(r"[._~]|(readme|licen[cs]e)(\.\w+)?$|(dataset_(infos?|
 _SIGNATURES = {rb"PAR1(\x15|.{0,8}\0)": "parquet", rb"ARROW1\0\0|\xff\xff\xff\xff": "arrow"}
 _REFUSED = {
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a spreadsheet or a zip archive. Save it as CSV, or unpack it",
-    rb"BZh\d1AY&SY|\xfd7zXZ\0|7z\xbc\xaf": "compressed, but not with gzip or zstd. Unpack it, or pipe it to `-`",
+    rb"BZh\d1AY&SY|\xfd7zXZ\0|7z\xbc\xaf": "compressed, but not with gzip or zstd. Unpack it first",
     rb".{257}ustar[\0 ][0 ]": "a tar archive. Unpack it, and name the folder",
     rb"\x80[\x02-\x05]": "a pickle, which could run code. Save it as Parquet",
     rb"SQLite format 3\0": "a database. Export the table as CSV or Parquet",

@@ -4,10 +4,10 @@ import difflib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from parity.data.chunks import Chunk, with_items
+from parity.data.chunks import Chunk, convert_each, with_items
 from parity.data.delimited import row_chunks
 from parity.data.dialect import find_dialect
-from parity.data.json_values import json_values
+from parity.data.json_values import json_texts, parse_value
 from parity.data.options import ReadOptions
 from parity.data.sources import Source
 from parity.errors import InputError
@@ -16,6 +16,7 @@ Examples = dict[str, list[Any]]
 """Each field of a file's first records, with its values there."""
 
 _EXAMPLE_RECORDS = 1000
+_USUAL_NAMES = ("text", "prompt", "content", "messages", "conversations")
 
 
 def record_chunks(
@@ -24,12 +25,11 @@ def record_chunks(
     options: ReadOptions,
     size: int,
     guess: Callable[[Examples], list[str]],
-    beside: tuple[str, ...] = (),
+    for_chats: bool = False,
 ) -> Iterator[tuple[Chunk[list[Any]], str | None]]:
     """Each chunk, with the chosen field: None until a record has fields.
 
-    `guess` lists the likely fields, for want of `--field`. Columnar files are read only for the
-    chosen field and those `beside` it.
+    `guess` lists the likely fields, for want of `--field`.
     """
 
     def choose(examples: Examples) -> str:
@@ -41,7 +41,7 @@ def record_chunks(
                 f"{source.name}: which field to check is not clear. "
                 f"Add --field, with one of {_listed(likely or list(examples))}."
             )
-        if len(examples) > 1 and likely[0].lower() not in ("text", "messages", "conversations"):
+        if len(examples) > 1 and likely[0].lower() not in _USUAL_NAMES:
             source.note(f"the field {likely[0][:60]!r} is checked. --field picks another.")
         return likely[0]
 
@@ -52,15 +52,17 @@ def record_chunks(
         first = next(arrow_values(source, named, 1 << 16, names), None) if options.field is None else None
         if first is not None or options.field is not None:
             chosen = choose({name: [] for name in names} | _examples(first.items if first else []))
+            beside = ("tools", "system") if for_chats else ()
             columns = [name for name in names if name == chosen or name in beside]
             yield from ((chunk, chosen) for chunk in arrow_values(source, named, size, columns))
         return
 
     field = None
-    is_json = named in ("json", "jsonl")
-    chunks = (
-        json_values(source, named, options.encoding, size) if is_json else _rows(source, named, options, size)
-    )
+    if named in ("json", "jsonl"):
+        texts = json_texts(source, named, options.encoding, size, for_chats)
+        chunks: Iterator[Chunk[list[Any]]] = (convert_each(chunk, parse_value) for chunk in texts)
+    else:
+        chunks = _rows(source, named, options, size)
     for chunk in chunks:
         if field is None and (examples := _examples(chunk.items)):
             field = choose(examples)
@@ -72,7 +74,7 @@ def _rows(source: Source, named: str, options: ReadOptions, size: int) -> Iterat
     if dialect is None:
         return
     columns = dialect.columns
-    if len(columns) == 1 and options.field is None and not columns[0].isidentifier():
+    if len(columns) == 1 and options.field is None and columns[0].strip().lower() not in _USUAL_NAMES:
         source.note("its first line is taken as a header, and not checked. --format text reads every line.")
     for chunk in row_chunks(source, dialect, options.encoding, size, for_table=False):
         yield with_items(chunk, [dict(zip(columns, cells, strict=True)) for cells in chunk.items.cells])

@@ -14,16 +14,16 @@ from parity.errors import InputError
 from parity.storage import MAX_NESTING
 
 TOO_DEEP = f"JSON that is nested over {MAX_NESTING} deep"
-CHAT_KEYS = ("messages", "conversations", "conversation", "chat")
 
 _decode = msgspec.json.Decoder().decode
+_MESSAGES = re.compile(r'\s*\[\s*\{\s*"(role|from|content)"')
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
 def parse_value(text: str) -> Any:
     try:
         return _decode(text)
-    except (msgspec.DecodeError, RecursionError):
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
         pass
     try:
         # Slower, but it takes the NaN that Python writes, and tells a surrogate from broken syntax.
@@ -40,10 +40,23 @@ def parse_value(text: str) -> Any:
     return value
 
 
-def json_texts(source: Source, named: str, encoding: str | None, size: int) -> Iterator[Chunk[list[str]]]:
+def looks_like_turns(value: Any) -> bool:
+    if isinstance(value, str):
+        return _MESSAGES.match(value) is not None
+    first = value[0] if isinstance(value, list) and value else None
+    return isinstance(first, dict) and ("role" in first or "from" in first)
+
+
+def json_texts(
+    source: Source, named: str, encoding: str | None, size: int, for_chats: bool = False
+) -> Iterator[Chunk[list[str]]]:
     """Each record as JSON text, not yet parsed. The content decides between JSON and JSONL."""
-    if not _is_one_per_line(head_text(source, encoding), named):
-        yield from _document_chunks(source, encoding, size)
+    head = head_text(source, encoding)
+    if not _is_one_per_line(head, named):
+        # An array lists the records, unless it is the messages of one conversation.
+        document = _Document(source, text_pieces(source, encoding, size))
+        records = document.records(split_arrays=not (for_chats and _MESSAGES.match(head)))
+        yield from _document_chunks(source, records, size)
         return
     for chunk in line_chunks(source, encoding, size):
         if all(line[0] == "{" for line in chunk.items):
@@ -55,18 +68,12 @@ def json_texts(source: Source, named: str, encoding: str | None, size: int) -> I
         yield Chunk([lines[at] for at in kept], chunk.file, "line", kept, chunk.faults, chunk.size)
 
 
-def json_values(source: Source, named: str, encoding: str | None, size: int) -> Iterator[Chunk[list[Any]]]:
-    return (convert_each(chunk, parse_value) for chunk in json_texts(source, named, encoding, size))
-
-
 def _is_one_per_line(head: str, named: str) -> bool:
     first, *rest = re.split("[\r\n]+", head.strip(), maxsplit=2)
     if re.fullmatch(r"[\[{\s]+", first):
         return False
     if not rest:
-        # A lone line of messages is one conversation; any other array lists the records.
-        is_chat = re.match(r'\[\s*\{\s*"(role|from|content)"', first) is not None
-        return named == "jsonl" and (is_chat or not first.startswith("["))
+        return named == "jsonl" and not first.startswith("[")
     try:
         parse_value(first)
     except Unusable:
@@ -76,25 +83,24 @@ def _is_one_per_line(head: str, named: str) -> bool:
     return True
 
 
-def _document_chunks(source: Source, encoding: str | None, size: int) -> Iterator[Chunk[list[str]]]:
+def _document_chunks(source: Source, records: Iterator[str], size: int) -> Iterator[Chunk[list[str]]]:
     def checked(text: str) -> str:
         if problem := encoding_problem(text):
             raise Unusable(problem)
         return text
 
     def chunk() -> Chunk[list[str]]:
-        numbers = range(row + 1 - len(texts), row + 1)
+        numbers = range(first, first + len(texts))
         return convert_each(Chunk(texts, source.name, "row", numbers, size=length), checked)
 
     texts: list[str] = []
-    row = length = 0
-    for text in _Document(source, text_pieces(source, encoding, size)).records():
+    first, length = 1, 0
+    for text in records:
         texts.append(text)
-        row += 1
         length += len(text)
         if length >= size:
             yield chunk()
-            texts, length = [], 0
+            first, texts, length = first + len(texts), [], 0
     if texts:
         yield chunk()
 
@@ -107,10 +113,10 @@ class _Document:
         self._text, self._at, self._line = "", 0, 1
         self._decode = json.JSONDecoder(parse_int=str).raw_decode
 
-    def records(self) -> Iterator[str]:
+    def records(self, split_arrays: bool) -> Iterator[str]:
         is_first = True
         while mark := self._peek():
-            if mark == "[":
+            if mark == "[" and split_arrays:
                 yield from self._elements()
             elif mark in "/`#":
                 self._refuse("a comment or a Markdown code fence, which JSON does not have", self._at)
@@ -191,7 +197,7 @@ def _unwrap(text: str, source: Source) -> list[str]:
         document = json.loads(text)
     except ValueError:
         return [text]
-    if not isinstance(document, dict) or not document or any(key in document for key in CHAT_KEYS):
+    if not isinstance(document, dict) or not document or any(map(looks_like_turns, document.values())):
         return [text]
     values = list(document.values())
     lists = [key for key, value in document.items() if isinstance(value, list) and value]

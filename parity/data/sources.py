@@ -101,6 +101,7 @@ def _temporary_copy(name: str, content: IO[bytes]) -> IO[bytes]:
         if error.strerror is None:
             raise
         raise InputError(
-            f"{name} cannot be copied to a temporary file: {error.strerror}. Set TMPDIR to a folder with room."
+            f"{name} cannot be copied to a temporary file: {error.strerror}. "
+            "Set TMPDIR to a folder with room."
         ) from None
     return copy

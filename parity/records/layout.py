@@ -107,7 +107,8 @@ def _arrange_series(
     keys = _sorted(keys, [*leading, timestamp], name)
     rows = list(keys.index)
     table, keys = table.loc[rows].reset_index(drop=True), keys.reset_index(drop=True)
-    parts = [(None, keys)] if group_by is None else list(keys.groupby(group_by, sort=False))
+    parts: list[tuple[object, DataFrame]]
+    parts = [(None, keys)] if group_by is None else [*keys.groupby(group_by, sort=False)]
     parts = [(key, part) for key, part in parts if len(part)]
 
     if _is_regular([part[timestamp] for _, part in parts]):
@@ -179,7 +180,8 @@ def _date_patterns(first: str, order: DateOrder | None) -> list[str]:
     if not pattern:
         return []
     if not (numeric := re.match(r"(?:%m(\W+)%d|%d(\W+)%m)", pattern)):
-        return [pattern]
+        # "May" is both the short name and the full one.
+        return list(dict.fromkeys((pattern, pattern.replace("%B", "%b"))))
     mark, rest = numeric[1] or numeric[2], pattern[numeric.end() :]
     patterns = {"month-first": f"%m{mark}%d{rest}", "day-first": f"%d{mark}%m{rest}"}
     return list(patterns.values()) if order is None else [patterns[order]]

@@ -1,0 +1,15 @@
+import pytest
+
+
+@pytest.fixture
+def save(tmp_path, monkeypatch):
+    """Writes a file into the working folder, and returns its short name."""
+    monkeypatch.chdir(tmp_path)
+
+    def write(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return name
+
+    return write
