@@ -1,5 +1,32 @@
-"""The hook that vLLM calls in each of its processes."""
+"""The hook that vLLM calls in each of its processes. Unless it is asked for, it only names a mode."""
+
+import os
+from typing import Any
+
+from parity.tokenizer.patching import USE_RUST, maybe_patch
+from parity.tokenizer.swapping import swap
+
+MODE = "parity"
+
+
+class Loader:
+    """What `--tokenizer-mode parity` loads with."""
+
+    @classmethod
+    def from_pretrained(cls, name: str | os.PathLike[str], *args: Any, **options: Any) -> Any:
+        from vllm.tokenizers import get_tokenizer
+
+        # vLLM's `hf` mode makes choices of its own, so load just as that does. The result is still a
+        # `TokenizersBackend`, without which vLLM would stream through its slow detokenizer.
+        return swap(get_tokenizer(name, *args, tokenizer_mode="hf", **options))
 
 
 def register() -> None:
-    """Does nothing until the core can be swapped in."""
+    from vllm.renderers.registry import RENDERER_REGISTRY
+    from vllm.tokenizers import TokenizerRegistry
+
+    if MODE not in TokenizerRegistry.tokenizers:
+        TokenizerRegistry.register(MODE, __name__, Loader.__name__)
+        RENDERER_REGISTRY.register(MODE, "vllm.renderers.hf", "HfRenderer")
+    if os.environ.get(USE_RUST) == "1":
+        maybe_patch(True)

@@ -1,0 +1,59 @@
+"""The Rust extension. `parity.Tokenizer` is the public way to it."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, Self, SupportsIndex, final
+
+class Core:
+    def __new__(cls, source: str | os.PathLike[str]) -> Self:
+        """Loads JSON from a str, or a file from a path object."""
+
+    def encode(self, text: str, add_special_tokens: bool = False) -> list[int]:
+        """The text's IDs, truncated and padded if the file says so."""
+
+    def encode_batch(self, texts: Iterable[str], add_special_tokens: bool = False) -> list[list[int]]:
+        """Each text's IDs. A large batch runs on several threads, without the GIL."""
+
+    def encode_batch_flat(
+        self, texts: Iterable[str], add_special_tokens: bool = False
+    ) -> tuple[memoryview, memoryview]:
+        """Read-only `(ids, offsets)`, of uint32 and int64. Text i has `ids[offsets[i] : offsets[i + 1]]`."""
+
+    def decode(self, ids: Iterable[SupportsIndex], skip_special_tokens: bool = False) -> str:
+        """IDs that have no token are left out, and bytes that are no UTF-8 become U+FFFD."""
+
+    def decode_batch(
+        self, sequences: Iterable[Iterable[SupportsIndex]], skip_special_tokens: bool = False
+    ) -> list[str]: ...
+    def decode_stream(
+        self, skip_special_tokens: bool = False, *, prompt_ids: Iterable[SupportsIndex] | None = None
+    ) -> DecodeStream:
+        """A stream that decodes token by token, after a prompt whose own text it does not give out."""
+
+@final
+class DecodeStream:
+    def step(self, token_id: SupportsIndex | Sequence[SupportsIndex]) -> str | None:
+        """The new text, or None while a character is incomplete."""
+
+@final
+class Encoding:
+    """Has the attributes and methods of `tokenizers.Encoding`."""
+
+    def materialize(self) -> Any:
+        """A real `tokenizers.Encoding` that holds the same columns."""
+
+    def __len__(self) -> int: ...
+    def __getattr__(self, name: str) -> Any: ...
+
+def load_live(json: str, added: list[tuple[str, int, str, bool]]) -> Core:
+    """Takes each added token's content, ID, spelling for the decoder, and whether it is special."""
+
+def encode_rows(
+    core: Core,
+    inputs: Sequence[Any],
+    is_pretokenized: bool,
+    add_special_tokens: bool,
+    split_special_tokens: bool,
+    truncation: dict[str, Any] | None,
+    padding: dict[str, Any] | None,
+) -> list[Encoding]: ...

@@ -1,0 +1,185 @@
+"""Stands in for the `tokenizers.Tokenizer` inside a transformers tokenizer.
+
+The real one stays, as the description of the pipeline: it takes every change, and it is what gets saved.
+Encoding and decoding are the Rust core's, which is built again when the description has changed.
+"""
+
+import asyncio
+import copy
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from parity import _native
+from parity.tokenizer import streaming
+from parity.tokenizer.counts import calls
+from parity.tokenizer.errors import UnsupportedTokenizerError, loading
+
+_COMPONENTS = frozenset({"normalizer", "pre_tokenizer", "model", "post_processor", "decoder"})
+_MODEL_OPTIONS = (
+    "dropout",
+    "unk_token",
+    "continuing_subword_prefix",
+    "end_of_word_suffix",
+    "fuse_unk",
+    "byte_fallback",
+    "ignore_merges",
+)
+_CHANGING_METHODS = frozenset({"add_tokens", "add_special_tokens", "train", "train_from_iterator"})
+
+
+def build_core(description: Any, name: str) -> _native.Core:
+    added = [
+        (
+            token.content,
+            token_id,
+            description.id_to_token(token_id),
+            token.special or description.decode([token_id], True) != description.decode([token_id], False),
+        )
+        for token_id, token in description.get_added_tokens_decoder().items()
+    ]
+    with loading(name):
+        try:
+            json = description.to_str()
+        except Exception as error:  # It raises nothing narrower.
+            raise UnsupportedTokenizerError(
+                f"a component written in Python ({error}) is not supported"
+            ) from None
+        return _native.load_live(json, added)
+
+
+class Backend:
+    # `__dict__` is for what callers hang on a tokenizer, as vLLM does.
+    __slots__ = ("__dict__", "__weakref__", "_core", "_description", "_lent", "_name")
+    _core: _native.Core | None
+    _description: Any
+    _lent: dict[str, object]
+    """Components that were handed out, and so may be changed in place, each with its last known state."""
+    _name: str
+
+    def __init__(self, description: Any, name: str, core: _native.Core | None = None) -> None:
+        self._description, self._name, self._lent = description, name, {}
+        self._core = core or build_core(description, name)
+        streaming.install()
+
+    def core(self) -> _native.Core:
+        for component, known in self._lent.items():
+            if (state := self._state_of(component)) != known:
+                self._core = None
+                self._lent[component] = state
+        core = self._core
+        if core is None:
+            core = self._core = build_core(self._description, self._name)
+        return core
+
+    def _state_of(self, component: str) -> object:
+        part = getattr(self._description, component)
+        if component == "model":  # Its vocabulary is large, and cannot be changed in place.
+            return [getattr(part, option, None) for option in _MODEL_OPTIONS]
+        try:
+            return None if part is None else part.__getstate__()
+        except Exception:  # Written in Python. `build_core` says so.
+            return object()
+
+    def _lend(self, component: str) -> None:
+        if component not in self._lent:
+            # A new dict, since another thread may be walking the old one.
+            self._lent = self._lent | {component: self._state_of(component)}
+
+    def encode_batch(
+        self, input: Sequence[Any], is_pretokenized: bool = False, add_special_tokens: bool = True
+    ) -> list[_native.Encoding]:
+        settings = self._description
+        encodings = _native.encode_rows(
+            self.core(),
+            input,
+            is_pretokenized,
+            add_special_tokens,
+            settings.encode_special_tokens,
+            settings.truncation,
+            settings.padding,
+        )
+        calls["encode"] += 1
+        return encodings
+
+    encode_batch_fast = encode_batch
+
+    def encode(
+        self, sequence: Any, pair: Any = None, is_pretokenized: bool = False, add_special_tokens: bool = True
+    ) -> _native.Encoding:
+        item = sequence if pair is None else (sequence, pair)
+        return self.encode_batch([item], is_pretokenized, add_special_tokens)[0]
+
+    def decode(self, ids: Iterable[int], skip_special_tokens: bool = True) -> str:
+        text = self.core().decode(ids, skip_special_tokens)
+        calls["decode"] += 1
+        return text
+
+    def decode_batch(self, sequences: Iterable[Iterable[int]], skip_special_tokens: bool = True) -> list[str]:
+        texts = self.core().decode_batch(sequences, skip_special_tokens)
+        calls["decode"] += 1
+        return texts
+
+    def open_stream(
+        self, prompt_ids: Iterable[int] | None, skip_special_tokens: bool
+    ) -> _native.DecodeStream:
+        return self.core().decode_stream(skip_special_tokens, prompt_ids=prompt_ids)
+
+    async def async_encode(self, *args: Any, **options: Any) -> _native.Encoding:
+        return await asyncio.to_thread(self.encode, *args, **options)
+
+    async def async_encode_batch(self, *args: Any, **options: Any) -> list[_native.Encoding]:
+        return await asyncio.to_thread(self.encode_batch, *args, **options)
+
+    async_encode_batch_fast = async_encode_batch
+
+    async def async_decode_batch(self, *args: Any, **options: Any) -> list[str]:
+        return await asyncio.to_thread(self.decode_batch, *args, **options)
+
+    def post_process(self, encoding: Any, pair: Any = None, add_special_tokens: bool = True) -> Any:
+        parts = [part.materialize() if type(part) is _native.Encoding else part for part in (encoding, pair)]
+        return self._description.post_process(*parts, add_special_tokens)
+
+    # transformers reads these on every call, and `__getattr__` is slow to reach.
+    truncation = property(lambda self: self._description.truncation)
+    padding = property(lambda self: self._description.padding)
+    encode_special_tokens = property(lambda self: self._description.encode_special_tokens)
+    id_to_token = property(lambda self: self._description.id_to_token)
+    token_to_id = property(lambda self: self._description.token_to_id)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in Backend.__slots__:
+            raise AttributeError(name)
+        found = getattr(self._description, name)
+        if name in _COMPONENTS:
+            self._lend(name)
+        if name not in _CHANGING_METHODS:
+            return found
+
+        def change(*args: Any, **options: Any) -> Any:
+            try:
+                return found(*args, **options)
+            finally:
+                self._core = None
+
+        return change
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _COMPONENTS or name == "encode_special_tokens":
+            setattr(self._description, name, value)
+        else:
+            object.__setattr__(self, name, value)
+        if name in _COMPONENTS:
+            self._core = None
+            self._lend(name)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Backend":
+        return Backend(copy.deepcopy(self._description, memo), self._name, self.core())
+
+    def __copy__(self) -> "Backend":
+        return self.__deepcopy__({})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Backend, (self._description, self._name)
+
+    def __repr__(self) -> str:
+        return f"<the Rust core of parity, running {self._name}>"

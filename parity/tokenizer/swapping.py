@@ -1,0 +1,79 @@
+"""Puts the Rust core under one transformers tokenizer."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from parity.errors import InputError
+from parity.tokenizer.backend import Backend, build_core
+from parity.tokenizer.counts import calls
+from parity.tokenizer.errors import UnsupportedTokenizerError
+from parity.tokenizer.streaming import DecodeStream
+
+T = TypeVar("T")
+
+
+def swap(hf_tokenizer: T) -> T:
+    """A copy of a transformers tokenizer that runs on the Rust core. The original is untouched.
+
+    The core is built from the live backend, which may differ from `tokenizer.json`.
+    Raises `UnsupportedTokenizerError`, naming the component, if the core cannot run it.
+    """
+    if is_swapped(hf_tokenizer):
+        return copy.deepcopy(hf_tokenizer)
+    real = _real_backend(hf_tokenizer)
+    name = _name(hf_tokenizer)
+    description = copy.deepcopy(real)
+    description.encode_special_tokens = real.encode_special_tokens
+    backend = Backend(description, name, build_core(real, name))
+    # Through the memo, it also replaces the backend in the inner tokenizers that vLLM's wrappers keep.
+    return copy.deepcopy(hf_tokenizer, {id(real): backend})
+
+
+def swap_in_place(hf_tokenizer: Any) -> None:
+    if not is_swapped(hf_tokenizer):
+        hf_tokenizer._tokenizer = Backend(_real_backend(hf_tokenizer), _name(hf_tokenizer))
+
+
+def is_swapped(hf_tokenizer: object) -> bool:
+    return isinstance(getattr(hf_tokenizer, "_tokenizer", None), Backend)
+
+
+def core_calls(hf_tokenizer: object) -> dict[str, int] | None:
+    """How often the core has answered in this process, by operation; None if this one is not swapped."""
+    return dict(calls) if is_swapped(hf_tokenizer) else None
+
+
+class BoundStream:
+    def __init__(self, stream: DecodeStream, backend: Backend) -> None:
+        self._stream, self._backend = stream, backend
+
+    def step(self, token_id: int) -> str | None:
+        return self._stream.step(self._backend, token_id)
+
+
+def decode_stream(
+    hf_tokenizer: Any, prompt_ids: Sequence[int] | None, skip_special_tokens: bool
+) -> BoundStream:
+    """A stream on the core of a swapped tokenizer, as vLLM's detokenizer would open one."""
+    if not is_swapped(hf_tokenizer):
+        raise InputError(
+            f"{_name(hf_tokenizer)} does not run on the Rust core. Pass it through parity.swap()."
+        )
+    return BoundStream(DecodeStream(prompt_ids, skip_special_tokens), hf_tokenizer._tokenizer)
+
+
+def _name(hf_tokenizer: object) -> str:
+    return str(getattr(hf_tokenizer, "name_or_path", "") or type(hf_tokenizer).__name__)
+
+
+def _real_backend(hf_tokenizer: object) -> Any:
+    import tokenizers
+
+    backend = getattr(hf_tokenizer, "_tokenizer", None)
+    if not isinstance(backend, tokenizers.Tokenizer):
+        raise UnsupportedTokenizerError(
+            f"{_name(hf_tokenizer)}: a {type(hf_tokenizer).__name__} has no `tokenizers` backend to swap. "
+            "Pass a fast tokenizer from transformers' AutoTokenizer."
+        )
+    return backend

@@ -1,0 +1,39 @@
+//! Writes the table of character classes that `src/unicode.rs` reads.
+
+use std::{env, fs, path::PathBuf};
+
+use regex_syntax::hir::{Class, HirKind};
+
+/// In the order of the bits in `src/unicode.rs`.
+const CLASSES: [&str; 7] =
+    [r"[\p{Lu}\p{Lt}]", r"\p{Ll}", r"[\p{Lm}\p{Lo}]", r"\p{M}", r"\p{N}", r"\s", r"\w"];
+
+fn main() {
+    let mut flags = vec![0u8; 0x11_0000];
+    for (bit, class) in CLASSES.iter().enumerate() {
+        let HirKind::Class(Class::Unicode(set)) = regex_syntax::parse(class).unwrap().into_kind() else {
+            unreachable!("{class} is a class of characters");
+        };
+        for character in set.iter().flat_map(|range| range.start()..=range.end()) {
+            flags[character as usize] |= 1 << bit;
+        }
+    }
+
+    // Most pages of 256 characters are alike, so each distinct one is stored once.
+    let mut pages: Vec<&[u8]> = Vec::new();
+    let mut index = Vec::new();
+    for page in flags.chunks(256) {
+        let number = pages.iter().position(|known| *known == page).unwrap_or_else(|| {
+            pages.push(page);
+            pages.len() - 1
+        });
+        index.push(u8::try_from(number).unwrap());
+    }
+    let mut pages = pages.concat();
+    pages.resize(1 << 16, 0);
+
+    let folder = PathBuf::from(env::var_os("OUT_DIR").unwrap());
+    fs::write(folder.join("class_index"), index).unwrap();
+    fs::write(folder.join("class_pages"), pages).unwrap();
+    println!("cargo::rerun-if-changed=build.rs");
+}

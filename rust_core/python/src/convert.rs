@@ -1,0 +1,120 @@
+//! Strings and lists, in and out. Done the ordinary way, this would cost more than tokenizing does.
+
+use std::sync::OnceLock;
+
+use parity_core::{Text, TokenId};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::string::PyStringData;
+use pyo3::types::{PyInt, PyList, PyString, PyTuple};
+use pyo3::{Borrowed, ffi};
+
+/// A string's own storage, with no copy.
+#[inline]
+pub fn text<'a>(object: Borrowed<'a, '_, PyAny>) -> PyResult<Text<'a>> {
+    let Ok(string) = object.cast::<PyString>() else {
+        return Err(PyTypeError::new_err(format!(
+            "A text must be a str, not {}.",
+            object.get_type().name()?
+        )));
+    };
+    // SAFETY: `data` needs CPython's string layout, which PyO3 tests on the platforms that it builds for.
+    // A string never changes, and this one is kept alive for 'a, so its storage may be borrowed as long.
+    let data = unsafe { std::mem::transmute::<PyStringData<'_>, PyStringData<'a>>(string.data()?) };
+    Ok(match data {
+        PyStringData::Ucs1(units) => Text::Latin1(units),
+        PyStringData::Ucs2(units) => Text::Ucs2(units),
+        PyStringData::Ucs4(units) => Text::Ucs4(units),
+    })
+}
+
+/// The items of a batch as a tuple, which no other thread can change while the GIL is released.
+pub fn snapshot<'py>(batch: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyTuple>> {
+    if batch.is_instance_of::<PyString>() {
+        return Err(PyTypeError::new_err("A batch must be a list, not one str. Put it in a list."));
+    }
+    Ok(batch.py().get_type::<PyTuple>().call1((batch,))?.cast_into()?)
+}
+
+pub fn texts<'a>(strings: &'a Bound<'_, PyTuple>) -> PyResult<Vec<Text<'a>>> {
+    let mut texts = Vec::with_capacity(strings.len());
+    for string in strings.iter_borrowed() {
+        texts.push(text(string)?);
+    }
+    Ok(texts)
+}
+
+/// Replaces `ids` by those in a list, or in any other iterable of integers.
+pub fn read_ids(source: &Bound<'_, PyAny>, ids: &mut Vec<TokenId>) -> PyResult<()> {
+    ids.clear();
+    if let Ok(list) = source.cast_exact::<PyList>() {
+        let mut all_plain = true;
+        ids.extend((0..list.len()).map(|index| {
+            // SAFETY: the index is in range, and with the GIL held nothing can change the list, since
+            // reading an exact int runs no Python code. An overflow gives -1 and sets no error.
+            let value = unsafe {
+                let item = ffi::PyList_GET_ITEM(list.as_ptr(), index as isize);
+                if ffi::PyLong_CheckExact(item) == 0 {
+                    -1
+                } else {
+                    ffi::PyLong_AsLongAndOverflow(item, &mut 0)
+                }
+            };
+            all_plain &= TokenId::try_from(value).is_ok();
+            value as TokenId
+        }));
+        if all_plain {
+            return Ok(());
+        }
+        ids.clear();
+    }
+    source.try_iter()?.try_for_each(|item| item?.extract().map(|id| ids.push(id)))
+}
+
+/// One Python object for each token ID, made when it is first needed and then shared.
+pub struct Shared<T>(Box<[OnceLock<T>]>);
+
+impl<T> Shared<T> {
+    pub fn new(id_count: usize) -> Self {
+        Self((0..id_count).map(|_| OnceLock::new()).collect())
+    }
+
+    /// `make` may not release the GIL.
+    #[inline(always)]
+    pub fn get(&self, id: TokenId, make: impl FnOnce() -> T) -> Option<&T> {
+        Some(self.0.get(id as usize)?.get_or_init(make))
+    }
+}
+
+impl Shared<Py<PyInt>> {
+    #[inline]
+    pub fn list<'py>(&self, py: Python<'py>, ids: &[TokenId]) -> PyResult<Bound<'py, PyList>> {
+        let int = |&id: &TokenId| match self.get(id, || PyInt::new(py, id).unbind()) {
+            Some(shared) => shared.bind(py).clone(),
+            None => PyInt::new(py, id),
+        };
+        PyList::new(py, ids.iter().map(int))
+    }
+}
+
+/// Holds off the cycle collector, which would otherwise walk the new rows of a batch again and again.
+pub struct CollectorPause<'py> {
+    was_enabled: bool,
+    _gil: Python<'py>,
+}
+
+impl<'py> CollectorPause<'py> {
+    pub fn new(py: Python<'py>) -> Self {
+        // SAFETY: the GIL is held.
+        Self { was_enabled: unsafe { ffi::PyGC_Disable() } != 0, _gil: py }
+    }
+}
+
+impl Drop for CollectorPause<'_> {
+    fn drop(&mut self) {
+        if self.was_enabled {
+            // SAFETY: the GIL is still held.
+            unsafe { ffi::PyGC_Enable() };
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! The core's errors as the package's exceptions.
+
+use parity_core::Error;
+use pyo3::{PyErr, import_exception};
+
+import_exception!(parity.errors, InputError);
+import_exception!(parity.tokenizer.errors, TextError);
+import_exception!(parity.tokenizer.errors, UnsupportedTokenizerError);
+
+pub fn to_python(error: Error) -> PyErr {
+    match error {
+        Error::Unsupported(_) => UnsupportedTokenizerError::new_err(error.to_string()),
+        Error::LoneSurrogate(_) => TextError::new_err(error.to_string()),
+        Error::Io(error) => error.into(),
+        error => InputError::new_err(error.to_string()),
+    }
+}

@@ -1,0 +1,178 @@
+//! Encodes many texts, or one long one, on several threads into one buffer.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::fast::{CHUNK, Encoder, Worker};
+use crate::pages::Pages;
+use crate::threads::{on_threads, unpoisoned};
+use crate::{Error, Result, Text, TokenId};
+
+/// The IDs of several texts, end to end.
+pub struct Batch {
+    storage: Pages<TokenId>,
+    len: usize,
+    offsets: Vec<i64>,
+}
+
+impl Batch {
+    pub(crate) fn with_room_for(rows: usize, ids: usize) -> Self {
+        let mut offsets = Vec::with_capacity(rows + 1);
+        offsets.push(0);
+        Self { storage: Pages::zeroed(ids), len: 0, offsets }
+    }
+
+    pub fn ids(&self) -> &[TokenId] {
+        &self.storage[..self.len]
+    }
+
+    /// Where each text's IDs start, and where the last ones end.
+    pub fn offsets(&self) -> &[i64] {
+        &self.offsets
+    }
+
+    /// The IDs of these texts together.
+    pub fn span(&self, rows: Range<usize>) -> &[TokenId] {
+        &self.storage[self.offsets[rows.start] as usize..self.offsets[rows.end] as usize]
+    }
+
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = &[TokenId]> {
+        let ids = self.ids();
+        self.offsets.windows(2).map(|bounds| &ids[bounds[0] as usize..bounds[1] as usize])
+    }
+
+    /// Appends IDs, of which a row ends at each of `row_ends`.
+    pub(crate) fn append(&mut self, ids: &[TokenId], row_ends: &[usize]) {
+        let end = self.len + ids.len();
+        if end > self.storage.len() {
+            let mut larger = Pages::zeroed(end * 2);
+            larger[..self.len].copy_from_slice(self.ids());
+            self.storage = larger;
+        }
+        self.storage[self.len..end].copy_from_slice(ids);
+        self.offsets.extend(row_ends.iter().map(|end| (self.len + end) as i64));
+        self.len = end;
+    }
+}
+
+/// The IDs that go before and after each text.
+pub type Frame<'a> = [&'a [TokenId]; 2];
+
+enum Task {
+    Texts(Range<usize>),
+    Chunk { text: usize, units: Range<usize> },
+}
+
+/// Puts the tasks' results in order. Most are appended at once, while they are still in the cache.
+struct Collector {
+    batch: Batch,
+    next_task: usize,
+    early: BTreeMap<usize, (Vec<TokenId>, Vec<usize>)>,
+    /// The error of the first task that failed, so that it does not depend on the threads.
+    failure: Option<(usize, Error)>,
+}
+
+impl Collector {
+    fn accept(&mut self, task: usize, ids: &[TokenId], row_ends: &[usize]) {
+        if task != self.next_task {
+            self.early.insert(task, (ids.to_vec(), row_ends.to_vec()));
+            return;
+        }
+        self.batch.append(ids, row_ends);
+        self.next_task += 1;
+        while let Some((ids, row_ends)) = self.early.remove(&self.next_task) {
+            self.batch.append(&ids, &row_ends);
+            self.next_task += 1;
+        }
+    }
+}
+
+pub fn encode(encoder: &Encoder, texts: &[Text], frame: Frame, split_special: bool) -> Result<Batch> {
+    let tasks = divide(encoder, texts);
+    // Seldom too little, and pages that are never written cost nothing.
+    let room = texts.iter().map(|text| text.units() + frame[0].len() + frame[1].len()).sum();
+    let batch = Batch::with_room_for(texts.len(), room);
+    let collector = Mutex::new(Collector { batch, next_task: 0, early: BTreeMap::new(), failure: None });
+    let taken = AtomicUsize::new(0);
+    on_threads(tasks.len() / 2, || {
+        encoder.with_worker(|worker| {
+            let mut row_ends = Vec::new();
+            loop {
+                let number = taken.fetch_add(1, Ordering::Relaxed);
+                let Some(task) = tasks.get(number) else { break };
+                let result = run(encoder, worker, texts, task, frame, split_special, &mut row_ends);
+                let mut collector = unpoisoned(collector.lock());
+                if let Err(error) = result {
+                    taken.store(tasks.len(), Ordering::Relaxed);
+                    collector.failure.take_if(|(later, _)| *later > number);
+                    collector.failure.get_or_insert((number, error));
+                    break;
+                }
+                collector.accept(number, worker.ids.as_slice(), &row_ends);
+                worker.ids.clear();
+                row_ends.clear();
+            }
+        });
+    });
+    let Collector { batch, failure, .. } = unpoisoned(collector.into_inner());
+    failure.map_or(Ok(batch), |(_, error)| Err(error))
+}
+
+fn divide(encoder: &Encoder, texts: &[Text]) -> Vec<Task> {
+    let mut tasks = Vec::new();
+    let mut load = 0;
+    for (index, text) in texts.iter().enumerate() {
+        if text.units() > 2 * CHUNK {
+            let mut start = 0;
+            while start < text.units() {
+                let end = encoder.chunk_end(*text, start);
+                tasks.push(Task::Chunk { text: index, units: start..end });
+                start = end;
+            }
+        } else if let Some(Task::Texts(range)) = tasks.last_mut().filter(|_| load < CHUNK) {
+            range.end += 1;
+            load += text.units() + 1;
+        } else {
+            tasks.push(Task::Texts(index..index + 1));
+            load = text.units();
+        }
+    }
+    tasks
+}
+
+fn run(
+    encoder: &Encoder,
+    worker: &mut Worker,
+    texts: &[Text],
+    task: &Task,
+    [before, after]: Frame,
+    split_special: bool,
+    row_ends: &mut Vec<usize>,
+) -> Result<()> {
+    let mut encode = |index: usize, text: Text, opens: bool, closes: bool| {
+        if opens {
+            worker.ids.extend(before.iter().copied());
+        }
+        worker.encode(encoder, text, !opens, split_special).map_err(|error| match error {
+            Error::Input(problem) if texts.len() > 1 => {
+                Error::Input(format!("Text {index} of the batch: {problem}"))
+            }
+            Error::LoneSurrogate(_) => Error::LoneSurrogate(index),
+            error => error,
+        })?;
+        if closes {
+            worker.ids.extend(after.iter().copied());
+            row_ends.push(worker.ids.as_slice().len());
+        }
+        Ok(())
+    };
+    match task {
+        Task::Texts(range) => range.clone().try_for_each(|index| encode(index, texts[index], true, true)),
+        Task::Chunk { text: index, units } => {
+            let text = texts[*index];
+            encode(*index, text.slice(units.clone()), units.start == 0, units.end == text.units())
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! From a word, as it stands in the text, straight to the symbols that BPE starts from.
+
+use super::seeds::Seeds;
+use crate::model::{ByteMap, Merge, Model};
+use crate::unicode::{code_at, sole_character};
+use crate::{Result, TokenId, byte_alphabet};
+
+pub enum Alphabet {
+    Bytes(Box<Bytes>),
+    Characters(Characters),
+    /// No shortcut: the pipeline has spelled the word, and the model reads it.
+    Spelled,
+}
+
+impl Alphabet {
+    /// The word is valid UTF-8.
+    #[inline]
+    pub fn symbols(&self, model: &Model, word: &[u8], symbols: &mut Vec<TokenId>) -> Result<()> {
+        symbols.clear();
+        match self {
+            Self::Bytes(bytes) => bytes.symbols(word, symbols),
+            Self::Characters(characters) => characters.symbols(model, word, symbols),
+            Self::Spelled => model.symbols(&String::from_utf8_lossy(word), |id, _| symbols.push(id))?,
+        }
+        Ok(())
+    }
+}
+
+/// The bytes that each token of a byte-level vocabulary spells; none if it is spelled otherwise.
+pub struct RawTokens {
+    bytes: Vec<u8>,
+    bounds: Vec<u32>,
+}
+
+impl RawTokens {
+    fn new(model: &Model) -> Self {
+        let mut raw = Self { bytes: Vec::new(), bounds: vec![0] };
+        for id in 0..model.vocab.id_count() as TokenId {
+            if !byte_alphabet::append_bytes(model.vocab.token(id).unwrap_or_default(), &mut raw.bytes) {
+                raw.bytes.truncate(raw.bounds[id as usize] as usize);
+            }
+            raw.bounds.push(raw.bytes.len() as u32);
+        }
+        raw
+    }
+
+    pub fn get(&self, id: TokenId) -> &[u8] {
+        &self.bytes[self.bounds[id as usize] as usize..self.bounds[id as usize + 1] as usize]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], TokenId)> {
+        (0..self.bounds.len() as TokenId - 1)
+            .map(|id| (self.get(id), id))
+            .filter(|(bytes, _)| !bytes.is_empty())
+    }
+}
+
+/// Whether UTF-8 can hold this byte.
+fn occurs(byte: u8) -> bool {
+    !matches!(byte, 0xC0 | 0xC1 | 0xF5..)
+}
+
+/// For byte-level models, with no need to spell the bytes first.
+pub struct Bytes {
+    ids: [Option<TokenId>; 256],
+    seeds: Seeds,
+    /// Every token, if a word that is one skips the merges.
+    whole_words: Option<ByteMap>,
+}
+
+impl Bytes {
+    /// `None` if a byte can become anything but its own token or nothing.
+    pub fn new(model: &Model, merges: &[Merge]) -> Option<Self> {
+        let options = &model.options;
+        let ids = std::array::from_fn(|byte| {
+            model.vocab.id(byte_alphabet::letter(byte as u8).encode_utf8(&mut [0; 4]))
+        });
+        let complete = (0..=255).all(|byte| ids[usize::from(byte)].is_some() || !occurs(byte));
+        if !options.has_no_affixes() || !complete && (options.unk_token.is_some() || options.byte_fallback) {
+            return None;
+        }
+        let raw = RawTokens::new(model);
+        let mut whole_words = options.ignore_merges.then(|| ByteMap::with_room_for(model.vocab.len()));
+        if let Some(words) = &mut whole_words {
+            words.extend(raw.iter()).ok()?;
+        }
+        Some(Self { ids, seeds: Seeds::new(model, merges, &raw, &ids), whole_words })
+    }
+
+    #[inline]
+    fn symbols(&self, word: &[u8], symbols: &mut Vec<TokenId>) {
+        if let Some(id) = self.whole_words.as_ref().and_then(|words| words.get(word)) {
+            return symbols.push(id);
+        }
+        let mut at = 0;
+        while at < word.len() {
+            let (code, len) = code_at(word, at);
+            // Outside the word there is no neighbour, so any byte may stand in.
+            let byte = |at: usize| word.get(at).copied().unwrap_or(b'0');
+            match (len > 1).then(|| self.seeds.get(code, byte(at.wrapping_sub(1)), byte(at + len))).flatten()
+            {
+                Some(id) => symbols.push(id),
+                None => {
+                    word[at..at + len].iter().for_each(|&byte| symbols.extend(self.ids[usize::from(byte)]))
+                }
+            }
+            at += len;
+        }
+    }
+}
+
+/// For models in which each character is a token or falls back on its bytes, wherever it stands.
+pub struct Characters {
+    /// By code point, up to U+FFFF: one more than the character's ID, or zero.
+    ids: Vec<TokenId>,
+}
+
+impl Characters {
+    /// A space stands for `space_mark`, if there is one. `None` if a character can be unknown.
+    pub fn new(model: &Model, space_mark: Option<char>) -> Option<Self> {
+        let mut ids = vec![0; 1 << 16];
+        for (token, id) in model.vocab.iter().filter(|(token, _)| token.len() <= 3) {
+            if let Some(character) = sole_character(token) {
+                ids[character as usize] = id + 1;
+            }
+        }
+        if let Some(mark) = space_mark {
+            ids[usize::from(b' ')] = model.vocab.id(mark.encode_utf8(&mut [0; 4]))? + 1;
+        }
+        let covered = |byte: u8| {
+            model.byte_tokens[usize::from(byte)].is_some()
+                || byte.is_ascii() && ids[usize::from(byte)] > 0
+                || !occurs(byte)
+        };
+        (model.options.has_no_affixes() && !model.options.ignore_merges && (0..=255).all(covered))
+            .then_some(Self { ids })
+    }
+
+    #[inline]
+    fn symbols(&self, model: &Model, word: &[u8], symbols: &mut Vec<TokenId>) {
+        let mut at = 0;
+        while at < word.len() {
+            let (code, len) = code_at(word, at);
+            let bytes = &word[at..at + len];
+            let id = match self.ids.get(code as usize) {
+                Some(id) => id.checked_sub(1),
+                None => model.vocab.id(&String::from_utf8_lossy(bytes)),
+            };
+            match id {
+                Some(id) => symbols.push(id),
+                None => symbols.extend(bytes.iter().filter_map(|&byte| model.byte_tokens[usize::from(byte)])),
+            }
+            at += len;
+        }
+    }
+}

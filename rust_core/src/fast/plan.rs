@@ -1,0 +1,103 @@
+//! Decides, at load, which of the pipeline's last steps the fast path does itself.
+
+use fearless_simd::Level;
+
+use super::alphabet::{Alphabet, Bytes, Characters};
+use crate::model::{Merge, Model};
+use crate::pipeline::{Behavior, Depth, Pattern, Piece, Pipeline, PrependScheme, Rewrite, Split, Step};
+use crate::words::{Cutter, Joints};
+
+/// How a word mark, such as `▁`, takes the place of spaces. The fast path leaves the spaces as they are.
+#[derive(Clone, Copy)]
+pub struct Marking {
+    mark: char,
+    /// Whether each piece gets a mark in front, even if it has one.
+    prepends: bool,
+    scheme: PrependScheme,
+}
+
+impl Marking {
+    pub fn starts_with_extra_mark(self, piece: Piece) -> bool {
+        self.prepends || self.scheme.marks(piece, self.mark)
+    }
+}
+
+pub struct Plan {
+    /// How much of the pipeline still runs.
+    pub depth: Depth,
+    pub tracks_origins: bool,
+    pub marking: Option<Marking>,
+    pub cutter: Cutter,
+    pub alphabet: Alphabet,
+}
+
+impl Plan {
+    pub fn new(pipeline: &Pipeline, model: &Model, merges: &[Merge]) -> Self {
+        let plain = Self {
+            depth: pipeline.full_depth(),
+            tracks_origins: pipeline.needs_origins(),
+            marking: None,
+            cutter: Cutter::None,
+            alphabet: Alphabet::Spelled,
+        };
+        if let [steps @ .., Step::Rewrite(Rewrite::SpellBytes)] = &pipeline.steps[..]
+            && let Some(bytes) = Bytes::new(model, merges)
+        {
+            let (steps, cutter) = match steps {
+                [steps @ .., Step::Split(Split { pattern: Pattern::Known(known), behavior, invert })]
+                    if matches!((behavior, invert), (Behavior::Isolated, _) | (Behavior::Removed, true)) =>
+                {
+                    (steps, Cutter::Pattern(*known, Level::new()))
+                }
+                _ => (steps, Cutter::None),
+            };
+            let depth = Depth { steps: steps.len(), ..plain.depth };
+            return Self { depth, cutter, alphabet: Alphabet::Bytes(Box::new(bytes)), ..plain };
+        }
+        let (depth, marking) =
+            marking(pipeline).map_or((plain.depth, None), |(depth, marking)| (depth, Some(marking)));
+        let mark = marking.map(|marking| marking.mark);
+        match Characters::new(model, mark)
+            .and_then(|alphabet| Some((alphabet, Joints::new(model, merges, mark)?)))
+        {
+            Some((alphabet, joints)) => Self {
+                depth,
+                marking,
+                cutter: Cutter::Joints(joints),
+                alphabet: Alphabet::Characters(alphabet),
+                ..plain
+            },
+            None => plain,
+        }
+    }
+
+    pub fn cuts_by_pattern(&self) -> bool {
+        matches!(self.cutter, Cutter::Pattern(..))
+    }
+}
+
+/// The marking of spaces that ends the pipeline, if one does, and the depth without it.
+fn marking(pipeline: &Pipeline) -> Option<(Depth, Marking)> {
+    let full = pipeline.full_depth();
+    if let [steps @ .., Step::Rewrite(Rewrite::MarkSpaces { mark, scheme })] = &pipeline.steps[..] {
+        return Some((
+            Depth { steps: steps.len(), ..full },
+            Marking { mark: *mark, prepends: false, scheme: *scheme },
+        ));
+    }
+    let [normalizers @ .., Rewrite::Replace { pattern, content }] = &pipeline.normalizers[..] else {
+        return None;
+    };
+    let mark =
+        crate::unicode::sole_character(content).filter(|&mark| mark != ' ' && pattern.is_literal(" "))?;
+    // Gemma goes on to split at spaces, of which none are left.
+    let idle =
+        |step: &Step| matches!(step, Step::Split(split) if split.pattern.is_literal(" ") && !split.invert);
+    // Normalized added tokens are searched for in text that has its marks.
+    if !pipeline.steps.iter().all(idle) || pipeline.added.normalized.longest() > 0 {
+        return None;
+    }
+    let prepends = matches!(normalizers.last(), Some(Rewrite::Prepend { prepend }) if prepend == content);
+    let depth = Depth { normalizers: normalizers.len() - usize::from(prepends), steps: 0 };
+    Some((depth, Marking { mark, prepends, scheme: PrependScheme::Never }))
+}

@@ -1,0 +1,145 @@
+//! The BPE model: from one word, as the vocabulary spells it, to tokens.
+
+mod byte_map;
+mod long_word;
+mod merge;
+mod pairs;
+mod vocab;
+
+pub use byte_map::{ByteMap, pack};
+pub use merge::{Merger, Token};
+pub use pairs::{Merge, NO_MERGE, Pairs};
+use serde::Serialize;
+use serde_json::{Value, json};
+pub use vocab::Vocab;
+
+use crate::document::{Merges, ModelSection};
+use crate::{Error, Result, TokenId};
+
+/// Two IDs and a rank share 64 bits.
+const ID_BITS: u32 = 21;
+pub const MAX_IDS: usize = 2_000_000;
+const MAX_MERGES: usize = 4_000_000;
+
+#[derive(Serialize)]
+pub struct Options {
+    pub unk_token: Option<String>,
+    pub continuing_subword_prefix: String,
+    pub end_of_word_suffix: String,
+    pub fuse_unk: bool,
+    pub byte_fallback: bool,
+    pub ignore_merges: bool,
+}
+
+impl Options {
+    /// Whether a character is spelled the same wherever it stands in a word.
+    pub fn has_no_affixes(&self) -> bool {
+        self.continuing_subword_prefix.is_empty() && self.end_of_word_suffix.is_empty()
+    }
+}
+
+pub struct Model {
+    pub vocab: Vocab,
+    pub pairs: Pairs,
+    pub options: Options,
+    /// The tokens `<0x00>` to `<0xFF>`, if the model falls back on them.
+    pub byte_tokens: [Option<TokenId>; 256],
+}
+
+impl Model {
+    /// Also gives the merges by rank, from which the shortcuts are worked out.
+    pub fn new(section: ModelSection) -> Result<(Self, Vec<Merge>)> {
+        let (entries, merges, options) = section.into_bpe()?;
+        let vocab = Vocab::new(entries)?;
+        let merges = resolve(&merges, &vocab, options.continuing_subword_prefix.len())?;
+        let byte_tokens = std::array::from_fn(|byte| {
+            vocab.id(&format!("<0x{byte:02X}>")).filter(|_| options.byte_fallback)
+        });
+        Ok((Self { vocab, pairs: Pairs::new(&merges), options, byte_tokens }, merges))
+    }
+
+    /// Gives the symbols that a word starts out as, each with its length in bytes.
+    pub fn symbols(&self, word: &str, mut emit: impl FnMut(TokenId, usize)) -> Result<()> {
+        let options = &self.options;
+        if let Some(id) = options.ignore_merges.then(|| self.vocab.id(word)).flatten() {
+            emit(id, word.len());
+            return Ok(());
+        }
+        let mut affixed = String::new();
+        // As in the reference, an unknown character waits here even while fallback bytes go past it.
+        let mut unknown: Option<(TokenId, usize)> = None;
+        for (at, character) in word.char_indices() {
+            let len = character.len_utf8();
+            let mut spelling = &word[at..at + len];
+            if !options.has_no_affixes() {
+                let prefix = if at > 0 { &*options.continuing_subword_prefix } else { "" };
+                let suffix = if at + len == word.len() { &*options.end_of_word_suffix } else { "" };
+                affixed.clear();
+                affixed.extend([prefix, spelling, suffix]);
+                spelling = &affixed;
+            }
+            let fallback = spelling.bytes().map(|byte| self.byte_tokens[usize::from(byte)]);
+            if let Some(id) = self.vocab.id(spelling) {
+                unknown.take().into_iter().chain([(id, len)]).for_each(|(id, len)| emit(id, len));
+            } else if fallback.clone().all(|id| id.is_some()) {
+                fallback.flatten().for_each(|id| emit(id, 1));
+            } else if let Some((_, fused)) = unknown.as_mut().filter(|_| options.fuse_unk) {
+                *fused += len;
+            } else if let Some(token) = &options.unk_token {
+                let id = self.vocab.id(token).ok_or_else(|| {
+                    Error::Input(format!(
+                        "{character:?} needs the unk_token {token:?}, which is not in the vocabulary. Add it there."
+                    ))
+                })?;
+                unknown.replace((id, len)).into_iter().for_each(|(id, len)| emit(id, len));
+            }
+        }
+        unknown.into_iter().for_each(|(id, len)| emit(id, len));
+        Ok(())
+    }
+
+    pub fn to_json(&self) -> Value {
+        let spell = |(left, right)| json!([self.vocab.token(left), self.vocab.token(right)]);
+        let mut model = json!(self.options);
+        model["type"] = "BPE".into();
+        model["vocab"] = self.vocab.iter().collect();
+        model["merges"] = self.pairs.in_order().into_iter().map(spell).collect();
+        model
+    }
+}
+
+/// Looks up each merge's three tokens. The right one loses `prefix_len` bytes when it is joined on.
+fn resolve(merges: &Merges, vocab: &Vocab, prefix_len: usize) -> Result<Vec<Merge>> {
+    if merges.ends.len() > MAX_MERGES {
+        return Err(Error::Unsupported(format!("a model of over {MAX_MERGES} merges")));
+    }
+    let text = merges.text.as_bytes();
+    let mut resolved = Vec::with_capacity(merges.ends.len());
+    let mut probes = Vec::new();
+    let mut start = 0;
+    for group in merges.ends.chunks(16) {
+        probes.extend(group.iter().map(|&(middle, end)| {
+            let both = &text[std::mem::replace(&mut start, end as usize)..end as usize];
+            let (left, right) = both.split_at(both.len() - (end - middle) as usize);
+            (left, right, [vocab.ids.probe(left), vocab.ids.probe(right), vocab.ids.probe(both)])
+        }));
+        for (left, right, probes) in &probes {
+            let merged = match prefix_len {
+                0 => vocab.ids.find(&probes[2]),
+                _ => right.get(prefix_len..).and_then(|rest| vocab.ids.get(&[left, rest].concat())),
+            };
+            let (Some(left), Some(right), Some(merged)) =
+                (vocab.ids.find(&probes[0]), vocab.ids.find(&probes[1]), merged)
+            else {
+                let [left, right] = [left, right].map(|token| String::from_utf8_lossy(token));
+                return Err(Error::Malformed(format!(
+                    "merge {}, of {left:?} and {right:?}, needs a token that is not in the vocabulary",
+                    resolved.len() + 1
+                )));
+            };
+            resolved.push(Merge { left, right, merged });
+        }
+        probes.clear();
+    }
+    Ok(resolved)
+}

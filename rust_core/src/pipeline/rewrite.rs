@@ -1,0 +1,158 @@
+//! The steps that change text, each keeping track of origins as the reference does.
+
+use serde::Deserialize;
+use unicode_normalization_alignments::char::is_combining_mark;
+use unicode_normalization_alignments::{IsNormalized, UnicodeNormalization, is_nfc_quick, is_nfkc_quick};
+
+use super::pattern::Pattern;
+use super::piece::{Draft, Piece};
+use crate::{Result, byte_alphabet};
+
+/// Which pieces get a word mark in front, if they do not start with one.
+#[derive(Clone, Copy, Default, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum PrependScheme {
+    #[default]
+    Always,
+    First,
+    Never,
+}
+
+impl PrependScheme {
+    pub fn marks(self, piece: Piece, mark: char) -> bool {
+        (self == Self::Always || self == Self::First && piece.start == 0)
+            && !piece.text.starts_with([' ', mark])
+    }
+}
+
+/// Those with a name in the file are its normalizers. The others are parts of pre-tokenizers.
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "UPPERCASE")]
+pub enum Rewrite {
+    Nfc,
+    Nfd,
+    Nfkc,
+    Nfkd,
+    #[serde(rename = "Lowercase")]
+    Lowercase,
+    #[serde(rename = "StripAccents")]
+    StripAccents,
+    #[serde(rename = "Strip")]
+    Strip {
+        strip_left: bool,
+        strip_right: bool,
+    },
+    #[serde(rename = "Prepend")]
+    Prepend {
+        prepend: String,
+    },
+    #[serde(rename = "Replace")]
+    Replace {
+        pattern: Pattern,
+        content: String,
+    },
+    /// Spells each byte with its letter of the byte alphabet.
+    #[serde(rename = "ByteLevel")]
+    SpellBytes,
+    #[serde(skip)]
+    PrefixSpace,
+    #[serde(skip)]
+    MarkSpaces {
+        mark: char,
+        scheme: PrependScheme,
+    },
+}
+
+impl Rewrite {
+    /// The new text, or `None` if the piece stays as it is. The piece is not empty.
+    pub fn apply(&self, piece: Piece) -> Result<Option<Draft>> {
+        let text = piece.text;
+        if self.leaves_alone(piece) {
+            return Ok(None);
+        }
+        let mut draft = Draft::of(piece);
+        match self {
+            Self::Nfc => follow_changes(piece, text.nfc(), &mut draft)?,
+            Self::Nfd => follow_changes(piece, text.nfd(), &mut draft)?,
+            Self::Nfkc => follow_changes(piece, text.nfkc(), &mut draft)?,
+            Self::Nfkd => follow_changes(piece, text.nfkd(), &mut draft)?,
+            Self::Lowercase => map_characters(piece, char::to_lowercase, &mut draft)?,
+            Self::StripAccents => {
+                map_characters(piece, |c| Some(c).filter(|&c| !is_combining_mark(c)), &mut draft)?
+            }
+            Self::Strip { strip_left, strip_right } => {
+                let end = if *strip_right { text.trim_end().len() } else { text.len() };
+                let start = if *strip_left { end - text[..end].trim_start().len() } else { 0 };
+                draft.keep(piece, start..end);
+            }
+            Self::Prepend { prepend } => {
+                draft.push(prepend, piece.span(0))?;
+                draft.keep(piece, 0..text.len());
+            }
+            Self::Replace { pattern, content } => {
+                let mut done = 0;
+                pattern.for_each_match(text, |found| {
+                    draft.keep(piece, std::mem::replace(&mut done, found.end)..found.start);
+                    draft.push(content, piece.span_before(found.end))
+                })?;
+                draft.keep(piece, done..text.len());
+            }
+            Self::SpellBytes => {
+                for (at, byte) in text.bytes().enumerate() {
+                    draft.push_char(byte_alphabet::letter(byte), piece.span(at))?;
+                }
+            }
+            Self::PrefixSpace => {
+                draft.push(" ", piece.span(0))?;
+                draft.keep(piece, 0..text.len());
+            }
+            Self::MarkSpaces { mark, scheme } => {
+                if scheme.marks(piece, *mark) {
+                    draft.push_char(*mark, piece.span(0))?;
+                }
+                map_characters(piece, |c| [if c == ' ' { *mark } else { c }], &mut draft)?;
+            }
+        }
+        Ok(Some(draft))
+    }
+
+    fn leaves_alone(&self, piece: Piece) -> bool {
+        let text = piece.text;
+        match self {
+            Self::Nfc | Self::Nfd | Self::Nfkc | Self::Nfkd | Self::StripAccents if text.is_ascii() => true,
+            // Marks can trade origins even where the text comes out the same.
+            Self::Nfc if !piece.is_tracked() => is_nfc_quick(text.chars()) == IsNormalized::Yes,
+            Self::Nfkc if !piece.is_tracked() => is_nfkc_quick(text.chars()) == IsNormalized::Yes,
+            Self::PrefixSpace => text.starts_with(' '),
+            _ => false,
+        }
+    }
+}
+
+fn map_characters<New>(piece: Piece, map: impl Fn(char) -> New, draft: &mut Draft) -> Result<()>
+where
+    New: IntoIterator<Item = char>,
+{
+    for (at, character) in piece.text.char_indices() {
+        map(character).into_iter().try_for_each(|new| draft.push_char(new, piece.span(at)))?;
+    }
+    Ok(())
+}
+
+/// A change above zero inserts its character. Any other replaces one, and removes that many more.
+fn follow_changes(
+    piece: Piece,
+    changes: impl Iterator<Item = (char, isize)>,
+    draft: &mut Draft,
+) -> Result<()> {
+    let mut old = piece.text.char_indices();
+    for (character, change) in changes {
+        let at = old.offset();
+        let replaces = change <= 0 && at < piece.text.len();
+        draft.push_char(character, if replaces { piece.span(at) } else { piece.span_before(at) })?;
+        if replaces {
+            old.nth(change.unsigned_abs());
+        }
+    }
+    Ok(())
+}

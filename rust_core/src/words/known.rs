@@ -1,0 +1,182 @@
+//! The split patterns of today's byte-level models, written out by hand, one word at a time.
+//!
+//! Each matches at every position and looks at nothing before it, so its matches tile the text.
+
+use crate::unicode::{self, CASELESS, LETTER, LOWER, MARK, NUMBER, SPACE, UPPER};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum KnownPattern {
+    Gpt2,
+    /// Llama 3, SmolLM3 and Phi-4 take up to three digits at a time, and Qwen one.
+    Llama3 {
+        digits: usize,
+    },
+    /// Words also end where their case rises. gpt-oss has contractions and three digits; Tekken neither.
+    Cased {
+        digits: usize,
+        contractions: bool,
+    },
+}
+
+const CONTRACTIONS: &str = "'s|'t|'re|'ve|'m|'ll|'d";
+const LEAD: &str = r"[^\r\n\p{L}\p{N}]?";
+const HIGH: &str = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]";
+const LOW: &str = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]";
+const SYMBOLS: &str = r" ?[^\s\p{L}\p{N}]+";
+const BLANKS: &str = r"\s+(?!\S)|\s+";
+
+impl KnownPattern {
+    pub const ALL: [Self; 5] = [
+        Self::Gpt2,
+        Self::Llama3 { digits: 3 },
+        Self::Llama3 { digits: 1 },
+        Self::Cased { digits: 3, contractions: true },
+        Self::Cased { digits: 1, contractions: false },
+    ];
+
+    pub fn recognise(regex: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|known| known.regex() == regex)
+    }
+
+    pub fn regex(self) -> String {
+        let number = |digits| if digits == 1 { r"\p{N}".into() } else { format!(r"\p{{N}}{{1,{digits}}}") };
+        match self {
+            Self::Gpt2 => format!(r"{CONTRACTIONS}| ?\p{{L}}+| ?\p{{N}}+|{SYMBOLS}|{BLANKS}"),
+            Self::Llama3 { digits } => {
+                let number = number(digits);
+                format!(r"(?i:{CONTRACTIONS})|{LEAD}\p{{L}}+|{number}|{SYMBOLS}[\r\n]*|\s*[\r\n]+|{BLANKS}")
+            }
+            Self::Cased { digits, contractions } => {
+                let ending = if contractions { format!("(?i:{CONTRACTIONS})?") } else { String::new() };
+                let words = format!("{LEAD}{HIGH}*{LOW}+{ending}|{LEAD}{HIGH}+{LOW}*{ending}");
+                format!(r"{words}|{}|{SYMBOLS}[\r\n/]*|\s*[\r\n]+|{BLANKS}", number(digits))
+            }
+        }
+    }
+
+    /// In every pattern, only a letter, a mark or a contraction can follow a letter in the same word,
+    /// and only whitespace looks ahead.
+    pub fn always_cuts(before: char, after: char) -> bool {
+        unicode::is(before, LETTER) && !unicode::is(after, LETTER | MARK) && after != '\''
+    }
+
+    /// The end of the word that starts at `at`, inside a text of valid UTF-8.
+    pub fn word_end(self, text: &[u8], at: usize) -> usize {
+        let scan = Scan(text);
+        let (class, second) = scan.class(at);
+        let after_lead = (class & (LETTER | NUMBER) == 0 && !is_newline(text[at])).then_some(second);
+        let after_space = at + usize::from(text[at] == b' ');
+        let symbols = |trailing: &[u8]| {
+            let end = scan.run(after_space, is_symbol)?;
+            Some(end + text[end..].iter().take_while(|byte| trailing.contains(byte)).count())
+        };
+        let letters = |from| scan.run(from, |class| class & LETTER != 0);
+        let word = match self {
+            Self::Gpt2 => contraction_end(text, at, false)
+                .or_else(|| letters(after_space))
+                .or_else(|| scan.run(after_space, |class| class & NUMBER != 0))
+                .or_else(|| symbols(b"")),
+            Self::Llama3 { digits } => contraction_end(text, at, true)
+                .or_else(|| letters(after_lead.unwrap_or(at)))
+                .or_else(|| scan.digits(at, digits))
+                .or_else(|| symbols(b"\r\n")),
+            Self::Cased { digits, contractions } => {
+                // A mark can be the lead or the first letter, and the regex tries it in that order.
+                let starts = || after_lead.into_iter().chain([at]);
+                starts()
+                    .find_map(|from| scan.high_then_low(from))
+                    .or_else(|| starts().find_map(|from| scan.run(from, is_high)))
+                    .map(|end| contraction_end(text, end, true).filter(|_| contractions).unwrap_or(end))
+                    .or_else(|| scan.digits(at, digits))
+                    .or_else(|| symbols(b"\r\n/"))
+            }
+        };
+        word.unwrap_or_else(|| scan.whitespace(at, self != Self::Gpt2))
+    }
+}
+
+#[inline(always)]
+pub(super) fn contraction_end(text: &[u8], at: usize, any_case: bool) -> Option<usize> {
+    if text.get(at) != Some(&b'\'') {
+        return None;
+    }
+    let byte = |index: usize| {
+        text.get(at + index).map_or(0, |&byte| if any_case { byte.to_ascii_lowercase() } else { byte })
+    };
+    match [byte(1), byte(2)] {
+        [b's' | b't' | b'm' | b'd', _] => Some(at + 2),
+        [b'r' | b'v', b'e'] | [b'l', b'l'] => Some(at + 3),
+        // The long s, U+017F, folds to s.
+        [0xC5, 0xBF] if any_case => Some(at + 3),
+        _ => None,
+    }
+}
+
+fn is_newline(byte: u8) -> bool {
+    byte == b'\r' || byte == b'\n'
+}
+
+fn is_symbol(class: u8) -> bool {
+    class & (LETTER | NUMBER | SPACE) == 0
+}
+
+fn is_high(class: u8) -> bool {
+    class & (UPPER | CASELESS | MARK) != 0
+}
+
+fn is_low(class: u8) -> bool {
+    class & (LOWER | CASELESS | MARK) != 0
+}
+
+struct Scan<'a>(&'a [u8]);
+
+impl Scan<'_> {
+    /// The classes of the character at a position, and the position after it.
+    #[inline(always)]
+    fn class(&self, at: usize) -> (u8, usize) {
+        let (code, len) = unicode::code_at(self.0, at);
+        (unicode::classes(code), at + len)
+    }
+
+    #[inline(always)]
+    fn step(&self, at: usize, test: impl Fn(u8) -> bool) -> Option<usize> {
+        (at < self.0.len()).then(|| self.class(at)).filter(|&(class, _)| test(class)).map(|(_, next)| next)
+    }
+
+    /// The end of a run of at least one character that passes the test.
+    #[inline(always)]
+    fn run(&self, from: usize, test: impl Fn(u8) -> bool) -> Option<usize> {
+        let mut end = self.step(from, &test)?;
+        while let Some(next) = self.step(end, &test) {
+            end = next;
+        }
+        Some(end)
+    }
+
+    fn digits(&self, from: usize, most: usize) -> Option<usize> {
+        let next = |&at: &usize| self.step(at, |class| class & NUMBER != 0);
+        std::iter::successors(next(&from), next).take(most).last()
+    }
+
+    /// `HIGH*LOW+`. If no low character follows the high ones, it ends at the last that is both.
+    fn high_then_low(&self, mut at: usize) -> Option<usize> {
+        let mut last_low = None;
+        while let Some(next) = self.step(at, is_high) {
+            last_low = self.step(at, is_low).or(last_low);
+            at = next;
+        }
+        self.run(at, is_low).or(last_low)
+    }
+
+    /// `\s*[\r\n]+`, if asked for, and then `\s+(?!\S)|\s+`.
+    fn whitespace(&self, at: usize, to_last_newline: bool) -> usize {
+        let (mut last, mut end, mut line_end) = (at, at, None);
+        while let Some(next) = self.step(end, |class| class & SPACE != 0) {
+            if to_last_newline && is_newline(self.0[end]) {
+                line_end = Some(next);
+            }
+            (last, end) = (end, next);
+        }
+        line_end.unwrap_or(if end == self.0.len() || last == at { end } else { last })
+    }
+}
