@@ -14,14 +14,15 @@ from typing import Any
 import pandas as pd
 
 from parity.data.chunks import Chunk, with_items
-from parity.data.delimited import Rows, row_chunks, write_row
+from parity.data.delimited import row_chunks, rows_unlike, split_cells, write_row
 from parity.data.dialect import Dialect, find_dialect
 from parity.data.options import ReadOptions
 from parity.data.sources import Source
 from parity.errors import InputError
 
 _NULLS = "#N/A N/A|#N/A|#NA|-1.#IND|-1.#QNAN|-NaN|-nan|1.#IND|1.#QNAN|<NA>|N/A|NA|NULL|NaN|None|n/a|nan|null"
-_NUMBERS = ("whole", "negative", "fraction", "negative fraction")
+_NUMBERS = frozenset(("whole", "negative", "fraction", "negative fraction"))
+_SAMPLE_ROWS = 500
 _UNSIGNED = "integer 3 False"
 """The kind of an integer from 2**63 up to 2**64."""
 _MOSTLY = 0.75
@@ -29,17 +30,17 @@ _MOSTLY = 0.75
 
 @cache
 def _kinds(decimal: str) -> dict[str, str]:
-    """The usual kinds of cell. pandas itself is asked about the others."""
+    """The usual kinds of cell, for both `re` and RE2. pandas itself is asked about the others."""
     point, power = re.escape(decimal), r"[eE][-+]?[0-9]{1,2}"
     fraction = rf"(?:[0-9]{{1,18}}(?:{point}[0-9]*(?:{power})?|{power})|{point}[0-9]+)"
     return {
-        "whole": r" *\+?[0-9]{1,18} *",
-        "negative": r" *-[1-9][0-9]{0,17} *",
+        "whole": r" *\+?[1-8]?[0-9]{1,18} *",
+        "negative": r" *-(?:[1-9][0-9]{0,17}|[1-8][0-9]{18}) *",
         "fraction": rf" *\+?{fraction} *",
         "negative fraction": rf" *-{fraction} *",
         "empty": "",
         "null": "|".join(map(re.escape, _NULLS.split("|"))),
-        "boolean": "(?ai:true|false)",
+        "boolean": "[Tt][Rr][Uu][Ee]|[Ff][Aa][Ll][Ss][Ee]",
     } | (
         {
             "thousands": r" *[-+]?[1-9][0-9]{0,2},[0-9]{3} *",
@@ -56,10 +57,14 @@ def _classifier(decimal: str) -> re.Pattern[str]:
 
 
 @cache
+def _any_of(kinds: frozenset[str], decimal: str) -> str:
+    return "|".join([pattern for kind, pattern in _kinds(decimal).items() if kind in kinds] or [r"[^\s\S]"])
+
+
+@cache
 def _run_of(kinds: frozenset[str], decimal: str) -> re.Pattern[str]:
     """Matches as many cells of these kinds as it can, each followed by a NUL."""
-    patterns = [pattern for kind, pattern in _kinds(decimal).items() if kind in kinds]
-    return re.compile(f"(?:(?:{'|'.join(patterns) or '(?!)'})\0)*+")
+    return re.compile(f"(?:(?:{_any_of(kinds, decimal)})\0)*+")
 
 
 def _kind_of(cell: str, decimal: str) -> str:
@@ -107,16 +112,24 @@ class _Column:
         """The first cell of each kind, in the order of the file."""
         self.places: dict[str, tuple[Source, int]] = {}
         self.mostly_numbers = False
-        self._numbers_before = 0
+
+    @property
+    def is_text(self) -> bool:
+        """After one text, no cell can change the column's type."""
+        return "text" in self.witnesses
+
+    @property
+    def pattern(self) -> str | None:
+        """Matches cells that would change nothing. None if none would."""
+        return None if self.is_text else _any_of(frozenset(self.witnesses), self._decimal)
 
     def observe(self, cells: list[str], source: Source, lines: Sequence[int]) -> None:
         joined = "\0".join([*cells, ""])
         position = index = 0
-        while True:
+        while not self.is_text:
             run = _run_of(frozenset(self.witnesses), self._decimal).match(joined, position)
             assert run is not None
             if run.end() == len(joined):
-                self._numbers_before += len(cells)
                 return
             index += joined.count("\0", position, run.end())
             kind = _kind_of(cells[index], self._decimal)
@@ -125,18 +138,28 @@ class _Column:
                 kind = "negative text"
             self.witnesses.setdefault(kind, cells[index])
             self.places.setdefault(kind, (source, lines[index]))
-            if kind == "text":
-                self.mostly_numbers = self._are_mostly_numbers(cells)
-                return
             position, index = run.end() + len(cells[index]) + 1, index + 1
 
-    def _are_mostly_numbers(self, cells: list[str]) -> bool:
-        number = re.compile("|".join(_kinds(self._decimal)[kind] for kind in _NUMBERS))
-        sample = [cell for cell in cells[:1000] if cell]
-        earlier = self._numbers_before if self.witnesses.keys() & _NUMBERS else 0
-        return earlier + sum(bool(number.fullmatch(cell)) for cell in sample) >= _MOSTLY * (
-            earlier + len(sample)
-        )
+    def weigh_text(self, sample: list[str], rows_before: int) -> None:
+        """Tells a column of text from one of numbers with a stray word, once its first text is found."""
+        number = re.compile(_any_of(_NUMBERS, self._decimal))
+        earlier = rows_before if self.witnesses.keys() & _NUMBERS else 0
+        numbers = earlier + sum(bool(number.fullmatch(cell)) for cell in sample)
+        self.mostly_numbers = numbers >= max(_MOSTLY * (earlier + sum(map(bool, sample))), 1)
+
+
+def _surprising_rows(rows: list[str], dialect: Dialect, columns: list[_Column]) -> Iterator[list[int]]:
+    """Batches of the rows that may hold a new kind of cell. What one batch teaches thins out the next."""
+    pending: Sequence[int] = range(len(rows))
+    candidates, count = rows, _SAMPLE_ROWS
+    while pending:
+        pending = [
+            pending[at] for at in rows_unlike(candidates, dialect, [column.pattern for column in columns])
+        ]
+        if pending:
+            yield pending[:count]
+        pending, count = pending[count:], count * 8
+        candidates = [rows[row] for row in pending]
 
 
 class CsvTable:
@@ -163,7 +186,7 @@ class CsvTable:
                 for row in range(height)
             )
             for chunk in self._chunks(source, dialect):
-                frame = self._typed(above + chunk.items.text, source, dialect).iloc[height:]
+                frame = self._typed(above + "".join(chunk.items), source, dialect).iloc[height:]
                 if len(frame) != len(chunk):
                     raise InputError(
                         f"{source.name}: pandas finds other rows in it than its quotes mark. "
@@ -171,7 +194,7 @@ class CsvTable:
                     )
                 yield with_items(chunk, frame[self.columns])
 
-    def _chunks(self, source: Source, dialect: Dialect) -> Iterator[Chunk[Rows]]:
+    def _chunks(self, source: Source, dialect: Dialect) -> Iterator[Chunk[list[str]]]:
         return row_chunks(source, dialect, self._options.encoding, self._size, for_table=True)
 
     def _typed(self, text: str, source: Source, dialect: Dialect) -> pd.DataFrame:
@@ -186,13 +209,21 @@ class CsvTable:
 
     def _survey(self, source: Source, dialect: Dialect) -> None:
         columns = [self._columns.setdefault(name, _Column(self._decimal)) for name in dialect.columns]
+        rows_before = 0
         for chunk in self._chunks(source, dialect):
-            for position, column in enumerate(columns):
-                # After one text, no cell can change a column's type.
-                if "text" not in column.witnesses:
-                    column.observe(list(map(itemgetter(position), chunk.items.cells)), source, chunk.numbers)
-            if all("text" in column.witnesses for column in columns):
-                break
+            unsettled = {at: column for at, column in enumerate(columns) if not column.is_text}
+            if not unsettled:
+                return
+            for batch in _surprising_rows(chunk.items, dialect, columns):
+                cells = split_cells([chunk.items[row] for row in batch], dialect)
+                lines = [chunk.numbers[row] for row in batch]
+                for at, column in unsettled.items():
+                    column.observe(list(map(itemgetter(at), cells)), source, lines)
+            if now_text := [at for at, column in unsettled.items() if column.is_text]:
+                sample = split_cells(chunk.items[:_SAMPLE_ROWS], dialect)
+                for at in now_text:
+                    columns[at].weigh_text([row[at] for row in sample], rows_before)
+            rows_before += len(chunk)
 
     def _settle_names(self) -> list[str]:
         first: list[str] = []
@@ -213,10 +244,13 @@ class CsvTable:
         return first
 
     def _check_numbers(self, name: str, column: _Column) -> None:
-        if "text" in column.places:
-            if column.mostly_numbers:
-                source, line = column.places["text"]
-                source.note(f"this cell of {name[:60]!r} is no number, so the whole column is text.", line)
+        stray = column.places.get("text") if column.mostly_numbers else None
+        overflows = any(kind.startswith("integer") for kind in column.witnesses)
+        if not (column.is_text or overflows) and column.witnesses.keys() & _NUMBERS:
+            stray = column.places.get("Python integer")
+        if stray is not None:
+            stray[0].note(f"this cell of {name[:60]!r} is no number, so the whole column is text.", stray[1])
+        if column.is_text:
             return
         doubtful = column.places.get("decimal comma")
         if doubtful is None and any(dialect.separator != "," for _, dialect in self._files):

@@ -1,36 +1,79 @@
-"""The rows of a CSV or TSV file, each with its line, less the empty and the malformed ones."""
+"""The rows of a CSV or TSV file, each with its line, less the empty and the malformed ones.
+
+Most lines are one sound row, which Arrow's regular expressions confirm several times faster than the
+`csv` module can. Only the other lines go through that module.
+"""
 
 import csv
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
 from parity.data.chunks import MAX_RECORD_BYTES, Chunk
 from parity.data.decoding import LegacyCheck, encoding_problem, line_blocks
 from parity.data.dialect import Dialect, cell_reader, split_lines
 from parity.data.sources import Source
 
-
-@dataclass
-class Rows:
-    cells: list[list[str]] = field(default_factory=list)
-    text: str = ""
-    """The same rows in the file's dialect, for pandas."""
+# Past this, a pattern for the whole row is too large to be fast.
+_WIDEST_PATTERN = 200
 
 
 def write_row(cells: Iterable[str], separator: str) -> str:
     return separator.join('"' + cell.replace('"', '""') + '"' for cell in cells) + "\n"
 
 
+def split_cells(rows: list[str], dialect: Dialect) -> list[list[str]]:
+    return list(cell_reader(rows, dialect.separator, dialect.padded, strict=True))
+
+
+def one_column(rows: list[str], dialect: Dialect, position: int) -> list[str]:
+    """As `split_cells` would give it, without the cost of the other columns."""
+    if dialect.padded:
+        return [cells[position] for cells in split_cells(rows, dialect)]
+    names = [str(at) for at in range(len(dialect.header))]
+    content = "".join([write_row(names, dialect.separator), *rows]).encode()
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(content),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content) + 1),
+        pyarrow.csv.ParseOptions(delimiter=dialect.separator, newlines_in_values=True),
+        pyarrow.csv.ConvertOptions(
+            include_columns=[names[position]], column_types={names[position]: pa.string()}
+        ),
+    )
+    cells: list[str] = table.column(0).to_pylist()
+    return cells
+
+
+def rows_unlike(rows: list[str], dialect: Dialect, cells: list[str | None]) -> list[int]:
+    """Positions of the rows that are blank, or not sure to match `cells`: a pattern each, None for any."""
+    if len(cells) > _WIDEST_PATTERN:
+        return list(range(len(rows)))
+    mark, space = f"\\x{ord(dialect.separator):02x}", " " * dialect.padded
+    any_cell = rf'[^"{mark}{space}\r\n\x00][^{mark}\r\n\x00]*|"(?:[^"\x00]|"")*"|'
+    patterns = (any_cell if cell is None else f'{cell}|"(?:{cell})"' for cell in cells)
+    row = mark.join(f"{' *' * dialect.padded}(?:{pattern})" for pattern in patterns)
+    array = pa.array(rows, pa.large_binary())
+    sound = pc.match_substring_regex(array, rf"^{row}\r?\n?$")
+    filled = pc.match_substring_regex(array, rf'^[\s"{mark}]*[^\s"{mark}]')
+    positions: list[int] = pc.indices_nonzero(pc.invert(pc.and_(sound, filled))).to_pylist()
+    return positions
+
+
 def row_chunks(
     source: Source, dialect: Dialect, encoding: str | None, size: int, *, for_table: bool
-) -> Iterator[Chunk[Rows]]:
+) -> Iterator[Chunk[list[str]]]:
+    """Each item is the text of one row, with its line end, and exactly as wide as the header."""
     check = LegacyCheck(source, encoding, tolerated=0)
     lines: list[str] = []
     first = 1
     length = carried = 0
+    is_damaged = False
     for block in chain(line_blocks(source, encoding, size, "\n\r"), [""]):
         check(block, first + len(lines))
+        is_damaged = (is_damaged and bool(lines)) or encoding_problem(block) is not None
         lines += split_lines(block)
         length += len(block)
         above = min(max(dialect.first_data_line - first, 0), len(lines))
@@ -40,12 +83,12 @@ def row_chunks(
         if not lines or (block and length < 2 * carried):
             continue
         parser = _Parser(source, dialect, lines, first, for_table)
-        used = parser.run(more_to_come=bool(block) and length < MAX_RECORD_BYTES)
-        chunk = parser.chunk(used)
+        used = parser.run(is_damaged, more_to_come=bool(block) and length < MAX_RECORD_BYTES)
         lines, first = lines[used:], first + used
-        length = carried = sum(map(len, lines))
-        if chunk.numbers or chunk.faults:
-            yield chunk
+        carried = sum(map(len, lines))
+        if parser.rows or parser.faults:
+            yield Chunk(parser.rows, source.name, "line", parser.numbers, parser.faults, length - carried)
+        length = carried
 
 
 class _Parser:
@@ -54,71 +97,59 @@ class _Parser:
     def __init__(
         self, source: Source, dialect: Dialect, lines: list[str], first: int, for_table: bool
     ) -> None:
-        self._source, self._dialect, self._first, self._for_table = source, dialect, first, for_table
-        self._lines = lines
-        self._kept = list(lines)
-        self._rows: list[list[str]] = []
-        self._numbers: list[int] = []
-        self._faults: list[tuple[int, str]] = []
+        self._source, self._dialect, self._for_table = source, dialect, for_table
+        self._lines, self._first = lines, first
+        self.rows: list[str] = []
+        self.numbers: list[int] = []
+        self.faults: list[tuple[int, str]] = []
 
-    def run(self, more_to_come: bool) -> int:
+    def run(self, is_damaged: bool, more_to_come: bool) -> int:
         """Returns how many of the lines were used."""
-        lines, first, dialect = self._lines, self._first, self._dialect
-        text = "".join(lines)
-        # No row is as wide as -1, so each gets the closer look.
-        width = -1 if "\0" in text or encoding_problem(text) else len(dialect.header)
-        add_row, add_number = self._rows.append, self._numbers.append
-        start = 0
-        while start < len(lines):
-            base = start
-            rest = map(lines.__getitem__, range(base, len(lines))) if base else lines
+        lines, dialect = self._lines, self._dialect
+        sound = ["" if encoding_problem(line) else line for line in lines] if is_damaged else lines
+        done = 0
+        for start in rows_unlike(sound, dialect, [None] * len(dialect.header)):
+            if start < done:
+                continue
+            self._keep_lines(done, start)
+            rest = map(lines.__getitem__, range(start, len(lines)))
             reader = cell_reader(rest, dialect.separator, dialect.padded, strict=True)
             try:
-                for cells in reader:
-                    end = base + reader.line_num
-                    if len(cells) == width and cells[0].strip():
-                        add_row(cells)
-                        add_number(first + start)
-                    else:
-                        self._look_closer(cells, start, end)
-                    start = end
+                cells = next(reader)
             except csv.Error as error:
                 is_open = "end of data" in str(error)
                 if is_open and more_to_come:
-                    break
-                problem = (
-                    "a quote that is never closed" if is_open else "a quote inside a cell that is not doubled"
-                )
-                self._leave_out(start, start + 1, problem)
-                start += 1
-        return start
+                    return start
+                problem = "is never closed" if is_open else "stands in a quoted cell and is not doubled"
+                self.faults.append((self._first + start, f"a quote that {problem}"))
+                done = start + 1
+            else:
+                done = start + reader.line_num
+                self._judge(cells, "".join(lines[start:done]), self._first + start)
+        self._keep_lines(done, len(lines))
+        return len(lines)
 
-    def chunk(self, used: int) -> Chunk[Rows]:
-        text = "".join(islice(self._kept, used))
-        return Chunk(
-            Rows(self._rows, text), self._source.name, "line", self._numbers, self._faults, len(text)
-        )
+    def _keep_lines(self, start: int, end: int) -> None:
+        self.rows += self._lines[start:end]
+        self.numbers += range(self._first + start, self._first + end)
 
-    def _look_closer(self, cells: list[str], start: int, end: int) -> None:
-        width, text = len(self._dialect.header), "".join(self._lines[start:end])
+    def _judge(self, cells: list[str], text: str, line: int) -> None:
+        width = len(self._dialect.header)
         if width == 1 and len(cells) == 1:
             # `""` is how a null is written in a table of one column, and spaces are a text.
             is_empty = self._for_table and not text.strip(" \t\r\n")
         else:
             is_empty = not any(cells) or (len(cells) == 1 and not text.strip())
         if is_empty:
-            if len(cells) > 1:
-                self._source.note("rows of bare separators are skipped, from here on.", self._first + start)
-            self._leave_out(start, end, None)
+            if text.strip() or len(cells) > 1:
+                self._source.note("rows with no value in any cell are skipped, from here on.", line)
         elif problem := self._problem(cells, text):
-            self._leave_out(start, end, problem)
+            self.faults.append((line, problem))
         else:
-            if len(cells) > width:
-                del cells[width:]
-                self._leave_out(start, end, None)
-                self._kept[start] = write_row(cells, self._dialect.separator)
-            self._rows.append(cells)
-            self._numbers.append(self._first + start)
+            self.rows.append(
+                text if len(cells) == width else write_row(cells[:width], self._dialect.separator)
+            )
+            self.numbers.append(line)
 
     def _problem(self, cells: list[str], text: str) -> str | None:
         width = len(self._dialect.header)
@@ -133,8 +164,3 @@ class _Parser:
         if len(cells) < width or any(cells[width:]):
             return f"{len(cells)} cell{'s' * (len(cells) > 1)} under a header of {width}"
         return None
-
-    def _leave_out(self, start: int, end: int, problem: str | None) -> None:
-        self._kept[start:end] = [""] * (end - start)
-        if problem is not None:
-            self._faults.append((self._first + start, problem))

@@ -220,7 +220,8 @@ def _is_padded(lines: list[str], separator: str) -> bool:
     rows = [row.cells[1:] for row in _rows(lines, 0, separator, padded=False)]
     if not rows[0] or not all(name.startswith(" ") for name in rows[0]):
         return False
-    return all(cells[0].startswith(" ") for cells in rows if cells and cells[0])
+    padded = [cells[0].startswith(" ") for cells in rows if cells and cells[0]]
+    return 2 * sum(padded) > len(padded)
 
 
 def _check_header(source: Source, dialect: Dialect, line: int) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from parity.data.chunks import Chunk, convert_each, with_items
-from parity.data.delimited import row_chunks
 from parity.data.dialect import find_dialect
 from parity.data.json_values import json_texts, parse_value
 from parity.data.options import ReadOptions
@@ -14,6 +13,9 @@ from parity.errors import InputError
 
 Examples = dict[str, list[Any]]
 """Each field of a file's first records, with its values there."""
+
+_Choose = Callable[[Examples], str]
+_Records = Iterator[tuple[Chunk[list[Any]], str | None]]
 
 _EXAMPLE_RECORDS = 1000
 _USUAL_NAMES = ("text", "prompt", "content", "messages", "conversations")
@@ -26,8 +28,8 @@ def record_chunks(
     size: int,
     guess: Callable[[Examples], list[str]],
     for_chats: bool = False,
-) -> Iterator[tuple[Chunk[list[Any]], str | None]]:
-    """Each chunk, with the chosen field: None until a record has fields.
+) -> _Records:
+    """Each chunk, with the chosen field: None until a record has fields. A record may be that field alone.
 
     `guess` lists the likely fields, for want of `--field`.
     """
@@ -45,39 +47,62 @@ def record_chunks(
             source.note(f"the field {likely[0][:60]!r} is checked. --field picks another.")
         return likely[0]
 
-    if named in ("parquet", "arrow"):
-        from parity.data.arrow_files import arrow_schema, arrow_values
+    readers = {
+        "json": _json_records,
+        "jsonl": _json_records,
+        "csv": _delimited_records,
+        "tsv": _delimited_records,
+    }
+    return readers.get(named, _arrow_records)(source, named, options, size, choose, for_chats)
 
-        names = arrow_schema(source, named).names
-        first = next(arrow_values(source, named, 1 << 16, names), None) if options.field is None else None
-        if first is not None or options.field is not None:
-            chosen = choose({name: [] for name in names} | _examples(first.items if first else []))
-            beside = ("tools", "system") if for_chats else ()
-            columns = [name for name in names if name == chosen or name in beside]
-            yield from ((chunk, chosen) for chunk in arrow_values(source, named, size, columns))
-        return
 
+def _json_records(
+    source: Source, named: str, options: ReadOptions, size: int, choose: _Choose, for_chats: bool
+) -> _Records:
     field = None
-    if named in ("json", "jsonl"):
-        texts = json_texts(source, named, options.encoding, size, for_chats)
-        chunks: Iterator[Chunk[list[Any]]] = (convert_each(chunk, parse_value) for chunk in texts)
-    else:
-        chunks = _rows(source, named, options, size)
-    for chunk in chunks:
+    for texts in json_texts(source, named, options.encoding, size, for_chats):
+        chunk = convert_each(texts, parse_value)
         if field is None and (examples := _examples(chunk.items)):
             field = choose(examples)
         yield chunk, field
 
 
-def _rows(source: Source, named: str, options: ReadOptions, size: int) -> Iterator[Chunk[list[Any]]]:
+def _arrow_records(
+    source: Source, named: str, options: ReadOptions, size: int, choose: _Choose, for_chats: bool
+) -> _Records:
+    from parity.data.arrow_files import arrow_schema, arrow_values
+
+    names = arrow_schema(source, named).names
+    examples: Examples = {name: [] for name in names}
+    if options.field is None:
+        if (first := next(arrow_values(source, named, 1 << 16, names), None)) is None:
+            return
+        examples |= _examples(first.items)
+    field = choose(examples)
+    columns = [name for name in names if name == field or (for_chats and name in ("tools", "system"))]
+    for chunk in arrow_values(source, named, size, columns):
+        yield chunk, field
+
+
+def _delimited_records(
+    source: Source, named: str, options: ReadOptions, size: int, choose: _Choose, for_chats: bool
+) -> _Records:
+    from parity.data.delimited import one_column, row_chunks, split_cells
+
     dialect = find_dialect(source, options, "\t" if named == "tsv" else ",")
     if dialect is None:
         return
-    columns = dialect.columns
+    columns, field = dialect.columns, None
     if len(columns) == 1 and options.field is None and columns[0].strip().lower() not in _USUAL_NAMES:
         source.note("its first line is taken as a header, and not checked. --format text reads every line.")
     for chunk in row_chunks(source, dialect, options.encoding, size, for_table=False):
-        yield with_items(chunk, [dict(zip(columns, cells, strict=True)) for cells in chunk.items.cells])
+        if field is not None and not for_chats:
+            yield with_items(chunk, one_column(chunk.items, dialect, columns.index(field))), field
+            continue
+        records = [dict(zip(columns, cells, strict=True)) for cells in split_cells(chunk.items, dialect)]
+        if field is None and records:
+            field = choose(_examples(records))
+        yield with_items(chunk, records), field
 
 
 def _examples(records: list[Any]) -> Examples:

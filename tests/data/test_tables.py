@@ -128,9 +128,10 @@ def test_malformed_rows_are_counted_and_do_not_change_the_types(save, chunk_byte
     )
     with open_table([save("t.csv", content)], ReadOptions(), chunk_bytes) as stream:
         chunks = list(stream)
-    assert [(chunk.items["a"].iloc[row], chunk.numbers[row]) for chunk in chunks for row in range(len(chunk))] == [
-        (1, 2), (2, 5), (3, 7), (8, 12), (9, 13),
-    ]  # fmt: skip
+    assert "".join(records_to_jsonl(chunk.items[["a"]]) for chunk in chunks).split() == [
+        f'{{"a":{number}}}' for number in (1, 2, 3, 8, 9)
+    ]
+    assert [line for chunk in chunks for line in chunk.numbers] == [2, 5, 7, 12, 13]
     bad = [line for chunk in chunks for line in chunk.bad_lines]
     assert [line.place for line in bad] == [f"t.csv, line {line}" for line in (4, 6, 8, 9, 10, 11)]
     for line, word in zip(
@@ -158,6 +159,8 @@ def test_assumptions_are_noted(save):
     table = read_table([save("t.csv", "Title\n\na,b\n1,x\n2,x\n,\n3,x\n#REF!,x\n")], ReadOptions())
     assert [note.partition(":")[0] for note in table.notes] == [f"t.csv, line {line}" for line in (3, 6, 8)]
     assert "whole column is text" in table.notes[2]
+    (note,) = read_table([save("t.csv", "a,b\n1,x\n３,x\n")], ReadOptions()).notes
+    assert note.startswith("t.csv, line 3: this cell of 'a' is no number")
 
 
 def test_files_of_one_table_need_the_same_columns_and_format(save):

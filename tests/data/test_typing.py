@@ -140,6 +140,17 @@ def test_parquet_chunks_equal_the_whole(save, seed):
     assert streamed(["a.parquet", "b.parquet"], 300) == records_to_jsonl(pd.read_parquet("whole.parquet"))
 
 
+@pytest.mark.parametrize(("width", "height"), [(3, 6000), (250, 30)])
+def test_long_and_wide_csv_chunks_equal_the_whole(save, width, height):
+    random = Random(width)
+    rows = zip(
+        range(height), *(draw_column(random, CSV_CELLS[:9], height) for _ in range(width)), strict=True
+    )
+    content = as_csv([[f"c{number}" for number in range(width + 1)], *rows])
+    whole = pd.read_csv(save("a.csv", content), low_memory=False)
+    assert streamed(["a.csv"], len(content) // 3) == records_to_jsonl(whole)
+
+
 def test_a_late_null_makes_the_first_chunk_floats(save):
     content = "n,s\n" + "1,a\n" * 50 + ",a\n"
     assert streamed([save("a.csv", content)], 40).startswith('{"n":1.0,')
