@@ -4,7 +4,6 @@ The real one stays, as the description of the pipeline: it takes every change, a
 Encoding and decoding are the Rust core's, which is built again when the description has changed.
 """
 
-import asyncio
 import copy
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -123,17 +122,6 @@ class Backend:
         self, prompt_ids: Iterable[int] | None, skip_special_tokens: bool
     ) -> _native.DecodeStream:
         return self.core().decode_stream(skip_special_tokens, prompt_ids=prompt_ids)
-
-    async def async_encode(self, *args: Any, **options: Any) -> _native.Encoding:
-        return await asyncio.to_thread(self.encode, *args, **options)
-
-    async def async_encode_batch(self, *args: Any, **options: Any) -> list[_native.Encoding]:
-        return await asyncio.to_thread(self.encode_batch, *args, **options)
-
-    async_encode_batch_fast = async_encode_batch
-
-    async def async_decode_batch(self, *args: Any, **options: Any) -> list[str]:
-        return await asyncio.to_thread(self.decode_batch, *args, **options)
 
     def post_process(self, encoding: Any, pair: Any = None, add_special_tokens: bool = True) -> Any:
         parts = [part.materialize() if type(part) is _native.Encoding else part for part in (encoding, pair)]

@@ -23,11 +23,11 @@ def swap(hf_tokenizer: T) -> T:
         return copy.deepcopy(hf_tokenizer)
     real = _real_backend(hf_tokenizer)
     name = _name(hf_tokenizer)
+    core = build_core(real, name)
     description = copy.deepcopy(real)
     description.encode_special_tokens = real.encode_special_tokens
-    backend = Backend(description, name, build_core(real, name))
     # Through the memo, it also replaces the backend in the inner tokenizers that vLLM's wrappers keep.
-    return copy.deepcopy(hf_tokenizer, {id(real): backend})
+    return copy.deepcopy(hf_tokenizer, {id(real): Backend(description, name, core)})
 
 
 def swap_in_place(hf_tokenizer: Any) -> None:

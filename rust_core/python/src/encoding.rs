@@ -23,6 +23,7 @@ pub struct Encoding {
     call: Arc<Call>,
     input: Input,
     layout: Layout,
+    /// The layout of an overflow row has its own overflow already.
     is_overflow: bool,
     /// Shared with its overflow rows.
     traces: Arc<PyOnceLock<Traces>>,
@@ -58,7 +59,7 @@ impl Encoding {
 
     fn overflow(&self) -> PyResult<Vec<Self>> {
         let whole =
-            if self.is_overflow { Layout::default() } else { self.call.lay_out(&self.input, true)? };
+            if self.is_overflow { self.layout.clone() } else { self.call.lay_out(&self.input, true)? };
         let row = |layout: &Layout| Self {
             is_overflow: true,
             traces: self.traces.clone(),

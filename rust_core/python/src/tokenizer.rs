@@ -48,12 +48,6 @@ pub fn work_on<T: Send>(
 #[pyclass(frozen, subclass, module = "parity._native")]
 pub struct Core(pub Arc<Engine>);
 
-#[derive(FromPyObject)]
-enum Source {
-    Json(pyo3::pybacked::PyBackedStr),
-    File(PathBuf),
-}
-
 fn load(py: Python<'_>, read: impl Send + FnOnce() -> parity_core::Result<Tokenizer>) -> PyResult<Core> {
     let tokenizer = py.detach(read).map_err(to_python)?;
     Ok(Core(Arc::new(Engine {
@@ -93,11 +87,13 @@ impl Core {
 #[pymethods]
 impl Core {
     #[new]
-    fn new(py: Python<'_>, source: Source) -> PyResult<Self> {
-        load(py, || match &source {
-            Source::Json(json) => Tokenizer::from_json(json),
-            Source::File(path) => Tokenizer::from_file(path),
-        })
+    fn new(source: &Bound<'_, PyAny>) -> PyResult<Self> {
+        if let Ok(json) = source.cast::<PyString>() {
+            let json = json.to_str()?;
+            return load(source.py(), || Tokenizer::from_json(json));
+        }
+        let path: PathBuf = source.extract()?;
+        load(source.py(), || Tokenizer::from_file(path))
     }
 
     fn __getnewargs__(&self) -> (String,) {

@@ -212,17 +212,16 @@ impl Layout {
         self.runs.push(after);
     }
 
-    /// The overflow is every other choice of one row from each side, in the reference's order.
-    fn followed_by(mut self, next: Self) -> Self {
+    /// The overflow is every other choice of one row from each side. As in the reference, those rows have
+    /// overflow of their own.
+    fn followed_by(mut self, next: &Self) -> Self {
         let mut overflow = Vec::new();
-        for row in std::mem::take(&mut self.overflow) {
-            overflow.extend([&next].into_iter().chain(&next.overflow).map(|other| row.clone().joined(other)));
+        for row in &self.overflow {
+            overflow
+                .extend([next].into_iter().chain(&next.overflow).map(|other| row.clone().followed_by(other)));
         }
-        overflow.extend(next.overflow.iter().map(|other| self.clone().joined(other)));
-        Self { overflow, ..self.joined(&next) }
-    }
-
-    fn joined(mut self, next: &Self) -> Self {
+        overflow.extend(next.overflow.iter().map(|other| self.clone().followed_by(other)));
+        self.overflow = overflow;
         let shift = self.len();
         for (number, range) in &next.sequences {
             self.place_sequence(*number, range.start + shift..range.end + shift);

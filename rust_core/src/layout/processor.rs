@@ -10,7 +10,6 @@ use super::{Content, Layout, Run, Special};
 use crate::document::components;
 use crate::{Error, Result, TokenId};
 
-/// A template can repeat a text. This bounds what it makes of one.
 const MAX_TEMPLATE_PIECES: usize = 100;
 
 #[derive(Deserialize)]
@@ -93,7 +92,7 @@ impl Processors {
         for processor in self.0.iter().flatten() {
             parts = processor.apply(parts, add_special);
         }
-        parts.into_iter().reduce(Layout::followed_by).unwrap_or_default()
+        parts.into_iter().reduce(|row, next| row.followed_by(&next)).unwrap_or_default()
     }
 }
 
@@ -103,7 +102,17 @@ impl Processor {
         if single.len().max(pair.len()) > MAX_TEMPLATE_PIECES {
             return Err(Error::Unsupported(format!("a template of over {MAX_TEMPLATE_PIECES} pieces")));
         }
-        if single.iter().any(|piece| matches!(piece, TemplatePiece::Sequence { id: Member::B, .. })) {
+        let uses = |pieces: &[TemplatePiece], member| {
+            pieces
+                .iter()
+                .filter(|piece| matches!(piece, TemplatePiece::Sequence { id, .. } if *id == member))
+                .count()
+        };
+        // Each repeat would multiply the overflow rows.
+        if uses(single, Member::A).max(uses(pair, Member::A)).max(uses(pair, Member::B)) > 1 {
+            return Err(Error::Unsupported("a template that repeats a text".into()));
+        }
+        if uses(single, Member::B) > 0 {
             return Err(Error::Malformed("the post-processor's template for one text names a second".into()));
         }
         for piece in single.iter().chain(pair) {

@@ -3,6 +3,8 @@
 mod blocks;
 mod joints;
 mod known;
+#[cfg(test)]
+mod tests;
 
 use fearless_simd::{Level, dispatch};
 pub use joints::Joints;

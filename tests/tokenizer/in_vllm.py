@@ -1,0 +1,92 @@
+"""The part of `test_vllm.py` that runs inside vLLM's processes."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from parity.tokenizer.counts import calls
+
+
+async def report_calls(request, call_next):
+    response = await call_next(request)
+    response.headers["core-calls"] = json.dumps(calls)
+    return response
+
+
+def run(model, text, mode, **overrides):
+    import tokenizers
+    from transformers import PreTrainedTokenizerBase
+    from vllm import SamplingParams
+    from vllm.config import DeviceConfig, ModelConfig, VllmConfig
+    from vllm.renderers import ChatParams, TokenizeParams, renderer_from_config
+    from vllm.v1.engine import EngineCoreRequest
+    from vllm.v1.engine.detokenizer import IncrementalDetokenizer
+
+    config = ModelConfig(model=model, tokenizer_mode=mode, **overrides)
+    renderer = renderer_from_config(VllmConfig(model_config=config, device_config=DeviceConfig("cpu")))
+    tokenizer = renderer.tokenizer
+    ids = tokenizer.encode(text)
+
+    def detokenizer(**sampling):
+        unused = dict.fromkeys(
+            ["mm_features", "pooling_params", "lora_request", "cache_salt", "data_parallel_rank"]
+        )
+        parameters = SamplingParams(**sampling)
+        request = EngineCoreRequest(
+            request_id="x", prompt_token_ids=ids, sampling_params=parameters, arrival_time=0.0, **unused
+        )
+        return IncrementalDetokenizer.from_new_request(tokenizer, request)
+
+    def stream(output, **sampling):
+        live = detokenizer(**sampling)
+        return [
+            (live.update([token_id], False), live.get_next_output_text(False, True)) for token_id in output
+        ]
+
+    chat = [{"role": "user", "content": text}]
+    cut = TokenizeParams(max_total_tokens=100, truncate_prompt_tokens=3)
+    operations = {
+        "completion": lambda: renderer.render_cmpl([{"prompt": text}])[0]["prompt_token_ids"],
+        "truncated": lambda: renderer.render_cmpl([{"prompt": text}], cut)[0]["prompt_token_ids"],
+        "chat": lambda: renderer.render_chat([chat], ChatParams())[1][0]["prompt_token_ids"],
+        "decode": lambda: tokenizer.decode(ids),
+        "stream": lambda: stream(ids),
+        # A line break and half an emoji: the stream fails, and vLLM knows the error and starts a new one.
+        "broken stream": lambda: stream([264, 13, 243, 162, 1318, 264]),
+        "stream without spaces": lambda: stream(
+            [2, 2, *ids], skip_special_tokens=False, spaces_between_special_tokens=False
+        ),
+    }
+    results, answered = {}, {}
+    for name, operation in operations.items():
+        before = dict(calls)
+        results[name] = operation()
+        answered[name] = [kind for kind in calls if calls[kind] > before[kind]]
+    untouched = {
+        "backend": type(tokenizer._tokenizer) is tokenizers.Tokenizer,
+        "loader": not hasattr(PreTrainedTokenizerBase.from_pretrained, "__wrapped__"),
+        "stream": tokenizers.decoders.DecodeStream.__module__.startswith("tokenizers"),
+    }
+    return {
+        "results": results,
+        "answered": answered,
+        "untouched": untouched,
+        "detokenizer": type(detokenizer()).__name__,
+    }
+
+
+def main(model, text, report):
+    from vllm.plugins import load_general_plugins, load_plugins_by_group
+
+    load_general_plugins()
+    runs = {"not asked": run(model, text, "auto"), "mode": run(model, text, "parity")}
+    os.environ["PARITY_USE_RUST"] = "1"
+    load_plugins_by_group("vllm.general_plugins")["parity"]()
+    # Another spelling of the folder, since vLLM keeps the tokenizers that it has loaded.
+    runs["variable"] = run(model, text, "auto", tokenizer=model + "/.")
+    Path(report).write_text(json.dumps(runs))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

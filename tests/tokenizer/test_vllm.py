@@ -1,0 +1,123 @@
+"""The plugin in the real vLLM: its loader, renderer and detokenizer, and its render server."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from transformers import AutoTokenizer
+
+pytestmark = pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed")
+
+TEXT = ' Hi</s>there, "a":<unk>, 你好 🦜'
+ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PARITY_USE_RUST"} | {
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_LOOPBACK_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_TARGET_DEVICE": "cpu",
+    "CUDA_VISIBLE_DEVICES": "",
+    "PYTHONPATH": str(Path(__file__).parents[2]),
+}
+
+
+@pytest.fixture(scope="module")
+def model(folder, tmp_path_factory):
+    model = shutil.copytree(folder("sentencepiece"), tmp_path_factory.mktemp("vllm") / "model")
+    (model / "config.json").write_text(
+        json.dumps({"model_type": "llama", "architectures": ["LlamaForCausalLM"]})
+    )
+    (model / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }}</s>{% endfor %}")
+    return model
+
+
+@pytest.fixture(scope="module")
+def runs(model, tmp_path_factory):
+    report = tmp_path_factory.mktemp("vllm") / "runs.json"
+    command = [sys.executable, "-m", "tests.tokenizer.in_vllm", model, TEXT, report]
+    subprocess.run(command, env=ENVIRONMENT, check=True, timeout=600)
+    return json.loads(report.read_text())
+
+
+def test_installed_but_not_asked_for_it_changes_nothing(runs):
+    stock = runs["not asked"]
+    assert stock["untouched"] == {"backend": True, "loader": True, "stream": True}
+    assert stock["answered"] == dict.fromkeys(stock["results"], [])
+
+
+@pytest.mark.parametrize("way", ["mode", "variable"])
+def test_the_core_answers_each_operation_as_stock_does(runs, way):
+    assert runs[way]["results"] == runs["not asked"]["results"]
+    assert runs[way]["detokenizer"] == "FastIncrementalDetokenizer"
+    assert runs[way]["untouched"] == {"backend": False, "loader": way == "mode", "stream": False}
+    answered = runs[way]["answered"]
+    assert answered["completion"] == answered["chat"] == answered["truncated"] == ["encode"]
+    assert answered["decode"] == ["decode"]
+    assert all("stream" in answered[name] for name in ("stream", "broken stream", "stream without spaces"))
+
+
+def test_a_real_render_server_answers_from_the_core(model, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as reserved:
+        port = reserved.getsockname()[1]
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def post(route, **body):
+        headers = {"Content-Type": "application/json"}
+        request = urllib.request.Request(
+            f"http://127.0.0.1:{port}/{route}", json.dumps(body).encode(), headers
+        )
+        with direct.open(request, timeout=60) as response:
+            return json.load(response), json.loads(response.headers["core-calls"])
+
+    command = [
+        sys.executable,
+        "-m",
+        "vllm.entrypoints.cli.main",
+        "launch",
+        "render",
+        model,
+        "--tokenizer-mode",
+        "parity",
+    ]
+    command += [
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--middleware",
+        "tests.tokenizer.in_vllm.report_calls",
+    ]
+    log = tmp_path / "server.log"
+    with log.open("w") as output:
+        server = subprocess.Popen(
+            command, env=ENVIRONMENT, stdout=output, stderr=output, start_new_session=True
+        )
+    try:
+        deadline = time.monotonic() + 600
+        while True:
+            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
+            try:
+                _, before = post("tokenize", prompt="")
+                break
+            except OSError:
+                time.sleep(0.5)
+        stock = AutoTokenizer.from_pretrained(model)
+        tokenized, after = post("tokenize", prompt=TEXT)
+        assert tokenized["tokens"] == stock.encode(TEXT)
+        assert after["encode"] == before["encode"] + 1
+        detokenized, last = post("detokenize", tokens=tokenized["tokens"])
+        assert detokenized["prompt"] == stock.decode(tokenized["tokens"])
+        assert last["decode"] == after["decode"] + 1
+    finally:
+        if server.poll() is None:
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
