@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from parity.errors import ParityError as ParityError
     from parity.records import records_to_jsonl as records_to_jsonl
+    from parity.runtime import load_artifact as load_artifact
+    from parity.runtime import require_parity as require_parity
+    from parity.runtime import save_artifact as save_artifact
     from parity.tokenizer import Tokenizer as Tokenizer
     from parity.tokenizer import UnsupportedTokenizerError as UnsupportedTokenizerError
     from parity.tokenizer import maybe_patch as maybe_patch
@@ -23,9 +26,12 @@ _HOMES = {
     "ParityError": "parity.errors",
     "Tokenizer": "parity.tokenizer",
     "UnsupportedTokenizerError": "parity.tokenizer",
+    "load_artifact": "parity.runtime",
     "maybe_patch": "parity.tokenizer",
     "patch_transformers": "parity.tokenizer",
     "records_to_jsonl": "parity.records",
+    "require_parity": "parity.runtime",
+    "save_artifact": "parity.runtime",
     "swap": "parity.tokenizer",
     "unpatch_transformers": "parity.tokenizer",
 }

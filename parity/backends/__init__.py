@@ -1,6 +1,7 @@
 """Backends answer cases, each in a worker process, and know nothing of suites or of each other."""
 
 from parity.backends.backend import SWITCHES, NotRunError, RefusedError
+from parity.backends.local import Local
 from parity.backends.pool import LoadOptions, Pool
 from parity.backends.side import BackendInfo, FatalCaseError, Loaded, Recorded, Side
 from parity.backends.spec import kind_of, parse_backend
@@ -11,6 +12,7 @@ __all__ = [
     "FatalCaseError",
     "LoadOptions",
     "Loaded",
+    "Local",
     "NotRunError",
     "Pool",
     "Recorded",

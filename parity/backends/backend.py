@@ -51,7 +51,9 @@ def _case_seconds() -> float:
     except ValueError:
         seconds = 0
     if not seconds > 0:
-        raise InputError(f"{TIMEOUT_VARIABLE} is {given!r}. Give the seconds that one case may take, as in 60.")
+        raise InputError(
+            f"{TIMEOUT_VARIABLE} is {given!r}. Give the seconds that one case may take, as in 60."
+        )
     return seconds
 
 
@@ -61,7 +63,9 @@ class Backend:
         dropped = () if keep_switches else SWITCHES
         if spec.python:
             dropped += ("PYTHONPATH", "PYTHONHOME")
-        self._environment = {name: value for name, value in os.environ.items() if name not in dropped} | _QUIET
+        self._environment = {
+            name: value for name, value in os.environ.items() if name not in dropped
+        } | _QUIET
         self._environment["PARITY_WORKER_REMOTE_CODE"] = "1" if trust_remote_code else ""
         self._seconds = _case_seconds()
         self._lock = threading.RLock()

@@ -73,8 +73,10 @@ class Recorded(Side):
         super().__init__(info)
         self._answers = {case_key(case): answer for case, answer in answers}
         self._facts = facts
-        self.stages: Mapping[str, Any] = {}
-        """The small parts of its pipeline, and the digests of the large ones."""
+        self.parts: Mapping[str, Any] = {}
+        """The small parts of its pipeline."""
+        self.digests: Mapping[str, str] = {}
+        """Of every part, and of tokenizer.json."""
 
     def can(self, case: Case) -> bool:
         return case_key(case) in self._answers
@@ -106,7 +108,10 @@ class Loaded(Side):
             described = backend.call(request, "load")
         except RefusedError as error:
             self.refusal = str(error).replace(str(model.folder), "MODEL")
-            described = {"operations": ["encode"], "independent": not backend.spec.kind.startswith(("hf", "vllm"))}
+            described = {
+                "operations": ["encode"],
+                "independent": not backend.spec.kind.startswith(("hf", "vllm")),
+            }
         try:
             info = msgspec.convert({**described, "name": backend.spec.name}, BackendInfo)
         except msgspec.ValidationError as error:
@@ -119,7 +124,9 @@ class Loaded(Side):
         keys = [case_key(case) for case in cases]
         new = {key: case for key, case in zip(keys, cases, strict=True) if key not in self._answers}
         if new:
-            self._answers.update(zip(new, self._backend.answer(self._request, list(new.values())), strict=False))
+            self._answers.update(
+                zip(new, self._backend.answer(self._request, list(new.values())), strict=False)
+            )
         for key, case in zip(keys, cases, strict=True):
             if self._answers[key].fatal:
                 raise FatalCaseError(self, case, self._answers[key])

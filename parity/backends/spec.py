@@ -82,6 +82,8 @@ def _interpreter(name: str) -> str:
     given = os.path.expanduser(name.partition("@")[2])  # noqa: PTH111 (keeps a leading ./)
     found = shutil.which(given) or shutil.which(str(Path(given) / "bin" / "python"))
     if not given or found is None:
-        raise InputError(f"{name}: there is no interpreter {given!r}. Name one, as in hf@/opt/train/bin/python.")
+        raise InputError(
+            f"{name}: there is no interpreter {given!r}. Name one, as in hf@/opt/train/bin/python."
+        )
     # Not resolved: an environment's python is a link, and is known by where the link lies.
     return str(Path(found).absolute())

@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from parity.errors import InputError, ModelUnavailableError
+from parity.memo import once
 from parity.models import files
 from parity.storage import read_json
 
 MODEL_DIR_VARIABLE = "PARITY_MODEL_DIR"
-_HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]+))?", re.ASCII)
+HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]+))?", re.ASCII)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Model:
+    """A folder as it was found. What is read from it is kept, so find it again after a change."""
+
     name: str
     """As the user gave it."""
     folder: Path
@@ -29,6 +32,7 @@ class Model:
         """What to hand a loader. transformers picks some classes by the hub id's spelling."""
         return self.hub_id or str(self.folder)
 
+    @once
     def settings(self, name: str) -> dict[str, Any]:
         """One of the folder's JSON files; empty if it has none."""
         if name not in self.files:
@@ -42,6 +46,7 @@ class Model:
         text_config = config.get("text_config")
         return config.get(key, text_config.get(key) if isinstance(text_config, dict) else None)
 
+    @once
     def digests(self) -> dict[str, str]:
         return files.digest_files(self.folder, self.files)
 
@@ -54,9 +59,11 @@ def find_model(name: str | os.PathLike[str]) -> Model:
         return model_in_folder(path, name)
     if os.path.isfile(path):  # noqa: PTH113
         raise InputError(f"{name} is a file. Name the model's folder: {path.parent}")
-    hub_id = _HUB_ID.fullmatch(name)
+    hub_id = HUB_ID.fullmatch(name)
     if hub_id is None:
-        raise InputError(f"There is no folder {name!r}, and that is no hub id (org/name). Check the spelling.")
+        raise InputError(
+            f"There is no folder {name!r}, and that is no hub id (org/name). Check the spelling."
+        )
     mirror = os.environ.get(MODEL_DIR_VARIABLE)
     if mirror and not hub_id["revision"] and (Path(mirror) / name).is_dir():
         return model_in_folder(Path(mirror) / name, name)

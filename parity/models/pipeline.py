@@ -149,6 +149,7 @@ class Pipeline:
         return model
 
 
+@lru_cache(maxsize=8)
 def as_written(model: Model) -> Pipeline | None:
     """The pipeline in a model's tokenizer.json; None if it has none that `tokenizers` reads."""
     import tokenizers

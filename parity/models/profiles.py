@@ -55,7 +55,9 @@ def _sentencepiece_profile(name: str, template: str, context: int) -> Profile:
 
 PROFILES = {
     "tinyllama": _sentencepiece_profile("tinyllama", "[INST] {instruction} {schema} [/INST]{prefill}", 2048),
-    "mistral": _sentencepiece_profile("mistral", "[INST] {instruction} \n\n {schema} [/INST]{prefill}", 12288),
+    "mistral": _sentencepiece_profile(
+        "mistral", "[INST] {instruction} \n\n {schema} [/INST]{prefill}", 12288
+    ),
     "smollm3": Profile(
         name="smollm3",
         template="user\n {instruction} {schema} <|im_end|> \n assistant\n{prefill}",
@@ -127,7 +129,9 @@ def _problem(profile: Profile, facts: Facts, lookup: TokenLookup) -> str | None:
     for token, token_id in ((profile.bos_token, profile.bos_id), (profile.eos_token, profile.eos_id)):
         if (found := lookup(token)) != token_id:
             actual = "has no such token" if found is None else f"gives it {found}"
-            return f"it gives {token!r} the ID {token_id}, and the tokenizer {actual}. Choose another profile."
+            return (
+                f"it gives {token!r} the ID {token_id}, and the tokenizer {actual}. Choose another profile."
+            )
     if facts.role_id("eos") not in (None, profile.eos_id):
         return (
             f"its EOS is {profile.eos_token!r}, and the tokenizer's is {facts.roles['eos'].content!r}. "

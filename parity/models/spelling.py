@@ -63,4 +63,6 @@ def texts_holding(fragment: bytes) -> Iterator[str]:
 def byte_token_ids(pipeline: Pipeline) -> dict[int, int]:
     """For each byte that has an entry of its own, that entry's ID."""
     spelled = BYTE_SYMBOLS if pipeline.byte_level else {byte: f"<0x{byte:02X}>" for byte in range(256)}
-    return {byte: pipeline.vocabulary[token] for byte, token in spelled.items() if token in pipeline.vocabulary}
+    return {
+        byte: pipeline.vocabulary[token] for byte, token in spelled.items() if token in pipeline.vocabulary
+    }

@@ -60,7 +60,9 @@ def frame_example(
         ids = [token for record in sequence for token in record_ids[record]]
         mask = [1] * len(ids) if masks is None else list(masks[number])
         if len(mask) != len(ids):
-            raise InputError(f"Mask {number} has {len(mask)} values for {len(ids)} tokens. Give one for each.")
+            raise InputError(
+                f"Mask {number} has {len(mask)} values for {len(ids)} tokens. Give one for each."
+            )
         if not set(mask) <= {0, 1}:
             raise InputError(f"Mask {number} holds values other than 0 and 1.")
         answer += [profile.bos_id, *ids, profile.eos_id]
@@ -74,7 +76,10 @@ def build_frames(layout: Layout, profile: Profile, encode: Encoder) -> Frames:
     prompt_ids = frame_prompt(profile, encoded_prompt)
     if len(prompt_ids) > profile.context:
         raise DoesNotFitError(
-            f"{layout.name}: the prompt", len(prompt_ids), profile.context, "Raise --context, or drop columns."
+            f"{layout.name}: the prompt",
+            len(prompt_ids),
+            profile.context,
+            "Raise --context, or drop columns.",
         )
     pack = _pack_groups if layout.options.mode == "grouped" else _pack_records
     packed = pack(layout, list(map(len, record_ids)), profile.context - len(prompt_ids))

@@ -59,7 +59,9 @@ def _series_prompts(
     trained = start + [token for record in window for token in frames.record_ids[record]]
 
     def prompt(text: str, segments: list[str], ids: list[int]) -> GenerationPrompt:
-        return GenerationPrompt(route, group.key, text, segments, ids, _judge(ids, frames.prompt_ids, trained))
+        return GenerationPrompt(
+            route, group.key, text, segments, ids, _judge(ids, frames.prompt_ids, trained)
+        )
 
     if route == "ids":
         for segments in ([group.opening or ""], history):

@@ -18,7 +18,7 @@ def records_to_jsonl(frame: "DataFrame") -> str:
     try:
         with warnings.catch_warnings():
             # The default date format is part of the contract, whatever pandas plans for it.
-            warnings.filterwarnings("ignore", message=".*'epoch' date format")
+            warnings.filterwarnings("ignore", message=".*('epoch' date format|default formatting of date)")
             return frame.to_json(orient="records", lines=True, force_ascii=False)
     except (UnicodeError, OverflowError) as error:
         raise InputError(f"pandas cannot write this table as JSON ({error}). Mend that value.") from None

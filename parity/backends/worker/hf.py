@@ -19,7 +19,7 @@ from transformers import AutoTokenizer
 
 from .core_audit import on_core
 from .introspect import facts_of, pipeline_of
-from .templates import freeze_clock, template_arguments
+from .templates import frozen_clock, template_arguments
 
 
 @contextmanager
@@ -87,11 +87,11 @@ class Transformers(Adapter):
         )
 
     def chat(self, case: Json) -> tuple[Any, Any]:
-        freeze_clock(case["date"])
         options = {**template_arguments(case), "chat_template": case["template"]}
         render = self.tokenizer.apply_chat_template
-        text = render(case["messages"], tokenize=False, **options)
-        return render(case["messages"], tokenize=True, return_dict=False, **options), text
+        with frozen_clock(case["date"]):
+            text = render(case["messages"], tokenize=False, **options)
+            return render(case["messages"], tokenize=True, return_dict=False, **options), text
 
 
 class Swapped(Transformers):

@@ -65,7 +65,9 @@ class Client:
         if status == 200:
             return text
         if status == 401:
-            raise Unavailable(f"the server wants {'another' if self.key else 'an'} API key (HTTP 401). Set {KEY_VARIABLES[0]}")
+            raise Unavailable(
+                f"the server wants {'another' if self.key else 'an'} API key (HTTP 401). Set {KEY_VARIABLES[0]}"
+            )
         if status < 400:
             raise Unavailable(f"{path} redirects (HTTP {status}). Name the server's own address")
         try:

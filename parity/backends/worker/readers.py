@@ -43,7 +43,9 @@ class Tokenizers(Adapter):
         return self.tokenizer.encode(case["text"], *pair, add_special_tokens=case["add_special_tokens"]).ids
 
     def batch(self, case: Json) -> list[int]:
-        return flatten(row.ids for row in self.tokenizer.encode_batch(case["texts"], add_special_tokens=False))
+        return flatten(
+            row.ids for row in self.tokenizer.encode_batch(case["texts"], add_special_tokens=False)
+        )
 
     def decode(self, case: Json) -> Any:
         return self.tokenizer.decode(case["ids"], case["skip_special_tokens"])

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
-
-from transformers.utils import chat_template_utils
 
 from .adapter import Json, Unavailable
 
 
-def freeze_clock(date: str) -> None:
+@contextmanager
+def frozen_clock(date: str) -> Iterator[None]:
+    from transformers.utils import chat_template_utils
+
     if not hasattr(chat_template_utils, "datetime"):
         raise Unavailable("this transformers reads the clock in a new place, so it cannot be frozen")
     noon = datetime.fromisoformat(f"{date}T12:00:00")
@@ -20,7 +23,11 @@ def freeze_clock(date: str) -> None:
         def now(cls, tz: Any = None) -> Any:
             return noon
 
-    chat_template_utils.datetime = Frozen
+    before, chat_template_utils.datetime = chat_template_utils.datetime, Frozen
+    try:
+        yield
+    finally:
+        chat_template_utils.datetime = before
 
 
 def template_arguments(case: Json) -> Json:

@@ -23,7 +23,7 @@ from vllm.v1.engine.detokenizer import IncrementalDetokenizer, SlowIncrementalDe
 from .adapter import Adapter, Json, Unavailable, Unsupported
 from .core_audit import on_core
 from .introspect import facts_of, pipeline_of
-from .templates import freeze_clock, template_arguments
+from .templates import frozen_clock, template_arguments
 from .vllm_config import stand_in, text_config
 
 
@@ -89,7 +89,11 @@ class Vllm(Adapter):
 
         def config(model_type: str) -> Any:
             folder = Path(tempfile.mkdtemp(prefix="config-"))
-            document = {"model_type": model_type, "architectures": [TokenizerOnly.__name__], **stand_in(model)}
+            document = {
+                "model_type": model_type,
+                "architectures": [TokenizerOnly.__name__],
+                **stand_in(model),
+            }
             (folder / "config.json").write_text(json.dumps(document))
             model_config = ModelConfig(
                 model=str(folder),
@@ -144,14 +148,14 @@ class Vllm(Adapter):
         return self.tokenizer.decode(case["ids"], skip_special_tokens=case["skip_special_tokens"])
 
     def chat(self, case: Json) -> tuple[Any, Any]:
-        freeze_clock(case["date"])
         # As the server does: render to text and encode that, but in mistral mode go straight to IDs.
         arguments = {**template_arguments(case), "tokenize": self.is_mistral}
-        _, (prompt,) = self.renderer.render_chat(
-            [deepcopy(case["messages"])],
-            ChatParams(chat_template=case["template"], chat_template_kwargs=arguments),
-            TokenizeParams(max_total_tokens=None, max_output_tokens=0, add_special_tokens=False),
-        )
+        with frozen_clock(case["date"]):
+            _, (prompt,) = self.renderer.render_chat(
+                [deepcopy(case["messages"])],
+                ChatParams(chat_template=case["template"], chat_template_kwargs=arguments),
+                TokenizeParams(max_total_tokens=None, max_output_tokens=0, add_special_tokens=False),
+            )
         return prompt["prompt_token_ids"], None if self.is_mistral else prompt.get("prompt")
 
     def stream(self, case: Json) -> str:
@@ -159,7 +163,9 @@ class Vllm(Adapter):
             request_id="parity",
             prompt_token_ids=case["prompt"],
             mm_features=None,
-            sampling_params=SamplingParams(skip_special_tokens=case["skip_special_tokens"], stop=case["stop"]),
+            sampling_params=SamplingParams(
+                skip_special_tokens=case["skip_special_tokens"], stop=case["stop"]
+            ),
             pooling_params=None,
             arrival_time=0.0,
             lora_request=None,
@@ -195,7 +201,9 @@ class VllmOnRust(Vllm):
         except ValueError as error:
             if "parity" not in str(error):
                 raise
-            raise Unavailable("vLLM did not load the parity plugin. Is it left out of VLLM_PLUGINS?") from None
+            raise Unavailable(
+                "vLLM did not load the parity plugin. Is it left out of VLLM_PLUGINS?"
+            ) from None
 
     def encode(self, case: Json) -> Any:
         with on_core(self.tokenizer, "encode"):

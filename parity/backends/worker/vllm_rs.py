@@ -23,7 +23,9 @@ def _binary() -> Path:
     if package is None or package.origin is None:
         raise Unavailable("vllm is not installed")
     binary = Path(package.origin).with_name("vllm-rs")
-    offers_render = binary.is_file() and not subprocess.run([binary, "render", "--help"], capture_output=True).returncode
+    offers_render = (
+        binary.is_file() and not subprocess.run([binary, "render", "--help"], capture_output=True).returncode
+    )
     if not offers_render:
         raise Unavailable("this vLLM has no `vllm-rs render`. Upgrade it")
     return binary
@@ -50,7 +52,9 @@ class RustFrontEnd(Server):
             if not self._wait_until_listening(port):
                 log.seek(0)
                 raise RuntimeError(log.read().decode(errors="replace")[-400:])
-        super().__init__({**model, "served_name": None, "generate": False}, Client(f"http://127.0.0.1:{port}", False))
+        super().__init__(
+            {**model, "served_name": None, "generate": False}, Client(f"http://127.0.0.1:{port}", False)
+        )
 
     def _wait_until_listening(self, port: int) -> bool:
         deadline = time.monotonic() + _START_SECONDS

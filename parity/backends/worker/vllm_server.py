@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import json
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
 from .adapter import Adapter, Json, Unavailable
 from .http_client import Client, Refusal
@@ -45,7 +45,9 @@ class Server(Adapter):
             "encode:engine chat:engine": self.generates and (self.tokenizes or self.renders),
             "ids encode:truncate": self.renders or self.generates,
             "decode": self._offers("/detokenize", lambda: self.decode({"ids": hello})),
-            "stream stream:slow": self._offers("/v1/completions/derender", lambda: self._derender(hello, hello, True)),
+            "stream stream:slow": self._offers(
+                "/v1/completions/derender", lambda: self._derender(hello, hello, True)
+            ),
         }
         self.operations = tuple(name for names, on in offered.items() if on for name in names.split())
         self.version = self._optional("/version").get("version")

@@ -20,4 +20,13 @@ BUILT_IN: dict[str, Callable[[Material], Suite]] = {
     "reload": edge.reload_suite,
 }
 
-__all__ = ["BUILT_IN", "Coverage", "Material", "Suite"]
+INVARIANTS, BASELINE = "invariants", "baseline"
+"""Two more rows of a report, which have no fixed cases."""
+
+
+def reads_saved_copies(kind: str) -> bool:
+    """Whether `reload` applies. The others read files that transformers does not save, or none."""
+    return kind not in ("server", "vllm-rs", "vllm-mistral", "vllm-engine", "sentencepiece")
+
+
+__all__ = ["BASELINE", "BUILT_IN", "INVARIANTS", "Coverage", "Material", "Suite", "reads_saved_copies"]

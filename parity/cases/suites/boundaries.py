@@ -10,7 +10,10 @@ from parity.cases.types import Case, Decode, Encode, Stream
 _LEFT = ("", "a", "a ", "a  ", "\n", "1", ".")
 _RIGHT = ("", "b", " b", "  b", "\n", "1", ",")
 _CLASSES = (
-    *(rf"\p{{{name}}}" for name in ("Lu", "Ll", "Lt", "Lm", "Lo", "M", "Nd", "N", "P", "S", "Cc", "Cf", "Cn")),
+    *(
+        rf"\p{{{name}}}"
+        for name in ("Lu", "Ll", "Lt", "Lm", "Lo", "M", "Nd", "N", "P", "S", "Cc", "Cf", "Cn")
+    ),
     r"\s",
     r"\w",
     r"\p{Han}",

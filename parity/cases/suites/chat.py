@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from parity.cases.suites.suite import Material, Suite, unique
+from parity.cases.suites.suite import Material, Suite, by_each_route, unique
 from parity.cases.types import Case, Chat, Decode, Encode, Stream
 
 Message = dict[str, Any]
@@ -13,7 +13,7 @@ TOOLS = [
         "type": "function",
         "function": {
             "name": "look_up_tide",
-            "description": "Tide height at a harbour, e.g. \"São Luís\" <in metres> & the hour's trend",
+            "description": 'Tide height at a harbour, e.g. "São Luís" <in metres> & the hour\'s trend',
             "parameters": {
                 "type": "object",
                 "properties": {"harbour": {"type": "string"}, "days": {"type": "integer"}},
@@ -44,7 +44,10 @@ def parts(*texts: str) -> list[dict[str, str]]:
 def tool_exchange(name: str, result: str) -> list[Message]:
     function = {"name": name, "arguments": '{"harbour": "Brest"}'}
     call = {"id": _CALL_ID, "type": "function", "function": function}
-    return [assistant("") | {"tool_calls": [call]}, {"role": "tool", "content": result, "tool_call_id": _CALL_ID}]
+    return [
+        assistant("") | {"tool_calls": [call]},
+        {"role": "tool", "content": result, "tool_call_id": _CALL_ID},
+    ]
 
 
 def conversations(special: list[str]) -> list[Chat]:
@@ -88,4 +91,4 @@ def suite(material: Material) -> Suite:
         cases += [Encode(answer.text), Encode(answer.text, True)]
         for skip in (False, True):
             cases += [Decode(answer.ids, skip), Stream(answer.ids, reply, skip)]
-    return Suite(unique(cases))
+    return Suite(by_each_route(unique(cases)))

@@ -17,7 +17,16 @@ TEXTS = (
 )  # fmt: skip
 _SPACE_RUNS = (3, 4, 5, 8, 15, 16, 17, 33, 64, 129)
 _AROUND = ("{}", "a{}b", "a {} b", '"a":{},', "{}\nNext", "{} Next", " {}", "{}  ", "{0}{0}", "{0} {0}")
-_BROKEN = (b"\xf0\x9f\xa6", b"\xf0\x9f", b"\x80", b"\xff", b"U\xb1", b"\xbf\n", b"\n\xf0\x9f", b"\xed\xa0\x80")
+_BROKEN = (
+    b"\xf0\x9f\xa6",
+    b"\xf0\x9f",
+    b"\x80",
+    b"\xff",
+    b"U\xb1",
+    b"\xbf\n",
+    b"\n\xf0\x9f",
+    b"\xed\xa0\x80",
+)
 
 
 def texts(special: list[str]) -> list[str]:
@@ -36,7 +45,9 @@ def broken_utf8(material: Material) -> list[list[int]]:
 def suite(material: Material) -> Suite:
     special = material.special_texts()
     cases = material.round_trips(texts(special))
-    word, emoji, spaced, words = material.encode(["ok", "a🦜 雪𠮷", "wait , it 's n != 0 .", "one two three four"])
+    word, emoji, spaced, words = material.encode(
+        ["ok", "a🦜 雪𠮷", "wait , it 's n != 0 .", "one two three four"]
+    )
     beyond = [material.facts.size, material.facts.size + 5000]
     odd_ids = [
         *(piece for cut in range(1, len(emoji)) for piece in (emoji[:cut], emoji[cut:])),

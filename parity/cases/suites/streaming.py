@@ -4,7 +4,13 @@ from parity.cases.suites.edge import broken_utf8
 from parity.cases.suites.suite import Material, Suite, unique
 from parity.cases.types import Case, Stream
 
-_CUT_TEXTS = ("Hello world, again", "Hello a🦜 x", "雪𠮷 é\n\n  end", "My secret is \ufffd world", "a  b\r\nc \ufffd")
+_CUT_TEXTS = (
+    "Hello world, again",
+    "Hello a🦜 x",
+    "雪𠮷 é\n\n  end",
+    "My secret is \ufffd world",
+    "a  b\r\nc \ufffd",
+)
 _STOPS = (["o t"], ["three"], ["\n"], ["🦜"], ["absent"], ["absent", "two"])
 
 

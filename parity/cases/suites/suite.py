@@ -73,12 +73,23 @@ class Suite:
     coverage: Coverage | None = None
     origins: dict[bytes, str] = field(default_factory=dict)
     """Where in the user's file each case came from, by `case_key`."""
+    table_digest: str | None = None
+    """Of the table's values, whatever pandas makes of them as JSON."""
     note: str | None = None
     """Why there are no cases."""
 
 
 def unique(cases: Iterable[Case]) -> list[Case]:
     return list({case_key(case): case for case in cases}.values())
+
+
+def by_each_route(cases: Iterable[Case]) -> list[Case]:
+    """The cases, and each text and chat again for a server's other routes."""
+    cases = list(cases)
+    plain = [case for case in cases if isinstance(case, Encode | Chat) and len(case.needs) == 1]
+    return cases + [
+        msgspec.structs.replace(case, route=route) for route in ("render", "engine") for case in plain
+    ]
 
 
 def packed(probes: Sequence[str], separator: str, size: int) -> list[str]:

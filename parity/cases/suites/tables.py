@@ -5,12 +5,13 @@ import io
 import msgspec
 
 from parity.cases.suites import sample_tables
-from parity.cases.suites.suite import Material, Suite, unique
+from parity.cases.suites.suite import Material, Suite, by_each_route, unique
 from parity.cases.types import Case, Decode, Encode, Stream, TokenPrompt, case_key
 from parity.models import Profile
 from parity.records import Layout, Mode, TableOptions, arrange, build_frames, generation_prompts
 from parity.records.frames import DoesNotFitError
 from parity.records.generation import HISTORY
+from parity.storage import digest
 
 _SAMPLES = {
     "tabular": (sample_tables.customers, TableOptions("tabular")),
@@ -29,20 +30,23 @@ def sample_suite(mode: Mode, material: Material) -> Suite:
     if material.route != "prefill" or mode == "time-series":
         options = msgspec.structs.replace(options, route=material.route)
     name = f"the built-in {mode} table"
-    table = pd.read_csv(io.StringIO(make(material.random(mode), material.special_texts())))
-    layout = arrange(table, options, name)
+    text = make(material.random(mode), material.special_texts())
+    layout = arrange(pd.read_csv(io.StringIO(text)), options, name)
     profile = material.profile()
     profile = msgspec.structs.replace(profile, context=max(profile.context, _LEAST_SAMPLE_CONTEXT))
-    return Suite(_cases(layout, profile, material), layout=layout, profile=profile)
+    cases = by_each_route(_cases(layout, profile, material))
+    return Suite(cases, layout=layout, profile=profile, table_digest=digest(text))
 
 
-def own_suite(layout: Layout, material: Material) -> Suite:
+def own_suite(layout: Layout, material: Material, table_digest: str | None = None) -> Suite:
     profile = material.profile()
     origins = {
         case_key(Encode(text)): layout.place(record)
         for record, text in reversed(list(enumerate(layout.records)))
     }
-    return Suite(_cases(layout, profile, material), True, layout, profile, origins=origins)
+    return Suite(
+        _cases(layout, profile, material), True, layout, profile, origins=origins, table_digest=table_digest
+    )
 
 
 def _cases(layout: Layout, profile: Profile, material: Material) -> list[Case]:

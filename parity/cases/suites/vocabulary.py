@@ -92,7 +92,9 @@ def sweep(pipeline: Pipeline) -> tuple[list[str], Coverage]:
         state.run(live - state.merged, form, _SEPARATORS[turn // 2 % 2], turn // 2, want_merged=True)
     entries = len(pipeline.pieces)
     encoded = len(state.seen | set(pipeline["added_tokens"].values()) & _added_seen(state, pipeline))
-    coverage = Coverage(entries, encoded, entries, len(pipeline["merges"]), len(live), len(live & state.merged))
+    coverage = Coverage(
+        entries, encoded, entries, len(pipeline["merges"]), len(live), len(live & state.merged)
+    )
     return state.texts, coverage
 
 

@@ -1,0 +1,68 @@
+"""The `parity` command. Each subcommand is imported only when it is used, so that the gate starts fast."""
+
+import io
+import os
+import signal
+import sys
+from importlib import import_module
+
+import click
+
+from parity import __version__
+from parity.errors import ParityError
+
+_COMMANDS = {
+    "check": "check",
+    "diff": "check",
+    "repro": "repro",
+    "record": "record",
+    "gate": "gate",
+    "report": "report",
+    "frames": "frames",
+}
+_BAD_INPUT, _NOT_RUN, _INTERRUPTED = 2, 3, 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return (
+            getattr(import_module(f"{__name__}.{_COMMANDS[cmd_name]}"), cmd_name)
+            if cmd_name in _COMMANDS
+            else None
+        )
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+        except ParityError as error:
+            from parity.backends import NotRunError
+            from parity.report.text import visible
+
+            click.echo(f"parity: {visible(str(error))}", err=True)
+            ctx.exit(_NOT_RUN if isinstance(error, NotRunError) else _BAD_INPUT)
+        except KeyboardInterrupt:
+            click.echo("parity: interrupted", err=True)
+            ctx.exit(_INTERRUPTED)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(__version__, prog_name="parity")
+def commands() -> None:
+    """Prove that a model is served the token IDs it was trained on.
+
+    Exits with 0 for pass, 1 for fail, 2 for bad usage or input, and 3 if something did not run.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "" if sys.stderr.isatty() else "1")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that workers and scratch files go too.
+    commands(prog_name="parity")

@@ -1,0 +1,174 @@
+"""Flags that several commands share, and the target that they describe."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from parity.data import FORMATS, Dataset, ReadOptions
+from parity.errors import InputError
+from parity.records import MODES, ROUTES
+from parity.records.options import DATE_ORDERS
+from parity.report.text import visible
+from parity.run import DataFile, TableFile, Target
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+Flags = dict[str, Any]
+PATH = click.Path(path_type=Path)
+_POSITIVE = click.IntRange(min=1)
+TABLE_KEYS = ("mode", "group_by", "order_by", "timestamp", "date_order", "max_sequences")
+
+
+def group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+table_flags = group(
+    click.option(
+        "--mode",
+        type=click.Choice(MODES),
+        help="How the table is framed. By default, as its other flags imply.",
+    ),
+    click.option("--group-by", metavar="COLUMN", help="The column whose values make the groups."),
+    click.option("--order-by", metavar="COLUMN", help="The order of rows inside a group."),
+    click.option("--timestamp", metavar="COLUMN", help="The time column of a time series."),
+    click.option(
+        "--date-order", type=click.Choice(DATE_ORDERS), help="How to read a timestamp such as 01/02/2026."
+    ),
+    click.option(
+        "--profile",
+        metavar="NAME|FILE",
+        help="tinyllama, mistral, smollm3 or a file. By default it is recognised.",
+    ),
+    click.option(
+        "--context", type=_POSITIVE, metavar="N", help="The context length, in place of the profile's."
+    ),
+    click.option(
+        "--max-sequences", type=_POSITIVE, metavar="N", help="The most records, or groups, in one example."
+    ),
+    click.option(
+        "--route", type=click.Choice(ROUTES), help="How generation prompts are sent.  [default: ids]"
+    ),
+)
+reading_flags = group(
+    click.option("--field", metavar="NAME", help="The column or key that holds the texts or chats."),
+    click.option(
+        "--format", type=click.Choice(FORMATS), help="The data's format, where its name does not tell."
+    ),
+    click.option("--encoding", metavar="NAME", help="The data's encoding, if it is not UTF-8 or UTF-16."),
+    click.option("--separator", metavar="CHAR", help="What separates the columns, where that is in doubt."),
+    click.option(
+        "--decimal", type=click.Choice([".", ","]), help="The decimal mark, where that is in doubt."
+    ),
+    click.option(
+        "--header-line",
+        type=_POSITIVE,
+        metavar="N",
+        help="The line with the column names, where that is in doubt.",
+    ),
+)
+table_flag = click.option(
+    "--table", metavar="FILE", multiple=True, help="Your table: a file, folder or glob, or - for stdin."
+)
+data_flags = group(
+    table_flag,
+    click.option("--texts", metavar="FILE", multiple=True, help="Your texts."),
+    click.option(
+        "--chats", metavar="FILE", multiple=True, help="Your chats, as OpenAI messages or ShareGPT."
+    ),
+    table_flags,
+    reading_flags,
+)
+reference_flag = click.option(
+    "--reference", metavar="BACKEND", help="The backend that is right by definition.  [default: hf]"
+)
+remote_code_flag = click.option(
+    "--trust-remote-code", is_flag=True, help="Let transformers run code from the model's folder."
+)
+backend_flags = group(
+    click.option(
+        "--backend",
+        "backends",
+        metavar="BACKEND",
+        multiple=True,
+        help="rust, vllm, vllm+rust, vllm-rs, vllm-mistral, tokenizers, sentencepiece, fastokens, hf, "
+        "NAME@PYTHON or a server's URL. May be repeated.  [default: rust, vllm]",
+    ),
+    reference_flag,
+    click.option(
+        "--tokenizer-mode",
+        type=click.Choice(["auto", "hf", "mistral"]),
+        help="As you give it to vLLM.  [default: auto]",
+    ),
+    click.option(
+        "--served-model-name", metavar="NAME", help="The model to ask a server for, if it has several."
+    ),
+    click.option(
+        "--generate",
+        is_flag=True,
+        help="Let a server generate one token for a prompt, to see the IDs that its engine gets.",
+    ),
+    remote_code_flag,
+)
+suite_flags = group(
+    click.option("--suite", "suites", metavar="NAME", multiple=True, help="Only these built-in suites."),
+    click.option(
+        "--depth",
+        type=click.Choice(["quick", "full"]),
+        help="`full` adds every Unicode scalar value.  [default: quick]",
+    ),
+    click.option(
+        "--seed",
+        type=click.IntRange(0, 1 << 62),
+        metavar="N",
+        help="For the tables and the fuzz suite.  [default: 0]",
+    ),
+)
+output_flags = group(
+    click.option("--report", type=PATH, metavar="FILE", help="Write the JSON report here."),
+    click.option("--repro-dir", type=PATH, metavar="DIR", help="Write repro files here.  [default: .parity]"),
+    click.option("--redact", is_flag=True, help="Keep your own text out of the report and the log."),
+    click.option("--warnings-as-errors", is_flag=True, help="Fail on warnings too."),
+    click.option("-v", "--verbose", is_flag=True, help="Show warnings in full."),
+)
+
+
+def _given(flags: Flags, names: Any) -> Flags:
+    values = {name: flags.get(name) for name in names}
+    return {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in values.items()
+        if value not in (None, ())
+    }
+
+
+def target_from(model: str, flags: Flags, **fixed: Any) -> Target:
+    reading, framing = _given(flags, ReadOptions.__struct_fields__), _given(flags, TABLE_KEYS)
+    ReadOptions(**reading).validate()
+    if framing and not flags.get("table"):
+        raise InputError(
+            f"--{next(iter(framing)).replace('_', '-')} describes a table. Name one with --table."
+        )
+    data = {
+        "tables": [TableFile(file=list(flags["table"]), **reading, **framing)] if flags.get("table") else [],
+        **{
+            kind: [DataFile(file=list(flags[kind]), **reading)] if flags.get(kind) else []
+            for kind in ("texts", "chats")
+        },
+    }
+    target = Target(**{**_given(flags, Target.__struct_fields__), **data, "model": model, **fixed})
+    target.check()
+    return target
+
+
+def warn_of_unread(dataset: Dataset[Any]) -> None:
+    lines = [f"left out {line.place}: {line.problem}" for line in dataset.bad_lines[:10]]
+    lines += [f"left out {dataset.bad_count - len(lines):,} more"] * (dataset.bad_count > len(lines))
+    for line in dataset.notes + lines:
+        click.echo(f"parity: {visible(line)}", err=True)

@@ -1,0 +1,54 @@
+"""`parity frames`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from parity.backends import Pool
+from parity.cli import flags as shared
+from parity.errors import InputError
+from parity.records import build_frames, generation_prompts
+from parity.run.session import Session
+from parity.storage import check_writable, write_atomically
+
+
+@click.command()
+@click.argument("model")
+@shared.table_flag
+@shared.table_flags
+@shared.reading_flags
+@shared.reference_flag
+@shared.remote_code_flag
+@click.option("-o", "--output", type=shared.PATH, metavar="FILE", help="Write here, and not to stdout.")
+def frames(model: str, output: Path | None, **flags: Any) -> None:
+    """Print a table's prompt, training examples and generation prompts, as JSON."""
+    if not flags["table"]:
+        raise InputError("Frames are made from a table. Name one with --table.")
+    if output is not None:
+        check_writable(output)
+    with Pool() as pool:
+        session = Session(shared.target_from(model, flags), pool)
+        (name,) = session.target.own_suites
+        layout = session.layout(name)
+        shared.warn_of_unread(session.dataset(name))
+        profile, encode = session.profile(), session.reference().encode
+        built = build_frames(layout, profile, encode)
+        document = {
+            "profile": profile,
+            "columns": layout.columns,
+            "prompt_text": built.prompt_text,
+            "prompt_ids": built.prompt_ids,
+            "records": [
+                {"text": text, "ids": ids} for text, ids in zip(layout.records, built.record_ids, strict=True)
+            ],
+            "examples": built.examples,
+            "generation": generation_prompts(layout, profile, built, layout.options.route, encode),
+        }
+    content = msgspec.json.encode(document) + b"\n"
+    if output is None:
+        sys.stdout.buffer.write(content)
+    else:
+        write_atomically(output, content)

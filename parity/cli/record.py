@@ -1,0 +1,42 @@
+"""`parity record`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from parity.backends import Pool
+from parity.cli import flags as shared
+from parity.report.text import plural, visible
+from parity.run import snapshots
+from parity.run.cells import Cells
+from parity.run.session import Session
+from parity.run.snapshot_file import Answered, Frame, write_snapshot
+from parity.storage import check_writable
+
+
+@click.command()
+@click.argument("model")
+@click.option(
+    "-o", "--output", type=shared.PATH, required=True, metavar="SNAPSHOT", help="The file to write."
+)
+@shared.reference_flag
+@shared.remote_code_flag
+@shared.suite_flags
+@shared.data_flags
+def record(model: str, output: Path, **flags: Any) -> None:
+    """Save how a model tokenizes here, for `parity check --against` elsewhere.
+
+    Run it in the training image. Your own data, if you give any, is stored in the snapshot.
+    """
+    check_writable(output)
+    with Pool() as pool:
+        session = Session(shared.target_from(model, flags), pool)
+        session.release()
+        session.read_own_data()
+        for dataset in map(session.dataset, session.target.own_suites):
+            shared.warn_of_unread(dataset)
+        snapshot = snapshots.record(session, Cells(session).suites())
+    write_snapshot(snapshot, output)
+    counts = plural(len(snapshot.of_kind(Answered)), "case"), plural(len(snapshot.of_kind(Frame)), "frame")
+    click.echo(f"Recorded {counts[0]} and {counts[1]} in {visible(str(output))}")

@@ -1,0 +1,44 @@
+"""`parity report`."""
+
+import hashlib
+import sys
+from pathlib import Path
+
+import click
+
+from parity.report import in_toto, read_report
+from parity.report.html import render_html
+from parity.report.markdown import render_markdown
+from parity.report.terminal import render_terminal
+from parity.storage import pretty_json, read_bytes, write_atomically
+
+
+@click.command()
+@click.argument("path", metavar="REPORT", type=click.Path(path_type=Path))
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "html", "markdown", "in-toto"]),
+    default="text",
+    show_default=True,
+)
+@click.option(
+    "-o", "--output", type=click.Path(path_type=Path), metavar="FILE", help="Write here, and not to stdout."
+)
+def report(path: Path, form: str, output: Path | None) -> None:
+    """Show a JSON report as text, a web page, Markdown or an in-toto statement."""
+    loaded = read_report(path)
+    if output is not None and output.exists() and output.samefile(path):
+        raise click.UsageError("--output names the report itself. Name another file.")
+    if form == "in-toto":
+        content = pretty_json(
+            in_toto.statement(loaded, path.name, hashlib.sha256(read_bytes(path)).hexdigest())
+        )
+    elif form == "text":
+        content = (render_terminal(loaded, verbose=True) + "\n").encode()
+    else:
+        content = (render_html if form == "html" else render_markdown)(loaded).encode()
+    if output is None:
+        sys.stdout.buffer.write(content)
+    else:
+        write_atomically(output, content)

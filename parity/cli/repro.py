@@ -1,0 +1,136 @@
+"""`parity repro`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from parity.backends import Pool
+from parity.cases import Chat, Encode
+from parity.cli import flags as shared
+from parity.cli.running import run_options, run_target
+from parity.errors import InputError
+from parity.explain.witness import make_witness, side_result
+from parity.report.finding_text import finding_rows, headline, labelled, witness_rows
+from parity.report.schema import EXIT_CODES
+from parity.report.snippet import render_snippet
+from parity.report.summary import not_run_text
+from parity.report.text import visible
+from parity.run import Runner
+from parity.run.replay import Choices, replay
+from parity.run.repro_file import Repro, parse_repro, read_repro, save_regression
+from parity.run.single_input import InputCells, parse_logged_request
+from parity.storage import read_json
+
+_VERDICTS = {0: "FIXED: the sides agree", 1: "STILL DIFFERS", 3: "NOT REPLAYED: a side is only recorded"}
+
+
+@click.command()
+@click.argument("file", type=shared.PATH, required=False)
+@click.option(
+    "--model", metavar="MODEL", help="The model; for a repro file, in place of the one that it names."
+)
+@click.option("--base", metavar="MODEL", help="The base model, in place of the one that a repro file names.")
+@click.option("--text", metavar="TEXT", help="Start from this string.")
+@shared.backend_flags
+@click.option(
+    "--snippet", is_flag=True, help="Print a standalone program for a bug report, and nothing else."
+)
+@click.option(
+    "--save",
+    type=shared.PATH,
+    metavar="DIR",
+    help="Keep it as a regression case that `pytest --parity` collects.",
+)
+def repro(file: Path | None, text: str | None, **flags: Any) -> None:
+    """Replay one mismatch: exit 1 while it differs, 0 once it is fixed.
+
+    FILE is a repro file, or a logged OpenAI request with its prompt_token_ids.
+    """
+    if (file is None) == (text is None):
+        raise InputError("Give a repro file, or --model with --text. One of the two.")
+    if file is None:
+        assert text is not None
+        if text != text.encode(errors="replace").decode():
+            raise InputError("--text is not valid UTF-8. Check the terminal's encoding.")
+        _from_input(Encode(text), None, flags)
+    document = read_json(file, "Give a repro file, or one request as JSON.")
+    if isinstance(document, dict) and ("parity_repro" in document or "schema_version" in document):
+        _from_file(parse_repro(document, file), flags)
+    _from_input(*parse_logged_request(document, file), flags)
+
+
+def _extras(recorded: Repro, flags: shared.Flags) -> None:
+    if flags["snippet"]:
+        sides = [
+            (side.backend, side.model and ((not side.is_baseline and flags["model"]) or side.model))
+            for side in recorded.sides
+        ]
+        snippet = render_snippet(recorded.finding.witness, sides)
+        if snippet is None:
+            raise InputError(
+                "This finding is about settings or a table, so there is no call to print. Drop --snippet."
+            )
+        click.echo(snippet, nl=False)
+    if flags["save"]:
+        path = save_regression(recorded, flags["save"], flags["model"], flags["base"])
+        click.echo(f"Saved {visible(str(path))}", err=True)
+
+
+def _from_file(recorded: Repro, flags: shared.Flags) -> NoReturn:
+    if len(flags["backends"]) > 1:
+        raise InputError("A repro file has one backend under test. Give --backend once.")
+    names = ("model", "base", "reference", "trust_remote_code", "served_model_name", "generate")
+    choices = Choices(backend=next(iter(flags["backends"]), None), **{name: flags[name] for name in names})
+    with Pool() as pool:
+        result = replay(recorded, choices, pool)
+    if not flags["snippet"]:
+        rows = witness_rows(result.witness, with_bytes=True) + [
+            ("here", visible(note)) for note in result.notes
+        ]
+        rows += [("here", "the versions and files are as recorded")] * (not result.notes)
+        rows += [("fix", visible(recorded.finding.fix))] * result.differs
+        click.echo(
+            "\n".join(
+                [f"recorded: {headline(recorded.finding)}", *labelled(rows), _VERDICTS[result.exit_code]]
+            )
+        )
+    _extras(recorded, flags)
+    raise click.exceptions.Exit(result.exit_code)
+
+
+def _from_input(case: Encode | Chat, logged: list[int] | None, flags: shared.Flags) -> NoReturn:
+    if flags["model"] is None:
+        raise InputError("Name the model with --model.")
+    fixed: dict[str, Any] = {"backends": list(flags["backends"])} if logged is not None else {}
+    target = shared.target_from(flags["model"], flags, base=None, **fixed)
+    with Runner(run_options("check", {}, target.model)) as runner:
+        report = run_target(runner, target, partial(InputCells, case=case, logged=logged))
+        lines = []
+        if not report.findings and report.models[0].backends:
+            reference = runner.add(target).cells.session.reference()
+            result = side_result(reference.name, reference.ask(case), reference.pipeline())
+            lines = labelled(
+                witness_rows(make_witness(case, [result]))
+                + [("pieces", visible(" ".join(result.pieces or [])))]
+            )
+    for finding in report.findings:
+        lines += [
+            f"{finding.severity}: {headline(finding)}",
+            *labelled(finding_rows(finding, with_bytes=True)),
+        ]
+    lines += [f"not run: {not_run_text(entry)}" for entry in report.not_run]
+    if not flags["snippet"]:
+        agreed = f"AGREE: {', '.join(each.name for each in report.models[0].backends)}" + ", the log" * (
+            logged is not None
+        )
+        click.echo(
+            "\n".join(
+                [*lines, {"pass": agreed, "fail": "DIFFERS", "incomplete": "INCOMPLETE"}[report.verdict]]
+            )
+        )
+    for finding in report.findings:
+        if finding.repro is not None and finding.blocks:
+            _extras(read_repro(Path(finding.repro)), flags)
+    raise click.exceptions.Exit(EXIT_CODES[report.verdict])

@@ -1,0 +1,5 @@
+"""Finds what differs: between two sides, against an invariant, or between two folders."""
+
+from parity.compare.pair import Mismatch, Pair
+
+__all__ = ["Mismatch", "Pair"]

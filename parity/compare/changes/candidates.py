@@ -1,0 +1,200 @@
+"""Inputs that should tell two pipelines apart, built from the part in which they differ.
+
+Each part yields batches, the cheapest and most likely first. A candidate proves nothing until the
+real readers have been run on it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice, product
+
+from parity.cases import Batch, Case, Decode, Encode
+from parity.cases.suites import boundaries, edge, vocabulary
+from parity.cases.suites.suite import packed
+from parity.compare.changes import merges
+from parity.compare.changes.patterns import texts_for
+from parity.models.pipeline import Pipeline
+from parity.models.spelling import byte_token_ids, texts_holding, token_bytes
+
+Batches = Iterator[list[Case]]
+_MOST_ENTRIES = 200
+_ALPHABET = " \n\r\taAs1.'/é雪"
+
+
+def spellings(fragment: bytes, anchor: str = "") -> list[str]:
+    """Texts in which these bytes may meet, with and without a dummy prefix before them."""
+    texts = list(islice(texts_holding(fragment), 6))
+    forms = (
+        "{}",
+        "x{}",
+        "\n{}",
+        "{}\n",
+        "0{}0",
+        *(form for pad in vocabulary.PADS for form in (pad + "{}", "{}" + pad)),
+    )
+    bare = [text[1:] for text in texts if text.startswith(" ")]
+    return [
+        *bare,
+        *(form.replace("{}", text) for text in texts for form in forms),
+        *(anchor + text for text in texts if anchor),
+    ]
+
+
+def _encodes(texts: Iterable[str]) -> list[Case]:
+    return [Encode(text) for text in dict.fromkeys(texts)]
+
+
+def _anchor(pipeline: Pipeline) -> str:
+    return str(next(iter(pipeline["added_tokens"]), ""))
+
+
+def _edge_texts(pipeline: Pipeline) -> list[str]:
+    return edge.texts(list(pipeline["added_tokens"])[:4])
+
+
+def _entry_texts(pipeline: Pipeline) -> list[str]:
+    return [next(texts_holding(token_bytes(token, pipeline)), "") for token in pipeline.vocabulary]
+
+
+def _changed_keys(old: dict[str, object], new: dict[str, object]) -> list[str]:
+    return sorted(token for token in old.keys() | new.keys() if old.get(token) != new.get(token))[
+        :_MOST_ENTRIES
+    ]
+
+
+def _vocabulary(old: Pipeline, new: Pipeline) -> Batches:
+    changed = [
+        (token, side)
+        for token in _changed_keys({**old.vocabulary}, {**new.vocabulary})
+        for side in (old, new)
+        if token in side.vocabulary
+    ]
+    yield _encodes(
+        text for token, side in changed for text in spellings(token_bytes(token, side), _anchor(old))[:6]
+    )
+    yield [Decode([side.vocabulary[token]] * count) for token, side in changed for count in (1, 2)]
+    yield _encodes(packed(_entry_texts(old), "\n", 400))
+
+
+def _merges(old: Pipeline, new: Pipeline) -> Batches:
+    for fragments in merges.fragments(old, new):
+        yield _encodes(text for fragment in fragments for text in spellings(fragment, _anchor(old)))
+
+
+def _added_tokens(part: str, old: Pipeline, new: Pipeline) -> Batches:
+    tokens = _changed_keys(old[part], new[part])
+    if part == "added_flags":
+        tokens = [token for token in tokens if token in old[part] and token in new[part]]
+    ids = {
+        side["added_tokens"][token]
+        for token in tokens
+        for side in (old, new)
+        if token in side["added_tokens"]
+    }
+    yield _encodes(text for token in tokens[:20] for text in (token, *boundaries.neighbourhoods(token)))
+    yield [Decode([token], skip) for token in sorted(ids) for skip in (False, True)]
+    beside = (
+        form.format(token, _anchor(old))
+        for token in tokens
+        for form in ("{0}", "a {0} b", "a{0}b", "{1} {0} {1}")
+    )
+    yield _encodes(beside)
+
+
+def _text_stage(stage: str, old: Pipeline, new: Pipeline) -> Batches:
+    ours, theirs = old.steps(stage), new.steps(stage)
+    changed = [step for step in ours + theirs if step not in ours or step not in theirs] or ours
+    forms = ("{}", "a{}b", "a {} b", "1{}1", ".{}.", "{}{}")
+    yield _encodes(
+        [*_edge_texts(old), *(form.replace("{}", text) for text in texts_for(changed) for form in forms)]
+    )
+    if stage == "normalizer":
+        yield _encodes(f"a{character}b" for character in _normalized_differently(old, new))
+    short = ("".join(each) for length in (2, 3, 4) for each in product(_ALPHABET, repeat=length))
+    # An entry that one side splits and the other does not is the surest sign of a new split.
+    for texts in (
+        _entry_texts(old),
+        [boundaries.in_context(each) for each in boundaries.class_edges()],
+        short,
+    ):
+        yield _encodes(_cut_differently(old, new, texts))
+
+
+def _stages(pipeline: Pipeline) -> Callable[[str], object]:
+    normalizer, splitter = pipeline.tokenizer.normalizer, pipeline.tokenizer.pre_tokenizer
+
+    def through(text: str) -> object:
+        text = text if normalizer is None else normalizer.normalize_str(text)
+        return text if splitter is None else [piece for piece, _ in splitter.pre_tokenize_str(text)]
+
+    return through
+
+
+def _cut_differently(old: Pipeline, new: Pipeline, texts: Iterable[str]) -> Iterator[str]:
+    before, after = _stages(old), _stages(new)
+    return islice((text for text in texts if before(text) != after(text)), 20_000)
+
+
+def _normalized_differently(old: Pipeline, new: Pipeline) -> Iterator[str]:
+    before, after = _stages(old.replacing(pre_tokenizer=None)), _stages(new.replacing(pre_tokenizer=None))
+    blocks = packed(boundaries.scalars(range(0x110000)), "", 512)
+    suspects = chain.from_iterable(block for block in blocks if before(block) != after(block))
+    return islice((each for each in suspects if before(f"a{each}b") != after(f"a{each}b")), _MOST_ENTRIES)
+
+
+def _post_processor(old: Pipeline, new: Pipeline) -> Batches:
+    yield [Encode("Hi", True), Encode("Hi"), Encode("one", True, pair="two"), Encode("one", pair="two")]
+
+
+def _decoder(old: Pipeline, new: Pipeline) -> Batches:
+    encode = old.replacing(truncation=None, padding=None).tokenizer.encode_batch_fast
+    strings = texts_for(old.steps("decoder") + new.steps("decoder"))
+    texts = [
+        *_edge_texts(old),
+        *(form.replace("{}", text) for text in strings for form in ("{}", "a{}b", "{}{}{}", " {} ")),
+    ]
+    runs = [each.ids for each in encode(texts, add_special_tokens=False)] + [
+        list(byte_token_ids(old).values())
+    ]
+    yield [Decode(ids, skip) for run in runs for ids in (run, run[1:]) for skip in (False, True)]
+    yield vocabulary.decode_sweep(max(old.pieces) + 1)
+    holding = [
+        token
+        for token, piece in old.pieces.items()
+        if any(text.strip() and text in piece for text in strings)
+    ]
+    yield [Decode([token]) for token in holding[:5000]]
+
+
+def _limits(old: Pipeline, new: Pipeline) -> Batches:
+    lengths = [side["truncation"]["max_length"] for side in (old, new) if side["truncation"]]
+    yield [Encode("a"), Encode("one two three"), Batch(["go", "go on then"])]
+    long_texts = [boundaries.long_text(min(length, 1 << 21)) for length in sorted(lengths)]
+    yield _encodes(long_texts)
+    yield [Encode(text, pair="one two") for text in long_texts] + [
+        Encode("one two", pair=text) for text in long_texts
+    ]
+
+
+def _model_options(old: Pipeline, new: Pipeline) -> Batches:
+    yield _encodes(
+        [*_edge_texts(old), *(f"a{chr(byte)}{chr(byte)}b" for byte in range(256)), boundaries.long_text(5000)]
+    )
+    unmerged = (token_bytes(token, old) for token in merges.unreachable_entries(old))
+    yield _encodes(text for fragment in islice(unmerged, 600) for text in spellings(fragment, _anchor(old)))
+
+
+def candidates(part: str, old: Pipeline, new: Pipeline) -> Batches:
+    if part in ("added_tokens", "added_flags"):
+        return _added_tokens(part, old, new)
+    if part in ("normalizer", "pre_tokenizer"):
+        return _text_stage(part, old, new)
+    builders = {
+        "vocabulary": _vocabulary,
+        "merges": _merges,
+        "post_processor": _post_processor,
+        "decoder": _decoder,
+        "truncation": _limits,
+        "padding": _limits,
+        "model_options": _model_options,
+    }
+    return builders[part](old, new)

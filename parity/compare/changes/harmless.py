@@ -1,0 +1,113 @@
+"""Reasons why a difference between two pipelines cannot change any ID or any decoded byte."""
+
+from typing import Any
+
+from parity.compare.changes import merges
+from parity.models.pipeline import FLAGS, Pipeline
+from parity.models.spelling import byte_token_ids
+
+_SPELLING = "only its spelling, or what concerns offsets alone, differs"
+_NOT_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
+_IDEMPOTENT = ("NFC", "NFD", "NFKC", "NFKD", "Lowercase", "Fuse")
+
+
+def _plain_step(stage: str, step: dict[str, Any]) -> dict[str, Any] | None:
+    """A component without what has no effect; None if that is all of it."""
+    kind = step["type"]
+    if kind == "ByteLevel" and stage != "pre_tokenizer":
+        return None if stage == "post_processor" else {"type": kind}
+    if kind == "Replace" and step["pattern"].get("String") == step["content"]:
+        return None
+    if (kind == "Prepend" and not step["prepend"]) or (
+        kind == "Strip" and not any(map(step.get, ("strip_left", "strip_right", "start", "stop")))
+    ):
+        return None
+    if kind == "TemplateProcessing":
+        return _plain_template(step)
+    if kind == "Split" and step["behavior"] == "Isolated":
+        return step | {"invert": False}
+    return {key: value for key, value in step.items() if key != "trim_offsets"}
+
+
+def _plain_template(step: dict[str, Any]) -> dict[str, Any] | None:
+    def pieces(template: list[dict[str, Any]]) -> list[Any]:
+        return [
+            (
+                step["special_tokens"].get(each["id"], {}).get("ids")
+                if kind == "SpecialToken"
+                else each["id"],
+                each["type_id"],
+            )
+            for piece in template
+            for kind, each in piece.items()
+        ]
+
+    plain = {"type": step["type"], "single": pieces(step["single"]), "pair": pieces(step["pair"])}
+    return None if (plain["single"], plain["pair"]) == ([("A", 0)], [("A", 0), ("B", 1)]) else plain
+
+
+def _plain_steps(pipeline: Pipeline, stage: str) -> list[dict[str, Any]]:
+    steps: list[dict[str, Any]] = []
+    for step in filter(None, (_plain_step(stage, each) for each in pipeline.steps(stage))):
+        if not (steps and step == steps[-1] and step["type"] in _IDEMPOTENT):
+            steps.append(step)
+    # With no decoder at all, pieces are joined by spaces.
+    return steps + [{"type": "none"}] * (stage == "decoder" and pipeline[stage] is None)
+
+
+def _never_meets_unknown(pipeline: Pipeline) -> bool:
+    has_bytes = pipeline.byte_level or pipeline["model_options"].get("byte_fallback")
+    return bool(has_bytes) and byte_token_ids(pipeline).keys() >= set(range(256)) - _NOT_IN_UTF8
+
+
+def _model_options(old: Pipeline, new: Pipeline) -> str | None:
+    ours, theirs = old["model_options"], new["model_options"]
+    changed = {
+        key for key in ours.keys() | theirs.keys() if (ours.get(key) or None) != (theirs.get(key) or None)
+    }
+    if not changed:
+        return _SPELLING
+    idle = {"unk_token", "fuse_unk", *["byte_fallback"] * old.byte_level}
+    if changed <= idle and _never_meets_unknown(old) and _never_meets_unknown(new):
+        return f"every byte has an entry, so {' and '.join(sorted(changed))} never apply"
+    if changed == {"ignore_merges"} and not any(merges.unreachable_entries(old)):
+        return "merging reaches every entry, so ignore_merges changes nothing"
+    return None
+
+
+def _can_overlap(one: str, other: str) -> bool:
+    meet = any(a.endswith(b[:size]) for a, b in ((one, other), (other, one)) for size in range(1, len(b) + 1))
+    return meet or one in other or other in one
+
+
+def _added_flags(old: Pipeline, new: Pipeline) -> str | None:
+    ours, theirs = old["added_flags"], new["added_flags"]
+    changed = {
+        (token, flag)
+        for token in ours.keys() & theirs.keys()
+        for flag in FLAGS
+        if ours[token][flag] != theirs[token][flag]
+    }
+    # Tokens that are not normalized are matched first, so the flag also matters where two can compete.
+    edged = any(
+        flags[name]
+        for flags in (*ours.values(), *theirs.values())
+        for name in ("lstrip", "rstrip", "single_word")
+    )
+    if (
+        edged
+        or any(flag != "normalized" for _, flag in changed)
+        or _plain_steps(old, "normalizer")
+        or _plain_steps(new, "normalizer")
+    ):
+        return None
+    if any(_can_overlap(token, other) for token, _ in changed for other in ours if other != token):
+        return None
+    return "there is no normalizer, so `normalized` changes nothing"
+
+
+def why_harmless(part: str, old: Pipeline, new: Pipeline) -> str | None:
+    if part in ("normalizer", "pre_tokenizer", "post_processor", "decoder"):
+        return _SPELLING if _plain_steps(old, part) == _plain_steps(new, part) else None
+    reasons = {"model_options": _model_options, "merges": merges.harmless, "added_flags": _added_flags}
+    return reasons[part](old, new) if part in reasons else None

@@ -1,0 +1,195 @@
+"""Which changes to a list of merges can change a result, and the bytes that would show it.
+
+Two facts carry this. Where a token forms, no merge crossed its edges, so it forms in the same way
+when it stands alone: a merge that is not the last step of its own product never fires. And two
+merges can only affect each other if they want the same symbol, or if one enables a third.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice, pairwise
+
+from parity.cases.suites.vocabulary import by_merging
+from parity.models.pipeline import Pipeline
+from parity.models.spelling import token_bytes
+
+Merge = tuple[str, str]
+_MOST = 100
+_MOST_MOVED = 2000
+
+
+class _Ranks:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.of: dict[Merge, int] = {merge: rank for rank, merge in enumerate(pipeline["merges"])}
+        """A merge that is listed twice has its last rank."""
+        self._lives: dict[Merge, bool] = {}
+
+    def states(self, text: str) -> Iterator[list[str]]:
+        """The symbols before each step of merging, and at the end."""
+        symbols = list(text)
+        while True:
+            yield symbols
+            ranked = [(self.of[pair], at) for at, pair in enumerate(pairwise(symbols)) if pair in self.of]
+            if not ranked:
+                return
+            at = min(ranked)[1]
+            symbols = [*symbols[:at], symbols[at] + symbols[at + 1], *symbols[at + 2 :]]
+
+    def reaches(self, *symbols: str) -> bool:
+        return list(symbols) in self.states("".join(symbols))
+
+    def lives(self, merge: Merge) -> bool:
+        if merge not in self._lives:
+            self._lives[merge] = merge in self.of and self.reaches(*merge)
+        return self._lives[merge]
+
+
+class _Change:
+    def __init__(self, old: Pipeline, new: Pipeline) -> None:
+        self.old, self.new = _Ranks(old), _Ranks(new)
+        self.one_sided = [
+            merge
+            for ours, theirs in ((self.old, self.new), (self.new, self.old))
+            for merge in ours.of
+            if merge not in theirs.of
+        ]
+        self.shared = sorted(self.old.of.keys() & self.new.of.keys(), key=self.old.of.__getitem__)
+        self.moved = _out_of_order(self.shared, self.new.of)
+        self.by_left: defaultdict[str, list[Merge]] = defaultdict(list)
+        self.by_right: defaultdict[str, list[Merge]] = defaultdict(list)
+        for merge in self.shared if self.moved or self.one_sided else ():
+            self.by_left[merge[0]].append(merge)
+            self.by_right[merge[1]].append(merge)
+
+    def lives(self, merge: Merge) -> bool:
+        return self.old.lives(merge) or self.new.lives(merge)
+
+    def flipped(self, one: Merge, other: Merge) -> bool:
+        return (self.old.of[one] < self.old.of[other]) != (self.new.of[one] < self.new.of[other])
+
+    def contests(self, merge: Merge) -> Iterator[tuple[str, ...]]:
+        """Three symbols that really meet, of which this merge and one that it passed want the middle."""
+        left, right = merge
+        rivals = [(each, (each[0], left, right)) for each in self.by_right[left]]
+        rivals += [(each, (left, right, each[1])) for each in self.by_left[right]]
+        for rival, symbols in rivals:
+            if self.flipped(merge, rival) and (self.old.reaches(*symbols) or self.new.reaches(*symbols)):
+                yield symbols
+
+    def users(self, merge: Merge) -> list[Merge]:
+        return [*self.by_left["".join(merge)], *self.by_right["".join(merge)]]
+
+    def passed(self, merge: Merge) -> list[Merge]:
+        return [each for each in self.shared if self.flipped(merge, each)]
+
+    def enables_in_between(self, merge: Merge) -> bool:
+        """Whether it, or a merge that it passed, has a product that is used before both have had their turn."""
+        passed = [each for each in self.passed(merge) if self.lives(each)]
+        for ranks in (self.old.of, self.new.of):
+            last = max((ranks[each] for each in passed), default=-1)
+            turns = [(merge, last), *((each, ranks[merge]) for each in passed)]
+            if any(
+                ranks[user] <= turn and self.lives(user) for each, turn in turns for user in self.users(each)
+            ):
+                return True
+        return False
+
+
+def _out_of_order(merges: list[Merge], ranks: dict[Merge, int]) -> list[Merge]:
+    """The fewest merges whose moving explains the new order: those outside a longest rising run."""
+    order = [ranks[merge] for merge in merges]
+    if order == sorted(order):
+        return []
+    ends: list[int] = []
+    levels = []
+    for rank in order:
+        level = bisect_left(ends, rank)
+        ends[level : level + 1] = [rank]
+        levels.append(level)
+    moved, wanted = [], len(ends) - 1
+    for merge, level in zip(reversed(merges), reversed(levels), strict=True):
+        if level == wanted:
+            wanted -= 1
+        else:
+            moved.append(merge)
+    return moved[::-1]
+
+
+_change = lru_cache(maxsize=2)(_Change)
+
+
+def _is_plain_bpe(pipeline: Pipeline) -> bool:
+    options = pipeline["model_options"]
+    return options.get("type") == "BPE" and not any(
+        map(options.get, ("continuing_subword_prefix", "end_of_word_suffix", "dropout"))
+    )
+
+
+def harmless(old: Pipeline, new: Pipeline) -> str | None:
+    if not (_is_plain_bpe(old) and _is_plain_bpe(new)):
+        return None
+    change = _change(old, new)
+    if any(map(change.lives, change.one_sided)):
+        return None
+    moved = [merge for merge in change.moved if change.lives(merge)]
+    if len(moved) > _MOST_MOVED or any(any(change.contests(merge)) for merge in moved):
+        return None
+    if any(map(change.enables_in_between, moved)):
+        return None
+    if moved:
+        return "the merges that changed places never compete for a symbol"
+    return "the merges that changed can never fire"
+
+
+def fragments(old: Pipeline, new: Pipeline) -> Iterator[list[bytes]]:
+    """Batches of bytes whose merging should differ."""
+    change = _change(old, new)
+    plain = _is_plain_bpe(old)
+
+    def spelled(runs: Iterator[tuple[str, ...]], most: int = _MOST) -> list[bytes]:
+        if plain:
+            runs = (
+                run
+                for run in runs
+                if [*change.old.states("".join(run))][-1] != [*change.new.states("".join(run))][-1]
+            )
+        return [b"".join(token_bytes(symbol, old) for symbol in run) for run in islice(runs, most)]
+
+    changed = list(
+        islice(
+            (merge for merge in change.one_sided + change.moved if not plain or change.lives(merge)),
+            5 * _MOST,
+        )
+    )
+    moved = [merge for merge in changed if merge in change.old.of and merge in change.new.of]
+    contests = list(islice((symbols for merge in moved for symbols in change.contests(merge)), 20 * _MOST))
+    yield spelled(iter([*changed, *contests]))
+
+    def with_a_neighbour(run: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+        for count in range(1, len(run) + 1):
+            yield from ((each[0], *run) for each in change.by_right["".join(run[:count])][: 5 * _MOST])
+            yield from ((*run, each[1]) for each in change.by_left["".join(run[-count:])][: 5 * _MOST])
+
+    yield spelled(wider for run in [*changed[:20], *contests[:20]] for wider in with_a_neighbour(run))
+    products = ["".join(merge) for merge in changed[:20]]
+    yield spelled((token,) for token in old.vocabulary if any(product in token for product in products))
+    beside = (
+        run
+        for merge in moved[:5]
+        for each in change.passed(merge)[: 50 * _MOST]
+        for run in (merge + each, each + merge)
+    )
+    yield spelled(beside)
+
+
+def unreachable_entries(pipeline: Pipeline) -> Iterator[str]:
+    """Entries that only `ignore_merges` can produce."""
+    if pipeline["model_options"].get("type") == "BPE":
+        model = by_merging(pipeline).tokenizer.model
+        yield from (
+            token
+            for token in pipeline.vocabulary
+            if len(model.tokenize(token)) != 1 and token not in pipeline["added_tokens"]
+        )

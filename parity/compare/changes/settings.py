@@ -1,0 +1,49 @@
+"""Metadata that decides how a model's IDs are framed, padded and stopped."""
+
+from typing import Any
+
+from parity.compare.invariants.special_ids import as_ids, declared
+from parity.models import Facts, Model
+from parity.models.files import routes_to_mistral_common
+
+_CAUSES = {
+    "bos_token": "bos-eos-count",
+    "bos_token_id": "bos-eos-count",
+    "truncation_side": "baked-truncation-padding",
+    "model_max_length": "baked-truncation-padding",
+    "split_special_tokens": "special-text-in-content",
+    "clean_up_tokenization_spaces": "decode-options",
+    "loads with mistral-common": "loader-routing",
+}
+_GENERATION_KEYS = (
+    *("stop_strings", "suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "forced_bos_token_id"),
+    *("forced_eos_token_id", "decoder_start_token_id"),
+)
+
+
+def settings_of(model: Model, facts: Facts) -> dict[str, Any]:
+    """By name. Sampling settings such as temperature are no part of tokenization."""
+    settings: dict[str, Any] = {
+        f"{role}_token": [token.content, token.id] for role, token in facts.roles.items()
+    }
+    settings |= facts.options
+    for role in ("bos", "eos", "pad"):
+        by_file, key = declared(model, f"{role}_token_id"), f"{role}_token_id"
+        # A file that names no ID leaves it to the next, and in the end to the tokenizer.
+        in_config = by_file.get("config.json") or as_ids(facts.role_id(role))
+        settings[f"config.json {key}"] = sorted(set(in_config))
+        settings[f"generation {key}"] = sorted(set(by_file.get("generation_config.json") or in_config))
+    generation = model.settings("generation_config.json")
+    settings |= {f"generation {key}": generation.get(key) or None for key in _GENERATION_KEYS}
+    settings["loads with mistral-common"] = bool(routes_to_mistral_common(model.files))
+    return settings
+
+
+def changed_settings(old: dict[str, Any], new: dict[str, Any]) -> dict[str, list[str]]:
+    """Their names, by cause."""
+    changed: dict[str, list[str]] = {}
+    for name in dict.fromkeys([*old, *new]):
+        if old.get(name) != new.get(name):
+            cause = _CAUSES.get(name) or _CAUSES.get(name.rpartition(" ")[2], "eos-pad-drift")
+            changed.setdefault(cause, []).append(name)
+    return changed

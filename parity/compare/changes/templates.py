@@ -1,0 +1,154 @@
+"""Two chat templates: whether they are one in all but spelling, and chats that should part them.
+
+Templates are only parsed here. They are rendered in the workers, in transformers' sandbox.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jinja2
+from jinja2 import meta, nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from msgspec.structs import replace
+
+from parity.cases import Case, Chat
+from parity.cases.suites.chat import TOOLS, assistant, conversations, system, tool_exchange, user
+
+_REQUEST_NAMES = {"messages", "tools", "add_generation_prompt", "raise_exception", "strftime_now"}
+
+
+class _GenerationTag(Extension):
+    """transformers' marker of the assistant's text."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        next(parser.stream)
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
+
+
+_ENVIRONMENT = ImmutableSandboxedEnvironment(
+    trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
+)
+
+
+def _tree(template: str) -> nodes.Template | None:
+    try:
+        return _ENVIRONMENT.parse(template)
+    except (jinja2.TemplateError, RecursionError):
+        return None
+
+
+def _canonical(node: Any) -> Any:
+    """Comments and layout leave no trace in a tree, except that they may cut a run of text in two."""
+    if isinstance(node, nodes.Node):
+        return type(node).__name__, [_canonical(value) for _, value in node.iter_fields()]
+    if not isinstance(node, list):
+        return repr(node)
+    flat: list[Any] = []
+    for member in node:
+        for each in member.nodes if isinstance(member, nodes.Output) else [member]:
+            text = each.data if isinstance(each, nodes.TemplateData) else None
+            if (
+                isinstance(member, nodes.Output)
+                and isinstance(each, nodes.Const)
+                and isinstance(each.value, str)
+            ):
+                text = each.value
+            if text is None:
+                flat.append((isinstance(member, nodes.Output), _canonical(each)))
+            elif flat and isinstance(flat[-1], str):
+                flat[-1] += text
+            elif text:
+                flat.append(text)
+    return flat
+
+
+def same_template(old: str, new: str) -> bool:
+    ours, theirs = _tree(old), _tree(new)
+    return old == new or (ours is not None and theirs is not None and _canonical(ours) == _canonical(theirs))
+
+
+def _variables(tree: nodes.Template) -> set[str]:
+    try:
+        free = meta.find_undeclared_variables(tree)
+    except jinja2.TemplateError:
+        free = {name.name for name in tree.find_all(nodes.Name)}
+    return {name for name in free - _REQUEST_NAMES if not name.endswith("_token")}
+
+
+def _tested_strings(tree: nodes.Template) -> set[str]:
+    """What a template looks for in its input, such as a role or a keyword in the system message."""
+    tests = tree.find_all((nodes.Compare, nodes.Call, nodes.Filter))
+    return {
+        each.value
+        for test in tests
+        for each in test.find_all(nodes.Const)
+        if isinstance(each.value, str) and 0 < len(each.value) < 60
+    }
+
+
+def chat_candidates(old: str, new: str, special: list[str], name: str | None) -> Iterator[list[Case]]:
+    trees = list(filter(None, map(_tree, (old, new))))
+    question, reply, brief = user("When?"), assistant("At noon."), system("Be brief.")
+    exchange = tool_exchange("look_up_tide", "6.2 m")
+    two_calls = exchange[0] | {"tool_calls": exchange[0]["tool_calls"] * 2}
+    shapes = [
+        Chat(start + turns, prompt, tools=tools)
+        for start in ([], [brief])
+        for turns in (
+            [question],
+            [question, reply],
+            [question, reply] * 12 + [question],
+            [question, *exchange, reply, question],
+        )
+        for prompt in (True, False)
+        for tools in (None, TOOLS * 2)
+    ]
+    odd = [
+        [brief],
+        [reply],
+        [question, brief, question],
+        [question, two_calls],
+        [user(" long " * 3000)],
+        [user(None)],
+    ]
+    odd += [
+        [question, exchange[0], exchange[1] | {"content": {"content": 6.2}}],
+        [question, exchange[0], exchange[1] | {"tool_call_id": "x"}],
+    ]
+    odd += [
+        [question, exchange[0] | {"tool_calls": [call | {"id": "x"} for call in exchange[0]["tool_calls"]]}]
+    ]
+    yield [replace(chat, template=name) for chat in (*conversations(special), *shapes, *map(Chat, odd))]
+
+    variables = sorted({variable for tree in trees for variable in _variables(tree)})
+    arguments = [
+        {variable: value} for variable in variables for value in (True, False, "Text.", ["Text."], TOOLS)
+    ]
+    strings = sorted({text for tree in trees for text in _tested_strings(tree)})
+    holding = [
+        messages
+        for text in strings
+        for content in (text, f"a {text} b")
+        for messages in (
+            [system(content), question],
+            [user(content)],
+            [question, assistant(content), question],
+        )
+    ]
+    holding += [[question, {"role": text, "content": "Text."}] for text in strings]
+    holding += [[question, reply | {text: "Text."}, question] for text in strings if text not in reply]
+    with_arguments = [
+        replace(chat, template_kwargs=each)
+        for each in arguments
+        for chat in (shapes[0], shapes[4], shapes[16], shapes[17])
+    ]
+    with_strings = [
+        Chat(messages, template_kwargs=each)
+        for messages in holding
+        for each in ({}, *({name: False} for name in variables[:8]))
+    ]
+    yield [replace(chat, template=name) for chat in (*with_arguments, *with_strings)]

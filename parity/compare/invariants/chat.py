@@ -1,0 +1,203 @@
+"""Rules for chat templates."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from itertools import takewhile
+from typing import Any
+
+from msgspec.structs import replace
+
+from parity.cases import Answer, Chat, Encode
+from parity.cases.suites.chat import TOOLS, assistant, parts, system, tool_exchange, user
+from parity.compare.invariants.rule import Breach, Rule, Subject, only_metadata
+from parity.models.editing import TOKENIZER_CONFIG
+from parity.storage import digest
+
+_QUESTION, _BRIEF, _REPLY = user("When is high tide?"), system("Answer in one line."), assistant("At 14:05.")
+_ANOTHER_DATE = "2031-11-23"
+
+
+def _chats(*chats: Chat) -> Any:
+    return lambda subject: chats if subject.facts.chat_templates else ()
+
+
+def _leading(ids: list[int], token: int | None) -> int:
+    return len(list(takewhile(lambda each: each == token, ids)))
+
+
+def _bos_differs_by_route(subject: Subject, chat: Chat) -> Iterator[Breach]:
+    as_chat, bos = subject.side.ask(chat), subject.facts.role_id("bos")
+    if as_chat.ids is None or as_chat.text is None:
+        return
+    if _leading(as_chat.ids, bos) > 1:
+        once = Answer(as_chat.ids[_leading(as_chat.ids, bos) - 1 :])
+        yield Breach(
+            "the chat template writes BOS twice", "twice", {"with one BOS": once, "as a chat": as_chat}
+        )
+    plain, as_text = subject.side.answer([Encode(as_chat.text), Encode(as_chat.text, True)])
+    if as_text.ids is not None and as_text.ids != as_chat.ids:
+        counts = [_leading(ids, bos) for ids in (as_text.ids, as_chat.ids)]
+        what = (
+            "{} BOS, and sent as a chat {}".format(*counts)
+            if counts[0] != counts[1]
+            else "more special tokens"
+        )
+        yield Breach(
+            f"a rendered chat that is sent as a completion gets {what}",
+            f"completion:{counts[0]}:{counts[1]}",
+            {"as a chat": as_chat, "as a completion": as_text},
+            proof="with add_special_tokens=False the two agree" if plain.ids == as_chat.ids else None,
+        )
+
+
+def _marked(messages: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], dict[str, str]]:
+    """A copy with a marker at the end of each piece of content, and what each marker stands in."""
+    messages, markers = deepcopy(messages), dict[str, str]()
+
+    def mark(holder: Any, key: str, what: str) -> None:
+        if isinstance(holder, dict) and isinstance(holder.get(key), str) and holder[key].strip():
+            marker = f"zq{len(markers)}jx"
+            holder[key] += marker
+            markers[marker] = what
+
+    for message in messages:
+        role = message.get("role")
+        known = role in ("system", "developer", "user", "assistant", "tool")
+        mark(message, "content", f"{role} messages" if known else "messages of an unknown role")
+        for part in message["content"] if isinstance(message.get("content"), list) else ():
+            mark(part, "text", "content that is given as parts")
+        for call in message["tool_calls"] if isinstance(message.get("tool_calls"), list) else ():
+            mark(call.get("function") if isinstance(call, dict) else None, "name", "tool calls")
+    return messages, markers
+
+
+def as_plain_text(messages: list[dict[str, Any]], separator: str = "\n") -> list[dict[str, Any]]:
+    def joined(content: Any) -> Any:
+        if isinstance(content, list) and all(isinstance(part, dict) and "text" in part for part in content):
+            return separator.join(str(part["text"]) for part in content)
+        return content
+
+    return [
+        message | {"content": joined(message["content"])} if "content" in message else message
+        for message in messages
+    ]
+
+
+def _drops_content(subject: Subject, chat: Chat) -> Iterator[Breach]:
+    messages, markers = _marked(chat.messages)
+    text = subject.side.ask(replace(chat, messages=messages)).text
+    lost = {what: marker for marker, what in markers.items() if text is not None and marker not in text}
+    reshaped = {
+        "given as a string": as_plain_text(messages),
+        "when the user speaks last": [*messages, _QUESTION],
+    }
+    for what, marker in lost.items():
+        renders = {how: subject.side.ask(replace(chat, messages=each)).text for how, each in reshaped.items()}
+        yield Breach(
+            f"the chat template drops {what}",
+            what,
+            {"rendered": subject.side.ask(chat)},
+            proof=next(
+                (f"it is kept {how}" for how, render in renders.items() if marker in (render or "")), None
+            ),
+        )
+
+
+def _reads_clock(subject: Subject, chat: Chat) -> Iterator[Breach]:
+    now, later = subject.side.answer([chat, replace(chat, date=_ANOTHER_DATE)])
+    if not now.agrees_with(later):
+        yield Breach(
+            "the chat template prints the date, so a prompt's IDs change from day to day",
+            sides={f"on {chat.date}": now, f"on {_ANOTHER_DATE}": later},
+            proof="only the clock differs between the two",
+        )
+
+
+def _prompt_is_no_prefix(subject: Subject, chat: Chat) -> Iterator[Breach]:
+    if len(chat.messages) < 2 or chat.messages[-1].get("role") != "assistant":
+        return
+    whole = replace(chat, add_generation_prompt=False, continue_final_message=False)
+    prompt = replace(whole, messages=chat.messages[:-1], add_generation_prompt=True)
+    trained, served = subject.side.answer([whole, prompt])
+    if trained.ids is None or served.ids is None or trained.ids[: len(served.ids)] == served.ids:
+        return
+    in_text = not (trained.text or "").startswith(served.text or "")
+    yield Breach(
+        "a prompt is no token prefix of that prompt with its answer"
+        + (
+            ", since the template renders it differently"
+            if in_text
+            else ", since its last token merges onward"
+        ),
+        "text" if in_text else "tokens",
+        {"with its answer": trained, "prompt": served},
+        proof=None if in_text else "as text it is a prefix",
+    )
+
+
+def _two_templates(subject: Subject, _: None) -> Iterator[Breach]:
+    inline = subject.model.settings(TOKENIZER_CONFIG).get("chat_template")
+    used = subject.facts.chat_templates.get("default")
+    if isinstance(inline, str) and used is not None and inline.strip() != used.strip():
+        yield Breach(
+            f"chat_template.jinja differs from the template in {TOKENIZER_CONFIG}, which older readers use",
+            values={
+                "chat_template.jinja": f"sha256 {digest(used)[:12]}",
+                TOKENIZER_CONFIG: f"sha256 {digest(inline)[:12]}",
+            },
+        )
+
+
+_ANSWERED = (Chat([_QUESTION, _REPLY], False), Chat([_BRIEF, _QUESTION, _REPLY], False))
+
+RULES = (
+    Rule(
+        "bos-by-route",
+        "bos-eos-count",
+        "post-processor",
+        "Send chats to the chat route, or encode a rendered chat with add_special_tokens=False.",
+        _bos_differs_by_route,
+        _chats(Chat([user("Hi")])),
+    ),
+    Rule(
+        "content-kept",
+        "template-drops-content",
+        "chat template",
+        "Correct the template, or reshape messages in the same way in training and serving.",
+        _drops_content,
+        _chats(
+            Chat([_BRIEF, _QUESTION, _REPLY, _QUESTION]),
+            *_ANSWERED,
+            Chat([user(parts("First part.", "Second part."))]),
+            Chat([_QUESTION, *tool_exchange("look_up_tide", "6.2 m")], tools=TOOLS),
+        ),
+        own_data=(Chat,),
+        weight="loses-content",
+    ),
+    Rule(
+        "no-clock",
+        "template-hidden-inputs",
+        "chat template",
+        "Put a fixed date in the template, or train on prompts with varied dates.",
+        _reads_clock,
+        _chats(Chat([_QUESTION]), Chat([_BRIEF, _QUESTION])),
+    ),
+    Rule(
+        "prompt-is-prefix",
+        "boundary-merge",
+        "chat template",
+        "Train on the prompt's own IDs followed by the answer's, or correct the template.",
+        _prompt_is_no_prefix,
+        _chats(*_ANSWERED),
+        own_data=(Chat,),
+    ),
+    Rule(
+        "one-template",
+        "template-source",
+        "chat template",
+        "Keep one template, or two identical copies.",
+        _two_templates,
+        only_metadata,
+        weight="hazard",
+    ),
+)

@@ -1,0 +1,101 @@
+"""Rules of the record contract: every record fits, and generation sees what training saw."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from parity.cases import Answer
+from parity.cases.table_probe import TableProbe
+from parity.compare.invariants.rule import Breach, Rule, Subject
+from parity.models import Profile
+from parity.records import GenerationPrompt, Layout, Route, build_frames, generation_prompts
+from parity.records.frames import DoesNotFitError, frame_prompt
+from parity.records.generation import HISTORY
+
+_ENDLESS = 1 << 40
+
+
+def route_probes(layout: Layout, profile: Profile, route: Route) -> Iterator[tuple[TableProbe, str]]:
+    """Each with its place. Only a time series' prompt depends on the rows."""
+    series = layout.options.mode == "time-series"
+    for group in layout.groups if series else layout.groups[:1]:
+        if group.records:
+            probe = TableProbe.of(layout, profile, group.records[: HISTORY if series else 1], group.opening)
+            yield replace(probe, options=replace(probe.options, route=route)), layout.place(group.records[0])
+
+
+def fit_probes(subject: Subject, layout: Layout, profile: Profile) -> Iterator[tuple[TableProbe, str]]:
+    """The rows, or in grouped mode the groups, that do not fit."""
+    prompt, *records = subject.side.encode([profile.fill(layout.schema), *layout.records])
+    room = profile.context - len(frame_prompt(profile, prompt)) - 2
+    for group in layout.groups:
+        for unit in (
+            [group.records] if layout.options.mode == "grouped" else [[each] for each in group.records]
+        ):
+            if sum(len(records[record]) for record in unit) > room:
+                label = f" (group {group.key!r})" if layout.options.mode == "grouped" else ""
+                yield TableProbe.of(layout, profile, unit, group.opening), layout.place(unit[0]) + label
+
+
+def _does_not_fit(subject: Subject, probe: TableProbe) -> Iterator[Breach]:
+    try:
+        build_frames(probe.layout(), probe.profile, subject.side.encode)
+    except DoesNotFitError as error:
+        what = "a group" if probe.options.mode == "grouped" else "a record"
+        what = "the prompt" if error.subject.endswith("the prompt") else what
+        yield Breach(
+            f"{what} takes {error.length} tokens, and a context of {probe.profile.context} has room for {error.room}",
+            key=what,
+            values={"tokens": error.length, "room": error.room},
+        )
+
+
+def _breaks_route(subject: Subject, probe: TableProbe) -> Iterator[Breach]:
+    layout, profile, route = probe.layout(), replace(probe.profile, context=_ENDLESS), probe.options.route
+    frames = build_frames(layout, profile, subject.side.encode)
+    for prompt in generation_prompts(layout, profile, frames, route, subject.side.encode):
+        if prompt.breaks_rule is None:
+            continue
+        sides = {"training": Answer(prompt.breaks_rule.training_ids), f"{route} route": Answer(prompt.ids)}
+        if route == "text" and (framing := _misframed(subject, profile, prompt)):
+            yield Breach(
+                f"the text route {framing[0]}", "text:framing", sides, proof=framing[1], cause="bos-eos-count"
+            )
+        elif route == "ids":
+            yield Breach("the opening of a record ends in a token that training merged onward", "ids", sides)
+        else:
+            proof = "without the prefill, the prompt is training's"
+            bare = frame_prompt(profile, subject.side.encode([frames.prompt_text])[0]) == frames.prompt_ids
+            summary = f"the {route} route puts history inside the prompt, where training had none"
+            yield Breach(summary, route, sides, proof=proof if bare else None)
+        return
+
+
+def _misframed(subject: Subject, profile: Profile, prompt: GenerationPrompt) -> tuple[str, str] | None:
+    framed = frame_prompt(profile, subject.side.encode([prompt.text])[0])
+    if framed == prompt.ids:
+        return None
+    faults = [
+        f"{'loses the' if wanted > got else 'adds a'} {name}"
+        for name, token in (("BOS", profile.bos_id), ("EOS", profile.eos_id))
+        if (wanted := framed.count(token)) != (got := prompt.ids.count(token))
+    ]
+    proof = "encoded without special tokens and framed by the profile, the text has training's delimiters"
+    return " and ".join(faults) + " of the training prompt" if faults else "adds other special tokens", proof
+
+
+FITS = Rule(
+    "fits",
+    "input-handling",
+    "frames",
+    "Raise --context, shorten the row or split the group. Nothing is truncated.",
+    _does_not_fit,
+    weight="error",
+)
+ROUTE = Rule(
+    "route",
+    "boundary-merge",
+    "generation prompt",
+    "Send the training prompt as IDs (--route ids), and end a record's opening on a token boundary.",
+    _breaks_route,
+)

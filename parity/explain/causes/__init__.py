@@ -1,0 +1,8 @@
+"""The units that name a cause. To add one, add an entry to the table of the module where it belongs:
+
+- `folder`: an edit to a copy of the folder makes the mismatch vanish.
+- `pipeline`: putting one part of the pipeline back does.
+- `templates`: another chat template, or another argument to it, does.
+- `inputs`: taking something out of the input does.
+- `streams`: it is a known fault of streaming decode.
+"""

@@ -1,0 +1,104 @@
+"""Causes in how a chat becomes text: the template, and what is passed to it."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from parity.backends import BackendInfo, Side
+from parity.cases import Answer, Case, Chat, Encode
+from parity.compare import Mismatch
+from parity.explain.scene import Diagnosis, Scene
+from parity.models.editing import TOKENIZER_CONFIG
+
+_STAGE = "chat template"
+
+
+class RenderedBy(Side):
+    """Chats as one side renders them and another encodes them, so that only the rendering can differ."""
+
+    def __init__(self, renderer: Side, encoder: Side) -> None:
+        super().__init__(BackendInfo(renderer.name, renderer.info.operations), renderer.model)
+        self._renderer, self._encoder = renderer, encoder
+
+    def can(self, case: Case) -> bool:
+        return self._renderer.can(case)
+
+    def answer(self, cases: Sequence[Case]) -> list[Answer]:
+        return [
+            Answer(self._encoder.ask(Encode(answer.text)).ids, answer.text)
+            if isinstance(case, Chat) and answer.text is not None
+            else answer
+            for case, answer in zip(cases, self._renderer.answer(cases), strict=True)
+        ]
+
+
+def explain_by_template(scene: Scene, mismatch: Mismatch, chat: Chat) -> Diagnosis | None:
+    chat = replace(chat, route="default")
+    for side, wanted, donor in (
+        (scene.other, mismatch.expected, scene.reference),
+        (scene.reference, mismatch.actual, scene.other),
+    ):
+        for variant, diagnosis in _variants(side, donor, chat):
+            if side.can(variant) and _same_rendering(side.ask(variant), wanted, donor):
+                return diagnosis
+    return None
+
+
+def _same_rendering(answer: Answer, wanted: Answer, donor: Side) -> bool:
+    if answer.text is None or wanted.error is not None:
+        return answer.agrees_with(wanted)
+    if wanted.text is not None:
+        return answer.text == wanted.text
+    as_text = Encode(answer.text)
+    return answer.ids == wanted.ids or (donor.can(as_text) and donor.ask(as_text).ids == wanted.ids)
+
+
+def _variants(side: Side, donor: Side, chat: Chat) -> Iterator[tuple[Chat, Diagnosis]]:
+    """The chat as `side` would render it with something of `donor`'s."""
+    ours, theirs = side.facts(), donor.facts()
+    if ours is None:
+        return
+    changed = Diagnosis(
+        "template-source",
+        "the two sides use different chat templates",
+        _STAGE,
+        "with one template the two agree",
+    )
+    templates = [theirs.chat_templates] if theirs else []
+    if theirs is None and donor.model:
+        templates.append({"default": donor.model.settings(TOKENIZER_CONFIG).get("chat_template")})
+    for named in templates:
+        name = (
+            chat.template
+            if chat.template in named
+            else "tool_use"
+            if chat.tools and "tool_use" in named
+            else "default"
+        )
+        if isinstance(named.get(name), str) and named != ours.chat_templates:
+            yield replace(chat, template=named[name]), changed
+    if theirs is not None:
+        tokens = {
+            f"{role}_token": theirs.roles[role].content if role in theirs.roles else ""
+            for role in sorted(ours.roles.keys() | theirs.roles.keys())
+            if ours.roles.get(role) != theirs.roles.get(role)
+        }
+        if tokens:
+            cause = "bos-eos-count" if list(tokens) == ["bos_token"] else "eos-pad-drift"
+            summary = f"the template is given another {' and '.join(tokens)}"
+            found = Diagnosis(
+                cause, summary, _STAGE, "with the same special tokens the two agree", key="roles"
+            )
+            yield replace(chat, template_kwargs=chat.template_kwargs | tokens), found
+    for value in (True, False) if "enable_thinking" not in chat.template_kwargs else ():
+        summary = f"one side renders with enable_thinking={value}, which the request did not set"
+        found = Diagnosis("template-hidden-inputs", summary, _STAGE, "with that argument the two agree")
+        yield replace(chat, template_kwargs=chat.template_kwargs | {"enable_thinking": value}), found
+
+
+def explain_missing_template(scene: Scene, mismatch: Mismatch) -> Diagnosis | None:
+    """Templates differ, and one side refuses the chat, so nothing can be exchanged."""
+    ours, theirs = scene.reference.facts(), scene.other.facts()
+    if ours and theirs and ours.chat_templates != theirs.chat_templates:
+        return Diagnosis("template-source", "the two sides use different chat templates", _STAGE)
+    return None

@@ -1,0 +1,72 @@
+"""A finding and its witness, as reports and repro files store them."""
+
+import datetime
+from typing import Any, Literal
+
+import msgspec
+
+from parity.cases import Case
+from parity.cases.table_probe import TableProbe
+
+Severity = Literal["error", "warning"]
+
+
+class SideResult(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What one side made of the input."""
+
+    name: str
+    ids: list[int] | None = None
+    pieces: list[str] | None = None
+    bytes: list[str] | None = None
+    """For each ID, the bytes that it stands for, in hex."""
+    text: str | None = None
+    error: str | None = None
+
+
+class Witness(msgspec.Struct, frozen=True, omit_defaults=True):
+    case: Case | TableProbe | None = None
+    text: str | None = None
+    """The input, where it is text."""
+    sides: list[SideResult] = []
+    position: int | None = None
+    """Where the sides first differ, in IDs or in characters."""
+    values: dict[str, Any] = {}
+    """For metadata: the values that conflict, by where each stands."""
+    origin: str | None = None
+    """The file and row of the user's data that it was shrunk from."""
+    redacted: bool = False
+
+
+class Waiver(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    finding: str
+    reason: str
+    expires: datetime.date | None = None
+    """The last day on which it holds, in UTC."""
+
+
+class Finding(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    """A digest of the cause and of every differing case. One more such case gives another ID."""
+    model: str
+    severity: Severity
+    cause: str
+    proven: bool
+    proof: str | None = None
+    """The counterfactual that made the mismatch vanish."""
+    stage: str
+    summary: str
+    fix: str
+    backends: list[str]
+    suites: list[str]
+    cases: int
+    witness: Witness
+    repro: str | None = None
+    known_fault: bool = False
+    """A fault of an upstream library, on its exact trigger."""
+    promoted: bool = False
+    """A warning that the policy made an error."""
+    waiver: Waiver | None = None
+
+    @property
+    def blocks(self) -> bool:
+        return self.severity == "error" and self.waiver is None

@@ -1,0 +1,153 @@
+"""Holds a report against a folder. Whatever cannot be confirmed blocks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from parity.backends import kind_of
+from parity.backends.spec import ENGINE
+from parity.cases.suites import BUILT_IN, INVARIANTS, reads_saved_copies
+from parity.errors import InputError
+from parity.gate.policy import Policy, has_expired
+from parity.models.locate import find_model
+from parity.models.release import release_digests
+from parity.records import MODES
+from parity.report import ModelReport, Report
+from parity.report.summary import baseline_text, not_run_text
+
+DEFAULT_BACKENDS = ("hf", "rust", "vllm")
+_NOT_BACKENDS = ("baseline", "gpu")
+_STREAMING = ["encode", "decode", "stream"]
+_OPERATIONS = {"rust": _STREAMING, "vllm": [*_STREAMING, "ids"], "vllm+rust": [*_STREAMING, "ids"]}
+
+
+@dataclass(frozen=True)
+class Reason:
+    text: str
+    only_not_run: bool = False
+
+
+@dataclass(frozen=True)
+class Decision:
+    model: str
+    baseline: str | None
+    reasons: list[Reason]
+    notes: list[str]
+
+    @property
+    def exit_code(self) -> int:
+        if not self.reasons:
+            return 0
+        return 3 if all(reason.only_not_run for reason in self.reasons) else 1
+
+
+def judge(report: Report, name: str, require: Sequence[str], policy: Policy) -> Decision:
+    files = release_digests(name)
+    model = _entry_for(report, name, files)
+    if model is None:
+        listed = ", ".join(each.name for each in report.models) or "no model"
+        return Decision(name, None, [Reason(f"the report is not of this model: it covers {listed}")], [])
+    required = list(dict.fromkeys([*require, *policy.require, *model.required]))
+    backends = [each for each in required if each not in _NOT_BACKENDS] or list(DEFAULT_BACKENDS)
+    reasons = [
+        *_changed_files(model.files, files, ""),
+        *_changed_base(model),
+        *_findings(report, model, policy),
+        *(Reason(f"not run: {not_run_text(entry)}", True) for entry in report.not_run_of(model.name)),
+        *(reason for backend in backends for reason in _shortfalls(model, backend, policy)),
+    ]
+    if model.verdict != "pass" and not reasons:
+        reasons.append(Reason(f"the verdict is {model.verdict}", model.verdict == "incomplete"))
+    if "baseline" in required and model.baseline is None:
+        reasons.append(
+            Reason("a baseline is required, and the report had none. Check with --against or --base")
+        )
+    if "gpu" in required and (problem := _no_gpu_run(model)):
+        reasons.append(Reason(f"a smoke run on a GPU is required, and {problem}", True))
+    notes = [
+        f"waived: {each.cause} {each.id}: {each.waiver.reason}"
+        for each in report.findings_of(model.name)
+        if each.waiver
+    ]
+    notes += [f"the waiver of {each.finding} matches no finding" for each in report.unused_waivers]
+    return Decision(model.name, baseline_text(model), reasons, notes)
+
+
+def _entry_for(report: Report, name: str, files: dict[str, str]) -> ModelReport | None:
+    """A folder is known by its contents, since a deploy job seldom has the check's paths."""
+    named = [each for each in report.models if each.name.rstrip("/") == name.rstrip("/")]
+    identical = sorted(
+        (each for each in report.models if each.files == files), key=lambda each: each.verdict == "pass"
+    )
+    if named or identical or len(report.models) == 1:
+        return (named or identical or report.models)[0]
+    closest = max(report.models, key=lambda each: len(each.files.items() & files.items()), default=None)
+    return closest if closest and closest.files.items() & files.items() else None
+
+
+def _changed_files(then: dict[str, str], now: dict[str, str], whose: str) -> Iterator[Reason]:
+    if not then:
+        yield Reason(f"the report saw none of {whose or 'the model'}'s files", True)
+        return
+    for name in sorted(then.keys() | now.keys()):
+        if then.get(name) != now.get(name):
+            change = "removed" if name not in now else "changed" if name in then else "added"
+            yield Reason(f"{name}{whose and f' of {whose}'} was {change} after the check")
+
+
+def _changed_base(model: ModelReport) -> Iterator[Reason]:
+    if model.baseline is None or not model.baseline.served:
+        return
+    try:
+        yield from _changed_files(
+            model.baseline.files, find_model(model.baseline.name).digests(), "the base model"
+        )
+    except InputError as error:
+        yield Reason(f"the base model, whose tokenizer will be served, cannot be compared: {error}", True)
+
+
+def _findings(report: Report, model: ModelReport, policy: Policy) -> Iterator[Reason]:
+    lapsed = {waiver.finding: waiver for waiver in report.expired_waivers}
+    for finding in report.findings_of(model.name):
+        is_error = finding.severity == "error" or policy.promotes(finding.cause)
+        waiver = finding.waiver or lapsed.get(finding.id)
+        what = f"{finding.cause} ({finding.id}): {finding.summary}"
+        if is_error and waiver is not None and has_expired(waiver):
+            yield Reason(f"the waiver expired on {waiver.expires}, for {what}")
+        elif is_error and finding.waiver is None:
+            yield Reason(f"{'error' if finding.severity == 'error' else 'promoted warning'}: {what}")
+
+
+def _shortfalls(model: ModelReport, backend: str, policy: Policy) -> Iterator[Reason]:
+    cells = [cell for cell in model.cells if backend in (cell.backend, kind_of(cell.backend))]
+    ran = [cell for cell in cells if cell.status != "not-run"]
+    if not any(cell.cases for cell in ran):
+        yield Reason(f"the required backend {backend} did not run", True)
+        return
+    suites = [*BUILT_IN, INVARIANTS] if policy.require_suites is None else policy.require_suites
+    if all(cell.backend == model.reference for cell in cells):
+        # The reference answers every suite that any backend is compared on.
+        ran = [cell for cell in model.cells if cell.status != "not-run"]
+    else:
+        suites = [
+            each
+            for each in suites
+            if each != INVARIANTS and (each != "reload" or reads_saved_copies(kind_of(backend)))
+        ]
+    if missing := [suite for suite in suites if suite not in {cell.suite for cell in ran}]:
+        yield Reason(f"{backend} did not run the required suites {', '.join(missing)}", True)
+    wanted = policy.require_operations.get(backend, _OPERATIONS.get(kind_of(backend), ["encode"]))
+    if missing := [name for name in wanted if not any(cell.operations.get(name) for cell in ran)]:
+        yield Reason(f"{backend} answered no case of {', '.join(missing)}", True)
+
+
+def _no_gpu_run(model: ModelReport) -> str | None:
+    if model.hardware is None:
+        return "the report has none. Run `parity smoke` on a GPU"
+    if model.hardware.device_type != "cuda" or not model.hardware.cuda:
+        return f"this one ran on {model.hardware.device}"
+    ran = {
+        cell.suite
+        for cell in model.cells
+        if cell.backend == ENGINE and cell.status != "not-run" and cell.cases
+    }
+    return None if ran >= {f"smoke:{mode}" for mode in MODES} else "this one did not cover all three modes"

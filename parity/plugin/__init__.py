@@ -1,0 +1,75 @@
+"""The pytest plugin's entry point. Without `--parity` it registers its options and imports nothing more."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from parity.plugin.fixture import ParityFixture
+
+_OFF = "a parity test: run pytest with --parity"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("parity", "tokenizer parity").addoption
+    add(
+        "--parity",
+        action="store_true",
+        help="Collect *.parity.toml and *.parity.json, and run tests marked `parity`.",
+    )
+    add(
+        "--parity-model",
+        action="append",
+        default=[],
+        metavar="MODEL",
+        help="Check this model, in place of the suite files' models.",
+    )
+    add(
+        "--parity-backend",
+        action="append",
+        default=[],
+        metavar="BACKEND",
+        help="Use these backends, in place of the suite files'.",
+    )
+    add("--parity-report", metavar="FILE", help="Write the JSON report here.")
+    add(
+        "--parity-strict",
+        action="store_true",
+        help="Fail what did not run, even where it is marked optional.",
+    )
+    add(
+        "--parity-update",
+        action="store_true",
+        help="Record each suite file's snapshot again, to accept a change.",
+    )
+    add("--parity-depth", choices=("quick", "full"), help="`full` adds every Unicode scalar value.")
+    add("--parity-redact", action="store_true", help="Keep your own text out of the report and the log.")
+    add("--parity-warnings-as-errors", action="store_true", help="Fail on warnings too.")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "parity: a tokenizer parity test, which runs only with --parity")
+    if config.getoption("parity"):
+        from parity.plugin.activate import activate
+
+        activate(config)
+    elif given := next(
+        (name for name, value in vars(config.option).items() if name.startswith("parity_") and value), None
+    ):
+        raise pytest.UsageError(f"--{given.replace('_', '-')} does nothing without --parity. Add it.")
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("parity") and not item.config.getoption("parity"):
+        pytest.skip(_OFF)
+
+
+@pytest.fixture
+def parity_check(request: pytest.FixtureRequest) -> "Iterator[ParityFixture]":
+    """Compares backends on your own inputs: `parity_check.encode("text")`, and `.decode`, `.stream`, `.chat`."""
+    if not request.config.getoption("parity"):
+        pytest.skip(_OFF)
+    from parity.plugin.fixture import ParityFixture
+
+    yield ParityFixture(request)

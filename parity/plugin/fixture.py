@@ -1,0 +1,65 @@
+"""The `parity_check` fixture, for parity tests of one's own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import pytest
+
+from parity.cases import Case, Chat, Decode, Encode, Stream
+from parity.plugin.collection import settle
+from parity.plugin.link import LINK
+
+
+class ParityFixture:
+    """Each method fails the test unless every backend agrees, and returns the reference's answer.
+
+    The model and backends come from `@pytest.mark.parity(model=..., backends=[...])`, or else from
+    `--parity-model` and `--parity-backend`.
+    """
+
+    def __init__(self, request: pytest.FixtureRequest) -> None:
+        marker = request.node.get_closest_marker("parity")
+        self._settings = dict(marker.kwargs) if marker else {}
+        if marker and marker.args:
+            self._settings["model"] = marker.args[0]
+        self._link, self._test = request.config.stash[LINK], request.node.nodeid
+
+    def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
+        return list(self._check(Encode(text, add_special_tokens))["ids"])
+
+    def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = False) -> str:
+        return str(self._check(Decode(list(map(int, ids)), skip_special_tokens))["text"])
+
+    def stream(
+        self, prompt: Sequence[int], output: Sequence[int], *, skip_special_tokens: bool = True
+    ) -> str:
+        return str(
+            self._check(Stream(list(map(int, prompt)), list(map(int, output)), skip_special_tokens))["text"]
+        )
+
+    def chat(
+        self,
+        messages: Sequence[dict[str, Any]],
+        *,
+        add_generation_prompt: bool = True,
+        tools: list[dict[str, Any]] | None = None,
+        **template_kwargs: Any,
+    ) -> list[int]:
+        return list(
+            self._check(
+                Chat(list(messages), add_generation_prompt, tools=tools, template_kwargs=template_kwargs)
+            )["ids"]
+        )
+
+    def _check(self, case: Case) -> Any:
+        __tracebackhide__ = True
+        try:
+            message = msgspec.json.decode(
+                msgspec.json.encode({"case": case, "settings": self._settings}, enc_hook=str)
+            )
+        except UnicodeError:
+            pytest.fail("The input holds a lone surrogate, which no tokenizer can take.", pytrace=False)
+        result = self._link.ask("compare", **message)
+        settle(result)
+        return result["answer"]

@@ -1,0 +1,98 @@
+"""In pytest's main process: notes which tests ran, and ends the run with its report."""
+
+from typing import Any
+
+import pytest
+
+from parity.errors import ParityError
+from parity.plugin.collection import PROPERTY
+from parity.plugin.link import Listener
+from parity.plugin.service import Service
+from parity.report import NotRun, Report, github, write_report
+from parity.report.terminal import render_terminal
+from parity.report.text import visible
+from parity.run.cells import CellKey
+
+_NOTHING = (
+    "--parity found nothing to check. Add a *.parity.toml file to the test paths, or give --parity-model."
+)
+
+
+class Reporting:
+    def __init__(self, config: pytest.Config, service: Service) -> None:
+        self._config, self._service = config, service
+        self._listener: Listener | None = None
+        self._completed: set[tuple[str, CellKey]] = set()
+        self._outcomes: dict[str, str] = {}
+        self._problems: list[str] = []
+        self._report: Report | None = None
+        self._last_words: list[str] = []
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        self._listener = self._listener or Listener(self._service.handle)
+        node.workerinput["parity_address"] = self._listener.address
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._problems.append(f"{report.nodeid} could not be collected")
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "call" or not report.passed:
+            self._outcomes[report.nodeid] = report.outcome
+        named = dict(report.user_properties)
+        if report.when == "call" and f"{PROPERTY}_suite" in named:
+            model, suite, backend = (
+                str(named[f"{PROPERTY}_{name}"]) for name in ("model", "suite", "backend")
+            )
+            self._completed.add((model, (suite, backend)))
+
+    def _not_run(self) -> list[NotRun]:
+        reasons = list(dict.fromkeys(self._problems))
+        replayed = {path.rpartition("/")[2] for path in self._service.regressions}
+        for test in self._service.users_tests:
+            outcome = self._outcomes.get(test, "deselected, or the run stopped before it")
+            if outcome != "passed" and test.partition("::")[0].rpartition("/")[2] not in replayed:
+                # A test's parameters may be the user's text.
+                name = test.partition("[")[0] if self._config.option.parity_redact else test
+                reasons.append(f"the parity test {name} did not pass ({outcome})")
+        return [NotRun(None, None, [], reason) for reason in reasons]
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        service = self._service
+        if self._config.option.collectonly:
+            return
+        found_any = bool(service.runner.jobs() or service.users_tests or self._problems)
+        if not found_any:
+            self._last_words.append(_NOTHING)
+            session.exitstatus = session.exitstatus or pytest.ExitCode.NO_TESTS_COLLECTED
+        try:
+            regressions = [service.regressions[path] for path in sorted(service.regressions)]
+            self._report = service.runner.report(self._completed, regressions, self._not_run())
+            if service.report_path:
+                write_report(self._report, service.report_path)
+        except ParityError as error:
+            self._last_words.append(f"parity: {visible(str(error))}")
+            session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
+        if self._report is not None and self._report.verdict == "fail":
+            session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        report, lines = self._report, self._last_words
+        if report is not None and (report.models or report.findings):
+            verbose = self._config.option.verbose > 0
+            lines = [
+                *render_terminal(report, verbose, terminalreporter.hasmarkup).split("\n"),
+                *lines,
+                *github.publish(report),
+            ]
+        if lines:
+            terminalreporter.section("tokenizer parity")
+        for line in lines:
+            terminalreporter.write_line(line)
+
+    def pytest_unconfigure(self) -> None:
+        self._service.runner.close()
+        if self._listener is not None:
+            self._listener.close()

@@ -1,0 +1,176 @@
+"""Answers the tests' requests from one run. Every reply is plain JSON."""
+
+import threading
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from parity.backends import NotRunError, kind_of, parse_backend
+from parity.cases import Case
+from parity.errors import InputError, ModelUnavailableError, ParityError
+from parity.explain import Finding
+from parity.gate import project_policy
+from parity.memo import Memo
+from parity.report.finding_text import finding_block, headline, labelled, witness_rows
+from parity.report.text import visible
+from parity.run import Runner, RunOptions, Target, read_suite_file
+from parity.run.cells import Cells
+from parity.run.findings import group_evidence
+from parity.run.model_report import Reporter
+from parity.run.replay import Choices, replay
+from parity.run.repro_file import default_repro_folder, read_repro
+from parity.run.session import Session
+from parity.settings import convert
+from parity.storage import check_writable
+
+Reply = dict[str, Any]
+_PASSED: Reply = {"status": "pass"}
+
+
+def _failed(findings: Iterable[Finding]) -> Reply:
+    return {"status": "fail", "message": "\n".join(line for each in findings for line in finding_block(each))}
+
+
+class Service:
+    def __init__(self, config: pytest.Config) -> None:
+        self._option = option = config.option
+        for name in option.parity_backend:
+            parse_backend(name)
+        self.report_path = option.parity_report and config.invocation_params.dir / option.parity_report
+        if self.report_path:
+            check_writable(self.report_path)
+        policy = project_policy(config.rootpath)
+        policy = replace(
+            policy, warnings_as_errors=policy.warnings_as_errors or option.parity_warnings_as_errors
+        )
+        folder = default_repro_folder(option.parity_model)
+        self.runner = Runner(RunOptions("check", policy, option.parity_redact, folder, option.parity_update))
+        self.users_tests: list[str] = []
+        self.regressions: dict[str, Finding] = {}
+        self._reporters: dict[str, Reporter] = {}
+        self._own_tests: Memo[Cells] = Memo()
+        self._selection = threading.Lock()
+
+    def handle(self, message: dict[str, Any]) -> Reply:
+        try:
+            reply: Reply = getattr(self, f"_{message.pop('request')}")(**message)
+        except ParityError as error:
+            return {"status": "fail", "message": visible(str(error)), "error": visible(str(error))}
+        except Exception:  # A fault of ours must fail its test, and not hang an xdist worker.
+            return {"status": "fail", "message": traceback.format_exc(), "error": traceback.format_exc()}
+        return reply
+
+    def _with_flags(self, target: Target) -> Target:
+        target = replace(
+            target,
+            backends=self._option.parity_backend or target.backends,
+            depth=self._option.parity_depth or target.depth,
+        )
+        target.check()
+        return target
+
+    def _plan(self, path: str | None = None, model: str = "") -> Reply:
+        reporter = self.runner.add(
+            self._with_flags(Target(model=model) if path is None else read_suite_file(Path(path)))
+        )
+        self._reporters[reporter.name] = reporter
+        try:
+            reporter.cells.session.read_own_data()
+            return {"model": reporter.name, "cells": reporter.cells.plan()}
+        except InputError:
+            self.runner.discard(reporter)
+            raise
+
+    def _selected(self, tests: list[str], cells: list[Reply]) -> Reply:
+        # Each xdist worker reports the same selection. The first one starts the work.
+        if self._selection.acquire(blocking=False):
+            self.users_tests = tests
+            self.runner.run_ahead(
+                [(self._reporters[each["model"]], (each["suite"], each["backend"])) for each in cells]
+            )
+        return _PASSED
+
+    def _not_run(self, target: Target, backend: str, reason: str) -> Reply:
+        optional = not {backend, kind_of(backend)}.isdisjoint(target.optional)
+        skips = optional and not self._option.parity_strict
+        return {"status": "skip" if skips else "fail", "message": visible(f"not run: {reason}")}
+
+    def _cell(self, model: str, suite: str, backend: str) -> Reply:
+        reporter = self._reporters[model]
+        target, outcome = reporter.cells.target, reporter.cells.outcome(suite, backend)
+        if findings := self.runner.blocking_findings(reporter, (suite, backend)):
+            return _failed(findings)
+        if outcome.not_run is not None:
+            return self._not_run(target, "model" if outcome.model_missing else backend, outcome.not_run)
+        if outcome.not_applicable is not None:
+            return {"status": "skip", "message": visible(f"not applicable: {outcome.not_applicable}")}
+        return _PASSED
+
+    def _replay(self, path: str) -> Reply:
+        repro = read_repro(Path(path))
+        # A server or an interpreter is used only where the command line names one of that kind.
+        kind = kind_of(repro.sides[-1].backend.name)
+        result = replay(
+            repro,
+            Choices(
+                backend=next((each for each in self._option.parity_backend if kind_of(each) == kind), None)
+            ),
+            self.runner.pool,
+        )
+        notes = [("here", visible(note)) for note in result.notes]
+        if result.differs:
+            found = replace(
+                repro.finding,
+                severity="error",
+                witness=result.witness,
+                repro=path,
+                waiver=None,
+                suites=["regression"],
+            )
+            self.regressions[path] = found
+            return {
+                "status": "fail",
+                "message": "\n".join([headline(found), *labelled(witness_rows(result.witness) + notes)]),
+            }
+        return (
+            _PASSED
+            if result.complete
+            else {"status": "fail", "message": "\n".join(["not run:", *labelled(notes)])}
+        )
+
+    def _compare(self, case: Any, settings: Reply) -> Reply:
+        models = [settings["model"]] if "model" in settings else self._option.parity_model
+        if len(models) != 1:
+            raise InputError(
+                'This test needs one model. Mark it @pytest.mark.parity(model="..."), or give --parity-model once.'
+            )
+        target = self._with_flags(convert(settings | {"model": models[0]}, Target, "@pytest.mark.parity"))
+        cells = self._own_tests.get(
+            msgspec.json.encode(target), lambda: Cells(Session(target, self.runner.pool))
+        )
+        asked: Case = convert(case, Case, "The test's input")  # type: ignore[arg-type]
+        reporter, backend = (
+            Reporter(cells, target.model, self.runner.options.policy, self._option.parity_redact, None),
+            "model",
+        )
+        try:
+            outcomes = {}
+            cells.session.release()
+            for backend in target.backends:
+                outcomes["test", backend] = cells.compare_one(backend, asked)
+            answer = cells.expected(asked)
+        except (NotRunError, ModelUnavailableError) as error:
+            return self._not_run(target, backend, str(error))
+        groups = group_evidence((key, outcome.evidence) for key, outcome in outcomes.items())
+        if findings := [each for each in map(reporter.finding, groups) if each.blocks]:
+            return _failed(findings)
+        if not any(outcome.operations for outcome in outcomes.values()):
+            return self._not_run(target, "", f"none of the backends can answer a {asked.operation} case")
+        if answer.error is not None:
+            return {"status": "fail", "message": visible(f"every backend refuses this input: {answer.error}")}
+        return {"status": "pass", "answer": msgspec.to_builtins(answer)}

@@ -1,0 +1,47 @@
+"""Lines up two lists of IDs, so that what differs stands together."""
+
+from dataclasses import dataclass
+
+from rapidfuzz.distance import Levenshtein
+
+from parity.explain.finding import SideResult
+
+
+@dataclass(frozen=True)
+class Token:
+    id: int
+    piece: str
+    hex: str
+
+
+@dataclass(frozen=True)
+class Column:
+    left: Token | None
+    right: Token | None
+
+    @property
+    def differs(self) -> bool:
+        return self.left is None or self.right is None or self.left.id != self.right.id
+
+
+def tokens(side: SideResult) -> list[Token]:
+    ids = side.ids or []
+    pieces, spelled = ([*(each or []), *[""] * len(ids)] for each in (side.pieces, side.bytes))
+    return list(map(Token, ids, pieces, spelled))
+
+
+def align(left: SideResult, right: SideResult) -> list[Column]:
+    ours, theirs = tokens(left), tokens(right)
+    columns = []
+    for edit in Levenshtein.opcodes(left.ids or [], right.ids or []):
+        upper, lower = ours[edit.src_start : edit.src_end], theirs[edit.dest_start : edit.dest_end]
+        for index in range(max(len(upper), len(lower))):
+            columns.append(Column(*(each[index] if index < len(each) else None for each in (upper, lower))))
+    return columns
+
+
+def window(columns: list[Column], before: int, size: int) -> tuple[int, list[Column]]:
+    """The columns around the first difference, and how many come before them."""
+    first = next((index for index, column in enumerate(columns) if column.differs), 0)
+    start = max(0, first - before)
+    return start, columns[start : start + size]

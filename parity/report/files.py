@@ -1,0 +1,61 @@
+"""Reads and writes reports. One that contradicts itself is refused."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from parity.errors import InputError
+from parity.report.schema import SCHEMA_VERSION, Report, verdict_of
+from parity.storage import check_version, nested_too_deep, pretty_json, read_json, write_atomically
+
+_RERUN = "Run the check again to write a new report."
+
+
+def write_report(report: Report, path: Path) -> None:
+    write_atomically(path, pretty_json(report))
+
+
+def read_report(path: Path) -> Report:
+    document = read_json(path, _RERUN)
+    check_version(document, "schema_version", SCHEMA_VERSION, "report", path)
+    if nested_too_deep(document):
+        raise InputError(f"{path} is nested too deep to be a report. {_RERUN}")
+    try:
+        report = msgspec.convert(document, Report)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InputError(f"{path} is not a whole report: {error}. {_RERUN}") from None
+    if problem := _contradiction(report):
+        raise InputError(f"{path} is inconsistent: {problem}. {_RERUN}")
+    return report
+
+
+def _contradiction(report: Report) -> str | None:
+    cells = [cell for model in report.models for cell in model.cells]
+    if (verdict := verdict_of(report.findings, report.not_run, cells)) != report.verdict:
+        return f"its verdict is {report.verdict}, and its contents give {verdict}"
+    for model in report.models:
+        findings = report.findings_of(model.name)
+        if (verdict := verdict_of(findings, report.not_run_of(model.name), model.cells)) != model.verdict:
+            return f"the verdict of {model.name} is {model.verdict}, and its contents give {verdict}"
+        answered = {backend.name for backend in model.backends}
+        for cell in model.cells:
+            where = f"{cell.suite} on {cell.backend}"
+            if cell.status == "fail" and not any(
+                each.blocks and cell.suite in each.suites for each in findings
+            ):
+                return f"{where} failed, and no finding says why"
+            if cell.status == "pass" and (
+                cell.backend not in answered or sum(cell.operations.values()) != cell.cases
+            ):
+                return f"{where} passed, and its answers are not accounted for"
+    if repeated := [
+        name for name, count in Counter(model.name for model in report.models).items() if count > 1
+    ]:
+        return f"it lists {repeated[0]} twice"
+    return None
+
+
+def json_schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(Report)}

@@ -1,0 +1,121 @@
+"""One finding as lines of plain text. No line starts with the user's text."""
+
+import shlex
+
+from rich.cells import cell_len
+
+from parity.backends import kind_of
+from parity.explain.finding import Finding, SideResult, Witness
+from parity.report.alignment import Token, align, window
+from parity.report.text import as_json, clipped, describe_input, plural, quoted, visible
+
+Rows = list[tuple[str, str]]
+
+
+def standing(finding: Finding) -> str:
+    marks = ["proven" if finding.proven else "unproven"]
+    marks += ["known upstream fault"] * finding.known_fault + ["promoted"] * finding.promoted
+    return ", ".join(marks + ["waived"] * (finding.waiver is not None))
+
+
+def headline(finding: Finding) -> str:
+    return visible(f"{finding.cause} ({standing(finding)}): {finding.summary}")
+
+
+def where_seen(finding: Finding) -> str:
+    return visible(
+        f"{plural(finding.cases, 'case')} on {', '.join(finding.backends)}, in {', '.join(finding.suites)}"
+    )
+
+
+def replay_command(finding: Finding) -> str | None:
+    if finding.repro is None:
+        return None
+    # A repro file never starts an interpreter or calls a server by itself, so these are named again.
+    named = [name for name in finding.backends[:1] if name != kind_of(name)]
+    return visible(shlex.join(["parity", "repro", finding.repro, *(f"--backend={name}" for name in named)]))
+
+
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - cell_len(text))
+
+
+def _aligned(left: SideResult, right: SideResult, with_bytes: bool) -> Rows:
+    columns = align(left, right)
+    start, shown = window(columns, 6 if with_bytes else 3, 14 if with_bytes else 8)
+    id_width = [max(len(str(token.id)) for token in (each.left, each.right) if token) for each in shown]
+
+    def cells(token: Token | None, width: int) -> tuple[str, str]:
+        if token is None:
+            return "", ""
+        return f"{token.id:>{width}} {visible(clipped(token.piece, 24))}".rstrip(), visible(
+            clipped(token.hex, 24)
+        )
+
+    table = [
+        [*cells(each.left, width), *cells(each.right, width), "^" * width * each.differs]
+        for each, width in zip(shown, id_width, strict=True)
+    ]
+    labels = [left.name, "  bytes", right.name, "  bytes", ""]
+    lines = [index for index in range(len(labels)) if with_bytes or labels[index] != "  bytes"]
+    widths = [max(cell_len(column[line]) for line in lines) for column in table]
+    rows = []
+    for line in lines:
+        more = "…" if labels[line] else " "
+        body = "   ".join(_padded(column[line], width) for column, width in zip(table, widths, strict=True))
+        rows.append(
+            (labels[line], f"{more} " * (start > 0) + body + f" {more}" * (start + len(shown) < len(columns)))
+        )
+    return rows
+
+
+def _alone(side: SideResult, position: int | None) -> str:
+    if side.error is not None:
+        return f"refused: {visible(clipped(side.error, 300))}"
+    if side.text is not None:
+        return quoted(side.text, 200, position or 0)
+    return "(redacted)" if side.ids is None else as_json(side.ids)
+
+
+def witness_rows(witness: Witness, with_bytes: bool = False) -> Rows:
+    rows: Rows = [("input", shown)] if (shown := describe_input(witness)) else []
+    if witness.origin:
+        rows.append(("from", visible(witness.origin)))
+    sides = witness.sides
+    if len(sides) == 2 and sides[0].ids is not None and sides[1].ids is not None:
+        rows += _aligned(sides[0], sides[1], with_bytes)
+    else:
+        rows += [(side.name, _alone(side, witness.position)) for side in sides]
+    if witness.position is not None:
+        rows.append(("differs", f"first at position {witness.position}"))
+    return rows + [("value", f"{visible(name)} = {as_json(value)}") for name, value in witness.values.items()]
+
+
+def finding_rows(finding: Finding, with_bytes: bool = False) -> Rows:
+    rows = [
+        ("seen", where_seen(finding)),
+        ("stage", visible(finding.stage)),
+        *witness_rows(finding.witness, with_bytes),
+    ]
+    optional = {
+        "proof": finding.proof and visible(finding.proof),
+        "fix": visible(finding.fix),
+        "replay": replay_command(finding),
+        "waiver": finding.waiver and visible(finding.waiver.reason),
+        "id": visible(finding.id),
+    }
+    return rows + [(label, value) for label, value in optional.items() if value]
+
+
+def labelled(rows: Rows, indent: str = "  ") -> list[str]:
+    labels = [visible(clipped(label, 40, len(label))).replace("::", ":\\x3a") for label, _ in rows]
+    width = max(map(cell_len, labels), default=0)
+    lines = (
+        f"{indent}{_padded(label, width)}  {value}".rstrip()
+        for label, (_, value) in zip(labels, rows, strict=True)
+    )
+    return list(filter(None, lines))
+
+
+def finding_block(finding: Finding) -> list[str]:
+    return [f"{finding.severity}: {headline(finding)}", *labelled(finding_rows(finding))]

@@ -1,0 +1,32 @@
+"""A report as one self-contained page, with no script."""
+
+from importlib.resources import files
+
+from jinja2 import StrictUndefined
+from jinja2.sandbox import SandboxedEnvironment
+
+from parity.explain.finding import Witness
+from parity.report import finding_text, summary, text
+from parity.report.alignment import Column, align, window
+from parity.report.schema import Report
+
+_MOST_TOKENS = 120
+
+
+def _columns(witness: Witness) -> tuple[int, list[Column], int] | None:
+    """The aligned tokens, with how many are left out before and after."""
+    if len(witness.sides) != 2 or any(side.ids is None for side in witness.sides):
+        return None
+    columns = align(*witness.sides)
+    start, shown = window(columns, 12, _MOST_TOKENS if len(columns) <= _MOST_TOKENS // 2 else 30)
+    return start, shown, len(columns) - start - len(shown)
+
+
+def render_html(report: Report) -> str:
+    environment = SandboxedEnvironment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    template = environment.from_string(
+        files(__package__).joinpath("page.html.jinja").read_text(encoding="utf-8")
+    )
+    return template.render(report=report, summary=summary, text=text, words=finding_text, columns_of=_columns)

@@ -1,0 +1,48 @@
+"""A report as an in-toto test-result statement, for teams that sign."""
+
+from typing import Any
+
+from parity.errors import InputError
+from parity.models.files import PRESENT
+from parity.report.schema import Report
+
+
+def statement(report: Report, report_name: str, report_sha256: str) -> dict[str, Any]:
+    several = len(report.models) > 1
+    subjects = [
+        {"name": f"{model.name}/{name}" if several else name, "digest": {"sha256": digest}}
+        for model in report.models
+        for name, digest in model.files.items()
+        if digest != PRESENT
+    ]
+    if not subjects:
+        raise InputError(
+            f"{report_name} names no model file, so there is nothing to attest. Run the check again."
+        )
+    tests: dict[str, list[str]] = {"passedTests": [], "warnedTests": [], "failedTests": []}
+    for model in report.models:
+        warned = {
+            (suite, name)
+            for each in report.findings_of(model.name)
+            for suite in each.suites
+            for name in each.backends
+        }
+        for cell in model.cells:
+            if cell.status == "not-applicable":
+                continue
+            passed = "warnedTests" if (cell.suite, cell.backend) in warned else "passedTests"
+            tests[passed if cell.status == "pass" else "failedTests"].append(
+                f"{model.name}/{cell.suite}/{cell.backend}"
+            )
+    # The predicate has no word for a test that did not run, so an incomplete run has failed.
+    result = "FAILED" if report.verdict != "pass" else "WARNED" if report.findings else "PASSED"
+    return {
+        "_type": "https://in-toto.io/Statement/v1",
+        "subject": subjects,
+        "predicateType": "https://in-toto.io/attestation/test-result/v0.1",
+        "predicate": {
+            "result": result,
+            "configuration": [{"name": report_name, "digest": {"sha256": report_sha256}}],
+            **tests,
+        },
+    }

@@ -1,0 +1,14 @@
+"""Takes the user's text out of a finding. IDs go too, since they spell it."""
+
+from msgspec.structs import replace
+
+from parity.explain.finding import Finding, SideResult, Witness
+
+
+def redacted(finding: Finding) -> Finding:
+    witness = finding.witness
+    sides = [SideResult(side.name, error=side.error and "refused") for side in witness.sides]
+    values = {name: value for name, value in witness.values.items() if not isinstance(value, str)}
+    return replace(
+        finding, witness=Witness(None, None, sides, witness.position, values, witness.origin, True)
+    )

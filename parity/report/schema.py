@@ -1,0 +1,135 @@
+"""The report's format. docs/report.schema.json is made from it.
+
+Old reports must open in every later release: a new field needs a default, and any other change a
+new `SCHEMA_VERSION` with a migration.
+"""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import msgspec
+
+from parity.backends import BackendInfo
+from parity.cases.suites import Coverage
+from parity.explain.finding import Finding, Waiver
+
+SCHEMA_VERSION = 1
+Verdict = Literal["pass", "fail", "incomplete"]
+EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "incomplete": 3}
+
+
+class Cell(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One suite on one backend. Every cell that was planned is listed."""
+
+    suite: str
+    backend: str
+    status: Literal["pass", "fail", "not-run", "not-applicable"]
+    cases: int = 0
+    operations: dict[str, int] = {}
+    differing: int = 0
+    """Cases that differ, those of known faults included."""
+    frames: int = 0
+    """Training examples that this backend built from its own IDs."""
+    note: str | None = None
+
+
+class NotRun(msgspec.Struct, frozen=True):
+    model: str | None
+    """None where it concerns the whole run."""
+    backend: str | None
+    suites: list[str]
+    reason: str
+
+
+class Baseline(msgspec.Struct, frozen=True):
+    kind: Literal["snapshot", "base-model"]
+    name: str
+    files: dict[str, str]
+    revision: str | None = None
+    served: bool = False
+    """The base model's tokenizer is the one that will be served, as for a LoRA adapter."""
+
+
+class Difference(msgspec.Struct, frozen=True):
+    """Where a model differs in structure from its baseline."""
+
+    reader: str
+    part: str
+    outcome: Literal["changes-behaviour", "equivalent", "undecided"]
+    detail: str
+
+
+class Hardware(msgspec.Struct, frozen=True):
+    """Where an engine really ran."""
+
+    device_type: str
+    device: str
+    dtype: str
+    weights: Literal["real", "dummy"]
+    driver: str | None = None
+    cuda: str | None = None
+    torch: str | None = None
+    vllm: str | None = None
+
+
+class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    verdict: Verdict
+    hub_id: str | None = None
+    revision: str | None = None
+    files: dict[str, str] = {}
+    """The SHA-256 of each file that can affect tokenization; for weights, only `present`."""
+    profile: str | None = None
+    seed: int = 0
+    depth: str = "quick"
+    tokenizer_mode: str = "auto"
+    baseline: Baseline | None = None
+    reference: str = "hf"
+    backends: list[BackendInfo] = []
+    cells: list[Cell] = []
+    coverage: Coverage | None = None
+    differences: list[Difference] = []
+    hardware: Hardware | None = None
+    required: list[str] = []
+    """What the model's policy requires of a release."""
+    notes: list[str] = []
+
+
+class Environment(msgspec.Struct, frozen=True):
+    python: str
+    platform: str
+    packages: dict[str, str]
+    switches: dict[str, str | None]
+
+
+class Report(msgspec.Struct, frozen=True, kw_only=True):
+    schema_version: int
+    kind: Literal["check", "diff", "scan", "smoke"]
+    verdict: Verdict
+    models: list[ModelReport]
+    findings: list[Finding]
+    not_run: list[NotRun]
+    unused_waivers: list[Waiver] = []
+    expired_waivers: list[Waiver] = []
+    redacted: bool = False
+    environment: Environment
+    timings: dict[str, float] = {}
+    """In seconds. Nothing else differs between two runs of the same check."""
+
+    def findings_of(self, model: str) -> list[Finding]:
+        return [finding for finding in self.findings if finding.model == model]
+
+    def not_run_of(self, model: str) -> list[NotRun]:
+        return [entry for entry in self.not_run if entry.model in (None, model)]
+
+
+def verdict_of(findings: Iterable[Finding], not_run: Iterable[NotRun], cells: Iterable[Cell]) -> Verdict:
+    if any(finding.blocks for finding in findings):
+        return "fail"
+    cells = list(cells)
+    ran_nothing = not any(cell.cases for cell in cells)
+    return (
+        "incomplete"
+        if ran_nothing or any(not_run) or any(cell.status == "not-run" for cell in cells)
+        else "pass"
+    )

@@ -1,0 +1,99 @@
+"""The facts that every view of a report states, worded once."""
+
+from parity.backends import BackendInfo
+from parity.report.schema import Cell, ModelReport, NotRun, Report
+from parity.report.text import plural, visible
+
+NO_BASELINE = "none, so a folder that was damaged before the check would pass"
+
+
+def matrix(model: ModelReport) -> tuple[list[str], dict[str, list[Cell | None]]]:
+    """The backends, and for each suite a cell under each."""
+    backends = list(dict.fromkeys([model.reference, *(cell.backend for cell in model.cells)]))
+    cells = {(cell.suite, cell.backend): cell for cell in model.cells}
+    return backends, {
+        cell.suite: [cells.get((cell.suite, name)) for name in backends] for cell in model.cells
+    }
+
+
+def cell_text(cell: Cell | None) -> str:
+    if cell is None:
+        return ""
+    return {
+        "pass": f"ok {cell.cases:,}",
+        "fail": f"FAIL {cell.differing:,}/{cell.cases:,}",
+        "not-run": "not run",
+        "not-applicable": "n/a",
+    }[cell.status]
+
+
+def baseline_text(model: ModelReport) -> str:
+    baseline = model.baseline
+    return NO_BASELINE if baseline is None else visible(f"{baseline.kind.replace('-', ' ')} {baseline.name}")
+
+
+def backend_text(backend: BackendInfo) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in backend.versions.items())
+    operations = " ".join(name for name in backend.operations if ":" not in name)
+    parts = [versions, backend.tokenizer_class, backend.mode and f"mode {backend.mode}", operations]
+    parts.append((backend.not_offered and f"not offered: {', '.join(backend.not_offered)}") or None)
+    return visible("; ".join(filter(None, parts)))
+
+
+def model_facts(model: ModelReport) -> list[tuple[str, str]]:
+    rows = [(backend.name, backend_text(backend)) for backend in model.backends]
+    rows.append(("baseline", baseline_text(model)))
+    if coverage := model.coverage:
+        rows.append(
+            (
+                "exercised",
+                f"{_share(coverage.entries_encoded, coverage.entries)} entries encoded (all decoded), "
+                f"{_share(coverage.merges_fired, coverage.merges_live)} merges that can fire",
+            )
+        )
+    if hardware := model.hardware:
+        versions = {
+            "driver": hardware.driver,
+            "CUDA": hardware.cuda,
+            "torch": hardware.torch,
+            "vLLM": hardware.vllm,
+        }
+        parts = [hardware.device, hardware.dtype, f"{hardware.weights} weights"]
+        rows.append(
+            (
+                "engine on",
+                visible(", ".join(parts + [f"{name} {each}" for name, each in versions.items() if each])),
+            )
+        )
+    rows += [
+        (each.outcome.replace("-", " "), visible(f"{each.part} ({each.reader}): {each.detail}"))
+        for each in model.differences
+    ]
+    return rows + [("note", visible(note)) for note in model.notes]
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part:,} of {whole:,} ({part * 1000 // whole / 10 if whole else 100:g}%)"
+
+
+def not_run_text(entry: NotRun) -> str:
+    suites = ", ".join(entry.suites) if len(entry.suites) <= 3 else plural(len(entry.suites), "suite")
+    what = ", ".join(filter(None, (entry.model, entry.backend, suites)))
+    return visible(f"{what}: {entry.reason}" if what else entry.reason)
+
+
+def waiver_notes(report: Report) -> list[str]:
+    unused = [
+        f"The waiver of {each.finding} matches no finding. Remove it." for each in report.unused_waivers
+    ]
+    expired = [f"The waiver of {each.finding} expired on {each.expires}." for each in report.expired_waivers]
+    return list(map(visible, expired + unused))
+
+
+def totals(report: Report) -> str:
+    errors = sum(finding.blocks for finding in report.findings)
+    waived = sum(finding.waiver is not None for finding in report.findings)
+    cases = sum(cell.cases for model in report.models for cell in model.cells)
+    parts = [plural(errors, "error"), plural(len(report.findings) - errors - waived, "warning")]
+    parts += [f"{waived} waived"] * bool(waived) + [f"{len(report.not_run)} not run"] * bool(report.not_run)
+    return f"{', '.join(parts)}; {plural(cases, 'case')}"

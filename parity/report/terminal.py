@@ -1,0 +1,68 @@
+"""A report for the terminal: each model's matrix, its errors in full, and a line for each warning."""
+
+import click
+
+from parity.report.finding_text import finding_block, headline, labelled
+from parity.report.schema import ModelReport, Report
+from parity.report.summary import cell_text, matrix, model_facts, not_run_text, totals, waiver_notes
+from parity.report.text import visible
+
+_COLOURS = {"pass": "green", "fail": "red", "incomplete": "yellow", "not-run": "yellow", "error": "red"}
+
+
+def _coloured(text: str, status: str) -> str:
+    return click.style(text, fg=_COLOURS[status]) if status in _COLOURS else text
+
+
+def _matrix(model: ModelReport) -> list[str]:
+    backends, rows = matrix(model)
+    table = [["suite", *map(visible, backends)]]
+    table += [[visible(suite).replace("::", ":"), *map(cell_text, cells)] for suite, cells in rows.items()]
+    statuses = [
+        [""] * len(table[0]),
+        *(["", *(cell.status if cell else "" for cell in cells)] for cells in rows.values()),
+    ]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return [
+        "  "
+        + "".join(
+            _coloured(text, status) + " " * (width + 3 - len(text))
+            for text, status, width in zip(*row, widths, strict=True)
+        ).rstrip()
+        for row in zip(table, statuses, strict=True)
+    ]
+
+
+def _model(report: Report, model: ModelReport, verbose: bool) -> list[str]:
+    lines = [
+        f"{_coloured(model.verdict.upper(), model.verdict)}  {click.style(visible(model.name), bold=True)}"
+    ]
+    if model.backends:
+        lines += [*_matrix(model), "", *labelled(model_facts(model))]
+    findings = report.findings_of(model.name)
+    brief = [finding for finding in findings if not (verbose or finding.blocks)]
+    lines += [""] * bool(brief) + [
+        f"  {'waived' if each.waiver else 'warning'}: {headline(each)}" for each in brief
+    ]
+    for finding in findings:
+        if finding not in brief:
+            first, *rest = finding_block(finding)
+            lines += ["", _coloured(first, finding.severity), *rest]
+    return [*lines, ""]
+
+
+def render_terminal(report: Report, verbose: bool = False, colour: bool = False) -> str:
+    lines = [line for model in report.models for line in _model(report, model, verbose)]
+    listed = {model.name for model in report.models}
+    lines += [
+        line for each in report.findings if each.model not in listed for line in (*finding_block(each), "")
+    ]
+    lines += [f"{_coloured('not run', 'not-run')}: {not_run_text(entry)}" for entry in report.not_run]
+    lines += waiver_notes(report)
+    hidden = not verbose and any(not finding.blocks for finding in report.findings)
+    lines.append(
+        f"{_coloured(report.verdict.upper(), report.verdict)}: {totals(report)}"
+        + ". -v shows warnings in full" * hidden
+    )
+    text = "\n".join(lines)
+    return text if colour else click.unstyle(text)

@@ -1,0 +1,203 @@
+"""Plans a model's cells, each one suite on one backend, and runs any of them on demand."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from parity.backends import FatalCaseError, Loaded, NotRunError, RefusedError, Side, kind_of
+from parity.cases import Answer, Case, Encode
+from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS, Suite, reads_saved_copies
+from parity.compare import Mismatch, Pair
+from parity.compare.pair import expected_answers
+from parity.errors import ModelUnavailableError
+from parity.explain import Evidence, Scene, mismatch_evidence
+from parity.memo import once
+from parity.records import MODES
+from parity.run import audits, changes, snapshots
+from parity.run.outcome import Outcome
+from parity.run.session import RUN_SUITE, Session, subject_of
+from parity.run.snapshot_file import Snapshot, read_snapshot, write_snapshot
+
+CellKey = tuple[str, str]
+"""A suite and a backend."""
+_HELLO = Encode("Hello")
+
+
+class Cells:
+    def __init__(
+        self, session: Session, *, only_changes: bool = False, update_snapshot: bool = False
+    ) -> None:
+        self.session, self.target = session, session.target
+        self._only_changes, self._update_snapshot = only_changes, update_snapshot
+
+    @once
+    def suites(self) -> list[str]:
+        """Those that are made of cases."""
+        chosen = [name for name in BUILT_IN if self.target.suites is None or name in self.target.suites]
+        of_run = (
+            [RUN_SUITE]
+            if self._is_available() and self.session.release().run and not self._only_changes
+            else []
+        )
+        return [*of_run, *self.target.own_suites, *chosen]
+
+    def _is_available(self) -> bool:
+        try:
+            self.session.release()
+        except ModelUnavailableError:
+            return False
+        return True
+
+    @once
+    def plan(self) -> list[CellKey]:
+        target, plan = self.target, list[CellKey]()
+        others = [name for name in dict.fromkeys(target.backends) if name != target.reference]
+        for suite in self.suites():
+            # The reference is compared with nothing, except with its own saved copy. It is audited.
+            has_audit = suite in (*MODES, "reload") or suite not in BUILT_IN
+            backends = [target.reference] * has_audit + others
+            plan += [
+                (suite, name) for name in backends if suite != "reload" or reads_saved_copies(kind_of(name))
+            ]
+        if target.suites is None or INVARIANTS in target.suites:
+            plan.append((INVARIANTS, target.reference))
+        if target.against or target.base or (self._is_available() and self.session.release().served_base):
+            plan += [(BASELINE, name) for name in (target.reference, *others * bool(target.against))]
+        return plan
+
+    @once
+    def snapshot(self) -> Snapshot | None:
+        if self.target.against is None:
+            return None
+        if self._update_snapshot:
+            write_snapshot(
+                snapshots.record(self.session, self.target.pin or self.suites()), Path(self.target.against)
+            )
+        return read_snapshot(Path(self.target.against))
+
+    @once
+    def outcome(self, suite: str, backend: str) -> Outcome:
+        outcome = Outcome()
+        try:
+            self._run(suite, backend, outcome)
+        except FatalCaseError as fatal:
+            outcome.not_run = str(fatal)
+            outcome.evidence += self._crash_evidence(fatal, ":" in suite)
+        except (NotRunError, RefusedError, ModelUnavailableError) as error:
+            outcome.not_run, outcome.model_missing = str(error), isinstance(error, ModelUnavailableError)
+        return outcome
+
+    def compare_one(self, backend: str, case: Case) -> Outcome:
+        """For a case of the user's that is in no suite."""
+        outcome = Outcome()
+        self.session.subject()
+        self._compare(self._scene(self.session.load(backend)), Suite([case], own_data=True), outcome)
+        return outcome
+
+    def expected(self, case: Case) -> Answer:
+        return expected_answers(self.session.reference(), [case])[0]
+
+    def _crash_evidence(self, fatal: FatalCaseError, own_data: bool) -> list[Evidence]:
+        try:
+            scene = self._scene(fatal.side)
+            expected = scene.pair.expected(fatal.case) if fatal.side is not scene.reference else None
+        except NotRunError:
+            return []
+        return (
+            mismatch_evidence(scene, [Mismatch(fatal.case, expected, fatal.answer)], own_data)
+            if expected
+            else []
+        )
+
+    def _run(self, suite: str, backend: str, outcome: Outcome) -> None:
+        session, is_reference = self.session, backend == self.target.reference
+        session.release()
+        side = session.reference() if is_reference else session.load(backend)
+        subject = session.subject()
+        if session.reference().refusal is not None:
+            if not is_reference:
+                raise NotRunError(f"the reference, {self.target.reference}, cannot load the model")
+            self._compare(
+                Scene(Pair(subject.side, side), session.pool, self.target.load_options),
+                Suite([_HELLO]),
+                outcome,
+            )
+        elif suite == INVARIANTS:
+            self._invariants(outcome)
+        elif suite == BASELINE:
+            self._baseline(side, outcome)
+        else:
+            self._suite(suite, side, outcome)
+
+    @once
+    def _scene(self, side: Side) -> Scene:
+        session = self.session
+        base = session.base() if side.kind == "server" else None
+        base_side = base and session.load(session.subject().side.name, base, reference=True)
+        return Scene(Pair(session.reference(), side), session.pool, self.target.load_options, base=base_side)
+
+    def _compare(self, scene: Scene, suite: Suite, outcome: Outcome) -> None:
+        refuses = isinstance(scene.other, Loaded) and scene.other.refusal is not None
+        cases: Sequence[Case] = [_HELLO] if refuses else list(filter(scene.pair.can, suite.cases))
+        mismatches = scene.pair.compare(cases)
+        evidence = mismatch_evidence(scene, mismatches, suite.own_data and not refuses, suite.origins)
+        if refuses and scene.before_saving is not None and scene.before_saving.other is not scene.reference:
+            # The folder under test loads. Only a copy that nobody asked for does not.
+            evidence = [replace(each, severity="warning") for each in evidence]
+        outcome.count(cases)
+        outcome.differing += len(mismatches)
+        outcome.evidence += evidence
+
+    def _suite(self, name: str, side: Loaded, outcome: Outcome) -> None:
+        session = self.session
+        suite, scene, is_reference = session.suite(name), self._scene(side), side is session.reference()
+        if suite.on_saved_copy and side.refusal is None:
+            saved = session.load(side.name, session.saved_copy(), reference=is_reference)
+            self._compare(
+                replace(scene, pair=Pair(scene.reference, saved), before_saving=scene), suite, outcome
+            )
+        elif not is_reference:
+            self._compare(scene, suite, outcome)
+        if suite.layout is not None and not any(each.severity == "error" for each in outcome.evidence):
+            audits.audit_table(session.subject(), side, suite, outcome, self.target.route is not None)
+        if is_reference and name in self.target.own_suites:
+            dataset = session.dataset(name)
+            audits.audit_own_data(session.subject(), suite, outcome)
+            outcome.evidence += audits.bad_line_evidence(dataset.name, dataset.bad_lines, dataset.bad_count)
+        if name in self.target.own_suites and not len(session.dataset(name).items):
+            outcome.not_run = f"{session.dataset(name).name} holds nothing to check"
+        elif not outcome.operations:
+            outcome.not_applicable = suite.note or f"{side.name} has none of this suite's operations"
+
+    def _invariants(self, outcome: Outcome) -> None:
+        session = self.session
+        evidence = audits.audit_model(session.subject(), outcome)
+        if (broken_before := self._broken_in_baseline()) is not None:
+            evidence = audits.against_baseline(evidence, broken_before, self._only_changes)
+        chosen = {kind_of(name) for name in (self.target.reference, *self.target.backends)}
+        if not self._only_changes and chosen.isdisjoint(("tokenizers", "vllm-rs")):
+            evidence = changes.unchosen_reader(session, outcome) + evidence
+        outcome.evidence += evidence
+
+    def _broken_in_baseline(self) -> list[str] | None:
+        if snapshot := self.snapshot():
+            return snapshot.described.broken_invariants
+        base = self.session.base()
+        if base is None or self.session.release().served_base is not None:
+            return None
+        before = subject_of(self.session.load(self.session.subject().side.name, base, reference=True))
+        return audits.broken_rules(audits.audit_model(before, Outcome()))
+
+    def _baseline(self, side: Loaded, outcome: Outcome) -> None:
+        snapshot, base = self.snapshot(), self.session.base()
+        if side is not self.session.reference():
+            assert snapshot is not None
+            for own_data in (False, True):
+                self._compare(
+                    self._scene(side), Suite(snapshots.recorded_cases(snapshot, own_data), own_data), outcome
+                )
+            return
+        if snapshot is not None:
+            snapshots.compare_with_snapshot(self.session, snapshot, self.suites(), outcome)
+        if base is not None:
+            changes.compare_with_base(self.session, base, outcome)

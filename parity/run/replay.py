@@ -1,0 +1,229 @@
+"""Replays a repro file here, as far as this machine has its backends and its model."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from parity.backends import FatalCaseError, Loaded, NotRunError, Pool, Recorded, Side, kind_of
+from parity.backends.spec import BUILT_IN
+from parity.cases import Answer, Case
+from parity.cases.table_probe import TableProbe
+from parity.compare import Mismatch, Pair
+from parity.compare.changes.settings import settings_of
+from parity.compare.invariants import RULES
+from parity.compare.pair import expected_answers
+from parity.errors import InputError, ModelUnavailableError
+from parity.explain import SideResult, Witness
+from parity.explain.grouping import breach_witness
+from parity.explain.witness import make_witness, side_result
+from parity.models.locate import HUB_ID
+from parity.run.repro_file import Repro, ReproSide, this_environment
+from parity.run.session import Session, subject_of
+from parity.run.target import Target
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user names in place of what the file does."""
+
+    model: str | None = None
+    base: str | None = None
+    reference: str | None = None
+    backend: str | None = None
+    trust_remote_code: bool = False
+    served_model_name: str | None = None
+    generate: bool = False
+
+
+@dataclass
+class Replay:
+    witness: Witness
+    differs: bool
+    complete: bool
+    """No side that could have been asked again is only recorded."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.differs else 0 if self.complete else 3
+
+
+class _Replayer:
+    def __init__(self, repro: Repro, choices: Choices, pool: Pool) -> None:
+        self.repro, self.choices, self.pool = repro, choices, pool
+        self.notes: list[str] = []
+
+    def load(self, recorded: ReproSide, chosen: str | None) -> Loaded | None:
+        name = recorded.backend.name
+        if recorded.model is None:
+            return None
+        if chosen is None and (name != kind_of(name) or name == "server"):
+            flag = "--backend" if recorded is self.repro.sides[-1] else "--reference"
+            self.notes.append(
+                f"{name} was not asked: a file starts no interpreter and calls no server. Name it with {flag}"
+            )
+            return None
+        flag, given = (
+            ("--base", self.choices.base) if recorded.is_baseline else ("--model", self.choices.model)
+        )
+        model = given or recorded.model
+        if given is None and not Path(model).is_dir() and not HUB_ID.fullmatch(model):
+            self.notes.append(f"there is no folder {model} here. Name the model with {flag}")
+            return None
+        mode = self.repro.tokenizer_mode
+        target = Target(
+            model=model,
+            tokenizer_mode=mode if mode in ("hf", "mistral") else "auto",  # type: ignore[arg-type]
+            trust_remote_code=self.choices.trust_remote_code,
+            served_model_name=self.choices.served_model_name,
+            generate=self.choices.generate,
+        )
+        session = Session(target, self.pool)
+        try:
+            is_reference = recorded is self.repro.sides[0]
+            side = session.load(
+                chosen or name, session.saved_copy() if recorded.saved_copy else None, reference=is_reference
+            )
+        except (NotRunError, ModelUnavailableError) as error:
+            self.notes.append(f"{chosen or name} did not run: {error}")
+            return None
+        except InputError as error:
+            if chosen is not None or name in BUILT_IN:
+                raise
+            self.notes.append(f"{name} did not run: {error}")
+            return None
+        self._note_changes(recorded, side, session.model.digests())
+        return side
+
+    def _note_changes(self, recorded: ReproSide, side: Loaded, files: dict[str, str]) -> None:
+        then, now = (
+            {**info.versions, "class": info.tokenizer_class} for info in (recorded.backend, side.info)
+        )
+        self.notes += [
+            f"{side.name}: {name} was {then.get(name)}, and is {now.get(name)}"
+            for name in now
+            if then.get(name) != now[name]
+        ]
+        if changed := sorted(
+            name
+            for name in recorded.files.keys() | files.keys()
+            if recorded.files.get(name) != files.get(name)
+        ):
+            self.notes.append(f"these files are not as recorded: {', '.join(changed)}")
+
+    def note_environment(self) -> None:
+        then, now = (
+            {"Python": each.python, "the platform": each.platform, **each.packages, **each.switches}
+            for each in (self.repro.environment, this_environment())
+        )
+        self.notes += [
+            f"{name} was {then.get(name)}, and is {now[name]}" for name in now if then.get(name) != now[name]
+        ]
+
+    def recorded_only(self) -> Replay:
+        witness = self.repro.finding.witness
+        return Replay(replace(witness, sides=list(map(_marked, witness.sides))), False, False, self.notes)
+
+    def invariant(self, key: str) -> Replay:
+        side, rule = (
+            self.load(self.repro.sides[0], self.choices.backend or self.choices.reference),
+            RULES.get(key.partition(":")[0]),
+        )
+        if side is None or rule is None or side.facts() is None:
+            return self.recorded_only()
+        subject, probe = subject_of(side), self.repro.finding.witness.case
+        try:
+            breaches = [each for each in rule.judge(subject, probe) if f"{rule.name}:{each.key}" == key]
+        except (AttributeError, IndexError):
+            raise InputError(
+                f"The repro file's input does not suit its invariant, {rule.name}. Run the check again."
+            ) from None
+        witness = breach_witness(subject, probe, breaches[0]) if breaches else make_witness(probe, [])
+        return Replay(witness, bool(breaches), True, self.notes)
+
+    def settings(self) -> Replay:
+        side = self.load(self.repro.sides[0], self.choices.backend or self.choices.reference)
+        if side is None or side.facts() is None:
+            return self.recorded_only()
+        now = settings_of(side.model, subject_of(side).facts)
+        recorded = self.repro.finding.witness.values
+        then = {
+            name.removesuffix(", baseline"): value
+            for name, value in recorded.items()
+            if name.endswith(", baseline")
+        }
+        values = {
+            f"{name}, {when}": each.get(name)
+            for name in then
+            for when, each in (("baseline", then), ("now", now))
+        }
+        return Replay(
+            make_witness(None, [], values),
+            any(then[name] != now.get(name) for name in then),
+            True,
+            self.notes,
+        )
+
+    def comparison(self, case: Case) -> Replay:
+        (left, right), shown = self.repro.sides, self.repro.finding.witness.sides
+        # Against a baseline one reader is on both sides.
+        one_reader = left.is_baseline and self.choices.reference is None
+        reference = self.load(left, self.choices.backend if one_reader else self.choices.reference)
+        other = self.load(right, self.choices.backend)
+        if reference is None and other is None:
+            return self.recorded_only()
+        expected, actual = (Answer(each.ids, each.text, each.error) for each in shown)
+        try:
+            if reference is not None and other is not None:
+                if not Pair(reference, other).can(case) and not (other.refusal or reference.refusal):
+                    raise InputError(
+                        f"{reference.name} and {other.name} cannot both answer this case. Choose other backends."
+                    )
+                agreed = Mismatch(case, *[other.ask(case)] * 2)
+                found = Pair(reference, other).differs(case) or agreed
+                expected, actual = found.expected, found.actual
+            elif reference is not None:
+                expected = expected_answers(reference, [case])[0]
+            elif other is not None:
+                actual = other.ask(case)
+        except FatalCaseError as fatal:
+            expected, actual = (fatal.answer, actual) if fatal.side is reference else (expected, fatal.answer)
+        sides = [
+            _result(live, answer, recorded, reference)
+            for live, answer, recorded in zip((reference, other), (expected, actual), shown, strict=True)
+        ]
+        complete = (other is not None or right.model is None) and (
+            reference is not None or left.model is None
+        )
+        return Replay(make_witness(case, sides), not expected.agrees_with(actual), complete, self.notes)
+
+
+def _marked(side: SideResult) -> SideResult:
+    return replace(side, name=f"{side.name} (recorded)")
+
+
+def _result(live: Side | None, answer: Answer, recorded: SideResult, reference: Side | None) -> SideResult:
+    if live is None or isinstance(live, Recorded):
+        return _marked(recorded)
+    name = recorded.name if " (" in recorded.name else live.name
+    return side_result(name, answer, live.pipeline() or (reference and reference.pipeline()))
+
+
+def replay(repro: Repro, choices: Choices, pool: Pool) -> Replay:
+    replayer, case = _Replayer(repro, choices, pool), repro.finding.witness.case
+    replayer.note_environment()
+    try:
+        if repro.rule is not None:
+            result = replayer.invariant(repro.rule)
+        elif repro.setting is not None:
+            result = replayer.settings()
+        elif case is None or isinstance(case, TableProbe):
+            raise InputError("The repro file holds no input that backends answer. Run the check again.")
+        else:
+            result = replayer.comparison(case)
+    except NotRunError as error:
+        replayer.notes.append(f"the replay stopped: {error}")
+        result = replayer.recorded_only()
+    result.notes = list(dict.fromkeys(result.notes))
+    return result

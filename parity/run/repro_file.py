@@ -1,0 +1,146 @@
+"""The repro format: one finding's input, what each side made of it, and what the sides were."""
+
+import os
+import platform
+import re
+from collections.abc import Callable, Iterable
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from parity.backends import SWITCHES, BackendInfo, Recorded, Side
+from parity.errors import InputError
+from parity.explain import Evidence, Finding
+from parity.report import Environment
+from parity.storage import check_version, nested_too_deep, pretty_json, read_json, write_atomically
+
+REPRO_VERSION = 1
+REGRESSION_SUFFIX = ".parity.json"
+_PACKAGES = ("tokenizer-parity", "pandas", "hypothesis", "tokenizers")
+_RERUN = "Run the check again to write a new one."
+
+
+class ReproSide(msgspec.Struct, frozen=True, omit_defaults=True):
+    backend: BackendInfo
+    model: str | None = None
+    """None for a snapshot or a log, whose answer is the same wherever it is replayed."""
+    revision: str | None = None
+    files: dict[str, str] = {}
+    is_baseline: bool = False
+    saved_copy: bool = False
+
+
+class Repro(msgspec.Struct, frozen=True, kw_only=True):
+    parity_repro: int
+    finding: Finding
+    sides: list[ReproSide]
+    rule: str | None = None
+    """The invariant that was broken, and how: `name:key`."""
+    setting: str | None = None
+    tokenizer_mode: str = "auto"
+    environment: Environment
+
+
+def this_environment() -> Environment:
+    packages = {}
+    for name in _PACKAGES:
+        try:
+            packages[name] = version(name)
+        except PackageNotFoundError:
+            continue
+    switches = {name: os.environ.get(name) for name in SWITCHES}
+    return Environment(
+        platform.python_version(), f"{platform.system()} {platform.machine()}", packages, switches
+    )
+
+
+def make_repro(finding: Finding, evidence: Evidence, under_test: Side, tokenizer_mode: str) -> Repro:
+    def described(side: Side) -> ReproSide:
+        if isinstance(side, Recorded) or side.model is None or under_test.model is None:
+            return ReproSide(side.info)
+        is_last = side is evidence.sides[-1]
+        if is_last or side.model is under_test.model:
+            model = under_test.model
+            return ReproSide(
+                side.info,
+                finding.model,
+                model.revision,
+                model.digests(),
+                saved_copy=is_last and evidence.on_saved_copy,
+            )
+        return ReproSide(
+            side.info, side.model.name, side.model.revision, side.model.digests(), is_baseline=True
+        )
+
+    return Repro(
+        parity_repro=REPRO_VERSION,
+        finding=finding,
+        sides=list(map(described, evidence.sides)),
+        rule=evidence.rule and evidence.diagnosis.key,
+        setting=evidence.setting,
+        tokenizer_mode=tokenizer_mode,
+        environment=this_environment(),
+    )
+
+
+def repro_name(finding: Finding) -> str:
+    stem = re.sub(r"[^A-Za-z0-9_.-]+", "-", Path(finding.model).name).strip(".-")[:60]
+    return f"{stem or 'model'}-{re.sub('[^0-9a-f]', '', finding.id)[:12]}"
+
+
+def write_repro(repro: Repro, path: Path) -> None:
+    write_atomically(path, pretty_json(repro))
+
+
+def parse_repro(document: object, path: Path) -> Repro:
+    check_version(document, "parity_repro", REPRO_VERSION, "repro file", path)
+    try:
+        if nested_too_deep(document):
+            raise msgspec.ValidationError("it is nested too deep")
+        repro = msgspec.convert(document, Repro)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InputError(f"{path} is not a whole repro file: {error}. {_RERUN}") from None
+    compares = repro.rule is None and repro.setting is None
+    witness = repro.finding.witness
+    if len(repro.sides) != 1 + compares or (compares and (witness.case is None or len(witness.sides) != 2)):
+        raise InputError(f"{path} is not a whole repro file: a side or the input is missing. {_RERUN}")
+    if path.name.endswith(REGRESSION_SUFFIX):
+        return with_folders(repro, lambda side: _beside(path, side.model or ""))
+    return repro
+
+
+def _beside(path: Path, model: str) -> str:
+    return os.path.relpath(path.parent / model) if model.startswith("./") else model
+
+
+def read_repro(path: Path) -> Repro:
+    return parse_repro(read_json(path, _RERUN), path)
+
+
+def default_repro_folder(models: Iterable[str | None]) -> Path:
+    """`.parity` here, unless that is inside a model's folder or cannot be written."""
+    here = Path.cwd().resolve()
+    in_a_model = any(
+        model and os.path.isdir(model) and here.is_relative_to(Path(model).resolve()) for model in models
+    )
+    if in_a_model or not os.access(here, os.W_OK):
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tokenizer-parity" / "repro"
+    return Path(".parity")
+
+
+def with_folders(repro: Repro, move: Callable[[ReproSide], str | None]) -> Repro:
+    return replace(repro, sides=[replace(side, model=side.model and move(side)) for side in repro.sides])
+
+
+def save_regression(repro: Repro, folder: Path, model: str | None, base: str | None) -> Path:
+    """In a regression case, as in a suite file, a model's folder is relative to the file."""
+
+    def from_the_file(side: ReproSide) -> str | None:
+        name = (base if side.is_baseline else model) or side.model
+        return f"./{os.path.relpath(name, folder)}" if name and Path(name).is_dir() else name
+
+    path = folder / f"{repro_name(repro.finding)}{REGRESSION_SUFFIX}"
+    write_repro(with_folders(repro, from_the_file), path)
+    return path

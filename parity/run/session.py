@@ -1,0 +1,176 @@
+"""One model made ready: its files found, its reference loaded, its suites built. All on demand, and once."""
+
+import shutil
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from parity.backends import Loaded, NotRunError, Pool, RefusedError
+from parity.cases.suites import BUILT_IN, Material, Suite, own_data, tables
+from parity.compare.invariants import Subject
+from parity.data import Dataset, read_chats, read_table, read_texts
+from parity.errors import InputError
+from parity.memo import once
+from parity.models import Model, Profile, choose_profile, resolve_model
+from parity.models.files import RESTORE
+from parity.models.locate import model_in_folder
+from parity.models.release import Release, resolve_release
+from parity.records import Layout, TableOptions, arrange
+from parity.run.target import TableFile, Target
+from parity.storage import digest
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+RUN_SUITE = "run"
+"""A table with the columns of a training run."""
+_READERS = {"table": read_table, "texts": read_texts, "chats": read_chats}
+
+
+def subject_of(side: Loaded) -> Subject:
+    if side.refusal is not None:
+        raise InputError(f"transformers cannot load {side.model.name}: {side.refusal}. {RESTORE}")
+    facts = side.facts()
+    assert facts is not None
+    return Subject(side, side.model, facts, side.pipeline())
+
+
+class Session:
+    def __init__(self, target: Target, pool: Pool) -> None:
+        self.target, self.pool = target, pool
+
+    @once
+    def release(self) -> Release:
+        return resolve_release(self.target.model, self.target.base)
+
+    @property
+    def model(self) -> Model:
+        return self.release().model
+
+    @once
+    def base(self) -> Model | None:
+        if self.release().served_base is not None or self.target.base is None:
+            return self.release().served_base
+        return resolve_model(self.target.base)
+
+    def load(self, backend: str, model: Model | None = None, *, reference: bool = False) -> Loaded:
+        return self.pool.load(backend, model or self.model, self.target.load_options, reference=reference)
+
+    def reference(self) -> Loaded:
+        try:
+            return self.load(self.target.reference, reference=True)
+        except NotRunError as error:
+            raise NotRunError(f"the reference, {self.target.reference}, did not run: {error}") from None
+
+    @once
+    def subject(self) -> Subject:
+        """The model as the reference reads it, or as `hf` does where the reference cannot describe it."""
+        side = self.reference()
+        if side.refusal is not None or side.info.reads != "transformers":
+            side = self.load("hf", reference=True)
+        return subject_of(side)
+
+    @once
+    def profile(self) -> Profile:
+        subject, pipeline = self.subject(), self.subject().pipeline
+        added = {token.content: token.id for token in subject.facts.added_tokens}
+        choice = self.target.profile or self.release().profile
+        profile = choose_profile(
+            choice, self.model, subject.facts, pipeline.token_id if pipeline else added.get
+        )
+        return replace(profile, context=self.target.context or profile.context)
+
+    def run_options(self) -> TableOptions | None:
+        run = self.release().run
+        return run and TableOptions(
+            run.mode, run.group_by, run.order_by, run.timestamp, run.max_sequences, run.route
+        )
+
+    def material(self) -> Material:
+        subject, target = self.subject(), self.target
+        side = subject.side
+        return Material(
+            subject.facts,
+            subject.pipeline,
+            side.encode,
+            side.answer,
+            self.profile,
+            target.seed,
+            target.depth,
+            target.route or "ids",
+        )
+
+    @once
+    def dataset(self, name: str) -> Dataset[Any]:
+        kind, data = self.target.own_suites[name]
+        dataset: Dataset[Any] = _READERS[kind](data.sources, data.read_options)  # type: ignore[assignment]
+        return dataset
+
+    @once
+    def layout(self, name: str) -> Layout:
+        data, table = self.target.own_suites[name][1], self.dataset(name)
+        assert isinstance(data, TableFile)
+        return arrange(
+            table.items, data.options(self.target.route, self.run_options()), table.name, table.place
+        )
+
+    def read_own_data(self) -> None:
+        """Early, so that a mistyped column is not found only after vLLM has started."""
+        for name, (kind, _) in self.target.own_suites.items():
+            self.layout(name) if kind == "table" else self.dataset(name)
+
+    @once
+    def suite(self, name: str) -> Suite:
+        try:
+            return self._build(name, self.material())
+        except RefusedError as error:
+            raise NotRunError(f"its cases cannot be built: {error}") from None
+
+    def _build(self, name: str, material: Material) -> Suite:
+        if name in BUILT_IN:
+            return self._built_in(name, material)
+        if name == RUN_SUITE:
+            return tables.own_suite(self._run_layout(), material)
+        kind, dataset = self.target.own_suites[name][0], self.dataset(name)
+        if kind == "table":
+            return tables.own_suite(self.layout(name), material, _table_digest(dataset.items))
+        if kind == "chats" and not material.facts.chat_templates:
+            raise InputError(
+                f"{self.model.name} has no chat template, so {dataset.name} cannot be rendered. Use --texts."
+            )
+        return (own_data.texts_suite if kind == "texts" else own_data.chats_suite)(dataset, material)
+
+    def _built_in(self, name: str, material: Material) -> Suite:
+        try:
+            return BUILT_IN[name](material)
+        except InputError as error:
+            if self.target.profile or self.release().profile or material.facts.roles.keys() & {"eos", "sep"}:
+                raise
+            return Suite([], note=str(error))
+
+    def _run_layout(self) -> Layout:
+        run, options = self.release().run, self.run_options()
+        assert run is not None and options is not None
+        table = own_data.table_like(run.columns, run.group_by, [run.timestamp, run.order_by])
+        return arrange(
+            table,
+            replace(options, route=self.target.route or options.route),
+            "a table with the run's columns",
+        )
+
+    @once
+    def saved_copy(self) -> Model:
+        """As a training job would leave it: saved by transformers, beside the model's configs."""
+        folder, side = self.pool.new_folder(), self.subject().side
+        assert isinstance(side, Loaded)
+        try:
+            side.save(folder)
+        except RefusedError as error:
+            raise NotRunError(f"{side.name} cannot save the tokenizer: {error}") from None
+        for name in {"config.json", "generation_config.json"} & set(self.model.files):
+            shutil.copyfile(self.model.folder / name, folder / name)
+        return model_in_folder(folder, self.model.name)
+
+
+def _table_digest(table: "DataFrame") -> str:
+    return digest(table.to_csv(index=False, lineterminator="\n"))

@@ -1,0 +1,132 @@
+"""The snapshot format: JSON lines, with one input and its answer on each, so that a diff reads well."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from parity.backends import BackendInfo, Recorded
+from parity.cases import Answer, Case
+from parity.errors import InputError
+from parity.models import Facts, Profile
+from parity.records import TableOptions
+from parity.storage import check_version, nested_too_deep, parse_json, read_text, write_atomically
+
+SNAPSHOT_VERSION = 1
+Kind = TypeVar("Kind")
+_RESTORE = "Restore it, or record it again with `parity record`."
+
+
+class Header(msgspec.Struct, frozen=True, kw_only=True):
+    parity_snapshot: int
+    model: str
+    revision: str | None
+    backend: BackendInfo
+    pandas: str
+    seed: int
+    depth: str
+
+
+class _Line(msgspec.Struct, frozen=True, tag_field="kind"):
+    pass
+
+
+class Described(_Line, frozen=True, tag="model"):
+    files: dict[str, str]
+    digests: dict[str, str]
+    """Of each part of the pipeline."""
+    settings: dict[str, Any]
+    broken_invariants: list[str]
+
+
+class Part(_Line, frozen=True, tag="part"):
+    name: str
+    value: Any
+
+
+class Tokens(_Line, frozen=True, tag="facts"):
+    facts: Facts
+
+
+class Answered(_Line, frozen=True, tag="case"):
+    suite: str
+    case: Case
+    answer: Answer
+
+
+class Table(_Line, frozen=True, tag="table"):
+    """Followed by its records' cases and its frames."""
+
+    suite: str
+    digest: str | None
+    """Of its values, before they were written as JSON."""
+    records_digest: str
+    profile: Profile
+    options: TableOptions
+    columns: list[str]
+
+
+class Frame(_Line, frozen=True, tag="frame"):
+    suite: str
+    input_ids: list[int]
+
+
+class End(_Line, frozen=True, tag="end"):
+    """So that a file that was cut between two lines is refused too."""
+
+    lines: int
+
+
+Line = Described | Part | Tokens | Answered | Table | Frame | End
+
+
+@dataclass
+class Snapshot:
+    header: Header
+    lines: list[Line] = field(default_factory=list)
+
+    def of_kind(self, kind: type[Kind]) -> list[Kind]:
+        return [line for line in self.lines if isinstance(line, kind)]
+
+    @property
+    def described(self) -> Described:
+        return self.of_kind(Described)[0]
+
+    def side(self) -> Recorded:
+        answers = [(line.case, line.answer) for line in self.of_kind(Answered)]
+        side = Recorded(
+            self.header.backend, answers, next((line.facts for line in self.of_kind(Tokens)), None)
+        )
+        side.parts = {line.name: line.value for line in self.of_kind(Part)}
+        side.digests = self.described.digests and self.described.digests | {
+            "tokenizer.json": self.described.files.get("tokenizer.json", "")
+        }
+        return side
+
+
+def write_snapshot(snapshot: Snapshot, path: Path) -> None:
+    lines = [snapshot.header, *snapshot.lines, End(len(snapshot.lines))]
+    write_atomically(path, b"".join(msgspec.json.encode(line) + b"\n" for line in lines))
+
+
+def read_snapshot(path: Path) -> Snapshot:
+    # Not splitlines(): U+2028 stands raw inside a line.
+    numbered = [(number, text) for number, text in enumerate(read_text(path).split("\n"), 1) if text.strip()]
+    if not numbered or not numbered[0][1].lstrip().startswith('{"'):
+        raise InputError(f"{path} is not a parity snapshot. Make one with `parity record`.")
+    lines: list[Any] = []
+    for number, text in numbered:
+        document = parse_json(text, path, _RESTORE, number)
+        if not lines:
+            check_version(document, "parity_snapshot", SNAPSHOT_VERSION, "snapshot", path)
+        try:
+            if text.count("{") + text.count("[") > 100 and nested_too_deep(document):
+                raise msgspec.ValidationError("nested too deep")
+            lines.append(msgspec.convert(document, Line if lines else Header))
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise InputError(f"{path}, line {number}: {error}. {_RESTORE}") from None
+    snapshot = Snapshot(lines[0], lines[1:-1])
+    if lines[-1] != End(len(snapshot.lines)) or not snapshot.of_kind(Described):
+        raise InputError(f"{path} is cut short, or has lost or gained lines. {_RESTORE}")
+    return snapshot

@@ -1,0 +1,201 @@
+"""Records how a model tokenizes in one place, and holds it against that record in another."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from msgspec.structs import asdict, replace
+
+from parity.cases import Case, Stream, TokenPrompt
+from parity.cases.suites import Suite
+from parity.cases.types import case_key
+from parity.compare import Pair
+from parity.compare.changes.harmless import why_harmless
+from parity.compare.changes.settings import settings_of
+from parity.compare.changes.templates import same_template
+from parity.errors import InputError
+from parity.explain import Evidence, Scene, metadata_evidence, mismatch_evidence
+from parity.explain.causes.pipeline import stage_name
+from parity.explain.scene import Diagnosis
+from parity.models.files import RESTORE
+from parity.models.pipeline import STAGES
+from parity.records import build_frames
+from parity.records.frames import DoesNotFitError
+from parity.report.schema import Difference
+from parity.run import audits
+from parity.run.changes import BUILT, note_undecided, settings_evidence
+from parity.run.outcome import Outcome
+from parity.run.session import Session
+from parity.run.snapshot_file import (
+    SNAPSHOT_VERSION,
+    Answered,
+    Described,
+    Frame,
+    Header,
+    Line,
+    Part,
+    Snapshot,
+    Table,
+    Tokens,
+)
+from parity.storage import digest
+
+_TEMPLATES = "chat templates"
+
+
+def _frames(session: Session, suite: Suite) -> list[list[int]]:
+    assert suite.layout is not None and suite.profile is not None
+    try:
+        return [
+            each.input_ids
+            for each in build_frames(suite.layout, suite.profile, session.reference().encode).examples
+        ]
+    except DoesNotFitError:
+        return []
+
+
+def record(session: Session, suites: Sequence[str]) -> Snapshot:
+    subject, reference, target = session.subject(), session.reference(), session.target
+    if reference.refusal is not None:
+        raise InputError(f"{reference.name} cannot load {target.model}: {reference.refusal}. {RESTORE}")
+    pipeline, facts = reference.pipeline(), subject.facts
+    # What no recorded case exercises is kept only as a digest.
+    kept = [*STAGES, "model_options", *["added_tokens", "added_flags"] * ("added-tokens" in suites)]
+    if "added-tokens" not in suites:
+        facts = replace(facts, added_tokens=tuple(dict.fromkeys(facts.roles.values())))
+    if "chat" not in suites:
+        facts = replace(facts, chat_templates={})
+    digests = (pipeline.digests | {_TEMPLATES: digest(subject.facts.chat_templates)}) if pipeline else {}
+    broken = audits.broken_rules(audits.audit_model(subject, Outcome()))
+    lines: list[Line] = [
+        Described(session.model.digests(), digests, settings_of(session.model, subject.facts), broken),
+        Tokens(facts),
+    ]
+    lines += [Part(name, pipeline[name]) for name in kept] if pipeline else []
+    seen: set[bytes] = set()
+    for name in suites:
+        suite = session.suite(name)
+        if suite.on_saved_copy:
+            continue
+        if suite.layout is not None and suite.profile is not None:
+            layout = suite.layout
+            lines.append(
+                Table(
+                    name,
+                    suite.table_digest,
+                    digest(layout.records),
+                    suite.profile,
+                    layout.options,
+                    layout.columns,
+                )
+            )
+            lines += [Frame(name, ids) for ids in _frames(session, suite)]
+        # Streams are judged by decoding, which is recorded.
+        asked = [
+            case for case in suite.cases if reference.can(case) and not isinstance(case, Stream | TokenPrompt)
+        ]
+        cases = [case for case in asked if case_key(case) not in seen]
+        seen.update(map(case_key, cases))
+        lines += [
+            Answered(name, case, answer) for case, answer in zip(cases, reference.answer(cases), strict=True)
+        ]
+    header = Header(
+        parity_snapshot=SNAPSHOT_VERSION,
+        model=target.model,
+        revision=session.model.revision,
+        backend=replace(reference.info, name=reference.kind),
+        pandas=version("pandas"),
+        seed=target.seed,
+        depth=target.depth,
+    )
+    return Snapshot(header, lines)
+
+
+def recorded_cases(snapshot: Snapshot, own_data: bool) -> list[Case]:
+    return [line.case for line in snapshot.of_kind(Answered) if (":" in line.suite) == own_data]
+
+
+def compare_with_snapshot(
+    session: Session, snapshot: Snapshot, running: Sequence[str], outcome: Outcome
+) -> None:
+    reference, subject = session.reference(), session.subject()
+    scene = Scene(
+        Pair(snapshot.side(), reference), session.pool, session.target.load_options, against_baseline=True
+    )
+    for own_data in (False, True):
+        recorded = recorded_cases(snapshot, own_data)
+        cases = list(filter(reference.can, recorded))
+        if len(cases) < len(recorded):
+            outcome.not_run = f"{reference.name} cannot answer {len(recorded) - len(cases)} recorded cases. Use --reference hf"
+        outcome.count(cases)
+        mismatches = scene.pair.compare(cases)
+        outcome.differing += len(mismatches)
+        outcome.evidence += mismatch_evidence(scene, mismatches, own_data)
+    outcome.evidence += settings_evidence(
+        snapshot.described.settings, settings_of(session.model, subject.facts), subject.side, outcome
+    )
+    for table in snapshot.of_kind(Table):
+        if table.suite in running:
+            outcome.evidence += _compare_table(session, snapshot, table, outcome)
+    if not any(each.severity == "error" for each in outcome.evidence):
+        outcome.differences += _unshown_differences(scene, snapshot, session)
+        note_undecided(outcome)
+
+
+def _compare_table(session: Session, snapshot: Snapshot, table: Table, outcome: Outcome) -> list[Evidence]:
+    """The same rows must become the same records and the same frames."""
+    suite = session.suite(table.suite)
+    if suite.layout is None or suite.profile is None or suite.table_digest != table.digest:
+        return []
+    frames = [line.input_ids for line in snapshot.of_kind(Frame) if line.suite == table.suite]
+    outcome.frames += len(frames)
+    then = {**asdict(table.profile), **asdict(table.options), "name": None, "route": None}
+    now = {**asdict(suite.profile), **asdict(suite.layout.options), "name": None, "route": None}
+    changed = [name for name in then if then[name] != now[name]]
+    values = {
+        f"{name}, {when}": each[name] for name in changed for when, each in (("baseline", then), ("now", now))
+    }
+    if digest(suite.layout.records) != table.records_digest:
+        summary = f"the rows of {table.suite} are written as other records"
+        values = values or {"pandas, baseline": snapshot.header.pandas, "pandas, now": version("pandas")}
+    elif frames != _frames(session, suite) and not outcome.differing:
+        summary = f"the training frames of {table.suite} changed"
+        values = values or {
+            "frames, baseline": digest(frames)[:12],
+            "frames, now": digest(_frames(session, suite))[:12],
+        }
+    else:
+        return []
+    fix = "Use the pandas version, the profile and the table's options that training used."
+    return [
+        metadata_evidence(
+            Diagnosis("input-handling", summary, "frames", key="frames", fix=fix), "error", values
+        )
+    ]
+
+
+def _unshown_differences(scene: Scene, snapshot: Snapshot, session: Session) -> list[Difference]:
+    """Every recorded answer still holds. Is that because nothing changed?"""
+    then, now, recorded = scene.reference_pipeline(), scene.other.pipeline(), snapshot.described.digests
+    if then is None or now is None:
+        return []
+    reasons = {
+        stage_name(part): why_harmless(part, then, now) if then.digests[part] == recorded.get(part) else None
+        for part in now.digests
+        if now.digests[part] != recorded.get(part)
+    }
+    old, new = (
+        (scene.reference.facts() or session.subject().facts).chat_templates,
+        session.subject().facts.chat_templates,
+    )
+    if digest(new) != recorded.get(_TEMPLATES):
+        alike = old.keys() == new.keys() and all(same_template(old[name], new[name]) for name in old)
+        reasons["chat template"] = "only its layout or comments differ" if old and alike else None
+    return [
+        Difference(
+            BUILT,
+            part,
+            "equivalent" if reason else "undecided",
+            reason or "it changed, and no recorded input shows it",
+        )
+        for part, reason in reasons.items()
+    ]

@@ -1,0 +1,171 @@
+"""What to check. A suite file is a `Target` in TOML, and the flags of `parity check` make one too."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from parity.backends import LoadOptions, parse_backend
+from parity.backends.spec import ENGINE
+from parity.cases.suites import BUILT_IN, INVARIANTS
+from parity.cases.suites.suite import Depth
+from parity.data import ReadOptions
+from parity.errors import InputError
+from parity.gate import Policy
+from parity.models.profiles import PROFILES
+from parity.records import Mode, Route, TableOptions
+from parity.records.options import DateOrder, infer_mode
+from parity.settings import convert, did_you_mean, read_toml
+from parity.storage import check_version
+
+SUITE_VERSION = 1
+SUITE_SUFFIX = ".parity.toml"
+DEFAULT_BACKENDS = ["rust", "vllm"]
+Positive = Annotated[int, msgspec.Meta(ge=1)]
+
+
+class DataFile(ReadOptions, frozen=True, kw_only=True):
+    file: str | list[str]
+    """Files, folders or globs."""
+    name: str | None = None
+
+    @property
+    def sources(self) -> list[str]:
+        return [self.file] if isinstance(self.file, str) else self.file
+
+    @property
+    def read_options(self) -> ReadOptions:
+        return ReadOptions(**{name: getattr(self, name) for name in ReadOptions.__struct_fields__})
+
+
+class TableFile(DataFile, frozen=True, kw_only=True):
+    mode: Mode | None = None
+    group_by: str | None = None
+    order_by: str | None = None
+    timestamp: str | None = None
+    date_order: DateOrder | None = None
+    max_sequences: Positive | None = None
+    route: Route | None = None
+
+    def options(self, route: Route | None, of_run: TableOptions | None) -> TableOptions:
+        """A training run's own settings hold wherever none is given."""
+        given = {
+            name: value
+            for name in TableOptions.__struct_fields__
+            if (value := getattr(self, name)) is not None
+        }
+        if of_run is None or self.mode not in (None, of_run.mode):
+            of_run = TableOptions(infer_mode(self.group_by, self.timestamp))
+        return replace(of_run, **{"route": route or of_run.route, **given})
+
+
+class Target(Policy, frozen=True, kw_only=True):
+    version: int = SUITE_VERSION
+    model: str
+    backends: list[str] = msgspec.field(default_factory=DEFAULT_BACKENDS.copy)
+    reference: str = "hf"
+    against: str | None = None
+    base: str | None = None
+    suites: list[str] | None = None
+    """Of the built-in ones; by default all."""
+    pin: list[str] | None = None
+    """The suites that a new snapshot holds; by default all that run."""
+    depth: Depth = "quick"
+    seed: Annotated[int, msgspec.Meta(ge=0)] = 0
+    profile: str | None = None
+    context: Positive | None = None
+    route: Route | None = None
+    tables: list[TableFile] = []
+    texts: list[DataFile] = []
+    chats: list[DataFile] = []
+    tokenizer_mode: Literal["auto", "hf", "mistral"] = "auto"
+    served_model_name: str | None = None
+    generate: bool = False
+    trust_remote_code: bool = False
+    optional: list[str] = []
+    """`model`, or backends: under pytest, what may be missing without failing a test."""
+
+    @property
+    def load_options(self) -> LoadOptions:
+        return LoadOptions(self.trust_remote_code, self.tokenizer_mode, self.served_model_name, self.generate)
+
+    @property
+    def own_suites(self) -> dict[str, tuple[str, DataFile]]:
+        """By name, each with its kind."""
+        named: dict[str, tuple[str, DataFile]] = {}
+        for kind, files in (("table", self.tables), ("texts", self.texts), ("chats", self.chats)):
+            for data in files:
+                stem = data.name or Path(data.sources[0]).name.partition(".")[0].replace(
+                    "-", "stdin", data.sources[0] == "-"
+                )
+                names = (f"{kind}:{stem}{f'-{count}' * (count > 1)}" for count in range(1, len(named) + 2))
+                named[next(name for name in names if name not in named)] = kind, data
+        return named
+
+    def check(self, where: object = None) -> None:
+        """Refuses what can be seen to be wrong before any work is done."""
+        try:
+            self._check()
+        except InputError as error:
+            raise InputError(f"{where}: {error}" if where else str(error)) from None
+        self.validate(where)
+
+    def _check(self) -> None:
+        for name in (self.reference, *self.backends):
+            if parse_backend(name).kind == ENGINE:
+                raise InputError(f"{ENGINE} is the smoke run's backend. Run `parity smoke`.")
+        if self.against is not None and self.base is not None:
+            raise InputError(
+                "A run has one baseline. Give a snapshot (against) or a base model (base), not both."
+            )
+        if any(not data.sources for data in (*self.tables, *self.texts, *self.chats)):
+            raise InputError("A `file` list is empty. Name a file, a folder or a glob.")
+        known = [*BUILT_IN, INVARIANTS, *self.own_suites]
+        for name in (*(self.suites or ()), *(self.pin or ())):
+            if name not in known:
+                raise InputError(
+                    f"There is no suite {name!r}.{did_you_mean(name, known)} Use {', '.join(known)}."
+                )
+
+
+def read_suite_file(path: Path) -> Target:
+    """Paths in it are relative to the file."""
+    document = read_toml(path)
+    check_version({"version": SUITE_VERSION} | document, "version", SUITE_VERSION, "suite file", path)
+    target = convert(document, Target, path)
+
+    def beside(name: str) -> str:
+        return os.path.relpath(path.parent / os.path.expanduser(name))  # noqa: PTH111
+
+    def folder_or_id(name: str) -> str:
+        is_path = name.startswith((".", "/", "~")) or (name and (path.parent / name).exists())
+        return beside(name) if is_path else name
+
+    def backend(name: str) -> str:
+        kind, _, python = name.partition("@")
+        is_relative = python.startswith(".") or (
+            "/" in python and (path.parent / python).exists() and python[0] != "/"
+        )
+        return f"{kind}@{beside(python)}" if is_relative and "://" not in kind else name
+
+    data = {
+        key: [replace(each, file=list(map(beside, each.sources))) for each in getattr(target, key)]
+        for key in ("tables", "texts", "chats")
+    }
+    target = replace(
+        target,
+        model=folder_or_id(target.model),
+        base=target.base and folder_or_id(target.base),
+        against=target.against and beside(target.against),
+        profile=target.profile
+        if target.profile is None or target.profile in PROFILES
+        else beside(target.profile),
+        reference=backend(target.reference),
+        backends=list(map(backend, target.backends)),
+        optional=list(map(backend, target.optional)),
+        **data,
+    )
+    target.check(path)
+    return target

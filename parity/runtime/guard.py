@@ -1,0 +1,122 @@
+"""Stops a job before it generates with another tokenizer than it trained with."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from parity.backends.worker.templates import frozen_clock
+from parity.cases.suites import edge
+from parity.cases.types import FROZEN_DATE
+from parity.errors import ParityError
+from parity.models.profiles import PROFILES
+from parity.records.generation import first_difference
+from parity.report.text import as_json, quoted
+from parity.runtime.artifacts import Artifact
+
+_COLUMNS = ("id", "full name", "%", "雪")
+_RECORDS = (
+    '{"id":10037,"full name":"José Núñez","%":-0.125,"雪":null}\n',
+    '{"id":2.0,"full name":"a\\/b \\"c\\"\\n","%":1e+21,"雪":"2026-03-01 00:15:00"}\n',
+)
+_CHAT = [
+    {"role": "user", "content": "When?"},
+    {"role": "assistant", "content": "At noon."},
+    {"role": "user", "content": " And then?"},
+]
+Question = tuple[str, Callable[[Any], Any]]
+
+
+class _Model(msgspec.Struct):
+    merges: list[Any] = []
+
+
+class _Document(msgspec.Struct):
+    model: _Model
+
+
+def require_parity(trained: Any, served: Any, *, texts: Sequence[str] = ()) -> None:
+    """Raises `ParityError` at the first difference between two tokenizers, or if it cannot compare them.
+
+    Each is a transformers tokenizer, a `vllm.LLM` or a loaded artifact. `texts` are checked too:
+    pass the prompt that you are about to send, and a record or two.
+    """
+    if isinstance(texts, str):
+        texts = [texts]
+    templates = [each.profile for each in (trained, served) if isinstance(each, Artifact)] + list(
+        PROFILES.values()
+    )
+    schema = ",".join(f'"{column}":<unk>' for column in _COLUMNS)
+    prompts = [profile.fill(schema, prefill) for profile in templates for prefill in ("", " " + _RECORDS[0])]
+    subject = "the tokenizers"
+    try:
+        ours, theirs = map(_tokenizer_of, (trained, served))
+        for subject, ask in _questions(ours, theirs, [*texts, *prompts]):
+            if (expected := ask(ours)) != (actual := ask(theirs)):
+                raise ParityError(
+                    f"The served tokenizer differs from the trained one in {subject}: {_divergence(expected, actual)}"
+                )
+    except (ParityError, KeyboardInterrupt):
+        raise
+    except BaseException as error:  # A Rust panic is no Exception.
+        raise ParityError(
+            f"Cannot compare {subject} ({type(error).__name__}: {error}). Pass two tokenizers, or a vllm.LLM."
+        ) from error
+
+
+def _tokenizer_of(holder: Any) -> Any:
+    if isinstance(holder, Artifact):
+        return holder.tokenizer
+    return holder.get_tokenizer() if hasattr(holder, "get_tokenizer") else holder
+
+
+def _questions(ours: Any, theirs: Any, prompts: list[str]) -> Iterator[Question]:
+    for role in ("bos", "eos", "unk"):
+        yield f"its {role.upper()} ID", lambda side, role=role: getattr(side, f"{role}_token_id")  # type: ignore[misc]
+    # Training makes a missing pad EOS, and a server never pads.
+    if ours.pad_token_id is not None and theirs.pad_token_id is not None:
+        yield "its pad ID", lambda side: side.pad_token_id
+    yield "its vocabulary", lambda side: side.get_vocab()
+    special = [str(token) for token in ours.all_special_tokens[:6]]
+    seams = [*prompts, *_RECORDS, "".join(_RECORDS), _RECORDS[0].partition(",")[0] + ',"']
+    for text in (*seams, *edge.texts(special)):
+        for added in (False, True):
+            yield (
+                f"the IDs of {quoted(text)}",
+                lambda side, text=text, added=added: list(side.encode(text, add_special_tokens=added)),
+            )  # type: ignore[misc]
+        ids = list(ours.encode(text, add_special_tokens=True))
+        for skip in (False, True):
+            yield (
+                f"the text of {as_json(ids)}",
+                lambda side, ids=ids, skip=skip: side.decode(ids, skip_special_tokens=skip),
+            )  # type: ignore[misc]
+    if getattr(ours, "chat_template", None):
+        yield "its chat template", _render
+    if all(hasattr(side, "backend_tokenizer") for side in (ours, theirs)):
+        yield "its merges", _merges
+
+
+def _render(side: Any) -> Any:
+    with frozen_clock(FROZEN_DATE):
+        return list(
+            side.apply_chat_template(_CHAT, add_generation_prompt=True, tokenize=True, return_dict=False)
+        )
+
+
+def _merges(side: Any) -> Any:
+    """Seams meet few merges, and a changed one is silent, so the lists themselves are compared."""
+    return msgspec.json.decode(side.backend_tokenizer.to_str(), type=_Document).model.merges
+
+
+def _divergence(expected: Any, actual: Any) -> str:
+    if isinstance(expected, dict):
+        token = min(
+            (each for each in expected.keys() | actual.keys() if expected.get(each) != actual.get(each)),
+            key=lambda each: expected.get(each, actual.get(each)),
+        )
+        return f"{quoted(token)} is {expected.get(token, 'missing')} in training and {actual.get(token, 'missing')} in serving."
+    if not isinstance(expected, list | str):
+        return f"{expected} in training and {actual} in serving."
+    at = first_difference(expected, actual)
+    return f"at position {at}, training has {as_json(expected[at : at + 6])} and serving has {as_json(actual[at : at + 6])}."
