@@ -1,0 +1,1 @@
+"""Our speed and memory as ratios to other tokenizers, measured in one run."""

@@ -1,0 +1,74 @@
+"""`python -m benchmarks`: races the tokenizers, prints the tables and draws the chart."""
+
+import subprocess
+import sys
+
+import click
+import msgspec
+
+from benchmarks import chart, race, table
+from benchmarks.cells import CELLS, MODELS
+from benchmarks.corpora import DATA, corpus
+from benchmarks.environments import ROOT
+from parity.errors import InputError, ParityError
+from parity.storage import write_atomically
+
+PAGE = ROOT / "docs" / "performance.md"
+START, END = "<!-- encoding: start -->\n", "<!-- encoding: end -->\n"
+
+
+def _plan(models: list[str], cells: list[str]) -> tuple[table.Results, list[str]]:
+    """Who runs in each cell, and what cannot be had."""
+    not_run = []
+    for model in list(models):
+        try:
+            race.model_file(model)
+        except InputError as error:
+            not_run.append(f"{model}: {error}")
+            models.remove(model)
+    for name in list(cells):
+        try:
+            corpus(CELLS[name].corpus)
+        except (OSError, subprocess.CalledProcessError) as error:
+            not_run.append(
+                f"{CELLS[name].title}: its text comes from Debian's packages, through apt-get ({error})"
+            )
+            cells.remove(name)
+    return {model: {name: race.entries(CELLS[name], model) for name in cells} for model in models}, not_run
+
+
+@click.command()
+@click.option("--model", "models", multiple=True, type=click.Choice(list(MODELS)), help="Only this model.")
+@click.option("--cell", "cells", multiple=True, type=click.Choice(list(CELLS)), help="Only this cell.")
+@click.option(
+    "--rounds", default=7, type=click.IntRange(1), show_default=True, help="Runs of each contender."
+)
+@click.option("--publish", is_flag=True, help="Write the tables and the chart into docs/.")
+def main(models: tuple[str, ...], cells: tuple[str, ...], rounds: int, publish: bool) -> None:
+    """Races our tokenizer against its peers."""
+    if publish and (models or cells):
+        raise click.UsageError("--publish needs the whole run. Leave out --model and --cell.")
+    sys.modules["torch"] = None  # type: ignore[assignment]  # transformers would take seconds to import it.
+    results, not_run = _plan(list(models or MODELS), list(cells or CELLS))
+    # Round by round, so that a busy minute spoils one run of many cells, not every run of one.
+    heats = [(model, name) for _ in range(rounds) for model in results for name in results[model]]
+    try:
+        with click.progressbar(heats, label="Measuring", file=sys.stderr) as progress:
+            for model, name in progress:
+                race.run_round(CELLS[name], model, results[model][name])
+    except (ParityError, subprocess.CalledProcessError) as error:
+        raise click.ClickException(str(error)) from None
+
+    tables = table.markdown(results, not_run)
+    click.echo(tables)
+    write_atomically(DATA / "results.json", msgspec.json.encode(results))
+    drawing = (PAGE.parent if publish else DATA) / "performance.svg"
+    write_atomically(drawing, chart.svg(results).encode())
+    click.echo(f"The chart is {drawing}, and every run is in {DATA / 'results.json'}.", err=True)
+    if publish:
+        before, rest = PAGE.read_text("utf-8").split(START)
+        write_atomically(PAGE, (before + START + tables + rest[rest.index(END) :]).encode())
+
+
+if __name__ == "__main__":
+    main()

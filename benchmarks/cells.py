@@ -1,0 +1,64 @@
+"""What is measured, and the ratio that each cell aims at."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+MODELS = {
+    "TinyLlama": "TinyLlama/TinyLlama-1.1B-Chat-v1.0",
+    "TinyLlama, rebuilt": "TinyLlama/TinyLlama-1.1B-Chat-v1.0",
+    "Mistral": "mistralai/Mistral-7B-Instruct-v0.3",
+    "Mistral, rebuilt": "mistralai/Mistral-7B-Instruct-v0.3",
+    "SmolLM3": "HuggingFaceTB/SmolLM3-3B",
+}
+"""A rebuilt model is the pipeline that transformers makes of the file."""
+
+Unit = Literal["MB/s", "µs a call", "ns a token", "ms", "MB"]
+
+
+@dataclass(frozen=True)
+class Cell:
+    title: str
+    job: str
+    corpus: str
+    unit: Unit
+    targets: tuple[float, float] | None = None
+    """The least ratio to the best peer, for byte-fallback models and for byte-level ones."""
+    threads: int = 1
+    share: float = 1.0
+    """How much of the corpus it takes. A cell with less than all is there to show growth, and has no peers."""
+
+    def target(self, model: str) -> float | None:
+        return self.targets and self.targets[model == "SmolLM3"]
+
+    def figure(self, cost: float, size: int) -> float:
+        if self.unit == "MB/s":
+            return size / cost / 1e6
+        return cost * {"µs a call": 1e6 / size, "ns a token": 1e9 / size, "ms": 1e3, "MB": 1e-6}[self.unit]
+
+
+CELLS = {
+    "lists": Cell("JSONL records to lists", "lists", "records", "MB/s", (3, 2)),
+    "flat": Cell("JSONL records to a flat buffer", "flat", "records", "MB/s", (2, 1.25)),
+    "english": Cell("English document", "document", "english", "MB/s", (2, 1.1)),
+    "code": Cell("Code document", "document", "code", "MB/s", (2, 1.1)),
+    "chinese": Cell("Chinese document", "document", "chinese", "MB/s", (2, 1.1)),
+    "single": Cell("One record, one call", "single", "records", "µs a call", (2, 1.25)),
+    "decode": Cell("Batch decode", "decode", "records", "ns a token", (1.5, 1.5)),
+    "stream": Cell("Streaming decode", "stream", "records", "ns a token", (8, 2)),
+    "load": Cell("Load tokenizer.json", "load", "records", "ms", (2, 2)),
+    "memory": Cell("Memory after load", "memory", "records", "MB", (1, 1)),
+    "letter": Cell("1 MB of one letter", "document", "letter", "ms", (1, 1)),
+    "spaces": Cell("1 MB of spaces", "document", "spaces", "ms", (1, 1)),
+    "random": Cell("1 MB of random letters", "document", "random", "ms", (1, 1)),
+    "call": Cell("tokenizer(records) in transformers", "call", "records", "MB/s", (5, 5)),
+    "lists-2": Cell("JSONL records to lists, two threads", "lists", "records", "MB/s", threads=2),
+    "flat-2": Cell("JSONL records to a flat buffer, two threads", "flat", "records", "MB/s", threads=2),
+    "english-2": Cell("English document, two threads", "document", "english", "MB/s", threads=2),
+    "call-2": Cell(
+        "tokenizer(records) in transformers, two threads", "call", "records", "MB/s", (5, 5), threads=2
+    ),
+}
+CELLS |= {
+    f"{name}-tenth": Cell(CELLS[name].title, CELLS[name].job, CELLS[name].corpus, "ms", share=0.1)
+    for name in ("flat", "english", "letter", "spaces", "random")
+}

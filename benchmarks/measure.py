@@ -1,0 +1,91 @@
+"""One measurement, in a fresh process: `python -m benchmarks.measure REQUEST` prints its result as JSON."""
+
+import array
+import gc
+import hashlib
+import json
+import os
+import sys
+import time
+from collections.abc import Iterable
+from importlib.metadata import version
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from benchmarks.engines import ENGINES, Engine
+
+GREETING = "Hello, world!"
+RECORDS_IN_A_STREAM = 20
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def digest(engine: Engine, job: str, output: Any) -> str:
+    ids: Iterable[int]
+    match job:
+        case "decode" | "stream":
+            return hashlib.sha256("".join(filter(None, chain.from_iterable(output))).encode()).hexdigest()
+        case "lists" | "call":
+            ids = chain.from_iterable(output["input_ids"] if job == "call" else output)
+        case "flat" | "document":
+            ids = engine.ids(output)
+        case _:
+            ids = output
+    return hashlib.sha256(array.array("I", iter(ids))).hexdigest()
+
+
+def read_input(job: str, path: Path, share: float) -> tuple[Any, int]:
+    """The job's argument, and its size: in tokens for decoding, in calls for `single`, else in bytes."""
+    content = path.read_bytes()
+    if job in ("decode", "stream"):
+        rows = json.loads(content)
+        if job == "stream":
+            starts = range(0, len(rows), RECORDS_IN_A_STREAM)
+            rows = [list(chain.from_iterable(rows[at : at + RECORDS_IN_A_STREAM])) for at in starts]
+        return rows, sum(map(len, rows))
+    content = content[: int(len(content) * share)]
+    text = content.decode(errors="ignore")
+    if job == "document":
+        return text, len(content)
+    lines = text.splitlines()
+    return lines, len(lines) if job == "single" else len(content) - len(lines)
+
+
+def measure(engine: str, method: str, model: str, corpus: str, threads: int, share: float) -> dict[str, Any]:
+    sys.modules["torch"] = None  # type: ignore[assignment]  # transformers would take seconds to import it.
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
+    # CPU time leaves out whatever else the machine does, but says nothing of threads.
+    clock = time.process_time if threads == 1 else time.perf_counter
+    job = method.removesuffix("_also")
+    runner = ENGINES[engine](threads)
+    found = {"version": version("tokenizer-parity" if "." in runner.module else runner.module)}
+
+    before = resident_bytes() if job == "memory" else 0
+    start = clock()
+    runner.load(Path(model))
+    # With one short call, so that no work is hidden by being put off.
+    output = runner.single([GREETING])
+    seconds = clock() - start
+    if job in ("load", "memory"):
+        cost = seconds if job == "load" else resident_bytes() - before
+        return found | {"cost": cost, "size": 1, "digest": digest(runner, job, output)}
+
+    call = getattr(runner, method)
+    if job in ("lists", "flat"):
+        call([GREETING])
+    argument, size = read_input(job, Path(corpus), share)
+    gc.collect()
+    start = clock()
+    output = list(map(call, argument)) if job == "stream" else call(argument)
+    # The collector's first walk over new lists is part of their price, even if it has been put off.
+    gc.collect(0)
+    return found | {"cost": clock() - start, "size": size, "digest": digest(runner, job, output)}
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(**json.loads(sys.argv[1]))), flush=True)
+    os._exit(0)  # Taking the results apart would be most of the run.

@@ -1,0 +1,130 @@
+"""Runs the engines of one cell in turn, each time in a fresh process."""
+
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchmarks.cells import MODELS, Cell
+from benchmarks.corpora import DATA, corpus
+from benchmarks.engines import ENGINES, OURS, REFERENCE, STOCK, SWAPPED
+from benchmarks.environments import ROOT, python_with
+from parity.errors import ParityError
+from parity.models import resolve_model
+from parity.storage import write_atomically
+
+CONTENDER = 1.5
+"""A peer that costs this many times the best peer's best is not run again."""
+DECODED_RECORDS = 10_000
+
+
+@dataclass
+class Entry:
+    """One engine's runs in one cell."""
+
+    engine: str
+    method: str
+    version: str = ""
+    costs: list[float] = field(default_factory=list)
+    """Seconds, or bytes of memory."""
+    size: int = 0
+    digest: str = ""
+    failure: str = ""
+
+    @property
+    def is_ours(self) -> bool:
+        return self.engine in (OURS, SWAPPED)
+
+
+@functools.cache
+def model_file(model: str) -> Path:
+    folder = resolve_model(MODELS[model]).folder
+    if not model.endswith("rebuilt"):
+        return folder / "tokenizer.json"
+    from transformers import AutoTokenizer
+
+    rebuilt = DATA / model / "tokenizer.json"
+    write_atomically(
+        rebuilt, AutoTokenizer.from_pretrained(folder).backend_tokenizer.to_str(pretty=True).encode()
+    )
+    shutil.copyfile(folder / "tokenizer.model", rebuilt.with_name("tokenizer.model"))
+    return rebuilt
+
+
+@functools.cache
+def _encoded_records(model: str) -> Path:
+    from tokenizers import Tokenizer
+
+    lines = corpus("records").read_text("utf-8").splitlines()[:DECODED_RECORDS]
+    encodings = Tokenizer.from_file(str(model_file(model))).encode_batch_fast(lines, add_special_tokens=False)
+    path = DATA / model / "ids.json"
+    write_atomically(path, json.dumps([encoding.ids for encoding in encodings]).encode())
+    return path
+
+
+def entries(cell: Cell, model: str) -> list[Entry]:
+    """The reference comes first. transformers rebuilds a model anyway, so it runs only on the written one."""
+    if cell.job == "call":
+        return [] if model.endswith("rebuilt") else [Entry(STOCK, "call"), Entry(SWAPPED, "call")]
+    if cell.share < 1:
+        return [Entry(OURS, cell.job)]
+    unfit = (STOCK, SWAPPED, "sentencepiece" if model == "SmolLM3" else "tiktoken")
+    engines = {name: engine for name, engine in ENGINES.items() if name not in unfit}
+    if cell.job in ("load", "memory"):
+        return [Entry(name, cell.job) for name, engine in engines.items() if engine.reads_json]
+    methods = (cell.job, f"{cell.job}_also")
+    return [
+        Entry(name, method)
+        for name, engine in engines.items()
+        for method in methods
+        if hasattr(engine, method)
+    ]
+
+
+def _run(cell: Cell, model: str, entry: Entry) -> None:
+    requirements = ENGINES[entry.engine].requirements
+    python = python_with(entry.engine.replace(" ", "-"), *requirements) if requirements else sys.executable
+    request = {
+        "engine": entry.engine,
+        "method": entry.method,
+        "model": str(model_file(model)),
+        "corpus": str(_encoded_records(model) if cell.job in ("decode", "stream") else corpus(cell.corpus)),
+        "threads": cell.threads,
+        "share": cell.share,
+    }
+    switches = {
+        "RAYON_NUM_THREADS": str(cell.threads),
+        "TOKENIZERS_PARALLELISM": "true",
+        "RUST_BACKTRACE": "0",
+    }
+    command = [python, "-m", "benchmarks.measure", json.dumps(request)]
+    try:
+        done = subprocess.run(
+            command, cwd=ROOT, env=os.environ | switches, capture_output=True, text=True, timeout=300
+        )
+    except subprocess.TimeoutExpired:
+        entry.failure = "no answer in 300 s"
+        return
+    if done.returncode != 0:
+        entry.failure = (done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])[-1]
+        return
+    result = json.loads(done.stdout)
+    entry.costs.append(result["cost"])
+    entry.version, entry.size, entry.digest = result["version"], result["size"], result["digest"]
+
+
+def run_round(cell: Cell, model: str, field: list[Entry]) -> None:
+    """Adds one run to each entry that is still in the race. Stops if ours differs from the reference."""
+    best = min((min(entry.costs) for entry in field if entry.costs and not entry.is_ours), default=0.0)
+    for entry in field:
+        is_out = entry.failure or (entry.costs and not entry.is_ours and min(entry.costs) > CONTENDER * best)
+        if not is_out:
+            _run(cell, model, entry)
+        if entry.failure and (entry.is_ours or entry.engine in (REFERENCE, STOCK)):
+            raise ParityError(f"{model}, {cell.title}: {entry.engine} failed: {entry.failure}")
+        if entry.is_ours and entry.digest != field[0].digest:
+            raise ParityError(f"{model}, {cell.title}: our result differs from that of {field[0].engine}.")

@@ -1,0 +1,131 @@
+"""The results as Markdown tables."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from statistics import quantiles
+
+from benchmarks.cells import CELLS
+from benchmarks.engines import REFERENCE
+from benchmarks.race import Entry
+
+Results = dict[str, dict[str, list[Entry]]]
+"""By model, then by cell."""
+
+THREAD_GAIN, GROWTH = 1.7, 12
+
+
+@dataclass
+class Outcome:
+    ours: Entry
+    peer: Entry
+    """The best of the others."""
+
+    @classmethod
+    def of(cls, field: list[Entry]) -> "Outcome | None":
+        peers = [entry for entry in field if entry.costs and not entry.is_ours]
+        return cls(_ours(field), min(peers, key=lambda entry: min(entry.costs))) if peers else None
+
+    @property
+    def ratio(self) -> float:
+        return min(self.peer.costs) / min(self.ours.costs)
+
+    @property
+    def spread(self) -> str:
+        """The middle half of the ratios of single rounds."""
+        ratios = [theirs / ours for theirs, ours in zip(self.peer.costs, self.ours.costs, strict=False)]
+        if len(ratios) < 2:
+            return ""
+        low, _, high = quantiles(ratios, method="inclusive")
+        return f"{number(low)}–{number(high)}"
+
+
+def _ours(field: list[Entry]) -> Entry:
+    return next(entry for entry in field if entry.is_ours)
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
+def _table(*rows: Iterable[str]) -> str:
+    head, *body = [list(row) for row in rows]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *body])
+
+
+def _model_rows(model: str, cells: dict[str, list[Entry]]) -> Iterator[list[str]]:
+    for name, field in cells.items():
+        if (outcome := Outcome.of(field)) is None:
+            continue
+        cell, target = CELLS[name], CELLS[name].target(model)
+        figures = {
+            entry.engine + entry.method: number(cell.figure(min(entry.costs), entry.size))
+            for entry in field
+            if entry.costs
+        }
+        ours, peer = (figures[entry.engine + entry.method] for entry in (outcome.ours, outcome.peer))
+        inexact = "" if outcome.peer.digest == field[0].digest else " (other result)"
+        verdict = (
+            "" if target is None else f"{target:g}× " + ("met" if outcome.ratio >= target else "**short**")
+        )
+        yield [
+            f"{cell.title}, {cell.unit}",
+            ours,
+            f"{peer} {outcome.peer.engine}{inexact}",
+            figures.get(REFERENCE + cell.job, ""),
+            f"**{number(outcome.ratio)}×**",
+            outcome.spread,
+            verdict,
+        ]
+
+
+def _scaling_rows(results: Results) -> Iterator[list[str]]:
+    def ratio(cells: dict[str, list[Entry]], slow: str, fast: str) -> float | None:
+        return (
+            min(_ours(cells[slow]).costs) / min(_ours(cells[fast]).costs)
+            if {slow, fast} <= cells.keys()
+            else None
+        )
+
+    def shown(value: float | None, is_met: bool) -> str:
+        return "" if value is None else f"{number(value)}×" + ("" if is_met else " **short**")
+
+    for name in ("flat", "english"):
+        gains = [ratio(cells, name, f"{name}-2") for cells in results.values()]
+        if any(gains):
+            title = f"{CELLS[name].title}: speed on two threads, at least {THREAD_GAIN}×"
+            yield [title, *(shown(gain, (gain or 0) >= THREAD_GAIN) for gain in gains)]
+    for name in CELLS:
+        growths = [ratio(cells, name, f"{name}-tenth") for cells in results.values()]
+        if any(growths):
+            title = f"{CELLS[name].title}: time for ten times the input, at most {GROWTH}×"
+            yield [title, *(shown(growth, (growth or 0) <= GROWTH) for growth in growths)]
+
+
+def markdown(results: Results, not_run: list[str]) -> str:
+    head = ["Cell", "Ours", "Best peer", REFERENCE, "Ratio", "Spread", "Target"]
+    parts = [f"### {model}\n\n{_table(head, *_model_rows(model, cells))}" for model, cells in results.items()]
+    if scaling := list(_scaling_rows(results)):
+        parts.append(f"### Threads and growth\n\n{_table(['Ours against ours', *results], *scaling)}")
+    ran = [
+        (model, name, entry)
+        for model, cells in results.items()
+        for name, field in cells.items()
+        for entry in field
+    ]
+    failures: dict[tuple[str, str], dict[str, None]] = {}
+    for model, _, entry in ran:
+        if entry.failure:
+            failures.setdefault((entry.engine, entry.failure[:100]), {})[model] = None
+    not_run = not_run + [
+        f"{engine} on {'; '.join(models)}: `{why}`" for (engine, why), models in failures.items()
+    ]
+    if not_run:
+        parts.append("### Not run\n\n" + "\n".join(f"- {line}" for line in not_run))
+    versions = sorted(
+        {
+            f"{entry.engine.split()[0]} {entry.version}"
+            for *_, entry in ran
+            if entry.version and not entry.is_ours
+        }
+    )
+    return "\n\n".join([*parts, f"Peers: {', '.join(versions)}."]) + "\n"
