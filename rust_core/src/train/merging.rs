@@ -1,0 +1,234 @@
+//! Learns merges from counted words.
+//!
+//! All occurrences of a pair arise at once, in the merge that makes the newer of its tokens. From then on
+//! it can only lose some. So each pair gets its list of positions once, and nothing is ever updated: a
+//! count in the queue is an upper bound, and is taken again when it reaches the top. If it still holds,
+//! no other pair can beat it. Merging therefore needs no map from pairs to anything.
+
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+use prefetch_index::prefetch_index;
+
+use super::queue::{Candidate, Queue};
+use super::symbols::{self, Cell, GAP};
+use super::word_table::WordTable;
+use super::{BYTE_TOKENS, Pair};
+use crate::pages::Pages;
+use crate::{Result, TokenId};
+
+/// How many positions ahead a cell is fetched.
+const LOOKAHEAD: usize = 24;
+/// The last of N merges has a count of about the text's bytes over 50 N, for prose and for code.
+const RARITY: u64 = 160;
+/// In place of a cursor, for a pair that gets no list.
+const UNLISTED: usize = usize::MAX;
+
+/// The occurrences of one pair, while they are gathered.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    count: u64,
+    /// First how many positions it has, and then where the next one is written.
+    cursor: usize,
+}
+
+/// The lists of positions, each in ascending order, and the candidates that own them.
+struct Index {
+    queue: Queue,
+    positions: Pages<u32>,
+    used: usize,
+    /// Rarer pairs are forgotten. If their turn does come, the words are indexed again.
+    floor: u64,
+}
+
+impl Index {
+    /// Makes room for the positions of a pair, and points the tally at it.
+    #[inline(always)]
+    fn enlist(&mut self, pair: Pair, tally: &mut Tally) {
+        let len = std::mem::replace(&mut tally.cursor, UNLISTED);
+        if tally.count >= self.floor {
+            self.queue.push(Candidate {
+                count: tally.count,
+                pair: Reverse(pair),
+                start: self.used,
+                len: len as u32,
+            });
+            tally.cursor = self.used;
+            self.used += len;
+        }
+    }
+}
+
+impl Tally {
+    #[inline(always)]
+    fn add(&mut self, weight: u64) {
+        self.count += weight;
+        self.cursor += 1;
+    }
+
+    #[inline(always)]
+    fn record(&mut self, positions: &mut [u32], at: u32) {
+        if let Some(slot) = positions.get_mut(self.cursor) {
+            *slot = at;
+            self.cursor += 1;
+        }
+    }
+}
+
+pub struct Merging {
+    cells: Pages<Cell>,
+    /// By ID, in bytes.
+    lengths: Vec<u32>,
+    index: Index,
+    /// By side: twice the neighbour's ID, plus one if it stands to the right of the new token.
+    tallies: Vec<Tally>,
+    /// The sides that the current merge has met.
+    sides: Vec<u32>,
+    /// The side and the position of each pair that the current merge has made.
+    made: Vec<[u32; 2]>,
+}
+
+impl Merging {
+    /// `wanted`, the number of merges that will be asked for, only steers the speed.
+    pub fn new(words: WordTable, wanted: usize) -> Result<Self> {
+        let (cells, text_bytes) = symbols::lay_out(words)?;
+        let floor = (text_bytes / RARITY / wanted.max(1) as u64).max(2);
+        // A fresh index takes less than one place for each cell, and so does one merge.
+        let positions = Pages::zeroed(2 * cells.len());
+        let mut merging = Self {
+            cells,
+            lengths: vec![1; BYTE_TOKENS],
+            index: Index { queue: Queue::new(), positions, used: 0, floor },
+            tallies: vec![Tally::default(); 2 * BYTE_TOKENS],
+            sides: Vec::new(),
+            made: Vec::new(),
+        };
+        merging.index_bytes();
+        Ok(merging)
+    }
+
+    /// Merges the best pair, if any is left.
+    pub fn step(&mut self) -> Option<Pair> {
+        loop {
+            let Some(candidate) = self.index.queue.pop() else {
+                if self.index.floor == 1 {
+                    return None;
+                }
+                self.index.floor = (self.index.floor / 8).max(1);
+                self.index_tokens();
+                continue;
+            };
+            if let Some(next) = self.index.queue.peek() {
+                prefetch_index(&*self.index.positions, next.start);
+            }
+            let current = self.recount(candidate);
+            if current.count < candidate.count {
+                if current.count >= self.index.floor {
+                    self.index.queue.push(current);
+                }
+            } else if self.index.used + self.cells.len().min(2 * current.len as usize)
+                > self.index.positions.len()
+            {
+                self.index_tokens();
+            } else {
+                self.merge(current);
+                return Some(current.pair.0);
+            }
+        }
+    }
+
+    /// Drops the positions at which the pair no longer stands.
+    fn recount(&mut self, candidate: Candidate) -> Candidate {
+        let (cells, Reverse((left, right))) = (&*self.cells, candidate.pair);
+        let list = &mut self.index.positions[candidate.start..][..candidate.len as usize];
+        let left_len = self.lengths[left as usize] as usize;
+        list.iter().take(LOOKAHEAD).for_each(|&at| prefetch_index(cells, at as usize));
+        let (mut kept, mut count) = (0, 0);
+        for read in 0..list.len() {
+            prefetch_index(cells, list[(read + LOOKAHEAD).min(list.len() - 1)] as usize);
+            let at = list[read];
+            let first = cells[at as usize];
+            let stands = (first.id() == left) & (cells[at as usize + left_len].id() == right);
+            list[kept] = at;
+            kept += usize::from(stands);
+            count += first.weight() * u64::from(stands);
+        }
+        Candidate { count, len: kept as u32, ..candidate }
+    }
+
+    /// Takes a candidate that was just recounted.
+    fn merge(&mut self, Candidate { pair: Reverse((left, right)), start, len, .. }: Candidate) {
+        let id = self.lengths.len() as TokenId;
+        let left_len = self.lengths[left as usize] as usize;
+        let both_len = left_len + self.lengths[right as usize] as usize;
+        self.lengths.push(both_len as u32);
+        self.tallies.extend([Tally::default(); 2]);
+
+        let (cells, list) = (&mut *self.cells, &self.index.positions[start..][..len as usize]);
+        for (read, &at) in list.iter().enumerate() {
+            prefetch_index(&*cells, list[(read + LOOKAHEAD).min(list.len() - 1)] as usize);
+            let (at, first) = (at as usize, cells[at as usize]);
+            // In a run of one token, every other pair has just lost its left half.
+            if first.id() != left {
+                continue;
+            }
+            // The right token's first cell is overwritten too, so that no list takes it for a start.
+            for cell in [at, at + left_len, at + both_len - 1] {
+                cells[cell] = first.with_id(id);
+            }
+            let mut meet = |side: u32, at: usize| {
+                let tally = &mut self.tallies[side as usize];
+                if tally.cursor == 0 {
+                    self.sides.push(side);
+                }
+                tally.add(first.weight());
+                self.made.push([side, at as u32]);
+            };
+            let (before, after) = (cells[at - 1].id(), cells[at + both_len].id());
+            if before != GAP {
+                meet(2 * before, at - self.lengths[before as usize] as usize);
+            }
+            if after != GAP {
+                meet(2 * after + 1, at);
+            }
+        }
+
+        for &side in &self.sides {
+            let pair = if side % 2 == 0 { (side / 2, id) } else { (id, side / 2) };
+            self.index.enlist(pair, &mut self.tallies[side as usize]);
+        }
+        let positions = &mut *self.index.positions;
+        self.made.drain(..).for_each(|[side, at]| self.tallies[side as usize].record(positions, at));
+        self.sides.drain(..).for_each(|side| self.tallies[side as usize] = Tally::default());
+    }
+
+    /// The first index, for which a table of all pairs of bytes takes the place of a map.
+    fn index_bytes(&mut self) {
+        let pairs = self.cells.windows(2).zip(0..).filter(|(two, _)| two[0].id() | two[1].id() != GAP);
+        let slot = |two: &[Cell]| (two[0].id() << 8 | two[1].id()) as usize;
+        let mut tallies = vec![Tally::default(); 1 << 16];
+        pairs.clone().for_each(|(two, _)| tallies[slot(two)].add(two[0].weight()));
+        tallies
+            .iter_mut()
+            .zip(0..)
+            .for_each(|(tally, slot)| self.index.enlist((slot >> 8, slot & 0xFF), tally));
+        let positions = &mut *self.index.positions;
+        pairs.for_each(|(two, at)| tallies[slot(two)].record(positions, at));
+    }
+
+    /// Starts the index afresh, from the words as they are now.
+    fn index_tokens(&mut self) {
+        (self.index.queue, self.index.used) = (Queue::new(), 0);
+        let (cells, lengths) = (&*self.cells, &self.lengths);
+        let next = |at: usize| at + lengths.get(cells[at].id() as usize).map_or(1, |&len| len as usize);
+        let pairs = std::iter::successors(Some(0), |&at| Some(next(at)))
+            .take_while(|&at| at + 1 < cells.len())
+            .map(|at| ((cells[at].id(), cells[next(at)].id()), at))
+            .filter(|&((left, right), _)| left != GAP && right != GAP);
+        let mut tallies: HashMap<Pair, Tally> = HashMap::default();
+        pairs.clone().for_each(|(pair, at)| tallies.entry(pair).or_default().add(cells[at].weight()));
+        tallies.iter_mut().for_each(|(&pair, tally)| self.index.enlist(pair, tally));
+        let positions = &mut *self.index.positions;
+        pairs.for_each(|(pair, at)| tallies.entry(pair).or_default().record(positions, at as u32));
+    }
+}
