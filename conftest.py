@@ -15,6 +15,7 @@ HUB_IDS = {
     "mistral": "mistralai/Mistral-7B-Instruct-v0.3",
     "smollm3": "HuggingFaceTB/SmolLM3-3B",
 }
+SMALL_MODELS = {"smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct", "bert": "google-bert/bert-base-uncased"}
 
 if (SHARED / "models").is_dir():
     os.environ.setdefault("PARITY_MODEL_DIR", str(SHARED / "models"))
@@ -27,7 +28,7 @@ def model_folder():
 
     def find(name):
         try:
-            return resolve_model(HUB_IDS.get(name, name)).folder
+            return resolve_model((HUB_IDS | SMALL_MODELS).get(name, name)).folder
         except ModelUnavailableError as error:
             pytest.skip(str(error))
 

@@ -19,10 +19,12 @@ if TYPE_CHECKING:
     from parity.tokenizer import patch_transformers as patch_transformers
     from parity.tokenizer import swap as swap
     from parity.tokenizer import unpatch_transformers as unpatch_transformers
+    from parity.training import BPETokenizer as BPETokenizer
 
 __version__ = "0.1.0"
 
 _HOMES = {
+    "BPETokenizer": "parity.training",
     "ParityError": "parity.errors",
     "Tokenizer": "parity.tokenizer",
     "UnsupportedTokenizerError": "parity.tokenizer",

@@ -45,6 +45,7 @@ class Pool:
             "source": model.source,
             "folder": str(model.folder),
             "files": model.files,
+            "digests": model.digests(),  # So that a worker never answers from a folder as it used to be.
             "revision": model.revision,
             "url": spec.url,
             **msgspec.structs.asdict(options),

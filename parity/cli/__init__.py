@@ -19,6 +19,8 @@ _COMMANDS = {
     "gate": "gate",
     "report": "report",
     "frames": "frames",
+    "train": "train",
+    "smoke": "smoke",
 }
 _BAD_INPUT, _NOT_RUN, _INTERRUPTED = 2, 3, 130
 

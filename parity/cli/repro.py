@@ -112,8 +112,10 @@ def _from_input(case: Encode | Chat, logged: list[int] | None, flags: shared.Fla
             reference = runner.add(target).cells.session.reference()
             result = side_result(reference.name, reference.ask(case), reference.pipeline())
             lines = labelled(
-                witness_rows(make_witness(case, [result]))
-                + [("pieces", visible(" ".join(result.pieces or [])))]
+                [
+                    *witness_rows(make_witness(case, [result])),
+                    ("pieces", visible(" ".join(result.pieces or []))),
+                ]
             )
     for finding in report.findings:
         lines += [

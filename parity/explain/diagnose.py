@@ -61,10 +61,9 @@ def _explain(scene: Scene, mismatch: Mismatch) -> list[Diagnosis]:
 
 
 def _explain_on_one_pipeline(scene: Scene, pair: Pair, mismatch: Mismatch) -> list[Diagnosis]:
-    if isinstance(mismatch.case, Stream):
-        if faults := streams.explain_stream(scene, pair, mismatch, mismatch.case):
-            return faults
-    return inputs.explain_by_input(scene, pair, mismatch)
+    case = mismatch.case
+    faults = streams.explain_stream(scene, pair, mismatch, case) if isinstance(case, Stream) else []
+    return faults or inputs.explain_by_input(scene, pair, mismatch)
 
 
 def _explain_chat(scene: Scene, mismatch: Mismatch, chat: Chat) -> list[Diagnosis]:
@@ -81,6 +80,8 @@ def _explain_chat(scene: Scene, mismatch: Mismatch, chat: Chat) -> list[Diagnosi
         return [found, *by_encoding]
     if found := templates.explain_missing_template(scene, mismatch):
         return [found]
+    if found := templates.explain_printed_objects(scene, mismatch, chat):
+        return [found, *by_encoding]
     by_input = inputs.explain_by_input(scene, pair, mismatch)
     if not by_input and text is None:
         by_input = inputs.explain_by_input(

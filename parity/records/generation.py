@@ -46,7 +46,7 @@ def generation_prompts(
             for prompt in _series_prompts(layout, profile, frames, route, encode, group)
         ]
     ids = encode([frames.prompt_text], True)[0] if route == "text" else frames.prompt_ids
-    broken = _judge(ids, frames.prompt_ids, frames.prompt_ids + [profile.bos_id])
+    broken = _judge(ids, frames.prompt_ids, [*frames.prompt_ids, profile.bos_id])
     return [GenerationPrompt(route, None, frames.prompt_text, [], ids, broken)]
 
 

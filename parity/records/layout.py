@@ -15,7 +15,7 @@ from parity.records.options import DateOrder, TableOptions
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-_STEP, _LAST_ROW = "_time_idx", "_is_last_row"
+STEP, LAST_ROW = "_time_idx", "_is_last_row"
 
 Place = Callable[[int], str]
 """Where a row of the table, from 0, stands in the user's files."""
@@ -56,7 +56,7 @@ def arrange(table: "DataFrame", options: TableOptions, name: str, place: Place |
     place = place or partial(_numbered_row, name)
     table = table.reset_index(drop=True)
     group_by, order_by, timestamp = (
-        None if wanted is None else _find_column(table, wanted, name)
+        None if wanted is None else find_column(table, wanted, name)
         for wanted in (options.group_by, options.order_by, options.timestamp)
     )
     for column in (group_by, timestamp):
@@ -78,7 +78,7 @@ def _numbered_row(name: str, row: int) -> str:
     return f"{name}, row {row + 1}"
 
 
-def _find_column(table: "DataFrame", wanted: str, name: str) -> str:
+def find_column(table: "DataFrame", wanted: str, name: str) -> str:
     columns = list(map(str, table.columns))
     if wanted in columns:
         return wanted
@@ -103,7 +103,7 @@ def _arrange_series(
 ) -> Layout:
     leading = [] if group_by is None else [group_by]
     # The instants decide the order; the records keep the timestamps as they were written.
-    keys = table[leading].assign(**{timestamp: _instants(table[timestamp], options.date_order, place)})
+    keys = table[leading].assign(**{timestamp: parse_instants(table[timestamp], options.date_order, place)})
     keys = _sorted(keys, [*leading, timestamp], name)
     rows = list(keys.index)
     table, keys = table.loc[rows].reset_index(drop=True), keys.reset_index(drop=True)
@@ -114,11 +114,11 @@ def _arrange_series(
     if _is_regular([part[timestamp] for _, part in parts]):
         leading, trailing = [*leading, timestamp], []
     else:
-        if taken := {_STEP, _LAST_ROW} & set(table.columns):
+        if taken := {STEP, LAST_ROW} & set(table.columns):
             raise InputError(f"{name}: an uneven time series needs the name {taken.pop()!r}. Rename it.")
-        table[_STEP] = [step for _, part in parts for step in range(len(part))]
-        table[_LAST_ROW] = [step == len(part) - 1 for _, part in parts for step in range(len(part))]
-        leading, trailing = [*leading, _STEP], [_LAST_ROW]
+        table[STEP] = [step for _, part in parts for step in range(len(part))]
+        table[LAST_ROW] = [step == len(part) - 1 for _, part in parts for step in range(len(part))]
+        leading, trailing = [*leading, STEP], [LAST_ROW]
     columns = [*leading, *(column for column in table.columns if column not in leading + trailing), *trailing]
 
     openings = record_lines(table.loc[[part.index[0] for _, part in parts], leading])
@@ -129,7 +129,7 @@ def _arrange_series(
     return Layout(name, options, list(map(str, columns)), record_lines(table[columns]), rows, groups, place)
 
 
-def _instants(column: "Series[Any]", order: DateOrder | None, place: Place) -> "Series[Any]":
+def parse_instants(column: "Series[Any]", order: DateOrder | None, place: Place) -> "Series[Any]":
     import pandas as pd
 
     if pd.api.types.is_numeric_dtype(column) or pd.api.types.is_datetime64_any_dtype(column):
@@ -143,7 +143,7 @@ def _instants(column: "Series[Any]", order: DateOrder | None, place: Place) -> "
 
     if (iso := parse(None)).notna().all():
         return iso
-    readings = [parse(pattern) for pattern in _date_patterns(written.iloc[0], order)]
+    readings = [parse(pattern) for pattern in date_patterns(written.iloc[0], order)]
     complete = [instants for instants in readings if instants.notna().all()]
     if not complete:
         best = max((*readings, iso), key=lambda instants: instants.notna().sum())
@@ -161,7 +161,7 @@ def _instants(column: "Series[Any]", order: DateOrder | None, place: Place) -> "
     raise InputError(f"{place(row)}: {written.iloc[row][:60]!r} in {column.name!r} {problem}. {fix}")
 
 
-def _date_patterns(first: str, order: DateOrder | None) -> list[str]:
+def date_patterns(first: str, order: DateOrder | None) -> list[str]:
     """The `strptime` patterns that the column may have, to judge by its first value."""
     from pandas.tseries.api import guess_datetime_format
 

@@ -70,9 +70,8 @@ class Cells:
         if self.target.against is None:
             return None
         if self._update_snapshot:
-            write_snapshot(
-                snapshots.record(self.session, self.target.pin or self.suites()), Path(self.target.against)
-            )
+            recorded = snapshots.record(self.session, self.target.pin or self.suites(), bool(self.target.pin))
+            write_snapshot(recorded, Path(self.target.against))
         return read_snapshot(Path(self.target.against))
 
     @once
@@ -181,7 +180,7 @@ class Cells:
 
     def _broken_in_baseline(self) -> list[str] | None:
         if snapshot := self.snapshot():
-            return snapshot.described.broken_invariants
+            return None if snapshot.header.answers_only else snapshot.described.broken_invariants
         base = self.session.base()
         if base is None or self.session.release().served_base is not None:
             return None

@@ -19,6 +19,8 @@ from parity.run.findings import Group, group_evidence
 from parity.run.outcome import Outcome
 from parity.run.repro_file import make_repro, repro_name, write_repro
 
+_ANSWERS_ONLY = "the snapshot pins the answers of some suites, and not the whole tokenizer"
+
 
 @dataclass(frozen=True)
 class Reporter:
@@ -89,30 +91,36 @@ class Reporter:
             if outcome.operations or outcome.evidence or outcome.not_applicable
         ]
         suites = {suite for suite, _ in answered}
-        tables = [session.suite(suite) for suite in suites if suite in MODES or suite.startswith("table:")]
+        tables = [
+            session.suite(suite) for suite in sorted(suites) if suite in MODES or suite.startswith("table:")
+        ]
         read = [
             note
             for name in session.target.own_suites
             if name in suites
             for note in session.dataset(name).notes
         ]
+        pinned = "baseline" in suites and (snapshot := self.cells.snapshot()) and snapshot.header.answers_only
         return replace(
             model,
             hub_id=release.model.hub_id,
             revision=release.model.revision,
             files=release.files,
-            notes=release.notes + read,
-            backends=self._backends([backend for _, backend in answered]),
+            notes=release.notes + read + [_ANSWERS_ONLY] * bool(pinned),
+            backends=self._backends({key[1]: outcomes[key].answered_by for key in answered}),
+            hardware=next((each.hardware for each in outcomes.values() if each.hardware), None),
             profile=next((suite.profile.name for suite in tables if suite.profile), None),
             coverage=session.suite("vocabulary").coverage if "vocabulary" in suites else None,
             baseline=self._baseline() if "baseline" in suites else None,
         )
 
-    def _backends(self, names: list[str]) -> list[BackendInfo]:
+    def _backends(self, known: Mapping[str, BackendInfo | None]) -> list[BackendInfo]:
         session, infos = self.cells.session, []
-        for name in dict.fromkeys([session.target.reference] * bool(names) + names):
+        for name in dict.fromkeys([*[session.target.reference] * bool(known), *known]):
             with suppress(ParityError):
-                infos.append(session.load(name, reference=name == session.target.reference).info)
+                infos.append(
+                    known.get(name) or session.load(name, reference=name == session.target.reference).info
+                )
         return infos
 
     def _baseline(self) -> Baseline | None:

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from parity.backends import BackendInfo
 from parity.cases import Case
 from parity.explain import Evidence
-from parity.report.schema import Difference
+from parity.report.schema import Difference, Hardware
 
 
 @dataclass
@@ -20,6 +21,9 @@ class Outcome:
     """Why it did not run, or not to its end."""
     model_missing: bool = False
     not_applicable: str | None = None
+    answered_by: BackendInfo | None = None
+    """Where it is not the backend as the session loads it."""
+    hardware: Hardware | None = None
 
     def count(self, cases: Iterable[Case]) -> None:
         self.operations.update(case.operation for case in cases)

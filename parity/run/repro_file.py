@@ -122,9 +122,7 @@ def read_repro(path: Path) -> Repro:
 def default_repro_folder(models: Iterable[str | None]) -> Path:
     """`.parity` here, unless that is inside a model's folder or cannot be written."""
     here = Path.cwd().resolve()
-    in_a_model = any(
-        model and os.path.isdir(model) and here.is_relative_to(Path(model).resolve()) for model in models
-    )
+    in_a_model = any(model and here.is_relative_to(Path(model).resolve()) for model in models)
     if in_a_model or not os.access(here, os.W_OK):
         return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tokenizer-parity" / "repro"
     return Path(".parity")

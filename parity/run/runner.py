@@ -41,8 +41,8 @@ class RunOptions:
 
 
 class Runner:
-    def __init__(self, options: RunOptions) -> None:
-        self.options, self.pool = options, Pool()
+    def __init__(self, options: RunOptions, pool: Pool | None = None) -> None:
+        self.options, self.pool = options, pool or Pool()
         self._reporters: dict[bytes, Reporter] = {}
         self._lock = threading.Lock()
         self._started = time.monotonic()

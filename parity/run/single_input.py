@@ -130,11 +130,13 @@ class InputCells(Cells):
                 "bos-eos-count", "the log has other special tokens around the prompt", "post-processor", proof
             )
         written = as_written(self.session.model)
-        if written and (answer := run(written, as_text)) and answer.ids == logged:
-            if found := explain_by_parts(
-                scene, Mismatch(as_text, Answer(expected.ids), mismatch.actual), written
-            ):
-                return found[0]
+        encoded = Mismatch(as_text, Answer(expected.ids), mismatch.actual)
+        if (
+            written
+            and run(written, as_text) == Answer(logged)
+            and (found := explain_by_parts(scene, encoded, written))
+        ):
+            return found[0]
         texts = reference.answer([Decode(expected.ids), Decode(logged)])
         if texts[0].agrees_with(texts[1]):
             summary = "the logged IDs spell the same text in other tokens, as sampled or joined IDs do"

@@ -26,6 +26,8 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     pandas: str
     seed: int
     depth: str
+    answers_only: bool = False
+    """It pins its cases and frames, and a difference that none of them shows is let pass."""
 
 
 class _Line(msgspec.Struct, frozen=True, tag_field="kind"):

@@ -53,7 +53,7 @@ def _frames(session: Session, suite: Suite) -> list[list[int]]:
         return []
 
 
-def record(session: Session, suites: Sequence[str]) -> Snapshot:
+def record(session: Session, suites: Sequence[str], answers_only: bool = False) -> Snapshot:
     subject, reference, target = session.subject(), session.reference(), session.target
     if reference.refusal is not None:
         raise InputError(f"{reference.name} cannot load {target.model}: {reference.refusal}. {RESTORE}")
@@ -106,6 +106,7 @@ def record(session: Session, suites: Sequence[str]) -> Snapshot:
         pandas=version("pandas"),
         seed=target.seed,
         depth=target.depth,
+        answers_only=answers_only,
     )
     return Snapshot(header, lines)
 
@@ -125,18 +126,19 @@ def compare_with_snapshot(
         recorded = recorded_cases(snapshot, own_data)
         cases = list(filter(reference.can, recorded))
         if len(cases) < len(recorded):
-            outcome.not_run = f"{reference.name} cannot answer {len(recorded) - len(cases)} recorded cases. Use --reference hf"
+            outcome.not_run = f"{reference.name} cannot answer every recorded case. Use --reference hf"
         outcome.count(cases)
         mismatches = scene.pair.compare(cases)
         outcome.differing += len(mismatches)
         outcome.evidence += mismatch_evidence(scene, mismatches, own_data)
-    outcome.evidence += settings_evidence(
-        snapshot.described.settings, settings_of(session.model, subject.facts), subject.side, outcome
-    )
+    is_whole = not snapshot.header.answers_only
+    if is_whole:
+        now = settings_of(session.model, subject.facts)
+        outcome.evidence += settings_evidence(snapshot.described.settings, now, subject.side, outcome)
     for table in snapshot.of_kind(Table):
         if table.suite in running:
             outcome.evidence += _compare_table(session, snapshot, table, outcome)
-    if not any(each.severity == "error" for each in outcome.evidence):
+    if is_whole and not any(each.severity == "error" for each in outcome.evidence):
         outcome.differences += _unshown_differences(scene, snapshot, session)
         note_undecided(outcome)
 

@@ -71,7 +71,7 @@ class Target(Policy, frozen=True, kw_only=True):
     suites: list[str] | None = None
     """Of the built-in ones; by default all."""
     pin: list[str] | None = None
-    """The suites that a new snapshot holds; by default all that run."""
+    """Makes a new snapshot hold only the answers of these suites."""
     depth: Depth = "quick"
     seed: Annotated[int, msgspec.Meta(ge=0)] = 0
     profile: str | None = None

@@ -19,6 +19,7 @@ from transformers import AutoTokenizer
 
 from .core_audit import on_core
 from .introspect import facts_of, pipeline_of
+from .many import encoded_in_batches, encoded_on_core, packed
 from .templates import frozen_clock, template_arguments
 
 
@@ -34,7 +35,7 @@ def _setting(tokenizer: Any, name: str, value: Any) -> Iterator[None]:
 
 class Transformers(Adapter):
     operations: tuple[str, ...] = (
-        *("encode", "encode:split-special", "encode:pair", "encode:truncate", "batch", "pad"),
+        *("encode", "encode:split-special", "encode:pair", "encode:truncate", "encode:many", "batch", "pad"),
         *("decode", "decode:skip-special", "chat", "chat:template"),
     )
     packages: tuple[str, ...] = ("transformers", "tokenizers")
@@ -71,6 +72,9 @@ class Transformers(Adapter):
         with _setting(self.tokenizer, "truncation_side", "left"):
             options.update(truncation=True, max_length=case["truncate"])
             return self.tokenizer(case["text"], case["pair"], **options)["input_ids"]
+
+    def encode_many(self, texts: list[str], add_special_tokens: bool, known: str | None) -> Json:
+        return packed(*encoded_in_batches(self.tokenizer, texts, add_special_tokens), known)
 
     def batch(self, case: Json) -> list[int]:
         return flatten(self.tokenizer(case["texts"], add_special_tokens=False)["input_ids"])
@@ -109,10 +113,17 @@ class Swapped(Transformers):
             self.tokenizer = swap(self.built)
         except UnsupportedTokenizerError as error:
             raise Unsupported(str(error)) from None
+        stored = self.tokenizer.backend_tokenizer
+        # The core keeps what tokenizer.json switches on, and only a call through transformers overrides it.
+        self.encode_all = encoded_in_batches if stored.truncation or stored.padding else encoded_on_core
 
     def encode(self, case: Json) -> Any:
         with on_core(self.tokenizer, "encode"):
             return super().encode(case)
+
+    def encode_many(self, texts: list[str], add_special_tokens: bool, known: str | None) -> Json:
+        with on_core(self.tokenizer, "encode", texts):
+            return packed(*self.encode_all(self.tokenizer, texts, add_special_tokens), known)
 
     def decode(self, case: Json) -> Any:
         with on_core(self.tokenizer, "decode", case["ids"]):

@@ -179,7 +179,9 @@ class Server(Adapter):
 
     def _derender(self, prompt: list[int], output: list[int], skip: bool) -> Any:
         body = {
-            "generate_responses": [{"choices": [{"index": 0, "token_ids": output}]}],
+            "generate_responses": [
+                {"choices": [{"index": 0, "token_ids": output, "finish_reason": "length"}]}
+            ],
             "prompt_token_ids": [prompt],
             "completion_request": {"model": self.name, "prompt": "x", "skip_special_tokens": skip},
         }

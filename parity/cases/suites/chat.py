@@ -42,8 +42,8 @@ def parts(*texts: str) -> list[dict[str, str]]:
 
 
 def tool_exchange(name: str, result: str) -> list[Message]:
-    function = {"name": name, "arguments": '{"harbour": "Brest"}'}
-    call = {"id": _CALL_ID, "type": "function", "function": function}
+    function = {"arguments": '{"harbour": "Brest"}', "name": name}
+    call = {"id": _CALL_ID, "function": function, "type": "function"}
     return [
         assistant("") | {"tool_calls": [call]},
         {"role": "tool", "content": result, "tool_call_id": _CALL_ID},

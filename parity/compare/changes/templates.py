@@ -22,7 +22,7 @@ _REQUEST_NAMES = {"messages", "tools", "add_generation_prompt", "raise_exception
 class _GenerationTag(Extension):
     """transformers' marker of the assistant's text."""
 
-    tags = {"generation"}  # noqa: RUF012
+    tags = {"generation"}
 
     def parse(self, parser: Parser) -> nodes.Node:
         next(parser.stream)

@@ -56,14 +56,14 @@ def _holds_special_text(subject: Subject, case: Encode | Chat) -> Iterator[Breac
 
 
 @lru_cache(maxsize=16)
-def _missing_bytes(pipeline: Pipeline | None) -> bytes:
+def missing_bytes(pipeline: Pipeline | None) -> bytes:
     if pipeline is None or not pipeline.byte_level:
         return b""
     return bytes(sorted(set(range(256)) - byte_token_ids(pipeline).keys() - _NOT_IN_UTF8))
 
 
 def _byte_probes(subject: Subject) -> list[Encode]:
-    return [Encode(f"a{chr(byte)}b") for byte in _missing_bytes(subject.pipeline) if byte < 0x80]
+    return [Encode(f"a{chr(byte)}b") for byte in missing_bytes(subject.pipeline) if byte < 0x80]
 
 
 def _round_trip(subject: Subject, text: str) -> Answer:
@@ -72,7 +72,7 @@ def _round_trip(subject: Subject, text: str) -> Answer:
 
 
 def _loses_bytes(subject: Subject, case: Encode | Chat) -> Iterator[Breach]:
-    missing = set(_missing_bytes(subject.pipeline))
+    missing = set(missing_bytes(subject.pipeline))
     for text in _contents(case) if missing else ():
         if not missing.isdisjoint(text.encode()) and (back := _round_trip(subject, text)).text != text:
             sides = {"given": Answer(text=text), "decoded again": back}

@@ -39,7 +39,11 @@ def explain_by_input(scene: Scene, pair: Pair, mismatch: Mismatch) -> list[Diagn
         rewritten = case
         for remedy in chosen:
             rewritten = remedy.rewrite(scene, rewritten)
-        return rewritten != case and pair.agrees_on(rewritten)
+        if rewritten == case or not pair.can(rewritten):
+            return False
+        # Either the other side did this to the input itself, or without it there is nothing to differ on.
+        reproduced = mismatch.actual.error is None and pair.expected(rewritten).agrees_with(mismatch.actual)
+        return reproduced or pair.agrees_on(rewritten)
 
     if single := next((remedy for remedy in remedies if cures([remedy])), None):
         return [single.diagnosis]
@@ -246,7 +250,7 @@ _DECODING = (
     Remedy(
         _remedy(
             "decode-options", "clean-up", "decoder",
-            "one side applies clean_up_tokenization_spaces", "with it switched off the two agree",
+            "one side applies clean_up_tokenization_spaces", "with it switched off the two agree", by_design=True,
         ),
         lambda _, mismatch: isinstance(mismatch.case, Decode),
         lambda _, case: replace(case, clean_up=False),

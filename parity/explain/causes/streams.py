@@ -115,7 +115,7 @@ def explain_stream(scene: Scene, pair: Pair, mismatch: Mismatch, case: Stream) -
     repair = _repair(scene, pair.reference, mismatch, case)
     if (
         repair.faults
-        and pair.agrees_on(repair.case)
+        and (not repair.case.output or pair.agrees_on(repair.case))
         and _is_what_the_faults_give(scene, pair.reference, mismatch, repair)
     ):
         return repair.faults

@@ -1,5 +1,6 @@
 """Causes in how a chat becomes text: the template, and what is passed to it."""
 
+import json
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -102,3 +103,24 @@ def explain_missing_template(scene: Scene, mismatch: Mismatch) -> Diagnosis | No
     if ours and theirs and ours.chat_templates != theirs.chat_templates:
         return Diagnosis("template-source", "the two sides use different chat templates", _STAGE)
     return None
+
+
+def explain_printed_objects(scene: Scene, mismatch: Mismatch, chat: Chat) -> Diagnosis | None:
+    """A template that prints a tool with `string` gets Python's spelling from Jinja, and JSON from minijinja."""
+    text = mismatch.expected.text
+    if text is None or scene.other.kind not in ("vllm-rs", "server"):
+        return None
+    respelled = text
+    for tool in chat.tools or ():
+        respelled = respelled.replace(str(tool), json.dumps(tool, ensure_ascii=False))
+    if respelled == text or scene.other.ask(Encode(respelled)).ids != mismatch.actual.ids:
+        return None
+    return Diagnosis(
+        "template-renderer",
+        "vLLM's Rust front end prints a tool as JSON, where transformers prints a Python dict",
+        _STAGE,
+        "with each tool spelled as JSON, the reference's text gives the same IDs",
+        key="printed-objects",
+        fix="Use `tojson` in the template, for training too, or serve tool calls by the Python front end.",
+        by_design=True,
+    )

@@ -1,0 +1,49 @@
+"""`parity smoke`."""
+
+from functools import partial
+from typing import Any, Literal
+
+import click
+
+from parity.backends import parse_backend
+from parity.cli import flags as shared
+from parity.cli.check import baseline_flags
+from parity.cli.running import finish, run_options, run_target
+from parity.models import resolve_model
+from parity.run import Runner
+from parity.smoke import EngineOptions, SmokeCells
+
+
+@click.command()
+@click.argument("model")
+@click.option("--device", type=click.Choice(["cuda", "cpu"]), default="cuda", show_default=True)
+@click.option(
+    "--engine-python",
+    metavar="PYTHON",
+    help="The interpreter whose vLLM runs the engine. It needs tokenizer-parity too.",
+)
+@click.option("--weights", metavar="MODEL", help="Where the weights are, if not in MODEL.")
+@click.option(
+    "--dummy-weights", is_flag=True, help="Use a tiny model with random weights, and download none."
+)
+@click.option(
+    "--served-tokenizer", metavar="MODEL", help="The tokenizer that the engine will be given, if not MODEL's."
+)
+@shared.backend_flags
+@baseline_flags
+@shared.suite_flags
+@shared.output_flags
+def smoke(model: str, device: Literal["cuda", "cpu"], **flags: Any) -> None:
+    """Check a model, and then generate in all three modes on a real vLLM engine."""
+    engine = EngineOptions(
+        device, flags["engine_python"], flags["weights"], flags["dummy_weights"], flags["served_tokenizer"]
+    )
+    parse_backend(engine.backend("vllm"))
+    if engine.served_tokenizer is not None:
+        resolve_model(engine.served_tokenizer)
+    target = shared.target_from(
+        model, flags, backends=list(flags["backends"]) or ["rust", engine.backend("vllm")]
+    )
+    with Runner(run_options("smoke", flags, model, target.base)) as runner:
+        report = run_target(runner, target, partial(SmokeCells, engine=engine))
+    finish(report, flags)

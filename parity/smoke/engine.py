@@ -1,0 +1,126 @@
+"""Starts an engine on a saved artifact, guards it, generates, and tears it down."""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from parity.backends import BackendInfo, Loaded, NotRunError, Pool, RefusedError
+from parity.backends.spec import ENGINE
+from parity.models import resolve_model
+from parity.models.artifact import TOKENIZER_FOLDER
+from parity.report.schema import Hardware
+from parity.run.session import Session
+
+Prompt = str | list[int]
+_TINY_LLAMA = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "hidden_size": 128,
+    "intermediate_size": 256,
+    "num_attention_heads": 2,
+    "num_hidden_layers": 1,
+    "max_position_embeddings": 2048,
+}
+
+
+@dataclass(frozen=True)
+class EngineOptions:
+    device: Literal["cuda", "cpu"] = "cuda"
+    python: str | None = None
+    weights: str | None = None
+    dummy_weights: bool = False
+    served_tokenizer: str | None = None
+
+    def backend(self, kind: str) -> str:
+        return f"{kind}@{self.python}" if self.python else kind
+
+
+class Generation(msgspec.Struct, frozen=True):
+    prompt_ids: list[int]
+    ids: list[int]
+    text: str
+    streamed_ids: list[int]
+    streamed_text: str
+
+
+@dataclass
+class EngineRun:
+    info: BackendInfo
+    hardware: Hardware | None = None
+    damage_was_refused: bool = False
+    stopped: str | None = None
+    """What `require_parity` said, if it stopped the run before generation."""
+    stock: dict[str, list[Generation]] = field(default_factory=dict)
+    swapped: dict[str, list[Generation]] = field(default_factory=dict)
+
+
+@contextmanager
+def _engine(session: Session, options: EngineOptions) -> Iterator[Loaded]:
+    """In a pool of its own, whose end frees the device whatever has happened."""
+    with Pool() as pool:
+        try:
+            engine = pool.load(options.backend(ENGINE), session.model, session.target.load_options)
+            if engine.refusal is not None:
+                raise RefusedError(engine.refusal)
+            engine.call("require_device", options.device)
+            yield engine
+        except RefusedError as error:
+            raise NotRunError(f"the engine failed: {error}") from None
+
+
+def _weights(session: Session, options: EngineOptions) -> str:
+    if not options.dummy_weights:
+        return options.weights or (session.release().served_base or session.model).source
+    folder = session.pool.new_folder()
+    (folder / "config.json").write_text(
+        json.dumps(_TINY_LLAMA | {"vocab_size": session.subject().facts.size})
+    )
+    return str(folder)
+
+
+def _damaged_copy(artifact: Path, folder: Path) -> Path:
+    shutil.copytree(artifact, folder, dirs_exist_ok=True)
+    with (folder / TOKENIZER_FOLDER / "tokenizer_config.json").open("ab") as file:
+        file.write(b" ")
+    return folder
+
+
+def _generate(engine: Loaded, prompts: Mapping[str, list[Prompt]]) -> dict[str, list[Generation]]:
+    return {
+        mode: [msgspec.convert(engine.call("generate", prompt), Generation) for prompt in each]
+        for mode, each in prompts.items()
+    }
+
+
+def run_engines(
+    session: Session, options: EngineOptions, prompts: Mapping[str, list[Prompt]], seams: list[str]
+) -> EngineRun:
+    """One engine on the stock tokenizer, and then one on our core."""
+    artifact, weights = session.pool.new_folder(), _weights(session, options)
+    served = options.served_tokenizer and resolve_model(options.served_tokenizer).source
+    start = (str(artifact), weights, options.dummy_weights, options.device)
+    with _engine(session, options) as engine:
+        run = EngineRun(msgspec.structs.replace(engine.info, name=ENGINE))
+        engine.call("save", str(artifact), served)
+        run.damage_was_refused = bool(
+            engine.call("refusal_of", str(_damaged_copy(artifact, session.pool.new_folder())))
+        )
+        run.hardware = msgspec.convert(engine.call("start", *start, "hf"), Hardware)
+        run.stopped = engine.call("guard", seams)
+        if run.stopped is not None:
+            return run
+        run.stock = _generate(engine, prompts)
+    with _engine(session, options) as engine:
+        engine.call("start", *start, "parity")
+        before = engine.call("core_calls")
+        run.swapped = _generate(engine, prompts)
+        after = engine.call("core_calls")
+        if before is None or any(after[name] == before[name] for name in ("encode", "stream")):
+            raise NotRunError("the second engine did not run on the Rust core")
+    return run

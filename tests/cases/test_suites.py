@@ -1,0 +1,40 @@
+import pytest
+
+from parity.cases import Encode
+from parity.cases.suites import BUILT_IN
+from parity.cases.suites.boundaries import unicode_suite
+from parity.run import Target
+from parity.run.session import Session
+
+
+@pytest.fixture
+def session(pool, model_folder):
+    return lambda **target: Session(Target(model=str(model_folder("smollm2")), **target), pool)
+
+
+@pytest.mark.parametrize("name", ["tabular", "grouped", "time-series", "fuzz"])
+def test_the_seed_alone_decides_the_cases(session, name):
+    assert session().suite(name).cases == session().suite(name).cases != session(seed=1).suite(name).cases
+
+
+def test_each_suite_encodes_or_streams_and_decodes(session):
+    built = session()
+    for name in BUILT_IN.keys() - {"streaming"}:
+        assert {case.operation for case in built.suite(name).cases} >= {"encode", "decode", "stream"}, name
+
+
+def test_the_stated_coverage_is_what_the_reference_produces(session):
+    built = session()
+    suite = built.suite("vocabulary")
+    produced = {
+        token
+        for ids in built.reference().encode([each.text for each in suite.cases if isinstance(each, Encode)])
+        for token in ids
+    }
+    assert len(produced) == suite.coverage.entries_encoded > 0.995 * suite.coverage.entries
+    assert suite.coverage.merges_fired > 0.995 * suite.coverage.merges_live
+
+
+def test_full_depth_holds_every_scalar_value(session):
+    cases = unicode_suite(session(depth="full").material()).cases
+    assert len(set().union(*(case.text for case in cases if isinstance(case, Encode)))) == 0x110000 - 0x800

@@ -1,0 +1,105 @@
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from tests.folders import Folder
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture(autouse=True)
+def _not_on_github(monkeypatch):
+    """Runs that fail on purpose must leave nothing in the real job's summary."""
+    for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def pool():
+    from parity.backends import Pool
+
+    with Pool() as shared:
+        yield shared
+
+
+@pytest.fixture
+def check(pool, tmp_path):
+    """Runs a check in this process, on workers that the tests share."""
+    from parity.run import Runner, RunOptions, Target
+
+    def run(model, kind="check", redact=False, **target):
+        runner = Runner(RunOptions(kind, redact=redact, repro_folder=tmp_path / "repro"), pool)
+        runner.add(Target(model=str(model), **{"backends": ["rust"], **target}))
+        runner.run(runner.jobs())
+        return runner.report()
+
+    return run
+
+
+@pytest.fixture
+def diff(check):
+    return lambda base, new: check(new, "diff", base=str(base), backends=[], suites=["invariants"])
+
+
+@pytest.fixture
+def copy_of(model_folder, tmp_path):
+    numbers = count()
+    return lambda name: Folder(model_folder(name), tmp_path / f"copy{next(numbers)}")
+
+
+@pytest.fixture
+def command(tmp_path):
+    """The real `parity` command, in an empty folder. It must never end in a traceback."""
+
+    def run(*arguments, **environment):
+        done = subprocess.run(
+            [sys.executable, "-m", "parity", *map(str, arguments)],
+            cwd=tmp_path,
+            env=os.environ | environment,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def other_python():
+    def find(name):
+        python = ROOT / ".envs" / name / "bin" / "python"
+        if not python.exists():
+            pytest.skip(f"there is no .envs/{name}. `make test` creates it")
+        return python
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def needs_vllm():
+    if find_spec("vllm") is None:
+        pytest.skip("vLLM is not installed")
+
+
+@pytest.fixture
+def plug_in(tmp_path, monkeypatch):
+    """Installs a backend through the entry point, for this test alone."""
+
+    def install(name, source, attribute="Backend"):
+        site = tmp_path / "site"
+        (info := site / f"{name}-0.dist-info").mkdir(parents=True)
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: plug-{name}\nVersion: 0\n")
+        (info / "entry_points.txt").write_text(f"[parity.backends]\n{name} = plug_{name}:{attribute}\n")
+        (site / f"plug_{name}.py").write_text(source)
+        monkeypatch.syspath_prepend(site)
+        monkeypatch.setenv("PYTHONPATH", str(site))
+        return name
+
+    return install

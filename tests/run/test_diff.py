@@ -1,0 +1,32 @@
+"""The short form of the mutation test. docs/diff.md has the full score."""
+
+import pytest
+
+from tests.run.mutations import CHANGES, EDITS, HARMLESS, outcome
+
+# Each edit on one model. SmolLM3 is the slowest to load, so it gets what only it has.
+ONLY_SMOLLM3 = ("shorter_numbers", "decimal_digits_only", "drop_a_contraction", "no_ignore_merges")
+LEFT_TO_THE_FULL_RUN = ("case_sensitive_contractions", "marks_join_letters", "add_a_prefix_space")
+ONLY_MISTRAL = ("prefix_every_segment", "split_at_spaces")
+
+
+@pytest.mark.parametrize("name", [name for name in EDITS if name not in LEFT_TO_THE_FULL_RUN])
+def test_mutation(model_folder, tmp_path, pool, name):
+    alternate = "mistral" if name in ONLY_MISTRAL or list(EDITS).index(name) % 2 else "tinyllama"
+    model = model_folder("smollm3" if name in ONLY_SMOLLM3 else alternate)
+    expected = {CHANGES: ["caught"], HARMLESS: ["passed"]}.get(EDITS[name][0], ["caught", "passed"])
+    assert outcome(model, name, 0, tmp_path, pool) in expected
+
+
+def test_a_difference_with_no_witness_and_no_proof_is_incomplete(diff, model_folder, copy_of):
+    folder = copy_of("smollm2")
+    folder.set_template("{% if messages | length == 997 %}!{% endif %}" + folder.template)
+    report = diff(model_folder("smollm2"), folder)
+    assert report.verdict == "incomplete" and "chat template" in report.not_run[0].reason
+
+
+def test_a_base_model_adds_the_comparison_to_a_check(check, model_folder, copy_of):
+    folder = copy_of("smollm2").set_template("{{ messages[0].content }}")
+    assert check(folder, suites=["chat"]).verdict == "pass"
+    report = check(folder, suites=["chat"], base=str(model_folder("smollm2")))
+    assert report.verdict == "fail" and report.models[0].baseline.kind == "base-model"
