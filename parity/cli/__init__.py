@@ -19,6 +19,8 @@ _COMMANDS = {
     "gate": "gate",
     "report": "report",
     "frames": "frames",
+    "scan": "scan",
+    "cache": "cache",
     "train": "train",
     "smoke": "smoke",
 }

@@ -9,10 +9,25 @@ import msgspec
 
 from parity.backends import Pool
 from parity.cli import flags as shared
+from parity.cli.scan import progress_bar, say, work_flags
+from parity.data import Dataset
 from parity.errors import InputError
 from parity.records import build_frames, generation_prompts
+from parity.report.text import plural
 from parity.run.session import Session
+from parity.scan.scanner import ScanOptions
 from parity.storage import check_writable, write_atomically
+
+
+def _write_parquet(session: Session, output: Path, flags: shared.Flags) -> None:
+    from parity.scan.frames import write_frames
+
+    with progress_bar() as progress:
+        options = ScanOptions(flags["workers"], cache=not flags["no_cache"], progress=progress, say=say)
+        corpus, count = write_frames(session, session.target.tables[0], output, options)
+    read = corpus.contents
+    shared.warn_of_unread(Dataset(corpus.name, None, read.bad_lines, read.bad_count, read.notes, []))
+    say(f"wrote {plural(count, 'example')} to {output}")
 
 
 @click.command()
@@ -22,7 +37,14 @@ from parity.storage import check_writable, write_atomically
 @shared.reading_flags
 @shared.reference_flag
 @shared.remote_code_flag
-@click.option("-o", "--output", type=shared.PATH, metavar="FILE", help="Write here, and not to stdout.")
+@work_flags
+@click.option(
+    "-o",
+    "--output",
+    type=shared.PATH,
+    metavar="FILE",
+    help="Write here, and not to stdout. FILE.parquet gets only the examples, of a table of any size.",
+)
 def frames(model: str, output: Path | None, **flags: Any) -> None:
     """Print a table's prompt, training examples and generation prompts, as JSON."""
     if not flags["table"]:
@@ -31,6 +53,9 @@ def frames(model: str, output: Path | None, **flags: Any) -> None:
         check_writable(output)
     with Pool() as pool:
         session = Session(shared.target_from(model, flags), pool)
+        if output is not None and output.suffix.lower() in (".parquet", ".pq"):
+            _write_parquet(session, output, flags)
+            return
         (name,) = session.target.own_suites
         layout = session.layout(name)
         shared.warn_of_unread(session.dataset(name))

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -35,8 +36,17 @@ _REFUSED = {
 }
 
 
-def find_sources(names: Sequence[str], options: ReadOptions) -> tuple[list[Source], list[str]]:
-    """The files in a fixed order, each once, and a note on those of a folder that were passed over."""
+@dataclass(frozen=True)
+class Found:
+    name: str
+    sources: list[Source]
+    """In a fixed order, each once."""
+    notes: list[str]
+    """On the files of a folder that were passed over."""
+
+
+def find_sources(names: Sequence[str], options: ReadOptions) -> Found:
+    options.validate()
     if not names:
         raise InputError("No data was named. Give a file, a folder, a glob, or `-` for standard input.")
     sources: dict[str, Source] = {}
@@ -49,7 +59,10 @@ def find_sources(names: Sequence[str], options: ReadOptions) -> tuple[list[Sourc
         for path in _expand(name, options, notes):
             if (identity := os.path.realpath(path)) not in sources:
                 sources[identity] = _open(path)
-    return list(sources.values()), notes
+    first = "standard input" if names[0] == "-" else printable(names[0])
+    return Found(
+        first if len(names) == 1 else f"{first} and {len(names) - 1} more", [*sources.values()], notes
+    )
 
 
 def printable(name: object) -> str:

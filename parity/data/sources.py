@@ -1,6 +1,7 @@
 """One input file: its bytes, whatever the compression, and what was assumed in reading it."""
 
 import gzip
+import hashlib
 import io
 import shutil
 import tempfile
@@ -47,6 +48,10 @@ class Source:
 
     def at(self, line: int) -> str:
         return f"{self.name}, line {line}"
+
+    def digest(self) -> str:
+        with self._reading(), self.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
     def head(self, size: int) -> bytes:
         with self._reading(), self.path.open("rb") as file:

@@ -13,12 +13,13 @@ uncompressed data, or one record if that is longer.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, Protocol, Self
 
 from parity.data.chats import Conversation, chat_chunks
 from parity.data.chunks import CHUNK_BYTES, BadLine, Chunk, Items, with_items
-from parity.data.discovery import Kind, find_sources, format_of, printable
+from parity.data.discovery import Found, Kind, find_sources, format_of
 from parity.data.options import ReadOptions
 from parity.data.sources import Source
 from parity.data.texts import text_chunks
@@ -40,12 +41,9 @@ _FAMILIES = {
 class Stream(Generic[Items]):
     """Can be iterated again, though not twice at once. Closing it deletes the copy of standard input."""
 
-    def __init__(self, names: Sequence[str], options: ReadOptions, kind: Kind) -> None:
-        options.validate()
-        self._kind = kind
-        self._sources, self._notes = find_sources(names, options)
-        first = "standard input" if names[0] == "-" else printable(names[0])
-        self.name = first if len(names) == 1 else f"{first} and {len(names) - 1} more"
+    def __init__(self, names: Sequence[str] | Found, options: ReadOptions, kind: Kind) -> None:
+        found = names if isinstance(names, Found) else find_sources(names, options)
+        self.name, self._kind, self._sources, self._notes = found.name, kind, found.sources, found.notes
         with ExitStack() as on_error:
             on_error.callback(self.close)
             self._files = [(source, format_of(source, kind, options)) for source in self._sources]
@@ -55,6 +53,10 @@ class Stream(Generic[Items]):
     def paths(self) -> list[Path]:
         """The files, in the order in which they are read. For a pipe, its temporary copy."""
         return [source.path for source in self._sources]
+
+    def digests(self) -> list[tuple[str, str]]:
+        """Each file's name, and the SHA-256 of its bytes."""
+        return [(source.name, source.digest()) for source in self._sources]
 
     @property
     def size(self) -> int:
@@ -105,7 +107,7 @@ class Stream(Generic[Items]):
 class _RecordStream(Stream[Items]):
     def __init__(
         self,
-        names: Sequence[str],
+        names: Sequence[str] | Found,
         options: ReadOptions,
         kind: Kind,
         read: Callable[[Source, str, ReadOptions, int], Iterator[Chunk[Items]]],
@@ -134,13 +136,18 @@ class _Table(Protocol):
 class TableStream(Stream["DataFrame"]):
     """All chunks have the same `columns` and types. A frame's index is the row in the table, from 0."""
 
-    def __init__(self, names: Sequence[str], options: ReadOptions, chunk_bytes: int) -> None:
+    def __init__(self, names: Sequence[str] | Found, options: ReadOptions, chunk_bytes: int) -> None:
         super().__init__(names, options, "table")
-        with ExitStack() as on_error:
-            on_error.callback(self.close)
-            self._table = self._survey(options, chunk_bytes)
-            on_error.pop_all()
-        self.columns = self._table.columns
+        self._options, self._chunk_bytes = options, chunk_bytes
+
+    @cached_property
+    def _table(self) -> _Table:
+        return self._survey(self._options, self._chunk_bytes)
+
+    @property
+    def columns(self) -> list[str]:
+        """The first use reads the files, to settle the types."""
+        return self._table.columns
 
     def __iter__(self) -> Iterator[Chunk["DataFrame"]]:
         for chunk in super().__iter__():
@@ -175,13 +182,13 @@ class TableStream(Stream["DataFrame"]):
 
 
 def open_texts(
-    sources: Sequence[str], options: ReadOptions, chunk_bytes: int = CHUNK_BYTES
+    sources: Sequence[str] | Found, options: ReadOptions, chunk_bytes: int = CHUNK_BYTES
 ) -> Stream[list[str]]:
     return _RecordStream(sources, options, "texts", text_chunks, chunk_bytes)
 
 
 def open_chats(
-    sources: Sequence[str], options: ReadOptions, chunk_bytes: int = CHUNK_BYTES
+    sources: Sequence[str] | Found, options: ReadOptions, chunk_bytes: int = CHUNK_BYTES
 ) -> Stream[list[Conversation]]:
     return _RecordStream(sources, options, "chats", chat_chunks, chunk_bytes)
 
@@ -191,4 +198,8 @@ def open_table(sources: Sequence[str], options: ReadOptions, chunk_bytes: int = 
 
     Each chunk's `to_json` then gives the bytes that its rows have when pandas reads everything at once.
     """
-    return TableStream(sources, options, chunk_bytes)
+    with ExitStack() as on_error:
+        stream = on_error.enter_context(TableStream(sources, options, chunk_bytes))
+        _ = stream.columns
+        on_error.pop_all()
+    return stream

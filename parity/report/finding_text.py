@@ -117,5 +117,5 @@ def labelled(rows: Rows, indent: str = "  ") -> list[str]:
     return list(filter(None, lines))
 
 
-def finding_block(finding: Finding) -> list[str]:
-    return [f"{finding.severity}: {headline(finding)}", *labelled(finding_rows(finding))]
+def finding_block(finding: Finding, more: Rows | None = None) -> list[str]:
+    return [f"{finding.severity}: {headline(finding)}", *labelled(finding_rows(finding) + (more or []))]

@@ -6,7 +6,7 @@ from jinja2 import StrictUndefined
 from jinja2.sandbox import SandboxedEnvironment
 
 from parity.explain.finding import Witness
-from parity.report import finding_text, summary, text
+from parity.report import finding_text, scan_text, summary, text
 from parity.report.alignment import Column, align, window
 from parity.report.schema import Report
 
@@ -29,4 +29,6 @@ def render_html(report: Report) -> str:
     template = environment.from_string(
         files(__package__).joinpath("page.html.jinja").read_text(encoding="utf-8")
     )
-    return template.render(report=report, summary=summary, text=text, words=finding_text, columns_of=_columns)
+    return template.render(
+        report=report, summary=summary, text=text, words=finding_text, scans=scan_text, columns_of=_columns
+    )

@@ -3,6 +3,7 @@
 import re
 
 from parity.report.finding_text import finding_rows, headline, labelled
+from parity.report.scan_text import place_rows
 from parity.report.schema import ModelReport, Report
 from parity.report.summary import cell_text, matrix, model_facts, not_run_text, totals, waiver_notes
 from parity.report.text import clipped, visible
@@ -44,6 +45,7 @@ def render_markdown(report: Report) -> str:
     blocks += [block for model in report.models for block in _model(model)]
     for finding in sorted(report.findings, key=lambda each: not each.blocks):
         rows = [("model", visible(finding.model)), *finding_rows(finding)]
+        rows += [row for model in report.models for row in place_rows(model, finding)]
         blocks.append(f"**{finding.severity}** {_code(headline(finding))}\n\n{_fenced(labelled(rows, ''))}")
     size = 0
     for count, block in enumerate(blocks):

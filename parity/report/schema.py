@@ -72,6 +72,38 @@ class Hardware(msgspec.Struct, frozen=True):
     vllm: str | None = None
 
 
+class LengthBin(msgspec.Struct, frozen=True):
+    least: int
+    most: int
+    count: int
+
+
+class SpecialText(msgspec.Struct, frozen=True):
+    text: str
+    rows: int
+    first: str
+
+
+class ScanSummary(msgspec.Struct, frozen=True, kw_only=True):
+    """What a scan read. Lengths are the reference's: of groups in grouped mode, and otherwise of rows."""
+
+    source: str
+    data: Literal["tabular", "grouped", "time-series", "texts", "chats"]
+    rows: int
+    groups: int = 0
+    bad_lines: int = 0
+    tokens: int
+    context: int | None = None
+    room: int | None = None
+    """The context, less a table's prompt and delimiters."""
+    longest: int
+    too_long: int
+    lengths: list[LengthBin]
+    special_texts: list[SpecialText] = []
+    places: dict[str, list[str]] = {}
+    """By a finding's ID, where its first rows stand."""
+
+
 class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     verdict: Verdict
@@ -90,6 +122,7 @@ class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
     coverage: Coverage | None = None
     differences: list[Difference] = []
     hardware: Hardware | None = None
+    scan: ScanSummary | None = None
     required: list[str] = []
     """What the model's policy requires of a release."""
     notes: list[str] = []

@@ -1,6 +1,7 @@
 """The facts that every view of a report states, worded once."""
 
 from parity.backends import BackendInfo
+from parity.report.scan_text import scan_facts
 from parity.report.schema import Cell, ModelReport, NotRun, Report
 from parity.report.text import plural, visible
 
@@ -51,6 +52,8 @@ def model_facts(model: ModelReport) -> list[tuple[str, str]]:
                 f"{_share(coverage.merges_fired, coverage.merges_live)} merges that can fire",
             )
         )
+    if model.scan:
+        rows += scan_facts(model.scan)
     if hardware := model.hardware:
         versions = {
             "driver": hardware.driver,

@@ -3,6 +3,7 @@
 import click
 
 from parity.report.finding_text import finding_block, headline, labelled
+from parity.report.scan_text import place_rows
 from parity.report.schema import ModelReport, Report
 from parity.report.summary import cell_text, matrix, model_facts, not_run_text, totals, waiver_notes
 from parity.report.text import visible
@@ -46,7 +47,7 @@ def _model(report: Report, model: ModelReport, verbose: bool) -> list[str]:
     ]
     for finding in findings:
         if finding not in brief:
-            first, *rest = finding_block(finding)
+            first, *rest = finding_block(finding, place_rows(model, finding))
             lines += ["", _coloured(first, finding.severity), *rest]
     return [*lines, ""]
 

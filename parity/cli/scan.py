@@ -1,0 +1,117 @@
+"""`parity scan`."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from parity.cli import flags as shared
+from parity.cli.running import finish, run_options
+from parity.data.discovery import Kind
+from parity.errors import InputError
+from parity.report.text import visible
+from parity.run import Runner
+from parity.scan.cells import scan_report
+from parity.scan.corpus import Progress
+from parity.scan.scanner import ScanOptions
+
+_QUIET_SECONDS = 10
+_KINDS: tuple[Kind, ...] = ("table", "texts", "chats")
+
+work_flags = shared.group(
+    click.option(
+        "--workers",
+        type=click.IntRange(1, 100_000),
+        metavar="N",
+        help="The most processes for each backend.  [default: all cores]",
+    ),
+    click.option("--no-cache", is_flag=True, help="Neither read nor write the token cache."),
+)
+
+
+def say(message: str) -> None:
+    click.echo(f"parity: {visible(message)}", err=True)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A bar on a terminal; in a log, a line now and then."""
+    if not sys.stderr.isatty():
+        told = time.monotonic()
+
+        def tell_the_log(step: str, share: float) -> None:
+            nonlocal told
+            if time.monotonic() - told > _QUIET_SECONDS:
+                told = time.monotonic()
+                say(f"{share:.0%}, {step}")
+
+        yield tell_the_log
+        return
+
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda step, share: bar.update(task, description=step, completed=min(share, 0.999))
+
+
+def _name_the_data(files: tuple[str, ...], read_as: str | None, flags: shared.Flags) -> Kind | None:
+    """Leaves all the files under one of --table, --texts and --chats. Gives their kind, if it was said."""
+    named = {kind for kind in _KINDS if flags[kind] or kind == read_as}
+    if len(named) > 1:
+        raise InputError("A scan reads one kind of data. Run one for the table, and one for texts or chats.")
+    sources = (*(name for kind in _KINDS for name in flags[kind]), *files)
+    if not sources:
+        raise InputError("There is nothing to scan. Name a file, a folder or a glob, or - for stdin.")
+    if not named and any(flags[key] for key in (*shared.TABLE_KEYS, "route")):
+        named = {"table"}
+    kind = next(iter(named), None)
+    flags[kind or "table"] = sources
+    return kind
+
+
+@click.command()
+@click.argument("model")
+@click.argument("files", nargs=-1, metavar="FILE...")
+@click.option(
+    "--as", "read_as", type=click.Choice(_KINDS), help="What FILE holds. By default its first records tell."
+)
+@shared.backend_flags
+@shared.data_flags
+@work_flags
+@click.option("--restart", is_flag=True, help="Start over, and do not resume an interrupted scan.")
+@click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster, such as `auto` or HOST:6379.")
+@shared.output_flags
+def scan(model: str, files: tuple[str, ...], read_as: str | None, **flags: Any) -> None:
+    """Check every row of a corpus of any size, on all cores.
+
+    FILE is a file, a folder or a glob, or - for stdin. An interrupted scan resumes when it is run again.
+    """
+    if flags["ray"] is not None:
+        from parity.scan.cluster import require_ray
+
+        require_ray()
+    kind = _name_the_data(files, read_as, flags)
+    target = shared.target_from(model, flags)
+    with Runner(run_options("scan", flags, model)) as runner, progress_bar() as progress:
+        options = ScanOptions(
+            flags["workers"],
+            flags["ray"],
+            not flags["no_cache"],
+            flags["restart"],
+            progress=progress,
+            say=say,
+        )
+        report = scan_report(runner, target, kind, options)
+    finish(report, flags)

@@ -1,0 +1,71 @@
+"""The unit of a scan's work: about a megabyte of the corpus, serialized as the backends are sent it."""
+
+import hashlib
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import cached_property
+
+import msgspec
+
+from parity.cases import Chat, Encode
+from parity.data.discovery import Kind
+
+
+class Batch(msgspec.Struct, frozen=True, dict=True, kw_only=True):
+    kind: Kind
+    content: bytes
+    """A JSON array: the records, texts or chats, then the `openings`. Most batches are never parsed."""
+    files: list[str]
+    """Each with its unit, as in `a.csv, line`."""
+    numbers: list[int]
+    file_of: list[int] = []
+    """For each row, its place in `files`, where they are several."""
+    starts: list[int] = []
+    """The first row of each group. Only a group that fills whole batches is cut."""
+    keys: list[str | None] = []
+    openings: list[int] = []
+    """In a time series, the rows that open a group, and whose opening is asked too."""
+    continues: bool = False
+    """Its one group began in the batch before."""
+    unfinished: bool = False
+    """Its one group goes on in the next."""
+    progress: float = 0.0
+
+    @property
+    def rows(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def size(self) -> int:
+        """How many cases it holds."""
+        return self.rows + len(self.openings)
+
+    @property
+    def adds_special_tokens(self) -> bool:
+        """A text is encoded as a completion's prompt is, and a record as training does."""
+        return self.kind == "texts"
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.content).hexdigest()
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return msgspec.json.decode(self.content, type=list[str])
+
+    @cached_property
+    def cases(self) -> Sequence[Encode | Chat]:
+        if self.kind == "chats":
+            return msgspec.json.decode(self.content, type=list[Chat])
+        return [Encode(text, self.adds_special_tokens) for text in self.texts]
+
+    @property
+    def groups(self) -> list[range]:
+        return list(map(range, self.starts, [*self.starts[1:], self.rows]))
+
+    def key_at(self, row: int) -> str | None:
+        return self.keys[bisect_right(self.starts, row) - 1] if self.starts else None
+
+    def place(self, index: int) -> str:
+        row = index if index < self.rows else self.openings[index - self.rows]
+        return f"{self.files[self.file_of[row] if self.file_of else 0]} {self.numbers[row]}"

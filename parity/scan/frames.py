@@ -1,0 +1,157 @@
+"""A table's training frames as Parquet, from the batches and the cached IDs that a scan uses."""
+
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from parity.errors import InputError
+from parity.models import Profile
+from parity.records import Example, Layout, TableOptions, build_frames
+from parity.records.frames import DoesNotFitError, frame_prompt
+from parity.records.layout import Group
+from parity.run import DataFile
+from parity.run.session import Session
+from parity.scan.batch import Batch
+from parity.scan.corpus import Corpus, serialization_versions
+from parity.scan.crew import Crew, map_in_order, usable_cores
+from parity.scan.scanner import ScanOptions, open_corpus, start_backends
+from parity.scan.tokens import Reference, Tokens, tokenizer_digest
+
+FRAMES_VERSION = 1
+_SCHEMA = pa.schema(
+    {"input_ids": pa.list_(pa.int32()), "labels": pa.list_(pa.int32()), "attention_mask": pa.list_(pa.int8())}
+)
+
+
+@dataclass
+class _Packer:
+    """Packing is greedy, so only the last example so far can still change. Its records are held back."""
+
+    corpus: Corpus
+    options: TableOptions
+    profile: Profile
+    encoded_prompt: list[int]
+    ids: list[list[int]] = field(default_factory=list)
+    places: list[str] = field(default_factory=list)
+    groups: list[Group] = field(default_factory=list)
+    last: list[Example] = field(default_factory=list)
+
+    def add(self, batch: Batch, tokens: Tokens) -> list[Example]:
+        if tokens.errors:
+            row = min(tokens.errors)
+            raise InputError(f"{batch.place(row)}: the reference cannot encode it ({tokens.errors[row]}).")
+        held = len(self.ids)
+        self.ids += map(tokens.ids, range(batch.rows))
+        self.places += map(batch.place, range(batch.rows))
+        for rows, key in zip(batch.groups or [range(batch.rows)], batch.keys or [None], strict=True):
+            if not self.groups or (batch.starts and not batch.continues):
+                self.groups.append(Group(key, []))
+            self.groups[-1].records.extend(held + row for row in rows)
+        # The IDs are known, so no text is needed.
+        layout = Layout(
+            self.corpus.name,
+            self.options,
+            [],
+            [],
+            list(range(len(self.ids))),
+            self.groups,
+            self.places.__getitem__,
+        )
+        *finished, last = build_frames(
+            layout, self.profile, lambda *_: [self.encoded_prompt, *self.ids]
+        ).examples
+        self._hold_back(last)
+        return finished
+
+    def _hold_back(self, last: Example) -> None:
+        start, self.last = last.sequences[0][0], [last]
+        self.ids, self.places = self.ids[start:], self.places[start:]
+        self.groups = [
+            Group(group.key, [record - start for record in records])
+            for group, records in zip(self.groups[-len(last.sequences) :], last.sequences, strict=True)
+        ]
+
+
+def _examples(packer: _Packer, encoded: Iterator[tuple[Batch, Tokens]]) -> Iterator[list[Example]]:
+    for batch, tokens in encoded:
+        try:
+            yield packer.add(batch, tokens)
+        except DoesNotFitError as error:
+            length, is_group = (
+                error.length,
+                packer.options.mode == "grouped" and error.room < packer.profile.context,
+            )
+            while is_group and batch.unfinished:
+                batch, tokens = next(encoded)
+                length += sum(tokens.lengths)
+            raise DoesNotFitError(error.subject, length, error.room, error.fix) from None
+    yield packer.last
+
+
+@contextmanager
+def _draft_of(path: Path) -> Iterator[Path]:
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        draft.replace(path)
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be written: {error.strerror or error}. Choose another path."
+        ) from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _write(examples: Iterable[list[Example]], description: dict[str, object], path: Path) -> int:
+    schema, count = _SCHEMA.with_metadata({"parity": msgspec.json.encode(description)}), 0
+    with _draft_of(path) as draft, pq.ParquetWriter(draft, schema, compression="zstd") as writer:
+        for some in filter(None, examples):
+            columns = {name: [getattr(example, name) for example in some] for name in schema.names}
+            writer.write_table(pa.table(columns, schema))
+            count += len(some)
+    return count
+
+
+def write_frames(session: Session, data: DataFile, path: Path, options: ScanOptions) -> tuple[Corpus, int]:
+    """Gives what was read, and the number of examples."""
+    store, workers = options.store(), options.workers or usable_cores()
+    session.release()
+    start_backends(session, [session.target.reference])
+    with open_corpus(session, "table", data, store, options) as corpus, closing(corpus.batches()) as batches:
+        first = [batch] if (batch := next(batches, None)) else []
+        profile, side, columns = session.profile(), session.reference(), corpus.contents.columns
+        assert corpus.options is not None
+        (prompt,) = side.encode([profile.fill(corpus.layout([]).schema)])
+        description: dict[str, object] = {
+            "frames_version": FRAMES_VERSION,
+            "profile": profile,
+            "table": corpus.options,
+            "columns": columns,
+            "prompt_ids": frame_prompt(profile, prompt),
+            "serialization": serialization_versions(),
+            "versions": side.info.versions,
+            "files": side.model.digests(),
+        }
+        with closing(Crew(side, session.target.load_options, workers, reference=True)) as crew:
+            reference = Reference(crew, tokenizer_digest(side), columns, store)
+
+            def encoded() -> Iterator[tuple[Batch, Tokens]]:
+                for each in map_in_order(
+                    lambda batch: (batch, reference.tokens(batch)), chain(first, batches), workers
+                ):
+                    options.progress("packing", each[0].progress)
+                    yield each
+
+            count = _write(
+                _examples(_Packer(corpus, corpus.options, profile, prompt), encoded()), description, path
+            )
+    store.trim()
+    return corpus, count

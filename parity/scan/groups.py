@@ -1,0 +1,233 @@
+"""A table of any size in the order of `records.arrange`, sorted on disk by SQLite."""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import groupby, repeat
+from operator import itemgetter
+from typing import Any
+
+import msgspec
+import pandas as pd
+
+from parity.data import Chunk
+from parity.errors import InputError
+from parity.records import TableOptions
+from parity.records.jsonl import record_lines
+from parity.records.layout import LAST_ROW, STEP, find_column
+from parity.scan.batch import Batch
+from parity.scan.sort_keys import SortKeys, TimeKeys, step_between
+
+_MEMORY_KIB = 32 << 10
+_ORDERS = [f"order_{at}" for at in range(TimeKeys.READINGS)]
+_CELLS = ["cells_0", "cells_1", "cells_2", "cells_3"]
+_FIELDS = ["grouping", "label", "file", "number", *_ORDERS, *_CELLS]
+_CELLS_AT = 4
+"""In a row that was read back."""
+
+Row = tuple[Any, ...]
+
+
+@contextmanager
+def sorted_table(columns: list[str], options: TableOptions, name: str) -> Iterator["_Groups"]:
+    try:
+        # A database with no name lies in TMPDIR, and is gone even if this process is killed.
+        with closing(sqlite3.connect("", check_same_thread=False)) as database:
+            database.executescript(
+                f"PRAGMA journal_mode = OFF; PRAGMA temp_store = FILE; PRAGMA cache_size = -{_MEMORY_KIB};"
+                f"CREATE TABLE records ({', '.join(_FIELDS)})"
+            )
+            yield (_Groups if options.timestamp is None else _Series)(database, columns, options, name)
+    except sqlite3.OperationalError as error:
+        raise InputError(
+            f"{name} cannot be sorted on disk ({error}). Set TMPDIR to a folder with more room."
+        ) from None
+
+
+class _Groups:
+    def __init__(
+        self, database: sqlite3.Connection, columns: list[str], options: TableOptions, name: str
+    ) -> None:
+        self._database, self._columns, self._name = database, list(map(str, columns)), name
+        self._group_by, self._order_by, self._timestamp = (
+            None if wanted is None else find_column(pd.DataFrame(columns=columns), wanted, name)
+            for wanted in (options.group_by, options.order_by, options.timestamp)
+        )
+        self._group_keys, self._order_keys = SortKeys(name), SortKeys(name)
+        self._files: dict[str, int] = {}
+        self._order, self._count = _ORDERS[0], 0
+
+    def add(self, chunk: Chunk[pd.DataFrame]) -> None:
+        table = chunk.items
+        for column in (self._group_by, self._timestamp):
+            if column is not None and (nulls := table[column].isna()).any():
+                place = chunk.place(int(nulls.to_numpy().argmax()))
+                raise InputError(f"{place}: {column!r} is empty. Fill it in, or drop the row.")
+        file = self._files.setdefault(f"{chunk.file}, {chunk.unit}", len(self._files))
+        fields: dict[str, Any] = {"file": repeat(file), "number": chunk.numbers}
+        if self._group_by is not None:
+            column_values = table[self._group_by]
+            fields["grouping"] = self._group_keys.of(column_values)
+            fields["label"] = map(str, column_values.tolist())
+        fields |= zip(_ORDERS, self._orders(chunk), strict=False)
+        fields |= zip(_CELLS, self._cells(table), strict=False)
+        given = {name: values for name, values in fields.items() if values is not None}
+        self._database.executemany(
+            f"INSERT INTO records ({', '.join(given)}) VALUES ({', '.join('?' * len(given))})",
+            zip(*given.values(), strict=False),
+        )
+        self._count += len(chunk)
+
+    def _orders(self, chunk: Chunk[pd.DataFrame]) -> Sequence[object]:
+        return [] if self._order_by is None else [self._order_keys.of(chunk.items[self._order_by])]
+
+    def _cells(self, table: pd.DataFrame) -> Sequence[object]:
+        return [record_lines(table)]
+
+    def settle(self) -> list[str]:
+        """Called after the last chunk. Gives the columns in training order."""
+        return self._columns
+
+    def _sorted(self, *fields: str) -> Iterator[tuple[object, Iterator[Row]]]:
+        query = f"SELECT grouping, {', '.join(fields)} FROM records ORDER BY grouping, {self._order}, rowid"
+        return groupby(self._database.execute(query), itemgetter(0))
+
+    def _record(self, row: Row, step: int, is_last: bool) -> str:
+        return str(row[_CELLS_AT])
+
+    def _opening(self, row: Row) -> str | None:
+        return None
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        draft = _Draft(list(self._files), self._count)
+        for _, rows in self._sorted("label", "file", "number", *_CELLS):
+            row, step, is_cut = next(rows), 0, False
+            draft.open_group(row[1], self._opening(row))
+            while True:
+                following = next(rows, None)
+                draft.add(self._record(row, step, following is None), row[2], row[3])
+                if following is None:
+                    break
+                if draft.length - draft.length_before_group >= size:
+                    yield from draft.cut_group()
+                    is_cut = True
+                row, step = following, step + 1
+            if is_cut or draft.length >= size:
+                yield draft.take()
+        if draft.rows:
+            yield draft.take()
+
+
+class _Series(_Groups):
+    """A record's columns depend on all the groups, so its cells wait on disk in four runs."""
+
+    def __init__(
+        self, database: sqlite3.Connection, columns: list[str], options: TableOptions, name: str
+    ) -> None:
+        super().__init__(database, columns, options, name)
+        assert self._timestamp is not None
+        self._time_keys = TimeKeys(self._timestamp, options.date_order)
+        self._leading = [] if self._group_by is None else [self._group_by]
+        others = [column for column in self._columns if column != self._group_by]
+        at = others.index(self._timestamp)
+        self._runs = [self._leading, others[:at], [self._timestamp], others[at + 1 :]]
+        self._is_regular = True
+
+    def _orders(self, chunk: Chunk[pd.DataFrame]) -> Sequence[object]:
+        return self._time_keys.of(chunk)
+
+    def _cells(self, table: pd.DataFrame) -> Sequence[object]:
+        return [[line[1:-2] for line in record_lines(table[run])] if run else None for run in self._runs]
+
+    def settle(self) -> list[str]:
+        self._order = _ORDERS[self._time_keys.reading()]
+        self._is_regular = self._has_even_steps()
+        group, before, time, after = self._runs
+        if self._is_regular:
+            return [*group, *time, *before, *after]
+        if taken := {STEP, LAST_ROW} & set(self._columns):
+            raise InputError(
+                f"{self._name}: an uneven time series needs the name {taken.pop()!r}. Rename it."
+            )
+        return [*group, STEP, *before, *time, *after, LAST_ROW]
+
+    def _has_even_steps(self) -> bool:
+        """Whether all groups have the same instants, evenly spaced."""
+        series: set[bytes] = set()
+        steps: set[object] = set()
+        for _, rows in self._sorted(self._order):
+            state, earlier = hashlib.sha256(), None
+            for _, instant in rows:
+                state.update(b"%r," % (instant + 0 if isinstance(instant, float) else instant))  # No -0.0.
+                if earlier is not None and not series:
+                    steps.add(step_between(earlier, instant))
+                    if len(steps) > 1:
+                        return False
+                earlier = instant
+            series.add(state.digest())
+            if len(series) > 1:
+                return False
+        return True
+
+    def _record(self, row: Row, step: int, is_last: bool) -> str:
+        group, before, time, after = row[_CELLS_AT:]
+        if self._is_regular:
+            return "{" + ",".join(filter(None, (group, time, before, after))) + "}\n"
+        ending = f'"{LAST_ROW}":{"true" if is_last else "false"}'
+        return "{" + ",".join(filter(None, (group, f'"{STEP}":{step}', before, time, after, ending))) + "}\n"
+
+    def _opening(self, row: Row) -> str:
+        group, _, time, _ = row[_CELLS_AT:]
+        return "{" + ",".join(filter(None, (group, time if self._is_regular else f'"{STEP}":0'))) + ',"'
+
+
+class _Draft:
+    """The batch that is being filled."""
+
+    def __init__(self, files: list[str], total: int) -> None:
+        self._files, self._total, self._done = files, total, 0
+        self.rows: list[tuple[str, int, int]] = []
+        self._groups: list[tuple[int, str | None, str | None]] = []
+        self.length = self.length_before_group = 0
+        self._continues = False
+
+    def open_group(self, key: str | None, opening: str | None) -> None:
+        self._groups.append((len(self.rows), key, opening))
+        self.length_before_group = self.length
+
+    def add(self, record: str, file: int, number: int) -> None:
+        self.rows.append((record, file, number))
+        self.length += len(record)
+
+    def cut_group(self) -> Iterator[Batch]:
+        """Gives the finished groups, and then what there is of the open one, as a batch of its own."""
+        start, key, opening = self._groups.pop()
+        self.rows, of_group = self.rows[:start], self.rows[start:]
+        if self.rows:
+            yield self.take()
+        self.rows, self._groups = of_group, [(0, key, opening)]
+        yield self.take(unfinished=True)
+        self.open_group(key, None)
+
+    def take(self, unfinished: bool = False) -> Batch:
+        records, files, numbers = zip(*self.rows, strict=True)
+        used = {file: at for at, file in enumerate(dict.fromkeys(files))}
+        openings = {start: opening for start, _, opening in self._groups if opening is not None}
+        self._done += len(records)
+        batch = Batch(
+            kind="table",
+            content=msgspec.json.encode([*records, *openings.values()]),
+            files=[self._files[file] for file in used],
+            file_of=[used[file] for file in files] if len(used) > 1 else [],
+            numbers=list(numbers),
+            starts=[start for start, _, _ in self._groups],
+            keys=[key for _, key, _ in self._groups],
+            openings=list(openings),
+            continues=self._continues,
+            unfinished=unfinished,
+            progress=self._done / self._total,
+        )
+        self.rows, self._groups, self._continues = [], [], unfinished
+        self.length = self.length_before_group = 0
+        return batch

@@ -1,0 +1,83 @@
+"""Token lengths against the context: a histogram, and the rows and groups that do not fit."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable
+from functools import cache
+from itertools import accumulate, pairwise
+
+from parity.report.schema import LengthBin
+from parity.scan.batch import Batch
+from parity.scan.tally import Example, GroupPart, Tally, single
+from parity.scan.tokens import Tokens
+
+TOO_LONG = "too-long"
+
+
+@cache
+def _edges(room: int) -> list[int]:
+    """Two bins for each doubling, and one that starts where the room ends."""
+    return sorted({0, room + 1, *(base << shift for base in (2, 3) for shift in range(48))})
+
+
+def _count(tally: Tally, lengths: Iterable[int], room: int) -> None:
+    edges = _edges(room)
+    for length, count in Counter(lengths).items():
+        least = edges[bisect_right(edges, length) - 1]
+        tally.histogram[least] = tally.histogram.get(least, 0) + count
+        tally.longest = max(tally.longest, length)
+
+
+def bins(tally: Tally, room: int) -> list[LengthBin]:
+    edges, counts = _edges(room), tally.histogram
+    return [
+        LengthBin(least, following - 1, counts.get(least, 0))
+        for least, following in pairwise(edges)
+        if counts and min(counts) <= least <= max(counts)
+    ]
+
+
+def measure_rows(tally: Tally, batch: Batch, tokens: Tokens, room: int) -> None:
+    lengths = tokens.lengths[: batch.rows].tolist()
+    _count(tally, [each for row, each in enumerate(lengths) if row not in tokens.errors], room)
+    for row, length in enumerate(lengths) if tally.longest > room else ():
+        if length > room:
+            example = Example(batch.cases[row], tokens=length)
+            tally.audit(TOO_LONG).add("row", single(row, batch.place(row), example))
+
+
+def measure_groups(tally: Tally, batch: Batch, tokens: Tokens, room: int, redact: bool) -> None:
+    ends = list(accumulate(tokens.lengths, initial=0))
+    sizes = []
+    for group, key in zip(batch.groups, batch.keys, strict=True):
+        size, is_cut = ends[group.stop] - ends[group.start], batch.continues or batch.unfinished
+        if size <= room and not is_cut:
+            sizes.append(size)
+            continue
+        enough = min(bisect_right(ends, ends[group.start] + room), group.stop)
+        place = batch.place(group.start) + f" (group {key!r})" * (not redact)
+        part = GroupPart(group.start, place, size, batch.texts[group.start : enough], batch.unfinished)
+        if is_cut:
+            tally.part = part
+        else:
+            _finish(tally, part, room)
+    _count(tally, sizes, room)
+
+
+def _finish(tally: Tally, group: GroupPart, room: int) -> None:
+    _count(tally, [group.tokens], room)
+    if group.tokens > room:
+        example = Example(records=group.records, tokens=group.tokens)
+        tally.audit(TOO_LONG).add("group", single(group.position, group.place, example))
+
+
+def join_part(total: Tally, part: GroupPart, room: int) -> None:
+    """Called before the part's own batch is added."""
+    if total.part is None:
+        total.part, part.position = part, total.rows
+    else:
+        total.part.records += part.records if total.part.tokens <= room else []
+        total.part.tokens += part.tokens
+    if not part.unfinished:
+        _finish(total, total.part, room)
+        total.part = None

@@ -1,0 +1,49 @@
+"""Adds up the batches' tallies, and keeps the sum on disk so that an interrupted scan can go on."""
+
+import time
+from collections.abc import Callable, Iterable
+
+from parity.scan import lengths
+from parity.scan.checker import Plan
+from parity.scan.store import Store, key_of
+from parity.scan.tally import Tally
+
+_SAVE_SECONDS = 2.0
+
+
+class RunningTotal:
+    def __init__(self, corpus_key: str, plan: Plan, store: Store, restart: bool) -> None:
+        self._plan, self._store, self._key = plan, store, key_of(corpus_key, plan)
+        self.tally = (None if restart else store.get("progress", self._key, Tally)) or Tally()
+
+    def add_all(self, tallies: Iterable[Tally], on_added: Callable[[Tally], None]) -> None:
+        """Stops where the reference does."""
+        total, plan, saved, is_whole = self.tally, self._plan, time.monotonic(), True
+        try:
+            for tally in tallies:
+                if tally.not_run:
+                    self._save()  # The next run starts at the batch that failed.
+                is_whole = False
+                if tally.part is not None:
+                    lengths.join_part(total, tally.part, plan.room)
+                total.add(tally)
+                is_whole = True
+                if plan.reference in total.not_run:
+                    return
+                if time.monotonic() - saved > _SAVE_SECONDS:
+                    self._save()
+                    saved = time.monotonic()
+                on_added(total)
+        except BaseException:
+            if is_whole:
+                self._save()
+            raise
+
+    def _save(self) -> None:
+        if self.tally.batches and not self.tally.not_run:
+            self._store.put("progress", self._key, self.tally)
+
+    def finish(self) -> None:
+        """A scan that reached its end leaves nothing, so the next one asks every backend anew."""
+        if not self.tally.not_run:
+            self._store.remove("progress", self._key)

@@ -1,0 +1,197 @@
+"""One scan: starts the backends, plans, streams the batches through them, and holds the total."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
+from itertools import chain, islice
+
+from parity.backends import SWITCHES, Loaded, NotRunError, RefusedError
+from parity.compare.invariants.content import missing_bytes
+from parity.data.chunks import CHUNK_BYTES
+from parity.data.discovery import Kind, find_sources
+from parity.data.kinds import guess_kind
+from parity.errors import InputError, ParityError
+from parity.records import TableOptions
+from parity.records.frames import frame_prompt
+from parity.run import DataFile, TableFile
+from parity.run.session import Session
+from parity.scan.batch import Batch
+from parity.scan.checker import Checker, Plan
+from parity.scan.corpus import Corpus, Progress
+from parity.scan.crew import map_in_order, usable_cores
+from parity.scan.resume import RunningTotal
+from parity.scan.store import Store, cache_folder
+from parity.scan.tally import Tally
+from parity.scan.tokens import identify
+from parity.storage import digest
+
+_DELIMITERS = 2
+NO_LIMIT = 1 << 40
+
+
+@dataclass(frozen=True)
+class ScanOptions:
+    """How the work is done. None of it changes the report."""
+
+    workers: int | None = None
+    ray: str | None = None
+    cache: bool = True
+    restart: bool = False
+    batch_bytes: int = CHUNK_BYTES
+    progress: Progress = lambda step, share: None
+    say: Callable[[str], None] = lambda message: None
+
+    def store(self) -> Store:
+        return Store(cache_folder() if self.cache else None, self.say)
+
+
+@dataclass
+class Scan:
+    """What a scan came to."""
+
+    corpus: Corpus
+    first: Batch | None = None
+    plan: Plan | None = None
+    context: int = NO_LIMIT
+    tally: Tally = field(default_factory=Tally)
+
+
+def open_corpus(
+    session: Session, kind: Kind | None, data: DataFile, store: Store, options: ScanOptions
+) -> Corpus:
+    """With no `kind`, the first records tell it."""
+    found = find_sources(data.sources, data.read_options)
+    if kind is None:
+        kind = "table" if session.release().run else guess_kind(found, data.read_options)
+        options.say(f"reading {found.name} as {'a table' if kind == 'table' else kind}. --as changes that")
+    table: TableOptions | None = None
+    if kind == "table" and isinstance(data, TableFile):
+        table = data.options(session.target.route, session.run_options())
+    return Corpus(kind, found, data.read_options, table, store, options.progress, options.batch_bytes)
+
+
+def start_backends(session: Session, names: list[str]) -> None:
+    """They load while the data is read. Whoever then asks for one meets its error too."""
+
+    def start(name: str) -> None:
+        with suppress(ParityError):
+            session.subject() if name == session.target.reference else session.load(name)
+
+    for name in names:
+        threading.Thread(target=start, args=[name], daemon=True).start()
+
+
+def run_scan(session: Session, kind: Kind | None, data: DataFile, options: ScanOptions, redact: bool) -> Scan:
+    target, store = session.target, options.store()
+    session.release()
+    start_backends(session, list(dict.fromkeys([target.reference, *target.backends])))
+    with ExitStack() as stack:
+        options.progress("reading", 0)
+        corpus = stack.enter_context(open_corpus(session, kind, data, store, options))
+        batches = stack.enter_context(closing(corpus.batches()))
+        scan = Scan(corpus, next(batches, None))
+        if scan.first is None:
+            return scan
+        options.progress("starting the backends", 0)
+        try:
+            sides = _able_sides(session, scan)
+            scan.plan = plan = _plan(session, scan, sides, redact)
+        except (NotRunError, RefusedError) as error:
+            scan.tally.not_run[target.reference] = str(error)
+            return scan
+        switches = [os.environ.get(name) for name in SWITCHES]
+        total = RunningTotal(
+            digest([corpus.key, switches]), plan, Store(cache_folder(), options.say), options.restart
+        )
+        if total.tally.batches:
+            options.say(f"resuming after {total.tally.rows:,} rows. --restart would check those again")
+        rest = islice(chain([scan.first], batches), total.tally.batches, None)
+        tallies = _tallies(session, plan, sides, rest, store, options, stack)
+        total.add_all(tallies, lambda tally: options.progress(f"{tally.rows:,} rows", tally.progress))
+        total.finish()
+        total.tally.not_run |= scan.tally.not_run
+        scan.tally = total.tally
+    store.trim()
+    return scan
+
+
+def _tallies(
+    session: Session,
+    plan: Plan,
+    sides: dict[str, Loaded],
+    batches: Iterator[Batch],
+    store: Store,
+    options: ScanOptions,
+    stack: ExitStack,
+) -> Iterator[Tally]:
+    if options.ray is not None:
+        from parity.scan.cluster import tallies_on_ray
+
+        found = tallies_on_ray(options.ray, session.model, plan, batches, options.workers, options.cache)
+        return stack.enter_context(closing(found))
+    workers = options.workers or usable_cores()
+    checker = stack.enter_context(closing(Checker(plan, sides, workers, store)))
+    return stack.enter_context(closing(map_in_order(checker.check, batches, workers)))
+
+
+def _able_sides(session: Session, scan: Scan) -> dict[str, Loaded]:
+    """Why any other backend is left out goes into the tally."""
+    reference, is_chats = session.reference(), scan.corpus.kind == "chats"
+    operation, facts = "chat" if is_chats else "encode", session.subject().facts
+    if is_chats and not facts.chat_templates:
+        raise InputError(
+            f"{session.model.name} has no chat template, so {scan.corpus.name} cannot be rendered. "
+            "Scan it as texts."
+        )
+    if reference.refusal is not None or operation not in reference.operations:
+        problem = reference.refusal or f"it has no `{operation}`"
+        raise NotRunError(f"the reference, {reference.name}, cannot answer: {problem}")
+    sides = {reference.name: reference}
+    for name in session.target.backends:
+        try:
+            side = sides.get(name) or session.load(name)
+            if side.refusal is not None:
+                raise NotRunError("it cannot load the model")
+            if operation not in side.operations:
+                raise NotRunError(f"it has no `{operation}`, so choose another backend for this data")
+            sides[name] = side
+        except NotRunError as error:
+            scan.tally.not_run[name] = str(error)
+    return sides
+
+
+def _plan(session: Session, scan: Scan, sides: dict[str, Loaded], redact: bool) -> Plan:
+    subject, corpus, reference = session.subject(), scan.corpus, session.target.reference
+    scan.context = room = _context(session, corpus.kind)
+    if corpus.kind == "table":
+        profile = session.profile()
+        (prompt,) = sides[reference].encode([profile.fill(corpus.layout([]).schema)])
+        room = max(room - len(frame_prompt(profile, prompt)) - _DELIMITERS, 0)
+    return Plan(
+        reference=reference,
+        backends=[name for name in sides if name != reference],
+        tokenizers={name: identify(side, reference) for name, side in sides.items()},
+        load_options=session.target.load_options,
+        table=corpus.options,
+        columns=corpus.contents.columns,
+        room=room,
+        special_texts=tuple(token.content for token in subject.facts.special_tokens),
+        missing_bytes=missing_bytes(subject.pipeline),
+        redact=redact,
+    )
+
+
+def _context(session: Session, kind: Kind) -> int:
+    """A profile's context is that of training on tables. A text or a chat is held to the model's own."""
+    target = session.target
+    if kind == "table" or target.profile:
+        return session.profile().context
+    limits = (
+        target.context,
+        session.model.config_value("max_position_embeddings"),
+        session.model.config_value("n_positions"),
+        session.subject().facts.options.get("model_max_length"),
+    )
+    return next((limit for limit in limits if isinstance(limit, int) and limit > 0), NO_LIMIT)
