@@ -50,6 +50,8 @@ def _explain(scene: Scene, mismatch: Mismatch) -> list[Diagnosis]:
             if scene.pair.can(single) and (alone := scene.pair.differs(single)):
                 return diagnose(scene, alone)
     for theirs in pipeline.believed_pipelines(scene):
+        if by_dropout := pipeline.explain_by_dropout(scene, mismatch, theirs):
+            return by_dropout
         if by_parts := pipeline.explain_by_parts(scene, mismatch, theirs):
             # What is left once the reference runs the other side's pipeline.
             rest = Pair(Local(theirs), scene.other)

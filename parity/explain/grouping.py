@@ -44,10 +44,12 @@ class Evidence:
     setting: str | None = None
     """For a change in metadata, its name in `compare.changes.settings`."""
     on_saved_copy: bool = False
+    is_change: bool = False
+    """From the baseline. One edit shows in many ways, so changes are told apart by their cause alone."""
 
     @property
     def identity(self) -> tuple[str, ...]:
-        return self.severity, *self.diagnosis.identity
+        return self.severity, self.diagnosis.cause, "change" if self.is_change else self.diagnosis.key
 
 
 def _digest(items: Iterable[object]) -> str:
@@ -101,6 +103,7 @@ def mismatch_evidence(
                 (scene.reference, scene.other),
                 own_data=own_data,
                 places=places,
+                is_change=scene.against_baseline and severity == "error",
                 on_saved_copy=scene.before_saving is not None and diagnosis.cause in _OF_SAVING,
             )
         )

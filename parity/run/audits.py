@@ -51,7 +51,7 @@ def against_baseline(
     for each in evidence:
         if each.diagnosis.key not in broken_before:
             is_hazard = each.rule is not None and RULES[each.rule].weight == "hazard"
-            judged.append(each if is_hazard else replace(each, severity="error"))
+            judged.append(each if is_hazard else replace(each, severity="error", is_change=True))
         elif not only_new:
             judged.append(each)
     return judged

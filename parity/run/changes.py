@@ -107,7 +107,10 @@ def settings_evidence(
         diagnosis = Diagnosis(cause, f"{', '.join(names)} changed", "settings", key="settings", fix=fix)
         evidence.append(
             replace(
-                metadata_evidence(diagnosis, severity, values, len(names)), sides=(reader,), setting=cause
+                metadata_evidence(diagnosis, severity, values, len(names)),
+                sides=(reader,),
+                setting=cause,
+                is_change=severity == "error",
             )
         )
         outcome.differences += [

@@ -18,7 +18,12 @@ class Group:
     def shown(self) -> Evidence:
         """The one whose witness stands for all: proven if any is, and none of the user's text if any is ours."""
         return min(
-            (each for _, each in self.members), key=lambda each: (each.diagnosis.proof is None, each.own_data)
+            (each for _, each in self.members),
+            key=lambda each: (
+                each.rule is not None and each.is_change,
+                each.diagnosis.proof is None,
+                each.own_data,
+            ),
         )
 
     def finding(self, model: str) -> Finding:

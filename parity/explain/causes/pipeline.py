@@ -78,6 +78,22 @@ def explain_by_parts(scene: Scene, mismatch: Mismatch, theirs: Pipeline) -> list
     return list({each.identity: each for each in _name(scene, parts)}.values())
 
 
+def explain_by_dropout(scene: Scene, mismatch: Mismatch, theirs: Pipeline) -> list[Diagnosis]:
+    """A random answer cannot be reproduced, so this part is put back on the other side."""
+    ours = scene.reference_pipeline()
+    if ours is None or ours["model_options"].get("dropout") or not theirs["model_options"].get("dropout"):
+        return []
+    answer = run(theirs.with_parts_of(ours, ["model_options"]), mismatch.case)
+    if answer is None or not answer.agrees_with(mismatch.expected):
+        return []
+    summary = "tokenizer.json has dropout switched on, which skips merges at random"
+    return [
+        Diagnosis(
+            "model-options-changed", summary, "model options", "without dropout the two agree", "dropout"
+        )
+    ]
+
+
 def _fewest_parts(
     ours: Pipeline, theirs: Pipeline, differing: list[str], case: Case, target: Answer
 ) -> list[str]:

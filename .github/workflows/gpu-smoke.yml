@@ -1,0 +1,27 @@
+name: GPU smoke
+
+# Never on a pull request: that would run a stranger's code on the runner.
+on:
+  workflow_dispatch:
+  release:
+    types: [published]
+
+permissions:
+  contents: read
+
+jobs:
+  smoke:
+    runs-on: [self-hosted, linux, gpu]
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+      - run: make gpu-smoke
+        env:
+          HF_TOKEN: ${{ secrets.HF_TOKEN }}
+          PARITY_REQUIRE_GPU: "1"
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: smoke-reports
+          include-hidden-files: true
+          path: .parity/smoke/

@@ -1,0 +1,101 @@
+import pytest
+
+from parity.errors import InputError
+from parity.run.snapshot_file import read_snapshot
+from tests.findings import errors, finding_of, only_error
+
+
+@pytest.fixture
+def recorded(command, tmp_path):
+    def record(model, *arguments):
+        assert command("record", model, "-o", "s.jsonl", *arguments).returncode == 0
+        return str(tmp_path / "s.jsonl")
+
+    return record
+
+
+def test_a_damaged_folder_passes_alone_and_fails_against_its_snapshot(check, recorded, copy_of):
+    folder = copy_of("smollm2")
+    snapshot = recorded(folder, "--suite", "edge")
+    assert check(folder, suites=["edge"], against=snapshot).verdict == "pass"
+    with folder.editing() as document:
+        document["normalizer"] = {"type": "NFKC"}
+    assert check(folder, suites=["edge"]).verdict == "pass"
+    finding = only_error(check(folder, suites=["edge"], against=snapshot))
+    assert (finding.cause, finding.proven) == ("normalizer-changed", True)
+
+
+def test_a_change_that_no_recorded_input_shows_is_incomplete(check, recorded, copy_of):
+    folder = copy_of("smollm2")
+    snapshot = recorded(folder, "--suite", "long")
+    with folder.editing() as document:
+        document["model"]["merges"].pop()
+    report = check(folder, suites=[], against=snapshot)
+    assert report.verdict == "incomplete" and "merges" in report.not_run[0].reason
+
+
+def test_an_invariant_that_the_snapshot_kept_is_an_error(check, recorded, copy_of):
+    folder = copy_of("smollm2")
+    snapshot = recorded(folder, "--suite", "long")
+    folder.set_template("{% for each in messages if each.role != 'system' %}{{ each.content }}{% endfor %}")
+    assert (
+        finding_of(
+            check(folder, suites=["invariants"], against=snapshot), "template-drops-content", "system"
+        ).severity
+        == "error"
+    )
+
+
+def test_other_frames_from_the_same_table(check, recorded, model_folder):
+    snapshot = recorded(model_folder("smollm2"), "--suite", "tabular")
+    finding = only_error(check(model_folder("smollm2"), suites=["tabular"], against=snapshot, context=100))
+    assert finding.witness.values == {"context, baseline": 8192, "context, now": 2048}
+
+
+def test_from_transformers_4_to_5(check, recorded, model_folder, other_python):
+    old = ("--reference", f"hf@{other_python('transformers4')}", "--suite", "chat", "--suite", "added-tokens")
+    report = check(
+        model_folder("tinyllama"), suites=["invariants"], against=recorded(model_folder("tinyllama"), *old)
+    )
+    assert (only_error(report).cause, only_error(report).proven) == ("class-rebuilds-pipeline", True)
+    report = check(
+        model_folder("mistral"), suites=["invariants"], against=recorded(model_folder("mistral"), *old)
+    )
+    assert report.verdict == "pass"
+
+
+@pytest.mark.xdist_group("vllm")
+def test_can_i_upgrade(check, model_folder, other_python, needs_vllm):
+    report = check(
+        model_folder("tinyllama"),
+        reference=f"hf@{other_python('transformers4')}",
+        backends=["vllm"],
+        suites=["chat"],
+    )
+    assert only_error(report).cause == "class-rebuilds-pipeline"
+    assert [each.versions["transformers"][0] for each in report.models[0].backends] == ["4", "5"]
+
+
+def test_tokenizers_1(check, model_folder, other_python):
+    report = check(
+        model_folder("mistral"),
+        backends=[f"tokenizers@{other_python('tokenizers1')}"],
+        suites=["edge", "streaming"],
+    )
+    assert not errors(report) and report.models[0].backends[1].versions["tokenizers"].startswith("1.")
+
+
+def test_a_snapshot_repeats_and_is_refused_when_cut(recorded, model_folder, tmp_path):
+    recorded(model_folder("smollm2"), "--suite", "grouped")
+    path = tmp_path / "s.jsonl"
+    content = path.read_bytes()
+    recorded(model_folder("smollm2"), "--suite", "grouped")
+    assert path.read_bytes() == content
+    for cut, words in (
+        (content[:-300], "cut short"),
+        (content[: content.rindex(b"\n", 0, -300)], "cut short"),
+        (content.replace(b":1,", b":2,", 1), "Upgrade"),
+    ):
+        path.write_bytes(cut)
+        with pytest.raises(InputError, match=words):
+            read_snapshot(path)
