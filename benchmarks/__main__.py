@@ -34,7 +34,11 @@ def _plan(models: list[str], cells: list[str]) -> tuple[table.Results, list[str]
                 f"{CELLS[name].title}: its text comes from Debian's packages, through apt-get ({error})"
             )
             cells.remove(name)
-    return {model: {name: race.entries(CELLS[name], model) for name in cells} for model in models}, not_run
+    plan = {
+        model: {name: field for name in cells if (field := race.entries(CELLS[name], model))}
+        for model in models
+    }
+    return plan, not_run
 
 
 @click.command()

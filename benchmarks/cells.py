@@ -25,7 +25,8 @@ class Cell:
     """The least ratio to the best peer, for byte-fallback models and for byte-level ones."""
     threads: int = 1
     share: float = 1.0
-    """How much of the corpus it takes. A cell with less than all is there to show growth, and has no peers."""
+    """How much of the corpus it takes."""
+    has_peers: bool = True
 
     def target(self, model: str) -> float | None:
         return self.targets and self.targets[model == "SmolLM3"]
@@ -50,15 +51,23 @@ CELLS = {
     "letter": Cell("1 MB of one letter", "document", "letter", "ms", (1, 1)),
     "spaces": Cell("1 MB of spaces", "document", "spaces", "ms", (1, 1)),
     "random": Cell("1 MB of random letters", "document", "random", "ms", (1, 1)),
-    "call": Cell("tokenizer(records) in transformers", "call", "records", "MB/s", (5, 5)),
+    "call": Cell("tokenizer(records) in transformers", "call", "records", "MB/s", (5, 5), share=1 / 3),
     "lists-2": Cell("JSONL records to lists, two threads", "lists", "records", "MB/s", threads=2),
     "flat-2": Cell("JSONL records to a flat buffer, two threads", "flat", "records", "MB/s", threads=2),
     "english-2": Cell("English document, two threads", "document", "english", "MB/s", threads=2),
     "call-2": Cell(
-        "tokenizer(records) in transformers, two threads", "call", "records", "MB/s", (5, 5), threads=2
+        "tokenizer(records) in transformers, two threads",
+        "call",
+        "records",
+        "MB/s",
+        (5, 5),
+        threads=2,
+        share=1 / 3,
     ),
 }
 CELLS |= {
-    f"{name}-tenth": Cell(CELLS[name].title, CELLS[name].job, CELLS[name].corpus, "ms", share=0.1)
+    f"{name}-tenth": Cell(
+        CELLS[name].title, CELLS[name].job, CELLS[name].corpus, "ms", share=0.1, has_peers=False
+    )
     for name in ("flat", "english", "letter", "spaces", "random")
 }

@@ -153,9 +153,7 @@ class Gigatoken(Engine):
 
     def __init__(self, threads: int) -> None:
         super().__init__(threads)
-        # It imports these at its first use of them, which is no part of any job.
-        self.awkward: Any = import_module("awkward")
-        import_module("numpy")
+        import_module("numpy")  # It would do so at its first call, and that is no part of loading.
 
     def load(self, path: Path) -> None:
         self.tokenizer = self.library.Tokenizer(path)
@@ -173,7 +171,7 @@ class Gigatoken(Engine):
         return self.flat([text])
 
     def ids(self, output: Any) -> Iterable[int]:
-        return self.awkward.ravel(output).to_list()  # type: ignore[no-any-return]
+        return import_module("awkward").ravel(output).to_list()  # type: ignore[no-any-return]
 
     def single(self, texts: list[str]) -> Any:
         encode = self.tokenizer.backend.encode

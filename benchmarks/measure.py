@@ -54,7 +54,9 @@ def read_input(job: str, path: Path, share: float) -> tuple[Any, int]:
     return lines, len(lines) if job == "single" else len(content) - len(lines)
 
 
-def measure(engine: str, method: str, model: str, corpus: str, threads: int, share: float) -> dict[str, Any]:
+def measure(
+    engine: str, method: str, model: str, corpus: str, threads: int, share: float, check: bool
+) -> dict[str, Any]:
     sys.modules["torch"] = None  # type: ignore[assignment]  # transformers would take seconds to import it.
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
@@ -75,15 +77,15 @@ def measure(engine: str, method: str, model: str, corpus: str, threads: int, sha
         return found | {"cost": cost, "size": 1, "digest": digest(runner, job, output)}
 
     call = getattr(runner, method)
-    if job in ("lists", "flat"):
-        call([GREETING])
+    if job in ("lists", "flat", "document"):  # Some import a module at their first call.
+        call(GREETING if job == "document" else [GREETING])
     argument, size = read_input(job, Path(corpus), share)
     gc.collect()
     start = clock()
     output = list(map(call, argument)) if job == "stream" else call(argument)
     # The collector's first walk over new lists is part of their price, even if it has been put off.
     gc.collect(0)
-    return found | {"cost": clock() - start, "size": size, "digest": digest(runner, job, output)}
+    return found | {"cost": clock() - start, "size": size, "digest": check and digest(runner, job, output)}
 
 
 if __name__ == "__main__":

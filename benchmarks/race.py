@@ -3,7 +3,6 @@
 import functools
 import json
 import os
-import shutil
 import subprocess
 import sys
 from dataclasses import dataclass, field
@@ -51,7 +50,6 @@ def model_file(model: str) -> Path:
     write_atomically(
         rebuilt, AutoTokenizer.from_pretrained(folder).backend_tokenizer.to_str(pretty=True).encode()
     )
-    shutil.copyfile(folder / "tokenizer.model", rebuilt.with_name("tokenizer.model"))
     return rebuilt
 
 
@@ -67,12 +65,16 @@ def _encoded_records(model: str) -> Path:
 
 
 def entries(cell: Cell, model: str) -> list[Entry]:
-    """The reference comes first. transformers rebuilds a model anyway, so it runs only on the written one."""
+    """The reference comes first. A rebuilt model leaves out what would only repeat the written one."""
+    is_rebuilt = model.endswith("rebuilt")
+    if is_rebuilt and (cell.job == "call" or cell.threads > 1 or not cell.has_peers):
+        return []
     if cell.job == "call":
-        return [] if model.endswith("rebuilt") else [Entry(STOCK, "call"), Entry(SWAPPED, "call")]
-    if cell.share < 1:
+        return [Entry(STOCK, "call"), Entry(SWAPPED, "call")]
+    if not cell.has_peers:
         return [Entry(OURS, cell.job)]
-    unfit = (STOCK, SWAPPED, "sentencepiece" if model == "SmolLM3" else "tiktoken")
+    unfit = [STOCK, SWAPPED, "sentencepiece" if model == "SmolLM3" else "tiktoken"]
+    unfit += ["sentencepiece"] * is_rebuilt
     engines = {name: engine for name, engine in ENGINES.items() if name not in unfit}
     if cell.job in ("load", "memory"):
         return [Entry(name, cell.job) for name, engine in engines.items() if engine.reads_json]
@@ -95,6 +97,7 @@ def _run(cell: Cell, model: str, entry: Entry) -> None:
         "corpus": str(_encoded_records(model) if cell.job in ("decode", "stream") else corpus(cell.corpus)),
         "threads": cell.threads,
         "share": cell.share,
+        "check": entry.is_ours or not entry.costs,
     }
     switches = {
         "RAYON_NUM_THREADS": str(cell.threads),
@@ -114,7 +117,11 @@ def _run(cell: Cell, model: str, entry: Entry) -> None:
         return
     result = json.loads(done.stdout)
     entry.costs.append(result["cost"])
-    entry.version, entry.size, entry.digest = result["version"], result["size"], result["digest"]
+    entry.version, entry.size, entry.digest = (
+        result["version"],
+        result["size"],
+        result["digest"] or entry.digest,
+    )
 
 
 def run_round(cell: Cell, model: str, field: list[Entry]) -> None:

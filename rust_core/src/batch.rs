@@ -98,21 +98,21 @@ pub fn encode(encoder: &Encoder, texts: &[Text], frame: Frame, split_special: bo
     let taken = AtomicUsize::new(0);
     on_threads(tasks.len() / 2, || {
         encoder.with_worker(|worker| {
-            let mut row_ends = Vec::new();
             loop {
                 let number = taken.fetch_add(1, Ordering::Relaxed);
                 let Some(task) = tasks.get(number) else { break };
-                let result = run(encoder, worker, texts, task, frame, split_special, &mut row_ends);
+                let result = run(encoder, worker, texts, task, frame, split_special)
+                    .and_then(|()| worker.finish(encoder));
                 let mut collector = unpoisoned(collector.lock());
-                if let Err(error) = result {
-                    taken.store(tasks.len(), Ordering::Relaxed);
-                    collector.failure.take_if(|(later, _)| *later > number);
-                    collector.failure.get_or_insert((number, error));
-                    break;
+                match result {
+                    Ok((ids, row_ends)) => collector.accept(number, ids, row_ends),
+                    Err(error) => {
+                        taken.store(tasks.len(), Ordering::Relaxed);
+                        collector.failure.take_if(|(later, _)| *later > number);
+                        collector.failure.get_or_insert((number, error));
+                    }
                 }
-                collector.accept(number, worker.ids.as_slice(), &row_ends);
-                worker.ids.clear();
-                row_ends.clear();
+                worker.reset();
             }
         });
     });
@@ -149,22 +149,18 @@ fn run(
     task: &Task,
     [before, after]: Frame,
     split_special: bool,
-    row_ends: &mut Vec<usize>,
 ) -> Result<()> {
     let mut encode = |index: usize, text: Text, opens: bool, closes: bool| {
         if opens {
-            worker.ids.extend(before.iter().copied());
+            worker.push(before);
         }
         worker.encode(encoder, text, !opens, split_special).map_err(|error| match error {
-            Error::Input(problem) if texts.len() > 1 => {
-                Error::Input(format!("Text {index} of the batch: {problem}"))
-            }
             Error::LoneSurrogate(_) => Error::LoneSurrogate(index),
             error => error,
         })?;
         if closes {
-            worker.ids.extend(after.iter().copied());
-            row_ends.push(worker.ids.as_slice().len());
+            worker.push(after);
+            worker.end_row();
         }
         Ok(())
     };

@@ -29,6 +29,7 @@ mod text;
 mod threads;
 mod tokenizer;
 mod trace;
+mod train;
 mod unicode;
 mod words;
 
@@ -40,6 +41,7 @@ pub use pipeline::LiveToken;
 pub use text::Text;
 pub use tokenizer::{EncodeOptions, Tokenizer};
 pub use trace::TracedToken;
+pub use train::{BpeCore, BpeTrainer, Progress, WordSplit};
 
 /// A token's number in the vocabulary.
 pub type TokenId = u32;

@@ -2,12 +2,17 @@
 //!
 //! Taking Python's own storage lets each thread convert just its share, while that is in its cache.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
+
+use fearless_simd::{Level, dispatch};
 
 use crate::{Error, Result};
 
 /// Positions in a text are kept in 32 bits.
 pub const MAX_TEXT_BYTES: usize = 1 << 31;
+/// Code points are converted this many at a time.
+const RUN: usize = 16;
 
 #[derive(Clone, Copy)]
 pub enum Text<'a> {
@@ -85,47 +90,56 @@ fn within_limit(text: &str) -> Result<&str> {
     Ok(text)
 }
 
-/// Surrogates are written like any other code point, and fail the check of the result.
 fn convert<'b, U: Copy + Into<u32>>(units: &[U], buffer: &'b mut Vec<u8>) -> &'b [u8] {
-    const RUN: usize = 16;
-    let most = units.len() * (size_of::<U>() + 1).min(4) + RUN;
+    let most = units.len() * (size_of::<U>() + 1).min(4) + 4 * RUN + 4;
     if buffer.len() < most {
         buffer.resize(most, 0);
     }
-    let buffer = buffer.as_mut_slice();
-    let (mut read, mut written) = (0, 0);
-    while read < units.len() {
-        // Copy a run as if it were ASCII, and keep as much of it as was.
-        while let Some(run) = units[read..].first_chunk::<RUN>() {
-            let narrowed = run.map(|unit| unit.into().min(0x80) as u8);
-            buffer[written..written + RUN].copy_from_slice(&narrowed);
-            let wide = u128::from_le_bytes(narrowed) & u128::from_le_bytes([0x80; RUN]);
-            if wide != 0 {
-                let ascii = wide.trailing_zeros() as usize / 8;
-                (read, written) = (read + ascii, written + ascii);
-                break;
-            }
-            (read, written) = (read + RUN, written + RUN);
-        }
-        for &unit in &units[read..] {
-            let (bytes, len) = utf8(unit.into());
-            buffer[written..written + 4].copy_from_slice(&bytes.to_le_bytes());
-            (read, written) = (read + 1, written + len);
-            if len == 1 && read + RUN <= units.len() {
-                break;
-            }
-        }
-    }
+    let written = dispatch!(Level::new(), _simd => convert_runs(units, buffer));
     &buffer[..written]
 }
 
+/// The loops over a run have no branches, so that they become vector instructions.
 #[inline(always)]
-fn utf8(code: u32) -> (u32, usize) {
-    let six = |shift: u32| code >> shift & 0x3F;
-    match code {
-        0..0x80 => (code, 1),
-        0x80..0x800 => (0x80C0 | code >> 6 | six(0) << 8, 2),
-        0x800..0x1_0000 => (0x80_80E0 | code >> 12 | six(6) << 8 | six(0) << 16, 3),
-        _ => (0x8080_80F0 | (code >> 18).min(15) | six(12) << 8 | six(6) << 16 | six(0) << 24, 4),
+fn convert_runs<U: Copy + Into<u32>>(units: &[U], buffer: &mut [u8]) -> usize {
+    let (runs, rest) = units.as_chunks::<RUN>();
+    let mut written = 0;
+    for run in runs {
+        let room: &mut [u8; 4 * RUN + 4] =
+            buffer[written..].first_chunk_mut().expect("it has room for any run");
+        if run.iter().fold(0, |bits, &unit| bits | unit.into()) < 0x80 {
+            room.iter_mut().zip(run).for_each(|(byte, &unit)| *byte = unit.into() as u8);
+            written += RUN;
+            continue;
+        }
+        let (mut encoded, mut lens) = ([0; RUN], [0; RUN]);
+        for index in 0..RUN {
+            (encoded[index], lens[index]) = utf8(run[index].into());
+        }
+        let mut at = 0;
+        for index in 0..RUN {
+            room[at % (4 * RUN)..][..4].copy_from_slice(&encoded[index].to_le_bytes());
+            at += lens[index] as usize;
+        }
+        written += at;
     }
+    for &unit in rest {
+        let (encoded, len) = utf8(unit.into());
+        buffer[written..written + 4].copy_from_slice(&encoded.to_le_bytes());
+        written += len as usize;
+    }
+    written
+}
+
+/// The bytes as a little-endian number, and how many there are. A surrogate is written like any other
+/// code point, and fails the check of the result.
+#[inline(always)]
+fn utf8(code: u32) -> (u32, u32) {
+    let six = |shift: u32| code >> shift & 0x3F;
+    let two = 0x80C0 | code >> 6 | six(0) << 8;
+    let three = 0x80_80E0 | code >> 12 | six(6) << 8 | six(0) << 16;
+    let four = 0x8080_80F0 | (code >> 18).min(15) | six(12) << 8 | six(6) << 16 | six(0) << 24;
+    let long = select_unpredictable(code < 0x1_0000, three, four);
+    let encoded = select_unpredictable(code < 0x80, code, select_unpredictable(code < 0x800, two, long));
+    (encoded, 1 + u32::from(code >= 0x80) + u32::from(code >= 0x800) + u32::from(code >= 0x1_0000))
 }

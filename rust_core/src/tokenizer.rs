@@ -26,7 +26,7 @@ pub struct EncodeOptions {
 
 /// A loaded `tokenizer.json`. It never changes, and any number of threads may use it at once.
 pub struct Tokenizer {
-    encoder: Encoder,
+    pub(crate) encoder: Encoder,
     decoder: Decoder,
     processors: Processors,
     /// Without and with special tokens: the IDs around a text, if the file does no more than add those.
@@ -100,10 +100,10 @@ impl Tokenizer {
             return Ok(take(self.encode_batch(&[text], options)?.ids()));
         };
         self.encoder.with_worker(|worker| {
-            worker.ids.extend(before.iter().copied());
+            worker.push(before);
             worker.encode(&self.encoder, text, false, options.split_special_tokens)?;
-            worker.ids.extend(after.iter().copied());
-            Ok(take(worker.ids.as_slice()))
+            worker.push(after);
+            Ok(take(worker.finish(&self.encoder)?.0))
         })
     }
 

@@ -1,6 +1,6 @@
 //! The plain way from text to tokens: every step as declared, no cache, and the origin of each token.
 
-use crate::model::{Merger, Model};
+use crate::model::{Merger, Model, merge_word};
 use crate::pipeline::{Piece, Pipeline};
 use crate::unicode::is_continuation;
 use crate::{Result, TokenId};
@@ -55,7 +55,7 @@ pub fn trace(
             bounds.push(bounds[symbols.len()] + len);
             symbols.push(id);
         })?;
-        merger.merge(&model.pairs, &symbols, &mut tokens);
+        merge_word(&mut merger, &model.pairs, &symbols, &mut tokens);
         for (index, token) in tokens.iter().enumerate() {
             let end = tokens.get(index + 1).map_or(symbols.len(), |next| next.start as usize);
             let offsets = origin(bounds[token.start as usize], bounds[end]);

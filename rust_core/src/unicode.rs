@@ -7,6 +7,8 @@ pub const MARK: u8 = 1 << 3;
 pub const NUMBER: u8 = 1 << 4;
 pub const SPACE: u8 = 1 << 5;
 pub const WORD: u8 = 1 << 6;
+/// `\w` in Python 3.11's `re`, which has Unicode 14.
+pub const PYTHON_WORD: u8 = 1 << 7;
 pub const LETTER: u8 = UPPER | LOWER | CASELESS;
 
 static INDEX: &[u8; 0x1100] = include_bytes!(concat!(env!("OUT_DIR"), "/class_index"));

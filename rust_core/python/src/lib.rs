@@ -9,6 +9,7 @@ mod errors;
 mod rows;
 mod stream;
 mod tokenizer;
+mod train;
 
 use pyo3::prelude::*;
 
@@ -18,6 +19,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<tokenizer::Core>()?;
     module.add_class::<stream::DecodeStream>()?;
     module.add_class::<encoding::Encoding>()?;
+    module.add_class::<train::BpeModel>()?;
+    module.add_class::<train::Trainer>()?;
     module.add_function(wrap_pyfunction!(tokenizer::load_live, module)?)?;
     module.add_function(wrap_pyfunction!(rows::encode_rows, module)?)?;
     Ok(())

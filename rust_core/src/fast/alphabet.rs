@@ -1,7 +1,8 @@
 //! From a word, as it stands in the text, straight to the symbols that BPE starts from.
 
 use super::seeds::Seeds;
-use crate::model::{ByteMap, Merge, Model};
+use super::whole_words::WholeWords;
+use crate::model::{Merge, Model};
 use crate::unicode::{code_at, sole_character};
 use crate::{Result, TokenId, byte_alphabet};
 
@@ -13,6 +14,15 @@ pub enum Alphabet {
 }
 
 impl Alphabet {
+    /// Starts to fetch what `symbols` will need for this word.
+    #[inline]
+    pub fn expect(&self, word: &[u8]) {
+        if let Self::Bytes(bytes) = self
+            && let Some(words) = &bytes.whole_words
+        {
+            words.expect(word);
+        }
+    }
     /// The word is valid UTF-8.
     #[inline]
     pub fn symbols(&self, model: &Model, word: &[u8], symbols: &mut Vec<TokenId>) -> Result<()> {
@@ -65,7 +75,7 @@ pub struct Bytes {
     ids: [Option<TokenId>; 256],
     seeds: Seeds,
     /// Every token, if a word that is one skips the merges.
-    whole_words: Option<ByteMap>,
+    whole_words: Option<WholeWords>,
 }
 
 impl Bytes {
@@ -80,10 +90,7 @@ impl Bytes {
             return None;
         }
         let raw = RawTokens::new(model);
-        let mut whole_words = options.ignore_merges.then(|| ByteMap::with_room_for(model.vocab.len()));
-        if let Some(words) = &mut whole_words {
-            words.extend(raw.iter()).ok()?;
-        }
+        let whole_words = options.ignore_merges.then(|| WholeWords::new(&raw));
         Some(Self { ids, seeds: Seeds::new(model, merges, &raw, &ids), whole_words })
     }
 

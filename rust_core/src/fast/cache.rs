@@ -8,43 +8,46 @@ use bytemuck::{Pod, Zeroable};
 use foldhash::fast::RandomState;
 use prefetch_index::prefetch_index;
 
-use super::ids::Ids;
+use super::draft::Draft;
 use crate::TokenId;
 use crate::pages::Pages;
 
-const SLOT_COUNTS: [usize; 4] = [1 << 10, 1 << 13, 1 << 16, 1 << 18];
+const SLOT_COUNTS: [usize; 4] = [1 << 11, 1 << 13, 1 << 16, 1 << 18];
+/// How many words may wait for their IDs. The table can only grow when none does.
+pub const MOST_WAITING: usize = SLOT_COUNTS[0] / 4;
 const MAX_SPILLED_IDS: usize = 1 << 20;
 const MAX_LONG_WORD_BYTES: usize = 4 << 20;
-/// A longer word is unlikely to come again.
-pub const LONGEST_WORD: usize = 256;
+const LONGEST_WORD: usize = 96;
 const SHORT: usize = 15;
 const INLINE_IDS: usize = 3;
 
 /// A short word's bytes, with its length in the top byte. For a longer word, a hash and its length,
 /// which only narrow the search: the bytes are always compared.
 pub type Key = [u64; 2];
-/// The top byte of the key of any word that is not short. No slot has it.
-const TOO_LONG: u64 = (SHORT as u64 + 1) << 56;
 const HASHED: u64 = 1 << 62;
 /// Set in a slot's key if its IDs lie outside it, so that one comparison tells an easy hit.
 const SPILLED: u64 = 1 << 63;
 
-/// For each length, the bits that a word of that length keeps of 16 bytes, and its top byte.
-const SHAPES: [[u64; 4]; SHORT + 2] = {
-    let (mut shapes, mut len) = ([[0, 0, TOO_LONG, 0]; SHORT + 2], 0);
+/// In place of the number of IDs, in a slot whose word is still to be merged.
+const WAITING: u32 = u32::MAX;
+
+/// For each length, the bits that a word of that length keeps of 16 bytes.
+const MASKS: [Key; SHORT + 1] = {
+    let (mut masks, mut len) = ([[0; 2]; SHORT + 1], 0);
     while len <= SHORT {
         let mask = (1u128 << (8 * len)) - 1;
-        shapes[len] = [mask as u64, (mask >> 64) as u64, (len as u64) << 56, 0];
+        masks[len] = [mask as u64, (mask >> 64) as u64];
         len += 1;
     }
-    shapes
+    masks
 };
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(32))]
 struct Slot {
     key: Key,
-    /// The IDs, or where the spilled IDs and a long word's bytes start; last, the number of IDs.
+    /// The IDs, or else where they start (or the number of their miss) and where a long word's bytes do.
+    /// Last, the number of IDs.
     value: [u32; INLINE_IDS + 1],
 }
 
@@ -55,8 +58,27 @@ pub struct Query {
     hash: u64,
 }
 
+/// Very long words seldom come again. Nor do long ones in scripts of three bytes, which are mostly
+/// written without spaces, so that a word is a whole clause.
+#[inline(always)]
+pub fn is_worth_keeping(word: &[u8]) -> bool {
+    word.len() <= SHORT || word.len() <= LONGEST_WORD && word[word.len() - 3] < 0xE0
+}
+
+pub enum Answer {
+    Given,
+    /// The word has missed before, and is not merged yet.
+    Waiting {
+        miss: usize,
+    },
+    /// The word has been given a slot, which waits for `Cache::complete`.
+    New {
+        slot: usize,
+    },
+}
+
 pub struct Cache {
-    /// Linear probing, at most half full. Frequent words come first, and so sit where the search begins.
+    /// Linear probing, up to five eighths full. Frequent words come first, and so sit where the search begins.
     slots: Pages<Slot>,
     used: usize,
     spilled: Vec<TokenId>,
@@ -85,23 +107,38 @@ impl Cache {
     }
 
     /// Makes the queries for a group of words in padded text, and starts to fetch their slots.
-    #[inline]
+    #[inline(never)]
     pub fn prepare(&self, padded: &[u8], mut start: usize, ends: &[u32], queries: &mut [Query]) {
         let (slots, seeds) = (&*self.slots, self.seeds);
         for (&end, query) in ends.iter().zip(queries) {
-            let bytes = u128::from_le_bytes(*padded[start..].first_chunk().expect("the text is padded"));
-            let shape = SHAPES[(end as usize - start).min(SHORT + 1)];
-            let key = [bytes as u64 & shape[0], (bytes >> 64) as u64 & shape[1] | shape[2]];
-            *query = Query { key, hash: hash(key, seeds) };
+            let len = end as usize - start;
+            *query = match (MASKS.get(len), padded.get(start..start + 16)) {
+                (Some(mask), Some(bytes)) => {
+                    let [low, high]: Key = bytemuck::pod_read_unaligned(bytes);
+                    let key =
+                        [u64::from_le(low) & mask[0], u64::from_le(high) & mask[1] | (len as u64) << 56];
+                    Query { key, hash: hash(key, seeds) }
+                }
+                _ => self.long_query(&padded[start..end as usize]),
+            };
             prefetch_index(slots, query.hash as usize & (slots.len() - 1));
             start = end as usize;
         }
     }
 
+    #[cold]
+    fn long_query(&self, word: &[u8]) -> Query {
+        if !is_worth_keeping(word) {
+            return Query { key: [0, HASHED], hash: 0 };
+        }
+        let key = [self.hasher.hash_one(word), HASHED | word.len() as u64];
+        Query { key, hash: hash(key, self.seeds) }
+    }
+
     /// Answers queries up to the first that is not an easy hit, and gives their number.
-    #[inline]
-    pub fn answer_easy(&self, queries: &[Query], ids: &mut Ids) -> usize {
-        let (slots, room) = (&*self.slots, ids.room(queries.len() * INLINE_IDS + 1));
+    #[inline(always)]
+    pub fn answer_easy(&self, queries: &[Query], draft: &mut Draft) -> usize {
+        let (slots, room) = (&*self.slots, draft.room(queries.len() * INLINE_IDS + 1));
         let (mut answered, mut written) = (0, 0);
         for query in queries {
             let slot = &slots[query.hash as usize & (slots.len() - 1)];
@@ -112,60 +149,64 @@ impl Cache {
             written += slot.value[INLINE_IDS] as usize;
             answered += 1;
         }
-        ids.advance(written);
+        draft.advance(written);
         answered
     }
 
-    /// Appends the word's IDs if they are known. Completes the query of a long word, for `insert`.
-    #[inline]
-    pub fn answer(&self, query: &mut Query, word: &[u8], ids: &mut Ids) -> bool {
-        if word.len() > SHORT {
-            query.key = [self.hasher.hash_one(word), HASHED | word.len() as u64];
-            query.hash = hash(query.key, self.seeds);
-        }
-        let slots = &*self.slots;
+    /// Appends the word's IDs if they are known. If the word is new, it waits as the miss of this number.
+    #[inline(always)]
+    pub fn answer(&mut self, query: &Query, word: &[u8], miss: usize, draft: &mut Draft) -> Answer {
+        let slots = &mut *self.slots;
+        let spilled_key = [query.key[0], query.key[1] | SPILLED];
         let mut index = query.hash as usize;
         loop {
-            let Slot { key, value } = &slots[index & (slots.len() - 1)];
-            let count = value[INLINE_IDS] as usize;
-            if key[1] == 0 {
-                return false;
-            } else if *key == query.key {
-                ids.room(value.len())[..value.len()].copy_from_slice(value);
-                ids.advance(count);
-                return true;
-            } else if *key == [query.key[0], query.key[1] | SPILLED]
+            index &= slots.len() - 1;
+            let Slot { key, value } = &slots[index];
+            let (first, count) = (value[0] as usize, value[INLINE_IDS]);
+            if *key == query.key {
+                draft.room(value.len())[..value.len()].copy_from_slice(value);
+                draft.advance(count as usize);
+                return Answer::Given;
+            } else if *key == spilled_key
                 && (word.len() <= SHORT || self.long_words[value[1] as usize..].starts_with(word))
             {
-                ids.extend(self.spilled[value[0] as usize..][..count].iter().copied());
-                return true;
+                if count == WAITING {
+                    return Answer::Waiting { miss: first };
+                }
+                draft.extend(&self.spilled[first..][..count as usize]);
+                return Answer::Given;
+            } else if key[1] == 0 {
+                slots[index] =
+                    Slot { key: spilled_key, value: [miss as u32, self.long_words.len() as u32, 0, WAITING] };
+                if word.len() > SHORT {
+                    self.long_words.extend_from_slice(word);
+                }
+                self.used += 1;
+                return Answer::New { slot: index };
             }
-            index = index.wrapping_add(1);
+            index += 1;
         }
     }
 
-    /// Remembers a word that `answer` did not find.
-    #[inline]
-    pub fn insert(&mut self, query: Query, word: &[u8], ids: &[TokenId]) {
-        if self.spilled.len() + ids.len() > MAX_SPILLED_IDS
-            || self.long_words.len() + word.len() > MAX_LONG_WORD_BYTES
-        {
-            self.clear();
-        } else if self.used * 2 >= self.slots.len() {
-            self.grow();
-        }
-        let inline = |index: usize| ids.get(index).copied().unwrap_or(0);
-        let mut slot = Slot { key: query.key, value: [inline(0), inline(1), inline(2), ids.len() as u32] };
-        if word.len() > SHORT || ids.len() > INLINE_IDS {
-            slot.key[1] |= SPILLED;
-            (slot.value[0], slot.value[1]) = (self.spilled.len() as u32, self.long_words.len() as u32);
-            self.spilled.extend_from_slice(ids);
-            if word.len() > SHORT {
-                self.long_words.extend_from_slice(word);
+    /// Takes the IDs of every slot that waits.
+    pub fn complete<'a>(&mut self, answers: impl Iterator<Item = (usize, &'a [TokenId])>) {
+        let slots = &mut *self.slots;
+        for (index, ids) in answers {
+            let Slot { key, value } = &mut slots[index];
+            if key[1] & HASHED == 0 && ids.len() <= INLINE_IDS {
+                let inline = |index: usize| ids.get(index).copied().unwrap_or(0);
+                *value = [inline(0), inline(1), inline(2), ids.len() as u32];
+                key[1] &= !SPILLED;
+            } else {
+                (value[0], value[INLINE_IDS]) = (self.spilled.len() as u32, ids.len() as u32);
+                self.spilled.extend_from_slice(ids);
             }
         }
-        place(&mut self.slots, slot, query.hash);
-        self.used += 1;
+        if self.spilled.len() > MAX_SPILLED_IDS || self.long_words.len() > MAX_LONG_WORD_BYTES {
+            self.clear();
+        } else if self.used * 8 >= self.slots.len() * 5 {
+            self.grow();
+        }
     }
 
     #[cold]

@@ -3,9 +3,11 @@
 mod alphabet;
 mod cache;
 mod chunks;
-mod ids;
+mod draft;
+mod misses;
 mod plan;
 mod seeds;
+mod whole_words;
 mod worker;
 
 use std::sync::Mutex;
@@ -38,7 +40,7 @@ impl Encoder {
         let (mut kept, mut spare) = (self.workers.iter().find_map(|slot| slot.try_lock().ok()), None);
         let worker = kept.as_deref_mut().unwrap_or(&mut spare).get_or_insert_with(Worker::new);
         let result = work(worker);
-        worker.tidy();
+        worker.reset();
         result
     }
 }

@@ -1,49 +1,68 @@
 //! One thread's cache and buffers, and the loop that turns text into IDs.
 
+use std::ops::Range;
+
 use super::Encoder;
-use super::cache::{Cache, LONGEST_WORD, Query};
-use super::ids::Ids;
-use crate::model::{Merger, Token};
+use super::cache::{Answer, Cache, MOST_WAITING, Query, is_worth_keeping};
+use super::draft::Draft;
+use super::misses::Misses;
 use crate::pipeline::Piece;
 use crate::words::{Ends, GROUP, PADDING};
 use crate::{Result, Text, TokenId};
 
-/// A buffer that one odd text has made longer than this is not kept.
+/// Buffers that one odd text has made longer than this are not kept.
 const KEPT_ITEMS: usize = 1 << 18;
+const MOST_IN_GROUP: usize = GROUP + 64;
 
 pub struct Worker {
-    pub ids: Ids,
+    draft: Draft,
     utf8: Vec<u8>,
     padded: Vec<u8>,
     ends: Ends,
-    queries: [Query; GROUP + 64],
+    queries: [Query; MOST_IN_GROUP],
     cache: Cache,
-    merger: Box<Merger>,
-    symbols: Vec<TokenId>,
-    tokens: Vec<Token>,
+    misses: Misses,
 }
 
 impl Worker {
     pub fn new() -> Box<Self> {
         Box::new(Self {
-            ids: Ids::default(),
+            draft: Draft::default(),
             utf8: Vec::new(),
             padded: Vec::new(),
             ends: [0; _],
             queries: [Query::default(); _],
             cache: Cache::new(),
-            merger: Merger::new(),
-            symbols: Vec::new(),
-            tokens: Vec::new(),
+            misses: Misses::new(),
         })
     }
 
-    /// Makes it ready for the next call.
-    pub fn tidy(&mut self) {
-        self.ids.clear();
-        if self.ids.capacity().max(self.utf8.capacity()).max(self.padded.capacity()) > KEPT_ITEMS {
-            (self.ids, self.utf8, self.padded, self.symbols, self.tokens) = Default::default();
+    /// Makes it ready for the next task.
+    pub fn reset(&mut self) {
+        self.draft.clear();
+        // Misses are left over after an error, and the cache would wait for them for ever.
+        if self.misses.len() > 0 {
+            (self.cache, self.misses) = (Cache::new(), Misses::new());
         }
+        if self.draft.capacity().max(self.utf8.capacity()).max(self.padded.capacity()) > KEPT_ITEMS {
+            (self.draft, self.utf8, self.padded) = Default::default();
+            self.misses = Misses::new();
+        }
+    }
+
+    #[inline]
+    pub fn push(&mut self, ids: &[TokenId]) {
+        self.draft.extend(ids);
+    }
+
+    pub fn end_row(&mut self) {
+        self.draft.end_row();
+    }
+
+    /// All the IDs since the last reset, and where their rows end.
+    pub fn finish(&mut self, encoder: &Encoder) -> Result<(&[TokenId], &[usize])> {
+        self.settle(encoder)?;
+        Ok(self.draft.settled())
     }
 
     /// Appends the IDs of a text, or of a chunk that `continues` one.
@@ -59,13 +78,12 @@ impl Worker {
         let input = Piece::input(text.to_utf8(&mut utf8)?, plan.tracks_origins);
         encoder.pipeline.run(input, plan.depth, split_special, &mut |piece, added| {
             if let Some(id) = added {
-                self.ids.extend([id].into_iter());
+                self.push(&[id]);
                 return Ok(());
             }
             self.padded.clear();
-            if plan.marking.is_some_and(|marking| marking.starts_with_extra_mark(piece))
-                && !(continues && piece.start == 0)
-            {
+            let is_marked = plan.marking.is_some_and(|marking| marking.starts_with_extra_mark(piece));
+            if is_marked && !(continues && piece.start == 0) {
                 self.padded.push(b' ');
             }
             self.padded.extend_from_slice(piece.text.as_bytes());
@@ -79,16 +97,19 @@ impl Worker {
     fn encode_padded(&mut self, encoder: &Encoder) -> Result<()> {
         let mut start = 0;
         while start + PADDING < self.padded.len() {
+            if self.misses.len() + MOST_IN_GROUP > MOST_WAITING {
+                self.settle(encoder)?;
+            }
             let count = encoder.plan.cutter.cut(&self.padded, start, &mut self.ends);
             self.cache.prepare(&self.padded, start, &self.ends[..count], &mut self.queries);
             let mut done = 0;
             loop {
-                done += self.cache.answer_easy(&self.queries[done..count], &mut self.ids);
+                done += self.cache.answer_easy(&self.queries[done..count], &mut self.draft);
                 if done == count {
                     break;
                 }
                 let word_start = done.checked_sub(1).map_or(start, |before| self.ends[before] as usize);
-                self.encode_word(encoder, word_start..self.ends[done] as usize, self.queries[done])?;
+                self.encode_word(encoder, word_start..self.ends[done] as usize, done);
                 done += 1;
             }
             start = self.ends[count - 1] as usize;
@@ -96,29 +117,31 @@ impl Worker {
         Ok(())
     }
 
-    #[inline(never)]
-    fn encode_word(
-        &mut self,
-        encoder: &Encoder,
-        word: std::ops::Range<usize>,
-        mut query: Query,
-    ) -> Result<()> {
-        let word = &self.padded[word];
-        let cacheable = word.len() <= LONGEST_WORD;
-        if cacheable && self.cache.answer(&mut query, word, &mut self.ids) {
-            return Ok(());
-        }
-        let first = self.ids.as_slice().len();
-        encoder.plan.alphabet.symbols(&encoder.model, word, &mut self.symbols)?;
-        if let [id] = self.symbols[..] {
-            self.ids.extend([id].into_iter());
+    #[inline(always)]
+    fn encode_word(&mut self, encoder: &Encoder, word: Range<usize>, number: usize) {
+        let (word, miss) = (&self.padded[word], self.misses.len());
+        let slot = if is_worth_keeping(word) {
+            match self.cache.answer(&self.queries[number], word, miss, &mut self.draft) {
+                Answer::Given => return,
+                Answer::Waiting { miss } => return self.draft.leave_gap(miss),
+                Answer::New { slot } => Some(slot),
+            }
         } else {
-            self.merger.merge(&encoder.model.pairs, &self.symbols, &mut self.tokens);
-            self.ids.extend(self.tokens.iter().map(|token| token.id));
+            None
+        };
+        encoder.plan.alphabet.expect(word);
+        self.misses.push(word, slot);
+        self.draft.leave_gap(miss);
+    }
+
+    #[inline(never)]
+    fn settle(&mut self, encoder: &Encoder) -> Result<()> {
+        if self.misses.len() > 0 {
+            self.misses.resolve(&encoder.model, &encoder.plan.alphabet)?;
+            self.cache.complete(self.misses.for_cache());
         }
-        if cacheable {
-            self.cache.insert(query, word, &self.ids.as_slice()[first..]);
-        }
+        self.draft.settle(|miss| self.misses.ids(miss));
+        self.misses.clear();
         Ok(())
     }
 }

@@ -11,14 +11,36 @@ use std::collections::BinaryHeap;
 
 use foldhash::HashMap;
 
-use super::merge::{Merger, SCAN_LIMIT, Token};
+use super::merge::{Merger, Token};
 use super::pairs::{NO_MERGE, PairView, Pairs};
 use crate::TokenId;
 
+/// The merger takes quadratic time in a word, so one of this many symbols is merged in windows.
+pub const LONG_WORD: usize = 192;
 const STEP: usize = 56;
 const REMEMBERED_WINDOWS: usize = 512;
 
-pub(super) fn merge(merger: &mut Merger, pairs: &Pairs, symbols: &[TokenId], tokens: &mut Vec<Token>) {
+/// Replaces `tokens` by what the symbols merge into. The merger is empty before and after.
+pub fn merge_word(merger: &mut Merger, pairs: &Pairs, symbols: &[TokenId], tokens: &mut Vec<Token>) {
+    if symbols.len() >= LONG_WORD || !merge_at_once(merger, pairs, symbols, tokens) {
+        merge_in_windows(merger, pairs, symbols, tokens);
+    }
+}
+
+/// Fails if the word is too long for the merger.
+fn merge_at_once(merger: &mut Merger, pairs: &Pairs, symbols: &[TokenId], tokens: &mut Vec<Token>) -> bool {
+    let fits = merger.add(symbols);
+    if fits {
+        merger.run(pairs);
+        tokens.clear();
+        tokens.extend(merger.tokens(0));
+        merger.clear();
+    }
+    fits
+}
+
+fn merge_in_windows(merger: &mut Merger, pairs: &Pairs, symbols: &[TokenId], tokens: &mut Vec<Token>) {
+    tokens.clear();
     // Words this long are mostly rules and padding, whose windows repeat.
     let mut seen: HashMap<&[TokenId], Vec<Token>> = HashMap::default();
     let mut fresh = Vec::new();
@@ -28,17 +50,12 @@ pub(super) fn merge(merger: &mut Merger, pairs: &Pairs, symbols: &[TokenId], tok
             let kept = tokens.len().saturating_sub(redone);
             let start = tokens.get(kept).map_or(0, |token| token.start);
             let window = &symbols[start as usize..end];
-            if window.len() > SCAN_LIMIT {
-                return merge_by_heap(pairs.view(), symbols, tokens);
-            }
             if let Some(known) = seen.get(window) {
                 fresh.clone_from(known);
-            } else {
-                fresh.clear();
-                merger.scan(pairs, window, &mut fresh);
-                if seen.len() < REMEMBERED_WINDOWS {
-                    seen.insert(window, fresh.clone());
-                }
+            } else if !merge_at_once(merger, pairs, window, &mut fresh) {
+                return merge_by_heap(pairs.view(), symbols, tokens);
+            } else if seen.len() < REMEMBERED_WINDOWS {
+                seen.insert(window, fresh.clone());
             }
             let first_end = fresh.get(1).map(|second| start + second.start);
             if kept == 0 || first_end == Some(tokens[kept + 1].start) {

@@ -1,17 +1,19 @@
-//! BPE on one word: merge the pair of the lowest rank, the leftmost among equals, until none is left.
+//! BPE: merge the pair of the lowest rank, the leftmost among equals, until none is left.
+//!
+//! In one word, each merge waits for the memory that the last one asked for. So many words are merged
+//! side by side, one merge each in a round, and each stage of a round is a loop with no branch to guess.
 
 use fearless_simd::{Level, dispatch, prelude::*, u32x16};
 
-use super::long_word;
-use super::pairs::{NO_MERGE, PairView, Pairs, RANK_BITS};
+use super::pairs::{NO_MERGE, NO_TOKEN, PairView, Pairs, Place, RANK_BITS};
 use crate::TokenId;
 
 const POSITION_BITS: u32 = 32 - RANK_BITS;
-/// The most symbols that `Merger::scan` takes.
-pub(super) const SCAN_LIMIT: usize = 1 << POSITION_BITS;
-/// Scanning is quadratic, and past this length it is slower than scanning in windows.
-const WINDOWS_FROM: usize = 128;
+/// A key has room for a position only within such a stretch, so no word crosses from one to the next.
+const STRETCH: usize = 1 << POSITION_BITS;
+const POSITIONS: usize = 4 * STRETCH;
 const LANES: usize = 16;
+const MAX_WORDS: usize = POSITIONS / LANES;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Token {
@@ -20,83 +22,170 @@ pub struct Token {
     pub start: u32,
 }
 
-/// Working memory. A token lives at the position of its first symbol.
+/// A token, at the position of its first symbol. A word is a ring of them, closed by `NO_TOKEN`.
+#[derive(Clone, Copy, Default)]
+struct Node {
+    id: TokenId,
+    next: u16,
+    previous: u16,
+}
+
+/// The vectors of `keys` that a word takes up.
+#[derive(Clone, Copy, Default)]
+struct Word {
+    first: u16,
+    end: u16,
+}
+
 pub struct Merger {
     level: Level,
-    ids: [TokenId; SCAN_LIMIT],
-    /// The rank of the pair that starts here, above the position: the least is the next to merge.
-    keys: [u32; SCAN_LIMIT],
-    next: [u16; SCAN_LIMIT],
-    previous: [u16; SCAN_LIMIT],
+    nodes: [Node; POSITIONS],
+    /// The rank of the pair that starts here, above the position: a word's least is its next merge.
+    keys: [[u32; LANES]; MAX_WORDS],
+    words: Vec<Word>,
+    /// By a word's first vector: the rank of its latest merge.
+    last_ranks: [u32; MAX_WORDS],
+    /// The words that still have a merge to make, each with its key.
+    active: [(Word, u32); MAX_WORDS],
+    /// The positions whose pairs are new.
+    asked: [u16; POSITIONS],
+    asked_count: usize,
+    /// Those of them that passed the filter.
+    likely: [(Place, u16); POSITIONS],
+}
+
+/// Changes no position, but shows the compiler that it is in bounds.
+#[inline(always)]
+fn bounded(position: impl Into<usize>) -> usize {
+    position.into() % POSITIONS
 }
 
 impl Merger {
     pub fn new() -> Box<Self> {
-        let (words, links) = ([0; SCAN_LIMIT], [0; SCAN_LIMIT]);
-        Box::new(Self { level: Level::new(), ids: words, keys: words, next: links, previous: links })
+        Box::new(Self {
+            level: Level::new(),
+            nodes: [Node::default(); _],
+            keys: [[0; _]; _],
+            words: Vec::new(),
+            last_ranks: [0; _],
+            active: [Default::default(); _],
+            asked: [0; _],
+            asked_count: 0,
+            likely: [Default::default(); _],
+        })
     }
 
-    /// Replaces `tokens` by what the symbols merge into.
+    pub fn clear(&mut self) {
+        self.words.clear();
+        self.asked_count = 0;
+    }
+
+    /// Takes one more word, if there is room for it.
     #[inline]
-    pub fn merge(&mut self, pairs: &Pairs, symbols: &[TokenId], tokens: &mut Vec<Token>) {
-        tokens.clear();
-        if symbols.len() < WINDOWS_FROM {
-            self.scan(pairs, symbols, tokens);
-        } else {
-            long_word::merge(self, pairs, symbols, tokens);
+    pub fn add(&mut self, symbols: &[TokenId]) -> bool {
+        let (mut first, vectors) =
+            (self.words.last().map_or(0, |word| usize::from(word.end)), symbols.len() / LANES + 1);
+        if first * LANES % STRETCH + vectors * LANES > STRETCH {
+            first = first.next_multiple_of(STRETCH / LANES);
         }
+        let end = first + vectors;
+        let Some(keys) = self.keys.get_mut(first..end).filter(|_| symbols.len() < STRETCH) else {
+            return false;
+        };
+        keys.fill([u32::MAX; LANES]);
+        let (start, closing) = ((first * LANES) as u16, (first * LANES + symbols.len()) as u16);
+        for (index, &id) in symbols.iter().enumerate() {
+            let at = start + index as u16;
+            self.nodes[bounded(at)] = Node { id, next: at + 1, previous: at.wrapping_sub(1) };
+            self.asked[bounded(self.asked_count + index)] = at;
+        }
+        self.asked_count += symbols.len().saturating_sub(1);
+        self.nodes[bounded(closing)] = Node { id: NO_TOKEN, next: start, previous: closing };
+        self.nodes[bounded(start)].previous = closing;
+        self.last_ranks[first] = NO_MERGE;
+        self.words.push(Word { first: first as u16, end: end as u16 });
+        true
     }
 
-    /// Finds each merge by a vector scan of all ranks, which beats a heap on short words. Appends the tokens.
-    pub(super) fn scan(&mut self, pairs: &Pairs, symbols: &[TokenId], tokens: &mut Vec<Token>) {
-        dispatch!(self.level, simd => self.scan_with(simd, pairs.view(), symbols, tokens));
+    /// Merges all the words that were added.
+    pub fn run(&mut self, pairs: &Pairs) {
+        dispatch!(self.level, simd => self.run_with(simd, pairs.view()));
+    }
+
+    /// The tokens of the word that was added as this number.
+    #[inline]
+    pub fn tokens(&self, word: usize) -> impl Iterator<Item = Token> {
+        let start = usize::from(self.words[word].first) * LANES;
+        let mut at = start;
+        std::iter::from_fn(move || {
+            let node = self.nodes[bounded(at)];
+            let start = (std::mem::replace(&mut at, node.next.into()) - start) as u32;
+            (node.id != NO_TOKEN).then_some(Token { id: node.id, start })
+        })
+    }
+
+    /// The rank of the last merge of each word, or `NO_MERGE`.
+    pub fn last_ranks(&self) -> impl Iterator<Item = u32> {
+        self.words.iter().map(|word| self.last_ranks[usize::from(word.first)])
     }
 
     #[inline(always)]
-    fn scan_with<S: Simd>(&mut self, simd: S, pairs: PairView, symbols: &[TokenId], tokens: &mut Vec<Token>) {
-        let len = symbols.len();
-        let key = |rank: u32, at: usize| rank << POSITION_BITS | at as u32;
-        // Changes no position, but shows the compiler that it is in bounds.
-        let bounded = |at: usize| at % SCAN_LIMIT;
-        let vectors = len.div_ceil(LANES);
-        if let Some(last) = self.keys.as_chunks_mut::<LANES>().0[..vectors].last_mut() {
-            *last = [u32::MAX; LANES];
+    fn run_with<S: Simd>(&mut self, simd: S, pairs: PairView) {
+        let mut count = self.words.len();
+        self.active.iter_mut().zip(&self.words).for_each(|((active, _), word)| *active = *word);
+        while count > 0 {
+            self.rank_new_pairs(pairs);
+            let mut unfinished = 0;
+            for index in 0..count {
+                let word = self.active[index % MAX_WORDS].0;
+                let mut least = u32x16::from_slice(simd, &self.keys[usize::from(word.first) % MAX_WORDS]);
+                let mut vector = word.first + 1;
+                while vector < word.end {
+                    least = least.min(u32x16::from_slice(simd, &self.keys[usize::from(vector) % MAX_WORDS]));
+                    vector += 1;
+                }
+                let least = least.reduce_min();
+                self.active[unfinished % MAX_WORDS] = (word, least);
+                unfinished += usize::from(least >> POSITION_BITS != NO_MERGE);
+            }
+            count = unfinished;
+            for index in 0..count {
+                let (word, key) = self.active[index % MAX_WORDS];
+                self.last_ranks[usize::from(word.first) % MAX_WORDS] = key >> POSITION_BITS;
+                let at = usize::from(word.first) * LANES / STRETCH * STRETCH + key as usize % STRETCH;
+                let changed = self.merge_at(bounded(at), pairs.merged(key >> POSITION_BITS));
+                self.asked.as_chunks_mut().0[index % MAX_WORDS] = changed;
+            }
+            self.asked_count = 2 * count;
         }
-        for (at, &id) in symbols.iter().enumerate() {
-            let at = bounded(at);
-            (self.ids[at], self.next[at], self.previous[at]) =
-                (id, at as u16 + 1, (at as u16).wrapping_sub(1));
-            self.keys[at] = symbols.get(at + 1).map_or(u32::MAX, |&right| key(pairs.rank(id, right), at));
-        }
+    }
 
-        loop {
-            let mut least = u32x16::splat(simd, u32::MAX);
-            for keys in &self.keys.as_chunks::<LANES>().0[..vectors] {
-                least = least.min(u32x16::from_slice(simd, keys));
-            }
-            let least = least.reduce_min();
-            if least >> POSITION_BITS == NO_MERGE {
-                break;
-            }
-            let (id, at) = (pairs.merged(least >> POSITION_BITS), bounded(least as usize));
-            let gone = bounded(self.next[at].into());
-            let after = usize::from(self.next[gone]);
-            (self.ids[at], self.next[at]) = (id, after as u16);
-            (self.keys[at], self.keys[gone]) = (u32::MAX, u32::MAX);
-            if after < len {
-                self.previous[bounded(after)] = at as u16;
-                self.keys[at] = key(pairs.rank(id, self.ids[bounded(after)]), at);
-            }
-            if at > 0 {
-                let before = bounded(self.previous[at].into());
-                self.keys[before] = key(pairs.rank(self.ids[before], id), before);
-            }
-        }
+    /// Gives the positions of the two pairs that the merge has changed.
+    #[inline(always)]
+    fn merge_at(&mut self, at: usize, merged: TokenId) -> [u16; 2] {
+        let Node { next: gone, previous, .. } = self.nodes[at];
+        let next = self.nodes[bounded(gone)].next;
+        self.nodes[at] = Node { id: merged, next, previous };
+        self.nodes[bounded(next)].previous = at as u16;
+        self.keys.as_flattened_mut()[bounded(gone)] = u32::MAX;
+        [previous, at as u16]
+    }
 
-        let mut at = 0;
-        while at < len {
-            tokens.push(Token { id: self.ids[bounded(at)], start: at as u32 });
-            at = self.next[bounded(at)].into();
+    #[inline(always)]
+    fn rank_new_pairs(&mut self, pairs: PairView) {
+        let keys = self.keys.as_flattened_mut();
+        let mut count = 0;
+        for &at in &self.asked[..self.asked_count] {
+            let node = self.nodes[bounded(at)];
+            let (place, is_likely) = pairs.locate(node.id, self.nodes[bounded(node.next)].id);
+            keys[bounded(at)] = u32::MAX;
+            self.likely[bounded(count)] = (place, at);
+            count += usize::from(is_likely);
+        }
+        for &(place, at) in &self.likely[..count] {
+            let rank = pairs.rank_at(place);
+            pairs.expect_merge(rank);
+            keys[bounded(at)] = rank << POSITION_BITS | u32::from(at % STRETCH as u16);
         }
     }
 }

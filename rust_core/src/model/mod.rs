@@ -1,12 +1,14 @@
 //! The BPE model: from one word, as the vocabulary spells it, to tokens.
 
 mod byte_map;
+mod live_merges;
 mod long_word;
 mod merge;
 mod pairs;
 mod vocab;
 
 pub use byte_map::{ByteMap, pack};
+pub use long_word::{LONG_WORD, merge_word};
 pub use merge::{Merger, Token};
 pub use pairs::{Merge, NO_MERGE, Pairs};
 use serde::Serialize;
@@ -51,11 +53,29 @@ impl Model {
     pub fn new(section: ModelSection) -> Result<(Self, Vec<Merge>)> {
         let (entries, merges, options) = section.into_bpe()?;
         let vocab = Vocab::new(entries)?;
-        let merges = resolve(&merges, &vocab, options.continuing_subword_prefix.len())?;
+        let mut merges = resolve(merges, &vocab, options.continuing_subword_prefix.len())?;
         let byte_tokens = std::array::from_fn(|byte| {
             vocab.id(&format!("<0x{byte:02X}>")).filter(|_| options.byte_fallback)
         });
-        Ok((Self { vocab, pairs: Pairs::new(&merges), options, byte_tokens }, merges))
+        let mut model = Self { vocab, pairs: Pairs::new(&merges), options, byte_tokens };
+        // Where no token is made in two ways, there is little to gain.
+        let mut is_made = vec![false; model.vocab.id_count()];
+        let has_repeats =
+            merges.iter().any(|merge| std::mem::replace(&mut is_made[merge.merged as usize], true));
+        if has_repeats && model.merges_only_text(&merges) {
+            live_merges::keep_live(&model, &mut merges);
+            model.pairs = Pairs::new(&merges);
+        }
+        Ok((model, merges))
+    }
+
+    /// Whether each token that merges stands for the text that it spells: no affix, fallback byte or unk.
+    pub fn merges_only_text(&self, merges: &[Merge]) -> bool {
+        let mut is_text = vec![true; self.vocab.id_count()];
+        let unknown = self.options.unk_token.as_ref().and_then(|token| self.vocab.id(token));
+        self.byte_tokens.into_iter().chain([unknown]).flatten().for_each(|id| is_text[id as usize] = false);
+        self.options.has_no_affixes()
+            && merges.iter().all(|merge| is_text[merge.left as usize] && is_text[merge.right as usize])
     }
 
     /// Gives the symbols that a word starts out as, each with its length in bytes.
@@ -109,7 +129,7 @@ impl Model {
 }
 
 /// Looks up each merge's three tokens. The right one loses `prefix_len` bytes when it is joined on.
-fn resolve(merges: &Merges, vocab: &Vocab, prefix_len: usize) -> Result<Vec<Merge>> {
+fn resolve(merges: Merges, vocab: &Vocab, prefix_len: usize) -> Result<Vec<Merge>> {
     if merges.ends.len() > MAX_MERGES {
         return Err(Error::Unsupported(format!("a model of over {MAX_MERGES} merges")));
     }

@@ -12,6 +12,9 @@ pub const RANK_BITS: u32 = 64 - 2 * ID_BITS;
 /// The rank of a pair that does not merge. It is above every real one.
 pub const NO_MERGE: u32 = (1 << RANK_BITS) - 1;
 
+/// An ID that no vocabulary has, so it merges with nothing.
+pub const NO_TOKEN: TokenId = (1 << ID_BITS) - 2;
+
 #[derive(Clone, Copy)]
 pub struct Merge {
     pub left: TokenId,
@@ -37,34 +40,36 @@ pub struct PairView<'a> {
     multiplier: u64,
 }
 
-struct Place {
+/// A pair, and the slot where the search for it begins.
+#[derive(Clone, Copy, Default)]
+pub struct Place {
     key: u64,
-    slot: usize,
-    filter_word: usize,
-    filter_bits: u64,
+    slot: u32,
 }
 
 impl Pairs {
     pub fn new(merges: &[Merge]) -> Self {
         let mut pairs = Self {
             slots: Pages::zeroed((merges.len() * 7 / 4 + 1).next_power_of_two()),
-            filter: vec![0; (merges.len() / 10 + 1).next_power_of_two()],
+            filter: vec![0; (merges.len() / 5 + 1).next_power_of_two()],
             merged: merges.iter().map(|merge| merge.merged).collect(),
             multiplier: foldhash::quality::RandomState::default().hash_one(0) | 1,
         };
         let mut places = Vec::with_capacity(32);
         for (group, first_rank) in merges.chunks(32).zip((0..).step_by(32)) {
             let view = pairs.view();
-            places.extend(group.iter().map(|merge| view.place(merge.left, merge.right)));
-            places.iter().for_each(|place| prefetch_index(view.slots, place.slot));
+            places.extend(group.iter().map(|merge| view.hash(merge.left, merge.right)));
+            places.iter().for_each(|(place, ..)| prefetch_index(view.slots, place.slot as usize));
             let slots = &mut *pairs.slots;
-            for (mut place, rank) in places.drain(..).zip(first_rank..) {
-                pairs.filter[place.filter_word] |= place.filter_bits;
+            for ((Place { key, slot }, filter_word, filter_bits), rank) in places.drain(..).zip(first_rank..)
+            {
+                pairs.filter[filter_word] |= filter_bits;
                 // A pair that is listed twice takes its later rank.
-                while slots[place.slot] != 0 && slots[place.slot] >> RANK_BITS != place.key {
-                    place.slot = (place.slot + 1) & (slots.len() - 1);
+                let mut slot = slot as usize;
+                while slots[slot] != 0 && slots[slot] >> RANK_BITS != key {
+                    slot = (slot + 1) & (slots.len() - 1);
                 }
-                slots[place.slot] = place.key << RANK_BITS | rank;
+                slots[slot] = key << RANK_BITS | rank;
             }
         }
         pairs
@@ -90,32 +95,49 @@ impl Pairs {
 }
 
 impl PairView<'_> {
+    /// The pair's place, its word of the filter, and its bits in that.
     #[inline(always)]
-    fn place(&self, left: TokenId, right: TokenId) -> Place {
+    fn hash(&self, left: TokenId, right: TokenId) -> (Place, usize, u64) {
         let key = (u64::from(left) << ID_BITS | u64::from(right)) + 1;
         let product = u128::from(key.wrapping_mul(0x9E37_79B9_7F4A_7C15)) * u128::from(self.multiplier);
         let hash = product as u64 ^ (product >> 64) as u64;
-        Place {
-            key,
-            slot: (hash >> 32) as usize & (self.slots.len() - 1),
-            filter_word: (hash >> 12) as usize & (self.filter.len() - 1),
-            filter_bits: 1 << (hash & 63) | 1 << (hash >> 6 & 63),
-        }
+        let slot = (hash >> 32) as u32 & (self.slots.len() as u32 - 1);
+        (
+            Place { key, slot },
+            (hash >> 12) as usize & (self.filter.len() - 1),
+            1 << (hash & 63) | 1 << (hash >> 6 & 63),
+        )
+    }
+
+    /// The pair's place, and whether it may merge at all. If it may, starts to fetch its slot.
+    #[inline(always)]
+    pub fn locate(&self, left: TokenId, right: TokenId) -> (Place, bool) {
+        let (place, filter_word, filter_bits) = self.hash(left, right);
+        let is_likely = self.filter[filter_word] & filter_bits == filter_bits;
+        prefetch_index(self.slots, std::hint::select_unpredictable(is_likely, place.slot as usize, 0));
+        (place, is_likely)
     }
 
     #[inline(always)]
-    pub fn rank(&self, left: TokenId, right: TokenId) -> u32 {
-        let mut place = self.place(left, right);
-        if self.filter[place.filter_word] & place.filter_bits != place.filter_bits {
-            return NO_MERGE;
-        }
+    pub fn rank_at(&self, Place { key, slot }: Place) -> u32 {
+        let mut index = slot as usize;
         loop {
-            match self.slots[place.slot] {
-                slot if slot >> RANK_BITS == place.key => return slot as u32 & NO_MERGE,
+            match self.slots[index] {
+                slot if slot >> RANK_BITS == key => return slot as u32 & NO_MERGE,
                 0 => return NO_MERGE,
-                _ => place.slot = (place.slot + 1) & (self.slots.len() - 1),
+                _ => index = (index + 1) & (self.slots.len() - 1),
             }
         }
+    }
+
+    /// Starts to fetch what `merged` will need.
+    #[inline(always)]
+    pub fn expect_merge(&self, rank: u32) {
+        prefetch_index(self.merged, (rank as usize).min(self.merged.len()));
+    }
+
+    pub fn rank(&self, left: TokenId, right: TokenId) -> u32 {
+        self.rank_at(self.hash(left, right).0)
     }
 
     #[inline(always)]

@@ -17,6 +17,7 @@ pub fn cut<S: Simd>(simd: S, pattern: KnownPattern, padded: &[u8], mut at: usize
         let mut starts = match pattern {
             KnownPattern::Gpt2 => Block::read(simd, &padded[at..]).gpt2_starts(),
             KnownPattern::Llama3 { digits } => Block::read(simd, &padded[at..]).llama3_starts(digits),
+            KnownPattern::Hyphenated => super::hyphenated::starts(simd, &padded[at..]),
             KnownPattern::Cased { .. } => 0,
         } & !1;
         if starts == 0 {

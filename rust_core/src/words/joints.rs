@@ -4,7 +4,7 @@
 //! no merge joins, no token ever forms, so both sides merge just as they would alone. The test is on
 //! the two bytes that touch, which errs only towards not cutting.
 
-use super::{Ends, GROUP};
+use super::{Ends, GROUP, PADDING};
 use crate::model::{Merge, Model};
 use crate::unicode::is_continuation;
 
@@ -16,18 +16,13 @@ fn index(before: u8, after: u8) -> usize {
 }
 
 impl Joints {
-    /// A space in the text stands for `space_mark`, if there is one. Gives `None` if fallback bytes take
-    /// part in merges, since those tokens are not spelled like the text that they stand for.
+    /// A space in the text stands for `space_mark`, if there is one. Gives `None` if the spelling of a
+    /// merge does not tell which characters it joins.
     pub fn new(model: &Model, merges: &[Merge], space_mark: Option<char>) -> Option<Self> {
-        let mut edges = vec![Some((0, 0)); model.vocab.id_count()];
-        for (token, id) in model.vocab.iter() {
-            edges[id as usize] = token.bytes().next().zip(token.bytes().last()).or(Some((0, 0)));
-        }
-        model.byte_tokens.iter().flatten().for_each(|&id| edges[id as usize] = None);
-
-        let mut table = vec![1; 1 << 16];
+        let mut table = model.merges_only_text(merges).then(|| vec![1; 1 << 16])?;
         for merge in merges {
-            table[index(edges[merge.left as usize]?.1, edges[merge.right as usize]?.0)] = 0;
+            let [left, right] = [merge.left, merge.right].map(|id| model.vocab.token(id).unwrap_or_default());
+            table[index(left.bytes().last()?, right.bytes().next()?)] = 0;
         }
         if let Some(mark) = space_mark.map(String::from) {
             let (first, last) = (mark.bytes().next()?, mark.bytes().last()?);
@@ -45,17 +40,20 @@ impl Joints {
         self.0[index(last, after.encode_utf8(&mut [0; 4]).as_bytes()[0])] == 1
     }
 
-    pub fn cut(&self, text: &[u8], mut at: usize, ends: &mut Ends) -> usize {
+    pub fn cut(&self, padded: &[u8], mut at: usize, ends: &mut Ends) -> usize {
+        let (table, len) = (&*self.0, padded.len() - PADDING);
         let mut count = 0;
         while count < GROUP {
-            let stretch = &text[at..text.len().min(at + 64)];
-            for pair in stretch.windows(2) {
-                at += 1;
-                ends[count % ends.len()] = at as u32;
-                count += usize::from(self.0[index(pair[0], pair[1])]);
+            let block: &[u8; 33] = padded[at..].first_chunk().expect("the text is padded");
+            // Each position is written down, and kept only if it is a joint.
+            for offset in 1..block.len() {
+                ends[count % ends.len()] = (at + offset) as u32;
+                count += usize::from(table[index(block[offset - 1], block[offset])]);
             }
-            if at + 1 == text.len() {
-                ends[count] = text.len() as u32;
+            at += block.len() - 1;
+            if at >= len {
+                count = ends[..count].partition_point(|&end| (end as usize) < len);
+                ends[count] = len as u32;
                 return count + 1;
             }
         }

@@ -2,6 +2,7 @@
 //!
 //! Each matches at every position and looks at nothing before it, so its matches tile the text.
 
+use super::hyphenated;
 use crate::unicode::{self, CASELESS, LETTER, LOWER, MARK, NUMBER, SPACE, UPPER};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,6 +17,8 @@ pub enum KnownPattern {
         digits: usize,
         contractions: bool,
     },
+    /// The default of tokenizers that are trained here.
+    Hyphenated,
 }
 
 const CONTRACTIONS: &str = "'s|'t|'re|'ve|'m|'ll|'d";
@@ -26,12 +29,13 @@ const SYMBOLS: &str = r" ?[^\s\p{L}\p{N}]+";
 const BLANKS: &str = r"\s+(?!\S)|\s+";
 
 impl KnownPattern {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Gpt2,
         Self::Llama3 { digits: 3 },
         Self::Llama3 { digits: 1 },
         Self::Cased { digits: 3, contractions: true },
         Self::Cased { digits: 1, contractions: false },
+        Self::Hyphenated,
     ];
 
     pub fn recognise(regex: &str) -> Option<Self> {
@@ -41,6 +45,7 @@ impl KnownPattern {
     pub fn regex(self) -> String {
         let number = |digits| if digits == 1 { r"\p{N}".into() } else { format!(r"\p{{N}}{{1,{digits}}}") };
         match self {
+            Self::Hyphenated => hyphenated::regex(),
             Self::Gpt2 => format!(r"{CONTRACTIONS}| ?\p{{L}}+| ?\p{{N}}+|{SYMBOLS}|{BLANKS}"),
             Self::Llama3 { digits } => {
                 let number = number(digits);
@@ -55,9 +60,12 @@ impl KnownPattern {
     }
 
     /// In every pattern, only a letter, a mark or a contraction can follow a letter in the same word,
-    /// and only whitespace looks ahead.
+    /// and only whitespace looks ahead. Nor does a word go on from a number into whitespace, or take
+    /// a space after anything but whitespace.
     pub fn always_cuts(before: char, after: char) -> bool {
         unicode::is(before, LETTER) && !unicode::is(after, LETTER | MARK) && after != '\''
+            || unicode::is(before, NUMBER) && unicode::is(after, SPACE)
+            || after == ' ' && !unicode::is(before, SPACE)
     }
 
     /// The end of the word that starts at `at`, inside a text of valid UTF-8.
@@ -72,6 +80,7 @@ impl KnownPattern {
         };
         let letters = |from| scan.run(from, |class| class & LETTER != 0);
         let word = match self {
+            Self::Hyphenated => return hyphenated::word_end(text, at),
             Self::Gpt2 => contraction_end(text, at, false)
                 .or_else(|| letters(after_space))
                 .or_else(|| scan.run(after_space, |class| class & NUMBER != 0))

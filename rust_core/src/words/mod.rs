@@ -1,6 +1,7 @@
 //! Cutting text into words without a regex engine.
 
 mod blocks;
+mod hyphenated;
 mod joints;
 mod known;
 #[cfg(test)]
@@ -36,7 +37,7 @@ impl Cutter {
             Self::Pattern(pattern, level) => {
                 dispatch!(*level, simd => blocks::cut(simd, *pattern, padded, from, ends))
             }
-            Self::Joints(joints) => joints.cut(&padded[..padded.len() - PADDING], from, ends),
+            Self::Joints(joints) => joints.cut(padded, from, ends),
         }
     }
 
@@ -44,6 +45,7 @@ impl Cutter {
     pub fn always_cuts(&self, before: char, after: char) -> bool {
         match self {
             Self::None => false,
+            Self::Pattern(KnownPattern::Hyphenated, _) => hyphenated::always_cuts(before, after),
             Self::Pattern(..) => KnownPattern::always_cuts(before, after),
             Self::Joints(joints) => joints.always_cuts(before, after),
         }

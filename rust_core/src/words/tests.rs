@@ -38,7 +38,9 @@ fn scalar_values_in_context() {
 #[test]
 fn random_runs_across_blocks() {
     let fragments: Vec<&str> =
-        "a|B|s|ll|RE|ſ|'|'|1|!|/| | |\t|\n|\r|\0|é|中|，|\u{301}|\u{a0}|٣|😀".split('|').collect();
+        "a|B|s|ll|RE|ſ|'|'|1|!|/| | |\t|\n|\r|\0|é|中|，|-|-|_|я|Ё|\x1c|\u{301}|\u{a0}|٣|😀"
+            .split('|')
+            .collect();
     let mut state = 1u64;
     let mut below = move |bound: usize| {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);

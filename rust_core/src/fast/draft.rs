@@ -1,0 +1,80 @@
+//! A worker's output: IDs in order, with a gap for each word that is still to be merged.
+
+use crate::TokenId;
+
+#[derive(Default)]
+pub struct Draft {
+    /// May be written past `len`, so that a word's IDs are one copy of a fixed size.
+    open: Vec<TokenId>,
+    len: usize,
+    /// Where a gap takes up one place in `open`, and the number of its miss.
+    gaps: Vec<(usize, usize)>,
+    open_row_ends: Vec<usize>,
+    settled: Vec<TokenId>,
+    row_ends: Vec<usize>,
+}
+
+impl Draft {
+    pub fn clear(&mut self) {
+        self.len = 0;
+        self.gaps.clear();
+        self.open_row_ends.clear();
+        self.settled.clear();
+        self.row_ends.clear();
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.open.capacity().max(self.settled.capacity())
+    }
+
+    /// At least `count` places after the end. `advance` takes in those that were filled.
+    #[inline(always)]
+    pub fn room(&mut self, count: usize) -> &mut [TokenId] {
+        if self.open.len() < self.len + count {
+            self.open.resize(self.len + count + 1024, 0);
+        }
+        &mut self.open[self.len..]
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self, count: usize) {
+        self.len += count;
+    }
+
+    #[inline(always)]
+    pub fn extend(&mut self, ids: &[TokenId]) {
+        if !ids.is_empty() {
+            self.room(ids.len())[..ids.len()].copy_from_slice(ids);
+            self.advance(ids.len());
+        }
+    }
+
+    #[inline(always)]
+    pub fn leave_gap(&mut self, miss: usize) {
+        self.gaps.push((self.len, miss));
+        self.extend(&[0]);
+    }
+
+    pub fn end_row(&mut self) {
+        self.open_row_ends.push(self.len);
+    }
+
+    /// Fills the gaps, and moves all that is open to the settled IDs.
+    pub fn settle<'a>(&mut self, ids_of: impl Fn(usize) -> &'a [TokenId]) {
+        let mut row_ends = self.open_row_ends.drain(..).peekable();
+        let mut done = 0;
+        for (end, miss) in self.gaps.drain(..).map(|(at, miss)| (at, Some(miss))).chain([(self.len, None)]) {
+            while let Some(row_end) = row_ends.next_if(|&row_end| row_end <= end) {
+                self.row_ends.push(self.settled.len() + row_end - done);
+            }
+            self.settled.extend_from_slice(&self.open[done..end]);
+            self.settled.extend_from_slice(miss.map_or(&[], &ids_of));
+            done = end + 1;
+        }
+        self.len = 0;
+    }
+
+    pub fn settled(&self) -> (&[TokenId], &[usize]) {
+        (&self.settled, &self.row_ends)
+    }
+}

@@ -1,0 +1,91 @@
+//! Words that the cache did not know. They wait until there are enough to merge side by side.
+
+use std::ops::Range;
+
+use super::alphabet::Alphabet;
+use crate::model::{LONG_WORD, Merger, Model, Token, merge_word};
+use crate::{Result, TokenId};
+
+struct Miss {
+    bytes: Range<usize>,
+    ids: Range<usize>,
+    /// The cache's slot that waits for it.
+    slot: Option<usize>,
+}
+
+pub struct Misses {
+    misses: Vec<Miss>,
+    bytes: Vec<u8>,
+    ids: Vec<TokenId>,
+    merger: Box<Merger>,
+    /// The misses that are in the merger.
+    merging: Vec<usize>,
+    symbols: Vec<TokenId>,
+    tokens: Vec<Token>,
+}
+
+impl Misses {
+    pub fn new() -> Self {
+        let (misses, bytes, ids, merging, symbols, tokens) = Default::default();
+        Self { misses, bytes, ids, merger: Merger::new(), merging, symbols, tokens }
+    }
+
+    pub fn len(&self) -> usize {
+        self.misses.len()
+    }
+
+    pub fn clear(&mut self) {
+        self.misses.clear();
+        self.bytes.clear();
+        self.ids.clear();
+    }
+
+    #[inline]
+    pub fn push(&mut self, word: &[u8], slot: Option<usize>) {
+        self.misses.push(Miss { bytes: self.bytes.len()..self.bytes.len() + word.len(), ids: 0..0, slot });
+        self.bytes.extend_from_slice(word);
+    }
+
+    /// The IDs of the miss of this number, once they are resolved.
+    #[inline]
+    pub fn ids(&self, miss: usize) -> &[TokenId] {
+        &self.ids[self.misses[miss].ids.clone()]
+    }
+
+    /// Each waiting slot, and its IDs.
+    pub fn for_cache(&self) -> impl Iterator<Item = (usize, &[TokenId])> {
+        self.misses.iter().filter_map(|miss| Some((miss.slot?, &self.ids[miss.ids.clone()])))
+    }
+
+    pub fn resolve(&mut self, model: &Model, alphabet: &Alphabet) -> Result<()> {
+        for index in 0..self.misses.len() {
+            alphabet.symbols(model, &self.bytes[self.misses[index].bytes.clone()], &mut self.symbols)?;
+            if let [id] = self.symbols[..] {
+                self.misses[index].ids = self.ids.len()..self.ids.len() + 1;
+                self.ids.push(id);
+            } else if self.symbols.len() >= LONG_WORD {
+                self.finish_merging(model);
+                merge_word(&mut self.merger, &model.pairs, &self.symbols, &mut self.tokens);
+                self.misses[index].ids = self.ids.len()..self.ids.len() + self.tokens.len();
+                self.ids.extend(self.tokens.iter().map(|token| token.id));
+            } else {
+                while !self.merger.add(&self.symbols) {
+                    self.finish_merging(model);
+                }
+                self.merging.push(index);
+            }
+        }
+        self.finish_merging(model);
+        Ok(())
+    }
+
+    fn finish_merging(&mut self, model: &Model) {
+        self.merger.run(&model.pairs);
+        for (word, index) in self.merging.drain(..).enumerate() {
+            let start = self.ids.len();
+            self.merger.tokens(word).for_each(|token| self.ids.push(token.id));
+            self.misses[index].ids = start..self.ids.len();
+        }
+        self.merger.clear();
+    }
+}
