@@ -1,0 +1,95 @@
+"""`parity train`."""
+
+import shlex
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from parity.cli import flags as shared
+from parity.report.text import plural, visible
+from parity.training import BPETokenizer
+from parity.training.folder import assign_roles, check_folder
+
+_QUIET_SECONDS = 10
+_MAX_TOKENS = 2_000_000
+
+
+def _say(line: object, *_: object) -> None:
+    click.echo(f"parity: {visible(str(line))}", err=True)
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[float, str], None]]:
+    """A bar on a terminal; in a log, a line now and then."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+        columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task("", total=1)
+            yield lambda share, message: bar.update(task, completed=share, description=visible(message))
+        return
+    last = time.monotonic()
+
+    def tell_the_log(share: float, message: str) -> None:
+        nonlocal last
+        if time.monotonic() - last > _QUIET_SECONDS:
+            last = time.monotonic()
+            _say(f"{share:.0%} done; {message}")
+
+    yield tell_the_log
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option(
+    "--vocab-size",
+    type=click.IntRange(256, _MAX_TOKENS),
+    required=True,
+    metavar="N",
+    help="The 256 bytes, the merges and the special tokens together.",
+)
+@click.option("-o", "--output", type=shared.PATH, required=True, metavar="FOLDER", help="Where to save it.")
+@click.option(
+    "--split",
+    type=click.Choice(["default", "gpt2", "llama3"]),
+    default="default",
+    help="How text is cut into words, which no token spans.",
+)
+@click.option("--special-token", "special", metavar="TOKEN", multiple=True, help="May be repeated.")
+@click.option(
+    "--eos-token", metavar="TOKEN", help="The special token that ends a text, such as <|endoftext|>."
+)
+@click.option("--bos-token", metavar="TOKEN", help="The special token that starts a text.")
+@click.option("--pad-token", metavar="TOKEN", help="The special token that pads a batch.")
+@shared.reading_flags
+def train(
+    files: tuple[str, ...], vocab_size: int, output: Path, split: Any, special: tuple[str, ...], **flags: Any
+) -> None:
+    """Train a byte-level BPE tokenizer, and save it for transformers and vLLM.
+
+    Each FILE is a file, a folder or a glob, or - for standard input. A plain file is one text, and so is
+    each record of JSONL, CSV or Parquet.
+    """
+    roles = {role: flags.pop(role) for role in ("bos_token", "eos_token", "pad_token")}
+    del flags["decimal"]  # A text is never read as a number.
+    tokens = list(dict.fromkeys([*special, *(token for token in roles.values() if token is not None)]))
+    tokenizer = BPETokenizer(split=split, special_tokens=tokens)
+    check_folder(output)
+    with warnings.catch_warnings(action="always", category=UserWarning), _progress() as report:
+        warnings.showwarning = _say  # type: ignore[assignment]
+        tokenizer.train_from_files(files, vocab_size, progress_bar=report, **flags)
+    tokenizer.save_pretrained(output, **roles)
+    if len(tokenizer) < vocab_size:
+        _say(f"no pair was left after {plural(tokenizer.merges_len, 'merge')}. More text would give more.")
+    if "eos_token" not in assign_roles(tokens, roles):
+        _say("the tokenizer has no EOS token, with which a model ends its answer. --eos-token names one.")
+    click.echo(f"Saved {plural(len(tokenizer), 'token')} in {visible(str(output))}")
+    click.echo(f"Check it with: parity check {visible(shlex.quote(str(output)))}")

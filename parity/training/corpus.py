@@ -1,0 +1,89 @@
+"""Streams users' files into a trainer."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+
+import msgspec
+
+from parity._native import Trainer
+from parity.data import BadLine, Chunk, ReadOptions
+from parity.data.chunks import CHUNK_BYTES
+from parity.data.decoding import LegacyCheck, encoding_problem, line_blocks
+from parity.data.discovery import find_sources, format_of
+from parity.data.sources import Source
+from parity.data.texts import text_chunks
+from parity.errors import InputError
+
+_LISTED_BAD_LINES = 10
+
+
+def count_files(
+    trainer: Trainer, names: Sequence[str], options: ReadOptions, report: Callable[[float, str], object]
+) -> None:
+    found = find_sources(names, options)
+    sources, notes = found.sources, list(found.notes)
+    bad_lines: list[BadLine] = []
+    done = bad_count = 0
+    total = max(sum(source.size for source in sources), 1)
+    has_text = False
+    with ExitStack() as stack:
+        for source in sources:
+            stack.callback(source.close)
+        # All formats first, so that a wrong file is named before the long work.
+        for source, named in [(source, _format(source, options)) for source in sources]:
+            is_empty = True
+            for chunk in _count(trainer, source, named, options):
+                is_empty = is_empty and not any(chunk.items)
+                bad_count += len(chunk.faults)
+                bad_lines += chunk.bad_lines[: _LISTED_BAD_LINES - len(bad_lines)]
+                report(0.5 * (done + source.share_read * source.size) / total, f"Reading {source.name}")
+            if is_empty:
+                source.note("it holds no text.")
+            has_text = has_text or not is_empty
+            done += source.size
+            notes += source.notes.values()
+    if not has_text and bad_lines:
+        raise InputError(f"{bad_lines[0].place}: {bad_lines[0].problem}. No other text is usable either.")
+    if not has_text:
+        raise InputError(f"{found.name} holds no text. Check the path, and the export that wrote it.")
+    notes += [f"left out {line.place}: {line.problem}" for line in bad_lines]
+    notes += [f"left out {bad_count - len(bad_lines):,} more"] * (bad_count > len(bad_lines))
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+
+
+def _format(source: Source, options: ReadOptions) -> str:
+    """Source code and Markdown are text too. An archive or an image is refused either way."""
+    try:
+        return format_of(source, "texts", options)
+    except InputError:
+        return format_of(source, "texts", msgspec.structs.replace(options, format="text"))
+
+
+def _count(trainer: Trainer, source: Source, named: str, options: ReadOptions) -> Iterator[Chunk[list[str]]]:
+    """Yields each chunk once it is counted."""
+    if named != "text":
+        for chunk in text_chunks(source, named, options, CHUNK_BYTES):
+            trainer.add_texts(chunk.items, lambda share, message: None)
+            yield chunk
+        return
+    for chunk in _running_text(source, options.encoding):
+        trainer.add_part(chunk.items[0])
+        yield chunk
+    trainer.end_parts()
+
+
+def _running_text(source: Source, encoding: str | None) -> Iterator[Chunk[list[str]]]:
+    """Parts of one text. Line breaks are kept, as LF, since a tokenizer has to learn them too."""
+    check, first = LegacyCheck(source, encoding, tolerated=1), 1
+    for block in line_blocks(source, encoding, CHUNK_BYTES, "\n\r "):
+        check(block, first)
+        text = block.replace("\r\n", "\n").replace("\r", "\n") if "\r" in block else block
+        faults = {}
+        if encoding_problem(text):
+            lines = list(enumerate(text.split("\n"), first))
+            faults = {at: why for at, line in lines if (why := encoding_problem(line))}
+            text = "\n".join("" if at in faults else line for at, line in lines)
+        yield Chunk([text], source.name, "line", [first], list(faults.items()))
+        first += text.count("\n")
