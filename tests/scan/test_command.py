@@ -1,0 +1,108 @@
+"""`parity scan` as users type it."""
+
+import gzip
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from parity.backends import LoadOptions
+from parity.data import ReadOptions
+from parity.data.discovery import find_sources
+from parity.data.kinds import guess_kind
+from parity.models import resolve_model
+from parity.report import read_report
+from parity.scan.crew import Crew, map_in_order
+from tests.findings import faulty, only_error
+from tests.scan.corpora import DIFFERS, chat, csv, jsonl, visits
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "field", "kind"),
+    [
+        ("a.txt", "one\ntwo\n", None, "texts"),
+        ("a.jsonl", '{"id": 1, "text": "one"}\n', None, "texts"),
+        ("a.jsonl", '"one"\n"two"\n', None, "texts"),
+        ("a.jsonl", '{"id": 1, "body": "one"}\n', "Body", "texts"),
+        ("a.csv", "prompt\none\n", None, "texts"),
+        ("a.jsonl", '{"id": 1, "body": "one"}\n', None, "table"),
+        ("a.csv", "id,text\n1,one\n", None, "table"),
+        ("export", "id,age\n1,2\n", None, "table"),
+        ("a.jsonl", '{"messages": [{"role": "user", "content": "Hi"}]}\n', None, "chats"),
+        ("a.json", '[{"conversations": [{"from": "human", "value": "Hi"}]}]', None, "chats"),
+        ("a.jsonl", '{"text": "Hi", "log": [{"role": "user", "content": "Hi"}]}\n', "text", "texts"),
+    ],
+)
+def test_the_first_records_tell_the_kind(name, content, field, kind):
+    Path(name).write_text(content)
+    options = ReadOptions(field=field)
+    assert guess_kind(find_sources([name], options), options) == kind
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([], "nothing to scan"),
+        (["missing.csv"], "missing.csv does not exist"),
+        (["data.csv", "--group-by", "custome"], "Did you mean 'customer'"),
+        (["data.csv", "--mode", "grouped"], "--group-by"),
+        (["--table", "data.csv", "--texts", "data.csv"], "one kind of data"),
+    ],
+)
+def test_bad_usage_exits_with_2(command, model_folder, arguments, words):
+    csv(visits(3))
+    done = command("scan", model_folder("tinyllama"), "--backend", "tokenizers", *arguments)
+    assert done.returncode == 2 and words in done.stderr
+
+
+def test_compressed_standard_input_with_a_bar_on_a_terminal(model_folder):
+    content = gzip.compress(Path(jsonl([{"text": "tide"}, {"text": DIFFERS}])).read_bytes())
+    screen, terminal = pty.openpty()
+    arguments = ["scan", model_folder("tinyllama"), "-", "--backend", "tokenizers", "--report", "r.json"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "parity", *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=terminal,
+        env=os.environ | {"TERM": "xterm"},
+    ) as process:
+        os.close(terminal)
+        process.stdin.write(content)
+        process.stdin.close()
+        shown = b""
+        with suppress(OSError):
+            while piece := os.read(screen, 1 << 16):
+                shown += piece
+    os.close(screen)
+    assert process.returncode == 1 and "━" in shown.decode() and b"as texts" in shown
+    assert only_error(read_report(Path("r.json"))).witness.origin == "standard input, line 2"
+
+
+def test_chats_need_a_template(command, copy_of):
+    folder = copy_of("tinyllama").set(chat_template=None)
+    (folder / "chat_template.jinja").unlink(missing_ok=True)
+    done = command("scan", folder, jsonl([chat("Hi")]), "--backend", "tokenizers")
+    assert done.returncode == 2 and "no chat template" in done.stderr
+
+
+def test_a_busy_backend_gets_more_workers_and_none_sees_the_switches(
+    pool, plug_in, model_folder, monkeypatch
+):
+    monkeypatch.setenv("PARITY_USE_RUST", "1")
+    name = plug_in("tells", faulty('time.sleep(0.5); ids = [os.getpid(), "PARITY_USE_RUST" in os.environ]'))
+    first = pool.load(name, resolve_model(model_folder("tinyllama")), LoadOptions(), reference=True)
+    crew = Crew(first, LoadOptions(), 3, reference=True)
+
+    def work(number):
+        with crew.worker() as side:
+            return number, *side.encode([str(number)])[0]
+
+    try:
+        numbers, processes, switches = zip(*map_in_order(work, range(9), 3), strict=True)
+    finally:
+        crew.close()
+    assert numbers == tuple(range(9)) and len(set(processes)) == 3 and not any(switches)
