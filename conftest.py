@@ -21,6 +21,12 @@ if (SHARED / "models").is_dir():
     os.environ.setdefault("PARITY_MODEL_DIR", str(SHARED / "models"))
 
 
+def pytest_configure(config):
+    """A bare `pytest --parity` here means the three models' suites, and not the product's own tests."""
+    if config.getoption("parity", False) and config.args_source == pytest.Config.ArgsSource.TESTPATHS:
+        config.args = ["suites"]
+
+
 @pytest.fixture(scope="session")
 def model_folder():
     """Maps a short name or a hub id to its folder, and skips the test if it cannot be had."""

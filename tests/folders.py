@@ -42,6 +42,8 @@ class Folder:
             ids = [*document["model"]["vocab"].values(), *(each["id"] for each in document["added_tokens"])]
             plain = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized", "special"), False)
             document["added_tokens"].append({"id": max(ids) + 1, "content": content, **plain, **flags})
+        with self.editing("tokenizer_config.json") as config:
+            config.get("added_tokens_decoder", {})[str(max(ids) + 1)] = {"content": content, **plain, **flags}
         return self
 
     @property

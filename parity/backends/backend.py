@@ -60,7 +60,7 @@ def _case_seconds() -> float:
 class Backend:
     def __init__(self, spec: BackendSpec, *, trust_remote_code: bool, keep_switches: bool) -> None:
         self.spec = spec
-        dropped = () if keep_switches else SWITCHES
+        dropped: tuple[str, ...] = () if keep_switches else SWITCHES
         if spec.python:
             dropped += ("PYTHONPATH", "PYTHONHOME")
         self._environment = {

@@ -69,6 +69,11 @@ def judge(report: Report, name: str, require: Sequence[str], policy: Policy) -> 
         if each.waiver
     ]
     notes += [f"the waiver of {each.finding} matches no finding" for each in report.unused_waivers]
+    notes += [f"note: {note}" for note in model.notes]
+    if model.tokenizer_mode != "auto":
+        notes.append(
+            f"note: it was checked with --tokenizer-mode {model.tokenizer_mode}, so serve it with that"
+        )
     return Decision(model.name, baseline_text(model), reasons, notes)
 
 

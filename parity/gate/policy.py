@@ -30,7 +30,8 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         for cause in self.promote:
             if cause not in FIXES:
                 raise InputError(
-                    f"{where}: `promote` names no cause {cause!r}.{did_you_mean(cause, FIXES)} See docs/causes.md."
+                    f"{where}: `promote` names no cause "
+                    f"{cause!r}.{did_you_mean(cause, FIXES)} See docs/causes.md."
                 )
         for number, waiver in enumerate(self.waivers, 1):
             if not _FINDING_ID.fullmatch(waiver.finding):

@@ -47,7 +47,8 @@ def folder_digest(folder: Path) -> str:
 def verify_digest(folder: Path, expected: str, recorded_in: Path) -> None:
     if (actual := folder_digest(folder)) != expected:
         raise AlteredArtifactError(
-            f"{folder} was altered: its digest is {actual[:12]}, and {recorded_in.name} records {expected[:12]}. {_RESTORE}"
+            f"{folder} was altered: its digest is {actual[:12]}, "
+            f"and {recorded_in.name} records {expected[:12]}. {_RESTORE}"
         )
 
 

@@ -84,7 +84,10 @@ def resolve_release(name: str, base: str | None = None) -> Release:
             )
         served = _base(run.base, adapter / synthesizer_run.METADATA, base)
         prompts = "legacy text prompts" if run.route == "text" else "prompts as IDs"
-        note = f"a legacy Safe-Synthesizer run in {run.mode} mode: served with the base model's tokenizer, and {prompts}"
+        note = (
+            f"a legacy Safe-Synthesizer run in {run.mode} mode: "
+            f"served with the base model's tokenizer, and {prompts}"
+        )
         return Release(served, digests, served, run.profile, run, [note])
     if "adapter_config.json" not in found.files:
         return Release(checked(found), digests)

@@ -129,7 +129,7 @@ def read_run(adapter: Path) -> SynthesizerRun:
     group_by = config.data.group_training_examples_by
     return SynthesizerRun(
         base=metadata.model_name_or_path,
-        tokenizer=saved and adapter / TOKENIZER_FOLDER,
+        tokenizer=adapter / TOKENIZER_FOLDER if saved else None,
         profile=profile,
         columns=_read(adapter / _SCHEMA, _Schema).properties,
         mode="time-series" if series else "grouped" if group_by else "tabular",

@@ -67,7 +67,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 @pytest.fixture
 def parity_check(request: pytest.FixtureRequest) -> "Iterator[ParityFixture]":
-    """Compares backends on your own inputs: `parity_check.encode("text")`, and `.decode`, `.stream`, `.chat`."""
+    """Compares backends on your own inputs, by its methods `encode`, `decode`, `stream` and `chat`."""
     if not request.config.getoption("parity"):
         pytest.skip(_OFF)
     from parity.plugin.fixture import ParityFixture

@@ -147,7 +147,8 @@ class Service:
         models = [settings["model"]] if "model" in settings else self._option.parity_model
         if len(models) != 1:
             raise InputError(
-                'This test needs one model. Mark it @pytest.mark.parity(model="..."), or give --parity-model once.'
+                'This test needs one model. Mark it @pytest.mark.parity(model="..."), '
+                "or give --parity-model once."
             )
         target = self._with_flags(convert(settings | {"model": models[0]}, Target, "@pytest.mark.parity"))
         cells = self._own_tests.get(

@@ -8,7 +8,6 @@ from parity.explain.finding import Finding, SideResult, Witness
 def redacted(finding: Finding) -> Finding:
     witness = finding.witness
     sides = [SideResult(side.name, error=side.error and "refused") for side in witness.sides]
+    origin = witness.origin and witness.origin.partition(" (group ")[0]
     values = {name: value for name, value in witness.values.items() if not isinstance(value, str)}
-    return replace(
-        finding, witness=Witness(None, None, sides, witness.position, values, witness.origin, True)
-    )
+    return replace(finding, witness=Witness(None, None, sides, witness.position, values, origin, True))

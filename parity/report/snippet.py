@@ -36,8 +36,9 @@ _VLLM_STREAM = """\
 from vllm import SamplingParams
 from vllm.v1.engine import EngineCoreRequest, detokenizer
 params = SamplingParams(skip_special_tokens={skip}, stop={stop})
-request = EngineCoreRequest(request_id="0", prompt_token_ids={prompt}, mm_features=None, sampling_params=params,
-    pooling_params=None, arrival_time=0.0, lora_request=None, cache_salt=None, data_parallel_rank=None)
+request = EngineCoreRequest(request_id="0", prompt_token_ids={prompt}, mm_features=None,
+    sampling_params=params, pooling_params=None, arrival_time=0.0,
+    lora_request=None, cache_salt=None, data_parallel_rank=None)
 stream = detokenizer.{start}(tokenizer, request)
 for token in {output}:
     if stream.update([token], False):
@@ -96,7 +97,10 @@ def _on_transformers(case: Case, library: str) -> str | None:
                 continue_final_message=case.continue_final_message,
                 tools=case.tools,
             )
-            return f"print(tokenizer.apply_chat_template({_literal(case.messages)}{options}, return_dict=False, **{_literal(case.template_kwargs)}))"
+            return (
+                f"print(tokenizer.apply_chat_template({_literal(case.messages)}{options}, "
+                f"return_dict=False, **{_literal(case.template_kwargs)}))"
+            )
         case Batch() | Pad():
             padding = "tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token\n" * isinstance(
                 case, Pad
@@ -121,10 +125,14 @@ def _on_file_reader(case: Case, library: str) -> str | None:
             skip = "" if library == "sentencepiece" else f", {case.skip_special_tokens}"
             return f"print(ascii(tokenizer.decode({case.ids}{skip})))"
         case Batch():
-            return f"print([row.ids for row in tokenizer.encode_batch({_literal(case.texts)}, add_special_tokens=False)])"
+            return (
+                f"print([row.ids for row in tokenizer.encode_batch({_literal(case.texts)}, "
+                "add_special_tokens=False)])"
+            )
         case Stream() if library == "tokenizers":
             return (
-                f"from tokenizers.decoders import DecodeStream\nstream = DecodeStream({case.prompt}, {case.skip_special_tokens})\n"
+                f"from tokenizers.decoders import DecodeStream\nstream = DecodeStream({case.prompt}, "
+                f"{case.skip_special_tokens})\n"
                 f'print(ascii("".join(stream.step(tokenizer, token) or "" for token in {case.output})))'
             )
     return None
@@ -158,7 +166,7 @@ def render_snippet(witness: Witness, sides: list[tuple[BackendInfo, str | None]]
     if case is None or isinstance(case, TableProbe):
         return None
     blocks = []
-    for (backend, model), result in zip(sides, witness.sides or [None], strict=False):
+    for (backend, model), result in zip(sides, witness.sides, strict=False):
         kind = kind_of(backend.name)
         library = "vllm" if kind in ("vllm+rust", "vllm-mistral") else kind
         call = None
@@ -169,7 +177,7 @@ def render_snippet(witness: Witness, sides: list[tuple[BackendInfo, str | None]]
         loader[:0] = ["from vllm.plugins import load_general_plugins", "load_general_plugins()"] * (
             kind == "vllm+rust" and bool(call)
         )
-        seen = result and (result.error or result.text if result.ids is None else result.ids)
+        seen = (result.error or result.text) if result.ids is None else result.ids
         blocks.append(
             "\n".join(
                 [

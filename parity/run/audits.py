@@ -114,7 +114,10 @@ def audit_own_data(subject: Subject, suite: Suite, outcome: Outcome) -> None:
 def bad_line_evidence(name: str, bad_lines: list[BadLine], count: int) -> list[Evidence]:
     if not count:
         return []
-    summary = f"{count:,} unusable in {name}, and left unchecked. The first is {bad_lines[0].place}: {bad_lines[0].problem}"
+    summary = (
+        f"{count:,} unusable in {name}, and left unchecked. "
+        f"The first is {bad_lines[0].place}: {bad_lines[0].problem}"
+    )
     diagnosis = Diagnosis(
         "input-handling", summary, "input", key=f"bad-lines:{name}", fix="Mend or remove those lines."
     )

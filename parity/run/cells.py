@@ -132,7 +132,7 @@ class Cells:
     def _scene(self, side: Side) -> Scene:
         session = self.session
         base = session.base() if side.kind == "server" else None
-        base_side = base and session.load(session.subject().side.name, base, reference=True)
+        base_side = session.load(session.subject().side.name, base, reference=True) if base else None
         return Scene(Pair(session.reference(), side), session.pool, self.target.load_options, base=base_side)
 
     def _compare(self, scene: Scene, suite: Suite, outcome: Outcome) -> None:

@@ -16,7 +16,7 @@ class Group:
 
     @property
     def shown(self) -> Evidence:
-        """The one whose witness stands for all: proven if any is, and none of the user's text if any is ours."""
+        """Its witness stands for all: proven if any is, and one of our own inputs if any is."""
         return min(
             (each for _, each in self.members),
             key=lambda each: (
@@ -50,7 +50,7 @@ class Group:
 
 
 def group_evidence(cells: Iterable[tuple[CellKey, list[Evidence]]]) -> list[Group]:
-    """Errors first, and otherwise in the order of the plan. An error absorbs the warnings of its own cause."""
+    """Errors first, then in the order of the plan. An error absorbs the warnings of its own cause."""
     groups: dict[tuple[str, ...], list[tuple[CellKey, Evidence]]] = {}
     for key, evidence in cells:
         for each in evidence:

@@ -134,7 +134,9 @@ class Reporter:
                 session.release().served_base is not None,
             )
         snapshot = self.cells.snapshot()
-        return snapshot and Baseline(
+        if snapshot is None:
+            return None
+        return Baseline(
             "snapshot", str(session.target.against), snapshot.described.files, snapshot.header.revision
         )
 

@@ -178,7 +178,8 @@ class _Replayer:
             if reference is not None and other is not None:
                 if not Pair(reference, other).can(case) and not (other.refusal or reference.refusal):
                     raise InputError(
-                        f"{reference.name} and {other.name} cannot both answer this case. Choose other backends."
+                        f"{reference.name} and {other.name} cannot both answer this case. "
+                        "Choose other backends."
                     )
                 agreed = Mismatch(case, *[other.ask(case)] * 2)
                 found = Pair(reference, other).differs(case) or agreed
@@ -207,7 +208,7 @@ def _result(live: Side | None, answer: Answer, recorded: SideResult, reference: 
     if live is None or isinstance(live, Recorded):
         return _marked(recorded)
     name = recorded.name if " (" in recorded.name else live.name
-    return side_result(name, answer, live.pipeline() or (reference and reference.pipeline()))
+    return side_result(name, answer, live.pipeline() or (reference.pipeline() if reference else None))
 
 
 def replay(repro: Repro, choices: Choices, pool: Pool) -> Replay:

@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from parity.backends import Pool
-from parity.errors import ParityError
+from parity.errors import InputError, ParityError
 from parity.explain import Finding
 from parity.gate import Policy
 from parity.gate.policy import leftover_waivers
@@ -124,8 +124,8 @@ class Runner:
         for reporter in self._reporters.values():
             outcomes = {
                 key: reporter.cells.outcome(*key)
-                if completed is None or (reporter.name, key) in completed
-                else Outcome(not_run=_LEFT_OUT)
+                if completed is None
+                else _as_tested(reporter, key, completed)
                 for key in reporter.cells.plan()
             }
             model, its_findings, its_not_run = reporter.report(outcomes)
@@ -170,3 +170,13 @@ class Runner:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _as_tested(reporter: Reporter, key: CellKey, completed: Collection[tuple[str, CellKey]]) -> Outcome:
+    """Under pytest, one model's unusable input fails its tests, and the others still get their report."""
+    try:
+        return (
+            reporter.cells.outcome(*key) if (reporter.name, key) in completed else Outcome(not_run=_LEFT_OUT)
+        )
+    except InputError as error:
+        return Outcome(not_run=str(error))

@@ -82,9 +82,9 @@ class Session:
 
     def run_options(self) -> TableOptions | None:
         run = self.release().run
-        return run and TableOptions(
-            run.mode, run.group_by, run.order_by, run.timestamp, run.max_sequences, run.route
-        )
+        if run is None:
+            return None
+        return TableOptions(run.mode, run.group_by, run.order_by, run.timestamp, run.max_sequences, run.route)
 
     def material(self) -> Material:
         subject, target = self.subject(), self.target

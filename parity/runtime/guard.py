@@ -1,6 +1,7 @@
 """Stops a job before it generates with another tokenizer than it trained with."""
 
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import msgspec
@@ -54,7 +55,8 @@ def require_parity(trained: Any, served: Any, *, texts: Sequence[str] = ()) -> N
         for subject, ask in _questions(ours, theirs, [*texts, *prompts]):
             if (expected := ask(ours)) != (actual := ask(theirs)):
                 raise ParityError(
-                    f"The served tokenizer differs from the trained one in {subject}: {_divergence(expected, actual)}"
+                    f"The served tokenizer differs from the trained one in {subject}: "
+                    f"{_divergence(expected, actual)}"
                 )
     except (ParityError, KeyboardInterrupt):
         raise
@@ -71,26 +73,18 @@ def _tokenizer_of(holder: Any) -> Any:
 
 
 def _questions(ours: Any, theirs: Any, prompts: list[str]) -> Iterator[Question]:
-    for role in ("bos", "eos", "unk"):
-        yield f"its {role.upper()} ID", lambda side, role=role: getattr(side, f"{role}_token_id")  # type: ignore[misc]
     # Training makes a missing pad EOS, and a server never pads.
-    if ours.pad_token_id is not None and theirs.pad_token_id is not None:
-        yield "its pad ID", lambda side: side.pad_token_id
-    yield "its vocabulary", lambda side: side.get_vocab()
+    both_pad = ours.pad_token_id is not None and theirs.pad_token_id is not None
+    for role in ("bos", "eos", "unk", *["pad"] * both_pad):
+        yield f"its {role.upper()} ID", attrgetter(f"{role}_token_id")
+    yield "its vocabulary", methodcaller("get_vocab")
     special = [str(token) for token in ours.all_special_tokens[:6]]
     seams = [*prompts, *_RECORDS, "".join(_RECORDS), _RECORDS[0].partition(",")[0] + ',"']
     for text in (*seams, *edge.texts(special)):
-        for added in (False, True):
-            yield (
-                f"the IDs of {quoted(text)}",
-                lambda side, text=text, added=added: list(side.encode(text, add_special_tokens=added)),
-            )  # type: ignore[misc]
         ids = list(ours.encode(text, add_special_tokens=True))
-        for skip in (False, True):
-            yield (
-                f"the text of {as_json(ids)}",
-                lambda side, ids=ids, skip=skip: side.decode(ids, skip_special_tokens=skip),
-            )  # type: ignore[misc]
+        for switch in (False, True):
+            yield f"the IDs of {quoted(text)}", methodcaller("encode", text, add_special_tokens=switch)
+            yield f"the text of {as_json(ids)}", methodcaller("decode", ids, skip_special_tokens=switch)
     if getattr(ours, "chat_template", None):
         yield "its chat template", _render
     if all(hasattr(side, "backend_tokenizer") for side in (ours, theirs)):
@@ -115,8 +109,14 @@ def _divergence(expected: Any, actual: Any) -> str:
             (each for each in expected.keys() | actual.keys() if expected.get(each) != actual.get(each)),
             key=lambda each: expected.get(each, actual.get(each)),
         )
-        return f"{quoted(token)} is {expected.get(token, 'missing')} in training and {actual.get(token, 'missing')} in serving."
+        return (
+            f"{quoted(token)} is {expected.get(token, 'missing')} in training "
+            f"and {actual.get(token, 'missing')} in serving."
+        )
     if not isinstance(expected, list | str):
         return f"{expected} in training and {actual} in serving."
     at = first_difference(expected, actual)
-    return f"at position {at}, training has {as_json(expected[at : at + 6])} and serving has {as_json(actual[at : at + 6])}."
+    return (
+        f"at position {at}, training has {as_json(expected[at : at + 6])} "
+        f"and serving has {as_json(actual[at : at + 6])}."
+    )

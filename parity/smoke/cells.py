@@ -17,7 +17,7 @@ from parity.records import MODES, build_frames, generation_prompts
 from parity.run.cells import CellKey, Cells
 from parity.run.outcome import Outcome
 from parity.run.session import Session
-from parity.smoke.engine import EngineOptions, EngineRun, Generation, run_engines
+from parity.smoke.engine import EngineOptions, EngineRun, Generation, Prompt, run_engines
 
 _PREFIX = "smoke:"
 
@@ -62,7 +62,7 @@ class SmokeCells(Cells):
     @once
     def _engine_run(self) -> EngineRun:
         self.session.profile()
-        prompts = {
+        prompts: dict[str, list[Prompt]] = {
             mode: [case.ids if isinstance(case, TokenPrompt) else case.text for case in self._prompts(mode)]
             for mode in MODES
         }

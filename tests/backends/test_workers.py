@@ -80,7 +80,9 @@ def test_a_backend_that_changes_its_mind_is_called_flaky(check, plug_in, model_f
     )
     assert (
         "different answers"
-        in only_error(check(model_folder("smollm2"), backends=[name], suites=["edge"])).summary
+        in finding_of(
+            check(model_folder("smollm2"), backends=[name], suites=["edge"]), "implementation-gap"
+        ).summary
     )
 
 

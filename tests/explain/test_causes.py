@@ -85,7 +85,7 @@ def test_unloadable_across_versions(check, copy_of, other_python, side):
     sides = {"reference": old, "backends": ["hf"]} if side == "reference" else {"backends": [old]}
     finding = only_error(check(copy_of("mistral").resave(), suites=["edge", "invariants"], **sides))
     assert (finding.cause, finding.proven) == ("unloadable-across-versions", True)
-    assert "add_prefix_space" in finding.fix
+    assert "In tokenizer_config.json, set" in finding.fix
 
 
 def test_baked_truncation(check, copy_of):
@@ -134,8 +134,8 @@ def test_template_source(check, diff, model_folder, copy_of):
     folder = copy_of("smollm2")
     (folder / "chat_template.jinja").write_text(folder.template + "{{ ' ' }}")
     assert finding_of(check(folder, suites=["invariants"]), "template-source").witness.values
-    finding = only_error(diff(model_folder("smollm2"), folder))
-    assert (finding.cause, finding.proven, len(finding.witness.case.messages)) == ("template-source", True, 1)
+    finding = finding_of(diff(model_folder("smollm2"), folder), "template-source", "different chat")
+    assert (finding.severity, finding.proven, len(finding.witness.case.messages)) == ("error", True, 1)
 
 
 def test_a_template_that_reads_the_clock_and_drops_parts(check, model_folder):
@@ -199,7 +199,7 @@ def test_implementation_gap(check, plug_in, model_folder):
         '"/tokenizer.json")', '"/tokenizer.json")\n        self.tokenizer.model.ignore_merges = False'
     )
     finding = only_error(
-        check(model_folder("smollm3"), backends=[plug_in("merges_only", source)], suites=["tabular", "edge"])
+        check(model_folder("smollm3"), backends=[plug_in("merges_only", source)], suites=["vocabulary"])
     )
     assert (finding.cause, finding.proven) == (
         "implementation-gap",

@@ -22,7 +22,10 @@ from parity.report.terminal import render_terminal
 
 ROOT = Path(__file__).parents[2]
 SAMPLE = ROOT / "tests" / "formats" / "report-1.json"
-HOSTILE = "\n::error::x\r\x1b[2J##[group] <script>document.title='run'</script><img src=x> ``` | [a](b) @team [/INST] \u202e"
+HOSTILE = (
+    "\n::error::x\r\x1b[2J##[group] <script>document.title='run'</script><img "
+    "src=x> ``` | [a](b) @team [/INST] \u202e"
+)
 
 
 @pytest.fixture

@@ -469,15 +469,16 @@ def outcome(model, name, seed, scratch, pool):
 def main():
     from conftest import HUB_IDS
 
-    score = Counter()
+    score, pool = Counter(), Pool()
     for model in HUB_IDS.values():
         for name, (kind, _) in EDITS.items():
             for seed in range(int(sys.argv[1]) if kind == EITHER and sys.argv[1:] else 1):
-                with tempfile.TemporaryDirectory() as scratch, Pool() as pool:
+                with tempfile.TemporaryDirectory() as scratch:
                     result = outcome(model, name, seed, scratch, pool)
                 if result is not None:
                     score[kind, result] += 1
                     print(f"{model} {name} {seed}: {result}", flush=True)
+    pool.close()
     for (kind, result), count in sorted(score.items()):
         print(f"{kind}: {count} {result}")
 

@@ -52,7 +52,10 @@ class Client:
                 status, text = self._exchange(path, body)
             except (OSError, http.client.HTTPException) as error:
                 self.local.connection = None
-                problem = f"the server cannot be reached ({getattr(error, 'strerror', None) or type(error).__name__})"
+                problem = (
+                    "the server cannot be reached "
+                    f"({getattr(error, 'strerror', None) or type(error).__name__})"
+                )
             else:
                 if status not in _BUSY:
                     return self._accept(path, status, text)
@@ -66,7 +69,8 @@ class Client:
             return text
         if status == 401:
             raise Unavailable(
-                f"the server wants {'another' if self.key else 'an'} API key (HTTP 401). Set {KEY_VARIABLES[0]}"
+                f"the server wants {'another' if self.key else 'an'} API key (HTTP 401). "
+                f"Set {KEY_VARIABLES[0]}"
             )
         if status < 400:
             raise Unavailable(f"{path} redirects (HTTP {status}). Name the server's own address")

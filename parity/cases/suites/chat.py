@@ -54,8 +54,9 @@ def conversations(special: list[str]) -> list[Chat]:
     question, brief = user("When is high tide?"), system("Answer in one line.")
     history = [question, assistant("At 14:05."), user("And tomorrow?")]
     contents = (
-        "", " leading space", "trailing space ", "\nframed\n", "two\r\nlines", "Größe 雪 🙂", "{{ 7 * 7 }} {% if %}",
-        "<b>&amp; \"quoted\"</b>", *(f"What does {token} mean?" for token in special),
+        "", " leading space", "trailing space ", "\nframed\n", "two\r\nlines", "Größe 雪 🙂",
+        "{{ 7 * 7 }} {% if %}", "<b>&amp; \"quoted\"</b>",
+        *(f"What does {token} mean?" for token in special),
     )  # fmt: skip
     return [
         Chat([user("Hi")]),

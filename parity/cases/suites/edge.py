@@ -6,14 +6,18 @@ from parity.cases.types import Batch, Case, Decode, Encode, Pad
 from parity.models.spelling import byte_token_ids
 
 TEXTS = (
-    "Ship it", "", " ", "  ", " x", "  x", "x ", "x  ", "x  y", " Hello", "\tx", "\t.a", " \t/a", "\n", "\nx",
-    "x\n", "\n\n", "\n \n", "a\n  \nb", "\r", "\r\n", "a\r\nb\r\n", "}\r\n\r\n{", "a\u00a0b", "\u00a0p", "\u3000l",
-    "a\u2028b\u2029c\u0085d", "\ufeffx", "a\u200bb\u200dc", "\x00", "a\x04b\x1b[0m\x1c\x7f", "▁", "a▁b", " ▁ x",
-    "Ġx Ċ", "<0x0A>", "It's lot 7305, isn't it? WE'LL SEE", "it'ſam", "don’t", "1 22 333 4444 55555 1234567890",
-    "3.14e-10 -0.5 1,000.00", "٣١٤ ½ ② Ⅷ", "wait , it 's n != 0 .", "...!!! ?? --> ::", "HTTPServer camelCase",
-    "def f(x):\n    return {'a': [x]}\n\n\tpass", "https://example.org/a/b?c=d#e", "é e\u0301 Å \u212b ﬁ ｆ İ ß",
-    "Привет, мир", "你好，世界。", "こんにちは カタカナ", "안녕 \u1112\u1161\u11ab", "مرحبا بالعالم", "नमस्ते दुनिया",
-    "สวัสดี", "🙂", "a🦜b", "👨\u200d👩\u200d👧 🇺🇦 1\ufe0f\u20e3", "\ufffd", "a\ufffdb", "\U0010ffff",
+    "Ship it", "", " ", "  ", " x", "  x", "x ", "x  ", "x  y", " Hello", "\tx", "\t.a", " \t/a", "\n",
+    "\nx", "x\n", "\n\n", "\n \n", "a\n  \nb", "\r", "\r\n", "a\r\nb\r\n", "}\r\n\r\n{", "a\u00a0b",
+    "\u00a0p", "\u3000l", "a\u2028b\u2029c\u0085d", "\ufeffx", "a\u200bb\u200dc", "\x00",
+    "a\x04b\x1b[0m\x1c\x7f", "▁", "a▁b", " ▁ x", "Ġx Ċ", "<0x0A>",
+    "It's lot 7305, isn't it? WE'LL SEE", "it'ſam", "don’t", "1 22 333 4444 55555 1234567890",
+    "3.14e-10 -0.5 1,000.00", "٣١٤ ½ ② Ⅷ", "wait , it 's n != 0 .", "...!!! ?? --> ::",
+    "HTTPServer camelCase", "def f(x):\n    return {'a': [x]}\n\n\tpass",
+    "https://example.org/a/b?c=d#e", "é e\u0301 Å \u212b ﬁ ｆ İ ß", "Привет, мир",
+    "你好，世界。", "こんにちは カタカナ", "안녕 \u1112\u1161\u11ab",
+    "مرحبا بالعالم",
+    "नमस्ते दुनिया", "สวัสดี", "🙂", "a🦜b",
+    "👨\u200d👩\u200d👧 🇺🇦 1\ufe0f\u20e3", "\ufffd", "a\ufffdb", "\U0010ffff",
 )  # fmt: skip
 _SPACE_RUNS = (3, 4, 5, 8, 15, 16, 17, 33, 64, 129)
 _AROUND = ("{}", "a{}b", "a {} b", '"a":{},', "{}\nNext", "{} Next", " {}", "{}  ", "{0}{0}", "{0} {0}")

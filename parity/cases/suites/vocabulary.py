@@ -13,7 +13,7 @@ from parity.models.pipeline import Pipeline
 from parity.models.spelling import texts_holding, token_bytes
 
 # Rare characters of each class (letter, symbol, number, space) that seldom merge with a neighbour.
-PADS = ("ꙮ", "\x01", "꣓", "\u1680", "\n", "Q", "~", "q")
+PADS = ("ꙮ", "\x01", "꣓", "\u1680\u1680", "\n", "\r", "Q", "~", "q")
 _SEPARATORS = ("\n", "0", "\x01", "ꙮ")
 _PER_CASE = 400
 _FEW = 1500
@@ -87,6 +87,8 @@ def sweep(pipeline: Pipeline) -> tuple[list[str], Coverage]:
     for turn in range(_SPELLINGS):
         separator = _SEPARATORS[turn % len(_SEPARATORS)]
         state.run(state.spellings.keys() - state.seen, "{}", separator, turn, want_merged=False)
+    # A run of whitespace gives its last character to the next word.
+    state.run(state.spellings.keys() - state.seen, "{} ", "x", 0, want_merged=False)
     forms = [form for pad in PADS for form in ("{}" + pad, pad + "{}")]
     for turn, form in enumerate(forms):
         state.run(live - state.merged, form, _SEPARATORS[turn // 2 % 2], turn // 2, want_merged=True)

@@ -1,1 +1,1 @@
-"""Two tokenizers compared in structure. Each difference gets inputs that should show it, or a reason why none can."""
+"""For each difference in structure: inputs that should show it, or a reason why none can."""

@@ -170,9 +170,7 @@ def _limits(old: Pipeline, new: Pipeline) -> Batches:
     yield [Encode("a"), Encode("one two three"), Batch(["go", "go on then"])]
     long_texts = [boundaries.long_text(min(length, 1 << 21)) for length in sorted(lengths)]
     yield _encodes(long_texts)
-    yield [Encode(text, pair="one two") for text in long_texts] + [
-        Encode("one two", pair=text) for text in long_texts
-    ]
+    yield [Encode(first, pair=second) for text in long_texts for first, second in ((text, "a"), ("a", text))]
 
 
 def _model_options(old: Pipeline, new: Pipeline) -> Batches:

@@ -7,7 +7,7 @@ merges can only affect each other if they want the same symbol, or if one enable
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import islice, pairwise
 
@@ -18,6 +18,7 @@ from parity.models.spelling import token_bytes
 Merge = tuple[str, str]
 _MOST = 100
 _MOST_MOVED = 2000
+_MOST_TRIES = 150_000
 
 
 class _Ranks:
@@ -85,7 +86,7 @@ class _Change:
         return [each for each in self.shared if self.flipped(merge, each)]
 
     def enables_in_between(self, merge: Merge) -> bool:
-        """Whether it, or a merge that it passed, has a product that is used before both have had their turn."""
+        """Whether its product, or that of a merge it passed, is used before both have had their turn."""
         passed = [each for each in self.passed(merge) if self.lives(each)]
         for ranks in (self.old.of, self.new.of):
             last = max((ranks[each] for each in passed), default=-1)
@@ -143,45 +144,49 @@ def harmless(old: Pipeline, new: Pipeline) -> str | None:
     return "the merges that changed can never fire"
 
 
+def _with_a_neighbour(change: _Change, text: str) -> Iterator[str]:
+    """The text beside each symbol that can merge with its start or its end."""
+    for size in range(len(text), 0, -1):
+        yield from (each[0] + text for each in change.by_right[text[:size]])
+        yield from (text + each[1] for each in change.by_left[text[-size:]])
+
+
+def _searches(change: _Change, changed: list[Merge], vocabulary: Iterable[str]) -> Iterator[Iterable[str]]:
+    """Runs of symbols, from the most direct on."""
+    moved = [merge for merge in changed if merge in change.old.of and merge in change.new.of]
+    contests = islice((symbols for merge in moved for symbols in change.contests(merge)), 20 * _MOST)
+    products, contested = ["".join(merge) for merge in changed], list(map("".join, contests))
+    yield products + contested
+    holders = sorted((token for token in vocabulary if any(each in token for each in products[:20])), key=len)
+    yield holders
+    yield (wider for text in contested[:20] + holders for wider in _with_a_neighbour(change, text))
+    # A merge that comes earlier lets the merges that use it come earlier too.
+    passed = ["".join(each) for merge in moved[:5] for each in change.passed(merge)]
+    yield (run for text in holders[:20] for other in passed for run in (text + other, other + text))
+    near = (wider for text in holders[:20] for wider in _with_a_neighbour(change, text))
+    yield (wider for text in near for wider in _with_a_neighbour(change, text))
+
+
 def fragments(old: Pipeline, new: Pipeline) -> Iterator[list[bytes]]:
-    """Batches of bytes whose merging should differ."""
-    change = _change(old, new)
-    plain = _is_plain_bpe(old)
-
-    def spelled(runs: Iterator[tuple[str, ...]], most: int = _MOST) -> list[bytes]:
-        if plain:
-            runs = (
-                run
-                for run in runs
-                if [*change.old.states("".join(run))][-1] != [*change.new.states("".join(run))][-1]
-            )
-        return [b"".join(token_bytes(symbol, old) for symbol in run) for run in islice(runs, most)]
-
+    """Batches of bytes that the two lists merge differently."""
+    change, is_plain = _change(old, new), _is_plain_bpe(old) and _is_plain_bpe(new)
     changed = list(
         islice(
-            (merge for merge in change.one_sided + change.moved if not plain or change.lives(merge)),
+            (each for each in change.one_sided + change.moved if not is_plain or change.lives(each)),
             5 * _MOST,
         )
     )
-    moved = [merge for merge in changed if merge in change.old.of and merge in change.new.of]
-    contests = list(islice((symbols for merge in moved for symbols in change.contests(merge)), 20 * _MOST))
-    yield spelled(iter([*changed, *contests]))
-
-    def with_a_neighbour(run: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-        for count in range(1, len(run) + 1):
-            yield from ((each[0], *run) for each in change.by_right["".join(run[:count])][: 5 * _MOST])
-            yield from ((*run, each[1]) for each in change.by_left["".join(run[-count:])][: 5 * _MOST])
-
-    yield spelled(wider for run in [*changed[:20], *contests[:20]] for wider in with_a_neighbour(run))
-    products = ["".join(merge) for merge in changed[:20]]
-    yield spelled((token,) for token in old.vocabulary if any(product in token for product in products))
-    beside = (
-        run
-        for merge in moved[:5]
-        for each in change.passed(merge)[: 50 * _MOST]
-        for run in (merge + each, each + merge)
-    )
-    yield spelled(beside)
+    if not is_plain:
+        yield [token_bytes(left, old) + token_bytes(right, old) for left, right in changed]
+        return
+    before, after = (by_merging(each).tokenizer.model.tokenize for each in (old, new))
+    for runs in _searches(change, changed, old.vocabulary):
+        differing = (
+            run
+            for run in islice(runs, _MOST_TRIES)
+            if [each.id for each in before(run)] != [each.id for each in after(run)]
+        )
+        yield [token_bytes(run, old) for run in islice(differing, _MOST)]
 
 
 def unreachable_entries(pipeline: Pipeline) -> Iterator[str]:

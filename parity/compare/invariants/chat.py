@@ -15,6 +15,7 @@ from parity.storage import digest
 
 _QUESTION, _BRIEF, _REPLY = user("When is high tide?"), system("Answer in one line."), assistant("At 14:05.")
 _ANOTHER_DATE = "2031-11-23"
+_TOOL_TURNS = "tool calls or their results"
 
 
 def _chats(*chats: Chat) -> Any:
@@ -62,12 +63,15 @@ def _marked(messages: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], dict[
 
     for message in messages:
         role = message.get("role")
-        known = role in ("system", "developer", "user", "assistant", "tool")
-        mark(message, "content", f"{role} messages" if known else "messages of an unknown role")
+        known = role in ("system", "developer", "user", "assistant")
+        what = (
+            _TOOL_TURNS if role == "tool" else f"{role} messages" if known else "messages of an unknown role"
+        )
+        mark(message, "content", what)
         for part in message["content"] if isinstance(message.get("content"), list) else ():
             mark(part, "text", "content that is given as parts")
         for call in message["tool_calls"] if isinstance(message.get("tool_calls"), list) else ():
-            mark(call.get("function") if isinstance(call, dict) else None, "name", "tool calls")
+            mark(call.get("function") if isinstance(call, dict) else None, "name", _TOOL_TURNS)
     return messages, markers
 
 

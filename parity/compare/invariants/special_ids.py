@@ -112,7 +112,8 @@ def _flags_ignored(subject: Subject, _: None) -> Iterator[Breach]:
         flag, token = config.get(f"add_{role}_token"), subject.facts.role_id(role)
         if isinstance(flag, bool) and token is not None and flag != (added := end == [token]):
             yield Breach(
-                f"add_{role}_token, which transformers 4 obeys, contradicts the post-processor, which 5 obeys",
+                f"add_{role}_token, which transformers 4 obeys, "
+                "contradicts the post-processor, which 5 obeys",
                 role,
                 values={
                     f"{TOKENIZER_CONFIG} add_{role}_token": flag,

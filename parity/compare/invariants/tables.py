@@ -44,7 +44,8 @@ def _does_not_fit(subject: Subject, probe: TableProbe) -> Iterator[Breach]:
         what = "a group" if probe.options.mode == "grouped" else "a record"
         what = "the prompt" if error.subject.endswith("the prompt") else what
         yield Breach(
-            f"{what} takes {error.length} tokens, and a context of {probe.profile.context} has room for {error.room}",
+            f"{what} takes {error.length} tokens, "
+            f"and a context of {probe.profile.context} has room for {error.room}",
             key=what,
             values={"tokens": error.length, "room": error.room},
         )

@@ -76,7 +76,8 @@ def _within(scene: Scene, model: Model, mismatch: Mismatch) -> Iterator[Experime
     if mode == "mistral" and not versioned and isinstance(mismatch.case, Chat):
         yield Experiment(
             "loader-routing",
-            "mistral-common takes a file named tokenizer.model for version 1, whose chats have no control tokens",
+            "mistral-common takes a file named tokenizer.model for version 1, "
+            "whose chats have no control tokens",
             "named tokenizer.model.v3, it gives the same IDs",
             FolderEdit((("tokenizer.model", None), ("tokenizer.model.v3", model.folder / "tokenizer.model"))),
             fix="Ship the file under its version's name, or serve with --tokenizer-mode hf.",

@@ -67,7 +67,7 @@ def _variants(side: Side, donor: Side, chat: Chat) -> Iterator[tuple[Chat, Diagn
     )
     templates = [theirs.chat_templates] if theirs else []
     if theirs is None and donor.model:
-        templates.append({"default": donor.model.settings(TOKENIZER_CONFIG).get("chat_template")})
+        templates.append({"default": donor.model.settings(TOKENIZER_CONFIG).get("chat_template", "")})
     for named in templates:
         name = (
             chat.template
@@ -76,7 +76,7 @@ def _variants(side: Side, donor: Side, chat: Chat) -> Iterator[tuple[Chat, Diagn
             if chat.tools and "tool_use" in named
             else "default"
         )
-        if isinstance(named.get(name), str) and named != ours.chat_templates:
+        if named.get(name) and isinstance(named[name], str) and named != ours.chat_templates:
             yield replace(chat, template=named[name]), changed
     if theirs is not None:
         tokens = {
@@ -106,7 +106,7 @@ def explain_missing_template(scene: Scene, mismatch: Mismatch) -> Diagnosis | No
 
 
 def explain_printed_objects(scene: Scene, mismatch: Mismatch, chat: Chat) -> Diagnosis | None:
-    """A template that prints a tool with `string` gets Python's spelling from Jinja, and JSON from minijinja."""
+    """The `string` filter spells a tool as Python in Jinja, and as JSON in minijinja."""
     text = mismatch.expected.text
     if text is None or scene.other.kind not in ("vllm-rs", "server"):
         return None
