@@ -121,6 +121,7 @@ import sys
 sys.modules["torch"] = None
 import parity, transformers
 assert parity.maybe_patch(True, engine="fastokens") and parity.maybe_patch(True, engine="fastokens")
-assert type(transformers.AutoTokenizer.from_pretrained(sys.argv[1])._tokenizer).__module__.startswith("fastokens")
+backend = transformers.AutoTokenizer.from_pretrained(sys.argv[1])._tokenizer
+assert type(backend).__module__.startswith("fastokens")
 """
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True, timeout=120)

@@ -1,6 +1,7 @@
 """Hypothesis draws the pipeline as well as the text."""
 
 import functools
+import itertools
 
 import pytest
 from hypothesis import given, reject
@@ -230,7 +231,7 @@ def test_truncation_padding_pairs_and_words(processor, truncation, padding, text
         model, pre_tokenizer=f.byte_level(), post_processor=processor, truncation=truncation, padding=padding
     )
     inputs = [text.split("e") for text in texts] if words else texts
-    inputs = list(zip(inputs, inputs[1:], strict=False)) if pairs else inputs
+    inputs = list(itertools.pairwise(inputs)) if pairs else inputs
     options = {"add_special_tokens": add_special, "is_pretokenized": words}
     try:
         pair.reference.encode_batch(inputs, **options)

@@ -202,13 +202,16 @@ def test_streams(both):
 
     def stream(tok):
         stream = tokenizers.decoders.DecodeStream(ids=ids[:3], skip_special_tokens=True)
-        first = stream.step(tok._tokenizer, ids[3])
-        twin = copy.copy(stream)
-        stream.step(tok._tokenizer, ids[4:9])
-        return [first, *streamed(lambda token: twin.step(tok._tokenizer, token), ids[4:])]
+        return streamed(lambda token: stream.step(tok._tokenizer, token), ids[3:])
 
     assert agree(both, stream, "stream") == expected
     assert streamed(decode_stream(swapped, ids[:3], True).step, ids[3:]) == expected
+
+    original = tokenizers.decoders.DecodeStream(ids[:3], True)
+    original.step(swapped._tokenizer, ids[3])
+    twin = copy.copy(original)
+    assert original.step(swapped._tokenizer, ids[4:]) == "".join(filter(None, expected[1:]))
+    assert streamed(lambda token: twin.step(swapped._tokenizer, token), ids[4:]) == expected[1:]
 
 
 @pytest.mark.parametrize("bad", [["a", None], ["a", 7], ["\ud800"], [("a", "b", "c")]], ids=ascii)

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import itertools
 import json
 import os
 import pickle
@@ -162,22 +163,22 @@ def test_flat_buffers_are_wrapped_without_a_copy(tokenizer, count):
         False,
     )
     del views
-    rows = [ids[start:end] for start, end in zip(offsets, offsets[1:], strict=False)]
+    rows = [ids[start:end] for start, end in itertools.pairwise(offsets)]
     assert [row.tolist() for row in rows] == tokenizer.encode_batch(texts, True)
     assert tokenizer.decode_batch(rows[:60], skip_special_tokens=False) == [
         tokenizer.decode(row.tolist()) for row in rows[:60]
     ]
 
 
-def test_the_collector_is_left_as_it_was(tokenizer):
-    tokenizer.encode_batch(["a"])
-    assert gc.isenabled()
-    gc.disable()
-    try:
-        tokenizer.encode_batch(["a"])
-        assert not gc.isenabled()
-    finally:
-        gc.enable()
+def test_rows_are_ordinary_lists_of_their_own(tokenizer):
+    first, second = tokenizer.encode_batch(["a b", "a b"])
+    kept = [[]]
+    first.append(kept.pop())
+    first[-1].append(first[-1])
+    gc.collect()
+    assert type(first) is list
+    assert first[:-1] == second
+    assert first[-1][0] is first[-1]
 
 
 @pytest.mark.parametrize("family", ["llama2", "llama3", "roberta"])

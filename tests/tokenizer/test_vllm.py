@@ -51,7 +51,7 @@ def runs(model, tmp_path_factory):
 def test_installed_but_not_asked_for_it_changes_nothing(runs):
     stock = runs["not asked"]
     assert stock["untouched"] == {"backend": True, "loader": True, "stream": True}
-    assert stock["answered"] == dict.fromkeys(stock["results"], [])
+    assert stock["answered"] == {name: [] for name in stock["results"]}
 
 
 @pytest.mark.parametrize("way", ["mode", "variable"])

@@ -87,34 +87,17 @@ impl<T> Shared<T> {
 }
 
 impl Shared<Py<PyInt>> {
+    /// The cycle collector is not told of the list, as it is not of a tuple of ints: its walks over a batch
+    /// cost more than encoding that does. A cycle that a caller later makes through the list is never freed.
     #[inline]
     pub fn list<'py>(&self, py: Python<'py>, ids: &[TokenId]) -> PyResult<Bound<'py, PyList>> {
         let int = |&id: &TokenId| match self.get(id, || PyInt::new(py, id).unbind()) {
             Some(shared) => shared.bind(py).clone(),
             None => PyInt::new(py, id),
         };
-        PyList::new(py, ids.iter().map(int))
-    }
-}
-
-/// Holds off the cycle collector, which would otherwise walk the new rows of a batch again and again.
-pub struct CollectorPause<'py> {
-    was_enabled: bool,
-    _gil: Python<'py>,
-}
-
-impl<'py> CollectorPause<'py> {
-    pub fn new(py: Python<'py>) -> Self {
-        // SAFETY: the GIL is held.
-        Self { was_enabled: unsafe { ffi::PyGC_Disable() } != 0, _gil: py }
-    }
-}
-
-impl Drop for CollectorPause<'_> {
-    fn drop(&mut self) {
-        if self.was_enabled {
-            // SAFETY: the GIL is still held.
-            unsafe { ffi::PyGC_Enable() };
-        }
+        let list = PyList::new(py, ids.iter().map(int))?;
+        // SAFETY: it is a live list. CPython allows any to be untracked, and checks for that when freeing one.
+        unsafe { ffi::PyObject_GC_UnTrack(list.as_ptr().cast()) };
+        Ok(list)
     }
 }

@@ -8,7 +8,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
 
-use crate::convert::{self, CollectorPause};
+use crate::convert;
 use crate::encoding::Encoding;
 use crate::errors::to_python;
 use crate::tokenizer::{Core, Engine, work_on};
@@ -90,7 +90,7 @@ pub fn encode_rows<'py>(
         layouts.iter_mut().for_each(|layout| layout.pad(&padding, target));
         call.padding = Some((padding, target));
     }
-    let (call, _pause) = (Arc::new(call), CollectorPause::new(py));
+    let call = Arc::new(call);
     inputs
         .into_iter()
         .zip(layouts)

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyList, PyString};
 
 use crate::buffer;
-use crate::convert::{self, CollectorPause, Shared};
+use crate::convert::{self, Shared};
 use crate::errors::to_python;
 use crate::stream::DecodeStream;
 
@@ -122,7 +122,7 @@ impl Core {
         add_special_tokens: bool,
     ) -> PyResult<Bound<'py, PyList>> {
         let (py, batch) = (texts.py(), self.batch(texts, add_special_tokens)?);
-        let _pause = CollectorPause::new(py);
+
         PyList::new(py, batch.rows().map(|ids| self.0.ints.list(py, ids)).collect::<PyResult<Vec<_>>>()?)
     }
 
