@@ -10,7 +10,8 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 use prefetch_index::prefetch_index;
 
-use super::queue::{Candidate, Queue};
+use super::index::{Index, Tally};
+use super::queue::Candidate;
 use super::symbols::{self, Cell, GAP};
 use super::word_table::WordTable;
 use super::{BYTE_TOKENS, Pair};
@@ -21,59 +22,6 @@ use crate::{Result, TokenId};
 const LOOKAHEAD: usize = 24;
 /// The last of N merges has a count of about the text's bytes over 50 N, for prose and for code.
 const RARITY: u64 = 160;
-/// In place of a cursor, for a pair that gets no list.
-const UNLISTED: usize = usize::MAX;
-
-/// The occurrences of one pair, while they are gathered.
-#[derive(Clone, Copy, Default)]
-struct Tally {
-    count: u64,
-    /// First how many positions it has, and then where the next one is written.
-    cursor: usize,
-}
-
-/// The lists of positions, each in ascending order, and the candidates that own them.
-struct Index {
-    queue: Queue,
-    positions: Pages<u32>,
-    used: usize,
-    /// Rarer pairs are forgotten. If their turn does come, the words are indexed again.
-    floor: u64,
-}
-
-impl Index {
-    /// Makes room for the positions of a pair, and points the tally at it.
-    #[inline(always)]
-    fn enlist(&mut self, pair: Pair, tally: &mut Tally) {
-        let len = std::mem::replace(&mut tally.cursor, UNLISTED);
-        if tally.count >= self.floor {
-            self.queue.push(Candidate {
-                count: tally.count,
-                pair: Reverse(pair),
-                start: self.used,
-                len: len as u32,
-            });
-            tally.cursor = self.used;
-            self.used += len;
-        }
-    }
-}
-
-impl Tally {
-    #[inline(always)]
-    fn add(&mut self, weight: u64) {
-        self.count += weight;
-        self.cursor += 1;
-    }
-
-    #[inline(always)]
-    fn record(&mut self, positions: &mut [u32], at: u32) {
-        if let Some(slot) = positions.get_mut(self.cursor) {
-            *slot = at;
-            self.cursor += 1;
-        }
-    }
-}
 
 pub struct Merging {
     cells: Pages<Cell>,
@@ -93,13 +41,11 @@ impl Merging {
     pub fn new(words: WordTable, wanted: usize) -> Result<Self> {
         let (cells, text_bytes) = symbols::lay_out(words)?;
         let floor = (text_bytes / RARITY / wanted.max(1) as u64).max(2);
-        // A fresh index takes less than one place for each cell, and so does one merge.
-        let positions = Pages::zeroed(2 * cells.len());
         let mut merging = Self {
+            index: Index::new(cells.len(), floor),
             cells,
             lengths: vec![1; BYTE_TOKENS],
-            index: Index { queue: Queue::new(), positions, used: 0, floor },
-            tallies: vec![Tally::default(); 2 * BYTE_TOKENS],
+            tallies: Vec::new(),
             sides: Vec::new(),
             made: Vec::new(),
         };
@@ -126,9 +72,7 @@ impl Merging {
                 if current.count >= self.index.floor {
                     self.index.queue.push(current);
                 }
-            } else if self.index.used + self.cells.len().min(2 * current.len as usize)
-                > self.index.positions.len()
-            {
+            } else if !self.index.has_room_for(self.cells.len().min(2 * current.len as usize)) {
                 self.index_tokens();
             } else {
                 self.merge(current);
@@ -161,45 +105,48 @@ impl Merging {
         let id = self.lengths.len() as TokenId;
         let left_len = self.lengths[left as usize] as usize;
         let both_len = left_len + self.lengths[right as usize] as usize;
-        self.lengths.push(both_len as u32);
-        self.tallies.extend([Tally::default(); 2]);
+        // The next ID stands in for the gap, so that the loop has no branch for the ends of a word.
+        let gap = id + 1;
+        self.lengths.extend([both_len as u32, 1]);
+        self.tallies.resize(2 * self.lengths.len(), Tally::default());
+        self.sides.resize(self.tallies.len() + 1, 0);
+        self.made.resize(self.made.len().max(2 * len as usize), [0; 2]);
 
         let (cells, list) = (&mut *self.cells, &self.index.positions[start..][..len as usize]);
+        let (tallies, sides, made) = (&mut self.tallies[..], &mut self.sides[..], &mut self.made[..]);
+        let (mut side_count, mut made_count) = (0, 0);
         for (read, &at) in list.iter().enumerate() {
             prefetch_index(&*cells, list[(read + LOOKAHEAD).min(list.len() - 1)] as usize);
-            let (at, first) = (at as usize, cells[at as usize]);
+            let (place, first) = (at as usize, cells[at as usize]);
             // In a run of one token, every other pair has just lost its left half.
             if first.id() != left {
                 continue;
             }
             // The right token's first cell is overwritten too, so that no list takes it for a start.
-            for cell in [at, at + left_len, at + both_len - 1] {
+            for cell in [place, place + left_len, place + both_len - 1] {
                 cells[cell] = first.with_id(id);
             }
-            let mut meet = |side: u32, at: usize| {
-                let tally = &mut self.tallies[side as usize];
-                if tally.cursor == 0 {
-                    self.sides.push(side);
-                }
+            let [before, after] = [place - 1, place + both_len].map(|cell| cells[cell].id().min(gap));
+            for [side, at] in [[2 * before, at - self.lengths[before as usize]], [2 * after + 1, at]] {
+                let tally = &mut tallies[side as usize];
+                sides[side_count] = side;
+                side_count += usize::from(tally.count == 0);
                 tally.add(first.weight());
-                self.made.push([side, at as u32]);
-            };
-            let (before, after) = (cells[at - 1].id(), cells[at + both_len].id());
-            if before != GAP {
-                meet(2 * before, at - self.lengths[before as usize] as usize);
-            }
-            if after != GAP {
-                meet(2 * after + 1, at);
+                made[made_count] = [side, at];
+                made_count += 1;
             }
         }
+        self.lengths.pop();
+        tallies[2 * gap as usize..].fill(Tally::default());
 
-        for &side in &self.sides {
+        self.index.spare = start..start + len as usize;
+        for &side in &sides[..side_count] {
             let pair = if side % 2 == 0 { (side / 2, id) } else { (id, side / 2) };
-            self.index.enlist(pair, &mut self.tallies[side as usize]);
+            self.index.enlist(pair, &mut tallies[side as usize]);
         }
         let positions = &mut *self.index.positions;
-        self.made.drain(..).for_each(|[side, at]| self.tallies[side as usize].record(positions, at));
-        self.sides.drain(..).for_each(|side| self.tallies[side as usize] = Tally::default());
+        made[..made_count].iter().for_each(|&[side, at]| tallies[side as usize].record(positions, at));
+        sides[..side_count].iter().for_each(|&side| tallies[side as usize] = Tally::default());
     }
 
     /// The first index, for which a table of all pairs of bytes takes the place of a map.
@@ -218,7 +165,7 @@ impl Merging {
 
     /// Starts the index afresh, from the words as they are now.
     fn index_tokens(&mut self) {
-        (self.index.queue, self.index.used) = (Queue::new(), 0);
+        self.index.clear();
         let (cells, lengths) = (&*self.cells, &self.lengths);
         let next = |at: usize| at + lengths.get(cells[at].id() as usize).map_or(1, |&len| len as usize);
         let pairs = std::iter::successors(Some(0), |&at| Some(next(at)))

@@ -1,11 +1,13 @@
 //! Training a byte-level BPE tokenizer.
 //!
-//! `counting` reduces the corpus to its distinct words, `merging` learns merges from those, and `model`
-//! holds the result. It encodes by handing its own `tokenizer.json`, from `export`, to the engine.
+//! `trainer` runs two stages. `counting` reduces the corpus to a `word_table`. `merging` lays that out as
+//! `symbols`, and finds each next pair through an `index` and its `queue`. `model` holds the result, which
+//! `file` saves. It encodes by handing its own `tokenizer.json`, from `export`, to the engine.
 
 mod counting;
 mod export;
 mod file;
+mod index;
 mod merging;
 mod model;
 mod queue;
