@@ -49,11 +49,11 @@ def encoding_problem(text: str) -> str | None:
 def head_text(source: Source, encoding: str | None) -> str:
     """The start of a file, from which its layout is told."""
     head = source.head(HEAD_BYTES)
-    return _decoder(source, encoding).decode(head, final=len(head) < HEAD_BYTES)
+    return decoder_for(source, encoding).decode(head, final=len(head) < HEAD_BYTES)
 
 
 def text_pieces(source: Source, encoding: str | None, size: int) -> Iterator[str]:
-    decoder = _decoder(source, encoding)
+    decoder = decoder_for(source, encoding)
     for piece in source.pieces(size):
         yield decoder.decode(piece)
     yield decoder.decode(b"", final=True)
@@ -109,14 +109,14 @@ class LegacyCheck:
 
     def __init__(self, source: Source, encoding: str | None, tolerated: int) -> None:
         self._source = source
-        self._settled = encoding is not None or source.head(4).startswith(tuple(_BYTE_ORDER_MARKS))
+        self.settled = encoding is not None or source.head(4).startswith(tuple(_BYTE_ORDER_MARKS))
         self._credit = tolerated
 
     def __call__(self, block: str, first_line: int) -> None:
-        if self._settled or block.isascii():
+        if self.settled or block.isascii():
             return
         if _BAD_BYTE not in block:
-            self._settled = encoding_problem(block) is None
+            self.settled = encoding_problem(block) is None
             return
         damaged = len(_LINE_WITH_BAD_BYTE.findall(block))
         sound = sum(not line.isascii() and _BAD_BYTE not in line for line in re.split("[\r\n]", block))
@@ -130,11 +130,11 @@ class LegacyCheck:
             )
 
 
-def _decoder(source: Source, named: str | None) -> codecs.IncrementalDecoder:
-    return codecs.getincrementaldecoder(_encoding(source, named))(_MARK)
+def decoder_for(source: Source, named: str | None) -> codecs.IncrementalDecoder:
+    return codecs.getincrementaldecoder(encoding_of(source, named))(_MARK)
 
 
-def _encoding(source: Source, named: str | None) -> str:
+def encoding_of(source: Source, named: str | None) -> str:
     head = source.head(512)
     # A mark wins over the flag, which may be meant for other files of the same folder.
     for mark, encoding in _BYTE_ORDER_MARKS.items():
