@@ -6,7 +6,7 @@ import sys
 import click
 import msgspec
 
-from benchmarks import chart, race, table
+from benchmarks import chart, race, table, training
 from benchmarks.cells import CELLS, MODELS
 from benchmarks.corpora import DATA, corpus
 from benchmarks.environments import ROOT
@@ -45,7 +45,7 @@ def _plan(models: list[str], cells: list[str]) -> tuple[table.Results, list[str]
 @click.option("--model", "models", multiple=True, type=click.Choice(list(MODELS)), help="Only this model.")
 @click.option("--cell", "cells", multiple=True, type=click.Choice(list(CELLS)), help="Only this cell.")
 @click.option(
-    "--rounds", default=7, type=click.IntRange(1), show_default=True, help="Runs of each contender."
+    "--rounds", default=5, type=click.IntRange(1), show_default=True, help="Runs of each contender."
 )
 @click.option("--publish", is_flag=True, help="Write the tables and the chart into docs/.")
 def main(models: tuple[str, ...], cells: tuple[str, ...], rounds: int, publish: bool) -> None:
@@ -72,6 +72,8 @@ def main(models: tuple[str, ...], cells: tuple[str, ...], rounds: int, publish: 
     if publish:
         before, rest = PAGE.read_text("utf-8").split(START)
         write_atomically(PAGE, (before + START + tables + rest[rest.index(END) :]).encode())
+    if not (models or cells):
+        training.race_trainers(rounds, publish)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,8 @@ class Cell:
     share: float = 1.0
     """How much of the corpus it takes."""
     has_peers: bool = True
+    in_transformers: bool = False
+    """Whether a swapped tokenizer races a stock one, in place of the libraries."""
 
     def target(self, model: str) -> float | None:
         return self.targets and self.targets[model == "SmolLM3"]
@@ -51,7 +53,33 @@ CELLS = {
     "letter": Cell("1 MB of one letter", "document", "letter", "ms", (1, 1)),
     "spaces": Cell("1 MB of spaces", "document", "spaces", "ms", (1, 1)),
     "random": Cell("1 MB of random letters", "document", "random", "ms", (1, 1)),
-    "call": Cell("tokenizer(records) in transformers", "call", "records", "MB/s", (5, 5), share=1 / 3),
+    "call": Cell(
+        "tokenizer(records) in transformers",
+        "call",
+        "records",
+        "MB/s",
+        (5, 5),
+        share=1 / 3,
+        in_transformers=True,
+    ),
+    "call-single": Cell(
+        "tokenizer(record) in transformers",
+        "single",
+        "records",
+        "µs a call",
+        (1, 1),
+        share=0.1,
+        in_transformers=True,
+    ),
+    "call-stream": Cell(
+        "Streaming decode as vLLM calls it",
+        "stream",
+        "records",
+        "ns a token",
+        (1, 1),
+        share=0.2,
+        in_transformers=True,
+    ),
     "lists-2": Cell("JSONL records to lists, two threads", "lists", "records", "MB/s", threads=2),
     "flat-2": Cell("JSONL records to a flat buffer, two threads", "flat", "records", "MB/s", threads=2),
     "english-2": Cell("English document, two threads", "document", "english", "MB/s", threads=2),
@@ -63,6 +91,7 @@ CELLS = {
         (5, 5),
         threads=2,
         share=1 / 3,
+        in_transformers=True,
     ),
 }
 CELLS |= {

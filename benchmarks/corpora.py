@@ -20,16 +20,19 @@ DATA = ENVIRONMENTS / "bench-data"
 DOCUMENT_BYTES = 5_000_000
 RECORDS = 30_000
 
-_GIVEN = """Ada Ahmed Aiko Alan Amara Ana Björn Carlos Chen Chloé David Elena Emma Fatima Grace Hans Ines Ivan James
-José Julia Kofi Lars Leila Liam Linda Maria Mei Michael Nia Noah Olga Omar Priya Rahul Rosa Sara Sofia Tom Yusuf"""
-_SYLLABLES = """al an ar bel ber bro car chen da del do er fer gar gon ham har in ja ka kim ko la lee lin ma man mar mo
-na ne ov pa ra ri ro sa sen ski son ster ta ton va wen wil ya zu"""
-_CITIES = """Austin Berlin Bogotá Boston Cairo Chicago Delhi Denver Dublin Houston Jakarta Kraków Lagos Lima Lisbon London
-Madrid Manila Milan Mumbai Nairobi Osaka Oslo Paris Perth Prague Seattle Seoul Sydney Toronto Vienna Zürich 北京 Москва"""
-_WORDS = """account address after again arrived asked back before billing box broken called cancel card changed charged
-customer damaged delayed delivery discount door early email fee follow gift invoice item late left missing monthly new not
-order package paid payment pending plan please price refund renewed replaced request return sent service shipped size
-support the twice update urgent was week will with wrong"""
+_GIVEN = """Ada Ahmed Aiko Alan Amara Ana Björn Carlos Chen Chloé David Elena Emma Fatima Grace Hans
+Ines Ivan James José Julia Kofi Lars Leila Liam Linda Maria Mei Michael Nia Noah Olga Omar Priya
+Rahul Rosa Sara Sofia Tom Yusuf"""
+_SYLLABLES = """al an ar bel ber bro car chen da del do er fer gar gon ham har in ja ka kim ko la
+lee lin ma man mar mo na ne ov pa ra ri ro sa sen ski son ster ta ton va wen wil ya zu"""
+_CITIES = """Austin Berlin Bogotá Boston Cairo Chicago Delhi Denver Dublin Houston Jakarta Kraków
+Lagos Lima Lisbon London Madrid Manila Milan Mumbai Nairobi Osaka Oslo Paris Perth Prague Seattle
+Seoul Sydney Toronto Vienna Zürich 北京 Москва"""
+_WORDS = """account address after again arrived asked back before billing box broken called cancel
+card changed charged customer damaged delayed delivery discount door early email fee follow gift
+invoice item late left missing monthly new not order package paid payment pending plan please price
+refund renewed replaced request return sent service shipped size support the twice update urgent was
+week will with wrong"""
 
 
 def _records() -> str:

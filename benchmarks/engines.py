@@ -252,7 +252,14 @@ class Transformers(Engine):
         self.tokenizer = self.library.AutoTokenizer.from_pretrained(path.parent)
 
     def single(self, texts: list[str]) -> Any:
-        return self.tokenizer(texts[0])
+        for text in texts:
+            ids = self.tokenizer(text)["input_ids"]
+        return ids
+
+    def stream(self, ids: list[int]) -> Any:
+        """As vLLM's detokenizer does it."""
+        step, backend = import_module("tokenizers").decoders.DecodeStream().step, self.tokenizer._tokenizer
+        return [step(backend, token_id) for token_id in ids]
 
     def call(self, texts: list[str]) -> Any:
         return self.tokenizer(texts)
@@ -260,8 +267,11 @@ class Transformers(Engine):
 
 class Swapped(Transformers):
     def load(self, path: Path) -> None:
+        parity = import_module("parity.tokenizer")
+        parity.patch_transformers()
         super().load(path)
-        self.tokenizer = import_module("parity").swap(self.tokenizer)
+        if parity.core_calls(self.tokenizer) is None:
+            raise RuntimeError("The Rust core was not swapped in.")
 
 
 OURS, REFERENCE = "parity", "tokenizers 0.23"

@@ -42,6 +42,7 @@ def read_input(job: str, path: Path, share: float) -> tuple[Any, int]:
     content = path.read_bytes()
     if job in ("decode", "stream"):
         rows = json.loads(content)
+        rows = rows[: int(len(rows) * share)]
         if job == "stream":
             starts = range(0, len(rows), RECORDS_IN_A_STREAM)
             rows = [list(chain.from_iterable(rows[at : at + RECORDS_IN_A_STREAM])) for at in starts]

@@ -67,10 +67,10 @@ def _encoded_records(model: str) -> Path:
 def entries(cell: Cell, model: str) -> list[Entry]:
     """The reference comes first. A rebuilt model leaves out what would only repeat the written one."""
     is_rebuilt = model.endswith("rebuilt")
-    if is_rebuilt and (cell.job == "call" or cell.threads > 1 or not cell.has_peers):
+    if is_rebuilt and (cell.in_transformers or cell.threads > 1 or not cell.has_peers):
         return []
-    if cell.job == "call":
-        return [Entry(STOCK, "call"), Entry(SWAPPED, "call")]
+    if cell.in_transformers:
+        return [Entry(STOCK, cell.job), Entry(SWAPPED, cell.job)]
     if not cell.has_peers:
         return [Entry(OURS, cell.job)]
     unfit = [STOCK, SWAPPED, "sentencepiece" if model == "SmolLM3" else "tiktoken"]

@@ -65,27 +65,53 @@ enum Task {
     Chunk { text: usize, units: Range<usize> },
 }
 
-/// Puts the tasks' results in order. Most are appended at once, while they are still in the cache.
+/// A task's IDs, and where rows end in them.
+type Outcome = Result<(Vec<TokenId>, Vec<usize>)>;
+
+/// Puts the tasks' results in order. No thread waits for another to finish copying, since it would
+/// take longer to wake than a task does.
 struct Collector {
-    batch: Batch,
-    next_task: usize,
-    early: BTreeMap<usize, (Vec<TokenId>, Vec<usize>)>,
-    /// The error of the first task that failed, so that it does not depend on the threads.
-    failure: Option<(usize, Error)>,
+    /// The batch so far, and the number of the task that comes next in it.
+    output: Mutex<(Batch, usize)>,
+    parked: Mutex<BTreeMap<usize, Outcome>>,
 }
 
 impl Collector {
-    fn accept(&mut self, task: usize, ids: &[TokenId], row_ends: &[usize]) {
-        if task != self.next_task {
-            self.early.insert(task, (ids.to_vec(), row_ends.to_vec()));
-            return;
+    fn accept(&self, task: usize, result: Result<(&[TokenId], &[usize])>) {
+        let mut output = self.output.try_lock().ok();
+        if let Some((batch, next)) = output.as_deref_mut() {
+            self.catch_up(batch, next);
+            if let (true, Ok((ids, row_ends))) = (task == *next, &result) {
+                batch.append(ids, row_ends);
+                *next += 1;
+                return;
+            }
         }
-        self.batch.append(ids, row_ends);
-        self.next_task += 1;
-        while let Some((ids, row_ends)) = self.early.remove(&self.next_task) {
-            self.batch.append(&ids, &row_ends);
-            self.next_task += 1;
+        drop(output);
+        let outcome = result.map(|(ids, row_ends)| (ids.to_vec(), row_ends.to_vec()));
+        unpoisoned(self.parked.lock()).insert(task, outcome);
+    }
+
+    /// Appends parked results, up to one that is missing or is an error.
+    fn catch_up(&self, batch: &mut Batch, next: &mut usize) {
+        let take = |task: usize| {
+            let mut parked = unpoisoned(self.parked.lock());
+            parked.first_entry().filter(|first| *first.key() == task && first.get().is_ok())?.remove().ok()
+        };
+        while let Some((ids, row_ends)) = take(*next) {
+            batch.append(&ids, &row_ends);
+            *next += 1;
         }
+    }
+
+    /// The error is that of the first task that failed, so it does not depend on the threads.
+    fn finish(self) -> Result<Batch> {
+        let (mut batch, _) = unpoisoned(self.output.into_inner());
+        for outcome in unpoisoned(self.parked.into_inner()).into_values() {
+            let (ids, row_ends) = outcome?;
+            batch.append(&ids, &row_ends);
+        }
+        Ok(batch)
     }
 }
 
@@ -93,31 +119,21 @@ pub fn encode(encoder: &Encoder, texts: &[Text], frame: Frame, split_special: bo
     let tasks = divide(encoder, texts);
     // Seldom too little, and pages that are never written cost nothing.
     let room = texts.iter().map(|text| text.units() + frame[0].len() + frame[1].len()).sum();
-    let batch = Batch::with_room_for(texts.len(), room);
-    let collector = Mutex::new(Collector { batch, next_task: 0, early: BTreeMap::new(), failure: None });
+    let output = Mutex::new((Batch::with_room_for(texts.len(), room), 0));
+    let collector = Collector { output, parked: Mutex::default() };
     let taken = AtomicUsize::new(0);
     on_threads(tasks.len() / 2, || {
         encoder.with_worker(|worker| {
             loop {
                 let number = taken.fetch_add(1, Ordering::Relaxed);
                 let Some(task) = tasks.get(number) else { break };
-                let result = run(encoder, worker, texts, task, frame, split_special)
-                    .and_then(|()| worker.finish(encoder));
-                let mut collector = unpoisoned(collector.lock());
-                match result {
-                    Ok((ids, row_ends)) => collector.accept(number, ids, row_ends),
-                    Err(error) => {
-                        taken.store(tasks.len(), Ordering::Relaxed);
-                        collector.failure.take_if(|(later, _)| *later > number);
-                        collector.failure.get_or_insert((number, error));
-                    }
-                }
+                let result = run(encoder, worker, texts, task, frame, split_special);
+                collector.accept(number, result.and_then(|()| worker.finish(encoder)));
                 worker.reset();
             }
         });
     });
-    let Collector { batch, failure, .. } = unpoisoned(collector.into_inner());
-    failure.map_or(Ok(batch), |(_, error)| Err(error))
+    collector.finish()
 }
 
 fn divide(encoder: &Encoder, texts: &[Text]) -> Vec<Task> {
