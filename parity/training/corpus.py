@@ -9,13 +9,14 @@ import msgspec
 from parity._native import Trainer
 from parity.data import BadLine, Chunk, ReadOptions
 from parity.data.chunks import CHUNK_BYTES
-from parity.data.decoding import LegacyCheck, encoding_problem, line_blocks
+from parity.data.decoding import LegacyCheck, decoder_for, encoding_of, encoding_problem, line_blocks
 from parity.data.discovery import find_sources, format_of
 from parity.data.sources import Source
 from parity.data.texts import text_chunks
 from parity.errors import InputError
 
 _LISTED_BAD_LINES = 10
+_BLOCK_BYTES = 1 << 19
 
 
 def count_files(
@@ -33,7 +34,11 @@ def count_files(
         # All formats first, so that a wrong file is named before the long work.
         for source, named in [(source, _format(source, options)) for source in sources]:
             is_empty = True
-            for chunk in _count(trainer, source, named, options):
+            for chunk in (
+                _count_plain(trainer, source, options.encoding)
+                if named == "text"
+                else _count_records(trainer, source, named, options)
+            ):
                 is_empty = is_empty and not any(chunk.items)
                 bad_count += len(chunk.faults)
                 bad_lines += chunk.bad_lines[: _LISTED_BAD_LINES - len(bad_lines)]
@@ -61,29 +66,31 @@ def _format(source: Source, options: ReadOptions) -> str:
         return format_of(source, "texts", msgspec.structs.replace(options, format="text"))
 
 
-def _count(trainer: Trainer, source: Source, named: str, options: ReadOptions) -> Iterator[Chunk[list[str]]]:
-    """Yields each chunk once it is counted."""
-    if named != "text":
-        for chunk in text_chunks(source, named, options, CHUNK_BYTES):
-            trainer.add_texts(chunk.items, lambda share, message: None)
-            yield chunk
-        return
-    for chunk in _running_text(source, options.encoding):
-        trainer.add_part(chunk.items[0])
+def _count_records(
+    trainer: Trainer, source: Source, named: str, options: ReadOptions
+) -> Iterator[Chunk[list[str]]]:
+    for chunk in text_chunks(source, named, options, CHUNK_BYTES):
+        trainer.add_texts(chunk.items, lambda share, message: None)
         yield chunk
-    trainer.end_parts()
 
 
-def _running_text(source: Source, encoding: str | None) -> Iterator[Chunk[list[str]]]:
-    """Parts of one text. Line breaks are kept, as LF, since a tokenizer has to learn them too."""
+def _count_plain(trainer: Trainer, source: Source, encoding: str | None) -> Iterator[Chunk[list[str]]]:
+    """The file is one text. Line breaks are kept, as LF, since a tokenizer has to learn them too."""
     check, first = LegacyCheck(source, encoding, tolerated=1), 1
-    for block in line_blocks(source, encoding, CHUNK_BYTES, "\n\r "):
-        check(block, first)
+    # Decoding UTF-8 would take as long as counting it, so it travels byte for byte, as Latin-1.
+    is_raw = encoding_of(source, encoding) == "utf-8"
+    for block in line_blocks(source, "latin-1" if is_raw else encoding, _BLOCK_BYTES, "\n\r "):
         text = block.replace("\r\n", "\n").replace("\r", "\n") if "\r" in block else block
-        faults = {}
-        if encoding_problem(text):
-            lines = list(enumerate(text.split("\n"), first))
-            faults = {at: why for at, line in lines if (why := encoding_problem(line))}
-            text = "\n".join("" if at in faults else line for at, line in lines)
+        faults: dict[int, str] = {}
+        if not (is_raw and (check.settled or text.isascii()) and trainer.add_utf8(text.encode("latin-1"))):
+            if is_raw:
+                text = decoder_for(source, encoding).decode(text.encode("latin-1"), final=True)
+            check(text, first)
+            if encoding_problem(text):
+                lines = list(enumerate(text.split("\n"), first))
+                faults = {at: why for at, line in lines if (why := encoding_problem(line))}
+                text = "\n".join("" if at in faults else line for at, line in lines)
+            trainer.add_utf8(text.encode())
         yield Chunk([text], source.name, "line", [first], list(faults.items()))
         first += text.count("\n")
+    trainer.end_parts()

@@ -58,8 +58,10 @@ def _run(content: bytes) -> object:
         elif (name, argument) == ("GLOBAL", "_codecs encode"):
             stack.append(_Latin1())
         elif name not in ("PROTO", "FRAME", "STOP"):
-            named = ".".join(stack[-2:]) if name == "STACK_GLOBAL" else argument if name == "GLOBAL" else None
-            what = f"the class or function {named[:80]!r}" if named else f"the instruction {name}"
+            what = f"the instruction {name}"
+            if name in ("GLOBAL", "STACK_GLOBAL"):
+                path = str(argument).split() if name == "GLOBAL" else stack[-2:]
+                what = f"the class or function {'.'.join(path)[:80]!r}"
             raise InputError(
                 f"The pickle has {what} at byte {position}, which is never loaded. "
                 "Save it again as plain dicts, tuples, ints and bytes."

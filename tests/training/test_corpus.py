@@ -65,6 +65,15 @@ def test_what_is_left_out_is_named(tmp_path):
         assert merges_of(tmp_path / "a.txt") == merges_of_texts("привет\n\nмир\n\nend")
 
 
+def test_a_damaged_line_far_into_a_file_is_found(tmp_path):
+    sound = "привет, мир\r\n" * 60_000
+    (tmp_path / "a.txt").write_bytes(sound.encode() + b"bad \xff\r\nbad \xfe\r\n" + sound.encode())
+    with pytest.warns(UserWarning) as caught:
+        merges = merges_of(tmp_path / "a.txt")
+    assert [str(warning.message).split(": ")[0][-10:] for warning in caught] == ["line 60001", "line 60002"]
+    assert merges == merges_of_texts(f"{sound}\n\n{sound}".replace("\r", ""))
+
+
 def test_a_legacy_encoding_must_be_named(tmp_path):
     (tmp_path / "a.txt").write_bytes("привет\nмир\n".encode("cp1251"))
     with pytest.raises(InputError, match=r"a\.txt, line 1: not UTF-8"):

@@ -120,9 +120,10 @@ impl Trainer {
         work_on(strings.py(), &texts, || trainer.add_texts(&texts, &mut reporter(&progress)))
     }
 
-    fn add_part(&mut self, py: Python<'_>, part: &str) -> PyResult<()> {
+    fn add_utf8(&mut self, py: Python<'_>, part: &[u8]) -> PyResult<bool> {
         let trainer = self.0.as_mut().ok_or_else(finished)?;
-        py.detach(|| trainer.add_part(part)).map_err(to_python)
+        let Ok(part) = simdutf8::basic::from_utf8(part) else { return Ok(false) };
+        py.detach(|| trainer.add_part(part)).map(|()| true).map_err(to_python)
     }
 
     fn end_parts(&mut self, py: Python<'_>) -> PyResult<()> {
