@@ -21,11 +21,9 @@ def python_with(name: str, *requirements: str) -> Path:
     subprocess.run(
         [sys.executable, "-m", "venv", "--clear", *(["--without-pip"] if uv else []), folder], check=True
     )
-    install = (
-        [uv, "pip", "install", "--compile-bytecode", "--python", python]
-        if uv
-        else [python, "-m", "pip", "install"]
-    )
+    install = [str(python), "-m", "pip", "install"]
+    if uv:
+        install = [uv, "pip", "install", "--compile-bytecode", "--python", str(python)]
     subprocess.run([*install, "--quiet", *requirements], check=True)
     receipt.write_text(wanted)
     return python

@@ -15,7 +15,10 @@ from pathlib import Path
 import pytest
 from transformers import AutoTokenizer
 
-pytestmark = pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed")
+pytestmark = [
+    pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed"),
+    pytest.mark.xdist_group("tokenizer in vllm"),
+]
 
 TEXT = ' Hi</s>there, "a":<unk>, 你好 🦜'
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PARITY_USE_RUST"} | {

@@ -14,6 +14,17 @@ fn assert_same_words(texts: impl Iterator<Item = String>) {
             let one_by_one: Vec<usize> = std::iter::successors(Some(0), next).skip(1).collect();
             assert_eq!(one_by_one, expected, "{pattern:?} on {text:?}");
 
+            let (cutter, mut apart, mut start) = (Cutter::Pattern(pattern, Level::baseline()), Vec::new(), 0);
+            let neighbours = text.chars().zip(text.char_indices().skip(1));
+            let cuts = neighbours.filter(|&(before, (_, after))| cutter.always_cuts(before, after));
+            for end in cuts.map(|(_, (at, _))| at).chain([text.len()]) {
+                while start < end {
+                    start = pattern.word_end(&text.as_bytes()[..end], start);
+                    apart.push(start);
+                }
+            }
+            assert_eq!(apart, expected, "{pattern:?} in chunks on {text:?}");
+
             for level in [Level::new(), Level::baseline()] {
                 let (mut found, mut ends) = (vec![0], [0; _]);
                 while let Some(&at) = found.last().filter(|&&at| at < text.len()) {
