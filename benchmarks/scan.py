@@ -1,7 +1,9 @@
 """`python -m benchmarks.scan`: a scan's speed against `hf` alone, its cache, and its memory."""
 
+import json
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -105,17 +107,34 @@ def one_size(
         sample = min(megabytes, hf_megabytes)
         alone = hf_alone(folder, model, rows, sample * ROWS_IN_A_MEGABYTE)
         yield f"  hf alone     {alone}" + f" (scaled up from {sample} MB)" * (sample < megabytes)
-        speed, speedup = alone.wall / cold.wall, cold.wall / warm.wall
-        yield f"  speed        {speed:.0%} of hf alone, {alone.cpu / cold.cpu:.0%} by CPU: {_judged(speed >= LEAST_SPEED)}"
-        yield f"  cache        {speedup:.1f}× faster, {cold.cpu / warm.cpu:.1f}× by CPU: {_judged(speedup >= LEAST_SPEEDUP)}"
+        speed, by_cpu = alone.wall / cold.wall, alone.cpu / cold.cpu
+        yield f"  speed        {speed:.0%} of hf alone, {by_cpu:.0%} by CPU: {_judged(speed >= LEAST_SPEED)}"
+        gain, by_cpu = cold.wall / warm.wall, cold.cpu / warm.cpu
+        yield f"  cache        {gain:.1f}× faster, {by_cpu:.1f}× by CPU: {_judged(gain >= LEAST_SPEEDUP)}"
         if plant:
-            summary = (report := scan(folder, model, rows, "tokenizers", *flags)[1]).models[0].scan
-            assert summary is not None
-            named = [
-                place for each in report.findings if each.blocks for place in summary.places.get(each.id, [])
-            ]
-            found = [place.removeprefix(f"{folder}/").partition(" (")[0] for place in named]
-            yield f"  planted row  line {line}; named {found}: {_judged(found == [f'orders.csv, line {line}'])}"
+            found = _rows_in_error(scan(folder, model, rows, "tokenizers", *flags)[1], folder)
+            is_found = found == [f"orders.csv, line {line}"]
+            yield f"  planted row  line {line}; named {found}: {_judged(is_found)}"
+
+
+def _rows_in_error(report: Report, folder: Path) -> list[str]:
+    summary = report.models[0].scan
+    assert summary is not None
+    places = (place for each in report.findings if each.blocks for place in summary.places.get(each.id, []))
+    return [place.removeprefix(f"{folder}/").partition(" (")[0] for place in places]
+
+
+def all_differing(megabytes: int, model: str, peaks: list[float], *flags: str) -> Iterator[str]:
+    """transformers ignores TinyLlama's normalizer and `tokenizers` runs it, so this spoils every row."""
+    rows = megabytes * ROWS_IN_A_MEGABYTE
+    with tempfile.TemporaryDirectory(prefix="parity-bench-") as name:
+        folder = Path(name)
+        write_table(folder / "orders.csv", rows)
+        file = shutil.copytree(model, folder / "model", copy_function=shutil.copyfile) / "tokenizer.json"
+        file.write_text(json.dumps(json.loads(file.read_bytes()) | {"normalizer": {"type": "Lowercase"}}))
+        cost, report = scan(folder, str(file.parent), rows, "tokenizers", *flags)
+        peaks.append(cost.peak)
+        yield f"{rows:,} rows, {report.models[0].cells[1].differing:,} cases differ: {cost}"
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -125,8 +144,11 @@ def one_size(
     "--hf-mb", type=click.IntRange(1), default=1 << 20, help="Time `hf` alone on no more than this."
 )
 @click.option("--plant/--no-plant", default=True, help="Look for the planted row in the smallest size.")
+@click.option("--differing", is_flag=True, help="Measure only the memory, with every row differing.")
 @click.argument("flags", nargs=-1)
-def main(sizes: tuple[int, ...], model: str, hf_mb: int, plant: bool, flags: tuple[str, ...]) -> None:
+def main(
+    sizes: tuple[int, ...], model: str, hf_mb: int, plant: bool, differing: bool, flags: tuple[str, ...]
+) -> None:
     """Measures `parity scan --backend rust`. FLAGS go to it, as in `--group-by customer`."""
     try:
         folder = str(resolve_model(model).folder)
@@ -135,7 +157,13 @@ def main(sizes: tuple[int, ...], model: str, hf_mb: int, plant: bool, flags: tup
     click.echo(f"{model}, {usable_cores()} cores, load {os.getloadavg()[0]:.1f} at the start")
     peaks: list[float] = []
     for size in sorted(sizes):
-        for line in one_size(size, folder, hf_mb, plant and not peaks and model == TINYLLAMA, peaks, *flags):
+        plant = plant and not peaks and model == TINYLLAMA
+        lines = (
+            all_differing(size, folder, peaks, *flags)
+            if differing
+            else one_size(size, folder, hf_mb, plant, peaks, *flags)
+        )
+        for line in lines:
             click.echo(line)
     if len(peaks) > 1:
         growth, times = peaks[-1] / peaks[0], max(sizes) / min(sizes)

@@ -15,12 +15,12 @@ _PART = 100_000
 _SYLLABLES = (
     "al an ar bel ber bro car chen da del do er fer gar gon ham ja ka kim ko la lee lin ma mo ne ov ri"
 )
-_CITIES = (
-    "Austin Berlin Bogotá Boston Cairo Delhi Dublin Kraków Lagos Lima Osaka Oslo Seoul Zürich 北京 Москва"
-)
-_WORDS = """account address after again arrived asked back before billing box broken called cancel card changed
-customer damaged delayed delivery discount door early email fee follow gift invoice item late left missing new
-order package paid payment pending plan please price refund renewed replaced request return sent shipped size"""
+_CITIES = """Austin Berlin Bogotá Boston Cairo Delhi Dublin Kraków Lagos Lima Osaka Oslo Seoul Zürich
+北京 Москва"""
+_WORDS = """account address after again arrived asked back before billing box broken called cancel card
+changed customer damaged delayed delivery discount door early email fee follow gift invoice item late left
+missing new order package paid payment pending plan please price refund renewed replaced request return
+sent shipped size"""
 
 
 def _part(first: int, rows: int, planted: int) -> pa.Table:

@@ -34,7 +34,8 @@ def encode_share(model: str, records: Path, worker: int) -> tuple[float, float]:
 
 
 if __name__ == "__main__":
-    with ProcessPoolExecutor(usable_cores()) as pool:
+    # Linux shares a busy machine out by session, and a scan's workers each have their own.
+    with ProcessPoolExecutor(usable_cores(), initializer=os.setsid) as pool:
         shares = [pool.submit(encode_share, sys.argv[1], Path(sys.argv[2]), n) for n in range(usable_cores())]
         walls, cpus = zip(*(share.result() for share in shares), strict=True)
     print(max(walls), sum(cpus))

@@ -99,9 +99,9 @@ def scan(model: str, files: tuple[str, ...], read_as: str | None, **flags: Any) 
     FILE is a file, a folder or a glob, or - for stdin. An interrupted scan resumes when it is run again.
     """
     if flags["ray"] is not None:
-        from parity.scan.cluster import require_ray
+        from parity.scan.cluster import check_address
 
-        require_ray()
+        check_address(flags["ray"])
     kind = _name_the_data(files, read_as, flags)
     target = shared.target_from(model, flags)
     with Runner(run_options("scan", flags, model)) as runner, progress_bar() as progress:

@@ -6,7 +6,9 @@ No node needs the data or the model on its disk, and only tallies come back.
 import logging
 import os
 import re
+import socket
 import tempfile
+import weakref
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -29,6 +31,7 @@ from parity.scan.tokens import identify
 
 _MOST_BLOCKS = 20_000
 _RETRIES = 5
+_CONNECT_SECONDS = 10
 
 
 class _Order(msgspec.Struct):
@@ -42,9 +45,28 @@ class _Order(msgspec.Struct):
     cache: bool
 
 
-def require_ray() -> None:
+def check_address(address: str) -> None:
+    """Called before any work. Ray itself would wait for minutes on an address where nothing listens."""
     if find_spec("ray") is None:
         raise InputError("--ray needs Ray. Install the `ray` extra of tokenizer-parity, or leave it out.")
+    if address == "auto":
+        return
+    if not (parts := re.fullmatch(r"\[?([\w.:-]+?)]?:(\d{1,5})", address)) or int(parts[2]) >= 1 << 16:
+        raise InputError(
+            f"--ray {address!r} is neither `auto` nor the head's HOST:PORT. "
+            "Run the scan on one of the cluster's nodes, since Ray Data does not work through ray://."
+        )
+    try:
+        socket.create_connection((parts[1], int(parts[2])), _CONNECT_SECONDS).close()
+    except (OSError, UnicodeError) as error:
+        raise _cannot_join(address, error) from None
+
+
+def _cannot_join(address: str, error: Exception) -> NotRunError:
+    return NotRunError(
+        f"Ray at {address} cannot be joined ({_last_line(error)}). "
+        "Check `ray status`, and run the scan on one of the cluster's nodes."
+    )
 
 
 class _Shelf:
@@ -65,9 +87,14 @@ class ScanWorker:
 
         order = msgspec.msgpack.decode(ray.get(order_reference[0]), type=_Order)
         for name, value in order.environment.items():
-            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
         self._shelf, self._pool, self._not_run = shelf, Pool(), dict[str, str]()
         self._checker: Checker | None = None
+        store = Store(cache_folder() if order.cache else None)
+        for clean_up in (self._pool.close, store.trim):
+            weakref.finalize(self, clean_up)
         model, plan, sides = _unpack_model(order, self._pool.new_folder()), order.plan, {}
         for name in (plan.reference, *plan.backends):
             try:
@@ -75,7 +102,7 @@ class ScanWorker:
             except (NotRunError, RefusedError, InputError) as error:
                 self._not_run[name] = f"on a Ray node, {error}"
         if plan.reference in sides:
-            self._checker = Checker(plan, sides, 1, Store(cache_folder() if order.cache else None))
+            self._checker = Checker(plan, sides, 1, store)
 
     def _load(self, name: str, model: Model, order: _Order) -> Loaded:
         plan = order.plan
@@ -100,9 +127,6 @@ class ScanWorker:
             tally = self._checker.check(msgspec.msgpack.decode(encoded, type=Batch))
         tally.not_run |= self._not_run
         return {"tally": msgspec.msgpack.encode(tally)}
-
-    def __ray_shutdown__(self) -> None:
-        self._pool.close()
 
 
 def _unpack_model(order: _Order, scratch: Path) -> Model:
@@ -146,10 +170,7 @@ def _connected(address: str) -> Iterator[Any]:
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-        raise NotRunError(
-            f"Ray at {address} cannot be joined ({_last_line(error)}). "
-            "Check `ray status`, and run the scan on one of the cluster's nodes."
-        ) from None
+        raise _cannot_join(address, error) from None
     try:
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
         context = ray.data.DataContext.get_current()

@@ -109,7 +109,11 @@ def run_scan(session: Session, kind: Kind | None, data: DataFile, options: ScanO
             options.say(f"resuming after {total.tally.rows:,} rows. --restart would check those again")
         rest = islice(chain([scan.first], batches), total.tally.batches, None)
         tallies = _tallies(session, plan, sides, rest, store, options, stack)
-        total.add_all(tallies, lambda tally: options.progress(f"{tally.rows:,} rows", tally.progress))
+        try:
+            total.add_all(tallies, lambda tally: options.progress(f"{tally.rows:,} rows", tally.progress))
+        except KeyboardInterrupt:
+            options.say(f"stopped after {total.tally.rows:,} rows. The same command resumes")
+            raise
         total.finish()
         total.tally.not_run |= scan.tally.not_run
         scan.tally = total.tally

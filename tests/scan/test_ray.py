@@ -17,6 +17,7 @@ import pytest
 from parity.report import read_report
 from tests.findings import errors, faulty
 from tests.scan.corpora import DIFFERS, csv, visits
+from tests.servers import free_port
 
 pytestmark = [
     pytest.mark.skipif(find_spec("ray") is None, reason="Ray is not installed"),
@@ -48,6 +49,7 @@ def cluster():
     environment = {
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Otherwise Ray looks for an outward address.
+        "RAY_worker_niceness": "0",  # At Ray's usual 15, the other tests would starve its workers.
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(16),
         "RAY_TMPDIR": str(folder),
@@ -102,9 +104,16 @@ def test_the_report_is_the_local_one_also_when_a_worker_is_killed(cluster, comma
     report, loads = run("--ray", address)
     assert report == local
     assert len(loads) == len({node for node, _ in loads}) == 2
-    assert all(folder.startswith(str(notes)) for _, folder in loads)
+    assert all(folder.startswith(str(notes)) and not Path(folder).exists() for _, folder in loads)
 
     (notes / "doom").touch()
     report, loads = run("--ray", address)
     assert report == local
     assert not (notes / "doom").exists()
+
+
+def test_an_address_with_no_cluster_is_told_at_once(command):
+    done = command("scan", "model", "data.csv", "--ray", f"127.0.0.1:{free_port()}")
+    assert done.returncode == 3 and "cannot be joined" in done.stderr
+    done = command("scan", "model", "data.csv", "--ray", "ray://127.0.0.1:1")
+    assert done.returncode == 2 and "HOST:PORT" in done.stderr
