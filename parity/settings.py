@@ -14,7 +14,7 @@ from parity.storage import MAX_NESTING, read_text
 
 Settings = TypeVar("Settings")
 _UNKNOWN_KEY = re.compile(
-    r"Object contains unknown field `(?P<key>.*)`(?: - at `\$\.(?P<table>\w+).*)?", re.DOTALL
+    r"Object contains unknown field `(?P<key>.*?)`(?: - at `\$\.(?P<table>\w+).*)?", re.DOTALL
 )
 
 

@@ -1,5 +1,6 @@
 """The `parity` command. Each subcommand is imported only when it is used, so that the gate starts fast."""
 
+import gc
 import io
 import os
 import signal
@@ -69,4 +70,5 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "" if sys.stderr.isatty() else "1")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that workers and scratch files go too.
+    gc.set_threshold(200_000, 50)  # A vocabulary is many objects, and no garbage.
     commands(prog_name="parity")

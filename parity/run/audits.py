@@ -44,12 +44,15 @@ def broken_rules(evidence: Iterable[Evidence]) -> list[str]:
 
 
 def against_baseline(
-    evidence: Iterable[Evidence], broken_before: Collection[str], only_new: bool
+    evidence: Iterable[Evidence],
+    checked_before: Collection[str],
+    broken_before: Collection[str],
+    only_new: bool,
 ) -> list[Evidence]:
     """What the baseline kept and is broken now is an error."""
     judged = []
     for each in evidence:
-        if each.diagnosis.key not in broken_before:
+        if each.rule in checked_before and each.diagnosis.key not in broken_before:
             is_hazard = each.rule is not None and RULES[each.rule].weight == "hazard"
             judged.append(each if is_hazard else replace(each, severity="error", is_change=True))
         elif not only_new:

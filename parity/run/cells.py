@@ -8,6 +8,7 @@ from parity.backends import FatalCaseError, Loaded, NotRunError, RefusedError, S
 from parity.cases import Answer, Case, Encode
 from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS, Suite, reads_saved_copies
 from parity.compare import Mismatch, Pair
+from parity.compare.invariants import RULES
 from parity.compare.pair import expected_answers
 from parity.errors import ModelUnavailableError
 from parity.explain import Evidence, Scene, mismatch_evidence
@@ -171,21 +172,27 @@ class Cells:
     def _invariants(self, outcome: Outcome) -> None:
         session = self.session
         evidence = audits.audit_model(session.subject(), outcome)
-        if (broken_before := self._broken_in_baseline()) is not None:
-            evidence = audits.against_baseline(evidence, broken_before, self._only_changes)
+        if before := self._audit_of_baseline():
+            evidence = audits.against_baseline(evidence, *before, self._only_changes)
         chosen = {kind_of(name) for name in (self.target.reference, *self.target.backends)}
         if not self._only_changes and chosen.isdisjoint(("tokenizers", "vllm-rs")):
             evidence = changes.unchosen_reader(session, outcome) + evidence
         outcome.evidence += evidence
 
-    def _broken_in_baseline(self) -> list[str] | None:
+    def _audit_of_baseline(self) -> tuple[list[str], list[str]] | None:
+        """The rules that it was held to, and the ways in which it broke them."""
         if snapshot := self.snapshot():
-            return None if snapshot.header.answers_only else snapshot.described.broken_invariants
+            described = snapshot.described
+            return (
+                None
+                if snapshot.header.answers_only
+                else (described.checked_invariants, described.broken_invariants)
+            )
         base = self.session.base()
         if base is None or self.session.release().served_base is not None:
             return None
         before = subject_of(self.session.load(self.session.subject().side.name, base, reference=True))
-        return audits.broken_rules(audits.audit_model(before, Outcome()))
+        return list(RULES), audits.broken_rules(audits.audit_model(before, Outcome()))
 
     def _baseline(self, side: Loaded, outcome: Outcome) -> None:
         snapshot, base = self.snapshot(), self.session.base()

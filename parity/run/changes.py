@@ -127,8 +127,7 @@ def _plain_probes(old: Subject) -> list[Case]:
     return [*(Encode(text, True) for text in texts), Decode(spaced, clean_up=None), Pad(["go", "go on then"])]
 
 
-def _in_line(old: Subject, old_file: Pipeline | None, new_file: Pipeline | None) -> frozenset[str]:
-    built = old.pipeline
+def _in_line(built: Pipeline | None, old_file: Pipeline | None, new_file: Pipeline | None) -> frozenset[str]:
     if built is None or old_file is None or new_file is None:
         return frozenset()
     drifted = [part for part in old_file.differing_parts(built) if not why_harmless(part, old_file, built)]
@@ -201,6 +200,25 @@ def _served_instead(evidence: Evidence) -> Evidence:
     return replace(evidence, diagnosis=renamed(evidence.diagnosis), witness=witness)
 
 
+def compare_as_written(scene: Scene, built_before: Pipeline | None, outcome: Outcome) -> list[Evidence]:
+    if isinstance(scene.other, Loaded) and scene.other.refusal:
+        return _explained(scene, scene.pair.compare([Encode("Hello")]), outcome)
+    scene.brought_in_line = _in_line(built_before, scene.reference.pipeline(), scene.other.pipeline())
+    count = len(outcome.differences)
+    mismatches = compare_pipelines(scene, WRITTEN, outcome)
+    if len(outcome.differences) == count:
+        outcome.differences.append(
+            Difference(WRITTEN, "tokenizer.json", "equivalent", "only its spelling differs")
+        )
+    return _explained(scene, mismatches, outcome)
+
+
+def unreadable_file() -> Evidence:
+    summary = "tokenizer.json is gone or unreadable, so those who read it cannot load the model"
+    values = {"baseline": "has a usable tokenizer.json", "now": "has none"}
+    return metadata_evidence(Diagnosis("loader-routing", summary, "loader", key="removed"), "error", values)
+
+
 def _compare_files(session: Session, old: Subject, outcome: Outcome) -> list[Evidence]:
     """The readers that take a file as it is written."""
     base, model = old.model, session.model
@@ -213,28 +231,9 @@ def _compare_files(session: Session, old: Subject, outcome: Outcome) -> list[Evi
         return Scene(Pair(*sides), session.pool, session.target.load_options, against_baseline=True)
 
     if "tokenizer.json" in changed and "tokenizer.json" in before and "tokenizer.json" in after:
-        scene = scene_of("tokenizers")
-        scene.brought_in_line = _in_line(old, scene.reference.pipeline(), scene.other.pipeline())
-        count = len(outcome.differences)
-        if isinstance(scene.other, Loaded) and scene.other.refusal:
-            mismatches = scene.pair.compare([Encode("Hello")])
-        else:
-            mismatches = compare_pipelines(scene, WRITTEN, outcome)
-        evidence += _explained(scene, mismatches, outcome)
-        if len(outcome.differences) == count and not mismatches:
-            outcome.differences.append(
-                Difference(WRITTEN, "tokenizer.json", "equivalent", "only its spelling differs")
-            )
+        evidence += compare_as_written(scene_of("tokenizers"), old.pipeline, outcome)
     elif "tokenizer.json" in changed and "tokenizer.json" in before:
-        diagnosis = Diagnosis(
-            "loader-routing",
-            "tokenizer.json was removed, so its readers cannot load the model",
-            "loader",
-            key="removed",
-        )
-        evidence.append(
-            metadata_evidence(diagnosis, "error", {"baseline": "has tokenizer.json", "now": "has none"})
-        )
+        evidence.append(unreadable_file())
     if "tokenizer.model" in changed and "tokenizer.model" in before and "tokenizer.model" in after:
         evidence += _compare_sentencepiece(old, scene_of, outcome)
     runs_code = "auto_map" in base.settings(TOKENIZER_CONFIG) or "auto_map" in model.settings(

@@ -40,11 +40,17 @@ class Described(_Line, frozen=True, tag="model"):
     """Of each part of the pipeline."""
     settings: dict[str, Any]
     broken_invariants: list[str]
+    checked_invariants: list[str]
+    """A rule that a later release adds was neither kept nor broken by this baseline."""
+    written_digests: dict[str, str]
+    """Of each part as tokenizer.json has it."""
 
 
 class Part(_Line, frozen=True, tag="part"):
     name: str
     value: Any
+    as_written: bool = False
+    """Stored a second time only where the file differs from what transformers built."""
 
 
 class Tokens(_Line, frozen=True, tag="facts"):
@@ -100,7 +106,7 @@ class Snapshot:
         side = Recorded(
             self.header.backend, answers, next((line.facts for line in self.of_kind(Tokens)), None)
         )
-        side.parts = {line.name: line.value for line in self.of_kind(Part)}
+        side.parts = {line.name: line.value for line in self.of_kind(Part) if not line.as_written}
         side.digests = self.described.digests and self.described.digests | {
             "tokenizer.json": self.described.files.get("tokenizer.json", "")
         }

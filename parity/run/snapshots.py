@@ -5,6 +5,7 @@ from importlib.metadata import version
 
 from msgspec.structs import asdict, replace
 
+from parity.backends import Local
 from parity.cases import Case, Stream, TokenPrompt
 from parity.cases.suites import Suite
 from parity.cases.types import case_key
@@ -12,17 +13,25 @@ from parity.compare import Pair
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.settings import settings_of
 from parity.compare.changes.templates import same_template
+from parity.compare.invariants import RULES
 from parity.errors import InputError
 from parity.explain import Evidence, Scene, metadata_evidence, mismatch_evidence
 from parity.explain.causes.pipeline import stage_name
 from parity.explain.scene import Diagnosis
 from parity.models.files import RESTORE
-from parity.models.pipeline import STAGES
+from parity.models.pipeline import STAGES, as_written
 from parity.records import build_frames
 from parity.records.frames import DoesNotFitError
 from parity.report.schema import Difference
 from parity.run import audits
-from parity.run.changes import BUILT, note_undecided, settings_evidence
+from parity.run.changes import (
+    BUILT,
+    WRITTEN,
+    compare_as_written,
+    note_undecided,
+    settings_evidence,
+    unreadable_file,
+)
 from parity.run.outcome import Outcome
 from parity.run.session import Session
 from parity.run.snapshot_file import (
@@ -66,11 +75,24 @@ def record(session: Session, suites: Sequence[str], answers_only: bool = False) 
         facts = replace(facts, chat_templates={})
     digests = (pipeline.digests | {_TEMPLATES: digest(subject.facts.chat_templates)}) if pipeline else {}
     broken = audits.broken_rules(audits.audit_model(subject, Outcome()))
+    written = as_written(session.model)
     lines: list[Line] = [
-        Described(session.model.digests(), digests, settings_of(session.model, subject.facts), broken),
+        Described(
+            session.model.digests(),
+            digests,
+            settings_of(session.model, subject.facts),
+            broken,
+            list(RULES),
+            written.digests if written else {},
+        ),
         Tokens(facts),
     ]
     lines += [Part(name, pipeline[name]) for name in kept] if pipeline else []
+    lines += [
+        Part(name, written[name], True)
+        for name in kept
+        if written and written.digests[name] != digests.get(name)
+    ]
     seen: set[bytes] = set()
     for name in suites:
         suite = session.suite(name)
@@ -135,12 +157,36 @@ def compare_with_snapshot(
     if is_whole:
         now = settings_of(session.model, subject.facts)
         outcome.evidence += settings_evidence(snapshot.described.settings, now, subject.side, outcome)
+        _compare_file(session, snapshot, scene, outcome)
     for table in snapshot.of_kind(Table):
         if table.suite in running:
             outcome.evidence += _compare_table(session, snapshot, table, outcome)
     if is_whole and not any(each.severity == "error" for each in outcome.evidence):
         outcome.differences += _unshown_differences(scene, snapshot, session)
         note_undecided(outcome)
+
+
+def _compare_file(session: Session, snapshot: Snapshot, built: Scene, outcome: Outcome) -> None:
+    """An edit that transformers ignores still reaches those who read tokenizer.json as written."""
+    recorded, now = snapshot.described.written_digests, as_written(session.model)
+    if not recorded or (now is not None and now.digests == recorded):
+        return
+    if now is None:
+        outcome.evidence.append(unreadable_file())
+        return
+    parts = sorted(snapshot.of_kind(Part), key=lambda line: line.as_written)
+    then = now.replacing(**{line.name: line.value for line in parts})
+    lost = [part for part in recorded if then.digests.get(part) != recorded[part]]
+    detail = "it changed, and the snapshot has only its digest"
+    if lost:
+        is_shown = any(each.severity == "error" for each in outcome.evidence)
+        outcome.differences += [
+            Difference(WRITTEN, stage_name(part), "undecided", detail) for part in lost if not is_shown
+        ]
+        return
+    pair = Pair(Local(then), session.load("tokenizers", reference=True))
+    scene = Scene(pair, session.pool, built.options, against_baseline=True)
+    outcome.evidence += compare_as_written(scene, built.reference_pipeline(), outcome)
 
 
 def _compare_table(session: Session, snapshot: Snapshot, table: Table, outcome: Outcome) -> list[Evidence]:

@@ -137,7 +137,8 @@ def read_suite_file(path: Path) -> Target:
     target = convert(document, Target, path)
 
     def beside(name: str) -> str:
-        return os.path.relpath(path.parent / os.path.expanduser(name))  # noqa: PTH111
+        given = os.path.expanduser(name)  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+        return given if Path(given).is_absolute() else os.path.relpath(path.parent / given)
 
     def folder_or_id(name: str) -> str:
         is_path = name.startswith((".", "/", "~")) or (name and (path.parent / name).exists())

@@ -47,7 +47,7 @@ def test_the_report_is_the_same_for_any_number_of_workers(pytester, suite_file, 
     reports = []
     for workers in ("0", "2", "8"):
         result, _ = run(pytester, "-n", workers, "--junitxml", "junit.xml")
-        assert result.parseoutcomes()["failed"] == 3  # SmolLM2's file splits digits, and its class does not.
+        assert result.parseoutcomes()["failed"] == 1  # SmolLM2's file splits digits, and its class does not.
         reports.append(json.loads((pytester.path / "r.json").read_text()) | {"timings": None})
     assert reports[0] == reports[1] == reports[2]
     assert starts.read_text() == "xxx"
@@ -124,7 +124,7 @@ def test_a_pinned_snapshot_is_updated_on_request(pytester, copy_of):
     )
     (pytester.path / "m.parity.toml").write_text(f'model = "{folder}"\n{suite}')
     run(pytester, "--parity-update")[0].assert_outcomes(passed=2)
-    folder.add_token("paid")
+    folder.add_token("full name")
     run(pytester)[0].assert_outcomes(passed=1, failed=1)
     run(pytester, "--parity-update", "-n", "2")[0].assert_outcomes(passed=2)
 

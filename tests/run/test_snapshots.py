@@ -1,6 +1,7 @@
 import pytest
 
 from parity.errors import InputError
+from parity.run import TableFile
 from parity.run.snapshot_file import read_snapshot
 from tests.findings import errors, finding_of, only_error
 
@@ -14,8 +15,11 @@ def recorded(command, tmp_path):
     return record
 
 
-def test_a_damaged_folder_passes_alone_and_fails_against_its_snapshot(check, recorded, copy_of):
-    folder = copy_of("smollm2")
+@pytest.mark.parametrize(
+    "loader", ["PreTrainedTokenizerFast", "GPT2Tokenizer"], ids=["obeys the file", "ignores it"]
+)
+def test_a_damaged_folder_passes_alone_and_fails_against_its_snapshot(check, recorded, copy_of, loader):
+    folder = copy_of("smollm2").set(tokenizer_class=loader)
     snapshot = recorded(folder, "--suite", "edge")
     assert check(folder, suites=["edge"], against=snapshot).verdict == "pass"
     with folder.editing() as document:
@@ -46,10 +50,21 @@ def test_an_invariant_that_the_snapshot_kept_is_an_error(check, recorded, copy_o
     )
 
 
-def test_other_frames_from_the_same_table(check, recorded, model_folder):
-    snapshot = recorded(model_folder("smollm2"), "--suite", "tabular")
-    finding = only_error(check(model_folder("smollm2"), suites=["tabular"], against=snapshot, context=100))
-    assert finding.witness.values == {"context, baseline": 8192, "context, now": 2048}
+def test_other_frames_from_the_same_table(check, recorded, model_folder, tmp_path):
+    (path := tmp_path / "t.csv").write_text("a\n1\n2\n3\n")
+    snapshot = recorded(
+        model_folder("smollm2"), "--suite", "invariants", "--table", path, "--max-sequences", "3"
+    )
+    tables = [TableFile(file=str(path), max_sequences=2)]
+    finding = only_error(check(model_folder("smollm2"), suites=[], against=snapshot, tables=tables))
+    assert finding.witness.values == {"max_sequences, baseline": 3, "max_sequences, now": 2}
+
+
+def test_a_resave_after_the_snapshot_is_only_a_warning(check, recorded, copy_of):
+    folder = copy_of("tinyllama")
+    snapshot = recorded(folder, "--suite", "edge")
+    report = check(folder.resave(), suites=["invariants"], against=snapshot)
+    assert report.verdict == "pass" and finding_of(report, "save-changes-behaviour").proven
 
 
 def test_from_transformers_4_to_5(check, recorded, model_folder, other_python):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import select
@@ -40,6 +41,7 @@ def main(target: str) -> None:
     # Libraries print, and start children. Neither may touch the protocol's pipes.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    gc.set_threshold(200_000, 50)  # Imports and vocabularies make many objects, and little garbage.
     worker = _Worker(target)
     for line in requests:
         for reply in worker.handle(json.loads(line)):

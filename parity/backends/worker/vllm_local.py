@@ -100,6 +100,7 @@ class Vllm(Adapter):
                 tokenizer=model["source"],
                 tokenizer_revision=model["revision"],
                 tokenizer_mode=self.mode,
+                renderer_num_workers=1,  # Each one costs a deep copy of the tokenizer.
                 trust_remote_code=model["trust_remote_code"],
             )
             return VllmConfig(model_config=model_config, device_config=DeviceConfig("cpu"))

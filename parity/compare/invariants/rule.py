@@ -28,7 +28,7 @@ class Subject:
 class Breach:
     summary: str
     key: str = ""
-    """Tells apart the ways in which one rule can be broken. Each is its own finding."""
+    """Tells apart the ways in which one rule can be broken. Snapshots store it, so it never changes."""
     sides: dict[str, Answer] = field(default_factory=dict)
     values: dict[str, Any] = field(default_factory=dict)
     """For metadata: the values that conflict, by where each stands."""

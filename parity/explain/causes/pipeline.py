@@ -115,6 +115,8 @@ def _fewest_parts(
 def edited_parts(scene: Scene) -> list[str] | None:
     """The parts in which the two sides' tokenizer.json differ; None if that cannot be told."""
     old, new = scene.reference, scene.other
+    if isinstance(old, Local):
+        return None
     if isinstance(old, Recorded):
         digest = new.model.digests().get("tokenizer.json") if new.model else None
         return [] if old.digests.get("tokenizer.json") == digest else None
