@@ -15,8 +15,8 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt uv
 
 .venv/.ready: $(SOURCES) | $(BIN)/uv
-	$(UV) --python $(BIN)/python -c constraints.txt -r pyproject.toml --extra dev --extra vllm --extra ray
-	$(UV) --python $(BIN)/python -c constraints.txt --no-deps --reinstall --editable .
+	$(UV) --python $(BIN)/python -c constraints.txt -r pyproject.toml --all-extras
+	VIRTUAL_ENV="$(CURDIR)/.venv" PATH="$(CURDIR)/$(BIN):$$PATH" maturin develop --release --locked --uv
 	touch $@
 
 ## The three models' suites. ARGS go to pytest, as in ARGS=--parity-strict.
@@ -32,10 +32,10 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	cargo fmt --all --check
-	PYO3_PYTHON=$(abspath $(BIN)/python) cargo clippy --locked --quiet --workspace --all-targets -- -D warnings
+	PYO3_PYTHON="$(CURDIR)/$(BIN)/python" cargo clippy --locked --quiet --workspace --all-targets -- -D warnings
 
 bench: setup
-	PATH=$(abspath $(BIN)):$$PATH $(BIN)/python -m benchmarks $(ARGS)
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m benchmarks $(ARGS)
 
 ## A real vLLM engine for each model. Skips where there is no GPU.
 gpu-smoke: setup
