@@ -14,6 +14,7 @@ from parity.errors import InputError, ParityError
 from parity.storage import write_atomically
 
 PAGE = ROOT / "docs" / "performance.md"
+PUBLISHED = DATA / "published.json"
 START, END = "<!-- encoding: start -->\n", "<!-- encoding: end -->\n"
 
 
@@ -47,11 +48,12 @@ def _plan(models: list[str], cells: list[str]) -> tuple[table.Results, list[str]
 @click.option(
     "--rounds", default=5, type=click.IntRange(1), show_default=True, help="Runs of each contender."
 )
-@click.option("--publish", is_flag=True, help="Write the tables and the chart into docs/.")
+@click.option("--publish", is_flag=True, help="Write the results into docs/, keeping cells that did not run.")
 def main(models: tuple[str, ...], cells: tuple[str, ...], rounds: int, publish: bool) -> None:
     """Races our tokenizer against its peers."""
-    if publish and (models or cells):
-        raise click.UsageError("--publish needs the whole run. Leave out --model and --cell.")
+    is_partial = bool(models or cells)
+    if publish and is_partial and not PUBLISHED.exists():
+        raise click.UsageError("There is no published run here to update. Leave out --model and --cell.")
     sys.modules["torch"] = None  # type: ignore[assignment]  # transformers would take seconds to import it.
     results, not_run = _plan(list(models or MODELS), list(cells or CELLS))
     # Round by round, so that a busy minute spoils one run of many cells, not every run of one.
@@ -63,16 +65,20 @@ def main(models: tuple[str, ...], cells: tuple[str, ...], rounds: int, publish: 
     except (ParityError, subprocess.CalledProcessError) as error:
         raise click.ClickException(str(error)) from None
 
+    if publish and is_partial:
+        earlier = msgspec.json.decode(PUBLISHED.read_bytes(), type=table.Results)
+        results = {model: earlier.get(model, {}) | results.get(model, {}) for model in earlier | results}
     tables = table.markdown(results, not_run)
     click.echo(tables)
-    write_atomically(DATA / "results.json", msgspec.json.encode(results))
+    runs = PUBLISHED if publish else DATA / "results.json"
+    write_atomically(runs, msgspec.json.encode(results))
     drawing = (PAGE.parent if publish else DATA) / "performance.svg"
     write_atomically(drawing, chart.svg(results).encode())
-    click.echo(f"The chart is {drawing}, and every run is in {DATA / 'results.json'}.", err=True)
+    click.echo(f"The chart is {drawing}, and every run is in {runs}.", err=True)
     if publish:
         before, rest = PAGE.read_text("utf-8").split(START)
         write_atomically(PAGE, (before + START + tables + rest[rest.index(END) :]).encode())
-    if not (models or cells):
+    if not is_partial:
         training.race_trainers(rounds, publish)
 
 

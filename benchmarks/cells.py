@@ -95,8 +95,12 @@ CELLS = {
     ),
 }
 CELLS |= {
+    "letter10": Cell("10 MB of one letter", "document", "letter10", "ms", has_peers=False),
+    "spaces10": Cell("10 MB of spaces", "document", "spaces10", "ms", has_peers=False),
+}
+CELLS |= {
     f"{name}-tenth": Cell(
         CELLS[name].title, CELLS[name].job, CELLS[name].corpus, "ms", share=0.1, has_peers=False
     )
-    for name in ("flat", "english", "letter", "spaces", "random")
+    for name in ("flat", "english", "letter", "letter10", "spaces", "spaces10", "random")
 }

@@ -118,6 +118,8 @@ _MAKERS: dict[str, Callable[[], str]] = {
     "chinese": lambda: _document(line for line in _chinese() if re.search("[一-龥]", line)),
     "letter": lambda: "a" * 1_000_000,
     "spaces": lambda: " " * 1_000_000,
+    "letter10": lambda: "a" * 10_000_000,
+    "spaces10": lambda: " " * 10_000_000,
     "random": lambda: "".join(random.Random(1).choices(string.ascii_lowercase, k=1_000_000)),
 }
 

@@ -104,8 +104,9 @@ def _scaling_rows(results: Results) -> Iterator[list[str]]:
 def markdown(results: Results, not_run: list[str]) -> str:
     head = ["Cell", "Ours", "Best peer", REFERENCE, "Ratio", "Spread", "Target"]
     parts = [f"### {model}\n\n{_table(head, *_model_rows(model, cells))}" for model, cells in results.items()]
-    if scaling := list(_scaling_rows(results)):
-        parts.append(f"### Threads and growth\n\n{_table(['Ours against ours', *results], *scaling)}")
+    written = {model: cells for model, cells in results.items() if not model.endswith("rebuilt")}
+    if scaling := list(_scaling_rows(written)):
+        parts.append(f"### Threads and growth\n\n{_table(['Ours against ours', *written], *scaling)}")
     ran = [
         (model, name, entry)
         for model, cells in results.items()
