@@ -20,6 +20,7 @@ from tests.tokenizer import families as f
 from tests.tokenizer.support import Pair, added_token, sample_texts
 
 MODEL = {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2}, "merges": [["a", "b"]]}
+MARK_START = {"type": "Replace", "pattern": {"Regex": "^"}, "content": "a"}
 
 
 def tiny(model=None, **parts):
@@ -42,6 +43,8 @@ def tokenizer(load):
         (tiny(post_processor={"type": "Novel"}), "the post-processor Novel"),
         (tiny(decoder={"type": "CTC"}), "the decoder CTC"),
         (tiny(post_processor=f.template("A A", "A B")), "repeats a text"),
+        (tiny(normalizer={"type": "Prepend", "prepend": ""}), "a Prepend of nothing"),
+        (tiny(normalizer=MARK_START, pre_tokenizer=f.byte_level()), "inserts at the start"),
         (tiny(version="2.0"), "format version 2.0"),
         (tiny({"vocab": {"a": 0, "b": 0}}), "the ID 0 to two tokens"),
         (tiny({"vocab": {"a": 4_000_000_000}}), "a token ID of 2000000 or more"),
@@ -142,6 +145,12 @@ def test_work_is_bounded_by_the_size_of_the_job():
 def test_an_unknown_character_with_no_token_for_it():
     with pytest.raises(InputError, match="needs the unk_token"):
         Tokenizer.from_str(tiny({"unk_token": "<unk>"})).encode("c")
+
+
+def test_a_replacement_that_inserts_at_the_start():
+    normalizer = f.sequence("normalizers", MARK_START, f.replace(" ", "b"))
+    pair = Pair(tiny(normalizer=normalizer, pre_tokenizer=f.metaspace("first"), added_tokens=f.SPECIAL))
+    pair.assert_same_encodings(["b", " a", "a\nb<s>b", ""])
 
 
 def test_a_merge_that_is_listed_twice_takes_its_later_rank():

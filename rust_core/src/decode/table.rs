@@ -73,8 +73,8 @@ impl Table {
                 entry[15] = LONG;
                 long.extend_from_slice(&bytes);
             }
-            entry[15] |= u8::from(special) * SPECIAL
-                | u8::from(whole && fallback.is_none() && !bytes.is_empty()) * PLAIN;
+            let is_plain = whole && fallback.is_none() && !bytes.is_empty();
+            entry[15] |= (u8::from(special) * SPECIAL) | (u8::from(is_plain) * PLAIN);
         }
         Some(Self { entries, long, strips_space })
     }

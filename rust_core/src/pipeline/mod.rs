@@ -18,7 +18,7 @@ pub use split::{Behavior, Split};
 
 use crate::document::{Document, components};
 use crate::model::Vocab;
-use crate::{Result, TokenId};
+use crate::{Error, Result, TokenId};
 
 pub enum Step {
     Rewrite(Rewrite),
@@ -42,7 +42,8 @@ impl Pipeline {
     pub fn new(document: &Document<()>, live: &[LiveToken], vocab: &Vocab) -> Result<Self> {
         let normalizers: Vec<Rewrite> = components(&document.normalizer, "normalizer", "normalizers")?;
         let pre_tokenizers = components(&document.pre_tokenizer, "pre-tokenizer", "pretokenizers")?;
-        let steps = pre_tokenizers.into_iter().flat_map(PreTokenizer::into_steps).collect();
+        let steps: Vec<Step> = pre_tokenizers.into_iter().flat_map(PreTokenizer::into_steps).collect();
+        refuse_text_without_origin(&normalizers, &steps)?;
         Ok(Self {
             added: AddedTokens::new(&document.added_tokens, live, vocab, &normalizers)?,
             normalizers,
@@ -83,6 +84,27 @@ impl Pipeline {
             })
         })
     }
+}
+
+/// The reference doubles text that has no origin when it rewrites that again, or panics.
+fn refuse_text_without_origin(normalizers: &[Rewrite], steps: &[Step]) -> Result<()> {
+    if normalizers.iter().any(|rewrite| matches!(rewrite, Rewrite::Prepend { prepend } if prepend.is_empty()))
+    {
+        return Err(Error::Unsupported("a Prepend of nothing".into()));
+    }
+    let later =
+        steps.iter().filter_map(|step| if let Step::Rewrite(rewrite) = step { Some(rewrite) } else { None });
+    if normalizers
+        .iter()
+        .chain(later)
+        .skip_while(|rewrite| !rewrite.inserts_at_start())
+        .any(Rewrite::rewrites_by_origin)
+    {
+        return Err(Error::Unsupported(
+            "a Replace that inserts at the start, with a rewriting step after it,".into(),
+        ));
+    }
+    Ok(())
 }
 
 /// The normalized text, or `None` if the piece stays as it is.

@@ -116,6 +116,28 @@ impl Rewrite {
         Ok(Some(draft))
     }
 
+    /// Whether it is seen to put text at the very start, where that comes from no character.
+    pub fn inserts_at_start(&self) -> bool {
+        let Self::Replace { pattern, content } = self else { return false };
+        let mut inserts = false;
+        for probe in ["a", "A", "1", " ", "\n", "!", "中"] {
+            // A regex that fails here is reported when it fails on a text.
+            let _ = pattern.for_each_match(probe, |found| {
+                inserts |= found.end == 0;
+                Ok(())
+            });
+        }
+        inserts && !content.is_empty()
+    }
+
+    /// Whether the reference finds the text to rewrite by way of its origins.
+    pub fn rewrites_by_origin(&self) -> bool {
+        !matches!(
+            self,
+            Self::Prepend { .. } | Self::Replace { .. } | Self::PrefixSpace | Self::MarkSpaces { .. }
+        )
+    }
+
     fn leaves_alone(&self, piece: Piece) -> bool {
         let text = piece.text;
         match self {
