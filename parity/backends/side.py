@@ -10,6 +10,7 @@ from parity.backends.backend import Backend, NotRunError, RefusedError
 from parity.backends.spec import kind_of
 from parity.cases import Answer, Case, Encode
 from parity.cases.types import case_key
+from parity.errors import InputError
 from parity.memo import once
 from parity.models import Facts, Model
 from parity.models.pipeline import Pipeline, as_written
@@ -146,7 +147,12 @@ class Loaded(Side):
     @once
     def facts(self) -> Facts | None:
         described = self.call("facts") if self.info.reads == "transformers" else None
-        return described and msgspec.convert(described, Facts)
+        try:
+            return described and msgspec.convert(described, Facts)
+        except msgspec.ValidationError as error:
+            raise InputError(
+                f"{self.model.name}: a value in tokenizer_config.json has the wrong type ({error}). Mend it."
+            ) from None
 
     @once
     def pipeline(self) -> Pipeline | None:

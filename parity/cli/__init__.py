@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import sys
+import traceback
 from importlib import import_module
 
 import click
@@ -40,13 +41,16 @@ class _Commands(click.Group):
         )
 
     def invoke(self, ctx: click.Context) -> None:
+        redacts = "--redact" in ctx.args
         try:
             super().invoke(ctx)
         except ParityError as error:
             from parity.backends import NotRunError
+            from parity.report.redact import without_quotes
             from parity.report.text import visible
 
-            click.echo(f"parity: {visible(str(error))}", err=True)
+            message = without_quotes(str(error)) if redacts else str(error)
+            click.echo(f"parity: {visible(message)}", err=True)
             ctx.exit(_NOT_RUN if isinstance(error, NotRunError) else _BAD_INPUT)
         except KeyboardInterrupt:
             click.echo("parity: interrupted", err=True)
@@ -71,4 +75,10 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "" if sys.stderr.isatty() else "1")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that workers and scratch files go too.
     gc.set_threshold(200_000, 50)  # A vocabulary is many objects, and no garbage.
-    commands(prog_name="parity")
+    try:
+        commands(prog_name="parity")
+    except Exception:
+        # Python would exit with 1, which means that a tokenizer differs.
+        traceback.print_exc()
+        click.echo("parity: this is a fault in tokenizer-parity, and nothing was decided", err=True)
+        sys.exit(_NOT_RUN)

@@ -20,6 +20,7 @@ from parity.storage import check_writable
 @click.option(
     "-o", "--output", type=shared.PATH, required=True, metavar="SNAPSHOT", help="The file to write."
 )
+@click.option("--base", metavar="MODEL", help="For an adapter: its base model, if that is not where it says.")
 @shared.reference_flag
 @shared.remote_code_flag
 @shared.suite_flags

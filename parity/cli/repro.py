@@ -23,7 +23,7 @@ from parity.run.repro_file import Repro, parse_repro, read_repro, save_regressio
 from parity.run.single_input import InputCells, parse_logged_request
 from parity.storage import read_json
 
-_VERDICTS = {0: "FIXED: the sides agree", 1: "STILL DIFFERS", 3: "NOT REPLAYED: a side is only recorded"}
+_VERDICTS = {0: "FIXED: the sides agree", 1: "STILL DIFFERS", 3: "UNDECIDED: a side did not answer"}
 
 
 @click.command()

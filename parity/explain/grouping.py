@@ -127,8 +127,8 @@ def _mismatch_witness(
         mismatch, diagnosis = smaller, same[0]
         return True
 
-    # Each try of a fatal case would cost two workers.
-    if not mismatch.actual.fatal:
+    # Each try of a fatal case would cost two workers, and dropout seldom shows on a short text.
+    if not mismatch.actual.fatal and diagnosis.key != "dropout":
         shrink(mismatch.case, shows)
     return diagnosis, witness_of(scene, mismatch, origin, diagnosis.cause != "wrong-tokenizer-served")
 

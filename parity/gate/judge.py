@@ -1,5 +1,6 @@
 """Holds a report against a folder. Whatever cannot be confirmed blocks."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from parity.backends.spec import ENGINE
 from parity.cases.suites import BUILT_IN, INVARIANTS, reads_saved_copies
 from parity.errors import InputError
 from parity.gate.policy import Policy, has_expired
-from parity.models.locate import find_model
+from parity.models.locate import Model, find_model
 from parity.models.release import release_digests
 from parity.records import MODES
 from parity.report import ModelReport, Report
@@ -41,18 +42,32 @@ class Decision:
 
 
 def judge(report: Report, name: str, require: Sequence[str], policy: Policy) -> Decision:
-    files = release_digests(name)
-    model = _entry_for(report, name, files)
+    found = find_model(name)
+    files = release_digests(found)
+    entries = _entries_for(report, name, files)
+    model = next(iter(entries), None)
     if model is None:
         listed = ", ".join(each.name for each in report.models) or "no model"
         return Decision(name, None, [Reason(f"the report is not of this model: it covers {listed}")], [])
-    required = list(dict.fromkeys([*require, *policy.require, *model.required]))
+    for entry in entries:
+        carried = Policy(
+            require=entry.required,
+            require_suites=entry.required_suites,
+            require_operations=entry.required_operations,
+        )
+        policy = carried.joined(policy)
+    required = list(dict.fromkeys([*require, *policy.require]))
     backends = [each for each in required if each not in _NOT_BACKENDS] or list(DEFAULT_BACKENDS)
     reasons = [
         *_changed_files(model.files, files, ""),
         *_changed_base(model),
-        *_findings(report, model, policy),
-        *(Reason(f"not run: {not_run_text(entry)}", True) for entry in report.not_run_of(model.name)),
+        *_stale_copy(found),
+        *_findings(report, entries, policy),
+        *(
+            Reason(f"not run: {not_run_text(each)}", True)
+            for each in report.not_run
+            if each.model in (None, *(entry.name for entry in entries))
+        ),
         *(reason for backend in backends for reason in _shortfalls(model, backend, policy)),
     ]
     if model.verdict != "pass" and not reasons:
@@ -61,6 +76,8 @@ def judge(report: Report, name: str, require: Sequence[str], policy: Policy) -> 
         reasons.append(
             Reason("a baseline is required, and the report had none. Check with --against or --base")
         )
+    elif "baseline" in required and model.baseline and model.baseline.is_itself:
+        reasons.append(Reason("a baseline is required, and the folder was only compared with itself"))
     if "gpu" in required and (problem := _no_gpu_run(model)):
         reasons.append(Reason(f"a smoke run on a GPU is required, and {problem}", True))
     notes = [
@@ -77,16 +94,26 @@ def judge(report: Report, name: str, require: Sequence[str], policy: Policy) -> 
     return Decision(model.name, baseline_text(model), reasons, notes)
 
 
-def _entry_for(report: Report, name: str, files: dict[str, str]) -> ModelReport | None:
-    """A folder is known by its contents, since a deploy job seldom has the check's paths."""
-    named = [each for each in report.models if each.name.rstrip("/") == name.rstrip("/")]
-    identical = sorted(
-        (each for each in report.models if each.files == files), key=lambda each: each.verdict == "pass"
-    )
-    if named or identical or len(report.models) == 1:
-        return (named or identical or report.models)[0]
-    closest = max(report.models, key=lambda each: len(each.files.items() & files.items()), default=None)
-    return closest if closest and closest.files.items() & files.items() else None
+def _entries_for(report: Report, name: str, files: dict[str, str]) -> list[ModelReport]:
+    """A folder is known by its contents, since a deploy job seldom has the check's paths.
+
+    Two suite files may check one model, and then both must have passed. The fullest check comes first.
+    """
+    spelled = re.compile(rf"{re.escape(name.rstrip('/'))}/?( \(\d+\))?")
+    named = [each for each in report.models if spelled.fullmatch(each.name)]
+    identical = [each for each in report.models if each.files == files]
+    if entries := named or identical:
+        return sorted(entries, key=lambda each: -len(each.cells))
+    closest = sorted(report.models, key=lambda each: -len(each.files.items() & files.items()))[:1]
+    return [each for each in closest if len(report.models) == 1 or each.files.items() & files.items()]
+
+
+def _stale_copy(model: Model) -> Iterator[Reason]:
+    if model.may_be_stale:
+        yield Reason(
+            f"the hub could not be asked whether {model.name} has moved on. Name a commit, as in NAME@SHA",
+            True,
+        )
 
 
 def _changed_files(then: dict[str, str], now: dict[str, str], whose: str) -> Iterator[Reason]:
@@ -103,16 +130,18 @@ def _changed_base(model: ModelReport) -> Iterator[Reason]:
     if model.baseline is None or not model.baseline.served:
         return
     try:
-        yield from _changed_files(
-            model.baseline.files, find_model(model.baseline.name).digests(), "the base model"
-        )
+        base = find_model(model.baseline.name)
+        yield from _changed_files(model.baseline.files, base.digests(), "the base model")
+        yield from _stale_copy(base)
     except InputError as error:
         yield Reason(f"the base model, whose tokenizer will be served, cannot be compared: {error}", True)
 
 
-def _findings(report: Report, model: ModelReport, policy: Policy) -> Iterator[Reason]:
+def _findings(report: Report, entries: list[ModelReport], policy: Policy) -> Iterator[Reason]:
     lapsed = {waiver.finding: waiver for waiver in report.expired_waivers}
-    for finding in report.findings_of(model.name):
+    # A regression case, or a test of the user's, may spell its model in any way. So it counts for all.
+    others = {each.name for each in report.models} - {each.name for each in entries}
+    for finding in (each for each in report.findings if each.model not in others):
         is_error = finding.severity == "error" or policy.promotes(finding.cause)
         waiver = finding.waiver or lapsed.get(finding.id)
         what = f"{finding.cause} ({finding.id}): {finding.summary}"

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from parity.backends import kind_of, parse_backend
 from parity.errors import InputError
 from parity.explain.catalogue import FIXES
 from parity.explain.finding import Finding, Waiver
@@ -33,6 +34,9 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
                     f"{where}: `promote` names no cause "
                     f"{cause!r}.{did_you_mean(cause, FIXES)} See docs/causes.md."
                 )
+        for name in self.require_operations:
+            if kind_of(name) != "server":
+                parse_backend(kind_of(name))  # Refuses a mistyped name, which would require nothing.
         for number, waiver in enumerate(self.waivers, 1):
             if not _FINDING_ID.fullmatch(waiver.finding):
                 raise InputError(

@@ -9,7 +9,7 @@ from typing import Any
 from parity.errors import InputError, ModelUnavailableError
 from parity.memo import once
 from parity.models import files
-from parity.storage import read_json
+from parity.storage import read_json, write_atomically
 
 MODEL_DIR_VARIABLE = "PARITY_MODEL_DIR"
 HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]+))?", re.ASCII)
@@ -26,6 +26,8 @@ class Model:
     """Those that can affect tokenization. For a hub model, weights are listed but not fetched."""
     hub_id: str | None = None
     revision: str | None = None
+    may_be_stale: bool = False
+    """The hub was out of reach, so this is the cached copy of a branch that may have moved."""
 
     @property
     def source(self) -> str:
@@ -54,7 +56,7 @@ class Model:
 def find_model(name: str | os.PathLike[str]) -> Model:
     """Finds the files, without judging them."""
     name = os.fspath(name)
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
     if name and os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         return model_in_folder(path, name)
     if os.path.isfile(path):  # noqa: PTH113
@@ -113,13 +115,12 @@ def _download(name: str, repo: str, revision: str | None) -> Model:
 def _remember_revision(snapshot: Path, revision: str) -> None:
     """A download by commit leaves no note of the branch, which an offline run asks for."""
     reference = snapshot.parent.parent / "refs" / revision
-    if revision != snapshot.name and not reference.exists() and os.access(snapshot, os.W_OK):
-        reference.parent.mkdir(parents=True, exist_ok=True)
-        reference.write_text(snapshot.name)
+    if revision != snapshot.name and os.access(snapshot, os.W_OK):
+        write_atomically(reference, snapshot.name.encode())
 
 
 def _from_cache(name: str, repo: str, revision: str | None, error: Exception) -> Model:
-    from huggingface_hub import try_to_load_from_cache
+    from huggingface_hub import constants, try_to_load_from_cache
 
     status = getattr(getattr(error, "response", None), "status_code", None)
     refused = status in (401, 403, 404)
@@ -130,7 +131,8 @@ def _from_cache(name: str, repo: str, revision: str | None, error: Exception) ->
             break
         if isinstance(cached, str):
             folder = Path(cached).parent
-            return Model(name, folder, tuple(files.list_files(folder)), repo, folder.name)
+            stale = revision != folder.name and not constants.HF_HUB_OFFLINE
+            return Model(name, folder, tuple(files.list_files(folder)), repo, folder.name, stale)
     problem = f"refused it (HTTP {status})" if refused else f"could not be asked ({type(error).__name__})"
     raise ModelUnavailableError(
         f"Cannot get {name}: there is no such folder, and the hub {problem}. Check the spelling, set "

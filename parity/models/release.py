@@ -1,5 +1,6 @@
 """What is being released: a plain model, a LoRA adapter, an artifact of ours, or a training run."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,33 +26,21 @@ class Release:
 
 
 def _tree_digests(root: Path, paths: list[Path]) -> dict[str, str]:
-    names = {
-        each.relative_to(root).as_posix()
-        for path in paths
-        for each in (path, *path.rglob("*"))
-        if each.is_file()
-    }
-    return files.digest_files(root, sorted(names))
+    found = [each for path in paths for each in (path, *path.rglob("*")) if each.is_file()]
+    return files.digest_files(root, sorted(os.path.relpath(each, root) for each in found))
 
 
-def _digests(found: Model) -> dict[str, str]:
+def release_digests(found: Model) -> dict[str, str]:
+    """Judges nothing: a damaged file is simply a changed one."""
     root = found.folder
     if (root / artifact.MANIFEST).is_file():
         return found.digests() | _tree_digests(
             root, [root / artifact.MANIFEST, root / artifact.TOKENIZER_FOLDER]
         )
     if adapter := synthesizer_run.adapter_folder(root):
-        beside = {
-            f"{adapter.relative_to(root).as_posix()}/{name}".removeprefix("./"): each
-            for name, each in model_in_folder(adapter).digests().items()
-        }
-        return beside | _tree_digests(adapter.parents[1], synthesizer_run.sources(adapter))
+        # From the adapter's folder, by whichever folder the run is named.
+        return model_in_folder(adapter).digests() | _tree_digests(adapter, synthesizer_run.sources(adapter))
     return found.digests()
-
-
-def release_digests(name: str) -> dict[str, str]:
-    """Judges nothing: a damaged file is simply a changed one."""
-    return _digests(find_model(name))
 
 
 def _base(named: Any, where: Path, base: str | None) -> Model:
@@ -70,7 +59,7 @@ def _base(named: Any, where: Path, base: str | None) -> Model:
 def resolve_release(name: str, base: str | None = None) -> Release:
     """`base` stands in for the base model that an adapter or a run names."""
     found = find_model(name)
-    root, digests = found.folder, _digests(found)
+    root, digests = found.folder, release_digests(found)
     if (root / artifact.MANIFEST).is_file():
         profile = artifact.verified_manifest(root).profile
         model = checked(model_in_folder(root / artifact.TOKENIZER_FOLDER, name))

@@ -23,7 +23,7 @@ class ParityFixture:
         self._settings = dict(marker.kwargs) if marker else {}
         if marker and marker.args:
             self._settings["model"] = marker.args[0]
-        self._link, self._test = request.config.stash[LINK], request.node.nodeid
+        self._link = request.config.stash[LINK]
 
     def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
         return list(self._check(Encode(text, add_special_tokens))["ids"])

@@ -68,7 +68,8 @@ class Reporting:
             self._last_words.append(_NOTHING)
             session.exitstatus = session.exitstatus or pytest.ExitCode.NO_TESTS_COLLECTED
         try:
-            regressions = [service.regressions[path] for path in sorted(service.regressions)]
+            found = service.regressions | service.own_findings
+            regressions = [found[key] for key in sorted(found)]
             self._report = service.runner.report(self._completed, regressions, self._not_run())
             if service.report_path:
                 write_report(self._report, service.report_path)

@@ -17,6 +17,7 @@ from parity.explain import Finding
 from parity.gate import project_policy
 from parity.memo import Memo
 from parity.report.finding_text import finding_block, headline, labelled, witness_rows
+from parity.report.redact import without_quotes
 from parity.report.text import visible
 from parity.run import Runner, RunOptions, Target, read_suite_file
 from parity.run.cells import Cells
@@ -33,7 +34,11 @@ _PASSED: Reply = {"status": "pass"}
 
 
 def _failed(findings: Iterable[Finding]) -> Reply:
-    return {"status": "fail", "message": "\n".join(line for each in findings for line in finding_block(each))}
+    """With no ID: a finding has that only in the report, once all its cells have run."""
+    return {
+        "status": "fail",
+        "message": "\n".join(line for each in findings for line in finding_block(replace(each, id=""))),
+    }
 
 
 class Service:
@@ -52,6 +57,7 @@ class Service:
         self.runner = Runner(RunOptions("check", policy, option.parity_redact, folder, option.parity_update))
         self.users_tests: list[str] = []
         self.regressions: dict[str, Finding] = {}
+        self.own_findings: dict[str, Finding] = {}
         self._reporters: dict[str, Reporter] = {}
         self._own_tests: Memo[Cells] = Memo()
         self._selection = threading.Lock()
@@ -60,10 +66,13 @@ class Service:
         try:
             reply: Reply = getattr(self, f"_{message.pop('request')}")(**message)
         except ParityError as error:
-            return {"status": "fail", "message": visible(str(error)), "error": visible(str(error))}
+            return {"status": "fail", "message": self._shown(str(error)), "error": self._shown(str(error))}
         except Exception:  # A fault of ours must fail its test, and not hang an xdist worker.
             return {"status": "fail", "message": traceback.format_exc(), "error": traceback.format_exc()}
         return reply
+
+    def _shown(self, message: str) -> str:
+        return visible(without_quotes(message) if self._option.parity_redact else message)
 
     def _with_flags(self, target: Target) -> Target:
         target = replace(
@@ -98,7 +107,7 @@ class Service:
     def _not_run(self, target: Target, backend: str, reason: str) -> Reply:
         optional = not {backend, kind_of(backend)}.isdisjoint(target.optional)
         skips = optional and not self._option.parity_strict
-        return {"status": "skip" if skips else "fail", "message": visible(f"not run: {reason}")}
+        return {"status": "skip" if skips else "fail", "message": self._shown(f"not run: {reason}")}
 
     def _cell(self, model: str, suite: str, backend: str) -> Reply:
         reporter = self._reporters[model]
@@ -156,7 +165,13 @@ class Service:
         )
         asked: Case = convert(case, Case, "The test's input")  # type: ignore[arg-type]
         reporter, backend = (
-            Reporter(cells, target.model, self.runner.options.policy, self._option.parity_redact, None),
+            Reporter(
+                cells,
+                target.model,
+                self.runner.options.policy.joined(target),
+                self._option.parity_redact,
+                None,
+            ),
             "model",
         )
         try:
@@ -169,9 +184,13 @@ class Service:
             return self._not_run(target, backend, str(error))
         groups = group_evidence((key, outcome.evidence) for key, outcome in outcomes.items())
         if findings := [each for each in map(reporter.finding, groups) if each.blocks]:
+            self.own_findings |= {each.id: each for each in findings}
             return _failed(findings)
         if not any(outcome.operations for outcome in outcomes.values()):
             return self._not_run(target, "", f"none of the backends can answer a {asked.operation} case")
         if answer.error is not None:
-            return {"status": "fail", "message": visible(f"every backend refuses this input: {answer.error}")}
+            return {
+                "status": "fail",
+                "message": self._shown(f"every backend refuses this input: {answer.error!r}"),
+            }
         return {"status": "pass", "answer": msgspec.to_builtins(answer)}

@@ -1,5 +1,7 @@
 """Takes the user's text out of a finding. IDs go too, since they spell it."""
 
+import re
+
 from msgspec.structs import replace
 
 from parity.explain.finding import Finding, SideResult, Witness
@@ -11,3 +13,8 @@ def redacted(finding: Finding) -> Finding:
     origin = witness.origin and witness.origin.partition(" (group ")[0]
     values = {name: value for name, value in witness.values.items() if not isinstance(value, str)}
     return replace(finding, witness=Witness(None, None, sides, witness.position, values, origin, True))
+
+
+def without_quotes(message: str) -> str:
+    """For a message that may cite a cell or a library's last words. It keeps its place and its fix."""
+    return re.sub(r"""(?<!\w)(['"]).*?(?<!\\)\1(?!\w)|(?<=exited with \d )\(.*\)""", "(redacted)", message)

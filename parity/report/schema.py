@@ -48,6 +48,8 @@ class Baseline(msgspec.Struct, frozen=True):
     revision: str | None = None
     served: bool = False
     """The base model's tokenizer is the one that will be served, as for a LoRA adapter."""
+    is_itself: bool = False
+    """It is the folder under test, or was recorded from it by this very run."""
 
 
 class Difference(msgspec.Struct, frozen=True):
@@ -125,6 +127,8 @@ class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
     scan: ScanSummary | None = None
     required: list[str] = []
     """What the model's policy requires of a release."""
+    required_suites: list[str] | None = None
+    required_operations: dict[str, list[str]] = {}
     notes: list[str] = []
 
 

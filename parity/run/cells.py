@@ -18,6 +18,7 @@ from parity.run import audits, changes, snapshots
 from parity.run.outcome import Outcome
 from parity.run.session import RUN_SUITE, Session, subject_of
 from parity.run.snapshot_file import Snapshot, read_snapshot, write_snapshot
+from parity.storage import digest
 
 CellKey = tuple[str, str]
 """A suite and a backend."""
@@ -29,7 +30,7 @@ class Cells:
         self, session: Session, *, only_changes: bool = False, update_snapshot: bool = False
     ) -> None:
         self.session, self.target = session, session.target
-        self._only_changes, self._update_snapshot = only_changes, update_snapshot
+        self._only_changes, self.updates_snapshot = only_changes, update_snapshot
 
     @once
     def suites(self) -> list[str]:
@@ -70,7 +71,7 @@ class Cells:
     def snapshot(self) -> Snapshot | None:
         if self.target.against is None:
             return None
-        if self._update_snapshot:
+        if self.updates_snapshot:
             recorded = snapshots.record(self.session, self.target.pin or self.suites(), bool(self.target.pin))
             write_snapshot(recorded, Path(self.target.against))
         return read_snapshot(Path(self.target.against))
@@ -82,7 +83,7 @@ class Cells:
             self._run(suite, backend, outcome)
         except FatalCaseError as fatal:
             outcome.not_run = str(fatal)
-            outcome.evidence += self._crash_evidence(fatal, ":" in suite)
+            outcome.evidence += self._crash_evidence(fatal, suite not in BUILT_IN)
         except (NotRunError, RefusedError, ModelUnavailableError) as error:
             outcome.not_run, outcome.model_missing = str(error), isinstance(error, ModelUnavailableError)
         return outcome
@@ -207,3 +208,6 @@ class Cells:
             snapshots.compare_with_snapshot(self.session, snapshot, self.suites(), outcome)
         if base is not None:
             changes.compare_with_base(self.session, base, outcome)
+        # Only a few witnesses of a change are kept, so its ID must also follow the rest of the tokenizer.
+        state = changes.fingerprint(self.session)
+        outcome.evidence = [replace(each, digest=digest([each.digest, state])) for each in outcome.evidence]

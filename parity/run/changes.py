@@ -1,6 +1,6 @@
 """Compares two readers in structure, and runs both on inputs that are built to show each difference."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from parity.cases.suites import edge
 from parity.compare import Mismatch, Pair
 from parity.compare.changes.candidates import candidates
 from parity.compare.changes.harmless import why_harmless
-from parity.compare.changes.settings import changed_settings, settings_of
+from parity.compare.changes.settings import changed_settings, settings_of, settings_since
 from parity.compare.changes.templates import chat_candidates, same_template
 from parity.compare.invariants import Subject
 from parity.explain import Evidence, Scene, Severity, metadata_evidence, mismatch_evidence
@@ -18,10 +18,12 @@ from parity.explain.causes.pipeline import run, stage_name
 from parity.explain.scene import Diagnosis
 from parity.models import Facts, Model
 from parity.models.editing import TOKENIZER_CONFIG
+from parity.models.files import has_vocabulary
 from parity.models.pipeline import Pipeline, as_written
 from parity.report.schema import Difference
 from parity.run.outcome import Outcome
 from parity.run.session import Session, subject_of
+from parity.storage import digest
 
 BUILT, WRITTEN = "as transformers builds it", "as written"
 _CASES_FOR_EACH_PART = 20
@@ -149,7 +151,8 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
     new, is_adapter = session.subject(), session.release().served_base is not None
     old = subject_of(session.load(new.side.name, base, reference=True))
     scene = Scene(Pair(old.side, new.side), session.pool, session.target.load_options, against_baseline=True)
-    before, after = settings_of(base, old.facts), settings_of(new.model, new.facts)
+    before = settings_of(base, old.facts)
+    after = settings_since(before, new.model, new.facts)
     if is_adapter:
         # An adapter has no configs, and vLLM never pads.
         before, after = (
@@ -176,6 +179,27 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
         evidence += _compare_files(session, old, outcome)
     outcome.evidence += evidence
     note_undecided(outcome)
+
+
+def fingerprint(session: Session) -> str:
+    subject = session.subject()
+    pipelines = [each.digests for each in (subject.pipeline, as_written(session.model)) if each]
+    return digest([pipelines, subject.facts.chat_templates, settings_of(session.model, subject.facts)])
+
+
+def note_unread_files(before: Mapping[str, str], session: Session, outcome: Outcome) -> None:
+    """Files that changed, and whose readers were not run."""
+    after, has_pipeline = session.model.digests(), session.subject().pipeline is not None
+    runs_code = "auto_map" in session.model.settings(TOKENIZER_CONFIG)
+    decided = {each.part for each in outcome.differences}
+    for name in sorted((before.keys() | after.keys()) - decided):
+        is_vocabulary = has_vocabulary([name]) or name in ("merges.txt", "bpe.codes")
+        has_own_reader = name.startswith(("tekken", "tokenizer.model")) and name in before and name in after
+        matters = (
+            has_own_reader or (is_vocabulary and not has_pipeline) or (name.endswith(".py") and runs_code)
+        )
+        if matters and before.get(name) != after.get(name):
+            _note(outcome, WRITTEN, name, False)
 
 
 def note_undecided(outcome: Outcome) -> None:
@@ -236,15 +260,7 @@ def _compare_files(session: Session, old: Subject, outcome: Outcome) -> list[Evi
         evidence.append(unreadable_file())
     if "tokenizer.model" in changed and "tokenizer.model" in before and "tokenizer.model" in after:
         evidence += _compare_sentencepiece(old, scene_of, outcome)
-    runs_code = "auto_map" in base.settings(TOKENIZER_CONFIG) or "auto_map" in model.settings(
-        TOKENIZER_CONFIG
-    )
-    for name in sorted(changed):
-        in_both = name in before and name in after
-        if (name.endswith(".py") and runs_code) or (
-            in_both and name.startswith(("tekken", "tokenizer.model."))
-        ):
-            _note(outcome, WRITTEN, name, False)
+    note_unread_files(before, session, outcome)
     return evidence
 
 

@@ -13,7 +13,7 @@ from parity.explain import Finding
 from parity.gate import Policy
 from parity.records import MODES
 from parity.report import Baseline, Cell, ModelReport, NotRun
-from parity.report.redact import redacted
+from parity.report.redact import redacted, without_quotes
 from parity.run.cells import CellKey, Cells
 from parity.run.findings import Group, group_evidence
 from parity.run.outcome import Outcome
@@ -58,7 +58,8 @@ class Reporter:
         skipped: dict[tuple[str, str], list[str]] = {}
         for (suite, backend), outcome in outcomes.items():
             if outcome.not_run is not None:
-                skipped.setdefault((backend, outcome.not_run), []).append(suite)
+                reason = without_quotes(outcome.not_run) if self.redact else outcome.not_run
+                skipped.setdefault((backend, reason), []).append(suite)
         not_run = [
             NotRun(self.name, backend, suites, reason) for (backend, reason), suites in skipped.items()
         ]
@@ -77,6 +78,8 @@ class Reporter:
             cells=[_cell(key, outcome, key in failed) for key, outcome in outcomes.items()],
             differences=[each for outcome in outcomes.values() for each in outcome.differences],
             required=self.policy.require,
+            required_suites=self.policy.require_suites,
+            required_operations=self.policy.require_operations,
         )
         with suppress(InputError):
             model = self._described(model, outcomes)
@@ -100,6 +103,9 @@ class Reporter:
             if name in suites
             for note in session.dataset(name).notes
         ]
+        read += [note for outcome in outcomes.values() for note in outcome.notes]
+        if session.target.against and session.base():
+            read.append(f"it was also held against the snapshot {session.target.against}")
         pinned = "baseline" in suites and (snapshot := self.cells.snapshot()) and snapshot.header.answers_only
         return replace(
             model,
@@ -126,18 +132,18 @@ class Reporter:
     def _baseline(self) -> Baseline | None:
         session = self.cells.session
         if base := session.base():
-            return Baseline(
-                "base-model",
-                base.name,
-                base.digests(),
-                base.revision,
-                session.release().served_base is not None,
-            )
+            served = session.release().served_base is not None
+            is_itself = not served and base.folder.resolve() == session.model.folder.resolve()
+            return Baseline("base-model", base.name, base.digests(), base.revision, served, is_itself)
         snapshot = self.cells.snapshot()
         if snapshot is None:
             return None
         return Baseline(
-            "snapshot", str(session.target.against), snapshot.described.files, snapshot.header.revision
+            "snapshot",
+            str(session.target.against),
+            snapshot.described.files,
+            snapshot.header.revision,
+            is_itself=self.cells.updates_snapshot,
         )
 
 

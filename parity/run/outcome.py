@@ -17,6 +17,7 @@ class Outcome:
     frames: int = 0
     evidence: list[Evidence] = field(default_factory=list)
     differences: list[Difference] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     not_run: str | None = None
     """Why it did not run, or not to its end."""
     model_missing: bool = False

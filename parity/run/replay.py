@@ -197,6 +197,9 @@ class _Replayer:
         complete = (other is not None or right.model is None) and (
             reference is not None or left.model is None
         )
+        if expected.error is not None and actual.error is not None and not (expected.fatal or actual.fatal):
+            self.notes.append("both sides now refuse this input, which is no fix")
+            complete = False
         return Replay(make_witness(case, sides), not expected.agrees_with(actual), complete, self.notes)
 
 

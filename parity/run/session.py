@@ -41,7 +41,12 @@ class Session:
 
     @once
     def release(self) -> Release:
-        return resolve_release(self.target.model, self.target.base)
+        release = resolve_release(self.target.model, self.target.base)
+        if self.target.against and self.target.base and release.served_base is None:
+            raise InputError(
+                "A run has one baseline. Give a snapshot (against) or a base model (base), not both."
+            )
+        return release
 
     @property
     def model(self) -> Model:

@@ -43,20 +43,30 @@ def parse_logged_request(document: Any, path: Path) -> tuple[Encode | Chat, list
         raise InputError(f"{path} is nested too deep to be a request. {_SHAPE}")
     parts = list(_nested(document))
     request = next((part for part in parts if "messages" in part or "prompt" in part), None)
-    ids = next(
-        (part[key] for key in ("prompt_token_ids", "tokens", "token_ids") for part in parts if part.get(key)),
-        None,
-    )
+    # A choice's `token_ids` are the output. Those of a render route's reply are the prompt.
+    of_the_prompt = [part for part in parts if "finish_reason" not in part and "index" not in part]
+    found = [part.get("prompt_token_ids") for part in parts] + [
+        part.get(key) for part in of_the_prompt for key in ("tokens", "token_ids")
+    ]
+    ids = next(filter(None, found), None)
     if request is None or ids is None:
         raise InputError(f"{path} is neither a repro file nor a logged request. {_SHAPE}")
     try:
         if "messages" in request:
+            if odd := [key for key in ("add_special_tokens", "truncate_prompt_tokens") if request.get(key)]:
+                raise ValueError(f"a chat with {odd[0]} cannot be replayed")
             created = next((part["created"] for part in parts if type(part.get("created")) is int), None)
             keys = ("messages", "add_generation_prompt", "continue_final_message", "tools")
             fields = {key: request[key] for key in keys if request.get(key) is not None}
             date = FROZEN_DATE if created is None else str(datetime.fromtimestamp(created, UTC).date())
             case: Encode | Chat = msgspec.convert(
-                {**fields, "template_kwargs": request.get("chat_template_kwargs") or {}, "date": date}, Chat
+                {
+                    **fields,
+                    "template_kwargs": request.get("chat_template_kwargs") or {},
+                    "date": date,
+                    "template": request.get("chat_template"),
+                },
+                Chat,
             )
         else:
             options = {

@@ -10,8 +10,9 @@ from parity.backends import BackendInfo, Recorded
 from parity.cases import Answer, Case
 from parity.errors import InputError
 from parity.models import Facts, Profile
+from parity.models.pipeline import PARTS
 from parity.records import TableOptions
-from parity.storage import check_version, nested_too_deep, parse_json, read_text, write_atomically
+from parity.storage import check_version, digest, nested_too_deep, parse_json, read_text, write_atomically
 
 SNAPSHOT_VERSION = 1
 Kind = TypeVar("Kind")
@@ -137,4 +138,8 @@ def read_snapshot(path: Path) -> Snapshot:
     snapshot = Snapshot(lines[0], lines[1:-1])
     if lines[-1] != End(len(snapshot.lines)) or not snapshot.of_kind(Described):
         raise InputError(f"{path} is cut short, or has lost or gained lines. {_RESTORE}")
+    for part in snapshot.of_kind(Part):
+        digests = snapshot.described.written_digests if part.as_written else snapshot.described.digests
+        if part.name not in PARTS or digests.get(part.name) != digest(part.value):
+            raise InputError(f"{path}: its part {part.name!r} does not match its digest. {_RESTORE}")
     return snapshot

@@ -11,12 +11,12 @@ from parity.cases.suites import Suite
 from parity.cases.types import case_key
 from parity.compare import Pair
 from parity.compare.changes.harmless import why_harmless
-from parity.compare.changes.settings import settings_of
+from parity.compare.changes.settings import settings_of, settings_since
 from parity.compare.changes.templates import same_template
 from parity.compare.invariants import RULES
 from parity.errors import InputError
 from parity.explain import Evidence, Scene, metadata_evidence, mismatch_evidence
-from parity.explain.causes.pipeline import stage_name
+from parity.explain.causes.pipeline import PART_CAUSES, REBUILT, stage_name
 from parity.explain.scene import Diagnosis
 from parity.models.files import RESTORE
 from parity.models.pipeline import STAGES, as_written
@@ -29,6 +29,7 @@ from parity.run.changes import (
     WRITTEN,
     compare_as_written,
     note_undecided,
+    note_unread_files,
     settings_evidence,
     unreadable_file,
 )
@@ -73,7 +74,7 @@ def record(session: Session, suites: Sequence[str], answers_only: bool = False) 
         facts = replace(facts, added_tokens=tuple(dict.fromkeys(facts.roles.values())))
     if "chat" not in suites:
         facts = replace(facts, chat_templates={})
-    digests = (pipeline.digests | {_TEMPLATES: digest(subject.facts.chat_templates)}) if pipeline else {}
+    digests = (pipeline.digests if pipeline else {}) | {_TEMPLATES: digest(subject.facts.chat_templates)}
     broken = audits.broken_rules(audits.audit_model(subject, Outcome()))
     written = as_written(session.model)
     lines: list[Line] = [
@@ -155,15 +156,25 @@ def compare_with_snapshot(
         outcome.evidence += mismatch_evidence(scene, mismatches, own_data)
     is_whole = not snapshot.header.answers_only
     if is_whole:
-        now = settings_of(session.model, subject.facts)
+        now = settings_since(snapshot.described.settings, session.model, subject.facts)
         outcome.evidence += settings_evidence(snapshot.described.settings, now, subject.side, outcome)
         _compare_file(session, snapshot, scene, outcome)
     for table in snapshot.of_kind(Table):
-        if table.suite in running:
+        if table.suite in running and session.suite(table.suite).table_digest == table.digest:
             outcome.evidence += _compare_table(session, snapshot, table, outcome)
-    if is_whole and not any(each.severity == "error" for each in outcome.evidence):
-        outcome.differences += _unshown_differences(scene, snapshot, session)
+        else:
+            outcome.notes.append(
+                f"the snapshot's records of {table.suite} were replayed, "
+                "but not its frames: this run lacks that table"
+            )
+    if is_whole:
+        outcome.differences += _unshown_differences(scene, snapshot, session, _causes(outcome))
+        note_unread_files(snapshot.described.files, session, outcome)
         note_undecided(outcome)
+
+
+def _causes(outcome: Outcome) -> set[str]:
+    return {each.diagnosis.cause for each in outcome.evidence if each.severity == "error"}
 
 
 def _compare_file(session: Session, snapshot: Snapshot, built: Scene, outcome: Outcome) -> None:
@@ -179,9 +190,9 @@ def _compare_file(session: Session, snapshot: Snapshot, built: Scene, outcome: O
     lost = [part for part in recorded if then.digests.get(part) != recorded[part]]
     detail = "it changed, and the snapshot has only its digest"
     if lost:
-        is_shown = any(each.severity == "error" for each in outcome.evidence)
+        unshown = [part for part in lost if PART_CAUSES.get(part) not in _causes(outcome)]
         outcome.differences += [
-            Difference(WRITTEN, stage_name(part), "undecided", detail) for part in lost if not is_shown
+            Difference(WRITTEN, stage_name(part), "undecided", detail) for part in unshown
         ]
         return
     pair = Pair(Local(then), session.load("tokenizers", reference=True))
@@ -192,8 +203,7 @@ def _compare_file(session: Session, snapshot: Snapshot, built: Scene, outcome: O
 def _compare_table(session: Session, snapshot: Snapshot, table: Table, outcome: Outcome) -> list[Evidence]:
     """The same rows must become the same records and the same frames."""
     suite = session.suite(table.suite)
-    if suite.layout is None or suite.profile is None or suite.table_digest != table.digest:
-        return []
+    assert suite.layout is not None and suite.profile is not None
     frames = [line.input_ids for line in snapshot.of_kind(Frame) if line.suite == table.suite]
     outcome.frames += len(frames)
     then = {**asdict(table.profile), **asdict(table.options), "name": None, "route": None}
@@ -205,7 +215,7 @@ def _compare_table(session: Session, snapshot: Snapshot, table: Table, outcome: 
     if digest(suite.layout.records) != table.records_digest:
         summary = f"the rows of {table.suite} are written as other records"
         values = values or {"pandas, baseline": snapshot.header.pandas, "pandas, now": version("pandas")}
-    elif frames != _frames(session, suite) and not outcome.differing:
+    elif frames != _frames(session, suite) and (changed or not outcome.differing):
         summary = f"the training frames of {table.suite} changed"
         values = values or {
             "frames, baseline": digest(frames)[:12],
@@ -221,21 +231,23 @@ def _compare_table(session: Session, snapshot: Snapshot, table: Table, outcome: 
     ]
 
 
-def _unshown_differences(scene: Scene, snapshot: Snapshot, session: Session) -> list[Difference]:
-    """Every recorded answer still holds. Is that because nothing changed?"""
+def _unshown_differences(
+    scene: Scene, snapshot: Snapshot, session: Session, causes: set[str]
+) -> list[Difference]:
+    """Parts that changed, and that no finding accounts for. A waiver of one must not hide them."""
     then, now, recorded = scene.reference_pipeline(), scene.other.pipeline(), snapshot.described.digests
-    if then is None or now is None:
-        return []
-    reasons = {
-        stage_name(part): why_harmless(part, then, now) if then.digests[part] == recorded.get(part) else None
-        for part in now.digests
-        if now.digests[part] != recorded.get(part)
-    }
+    reasons: dict[str, str | None] = {}
+    for part in now.digests if now else ():
+        assert then is not None and now is not None
+        is_shown = PART_CAUSES[part] in causes or (part in REBUILT and "class-rebuilds-pipeline" in causes)
+        if now.digests[part] != recorded.get(part) and not is_shown:
+            is_stored = then.digests[part] == recorded.get(part)
+            reasons[stage_name(part)] = why_harmless(part, then, now) if is_stored else None
     old, new = (
         (scene.reference.facts() or session.subject().facts).chat_templates,
         session.subject().facts.chat_templates,
     )
-    if digest(new) != recorded.get(_TEMPLATES):
+    if digest(new) != recorded.get(_TEMPLATES) and "template-source" not in causes:
         alike = old.keys() == new.keys() and all(same_template(old[name], new[name]) for name in old)
         reasons["chat template"] = "only its layout or comments differ" if old and alike else None
     return [

@@ -116,10 +116,7 @@ class Target(Policy, frozen=True, kw_only=True):
         for name in (self.reference, *self.backends):
             if parse_backend(name).kind == ENGINE:
                 raise InputError(f"{ENGINE} is the smoke run's backend. Run `parity smoke`.")
-        if self.against is not None and self.base is not None:
-            raise InputError(
-                "A run has one baseline. Give a snapshot (against) or a base model (base), not both."
-            )
+
         if any(not data.sources for data in (*self.tables, *self.texts, *self.chats)):
             raise InputError("A `file` list is empty. Name a file, a folder or a glob.")
         known = [*BUILT_IN, INVARIANTS, *self.own_suites]

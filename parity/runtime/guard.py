@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter, methodcaller
 from typing import Any
 
-import msgspec
-
 from parity.backends.worker.templates import frozen_clock
 from parity.cases.suites import edge
 from parity.cases.types import FROZEN_DATE
+from parity.compare.changes.harmless import why_harmless
+from parity.compare.changes.templates import same_template
 from parity.errors import ParityError
+from parity.explain.causes.pipeline import stage_name
+from parity.models.pipeline import Pipeline
 from parity.models.profiles import PROFILES
 from parity.records.generation import first_difference
 from parity.report.text import as_json, quoted
@@ -26,14 +28,6 @@ _CHAT = [
     {"role": "user", "content": " And then?"},
 ]
 Question = tuple[str, Callable[[Any], Any]]
-
-
-class _Model(msgspec.Struct):
-    merges: list[Any] = []
-
-
-class _Document(msgspec.Struct):
-    model: _Model
 
 
 def require_parity(trained: Any, served: Any, *, texts: Sequence[str] = ()) -> None:
@@ -58,6 +52,12 @@ def require_parity(trained: Any, served: Any, *, texts: Sequence[str] = ()) -> N
                     f"The served tokenizer differs from the trained one in {subject}: "
                     f"{_divergence(expected, actual)}"
                 )
+        subject = "their structure"
+        if part := _structural_difference(ours, theirs):
+            raise ParityError(
+                f"The served tokenizer differs from the trained one in its {part}. "
+                "`parity diff` finds an input that shows it."
+            )
     except (ParityError, KeyboardInterrupt):
         raise
     except BaseException as error:  # A Rust panic is no Exception.
@@ -87,8 +87,6 @@ def _questions(ours: Any, theirs: Any, prompts: list[str]) -> Iterator[Question]
             yield f"the text of {as_json(ids)}", methodcaller("decode", ids, skip_special_tokens=switch)
     if getattr(ours, "chat_template", None):
         yield "its chat template", _render
-    if all(hasattr(side, "backend_tokenizer") for side in (ours, theirs)):
-        yield "its merges", _merges
 
 
 def _render(side: Any) -> Any:
@@ -98,9 +96,27 @@ def _render(side: Any) -> Any:
         )
 
 
-def _merges(side: Any) -> Any:
-    """Seams meet few merges, and a changed one is silent, so the lists themselves are compared."""
-    return msgspec.json.decode(side.backend_tokenizer.to_str(), type=_Document).model.merges
+def _structural_difference(ours: Any, theirs: Any) -> str | None:
+    """Seams meet few merges and few branches of a template, so the things themselves are compared too."""
+    old, new = (
+        {"default": each} if isinstance(each := getattr(side, "chat_template", None), str) else each or {}
+        for side in (ours, theirs)
+    )
+    if any(not same_template(old[name], new.get(name, "")) for name in old):
+        return "chat template"
+    if not all(hasattr(side, "backend_tokenizer") for side in (ours, theirs)):
+        return None
+    serialized = [side.backend_tokenizer.to_str() for side in (ours, theirs)]
+    if serialized[0] == serialized[1]:
+        return None
+    before, after = map(Pipeline.parse, serialized)
+    # The first two are left over from the last call, and the seams have shown all that the third does.
+    parts = [
+        part
+        for part in before.differing_parts(after)
+        if part not in ("truncation", "padding", "post_processor")
+    ]
+    return next((stage_name(part) for part in parts if not why_harmless(part, before, after)), None)
 
 
 def _divergence(expected: Any, actual: Any) -> str:

@@ -52,6 +52,7 @@ def _unknown_component(folder):
         (_empty, "holds no tokenizer"),
         (shutil.rmtree, "There is no folder"),
         (_unknown_component, "transformers cannot load"),
+        (lambda folder: folder.set(clean_up_tokenization_spaces=[]), "wrong type"),
     ],
 )
 def test_a_bad_model_gets_one_message(command, copy_of, damage, words):
@@ -123,6 +124,12 @@ def test_redaction_keeps_the_users_text_out_of_everything(command, model_folder,
         "Zebulon" in text
         for text in (done.stdout, done.stderr, *(each.read_text() for each in tmp_path.rglob("*.json")))
     )
+
+
+def test_redaction_covers_errors_in_the_input(command, model_folder, tmp_path):
+    (tmp_path / "t.csv").write_text("time,a\n2026-03-01,1\nZebulon,2\n")
+    done = command("check", model_folder("smollm2"), "--table", "t.csv", "--timestamp", "time", "--redact")
+    assert done.returncode == 2 and "t.csv, line 3" in done.stderr and "Zebulon" not in done.stderr
 
 
 def test_nothing_is_written_into_the_model_folder(command, copy_of, tmp_path):

@@ -24,6 +24,9 @@ def test_a_repro_fails_until_it_is_fixed(command, broken):
     folder.set(tokenizer_class="PreTrainedTokenizerFast")
     done = command("repro", path)
     assert done.returncode == 0 and "not as recorded: tokenizer_config.json" in done.stdout
+    with folder.editing() as document:
+        document["model"]["vocab"] = 5
+    assert command("repro", path).returncode == 3
 
 
 def test_on_another_machine(command, broken, tmp_path):

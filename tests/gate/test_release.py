@@ -185,6 +185,12 @@ def test_a_report_of_several_models_is_judged_for_the_one_named(gate, tmp_path):
     shutil.copytree(tmp_path / "model", tmp_path / "other")
     assert gate(model="other").returncode == 1
 
+    def as_a_second_check_of_this_model(report):
+        report["models"][0]["name"] = report["findings"][-1]["model"] = "model (2)"
+
+    edit_report(tmp_path, as_a_second_check_of_this_model)
+    assert gate().returncode == 1
+
 
 @pytest.mark.parametrize(
     ("change", "words"),

@@ -148,7 +148,7 @@ def test_tests_of_ones_own(pytester, model_folder):
     """)
     result, report = run(pytester, "-n", "2")
     result.assert_outcomes(passed=1, failed=2)
-    assert "class-rebuilds-pipeline" in result.stdout.str() and report.verdict != "pass"
+    assert "class-rebuilds-pipeline" in result.stdout.str() and report.verdict == "fail"
 
 
 def test_a_crashed_xdist_worker_leaves_the_report_incomplete(pytester, suite_file):

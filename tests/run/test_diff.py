@@ -2,6 +2,7 @@
 
 import pytest
 
+from parity.gate import Policy, judge
 from tests.run.mutations import CHANGES, EDITS, HARMLESS, outcome
 
 # Each edit on one model. SmolLM3 is the slowest to load, so it gets what only it has.
@@ -30,3 +31,23 @@ def test_a_base_model_adds_the_comparison_to_a_check(check, model_folder, copy_o
     assert check(folder, suites=["chat"]).verdict == "pass"
     report = check(folder, suites=["chat"], base=str(model_folder("smollm2")))
     assert report.verdict == "fail" and report.models[0].baseline.kind == "base-model"
+
+
+def test_one_more_change_gives_another_id(diff, model_folder, copy_of):
+    folder = copy_of("tinyllama").add_token("<aa>")
+    first = diff(model_folder("tinyllama"), folder).findings[0]
+    second = diff(model_folder("tinyllama"), folder.add_token("zebra crossing")).findings[0]
+    assert first.cause == second.cause and first.id != second.id
+
+
+def test_a_tokenizer_saved_alone_does_not_change_the_configs(diff, copy_of):
+    base, alone = copy_of("smollm2").set("generation_config.json", eos_token_id=[0, 2]), copy_of("smollm2")
+    for name in ("config.json", "generation_config.json"):
+        (alone / name).unlink()
+    assert diff(base, alone).verdict == "pass"
+
+
+def test_a_folder_is_no_baseline_for_itself(check, model_folder):
+    folder = str(model_folder("smollm2"))
+    reasons = judge(check(folder, suites=[], base=folder), folder, ["baseline"], Policy()).reasons
+    assert any("compared with itself" in reason.text for reason in reasons)

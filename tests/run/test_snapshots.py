@@ -114,3 +114,13 @@ def test_a_snapshot_repeats_and_is_refused_when_cut(recorded, model_folder, tmp_
         path.write_bytes(cut)
         with pytest.raises(InputError, match=words):
             read_snapshot(path)
+
+
+def test_an_error_does_not_hide_what_is_undecided(check, recorded, copy_of):
+    folder = copy_of("tinyllama")
+    snapshot = recorded(folder, "--suite", "long")
+    folder.set(model_max_length=77).set_template(folder.template.replace("<|system|>", "<|sys|>"))
+    (folder / "tokenizer.model").write_bytes(b"another")
+    report = check(folder, suites=[], against=snapshot)
+    assert only_error(report).cause == "baked-truncation-padding"
+    assert all(part in report.not_run[0].reason for part in ("chat template", "tokenizer.model"))

@@ -16,9 +16,10 @@ def test_the_same_tokenizer_passes_on_our_core_too(model_folder, name):
     assert parity.require_parity(trained, parity.swap(trained), texts=["my prompt"]) is None
 
 
-def _drop_a_rare_merge(folder):
+def _drop_merges_of_a_rare_word(folder):
     with folder.editing() as document:
-        del document["model"]["merges"][40_000]
+        model = document["model"]
+        model["merges"] = [each for each in model["merges"] if "".join(each) != "▁Wikipedia"]
 
 
 @pytest.mark.parametrize(
@@ -27,7 +28,11 @@ def _drop_a_rare_merge(folder):
         (lambda folder: folder.set(eos_token="</s>", legacy=True), r"the IDs of .*<unk>.*at position \d+"),
         (lambda folder: folder.add_token("<plan>"), '"<plan>" is missing in training and 32000 in serving'),
         (lambda folder: folder.set_template("{{ messages[0].content }}"), "its chat template"),
-        (_drop_a_rare_merge, "its merges"),
+        (
+            lambda folder: folder.set_template(folder.template.replace("<|system|>", "<|sys|>")),
+            "its chat template",
+        ),
+        (_drop_merges_of_a_rare_word, "its merges"),
     ],
 )
 def test_the_first_divergence_is_raised(model_folder, copy_of, damage, words):

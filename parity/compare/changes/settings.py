@@ -39,6 +39,16 @@ def settings_of(model: Model, facts: Facts) -> dict[str, Any]:
     return settings
 
 
+def settings_since(baseline: dict[str, Any], model: Model, facts: Facts) -> dict[str, Any]:
+    """A tokenizer that was saved alone says nothing of the model's configs, so it does not change them."""
+    settings = settings_of(model, facts)
+    if {"config.json", "generation_config.json"}.isdisjoint(model.files):
+        settings |= {
+            name: baseline.get(name) for name in settings if name.startswith(("config.json ", "generation "))
+        }
+    return settings
+
+
 def changed_settings(old: dict[str, Any], new: dict[str, Any]) -> dict[str, list[str]]:
     """Their names, by cause."""
     changed: dict[str, list[str]] = {}

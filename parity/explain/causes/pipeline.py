@@ -28,7 +28,7 @@ _STAGE_NAMES = {
     "pre_tokenizer": "pre-tokenizer",
     "post_processor": "post-processor",
 }
-_REBUILT = ("normalizer", "pre_tokenizer", "decoder", "model_options", *TABLES)
+REBUILT = ("normalizer", "pre_tokenizer", "decoder", "model_options", *TABLES)
 # The dummy prefix is made by one of these two, so either alone doubles it or loses it.
 _PREFIX_MAKERS = ("normalizer", "pre_tokenizer")
 
@@ -143,12 +143,12 @@ def _name(scene: Scene, parts: list[str]) -> Iterator[Diagnosis]:
             yield replace(found, summary=f"tokenizer.json has {part} switched on, which transformers hides")
         elif edited is None or part in edited:
             yield found
-        elif part not in _REBUILT:
+        elif part not in REBUILT:
             yield replace(
                 found, summary=f"transformers does not take the {stage} from tokenizer.json as written"
             )
         else:
-            rebuilt = [each for each in parts if each in _REBUILT]
+            rebuilt = [each for each in parts if each in REBUILT]
             what = "prefix rule" if set(rebuilt) <= set(_PREFIX_MAKERS) and _prefix_moved(scene) else stage
             summary = f"transformers replaces the {what} that tokenizer.json declares"
             yield Diagnosis("class-rebuilds-pipeline", summary, stage_name(rebuilt[0]), proof)

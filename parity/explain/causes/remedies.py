@@ -63,6 +63,8 @@ def _cut_bos(scene: Scene, mismatch: Mismatch) -> bool:
     case = mismatch.case
     if not isinstance(case, Encode) or case.truncate is None or not case.add_special_tokens:
         return False
+    if scene.other.kind not in ("vllm-rs", "server"):
+        return False
     whole = replace(case, truncate=None)
     return (
         scene.other.can(whole) and (scene.other.ask(whole).ids or [])[-case.truncate :] == mismatch.actual.ids

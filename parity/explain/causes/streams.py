@@ -54,6 +54,10 @@ class _Repair:
     faults: list[Diagnosis] = field(default_factory=list)
 
 
+def _is_slow(scene: Scene, case: Stream) -> bool:
+    return case.slow or scene.other.kind == "server" or scene.other.info.mode == "mistral"
+
+
 def _text(reference: Side, case: Stream, ids: list[int]) -> str:
     return reference.ask(Decode(ids, case.skip_special_tokens)).text or ""
 
@@ -61,8 +65,10 @@ def _text(reference: Side, case: Stream, ids: list[int]) -> str:
 def _repair(scene: Scene, reference: Side, mismatch: Mismatch, case: Stream) -> _Repair:
     faults, prompt, output = [], list(case.prompt), list(case.output)
     actual = mismatch.actual.text or ""
-    if (case.slow or scene.other.kind == "server") and case.skip_special_tokens:
+    facts = scene.reference.facts()
+    if facts and _is_slow(scene, case) and case.skip_special_tokens:
         shown = {token for text, token in scene.special_ids().items() if text in actual} & set(output)
+        shown -= {token.id for token in facts.roles.values()}
         if shown:
             faults.append(_UNSKIPPED)
             output = [token for token in output if token not in shown]
@@ -70,7 +76,8 @@ def _repair(scene: Scene, reference: Side, mismatch: Mismatch, case: Stream) -> 
         while prompt and _text(reference, case, prompt).endswith(_BAD):
             output.insert(0, prompt.pop())
         start = _text(reference, case, prompt).strip()
-        faults.append(_REPEATED if start and start in actual else _SWALLOWED)
+        is_repeated = not _is_slow(scene, case) or (start and start in actual)
+        faults.append(_REPEATED if is_repeated else _SWALLOWED)
 
     texts = reference.answer(
         [Decode(prompt + output[:end], case.skip_special_tokens) for end in range(len(output) + 1)]
@@ -105,7 +112,8 @@ def _is_what_the_faults_give(scene: Scene, reference: Side, mismatch: Mismatch, 
             actual = actual.replace(text, "")
     if _REPEATED in repair.faults or _SWALLOWED in repair.faults:
         whole = _text(reference, repair.case, repair.case.prompt + repair.case.output)
-        return _squeezed(whole).endswith(_squeezed(actual))
+        keeps_output = _is_slow(scene, repair.case) or _squeezed(actual).endswith(_squeezed(right))
+        return keeps_output and _squeezed(whole).endswith(_squeezed(actual))
     return _squeezed(actual) == _squeezed(right)
 
 
