@@ -98,6 +98,7 @@ class ScanCells(Cells):
         else:
             found += evidence.text_length_evidence(tally, corpus.kind.removesuffix("s"), scan.context)
         found += evidence.content_evidence(subject, tally)
+        outcome.differing = sum(each.count for each in found if each.severity == "error")
 
     def _route_evidence(self) -> list[Evidence]:
         probe, first = self._first_group(), self.scan.first
