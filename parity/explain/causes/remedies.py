@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -112,10 +112,13 @@ def _whole_characters(scene: Scene, token: int) -> bool:
     return "\ufffd" not in token_bytes(pipeline.pieces[token], pipeline).decode(errors="replace")
 
 
-def _parsed_arguments(scene: Scene, chat: Chat) -> Chat:
+def _parsed_arguments(scene: Scene, chat: Chat, reorder: bool = False) -> Chat:
+    """Each of vLLM's front ends has its own order for a function's two keys."""
     messages = deepcopy(chat.messages)
     for call in (call for message in messages for call in message.get("tool_calls") or ()):
-        with suppress(LookupError, TypeError, ValueError):
+        with suppress(AttributeError, LookupError, TypeError, ValueError):
+            if reorder:
+                call["function"] = dict(reversed(call["function"].items()))
             call["function"]["arguments"] = json.loads(call["function"]["arguments"])
     return replace(chat, messages=messages)
 
@@ -148,6 +151,15 @@ _SPECIAL_TEXT = Diagnosis(
     "one side makes a special token's text its control ID, and the other keeps it as text",
     stage="added tokens",
     proof="without that text the two agree",
+)
+_TOOL_CALL = Diagnosis(
+    "template-renderer",
+    "vLLM parses a tool call's arguments and orders its keys, and transformers takes it as it is",
+    stage="request",
+    proof="with the arguments as an object the two agree",
+    key="arguments",
+    by_design=True,
+    fix="Parse tool calls' arguments before you apply the template in training.",
 )
 _OUTSIDE_LIMITS = Remedy(
     Diagnosis(
@@ -306,19 +318,8 @@ _CHATTING = (
         _serves_requests,
         lambda _, chat: replace(chat, messages=as_plain_text(chat.messages)),
     ),
-    Remedy(
-        Diagnosis(
-            "template-renderer",
-            "vLLM parses a tool call's arguments, and transformers hands the string to the template",
-            stage="request",
-            proof="with the arguments as an object the two agree",
-            key="arguments",
-            by_design=True,
-            fix="Parse tool calls' arguments before you apply the template in training.",
-        ),
-        _serves_requests,
-        _parsed_arguments,
-    ),
+    Remedy(_TOOL_CALL, _serves_requests, _parsed_arguments),
+    Remedy(_TOOL_CALL, _serves_requests, partial(_parsed_arguments, reorder=True)),
     Remedy(
         _SPECIAL_TEXT,
         _specials_differ,
