@@ -1,7 +1,8 @@
-"""One backend on several cores. It gets another worker only while batches wait for one."""
+"""One backend on several cores. It gets another worker only if batches keep waiting."""
 
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,6 +13,7 @@ from typing import TypeVar
 from parity.backends import Loaded, LoadOptions, NotRunError, Pool
 
 _PATIENCE_SECONDS = 0.3
+_MOST_SLACK_SECONDS = 10
 _THREADED = ("server", "vllm-rs")
 """One worker of these sends many requests at once."""
 
@@ -27,21 +29,33 @@ class Crew:
     def __init__(self, first: Loaded, options: LoadOptions, most: int, *, reference: bool = False) -> None:
         self.first, self._options, self._is_reference = first, options, reference
         self._vacancies = 0 if first.kind in _THREADED else most - 1
-        self._idle: SimpleQueue[Loaded] = SimpleQueue()
-        self._idle.put(first)
+        self._idle: SimpleQueue[tuple[Loaded, float]] = SimpleQueue()
+        self._idle.put((first, time.monotonic()))
+        self._slack = 0.0
+        """The seconds that workers lately idled, less those that batches waited."""
         self._pools: list[Pool] = []
         self._lock = threading.Lock()
 
     @contextmanager
     def worker(self) -> Iterator[Loaded]:
-        try:
-            side = self._idle.get(timeout=_PATIENCE_SECONDS)
-        except Empty:
-            side = self._new_worker() or self._idle.get()
+        side = self._take()
         try:
             yield side
         finally:
-            self._idle.put(side)
+            self._idle.put((side, time.monotonic()))
+
+    def _take(self) -> Loaded:
+        """One stall of a backend that mostly idles is not worth another worker's memory."""
+        while True:
+            try:
+                side, since = self._idle.get(timeout=_PATIENCE_SECONDS)
+            except Empty:
+                self._slack = max(self._slack - _PATIENCE_SECONDS, 0)
+                if not self._slack and (new := self._new_worker()):
+                    return new
+            else:
+                self._slack = min(self._slack + time.monotonic() - since, _MOST_SLACK_SECONDS)
+                return side
 
     def _new_worker(self) -> Loaded | None:
         with self._lock:

@@ -5,6 +5,7 @@ import os
 import pty
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -106,3 +107,19 @@ def test_a_busy_backend_gets_more_workers_and_none_sees_the_switches(
     finally:
         crew.close()
     assert numbers == tuple(range(9)) and len(set(processes)) == 3 and not any(switches)
+
+
+def test_one_stall_of_an_idle_backend_starts_no_worker(pool, model_folder):
+    first = pool.load("tokenizers", resolve_model(model_folder("tinyllama")), LoadOptions())
+    crew = Crew(first, LoadOptions(), 2)
+    time.sleep(2)
+
+    def work(seconds):
+        with crew.worker() as side:
+            time.sleep(seconds)
+            return side
+
+    try:
+        assert list(map_in_order(work, [0.7, 0.0], 1)) == [first, first]
+    finally:
+        crew.close()
