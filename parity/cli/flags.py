@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 import click
 
+from parity.cli.progress import say
 from parity.data import FORMATS, Dataset, ReadOptions
 from parity.errors import InputError
 from parity.records import MODES, ROUTES
 from parity.records.options import DATE_ORDERS
-from parity.report.text import visible
 from parity.run import DataFile, TableFile, Target
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -171,4 +171,4 @@ def warn_of_unread(dataset: Dataset[Any]) -> None:
     lines = [f"left out {line.place}: {line.problem}" for line in dataset.bad_lines[:10]]
     lines += [f"left out {dataset.bad_count - len(lines):,} more"] * (dataset.bad_count > len(lines))
     for line in dataset.notes + lines:
-        click.echo(f"parity: {visible(line)}", err=True)
+        say(line)

@@ -9,7 +9,8 @@ import msgspec
 
 from parity.backends import Pool
 from parity.cli import flags as shared
-from parity.cli.scan import progress_bar, say, work_flags
+from parity.cli.progress import progress_bar, say
+from parity.cli.scan import work_flags
 from parity.data import Dataset
 from parity.errors import InputError
 from parity.records import build_frames, generation_prompts

@@ -1,24 +1,18 @@
 """`parity scan`."""
 
-import sys
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from parity.cli import flags as shared
+from parity.cli.progress import progress_bar, say
 from parity.cli.running import finish, run_options
 from parity.data.discovery import Kind
 from parity.errors import InputError
-from parity.report.text import visible
 from parity.run import Runner
 from parity.scan.cells import scan_report
-from parity.scan.corpus import Progress
 from parity.scan.scanner import ScanOptions
 
-_QUIET_SECONDS = 10
 _KINDS: tuple[Kind, ...] = ("table", "texts", "chats")
 
 work_flags = shared.group(
@@ -30,40 +24,6 @@ work_flags = shared.group(
     ),
     click.option("--no-cache", is_flag=True, help="Neither read nor write the token cache."),
 )
-
-
-def say(message: str) -> None:
-    click.echo(f"parity: {visible(message)}", err=True)
-
-
-@contextmanager
-def progress_bar() -> Iterator[Progress]:
-    """A bar on a terminal; in a log, a line now and then."""
-    if not sys.stderr.isatty():
-        told = time.monotonic()
-
-        def tell_the_log(step: str, share: float) -> None:
-            nonlocal told
-            if time.monotonic() - told > _QUIET_SECONDS:
-                told = time.monotonic()
-                say(f"{share:.0%}, {step}")
-
-        yield tell_the_log
-        return
-
-    from rich import progress
-    from rich.console import Console
-
-    columns = (
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeElapsedColumn(),
-        progress.TimeRemainingColumn(),
-        progress.TextColumn("{task.description}", markup=False),
-    )
-    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("", total=1)
-        yield lambda step, share: bar.update(task, description=step, completed=min(share, 0.999))
 
 
 def _name_the_data(files: tuple[str, ...], read_as: str | None, flags: shared.Flags) -> Kind | None:

@@ -1,50 +1,19 @@
 """`parity train`."""
 
 import shlex
-import sys
-import time
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
 from parity.cli import flags as shared
+from parity.cli.progress import progress_bar, say
 from parity.report.text import plural, visible
 from parity.training import BPETokenizer
 from parity.training.folder import assign_roles, check_folder
 
-_QUIET_SECONDS = 10
 _MAX_TOKENS = 2_000_000
-
-
-def _say(line: object, *_: object) -> None:
-    click.echo(f"parity: {visible(str(line))}", err=True)
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[float, str], None]]:
-    """A bar on a terminal; in a log, a line now and then."""
-    if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-        columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task("", total=1)
-            yield lambda share, message: bar.update(task, completed=share, description=visible(message))
-        return
-    last = time.monotonic()
-
-    def tell_the_log(share: float, message: str) -> None:
-        nonlocal last
-        if time.monotonic() - last > _QUIET_SECONDS:
-            last = time.monotonic()
-            _say(f"{share:.0%} done; {message}")
-
-    yield tell_the_log
 
 
 @click.command()
@@ -83,13 +52,15 @@ def train(
     tokens = list(dict.fromkeys([*special, *(token for token in roles.values() if token is not None)]))
     tokenizer = BPETokenizer(split=split, special_tokens=tokens)
     check_folder(output)
-    with warnings.catch_warnings(action="always", category=UserWarning), _progress() as report:
-        warnings.showwarning = _say  # type: ignore[assignment]
-        tokenizer.train_from_files(files, vocab_size, progress_bar=report, **flags)
+    with warnings.catch_warnings(action="always", category=UserWarning), progress_bar() as advance:
+        warnings.showwarning = lambda message, *_, **__: say(message)
+        tokenizer.train_from_files(
+            files, vocab_size, progress_bar=lambda share, step: advance(step, share), **flags
+        )
     tokenizer.save_pretrained(output, **roles)
     if len(tokenizer) < vocab_size:
-        _say(f"no pair was left after {plural(tokenizer.merges_len, 'merge')}. More text would give more.")
+        say(f"no pair was left after {plural(tokenizer.merges_len, 'merge')}. More text would give more.")
     if "eos_token" not in assign_roles(tokens, roles):
-        _say("the tokenizer has no EOS token, with which a model ends its answer. --eos-token names one.")
+        say("the tokenizer has no EOS token, with which a model ends its answer. --eos-token names one.")
     click.echo(f"Saved {plural(len(tokenizer), 'token')} in {visible(str(output))}")
     click.echo(f"Check it with: parity check {visible(shlex.quote(str(output)))}")
