@@ -45,7 +45,9 @@ class Material:
         cases: list[Case] = [Encode(text, added) for text in texts for added in (False, True)]
         for ids in self.encode(texts, True):
             for skip in (False, True):
-                cases += [Decode(ids, skip), Stream(prompt, ids[:_STREAMED_TOKENS], skip)]
+                cases.append(Decode(ids, skip))
+                if ids:  # A stream has at least one step.
+                    cases.append(Stream(prompt, ids[:_STREAMED_TOKENS], skip))
         return cases
 
 
