@@ -20,11 +20,17 @@ def _not_on_github(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def pool():
+def _workers():
     from parity.backends import Pool
 
     with Pool() as shared:
         yield shared
+
+
+@pytest.fixture
+def pool(_workers):
+    yield _workers
+    _workers.forget_models()
 
 
 @pytest.fixture

@@ -52,6 +52,10 @@ class Pool:
         }
         return self._loaded.get((backend, model, options), lambda: Loaded(backend, model, request))
 
+    def forget_models(self) -> None:
+        """Frees what is kept of each loaded model in this process. The workers stay."""
+        self._loaded = Memo()
+
     def new_folder(self) -> Path:
         """An empty folder that lasts as long as the pool."""
         return Path(tempfile.mkdtemp(dir=self._scratch))

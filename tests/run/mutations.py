@@ -1,6 +1,6 @@
 """Seeded edits to every part of a model folder, and a judge of them that shares no code with `parity diff`.
 
-Run it for the full score: `python -m tests.run.mutations [SEEDS]`.
+Run it for the full score: `python -m tests.run.mutations [MODEL...]`.
 """
 
 import json
@@ -451,6 +451,7 @@ def outcome(model, name, seed, scratch, pool):
     runner = Runner(RunOptions("diff"), pool)
     runner.add(Target(model=str(folder), base=base, backends=[], suites=["invariants"]))
     report = runner.report()
+    pool.forget_models()
     if report.verdict == "fail":
         errors = [finding for finding in report.findings if finding.blocks]
         confirmed = kind != HARMLESS and all(witness_holds(finding, base, str(folder)) for finding in errors)
@@ -470,14 +471,13 @@ def main():
     from conftest import HUB_IDS
 
     score, pool = Counter(), Pool()
-    for model in HUB_IDS.values():
+    for model in sys.argv[1:] or HUB_IDS.values():
         for name, (kind, _) in EDITS.items():
-            for seed in range(int(sys.argv[1]) if kind == EITHER and sys.argv[1:] else 1):
-                with tempfile.TemporaryDirectory() as scratch:
-                    result = outcome(model, name, seed, scratch, pool)
-                if result is not None:
-                    score[kind, result] += 1
-                    print(f"{model} {name} {seed}: {result}", flush=True)
+            with tempfile.TemporaryDirectory() as scratch:
+                result = outcome(model, name, 0, scratch, pool)
+            if result is not None:
+                score[kind, result] += 1
+                print(f"{model} {name}: {result}", flush=True)
     pool.close()
     for (kind, result), count in sorted(score.items()):
         print(f"{kind}: {count} {result}")
