@@ -5,7 +5,7 @@ SOURCES := pyproject.toml constraints.txt Cargo.toml Cargo.lock \
 	$(shell find rust_core -name target -prune -o \( -name '*.rs' -o -name Cargo.toml \) -print)
 OTHER_VERSIONS := .envs/transformers4/.ready .envs/tokenizers1/.ready
 
-.PHONY: setup parity test lint bench gpu-smoke cpu-smoke old-vllm schema
+.PHONY: setup parity test lint bench bench-scan gpu-smoke cpu-smoke old-vllm schema
 
 ## The virtual environment, the pinned dependencies and the Rust build.
 setup: .venv/.ready
@@ -36,6 +36,9 @@ lint: setup
 
 bench: setup
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m benchmarks $(ARGS)
+
+bench-scan: setup
+	$(BIN)/python -m benchmarks.scan $(ARGS)
 
 ## A real vLLM engine for each model. Skips where there is no GPU.
 gpu-smoke: setup
