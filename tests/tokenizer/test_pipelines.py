@@ -136,7 +136,7 @@ def build(model, **parts):
     try:
         return Pair({"model": vocabulary(kind) | options, **parts})
     except UnsupportedTokenizerError as error:
-        assert "normalizes to nothing" in str(error)
+        assert "normalizes to nothing" in str(error) or "a second added token" in str(error)
         reject()
 
 

@@ -45,6 +45,12 @@ def tokenizer(load):
         (tiny(post_processor=f.template("A A", "A B")), "repeats a text"),
         (tiny(normalizer={"type": "Prepend", "prepend": ""}), "a Prepend of nothing"),
         (tiny(normalizer=MARK_START, pre_tokenizer=f.byte_level()), "inserts at the start"),
+        (
+            tiny(
+                normalizer={"type": "Lowercase"}, added_tokens=[added_token(c, normalized=True) for c in "xX"]
+            ),
+            "a second added token",
+        ),
         (tiny(version="2.0"), "format version 2.0"),
         (tiny({"vocab": {"a": 0, "b": 0}}), "the ID 0 to two tokens"),
         (tiny({"vocab": {"a": 4_000_000_000}}), "a token ID of 2000000 or more"),

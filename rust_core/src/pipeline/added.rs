@@ -99,6 +99,11 @@ pub struct Matcher {
 
 impl Matcher {
     fn new(tokens: Vec<AddedToken>) -> Result<Self> {
+        // The reference picks one of them by the order of a hash map, so it has no one answer.
+        let mut seen = HashSet::default();
+        if let Some(AddedToken { content, .. }) = tokens.iter().find(|token| !seen.insert(&token.content)) {
+            return Err(Error::Unsupported(format!("a second added token that normalizes to {content:?}")));
+        }
         let mut builder = AhoCorasick::builder();
         builder.match_kind(MatchKind::LeftmostLongest).kind(Some(AhoCorasickKind::ContiguousNFA));
         let automaton =
