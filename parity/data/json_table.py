@@ -112,7 +112,7 @@ def _representatives(values: list[Any]) -> Iterator[Any]:
     """A few values that have all the kinds of the others."""
     types = set(map(type, values))
     for kind in types:
-        alike = values if len(types) == 1 else [value for value in values if type(value) is kind]
+        alike: list[Any] = values if len(types) == 1 else [each for each in values if type(each) is kind]
         if kind is str:
             yield from set(filter(_MAYBE_NUMBER.fullmatch, alike))
             yield from islice(filterfalse(_MAYBE_NUMBER.fullmatch, alike), 1)

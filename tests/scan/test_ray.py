@@ -34,7 +34,12 @@ WITNESS = faulty(
     "def __init__(self, model):",
     """def __init__(self, model):
         with open(os.environ["NOTES"] + "/loads", "a") as loads:
-            print(os.environ.get("RAY_RAYLET_PID", "here"), model["folder"], file=loads)""",
+            print(os.environ.get("RAY_RAYLET_PID", "here"), model["folder"], file=loads)
+        # One node could finish everything before the other has started, so it waits for it.
+        for _ in range(1200 * ("RAY_RAYLET_PID" in os.environ)):
+            if len({line.split()[0] for line in open(loads.name)} - {"here"}) == 2:
+                break
+            time.sleep(0.1)""",
 )
 
 
