@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 from tests.folders import Folder
 
 ROOT = Path(__file__).resolve().parent.parent
+gc.set_threshold(200_000, 50)  # As the command does. Otherwise the collector takes most of a test's time.
 
 
 @pytest.fixture(autouse=True)

@@ -5,18 +5,32 @@ import pytest
 from parity.gate import Policy, judge
 from tests.run.mutations import CHANGES, EDITS, HARMLESS, outcome
 
-# Each edit on one model. SmolLM3 is the slowest to load, so it gets what only it has.
-ONLY_SMOLLM3 = ("shorter_numbers", "decimal_digits_only", "drop_a_contraction", "no_ignore_merges")
-LEFT_TO_THE_FULL_RUN = ("case_sensitive_contractions", "marks_join_letters", "add_a_prefix_space")
-ONLY_MISTRAL = ("prefix_every_segment", "split_at_spaces")
+SHORT_FORM = {
+    "tinyllama": (
+        "rename_an_entry",
+        "move_an_early_merge_last",
+        "replace_by_a_pattern",
+        "another_bos_id",
+        "add_dropout",
+    ),
+    "mistral": (
+        "flip_lstrip",
+        "keep_the_first_space",
+        "bake_in_padding",
+        "a_rare_branch_in_the_template",
+        "sorted_keys_and_escapes",
+        "a_comment_in_the_template",
+    ),
+    "smollm3": ("drop_a_contraction",),
+}
 
 
-@pytest.mark.parametrize("name", [name for name in EDITS if name not in LEFT_TO_THE_FULL_RUN])
-def test_mutation(model_folder, tmp_path, pool, name):
-    alternate = "mistral" if name in ONLY_MISTRAL or list(EDITS).index(name) % 2 else "tinyllama"
-    model = model_folder("smollm3" if name in ONLY_SMOLLM3 else alternate)
+@pytest.mark.parametrize(
+    ("model", "name"), [(model, name) for model, names in SHORT_FORM.items() for name in names]
+)
+def test_mutation(model_folder, tmp_path, pool, model, name):
     expected = {CHANGES: ["caught"], HARMLESS: ["passed"]}.get(EDITS[name][0], ["caught", "passed"])
-    assert outcome(model, name, 0, tmp_path, pool) in expected
+    assert outcome(model_folder(model), name, 0, tmp_path, pool) in expected
 
 
 def test_a_difference_with_no_witness_and_no_proof_is_incomplete(diff, model_folder, copy_of):

@@ -109,10 +109,16 @@ def _text_stage(stage: str, old: Pipeline, new: Pipeline) -> Batches:
     )
     if stage == "normalizer":
         yield _encodes(f"a{character}b" for character in _normalized_differently(old, new))
+    # A new cut shows only where a merge would have crossed it, so each string meets many neighbours.
+    own = set(texts_for(ours)) ^ set(texts_for(theirs))
+    strings = [text for each in sorted(own) or texts_for(changed) for text in (each, each.swapcase())]
+    entries = _entry_texts(old)
+    beside = (text + entry for entry in entries[:3000] for text in dict.fromkeys(strings[:40]))
+    yield _encodes(islice(_cut_differently(old, new, beside), 3000))
     short = ("".join(each) for length in (2, 3, 4) for each in product(_ALPHABET, repeat=length))
     # An entry that one side splits and the other does not is the surest sign of a new split.
     for texts in (
-        _entry_texts(old),
+        entries,
         [boundaries.in_context(each) for each in boundaries.class_edges()],
         short,
     ):
