@@ -11,7 +11,7 @@ SHORT_FORM = {
         "move_an_early_merge_last",
         "replace_by_a_pattern",
         "another_bos_id",
-        "add_dropout",
+        "no_byte_fallback",
     ),
     "mistral": (
         "flip_lstrip",
