@@ -3,6 +3,7 @@
 import threading
 import traceback
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +90,8 @@ class Service:
         )
         self._reporters[reporter.name] = reporter
         try:
-            reporter.cells.session.read_own_data()
+            with suppress(ModelUnavailableError):  # Its tests say so, and may be optional.
+                reporter.cells.session.read_own_data()
             return {"model": reporter.name, "cells": reporter.cells.plan()}
         except InputError:
             self.runner.discard(reporter)

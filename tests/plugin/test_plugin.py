@@ -85,7 +85,9 @@ def test_what_is_missing_fails_unless_it_is_optional(pytester, suite_file, other
 
 def test_an_optional_model_that_cannot_be_had(pytester, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    (pytester.path / "m.parity.toml").write_text('model = "nobody/nothing"\noptional = ["model"]')
+    (pytester.path / "t.csv").write_text("a\n1\n")
+    suite = 'model = "nobody/nothing"\noptional = ["model"]\n[[tables]]\nfile = "t.csv"'
+    (pytester.path / "m.parity.toml").write_text(suite)
     result, report = run(pytester)
     assert (result.ret, report.verdict, len(report.not_run)) == (0, "incomplete", 1)
     assert "PARITY_MODEL_DIR" in result.stdout.str()
