@@ -126,7 +126,3 @@ class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def case_key(case: Case) -> bytes:
     return msgspec.json.encode(case)
-
-
-def input_text(case: Case) -> str | None:
-    return case.text if isinstance(case, Encode) else None

@@ -1,6 +1,5 @@
 """The records of a file in any format, and the field of them that holds the texts or the chats."""
 
-import difflib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,6 +9,7 @@ from parity.data.json_values import json_texts, parse_value
 from parity.data.options import ReadOptions
 from parity.data.sources import Source
 from parity.errors import InputError
+from parity.names import match_name
 
 Examples = dict[str, list[Any]]
 """Each field of a file's first records, with its values there."""
@@ -116,13 +116,10 @@ def _examples(records: list[Any]) -> Examples:
 
 
 def _find(wanted: str, names: list[str], source: Source) -> str:
-    if wanted in names:
-        return wanted
-    alike = [name for name in names if name.strip().casefold() == wanted.strip().casefold()]
-    if len(alike) == 1:
-        return alike[0]
-    close = alike or difflib.get_close_matches(wanted, names, n=1)
-    hint = f" Did you mean {close[0][:60]!r}?" if close else ""
+    found, close = match_name(wanted, names)
+    if found is not None:
+        return found
+    hint = "" if close is None else f" Did you mean {close[:60]!r}?"
     raise InputError(f"{source.name} has no field {wanted!r}.{hint} Give --field one of {_listed(names)}.")
 
 

@@ -7,6 +7,7 @@ from parity.models.pipeline import Pipeline
 
 WORD_MARK = "▁"
 BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_NOT_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
 
 # Byte-level models keep printable bytes as they are, and move the rest up from U+0100.
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -66,3 +67,8 @@ def byte_token_ids(pipeline: Pipeline) -> dict[int, int]:
     return {
         byte: pipeline.vocabulary[token] for byte, token in spelled.items() if token in pipeline.vocabulary
     }
+
+
+def bytes_without_entry(pipeline: Pipeline) -> bytes:
+    """Of those that valid UTF-8 can hold."""
+    return bytes(sorted(set(range(256)) - byte_token_ids(pipeline).keys() - _NOT_IN_UTF8))

@@ -1,6 +1,5 @@
 """Puts a table's columns and rows in the order that each mode trains on."""
 
-import difflib
 import re
 import warnings
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from parity.errors import InputError
+from parity.names import match_name
 from parity.records.jsonl import record_lines
 from parity.records.options import DateOrder, TableOptions
 
@@ -80,13 +80,10 @@ def _numbered_row(name: str, row: int) -> str:
 
 def find_column(table: "DataFrame", wanted: str, name: str) -> str:
     columns = list(map(str, table.columns))
-    if wanted in columns:
-        return wanted
-    alike = [column for column in columns if column.strip().casefold() == wanted.strip().casefold()]
-    if len(alike) == 1:
-        return alike[0]
-    close = alike or difflib.get_close_matches(wanted, columns, n=1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
+    found, close = match_name(wanted, columns)
+    if found is not None:
+        return found
+    hint = "" if close is None else f" Did you mean {close!r}?"
     shown = ", ".join(map(repr, columns[:30])) + (", ..." if len(columns) > 30 else "")
     raise InputError(f"{name} has no column {wanted!r}.{hint} Its columns are {shown}.")
 

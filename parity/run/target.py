@@ -21,7 +21,6 @@ from parity.settings import convert, did_you_mean, read_toml
 from parity.storage import check_version
 
 SUITE_VERSION = 1
-SUITE_SUFFIX = ".parity.toml"
 DEFAULT_BACKENDS = ["rust", "vllm"]
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 

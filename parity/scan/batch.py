@@ -1,7 +1,6 @@
 """The unit of a scan's work: about a megabyte of the corpus, serialized as the backends are sent it."""
 
 import hashlib
-from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -62,9 +61,6 @@ class Batch(msgspec.Struct, frozen=True, dict=True, kw_only=True):
     @property
     def groups(self) -> list[range]:
         return list(map(range, self.starts, [*self.starts[1:], self.rows]))
-
-    def key_at(self, row: int) -> str | None:
-        return self.keys[bisect_right(self.starts, row) - 1] if self.starts else None
 
     def place(self, index: int) -> str:
         row = index if index < self.rows else self.openings[index - self.rows]

@@ -10,13 +10,6 @@ from .http_client import Client, Refusal
 
 _ABSENT = (403, 404, 405, 501)
 _HELLO = {"text": "Hello", "add_special_tokens": True, "truncate": None}
-_GREETING = {
-    "messages": [{"role": "user", "content": "Hello"}],
-    "add_generation_prompt": True,
-    "continue_final_message": False,
-    "tools": None,
-    "template_kwargs": {},
-}
 
 
 class Server(Adapter):

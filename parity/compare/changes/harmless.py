@@ -4,10 +4,9 @@ from typing import Any
 
 from parity.compare.changes import merges
 from parity.models.pipeline import FLAGS, Pipeline
-from parity.models.spelling import byte_token_ids
+from parity.models.spelling import bytes_without_entry
 
 _SPELLING = "only its spelling, or what concerns offsets alone, differs"
-_NOT_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
 _IDEMPOTENT = ("NFC", "NFD", "NFKC", "NFKD", "Lowercase", "Fuse")
 
 
@@ -57,7 +56,7 @@ def _plain_steps(pipeline: Pipeline, stage: str) -> list[dict[str, Any]]:
 
 def _never_meets_unknown(pipeline: Pipeline) -> bool:
     has_bytes = pipeline.byte_level or pipeline["model_options"].get("byte_fallback")
-    return bool(has_bytes) and byte_token_ids(pipeline).keys() >= set(range(256)) - _NOT_IN_UTF8
+    return bool(has_bytes) and not bytes_without_entry(pipeline)
 
 
 def _model_options(old: Pipeline, new: Pipeline) -> str | None:

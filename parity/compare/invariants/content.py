@@ -8,9 +8,7 @@ from typing import Any
 from parity.cases import Answer, Chat, Decode, Encode
 from parity.compare.invariants.rule import Breach, Rule, Subject
 from parity.models.pipeline import Pipeline
-from parity.models.spelling import byte_token_ids
-
-_NOT_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
+from parity.models.spelling import bytes_without_entry
 
 
 @lru_cache(maxsize=16)
@@ -59,7 +57,7 @@ def _holds_special_text(subject: Subject, case: Encode | Chat) -> Iterator[Breac
 def missing_bytes(pipeline: Pipeline | None) -> bytes:
     if pipeline is None or not pipeline.byte_level:
         return b""
-    return bytes(sorted(set(range(256)) - byte_token_ids(pipeline).keys() - _NOT_IN_UTF8))
+    return bytes_without_entry(pipeline)
 
 
 def _byte_probes(subject: Subject) -> list[Encode]:

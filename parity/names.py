@@ -1,0 +1,13 @@
+"""Finds the column or field that a user means."""
+
+import difflib
+
+
+def match_name(wanted: str, names: list[str]) -> tuple[str | None, str | None]:
+    """The one name that fits, whatever its case and padding; failing that, a name to suggest."""
+    if wanted in names:
+        return wanted, None
+    alike = [name for name in names if name.strip().casefold() == wanted.strip().casefold()]
+    if len(alike) == 1:
+        return alike[0], None
+    return None, next(iter(alike or difflib.get_close_matches(wanted, names, n=1)), None)
