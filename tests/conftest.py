@@ -11,6 +11,7 @@ import pytest
 from tests.folders import Folder
 
 ROOT = Path(__file__).resolve().parent.parent
+_PLUG_IN_NUMBERS = count()
 gc.set_threshold(200_000, 50)  # As the command does. Otherwise the collector takes most of a test's time.
 
 
@@ -100,7 +101,9 @@ def needs_vllm():
 def plug_in(tmp_path, monkeypatch):
     """Installs a backend through the entry point, for this test alone."""
 
-    def install(name, source, attribute="Backend"):
+    def install(stem, source, attribute="Backend"):
+        # The shared pool keeps a worker for each name, so no two tests may use the same one.
+        name = f"{stem}{next(_PLUG_IN_NUMBERS)}"
         site = tmp_path / "site"
         (info := site / f"{name}-0.dist-info").mkdir(parents=True)
         (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: plug-{name}\nVersion: 0\n")
