@@ -11,3 +11,7 @@ class InputError(ParityError, ValueError):
 
 class ModelUnavailableError(InputError):
     """A hub id could not be fetched: it is misspelled, gated, or the hub is out of reach."""
+
+
+class NotRunError(ParityError):
+    """Something could not be run, such as a backend. The run is incomplete; nothing is known to differ."""

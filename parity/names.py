@@ -1,6 +1,7 @@
-"""Finds the column or field that a user means."""
+"""Finds the column, key or backend that a user means."""
 
 import difflib
+from collections.abc import Iterable
 
 
 def match_name(wanted: str, names: list[str]) -> tuple[str | None, str | None]:
@@ -11,3 +12,9 @@ def match_name(wanted: str, names: list[str]) -> tuple[str | None, str | None]:
     if len(alike) == 1:
         return alike[0], None
     return None, next(iter(alike or difflib.get_close_matches(wanted, names, n=1)), None)
+
+
+def did_you_mean(given: str, known: Iterable[str]) -> str:
+    return "".join(
+        f" Did you mean `{close}`?" for close in difflib.get_close_matches(given.lower(), list(known), n=1)
+    )

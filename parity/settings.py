@@ -1,27 +1,20 @@
 """Reads TOML settings into a struct, with messages that name the key at fault."""
 
-import difflib
 import re
 import tomllib
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
 from parity.errors import InputError
+from parity.names import did_you_mean
 from parity.storage import MAX_NESTING, read_text
 
 Settings = TypeVar("Settings")
 _UNKNOWN_KEY = re.compile(
     r"Object contains unknown field `(?P<key>.*?)`(?: - at `\$\.(?P<table>\w+).*)?", re.DOTALL
 )
-
-
-def did_you_mean(given: str, known: Iterable[str]) -> str:
-    return "".join(
-        f" Did you mean `{close}`?" for close in difflib.get_close_matches(given.lower(), list(known), n=1)
-    )
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -14,6 +14,8 @@ from parity.errors import InputError
 
 MAX_FILE_BYTES = 1 << 30
 MAX_NESTING = 100
+SUITE_SUFFIX, REGRESSION_SUFFIX = ".parity.toml", ".parity.json"
+CACHE_VARIABLE = "PARITY_CACHE_DIR"
 _LFS_POINTER = b"version https://git-lfs."
 
 
@@ -131,3 +133,9 @@ def pretty_json(value: object) -> bytes:
 def digest(value: object) -> str:
     """The SHA-256 of a value's JSON, whatever the order of its keys."""
     return hashlib.sha256(msgspec.json.encode(value, order="deterministic")).hexdigest()
+
+
+def cache_folder() -> Path:
+    if named := os.environ.get(CACHE_VARIABLE):
+        return Path(named).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tokenizer-parity"

@@ -1,6 +1,6 @@
 """Backends answer cases, each in a worker process, and know nothing of suites or of each other."""
 
-from parity.backends.backend import SWITCHES, NotRunError, RefusedError
+from parity.backends.backend import SWITCHES, RefusedError
 from parity.backends.local import Local
 from parity.backends.pool import LoadOptions, Pool
 from parity.backends.side import BackendInfo, FatalCaseError, Loaded, Recorded, Side
@@ -13,7 +13,6 @@ __all__ = [
     "LoadOptions",
     "Loaded",
     "Local",
-    "NotRunError",
     "Pool",
     "Recorded",
     "RefusedError",

@@ -10,7 +10,7 @@ import msgspec
 from parity.backends.process import WorkerLostError, WorkerProcess
 from parity.backends.spec import BackendSpec
 from parity.cases import Answer, Case
-from parity.errors import InputError, ParityError
+from parity.errors import InputError, NotRunError, ParityError
 
 SWITCHES = ("PARITY_USE_RUST", "NRL_USE_FASTOKENS", "VLLM_USE_FASTOKENS")
 """They change which tokenizer a process runs on. Reports record them."""
@@ -28,10 +28,6 @@ _QUIET = {
     "TRANSFORMERS_VERBOSITY": "error",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
 }
-
-
-class NotRunError(ParityError):
-    """A backend could not be asked. The run is incomplete; nothing is known to differ."""
 
 
 class RefusedError(ParityError):

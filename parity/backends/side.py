@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 import msgspec
 
-from parity.backends.backend import Backend, NotRunError, RefusedError
+from parity.backends.backend import Backend, RefusedError
 from parity.backends.spec import kind_of
 from parity.cases import Answer, Case, Encode
 from parity.cases.types import case_key
-from parity.errors import InputError
+from parity.errors import InputError, NotRunError
 from parity.memo import once
 from parity.models import Facts, Model
 from parity.models.pipeline import Pipeline, as_written

@@ -1,6 +1,5 @@
 """A backend's name, as the user writes it."""
 
-import difflib
 import os
 import shutil
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from parity.errors import InputError
+from parity.names import did_you_mean
 
 ENTRY_POINT_GROUP = "parity.backends"
 BUILT_IN = (
@@ -61,7 +61,7 @@ def parse_backend(name: str) -> BackendSpec:
     if kind in plugged:
         return BackendSpec(name, kind, plugged[kind], python)
     known = [*BUILT_IN, *plugged]
-    hint = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(kind, known, n=1))
+    hint = did_you_mean(kind, known)
     raise InputError(f"There is no backend {kind!r}.{hint} Use {', '.join(known)}, NAME@PYTHON or a URL.")
 
 

@@ -11,7 +11,7 @@ from importlib import import_module
 import click
 
 from parity import __version__
-from parity.errors import ParityError
+from parity.errors import NotRunError, ParityError
 
 _COMMANDS = {
     "check": "check",
@@ -45,7 +45,6 @@ class _Commands(click.Group):
         try:
             super().invoke(ctx)
         except ParityError as error:
-            from parity.backends import NotRunError
             from parity.report.redact import without_quotes
             from parity.report.text import visible
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import click
 
 from parity.report.text import visible
-from parity.scan.store import GB, SHELVES, Entry, Store, cache_folder, size_limit
+from parity.scan.store import GB, SHELVES, Entry, Store, size_limit
+from parity.storage import cache_folder
 
 _DAY_SECONDS = 86_400
 _HOLDS = {

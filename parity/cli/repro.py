@@ -12,15 +12,16 @@ from parity.cli import flags as shared
 from parity.cli.running import run_options, run_target
 from parity.errors import InputError
 from parity.explain.witness import make_witness, side_result
-from parity.report.finding_text import finding_rows, headline, labelled, witness_rows
+from parity.report.finding_text import finding_block, headline, labelled, witness_rows
 from parity.report.schema import EXIT_CODES
 from parity.report.snippet import render_snippet
 from parity.report.summary import not_run_text
 from parity.report.text import visible
 from parity.run import Runner
+from parity.run.logged_request import parse_logged_request
 from parity.run.replay import Choices, replay
 from parity.run.repro_file import Repro, parse_repro, read_repro, save_regression
-from parity.run.single_input import InputCells, parse_logged_request
+from parity.run.single_input import InputCells
 from parity.storage import read_json
 
 _VERDICTS = {0: "FIXED: the sides agree", 1: "STILL DIFFERS", 3: "UNDECIDED: a side did not answer"}
@@ -118,10 +119,7 @@ def _from_input(case: Encode | Chat, logged: list[int] | None, flags: shared.Fla
                 ]
             )
     for finding in report.findings:
-        lines += [
-            f"{finding.severity}: {headline(finding)}",
-            *labelled(finding_rows(finding, with_bytes=True)),
-        ]
+        lines += finding_block(finding, with_bytes=True)
     lines += [f"not run: {not_run_text(entry)}" for entry in report.not_run]
     if not flags["snippet"]:
         agreed = f"AGREE: {', '.join(each.name for each in report.models[0].backends)}" + ", the log" * (

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from parity.backends import Side
 from parity.cases import Answer, Case, Chat, Decode, Encode, Stream, TokenPrompt
-from parity.records.generation import first_difference
+from parity.sequences import first_difference
 
 
 @dataclass(frozen=True)

@@ -95,9 +95,7 @@ def _explain_chat(scene: Scene, mismatch: Mismatch, chat: Chat) -> list[Diagnosi
 def _omissions(ours: Pipeline) -> dict[str, Pipeline]:
     variants = {}
     if ours["model_options"].get("ignore_merges"):
-        variants["ignore_merges"] = ours.replacing(
-            model_options=ours["model_options"] | {"ignore_merges": False}
-        )
+        variants["ignore_merges"] = ours.by_merging()
     if ours["normalizer"] is not None:
         variants["the normalizer"] = ours.replacing(normalizer=None)
     if ours.byte_level:

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from parity.backends import LoadOptions, NotRunError, Pool, Recorded, Side
+from parity.backends import LoadOptions, Pool, Recorded, Side
 from parity.compare import Pair
+from parity.errors import NotRunError
 from parity.memo import once
 from parity.models.editing import FolderEdit
 from parity.models.pipeline import Pipeline

@@ -1,14 +1,18 @@
 """Turns an input and its answers into a witness that reads without the tokenizer at hand."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from parity.backends import RefusedError
 from parity.cases import Answer, Encode
-from parity.compare.invariants import Probe
+from parity.compare import Mismatch
+from parity.compare.invariants import Breach, Probe, Subject
+from parity.errors import NotRunError
 from parity.explain.finding import SideResult, Witness
+from parity.explain.scene import Scene
 from parity.models.pipeline import Pipeline
 from parity.models.spelling import token_bytes
-from parity.records.generation import first_difference
+from parity.sequences import first_difference
 
 _UNKNOWN_PIECE = "?"
 
@@ -33,3 +37,34 @@ def make_witness(
         position = None if left == right else first_difference(left, right)
     text = probe.text if isinstance(probe, Encode) else None
     return Witness(probe, text, list(sides), position, dict(values), origin)
+
+
+def witness_of(
+    scene: Scene, mismatch: Mismatch, origin: str | None = None, same_vocabulary: bool = True
+) -> Witness:
+    ours = _pipeline(scene.reference_pipeline)
+    theirs = _pipeline(scene.other.pipeline) or (ours if same_vocabulary else None)
+    names = [scene.reference.name, scene.other.name]
+    if scene.against_baseline:
+        names = [
+            f"{when} ({side.kind})" for when, side in (("baseline", scene.reference), ("now", scene.other))
+        ]
+    elif scene.before_saving is not None:
+        names[1] += " (saved copy)"
+    sides = [side_result(names[0], mismatch.expected, ours), side_result(names[1], mismatch.actual, theirs)]
+    return make_witness(mismatch.case, sides, origin=origin)
+
+
+def _pipeline(read: Callable[[], Pipeline | None]) -> Pipeline | None:
+    """A witness is still worth showing, without pieces, when its worker has since died."""
+    try:
+        return read()
+    except (NotRunError, RefusedError):
+        return None
+
+
+def breach_witness(
+    subject: Subject, probe: Probe | None, breach: Breach, origin: str | None = None
+) -> Witness:
+    sides = [side_result(name, answer, subject.pipeline) for name, answer in breach.sides.items()]
+    return make_witness(probe, sides, breach.values, origin)

@@ -15,7 +15,7 @@ from parity.records import MODES
 from parity.report import ModelReport, Report
 from parity.report.summary import baseline_text, not_run_text
 
-DEFAULT_BACKENDS = ("hf", "rust", "vllm")
+_DEFAULT_REQUIRED = ("hf", "rust", "vllm")
 _NOT_BACKENDS = ("baseline", "gpu")
 _STREAMING = ["encode", "decode", "stream"]
 _OPERATIONS = {"rust": _STREAMING, "vllm": [*_STREAMING, "ids"], "vllm+rust": [*_STREAMING, "ids"]}
@@ -57,7 +57,7 @@ def judge(report: Report, name: str, require: Sequence[str], policy: Policy) -> 
         )
         policy = carried.joined(policy)
     required = list(dict.fromkeys([*require, *policy.require]))
-    backends = [each for each in required if each not in _NOT_BACKENDS] or list(DEFAULT_BACKENDS)
+    backends = [each for each in required if each not in _NOT_BACKENDS] or list(_DEFAULT_REQUIRED)
     reasons = [
         *_changed_files(model.files, files, ""),
         *_changed_base(model),

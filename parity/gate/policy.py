@@ -12,7 +12,8 @@ from parity.backends import kind_of, parse_backend
 from parity.errors import InputError
 from parity.explain.catalogue import FIXES
 from parity.explain.finding import Finding, Waiver
-from parity.settings import convert, did_you_mean, read_toml
+from parity.names import did_you_mean
+from parity.settings import convert, read_toml
 
 _FINDING_ID = re.compile(r"[0-9a-f]{12}")
 

@@ -16,10 +16,6 @@ VERSION = 1
 _RESTORE = "Restore it from the training run's output."
 
 
-class AlteredArtifactError(InputError):
-    """A saved tokenizer is not as it was saved."""
-
-
 class Manifest(msgspec.Struct, frozen=True):
     parity_artifact: int
     profile: Profile
@@ -31,11 +27,11 @@ def folder_digest(folder: Path) -> str:
     """Safe-Synthesizer's `tokenizer_asset_digest`."""
     paths = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*")}
     if link := next((path for path in (folder, *paths.values()) if path.is_symlink()), None):
-        raise AlteredArtifactError(
+        raise InputError(
             f"{link} is a symbolic link, which a saved tokenizer may not hold. Copy the file itself."
         )
     if "tokenizer_config.json" not in paths:
-        raise AlteredArtifactError(f"{folder} has no tokenizer_config.json. {_RESTORE}")
+        raise InputError(f"{folder} has no tokenizer_config.json. {_RESTORE}")
     hashed = hashlib.sha256()
     for name, path in sorted(paths.items()):
         if path.is_file():
@@ -46,7 +42,7 @@ def folder_digest(folder: Path) -> str:
 
 def verify_digest(folder: Path, expected: str, recorded_in: Path) -> None:
     if (actual := folder_digest(folder)) != expected:
-        raise AlteredArtifactError(
+        raise InputError(
             f"{folder} was altered: its digest is {actual[:12]}, "
             f"and {recorded_in.name} records {expected[:12]}. {_RESTORE}"
         )
@@ -59,8 +55,8 @@ def verified_manifest(folder: Path) -> Manifest:
     try:
         manifest = msgspec.convert(document, Manifest)
     except msgspec.ValidationError as error:
-        raise AlteredArtifactError(f"{path} was altered: {error}. {_RESTORE}") from None
+        raise InputError(f"{path} was altered: {error}. {_RESTORE}") from None
     if digest(document["profile"]) != manifest.profile_digest:
-        raise AlteredArtifactError(f"{path} was altered: its profile does not match its digest. {_RESTORE}")
+        raise InputError(f"{path} was altered: its profile does not match its digest. {_RESTORE}")
     verify_digest(folder / TOKENIZER_FOLDER, manifest.tokenizer_digest, path)
     return manifest

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from parity.models import files
+from parity.models.files import TOKENIZER_CONFIG
 from parity.models.locate import Model, model_in_folder
 
-TOKENIZER_CONFIG = "tokenizer_config.json"
 ABSENT = "<absent>"
 """As a setting's value: the key is removed."""
 

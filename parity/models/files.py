@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from parity.errors import InputError
 from parity.storage import decode_text, parse_json, read_bytes
 
+TOKENIZER_CONFIG = "tokenizer_config.json"
 _VOCABULARIES = (
     "tokenizer.json",
     "tokenizer.*.json",

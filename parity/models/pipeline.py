@@ -111,6 +111,13 @@ class Pipeline:
         kept = {part: value for part, value in self.digests.items() if part not in parts}
         return self.with_parts_of(Pipeline(self.parts | parts, kept), parts)
 
+    def by_merging(self) -> "Pipeline":
+        """The same pipeline without the shortcut for whole words."""
+        options = self.parts["model_options"]
+        if not options.get("ignore_merges"):
+            return self
+        return self.replacing(model_options=options | {"ignore_merges": False})
+
     @cached_property
     def tokenizer(self) -> Any:
         """This pipeline as a `tokenizers.Tokenizer`."""

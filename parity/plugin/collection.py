@@ -7,10 +7,10 @@ from typing import Any
 import pytest
 
 from parity.plugin.link import LINK
+from parity.storage import REGRESSION_SUFFIX, SUITE_SUFFIX
 
 PROPERTY = "parity"
 """Names, on a test's report, what that test stood for."""
-_SUITE_SUFFIX, _REGRESSION_SUFFIX = ".parity.toml", ".parity.json"
 
 
 def settle(result: dict[str, Any]) -> None:
@@ -81,11 +81,11 @@ class Collection:
         self._link = config.stash[LINK]
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-        if file_path.name.endswith(_SUITE_SUFFIX) and (
+        if file_path.name.endswith(SUITE_SUFFIX) and (
             not self._models or parent.session.isinitpath(file_path)
         ):
             return SuiteFile.from_parent(parent, path=file_path)
-        if file_path.name.endswith(_REGRESSION_SUFFIX):
+        if file_path.name.endswith(REGRESSION_SUFFIX):
             return RegressionFile.from_parent(parent, path=file_path)
         return None
 

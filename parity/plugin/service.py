@@ -11,9 +11,9 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from parity.backends import NotRunError, kind_of, parse_backend
+from parity.backends import kind_of, parse_backend
 from parity.cases import Case
-from parity.errors import InputError, ModelUnavailableError, ParityError
+from parity.errors import InputError, ModelUnavailableError, NotRunError, ParityError
 from parity.explain import Finding
 from parity.gate import project_policy
 from parity.memo import Memo

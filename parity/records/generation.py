@@ -1,6 +1,6 @@
 """Generation prompts by each route, and the rule that generation sees what training saw."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import msgspec
 
@@ -8,6 +8,7 @@ from parity.models import Profile
 from parity.records.frames import Encoder, Frames, frame_prompt
 from parity.records.layout import Group, Layout
 from parity.records.options import Route
+from parity.sequences import first_difference
 
 HISTORY = 3
 """How many records of a time series the model is shown."""
@@ -28,12 +29,6 @@ class GenerationPrompt(msgspec.Struct, frozen=True):
     """Encoded one by one, after the prompt and a BOS."""
     ids: list[int]
     breaks_rule: RuleBreak | None
-
-
-def first_difference(left: Sequence[object], right: Sequence[object]) -> int:
-    """Where two sequences part; the shorter one's length if it is a prefix of the other."""
-    pairs = enumerate(zip(left, right, strict=False))
-    return next((position for position, (a, b) in pairs if a != b), min(len(left), len(right)))
 
 
 def generation_prompts(

@@ -117,5 +117,6 @@ def labelled(rows: Rows, indent: str = "  ") -> list[str]:
     return list(filter(None, lines))
 
 
-def finding_block(finding: Finding, more: Rows | None = None) -> list[str]:
-    return [f"{finding.severity}: {headline(finding)}", *labelled(finding_rows(finding) + (more or []))]
+def finding_block(finding: Finding, more: Rows | None = None, with_bytes: bool = False) -> list[str]:
+    rows = finding_rows(finding, with_bytes) + (more or [])
+    return [f"{finding.severity}: {headline(finding)}", *labelled(rows)]

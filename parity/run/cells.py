@@ -4,20 +4,25 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from parity.backends import FatalCaseError, Loaded, NotRunError, RefusedError, Side, kind_of
+from parity.backends import FatalCaseError, Loaded, RefusedError, Side, kind_of
 from parity.cases import Answer, Case, Encode
 from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS, Suite, reads_saved_copies
 from parity.compare import Mismatch, Pair
 from parity.compare.invariants import RULES
 from parity.compare.pair import expected_answers
-from parity.errors import ModelUnavailableError
+from parity.errors import ModelUnavailableError, NotRunError
 from parity.explain import Evidence, Scene, mismatch_evidence
 from parity.memo import once
 from parity.records import MODES
-from parity.run import audits, changes, snapshots
+from parity.run import audits
+from parity.run.baseline.base_model import compare_with_base
+from parity.run.baseline.recording import record
+from parity.run.baseline.snapshot import compare_with_snapshot, recorded_cases
+from parity.run.baseline.snapshot_file import Snapshot, read_snapshot, write_snapshot
+from parity.run.baseline.structure import fingerprint
+from parity.run.baseline.written_files import unchosen_reader
 from parity.run.outcome import Outcome
 from parity.run.session import RUN_SUITE, Session, subject_of
-from parity.run.snapshot_file import Snapshot, read_snapshot, write_snapshot
 from parity.storage import digest
 
 CellKey = tuple[str, str]
@@ -53,7 +58,7 @@ class Cells:
     @once
     def plan(self) -> list[CellKey]:
         target, plan = self.target, list[CellKey]()
-        others = [name for name in dict.fromkeys(target.backends) if name != target.reference]
+        others = target.under_test
         for suite in self.suites():
             # The reference is compared with nothing, except with its own saved copy. It is audited.
             has_audit = suite in (*MODES, "reload") or suite not in BUILT_IN
@@ -72,7 +77,7 @@ class Cells:
         if self.target.against is None:
             return None
         if self.updates_snapshot:
-            recorded = snapshots.record(self.session, self.target.pin or self.suites(), bool(self.target.pin))
+            recorded = record(self.session, self.target.pin or self.suites(), bool(self.target.pin))
             write_snapshot(recorded, Path(self.target.against))
         return read_snapshot(Path(self.target.against))
 
@@ -80,7 +85,7 @@ class Cells:
     def outcome(self, suite: str, backend: str) -> Outcome:
         outcome = Outcome()
         try:
-            self._run(suite, backend, outcome)
+            self.fill(suite, backend, outcome)
         except FatalCaseError as fatal:
             outcome.not_run = str(fatal)
             outcome.evidence += self._crash_evidence(fatal, suite not in BUILT_IN)
@@ -92,7 +97,7 @@ class Cells:
         """For a case of the user's that is in no suite."""
         outcome = Outcome()
         self.session.subject()
-        self._compare(self._scene(self.session.load(backend)), Suite([case], own_data=True), outcome)
+        self.compare(self.scene(self.session.load(backend)), Suite([case], own_data=True), outcome)
         return outcome
 
     def expected(self, case: Case) -> Answer:
@@ -100,7 +105,7 @@ class Cells:
 
     def _crash_evidence(self, fatal: FatalCaseError, own_data: bool) -> list[Evidence]:
         try:
-            scene = self._scene(fatal.side)
+            scene = self.scene(fatal.side)
             expected = scene.pair.expected(fatal.case) if fatal.side is not scene.reference else None
         except NotRunError:
             return []
@@ -110,7 +115,8 @@ class Cells:
             else []
         )
 
-    def _run(self, suite: str, backend: str, outcome: Outcome) -> None:
+    def fill(self, suite: str, backend: str, outcome: Outcome) -> None:
+        """Runs one cell. A run of another kind overrides this and `plan`."""
         session, is_reference = self.session, backend == self.target.reference
         session.release()
         side = session.reference() if is_reference else session.load(backend)
@@ -118,7 +124,7 @@ class Cells:
         if session.reference().refusal is not None:
             if not is_reference:
                 raise NotRunError(f"the reference, {self.target.reference}, cannot load the model")
-            self._compare(
+            self.compare(
                 Scene(Pair(subject.side, side), session.pool, self.target.load_options),
                 Suite([_HELLO]),
                 outcome,
@@ -131,13 +137,13 @@ class Cells:
             self._suite(suite, side, outcome)
 
     @once
-    def _scene(self, side: Side) -> Scene:
+    def scene(self, side: Side) -> Scene:
         session = self.session
         base = session.base() if side.kind == "server" else None
         base_side = session.load(session.subject().side.name, base, reference=True) if base else None
         return Scene(Pair(session.reference(), side), session.pool, self.target.load_options, base=base_side)
 
-    def _compare(self, scene: Scene, suite: Suite, outcome: Outcome) -> None:
+    def compare(self, scene: Scene, suite: Suite, outcome: Outcome) -> None:
         refuses = isinstance(scene.other, Loaded) and scene.other.refusal is not None
         cases: Sequence[Case] = [_HELLO] if refuses else list(filter(scene.pair.can, suite.cases))
         mismatches = scene.pair.compare(cases)
@@ -151,14 +157,14 @@ class Cells:
 
     def _suite(self, name: str, side: Loaded, outcome: Outcome) -> None:
         session = self.session
-        suite, scene, is_reference = session.suite(name), self._scene(side), side is session.reference()
+        suite, scene, is_reference = session.suite(name), self.scene(side), side is session.reference()
         if suite.on_saved_copy and side.refusal is None:
             saved = session.load(side.name, session.saved_copy(), reference=is_reference)
-            self._compare(
+            self.compare(
                 replace(scene, pair=Pair(scene.reference, saved), before_saving=scene), suite, outcome
             )
         elif not is_reference:
-            self._compare(scene, suite, outcome)
+            self.compare(scene, suite, outcome)
         if suite.layout is not None and not any(each.severity == "error" for each in outcome.evidence):
             audits.audit_table(session.subject(), side, suite, outcome, self.target.route is not None)
         if is_reference and name in self.target.own_suites:
@@ -177,7 +183,7 @@ class Cells:
             evidence = audits.against_baseline(evidence, *before, self._only_changes)
         chosen = {kind_of(name) for name in (self.target.reference, *self.target.backends)}
         if not self._only_changes and chosen.isdisjoint(("tokenizers", "vllm-rs")):
-            evidence = changes.unchosen_reader(session, outcome) + evidence
+            evidence = unchosen_reader(session, outcome) + evidence
         outcome.evidence += evidence
 
     def _audit_of_baseline(self) -> tuple[list[str], list[str]] | None:
@@ -200,14 +206,12 @@ class Cells:
         if side is not self.session.reference():
             assert snapshot is not None
             for own_data in (False, True):
-                self._compare(
-                    self._scene(side), Suite(snapshots.recorded_cases(snapshot, own_data), own_data), outcome
-                )
+                self.compare(self.scene(side), Suite(recorded_cases(snapshot, own_data), own_data), outcome)
             return
         if snapshot is not None:
-            snapshots.compare_with_snapshot(self.session, snapshot, self.suites(), outcome)
+            compare_with_snapshot(self.session, snapshot, self.suites(), outcome)
         if base is not None:
-            changes.compare_with_base(self.session, base, outcome)
+            compare_with_base(self.session, base, outcome)
         # Only a few witnesses of a change are kept, so its ID must also follow the rest of the tokenizer.
-        state = changes.fingerprint(self.session)
+        state = fingerprint(self.session)
         outcome.evidence = [replace(each, digest=digest([each.digest, state])) for each in outcome.evidence]

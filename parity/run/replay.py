@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from parity.backends import FatalCaseError, Loaded, NotRunError, Pool, Recorded, Side, kind_of
+from parity.backends import FatalCaseError, Loaded, Pool, Recorded, Side, kind_of
 from parity.backends.spec import BUILT_IN
 from parity.cases import Answer, Case
 from parity.cases.table_probe import TableProbe
@@ -13,12 +13,12 @@ from parity.compare import Mismatch, Pair
 from parity.compare.changes.settings import settings_of
 from parity.compare.invariants import RULES
 from parity.compare.pair import expected_answers
-from parity.errors import InputError, ModelUnavailableError
+from parity.errors import InputError, ModelUnavailableError, NotRunError
 from parity.explain import SideResult, Witness
-from parity.explain.grouping import breach_witness
-from parity.explain.witness import make_witness, side_result
+from parity.explain.witness import breach_witness, make_witness, side_result
 from parity.models.locate import HUB_ID
-from parity.run.repro_file import Repro, ReproSide, this_environment
+from parity.run.environment import this_environment
+from parity.run.repro_file import Repro, ReproSide
 from parity.run.session import Session, subject_of
 from parity.run.target import Target
 

@@ -1,24 +1,29 @@
 """The repro format: one finding's input, what each side made of it, and what the sides were."""
 
 import os
-import platform
 import re
 from collections.abc import Callable, Iterable
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from parity.backends import SWITCHES, BackendInfo, Recorded, Side
+from parity.backends import BackendInfo, Recorded, Side
 from parity.errors import InputError
 from parity.explain import Evidence, Finding
 from parity.report import Environment
-from parity.storage import check_version, nested_too_deep, pretty_json, read_json, write_atomically
+from parity.run.environment import this_environment
+from parity.storage import (
+    REGRESSION_SUFFIX,
+    cache_folder,
+    check_version,
+    nested_too_deep,
+    pretty_json,
+    read_json,
+    write_atomically,
+)
 
 REPRO_VERSION = 1
-REGRESSION_SUFFIX = ".parity.json"
-_PACKAGES = ("tokenizer-parity", "pandas", "hypothesis", "tokenizers")
 _RERUN = "Run the check again to write a new one."
 
 
@@ -41,19 +46,6 @@ class Repro(msgspec.Struct, frozen=True, kw_only=True):
     setting: str | None = None
     tokenizer_mode: str = "auto"
     environment: Environment
-
-
-def this_environment() -> Environment:
-    packages = {}
-    for name in _PACKAGES:
-        try:
-            packages[name] = version(name)
-        except PackageNotFoundError:
-            continue
-    switches = {name: os.environ.get(name) for name in SWITCHES}
-    return Environment(
-        platform.python_version(), f"{platform.system()} {platform.machine()}", packages, switches
-    )
 
 
 def make_repro(finding: Finding, evidence: Evidence, under_test: Side, tokenizer_mode: str) -> Repro:
@@ -124,7 +116,7 @@ def default_repro_folder(models: Iterable[str | None]) -> Path:
     here = Path.cwd().resolve()
     in_a_model = any(model and here.is_relative_to(Path(model).resolve()) for model in models)
     if in_a_model or not os.access(here, os.W_OK):
-        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tokenizer-parity" / "repro"
+        return cache_folder() / "repro"
     return Path(".parity")
 
 

@@ -20,10 +20,10 @@ from parity.gate.policy import leftover_waivers
 from parity.report import NotRun, Report, verdict_of
 from parity.report.schema import SCHEMA_VERSION
 from parity.run.cells import CellKey, Cells
+from parity.run.environment import this_environment
 from parity.run.findings import group_evidence
 from parity.run.model_report import Reporter
 from parity.run.outcome import Outcome
-from parity.run.repro_file import this_environment
 from parity.run.session import Session
 from parity.run.target import Target
 

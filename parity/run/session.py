@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from parity.backends import Loaded, NotRunError, Pool, RefusedError
+from parity.backends import Loaded, Pool, RefusedError
 from parity.cases.suites import BUILT_IN, Material, Suite, own_data, tables
 from parity.compare.invariants import Subject
 from parity.data import Dataset, read_chats, read_table, read_texts
-from parity.errors import InputError
+from parity.errors import InputError, NotRunError
 from parity.memo import once
 from parity.models import Model, Profile, choose_profile, resolve_model
 from parity.models.files import RESTORE

@@ -1,83 +1,23 @@
 """Cells for one input that the user brings: a string, or a request from a server's log."""
 
-from collections.abc import Iterator
-from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any
-
 import msgspec
 
 from parity.backends import BackendInfo, Recorded
 from parity.cases import Answer, Case, Chat, Decode, Encode
 from parity.cases.suites import Suite
-from parity.cases.types import FROZEN_DATE, TokenIds
 from parity.compare import Mismatch, Pair
-from parity.errors import InputError
 from parity.explain import Evidence, Scene
 from parity.explain.causes.pipeline import explain_by_parts, run
-from parity.explain.grouping import witness_of
 from parity.explain.scene import Diagnosis
+from parity.explain.witness import witness_of
 from parity.memo import once
 from parity.models.pipeline import as_written
 from parity.run.cells import CellKey, Cells
 from parity.run.outcome import Outcome
 from parity.run.session import Session
-from parity.storage import digest, nested_too_deep
+from parity.storage import digest
 
 INPUT = "input:given"
-_SHAPE = "It needs `prompt` or `messages`, and `prompt_token_ids` from return_token_ids."
-
-
-def _nested(document: Any) -> Iterator[dict[str, Any]]:
-    """A log entry, and the places in it where a request and its response are usually put."""
-    if isinstance(document, dict):
-        yield document
-        for key in ("request", "body", "response", "choices"):
-            yield from _nested(document.get(key))
-    elif isinstance(document, list) and document:
-        yield from _nested(document[0])
-
-
-def parse_logged_request(document: Any, path: Path) -> tuple[Encode | Chat, list[int]]:
-    if nested_too_deep(document):
-        raise InputError(f"{path} is nested too deep to be a request. {_SHAPE}")
-    parts = list(_nested(document))
-    request = next((part for part in parts if "messages" in part or "prompt" in part), None)
-    # A choice's `token_ids` are the output. Those of a render route's reply are the prompt.
-    of_the_prompt = [part for part in parts if "finish_reason" not in part and "index" not in part]
-    found = [part.get("prompt_token_ids") for part in parts] + [
-        part.get(key) for part in of_the_prompt for key in ("tokens", "token_ids")
-    ]
-    ids = next(filter(None, found), None)
-    if request is None or ids is None:
-        raise InputError(f"{path} is neither a repro file nor a logged request. {_SHAPE}")
-    try:
-        if "messages" in request:
-            if odd := [key for key in ("add_special_tokens", "truncate_prompt_tokens") if request.get(key)]:
-                raise ValueError(f"a chat with {odd[0]} cannot be replayed")
-            created = next((part["created"] for part in parts if type(part.get("created")) is int), None)
-            keys = ("messages", "add_generation_prompt", "continue_final_message", "tools")
-            fields = {key: request[key] for key in keys if request.get(key) is not None}
-            date = FROZEN_DATE if created is None else str(datetime.fromtimestamp(created, UTC).date())
-            case: Encode | Chat = msgspec.convert(
-                {
-                    **fields,
-                    "template_kwargs": request.get("chat_template_kwargs") or {},
-                    "date": date,
-                    "template": request.get("chat_template"),
-                },
-                Chat,
-            )
-        else:
-            options = {
-                "add_special_tokens": request.get("add_special_tokens", True),
-                "truncate": request.get("truncate_prompt_tokens"),
-            }
-            case = msgspec.convert({"text": request["prompt"], **options}, Encode)
-        msgspec.json.encode(case)
-        return case, msgspec.convert(ids, TokenIds)
-    except (msgspec.ValidationError, ValueError, OverflowError, OSError) as error:
-        raise InputError(f"{path}: {error}. {_SHAPE}") from None
 
 
 class InputCells(Cells):
@@ -87,10 +27,10 @@ class InputCells(Cells):
 
     @once
     def plan(self) -> list[CellKey]:
-        others = [name for name in dict.fromkeys(self.target.backends) if name != self.target.reference]
-        return [(INPUT, name) for name in [self.target.reference] * (self.logged is not None) + others]
+        names = [self.target.reference] * (self.logged is not None) + self.target.under_test
+        return [(INPUT, name) for name in names]
 
-    def _run(self, suite: str, backend: str, outcome: Outcome) -> None:
+    def fill(self, suite: str, backend: str, outcome: Outcome) -> None:
         self.session.subject()
         if backend == self.target.reference:
             outcome.count([self.case])
@@ -100,7 +40,7 @@ class InputCells(Cells):
         cases: list[Case] = [self.case]
         if isinstance(self.case, Encode) and self.logged is None:
             cases = self.session.material().round_trips([self.case.text])
-        self._compare(self._scene(self.session.load(backend)), Suite(cases, True), outcome)
+        self.compare(self.scene(self.session.load(backend)), Suite(cases, True), outcome)
         if not outcome.operations:
             outcome.not_run = f"{backend} cannot answer a {self.case.operation} case"
 

@@ -15,9 +15,10 @@ from parity.data import ReadOptions
 from parity.errors import InputError
 from parity.gate import Policy
 from parity.models.profiles import PROFILES
+from parity.names import did_you_mean
 from parity.records import Mode, Route, TableOptions
 from parity.records.options import DateOrder, infer_mode
-from parity.settings import convert, did_you_mean, read_toml
+from parity.settings import convert, read_toml
 from parity.storage import check_version
 
 SUITE_VERSION = 1
@@ -85,6 +86,11 @@ class Target(Policy, frozen=True, kw_only=True):
     trust_remote_code: bool = False
     optional: list[str] = []
     """`model`, or backends: under pytest, what may be missing without failing a test."""
+
+    @property
+    def under_test(self) -> list[str]:
+        """Each backend once, without the reference."""
+        return [name for name in dict.fromkeys(self.backends) if name != self.reference]
 
     @property
     def load_options(self) -> LoadOptions:

@@ -13,9 +13,9 @@ from parity.errors import ParityError
 from parity.explain.causes.pipeline import stage_name
 from parity.models.pipeline import Pipeline
 from parity.models.profiles import PROFILES
-from parity.records.generation import first_difference
 from parity.report.text import as_json, quoted
 from parity.runtime.artifacts import Artifact
+from parity.sequences import first_difference
 
 _COLUMNS = ("id", "full name", "%", "雪")
 _RECORDS = (

@@ -4,12 +4,13 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from parity.backends import Loaded, NotRunError
+from parity.backends import Loaded
 from parity.cases import Case, Encode
 from parity.cases.suites import Suite
 from parity.cases.table_probe import TableProbe
 from parity.compare.invariants import tables
 from parity.data.discovery import Kind
+from parity.errors import NotRunError
 from parity.explain import Evidence, breach_evidence
 from parity.memo import once
 from parity.records import build_frames, generation_prompts
@@ -36,10 +37,10 @@ class ScanCells(Cells):
 
     @once
     def plan(self) -> list[CellKey]:
-        names = dict.fromkeys([self.target.reference, *self.target.backends])
+        names = [self.target.reference, *self.target.under_test]
         return [(self._suite_name, name) for name in names]
 
-    def _run(self, suite: str, backend: str, outcome: Outcome) -> None:
+    def fill(self, suite: str, backend: str, outcome: Outcome) -> None:
         scan, reference = self.scan, self.target.reference
         if scan.first is None:
             raise NotRunError(f"{scan.corpus.name} holds nothing to check")
@@ -56,7 +57,7 @@ class ScanCells(Cells):
         outcome.not_run = stopped
 
     def _explain(self, side: Loaded, outcome: Outcome, is_alive: bool) -> None:
-        scene, piles = self._scene(side), self.scan.tally.differing.get(side.name, Piles())
+        scene, piles = self.scene(side), self.scan.tally.differing.get(side.name, Piles())
         outcome.differing = piles.count
         try:
             outcome.evidence += evidence.difference_evidence(scene, piles)
@@ -64,7 +65,7 @@ class ScanCells(Cells):
             outcome.evidence += evidence.undiagnosed_evidence(scene, piles)
             raise
         if side.refusal is not None or (is_alive and self.scan.corpus.kind == "table"):
-            self._compare(scene, Suite([] if side.refusal else self._prompts(), True), outcome)
+            self.compare(scene, Suite([] if side.refusal else self._prompts(), True), outcome)
 
     def _probe(self, records: list[str], opening: str | None) -> TableProbe:
         positions = list(range(len(records)))

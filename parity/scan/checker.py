@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping
 import msgspec
 from rapidfuzz.distance import Levenshtein
 
-from parity.backends import FatalCaseError, Loaded, LoadOptions, NotRunError
+from parity.backends import FatalCaseError, Loaded, LoadOptions
 from parity.cases import Answer
 from parity.compare import Mismatch, Pair
+from parity.errors import NotRunError
 from parity.records import TableOptions
 from parity.scan import lengths, screens
 from parity.scan.batch import Batch

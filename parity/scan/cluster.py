@@ -17,17 +17,18 @@ from typing import Any
 
 import msgspec
 
-from parity.backends import SWITCHES, Loaded, NotRunError, Pool, RefusedError
+from parity.backends import SWITCHES, Loaded, Pool, RefusedError
 from parity.backends.backend import TIMEOUT_VARIABLE
-from parity.errors import InputError
+from parity.errors import InputError, NotRunError
 from parity.models import Model
 from parity.models.files import MISTRAL_WEIGHTS, matches
 from parity.models.locate import model_in_folder
 from parity.scan.batch import Batch
 from parity.scan.checker import Checker, Plan
-from parity.scan.store import Store, cache_folder, code_version, compressed, decompressed
+from parity.scan.store import Store, code_version, compressed, decompressed
 from parity.scan.tally import Tally
 from parity.scan.tokens import identify
+from parity.storage import cache_folder
 
 _MOST_BLOCKS = 20_000
 _RETRIES = 5

@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
-from parity.backends import Loaded, LoadOptions, NotRunError, Pool
+from parity.backends import Loaded, LoadOptions, Pool
+from parity.errors import NotRunError
 
 _PATIENCE_SECONDS = 0.3
 _MOST_SLACK_SECONDS = 10

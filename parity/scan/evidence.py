@@ -11,9 +11,8 @@ from parity.cases.types import case_key
 from parity.compare import Mismatch
 from parity.compare.invariants import RULES, Subject, tables
 from parity.explain import Evidence, Scene, breach_evidence, metadata_evidence, mismatch_evidence
-from parity.explain.grouping import witness_of
 from parity.explain.scene import Diagnosis
-from parity.explain.witness import make_witness
+from parity.explain.witness import make_witness, witness_of
 from parity.scan import lengths, screens
 from parity.scan.tally import MOST_KINDS, OTHER_KINDS, Example, Pile, Piles, Tally
 

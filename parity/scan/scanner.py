@@ -7,12 +7,12 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
-from parity.backends import SWITCHES, Loaded, NotRunError, RefusedError
+from parity.backends import SWITCHES, Loaded, RefusedError
 from parity.compare.invariants.content import missing_bytes
 from parity.data.chunks import CHUNK_BYTES
 from parity.data.discovery import Kind, find_sources
 from parity.data.kinds import guess_kind
-from parity.errors import InputError, ParityError
+from parity.errors import InputError, NotRunError, ParityError
 from parity.records import TableOptions
 from parity.records.frames import frame_prompt
 from parity.run import DataFile, TableFile
@@ -22,10 +22,10 @@ from parity.scan.checker import Checker, Plan
 from parity.scan.corpus import Corpus, Progress
 from parity.scan.crew import map_in_order, usable_cores
 from parity.scan.resume import RunningTotal
-from parity.scan.store import Store, cache_folder
+from parity.scan.store import Store
 from parity.scan.tally import Tally
 from parity.scan.tokens import identify
-from parity.storage import digest
+from parity.storage import cache_folder, digest
 
 _DELIMITERS = 2
 NO_LIMIT = 1 << 40
@@ -86,7 +86,7 @@ def start_backends(session: Session, names: list[str]) -> None:
 def run_scan(session: Session, kind: Kind | None, data: DataFile, options: ScanOptions, redact: bool) -> Scan:
     target, store = session.target, options.store()
     session.release()
-    start_backends(session, list(dict.fromkeys([target.reference, *target.backends])))
+    start_backends(session, [target.reference, *target.under_test])
     with ExitStack() as stack:
         options.progress("reading", 0)
         corpus = stack.enter_context(open_corpus(session, kind, data, store, options))

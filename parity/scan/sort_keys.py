@@ -8,7 +8,7 @@ import pandas as pd
 
 from parity.data import Chunk
 from parity.errors import InputError
-from parity.records.layout import date_patterns, parse_instants
+from parity.records.instants import date_patterns, parse_instants
 from parity.records.options import DateOrder
 
 Key = int | float | str | bytes

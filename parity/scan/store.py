@@ -15,10 +15,10 @@ import msgspec
 
 from parity import __version__
 from parity.errors import InputError
-from parity.storage import digest
+from parity.storage import CACHE_VARIABLE, digest
 
 FORMAT_VERSION = 1
-FOLDER_VARIABLE, SIZE_VARIABLE = "PARITY_CACHE_DIR", "PARITY_CACHE_GB"
+SIZE_VARIABLE = "PARITY_CACHE_GB"
 Shelf = Literal["tokens", "records", "progress"]
 SHELVES: tuple[Shelf, ...] = get_args(Shelf)
 GB = 10**9
@@ -39,12 +39,6 @@ class Entry(NamedTuple):
     size: int
     shelf: Shelf
     path: Path
-
-
-def cache_folder() -> Path:
-    if named := os.environ.get(FOLDER_VARIABLE):
-        return Path(named).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tokenizer-parity"
 
 
 def size_limit() -> int:
@@ -133,7 +127,7 @@ class Store:
             finally:
                 draft.unlink(missing_ok=True)
         except OSError as error:
-            self._stop(f"{self.folder} cannot be written ({error.strerror}). Set {FOLDER_VARIABLE}")
+            self._stop(f"{self.folder} cannot be written ({error.strerror}). Set {CACHE_VARIABLE}")
 
     def _stop(self, reason: str) -> None:
         if self.is_writing:

@@ -10,9 +10,10 @@ from itertools import accumulate
 import msgspec
 from msgspec.structs import replace
 
-from parity.backends import Loaded, NotRunError, RefusedError
+from parity.backends import Loaded, RefusedError
 from parity.backends.worker.many import digest_of
 from parity.cases import Answer
+from parity.errors import NotRunError
 from parity.scan.batch import Batch
 from parity.scan.corpus import serialization_versions
 from parity.scan.crew import Crew

@@ -69,9 +69,9 @@ class SmokeCells(Cells):
         seams = [prompt for each in prompts.values() for prompt in each if isinstance(prompt, str)]
         return run_engines(self.session, self._engine, prompts, seams)
 
-    def _run(self, suite: str, backend: str, outcome: Outcome) -> None:
+    def fill(self, suite: str, backend: str, outcome: Outcome) -> None:
         if backend != ENGINE:
-            super()._run(suite, backend, outcome)
+            super().fill(suite, backend, outcome)
             return
         run, mode = self._engine_run(), suite.removeprefix(_PREFIX)
         outcome.answered_by, outcome.hardware = run.info, run.hardware
@@ -108,11 +108,9 @@ class SmokeCells(Cells):
             scene = Scene(
                 Pair(session.reference(), _Observed(front_end, seen)), session.pool, self.target.load_options
             )
-            self._compare(scene, Suite([case for case, _ in seen]), outcome)
+            self.compare(scene, Suite([case for case, _ in seen]), outcome)
         decoded: list[Case] = [Decode(each.prompt_ids + each.ids, True) for each in generations]
-        self._compare(
-            self._scene(session.load("rust")), Suite(decoded + [case for case, _ in whole]), outcome
-        )
+        self.compare(self.scene(session.load("rust")), Suite(decoded + [case for case, _ in whole]), outcome)
 
 
 def _fail(outcome: Outcome, cause: str, summary: str, values: dict[str, Any]) -> None:

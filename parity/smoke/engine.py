@@ -10,8 +10,9 @@ from typing import Literal
 
 import msgspec
 
-from parity.backends import BackendInfo, Loaded, NotRunError, Pool, RefusedError
+from parity.backends import BackendInfo, Loaded, Pool, RefusedError
 from parity.backends.spec import ENGINE
+from parity.errors import NotRunError
 from parity.models import resolve_model
 from parity.models.artifact import TOKENIZER_FOLDER
 from parity.report.schema import Hardware

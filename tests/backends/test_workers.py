@@ -10,8 +10,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from parity.backends import LoadOptions, NotRunError, Pool
+from parity.backends import LoadOptions, Pool
 from parity.cases import Encode
+from parity.errors import NotRunError
 from parity.models import resolve_model
 from parity.report import read_report
 from tests.findings import errors, faulty, finding_of, only_error

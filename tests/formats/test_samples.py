@@ -8,8 +8,8 @@ import msgspec
 import parity
 from parity.report import read_report
 from parity.run import read_suite_file
+from parity.run.baseline.snapshot_file import read_snapshot
 from parity.run.repro_file import read_repro
-from parity.run.snapshot_file import read_snapshot
 
 HERE = Path(__file__).parent
 

@@ -2,7 +2,7 @@ import pytest
 
 from parity.errors import InputError
 from parity.run import TableFile
-from parity.run.snapshot_file import read_snapshot
+from parity.run.baseline.snapshot_file import read_snapshot
 from tests.findings import errors, finding_of, only_error
 
 

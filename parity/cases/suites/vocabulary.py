@@ -31,17 +31,9 @@ def live_tokens(pipeline: Pipeline) -> set[int]:
     skip = len(options.get("continuing_subword_prefix") or "")
     products = {left + right[skip:] for left, right in pipeline["merges"]} & pipeline.vocabulary.keys()
     if not skip and not options.get("end_of_word_suffix"):
-        model = by_merging(pipeline).tokenizer.model
+        model = pipeline.by_merging().tokenizer.model
         products = {token for token in products if len(model.tokenize(token)) == 1}
     return {pipeline.vocabulary[token] for token in products}
-
-
-def by_merging(pipeline: Pipeline) -> Pipeline:
-    """The same pipeline without the shortcut for whole words."""
-    options = pipeline["model_options"]
-    if not options.get("ignore_merges"):
-        return pipeline
-    return pipeline.replacing(model_options=options | {"ignore_merges": False})
 
 
 class _Sweep:

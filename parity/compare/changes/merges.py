@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import islice, pairwise
 
-from parity.cases.suites.vocabulary import by_merging
 from parity.models.pipeline import Pipeline
 from parity.models.spelling import token_bytes
 
@@ -179,7 +178,7 @@ def fragments(old: Pipeline, new: Pipeline) -> Iterator[list[bytes]]:
     if not is_plain:
         yield [token_bytes(left, old) + token_bytes(right, old) for left, right in changed]
         return
-    before, after = (by_merging(each).tokenizer.model.tokenize for each in (old, new))
+    before, after = (each.by_merging().tokenizer.model.tokenize for each in (old, new))
     for runs in _searches(change, changed, old.vocabulary):
         differing = (
             run
@@ -192,7 +191,7 @@ def fragments(old: Pipeline, new: Pipeline) -> Iterator[list[bytes]]:
 def unreachable_entries(pipeline: Pipeline) -> Iterator[str]:
     """Entries that only `ignore_merges` can produce."""
     if pipeline["model_options"].get("type") == "BPE":
-        model = by_merging(pipeline).tokenizer.model
+        model = pipeline.by_merging().tokenizer.model
         yield from (
             token
             for token in pipeline.vocabulary

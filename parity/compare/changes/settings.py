@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from parity.compare.invariants.special_ids import as_ids, declared
 from parity.models import Facts, Model
+from parity.models.declared import as_ids, declared
 from parity.models.files import routes_to_mistral_common
 
 _CAUSES = {

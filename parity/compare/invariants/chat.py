@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from parity.cases import Answer, Chat, Encode
 from parity.cases.suites.chat import TOOLS, assistant, parts, system, tool_exchange, user
 from parity.compare.invariants.rule import Breach, Rule, Subject, only_metadata
-from parity.models.editing import TOKENIZER_CONFIG
+from parity.models.files import TOKENIZER_CONFIG
 from parity.storage import digest
 
 _QUESTION, _BRIEF, _REPLY = user("When is high tide?"), system("Answer in one line."), assistant("At 14:05.")

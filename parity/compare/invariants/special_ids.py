@@ -7,21 +7,8 @@ from parity.cases import Answer, Chat, Encode
 from parity.cases.suites.chat import assistant, user
 from parity.compare.invariants.rule import Breach, Rule, Subject, only_metadata
 from parity.models import Model
-from parity.models.editing import TOKENIZER_CONFIG
-from parity.models.files import routes_to_mistral_common
-
-
-def as_ids(value: Any) -> list[int]:
-    return [each for each in (value if isinstance(value, list) else [value]) if type(each) is int]
-
-
-def declared(model: Model, key: str) -> dict[str, list[int]]:
-    """By file, the one that generation obeys first."""
-    values = {
-        "generation_config.json": model.settings("generation_config.json").get(key),
-        "config.json": model.config_value(key),
-    }
-    return {file: ids for file, value in values.items() if (ids := as_ids(value))}
+from parity.models.declared import as_ids, declared
+from parity.models.files import TOKENIZER_CONFIG, routes_to_mistral_common
 
 
 def _end_of_turn(subject: Subject) -> int | None:

@@ -3,6 +3,6 @@
 - `folder`: an edit to a copy of the folder makes the mismatch vanish.
 - `pipeline`: putting one part of the pipeline back does.
 - `templates`: another chat template, or another argument to it, does.
-- `remedies`: taking something out of the input does.
+- `rewrites`: taking something out of the input does.
 - `streams`: it is a known fault of streaming decode.
 """

@@ -8,8 +8,8 @@ from parity.cases import Chat, Pad
 from parity.compare import Mismatch, Pair
 from parity.explain.scene import Diagnosis, Scene
 from parity.models import Model
-from parity.models.editing import ABSENT, TOKENIZER_CONFIG, FolderEdit
-from parity.models.files import MISTRAL_TOKENIZERS, matches, routes_to_mistral_common
+from parity.models.editing import ABSENT, FolderEdit
+from parity.models.files import MISTRAL_TOKENIZERS, TOKENIZER_CONFIG, matches, routes_to_mistral_common
 
 _SETTINGS = {
     "tokenizer_class": "class-rebuilds-pipeline",

@@ -9,7 +9,7 @@ from parity.backends import BackendInfo, Side
 from parity.cases import Answer, Case, Chat, Encode
 from parity.compare import Mismatch
 from parity.explain.scene import Diagnosis, Scene
-from parity.models.editing import TOKENIZER_CONFIG
+from parity.models.files import TOKENIZER_CONFIG
 
 _STAGE = "chat template"
 

@@ -6,13 +6,13 @@ Shrinking is put off until a witness is asked for, since many suites show the sa
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
 import msgspec
 
-from parity.backends import NotRunError, RefusedError, Side
+from parity.backends import Side
 from parity.cases import Chat, Encode
 from parity.cases.types import case_key
 from parity.compare import Mismatch
@@ -20,9 +20,8 @@ from parity.compare.invariants import Breach, Probe, Rule, Subject
 from parity.explain.diagnose import diagnose
 from parity.explain.finding import Severity, Witness
 from parity.explain.scene import RESAVE, Diagnosis, Scene
-from parity.explain.shrink import shrink
-from parity.explain.witness import make_witness, side_result
-from parity.models.pipeline import Pipeline
+from parity.explain.smallest import breach_diagnosis, smallest_breach, smallest_mismatch
+from parity.explain.witness import make_witness
 
 _OF_SAVING = ("save-changes-behaviour", "unloadable-across-versions")
 
@@ -99,7 +98,7 @@ def mismatch_evidence(
                 severity,
                 len(members),
                 _digest(_stable(scene, mismatch) for _, mismatch, _ in members),
-                cache(partial(_mismatch_witness, scene, first, diagnosis, origin)),
+                cache(partial(smallest_mismatch, scene, first, diagnosis, origin)),
                 (scene.reference, scene.other),
                 own_data=own_data,
                 places=places,
@@ -108,69 +107,6 @@ def mismatch_evidence(
             )
         )
     return evidence
-
-
-def _mismatch_witness(
-    scene: Scene, mismatch: Mismatch, diagnosis: Diagnosis, origin: str | None
-) -> tuple[Diagnosis, Witness]:
-    def shows(case: Any) -> bool:
-        nonlocal mismatch, diagnosis
-        try:
-            smaller = scene.pair.differs(case) if scene.pair.can(case) else None
-            if smaller is None or _refusals(smaller) != _refusals(mismatch):
-                return False
-            same = [each for each in diagnose(scene, smaller) if each.identity == diagnosis.identity]
-        except NotRunError:
-            return False
-        if not same or (diagnosis.proof and not same[0].proof):
-            return False
-        mismatch, diagnosis = smaller, same[0]
-        return True
-
-    # Each try of a fatal case would cost two workers, and dropout seldom shows on a short text.
-    if not mismatch.actual.fatal and diagnosis.key != "dropout":
-        shrink(mismatch.case, shows)
-    return diagnosis, witness_of(scene, mismatch, origin, diagnosis.cause != "wrong-tokenizer-served")
-
-
-def _refusals(mismatch: Mismatch) -> tuple[bool, bool]:
-    return mismatch.expected.error is None, mismatch.actual.error is None
-
-
-def witness_of(
-    scene: Scene, mismatch: Mismatch, origin: str | None = None, same_vocabulary: bool = True
-) -> Witness:
-    ours = _pipeline(scene.reference_pipeline)
-    theirs = _pipeline(scene.other.pipeline) or (ours if same_vocabulary else None)
-    names = [scene.reference.name, scene.other.name]
-    if scene.against_baseline:
-        names = [
-            f"{when} ({side.kind})" for when, side in (("baseline", scene.reference), ("now", scene.other))
-        ]
-    elif scene.before_saving is not None:
-        names[1] += " (saved copy)"
-    sides = [side_result(names[0], mismatch.expected, ours), side_result(names[1], mismatch.actual, theirs)]
-    return make_witness(mismatch.case, sides, origin=origin)
-
-
-def _pipeline(read: Callable[[], Pipeline | None]) -> Pipeline | None:
-    """A witness is still worth showing, without pieces, when its worker has since died."""
-    try:
-        return read()
-    except (NotRunError, RefusedError):
-        return None
-
-
-def _breach_diagnosis(rule: Rule, breach: Breach) -> Diagnosis:
-    key = f"{rule.name}:{breach.key}"
-    return Diagnosis(breach.cause or rule.cause, breach.summary, rule.stage, breach.proof, key, rule.fix)
-
-
-def breach_witness(
-    subject: Subject, probe: Probe | None, breach: Breach, origin: str | None = None
-) -> Witness:
-    sides = [side_result(name, answer, subject.pipeline) for name, answer in breach.sides.items()]
-    return make_witness(probe, sides, breach.values, origin)
 
 
 def breach_evidence(
@@ -184,11 +120,11 @@ def breach_evidence(
     is_error = rule.weight == "error" or (rule.weight == "loses-content" and own_data)
     return [
         Evidence(
-            _breach_diagnosis(rule, members[0][2]),
+            breach_diagnosis(rule, members[0][2]),
             "error" if is_error else "warning",
             len(members),
             _digest((probe, breach.sides, breach.values) for probe, _, breach in members),
-            cache(partial(_shrunk_breach, subject, rule, *members[0])),
+            cache(partial(smallest_breach, subject, rule, *members[0])),
             (subject.side,),
             rule.name,
             own_data,
@@ -196,31 +132,6 @@ def breach_evidence(
         )
         for members in groups.values()
     ]
-
-
-def _shrunk_breach(
-    subject: Subject, rule: Rule, probe: Probe | None, place: str | None, breach: Breach
-) -> tuple[Diagnosis, Witness]:
-    original = breach
-
-    def shows(smaller: Any) -> bool:
-        nonlocal breach
-        try:
-            same = [
-                each
-                for each in rule.judge(subject, smaller)
-                if each.key == breach.key and (each.proof or not breach.proof)
-            ]
-        except (NotRunError, RefusedError):
-            return False
-        breach = same[0] if same else breach
-        return bool(same)
-
-    if probe is not None:
-        probe = shrink(probe, shows)
-    # Counts in the summary are those of the user's own row.
-    diagnosis = replace(_breach_diagnosis(rule, breach), summary=original.summary)
-    return diagnosis, breach_witness(subject, probe, breach, place)
 
 
 def metadata_evidence(

@@ -1,137 +1,34 @@
-"""Records how a model tokenizes in one place, and holds it against that record in another."""
+"""Holds a model against a snapshot."""
 
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from parity.backends import Local
-from parity.cases import Case, Stream, TokenPrompt
-from parity.cases.suites import Suite
-from parity.cases.types import case_key
+from parity.cases import Case
 from parity.compare import Pair
 from parity.compare.changes.harmless import why_harmless
-from parity.compare.changes.settings import settings_of, settings_since
+from parity.compare.changes.settings import settings_since
 from parity.compare.changes.templates import same_template
-from parity.compare.invariants import RULES
-from parity.errors import InputError
 from parity.explain import Evidence, Scene, metadata_evidence, mismatch_evidence
 from parity.explain.causes.pipeline import PART_CAUSES, REBUILT, stage_name
 from parity.explain.scene import Diagnosis
-from parity.models.files import RESTORE
-from parity.models.pipeline import STAGES, as_written
-from parity.records import build_frames
-from parity.records.frames import DoesNotFitError
+from parity.models.pipeline import as_written
 from parity.report.schema import Difference
-from parity.run import audits
-from parity.run.changes import (
-    BUILT,
-    WRITTEN,
-    compare_as_written,
-    note_undecided,
-    note_unread_files,
-    settings_evidence,
-    unreadable_file,
-)
-from parity.run.outcome import Outcome
-from parity.run.session import Session
-from parity.run.snapshot_file import (
-    SNAPSHOT_VERSION,
+from parity.run.baseline.recording import TEMPLATES, frames_of
+from parity.run.baseline.snapshot_file import (
     Answered,
-    Described,
     Frame,
-    Header,
-    Line,
     Part,
     Snapshot,
     Table,
-    Tokens,
 )
+from parity.run.baseline.structure import BUILT, WRITTEN, note_undecided, settings_evidence
+from parity.run.baseline.written_files import compare_as_written, note_unread_files, unreadable_file
+from parity.run.outcome import Outcome
+from parity.run.session import Session
 from parity.storage import digest
-
-_TEMPLATES = "chat templates"
-
-
-def _frames(session: Session, suite: Suite) -> list[list[int]]:
-    assert suite.layout is not None and suite.profile is not None
-    try:
-        return [
-            each.input_ids
-            for each in build_frames(suite.layout, suite.profile, session.reference().encode).examples
-        ]
-    except DoesNotFitError:
-        return []
-
-
-def record(session: Session, suites: Sequence[str], answers_only: bool = False) -> Snapshot:
-    subject, reference, target = session.subject(), session.reference(), session.target
-    if reference.refusal is not None:
-        raise InputError(f"{reference.name} cannot load {target.model}: {reference.refusal}. {RESTORE}")
-    pipeline, facts = reference.pipeline(), subject.facts
-    # What no recorded case exercises is kept only as a digest.
-    kept = [*STAGES, "model_options", *["added_tokens", "added_flags"] * ("added-tokens" in suites)]
-    if "added-tokens" not in suites:
-        facts = replace(facts, added_tokens=tuple(dict.fromkeys(facts.roles.values())))
-    if "chat" not in suites:
-        facts = replace(facts, chat_templates={})
-    digests = (pipeline.digests if pipeline else {}) | {_TEMPLATES: digest(subject.facts.chat_templates)}
-    broken = audits.broken_rules(audits.audit_model(subject, Outcome()))
-    written = as_written(session.model)
-    lines: list[Line] = [
-        Described(
-            session.model.digests(),
-            digests,
-            settings_of(session.model, subject.facts),
-            broken,
-            list(RULES),
-            written.digests if written else {},
-        ),
-        Tokens(facts),
-    ]
-    lines += [Part(name, pipeline[name]) for name in kept] if pipeline else []
-    lines += [
-        Part(name, written[name], True)
-        for name in kept
-        if written and written.digests[name] != digests.get(name)
-    ]
-    seen: set[bytes] = set()
-    for name in suites:
-        suite = session.suite(name)
-        if suite.on_saved_copy:
-            continue
-        if suite.layout is not None and suite.profile is not None:
-            layout = suite.layout
-            lines.append(
-                Table(
-                    name,
-                    suite.table_digest,
-                    digest(layout.records),
-                    suite.profile,
-                    layout.options,
-                    layout.columns,
-                )
-            )
-            lines += [Frame(name, ids) for ids in _frames(session, suite)]
-        # Streams are judged by decoding, which is recorded.
-        asked = [
-            case for case in suite.cases if reference.can(case) and not isinstance(case, Stream | TokenPrompt)
-        ]
-        cases = [case for case in asked if case_key(case) not in seen]
-        seen.update(map(case_key, cases))
-        lines += [
-            Answered(name, case, answer) for case, answer in zip(cases, reference.answer(cases), strict=True)
-        ]
-    header = Header(
-        parity_snapshot=SNAPSHOT_VERSION,
-        model=target.model,
-        revision=session.model.revision,
-        backend=replace(reference.info, name=reference.kind),
-        pandas=version("pandas"),
-        seed=target.seed,
-        depth=target.depth,
-        answers_only=answers_only,
-    )
-    return Snapshot(header, lines)
 
 
 def recorded_cases(snapshot: Snapshot, own_data: bool) -> list[Case]:
@@ -215,11 +112,11 @@ def _compare_table(session: Session, snapshot: Snapshot, table: Table, outcome: 
     if digest(suite.layout.records) != table.records_digest:
         summary = f"the rows of {table.suite} are written as other records"
         values = values or {"pandas, baseline": snapshot.header.pandas, "pandas, now": version("pandas")}
-    elif frames != _frames(session, suite) and (changed or not outcome.differing):
+    elif frames != frames_of(session, suite) and (changed or not outcome.differing):
         summary = f"the training frames of {table.suite} changed"
         values = values or {
             "frames, baseline": digest(frames)[:12],
-            "frames, now": digest(_frames(session, suite))[:12],
+            "frames, now": digest(frames_of(session, suite))[:12],
         }
     else:
         return []
@@ -247,7 +144,7 @@ def _unshown_differences(
         (scene.reference.facts() or session.subject().facts).chat_templates,
         session.subject().facts.chat_templates,
     )
-    if digest(new) != recorded.get(_TEMPLATES) and "template-source" not in causes:
+    if digest(new) != recorded.get(TEMPLATES) and "template-source" not in causes:
         alike = old.keys() == new.keys() and all(same_template(old[name], new[name]) for name in old)
         reasons["chat template"] = "only its layout or comments differ" if old and alike else None
     return [

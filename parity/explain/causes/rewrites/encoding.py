@@ -1,0 +1,110 @@
+"""Rewrites of a text, or of its options."""
+
+import re
+from functools import cache
+from typing import Any
+
+from msgspec.structs import replace
+
+from parity.cases import Encode
+from parity.compare import Mismatch
+from parity.explain.causes.rewrites.common import (
+    OUTSIDE_LIMITS,
+    SPECIAL_TEXT,
+    Rewrite,
+    reimplemented,
+    special_pattern,
+    specials_differ,
+)
+from parity.explain.scene import Diagnosis, Scene
+from parity.models.spelling import WORD_MARK
+
+
+def _cut_bos(scene: Scene, mismatch: Mismatch) -> bool:
+    """The IDs were sliced after encoding, where transformers truncates before it adds BOS."""
+    case = mismatch.case
+    if not isinstance(case, Encode) or case.truncate is None or not case.add_special_tokens:
+        return False
+    if scene.other.kind not in ("vllm-rs", "server"):
+        return False
+    whole = replace(case, truncate=None)
+    return (
+        scene.other.can(whole) and (scene.other.ask(whole).ids or [])[-case.truncate :] == mismatch.actual.ids
+    )
+
+
+@cache
+def _unassigned() -> Any:
+    from tokenizers import Regex, normalizers
+
+    return normalizers.Replace(Regex(r"\p{Cn}"), "x")
+
+
+def _assigned_only(text: str) -> str:
+    return str(_unassigned().normalize_str(text))
+
+
+ENCODING = (
+    OUTSIDE_LIMITS,
+    Rewrite(
+        Diagnosis(
+            "bos-eos-count",
+            "truncate_prompt_tokens cuts off BOS, which transformers and vLLM's Python front end keep",
+            stage="truncation",
+            proof="without truncation the two agree",
+            key="truncation",
+            known_fault=True,
+            fix="Truncate before sending, or send IDs.",
+        ),
+        _cut_bos,
+        lambda _, case: replace(case, truncate=None),
+    ),
+    Rewrite(
+        Diagnosis(
+            "bos-eos-count",
+            "the two sides add different special tokens",
+            stage="post-processor",
+            proof="with add_special_tokens=False the two agree",
+            key="defaults",
+        ),
+        lambda scene, mismatch: specials_differ(scene, mismatch) and not _cut_bos(scene, mismatch),
+        lambda _, case: replace(case, add_special_tokens=False),
+    ),
+    Rewrite(
+        Diagnosis(
+            "implementation-gap",
+            "split_special_tokens is ignored",
+            stage="added tokens",
+            proof="without that option the two agree",
+            key="split-special",
+        ),
+        specials_differ,
+        lambda _, case: replace(case, split_special_tokens=False),
+    ),
+    Rewrite(
+        SPECIAL_TEXT,
+        specials_differ,
+        lambda scene, case: replace(case, text=special_pattern(scene).sub("x", case.text)),
+    ),
+    Rewrite(
+        Diagnosis(
+            "prefix-at-start",
+            "one side adds its dummy prefix before a leading space, and the other does not",
+            stage="pre-tokenizer",
+            proof="with a letter before that space the two agree",
+        ),
+        reimplemented,
+        lambda _, case: replace(case, text=re.sub(f"^(?=[ {WORD_MARK}])", "x", case.text)),
+    ),
+    Rewrite(
+        Diagnosis(
+            "implementation-gap",
+            "the two sides follow different versions of Unicode",
+            stage="pre-tokenizer",
+            proof="without the characters that the reference's version lacks, the two agree",
+            key="unicode",
+        ),
+        reimplemented,
+        lambda _, case: replace(case, text=_assigned_only(case.text)),
+    ),
+)

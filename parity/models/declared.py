@@ -1,0 +1,18 @@
+"""The special IDs that a model's configs declare."""
+
+from typing import Any
+
+from parity.models.locate import Model
+
+
+def as_ids(value: Any) -> list[int]:
+    return [each for each in (value if isinstance(value, list) else [value]) if type(each) is int]
+
+
+def declared(model: Model, key: str) -> dict[str, list[int]]:
+    """By file, the one that generation obeys first."""
+    values = {
+        "generation_config.json": model.settings("generation_config.json").get(key),
+        "config.json": model.config_value(key),
+    }
+    return {file: ids for file, value in values.items() if (ids := as_ids(value))}

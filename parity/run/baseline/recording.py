@@ -1,0 +1,117 @@
+"""Records how a model tokenizes, as a snapshot."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from msgspec.structs import replace
+
+from parity.cases import Stream, TokenPrompt
+from parity.cases.suites import Suite
+from parity.cases.types import case_key
+from parity.compare.changes.settings import settings_of
+from parity.compare.invariants import RULES
+from parity.errors import InputError
+from parity.models.files import RESTORE
+from parity.models.pipeline import STAGES, as_written
+from parity.records import build_frames
+from parity.records.frames import DoesNotFitError
+from parity.run import audits
+from parity.run.baseline.snapshot_file import (
+    SNAPSHOT_VERSION,
+    Answered,
+    Described,
+    Frame,
+    Header,
+    Line,
+    Part,
+    Snapshot,
+    Table,
+    Tokens,
+)
+from parity.run.outcome import Outcome
+from parity.run.session import Session
+from parity.storage import digest
+
+TEMPLATES = "chat templates"
+
+
+def frames_of(session: Session, suite: Suite) -> list[list[int]]:
+    assert suite.layout is not None and suite.profile is not None
+    try:
+        return [
+            each.input_ids
+            for each in build_frames(suite.layout, suite.profile, session.reference().encode).examples
+        ]
+    except DoesNotFitError:
+        return []
+
+
+def record(session: Session, suites: Sequence[str], answers_only: bool = False) -> Snapshot:
+    subject, reference, target = session.subject(), session.reference(), session.target
+    if reference.refusal is not None:
+        raise InputError(f"{reference.name} cannot load {target.model}: {reference.refusal}. {RESTORE}")
+    pipeline, facts = reference.pipeline(), subject.facts
+    # What no recorded case exercises is kept only as a digest.
+    kept = [*STAGES, "model_options", *["added_tokens", "added_flags"] * ("added-tokens" in suites)]
+    if "added-tokens" not in suites:
+        facts = replace(facts, added_tokens=tuple(dict.fromkeys(facts.roles.values())))
+    if "chat" not in suites:
+        facts = replace(facts, chat_templates={})
+    digests = (pipeline.digests if pipeline else {}) | {TEMPLATES: digest(subject.facts.chat_templates)}
+    broken = audits.broken_rules(audits.audit_model(subject, Outcome()))
+    written = as_written(session.model)
+    lines: list[Line] = [
+        Described(
+            session.model.digests(),
+            digests,
+            settings_of(session.model, subject.facts),
+            broken,
+            list(RULES),
+            written.digests if written else {},
+        ),
+        Tokens(facts),
+    ]
+    lines += [Part(name, pipeline[name]) for name in kept] if pipeline else []
+    lines += [
+        Part(name, written[name], True)
+        for name in kept
+        if written and written.digests[name] != digests.get(name)
+    ]
+    seen: set[bytes] = set()
+    for name in suites:
+        suite = session.suite(name)
+        if suite.on_saved_copy:
+            continue
+        if suite.layout is not None and suite.profile is not None:
+            layout = suite.layout
+            lines.append(
+                Table(
+                    name,
+                    suite.table_digest,
+                    digest(layout.records),
+                    suite.profile,
+                    layout.options,
+                    layout.columns,
+                )
+            )
+            lines += [Frame(name, ids) for ids in frames_of(session, suite)]
+        # Streams are judged by decoding, which is recorded.
+        asked = [
+            case for case in suite.cases if reference.can(case) and not isinstance(case, Stream | TokenPrompt)
+        ]
+        cases = [case for case in asked if case_key(case) not in seen]
+        seen.update(map(case_key, cases))
+        lines += [
+            Answered(name, case, answer) for case, answer in zip(cases, reference.answer(cases), strict=True)
+        ]
+    header = Header(
+        parity_snapshot=SNAPSHOT_VERSION,
+        model=target.model,
+        revision=session.model.revision,
+        backend=replace(reference.info, name=reference.kind),
+        pandas=version("pandas"),
+        seed=target.seed,
+        depth=target.depth,
+        answers_only=answers_only,
+    )
+    return Snapshot(header, lines)

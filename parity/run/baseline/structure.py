@@ -1,0 +1,147 @@
+"""Compares two readers in structure, and runs both on inputs that are built to show each difference."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from parity.backends import Side
+from parity.cases import Case, Decode, Encode, Pad
+from parity.cases.suites import edge
+from parity.compare import Mismatch, Pair
+from parity.compare.changes.candidates import candidates
+from parity.compare.changes.harmless import why_harmless
+from parity.compare.changes.settings import changed_settings, settings_of
+from parity.compare.changes.templates import chat_candidates, same_template
+from parity.compare.invariants import Subject
+from parity.explain import Evidence, Scene, Severity, metadata_evidence, mismatch_evidence
+from parity.explain.causes.pipeline import run, stage_name
+from parity.explain.scene import Diagnosis
+from parity.models import Facts
+from parity.models.pipeline import Pipeline, as_written
+from parity.report.schema import Difference
+from parity.run.outcome import Outcome
+from parity.run.session import Session
+from parity.storage import digest
+
+BUILT, WRITTEN = "as transformers builds it", "as written"
+CASES_FOR_EACH_PART = 20
+_NO_WITNESS = "no input was found that shows it, and it could not be shown harmless"
+
+
+def mismatches_by_batch(
+    pair: Pair, batches: Iterable[list[Case]], outcome: Outcome
+) -> Iterator[list[Mismatch]]:
+    for batch in batches:
+        cases = list(filter(pair.can, batch))
+        outcome.count(cases)
+        yield pair.compare(cases)
+
+
+def _shows(part: str, old: Pipeline, new: Pipeline, case: Case) -> bool:
+    """Whether this part alone changes the answer, since other parts may differ too."""
+    return len(old.differing_parts(new)) == 1 or any(
+        run(ours, case) != run(ours.with_parts_of(theirs, [part]), case)
+        for ours, theirs in ((old, new), (new, old))
+    )
+
+
+def compare_pipelines(scene: Scene, reader: str, outcome: Outcome) -> list[Mismatch]:
+    old, new = scene.reference.pipeline(), scene.other.pipeline()
+    if old is None or new is None:
+        return []
+    mismatches: list[Mismatch] = []
+    for part in old.differing_parts(new):
+        if reason := why_harmless(part, old, new):
+            outcome.differences.append(Difference(reader, stage_name(part), "equivalent", reason))
+            continue
+        shown: list[Mismatch] = []
+        for found in mismatches_by_batch(scene.pair, candidates(part, old, new), outcome):
+            mismatches += found[:1]
+            showing = (each for each in found[:500] if _shows(part, old, new, each.case))
+            if shown := [each for _, each in zip(range(CASES_FOR_EACH_PART), showing, strict=False)]:
+                break
+        mismatches += shown
+        note_difference(outcome, reader, stage_name(part), bool(shown))
+    return mismatches
+
+
+def note_difference(outcome: Outcome, reader: str, part: str, shown: bool) -> None:
+    if shown:
+        outcome.differences.append(Difference(reader, part, "changes-behaviour", "an input shows it"))
+    else:
+        outcome.differences.append(Difference(reader, part, "undecided", _NO_WITNESS))
+
+
+def compare_templates(pair: Pair, old: Facts, new: Facts, outcome: Outcome) -> list[Mismatch]:
+    mismatches, special = [], [token.content for token in old.roles.values()]
+    for name in sorted(old.chat_templates.keys() | new.chat_templates.keys()):
+        before, after = old.chat_templates.get(name), new.chat_templates.get(name)
+        label = "chat template" + f" {name}" * (name != "default")
+        if before is not None and after is not None and same_template(before, after):
+            if before != after:
+                outcome.differences.append(
+                    Difference(BUILT, label, "equivalent", "only its layout or comments differ")
+                )
+            continue
+        batches = chat_candidates(before or "", after or "", special, None if name == "default" else name)
+        shown = next(filter(None, mismatches_by_batch(pair, batches, outcome)), [])
+        mismatches += shown[:CASES_FOR_EACH_PART]
+        note_difference(outcome, BUILT, label, bool(shown))
+    return mismatches
+
+
+def settings_evidence(
+    old: dict[str, Any], new: dict[str, Any], reader: Side, outcome: Outcome
+) -> list[Evidence]:
+    evidence = []
+    for cause, names in changed_settings(old, new).items():
+        values = {
+            f"{name}, {when}": each.get(name)
+            for name in names
+            for when, each in (("baseline", old), ("now", new))
+        }
+        # This transformers ignores the clean-up where no input shows it, and older ones do not.
+        severity: Severity = "warning" if cause == "decode-options" else "error"
+        fix = "Put the baseline's value back, unless the model was trained with this change."
+        diagnosis = Diagnosis(cause, f"{', '.join(names)} changed", "settings", key="settings", fix=fix)
+        evidence.append(
+            replace(
+                metadata_evidence(diagnosis, severity, values, len(names)),
+                sides=(reader,),
+                setting=cause,
+                is_change=severity == "error",
+            )
+        )
+        outcome.differences += [
+            Difference(BUILT, name, "changes-behaviour", "its value differs") for name in names
+        ]
+    outcome.operations["setting"] += len(new)
+    return evidence
+
+
+def plain_probes(old: Subject) -> list[Case]:
+    """Asked whatever the structure says, since a class may do more than its pipeline shows."""
+    texts = edge.texts([token.content for token in old.facts.roles.values()])
+    spaced = old.side.encode(["wait , it 's n != 0 ."])[0]
+    return [*(Encode(text, True) for text in texts), Decode(spaced, clean_up=None), Pad(["go", "go on then"])]
+
+
+def explained(scene: Scene, mismatches: list[Mismatch], outcome: Outcome) -> list[Evidence]:
+    distinct = list({id(each): each for each in mismatches}.values())
+    outcome.differing += len(distinct)
+    return mismatch_evidence(scene, distinct)
+
+
+def fingerprint(session: Session) -> str:
+    subject = session.subject()
+    pipelines = [each.digests for each in (subject.pipeline, as_written(session.model)) if each]
+    return digest([pipelines, subject.facts.chat_templates, settings_of(session.model, subject.facts)])
+
+
+def note_undecided(outcome: Outcome) -> None:
+    if parts := [
+        f"{each.part} ({each.reader})" for each in outcome.differences if each.outcome == "undecided"
+    ]:
+        outcome.not_run = (
+            f"{', '.join(parts)} differs from the baseline: {_NO_WITNESS}. Review that change, or undo it"
+        )

@@ -1,0 +1,123 @@
+"""Compares a model's files for the readers that take them as they are written."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from parity.backends import Loaded
+from parity.cases import Case, Decode, Encode
+from parity.compare import Pair
+from parity.compare.changes.harmless import why_harmless
+from parity.compare.invariants import Subject
+from parity.errors import NotRunError
+from parity.explain import Evidence, Scene, metadata_evidence, mismatch_evidence
+from parity.explain.scene import Diagnosis
+from parity.models.files import TOKENIZER_CONFIG, has_vocabulary
+from parity.models.pipeline import Pipeline, as_written
+from parity.report.schema import Difference
+from parity.run.baseline.structure import (
+    CASES_FOR_EACH_PART,
+    WRITTEN,
+    compare_pipelines,
+    explained,
+    mismatches_by_batch,
+    note_difference,
+    plain_probes,
+)
+from parity.run.outcome import Outcome
+from parity.run.session import Session
+
+
+def compare_files(session: Session, old: Subject, outcome: Outcome) -> list[Evidence]:
+    """The readers that take a file as it is written."""
+    base, model = old.model, session.model
+    before, after = base.digests(), model.digests()
+    changed = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
+    evidence: list[Evidence] = []
+
+    def scene_of(backend: str) -> Scene:
+        sides = (session.load(backend, each, reference=True) for each in (base, model))
+        return Scene(Pair(*sides), session.pool, session.target.load_options, against_baseline=True)
+
+    if "tokenizer.json" in changed and "tokenizer.json" in before and "tokenizer.json" in after:
+        evidence += compare_as_written(scene_of("tokenizers"), old.pipeline, outcome)
+    elif "tokenizer.json" in changed and "tokenizer.json" in before:
+        evidence.append(unreadable_file())
+    if "tokenizer.model" in changed and "tokenizer.model" in before and "tokenizer.model" in after:
+        evidence += _compare_sentencepiece(old, scene_of, outcome)
+    note_unread_files(before, session, outcome)
+    return evidence
+
+
+def compare_as_written(scene: Scene, built_before: Pipeline | None, outcome: Outcome) -> list[Evidence]:
+    if isinstance(scene.other, Loaded) and scene.other.refusal:
+        return explained(scene, scene.pair.compare([Encode("Hello")]), outcome)
+    scene.brought_in_line = _in_line(built_before, scene.reference.pipeline(), scene.other.pipeline())
+    count = len(outcome.differences)
+    mismatches = compare_pipelines(scene, WRITTEN, outcome)
+    if len(outcome.differences) == count:
+        outcome.differences.append(
+            Difference(WRITTEN, "tokenizer.json", "equivalent", "only its spelling differs")
+        )
+    return explained(scene, mismatches, outcome)
+
+
+def _in_line(built: Pipeline | None, old_file: Pipeline | None, new_file: Pipeline | None) -> frozenset[str]:
+    if built is None or old_file is None or new_file is None:
+        return frozenset()
+    drifted = [part for part in old_file.differing_parts(built) if not why_harmless(part, old_file, built)]
+    left = [
+        part
+        for part in built.differing_parts(new_file)
+        if part in drifted and not why_harmless(part, built, new_file)
+    ]
+    return frozenset() if left else frozenset(drifted)
+
+
+def unreadable_file() -> Evidence:
+    summary = "tokenizer.json is gone or unreadable, so those who read it cannot load the model"
+    values = {"baseline": "has a usable tokenizer.json", "now": "has none"}
+    return metadata_evidence(Diagnosis("loader-routing", summary, "loader", key="removed"), "error", values)
+
+
+def _compare_sentencepiece(old: Subject, scene_of: Any, outcome: Outcome) -> list[Evidence]:
+    try:
+        scene = scene_of("sentencepiece")
+    except NotRunError:
+        note_difference(outcome, WRITTEN, "tokenizer.model", False)
+        return []
+    sweep: list[Case] = [Decode([token], True) for token in range(old.facts.size)]
+    shown = next(filter(None, mismatches_by_batch(scene.pair, [plain_probes(old), sweep], outcome)), [])
+    note_difference(outcome, WRITTEN, "tokenizer.model", bool(shown))
+    return explained(scene, shown[:CASES_FOR_EACH_PART], outcome)
+
+
+def note_unread_files(before: Mapping[str, str], session: Session, outcome: Outcome) -> None:
+    """Files that changed, and whose readers were not run."""
+    after, has_pipeline = session.model.digests(), session.subject().pipeline is not None
+    runs_code = "auto_map" in session.model.settings(TOKENIZER_CONFIG)
+    decided = {each.part for each in outcome.differences}
+    for name in sorted((before.keys() | after.keys()) - decided):
+        is_vocabulary = has_vocabulary([name]) or name in ("merges.txt", "bpe.codes")
+        has_own_reader = name.startswith(("tekken", "tokenizer.model")) and name in before and name in after
+        matters = (
+            has_own_reader or (is_vocabulary and not has_pipeline) or (name.endswith(".py") and runs_code)
+        )
+        if matters and before.get(name) != after.get(name):
+            note_difference(outcome, WRITTEN, name, False)
+
+
+def unchosen_reader(session: Session, outcome: Outcome) -> list[Evidence]:
+    """Warns where tokenizer.json as written is not what transformers builds from it."""
+    subject, written = session.subject(), as_written(session.model)
+    built = subject.pipeline
+    if (
+        built is None
+        or written is None
+        or all(why_harmless(part, built, written) for part in built.differing_parts(written))
+    ):
+        return []
+    scene = Scene(Pair(subject.side, session.load("tokenizers")), session.pool, session.target.load_options)
+    mismatches = compare_pipelines(scene, WRITTEN, scratch := Outcome())
+    outcome.operations["invariant"] += scratch.operations.total()
+    return [replace(each, severity="warning") for each in mismatch_evidence(scene, mismatches)]
