@@ -12,8 +12,10 @@ inputs:
   backends:
     description: Backends, separated by commas.
     default: rust,vllm
+  args:
+    description: More arguments for `parity check`, one on each line, as in --tokenizer-mode=hf.
   require:
-    description: What the gate requires.
+    description: What the gate requires. `baseline` needs `against` or `base`.
     default: hf,rust,vllm,baseline
   report:
     description: Where the JSON report is written.
@@ -40,11 +42,13 @@ runs:
         AGAINST: ${{ inputs.against }}
         BASE: ${{ inputs.base }}
         BACKENDS: ${{ inputs.backends }}
+        ARGS: ${{ inputs.args }}
         REQUIRE: ${{ inputs.require }}
         REPORT: ${{ inputs.report }}
       run: |
         flags=(--report="$REPORT" ${AGAINST:+--against="$AGAINST"} ${BASE:+--base="$BASE"})
         IFS=', ' read -ra backends <<<"$BACKENDS"
         for backend in "${backends[@]}"; do flags+=(--backend="$backend"); done
+        while read -r argument; do flags+=(${argument:+"$argument"}); done <<<"$ARGS"
         parity check "${flags[@]}" -- "$MODEL"
         parity gate --model="$MODEL" --require="$REQUIRE" -- "$REPORT"

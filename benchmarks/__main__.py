@@ -9,13 +9,11 @@ import msgspec
 from benchmarks import chart, race, table, training
 from benchmarks.cells import CELLS, MODELS
 from benchmarks.corpora import DATA, corpus
-from benchmarks.environments import ROOT
+from benchmarks.pages import DOCS, publish_tables
 from parity.errors import InputError, ParityError
 from parity.storage import write_atomically
 
-PAGE = ROOT / "docs" / "performance.md"
 PUBLISHED = DATA / "published.json"
-START, END = "<!-- encoding: start -->\n", "<!-- encoding: end -->\n"
 
 
 def _plan(models: list[str], cells: list[str]) -> tuple[table.Results, list[str]]:
@@ -72,12 +70,11 @@ def main(models: tuple[str, ...], cells: tuple[str, ...], rounds: int, publish: 
     click.echo(tables)
     runs = PUBLISHED if publish else DATA / "results.json"
     write_atomically(runs, msgspec.json.encode(results))
-    drawing = (PAGE.parent if publish else DATA) / "performance.svg"
+    drawing = (DOCS if publish else DATA) / "performance.svg"
     write_atomically(drawing, chart.svg(results).encode())
     click.echo(f"The chart is {drawing}, and every run is in {runs}.", err=True)
     if publish:
-        before, rest = PAGE.read_text("utf-8").split(START)
-        write_atomically(PAGE, (before + START + tables + rest[rest.index(END) :]).encode())
+        publish_tables("performance.md", "encoding", tables)
     if not is_partial:
         training.race_trainers(rounds, publish)
 

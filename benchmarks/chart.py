@@ -5,7 +5,8 @@ from html import escape
 
 from benchmarks.cells import CELLS
 from benchmarks.engines import REFERENCE
-from benchmarks.table import Outcome, Results, number
+from benchmarks.pages import number
+from benchmarks.table import Outcome, Results
 
 _MODELS = ("TinyLlama", "Mistral", "SmolLM3")
 _CELLS = ("lists", "flat", "english", "code", "chinese")

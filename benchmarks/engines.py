@@ -11,6 +11,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
 
+from benchmarks.harness import unspelled
+
 Rows = list[list[int]]
 
 
@@ -193,12 +195,8 @@ class Tiktoken(Engine):
         import_module("numpy")
         document = json.loads(path.read_bytes())
         pattern = document["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"]
-        moved = [byte for byte in range(256) if byte == 32 or not chr(byte).isprintable()]
-        unspell = {256 + index: byte for index, byte in enumerate(moved)}
-        ranks = {
-            token.translate(unspell).encode("latin-1"): rank
-            for token, rank in document["model"]["vocab"].items()
-        }
+        vocabulary = document["model"]["vocab"]
+        ranks = dict(zip(unspelled(vocabulary), vocabulary.values(), strict=True))
         self.tokenizer = self.library.Encoding(
             "model", pat_str=pattern, mergeable_ranks=ranks, special_tokens={}
         )

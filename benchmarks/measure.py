@@ -6,7 +6,6 @@ import hashlib
 import json
 import os
 import sys
-import time
 from collections.abc import Iterable
 from importlib.metadata import version
 from itertools import chain
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.engines import ENGINES, Engine
+from benchmarks.harness import pinned_clock
 
 GREETING = "Hello, world!"
 RECORDS_IN_A_STREAM = 20
@@ -59,10 +59,7 @@ def measure(
     engine: str, method: str, model: str, corpus: str, threads: int, share: float, check: bool
 ) -> dict[str, Any]:
     sys.modules["torch"] = None  # type: ignore[assignment]  # transformers would take seconds to import it.
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
-    # CPU time leaves out whatever else the machine does, but says nothing of threads.
-    clock = time.process_time if threads == 1 else time.perf_counter
+    clock = pinned_clock(threads)
     job = method.removesuffix("_also")
     runner = ENGINES[engine](threads)
     found = {"version": version("tokenizer-parity" if "." in runner.module else runner.module)}

@@ -2,8 +2,6 @@
 
 import functools
 import json
-import os
-import subprocess
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +9,8 @@ from pathlib import Path
 from benchmarks.cells import MODELS, Cell
 from benchmarks.corpora import DATA, corpus
 from benchmarks.engines import ENGINES, OURS, REFERENCE, STOCK, SWAPPED
-from benchmarks.environments import ROOT, python_with
+from benchmarks.environments import python_with
+from benchmarks.harness import RunFailedError, in_fresh_process
 from parity.errors import ParityError
 from parity.models import resolve_model
 from parity.storage import write_atomically
@@ -99,23 +98,11 @@ def _run(cell: Cell, model: str, entry: Entry) -> None:
         "share": cell.share,
         "check": entry.is_ours or not entry.costs,
     }
-    switches = {
-        "RAYON_NUM_THREADS": str(cell.threads),
-        "TOKENIZERS_PARALLELISM": "true",
-        "RUST_BACKTRACE": "0",
-    }
-    command = [python, "-m", "benchmarks.measure", json.dumps(request)]
     try:
-        done = subprocess.run(
-            command, cwd=ROOT, env=os.environ | switches, capture_output=True, text=True, timeout=300
-        )
-    except subprocess.TimeoutExpired:
-        entry.failure = "no answer in 300 s"
+        result = in_fresh_process(python, "benchmarks.measure", request, 300)
+    except RunFailedError as error:
+        entry.failure = str(error)
         return
-    if done.returncode != 0:
-        entry.failure = (done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])[-1]
-        return
-    result = json.loads(done.stdout)
     entry.costs.append(result["cost"])
     entry.version, entry.size, entry.digest = (
         result["version"],

@@ -1,11 +1,12 @@
 """The results as Markdown tables."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import quantiles
 
 from benchmarks.cells import CELLS
 from benchmarks.engines import REFERENCE
+from benchmarks.pages import markdown_table, number
 from benchmarks.race import Entry
 
 Results = dict[str, dict[str, list[Entry]]]
@@ -41,15 +42,6 @@ class Outcome:
 
 def _ours(field: list[Entry]) -> Entry:
     return next(entry for entry in field if entry.is_ours)
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
-
-
-def _table(*rows: Iterable[str]) -> str:
-    head, *body = [list(row) for row in rows]
-    return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *body])
 
 
 def _model_rows(model: str, cells: dict[str, list[Entry]]) -> Iterator[list[str]]:
@@ -103,10 +95,13 @@ def _scaling_rows(results: Results) -> Iterator[list[str]]:
 
 def markdown(results: Results, not_run: list[str]) -> str:
     head = ["Cell", "Ours", "Best peer", REFERENCE, "Ratio", "Spread", "Target"]
-    parts = [f"### {model}\n\n{_table(head, *_model_rows(model, cells))}" for model, cells in results.items()]
+    parts = [
+        f"### {model}\n\n{markdown_table(head, *_model_rows(model, cells))}"
+        for model, cells in results.items()
+    ]
     written = {model: cells for model, cells in results.items() if not model.endswith("rebuilt")}
     if scaling := list(_scaling_rows(written)):
-        parts.append(f"### Threads and growth\n\n{_table(['Ours against ours', *written], *scaling)}")
+        parts.append(f"### Threads and growth\n\n{markdown_table(['Ours against ours', *written], *scaling)}")
     ran = [
         (model, name, entry)
         for model, cells in results.items()

@@ -1,7 +1,5 @@
 """`python -m benchmarks.training`: races the trainers, and prints the table."""
 
-import json
-import os
 import subprocess
 import sys
 from dataclasses import dataclass, field
@@ -10,13 +8,12 @@ from pathlib import Path
 import click
 
 from benchmarks.corpora import DATA, corpus
-from benchmarks.environments import ROOT, python_with
-from benchmarks.table import number
+from benchmarks.environments import python_with
+from benchmarks.harness import RunFailedError, in_fresh_process
+from benchmarks.pages import markdown_table, number, publish_tables
 from benchmarks.training_engines import OURS, TRAINERS
 from parity.storage import write_atomically
 
-PAGE = ROOT / "docs" / "training.md"
-START, END = "<!-- training: start -->\n", "<!-- training: end -->\n"
 CORPORA = {"English and code": ("english", "code"), "Chinese": ("chinese",)}
 TARGETS = {8192: 1, 32768: 2}
 """For each size of vocabulary, the least ratio to the fastest peer."""
@@ -62,26 +59,12 @@ class Race:
 
     def _run(self, entry: Entry) -> None:
         request = {"name": entry.name, "corpus": str(self.path), "size": self.size, "threads": self.threads}
-        switches = {"RAYON_NUM_THREADS": str(self.threads), "TOKENIZERS_PARALLELISM": "true"}
         try:
             python = sys.executable if entry.name == OURS else python_with(*TRAINERS[entry.name].environment)
-            done = subprocess.run(
-                [python, "-m", "benchmarks.training_engines", json.dumps(request)],
-                cwd=ROOT,
-                env=os.environ | switches,
-                capture_output=True,
-                text=True,
-                timeout=_TIMEOUT,
-                check=True,
-            )
-        except subprocess.TimeoutExpired:
-            entry.failure = f"no answer in {_TIMEOUT} s"
-        except subprocess.CalledProcessError as error:
-            entry.failure = ((error.stderr or "").strip() or f"exit status {error.returncode}").splitlines()[
-                -1
-            ]
+            result = in_fresh_process(python, "benchmarks.training_engines", request, _TIMEOUT)
+        except (RunFailedError, subprocess.CalledProcessError) as error:
+            entry.failure = str(error)
         else:
-            result = json.loads(done.stdout.splitlines()[-1])
             entry.seconds.append(result["seconds"])
             entry.memory = max(entry.memory, result["memory"])
             entry.version, entry.tokens = result["version"], frozenset(result["tokens"])
@@ -107,9 +90,6 @@ def _joined(names: tuple[str, ...]) -> Path:
 
 
 def _markdown(races: list[Race], not_run: list[str]) -> str:
-    def table(head: list[str], rows: list[list[str]]) -> str:
-        return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])
-
     shares: dict[str, list[float]] = {}
     for race in races:
         not_run += [
@@ -120,8 +100,12 @@ def _markdown(races: list[Race], not_run: list[str]) -> str:
             shares.setdefault(f"{peer.name} {peer.version}", []).append(share)
     alike = ", ".join(f"{peer} {min(found):.1%}" for peer, found in shares.items())
     parts = [
-        table(["MB/s", *TRAINERS, "Ratio", "Target"], [[str(race), *race.speeds()] for race in races]),
-        table(["Peak memory, MB", *TRAINERS, "Ratio"], [[str(race), *race.memories()] for race in races]),
+        markdown_table(
+            ["MB/s", *TRAINERS, "Ratio", "Target"], *([str(race), *race.speeds()] for race in races)
+        ),
+        markdown_table(
+            ["Peak memory, MB", *TRAINERS, "Ratio"], *([str(race), *race.memories()] for race in races)
+        ),
         f"The share of our tokens that each peer learned too, at its lowest: {alike}.",
         *(f"Not run: {line}" for line in not_run),
     ]
@@ -144,13 +128,12 @@ def race_trainers(rounds: int, publish: bool) -> None:
     tables = _markdown(races, not_run)
     click.echo(tables)
     if publish:
-        before, rest = PAGE.read_text("utf-8").split(START)
-        write_atomically(PAGE, (before + START + tables + rest[rest.index(END) :]).encode())
+        publish_tables("training.md", "training", tables)
 
 
 @click.command()
 @click.option(
-    "--rounds", default=7, type=click.IntRange(1), show_default=True, help="Runs of each contender."
+    "--rounds", default=5, type=click.IntRange(1), show_default=True, help="Runs of each contender."
 )
 @click.option("--publish", is_flag=True, help="Write the tables into docs/training.md.")
 def main(rounds: int, publish: bool) -> None:

@@ -5,16 +5,16 @@ peers' environments, so it imports little.
 """
 
 import json
-import os
 import re
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+
+from benchmarks.harness import pinned_clock, unspelled
 
 GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 
@@ -27,12 +27,6 @@ def _documents(path: Path) -> Iterator[str]:
     with path.open(encoding="utf-8") as file:
         while lines := file.readlines(1 << 16):
             yield "".join(lines)
-
-
-def _unspelled(tokens: Iterable[str]) -> Iterator[bytes]:
-    printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-    moved = dict(enumerate((byte for byte in range(256) if byte not in printable), 256))
-    return (token.translate(moved).encode("latin1") for token in tokens)
 
 
 def _parity(library: Any, path: Path, size: int, threads: int) -> Tokens:
@@ -49,7 +43,7 @@ def _rustbpe(library: Any, path: Path, size: int, threads: int) -> Tokens:
 
 def _gigabpe(library: Any, path: Path, size: int, threads: int) -> Tokens:
     vocab, _ = library.train_bpe([str(path)], size, pretokenizer="bytelevel", threads=threads)
-    return lambda: _unspelled(vocab)
+    return lambda: unspelled(vocab)
 
 
 def _gigatoken(library: Any, path: Path, size: int, threads: int) -> Tokens:
@@ -63,7 +57,7 @@ def _tokenizers(library: Any, path: Path, size: int, threads: int) -> Tokens:
     alphabet = byte_level.alphabet()
     trainer = library.trainers.BpeTrainer(vocab_size=size, initial_alphabet=alphabet, show_progress=False)
     tokenizer.train_from_iterator(_documents(path), trainer)
-    return lambda: _unspelled(tokenizer.get_vocab())
+    return lambda: unspelled(tokenizer.get_vocab())
 
 
 @dataclass(frozen=True)
@@ -88,9 +82,7 @@ def _memory(field: str) -> int:
 
 
 def measure(name: str, corpus: str, size: int, threads: int) -> dict[str, Any]:
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
-    # CPU time leaves out whatever else the machine does, but says nothing of threads.
-    clock = time.process_time if threads == 1 else time.perf_counter
+    clock = pinned_clock(threads)
     library = import_module(name)
     if name == OURS:
         import_module("parity.training.corpus")  # Imports are not timed, and ours would be put off.

@@ -11,7 +11,8 @@ from parity.gate import Policy, judge
 
 @pytest.mark.parametrize("name", HUB_IDS)
 def test_on_a_gpu(name, model_folder):
-    model_folder(name)
+    if not os.environ.get("PARITY_REQUIRE_GPU"):
+        model_folder(name)  # Skips a model that cannot be had.
     report, cells = smoke(name, HUB_IDS[name], "--weights", HUB_IDS[name])
     absent = next(
         (

@@ -8,8 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from parity.errors import InputError as InputError
     from parity.errors import ParityError as ParityError
+    from parity.plugin.fixture import ParityFixture as ParityFixture
     from parity.records import records_to_jsonl as records_to_jsonl
+    from parity.runtime import Artifact as Artifact
     from parity.runtime import load_artifact as load_artifact
     from parity.runtime import require_parity as require_parity
     from parity.runtime import save_artifact as save_artifact
@@ -24,8 +27,11 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "Artifact": "parity.runtime",
     "BPETokenizer": "parity.training",
+    "InputError": "parity.errors",
     "ParityError": "parity.errors",
+    "ParityFixture": "parity.plugin.fixture",
     "Tokenizer": "parity.tokenizer",
     "UnsupportedTokenizerError": "parity.tokenizer",
     "load_artifact": "parity.runtime",

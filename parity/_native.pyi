@@ -8,6 +8,7 @@ class Core:
     def __new__(cls, source: str | os.PathLike[str]) -> Self:
         """Loads JSON from a str, or a file from a path object."""
 
+    def _to_json(self) -> str: ...
     def encode(self, text: str, add_special_tokens: bool = False) -> list[int]:
         """The text's IDs, truncated and padded if the file says so."""
 

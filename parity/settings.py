@@ -32,9 +32,7 @@ def convert(document: object, kind: type[Settings], where: object) -> Settings:
     except msgspec.ValidationError as error:
         unknown = _UNKNOWN_KEY.fullmatch(str(error))
         if unknown is None:
-            raise InputError(
-                f"{where}: {str(error).replace('$.', '')}. See docs/reference.md for the keys."
-            ) from None
+            raise InputError(f"{where}: {str(error).replace('$.', '')}. Mend that key.") from None
     keys = _keys(kind, unknown["table"])
     place = f" in [[{unknown['table']}]]" if unknown["table"] else ""
     hint = did_you_mean(unknown["key"], keys)

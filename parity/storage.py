@@ -5,6 +5,8 @@ import json
 import os
 import re
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -97,29 +99,45 @@ def check_version(document: object, key: str, newest: int, kind: str, where: obj
         )
 
 
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device. /dev/stdout may lead to a file, and must not be replaced either."""
+    return path.exists() and (not path.is_file() or str(path.parent) in ("/dev", "/dev/fd"))
+
+
 def check_writable(path: Path) -> None:
     """Called before long work, so that its result is not lost to a mistyped path."""
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
+    if not _is_stream(path) and not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"{path} cannot be written: {folder} is not a writable folder. Choose another path.")
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+@contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` if the block succeeds."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        if _is_stream(path):
+            yield path
+            return
         try:
-            with draft.open("xb") as file:
-                file.write(content)
-                file.flush()
+            yield draft
+            with draft.open("rb") as file:
                 os.fsync(file.fileno())
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}. Choose another path.") from None
+        raise InputError(
+            f"{path} cannot be written: {error.strerror or error}. Choose another path."
+        ) from None
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with draft_of(path) as draft, draft.open("ab") as file:
+        file.write(content)
 
 
 def pretty_json(value: object) -> bytes:

@@ -1,4 +1,3 @@
-import gc
 import os
 import subprocess
 import sys
@@ -8,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from parity.backends.worker.collector import collect_seldom
 from tests.folders import Folder
 
 ROOT = Path(__file__).resolve().parent.parent
 _PLUG_IN_NUMBERS = count()
-gc.set_threshold(200_000, 50)  # As the command does. Otherwise the collector takes most of a test's time.
+collect_seldom()
 
 
 @pytest.fixture(autouse=True)

@@ -10,6 +10,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+_ROOT = Path(__file__).parents[1]
 _PLATFORM = """
 from vllm.platforms.interface import UnspecifiedPlatform
 
@@ -62,7 +63,7 @@ def render_server(tokenizer, folder: Path, *arguments):
     command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "launch", "render", str(folder)]
     command += ["--tokenizer", str(tokenizer), "--served-model-name", "served", "--host", "127.0.0.1"]
     quiet = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    quiet |= {"VLLM_HOST_IP": "127.0.0.1", "VLLM_LOOPBACK_IP": "127.0.0.1", "PYTHONPATH": str(folder)}
+    quiet |= {"VLLM_HOST_IP": "127.0.0.1", "VLLM_LOOPBACK_IP": "127.0.0.1", "PYTHONPATH": f"{folder}:{_ROOT}"}
     with log.open("w") as output:
         server = subprocess.Popen(
             [*command, "--port", str(port), "--disable-uvicorn-access-log", *arguments],

@@ -40,21 +40,7 @@ def test_workers_parse_on_python_3_9():
 
 
 def test_the_public_names():
-    assert {name for name in parity.__all__ if getattr(parity, name)} == {
-        *(
-            "BPETokenizer",
-            "ParityError",
-            "Tokenizer",
-            "UnsupportedTokenizerError",
-            "load_artifact",
-            "maybe_patch",
-        ),
-        *(
-            "patch_transformers",
-            "records_to_jsonl",
-            "require_parity",
-            "save_artifact",
-            "swap",
-            "unpatch_transformers",
-        ),
-    }
+    released = """Artifact BPETokenizer InputError ParityError ParityFixture Tokenizer
+        UnsupportedTokenizerError load_artifact maybe_patch patch_transformers records_to_jsonl
+        require_parity save_artifact swap unpatch_transformers"""
+    assert [name for name in parity.__all__ if getattr(parity, name)] == released.split()

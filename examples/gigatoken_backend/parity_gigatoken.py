@@ -1,4 +1,4 @@
-"""gigatoken as a backend: `pip install examples/gigatoken_backend`, then `--backend gigatoken`."""
+"""gigatoken as a backend: `pip install ./examples/gigatoken_backend`, then `--backend gigatoken`."""
 
 from typing import Any
 

@@ -47,6 +47,7 @@ class Pool:
             "files": model.files,
             "digests": model.digests(),  # So that a worker never answers from a folder as it used to be.
             "revision": model.revision,
+            "config": {key: model.config_value(key) for key in ("model_type", "vocab_size")},
             "url": spec.url,
             **msgspec.structs.asdict(options),
         }

@@ -9,11 +9,13 @@ import msgspec
 from parity.backends.backend import Backend, RefusedError
 from parity.backends.spec import kind_of
 from parity.cases import Answer, Case, Encode
-from parity.cases.types import case_key
+from parity.cases.types import OPERATIONS, case_key
 from parity.errors import InputError, NotRunError
 from parity.memo import once
 from parity.models import Facts, Model
 from parity.models.pipeline import Pipeline, as_written
+
+_OPERATIONS = {*OPERATIONS, "generate"}
 
 
 class BackendInfo(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -111,12 +113,16 @@ class Loaded(Side):
             self.refusal = str(error).replace(str(model.folder), "MODEL")
             described = {
                 "operations": ["encode"],
-                "independent": not backend.spec.kind.startswith(("hf", "vllm")),
+                "independent": backend.spec.kind not in ("hf", "vllm"),
             }
         try:
             info = msgspec.convert({**described, "name": backend.spec.name}, BackendInfo)
         except msgspec.ValidationError as error:
             raise NotRunError(f"its adapter describes itself wrongly ({error})") from None
+        # It would be asked nothing under a mistyped name, and so never differ.
+        if not info.operations or not {name.partition(":")[0] for name in info.operations} <= _OPERATIONS:
+            known = ", ".join(sorted(OPERATIONS))
+            raise NotRunError(f"its adapter lists the operations {info.operations}. Use some of {known}")
         super().__init__(info, model)
 
     def answer(self, cases: Sequence[Case]) -> list[Answer]:

@@ -4,7 +4,7 @@ These are stored in reports, snapshots and repro files. A new field needs a defa
 the old meaning, and a name in `needs`, so that backends which lack it are not asked.
 """
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 
@@ -106,6 +106,7 @@ class Pad(_Case, frozen=True, tag="pad"):
 
 
 Case = Encode | Decode | Stream | Chat | TokenPrompt | Batch | Pad
+OPERATIONS = frozenset(str(kind.__struct_config__.tag) for kind in get_args(Case))
 
 
 class Answer(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -1,6 +1,5 @@
 """The `parity` command. Each subcommand is imported only when it is used, so that the gate starts fast."""
 
-import gc
 import io
 import os
 import signal
@@ -11,6 +10,7 @@ from importlib import import_module
 import click
 
 from parity import __version__
+from parity.backends.worker.collector import collect_seldom
 from parity.errors import NotRunError, ParityError
 
 _COMMANDS = {
@@ -73,7 +73,7 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "" if sys.stderr.isatty() else "1")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that workers and scratch files go too.
-    gc.set_threshold(200_000, 50)  # A vocabulary is many objects, and no garbage.
+    collect_seldom()
     try:
         commands(prog_name="parity")
     except Exception:

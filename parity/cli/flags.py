@@ -6,8 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from parity.cli.progress import say
-from parity.data import FORMATS, Dataset, ReadOptions
+from parity.data import FORMATS, ReadOptions
 from parity.errors import InputError
 from parity.records import MODES, ROUTES
 from parity.records.options import DATE_ORDERS
@@ -42,6 +41,9 @@ table_flags = group(
         "--date-order", type=click.Choice(DATE_ORDERS), help="How to read a timestamp such as 01/02/2026."
     ),
     click.option(
+        "--decimal", type=click.Choice([".", ","]), help="The decimal mark, where that is in doubt."
+    ),
+    click.option(
         "--profile",
         metavar="NAME|FILE",
         help="tinyllama, mistral, smollm3 or a file. By default it is recognised.",
@@ -56,16 +58,13 @@ table_flags = group(
         "--route", type=click.Choice(ROUTES), help="How generation prompts are sent.  [default: ids]"
     ),
 )
+field_flag = click.option("--field", metavar="NAME", help="The column or key that holds the texts or chats.")
 reading_flags = group(
-    click.option("--field", metavar="NAME", help="The column or key that holds the texts or chats."),
     click.option(
         "--format", type=click.Choice(FORMATS), help="The data's format, where its name does not tell."
     ),
     click.option("--encoding", metavar="NAME", help="The data's encoding, if it is not UTF-8 or UTF-16."),
     click.option("--separator", metavar="CHAR", help="What separates the columns, where that is in doubt."),
-    click.option(
-        "--decimal", type=click.Choice([".", ","]), help="The decimal mark, where that is in doubt."
-    ),
     click.option(
         "--header-line",
         type=_POSITIVE,
@@ -83,6 +82,7 @@ data_flags = group(
         "--chats", metavar="FILE", multiple=True, help="Your chats, as OpenAI messages or ShareGPT."
     ),
     table_flags,
+    field_flag,
     reading_flags,
 )
 reference_flag = click.option(
@@ -165,10 +165,3 @@ def target_from(model: str, flags: Flags, **fixed: Any) -> Target:
     target = Target(**{**_given(flags, Target.__struct_fields__), **data, "model": model, **fixed})
     target.check()
     return target
-
-
-def warn_of_unread(dataset: Dataset[Any]) -> None:
-    lines = [f"left out {line.place}: {line.problem}" for line in dataset.bad_lines[:10]]
-    lines += [f"left out {dataset.bad_count - len(lines):,} more"] * (dataset.bad_count > len(lines))
-    for line in dataset.notes + lines:
-        say(line)

@@ -9,11 +9,11 @@ import msgspec
 
 from parity.backends import Pool
 from parity.cli import flags as shared
-from parity.cli.progress import progress_bar, say
+from parity.cli.progress import progress_bar, say, say_what_was_left_out
 from parity.cli.scan import work_flags
-from parity.data import Dataset
 from parity.errors import InputError
 from parity.records import build_frames, generation_prompts
+from parity.records.frames import FRAMES_VERSION
 from parity.report.text import plural
 from parity.run.session import Session
 from parity.scan.scanner import ScanOptions
@@ -26,8 +26,7 @@ def _write_parquet(session: Session, output: Path, flags: shared.Flags) -> None:
     with progress_bar() as progress:
         options = ScanOptions(flags["workers"], cache=not flags["no_cache"], progress=progress, say=say)
         corpus, count = write_frames(session, session.target.tables[0], output, options)
-    read = corpus.contents
-    shared.warn_of_unread(Dataset(corpus.name, None, read.bad_lines, read.bad_count, read.notes, []))
+    say_what_was_left_out(corpus.contents.notes, corpus.contents.bad_lines)
     say(f"wrote {plural(count, 'example')} to {output}")
 
 
@@ -59,10 +58,11 @@ def frames(model: str, output: Path | None, **flags: Any) -> None:
             return
         (name,) = session.target.own_suites
         layout = session.layout(name)
-        shared.warn_of_unread(session.dataset(name))
+        say_what_was_left_out(session.dataset(name).notes, session.dataset(name).bad_lines)
         profile, encode = session.profile(), session.reference().encode
         built = build_frames(layout, profile, encode)
         document = {
+            "frames_version": FRAMES_VERSION,
             "profile": profile,
             "columns": layout.columns,
             "prompt_text": built.prompt_text,

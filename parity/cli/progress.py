@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import click
 
+from parity.data import BadLines
 from parity.report.text import visible
 
 _QUIET_SECONDS = 10
@@ -14,6 +15,11 @@ _QUIET_SECONDS = 10
 
 def say(message: object) -> None:
     click.echo(f"parity: {visible(str(message))}", err=True)
+
+
+def say_what_was_left_out(notes: list[str], bad_lines: BadLines) -> None:
+    for line in notes + bad_lines.messages():
+        say(line)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import click
 
 from parity.backends import Pool
 from parity.cli import flags as shared
+from parity.cli.progress import say_what_was_left_out
 from parity.report.text import plural, visible
 from parity.run.baseline import recording
 from parity.run.baseline.snapshot_file import Answered, Frame, write_snapshot
@@ -36,7 +37,7 @@ def record(model: str, output: Path, **flags: Any) -> None:
         session.release()
         session.read_own_data()
         for dataset in map(session.dataset, session.target.own_suites):
-            shared.warn_of_unread(dataset)
+            say_what_was_left_out(dataset.notes, dataset.bad_lines)
         snapshot = recording.record(session, Cells(session).suites())
     write_snapshot(snapshot, output)
     counts = plural(len(snapshot.of_kind(Answered)), "case"), plural(len(snapshot.of_kind(Frame)), "frame")

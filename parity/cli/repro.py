@@ -68,7 +68,7 @@ def _extras(recorded: Repro, flags: shared.Flags) -> None:
             (side.backend, side.model and ((not side.is_baseline and flags["model"]) or side.model))
             for side in recorded.sides
         ]
-        snippet = render_snippet(recorded.finding.witness, sides)
+        snippet = render_snippet(recorded.finding.witness, sides, recorded.sides[-1].saved_copy)
         if snippet is None:
             raise InputError(
                 "This finding is about settings or a table, so there is no call to print. Drop --snippet."
@@ -82,7 +82,15 @@ def _extras(recorded: Repro, flags: shared.Flags) -> None:
 def _from_file(recorded: Repro, flags: shared.Flags) -> NoReturn:
     if len(flags["backends"]) > 1:
         raise InputError("A repro file has one backend under test. Give --backend once.")
-    names = ("model", "base", "reference", "trust_remote_code", "served_model_name", "generate")
+    names = (
+        "model",
+        "base",
+        "reference",
+        "trust_remote_code",
+        "served_model_name",
+        "generate",
+        "tokenizer_mode",
+    )
     choices = Choices(backend=next(iter(flags["backends"]), None), **{name: flags[name] for name in names})
     with Pool() as pool:
         result = replay(recorded, choices, pool)

@@ -38,6 +38,7 @@ _MAX_TOKENS = 2_000_000
 )
 @click.option("--bos-token", metavar="TOKEN", help="The special token that starts a text.")
 @click.option("--pad-token", metavar="TOKEN", help="The special token that pads a batch.")
+@shared.field_flag
 @shared.reading_flags
 def train(
     files: tuple[str, ...], vocab_size: int, output: Path, split: Any, special: tuple[str, ...], **flags: Any
@@ -48,7 +49,6 @@ def train(
     each record of JSONL, CSV or Parquet.
     """
     roles = {role: flags.pop(role) for role in ("bos_token", "eos_token", "pad_token")}
-    del flags["decimal"]  # A text is never read as a number.
     tokens = list(dict.fromkeys([*special, *(token for token in roles.values() if token is not None)]))
     tokenizer = BPETokenizer(split=split, special_tokens=tokens)
     check_folder(output)

@@ -32,7 +32,7 @@ def chat_chunks(
 ) -> Iterator[Chunk[list[Conversation]]]:
     is_columnar = named in ("parquet", "arrow")
     for chunk, field in record_chunks(source, named, options, size, _likely_fields, for_chats=True):
-        yield convert_each(chunk, partial(_conversation, field, is_columnar))
+        yield convert_each(chunk, partial(_conversation, source, field, is_columnar))
 
 
 def _likely_fields(examples: Examples) -> list[str]:
@@ -44,7 +44,7 @@ def _likely_fields(examples: Examples) -> list[str]:
     return [name for name, values in examples.items() if any(map(looks_like_turns, values))]
 
 
-def _conversation(field: str | None, is_columnar: bool, record: Any) -> Conversation:
+def _conversation(source: Source, field: str | None, is_columnar: bool, record: Any) -> Conversation:
     if nested_too_deep(record):
         raise Unusable(TOO_DEEP)
     if not isinstance(record, dict):
@@ -62,8 +62,11 @@ def _conversation(field: str | None, is_columnar: bool, record: Any) -> Conversa
         raise Unusable("`tools` is not a list of objects")
     messages = [_message(turn, number) for number, turn in enumerate(turns, 1)]
     system = record.get("system")
-    if "role" not in turns[0] and system and isinstance(system, str) and messages[0]["role"] != "system":
-        messages.insert(0, {"role": "system", "content": system})
+    if system and isinstance(system, str) and messages[0]["role"] != "system":
+        if "role" in turns[0]:
+            source.note("the key `system` beside OpenAI messages is not read. Make it the first message.")
+        else:
+            messages.insert(0, {"role": "system", "content": system})
     return Conversation(messages, tools)
 
 

@@ -9,6 +9,7 @@ import msgspec
 CHUNK_BYTES = 1 << 20
 MAX_RECORD_BYTES = 128 << 20
 MAX_COLUMNS = 20_000
+_KEPT_BAD_LINES = 20
 
 Items = TypeVar("Items")
 Item = TypeVar("Item")
@@ -19,6 +20,23 @@ class BadLine(msgspec.Struct, frozen=True):
 
     place: str
     problem: str
+
+
+@dataclass
+class BadLines:
+    """Counts them all, and keeps the first."""
+
+    count: int = 0
+    first: list[BadLine] = field(default_factory=list)
+
+    def add(self, chunk: "Chunk[Any]") -> None:
+        self.count += len(chunk.faults)
+        if chunk.faults and len(self.first) < _KEPT_BAD_LINES:
+            self.first += chunk.bad_lines[: _KEPT_BAD_LINES - len(self.first)]
+
+    def messages(self) -> list[str]:
+        lines = [f"left out {line.place}: {line.problem}" for line in self.first]
+        return lines + [f"left out {self.count - len(lines):,} more"] * (self.count > len(lines))
 
 
 class Unusable(Exception):

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Generic
 
 from parity.data.chats import Conversation
-from parity.data.chunks import BadLine, Chunk, Item, Items, with_items
+from parity.data.chunks import BadLines, Chunk, Item, Items, with_items
 from parity.data.options import ReadOptions
 from parity.data.streams import Stream, open_chats, open_table, open_texts
 from parity.errors import InputError
@@ -16,16 +16,12 @@ from parity.storage import MAX_FILE_BYTES
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-MAX_BAD_LINES = 1000
-
 
 @dataclass(frozen=True)
 class Dataset(Generic[Items]):
     name: str
     items: Items
-    bad_lines: list[BadLine]
-    """The first `MAX_BAD_LINES` of those that were left out."""
-    bad_count: int
+    bad_lines: BadLines
     notes: list[str]
     """What was assumed or skipped, for the user to see. A note may name a column, but no value."""
     _places: list[Chunk[None]] = field(repr=False)
@@ -57,8 +53,7 @@ def _joined(parts: list[list[Item]]) -> list[Item]:
 
 def _collect(stream: Stream[Items], join: Callable[[list[Items]], Items]) -> Dataset[Items]:
     parts, places = [], []
-    bad_lines: list[BadLine] = []
-    bad_count = size = 0
+    bad_lines, size = BadLines(), 0
     with stream:
         for chunk in stream:
             size += chunk.size
@@ -67,10 +62,8 @@ def _collect(stream: Stream[Items], join: Callable[[list[Items]], Items]) -> Dat
                     f"{stream.name} is over the limit of {MAX_FILE_BYTES >> 20} MiB for data that is held in "
                     "memory. Use `parity scan`, which streams it."
                 )
-            if len(bad_lines) < MAX_BAD_LINES:
-                bad_lines += chunk.bad_lines[: MAX_BAD_LINES - len(bad_lines)]
-            bad_count += len(chunk.faults)
+            bad_lines.add(chunk)
             if len(chunk):
                 parts.append(chunk.items)
                 places.append(with_items(chunk, None))
-        return Dataset(stream.name, join(parts), bad_lines, bad_count, stream.notes, places)
+        return Dataset(stream.name, join(parts), bad_lines, stream.notes, places)

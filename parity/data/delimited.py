@@ -6,7 +6,8 @@ Most lines are one sound row, which Arrow's regular expressions confirm several 
 
 import csv
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from dataclasses import replace
+from itertools import chain, pairwise
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -87,8 +88,22 @@ def row_chunks(
         lines, first = lines[used:], first + used
         carried = sum(map(len, lines))
         if parser.rows or parser.faults:
-            yield Chunk(parser.rows, source.name, "line", parser.numbers, parser.faults, length - carried)
+            chunk = Chunk(parser.rows, source.name, "line", parser.numbers, parser.faults, length - carried)
+            yield from _in_slices(chunk, size)
         length = carried
+
+
+def _in_slices(chunk: Chunk[list[str]], size: int) -> Iterator[Chunk[list[str]]]:
+    """A quote that is never closed holds back all the rows after it, which then come at once."""
+    slices = min(chunk.size // (2 * size), len(chunk))
+    if slices <= 1:
+        yield chunk
+        return
+    for start, end in pairwise(len(chunk) * number // slices for number in range(slices + 1)):
+        rows, faults = chunk.items[start:end], chunk.faults if start == 0 else []
+        yield replace(
+            chunk, items=rows, numbers=chunk.numbers[start:end], faults=faults, size=chunk.size // slices
+        )
 
 
 class _Parser:

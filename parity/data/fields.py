@@ -40,11 +40,11 @@ def record_chunks(
         likely = guess(examples)
         if len(likely) != 1:
             raise InputError(
-                f"{source.name}: which field to check is not clear. "
+                f"{source.name}: which field to read is not clear. "
                 f"Add --field, with one of {_listed(likely or list(examples))}."
             )
         if len(examples) > 1 and likely[0].lower() not in _USUAL_NAMES:
-            source.note(f"the field {likely[0][:60]!r} is checked. --field picks another.")
+            source.note(f"the field {likely[0][:60]!r} is read. --field picks another.")
         return likely[0]
 
     readers = {
@@ -94,7 +94,7 @@ def _delimited_records(
         return
     columns, field = dialect.columns, None
     if len(columns) == 1 and options.field is None and columns[0].strip().lower() not in _USUAL_NAMES:
-        source.note("its first line is taken as a header, and not checked. --format text reads every line.")
+        source.note("its first line is taken as a header. --format text reads every line.")
     for chunk in row_chunks(source, dialect, options.encoding, size, for_table=False):
         if field is not None and not for_chats:
             yield with_items(chunk, one_column(chunk.items, dialect, columns.index(field))), field

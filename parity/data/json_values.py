@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
 import msgspec
@@ -191,6 +191,25 @@ class _Document:
         )
 
 
+def _keys_are_columns(document: dict[str, Any], by_column: list[dict[str, Any]], source: Source) -> bool:
+    """pandas writes an object of objects both by column and by row."""
+
+    def are_columns(objects: Iterable[dict[str, Any]]) -> bool:
+        return all(len({type(value) for value in each.values()} - {type(None)}) <= 1 for each in objects)
+
+    inner = next(iter(document.values()))
+    if all(key.isdigit() for key in inner):
+        return True
+    if all(key.isdigit() for key in document) or "text" in inner:
+        return False
+    if are_columns(document.values()) == are_columns(by_column):
+        raise InputError(
+            f"{source.name} is an object of objects, whose keys could name columns or rows. "
+            'Save it as a list of records, in pandas with orient="records".'
+        )
+    return are_columns(document.values())
+
+
 def _unwrap(text: str, source: Source) -> list[str]:
     """The records of a document that is one object: listed under a key, or in one of pandas' layouts."""
     try:
@@ -205,10 +224,8 @@ def _unwrap(text: str, source: Source) -> list[str]:
         if {"columns", "data"} <= set(lists):
             records = [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
         elif all(isinstance(v, dict) and v and v.keys() == values[0].keys() for v in values):
-            by_column = all(key.isdigit() for key in values[0])
-            records = (
-                [{key: document[key][at] for key in document} for at in values[0]] if by_column else values
-            )
+            by_column = [{key: document[key][at] for key in document} for at in values[0]]
+            records = by_column if _keys_are_columns(document, by_column, source) else values
         elif len(lists) == 1 and isinstance(document[lists[0]][0], dict) and "text" not in document:
             records = document[lists[0]]
             source.note(f"the records are taken from the key {lists[0][:60]!r}.")
@@ -216,6 +233,8 @@ def _unwrap(text: str, source: Source) -> list[str]:
             records = [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
         else:
             return [text]
+    except InputError:
+        raise
     except (TypeError, ValueError):
         raise InputError(
             f"{source.name} is one JSON object whose lists do not make rows. Save it as a list of records."

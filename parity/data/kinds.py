@@ -10,19 +10,25 @@ from parity.data.sources import Source
 from parity.errors import InputError
 
 _SAMPLE_BYTES = 1 << 16
+_MOST_BAD = 10
+"""A file with no suffix is a table only if at most one row in so many is malformed."""
 _TEXT_FIELDS = {"text", "prompt", "content"}
 
 
 def guess_kind(found: Found, options: ReadOptions) -> Kind:
     """By the first records of the first file that has any."""
     source = next((each for each in found.sources if each.head(1)), found.sources[0])
+    unnamed = None
     try:
         named = format_of(source, "texts", options)
-    except InputError:
-        named = format_of(source, "table", options)
+    except InputError as error:
+        named, unnamed = format_of(source, "table", options), error
     if named == "text":
         return "texts"
-    fields, records = _first_records(source, named, options)
+    fields, records, bad_lines = _first_records(source, named, options)
+    has_one_odd_column = len(fields) < 2 and not {name.strip().lower() for name in fields} & _TEXT_FIELDS
+    if unnamed and options.field is None and (has_one_odd_column or bad_lines * _MOST_BAD > len(records)):
+        raise unnamed  # It may be plain text, whose first line is no header.
     if options.field is not None:
         wanted = options.field.strip().casefold()
         fields = {name: values for name, values in fields.items() if name.strip().casefold() == wanted}
@@ -35,7 +41,7 @@ def guess_kind(found: Found, options: ReadOptions) -> Kind:
     return "texts" if options.field is not None or is_corpus or is_one_text or is_bare else "table"
 
 
-def _first_records(source: Source, named: str, options: ReadOptions) -> tuple[Examples, list[object]]:
+def _first_records(source: Source, named: str, options: ReadOptions) -> tuple[Examples, list[object], int]:
     fields: Examples = {}
 
     def keep(examples: Examples) -> list[str]:
@@ -46,5 +52,5 @@ def _first_records(source: Source, named: str, options: ReadOptions) -> tuple[Ex
     apart = Source(source.name, source.path)
     for chunk, _ in record_chunks(apart, named, replace(options, field=None), _SAMPLE_BYTES, keep, True):
         if chunk.items:
-            return fields, chunk.items
-    return fields, []
+            return fields, chunk.items, len(chunk.faults)
+    return fields, [], 0

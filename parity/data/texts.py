@@ -49,5 +49,5 @@ def _text(field: str | None, record: Any) -> str:
             return record.decode()
         except UnicodeDecodeError:
             raise Unusable("bytes that are not valid UTF-8") from None
-    hint = "; if it is a conversation, use --chats" if isinstance(record, list) else ""
+    hint = "; to check conversations, use --chats" if isinstance(record, list) else ""
     raise Unusable(f"{_KINDS.get(type(record), 'an object')} where a text should be{hint}")

@@ -40,8 +40,8 @@ class Evidence:
     own_data: bool = False
     """The witness comes from the user's text."""
     places: list[str] = field(default_factory=list)
-    setting: str | None = None
-    """For a change in metadata, its name in `compare.changes.settings`."""
+    baseline_settings: dict[str, Any] | None = None
+    """For a change in metadata, what the changed settings were."""
     on_saved_copy: bool = False
     is_change: bool = False
     """From the baseline. One edit shows in many ways, so changes are told apart by their cause alone."""
@@ -67,12 +67,15 @@ def _severity(scene: Scene, mismatch: Mismatch, diagnosis: Diagnosis, own_data: 
 
 def _stable(scene: Scene, mismatch: Mismatch) -> object:
     """Without what changes from run to run: a server's date, and the wording of an error."""
-    if isinstance(mismatch.case, Chat) and scene.other.info.live_clock:
-        return msgspec.structs.replace(mismatch.case, date="")
+    case = mismatch.case
+    if isinstance(case, Chat) and scene.other.info.live_clock:
+        case, facts = msgspec.structs.replace(case, date=""), scene.reference.facts()
+        if facts is None or any("strftime_now" in each for each in facts.chat_templates.values()):
+            return case
     answers = [
         each.error is not None or each.ids or each.text for each in (mismatch.expected, mismatch.actual)
     ]
-    return mismatch.case, answers
+    return case, answers
 
 
 def mismatch_evidence(

@@ -1,5 +1,6 @@
 """Holds a report against a folder. Whatever cannot be confirmed blocks."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -58,6 +59,8 @@ def judge(report: Report, name: str, require: Sequence[str], policy: Policy) -> 
         policy = carried.joined(policy)
     required = list(dict.fromkeys([*require, *policy.require]))
     backends = [each for each in required if each not in _NOT_BACKENDS] or list(_DEFAULT_REQUIRED)
+    kinds = set(map(kind_of, backends))
+    backends += [each for each in policy.require_operations if each not in (*backends, *kinds)]
     reasons = [
         *_changed_files(model.files, files, ""),
         *_changed_base(model),
@@ -87,6 +90,10 @@ def judge(report: Report, name: str, require: Sequence[str], policy: Policy) -> 
     ]
     notes += [f"the waiver of {each.finding} matches no finding" for each in report.unused_waivers]
     notes += [f"note: {note}" for note in model.notes]
+    if spared := [each for each in _DEFAULT_REQUIRED if each not in (*kinds, kind_of(model.reference))]:
+        notes.append(f"note: {' and '.join(spared)} did not have to run")
+    if model.hardware and model.hardware.weights == "dummy":
+        notes.append("note: the smoke run had dummy weights")
     if model.tokenizer_mode != "auto":
         notes.append(
             f"note: it was checked with --tokenizer-mode {model.tokenizer_mode}, so serve it with that"
@@ -99,8 +106,9 @@ def _entries_for(report: Report, name: str, files: dict[str, str]) -> list[Model
 
     Two suite files may check one model, and then both must have passed. The fullest check comes first.
     """
-    spelled = re.compile(rf"{re.escape(name.rstrip('/'))}/?( \(\d+\))?")
-    named = [each for each in report.models if spelled.fullmatch(each.name)]
+    place = os.path.realpath(name)
+    spellings = ((each, (each.name, re.sub(r" \(\d+\)$", "", each.name))) for each in report.models)
+    named = [each for each, names in spellings if place in map(os.path.realpath, names)]
     identical = [each for each in report.models if each.files == files]
     if entries := named or identical:
         return sorted(entries, key=lambda each: -len(each.cells))
@@ -169,7 +177,8 @@ def _shortfalls(model: ModelReport, backend: str, policy: Policy) -> Iterator[Re
         ]
     if missing := [suite for suite in suites if suite not in {cell.suite for cell in ran}]:
         yield Reason(f"{backend} did not run the required suites {', '.join(missing)}", True)
-    wanted = policy.require_operations.get(backend, _OPERATIONS.get(kind_of(backend), ["encode"]))
+    operations = _OPERATIONS | policy.require_operations
+    wanted = operations.get(backend, operations.get(kind_of(backend), ["encode"]))
     if missing := [name for name in wanted if not any(cell.operations.get(name) for cell in ran)]:
         yield Reason(f"{backend} answered no case of {', '.join(missing)}", True)
 

@@ -33,7 +33,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             if cause not in FIXES:
                 raise InputError(
                     f"{where}: `promote` names no cause "
-                    f"{cause!r}.{did_you_mean(cause, FIXES)} See docs/causes.md."
+                    f"{cause!r}.{did_you_mean(cause, FIXES)} Use a name that a finding has as its `cause`."
                 )
         for name in self.require_operations:
             if kind_of(name) != "server":

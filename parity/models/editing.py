@@ -28,11 +28,12 @@ class FolderEdit:
     def apply(self, model: Model, folder: Path) -> Model:
         sources: dict[str, Path | None] = {name: model.folder / name for name in model.files}
         for name, source in (sources | dict(self.files)).items():
-            if source is None or not source.is_file():
+            is_weights = files.matches(name, files.MISTRAL_WEIGHTS)
+            if source is None or not (is_weights or source.is_file()):
                 continue
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            if files.matches(name, files.MISTRAL_WEIGHTS):
-                (folder / name).symlink_to(source)
+            if is_weights:
+                (folder / name).touch()  # Only their presence matters.
             else:
                 shutil.copyfile(source, folder / name)
         if self.settings:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from parity.errors import InputError, ModelUnavailableError
 from parity.memo import once
 from parity.models import files
-from parity.storage import read_json, write_atomically
+from parity.storage import cache_folder, read_json, read_text, write_atomically
 
 MODEL_DIR_VARIABLE = "PARITY_MODEL_DIR"
 HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]+))?", re.ASCII)
@@ -46,7 +47,8 @@ class Model:
         """A key of config.json, where multimodal models keep it under `text_config`."""
         config = self.settings("config.json")
         text_config = config.get("text_config")
-        return config.get(key, text_config.get(key) if isinstance(text_config, dict) else None)
+        inner = text_config.get(key) if isinstance(text_config, dict) else None
+        return config.get(key) if inner is None else inner
 
     @once
     def digests(self) -> dict[str, str]:
@@ -109,6 +111,9 @@ def _download(name: str, repo: str, revision: str | None) -> Model:
     file, path = next(iter(fetched.items()))
     folder = path.parents[file.count("/")]
     _remember_revision(folder, revision or "main")
+    if unfetched := sorted(set(names) - fetched.keys()):
+        with suppress(InputError):
+            write_atomically(_unfetched_list(folder), "\n".join(unfetched).encode())
     return Model(name, folder, tuple(names), repo, info.sha)
 
 
@@ -117,6 +122,17 @@ def _remember_revision(snapshot: Path, revision: str) -> None:
     reference = snapshot.parent.parent / "refs" / revision
     if revision != snapshot.name and os.access(snapshot, os.W_OK):
         write_atomically(reference, snapshot.name.encode())
+
+
+def _unfetched_list(snapshot: Path) -> Path:
+    """Where a commit's weights are named, so that it has the same files when the hub is out of reach."""
+    return cache_folder() / "hub" / snapshot.name
+
+
+def _cached_files(snapshot: Path) -> tuple[str, ...]:
+    listed = _unfetched_list(snapshot)
+    unfetched = read_text(listed).split("\n") if listed.is_file() else []
+    return tuple(sorted({*files.list_files(snapshot), *unfetched}))
 
 
 def _from_cache(name: str, repo: str, revision: str | None, error: Exception) -> Model:
@@ -132,7 +148,7 @@ def _from_cache(name: str, repo: str, revision: str | None, error: Exception) ->
         if isinstance(cached, str):
             folder = Path(cached).parent
             stale = revision != folder.name and not constants.HF_HUB_OFFLINE
-            return Model(name, folder, tuple(files.list_files(folder)), repo, folder.name, stale)
+            return Model(name, folder, _cached_files(folder), repo, folder.name, stale)
     problem = f"refused it (HTTP {status})" if refused else f"could not be asked ({type(error).__name__})"
     raise ModelUnavailableError(
         f"Cannot get {name}: there is no such folder, and the hub {problem}. Check the spelling, set "

@@ -1,7 +1,6 @@
 """How a model's table prompts are worded and delimited."""
 
 import re
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,7 +9,8 @@ import msgspec
 from parity.errors import InputError
 from parity.models.facts import Facts
 from parity.models.locate import Model
-from parity.storage import read_json, read_text
+from parity.settings import convert, read_toml
+from parity.storage import read_json
 
 INSTRUCTION = "Generate a JSONL dataset with the following columns: "
 _PLACEHOLDERS = ("{instruction}", "{schema}", "{prefill}")
@@ -71,7 +71,7 @@ PROFILES = {
     ),
 }
 
-# Entries that tell each vocabulary from its relatives, and that fine-tuning leaves alone.
+# Entries that tell the three vocabularies from others, and that fine-tuning leaves alone.
 _SIGNATURES = {
     "tinyllama": {"▁Hello": 15043, "▁world": 3186},
     "mistral": {"▁Hello": 23325, "[INST]": 3},
@@ -82,7 +82,7 @@ _SIGNATURES = {
 def choose_profile(choice: str | Profile | None, model: Model, facts: Facts, lookup: TokenLookup) -> Profile:
     """The named profile or file; otherwise the one that the vocabulary shows, or a generic one."""
     if choice is None:
-        profile = _recognise(facts, lookup) or _generic(model, facts)
+        profile = _recognise(model, facts, lookup) or _generic(model, facts)
     else:
         profile = choice if isinstance(choice, Profile) else PROFILES.get(choice) or _read(Path(choice))
         if problem := _problem(profile, facts, lookup):
@@ -92,12 +92,19 @@ def choose_profile(choice: str | Profile | None, model: Model, facts: Facts, loo
     return msgspec.structs.replace(profile, pad_id=next(pad for pad in pads if pad is not None))
 
 
-def _recognise(facts: Facts, lookup: TokenLookup) -> Profile | None:
+def _recognise(model: Model, facts: Facts, lookup: TokenLookup) -> Profile | None:
     for name, signature in _SIGNATURES.items():
         known = all(lookup(token) == token_id for token, token_id in signature.items())
         if known and not _problem(PROFILES[name], facts, lookup):
-            return PROFILES[name]
+            # Llama 2 and its kin have TinyLlama's vocabulary, and longer contexts.
+            own = _own_context(model) if name == "tinyllama" else 0
+            return msgspec.structs.replace(PROFILES[name], context=max(PROFILES[name].context, own))
     return None
+
+
+def _own_context(model: Model) -> int:
+    context = model.config_value("max_position_embeddings") or model.config_value("n_positions")
+    return context if isinstance(context, int) and context > 0 else _USUAL_CONTEXT
 
 
 def _generic(model: Model, facts: Facts) -> Profile:
@@ -108,7 +115,6 @@ def _generic(model: Model, facts: Facts) -> Profile:
             f"{model.name} has no EOS token, so its records cannot be framed. "
             "Set eos_token in tokenizer_config.json, or give a profile file."
         )
-    context = model.config_value("max_position_embeddings") or model.config_value("n_positions")
     return Profile(
         name="generic",
         template="{instruction} {schema}\n{prefill}",
@@ -118,7 +124,7 @@ def _generic(model: Model, facts: Facts) -> Profile:
         bos_id=(start or end).id,
         eos_token=end.content,
         eos_id=end.id,
-        context=context if isinstance(context, int) and context > 0 else _USUAL_CONTEXT,
+        context=_own_context(model),
     )
 
 
@@ -143,9 +149,5 @@ def _problem(profile: Profile, facts: Facts, lookup: TokenLookup) -> str | None:
 def _read(path: Path) -> Profile:
     if not path.is_file():
         raise InputError(f"There is no profile {str(path)!r}. Use {', '.join(PROFILES)} or a file's path.")
-    fix = "See the profile keys in docs/records.md."
-    try:
-        document = read_json(path, fix) if path.suffix == ".json" else tomllib.loads(read_text(path))
-        return msgspec.convert(document, Profile)
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
-        raise InputError(f"{path}: {error}. {fix}") from None
+    document = read_json(path, "Mend that line.") if path.suffix == ".json" else read_toml(path)
+    return convert(document, Profile, path)

@@ -90,6 +90,9 @@ def resolve_release(name: str, base: str | None = None) -> Release:
             checked(found), digests, served, notes=["a LoRA adapter: vLLM serves the base model's tokenizer"]
         )
     if "tokenizer_config.json" in found.files or "chat_template.jinja" in found.files:
-        checked(found)
+        raise InputError(
+            f"{name} has a tokenizer's settings, and no vocabulary. Save the whole tokenizer there with "
+            "tokenizer.save_pretrained(), or remove those files to use the base model's."
+        )
     note = "a LoRA adapter with no tokenizer of its own, so the base model's was checked"
     return Release(served, digests, served, notes=[note])

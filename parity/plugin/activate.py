@@ -4,11 +4,9 @@ One `Service` holds the workers and the results. It lives in pytest's main proce
 workers reach it through a socket, so vLLM starts once and the report is the same for any `-n`.
 """
 
-import gc
-from functools import partial
-
 import pytest
 
+from parity.backends.worker.collector import collect_seldom
 from parity.errors import InputError
 from parity.plugin.collection import Collection
 from parity.plugin.link import LINK, Link
@@ -26,8 +24,7 @@ def activate(config: pytest.Config) -> None:
             service = Service(config)
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
-        config.add_cleanup(partial(gc.set_threshold, *gc.get_threshold()))
-        gc.set_threshold(200_000, 50)  # A vocabulary is many objects, and no garbage.
+        config.add_cleanup(collect_seldom())
         config.stash[LINK] = Link(handle=service.handle)
         config.pluginmanager.register(Reporting(config, service), "parity-reporting")
     config.pluginmanager.register(Collection(config), "parity-collection")

@@ -13,17 +13,17 @@ from msgspec.structs import replace
 
 from parity.backends import kind_of, parse_backend
 from parity.cases import Case
-from parity.errors import InputError, ModelUnavailableError, NotRunError, ParityError
+from parity.errors import InputError, ModelUnavailableError, ParityError
 from parity.explain import Finding
 from parity.gate import project_policy
 from parity.memo import Memo
 from parity.report.finding_text import finding_block, headline, labelled, witness_rows
-from parity.report.redact import without_quotes
+from parity.report.redact import redacted, without_quotes
 from parity.report.text import visible
 from parity.run import Runner, RunOptions, Target, read_suite_file
 from parity.run.cells import Cells
-from parity.run.findings import group_evidence
 from parity.run.model_report import Reporter
+from parity.run.own_case import judge_case
 from parity.run.replay import Choices, replay
 from parity.run.repro_file import default_repro_folder, read_repro
 from parity.run.session import Session
@@ -32,6 +32,9 @@ from parity.storage import check_writable
 
 Reply = dict[str, Any]
 _PASSED: Reply = {"status": "pass"}
+_SUITE_FILE_ONLY = frozenset(
+    ("against", "pin", "suites", "depth", "seed", "profile", "context", "route", "tables", "texts", "chats")
+)
 
 
 def _failed(findings: Iterable[Finding]) -> Reply:
@@ -60,7 +63,7 @@ class Service:
         self.regressions: dict[str, Finding] = {}
         self.own_findings: dict[str, Finding] = {}
         self._reporters: dict[str, Reporter] = {}
-        self._own_tests: Memo[Cells] = Memo()
+        self._own_tests: Memo[Reporter] = Memo()
         self._selection = threading.Lock()
 
     def handle(self, message: dict[str, Any]) -> Reply:
@@ -143,10 +146,10 @@ class Service:
                 waiver=None,
                 suites=["regression"],
             )
-            self.regressions[path] = found
+            self.regressions[path] = found = redacted(found) if self._option.parity_redact else found
             return {
                 "status": "fail",
-                "message": "\n".join([headline(found), *labelled(witness_rows(result.witness) + notes)]),
+                "message": "\n".join([headline(found), *labelled(witness_rows(found.witness) + notes)]),
             }
         return (
             _PASSED
@@ -161,38 +164,26 @@ class Service:
                 'This test needs one model. Mark it @pytest.mark.parity(model="..."), '
                 "or give --parity-model once."
             )
+        if idle := _SUITE_FILE_ONLY.intersection(settings):
+            raise InputError(f"@pytest.mark.parity takes no `{min(idle)}`. Put it in a *.parity.toml file.")
         target = self._with_flags(convert(settings | {"model": models[0]}, Target, "@pytest.mark.parity"))
-        cells = self._own_tests.get(
-            msgspec.json.encode(target), lambda: Cells(Session(target, self.runner.pool))
-        )
+        reporter = self._own_tests.get(msgspec.json.encode(target), lambda: self._own_reporter(target))
         asked: Case = convert(case, Case, "The test's input")  # type: ignore[arg-type]
-        reporter, backend = (
-            Reporter(
-                cells,
-                target.model,
-                self.runner.options.policy.joined(target),
-                self._option.parity_redact,
-                None,
-            ),
-            "model",
-        )
-        try:
-            outcomes = {}
-            cells.session.release()
-            for backend in target.backends:
-                outcomes["test", backend] = cells.compare_one(backend, asked)
-            answer = cells.expected(asked)
-        except (NotRunError, ModelUnavailableError) as error:
-            return self._not_run(target, backend, str(error))
-        groups = group_evidence((key, outcome.evidence) for key, outcome in outcomes.items())
-        if findings := [each for each in map(reporter.finding, groups) if each.blocks]:
-            self.own_findings |= {each.id: each for each in findings}
-            return _failed(findings)
-        if not any(outcome.operations for outcome in outcomes.values()):
-            return self._not_run(target, "", f"none of the backends can answer a {asked.operation} case")
-        if answer.error is not None:
+        judged = judge_case(reporter, asked)
+        self.own_findings |= {each.id: each for each in judged.findings}
+        if blocking := [each for each in judged.findings if each.blocks]:
+            return _failed(blocking)
+        if stops := [self._not_run(target, *each) for each in judged.not_run.items()]:
+            return min(stops, key=lambda reply: reply["status"] == "skip")
+        if judged.answer is None:
+            return self._not_run(target, "", f"no backend but the reference answers a {asked.operation} case")
+        if (refusal := judged.answer.error) is not None:
             return {
                 "status": "fail",
-                "message": self._shown(f"every backend refuses this input: {answer.error!r}"),
+                "message": self._shown(f"every backend refuses this input: {refusal!r}"),
             }
-        return {"status": "pass", "answer": msgspec.to_builtins(answer)}
+        return {"status": "pass", "answer": msgspec.to_builtins(judged.answer)}
+
+    def _own_reporter(self, target: Target) -> Reporter:
+        cells, options = Cells(Session(target, self.runner.pool)), self.runner.options
+        return Reporter(cells, target.model, options.policy.joined(target), options.redact, None)

@@ -9,7 +9,11 @@ from parity.errors import InputError
 from parity.models import Profile
 from parity.records.layout import Layout
 
+FRAMES_VERSION = 1
+"""Of what `parity frames` writes, as JSON or as Parquet."""
 IGNORED_LABEL = -100
+NO_LIMIT = 1 << 40
+"""A context in which everything fits."""
 _DELIMITERS = 2
 
 
@@ -23,6 +27,10 @@ class DoesNotFitError(InputError):
     def __init__(self, subject: str, length: int, room: int, fix: str) -> None:
         super().__init__(f"{subject} takes {length} tokens, and there is room for {room}. {fix}")
         self.subject, self.length, self.room, self.fix = subject, length, room, fix
+
+
+class PromptDoesNotFitError(DoesNotFitError):
+    pass
 
 
 class Example(msgspec.Struct, frozen=True):
@@ -42,6 +50,11 @@ class Frames(msgspec.Struct, frozen=True):
 
 def frame_prompt(profile: Profile, ids: list[int]) -> list[int]:
     return [profile.bos_id] * profile.add_bos + ids + [profile.eos_id] * profile.add_eos
+
+
+def room_for_records(profile: Profile, encoded_prompt: list[int]) -> int:
+    """The tokens that one record or one group may take."""
+    return max(profile.context - len(frame_prompt(profile, encoded_prompt)) - _DELIMITERS, 0)
 
 
 def frame_example(
@@ -75,7 +88,7 @@ def build_frames(layout: Layout, profile: Profile, encode: Encoder) -> Frames:
     encoded_prompt, *record_ids = encode([text, *layout.records])
     prompt_ids = frame_prompt(profile, encoded_prompt)
     if len(prompt_ids) > profile.context:
-        raise DoesNotFitError(
+        raise PromptDoesNotFitError(
             f"{layout.name}: the prompt",
             len(prompt_ids),
             profile.context,

@@ -1,8 +1,11 @@
 """Puts a table's columns and rows in the order that each mode trains on."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from parity.errors import InputError
 from parity.names import match_name
@@ -50,14 +53,8 @@ def arrange(table: "DataFrame", options: TableOptions, name: str, place: Place |
     options.validate()
     place = place or partial(_numbered_row, name)
     table = table.reset_index(drop=True)
-    group_by, order_by, timestamp = (
-        None if wanted is None else find_column(table, wanted, name)
-        for wanted in (options.group_by, options.order_by, options.timestamp)
-    )
-    for column in (group_by, timestamp):
-        if column is not None and table[column].isna().any():
-            row = int(table[column].isna().to_numpy().argmax())
-            raise InputError(f"{place(row)}: {column!r} is empty. Fill it in, or drop the row.")
+    group_by, order_by, timestamp = key_columns(list(map(str, table.columns)), options, name)
+    refuse_empty_keys(table, (group_by, timestamp), place)
     if timestamp is not None:
         return _arrange_series(table, options, name, place, group_by, timestamp)
     rows = list(range(len(table)))
@@ -65,7 +62,7 @@ def arrange(table: "DataFrame", options: TableOptions, name: str, place: Place |
         groups = [Group(None, rows)]
     else:
         ordered = _sorted(table, [group_by] if order_by in (None, group_by) else [group_by, order_by], name)
-        groups = [Group(str(key), list(part.index)) for key, part in ordered.groupby(group_by, sort=False)]
+        groups = [Group(str(key), list(part.index)) for key, part in _groups(ordered, group_by, name)]
     return Layout(name, options, list(map(str, table.columns)), record_lines(table), rows, groups, place)
 
 
@@ -73,8 +70,22 @@ def _numbered_row(name: str, row: int) -> str:
     return f"{name}, row {row + 1}"
 
 
-def find_column(table: "DataFrame", wanted: str, name: str) -> str:
-    columns = list(map(str, table.columns))
+def key_columns(columns: list[str], options: TableOptions, name: str) -> list[str | None]:
+    """The columns to group by, to order by and of the time, as the table spells them."""
+    wanted = (options.group_by, options.order_by, options.timestamp)
+    found = [None if each is None else _find_column(columns, each, name) for each in wanted]
+    replace(options, group_by=found[0], timestamp=found[2]).validate()
+    return found
+
+
+def refuse_empty_keys(table: "DataFrame", columns: Iterable[str | None], place: Place) -> None:
+    for column in columns:
+        if column is not None and (nulls := table[column].isna()).any():
+            row = int(nulls.to_numpy().argmax())
+            raise InputError(f"{place(row)}: {column!r} is empty. Fill it in, or drop the row.")
+
+
+def _find_column(columns: list[str], wanted: str, name: str) -> str:
     found, close = match_name(wanted, columns)
     if found is not None:
         return found
@@ -86,8 +97,17 @@ def find_column(table: "DataFrame", wanted: str, name: str) -> str:
 def _sorted(table: "DataFrame", columns: list[Any], name: str) -> "DataFrame":
     try:
         return table.sort_values(columns, kind="stable")
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{name}: the values of {columns} have no order. Use only text, or numbers."
+        ) from None
+
+
+def _groups(table: "DataFrame", column: str, name: str) -> "list[tuple[object, DataFrame]]":
+    try:
+        return [*table.groupby(column, sort=False, observed=True)]
     except TypeError:
-        raise InputError(f"{name}: {columns} mix text and numbers, which have no order. Use one.") from None
+        raise InputError(f"{name}: {column!r} holds lists or objects. Group by text or numbers.") from None
 
 
 def _arrange_series(
@@ -100,7 +120,7 @@ def _arrange_series(
     rows = list(keys.index)
     table, keys = table.loc[rows].reset_index(drop=True), keys.reset_index(drop=True)
     parts: list[tuple[object, DataFrame]]
-    parts = [(None, keys)] if group_by is None else [*keys.groupby(group_by, sort=False)]
+    parts = [(None, keys)] if group_by is None else _groups(keys, group_by, name)
     parts = [(key, part) for key, part in parts if len(part)]
 
     if _is_regular([part[timestamp] for _, part in parts]):

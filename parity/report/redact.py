@@ -17,4 +17,5 @@ def redacted(finding: Finding) -> Finding:
 
 def without_quotes(message: str) -> str:
     """For a message that may cite a cell or a library's last words. It keeps its place and its fix."""
-    return re.sub(r"""(?<!\w)(['"]).*?(?<!\\)\1(?!\w)|(?<=exited with \d )\(.*\)""", "(redacted)", message)
+    message = re.sub(r"(exited with \d+ )\(.*\)", r"\1(redacted)", message)
+    return re.sub(r"""(?<!\w)(['"]).*?(?<!\\)\1(?!\w)""", "(redacted)", message)

@@ -15,6 +15,8 @@ from parity.explain.finding import Finding, Waiver
 
 SCHEMA_VERSION = 1
 Verdict = Literal["pass", "fail", "incomplete"]
+Reader = Literal["built", "written"]
+"""The tokenizer as transformers builds it, or its files as they are written."""
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "incomplete": 3}
 
 
@@ -50,15 +52,21 @@ class Baseline(msgspec.Struct, frozen=True):
     """The base model's tokenizer is the one that will be served, as for a LoRA adapter."""
     is_itself: bool = False
     """It is the folder under test, or was recorded from it by this very run."""
+    answers_only: bool = False
+    """It is a snapshot that pins the answers of some suites, and not the whole tokenizer."""
 
 
 class Difference(msgspec.Struct, frozen=True):
     """Where a model differs in structure from its baseline."""
 
-    reader: str
+    reader: Reader
     part: str
     outcome: Literal["changes-behaviour", "equivalent", "undecided"]
     detail: str
+
+    @property
+    def subject(self) -> str:
+        return f"{self.part} ({'as written' if self.reader == 'written' else 'as transformers builds it'})"
 
 
 class Hardware(msgspec.Struct, frozen=True):

@@ -1,5 +1,8 @@
 """A finding as a standalone program for an upstream bug report. It needs nothing of ours."""
 
+import json
+from typing import Any
+
 from parity.backends import BackendInfo, kind_of
 from parity.cases import Batch, Case, Chat, Decode, Encode, Pad, Stream, TokenPrompt
 from parity.cases.table_probe import TableProbe
@@ -50,6 +53,11 @@ def _literal(value: object) -> str:
     return ascii(value).replace("##[", "##\\x5b").replace("##vso[", "##vso\\x5b")
 
 
+def _body(fields: dict[str, Any]) -> str:
+    given = {name: value for name, value in fields.items() if value is not None}
+    return json.dumps(given).replace("##", "#\\u0023")
+
+
 def _options(**options: object) -> str:
     return "".join(f", {name}={_literal(value)}" for name, value in options.items() if value is not None)
 
@@ -69,9 +77,11 @@ def _on_transformers(case: Case, library: str) -> str | None:
                 + f'print(tokenizer({_literal(case.text)}{options})["input_ids"])'
             )
         case Decode():
-            return (
-                f"print(ascii(tokenizer.decode({case.ids}, skip_special_tokens={case.skip_special_tokens})))"
+            clean_up = None if library == "vllm" else case.clean_up
+            options = _options(
+                skip_special_tokens=case.skip_special_tokens, clean_up_tokenization_spaces=clean_up
             )
+            return f"print(ascii(tokenizer.decode({case.ids}{options})))"
         case Stream() if library == "vllm":
             start = "SlowIncrementalDetokenizer" if case.slow else "IncrementalDetokenizer.from_new_request"
             return _VLLM_STREAM.format(
@@ -96,8 +106,10 @@ def _on_transformers(case: Case, library: str) -> str | None:
                 add_generation_prompt=case.add_generation_prompt,
                 continue_final_message=case.continue_final_message,
                 tools=case.tools,
+                chat_template=case.template,
             )
             return (
+                f"# A template that prints the date was given {_literal(case.date)}.\n"
                 f"print(tokenizer.apply_chat_template({_literal(case.messages)}{options}, "
                 f"return_dict=False, **{_literal(case.template_kwargs)}))"
             )
@@ -147,33 +159,45 @@ def _request(case: Case) -> str:
                 "add_special_tokens": case.add_special_tokens,
                 "truncate_prompt_tokens": case.truncate,
             }
-            return f"# POST /v1/completions/render {_literal(body)}"
+            return f"# POST /v1/completions/render {_body(body)}"
         case TokenPrompt():
-            return f"# POST /v1/completions/render {_literal({'prompt': case.ids})}"
+            return f"# POST /v1/completions/render {_body({'prompt': case.ids})}"
         case Chat():
             body = {
                 "messages": case.messages,
                 "add_generation_prompt": case.add_generation_prompt,
+                "continue_final_message": case.continue_final_message,
                 "tools": case.tools,
+                "chat_template": case.template,
+                "chat_template_kwargs": case.template_kwargs,
             }
-            return f"# POST /v1/chat/completions/render {_literal(body)}"
+            return f"# POST /v1/chat/completions/render {_body(body)}"
     return f"# {_literal(case)}"
 
 
-def render_snippet(witness: Witness, sides: list[tuple[BackendInfo, str | None]]) -> str | None:
+def render_snippet(
+    witness: Witness, sides: list[tuple[BackendInfo, str | None]], on_saved_copy: bool = False
+) -> str | None:
     """`sides` holds each backend with its model. None where the finding has no input to run."""
     case = witness.case
     if case is None or isinstance(case, TableProbe):
         return None
-    blocks = []
+    blocks: list[str] = []
     for (backend, model), result in zip(sides, witness.sides, strict=False):
         kind = kind_of(backend.name)
         library = "vllm" if kind in ("vllm+rust", "vllm-mistral") else kind
         call = None
         if model is not None and library in _LOADERS:
             call = (_on_transformers if library in ("hf", "rust", "vllm") else _on_file_reader)(case, library)
-        names = {"model": _literal(model), "mode": _literal(backend.mode or "auto")}
+        is_saved = on_saved_copy and bool(blocks)
+        names = {
+            "model": '"saved"' if is_saved else _literal(model),
+            "mode": _literal(backend.mode or "auto"),
+        }
         loader = [line.format(**names) for line in _LOADERS[library]] if call else []
+        if is_saved:
+            saving = f'AutoTokenizer.from_pretrained({_literal(model)}).save_pretrained("saved")'
+            loader[:0] = [_LOADERS["hf"][0], saving]
         loader[:0] = ["from vllm.plugins import load_general_plugins", "load_general_plugins()"] * (
             kind == "vllm+rust" and bool(call)
         )

@@ -30,7 +30,10 @@ def cell_text(cell: Cell | None) -> str:
 
 def baseline_text(model: ModelReport) -> str:
     baseline = model.baseline
-    return NO_BASELINE if baseline is None else visible(f"{baseline.kind.replace('-', ' ')} {baseline.name}")
+    if baseline is None:
+        return NO_BASELINE
+    scope = ", which pins the answers of some suites, and not the whole tokenizer" * baseline.answers_only
+    return visible(f"{baseline.kind.replace('-', ' ')} {baseline.name}{scope}")
 
 
 def backend_text(backend: BackendInfo) -> str:
@@ -45,10 +48,12 @@ def model_facts(model: ModelReport) -> list[tuple[str, str]]:
     rows = [(backend.name, backend_text(backend)) for backend in model.backends]
     rows.append(("baseline", baseline_text(model)))
     if coverage := model.coverage:
+        is_decoded = any(cell.suite == "vocabulary" and "decode" in cell.operations for cell in model.cells)
+        decoded = " (all decoded)" * is_decoded
         rows.append(
             (
                 "exercised",
-                f"{_share(coverage.entries_encoded, coverage.entries)} entries encoded (all decoded), "
+                f"{_share(coverage.entries_encoded, coverage.entries)} entries encoded{decoded}, "
                 f"{_share(coverage.merges_fired, coverage.merges_live)} merges that can fire",
             )
         )
@@ -69,7 +74,7 @@ def model_facts(model: ModelReport) -> list[tuple[str, str]]:
             )
         )
     rows += [
-        (each.outcome.replace("-", " "), visible(f"{each.part} ({each.reader}): {each.detail}"))
+        (each.outcome.replace("-", " "), visible(f"{each.subject}: {each.detail}"))
         for each in model.differences
     ]
     return rows + [("note", visible(note)) for note in model.notes]

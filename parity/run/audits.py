@@ -1,6 +1,6 @@
 """Applies the invariants: to our own probes, to tables, and to the user's data."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from parity.backends import Side
@@ -8,12 +8,14 @@ from parity.cases import Case, Chat, Encode
 from parity.cases.suites import Suite
 from parity.cases.types import case_key
 from parity.compare.invariants import RULES, Probe, Rule, Subject, tables
-from parity.data import BadLine
+from parity.data import BadLines
 from parity.explain import Evidence, breach_evidence, metadata_evidence
 from parity.explain.scene import Diagnosis
 from parity.records import ROUTES, build_frames
 from parity.records.frames import DoesNotFitError
 from parity.run.outcome import Outcome
+
+ALL_REFUSED = "the reference refuses every row of the data, so no IDs were compared"
 
 
 def _judge(
@@ -105,16 +107,22 @@ def audit_own_data(subject: Subject, suite: Suite, outcome: Outcome) -> None:
         if answer.error
     ]
     if refused:
-        summary = f"the reference refuses some of the data, first at {refused[0][0]}"
-        diagnosis = Diagnosis(
-            "input-handling", summary, "input", key="refused", fix="Reshape those inputs, or drop them."
-        )
-        outcome.evidence.append(
-            replace(metadata_evidence(diagnosis, "warning", dict(refused[:10]), len(refused)), own_data=True)
-        )
+        outcome.evidence.append(refused_evidence(dict(refused[:10]), len(refused)))
+    if inputs and len(refused) == len(inputs):
+        outcome.not_run = ALL_REFUSED
 
 
-def bad_line_evidence(name: str, bad_lines: list[BadLine], count: int) -> list[Evidence]:
+def refused_evidence(errors: Mapping[str, str | None], count: int) -> Evidence:
+    """`errors` holds the first few, by place."""
+    summary = f"the reference refuses some of the data, first at {next(iter(errors))}"
+    diagnosis = Diagnosis(
+        "input-handling", summary, "input", key="refused", fix="Reshape those inputs, or drop them."
+    )
+    return replace(metadata_evidence(diagnosis, "warning", errors, count), own_data=True)
+
+
+def bad_line_evidence(name: str, left_out: BadLines) -> list[Evidence]:
+    bad_lines, count = left_out.first, left_out.count
     if not count:
         return []
     summary = (
@@ -124,6 +132,4 @@ def bad_line_evidence(name: str, bad_lines: list[BadLine], count: int) -> list[E
     diagnosis = Diagnosis(
         "input-handling", summary, "input", key=f"bad-lines:{name}", fix="Mend or remove those lines."
     )
-    return [
-        metadata_evidence(diagnosis, "warning", {line.place: line.problem for line in bad_lines[:20]}, count)
-    ]
+    return [metadata_evidence(diagnosis, "warning", {line.place: line.problem for line in bad_lines}, count)]

@@ -1,15 +1,15 @@
 """Plans a model's cells, each one suite on one backend, and runs any of them on demand."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from parity.backends import FatalCaseError, Loaded, RefusedError, Side, kind_of
-from parity.cases import Answer, Case, Encode
+from parity.cases import Case, Encode
 from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS, Suite, reads_saved_copies
 from parity.compare import Mismatch, Pair
 from parity.compare.invariants import RULES
-from parity.compare.pair import expected_answers
 from parity.errors import ModelUnavailableError, NotRunError
 from parity.explain import Evidence, Scene, mismatch_evidence
 from parity.memo import once
@@ -84,24 +84,19 @@ class Cells:
     @once
     def outcome(self, suite: str, backend: str) -> Outcome:
         outcome = Outcome()
-        try:
+        with self.noting_what_stops(outcome, own_data=suite not in BUILT_IN):
             self.fill(suite, backend, outcome)
+        return outcome
+
+    @contextmanager
+    def noting_what_stops(self, outcome: Outcome, own_data: bool) -> Iterator[None]:
+        try:
+            yield
         except FatalCaseError as fatal:
             outcome.not_run = str(fatal)
-            outcome.evidence += self._crash_evidence(fatal, suite not in BUILT_IN)
+            outcome.evidence += self._crash_evidence(fatal, own_data)
         except (NotRunError, RefusedError, ModelUnavailableError) as error:
             outcome.not_run, outcome.model_missing = str(error), isinstance(error, ModelUnavailableError)
-        return outcome
-
-    def compare_one(self, backend: str, case: Case) -> Outcome:
-        """For a case of the user's that is in no suite."""
-        outcome = Outcome()
-        self.session.subject()
-        self.compare(self.scene(self.session.load(backend)), Suite([case], own_data=True), outcome)
-        return outcome
-
-    def expected(self, case: Case) -> Answer:
-        return expected_answers(self.session.reference(), [case])[0]
 
     def _crash_evidence(self, fatal: FatalCaseError, own_data: bool) -> list[Evidence]:
         try:
@@ -170,7 +165,7 @@ class Cells:
         if is_reference and name in self.target.own_suites:
             dataset = session.dataset(name)
             audits.audit_own_data(session.subject(), suite, outcome)
-            outcome.evidence += audits.bad_line_evidence(dataset.name, dataset.bad_lines, dataset.bad_count)
+            outcome.evidence += audits.bad_line_evidence(dataset.name, dataset.bad_lines)
         if name in self.target.own_suites and not len(session.dataset(name).items):
             outcome.not_run = f"{session.dataset(name).name} holds nothing to check"
         elif not outcome.operations:

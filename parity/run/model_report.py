@@ -19,8 +19,6 @@ from parity.run.findings import Group, group_evidence
 from parity.run.outcome import Outcome
 from parity.run.repro_file import make_repro, repro_name, write_repro
 
-_ANSWERS_ONLY = "the snapshot pins the answers of some suites, and not the whole tokenizer"
-
 
 @dataclass(frozen=True)
 class Reporter:
@@ -106,13 +104,12 @@ class Reporter:
         read += [note for outcome in outcomes.values() for note in outcome.notes]
         if session.target.against and session.base():
             read.append(f"it was also held against the snapshot {session.target.against}")
-        pinned = "baseline" in suites and (snapshot := self.cells.snapshot()) and snapshot.header.answers_only
         return replace(
             model,
             hub_id=release.model.hub_id,
             revision=release.model.revision,
             files=release.files,
-            notes=release.notes + read + [_ANSWERS_ONLY] * bool(pinned),
+            notes=release.notes + read,
             backends=self._backends({key[1]: outcomes[key].answered_by for key in answered}),
             hardware=next((each.hardware for each in outcomes.values() if each.hardware), None),
             profile=next((suite.profile.name for suite in tables if suite.profile), None),
@@ -133,7 +130,8 @@ class Reporter:
         session = self.cells.session
         if base := session.base():
             served = session.release().served_base is not None
-            is_itself = not served and base.folder.resolve() == session.model.folder.resolve()
+            has_snapshot = session.target.against is not None and not self.cells.updates_snapshot
+            is_itself = not has_snapshot and base.folder.resolve() == session.model.folder.resolve()
             return Baseline("base-model", base.name, base.digests(), base.revision, served, is_itself)
         snapshot = self.cells.snapshot()
         if snapshot is None:
@@ -144,6 +142,7 @@ class Reporter:
             snapshot.described.files,
             snapshot.header.revision,
             is_itself=self.cells.updates_snapshot,
+            answers_only=snapshot.header.answers_only,
         )
 
 

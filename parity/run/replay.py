@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
-from parity.backends import FatalCaseError, Loaded, Pool, Recorded, Side, kind_of
+from parity.backends import FatalCaseError, Loaded, Pool, Side, kind_of
 from parity.backends.spec import BUILT_IN
 from parity.cases import Answer, Case
 from parity.cases.table_probe import TableProbe
 from parity.compare import Mismatch, Pair
-from parity.compare.changes.settings import settings_of
+from parity.compare.changes.settings import changed_settings, settings_of, then_and_now
 from parity.compare.invariants import RULES
 from parity.compare.pair import expected_answers
 from parity.errors import InputError, ModelUnavailableError, NotRunError
@@ -34,6 +35,7 @@ class Choices:
     trust_remote_code: bool = False
     served_model_name: str | None = None
     generate: bool = False
+    tokenizer_mode: str | None = None
 
 
 @dataclass
@@ -71,7 +73,9 @@ class _Replayer:
         if given is None and not Path(model).is_dir() and not HUB_ID.fullmatch(model):
             self.notes.append(f"there is no folder {model} here. Name the model with {flag}")
             return None
-        mode = self.repro.tokenizer_mode
+        if given is None and recorded.is_baseline and recorded.revision:
+            model = f"{model.partition('@')[0]}@{recorded.revision}"  # Its branch may have moved.
+        mode = self.choices.tokenizer_mode or self.repro.tokenizer_mode
         target = Target(
             model=model,
             tokenizer_mode=mode if mode in ("hf", "mistral") else "auto",  # type: ignore[arg-type]
@@ -140,30 +144,18 @@ class _Replayer:
                 f"The repro file's input does not suit its invariant, {rule.name}. Run the check again."
             ) from None
         witness = breach_witness(subject, probe, breaches[0]) if breaches else make_witness(probe, [])
-        return Replay(witness, bool(breaches), True, self.notes)
+        refuses = not breaches and isinstance(probe, Case) and side.ask(probe).error is not None
+        if refuses:
+            self.notes.append("this input is now refused, which is no fix")
+        return Replay(witness, bool(breaches), not refuses, self.notes)
 
-    def settings(self) -> Replay:
+    def settings(self, then: dict[str, Any]) -> Replay:
         side = self.load(self.repro.sides[0], self.choices.backend or self.choices.reference)
         if side is None or side.facts() is None:
             return self.recorded_only()
         now = settings_of(side.model, subject_of(side).facts)
-        recorded = self.repro.finding.witness.values
-        then = {
-            name.removesuffix(", baseline"): value
-            for name, value in recorded.items()
-            if name.endswith(", baseline")
-        }
-        values = {
-            f"{name}, {when}": each.get(name)
-            for name in then
-            for when, each in (("baseline", then), ("now", now))
-        }
-        return Replay(
-            make_witness(None, [], values),
-            any(then[name] != now.get(name) for name in then),
-            True,
-            self.notes,
-        )
+        witness = make_witness(None, [], then_and_now(then, then, now))
+        return Replay(witness, bool(changed_settings(then, now)), True, self.notes)
 
     def comparison(self, case: Case) -> Replay:
         (left, right), shown = self.repro.sides, self.repro.finding.witness.sides
@@ -208,7 +200,7 @@ def _marked(side: SideResult) -> SideResult:
 
 
 def _result(live: Side | None, answer: Answer, recorded: SideResult, reference: Side | None) -> SideResult:
-    if live is None or isinstance(live, Recorded):
+    if live is None:
         return _marked(recorded)
     name = recorded.name if " (" in recorded.name else live.name
     return side_result(name, answer, live.pipeline() or (reference.pipeline() if reference else None))
@@ -220,8 +212,8 @@ def replay(repro: Repro, choices: Choices, pool: Pool) -> Replay:
     try:
         if repro.rule is not None:
             result = replayer.invariant(repro.rule)
-        elif repro.setting is not None:
-            result = replayer.settings()
+        elif repro.baseline_settings is not None:
+            result = replayer.settings(repro.baseline_settings)
         elif case is None or isinstance(case, TableProbe):
             raise InputError("The repro file holds no input that backends answer. Run the check again.")
         else:

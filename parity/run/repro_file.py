@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -43,7 +44,7 @@ class Repro(msgspec.Struct, frozen=True, kw_only=True):
     sides: list[ReproSide]
     rule: str | None = None
     """The invariant that was broken, and how: `name:key`."""
-    setting: str | None = None
+    baseline_settings: dict[str, Any] | None = None
     tokenizer_mode: str = "auto"
     environment: Environment
 
@@ -71,7 +72,7 @@ def make_repro(finding: Finding, evidence: Evidence, under_test: Side, tokenizer
         finding=finding,
         sides=list(map(described, evidence.sides)),
         rule=evidence.rule and evidence.diagnosis.key,
-        setting=evidence.setting,
+        baseline_settings=evidence.baseline_settings,
         tokenizer_mode=tokenizer_mode,
         environment=this_environment(),
     )
@@ -94,7 +95,7 @@ def parse_repro(document: object, path: Path) -> Repro:
         repro = msgspec.convert(document, Repro)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise InputError(f"{path} is not a whole repro file: {error}. {_RERUN}") from None
-    compares = repro.rule is None and repro.setting is None
+    compares = repro.rule is None and repro.baseline_settings is None
     witness = repro.finding.witness
     if len(repro.sides) != 1 + compares or (compares and (witness.case is None or len(witness.sides) != 2)):
         raise InputError(f"{path} is not a whole repro file: a side or the input is missing. {_RERUN}")

@@ -180,3 +180,5 @@ def _as_tested(reporter: Reporter, key: CellKey, completed: Collection[tuple[str
         )
     except InputError as error:
         return Outcome(not_run=str(error))
+    except Exception as error:  # Its test has shown the traceback. An old report must not stay in place.
+        return Outcome(not_run=f"a fault in tokenizer-parity ({type(error).__name__})")

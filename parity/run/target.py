@@ -125,6 +125,8 @@ class Target(Policy, frozen=True, kw_only=True):
         if any(not data.sources for data in (*self.tables, *self.texts, *self.chats)):
             raise InputError("A `file` list is empty. Name a file, a folder or a glob.")
         known = [*BUILT_IN, INVARIANTS, *self.own_suites]
+        if INVARIANTS in (self.pin or ()):
+            raise InputError(f"`{INVARIANTS}` has no answers to pin. Take it out of `pin`.")
         for name in (*(self.suites or ()), *(self.pin or ())):
             if name not in known:
                 raise InputError(

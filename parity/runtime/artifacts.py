@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from parity.models.artifact import (
     verified_manifest,
 )
 from parity.models.locate import model_in_folder
-from parity.storage import check_writable, digest, pretty_json
+from parity.storage import check_writable, digest, pretty_json, write_atomically
 
 
 @dataclass(frozen=True)
@@ -41,23 +42,26 @@ def save_artifact(tokenizer: Any, folder: str | os.PathLike[str], profile: str |
     """
     folder = Path(folder).absolute()
     check_writable(folder / MANIFEST)
-    others = (
-        {path.name for path in folder.iterdir()} - {MANIFEST, TOKENIZER_FOLDER} if folder.is_dir() else set()
-    )
-    if others or ((folder / TOKENIZER_FOLDER).exists() and not (folder / MANIFEST).exists()):
+    held = {path.name for path in folder.glob("[!.]*")} - {"lost+found"}
+    if held - {MANIFEST, TOKENIZER_FOLDER} or held == {TOKENIZER_FOLDER}:
         raise InputError(f"{folder} holds other files. Name a folder of its own for the artifact.")
-    draft, old = (folder.with_name(f".{folder.name}.{secrets.token_hex(4)}.{end}") for end in ("tmp", "old"))
+    # Inside the folder, which may be a mount point that cannot be renamed.
+    draft = folder / f".{secrets.token_hex(4)}.tmp"
     try:
         tokenizer.save_pretrained(str(draft / TOKENIZER_FOLDER))
         saved = model_in_folder(draft / TOKENIZER_FOLDER, "the tokenizer")
         facts = msgspec.convert(facts_of(tokenizer), Facts)
         chosen = choose_profile(profile, saved, facts, tokenizer.get_vocab().get)
         manifest = Manifest(VERSION, chosen, digest(msgspec.to_builtins(chosen)), folder_digest(saved.folder))
-        (draft / MANIFEST).write_bytes(pretty_json(manifest))
-        if folder.exists():
-            folder.rename(old)
-        draft.rename(folder)
-        shutil.rmtree(old, ignore_errors=True)
+        with ExitStack() as undo:
+            if TOKENIZER_FOLDER in held:
+                old = (folder / TOKENIZER_FOLDER).rename(draft / "old")
+                undo.callback(old.rename, folder / TOKENIZER_FOLDER)
+            undo.callback(saved.folder.rename(folder / TOKENIZER_FOLDER).rename, saved.folder)
+            write_atomically(folder / MANIFEST, pretty_json(manifest))
+            undo.pop_all()
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written: {error.strerror}. Choose another folder.") from None
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     return folder

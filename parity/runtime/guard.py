@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter, methodcaller
 from typing import Any
 
+from jinja2 import TemplateError
+
 from parity.backends.worker.templates import frozen_clock
 from parity.cases.suites import edge
 from parity.cases.types import FROZEN_DATE
@@ -90,10 +92,14 @@ def _questions(ours: Any, theirs: Any, prompts: list[str]) -> Iterator[Question]
 
 
 def _render(side: Any) -> Any:
+    """Two refusals agree. The templates themselves are still compared."""
     with frozen_clock(FROZEN_DATE):
-        return list(
-            side.apply_chat_template(_CHAT, add_generation_prompt=True, tokenize=True, return_dict=False)
-        )
+        try:
+            return list(
+                side.apply_chat_template(_CHAT, add_generation_prompt=True, tokenize=True, return_dict=False)
+            )
+        except (TemplateError, ValueError):
+            return None
 
 
 def _structural_difference(ours: Any, theirs: Any) -> str | None:
@@ -129,6 +135,8 @@ def _divergence(expected: Any, actual: Any) -> str:
             f"{quoted(token)} is {expected.get(token, 'missing')} in training "
             f"and {actual.get(token, 'missing')} in serving."
         )
+    if isinstance(expected, list) != isinstance(actual, list):
+        return f"only {'serving' if actual is None else 'training'} refuses it."
     if not isinstance(expected, list | str):
         return f"{expected} in training and {actual} in serving."
     at = first_difference(expected, actual)

@@ -14,17 +14,18 @@ from parity.errors import NotRunError
 from parity.explain import Evidence, breach_evidence
 from parity.memo import once
 from parity.records import build_frames, generation_prompts
+from parity.records.frames import NO_LIMIT
 from parity.records.generation import HISTORY
 from parity.report import Report
 from parity.report.schema import ScanSummary, SpecialText
 from parity.run import Runner, Target
-from parity.run.audits import bad_line_evidence
+from parity.run.audits import ALL_REFUSED, bad_line_evidence
 from parity.run.cells import CellKey, Cells
 from parity.run.findings import group_evidence
 from parity.run.outcome import Outcome
 from parity.run.session import Session
 from parity.scan import evidence, lengths, screens
-from parity.scan.scanner import NO_LIMIT, Scan, ScanOptions, run_scan
+from parity.scan.scanner import Scan, ScanOptions, run_scan
 from parity.scan.tally import MOST_PLACES, OTHER_KINDS, Piles
 
 
@@ -54,7 +55,8 @@ class ScanCells(Cells):
             self._audit(outcome)
         else:
             self._explain(self.session.load(backend), outcome, stopped is None)
-        outcome.not_run = stopped
+        is_all_refused = 0 < scan.tally.rows <= scan.tally.audit(screens.REFUSED).count
+        outcome.not_run = stopped or (ALL_REFUSED if is_all_refused else None)
 
     def _explain(self, side: Loaded, outcome: Outcome, is_alive: bool) -> None:
         scene, piles = self.scene(side), self.scan.tally.differing.get(side.name, Piles())
@@ -91,7 +93,7 @@ class ScanCells(Cells):
     def _audit(self, outcome: Outcome) -> None:
         scan, subject = self.scan, self.session.subject()
         tally, corpus, found = scan.tally, scan.corpus, outcome.evidence
-        found += bad_line_evidence(corpus.name, corpus.contents.bad_lines, corpus.contents.bad_count)
+        found += bad_line_evidence(corpus.name, corpus.contents.bad_lines)
         found += evidence.refusal_evidence(tally)
         if corpus.kind == "table":
             found += evidence.table_length_evidence(subject, tally, self._probe)
@@ -123,7 +125,7 @@ class ScanCells(Cells):
             data=table.mode if table else "chats" if kind == "chats" else "texts",
             rows=tally.rows,
             groups=tally.groups,
-            bad_lines=scan.corpus.contents.bad_count,
+            bad_lines=scan.corpus.contents.bad_lines.count,
             tokens=tally.tokens,
             context=None if scan.context == NO_LIMIT else scan.context,
             room=None if scan.context == NO_LIMIT else scan.plan.room,

@@ -127,7 +127,7 @@ class ScanWorker:
             encoded = decompressed(msgspec.msgpack.decode(packed, type=tuple[int, bytes]))
             tally = self._checker.check(msgspec.msgpack.decode(encoded, type=Batch))
         tally.not_run |= self._not_run
-        return {"tally": msgspec.msgpack.encode(tally)}
+        return {"tally": tally.to_bytes()}
 
 
 def _unpack_model(order: _Order, scratch: Path) -> Model:
@@ -208,7 +208,7 @@ def tallies_on_ray(
         )
         try:
             for row in results.iter_rows():
-                yield msgspec.msgpack.decode(row["tally"], type=Tally)
+                yield Tally.from_bytes(row["tally"])
         except ray.exceptions.RayError as error:
             yield Tally(
                 not_run={plan.reference: f"the Ray job failed ({_last_line(error)}). Scan again to resume"}

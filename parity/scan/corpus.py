@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from parity.cases.suites.own_data import as_chat
-from parity.data import BadLine, Chunk, ReadOptions, Stream, TableStream, open_chats, open_texts
+from parity.data import BadLines, Chunk, ReadOptions, Stream, TableStream, open_chats, open_texts
 from parity.data.chunks import CHUNK_BYTES
 from parity.data.discovery import Found, Kind
 from parity.errors import InputError
@@ -21,7 +21,6 @@ from parity.scan.batch import Batch
 from parity.scan.store import Store, compressed, decompressed, key_of
 
 RECORD_FORMAT_VERSION = 1
-_MOST_BAD_LINES = 20
 _OPENERS: dict[Kind, Callable[[Found, ReadOptions, int], Stream[Any]]] = {
     "table": TableStream,  # Unlike `open_table`, it reads nothing until it must.
     "texts": open_texts,
@@ -37,8 +36,7 @@ class Contents(msgspec.Struct):
 
     columns: list[str] = []
     notes: list[str] = []
-    bad_lines: list[BadLine] = []
-    bad_count: int = 0
+    bad_lines: BadLines = msgspec.field(default_factory=BadLines)
     batches: list[str] = []
     """Their keys in the cache."""
 
@@ -141,11 +139,8 @@ class Corpus:
             yield from table.batches(self._batch_bytes)
 
     def _chunks(self) -> Iterator[Chunk[Any]]:
-        contents = self.contents
         for chunk in self._stream:
-            contents.bad_count += len(chunk.faults)
-            if chunk.faults and len(contents.bad_lines) < _MOST_BAD_LINES:
-                contents.bad_lines += chunk.bad_lines[: _MOST_BAD_LINES - len(contents.bad_lines)]
+            self.contents.bad_lines.add(chunk)
             if len(chunk):
                 yield chunk
 

@@ -10,9 +10,10 @@ from parity.cases.table_probe import TableProbe
 from parity.cases.types import case_key
 from parity.compare import Mismatch
 from parity.compare.invariants import RULES, Subject, tables
-from parity.explain import Evidence, Scene, breach_evidence, metadata_evidence, mismatch_evidence
+from parity.explain import Evidence, Scene, breach_evidence, mismatch_evidence
 from parity.explain.scene import Diagnosis
 from parity.explain.witness import make_witness, witness_of
+from parity.run.audits import refused_evidence
 from parity.scan import lengths, screens
 from parity.scan.tally import MOST_KINDS, OTHER_KINDS, Example, Pile, Piles, Tally
 
@@ -101,12 +102,8 @@ def content_evidence(subject: Subject, tally: Tally) -> list[Evidence]:
 
 def refusal_evidence(tally: Tally) -> Iterator[Evidence]:
     for pile in tally.audit(screens.REFUSED).kinds.values():
-        summary = f"the reference refuses some of the data, first at {_first_place(pile)}"
-        diagnosis = Diagnosis(
-            "input-handling", summary, "input", key="refused", fix="Reshape those inputs, or drop them."
-        )
-        values = {_first_place(pile): pile.example.answers[0].error}
-        yield from _summed([(replace(metadata_evidence(diagnosis, "warning", values), own_data=True), pile)])
+        errors = {_first_place(pile): pile.example.answers[0].error}
+        yield from _summed([(refused_evidence(errors, pile.count), pile)])
 
 
 def as_errors(found: Iterable[Evidence]) -> list[Evidence]:

@@ -1,8 +1,7 @@
 """A table's training frames as Parquet, from the batches and the cached IDs that a scan uses."""
 
-import secrets
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -14,7 +13,7 @@ import pyarrow.parquet as pq
 from parity.errors import InputError
 from parity.models import Profile
 from parity.records import Example, Layout, TableOptions, build_frames
-from parity.records.frames import DoesNotFitError, frame_prompt
+from parity.records.frames import FRAMES_VERSION, DoesNotFitError, PromptDoesNotFitError, frame_prompt
 from parity.records.layout import Group
 from parity.run import DataFile
 from parity.run.session import Session
@@ -23,8 +22,8 @@ from parity.scan.corpus import Corpus, serialization_versions
 from parity.scan.crew import Crew, map_in_order, usable_cores
 from parity.scan.scanner import ScanOptions, open_corpus, start_backends
 from parity.scan.tokens import Reference, Tokens, tokenizer_digest
+from parity.storage import draft_of
 
-FRAMES_VERSION = 1
 _SCHEMA = pa.schema(
     {"input_ids": pa.list_(pa.int32()), "labels": pa.list_(pa.int32()), "attention_mask": pa.list_(pa.int8())}
 )
@@ -84,10 +83,8 @@ def _examples(packer: _Packer, encoded: Iterator[tuple[Batch, Tokens]]) -> Itera
         try:
             yield packer.add(batch, tokens)
         except DoesNotFitError as error:
-            length, is_group = (
-                error.length,
-                packer.options.mode == "grouped" and error.room < packer.profile.context,
-            )
+            length = error.length
+            is_group = packer.options.mode == "grouped" and not isinstance(error, PromptDoesNotFitError)
             while is_group and batch.unfinished:
                 batch, tokens = next(encoded)
                 length += sum(tokens.lengths)
@@ -95,24 +92,9 @@ def _examples(packer: _Packer, encoded: Iterator[tuple[Batch, Tokens]]) -> Itera
     yield packer.last
 
 
-@contextmanager
-def _draft_of(path: Path) -> Iterator[Path]:
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield draft
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(
-            f"{path} cannot be written: {error.strerror or error}. Choose another path."
-        ) from None
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 def _write(examples: Iterable[list[Example]], description: dict[str, object], path: Path) -> int:
     schema, count = _SCHEMA.with_metadata({"parity": msgspec.json.encode(description)}), 0
-    with _draft_of(path) as draft, pq.ParquetWriter(draft, schema, compression="zstd") as writer:
+    with draft_of(path) as draft, pq.ParquetWriter(draft, schema, compression="zstd") as writer:
         for some in filter(None, examples):
             columns = {name: [getattr(example, name) for example in some] for name in schema.names}
             writer.write_table(pa.table(columns, schema))

@@ -15,7 +15,7 @@ from parity.data import Chunk
 from parity.errors import InputError
 from parity.records import TableOptions
 from parity.records.jsonl import record_lines
-from parity.records.layout import LAST_ROW, STEP, find_column
+from parity.records.layout import LAST_ROW, STEP, key_columns, refuse_empty_keys
 from parity.scan.batch import Batch
 from parity.scan.sort_keys import SortKeys, TimeKeys, step_between
 
@@ -50,20 +50,14 @@ class _Groups:
         self, database: sqlite3.Connection, columns: list[str], options: TableOptions, name: str
     ) -> None:
         self._database, self._columns, self._name = database, list(map(str, columns)), name
-        self._group_by, self._order_by, self._timestamp = (
-            None if wanted is None else find_column(pd.DataFrame(columns=columns), wanted, name)
-            for wanted in (options.group_by, options.order_by, options.timestamp)
-        )
+        self._group_by, self._order_by, self._timestamp = key_columns(self._columns, options, name)
         self._group_keys, self._order_keys = SortKeys(name), SortKeys(name)
         self._files: dict[str, int] = {}
         self._order, self._count = _ORDERS[0], 0
 
     def add(self, chunk: Chunk[pd.DataFrame]) -> None:
         table = chunk.items
-        for column in (self._group_by, self._timestamp):
-            if column is not None and (nulls := table[column].isna()).any():
-                place = chunk.place(int(nulls.to_numpy().argmax()))
-                raise InputError(f"{place}: {column!r} is empty. Fill it in, or drop the row.")
+        refuse_empty_keys(table, (self._group_by, self._timestamp), chunk.place)
         file = self._files.setdefault(f"{chunk.file}, {chunk.unit}", len(self._files))
         fields: dict[str, Any] = {"file": repeat(file), "number": chunk.numbers}
         if self._group_by is not None:

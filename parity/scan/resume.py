@@ -14,7 +14,8 @@ _SAVE_SECONDS = 2.0
 class RunningTotal:
     def __init__(self, corpus_key: str, plan: Plan, store: Store, restart: bool) -> None:
         self._plan, self._store, self._key = plan, store, key_of(corpus_key, plan)
-        self.tally = (None if restart else store.get("progress", self._key, Tally)) or Tally()
+        saved = None if restart else store.get("progress", self._key, bytes)
+        self.tally = Tally.from_bytes(saved) if saved else Tally()
 
     def add_all(self, tallies: Iterable[Tally], on_added: Callable[[Tally], None]) -> None:
         """Stops where the reference does."""
@@ -41,7 +42,7 @@ class RunningTotal:
 
     def _save(self) -> None:
         if self.tally.batches and not self.tally.not_run:
-            self._store.put("progress", self._key, self.tally)
+            self._store.put("progress", self._key, self.tally.to_bytes())
 
     def finish(self) -> None:
         """A scan that reached its end leaves nothing, so the next one asks every backend anew."""

@@ -14,7 +14,7 @@ from parity.data.discovery import Kind, find_sources
 from parity.data.kinds import guess_kind
 from parity.errors import InputError, NotRunError, ParityError
 from parity.records import TableOptions
-from parity.records.frames import frame_prompt
+from parity.records.frames import NO_LIMIT, room_for_records
 from parity.run import DataFile, TableFile
 from parity.run.session import Session
 from parity.scan.batch import Batch
@@ -26,9 +26,6 @@ from parity.scan.store import Store
 from parity.scan.tally import Tally
 from parity.scan.tokens import identify
 from parity.storage import cache_folder, digest
-
-_DELIMITERS = 2
-NO_LIMIT = 1 << 40
 
 
 @dataclass(frozen=True)
@@ -64,7 +61,8 @@ def open_corpus(
     """With no `kind`, the first records tell it."""
     found = find_sources(data.sources, data.read_options)
     if kind is None:
-        kind = "table" if session.release().run else guess_kind(found, data.read_options)
+        kind = guess_kind(found, data.read_options)
+        kind = "table" if session.release().run and kind != "chats" else kind
         options.say(f"reading {found.name} as {'a table' if kind == 'table' else kind}. --as changes that")
     table: TableOptions | None = None
     if kind == "table" and isinstance(data, TableFile):
@@ -172,7 +170,7 @@ def _plan(session: Session, scan: Scan, sides: dict[str, Loaded], redact: bool) 
     if corpus.kind == "table":
         profile = session.profile()
         (prompt,) = sides[reference].encode([profile.fill(corpus.layout([]).schema)])
-        room = max(room - len(frame_prompt(profile, prompt)) - _DELIMITERS, 0)
+        room = room_for_records(profile, prompt)
     return Plan(
         reference=reference,
         backends=[name for name in sides if name != reference],

@@ -1,13 +1,12 @@
 """Sorts out the rows that an invariant may concern. The invariant itself then judges one of each kind."""
 
-from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
 import msgspec
 
-from parity.cases import Chat, Encode
-from parity.compare.invariants.content import any_of, strings_in
+from parity.cases import Chat
+from parity.compare.invariants.content import any_of, contents_of
 from parity.scan.batch import Batch
 from parity.scan.tally import Example, Tally, single
 from parity.scan.tokens import Tokens
@@ -20,12 +19,6 @@ def _as_json(text: str) -> bytes:
     return msgspec.json.encode(text)[1:-1]
 
 
-def _contents(case: Encode | Chat) -> Iterator[str]:
-    if isinstance(case, Encode):
-        return iter([case.text])
-    return strings_in([[message.get("content"), message.get("tool_calls")] for message in case.messages])
-
-
 def find_special_text(tally: Tally, batch: Batch, special_texts: tuple[str, ...]) -> None:
     starts = {_as_json(text[:2]) for text in special_texts}
     # One byte is found many times faster than two.
@@ -33,7 +26,7 @@ def find_special_text(tally: Tally, batch: Batch, special_texts: tuple[str, ...]
         return
     pattern = any_of(special_texts)
     for row, case in enumerate(batch.cases[: batch.rows]):
-        if found := sorted({each for text in _contents(case) for each in pattern.findall(text)}):
+        if found := sorted({each for text in contents_of(case) for each in pattern.findall(text)}):
             place = batch.place(row)
             tally.audit(SPECIAL_TEXT).add(found[0], single(row, place, Example(case)))
             for text in found:
@@ -45,7 +38,7 @@ def find_lost_bytes(tally: Tally, batch: Batch, missing: bytes) -> None:
     if not any(each in batch.content for each in written):
         return
     for row, case in enumerate(batch.cases[: batch.rows]):
-        if lost := set(missing).intersection("".join(_contents(case)).encode()):
+        if lost := set(missing).intersection("".join(contents_of(case)).encode()):
             tally.audit(LOST_BYTES).add(str(min(lost)), single(row, batch.place(row), Example(case)))
 
 

@@ -95,6 +95,14 @@ class Tally(msgspec.Struct):
     """By what was looked for."""
     part: GroupPart | None = None
 
+    def to_bytes(self) -> bytes:
+        """As JSON, since a chat may hold an integer that MessagePack cannot."""
+        return msgspec.json.encode(self)
+
+    @staticmethod
+    def from_bytes(content: bytes) -> "Tally":
+        return msgspec.json.decode(content, type=Tally)
+
     def audit(self, topic: str) -> Piles:
         return self.audits.setdefault(topic, Piles())
 

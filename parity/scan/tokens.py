@@ -3,7 +3,6 @@
 from array import array
 from base64 import b64decode
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate
 
@@ -21,6 +20,8 @@ from parity.scan.store import Store, compressed, decompressed, key_of
 from parity.storage import digest
 
 _ID_BYTES = 4
+_ALSO_ANSWER = ("jinja2", "sentencepiece", "mistral-common", "tiktoken")
+"""Libraries to which transformers hands some of the work."""
 
 
 class Tokens(msgspec.Struct, frozen=True, dict=True):
@@ -74,24 +75,30 @@ class Tokens(msgspec.Struct, frozen=True, dict=True):
 
 def ask(side: Loaded, batch: Batch, expected: Tokens | None = None) -> Tokens:
     """The backend always encodes. If its IDs have the digest of `expected`, it need not send them."""
+    failure = None
     if batch.kind != "chats" and "encode:many" in side.operations:
-        # Where one text spoils the whole request, asking for each tells which.
-        with suppress(RefusedError, NotRunError):
+        try:
             known = expected.digest if expected and not expected.errors else None
             reply = side.call("encode_many", msgspec.Raw(batch.content), batch.adds_special_tokens, known)
             if expected and reply["digest"] == known:
                 return expected
             return Tokens(reply["digest"], b64decode(reply["lengths"]), b64decode(reply["ids"]))
+        except (RefusedError, NotRunError) as error:
+            failure = error  # Where one text spoils the whole request, asking for each tells which.
     try:
-        return Tokens.of(side.answer(batch.cases))
+        tokens = Tokens.of(side.answer(batch.cases))
     finally:
         side.forget()
+    if failure is not None and not tokens.errors:
+        raise NotRunError(f"it failed on a batch, though on none of its rows alone: {failure}")
+    return tokens
 
 
 def tokenizer_digest(side: Loaded) -> str:
     """Of the tokenizer that really answers: its library, its class, its files and the pipeline it built."""
     pipeline, info = side.pipeline(), replace(side.info, name=side.kind)
-    return digest([info, side.model.digests(), side.facts(), pipeline and pipeline.digests])
+    helpers = side.call("versions", *_ALSO_ANSWER)
+    return digest([info, helpers, side.model.digests(), side.facts(), pipeline and pipeline.digests])
 
 
 def identify(side: Loaded, reference: str) -> str:

@@ -13,8 +13,9 @@ import msgspec
 from parity.backends import BackendInfo, Loaded, Pool, RefusedError
 from parity.backends.spec import ENGINE
 from parity.errors import NotRunError
-from parity.models import resolve_model
+from parity.models import Model, resolve_model
 from parity.models.artifact import TOKENIZER_FOLDER
+from parity.models.locate import HUB_ID
 from parity.report.schema import Hardware
 from parity.run.session import Session
 
@@ -75,14 +76,22 @@ def _engine(session: Session, options: EngineOptions) -> Iterator[Loaded]:
             raise NotRunError(f"the engine failed: {error}") from None
 
 
-def _weights(session: Session, options: EngineOptions) -> str:
+def _pinned(model: Model) -> tuple[str, str | None]:
+    return model.source, model.revision
+
+
+def _weights(session: Session, options: EngineOptions) -> tuple[str, str | None]:
+    """What to hand vLLM, and its revision."""
     if not options.dummy_weights:
-        return options.weights or (session.release().served_base or session.model).source
+        if options.weights is None:
+            return _pinned(session.release().served_base or session.model)
+        hub_id = None if Path(options.weights).exists() else HUB_ID.fullmatch(options.weights)
+        return (hub_id["repo"], hub_id["revision"]) if hub_id else (options.weights, None)
     folder = session.pool.new_folder()
     (folder / "config.json").write_text(
         json.dumps(_TINY_LLAMA | {"vocab_size": session.subject().facts.size})
     )
-    return str(folder)
+    return str(folder), None
 
 
 def _damaged_copy(artifact: Path, folder: Path) -> Path:
@@ -104,8 +113,8 @@ def run_engines(
 ) -> EngineRun:
     """One engine on the stock tokenizer, and then one on our core."""
     artifact, weights = session.pool.new_folder(), _weights(session, options)
-    served = options.served_tokenizer and resolve_model(options.served_tokenizer).source
-    start = (str(artifact), weights, options.dummy_weights, options.device)
+    served = options.served_tokenizer and _pinned(resolve_model(options.served_tokenizer))
+    start = (str(artifact), *weights, options.dummy_weights, options.device)
     with _engine(session, options) as engine:
         run = EngineRun(msgspec.structs.replace(engine.info, name=ENGINE))
         engine.call("save", str(artifact), served)

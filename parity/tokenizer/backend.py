@@ -60,7 +60,7 @@ class Backend:
         self._core = core or build_core(description, name)
         streaming.install()
 
-    def core(self) -> _native.Core:
+    def _current_core(self) -> _native.Core:
         for component, known in self._lent.items():
             if (state := self._state_of(component)) != known:
                 self._core = None
@@ -89,7 +89,7 @@ class Backend:
     ) -> list[_native.Encoding]:
         settings = self._description
         encodings = _native.encode_rows(
-            self.core(),
+            self._current_core(),
             input,
             is_pretokenized,
             add_special_tokens,
@@ -109,19 +109,19 @@ class Backend:
         return self.encode_batch([item], is_pretokenized, add_special_tokens)[0]
 
     def decode(self, ids: Iterable[int], skip_special_tokens: bool = True) -> str:
-        text = self.core().decode(ids, skip_special_tokens)
+        text = self._current_core().decode(ids, skip_special_tokens)
         calls["decode"] += 1
         return text
 
     def decode_batch(self, sequences: Iterable[Iterable[int]], skip_special_tokens: bool = True) -> list[str]:
-        texts = self.core().decode_batch(sequences, skip_special_tokens)
+        texts = self._current_core().decode_batch(sequences, skip_special_tokens)
         calls["decode"] += 1
         return texts
 
-    def open_stream(
+    def _open_stream(
         self, prompt_ids: Iterable[int] | None, skip_special_tokens: bool
     ) -> _native.DecodeStream:
-        return self.core().decode_stream(skip_special_tokens, prompt_ids=prompt_ids)
+        return self._current_core().decode_stream(skip_special_tokens, prompt_ids=prompt_ids)
 
     def post_process(self, encoding: Any, pair: Any = None, add_special_tokens: bool = True) -> Any:
         parts = [part.materialize() if type(part) is _native.Encoding else part for part in (encoding, pair)]
@@ -161,7 +161,7 @@ class Backend:
             self._lend(name)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Backend":
-        return Backend(copy.deepcopy(self._description, memo), self._name, self.core())
+        return Backend(copy.deepcopy(self._description, memo), self._name, self._current_core())
 
     def __copy__(self) -> "Backend":
         return self.__deepcopy__({})

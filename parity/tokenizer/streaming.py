@@ -27,8 +27,8 @@ class DecodeStream:
         if self._theirs is not None:
             text: str | None = self._theirs.step(tokenizer, id)
             return text
-        if hasattr(type(tokenizer), "open_stream"):
-            self._ours = tokenizer.open_stream(self._ids, self._skip)
+        if hasattr(type(tokenizer), "_open_stream"):
+            self._ours = tokenizer._open_stream(self._ids, self._skip)
         else:
             self._theirs = DecodeStream.real(ids=self._ids, skip_special_tokens=self._skip)
         return self.step(tokenizer, id)

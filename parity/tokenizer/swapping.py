@@ -1,14 +1,11 @@
 """Puts the Rust core under one transformers tokenizer."""
 
 import copy
-from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from parity.errors import InputError
 from parity.tokenizer.backend import Backend, build_core
 from parity.tokenizer.counts import calls
 from parity.tokenizer.errors import UnsupportedTokenizerError
-from parity.tokenizer.streaming import DecodeStream
 
 T = TypeVar("T")
 
@@ -42,25 +39,6 @@ def is_swapped(hf_tokenizer: object) -> bool:
 def core_calls(hf_tokenizer: object) -> dict[str, int] | None:
     """How often the core has answered in this process, by operation; None if this one is not swapped."""
     return dict(calls) if is_swapped(hf_tokenizer) else None
-
-
-class BoundStream:
-    def __init__(self, stream: DecodeStream, backend: Backend) -> None:
-        self._stream, self._backend = stream, backend
-
-    def step(self, token_id: int) -> str | None:
-        return self._stream.step(self._backend, token_id)
-
-
-def decode_stream(
-    hf_tokenizer: Any, prompt_ids: Sequence[int] | None, skip_special_tokens: bool
-) -> BoundStream:
-    """A stream on the core of a swapped tokenizer, as vLLM's detokenizer would open one."""
-    if not is_swapped(hf_tokenizer):
-        raise InputError(
-            f"{_name(hf_tokenizer)} does not run on the Rust core. Pass it through parity.swap()."
-        )
-    return BoundStream(DecodeStream(prompt_ids, skip_special_tokens), hf_tokenizer._tokenizer)
 
 
 def _name(hf_tokenizer: object) -> str:

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import msgspec
 
 from parity._native import Trainer
-from parity.data import BadLine, Chunk, ReadOptions
+from parity.data import BadLines, Chunk, ReadOptions
 from parity.data.chunks import CHUNK_BYTES
 from parity.data.decoding import LegacyCheck, decoder_for, encoding_of, encoding_problem, line_blocks
 from parity.data.discovery import find_sources, format_of
@@ -15,7 +15,6 @@ from parity.data.sources import Source
 from parity.data.texts import text_chunks
 from parity.errors import InputError
 
-_LISTED_BAD_LINES = 10
 _BLOCK_BYTES = 1 << 19
 
 
@@ -23,9 +22,9 @@ def count_files(
     trainer: Trainer, names: Sequence[str], options: ReadOptions, report: Callable[[float, str], object]
 ) -> None:
     found = find_sources(names, options)
-    sources, notes = found.sources, list(found.notes)
-    bad_lines: list[BadLine] = []
-    done = bad_count = 0
+    for note in found.notes:  # Files that are passed over are named before the long work.
+        warnings.warn(note, stacklevel=3)
+    sources, notes, bad_lines, done = found.sources, list[str](), BadLines(), 0
     total = max(sum(source.size for source in sources), 1)
     has_text = False
     with ExitStack() as stack:
@@ -40,21 +39,19 @@ def count_files(
                 else _count_records(trainer, source, named, options)
             ):
                 is_empty = is_empty and not any(chunk.items)
-                bad_count += len(chunk.faults)
-                bad_lines += chunk.bad_lines[: _LISTED_BAD_LINES - len(bad_lines)]
+                bad_lines.add(chunk)
                 report(0.5 * (done + source.share_read * source.size) / total, f"Reading {source.name}")
             if is_empty:
                 source.note("it holds no text.")
             has_text = has_text or not is_empty
             done += source.size
             notes += source.notes.values()
-    if not has_text and bad_lines:
-        raise InputError(f"{bad_lines[0].place}: {bad_lines[0].problem}. No other text is usable either.")
+    if not has_text and bad_lines.count:
+        first = bad_lines.first[0]
+        raise InputError(f"{first.place}: {first.problem}. No other text is usable either.")
     if not has_text:
         raise InputError(f"{found.name} holds no text. Check the path, and the export that wrote it.")
-    notes += [f"left out {line.place}: {line.problem}" for line in bad_lines]
-    notes += [f"left out {bad_count - len(bad_lines):,} more"] * (bad_count > len(bad_lines))
-    for note in notes:
+    for note in notes + bad_lines.messages():
         warnings.warn(note, stacklevel=3)
 
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from parity._native import BpeModel
 from parity.errors import InputError
-from parity.storage import check_writable, pretty_json, write_atomically
+from parity.models.files import TOKENIZER_CONFIG
+from parity.storage import check_writable, pretty_json, read_json, write_atomically
 
 MODEL_FILE = "tokenizer.bpe"
 # Loaders would mix these in with ours, or prefer them.
@@ -17,6 +19,8 @@ _FOREIGN_FILES = (
     "tokenizer.model",
     "vocab.json",
 )
+_USERS_KEYS = ("chat_template", "model_max_length", "padding_side", "truncation_side")
+"""Whoever added one to a saved config keeps it when the folder is saved again."""
 _USUAL_NAMES = {
     "eos_token": ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "<|eos|>", "[eos]", "<|im_end|>"),
     "bos_token": ("<|begin_of_text|>", "<|startoftext|>", "<s>", "<bos>", "<|bos|>", "[bos]"),
@@ -28,7 +32,7 @@ def check_folder(folder: Path) -> None:
     """A tokenizer that was trained here may be replaced, and no other."""
     check_writable(folder / MODEL_FILE)
     is_ours = (folder / MODEL_FILE).exists()
-    for name in _FOREIGN_FILES if is_ours else ("tokenizer.json", "tokenizer_config.json", *_FOREIGN_FILES):
+    for name in _FOREIGN_FILES if is_ours else ("tokenizer.json", TOKENIZER_CONFIG, *_FOREIGN_FILES):
         if (folder / name).exists():
             raise InputError(f"{folder / name} is another tokenizer's. Remove it, or choose another folder.")
 
@@ -47,6 +51,17 @@ def assign_roles(special_tokens: Sequence[str], chosen: Mapping[str, str | None]
     return roles
 
 
+def _saved_config(folder: Path) -> dict[str, Any]:
+    path = folder / TOKENIZER_CONFIG
+    config = read_json(path, "Mend or remove it.") if path.is_file() else None
+    return config if isinstance(config, dict) else {}
+
+
+def saved_roles(folder: Path, model: BpeModel) -> dict[str, str]:
+    config = _saved_config(folder)
+    return {role: config[role] for role in _USUAL_NAMES if config.get(role) in model.special_tokens}
+
+
 def write_folder(folder: Path, model: BpeModel, chosen: Mapping[str, str | None]) -> None:
     config = {
         # The one class that transformers 4 and 5 both know, and that takes tokenizer.json as it is written.
@@ -56,6 +71,7 @@ def write_folder(folder: Path, model: BpeModel, chosen: Mapping[str, str | None]
         **assign_roles(model.special_tokens, chosen),
     }
     check_folder(folder)
+    config |= {key: value for key, value in _saved_config(folder).items() if key in _USERS_KEYS}
     write_atomically(folder / MODEL_FILE, model.to_bytes())
     write_atomically(folder / "tokenizer.json", model.to_json().encode())
-    write_atomically(folder / "tokenizer_config.json", pretty_json(config))
+    write_atomically(folder / TOKENIZER_CONFIG, pretty_json(config))

@@ -28,8 +28,9 @@ def migrate(content: bytes) -> BpeModel:
         model = BpeModel("default", [], _in_order(state["merges"]))
         _check_vocab(model, state["vocab"])
     except InputError as error:
-        problem = str(error).split(". ")[0]
-        raise InputError(f"The tokenizer is damaged: {problem}. Copy or save it again.") from None
+        if str(error).endswith("."):  # A limit, which comes with its own fix.
+            raise
+        raise InputError(f"The tokenizer is damaged: {error}. Copy or save it again.") from None
     return model
 
 

@@ -3,7 +3,7 @@
 import operator
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal, Protocol, Self, SupportsIndex
 
@@ -30,6 +30,10 @@ class BPETokenizer:
     IDs 0 to 255 are the bytes, merge k makes ID 256 + k, and the special tokens come last.
     """
 
+    __module__ = "parity"  # Pickles name the class by this path, which stays when files move.
+    _roles: Mapping[str, str] = {}
+    """Those of the folder that it was loaded from."""
+
     def __init__(
         self, *, split: Literal["default", "gpt2", "llama3"] = "default", special_tokens: Iterable[str] = ()
     ) -> None:
@@ -52,8 +56,10 @@ class BPETokenizer:
         """
         trainer, report = self._trainer(vocab_size), _reporter(progress_bar)
         trainer.add_texts([text], report)
-        self._model = model = trainer.finish(report)
-        return model.encode(text, True)
+        model = trainer.finish(report)
+        ids = model.encode(text, True)
+        self._model = model
+        return ids
 
     def train_from_iterator(
         self,
@@ -65,6 +71,8 @@ class BPETokenizer:
         """Like `train`, for texts or batches of them. Only their distinct words are kept in memory."""
         if isinstance(texts, str | bytes):
             raise TypeError("`texts` must yield texts. For one text, use train().")
+        if isinstance(texts, Mapping) or hasattr(texts, "columns"):
+            raise TypeError(f"A {type(texts).__name__} yields its columns' names. Pass the column of texts.")
         trainer, report, count = self._trainer(vocab_size), _reporter(progress_bar), 0
         for batch in _batches(texts):
             trainer.add_texts(batch, _reporter(None))
@@ -87,7 +95,7 @@ class BPETokenizer:
         """Like `train`, for files, folders or globs. Only their distinct words are kept in memory.
 
         A plain file is one text, and so is each record of JSONL, CSV or Parquet. Whatever had to be
-        assumed or left out is a warning. The options are those of `parity.data.ReadOptions`.
+        assumed or left out is a warning. The options are the flags of `parity train`.
         """
         from parity.data import ReadOptions
         from parity.training.corpus import count_files
@@ -148,7 +156,8 @@ class BPETokenizer:
         from parity.storage import read_bytes
         from parity.training import folder, legacy
 
-        path = Path(filepath) / folder.MODEL_FILE if Path(filepath).is_dir() else Path(filepath)
+        is_folder = Path(filepath).is_dir()
+        path = Path(filepath) / folder.MODEL_FILE if is_folder else Path(filepath)
         content = read_bytes(path, _MAX_FILE_BYTES)
         tokenizer = cls.__new__(cls)
         try:
@@ -156,6 +165,8 @@ class BPETokenizer:
             tokenizer._model = read(content)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
+        if is_folder:
+            tokenizer._roles = folder.saved_roles(path.parent, tokenizer._model)
         return tokenizer
 
     def save_pretrained(
@@ -168,13 +179,14 @@ class BPETokenizer:
     ) -> None:
         """Writes a Hugging Face folder, which gives the same IDs in transformers and vLLM.
 
-        Each role names one of the special tokens. One that is left out goes to a token with a usual name
-        for it, such as `<|endoftext|>`, `<s>` or `<pad>`. None is ever added to a text.
+        Each role names one of the special tokens. One that is left out stays as it was loaded, or goes to a
+        token with a usual name, such as `<|endoftext|>`, `<s>` or `<pad>`. None is ever added to a text.
         """
         from parity.training.folder import write_folder
 
         roles = {"eos_token": eos_token, "bos_token": bos_token, "pad_token": pad_token}
-        write_folder(Path(folder), self._model, roles)
+        chosen = {role: self._roles.get(role) if token is None else token for role, token in roles.items()}
+        write_folder(Path(folder), self._model, chosen)
 
     @property
     def vocab_size(self) -> int:
@@ -209,10 +221,6 @@ class BPETokenizer:
 
     def __setstate__(self, state: dict[str, bytes]) -> None:
         vars(self).update(state, _model=BpeModel.from_bytes(state["_model"]))
-
-
-# Pickles name the class by this path, which stays when files move.
-BPETokenizer.__module__ = "parity"
 
 
 def _listed(tokens: Iterable[str]) -> list[str]:

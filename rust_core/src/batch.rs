@@ -24,6 +24,7 @@ impl Batch {
         Self { storage: Pages::zeroed(ids), len: 0, offsets }
     }
 
+    /// The IDs of all the texts.
     pub fn ids(&self) -> &[TokenId] {
         &self.storage[..self.len]
     }
@@ -34,10 +35,12 @@ impl Batch {
     }
 
     /// The IDs of these texts together.
+    #[doc(hidden)]
     pub fn span(&self, rows: Range<usize>) -> &[TokenId] {
         &self.storage[self.offsets[rows.start] as usize..self.offsets[rows.end] as usize]
     }
 
+    /// Each text's IDs.
     pub fn rows(&self) -> impl ExactSizeIterator<Item = &[TokenId]> {
         let ids = self.ids();
         self.offsets.windows(2).map(|bounds| &ids[bounds[0] as usize..bounds[1] as usize])
@@ -141,12 +144,7 @@ fn divide(encoder: &Encoder, texts: &[Text]) -> Vec<Task> {
     let mut load = 0;
     for (index, text) in texts.iter().enumerate() {
         if text.units() > 2 * CHUNK {
-            let mut start = 0;
-            while start < text.units() {
-                let end = encoder.chunk_end(*text, start);
-                tasks.push(Task::Chunk { text: index, units: start..end });
-                start = end;
-            }
+            tasks.extend(encoder.chunks(*text).map(|units| Task::Chunk { text: index, units }));
         } else if let Some(Task::Texts(range)) = tasks.last_mut().filter(|_| load < CHUNK) {
             range.end += 1;
             load += text.units() + 1;

@@ -1,5 +1,6 @@
 /// Why a tokenizer could not be loaded, or could not answer.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
     /// The file is sound, but holds the named component, which this crate does not run.
     #[error("{0} is not supported")]
@@ -15,9 +16,16 @@ pub enum Error {
     LoneSurrogate(usize),
     /// A token changed text that the stream had already given out. vLLM knows this error by its first words.
     #[error("Invalid prefix encountered while decoding a stream: {text:?} does not start with {prefix:?}")]
-    InvalidPrefix { prefix: String, text: String },
+    InvalidPrefix {
+        /// What had been given out.
+        prefix: String,
+        /// What the same tokens and the new one decode to.
+        text: String,
+    },
+    /// A file could not be read or written, or a progress callback stopped the training.
     #[error(transparent)]
     Io(#[from] std::io::Error),
 }
 
+/// A value, or an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -12,8 +12,11 @@
 //!
 //! There are two ways from text to IDs. [`Tokenizer::trace`] runs every step of `pipeline` as the file
 //! declares it, and so knows offsets. `fast` gives only IDs, and takes each shortcut that the file allows.
+//!
+//! Whatever these pages do not show is there for the Python bindings, and may change in any release.
 
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 mod batch;
 mod byte_alphabet;
@@ -36,12 +39,14 @@ mod words;
 pub use batch::Batch;
 pub use decode::DecodeStream;
 pub use error::{Error, Result};
+#[doc(hidden)]
 pub use layout::{Layout, Padding, PaddingLength, Side, Truncation, TruncationStrategy};
+#[doc(hidden)]
 pub use pipeline::LiveToken;
 pub use text::Text;
 pub use tokenizer::{EncodeOptions, Tokenizer};
 pub use trace::TracedToken;
-pub use train::{BpeCore, BpeTrainer, Progress, WordSplit};
+pub use train::{BpeCore, BpeTrainer, Pair, Progress, WordSplit};
 
 /// A token's number in the vocabulary.
 pub type TokenId = u32;

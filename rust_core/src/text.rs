@@ -14,13 +14,19 @@ pub const MAX_TEXT_BYTES: usize = 1 << 31;
 /// Code points are converted this many at a time.
 const RUN: usize = 16;
 
+/// A text to encode, made from a `&str` by `into`. The other forms are how Python stores one.
 #[derive(Clone, Copy)]
+#[non_exhaustive]
 pub enum Text<'a> {
+    #[doc(hidden)]
     Utf8(&'a str),
     /// One byte for each code point.
+    #[doc(hidden)]
     Latin1(&'a [u8]),
     /// Two bytes for each code point. Surrogates do not pair up.
+    #[doc(hidden)]
     Ucs2(&'a [u16]),
+    #[doc(hidden)]
     Ucs4(&'a [u32]),
 }
 

@@ -16,6 +16,7 @@ use crate::{Batch, Error, Layout, LiveToken, Result, Text, TokenId, TracedToken,
 
 const MAX_FILE_BYTES: usize = 1 << 30;
 
+/// Start from `..Default::default()`, since more may be added.
 #[derive(Clone, Copy, Default)]
 pub struct EncodeOptions {
     /// Add the post-processor's tokens, such as BOS.
@@ -40,6 +41,7 @@ fn check_size(bytes: u64) -> Result<usize> {
 }
 
 impl Tokenizer {
+    /// Loads a `tokenizer.json`.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let mut file = File::open(path)?;
         let mut bytes = Pages::zeroed(check_size(file.metadata()?.len())?);
@@ -51,11 +53,13 @@ impl Tokenizer {
         Self::new(parsed, &[])
     }
 
+    /// Loads the contents of a `tokenizer.json`.
     pub fn from_json(json: &str) -> Result<Self> {
         Self::from_live_json(json, &[])
     }
 
     /// For the JSON of a running `tokenizers.Tokenizer`, with what that leaves out.
+    #[doc(hidden)]
     pub fn from_live_json(json: &str, live: &[LiveToken]) -> Result<Self> {
         check_size(json.len() as u64)?;
         Self::new(Document::parse(json)?, live)
@@ -90,6 +94,7 @@ impl Tokenizer {
 
     /// Like `encode`, but lends the IDs, which saves copying them.
     #[inline]
+    #[doc(hidden)]
     pub fn encode_with<T>(
         &self,
         text: Text,
@@ -118,8 +123,7 @@ impl Tokenizer {
             |ids: &[TokenId]| self.lay_out((ids.len(), None), options.add_special_tokens, truncation, false);
         let mut layouts = bare.rows().map(lay_out).collect::<Result<Vec<_>>>()?;
         if let Some(padding) = self.document.padding.clone().map(Arc::new) {
-            let target = padding.target(layouts.iter().map(Layout::len).max().unwrap_or(0))?;
-            layouts.iter_mut().for_each(|layout| layout.pad(&padding, target));
+            Layout::pad_all(&mut layouts, &padding)?;
         }
         let mut batch = Batch::with_room_for(texts.len(), layouts.iter().map(Layout::len).sum());
         for (layout, ids) in layouts.iter().zip(bare.rows()) {
@@ -129,11 +133,12 @@ impl Tokenizer {
     }
 
     /// Each text's own IDs: no special tokens around them, no truncation and no padding.
+    #[doc(hidden)]
     pub fn encode_bare(&self, texts: &[Text], split_special_tokens: bool) -> Result<Batch> {
         batch::encode(&self.encoder, texts, [&[], &[]], split_special_tokens)
     }
 
-    /// The tokens of `encode_bare` for one text, with their spellings, offsets and words.
+    /// A text's own tokens, with their offsets and words: none is added, and none is cut off.
     pub fn trace(&self, text: Text, split_special_tokens: bool) -> Result<Vec<TracedToken>> {
         let Encoder { pipeline, model, .. } = &self.encoder;
         trace::trace(pipeline, model, text.to_utf8(&mut Vec::new())?, split_special_tokens)
@@ -145,6 +150,7 @@ impl Tokenizer {
     }
 
     /// The row that one text or a pair, of so many tokens, is made into.
+    #[doc(hidden)]
     pub fn lay_out(
         &self,
         lengths: (usize, Option<usize>),
@@ -162,6 +168,7 @@ impl Tokenizer {
 
     /// Like `decode`, but in a buffer that can be used again.
     #[inline]
+    #[doc(hidden)]
     pub fn decode_with<'b>(
         &self,
         ids: &[TokenId],
@@ -173,6 +180,7 @@ impl Tokenizer {
 
     /// The text that a token adds to a settled [`crate::DecodeStream`], if that is always the same.
     #[inline]
+    #[doc(hidden)]
     pub fn plain_text(&self, id: TokenId, skip_special_tokens: bool) -> Option<&str> {
         self.decoder.plain_text(id, skip_special_tokens)
     }

@@ -5,8 +5,10 @@ use crate::pipeline::{Piece, Pipeline};
 use crate::unicode::is_continuation;
 use crate::{Result, TokenId};
 
+/// A token, and where it came from.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TracedToken {
+    /// Its number in the vocabulary.
     pub id: TokenId,
     /// The text that an added token matched, or the name of an inserted one. The model's own have none.
     pub text: Option<Box<str>>,

@@ -149,3 +149,31 @@ def test_the_built_in_suites_find_gigatokens_faults(check, plug_in, model_folder
     report = check(model_folder("mistral"), backends=[name], suites=["edge"])
     assert finding_of(report, "lossy-bytes").witness.case.operation == "decode"
     assert any(each.witness.case.operation == "pad" for each in errors(report))
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        (
+            faulty("import a_library_that_is_not_installed"),
+            "a_library_that_is_not_installed is not installed",
+        ),
+        (faulty() + '    operations = ("encode")\n', "lists the operations"),
+        ("class Backend:\n    def __init__(self, model): raise NotImplementedError('no BPE')", "no BPE"),
+    ],
+    ids=["a missing import", "mistyped operations", "a model that it declines"],
+)
+def test_a_plug_in_that_cannot_be_compared_is_incomplete(check, plug_in, model_folder, source, words):
+    report = check(model_folder("smollm2"), backends=[plug_in("odd", source)], suites=["edge", "invariants"])
+    assert report.verdict == "incomplete" and words in report.not_run[0].reason
+
+
+def test_a_plug_in_may_return_its_ids_as_a_tuple(check, plug_in, model_folder):
+    name = plug_in("tuples", faulty("ids = tuple(ids)"))
+    assert check(model_folder("mistral"), backends=[name], suites=["tabular"]).verdict == "pass"
+
+
+def test_a_dead_workers_last_words_are_redacted(check, plug_in, model_folder, tmp_path):
+    name = plug_in("panics", faulty('os.write(2, b"the secret"); os._exit(101)'))
+    report = check(model_folder("smollm2"), backends=[name], suites=["edge"], redact=True)
+    assert "exited with 101 (redacted)" in report.not_run[0].reason

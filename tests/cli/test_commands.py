@@ -1,5 +1,8 @@
 import json
+import os
 import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +17,7 @@ def test_frames(command, model_folder, tmp_path):
         "frames", model_folder("smollm3"), "--table", "t.csv", "--group-by", "WHO", "--order-by", "when"
     )
     document = json.loads(done.stdout)
+    assert document["frames_version"] == 1
     (example,) = document["examples"]
     assert example["sequences"] == [[2], [1, 0]]
     assert (
@@ -154,3 +158,11 @@ def test_without_a_gpu_the_smoke_run_is_incomplete(command, model_folder, tmp_pa
     done = command("smoke", *arguments, CUDA_VISIBLE_DEVICES="")
     report = read_report(tmp_path / "r.json")
     assert done.returncode == 3 and "no GPU" in report.not_run[0].reason and report.models[0].hardware is None
+
+
+def test_a_device_is_written_to_and_not_replaced(command, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    report = Path(__file__).parents[1] / "formats" / "report-1.json"
+    with subprocess.Popen(["cat", pipe], stdout=subprocess.PIPE) as reader:
+        assert command("report", report, "-o", pipe).returncode == 0
+        assert b"class-rebuilds-pipeline" in reader.stdout.read() and pipe.is_fifo()

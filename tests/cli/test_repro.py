@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from transformers import AutoTokenizer
 
-from tests.findings import only_error
+from tests.findings import finding_of, only_error
 
 
 @pytest.fixture
@@ -61,6 +61,7 @@ def test_a_saved_case_is_collected_by_pytest(command, broken, pytester):
     folder, path = broken
     command("repro", path, "--save", pytester.path / "cases")
     pytester.runpytest_subprocess("--parity").assert_outcomes(failed=1)
+    assert "<unk>," not in pytester.runpytest_subprocess("--parity", "--parity-redact").stdout.str()
     folder.set(tokenizer_class="PreTrainedTokenizerFast")
     pytester.runpytest_subprocess("--parity").assert_outcomes(passed=1)
 
@@ -71,6 +72,14 @@ def test_every_finding_of_a_diff_replays(command, diff, model_folder, copy_of):
     assert len(paths) == 2
     assert [command("repro", path).returncode for path in paths] == [1, 1]
     assert [command("repro", path, "--model", model_folder("smollm2")).returncode for path in paths] == [0, 0]
+
+
+def test_a_template_that_now_raises_is_no_fix(command, check, copy_of):
+    folder = copy_of("smollm2").set_template("{{ messages[-1].content }}")
+    path = finding_of(check(folder, suites=["invariants"]), "template-drops-content", "system").repro
+    assert command("repro", path).returncode == 1
+    folder.set_template("{{ raise_exception('no') }}")
+    assert command("repro", path).returncode == 3
 
 
 def test_from_a_string(command, model_folder):

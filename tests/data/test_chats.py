@@ -94,6 +94,11 @@ def test_two_columns_of_chats_need_the_field(save):
 )
 def test_a_bad_conversation_is_counted(save, record, problem):
     data = chats(save("a.jsonl", jsonl(RECORDS[0], record, RECORDS[1])))
-    (bad,) = data.bad_lines
+    (bad,) = data.bad_lines.first
     assert (data.items, bad.place, data.place(1)) == (EXPECTED, "a.jsonl, line 2", "a.jsonl, line 3")
     assert problem in bad.problem and "secret" not in bad.problem
+
+
+def test_a_system_key_beside_openai_messages_is_noted(save):
+    record = '{"system": "Be brief.", "messages": [{"role": "user", "content": "Hi"}]}\n'
+    assert "`system` beside" in read_chats([save("c.jsonl", record)], ReadOptions()).notes[0]

@@ -118,7 +118,7 @@ def test_a_legacy_byte_far_into_the_file_is_found(save):
     content = b"a,b\n" + b"x,some plain words\n" * 70_000 + b"x,caf\xe9\n"
     with pytest.raises(InputError, match="line 70002: not UTF-8"):
         records(save("t.csv", content))
-    assert read_table(["t.csv"], ReadOptions(encoding="utf-8")).bad_count == 1
+    assert read_table(["t.csv"], ReadOptions(encoding="utf-8")).bad_lines.count == 1
 
 
 @pytest.mark.parametrize("chunk_bytes", [5, 1 << 20])
@@ -182,5 +182,23 @@ def test_bad_json_rows_are_counted(save):
     lines = ['{"a":1}', "[1]", '{"a":', '{"a":"\\ud800"}', f'{{"a":{10**30}}}', '{"a":2}']
     table = read_table([save("t.jsonl", "\n".join(lines))], ReadOptions())
     assert records_to_jsonl(table.items) == '{"a":1}\n{"a":2}\n'
-    assert [line.place for line in table.bad_lines] == [f"t.jsonl, line {line}" for line in (2, 3, 4, 5)]
+    assert [line.place for line in table.bad_lines.first] == [
+        f"t.jsonl, line {line}" for line in (2, 3, 4, 5)
+    ]
     assert table.place(1) == "t.jsonl, line 6"
+
+
+@pytest.mark.parametrize("orient", ["columns", "index"])
+def test_an_object_of_objects_is_never_transposed(save, orient):
+    frame = pd.DataFrame({"name": ["x", "y"], "age": [1, 2]}, index=["a", "b"])
+    table = read_table([save("t.json", frame.to_json(orient=orient))], ReadOptions())
+    assert records_to_jsonl(table.items) == records_to_jsonl(frame)
+    with pytest.raises(InputError, match="columns or rows"):
+        read_table([save("t.json", frame.astype(str).to_json(orient=orient))], ReadOptions())
+
+
+def test_rows_after_an_open_quote_still_come_in_small_chunks(save):
+    with open_table([save("t.csv", 'a,b\n5,"oops\n' + "1,tide\n" * 5000)], ReadOptions(), 1024) as stream:
+        chunks = list(stream)
+    assert sum(map(len, chunks)) == 5000 and max(map(len, chunks)) < 700
+    assert [line.place for chunk in chunks for line in chunk.bad_lines] == ["t.csv, line 2"]

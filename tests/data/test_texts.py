@@ -106,8 +106,8 @@ def test_bad_lines_are_counted_and_the_rest_is_read(save):
         b"[" * 100_000: "nested",
     }
     data = texts(save("a.jsonl", b"\n".join([b'{"text": "a"}', *lines, b'{"text": "b", "score": NaN}'])))
-    assert (data.items, data.bad_count, data.place(1)) == (["a", "b"], len(lines), "a.jsonl, line 9")
-    for number, (bad, word) in enumerate(zip(data.bad_lines, lines.values(), strict=True), 2):
+    assert (data.items, data.bad_lines.count, data.place(1)) == (["a", "b"], len(lines), "a.jsonl, line 9")
+    for number, (bad, word) in enumerate(zip(data.bad_lines.first, lines.values(), strict=True), 2):
         assert bad.place == f"a.jsonl, line {number}"
         assert word in bad.problem and "secret" not in bad.problem
 
@@ -115,12 +115,12 @@ def test_bad_lines_are_counted_and_the_rest_is_read(save):
 def test_a_bad_first_line_does_not_hide_the_rest(save):
     for name in ("a.jsonl", "a.json"):
         data = texts(save(name, '{"text": "cut\n{"text": "b"}\n'))
-        assert (data.items, data.bad_count) == (["b"], 1)
+        assert (data.items, data.bad_lines.count) == (["b"], 1)
 
 
 def test_only_the_first_bad_lines_are_kept(save):
     data = texts(save("a.jsonl", '"a"\n' + "x\n" * 1500))
-    assert (len(data.bad_lines), data.bad_count) == (1000, 1500)
+    assert (len(data.bad_lines.first), data.bad_lines.count) == (20, 1500)
 
 
 def test_a_string_in_parquet_that_is_not_utf8_is_a_bad_row(save):
@@ -128,20 +128,22 @@ def test_a_string_in_parquet_that_is_not_utf8_is_a_bad_row(save):
     save("a.parquet", columnar(pq.ParquetWriter, table))
     assert texts("a.parquet").items == ["a", "c"]
     for read in (read_texts, read_table):
-        assert [bad.place for bad in read(["a.parquet"], ReadOptions()).bad_lines] == ["a.parquet, row 2"]
+        assert [bad.place for bad in read(["a.parquet"], ReadOptions()).bad_lines.first] == [
+            "a.parquet, row 2"
+        ]
 
 
 def test_legacy_text_needs_its_encoding_but_one_damaged_line_does_not(save):
     with pytest.raises(InputError, match=r"a\.txt, line 2: .*--encoding"):
         texts(save("a.txt", "a\ncafé\nnaïve\n".encode("cp1252")))
     assert texts("a.txt", encoding="cp1252").items == ["a", "café", "naïve"]
-    assert texts(save("b.txt", b"a\nb\xff\nc\n")).bad_lines[0].place == "b.txt, line 2"
+    assert texts(save("b.txt", b"a\nb\xff\nc\n")).bad_lines.first[0].place == "b.txt, line 2"
 
 
 def test_no_separator_is_guessed_for_a_column_of_texts(save):
     data = texts(save("a.csv", 'prompt\nred; green\n"one, two"\nblue; black\nbare, comma\n'))
     assert data.items == ["red; green", "one, two", "blue; black"]
-    assert [bad.place for bad in data.bad_lines] == ["a.csv, line 5"]
+    assert [bad.place for bad in data.bad_lines.first] == ["a.csv, line 5"]
 
 
 def test_the_field_is_asked_for_unless_it_is_evident(save):

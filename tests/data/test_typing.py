@@ -180,4 +180,4 @@ def test_a_clean_csv_is_what_pandas_reads(shared_file, name):
     path = shared_file(f"goldens/tables/{name}.csv")
     table = read_table([str(path)], ReadOptions())
     pd.testing.assert_frame_equal(table.items, pd.read_csv(path))
-    assert (table.notes, table.bad_count) == ([], 0)
+    assert (table.notes, table.bad_lines.count) == ([], 0)

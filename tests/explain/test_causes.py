@@ -265,3 +265,21 @@ def test_two_causes_are_two_findings(diff, model_folder, copy_of):
         _swap_ids(document)
     found = {each.cause: each.witness.text for each in errors(diff(model_folder("smollm2"), folder))}
     assert found == {"merges-changed": " tide", "vocabulary-changed": " moon"}
+
+
+def test_a_template_that_renders_nothing_is_named(check, copy_of):
+    folder = copy_of("smollm2").set_template("{% if %}")
+    assert finding_of(check(folder, suites=["invariants"]), "template-source", "renders no plain chat")
+    folder.set_template("{{ raise_exception('no') if messages[0].role != 'system' }}{{ messages }}")
+    assert all("renders no" not in each.summary for each in check(folder, suites=["invariants"]).findings)
+
+
+def test_dropout_is_one_finding(diff, copy_of):
+    base, folder = (copy_of("smollm2").set(tokenizer_class="PreTrainedTokenizerFast") for _ in range(2))
+    with folder.editing() as document:
+        document["model"]["dropout"] = 0.1
+    assert "dropout" in only_error(diff(base, folder)).summary
+
+
+def test_an_empty_special_token_is_none(check, copy_of):
+    assert check(copy_of("smollm2").set(pad_token=""), suites=["edge"]).verdict == "pass"

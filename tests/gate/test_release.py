@@ -165,6 +165,11 @@ def test_a_policy_promotes_warnings(gate, tmp_path):
     assert done.returncode == 2 and "Did you mean `promote`?" in done.stderr
 
 
+def test_operations_are_required_of_any_backend_that_the_policy_names(gate, tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.parity]\nrequire_operations.tokenizers = ["encode"]\n')
+    assert "required backend tokenizers did not run" in gate().stdout
+
+
 def test_only_a_real_gpu_counts(gate, tmp_path):
     assert gate("--require", "gpu").returncode == 3
     on_cpu = {"device_type": "cpu", "device": "CPU", "dtype": "bfloat16", "weights": "real"}
@@ -189,6 +194,12 @@ def test_a_report_of_several_models_is_judged_for_the_one_named(gate, tmp_path):
         report["models"][0]["name"] = report["findings"][-1]["model"] = "model (2)"
 
     edit_report(tmp_path, as_a_second_check_of_this_model)
+    assert gate().returncode == 1
+
+    def under_another_spelling(report):
+        report["models"][0]["name"] = report["findings"][-1]["model"] = "./model"
+
+    edit_report(tmp_path, under_another_spelling)
     assert gate().returncode == 1
 
 
@@ -244,6 +255,7 @@ def test_the_actions_script(gate, tmp_path):
     inputs = {
         "MODEL": "a model; $(exit 9)",
         "BASE": "",
+        "ARGS": "--tokenizer-mode=hf\n\n--seed=0\n",
         "BACKENDS": "rust",
         "REQUIRE": "hf,rust,baseline",
         "REPORT": "r.json",

@@ -52,3 +52,8 @@ def test_a_profile_file(pool, model_folder, tmp_path, old, new, message):
     path.write_text(CUSTOM.replace(old, new))
     with pytest.raises(InputError, match=message):
         profile_of(pool, model_folder("smollm2"), profile=str(path))
+
+
+def test_a_relative_of_tinyllama_keeps_its_longer_context(pool, copy_of):
+    folder = copy_of("tinyllama").set("config.json", model_type="llama", max_position_embeddings=4096)
+    assert (profile_of(pool, folder).name, profile_of(pool, folder).context) == ("tinyllama", 4096)

@@ -102,6 +102,7 @@ def test_an_optional_model_that_cannot_be_had(pytester, monkeypatch):
             "no key `groupby` in [[tables]]. Did you mean `group_by`?",
         ),
         ("depth = 'deep'", "depth"),
+        ("pin = ['invariants']", "no answers to pin"),
         ("version = 2", "Upgrade"),
         ("[[texts]]\nfile = 'absent.txt'", "absent.txt"),
         ("= 1", "not valid TOML"),
@@ -151,6 +152,27 @@ def test_tests_of_ones_own(pytester, model_folder):
     result, report = run(pytester, "-n", "2")
     result.assert_outcomes(passed=1, failed=2)
     assert "class-rebuilds-pipeline" in result.stdout.str() and report.verdict == "fail"
+
+
+def test_a_missing_optional_backend_hides_no_mismatch(pytester, model_folder, other_python):
+    backends = ["tokenizers", f"vllm@{other_python('tokenizers1')}"]
+    pytester.makepyfile(f"""
+        import pytest
+
+        MARK = dict(model={str(model_folder("tinyllama"))!r}, backends={backends!r}, optional=["vllm"])
+
+        @pytest.mark.parity(**MARK)
+        @pytest.mark.parametrize("text", ["Ship it", " Ship it"])
+        def test_text(parity_check, text):
+            parity_check.encode(text)
+
+        @pytest.mark.parity(**MARK, against="unread.jsonl")
+        def test_a_key_that_would_do_nothing(parity_check):
+            parity_check.encode("Ship it")
+    """)
+    result, report = run(pytester)
+    result.assert_outcomes(skipped=1, failed=2)
+    assert report.verdict == "fail" and "takes no `against`" in result.stdout.str()
 
 
 def test_a_crashed_xdist_worker_leaves_the_report_incomplete(pytester, suite_file):

@@ -54,3 +54,8 @@ def test_a_callers_mask_is_checked():
     for mask, message in (([1], "1 values for 2 tokens"), ([1, 2], "other than 0 and 1")):
         with pytest.raises(InputError, match=message):
             frame_example(PROFILE, [1], [[7, 8]], [[0]], [mask])
+
+
+def test_a_column_of_lists_makes_no_groups():
+    with pytest.raises(InputError, match="'tags' holds lists"):
+        arrange(pd.DataFrame({"tags": [["a"], ["b"]]}), TableOptions("grouped", "tags"), "t")

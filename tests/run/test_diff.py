@@ -65,3 +65,12 @@ def test_a_folder_is_no_baseline_for_itself(check, model_folder):
     folder = str(model_folder("smollm2"))
     reasons = judge(check(folder, suites=[], base=folder), folder, ["baseline"], Policy()).reasons
     assert any("compared with itself" in reason.text for reason in reasons)
+
+
+def test_a_pipeline_on_one_side_only_is_undecided(diff, copy_of):
+    slow, fast = (
+        copy_of("bert").set(tokenizer_class=name) for name in ("BertTokenizerLegacy", "BertTokenizer")
+    )
+    assert ("pipeline", "undecided") in [
+        (each.part, each.outcome) for each in diff(slow, fast).models[0].differences
+    ]

@@ -1,8 +1,10 @@
+from pathlib import Path
+
 import pytest
 
 from parity.errors import InputError
 from parity.run import TableFile
-from parity.run.baseline.snapshot_file import read_snapshot
+from parity.run.baseline.snapshot_file import read_snapshot, write_snapshot
 from tests.findings import errors, finding_of, only_error
 
 
@@ -124,3 +126,26 @@ def test_an_error_does_not_hide_what_is_undecided(check, recorded, copy_of):
     report = check(folder, suites=[], against=snapshot)
     assert only_error(report).cause == "baked-truncation-padding"
     assert all(part in report.not_run[0].reason for part in ("chat template", "tokenizer.model"))
+
+
+def test_a_table_with_other_values_is_not_passed(check, recorded, model_folder, tmp_path):
+    (path := tmp_path / "t.csv").write_text("a\n1\n2\n")
+    snapshot = recorded(model_folder("smollm2"), "--suite", "invariants", "--table", path)
+    path.write_text("a\n1\n3\n")
+    report = check(model_folder("smollm2"), suites=[], against=snapshot, tables=[TableFile(file=str(path))])
+    assert report.verdict == "incomplete" and "holds other values" in report.not_run[0].reason
+
+
+def test_frames_are_compared_with_the_snapshots_seed(check, recorded, model_folder):
+    snapshot = recorded(model_folder("smollm2"), "--suite", "tabular", "--seed", "5")
+    report = check(model_folder("smollm2"), suites=["tabular"], against=snapshot)
+    assert report.verdict == "pass"
+    assert any(cell.frames for cell in report.models[0].cells if cell.suite == "baseline")
+
+
+def test_a_setting_that_the_snapshot_never_knew_is_no_change(check, recorded, model_folder):
+    path = Path(recorded(model_folder("smollm2"), "--suite", "invariants"))
+    snapshot = read_snapshot(path)
+    del snapshot.described.settings["padding_side"]
+    write_snapshot(snapshot, path)
+    assert check(model_folder("smollm2"), suites=[], against=str(path)).verdict == "pass"

@@ -10,6 +10,8 @@ from transformers import AutoTokenizer
 
 from parity.errors import InputError
 from parity.gate import Policy, judge
+from parity.run.baseline.snapshot import recorded_cases
+from parity.run.baseline.snapshot_file import read_snapshot
 from tests.findings import only_error
 
 RUN = Path(__file__).parents[1] / "records" / "goldens" / "run"
@@ -110,3 +112,18 @@ def test_a_run_with_its_own_tokenizer(check, run, model_folder):
     (saved / "link").symlink_to("tokenizer.json")
     with pytest.raises(InputError, match="symbolic link"):
         check(run, suites=[])
+
+
+def test_an_adapter_with_no_tokenizer_needs_a_snapshot_for_a_baseline(check, adapter, command, tmp_path):
+    folder = str(adapter[0])
+    (reason,) = judge(check(folder, suites=["invariants"]), folder, ["baseline"], ANY_CHECK).reasons
+    assert "compared with itself" in reason.text
+    command("record", folder, "--suite", "invariants", "-o", "s.jsonl")
+    report = check(folder, suites=["invariants"], against=str(tmp_path / "s.jsonl"))
+    assert judge(report, folder, ["baseline"], ANY_CHECK).exit_code == 0
+
+
+def test_a_snapshot_knows_a_runs_rows_for_the_users_data(run, command, tmp_path):
+    command("record", run, "--suite", "invariants", "-o", "s.jsonl")
+    snapshot = read_snapshot(tmp_path / "s.jsonl")
+    assert recorded_cases(snapshot, own_data=True) and not recorded_cases(snapshot, own_data=False)

@@ -89,3 +89,17 @@ def test_saving_replaces_an_artifact_and_nothing_else(model_folder, tmp_path, ch
     (folder / "weights.bin").touch()
     with pytest.raises(parity.ParityError, match="holds other files"):
         parity.save_artifact(trained, folder)
+
+
+def test_a_template_that_refuses_our_chat_on_both_sides_agrees(copy_of, model_folder):
+    strict = copy_of("smollm2").set_template("{{ raise_exception('start with a system message') }}")
+    assert parity.require_parity(load(strict), load(strict)) is None
+    with pytest.raises(parity.ParityError, match="only serving refuses it"):
+        parity.require_parity(load(model_folder("smollm2")), load(strict))
+
+
+def test_the_artifacts_folder_is_never_renamed(model_folder, tmp_path):
+    """It may be a mount point."""
+    before = tmp_path.stat().st_ino
+    parity.save_artifact(load(model_folder("smollm2")), tmp_path)
+    assert tmp_path.stat().st_ino == before and len(list(tmp_path.iterdir())) == 2

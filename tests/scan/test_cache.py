@@ -101,7 +101,7 @@ DAMAGES = {
 def test_a_damaged_entry_is_computed_again(scan, cache_dir, damage):
     first = scan(csv(visits(400, {300: DIFFERS})), backends=BOTH)
     sound = {path: path.read_bytes() for path in files(cache_dir)}
-    contents, *batches = sorted(files(cache_dir, "records"), key=lambda path: b"bad_count" not in sound[path])
+    contents, *batches = sorted(files(cache_dir, "records"), key=lambda path: b"bad_lines" not in sound[path])
     for damaged in ([*files(cache_dir, "tokens"), batches[-1]], [contents]):
         for path in damaged:
             path.write_bytes(

@@ -15,6 +15,7 @@ from parity.backends import LoadOptions
 from parity.data import ReadOptions
 from parity.data.discovery import find_sources
 from parity.data.kinds import guess_kind
+from parity.errors import InputError
 from parity.models import resolve_model
 from parity.report import read_report
 from parity.scan.crew import Crew, map_in_order
@@ -123,3 +124,10 @@ def test_one_stall_of_an_idle_backend_starts_no_worker(pool, model_folder):
         assert list(map_in_order(work, [0.7, 0.0], 1)) == [first, first]
     finally:
         crew.close()
+
+
+@pytest.mark.parametrize("content", ["High tide\nLow tide\n", "Well, now\nLow tide\nOne, two, three\nA, b\n"])
+def test_plain_text_with_no_suffix_is_not_taken_for_a_table(content):
+    Path("corpus").write_text(content)
+    with pytest.raises(InputError, match="--format"):
+        guess_kind(find_sources(["corpus"], ReadOptions()), ReadOptions())

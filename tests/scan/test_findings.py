@@ -10,9 +10,12 @@ import pytest
 from transformers import AutoTokenizer
 
 from parity import records_to_jsonl
+from parity.cases import Chat
+from parity.errors import InputError
 from parity.report.html import render_html
 from parity.report.markdown import render_markdown
 from parity.report.terminal import render_terminal
+from parity.run import DataFile
 from parity.scan import tally
 from tests.findings import errors, faulty, finding_of, only_error
 from tests.scan.corpora import DIFFERS, chat, csv, jsonl, visits
@@ -254,3 +257,28 @@ def test_vllm_and_a_server_with_its_own_date(scan, model_folder, tmp_path):
     assert (
         json.loads(Path(finding.repro).read_text())["finding"]["witness"]["origin"] == "data.jsonl, line 31"
     )
+
+
+def test_a_fault_that_only_a_batch_shows_is_no_pass(scan, plug_in):
+    batched = (
+        '    operations = ("encode", "encode:many")\n    def encode_many(self, *_): raise ValueError("odd")\n'
+    )
+    report = scan(jsonl(["tide"]), "texts", backends=[plug_in("batched", faulty() + batched)])
+    assert report.verdict == "incomplete" and "failed on a batch" in report.not_run[0].reason
+
+
+def test_data_that_the_reference_refuses_whole_is_no_pass(scan, check, copy_of):
+    folder, file = copy_of("tinyllama").set_template("{{ raise_exception('no') }}"), jsonl([chat("Hi")])
+    for report in (scan(file, "chats", model=folder), check(folder, suites=[], chats=[DataFile(file=file)])):
+        assert report.verdict == "incomplete" and "refuses every row" in report.not_run[0].reason
+
+
+def test_a_tally_holds_any_integer_of_a_chat():
+    kept = tally.Tally()
+    kept.audit("shapes").add("a", tally.single(0, "line 1", tally.Example(Chat([{"wei": 10**20}]))))
+    assert tally.Tally.from_bytes(kept.to_bytes()) == kept
+
+
+def test_one_column_is_not_both_group_and_time(scan):
+    with pytest.raises(InputError, match="the same column"):
+        scan(csv(visits(5)), table={"group_by": "Visit", "timestamp": "visit"})

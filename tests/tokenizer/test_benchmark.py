@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import chart, race, table
+from benchmarks import chart, race, table, training
 from benchmarks.cells import CELLS
 from benchmarks.engines import ENGINES, OURS, REFERENCE
 from parity.errors import ParityError
@@ -59,3 +59,14 @@ def test_a_loss_is_shown_as_one():
     assert "1.25× **short**" in text
     assert "fastokens on SmolLM3: `it cannot`" in text
     assert {"50.0 parity", "100 gigatoken"} <= set(ElementTree.fromstring(chart.svg(results)).itertext())
+
+
+def test_a_race_of_trainers_shows_a_loss_as_one(tmp_path):
+    letters = str.maketrans("0123456789", "ghijklmnop")
+    (path := tmp_path / "text").write_text(
+        " ".join(f"{number:x}" for number in range(60_000)).translate(letters)
+    )
+    race = training.Race("Words", path, 8192, 1, [training.Entry(training.OURS)])
+    race.run_round()
+    race.entries.append(training.Entry("rustbpe", [race.entries[0].seconds[0] / 2]))
+    assert race.speeds()[-2:] == ["**0.50×**", "1× **short**"]

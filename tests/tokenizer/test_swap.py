@@ -11,7 +11,7 @@ import tokenizers
 from transformers import AddedToken, AutoTokenizer, BatchEncoding, PreTrainedTokenizerFast
 
 import parity
-from parity.tokenizer import UnsupportedTokenizerError, core_calls, decode_stream
+from parity.tokenizer import UnsupportedTokenizerError, core_calls
 from tests.tokenizer.support import REAL_STREAM, columns, sample_texts, streamed
 
 TEXTS = [
@@ -205,7 +205,6 @@ def test_streams(both):
         return streamed(lambda token: stream.step(tok._tokenizer, token), ids[3:])
 
     assert agree(both, stream, "stream") == expected
-    assert streamed(decode_stream(swapped, ids[:3], True).step, ids[3:]) == expected
 
     original = tokenizers.decoders.DecodeStream(ids[:3], True)
     original.step(swapped._tokenizer, ids[3])

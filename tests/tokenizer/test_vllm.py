@@ -3,17 +3,16 @@
 import json
 import os
 import shutil
-import signal
-import socket
 import subprocess
 import sys
-import time
 import urllib.request
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from transformers import AutoTokenizer
+
+from tests.servers import render_server
 
 pytestmark = [
     pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed"),
@@ -69,50 +68,17 @@ def test_the_core_answers_each_operation_as_stock_does(runs, way):
 
 
 def test_a_real_render_server_answers_from_the_core(model, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as reserved:
-        port = reserved.getsockname()[1]
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    flags = ("--tokenizer-mode", "parity", "--middleware", "tests.tokenizer.in_vllm.report_calls")
+    with render_server(model, tmp_path, *flags) as (url, _):
 
-    def post(route, **body):
-        headers = {"Content-Type": "application/json"}
-        request = urllib.request.Request(
-            f"http://127.0.0.1:{port}/{route}", json.dumps(body).encode(), headers
-        )
-        with direct.open(request, timeout=60) as response:
-            return json.load(response), json.loads(response.headers["core-calls"])
+        def post(route, **body):
+            headers = {"Content-Type": "application/json"}
+            request = urllib.request.Request(f"{url}/{route}", json.dumps(body).encode(), headers)
+            with direct.open(request, timeout=60) as response:
+                return json.load(response), json.loads(response.headers["core-calls"])
 
-    command = [
-        sys.executable,
-        "-m",
-        "vllm.entrypoints.cli.main",
-        "launch",
-        "render",
-        model,
-        "--tokenizer-mode",
-        "parity",
-    ]
-    command += [
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--middleware",
-        "tests.tokenizer.in_vllm.report_calls",
-    ]
-    log = tmp_path / "server.log"
-    with log.open("w") as output:
-        server = subprocess.Popen(
-            command, env=ENVIRONMENT, stdout=output, stderr=output, start_new_session=True
-        )
-    try:
-        deadline = time.monotonic() + 600
-        while True:
-            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
-            try:
-                _, before = post("tokenize", prompt="")
-                break
-            except OSError:
-                time.sleep(0.5)
+        _, before = post("tokenize", prompt="")
         stock = AutoTokenizer.from_pretrained(model)
         tokenized, after = post("tokenize", prompt=TEXT)
         assert tokenized["tokens"] == stock.encode(TEXT)
@@ -120,7 +86,3 @@ def test_a_real_render_server_answers_from_the_core(model, tmp_path):
         detokenized, last = post("detokenize", tokens=tokenized["tokens"])
         assert detokenized["prompt"] == stock.decode(tokenized["tokens"])
         assert last["decode"] == after["decode"] + 1
-    finally:
-        if server.poll() is None:
-            os.killpg(server.pid, signal.SIGKILL)
-        server.wait()

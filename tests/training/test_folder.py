@@ -68,3 +68,12 @@ def test_parity_check_passes_one_with_no_special_tokens_until_it_is_damaged(chec
     document["model"]["merges"].pop()
     (tmp_path / "damaged" / "tokenizer.json").write_text(json.dumps(document))
     assert diff(tmp_path / "model", tmp_path / "damaged").verdict == "fail"
+
+
+def test_roles_and_a_users_template_survive_loading_and_saving(tmp_path):
+    BPETokenizer(special_tokens=["<|endoftext|>", "<stop>"]).save_pretrained(tmp_path, eos_token="<stop>")
+    config = tmp_path / "tokenizer_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"chat_template": "{{ messages }}"}))
+    BPETokenizer.load(tmp_path).save_pretrained(tmp_path)
+    saved = AutoTokenizer.from_pretrained(tmp_path)
+    assert (saved.eos_token, saved.chat_template) == ("<stop>", "{{ messages }}")

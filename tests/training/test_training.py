@@ -16,6 +16,7 @@ import tracemalloc
 import unicodedata
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -182,6 +183,8 @@ def test_an_iterator_gives_separate_texts_or_batches():
         tokenizer.train_from_iterator(["a", None], 300)
     with pytest.raises(TypeError, match=r"use train\(\)"):
         tokenizer.train_from_iterator("abc", 300)
+    with pytest.raises(TypeError, match="Pass the column"):
+        tokenizer.train_from_iterator({"text": ["a"]}, 300)
     with pytest.raises(ValueError, match="Text 40000 holds a lone surrogate"):
         tokenizer.train_from_iterator(["ok"] * 40_000 + ["\ud800"], 300)
     assert tokenizer.merges == [(120, 121)]
@@ -206,6 +209,28 @@ def test_progress_rises_to_one_for_a_function_or_a_bar():
     BPETokenizer().train("hello", 999, progress_bar=lambda *call: calls.append(call))
     assert bar == sorted(bar)
     assert (bar[0][1], bar[-1], calls[-1][0]) == ("Counting words", (1.0, "BPE merge 4/4"), 1.0)
+
+
+def test_the_packages_arguments_are_taken_where_it_has_them():
+    tokenizer, said = BPETokenizer(), []
+    assert tokenizer.train("abab", 257, 4) == tokenizer.train("abab", 257, n_workers=4) == [256, 256]
+    assert tokenizer.encode("ab", lambda *call: said.append(call), said.append, False) == [256]
+    assert said == ["Encoding on one thread", (1.0, "Encoded")]
+
+
+@pytest.mark.parametrize("way", ["train_from_iterator", "train_from_files"])
+def test_each_way_reports_progress_and_can_be_stopped(trained, tmp_path, way):
+    def stop(share, message):
+        if share >= 0.5:
+            raise KeyboardInterrupt
+
+    (tmp_path / "a.txt").write_text("hello world")
+    train, before, shares = partial(getattr(trained, way), [str(tmp_path / "a.txt")], 300), trained.merges, []
+    with pytest.raises(KeyboardInterrupt):
+        train(progress_bar=stop)
+    assert trained.merges == before
+    train(progress_bar=lambda share, message: shares.append(share))
+    assert shares == sorted(shares) and shares[-1] == 1 and trained.merges != before
 
 
 def test_other_threads_run_and_ctrl_c_stops_it(trained):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 Json = dict[str, Any]
 
@@ -14,6 +14,13 @@ class Unsupported(Exception):
 
 class Unavailable(Exception):
     """The backend cannot be asked: a server is down, or a library's internals have moved."""
+
+
+class Rendered(NamedTuple):
+    """A chat's IDs, with the prompt that they spell where the backend tells it."""
+
+    ids: Iterable[int]
+    text: str | None
 
 
 class Adapter:

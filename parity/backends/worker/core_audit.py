@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .adapter import Unavailable
+from .adapter import Json, Unavailable
 
 
 @contextmanager
@@ -23,3 +23,29 @@ def on_core(tokenizer: Any, operation: str, has_work: object = True) -> Iterator
     yield
     if has_work and count() == before:
         raise Unavailable(f"a call to {operation} was not answered by the Rust core")
+
+
+class OnCore:
+    """Goes before an adapter among a class's bases, and audits each of its operations."""
+
+    tokenizer: Any
+    independent = True
+
+    def _audited(self, method: str, case: Json, counted: str, has_work: object = True) -> Any:
+        with on_core(self.tokenizer, counted, has_work):
+            return getattr(super(), method)(case)
+
+    def encode(self, case: Json) -> Any:
+        return self._audited("encode", case, "encode")
+
+    def batch(self, case: Json) -> Any:
+        return self._audited("batch", case, "encode")
+
+    def pad(self, case: Json) -> Any:
+        return self._audited("pad", case, "encode")
+
+    def chat(self, case: Json) -> Any:
+        return self._audited("chat", case, "encode")
+
+    def decode(self, case: Json) -> Any:
+        return self._audited("decode", case, "decode", case["ids"])

@@ -6,9 +6,10 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-from .adapter import Adapter, Json, Unavailable, Unsupported, flatten, join_stream
+from .adapter import Adapter, Json, Rendered, Unavailable, Unsupported, flatten, join_stream
 
 if not os.environ.get("PARITY_WORKER_REMOTE_CODE"):
     # No tokenizer of transformers needs these, and importing them takes most of a run's time.
@@ -17,7 +18,7 @@ if not os.environ.get("PARITY_WORKER_REMOTE_CODE"):
 
 from transformers import AutoTokenizer
 
-from .core_audit import on_core
+from .core_audit import OnCore, on_core
 from .introspect import facts_of, pipeline_of
 from .many import encoded_in_batches, encoded_on_core, packed
 from .templates import frozen_clock, template_arguments
@@ -90,18 +91,17 @@ class Transformers(Adapter):
             clean_up_tokenization_spaces=case["clean_up"],
         )
 
-    def chat(self, case: Json) -> tuple[Any, Any]:
+    def chat(self, case: Json) -> Rendered:
         options = {**template_arguments(case), "chat_template": case["template"]}
         render = self.tokenizer.apply_chat_template
         with frozen_clock(case["date"]):
             text = render(case["messages"], tokenize=False, **options)
-            return render(case["messages"], tokenize=True, return_dict=False, **options), text
+            return Rendered(render(case["messages"], tokenize=True, return_dict=False, **options), text)
 
 
-class Swapped(Transformers):
+class Swapped(OnCore, Transformers):
     operations = (*Transformers.operations, "stream")
     packages = ("tokenizer-parity", "transformers")
-    independent = True
 
     def __init__(self, model: Json) -> None:
         try:
@@ -117,25 +117,13 @@ class Swapped(Transformers):
         # The core keeps what tokenizer.json switches on, and only a call through transformers overrides it.
         self.encode_all = encoded_in_batches if stored.truncation or stored.padding else encoded_on_core
 
-    def encode(self, case: Json) -> Any:
-        with on_core(self.tokenizer, "encode"):
-            return super().encode(case)
-
     def encode_many(self, texts: list[str], add_special_tokens: bool, known: str | None) -> Json:
         with on_core(self.tokenizer, "encode", texts):
             return packed(*self.encode_all(self.tokenizer, texts, add_special_tokens), known)
 
-    def decode(self, case: Json) -> Any:
-        with on_core(self.tokenizer, "decode", case["ids"]):
-            return super().decode(case)
-
-    def chat(self, case: Json) -> tuple[Any, Any]:
-        with on_core(self.tokenizer, "encode"):
-            return super().chat(case)
-
     def stream(self, case: Json) -> str:
-        from parity.tokenizer import decode_stream
+        from parity.tokenizer.streaming import DecodeStream
 
-        stream = decode_stream(self.tokenizer, case["prompt"], case["skip_special_tokens"])
+        stream = DecodeStream(case["prompt"], case["skip_special_tokens"])
         with on_core(self.tokenizer, "stream", case["output"]):
-            return join_stream(stream.step, case["output"])
+            return join_stream(partial(stream.step, self.tokenizer.backend_tokenizer), case["output"])

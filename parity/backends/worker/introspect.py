@@ -7,7 +7,7 @@ from typing import Any
 
 from .adapter import Json
 
-_ROLES = ("bos", "eos", "pad", "unk", "cls", "sep", "mask")
+ROLES = ("bos", "eos", "pad", "unk", "cls", "sep", "mask")
 _OPTIONS = ("padding_side", "truncation_side", "clean_up_tokenization_spaces", "split_special_tokens")
 _NO_LIMIT = 1 << 40
 
@@ -19,8 +19,9 @@ def facts_of(tokenizer: Any) -> Json:
     }
     roles = {
         role: {"id": token_id, "content": str(getattr(tokenizer, f"{role}_token")), "special": True}
-        for role in _ROLES
+        for role in ROLES
         if (token_id := getattr(tokenizer, f"{role}_token_id", None)) is not None
+        and str(getattr(tokenizer, f"{role}_token"))
     }
     templates = tokenizer.chat_template or {}
     limit = tokenizer.model_max_length

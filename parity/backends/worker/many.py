@@ -52,7 +52,9 @@ def encoded_on_core(tokenizer: Any, texts: list[str], add_special_tokens: bool) 
 
     if _has_stock_encoding(type(tokenizer)):
         first = encoded_in_batches(tokenizer, texts[:_SAMPLE], add_special_tokens)
-        ids, offsets = tokenizer.backend_tokenizer.core().encode_batch_flat(texts, add_special_tokens)
+        ids, offsets = tokenizer.backend_tokenizer._current_core().encode_batch_flat(
+            texts, add_special_tokens
+        )
         flat = np.diff(offsets).astype(np.uint32).tobytes(), bytes(ids)
         if all(map(bytes.startswith, flat, first)):
             return flat

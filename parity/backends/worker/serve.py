@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import json
 import os
 import select
@@ -15,7 +14,8 @@ from functools import partial
 from importlib import import_module, metadata
 from typing import Any
 
-from .adapter import Adapter, Json, Unavailable, Unsupported
+from .adapter import Adapter, Json, Rendered, Unavailable, Unsupported
+from .collector import collect_seldom
 
 ADAPTERS = {
     "hf": ".hf:Transformers",
@@ -41,7 +41,7 @@ def main(target: str) -> None:
     # Libraries print, and start children. Neither may touch the protocol's pipes.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    gc.set_threshold(200_000, 50)  # Imports and vocabularies make many objects, and little garbage.
+    collect_seldom()
     worker = _Worker(target)
     for line in requests:
         for reply in worker.handle(json.loads(line)):
@@ -59,6 +59,15 @@ def _die_with_parent(requests: int, replies: int) -> None:
     hang_up.register(requests, select.POLLHUP)
     hang_up.poll()
     os.killpg(0, signal.SIGKILL)
+
+
+def _not_an_answer(error: BaseException) -> Unavailable | None:
+    """What this interpreter lacks says nothing of the model."""
+    if isinstance(error, ModuleNotFoundError) and "." not in (error.name or "."):
+        return Unavailable(f"{error.name} is not installed")
+    if isinstance(error, (ImportError, MemoryError)):
+        return Unavailable(_describe(error))
+    return error if isinstance(error, Unavailable) else None
 
 
 def _describe(error: BaseException) -> str:
@@ -83,22 +92,26 @@ class _Worker:
             adapter = self._adapter(request["model"])
             if request["request"] == "load":
                 yield {"result": self._info(adapter)}
+            elif request["request"] == "versions":
+                yield {"result": list(map(_version, request["arguments"]))}
             elif request["request"] == "answer":
                 yield from self._answers(adapter, request["cases"])
             else:
                 yield {"result": getattr(adapter, request["request"])(*request["arguments"])}
-        except Unavailable as error:
-            yield {"failure": "unavailable", "message": _describe(error)}
-        except Unsupported as error:
-            yield {"failure": "unsupported", "message": _describe(error)}
         except BaseException as error:  # A Rust panic is no Exception.
-            yield {"failure": "refused", "message": _describe(error)}
+            lack = error if isinstance(error, Unsupported) else _not_an_answer(error)
+            yield {"failure": "not-run" if lack else "refused", "message": _describe(lack or error)}
 
     def _adapter(self, model: Json) -> Any:
         key = json.dumps(model, sort_keys=True)
         if key not in self.loaded:
-            adapter_class = self._adapter_class()
-            self.loaded[key] = adapter_class(model)
+            try:
+                self.loaded[key] = self._adapter_class()(model)
+            except NotImplementedError as error:
+                # A plug-in cannot import our `Unsupported`.
+                if self.target in ADAPTERS.values():
+                    raise
+                raise Unsupported(str(error) or "it does not run this model") from None
             if len(self.loaded) > _KEPT_MODELS:
                 getattr(self.loaded.popitem(last=False)[1], "close", lambda: None)()
         self.loaded.move_to_end(key)
@@ -109,9 +122,8 @@ class _Worker:
         try:
             return getattr(import_module(module, __package__), name)
         except Exception as error:
-            missing = isinstance(error, ModuleNotFoundError) and "." not in (error.name or ".")
-            if missing:
-                raise Unavailable(f"{error.name} is not installed") from None  # type: ignore[attr-defined]
+            if isinstance(error, ModuleNotFoundError) and "." not in (error.name or "."):
+                raise
             raise Unavailable(f"this version of its library cannot be used ({_describe(error)})") from None
 
     def _info(self, adapter: Any) -> Json:
@@ -142,10 +154,10 @@ def _answer(adapter: Any, case: Json) -> Json:
         result = getattr(adapter, case["operation"])(case)
         if isinstance(result, str):
             return {"text": result}
-        if isinstance(result, tuple):
-            return {"ids": list(map(int, result[0])), "text": result[1]}
+        if isinstance(result, Rendered):
+            return {"ids": list(map(int, result.ids)), "text": result.text}
         return {"ids": list(map(int, result))}
-    except Unavailable:
-        raise
     except BaseException as error:
+        if lack := _not_an_answer(error):
+            raise lack from None
         return {"error": _describe(error)}

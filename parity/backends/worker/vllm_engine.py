@@ -67,8 +67,8 @@ class Engine(Adapter):
                 "this vLLM is no CPU build. Install one of vLLM's own, and name it with --engine-python"
             )
 
-    def save(self, folder: str, served: str | None) -> None:
-        self.parity.save_artifact(self._trained() if served is None else self._load(served), folder)
+    def save(self, folder: str, served: list[Any] | None) -> None:
+        self.parity.save_artifact(self._trained() if served is None else self._load(*served), folder)
 
     def refusal_of(self, folder: str) -> str | None:
         try:
@@ -77,12 +77,14 @@ class Engine(Adapter):
             return str(error)
         return None
 
-    def start(self, artifact: str, weights: str, dummy: bool, device: str, mode: str) -> Json:
+    def start(
+        self, artifact: str, weights: str, revision: str | None, dummy: bool, device: str, mode: str
+    ) -> Json:
         # The engine's core then runs in this process, and ends with it.
         os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
         self.llm = LLM(
             model=weights,
-            revision=self.model["revision"] if weights == self.model["source"] else None,
+            revision=revision,
             tokenizer=str(self.parity.load_artifact(artifact).folder),
             tokenizer_mode=mode,
             trust_remote_code=self.model["trust_remote_code"],

@@ -20,11 +20,11 @@ from vllm.tokenizers import get_tokenizer
 from vllm.v1.engine import EngineCoreRequest
 from vllm.v1.engine.detokenizer import IncrementalDetokenizer, SlowIncrementalDetokenizer
 
-from .adapter import Adapter, Json, Unavailable, Unsupported
-from .core_audit import on_core
+from .adapter import Adapter, Json, Rendered, Unavailable, Unsupported
+from .core_audit import OnCore, on_core
 from .introspect import facts_of, pipeline_of
 from .templates import frozen_clock, template_arguments
-from .vllm_config import stand_in, text_config
+from .vllm_config import stand_in
 
 
 class TokenizerOnly(nn.Module):  # type: ignore[misc]
@@ -106,7 +106,7 @@ class Vllm(Adapter):
             return VllmConfig(model_config=model_config, device_config=DeviceConfig("cpu"))
 
         try:
-            return config(text_config(model).get("model_type") or "llama")
+            return config(model["config"]["model_type"] or "llama")
         except Exception:
             # Here the type only picks a fall-back template. The loader reads the folder's own config.
             return config("llama")
@@ -125,11 +125,11 @@ class Vllm(Adapter):
         mode = "mistral" if self.is_mistral else "hf" if self.mode == "auto" else self.mode
         return {"tokenizer_class": type(self.tokenizer).__name__, "mode": mode}
 
-    def facts(self) -> Json | None:
-        return None if self.is_mistral else facts_of(self.tokenizer)
+    def facts(self) -> Json:
+        return facts_of(self.tokenizer)
 
     def pipeline(self) -> str | None:
-        return None if self.is_mistral else pipeline_of(self.tokenizer)
+        return pipeline_of(self.tokenizer)
 
     def _render(self, prompt: Json, **options: Any) -> Any:
         params = TokenizeParams(max_total_tokens=None, max_output_tokens=0, **options)
@@ -148,7 +148,7 @@ class Vllm(Adapter):
     def decode(self, case: Json) -> Any:
         return self.tokenizer.decode(case["ids"], skip_special_tokens=case["skip_special_tokens"])
 
-    def chat(self, case: Json) -> tuple[Any, Any]:
+    def chat(self, case: Json) -> Rendered:
         # As the server does: render to text and encode that, but in mistral mode go straight to IDs.
         arguments = {**template_arguments(case), "tokenize": self.is_mistral}
         with frozen_clock(case["date"]):
@@ -157,7 +157,7 @@ class Vllm(Adapter):
                 ChatParams(chat_template=case["template"], chat_template_kwargs=arguments),
                 TokenizeParams(max_total_tokens=None, max_output_tokens=0, add_special_tokens=False),
             )
-        return prompt["prompt_token_ids"], None if self.is_mistral else prompt.get("prompt")
+        return Rendered(prompt["prompt_token_ids"], None if self.is_mistral else prompt.get("prompt"))
 
     def stream(self, case: Json) -> str:
         request = EngineCoreRequest(
@@ -187,9 +187,8 @@ class VllmMistral(Vllm):
     mode = "mistral"
 
 
-class VllmOnRust(Vllm):
+class VllmOnRust(OnCore, Vllm):
     packages = ("vllm", "tokenizer-parity", "transformers")
-    independent = True
     mode = "parity"
 
     def _load_alone(self, model: Json) -> None:
@@ -205,18 +204,6 @@ class VllmOnRust(Vllm):
             raise Unavailable(
                 "vLLM did not load the parity plugin. Is it left out of VLLM_PLUGINS?"
             ) from None
-
-    def encode(self, case: Json) -> Any:
-        with on_core(self.tokenizer, "encode"):
-            return super().encode(case)
-
-    def decode(self, case: Json) -> Any:
-        with on_core(self.tokenizer, "decode", case["ids"]):
-            return super().decode(case)
-
-    def chat(self, case: Json) -> tuple[Any, Any]:
-        with on_core(self.tokenizer, "encode"):
-            return super().chat(case)
 
     def stream(self, case: Json) -> str:
         # The slow detokenizer joins token strings itself, and calls no decode of anyone's.

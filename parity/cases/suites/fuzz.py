@@ -11,7 +11,7 @@ from typing import Any
 
 from parity.cases.suites.suite import Material, Suite, unique
 from parity.cases.types import Decode
-from parity.errors import ParityError
+from parity.errors import NotRunError
 from parity.models.spelling import byte_token_ids
 
 _EXAMPLES = {"quick": 120, "full": 3000}
@@ -31,7 +31,7 @@ def _drawings(seed: int, count: int) -> Any:
             check=False,
         )
     if drawn.returncode:
-        raise ParityError(f"Hypothesis could not draw the cases: {drawn.stderr.strip()[-300:]}")
+        raise NotRunError(f"Hypothesis could not draw the cases: {drawn.stderr.strip()[-300:]}")
     return json.loads(drawn.stdout)
 
 

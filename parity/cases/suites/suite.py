@@ -56,7 +56,6 @@ class Coverage(msgspec.Struct, frozen=True):
 
     entries: int
     entries_encoded: int
-    entries_decoded: int
     merges: int
     merges_live: int
     """Those that are the last step of their own token's merging. No other merge ever fires."""

@@ -9,7 +9,7 @@ from parity.cases.suites.suite import Material, Suite, by_each_route, unique
 from parity.cases.types import Case, Decode, Encode, Stream, TokenPrompt, case_key
 from parity.models import Profile
 from parity.records import Layout, Mode, TableOptions, arrange, build_frames, generation_prompts
-from parity.records.frames import DoesNotFitError
+from parity.records.frames import NO_LIMIT, DoesNotFitError
 from parity.records.generation import HISTORY
 from parity.storage import digest
 
@@ -56,7 +56,7 @@ def _cases(layout: Layout, profile: Profile, material: Material) -> list[Case]:
         frames = build_frames(layout, profile, material.encode)
     except DoesNotFitError:
         # The invariants report it. The other rows still deserve their check.
-        profile = msgspec.structs.replace(profile, context=1 << 40)
+        profile = msgspec.structs.replace(profile, context=NO_LIMIT)
         frames = build_frames(layout, profile, material.encode)
 
     for generation in generation_prompts(layout, profile, frames, layout.options.route, material.encode):

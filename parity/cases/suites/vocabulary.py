@@ -66,6 +66,12 @@ class _Sweep:
                 if by_word or not self.whole_words:
                     self.merged |= merged
 
+    def run_added(self, added: dict[str, int]) -> None:
+        texts, ids = packed(list(added), " ", _PER_CASE), set(added.values())
+        self.texts += texts
+        for encoding in self.tokenizer.encode_batch_fast(texts, add_special_tokens=False):
+            self.seen |= ids.intersection(encoding.ids)
+
 
 def _sharing_a_word(ids: list[int], words: list[int]) -> Iterator[int]:
     edged = [None, *words, None]
@@ -84,19 +90,11 @@ def sweep(pipeline: Pipeline) -> tuple[list[str], Coverage]:
     forms = [form for pad in PADS for form in ("{}" + pad, pad + "{}")]
     for turn, form in enumerate(forms):
         state.run(live - state.merged, form, _SEPARATORS[turn // 2 % 2], turn // 2, want_merged=True)
-    entries = len(pipeline.pieces)
-    encoded = len(state.seen | set(pipeline["added_tokens"].values()) & _added_seen(state, pipeline))
-    coverage = Coverage(
-        entries, encoded, entries, len(pipeline["merges"]), len(live), len(live & state.merged)
+    state.run_added(pipeline["added_tokens"])
+    fired = live & state.merged
+    return state.texts, Coverage(
+        len(pipeline.pieces), len(state.seen), len(pipeline["merges"]), len(live), len(fired)
     )
-    return state.texts, coverage
-
-
-def _added_seen(state: _Sweep, pipeline: Pipeline) -> set[int]:
-    texts = packed(list(pipeline["added_tokens"]), " ", _PER_CASE)
-    state.texts += texts
-    encodings = state.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
-    return {token for encoding in encodings for token in encoding.ids}
 
 
 def decode_sweep(size: int) -> list[Case]:

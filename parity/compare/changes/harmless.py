@@ -59,11 +59,14 @@ def _never_meets_unknown(pipeline: Pipeline) -> bool:
     return bool(has_bytes) and not bytes_without_entry(pipeline)
 
 
+def _option(options: dict[str, Any], key: str) -> Any:
+    """Null, false, empty and 0 all switch an option off. But 0 is an ID like any other."""
+    return options.get(key) if key.endswith("_id") else options.get(key) or None
+
+
 def _model_options(old: Pipeline, new: Pipeline) -> str | None:
     ours, theirs = old["model_options"], new["model_options"]
-    changed = {
-        key for key in ours.keys() | theirs.keys() if (ours.get(key) or None) != (theirs.get(key) or None)
-    }
+    changed = {key for key in ours.keys() | theirs.keys() if _option(ours, key) != _option(theirs, key)}
     if not changed:
         return _SPELLING
     idle = {"unk_token", "fuse_unk", *["byte_fallback"] * old.byte_level}

@@ -1,7 +1,9 @@
 """Metadata that decides how a model's IDs are framed, padded and stopped."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from parity.backends.worker.introspect import ROLES
 from parity.models import Facts, Model
 from parity.models.declared import as_ids, declared
 from parity.models.files import routes_to_mistral_common
@@ -13,7 +15,7 @@ _CAUSES = {
     "model_max_length": "baked-truncation-padding",
     "split_special_tokens": "special-text-in-content",
     "clean_up_tokenization_spaces": "decode-options",
-    "loads with mistral-common": "loader-routing",
+    "loads_with_mistral_common": "loader-routing",
 }
 _GENERATION_KEYS = (
     *("stop_strings", "suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "forced_bos_token_id"),
@@ -23,9 +25,8 @@ _GENERATION_KEYS = (
 
 def settings_of(model: Model, facts: Facts) -> dict[str, Any]:
     """By name. Sampling settings such as temperature are no part of tokenization."""
-    settings: dict[str, Any] = {
-        f"{role}_token": [token.content, token.id] for role, token in facts.roles.items()
-    }
+    settings: dict[str, Any] = {f"{role}_token": None for role in ROLES}
+    settings |= {f"{role}_token": [token.content, token.id] for role, token in facts.roles.items()}
     settings |= facts.options
     for role in ("bos", "eos", "pad"):
         by_file, key = declared(model, f"{role}_token_id"), f"{role}_token_id"
@@ -35,7 +36,7 @@ def settings_of(model: Model, facts: Facts) -> dict[str, Any]:
         settings[f"generation {key}"] = sorted(set(by_file.get("generation_config.json") or in_config))
     generation = model.settings("generation_config.json")
     settings |= {f"generation {key}": generation.get(key) or None for key in _GENERATION_KEYS}
-    settings["loads with mistral-common"] = bool(routes_to_mistral_common(model.files))
+    settings["loads_with_mistral_common"] = bool(routes_to_mistral_common(model.files))
     return settings
 
 
@@ -50,10 +51,19 @@ def settings_since(baseline: dict[str, Any], model: Model, facts: Facts) -> dict
 
 
 def changed_settings(old: dict[str, Any], new: dict[str, Any]) -> dict[str, list[str]]:
-    """Their names, by cause."""
+    """Their names, by cause. A snapshot says nothing of a setting that a later release adds."""
     changed: dict[str, list[str]] = {}
-    for name in dict.fromkeys([*old, *new]):
+    for name in old:
         if old.get(name) != new.get(name):
             cause = _CAUSES.get(name) or _CAUSES.get(name.rpartition(" ")[2], "eos-pad-drift")
             changed.setdefault(cause, []).append(name)
     return changed
+
+
+def then_and_now(names: Iterable[str], then: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
+    """As a witness shows them."""
+    return {
+        f"{name}, {when}": each.get(name)
+        for name in names
+        for when, each in (("baseline", then), ("now", now))
+    }

@@ -141,11 +141,13 @@ def chat_candidates(old: str, new: str, special: list[str], name: str | None) ->
     ]
     holding += [[question, {"role": text, "content": "Text."}] for text in strings]
     holding += [[question, reply | {text: "Text."}, question] for text in strings if text not in reply]
-    with_arguments = [
-        replace(chat, template_kwargs=each)
-        for each in arguments
-        for chat in (shapes[0], shapes[4], shapes[16], shapes[17])
-    ]
+    plain = (
+        Chat([question]),
+        Chat([question, reply]),
+        Chat([brief, question]),
+        Chat([brief, question], tools=TOOLS * 2),
+    )
+    with_arguments = [replace(chat, template_kwargs=each) for each in arguments for chat in plain]
     with_strings = [
         Chat(messages, template_kwargs=each)
         for messages in holding

@@ -26,6 +26,16 @@ def _leading(ids: list[int], token: int | None) -> int:
     return len(list(takewhile(lambda each: each == token, ids)))
 
 
+def _never_renders(subject: Subject, chat: Chat) -> Iterator[Breach]:
+    """Backends that all refuse a chat agree. Some templates take only a system message, or only parts."""
+    shapes = (chat.messages, [_BRIEF, *chat.messages], [user(parts("Hi"))])
+    answers = subject.side.answer([replace(chat, messages=each) for each in shapes])
+    if "default" in subject.facts.chat_templates and all(answer.error for answer in answers):
+        yield Breach(
+            "the chat template renders no plain chat, so no chat was compared", sides={"chat": answers[0]}
+        )
+
+
 def _bos_differs_by_route(subject: Subject, chat: Chat) -> Iterator[Breach]:
     as_chat, bos = subject.side.ask(chat), subject.facts.role_id("bos")
     if as_chat.ids is None or as_chat.text is None:
@@ -155,6 +165,14 @@ def _two_templates(subject: Subject, _: None) -> Iterator[Breach]:
 _ANSWERED = (Chat([_QUESTION, _REPLY], False), Chat([_BRIEF, _QUESTION, _REPLY], False))
 
 RULES = (
+    Rule(
+        "renders",
+        "template-source",
+        "chat template",
+        "Mend the template, or copy it again from the base model.",
+        _never_renders,
+        _chats(Chat([user("Hi")])),
+    ),
     Rule(
         "bos-by-route",
         "bos-eos-count",

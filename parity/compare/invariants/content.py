@@ -25,7 +25,7 @@ def strings_in(value: Any) -> Iterator[str]:
             yield from strings_in(member)
 
 
-def _contents(case: Encode | Chat) -> list[str]:
+def contents_of(case: Encode | Chat) -> list[str]:
     if isinstance(case, Encode):
         return [case.text]
     return list(
@@ -35,7 +35,7 @@ def _contents(case: Encode | Chat) -> list[str]:
 
 def _holds_special_text(subject: Subject, case: Encode | Chat) -> Iterator[Breach]:
     special = {token.content: token.id for token in subject.facts.special_tokens}
-    for text in filter(any_of(tuple(special)).search, _contents(case)):
+    for text in filter(any_of(tuple(special)).search, contents_of(case)):
         plain, split = Encode(text), Encode(text, split_special_tokens=True)
         as_control = subject.side.ask(plain)
         as_text = subject.side.ask(split) if subject.side.can(split) else Answer()
@@ -71,7 +71,7 @@ def _round_trip(subject: Subject, text: str) -> Answer:
 
 def _loses_bytes(subject: Subject, case: Encode | Chat) -> Iterator[Breach]:
     missing = set(missing_bytes(subject.pipeline))
-    for text in _contents(case) if missing else ():
+    for text in contents_of(case) if missing else ():
         if not missing.isdisjoint(text.encode()) and (back := _round_trip(subject, text)).text != text:
             sides = {"given": Answer(text=text), "decoded again": back}
             yield Breach(

@@ -9,10 +9,14 @@ from parity.cases.table_probe import TableProbe
 from parity.compare.invariants.rule import Breach, Rule, Subject
 from parity.models import Profile
 from parity.records import GenerationPrompt, Layout, Route, build_frames, generation_prompts
-from parity.records.frames import DoesNotFitError, frame_prompt
+from parity.records.frames import (
+    NO_LIMIT,
+    DoesNotFitError,
+    PromptDoesNotFitError,
+    frame_prompt,
+    room_for_records,
+)
 from parity.records.generation import HISTORY
-
-_ENDLESS = 1 << 40
 
 
 def route_probes(layout: Layout, profile: Profile, route: Route) -> Iterator[tuple[TableProbe, str]]:
@@ -27,7 +31,7 @@ def route_probes(layout: Layout, profile: Profile, route: Route) -> Iterator[tup
 def fit_probes(subject: Subject, layout: Layout, profile: Profile) -> Iterator[tuple[TableProbe, str]]:
     """The rows, or in grouped mode the groups, that do not fit."""
     prompt, *records = subject.side.encode([profile.fill(layout.schema), *layout.records])
-    room = profile.context - len(frame_prompt(profile, prompt)) - 2
+    room = room_for_records(profile, prompt)
     for group in layout.groups:
         for unit in (
             [group.records] if layout.options.mode == "grouped" else [[each] for each in group.records]
@@ -42,7 +46,7 @@ def _does_not_fit(subject: Subject, probe: TableProbe) -> Iterator[Breach]:
         build_frames(probe.layout(), probe.profile, subject.side.encode)
     except DoesNotFitError as error:
         what = "a group" if probe.options.mode == "grouped" else "a record"
-        what = "the prompt" if error.subject.endswith("the prompt") else what
+        what = "the prompt" if isinstance(error, PromptDoesNotFitError) else what
         yield Breach(
             f"{what} takes {error.length} tokens, "
             f"and a context of {probe.profile.context} has room for {error.room}",
@@ -52,7 +56,7 @@ def _does_not_fit(subject: Subject, probe: TableProbe) -> Iterator[Breach]:
 
 
 def _breaks_route(subject: Subject, probe: TableProbe) -> Iterator[Breach]:
-    layout, profile, route = probe.layout(), replace(probe.profile, context=_ENDLESS), probe.options.route
+    layout, profile, route = probe.layout(), replace(probe.profile, context=NO_LIMIT), probe.options.route
     frames = build_frames(layout, profile, subject.side.encode)
     for prompt in generation_prompts(layout, profile, frames, route, subject.side.encode):
         if prompt.breaks_rule is None:

@@ -4,7 +4,7 @@ A mismatch counts as one of them only if the trigger is there, the stream is rig
 what the stream did give is what that fault gives. Anything else is an error like any other.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -51,7 +51,8 @@ _UNSKIPPED = _fault(
 @dataclass
 class _Repair:
     case: Stream
-    faults: list[Diagnosis] = field(default_factory=list)
+    faults: list[Diagnosis]
+    bad_in_prompt: int
 
 
 def _is_slow(scene: Scene, case: Stream) -> bool:
@@ -72,7 +73,8 @@ def _repair(scene: Scene, reference: Side, mismatch: Mismatch, case: Stream) -> 
         if shown:
             faults.append(_UNSKIPPED)
             output = [token for token in output if token not in shown]
-    if _text(reference, case, prompt).endswith(_BAD):
+    given = _text(reference, case, prompt)
+    if given.endswith(_BAD):
         while prompt and _text(reference, case, prompt).endswith(_BAD):
             output.insert(0, prompt.pop())
         start = _text(reference, case, prompt).strip()
@@ -94,7 +96,7 @@ def _repair(scene: Scene, reference: Side, mismatch: Mismatch, case: Stream) -> 
         sent, clean_at = text, end
     if clean_at < len(output):
         faults.append(_UNFLUSHED)
-    return _Repair(replace(case, prompt=prompt, output=kept), list(dict.fromkeys(faults)))
+    return _Repair(replace(case, prompt=prompt, output=kept), list(dict.fromkeys(faults)), given.count(_BAD))
 
 
 def _squeezed(text: str) -> str:
@@ -112,7 +114,9 @@ def _is_what_the_faults_give(scene: Scene, reference: Side, mismatch: Mismatch, 
             actual = actual.replace(text, "")
     if _REPEATED in repair.faults or _SWALLOWED in repair.faults:
         whole = _text(reference, repair.case, repair.case.prompt + repair.case.output)
-        keeps_output = _is_slow(scene, repair.case) or _squeezed(actual).endswith(_squeezed(right))
+        # A slow stream cuts off as many characters as the prompt's text had in U+FFFD.
+        lost = repair.bad_in_prompt * _is_slow(scene, repair.case)
+        keeps_output = _squeezed(actual).endswith(_squeezed(right)[lost:])
         return keeps_output and _squeezed(whole).endswith(_squeezed(actual))
     return _squeezed(actual) == _squeezed(right)
 

@@ -32,7 +32,7 @@ from parity.run.outcome import Outcome
 from parity.run.session import Session
 from parity.storage import digest
 
-TEMPLATES = "chat templates"
+TEMPLATES = "chat_templates"
 
 
 def frames_of(session: Session, suite: Suite) -> list[list[int]]:

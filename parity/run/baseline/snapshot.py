@@ -1,20 +1,23 @@
 """Holds a model against a snapshot."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 
 from msgspec.structs import asdict
 
 from parity.backends import Local
 from parity.cases import Case
+from parity.cases.suites import BUILT_IN, Suite
 from parity.compare import Pair
 from parity.compare.changes.harmless import why_harmless
-from parity.compare.changes.settings import settings_since
+from parity.compare.changes.settings import settings_since, then_and_now
 from parity.compare.changes.templates import same_template
 from parity.explain import Evidence, Scene, metadata_evidence, mismatch_evidence
 from parity.explain.causes.pipeline import PART_CAUSES, REBUILT, stage_name
 from parity.explain.scene import Diagnosis
 from parity.models.pipeline import as_written
+from parity.records import MODES
 from parity.report.schema import Difference
 from parity.run.baseline.recording import TEMPLATES, frames_of
 from parity.run.baseline.snapshot_file import (
@@ -27,12 +30,16 @@ from parity.run.baseline.snapshot_file import (
 from parity.run.baseline.structure import BUILT, WRITTEN, note_undecided, settings_evidence
 from parity.run.baseline.written_files import compare_as_written, note_unread_files, unreadable_file
 from parity.run.outcome import Outcome
-from parity.run.session import Session
+from parity.run.session import RUN_SUITE, Session
 from parity.storage import digest
 
 
+def _is_own(suite: str) -> bool:
+    return ":" in suite or suite == RUN_SUITE
+
+
 def recorded_cases(snapshot: Snapshot, own_data: bool) -> list[Case]:
-    return [line.case for line in snapshot.of_kind(Answered) if (":" in line.suite) == own_data]
+    return [line.case for line in snapshot.of_kind(Answered) if _is_own(line.suite) == own_data]
 
 
 def compare_with_snapshot(
@@ -57,8 +64,14 @@ def compare_with_snapshot(
         outcome.evidence += settings_evidence(snapshot.described.settings, now, subject.side, outcome)
         _compare_file(session, snapshot, scene, outcome)
     for table in snapshot.of_kind(Table):
-        if table.suite in running and session.suite(table.suite).table_digest == table.digest:
-            outcome.evidence += _compare_table(session, snapshot, table, outcome)
+        suite = _table_today(session, snapshot, table.suite) if table.suite in running else None
+        if suite is not None and suite.table_digest == table.digest:
+            outcome.evidence += _compare_table(session, snapshot, table, suite, outcome)
+        elif suite is not None and _is_own(table.suite):
+            outcome.not_run = (
+                f"{table.suite} holds other values than the snapshot's did, as pandas {version('pandas')} "
+                f"and {snapshot.header.pandas} read them. Use the recorded file, or record again"
+            )
         else:
             outcome.notes.append(
                 f"the snapshot's records of {table.suite} were replayed, "
@@ -68,6 +81,12 @@ def compare_with_snapshot(
         outcome.differences += _unshown_differences(scene, snapshot, session, _causes(outcome))
         note_unread_files(snapshot.described.files, session, outcome)
         note_undecided(outcome)
+
+
+def _table_today(session: Session, snapshot: Snapshot, name: str) -> Suite:
+    if name in MODES and snapshot.header.seed != session.target.seed:
+        return BUILT_IN[name](replace(session.material(), seed=snapshot.header.seed))
+    return session.suite(name)
 
 
 def _causes(outcome: Outcome) -> set[str]:
@@ -97,18 +116,17 @@ def _compare_file(session: Session, snapshot: Snapshot, built: Scene, outcome: O
     outcome.evidence += compare_as_written(scene, built.reference_pipeline(), outcome)
 
 
-def _compare_table(session: Session, snapshot: Snapshot, table: Table, outcome: Outcome) -> list[Evidence]:
+def _compare_table(
+    session: Session, snapshot: Snapshot, table: Table, suite: Suite, outcome: Outcome
+) -> list[Evidence]:
     """The same rows must become the same records and the same frames."""
-    suite = session.suite(table.suite)
     assert suite.layout is not None and suite.profile is not None
     frames = [line.input_ids for line in snapshot.of_kind(Frame) if line.suite == table.suite]
     outcome.frames += len(frames)
     then = {**asdict(table.profile), **asdict(table.options), "name": None, "route": None}
     now = {**asdict(suite.profile), **asdict(suite.layout.options), "name": None, "route": None}
     changed = [name for name in then if then[name] != now[name]]
-    values = {
-        f"{name}, {when}": each[name] for name in changed for when, each in (("baseline", then), ("now", now))
-    }
+    values = then_and_now(changed, then, now)
     if digest(suite.layout.records) != table.records_digest:
         summary = f"the rows of {table.suite} are written as other records"
         values = values or {"pandas, baseline": snapshot.header.pandas, "pandas, now": version("pandas")}

@@ -10,7 +10,7 @@ from parity.cases.suites import edge
 from parity.compare import Mismatch, Pair
 from parity.compare.changes.candidates import candidates
 from parity.compare.changes.harmless import why_harmless
-from parity.compare.changes.settings import changed_settings, settings_of
+from parity.compare.changes.settings import changed_settings, settings_of, then_and_now
 from parity.compare.changes.templates import chat_candidates, same_template
 from parity.compare.invariants import Subject
 from parity.explain import Evidence, Scene, Severity, metadata_evidence, mismatch_evidence
@@ -18,12 +18,13 @@ from parity.explain.causes.pipeline import run, stage_name
 from parity.explain.scene import Diagnosis
 from parity.models import Facts
 from parity.models.pipeline import Pipeline, as_written
-from parity.report.schema import Difference
+from parity.report.schema import Difference, Reader
 from parity.run.outcome import Outcome
 from parity.run.session import Session
 from parity.storage import digest
 
-BUILT, WRITTEN = "as transformers builds it", "as written"
+BUILT: Reader = "built"
+WRITTEN: Reader = "written"
 CASES_FOR_EACH_PART = 20
 _NO_WITNESS = "no input was found that shows it, and it could not be shown harmless"
 
@@ -45,9 +46,11 @@ def _shows(part: str, old: Pipeline, new: Pipeline, case: Case) -> bool:
     )
 
 
-def compare_pipelines(scene: Scene, reader: str, outcome: Outcome) -> list[Mismatch]:
+def compare_pipelines(scene: Scene, reader: Reader, outcome: Outcome) -> list[Mismatch]:
     old, new = scene.reference.pipeline(), scene.other.pipeline()
     if old is None or new is None:
+        if old is not new:  # Only one is built on `tokenizers`.
+            note_difference(outcome, reader, "pipeline", False)
         return []
     mismatches: list[Mismatch] = []
     for part in old.differing_parts(new):
@@ -65,7 +68,7 @@ def compare_pipelines(scene: Scene, reader: str, outcome: Outcome) -> list[Misma
     return mismatches
 
 
-def note_difference(outcome: Outcome, reader: str, part: str, shown: bool) -> None:
+def note_difference(outcome: Outcome, reader: Reader, part: str, shown: bool) -> None:
     if shown:
         outcome.differences.append(Difference(reader, part, "changes-behaviour", "an input shows it"))
     else:
@@ -95,20 +98,15 @@ def settings_evidence(
 ) -> list[Evidence]:
     evidence = []
     for cause, names in changed_settings(old, new).items():
-        values = {
-            f"{name}, {when}": each.get(name)
-            for name in names
-            for when, each in (("baseline", old), ("now", new))
-        }
         # This transformers ignores the clean-up where no input shows it, and older ones do not.
         severity: Severity = "warning" if cause == "decode-options" else "error"
         fix = "Put the baseline's value back, unless the model was trained with this change."
         diagnosis = Diagnosis(cause, f"{', '.join(names)} changed", "settings", key="settings", fix=fix)
         evidence.append(
             replace(
-                metadata_evidence(diagnosis, severity, values, len(names)),
+                metadata_evidence(diagnosis, severity, then_and_now(names, old, new), len(names)),
                 sides=(reader,),
-                setting=cause,
+                baseline_settings={name: old[name] for name in names},
                 is_change=severity == "error",
             )
         )
@@ -139,9 +137,7 @@ def fingerprint(session: Session) -> str:
 
 
 def note_undecided(outcome: Outcome) -> None:
-    if parts := [
-        f"{each.part} ({each.reader})" for each in outcome.differences if each.outcome == "undecided"
-    ]:
+    if parts := [each.subject for each in outcome.differences if each.outcome == "undecided"]:
         outcome.not_run = (
             f"{', '.join(parts)} differs from the baseline: {_NO_WITNESS}. Review that change, or undo it"
         )

@@ -86,8 +86,7 @@ pub fn encode_rows<'py>(
     };
     let mut layouts = inputs.iter().map(|input| call.lay_out(input, false)).collect::<PyResult<Vec<_>>>()?;
     if let Some(padding) = padding.map(read_padding).transpose()?.map(Arc::new) {
-        let target = padding.target(layouts.iter().map(Layout::len).max().unwrap_or(0)).map_err(to_python)?;
-        layouts.iter_mut().for_each(|layout| layout.pad(&padding, target));
+        let target = Layout::pad_all(&mut layouts, &padding).map_err(to_python)?;
         call.padding = Some((padding, target));
     }
     let call = Arc::new(call);

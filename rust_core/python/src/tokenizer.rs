@@ -96,8 +96,9 @@ impl Core {
         load(source.py(), || Tokenizer::from_file(path))
     }
 
-    fn __getnewargs__(&self) -> (String,) {
-        (self.0.tokenizer.to_json(),)
+    #[pyo3(name = "_to_json")]
+    fn to_json(&self) -> String {
+        self.0.tokenizer.to_json()
     }
 
     #[pyo3(signature = (text, add_special_tokens = false))]

@@ -5,6 +5,7 @@
 
 use crate::{Error, Result, TokenId, Tokenizer};
 
+/// Turns IDs into text as they arrive.
 #[derive(Clone, Default)]
 pub struct DecodeStream {
     skip_special: bool,
@@ -54,10 +55,12 @@ impl DecodeStream {
     /// Whether some text has been read and nothing is held back. A token that has a
     /// [`Tokenizer::plain_text`] then gives just that, and leaves the stream settled, with only that
     /// token in it. So a caller may answer a run of such tokens itself, and then `resume_after` the last.
+    #[doc(hidden)]
     pub fn is_settled(&self) -> bool {
         !self.prefix.is_empty() && self.prefix_ids == self.ids.len()
     }
 
+    #[doc(hidden)]
     pub fn resume_after(&mut self, plain: TokenId) {
         // The next step decodes it again, as it would a prompt.
         self.ids.clear();

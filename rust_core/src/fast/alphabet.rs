@@ -16,11 +16,11 @@ pub enum Alphabet {
 impl Alphabet {
     /// Starts to fetch what `symbols` will need for this word.
     #[inline]
-    pub fn expect(&self, word: &[u8]) {
+    pub fn prefetch(&self, word: &[u8]) {
         if let Self::Bytes(bytes) = self
             && let Some(words) = &bytes.whole_words
         {
-            words.expect(word);
+            words.prefetch(word);
         }
     }
     /// The word is valid UTF-8.

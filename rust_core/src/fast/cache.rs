@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use foldhash::fast::RandomState;
 use prefetch_index::prefetch_index;
 
-use super::draft::Draft;
+use super::output::Output;
 use crate::TokenId;
 use crate::pages::Pages;
 
@@ -137,8 +137,8 @@ impl Cache {
 
     /// Answers queries up to the first that is not an easy hit, and gives their number.
     #[inline(always)]
-    pub fn answer_easy(&self, queries: &[Query], draft: &mut Draft) -> usize {
-        let (slots, room) = (&*self.slots, draft.room(queries.len() * INLINE_IDS + 1));
+    pub fn answer_easy(&self, queries: &[Query], output: &mut Output) -> usize {
+        let (slots, room) = (&*self.slots, output.room(queries.len() * INLINE_IDS + 1));
         let (mut answered, mut written) = (0, 0);
         for query in queries {
             let slot = &slots[query.hash as usize & (slots.len() - 1)];
@@ -149,13 +149,13 @@ impl Cache {
             written += slot.value[INLINE_IDS] as usize;
             answered += 1;
         }
-        draft.advance(written);
+        output.advance(written);
         answered
     }
 
     /// Appends the word's IDs if they are known. If the word is new, it waits as the miss of this number.
     #[inline(always)]
-    pub fn answer(&mut self, query: &Query, word: &[u8], miss: usize, draft: &mut Draft) -> Answer {
+    pub fn answer(&mut self, query: &Query, word: &[u8], miss: usize, output: &mut Output) -> Answer {
         let slots = &mut *self.slots;
         let spilled_key = [query.key[0], query.key[1] | SPILLED];
         let mut index = query.hash as usize;
@@ -164,8 +164,8 @@ impl Cache {
             let Slot { key, value } = &slots[index];
             let (first, count) = (value[0] as usize, value[INLINE_IDS]);
             if *key == query.key {
-                draft.room(value.len())[..value.len()].copy_from_slice(value);
-                draft.advance(count as usize);
+                output.room(value.len())[..value.len()].copy_from_slice(value);
+                output.advance(count as usize);
                 return Answer::Given;
             } else if *key == spilled_key
                 && (word.len() <= SHORT || self.long_words[value[1] as usize..].starts_with(word))
@@ -173,7 +173,7 @@ impl Cache {
                 if count == WAITING {
                     return Answer::Waiting { miss: first };
                 }
-                draft.extend(&self.spilled[first..][..count as usize]);
+                output.extend(&self.spilled[first..][..count as usize]);
                 return Answer::Given;
             } else if key[1] == 0 {
                 slots[index] =

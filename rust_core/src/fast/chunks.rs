@@ -1,5 +1,7 @@
 //! Cuts a long text into chunks that can be encoded apart: on several threads, and within the cache.
 
+use std::ops::Range;
+
 use super::Encoder;
 use crate::Text;
 use crate::pipeline::Rewrite;
@@ -8,8 +10,13 @@ use crate::pipeline::Rewrite;
 pub const CHUNK: usize = 1 << 15;
 
 impl Encoder {
-    /// The end of the chunk that starts at `start`.
-    pub fn chunk_end(&self, text: Text, start: usize) -> usize {
+    /// Each chunk's units, in order.
+    pub fn chunks(&self, text: Text) -> impl Iterator<Item = Range<usize>> {
+        let from = move |start: usize| (start < text.units()).then(|| start..self.chunk_end(text, start));
+        std::iter::successors(from(0), move |chunk| from(chunk.end))
+    }
+
+    fn chunk_end(&self, text: Text, start: usize) -> usize {
         let (added, depth) = (&self.pipeline.added, self.plan.depth);
         // NFC composes nothing across a space. Other steps that still run may look at the whole text.
         let only_at_spaces = match self.pipeline.normalizers[..depth.normalizers] {

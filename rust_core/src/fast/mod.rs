@@ -3,8 +3,8 @@
 mod alphabet;
 mod cache;
 mod chunks;
-mod draft;
 mod misses;
+mod output;
 mod plan;
 mod seeds;
 mod whole_words;

@@ -36,7 +36,7 @@ impl WholeWords {
 
     /// Starts to fetch what `get` will need.
     #[inline]
-    pub fn expect(&self, word: &[u8]) {
+    pub fn prefetch(&self, word: &[u8]) {
         if self.may_hold(word) {
             self.ids.probe(word);
         }

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::Encoder;
 use super::cache::{Answer, Cache, MOST_WAITING, Query, is_worth_keeping};
-use super::draft::Draft;
 use super::misses::Misses;
+use super::output::Output;
 use crate::pipeline::Piece;
 use crate::words::{Ends, GROUP, PADDING};
 use crate::{Result, Text, TokenId};
@@ -15,7 +15,7 @@ const KEPT_ITEMS: usize = 1 << 18;
 const MOST_IN_GROUP: usize = GROUP + 64;
 
 pub struct Worker {
-    draft: Draft,
+    output: Output,
     utf8: Vec<u8>,
     padded: Vec<u8>,
     ends: Ends,
@@ -27,7 +27,7 @@ pub struct Worker {
 impl Worker {
     pub fn new() -> Box<Self> {
         Box::new(Self {
-            draft: Draft::default(),
+            output: Output::default(),
             utf8: Vec::new(),
             padded: Vec::new(),
             ends: [0; _],
@@ -39,30 +39,30 @@ impl Worker {
 
     /// Makes it ready for the next task.
     pub fn reset(&mut self) {
-        self.draft.clear();
+        self.output.clear();
         // Misses are left over after an error, and the cache would wait for them for ever.
         if self.misses.len() > 0 {
             (self.cache, self.misses) = (Cache::new(), Misses::new());
         }
-        if self.draft.capacity().max(self.utf8.capacity()).max(self.padded.capacity()) > KEPT_ITEMS {
-            (self.draft, self.utf8, self.padded) = Default::default();
+        if self.output.capacity().max(self.utf8.capacity()).max(self.padded.capacity()) > KEPT_ITEMS {
+            (self.output, self.utf8, self.padded) = Default::default();
             self.misses = Misses::new();
         }
     }
 
     #[inline]
     pub fn push(&mut self, ids: &[TokenId]) {
-        self.draft.extend(ids);
+        self.output.extend(ids);
     }
 
     pub fn end_row(&mut self) {
-        self.draft.end_row();
+        self.output.end_row();
     }
 
     /// All the IDs since the last reset, and where their rows end.
     pub fn finish(&mut self, encoder: &Encoder) -> Result<(&[TokenId], &[usize])> {
         self.settle(encoder)?;
-        Ok(self.draft.settled())
+        Ok(self.output.settled())
     }
 
     /// Appends the IDs of a text, or of a chunk that `continues` one.
@@ -104,7 +104,7 @@ impl Worker {
             self.cache.prepare(&self.padded, start, &self.ends[..count], &mut self.queries);
             let mut done = 0;
             loop {
-                done += self.cache.answer_easy(&self.queries[done..count], &mut self.draft);
+                done += self.cache.answer_easy(&self.queries[done..count], &mut self.output);
                 if done == count {
                     break;
                 }
@@ -121,17 +121,17 @@ impl Worker {
     fn encode_word(&mut self, encoder: &Encoder, word: Range<usize>, number: usize) {
         let (word, miss) = (&self.padded[word], self.misses.len());
         let slot = if is_worth_keeping(word) {
-            match self.cache.answer(&self.queries[number], word, miss, &mut self.draft) {
+            match self.cache.answer(&self.queries[number], word, miss, &mut self.output) {
                 Answer::Given => return,
-                Answer::Waiting { miss } => return self.draft.leave_gap(miss),
+                Answer::Waiting { miss } => return self.output.leave_gap(miss),
                 Answer::New { slot } => Some(slot),
             }
         } else {
             None
         };
-        encoder.plan.alphabet.expect(word);
+        encoder.plan.alphabet.prefetch(word);
         self.misses.push(word, slot);
-        self.draft.leave_gap(miss);
+        self.output.leave_gap(miss);
     }
 
     #[inline(never)]
@@ -140,7 +140,7 @@ impl Worker {
             self.misses.resolve(&encoder.model, &encoder.plan.alphabet)?;
             self.cache.complete(self.misses.for_cache());
         }
-        self.draft.settle(|miss| self.misses.ids(miss));
+        self.output.settle(|miss| self.misses.ids(miss));
         self.misses.clear();
         Ok(())
     }

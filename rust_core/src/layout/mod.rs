@@ -3,14 +3,14 @@
 //! All of that depends only on how many tokens each text has. So it is worked out as a few runs, and a
 //! column such as the IDs or the offsets is filled in only when it is asked for.
 
-mod limits;
+mod lengths;
 mod processor;
 
 use std::iter::repeat_n;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use limits::{Padding, PaddingLength, Side, Truncation, TruncationStrategy};
+pub use lengths::{Padding, PaddingLength, Side, Truncation, TruncationStrategy};
 pub use processor::Processors;
 use serde::Deserialize;
 
@@ -54,6 +54,7 @@ impl Run {
 
 /// One row of a model's input.
 #[derive(Clone, Default)]
+#[doc(hidden)]
 pub struct Layout {
     runs: Vec<Run>,
     sequences: Vec<(usize, Range<usize>)>,
@@ -98,6 +99,13 @@ impl Layout {
     /// The number of each sequence, and its place in the row. Empty if nothing has marked them.
     pub fn sequences(&self) -> &[(usize, Range<usize>)] {
         &self.sequences
+    }
+
+    /// Pads a batch, and gives the length that it padded to.
+    pub fn pad_all(layouts: &mut [Self], padding: &Arc<Padding>) -> Result<usize> {
+        let target = padding.target(layouts.iter().map(Self::len).max().unwrap_or(0))?;
+        layouts.iter_mut().for_each(|layout| layout.pad(padding, target));
+        Ok(target)
     }
 
     pub fn pad(&mut self, padding: &Arc<Padding>, target: usize) {

@@ -184,7 +184,7 @@ impl Merger {
         }
         for &(place, at) in &self.likely[..count] {
             let rank = pairs.rank_at(place);
-            pairs.expect_merge(rank);
+            pairs.prefetch_merge(rank);
             keys[bounded(at)] = rank << POSITION_BITS | u32::from(at % STRETCH as u16);
         }
     }

@@ -132,7 +132,7 @@ impl PairView<'_> {
 
     /// Starts to fetch what `merged` will need.
     #[inline(always)]
-    pub fn expect_merge(&self, rank: u32) {
+    pub fn prefetch_merge(&self, rank: u32) {
         prefetch_index(self.merged, (rank as usize).min(self.merged.len()));
     }
 

@@ -23,6 +23,7 @@ pub struct AddedToken {
 }
 
 /// What a running `tokenizers.Tokenizer` knows of an added token, and its JSON does not say.
+#[doc(hidden)]
 pub struct LiveToken {
     pub content: String,
     pub id: TokenId,

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use serde_json::{Value, json};
 
-use super::model::Tokens;
+use super::tokens::Tokens;
 use super::{BYTE_TOKENS, Pair, WordSplit};
 use crate::byte_alphabet;
 

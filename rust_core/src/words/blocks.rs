@@ -61,7 +61,7 @@ struct Block<'a> {
     end: u64,
 }
 
-fn firsts(runs: u64) -> u64 {
+pub(super) fn firsts(runs: u64) -> u64 {
     runs & !(runs << 1)
 }
 
@@ -76,7 +76,7 @@ fn runs_until(seeds: u64, runs: u64) -> u64 {
 }
 
 #[inline(always)]
-fn between<S: Simd>(bytes: u8x64<S>, low: u8, high: u8) -> u64 {
+pub(super) fn between<S: Simd>(bytes: u8x64<S>, low: u8, high: u8) -> u64 {
     (bytes - low).simd_le(high - low).to_bitmask()
 }
 

@@ -6,6 +6,7 @@
 use fearless_simd::{prelude::*, u8x64};
 
 use super::PADDING;
+use super::blocks::{between, firsts};
 use crate::unicode::{self, PYTHON_WORD, SPACE};
 
 const WORD_CLASS: &str = include_str!(concat!(env!("OUT_DIR"), "/python_word"));
@@ -82,15 +83,10 @@ pub fn word_end(text: &[u8], at: usize) -> usize {
 #[inline(always)]
 pub fn starts<S: Simd>(simd: S, padded: &[u8]) -> u64 {
     let bytes = u8x64::from_slice(simd, &padded[..64]);
-    macro_rules! between {
-        ($bytes:expr, $low:expr, $high:expr) => {
-            ($bytes - $low).simd_le($high - $low).to_bitmask()
-        };
-    }
     let mut end = 1u64.unbounded_shl((padded.len() - PADDING).min(64) as u32);
     let mut known = end.wrapping_sub(1);
-    let mut letter = between!(bytes | 0x20, b'a', b'z');
-    let continuation = between!(bytes, 0x80, 0xBF);
+    let mut letter = between(bytes | 0x20, b'a', b'z');
+    let continuation = between(bytes, 0x80, 0xBF);
     let mut leads = bytes.simd_ge(0xC0).to_bitmask();
     while leads != 0 {
         let at = leads.trailing_zeros();
@@ -107,10 +103,9 @@ pub fn starts<S: Simd>(simd: S, padded: &[u8]) -> u64 {
     if hyphens != 0 {
         (known, end) = ((1 << hyphens.trailing_zeros()) - 1, 0);
     }
-    let word = (letter | between!(bytes, b'0', b'9') | bytes.simd_eq(b'_').to_bitmask()) & known;
-    let blank = (between!(bytes, b'\t', b'\r') | between!(bytes, 0x1C, b' ')) & known;
+    let word = (letter | between(bytes, b'0', b'9') | bytes.simd_eq(b'_').to_bitmask()) & known;
+    let blank = (between(bytes, b'\t', b'\r') | between(bytes, 0x1C, b' ')) & known;
     let symbol = known & !(word | blank);
-    let firsts = |runs: u64| runs & !(runs << 1);
     let solid = (firsts(word) | firsts(symbol)) & !(bytes.simd_eq(b' ').to_bitmask() << 1 | continuation);
     solid | firsts(blank) | blank & (word | symbol) >> 1 | end
 }

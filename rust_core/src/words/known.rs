@@ -59,10 +59,14 @@ impl KnownPattern {
         }
     }
 
-    /// In every pattern, only a letter, a mark or a contraction can follow a letter in the same word,
-    /// and only whitespace looks ahead. Nor does a word go on from a number into whitespace, or take
-    /// a space after anything but whitespace.
-    pub fn always_cuts(before: char, after: char) -> bool {
+    /// Whether a word ends between these characters, whatever stands around them.
+    pub fn always_cuts(self, before: char, after: char) -> bool {
+        if self == Self::Hyphenated {
+            return hyphenated::always_cuts(before, after);
+        }
+        // Only a letter, a mark or a contraction can follow a letter in the same word, and only whitespace
+        // looks ahead. Nor does a word go on from a number into whitespace, or take a space after anything
+        // but whitespace.
         unicode::is(before, LETTER) && !unicode::is(after, LETTER | MARK) && after != '\''
             || unicode::is(before, NUMBER) && unicode::is(after, SPACE)
             || after == ' ' && !unicode::is(before, SPACE)

@@ -45,8 +45,7 @@ impl Cutter {
     pub fn always_cuts(&self, before: char, after: char) -> bool {
         match self {
             Self::None => false,
-            Self::Pattern(KnownPattern::Hyphenated, _) => hyphenated::always_cuts(before, after),
-            Self::Pattern(..) => KnownPattern::always_cuts(before, after),
+            Self::Pattern(pattern, _) => pattern.always_cuts(before, after),
             Self::Joints(joints) => joints.always_cuts(before, after),
         }
     }

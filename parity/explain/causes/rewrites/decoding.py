@@ -21,6 +21,13 @@ def _holds_special_ids(scene: Scene, mismatch: Mismatch) -> bool:
     return not set(scene.special_ids().values()).isdisjoint(ids)
 
 
+def _may_clean_up(scene: Scene, mismatch: Mismatch) -> bool:
+    """vLLM's /detokenize takes no such option, and obeys the folder's configuration."""
+    facts, case = scene.reference.facts(), mismatch.case
+    is_configured = bool(facts and facts.options.get("clean_up_tokenization_spaces"))
+    return isinstance(case, Decode) and (is_configured or case.clean_up is not False)
+
+
 def _keeping(case: Decode | Stream, keep: Callable[[int], bool]) -> Case:
     if isinstance(case, Decode):
         return replace(case, ids=list(filter(keep, case.ids)))
@@ -56,12 +63,12 @@ DECODING = (
             "decode-options",
             "one side applies clean_up_tokenization_spaces",
             stage="decoder",
-            proof="with it switched off the two agree",
+            proof="with it set alike the two agree",
             key="clean-up",
             by_design=True,
         ),
-        lambda _, mismatch: isinstance(mismatch.case, Decode),
-        lambda _, case: replace(case, clean_up=False),
+        _may_clean_up,
+        lambda _, case: replace(case, clean_up=None if case.clean_up is False else False),
     ),
     Rewrite(
         Diagnosis(

@@ -3,7 +3,7 @@
 use crate::TokenId;
 
 #[derive(Default)]
-pub struct Draft {
+pub struct Output {
     /// May be written past `len`, so that a word's IDs are one copy of a fixed size.
     open: Vec<TokenId>,
     len: usize,
@@ -14,7 +14,7 @@ pub struct Draft {
     row_ends: Vec<usize>,
 }
 
-impl Draft {
+impl Output {
     pub fn clear(&mut self) {
         self.len = 0;
         self.gaps.clear();

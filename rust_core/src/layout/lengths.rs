@@ -9,6 +9,7 @@ use crate::{Error, Result};
 const MAX_PADDED_LENGTH: usize = 1 << 26;
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[doc(hidden)]
 pub enum Side {
     Left,
     #[default]
@@ -16,6 +17,7 @@ pub enum Side {
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[doc(hidden)]
 pub enum TruncationStrategy {
     LongestFirst,
     OnlyFirst,
@@ -23,6 +25,7 @@ pub enum TruncationStrategy {
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[doc(hidden)]
 pub struct Truncation {
     #[serde(default)]
     pub direction: Side,
@@ -92,12 +95,14 @@ impl Truncation {
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[doc(hidden)]
 pub enum PaddingLength {
     BatchLongest,
     Fixed(usize),
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
+#[doc(hidden)]
 pub struct Padding {
     pub strategy: PaddingLength,
     pub direction: Side,
@@ -109,7 +114,7 @@ pub struct Padding {
 
 impl Padding {
     /// The length to pad to, in a batch whose longest row is given.
-    pub fn target(&self, longest: usize) -> Result<usize> {
+    pub(super) fn target(&self, longest: usize) -> Result<usize> {
         let length = match self.strategy {
             PaddingLength::BatchLongest => longest,
             PaddingLength::Fixed(length) => length,

@@ -1,136 +1,15 @@
 //! A trained tokenizer: its split, its merges and its special tokens.
 
 use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 
-use foldhash::HashMap;
-
-use super::{BYTE_TOKENS, BpeTrainer, Pair, export};
+use super::tokens::{Tokens, check_special};
+use super::{BYTE_TOKENS, BpeTrainer, Pair, WordSplit, export};
 use crate::fast::Encoder;
 use crate::model::MAX_IDS;
-use crate::words::KnownPattern;
-use crate::{EncodeOptions, Error, Result, Text, TokenId, Tokenizer, byte_alphabet};
+use crate::{EncodeOptions, Error, Result, Text, TokenId, Tokenizer};
 
-/// Each merge can double a token's length, so a few dozen could fill any memory.
-const MAX_VOCABULARY_BYTES: usize = 64 << 20;
 const MAX_SPECIAL_TOKENS: usize = 100_000;
-const MAX_SPECIAL_BYTES: usize = 256;
-
-/// How text is cut into words. No token spans two words.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum WordSplit {
-    /// Words, runs of symbols and whitespace. A hyphen joins two words of Latin or Russian letters.
-    #[default]
-    Default,
-    Gpt2,
-    Llama3,
-}
-
-impl WordSplit {
-    /// Its name in `.bpe` files, which `parse` takes too.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Default => "default",
-            Self::Gpt2 => "gpt2",
-            Self::Llama3 => "llama3",
-        }
-    }
-
-    pub(super) fn pattern(self) -> KnownPattern {
-        match self {
-            Self::Default => KnownPattern::Hyphenated,
-            Self::Gpt2 => KnownPattern::Gpt2,
-            Self::Llama3 => KnownPattern::Llama3 { digits: 3 },
-        }
-    }
-}
-
-impl FromStr for WordSplit {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let found = [Self::Default, Self::Gpt2, Self::Llama3].into_iter().find(|split| split.name() == name);
-        found.ok_or_else(|| Error::Input(format!("There is no split {name:?}. Use default, gpt2 or llama3.")))
-    }
-}
-
-/// The bytes of each token.
-pub(super) struct Tokens {
-    bytes: Vec<u8>,
-    /// Where each token starts, and where the last one ends.
-    bounds: Vec<u32>,
-}
-
-impl Tokens {
-    fn new(merges: &[Pair], special_tokens: &[String]) -> Result<Self> {
-        let mut tokens = Self { bytes: (0..=u8::MAX).collect(), bounds: (0..=BYTE_TOKENS as u32).collect() };
-        for (&(left, right), id) in merges.iter().zip(BYTE_TOKENS..) {
-            for part in [left as usize, right as usize] {
-                if part >= id {
-                    return Err(Error::Malformed(format!(
-                        "token {id} is made from {part}, which comes later"
-                    )));
-                }
-                tokens
-                    .bytes
-                    .extend_from_within(tokens.bounds[part] as usize..tokens.bounds[part + 1] as usize);
-                if tokens.bytes.len() > MAX_VOCABULARY_BYTES {
-                    return Err(Error::Input(format!(
-                        "The first {id} tokens are over the limit of 64 MiB in all. Train a smaller vocabulary."
-                    )));
-                }
-            }
-            tokens.bounds.push(tokens.bytes.len() as u32);
-        }
-        for token in special_tokens {
-            tokens.bytes.extend_from_slice(token.as_bytes());
-            tokens.bounds.push(tokens.bytes.len() as u32);
-        }
-        Ok(tokens)
-    }
-
-    fn get(&self, id: TokenId) -> Option<&[u8]> {
-        let &[start, end] = self.bounds.get(id as usize..)?.first_chunk()?;
-        Some(&self.bytes[start as usize..end as usize])
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        self.bounds.windows(2).map(|bounds| &self.bytes[bounds[0] as usize..bounds[1] as usize])
-    }
-
-    /// A `tokenizer.json` knows tokens only by their spelling. Training never makes one twice.
-    fn check_distinct(&self, first_special: usize) -> Result<()> {
-        let mut ids = HashMap::with_capacity_and_hasher(self.bounds.len(), Default::default());
-        for (id, token) in self.iter().enumerate() {
-            let Some(earlier) = ids.insert(token, id) else { continue };
-            let token = String::from_utf8_lossy(token);
-            return Err(if id < first_special {
-                Error::Malformed(format!("tokens {earlier} and {id} have the same bytes"))
-            } else {
-                Error::Input(format!(
-                    "The special token {token:?} is token {earlier} already. Choose another."
-                ))
-            });
-        }
-        Ok(())
-    }
-}
-
-fn check_special(token: &str) -> Result<()> {
-    if token.is_empty() || token.len() > MAX_SPECIAL_BYTES {
-        let problem =
-            format!("A special token must have 2 to {MAX_SPECIAL_BYTES} bytes, not {}.", token.len());
-        return Err(Error::Input(problem));
-    }
-    if !token.is_ascii() && byte_alphabet::append_bytes(token, &mut Vec::new()) {
-        return Err(Error::Input(format!(
-            "Hugging Face's byte-level decoder would garble the special token {token:?}. Spell it in ASCII."
-        )));
-    }
-    Ok(())
-}
 
 /// A byte-level BPE tokenizer that can be trained.
 ///
@@ -208,8 +87,10 @@ impl BpeCore {
         };
         let mut trainer = BpeTrainer::new(self, vocab_size)?;
         trainer.add_texts(&[text.into()], &mut report)?;
-        *self = trainer.finish(&mut report)?;
-        self.encode(text)
+        let trained = trainer.finish(&mut report)?;
+        let ids = trained.encode(text)?;
+        *self = trained;
+        Ok(ids)
     }
 
     /// The IDs of a text, on several threads if it is long. A special token in it becomes its ID.
@@ -241,7 +122,7 @@ impl BpeCore {
 
     /// The bytes, the merges and the special tokens together.
     pub fn vocab_size(&self) -> usize {
-        self.tokens.bounds.len() - 1
+        self.tokens.count()
     }
 
     /// The left and the right token of each merge, in the order in which they were learned.
@@ -249,10 +130,12 @@ impl BpeCore {
         &self.merges
     }
 
+    /// In the order of their IDs.
     pub fn special_tokens(&self) -> &[String] {
         &self.special_tokens
     }
 
+    /// How text is cut into words.
     pub fn split(&self) -> WordSplit {
         self.split
     }
@@ -273,11 +156,6 @@ impl BpeCore {
 
     /// The text in pieces, each of which ends where a word does and outside any special token.
     pub(super) fn chunks<'a>(&self, text: Text<'a>) -> impl Iterator<Item = Text<'a>> {
-        let mut end = 0;
-        std::iter::from_fn(move || {
-            let start = Some(end).filter(|&start| start < text.units())?;
-            end = self.encoder().chunk_end(text, start);
-            Some(text.slice(start..end))
-        })
+        self.encoder().chunks(text).map(move |units| text.slice(units))
     }
 }

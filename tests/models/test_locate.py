@@ -1,0 +1,28 @@
+import huggingface_hub
+from huggingface_hub.hf_api import RepoSibling
+
+from conftest import SMALL_MODELS
+from parity.models import resolve_model
+
+
+def test_a_hub_model_has_the_same_files_when_the_hub_is_out_of_reach(model_folder, monkeypatch, tmp_path):
+    """No model that can be had here lists Mistral's weights, so the listing is given one."""
+    model_folder("smollm2")
+    monkeypatch.setenv("PARITY_CACHE_DIR", str(tmp_path))
+    monkeypatch.delenv("PARITY_MODEL_DIR", raising=False)
+    real = huggingface_hub.HfApi.model_info
+
+    def with_weights(*arguments, **options):
+        info = real(*arguments, **options)
+        info.siblings.append(RepoSibling("consolidated.safetensors"))
+        return info
+
+    def unreachable(*arguments, **options):
+        raise ConnectionError
+
+    monkeypatch.setattr(huggingface_hub.HfApi, "model_info", with_weights)
+    online = resolve_model(SMALL_MODELS["smollm2"])
+    monkeypatch.setattr(huggingface_hub.HfApi, "model_info", unreachable)
+    offline = resolve_model(SMALL_MODELS["smollm2"])
+    assert offline.may_be_stale and offline.digests() == online.digests()
+    assert "consolidated.safetensors" in offline.files
