@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -100,7 +101,10 @@ def one_size(
         cold, first = scan(folder, model, rows, "rust", *flags)
         peaks.append(cold.peak)
         yield f"  first scan   {cold}"
-        warm, second = scan(folder, model, rows, "rust", *flags)
+        # It is short enough for one slow moment to spoil it, so the middle one of three counts.
+        warm, second = sorted(
+            (scan(folder, model, rows, "rust", *flags) for _ in range(3)), key=itemgetter(0)
+        )[1]
         if (first.models, first.findings, first.verdict) != (second.models, second.findings, "pass"):
             raise click.ClickException("The two scans did not give the same passing report.")
         yield f"  second scan  {warm}"

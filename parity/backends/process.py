@@ -1,5 +1,6 @@
 """One worker process, and the pipes to it."""
 
+import fcntl
 import os
 import select
 import shutil
@@ -22,6 +23,7 @@ importlib.import_module("parity_worker.serve").main(sys.argv[2])
 """
 _PACKAGE = Path(__file__).parent / "worker" / "__init__.py"
 _LAST_WORDS = 300
+_PIPE_BYTES = 1 << 20
 
 
 class WorkerLostError(Exception):
@@ -51,6 +53,10 @@ class WorkerProcess:
         self._pipes = (self._process.stdin, self._process.stdout)
         self._requests, self._replies = (pipe.fileno() for pipe in self._pipes)
         os.set_blocking(self._requests, False)
+        for pipe in self._pipes:
+            # A scan's batch then takes two writes, and not thirty that each wait for the GIL. Linux only.
+            with suppress(AttributeError, OSError):
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
     def send(self, line: bytes, timeout: float) -> None:
         rest, deadline = memoryview(line + b"\n"), time.monotonic() + timeout
@@ -65,7 +71,7 @@ class WorkerProcess:
         deadline = time.monotonic() + timeout
         while not self._lines:
             self._wait(self._replies, select.POLLIN, deadline, timeout)
-            chunk = os.read(self._replies, 1 << 20)
+            chunk = os.read(self._replies, _PIPE_BYTES)
             if not chunk:
                 raise self._died()
             *finished, rest = chunk.split(b"\n")

@@ -32,13 +32,13 @@ def _judge(
 
 
 def audit_model(subject: Subject, outcome: Outcome) -> list[Evidence]:
-    return [
-        evidence
-        for rule in RULES.values()
-        for evidence in _judge(
-            outcome, subject, rule, ((probe, None) for probe in rule.probes(subject)), False
-        )
-    ]
+    # Under dropout any two encodings differ, which each rule with an input would put down to its own cause.
+    is_random = bool(subject.pipeline and subject.pipeline["model_options"].get("dropout"))
+    evidence = []
+    for rule in RULES.values():
+        probes = [(probe, None) for probe in rule.probes(subject) if probe is None or not is_random]
+        evidence += _judge(outcome, subject, rule, probes, False)
+    return evidence
 
 
 def broken_rules(evidence: Iterable[Evidence]) -> list[str]:

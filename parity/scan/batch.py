@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from parity.cases import Chat, Encode
 from parity.data.discovery import Kind
@@ -29,6 +30,12 @@ class Batch(msgspec.Struct, frozen=True, dict=True, kw_only=True):
     unfinished: bool = False
     """Its one group goes on in the next."""
     progress: float = 0.0
+    digest: str = ""
+    """Of `content`. It is stored, so that a second scan need not work it out."""
+
+    def __post_init__(self) -> None:
+        if not self.digest:
+            force_setattr(self, "digest", hashlib.sha256(self.content).hexdigest())
 
     @property
     def rows(self) -> int:
@@ -43,10 +50,6 @@ class Batch(msgspec.Struct, frozen=True, dict=True, kw_only=True):
     def adds_special_tokens(self) -> bool:
         """A text is encoded as a completion's prompt is, and a record as training does."""
         return self.kind == "texts"
-
-    @cached_property
-    def digest(self) -> str:
-        return hashlib.sha256(self.content).hexdigest()
 
     @cached_property
     def texts(self) -> list[str]:

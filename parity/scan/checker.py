@@ -85,7 +85,7 @@ class Checker:
             screens.sort_chats(tally, batch, tokens)
 
     def _compare(self, tally: Tally, batch: Batch, expected: Tokens, name: str) -> None:
-        with self._crews[name].worker() as side:
+        with self._crews[name].worker(batch.progress) as side:
             actual = ask(side, batch, expected)
         for row, mismatch in self._mismatches(batch, expected, actual, name):
             _add(tally, batch, name, row, mismatch)
@@ -100,7 +100,7 @@ class Checker:
                 yield row, Mismatch(batch.cases[row], expected.answer(row), actual.answer(row))
             return
         # A server prints its own date, which `Pair` gives to the other side.
-        with crews[0].worker() as reference, crews[1].worker() as other:
+        with crews[0].worker(batch.progress) as reference, crews[1].worker(batch.progress) as other:
             try:
                 for row in rows:
                     if mismatch := Pair(reference, other).differs(batch.cases[row]):

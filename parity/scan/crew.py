@@ -11,10 +11,11 @@ from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 from parity.backends import Loaded, LoadOptions, Pool
-from parity.errors import NotRunError
+from parity.errors import NotRunError, ParityError
 
 _PATIENCE_SECONDS = 0.3
 _MOST_SLACK_SECONDS = 10
+_WORTH_A_WORKER_SECONDS = 5
 _THREADED = ("server", "vllm-rs")
 """One worker of these sends many requests at once."""
 
@@ -34,40 +35,58 @@ class Crew:
         self._idle.put((first, time.monotonic()))
         self._slack = 0.0
         """The seconds that workers lately idled, less those that batches waited."""
+        self._start: tuple[float, float] | None = None
+        """The time and the progress of the first batch."""
+        self._failure: ParityError | None = None
         self._pools: list[Pool] = []
         self._lock = threading.Lock()
 
     @contextmanager
-    def worker(self) -> Iterator[Loaded]:
-        side = self._take()
+    def worker(self, progress: float) -> Iterator[Loaded]:
+        """`progress` is the share of the corpus up to the batch that it is wanted for."""
+        self._start = self._start or (time.monotonic(), progress)
+        side = self._take(progress)
         try:
             yield side
         finally:
             self._idle.put((side, time.monotonic()))
 
-    def _take(self) -> Loaded:
+    def _take(self, progress: float) -> Loaded:
         """One stall of a backend that mostly idles is not worth another worker's memory."""
-        while True:
+        while self._failure is None:
             try:
                 side, since = self._idle.get(timeout=_PATIENCE_SECONDS)
             except Empty:
                 self._slack = max(self._slack - _PATIENCE_SECONDS, 0)
-                if not self._slack and (new := self._new_worker()):
-                    return new
+                if not self._slack and self._has_much_left(progress):
+                    self._hire()
             else:
                 self._slack = min(self._slack + time.monotonic() - since, _MOST_SLACK_SECONDS)
                 return side
+        raise self._failure
 
-    def _new_worker(self) -> Loaded | None:
+    def _has_much_left(self, progress: float) -> bool:
+        """Whether, at the pace so far, another worker would be ready in time to help."""
+        assert self._start is not None
+        elapsed, done = time.monotonic() - self._start[0], progress - self._start[1]
+        return elapsed > _WORTH_A_WORKER_SECONDS or elapsed * (1 - progress) > _WORTH_A_WORKER_SECONDS * done
+
+    def _hire(self) -> None:
+        """In a thread of its own. Batches end in order, so one that waited for it would hold up all."""
         with self._lock:
-            if self._vacancies <= 0:
-                return None
-            self._vacancies -= 1
-            self._pools.append(pool := Pool())
-        side = pool.load(self.first.name, self.first.model, self._options, reference=self._is_reference)
-        if side.info != self.first.info:
-            raise NotRunError(f"a further worker did not load what the first did ({side.refusal})")
-        return side
+            if self._vacancies > 0:
+                self._vacancies -= 1
+                self._pools.append(pool := Pool())
+                threading.Thread(target=self._load, args=[pool], daemon=True).start()
+
+    def _load(self, pool: Pool) -> None:
+        try:
+            side = pool.load(self.first.name, self.first.model, self._options, reference=self._is_reference)
+            if side.info != self.first.info:
+                raise NotRunError(f"a further worker did not load what the first did ({side.refusal})")
+            self._idle.put((side, time.monotonic()))
+        except ParityError as error:
+            self._failure = error
 
     def close(self) -> None:
         """Ends the workers that it started."""

@@ -20,6 +20,7 @@ from parity.scan.batch import Batch
 from parity.scan.sort_keys import SortKeys, TimeKeys, step_between
 
 _MEMORY_KIB = 32 << 10
+_SORTING_THREADS = 2
 _ORDERS = [f"order_{at}" for at in range(TimeKeys.READINGS)]
 _CELLS = ["cells_0", "cells_1", "cells_2", "cells_3"]
 _FIELDS = ["grouping", "label", "file", "number", *_ORDERS, *_CELLS]
@@ -36,7 +37,7 @@ def sorted_table(columns: list[str], options: TableOptions, name: str) -> Iterat
         with closing(sqlite3.connect("", check_same_thread=False)) as database:
             database.executescript(
                 f"PRAGMA journal_mode = OFF; PRAGMA temp_store = FILE; PRAGMA cache_size = -{_MEMORY_KIB};"
-                f"CREATE TABLE records ({', '.join(_FIELDS)})"
+                f"PRAGMA threads = {_SORTING_THREADS}; CREATE TABLE records ({', '.join(_FIELDS)})"
             )
             yield (_Groups if options.timestamp is None else _Series)(database, columns, options, name)
     except sqlite3.OperationalError as error:

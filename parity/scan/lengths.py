@@ -39,7 +39,8 @@ def bins(tally: Tally, room: int) -> list[LengthBin]:
 
 def measure_rows(tally: Tally, batch: Batch, tokens: Tokens, room: int) -> None:
     lengths = tokens.lengths[: batch.rows].tolist()
-    _count(tally, [each for row, each in enumerate(lengths) if row not in tokens.errors], room)
+    answered = (each for row, each in enumerate(lengths) if row not in tokens.errors)
+    _count(tally, answered if tokens.errors else lengths, room)
     for row, length in enumerate(lengths) if tally.longest > room else ():
         if length > room:
             example = Example(batch.cases[row], tokens=length)

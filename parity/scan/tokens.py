@@ -119,7 +119,7 @@ class Reference:
         key = key_of(self._setting, batch.kind, batch.digest)
         if kept := self._store.get("tokens", key, Tokens):
             return kept
-        with self._crew.worker() as side:
+        with self._crew.worker(batch.progress) as side:
             tokens = ask(side, batch)
         if self._store.is_writing:
             self._store.put(

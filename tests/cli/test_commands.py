@@ -78,7 +78,7 @@ def test_a_model_that_the_hub_does_not_give(command):
         (("--table", "t.csv", "--group-by", "whom"), "no column 'whom'. Did you mean 'who'?"),
         (("--table", "t.csv", "--mode", "time-series"), "--timestamp"),
         (("--group-by", "who"), "Name one with --table"),
-        (("--backend", "rsut"), "Did you mean rust?"),
+        (("--backend", "rsut"), "Did you mean `rust`?"),
         (("--backend", "hf@/no/python"), "there is no interpreter"),
         (("--backend", "http://me:secret@127.0.0.1:1"), "PARITY_API_KEY"),
         (("--suite", "egde"), "Did you mean `edge`?"),

@@ -100,28 +100,29 @@ def test_a_busy_backend_gets_more_workers_and_none_sees_the_switches(
     crew = Crew(first, LoadOptions(), 3, reference=True)
 
     def work(number):
-        with crew.worker() as side:
+        with crew.worker(0) as side:
             return number, *side.encode([str(number)])[0]
 
     try:
-        numbers, processes, switches = zip(*map_in_order(work, range(9), 3), strict=True)
+        numbers, processes, switches = zip(*map_in_order(work, range(18), 3), strict=True)
     finally:
         crew.close()
-    assert numbers == tuple(range(9)) and len(set(processes)) == 3 and not any(switches)
+    assert numbers == tuple(range(18)) and len(set(processes)) == 3 and not any(switches)
 
 
-def test_one_stall_of_an_idle_backend_starts_no_worker(pool, model_folder):
+@pytest.mark.parametrize(("idle_seconds", "progress"), [(2, 0), (0, 1)], ids=["after idling", "near the end"])
+def test_one_stall_starts_no_worker(pool, model_folder, idle_seconds, progress):
     first = pool.load("tokenizers", resolve_model(model_folder("tinyllama")), LoadOptions())
     crew = Crew(first, LoadOptions(), 2)
-    time.sleep(2)
+    time.sleep(idle_seconds)
 
     def work(seconds):
-        with crew.worker() as side:
+        with crew.worker(progress) as side:
             time.sleep(seconds)
             return side
 
     try:
-        assert list(map_in_order(work, [0.7, 0.0], 1)) == [first, first]
+        assert list(map_in_order(work, [0.7, 0.0], 1)) == [first, first] and not crew._pools
     finally:
         crew.close()
 

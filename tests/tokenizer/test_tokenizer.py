@@ -196,12 +196,12 @@ def test_rows_are_ordinary_lists_of_their_own(tokenizer):
     assert first[-1][0] is first[-1]
 
 
-@pytest.mark.parametrize("family", ["llama2", "llama3", "roberta"])
 def test_the_class_itself_is_no_loader():
     with pytest.raises(TypeError, match="from_file"):
         parity.Tokenizer("tokenizer.json")
 
 
+@pytest.mark.parametrize("family", ["llama2", "llama3", "roberta"])
 def test_pickle_and_copies(load, family):
     tokenizer, texts = load(f"family {family}").ours, sample_texts(200)
     rows = tokenizer.encode_batch(texts, True)

@@ -45,7 +45,7 @@ class Transformers(Adapter):
 
     def __init__(self, model: Json) -> None:
         self.model = model
-        self.tokenizer = self.built = self._load()
+        self.tokenizer = self._load()
 
     def _load(self) -> Any:
         model = self.model
@@ -54,13 +54,13 @@ class Transformers(Adapter):
         )
 
     def details(self) -> Json:
-        return {"tokenizer_class": type(self.built).__name__}
+        return {"tokenizer_class": type(self.tokenizer).__name__}
 
     def facts(self) -> Json:
-        return facts_of(self.built)
+        return facts_of(self.tokenizer)
 
     def pipeline(self) -> str | None:
-        return pipeline_of(self.built)
+        return pipeline_of(self.tokenizer)
 
     def save(self, folder: str) -> None:
         # A used tokenizer would save the last call's truncation.
@@ -75,6 +75,7 @@ class Transformers(Adapter):
             return self.tokenizer(case["text"], case["pair"], **options)["input_ids"]
 
     def encode_many(self, texts: list[str], add_special_tokens: bool, known: str | None) -> Json:
+        os.environ["TOKENIZERS_PARALLELISM"] = "false"  # A scan runs a worker on each core.
         return packed(*encoded_in_batches(self.tokenizer, texts, add_special_tokens), known)
 
     def batch(self, case: Json) -> list[int]:
@@ -105,12 +106,13 @@ class Swapped(OnCore, Transformers):
 
     def __init__(self, model: Json) -> None:
         try:
-            from parity.tokenizer import UnsupportedTokenizerError, swap
+            from parity.tokenizer import UnsupportedTokenizerError
+            from parity.tokenizer.swapping import swap_in_place
         except ImportError as error:
             raise Unavailable(f"tokenizer-parity's Rust core cannot be imported ({error})") from None
         super().__init__(model)
         try:
-            self.tokenizer = swap(self.built)
+            swap_in_place(self.tokenizer)  # A copy would take as long as loading did.
         except UnsupportedTokenizerError as error:
             raise Unsupported(str(error)) from None
         stored = self.tokenizer.backend_tokenizer

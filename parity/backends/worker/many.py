@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
 from array import array
 from base64 import b64encode
 from typing import Any
@@ -31,7 +30,6 @@ def packed(lengths: bytes, ids: bytes, known: str | None) -> Json:
 
 def encoded_in_batches(tokenizer: Any, texts: list[str], add_special_tokens: bool) -> tuple[bytes, bytes]:
     """How many IDs each text has, and all the IDs, both as uint32."""
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # A scan runs a worker on each core.
     lengths, ids = array("I"), array("I")
     for start in range(0, len(texts), _BATCH):
         rows = tokenizer(

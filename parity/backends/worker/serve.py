@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib import import_module, metadata
+from importlib.util import find_spec
 from typing import Any
 
 from .adapter import Adapter, Json, Rendered, Unavailable, Unsupported
@@ -30,13 +31,14 @@ ADAPTERS = {
     "server": ".vllm_server:Server",
     "vllm-engine": ".vllm_engine:Engine",
 }
+_LONG_LINE = 1 << 18
 _KEPT_MODELS = 8
 _LONGEST_ERROR = 500
 
 
 def main(target: str) -> None:
     """`target` is a key of `ADAPTERS`, or the `module:Class` of a plug-in."""
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(os.dup(0), "rb", _LONG_LINE), os.fdopen(os.dup(1), "wb")
     _die_with_parent(requests.fileno(), replies.fileno())
     # Libraries print, and start children. Neither may touch the protocol's pipes.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -44,9 +46,16 @@ def main(target: str) -> None:
     collect_seldom()
     worker = _Worker(target)
     for line in requests:
-        for reply in worker.handle(json.loads(line)):
+        for reply in worker.handle(_parse(line)):
             replies.write(json.dumps(reply, ensure_ascii=False).encode("utf-8", "replace") + b"\n")
             replies.flush()
+
+
+def _parse(line: bytes) -> Any:
+    """A scan's batches take three times as long without msgspec, which another interpreter may lack."""
+    if len(line) > _LONG_LINE and find_spec("msgspec"):
+        return import_module("msgspec.json").decode(line)
+    return json.loads(line)
 
 
 def _die_with_parent(requests: int, replies: int) -> None:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from parity.cases import Answer, Chat, Decode, Encode
-from parity.compare.invariants.rule import Breach, Rule, Subject
+from parity.compare.invariants.rule import Breach, Rule, Subject, only_metadata
 from parity.models.pipeline import Pipeline
 from parity.models.spelling import bytes_without_entry
 
@@ -87,7 +87,23 @@ def _corrupts_added_token(subject: Subject, case: Encode) -> Iterator[Breach]:
         yield Breach("an added token does not survive decoding", sides=sides)
 
 
+def _drops_merges(subject: Subject, _: None) -> Iterator[Breach]:
+    if dropout := subject.pipeline and subject.pipeline["model_options"].get("dropout"):
+        yield Breach(
+            "dropout skips merges at random, so no rule that needs an encoding was tried",
+            values={"dropout": dropout},
+        )
+
+
 RULES = (
+    Rule(
+        "no-dropout",
+        "model-options-changed",
+        "model options",
+        "Set dropout to null in tokenizer.json.",
+        _drops_merges,
+        only_metadata,
+    ),
     Rule(
         "no-special-text",
         "special-text-in-content",
