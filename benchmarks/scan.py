@@ -10,8 +10,10 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from operator import itemgetter
 from pathlib import Path
+from statistics import mean
 from typing import NamedTuple
 
 import click
@@ -98,6 +100,10 @@ def one_size(
         folder = Path(name)
         line = write_table(folder / "orders.csv", rows)
         yield f"{(folder / 'orders.csv').stat().st_size / 1e6:,.0f} MB of CSV, {rows:,} rows"
+        # Half before the scan and half after, so that a machine whose speed drifts favours neither.
+        sample = min(megabytes, hf_megabytes)
+        half = partial(hf_alone, folder, model, rows, sample * ROWS_IN_A_MEGABYTE // 2)
+        before = half()
         cold, first = scan(folder, model, rows, "rust", *flags)
         peaks.append(cold.peak)
         yield f"  first scan   {cold}"
@@ -108,8 +114,7 @@ def one_size(
         if (first.models, first.findings, first.verdict) != (second.models, second.findings, "pass"):
             raise click.ClickException("The two scans did not give the same passing report.")
         yield f"  second scan  {warm}"
-        sample = min(megabytes, hf_megabytes)
-        alone = hf_alone(folder, model, rows, sample * ROWS_IN_A_MEGABYTE)
+        alone = Cost(*map(mean, zip(before, half(), strict=True)))
         yield f"  hf alone     {alone}" + f" (scaled up from {sample} MB)" * (sample < megabytes)
         speed, by_cpu = alone.wall / cold.wall, alone.cpu / cold.cpu
         yield f"  speed        {speed:.0%} of hf alone, {by_cpu:.0%} by CPU: {_judged(speed >= LEAST_SPEED)}"

@@ -65,13 +65,13 @@ def key_of(*parts: object) -> str:
 def compressed(content: bytes) -> tuple[int, bytes]:
     import pyarrow as pa
 
-    return len(content), pa.compress(content, "zstd", asbytes=True)
+    return len(content), pa.compress(content, "lz4", asbytes=True)
 
 
 def decompressed(packed: tuple[int, bytes]) -> bytes:
     import pyarrow as pa
 
-    content: bytes = pa.decompress(packed[1], packed[0], "zstd", asbytes=True)
+    content: bytes = pa.decompress(packed[1], packed[0], "lz4", asbytes=True)
     return content
 
 

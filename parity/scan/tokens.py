@@ -1,7 +1,6 @@
 """A backend's answers to a whole batch, as flat arrays; and the reference's, kept in the cache."""
 
 from array import array
-from base64 import b64decode
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
@@ -82,7 +81,9 @@ def ask(side: Loaded, batch: Batch, expected: Tokens | None = None) -> Tokens:
             reply = side.call("encode_many", msgspec.Raw(batch.content), batch.adds_special_tokens, known)
             if expected and reply["digest"] == known:
                 return expected
-            return Tokens(reply["digest"], b64decode(reply["lengths"]), b64decode(reply["ids"]))
+            return Tokens(
+                reply["digest"], *msgspec.convert((reply["lengths"], reply["ids"]), tuple[bytes, bytes])
+            )
         except (RefusedError, NotRunError) as error:
             failure = error  # Where one text spoils the whole request, asking for each tells which.
     try:

@@ -46,16 +46,15 @@ def main(target: str) -> None:
     collect_seldom()
     worker = _Worker(target)
     for line in requests:
-        for reply in worker.handle(_parse(line)):
-            replies.write(json.dumps(reply, ensure_ascii=False).encode("utf-8", "replace") + b"\n")
+        # A scan's batches take three times as long without msgspec, which another interpreter may lack.
+        fast = import_module("msgspec.json") if len(line) > _LONG_LINE and find_spec("msgspec") else None
+        for reply in worker.handle(fast.decode(line) if fast else json.loads(line)):
+            if fast and "result" in reply:
+                replies.write(fast.encode(reply))
+            else:
+                replies.write(json.dumps(reply, ensure_ascii=False).encode("utf-8", "replace"))
+            replies.write(b"\n")
             replies.flush()
-
-
-def _parse(line: bytes) -> Any:
-    """A scan's batches take three times as long without msgspec, which another interpreter may lack."""
-    if len(line) > _LONG_LINE and find_spec("msgspec"):
-        return import_module("msgspec.json").decode(line)
-    return json.loads(line)
 
 
 def _die_with_parent(requests: int, replies: int) -> None:
