@@ -89,9 +89,11 @@ def nested_too_deep(value: object) -> bool:
 
 def check_version(document: object, key: str, newest: int, kind: str, where: object) -> None:
     """Refuses what is not one of our `kind` files, and what a later release wrote."""
-    version = document.get(key) if isinstance(document, dict) else None
-    if type(version) is not int or version < 1:
+    if not isinstance(document, dict) or key not in document:
         raise InputError(f"{where} is not a parity {kind}: it has no `{key}`. Check the path.")
+    version = document[key]
+    if type(version) is not int or version < 1:
+        raise InputError(f"{where}: its `{key}` names no format. Give a whole number, such as {newest}.")
     if version > newest:
         raise InputError(
             f"{where} is a {kind} in format {version}, and this release reads up to {newest}. "

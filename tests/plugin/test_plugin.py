@@ -103,6 +103,7 @@ def test_an_optional_model_that_cannot_be_had(pytester, monkeypatch):
         ),
         ("depth = 'deep'", "depth"),
         ("pin = ['invariants']", "no answers to pin"),
+        ("version = '1'", "Give a whole number"),
         ("version = 2", "Upgrade"),
         ("[[texts]]\nfile = 'absent.txt'", "absent.txt"),
         ("= 1", "not valid TOML"),
