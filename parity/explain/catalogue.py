@@ -1,6 +1,6 @@
 """Every cause's name, with its usual fix. docs/causes.md tells how each is detected and proven."""
 
-_RESTORE = "Copy the base model's tokenizer files unchanged, unless the model was trained with this change."
+RESTORE = "Copy the base model's tokenizer files unchanged, unless the model was trained with this change."
 
 FIXES = {
     "class-rebuilds-pipeline": (
@@ -41,11 +41,11 @@ FIXES = {
     "lossy-bytes": "Decode with one library, or cut IDs only at whole characters.",
     "implementation-gap": "Serve with the library that training used, and report this input upstream.",
     "input-handling": "Give both sides the same bytes, within their limits.",
-    "vocabulary-changed": _RESTORE,
-    "merges-changed": _RESTORE,
-    "normalizer-changed": _RESTORE,
-    "pre-tokenizer-changed": _RESTORE,
-    "model-options-changed": _RESTORE,
-    "decoder-changed": _RESTORE,
+    "vocabulary-changed": RESTORE,
+    "merges-changed": RESTORE,
+    "normalizer-changed": RESTORE,
+    "pre-tokenizer-changed": RESTORE,
+    "model-options-changed": RESTORE,
+    "decoder-changed": RESTORE,
     "unknown": "Replay the input, and compare the two sides' versions and files.",
 }

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from parity.backends import RefusedError
+from parity.backends import Recorded, RefusedError
 from parity.cases import Answer, Encode
 from parity.compare import Mismatch
 from parity.compare.invariants import Breach, Probe, Subject
@@ -44,6 +44,9 @@ def witness_of(
 ) -> Witness:
     ours = _pipeline(scene.reference_pipeline)
     theirs = _pipeline(scene.other.pipeline) or (ours if same_vocabulary else None)
+    recorded = scene.reference.digests if isinstance(scene.reference, Recorded) else {}
+    if ours and recorded and recorded.get("vocabulary") != ours.digests["vocabulary"]:
+        ours = None  # A snapshot has only the digest of its vocabulary, and today's would misspell its IDs.
     names = [scene.reference.name, scene.other.name]
     if scene.against_baseline:
         names = [

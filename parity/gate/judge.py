@@ -89,6 +89,7 @@ def judge(report: Report, name: str, require: Sequence[str], policy: Policy) -> 
         if each.waiver
     ]
     notes += [f"the waiver of {each.finding} matches no finding" for each in report.unused_waivers]
+    notes += [f"note: the report calls it {model.name}"] * (model.name != name)
     notes += [f"note: {note}" for note in model.notes]
     if spared := [each for each in _DEFAULT_REQUIRED if each not in (*kinds, kind_of(model.reference))]:
         notes.append(f"note: {' and '.join(spared)} did not have to run")
@@ -98,7 +99,7 @@ def judge(report: Report, name: str, require: Sequence[str], policy: Policy) -> 
         notes.append(
             f"note: it was checked with --tokenizer-mode {model.tokenizer_mode}, so serve it with that"
         )
-    return Decision(model.name, baseline_text(model), reasons, notes)
+    return Decision(name, baseline_text(model), reasons, notes)
 
 
 def _entries_for(report: Report, name: str, files: dict[str, str]) -> list[ModelReport]:
@@ -151,12 +152,15 @@ def _findings(report: Report, entries: list[ModelReport], policy: Policy) -> Ite
     others = {each.name for each in report.models} - {each.name for each in entries}
     for finding in (each for each in report.findings if each.model not in others):
         is_error = finding.severity == "error" or policy.promotes(finding.cause)
-        waiver = finding.waiver or lapsed.get(finding.id)
+        later = next((each for each in policy.waivers if each.finding == finding.id), None)
+        waiver = finding.waiver or lapsed.get(finding.id) or later
         what = f"{finding.cause} ({finding.id}): {finding.summary}"
         if is_error and waiver is not None and has_expired(waiver):
             yield Reason(f"the waiver expired on {waiver.expires}, for {what}")
-        elif is_error and finding.waiver is None:
-            yield Reason(f"{'error' if finding.severity == 'error' else 'promoted warning'}: {what}")
+        elif finding.blocks:
+            yield Reason(f"error: {what}" + ". It was waived after the check: check again" * bool(later))
+        elif is_error and waiver is None:
+            yield Reason(f"promoted warning: {what}")
 
 
 def _shortfalls(model: ModelReport, backend: str, policy: Policy) -> Iterator[Reason]:

@@ -135,7 +135,12 @@ class Runner:
         cells = [cell for model in models for cell in model.cells]
         if not not_run and not any(cell.cases for cell in cells):
             not_run.append(
-                NotRun(None, None, [], "no case ran. Name a model, and a backend other than the reference")
+                NotRun(
+                    None,
+                    None,
+                    [],
+                    "no suite ran. To check a model, name it, and a backend other than the reference",
+                )
             )
         waivers = [waiver for each in self._reporters.values() for waiver in each.policy.waivers]
         unused, expired = leftover_waivers(waivers, findings)

@@ -102,9 +102,7 @@ class Target(Policy, frozen=True, kw_only=True):
         named: dict[str, tuple[str, DataFile]] = {}
         for kind, files in (("table", self.tables), ("texts", self.texts), ("chats", self.chats)):
             for data in files:
-                stem = data.name or Path(data.sources[0]).name.partition(".")[0].replace(
-                    "-", "stdin", data.sources[0] == "-"
-                )
+                stem = data.name or _stem(data.sources[0])
                 names = (f"{kind}:{stem}{f'-{count}' * (count > 1)}" for count in range(1, len(named) + 2))
                 named[next(name for name in names if name not in named)] = kind, data
         return named
@@ -132,6 +130,13 @@ class Target(Policy, frozen=True, kw_only=True):
                 raise InputError(
                     f"There is no suite {name!r}.{did_you_mean(name, known)} Use {', '.join(known)}."
                 )
+
+
+def _stem(source: str) -> str:
+    """A glob is named after the last of its parts that is no pattern."""
+    stems = (part.partition(".")[0] for part in reversed(Path(source).parts))
+    plain = (stem for stem in stems if stem.strip("/") and not set(stem) & set("*?["))
+    return "stdin" if source == "-" else next(plain, "data")
 
 
 def read_suite_file(path: Path) -> Target:

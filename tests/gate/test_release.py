@@ -15,7 +15,7 @@ import pytest
 import yaml
 
 from parity.report import read_report
-from tests.findings import only_error
+from tests.findings import finding_of, only_error
 from tests.folders import Folder
 
 pytestmark = pytest.mark.xdist_group("release")
@@ -160,6 +160,10 @@ def test_a_waiver_is_narrow_and_expires(gate, command, checked, tmp_path):
 def test_a_policy_promotes_warnings(gate, tmp_path):
     (tmp_path / "pyproject.toml").write_text('[tool.parity]\npromote = ["lossy-bytes"]\n')
     assert "promoted warning: lossy-bytes" in gate().stdout
+    promoted = finding_of(read_report(tmp_path / "report.json"), "lossy-bytes")
+    with (tmp_path / "pyproject.toml").open("a") as policy:
+        policy.write(f'[[tool.parity.waivers]]\nfinding = "{promoted.id}"\nreason = "known"\n')
+    assert gate().returncode == 0
     (tmp_path / "pyproject.toml").write_text('[tool.parity]\npromotes = ["lossy-bytes"]\n')
     done = gate()
     assert done.returncode == 2 and "Did you mean `promote`?" in done.stderr

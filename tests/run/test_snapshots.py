@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 
 from parity.errors import InputError
+from parity.report.html import render_html
+from parity.report.terminal import render_terminal
 from parity.run import TableFile
 from parity.run.baseline.snapshot_file import read_snapshot, write_snapshot
 from tests.findings import errors, finding_of, only_error
@@ -149,3 +151,11 @@ def test_a_setting_that_the_snapshot_never_knew_is_no_change(check, recorded, mo
     del snapshot.described.settings["padding_side"]
     write_snapshot(snapshot, path)
     assert check(model_folder("smollm2"), suites=[], against=str(path)).verdict == "pass"
+
+
+def test_a_snapshots_ids_are_not_spelled_in_another_vocabulary(check, recorded, model_folder):
+    snapshot = recorded(model_folder("mistral"), "--suite", "tabular")
+    report = check(model_folder("smollm2"), suites=[], against=snapshot)
+    then, now = finding_of(report, "vocabulary-changed").witness.sides
+    assert then.pieces is None and (now.pieces or now.text)
+    assert "vocabulary-changed" in render_terminal(report) and "vocabulary-changed" in render_html(report)

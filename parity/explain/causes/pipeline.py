@@ -7,6 +7,7 @@ from parity.backends import Local, Recorded
 from parity.cases import Answer, Case
 from parity.compare import Mismatch
 from parity.compare.pair import expected_answers, questions
+from parity.explain.catalogue import RESTORE
 from parity.explain.scene import RESAVE, Diagnosis, Scene
 from parity.models.pipeline import PARTS, TABLES, Pipeline, as_written
 
@@ -142,7 +143,7 @@ def _name(scene: Scene, parts: list[str]) -> Iterator[Diagnosis]:
         elif part in ("truncation", "padding"):
             yield replace(found, summary=f"tokenizer.json has {part} switched on, which transformers hides")
         elif edited is None or part in edited:
-            yield found
+            yield replace(found, fix=RESTORE) if scene.against_baseline and part == "added_tokens" else found
         elif part not in REBUILT:
             yield replace(
                 found, summary=f"transformers does not take the {stage} from tokenizer.json as written"
