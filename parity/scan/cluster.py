@@ -91,6 +91,7 @@ class ScanWorker:
             os.environ.pop(name, None)
             if value is not None:
                 os.environ[name] = value
+        os.environ["RAYON_NUM_THREADS"] = "1"  # Each of a node's other cores has a worker of its own.
         self._shelf, self._pool, self._not_run = shelf, Pool(), dict[str, str]()
         self._checker: Checker | None = None
         store = Store(cache_folder() if order.cache else None)
