@@ -74,6 +74,11 @@ class Pipeline:
     def byte_level(self) -> bool:
         return any(step["type"] == "ByteLevel" for step in self.steps("pre_tokenizer"))
 
+    @property
+    def dropout(self) -> float | None:
+        chance: float | None = self.parts["model_options"].get("dropout")
+        return chance
+
     @cached_property
     def vocabulary(self) -> dict[str, int]:
         """The model's own entries. Unigram lists them with their scores."""

@@ -33,7 +33,7 @@ def _judge(
 
 def audit_model(subject: Subject, outcome: Outcome) -> list[Evidence]:
     # Under dropout any two encodings differ, which each rule with an input would put down to its own cause.
-    is_random = bool(subject.pipeline and subject.pipeline["model_options"].get("dropout"))
+    is_random = bool(subject.pipeline and subject.pipeline.dropout)
     evidence = []
     for rule in RULES.values():
         probes = [(probe, None) for probe in rule.probes(subject) if probe is None or not is_random]

@@ -69,10 +69,16 @@ def _die_with_parent(requests: int, replies: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
+def _missing_package(error: BaseException) -> str | None:
+    """Not a module that has moved inside one."""
+    name = error.name if isinstance(error, ModuleNotFoundError) else None
+    return name if name and "." not in name else None
+
+
 def _not_an_answer(error: BaseException) -> Unavailable | None:
     """What this interpreter lacks says nothing of the model."""
-    if isinstance(error, ModuleNotFoundError) and "." not in (error.name or "."):
-        return Unavailable(f"{error.name} is not installed")
+    if package := _missing_package(error):
+        return Unavailable(f"{package} is not installed")
     if isinstance(error, (ImportError, MemoryError)):
         return Unavailable(_describe(error))
     return error if isinstance(error, Unavailable) else None
@@ -130,7 +136,7 @@ class _Worker:
         try:
             return getattr(import_module(module, __package__), name)
         except Exception as error:
-            if isinstance(error, ModuleNotFoundError) and "." not in (error.name or "."):
+            if _missing_package(error):
                 raise
             raise Unavailable(f"this version of its library cannot be used ({_describe(error)})") from None
 

@@ -88,7 +88,7 @@ def _corrupts_added_token(subject: Subject, case: Encode) -> Iterator[Breach]:
 
 
 def _drops_merges(subject: Subject, _: None) -> Iterator[Breach]:
-    if dropout := subject.pipeline and subject.pipeline["model_options"].get("dropout"):
+    if dropout := subject.pipeline and subject.pipeline.dropout:
         yield Breach(
             "dropout skips merges at random, so no rule that needs an encoding was tried",
             values={"dropout": dropout},

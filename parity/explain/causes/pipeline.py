@@ -82,7 +82,7 @@ def explain_by_parts(scene: Scene, mismatch: Mismatch, theirs: Pipeline) -> list
 def explain_by_dropout(scene: Scene, mismatch: Mismatch, theirs: Pipeline) -> list[Diagnosis]:
     """A random answer cannot be reproduced, so this part is put back on the other side."""
     ours = scene.reference_pipeline()
-    if ours is None or ours["model_options"].get("dropout") or not theirs["model_options"].get("dropout"):
+    if ours is None or ours.dropout or not theirs.dropout:
         return []
     answer = run(theirs.with_parts_of(ours, ["model_options"]), mismatch.case)
     if answer is None or not answer.agrees_with(mismatch.expected):
