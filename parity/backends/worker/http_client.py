@@ -1,20 +1,26 @@
-"""JSON over HTTP, gentle enough for a server in production."""
+"""JSON over HTTP, gentle enough for a server in production.
+
+The client is urllib3, since `vllm-rs@PYTHON` runs in vLLM's interpreter, and every vLLM brings that one.
+"""
 
 from __future__ import annotations
 
-import http.client
 import json
 import os
-import threading
 import time
-from typing import Any
-from urllib.parse import urlsplit
+from typing import Any, NamedTuple
+
+import urllib3
+from urllib3.exceptions import HTTPError, InvalidHeader, SSLError
 
 from .adapter import Json, Unavailable
 
 KEY_VARIABLES = ("PARITY_API_KEY", "VLLM_API_KEY")
+CONNECTIONS = 4
 _TIMEOUT_SECONDS = 15
 _WAITS = (0.5, 2.0)
+_LONGEST_WAIT_IN_ALL = 12
+"""With the three timeouts, this stays under the 60 s that one case may take."""
 _BUSY = (408, 429, 502, 503, 504)
 _LARGEST_REPLY = 256 << 20
 
@@ -27,17 +33,41 @@ class Refusal(Exception):
         self.status = status
 
 
+class _Reply(NamedTuple):
+    status: int
+    text: str
+    retry_after: float
+
+
+def _retry_after(response: urllib3.BaseHTTPResponse) -> float:
+    try:
+        return urllib3.Retry().get_retry_after(response) or 0
+    except InvalidHeader:
+        return 0
+
+
+def _why_unreachable(error: HTTPError) -> str:
+    if isinstance(error, SSLError):
+        return f"TLS failed: {error}. For a private CA, name its certificate in SSL_CERT_FILE"
+    return getattr(error.__cause__, "strerror", None) or type(error).__name__
+
+
 class Client:
     """Follows no redirect and uses no proxy, so that the key goes to the named host alone."""
 
     def __init__(self, url: str, use_key: bool = True) -> None:
-        self.url = urlsplit(url)
-        self.root = self.url.path.rstrip("/").removesuffix("/v1")
+        self.root = url.rstrip("/").removesuffix("/v1")
         keys = [os.environ.get(name, "").strip() for name in KEY_VARIABLES if use_key]
         self.key = next(filter(None, keys), "")
         if not (self.key.isascii() and self.key.isprintable()):
             raise Unavailable(f"the API key holds a character that no header can. Check {KEY_VARIABLES[0]}")
-        self.local = threading.local()
+        headers = {"Content-Type": "application/json"}
+        if self.key:
+            headers["Authorization"] = f"Bearer {self.key}"
+        # urllib3's own retries would not cover a reply that breaks off while it is read.
+        self.pool = urllib3.PoolManager(
+            headers=headers, maxsize=CONNECTIONS, timeout=_TIMEOUT_SECONDS, retries=False
+        )
 
     def call(self, path: str, body: Json | None = None) -> Any:
         text = self.call_for_text(path, body)
@@ -47,20 +77,22 @@ class Client:
             raise Unavailable(f"{path} did not answer in JSON. Is this a vLLM server?") from None
 
     def call_for_text(self, path: str, body: Json | None = None) -> str:
+        waited = 0.0
         for wait in (*_WAITS, None):
+            asked_wait = 0.0
             try:
-                status, text = self._exchange(path, body)
-            except (OSError, http.client.HTTPException) as error:
-                self.local.connection = None
-                problem = (
-                    "the server cannot be reached "
-                    f"({getattr(error, 'strerror', None) or type(error).__name__})"
-                )
+                reply = self._exchange(path, body)
+            except HTTPError as error:
+                problem = f"the server cannot be reached ({_why_unreachable(error)})"
             else:
-                if status not in _BUSY:
-                    return self._accept(path, status, text)
-                problem = f"the server is busy or down (HTTP {status})"
+                if reply.status not in _BUSY:
+                    return self._accept(path, reply.status, reply.text)
+                problem, asked_wait = f"the server is busy or down (HTTP {reply.status})", reply.retry_after
             if wait is not None:
+                wait = max(wait, asked_wait)
+                waited += wait
+                if waited > _LONGEST_WAIT_IN_ALL:
+                    raise Unavailable(f"{problem}, and asks for a wait of {waited:.0f} s. Try again later")
                 time.sleep(wait)
         raise Unavailable(f"{problem}, on each of {len(_WAITS) + 1} tries")
 
@@ -80,20 +112,14 @@ class Client:
             message = text
         raise Refusal(status, (message.replace(self.key, "***") if self.key else message)[:300])
 
-    def _exchange(self, path: str, body: Json | None) -> tuple[int, str]:
-        if getattr(self.local, "connection", None) is None:
-            secure = self.url.scheme == "https"
-            connect = http.client.HTTPSConnection if secure else http.client.HTTPConnection
-            self.local.connection = connect(self.url.hostname or "", self.url.port, timeout=_TIMEOUT_SECONDS)
-        headers = {"Content-Type": "application/json"}
-        if self.key:
-            headers["Authorization"] = f"Bearer {self.key}"
-        payload = None if body is None else json.dumps(body).encode()
-        self.local.connection.request("GET" if body is None else "POST", self.root + path, payload, headers)
-        response = self.local.connection.getresponse()
-        content = response.read(_LARGEST_REPLY + 1)
-        if len(content) > _LARGEST_REPLY:
-            raise Unavailable(f"{path} sent over {_LARGEST_REPLY >> 20} MiB. Is this a vLLM server?")
-        if response.length:
-            raise http.client.IncompleteRead(b"")
-        return response.status, content.decode("utf-8", "replace")
+    def _exchange(self, path: str, body: Json | None) -> _Reply:
+        method, payload = ("GET", None) if body is None else ("POST", json.dumps(body).encode())
+        content = bytearray()
+        with self.pool.request(
+            method, self.root + path, body=payload, redirect=False, preload_content=False
+        ) as response:
+            for chunk in response.stream():
+                content += chunk
+                if len(content) > _LARGEST_REPLY:
+                    raise Unavailable(f"{path} sent over {_LARGEST_REPLY >> 20} MiB. Is this a vLLM server?")
+        return _Reply(response.status, content.decode("utf-8", "replace"), _retry_after(response))

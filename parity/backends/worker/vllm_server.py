@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .adapter import Adapter, Json, Unavailable
-from .http_client import Client, Refusal
+from .http_client import CONNECTIONS, Client, Refusal
 
 _ABSENT = (403, 404, 405, 501)
 _HELLO = {"text": "Hello", "add_special_tokens": True, "truncate": None}
@@ -15,7 +15,7 @@ _HELLO = {"text": "Hello", "add_special_tokens": True, "truncate": None}
 class Server(Adapter):
     reads = "other"
     independent = False
-    concurrency = 4
+    concurrency = CONNECTIONS
 
     def __init__(self, model: Json, client: Client | None = None) -> None:
         self.client = client or Client(model["url"])
