@@ -4,7 +4,7 @@ use std::{env, fs, path::PathBuf};
 
 use regex_syntax::hir::{Class, HirKind};
 
-/// In the order of the bits in `src/unicode.rs`.
+/// The character classes, in the order of their bits in `src/unicode.rs`.
 const CLASSES: [&str; 8] =
     [r"[\p{Lu}\p{Lt}]", r"\p{Ll}", r"[\p{Lm}\p{Lo}]", r"\p{M}", r"\p{N}", r"\s", r"\w", PYTHON_WORD];
 /// `\w` in Python 3.11's `re`. Trained tokenizers depend on it, so it may never change.

@@ -24,23 +24,23 @@ impl Batch {
         Self { storage: Pages::zeroed(ids), len: 0, offsets }
     }
 
-    /// The IDs of all the texts.
+    /// Returns the IDs of all the texts.
     pub fn ids(&self) -> &[TokenId] {
         &self.storage[..self.len]
     }
 
-    /// Where each text's IDs start, and where the last ones end.
+    /// Returns where each text's IDs start, and where the last ones end.
     pub fn offsets(&self) -> &[i64] {
         &self.offsets
     }
 
-    /// The IDs of these texts together.
+    /// Returns the IDs of these texts together.
     #[doc(hidden)]
     pub fn span(&self, rows: Range<usize>) -> &[TokenId] {
         &self.storage[self.offsets[rows.start] as usize..self.offsets[rows.end] as usize]
     }
 
-    /// Each text's IDs.
+    /// Returns each text's IDs.
     pub fn rows(&self) -> impl ExactSizeIterator<Item = &[TokenId]> {
         let ids = self.ids();
         self.offsets.windows(2).map(|bounds| &ids[bounds[0] as usize..bounds[1] as usize])
@@ -107,7 +107,7 @@ impl Collector {
         }
     }
 
-    /// The error is that of the first task that failed, so it does not depend on the threads.
+    /// Returns the batch, or the error of the first task that failed, which does not depend on the threads.
     fn finish(self) -> Result<Batch> {
         let (mut batch, _) = unpoisoned(self.output.into_inner());
         for outcome in unpoisoned(self.parked.into_inner()).into_values() {

@@ -4,7 +4,8 @@ const fn is_printable(byte: usize) -> bool {
     matches!(byte, 0x21..=0x7E | 0xA1..=0xAC | 0xAE..=0xFF)
 }
 
-/// A printable byte stands for itself, and the others follow in order from U+0100.
+/// The character that spells each byte. A printable byte stands for itself, and the others follow in order
+/// from U+0100.
 const LETTERS: [char; 256] = {
     let (mut letters, mut byte, mut moved) = (['\0'; 256], 0, 0x100);
     while byte < 256 {

@@ -34,7 +34,7 @@ pub struct Document<Model> {
 }
 
 impl Document<ModelSection> {
-    /// The model, and everything else.
+    /// Parses a `tokenizer.json` into its model and everything else.
     pub fn parse(json: &str) -> Result<(ModelSection, Document<()>)> {
         let mut document: Self = serde_json::from_str(json).map_err(|error| {
             let problem = if error.is_eof() { "the JSON is cut short" } else { "not a valid tokenizer" };
@@ -63,7 +63,7 @@ impl<Model> Document<Model> {
     }
 }
 
-/// The components of one stage in order, with each `Sequence` replaced by its `members`.
+/// Returns the components of one stage in order, with each `Sequence` replaced by its `members`.
 pub fn components<T: DeserializeOwned>(value: &Value, stage: &str, members: &str) -> Result<Vec<T>> {
     let mut found = Vec::new();
     let mut waiting: Vec<&Value> = Some(value).filter(|value| !value.is_null()).into_iter().collect();
@@ -142,7 +142,7 @@ impl ModelSection {
 pub struct Entries {
     pub text: String,
     pub ends: Vec<(u32, TokenId)>,
-    /// Whether it was a list of scored pieces, as in a Unigram model.
+    /// Whether the vocabulary was a list of scored pieces, as in a Unigram model.
     scored: bool,
 }
 

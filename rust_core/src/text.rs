@@ -37,7 +37,7 @@ impl<'a> From<&'a str> for Text<'a> {
 }
 
 impl<'a> Text<'a> {
-    /// The length in units of its storage.
+    /// Returns the text's length, in units of its storage.
     pub fn units(self) -> usize {
         match self {
             Self::Utf8(text) => text.len(),
@@ -47,7 +47,7 @@ impl<'a> Text<'a> {
         }
     }
 
-    /// These units, widened to whole characters and cut off at the end of the text.
+    /// Returns this range of the text, widened to whole characters and cut off at the text's end.
     pub(crate) fn slice(self, range: Range<usize>) -> Self {
         let range = range.start..range.end.min(self.units());
         match self {
@@ -60,7 +60,7 @@ impl<'a> Text<'a> {
         }
     }
 
-    /// The characters on both sides of a position inside the text, if it lies between two.
+    /// Returns the characters on both sides of a position inside the text, if it lies between two.
     pub(crate) fn around(self, at: usize) -> Option<(char, char)> {
         fn pair<U: Copy + Into<u32>>(units: &[U], at: usize) -> Option<(char, char)> {
             char::from_u32(units[at - 1].into()).zip(char::from_u32(units[at].into()))
@@ -105,7 +105,8 @@ fn convert<'b, U: Copy + Into<u32>>(units: &[U], buffer: &'b mut Vec<u8>) -> &'b
     &buffer[..written]
 }
 
-/// The loops over a run have no branches, so that they become vector instructions.
+/// Converts code points to UTF-8, a run at a time. The loops over a run have no branches, so that they become
+/// vector instructions.
 #[inline(always)]
 fn convert_runs<U: Copy + Into<u32>>(units: &[U], buffer: &mut [u8]) -> usize {
     let (runs, rest) = units.as_chunks::<RUN>();
@@ -137,8 +138,8 @@ fn convert_runs<U: Copy + Into<u32>>(units: &[U], buffer: &mut [u8]) -> usize {
     written
 }
 
-/// The bytes as a little-endian number, and how many there are. A surrogate is written like any other
-/// code point, and fails the check of the result.
+/// Returns a code point's UTF-8 as a little-endian number, and its length in bytes. A surrogate is written
+/// like any other code point, and fails the check of the result.
 #[inline(always)]
 fn utf8(code: u32) -> (u32, u32) {
     let six = |shift: u32| code >> shift & 0x3F;

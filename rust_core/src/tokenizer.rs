@@ -16,7 +16,7 @@ use crate::{Batch, Error, Layout, LiveToken, Result, Text, TokenId, TracedToken,
 
 const MAX_FILE_BYTES: usize = 1 << 30;
 
-/// Start from `..Default::default()`, since more may be added.
+/// The options of one call to encode. Start from `..Default::default()`, since more may be added.
 #[derive(Clone, Copy, Default)]
 pub struct EncodeOptions {
     /// Add the post-processor's tokens, such as BOS.
@@ -30,7 +30,7 @@ pub struct Tokenizer {
     pub(crate) encoder: Encoder,
     decoder: Decoder,
     processors: Processors,
-    /// Without and with special tokens: the IDs around a text, if the file does no more than add those.
+    /// The IDs around a text, without and with special tokens, if the file does no more than add those.
     frames: [Option<[Vec<TokenId>; 2]>; 2],
     document: Document<()>,
 }
@@ -58,7 +58,7 @@ impl Tokenizer {
         Self::from_live_json(json, &[])
     }
 
-    /// For the JSON of a running `tokenizers.Tokenizer`, with what that leaves out.
+    /// Loads the JSON of a running `tokenizers.Tokenizer`. `live` holds what that JSON leaves out.
     #[doc(hidden)]
     pub fn from_live_json(json: &str, live: &[LiveToken]) -> Result<Self> {
         check_size(json.len() as u64)?;
@@ -77,22 +77,22 @@ impl Tokenizer {
         Ok(Self { encoder, decoder, processors, frames, document })
     }
 
-    /// A `tokenizer.json` that behaves as this one does.
+    /// Returns a `tokenizer.json` that behaves as this one does.
     pub fn to_json(&self) -> String {
         serde_json::json!(self.document.with_model(self.encoder.model.to_json())).to_string()
     }
 
-    /// One more than the highest ID that the vocabulary or an added token has.
+    /// Returns one more than the highest ID that the vocabulary or an added token has.
     pub fn id_count(&self) -> usize {
         self.decoder.id_count()
     }
 
-    /// The IDs of a text, truncated and padded if the file says so.
+    /// Returns the IDs of a text, truncated and padded if the file says so.
     pub fn encode<'a>(&self, text: impl Into<Text<'a>>, options: EncodeOptions) -> Result<Vec<TokenId>> {
         self.encode_with(text.into(), options, <[TokenId]>::to_vec)
     }
 
-    /// Like `encode`, but lends the IDs, which saves copying them.
+    /// Encodes like `encode`, but lends the IDs, which saves copying them.
     #[inline]
     #[doc(hidden)]
     pub fn encode_with<T>(
@@ -112,7 +112,7 @@ impl Tokenizer {
         })
     }
 
-    /// Like `encode` for each text, on several threads if there is enough to do.
+    /// Encodes each text like `encode`, on several threads if there is enough to do.
     pub fn encode_batch(&self, texts: &[Text], options: EncodeOptions) -> Result<Batch> {
         if let Some(frame) = self.frame(options) {
             return batch::encode(&self.encoder, texts, frame, options.split_special_tokens);
@@ -132,24 +132,24 @@ impl Tokenizer {
         Ok(batch)
     }
 
-    /// Each text's own IDs: no special tokens around them, no truncation and no padding.
+    /// Returns each text's own IDs: no special tokens around them, no truncation and no padding.
     #[doc(hidden)]
     pub fn encode_bare(&self, texts: &[Text], split_special_tokens: bool) -> Result<Batch> {
         batch::encode(&self.encoder, texts, [&[], &[]], split_special_tokens)
     }
 
-    /// A text's own tokens, with their offsets and words: none is added, and none is cut off.
+    /// Returns a text's own tokens, with their offsets and words: none is added, and none is cut off.
     pub fn trace(&self, text: Text, split_special_tokens: bool) -> Result<Vec<TracedToken>> {
         let Encoder { pipeline, model, .. } = &self.encoder;
         trace::trace(pipeline, model, text.to_utf8(&mut Vec::new())?, split_special_tokens)
     }
 
-    /// A token as the vocabulary spells it, or the text that it matched if it is an added one.
+    /// Returns a token as the vocabulary spells it, or the text that it matched if it is an added one.
     pub fn spelling<'a>(&'a self, token: &'a TracedToken) -> &'a str {
         token.spelling(&self.encoder.model)
     }
 
-    /// The row that one text or a pair, of so many tokens, is made into.
+    /// Returns the row that one text or a pair, of so many tokens, is made into.
     #[doc(hidden)]
     pub fn lay_out(
         &self,
@@ -161,12 +161,12 @@ impl Tokenizer {
         Layout::new(&self.processors, lengths, add_special_tokens, truncation, with_overflow)
     }
 
-    /// IDs that have no token are left out, and bytes that are no UTF-8 become U+FFFD.
+    /// Decodes IDs into text. IDs that have no token are left out, and bytes that are no UTF-8 become U+FFFD.
     pub fn decode(&self, ids: &[TokenId], skip_special_tokens: bool) -> Result<String> {
         Ok(self.decode_with(ids, skip_special_tokens, &mut Vec::new())?.into_owned())
     }
 
-    /// Like `decode`, but in a buffer that can be used again.
+    /// Decodes like `decode`, but into a buffer that can be used again.
     #[inline]
     #[doc(hidden)]
     pub fn decode_with<'b>(
@@ -178,7 +178,7 @@ impl Tokenizer {
         self.decoder.decode(&self.encoder, ids, skip_special_tokens, buffer)
     }
 
-    /// The text that a token adds to a settled [`crate::DecodeStream`], if that is always the same.
+    /// Returns the text that a token adds to a settled [`crate::DecodeStream`], if that is always the same.
     #[inline]
     #[doc(hidden)]
     pub fn plain_text(&self, id: TokenId, skip_special_tokens: bool) -> Option<&str> {

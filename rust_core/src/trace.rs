@@ -8,13 +8,13 @@ use crate::{Result, TokenId};
 /// A token, and where it came from.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TracedToken {
-    /// Its number in the vocabulary.
+    /// The token's number in the vocabulary.
     pub id: TokenId,
     /// The text that an added token matched, or the name of an inserted one. The model's own have none.
     pub text: Option<Box<str>>,
-    /// The characters of the input that it came from.
+    /// The characters of the input that the token came from.
     pub offsets: (u32, u32),
-    /// The number of its word, counting added tokens as words. Tokens from a template have none.
+    /// The number of the token's word, counting added tokens as words. Tokens from a template have none.
     pub word: Option<u32>,
 }
 

@@ -23,7 +23,7 @@ pub fn is(character: char, class: u8) -> bool {
     classes(character.into()) & class != 0
 }
 
-/// The code point that starts at `at` in valid UTF-8, and its length in bytes.
+/// Returns the code point that starts at `at` in valid UTF-8, and its length in bytes.
 #[inline(always)]
 pub fn code_at(text: &[u8], at: usize) -> (u32, usize) {
     let lead = u32::from(text[at]);
@@ -40,7 +40,7 @@ pub fn is_continuation(byte: u8) -> bool {
     byte & 0xC0 == 0x80
 }
 
-/// The character that `text` consists of, if it has exactly one.
+/// Returns the character that `text` consists of, if it has exactly one.
 pub fn sole_character(text: &str) -> Option<char> {
     text.chars().next().filter(|character| character.len_utf8() == text.len())
 }

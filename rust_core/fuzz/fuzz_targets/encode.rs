@@ -1,4 +1,4 @@
-//! Any text, on the seed tokenizers and on those in the folder that `PARITY_FUZZ_MODELS` names.
+//! Encodes any text, on the seed tokenizers and on those in the folder that `PARITY_FUZZ_MODELS` names.
 
 #![no_main]
 

@@ -1,4 +1,4 @@
-//! A batch's arrays as Python buffers, with no copy.
+//! Exposes a batch's arrays as Python buffers, with no copy.
 
 use std::ffi::c_int;
 use std::sync::Arc;
@@ -34,7 +34,7 @@ impl Array {
     }
 }
 
-/// The IDs as a view of uint32, and the offsets as one of int64.
+/// Returns the IDs as a view of uint32, and the offsets as one of int64.
 pub fn views(py: Python<'_>, batch: Batch) -> PyResult<(Bound<'_, PyAny>, Bound<'_, PyAny>)> {
     let view =
         |array, format| PyMemoryView::from(Bound::new(py, array)?.as_any())?.call_method1("cast", (format,));

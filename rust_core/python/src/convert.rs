@@ -1,4 +1,5 @@
-//! Strings and lists, in and out. Done the ordinary way, this would cost more than tokenizing does.
+//! Converts strings and lists between Python and Rust. Done the ordinary way, this would cost more than
+//! tokenizing does.
 
 use std::sync::OnceLock;
 
@@ -9,7 +10,7 @@ use pyo3::types::string::PyStringData;
 use pyo3::types::{PyInt, PyList, PyString, PyTuple};
 use pyo3::{Borrowed, ffi};
 
-/// A string's own storage, with no copy.
+/// Borrows a string's own storage, with no copy.
 #[inline]
 pub fn text<'a>(object: Borrowed<'a, '_, PyAny>) -> PyResult<Text<'a>> {
     let Ok(string) = object.cast::<PyString>() else {
@@ -28,7 +29,7 @@ pub fn text<'a>(object: Borrowed<'a, '_, PyAny>) -> PyResult<Text<'a>> {
     })
 }
 
-/// The items of a batch as a tuple, which no other thread can change while the GIL is released.
+/// Returns the items of a batch as a tuple, which no other thread can change while the GIL is released.
 pub fn snapshot<'py>(batch: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyTuple>> {
     if batch.is_instance_of::<PyString>() {
         return Err(PyTypeError::new_err("A batch must be a list, not one str. Put it in a list."));
@@ -79,7 +80,8 @@ impl<T> Shared<T> {
         Self((0..id_count).map(|_| OnceLock::new()).collect())
     }
 
-    /// `make` may not release the GIL.
+    /// Returns the shared object for an ID, which `make` creates on first use. `make` may not release the
+    /// GIL.
     #[inline(always)]
     pub fn get(&self, id: TokenId, make: impl FnOnce() -> T) -> Option<&T> {
         Some(self.0.get(id as usize)?.get_or_init(make))
@@ -87,8 +89,9 @@ impl<T> Shared<T> {
 }
 
 impl Shared<Py<PyInt>> {
-    /// The cycle collector is not told of the list, as it is not of a tuple of ints: its walks over a batch
-    /// cost more than encoding that does. A cycle that a caller later makes through the list is never freed.
+    /// Builds a Python list of IDs. The cycle collector is not told of the list, as it is not of a tuple of
+    /// ints: its walks over a batch cost more than encoding that does. A cycle that a caller later makes
+    /// through the list is never freed.
     #[inline]
     pub fn list<'py>(&self, py: Python<'py>, ids: &[TokenId]) -> PyResult<Bound<'py, PyList>> {
         let int = |&id: &TokenId| match self.get(id, || PyInt::new(py, id).unbind()) {

@@ -23,9 +23,9 @@ pub struct Encoding {
     call: Arc<Call>,
     input: Input,
     layout: Layout,
-    /// The layout of an overflow row has its own overflow already.
+    /// Whether this is an overflow row, whose layout already holds its own overflow.
     is_overflow: bool,
-    /// Shared with its overflow rows.
+    /// The traced tokens of both sequences, which the overflow rows share.
     traces: Arc<PyOnceLock<Traces>>,
     real: PyOnceLock<Py<PyAny>>,
 }
@@ -68,7 +68,7 @@ impl Encoding {
         Ok(whole.overflow().iter().map(row).collect())
     }
 
-    /// What a real `Encoding` is pickled as.
+    /// Returns this encoding in the form in which a real `Encoding` is pickled.
     fn state(&self, py: Python<'_>) -> PyResult<Value> {
         let sequences =
             self.layout.sequences().iter().map(|(number, range)| (number.to_string(), json!(range)));
@@ -153,7 +153,7 @@ impl Encoding {
         self.real.get(py).map_or(Ok(self.layout.len()), |real| real.bind(py).len())
     }
 
-    /// The real `Encoding` that holds our columns.
+    /// Returns a real `tokenizers.Encoding` that holds the same columns.
     fn materialize<'py>(&self, py: Python<'py>) -> Column<'py> {
         let real = self.real.get_or_try_init(py, || {
             let real = real_class(py)?.call0()?;
@@ -170,7 +170,7 @@ impl Encoding {
         self.materialize(py)?.getattr(name)
     }
 
-    /// transformers tells one encoding from a list of them by `isinstance`.
+    /// Reports the real class, since transformers tells one encoding from a list of them by `isinstance`.
     #[getter]
     fn __class__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyType>> {
         real_class(py).cloned()

@@ -1,4 +1,4 @@
-//! The core's errors as the package's exceptions.
+//! Turns the core's errors into the package's exceptions.
 
 use parity_core::Error;
 use pyo3::{PyErr, import_exception};

@@ -20,7 +20,7 @@ pub struct Input(pub Range<usize>, pub Option<Range<usize>>);
 /// What the encodings of one call share.
 pub struct Call {
     pub engine: Arc<Engine>,
-    /// Kept so that offsets can be worked out later, if anyone asks.
+    /// The input strings, kept so that offsets can be worked out when they are read.
     strings: Py<PyTuple>,
     pub ids: Batch,
     is_pretokenized: bool,

@@ -12,14 +12,15 @@ use crate::convert::{self, Shared};
 use crate::errors::to_python;
 use crate::stream::DecodeStream;
 
-/// Shorter work is over before another thread could have used the GIL.
+/// The GIL is kept for text shorter than this, which is encoded before another thread could use it.
 const UNITS_WORTH_RELEASING: usize = 4096;
 
 /// A tokenizer, and the Python objects that its results share.
 pub struct Engine {
     pub tokenizer: Tokenizer,
     pub ints: Shared<Py<PyInt>>,
-    /// For streams that keep special tokens, and for those that skip them.
+    /// Each token's plain text: one table for streams that keep special tokens, and one for those that skip
+    /// them.
     plain_texts: [OnceLock<Shared<Option<Py<PyString>>>>; 2],
 }
 

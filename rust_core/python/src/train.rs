@@ -88,7 +88,7 @@ impl BpeModel {
     }
 }
 
-/// Empty once it has finished.
+/// A trainer for Python. It holds `None` once training has finished.
 #[pyclass(module = "parity._native")]
 pub struct Trainer(Option<BpeTrainer>);
 

@@ -1,4 +1,4 @@
-//! From IDs back to text.
+//! Turns IDs back into text.
 
 mod steps;
 mod stream;
@@ -17,10 +17,11 @@ use crate::pipeline::growth_limit;
 use crate::{Result, TokenId};
 
 pub struct Decoder {
-    /// `None` where the file has no decoder: the tokens are then joined by spaces.
+    /// The decoder's steps. `None` means that the file has no decoder, and the tokens are joined by spaces.
     steps: Option<Vec<Step>>,
     table: Option<Table>,
-    /// By ID. It is the spelling that counts, so a token can be special without having been added.
+    /// Whether each ID is special. It is the spelling that counts, so a token can be special without having
+    /// been added.
     special: Vec<bool>,
 }
 
@@ -48,7 +49,7 @@ impl Decoder {
         Ok(Self { table: Table::new(&steps, tokens), steps: (!value.is_null()).then_some(steps), special })
     }
 
-    /// One more than the highest ID.
+    /// Returns one more than the highest ID.
     pub fn id_count(&self) -> usize {
         self.special.len()
     }
@@ -58,7 +59,7 @@ impl Decoder {
         self.table.as_ref()?.plain_text(id, skip_special)
     }
 
-    /// IDs that have no token are left out.
+    /// Decodes IDs into text, and leaves out IDs that have no token.
     #[inline]
     pub fn decode<'b>(
         &self,

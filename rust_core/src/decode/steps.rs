@@ -31,14 +31,14 @@ pub enum Step {
     },
 }
 
-/// The byte that a token such as `<0x0A>` stands for.
+/// Returns the byte that a token such as `<0x0A>` stands for.
 pub fn fallback_byte(token: &str) -> Option<u8> {
     let digits = token.strip_prefix("<0x")?.strip_suffix('>').filter(|digits| digits.len() == 2)?;
     u8::from_str_radix(digits, 16).ok()
 }
 
 impl Step {
-    /// Fails if the strings together grow longer than `limit`.
+    /// Runs this decoder on the tokens, and fails if they together grow longer than `limit`.
     pub fn apply(&self, mut tokens: Vec<String>, limit: usize) -> Result<Vec<String>> {
         match self {
             Self::ByteLevel => {
@@ -87,7 +87,7 @@ impl Step {
     }
 }
 
-/// Each run of byte tokens becomes its text. One bad byte turns every byte of its run into U+FFFD.
+/// Turns each run of byte tokens into its text. One bad byte turns every byte of its run into U+FFFD.
 fn join_bytes(tokens: &[String]) -> Vec<String> {
     let mut joined = Vec::new();
     for run in tokens.chunk_by(|left, right| fallback_byte(left).and(fallback_byte(right)).is_some()) {

@@ -22,12 +22,12 @@ fn is_complete(text: &str) -> bool {
 }
 
 impl DecodeStream {
-    /// The prompt's own text is not given out.
+    /// Starts a stream after a prompt, whose own text is not given out.
     pub fn new(prompt: Vec<TokenId>, skip_special: bool) -> Self {
         Self { skip_special, ids: prompt, ..Self::default() }
     }
 
-    /// The text that these tokens complete, if any.
+    /// Returns the text that these tokens complete, if any.
     pub fn step(&mut self, tokenizer: &Tokenizer, ids: &[TokenId]) -> Result<Option<&str>> {
         let Self { skip_special, buffer, .. } = self;
         if self.prefix.is_empty() && !self.ids.is_empty() {
@@ -52,9 +52,9 @@ impl DecodeStream {
         Ok(Some(&self.fresh))
     }
 
-    /// Whether some text has been read and nothing is held back. A token that has a
-    /// [`Tokenizer::plain_text`] then gives just that, and leaves the stream settled, with only that
-    /// token in it. So a caller may answer a run of such tokens itself, and then `resume_after` the last.
+    /// Returns whether some text has been read and nothing is held back. A token that has a
+    /// [`Tokenizer::plain_text`] then gives just that, and leaves the stream settled, with only that token in
+    /// it. So a caller may answer a run of such tokens itself, and then `resume_after` the last.
     #[doc(hidden)]
     pub fn is_settled(&self) -> bool {
         !self.prefix.is_empty() && self.prefix_ids == self.ids.len()

@@ -8,12 +8,13 @@ use crate::pages::Pages;
 use crate::pipeline::Pattern;
 use crate::{TokenId, byte_alphabet};
 
-/// The bytes, or where they start and end in `long`. The last byte holds the length and the flags.
+/// A token's bytes, or where they start and end in `long`. The last byte holds the length and the flags.
 type Entry = [u8; 16];
 const LENGTH: u8 = 0x0F;
 const LONG: u8 = 0x10;
 const SPECIAL: u8 = 0x20;
-/// Whole characters that read the same after any text: no fallback byte, not empty, no U+FFFD at the end.
+/// Flags a token of whole characters that reads the same after any text: it is no fallback byte, is not
+/// empty, and does not end in U+FFFD.
 const PLAIN: u8 = 0x40;
 
 pub struct Table {
@@ -24,7 +25,8 @@ pub struct Table {
 }
 
 impl Table {
-    /// Takes each ID's token and whether it is special. `None` for any other decoder.
+    /// Builds the table from each ID's token and whether it is special. Returns `None` unless the decoder is
+    /// one of the two usual ones.
     pub fn new<'a>(
         steps: &[Step],
         tokens: impl ExactSizeIterator<Item = Option<(&'a str, bool)>>,
@@ -87,7 +89,7 @@ impl Table {
         &self.long[start as usize..end as usize]
     }
 
-    /// The token's text, if it is plain and is not skipped.
+    /// Returns the token's text, if it is plain and is not skipped.
     #[inline]
     pub fn plain_text(&self, id: TokenId, skip_special: bool) -> Option<&str> {
         let entry = self.entries.get(id as usize)?;
@@ -95,7 +97,7 @@ impl Table {
         is_plain.then(|| str::from_utf8(self.bytes(entry)).ok()).flatten()
     }
 
-    /// The decoded text, unless it is not valid UTF-8.
+    /// Returns the decoded text, unless it is not valid UTF-8.
     #[inline]
     pub fn join<'b>(&self, ids: &[TokenId], skip_special: bool, buffer: &'b mut Vec<u8>) -> Option<&'b str> {
         const WIDTH: usize = size_of::<Entry>();

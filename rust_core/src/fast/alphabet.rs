@@ -1,4 +1,4 @@
-//! From a word, as it stands in the text, straight to the symbols that BPE starts from.
+//! Turns a word, as it stands in the text, straight into the symbols that BPE starts from.
 
 use super::seeds::Seeds;
 use super::whole_words::WholeWords;
@@ -23,7 +23,7 @@ impl Alphabet {
             words.prefetch(word);
         }
     }
-    /// The word is valid UTF-8.
+    /// Gives the symbols that a word starts out as. The word must be valid UTF-8.
     #[inline]
     pub fn symbols(&self, model: &Model, word: &[u8], symbols: &mut Vec<TokenId>) -> Result<()> {
         symbols.clear();
@@ -65,21 +65,21 @@ impl RawTokens {
     }
 }
 
-/// Whether UTF-8 can hold this byte.
+/// Returns whether UTF-8 can hold this byte.
 fn occurs(byte: u8) -> bool {
     !matches!(byte, 0xC0 | 0xC1 | 0xF5..)
 }
 
-/// For byte-level models, with no need to spell the bytes first.
+/// The alphabet of a byte-level model, which maps bytes to tokens without spelling them first.
 pub struct Bytes {
     ids: [Option<TokenId>; 256],
     seeds: Seeds,
-    /// Every token, if a word that is one skips the merges.
+    /// All the tokens, for a model in which a word that is a token skips the merges.
     whole_words: Option<WholeWords>,
 }
 
 impl Bytes {
-    /// `None` if a byte can become anything but its own token or nothing.
+    /// Builds the alphabet, or returns `None` if a byte can become anything but its own token or nothing.
     pub fn new(model: &Model, merges: &[Merge]) -> Option<Self> {
         let options = &model.options;
         let ids = std::array::from_fn(|byte| {
@@ -116,14 +116,15 @@ impl Bytes {
     }
 }
 
-/// For models in which each character is a token or falls back on its bytes, wherever it stands.
+/// The alphabet of a model in which each character is a token or falls back on its bytes, wherever it stands.
 pub struct Characters {
-    /// By code point, up to U+FFFF: one more than the character's ID, or zero.
+    /// For each code point up to U+FFFF, one more than the character's ID, or zero.
     ids: Vec<TokenId>,
 }
 
 impl Characters {
-    /// A space stands for `space_mark`, if there is one. `None` if a character can be unknown.
+    /// Builds the alphabet, in which a space stands for `space_mark` if there is one. Returns `None` if a
+    /// character can be unknown.
     pub fn new(model: &Model, space_mark: Option<char>) -> Option<Self> {
         let mut ids = vec![0; 1 << 16];
         for (token, id) in model.vocab.iter().filter(|(token, _)| token.len() <= 3) {

@@ -25,10 +25,10 @@ const INLINE_IDS: usize = 3;
 /// which only narrow the search: the bytes are always compared.
 pub type Key = [u64; 2];
 const HASHED: u64 = 1 << 62;
-/// Set in a slot's key if its IDs lie outside it, so that one comparison tells an easy hit.
+/// This bit is set in a slot's key if its IDs lie outside it, so that one comparison tells an easy hit.
 const SPILLED: u64 = 1 << 63;
 
-/// In place of the number of IDs, in a slot whose word is still to be merged.
+/// This stands in place of the number of IDs, in a slot whose word is still to be merged.
 const WAITING: u32 = u32::MAX;
 
 /// For each length, the bits that a word of that length keeps of 16 bytes.
@@ -46,8 +46,8 @@ const MASKS: [Key; SHORT + 1] = {
 #[repr(C, align(32))]
 struct Slot {
     key: Key,
-    /// The IDs, or else where they start (or the number of their miss) and where a long word's bytes do.
-    /// Last, the number of IDs.
+    /// The word's IDs, or else where they start (or the number of their miss) and where a long word's bytes
+    /// start. The last item is the number of IDs.
     value: [u32; INLINE_IDS + 1],
 }
 
@@ -58,8 +58,8 @@ pub struct Query {
     hash: u64,
 }
 
-/// Very long words seldom come again. Nor do long ones in scripts of three bytes, which are mostly
-/// written without spaces, so that a word is a whole clause.
+/// Returns whether a word should be cached. Very long words seldom come again. Nor do long ones in scripts of
+/// three bytes, which are mostly written without spaces, so that a word is a whole clause.
 #[inline(always)]
 pub fn is_worth_keeping(word: &[u8]) -> bool {
     word.len() <= SHORT || word.len() <= LONGEST_WORD && word[word.len() - 3] < 0xE0
@@ -78,7 +78,8 @@ pub enum Answer {
 }
 
 pub struct Cache {
-    /// Linear probing, up to five eighths full. Frequent words come first, and so sit where the search begins.
+    /// The hash table, which is probed linearly and is up to five eighths full. Frequent words come first,
+    /// and so sit where the search begins.
     slots: Pages<Slot>,
     used: usize,
     spilled: Vec<TokenId>,
@@ -188,7 +189,7 @@ impl Cache {
         }
     }
 
-    /// Takes the IDs of every slot that waits.
+    /// Stores the IDs of every slot that was waiting for its word to be merged.
     pub fn complete<'a>(&mut self, answers: impl Iterator<Item = (usize, &'a [TokenId])>) {
         let slots = &mut *self.slots;
         for (index, ids) in answers {

@@ -10,7 +10,7 @@ use crate::pipeline::Rewrite;
 pub const CHUNK: usize = 1 << 15;
 
 impl Encoder {
-    /// Each chunk's units, in order.
+    /// Returns the range of each chunk in the text, in order.
     pub fn chunks(&self, text: Text) -> impl Iterator<Item = Range<usize>> {
         let from = move |start: usize| (start < text.units()).then(|| start..self.chunk_end(text, start));
         std::iter::successors(from(0), move |chunk| from(chunk.end))

@@ -9,7 +9,7 @@ use crate::{Result, TokenId};
 struct Miss {
     bytes: Range<usize>,
     ids: Range<usize>,
-    /// The cache's slot that waits for it.
+    /// The cache slot that waits for this word's IDs.
     slot: Option<usize>,
 }
 
@@ -46,13 +46,13 @@ impl Misses {
         self.bytes.extend_from_slice(word);
     }
 
-    /// The IDs of the miss of this number, once they are resolved.
+    /// Returns the IDs of the missed word with this number, once the misses are resolved.
     #[inline]
     pub fn ids(&self, miss: usize) -> &[TokenId] {
         &self.ids[self.misses[miss].ids.clone()]
     }
 
-    /// Each waiting slot, and its IDs.
+    /// Returns each waiting slot, and its IDs.
     pub fn for_cache(&self) -> impl Iterator<Item = (usize, &[TokenId])> {
         self.misses.iter().filter_map(|miss| Some((miss.slot?, &self.ids[miss.ids.clone()])))
     }

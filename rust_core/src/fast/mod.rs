@@ -24,7 +24,8 @@ pub struct Encoder {
     pub pipeline: Pipeline,
     pub model: Model,
     plan: Plan,
-    /// Made as they are needed: one for each thread that has encoded at the same time as the others.
+    /// The workers, which are made on demand: one for each thread that has encoded at the same time as the
+    /// others.
     workers: [Mutex<Option<Box<Worker>>>; MAX_THREADS],
 }
 

@@ -4,10 +4,11 @@ use crate::TokenId;
 
 #[derive(Default)]
 pub struct Output {
-    /// May be written past `len`, so that a word's IDs are one copy of a fixed size.
+    /// The IDs that are not settled yet. The buffer may be written past `len`, so that a word's IDs are one
+    /// copy of a fixed size.
     open: Vec<TokenId>,
     len: usize,
-    /// Where a gap takes up one place in `open`, and the number of its miss.
+    /// For each gap, its one place in `open` and the number of the missed word that will fill it.
     gaps: Vec<(usize, usize)>,
     open_row_ends: Vec<usize>,
     settled: Vec<TokenId>,
@@ -27,7 +28,7 @@ impl Output {
         self.open.capacity().max(self.settled.capacity())
     }
 
-    /// At least `count` places after the end. `advance` takes in those that were filled.
+    /// Returns room for at least `count` IDs after the end. `advance` takes in those that were filled.
     #[inline(always)]
     pub fn room(&mut self, count: usize) -> &mut [TokenId] {
         if self.open.len() < self.len + count {

@@ -76,7 +76,7 @@ impl Plan {
     }
 }
 
-/// The marking of spaces that ends the pipeline, if one does, and the depth without it.
+/// Returns the marking of spaces that ends the pipeline, if one does, and the depth without it.
 fn marking(pipeline: &Pipeline) -> Option<(Depth, Marking)> {
     let full = pipeline.full_depth();
     if let [steps @ .., Step::Rewrite(Rewrite::MarkSpaces { mark, scheme })] = &pipeline.steps[..] {

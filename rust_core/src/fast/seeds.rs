@@ -28,7 +28,7 @@ struct Seed {
 }
 
 pub struct Seeds {
-    /// By code point, up to U+FFFF.
+    /// The seed of each code point, up to U+FFFF.
     seeds: Vec<Seed>,
     sets: Vec<ByteSet>,
 }
@@ -67,7 +67,7 @@ impl Seeds {
         table
     }
 
-    /// The character's token, if it may start out as that between these bytes.
+    /// Returns the character's token, if the character may start out as that token between these two bytes.
     #[inline(always)]
     pub fn get(&self, code: u32, before: u8, after: u8) -> Option<TokenId> {
         let seed = self.seeds.get(code as usize)?;
@@ -76,7 +76,8 @@ impl Seeds {
     }
 }
 
-/// The rank of each token's first merge, and the rivals of the pieces that open and that close a character.
+/// Returns the rank of each token's first merge, and the rivals of the pieces that open and that close a
+/// character.
 fn survey(model: &Model, merges: &[Merge], raw: &RawTokens) -> (Vec<u32>, [Rivals; 2]) {
     const OPENS: u8 = 1;
     const CLOSES: u8 = 2;

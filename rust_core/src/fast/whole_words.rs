@@ -1,4 +1,4 @@
-//! For models with `ignore_merges`, in which a word that is a token is never merged.
+//! Looks up whole words, for models with `ignore_merges`, in which a word that is a token is never merged.
 
 use super::alphabet::RawTokens;
 use crate::TokenId;
@@ -13,7 +13,7 @@ pub struct WholeWords {
     endings: Box<[u64; 1024]>,
 }
 
-/// The word and the bit of `endings` that stand for a long word.
+/// Returns the word and the bit of `endings` that stand for a long word.
 #[inline(always)]
 fn ending(word: &[u8]) -> Option<(usize, u64)> {
     let last = u64::from_le_bytes(*word.last_chunk().filter(|_| word.len() >= LONG)?);

@@ -37,7 +37,7 @@ impl Worker {
         })
     }
 
-    /// Makes it ready for the next task.
+    /// Makes the worker ready for the next task.
     pub fn reset(&mut self) {
         self.output.clear();
         // Misses are left over after an error, and the cache would wait for them for ever.
@@ -59,7 +59,7 @@ impl Worker {
         self.output.end_row();
     }
 
-    /// All the IDs since the last reset, and where their rows end.
+    /// Returns all the IDs since the last reset, and where their rows end.
     pub fn finish(&mut self, encoder: &Encoder) -> Result<(&[TokenId], &[usize])> {
         self.settle(encoder)?;
         Ok(self.output.settled())

@@ -36,7 +36,7 @@ pub struct Truncation {
 }
 
 impl Truncation {
-    /// How many tokens each sequence may keep, when `reserved` places go to special tokens.
+    /// Returns how many tokens each sequence may keep, when `reserved` places go to special tokens.
     pub(super) fn allowances(
         &self,
         first: usize,
@@ -81,7 +81,7 @@ impl Truncation {
         }
     }
 
-    /// The tokens that are kept, and then those of each overflow row.
+    /// Returns the tokens that are kept, and then those of each overflow row.
     pub(super) fn windows(&self, len: usize, allowed: usize) -> impl Iterator<Item = Range<usize>> {
         let following = move |window: &Range<usize>| {
             let start = window.end.saturating_sub(self.stride);
@@ -113,7 +113,7 @@ pub struct Padding {
 }
 
 impl Padding {
-    /// The length to pad to, in a batch whose longest row is given.
+    /// Returns the length to pad to, in a batch whose longest row is given.
     pub(super) fn target(&self, longest: usize) -> Result<usize> {
         let length = match self.strategy {
             PaddingLength::BatchLongest => longest,

@@ -91,12 +91,12 @@ impl Layout {
         self.len() == 0
     }
 
-    /// The rows that hold what truncation cut off, if they were asked for.
+    /// Returns the rows that hold what truncation cut off, if they were asked for.
     pub fn overflow(&self) -> &[Layout] {
         &self.overflow
     }
 
-    /// The number of each sequence, and its place in the row. Empty if nothing has marked them.
+    /// Returns the number of each sequence, and its place in the row. Empty if nothing has marked them.
     pub fn sequences(&self) -> &[(usize, Range<usize>)] {
         &self.sequences
     }
@@ -143,7 +143,7 @@ impl Layout {
         self.column(|run| u32::from(!matches!(run.content, Content::Text { .. })))
     }
 
-    /// The row's tokens with their spellings, offsets and words.
+    /// Returns the row's tokens with their spellings, offsets and words.
     pub fn traced(&self, tokenizer: &Tokenizer, sequences: [&[TracedToken]; 2]) -> Vec<TracedToken> {
         let inserted =
             |id, token: &str| TracedToken { id, text: Some(token.into()), offsets: (0, 0), word: None };
@@ -168,7 +168,7 @@ impl Layout {
         row
     }
 
-    /// The special tokens before and after the text, if the row is just those and the text once.
+    /// Returns the special tokens before and after the text, if the row is just those and the text once.
     pub(crate) fn frame(&self) -> Option<[Vec<TokenId>; 2]> {
         let ids = |runs: &[Run]| Self { runs: runs.to_vec(), ..Self::default() }.ids([&[], &[]]);
         match self.runs.split(|run| matches!(run.content, Content::Text { .. })).collect::<Vec<_>>()[..] {
@@ -220,8 +220,8 @@ impl Layout {
         self.runs.push(after);
     }
 
-    /// The overflow is every other choice of one row from each side. As in the reference, those rows have
-    /// overflow of their own.
+    /// Joins two rows. The overflow is every other choice of one row from each side. As in the reference,
+    /// those rows have overflow of their own.
     fn followed_by(mut self, next: &Self) -> Self {
         let mut overflow = Vec::new();
         for row in &self.overflow {

@@ -61,7 +61,7 @@ enum Processor {
     },
 }
 
-/// `None` where the file has no post-processor, which differs from an empty sequence of them.
+/// The file's post-processors. `None` means that it has none, which differs from an empty sequence of them.
 pub struct Processors(Option<Vec<Processor>>);
 
 impl Processors {
@@ -74,7 +74,7 @@ impl Processors {
         Ok(Self((!value.is_null()).then_some(processors)))
     }
 
-    /// How many special tokens they add.
+    /// Returns how many special tokens the post-processors add.
     pub fn added(&self, is_pair: bool) -> usize {
         self.0.iter().flatten().map(|processor| processor.added(is_pair)).sum()
     }
@@ -140,7 +140,7 @@ impl Processor {
         }
     }
 
-    /// Where an overflow row is left out below, the reference leaves it out too.
+    /// Runs this post-processor. Wherever it leaves out an overflow row, the reference does too.
     fn apply(&self, mut parts: Vec<Layout>, add_special: bool) -> Vec<Layout> {
         let special =
             |special: &Arc<Special>, type_id| Run { content: Content::Special(special.clone()), type_id };

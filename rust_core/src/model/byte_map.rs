@@ -31,7 +31,7 @@ pub struct Probe<'a> {
     hash: usize,
 }
 
-/// Up to 16 bytes as a little-endian number, read with overlapping loads in place of a loop.
+/// Packs up to 16 bytes as a little-endian number, read with overlapping loads in place of a loop.
 #[inline(always)]
 pub fn pack(bytes: &[u8]) -> u128 {
     let len = bytes.len();
@@ -48,7 +48,7 @@ pub fn pack(bytes: &[u8]) -> u128 {
 }
 
 impl ByteMap {
-    /// No more than `keys` may be inserted.
+    /// Makes an empty map, into which no more than `keys` keys may be inserted.
     pub fn with_room_for(keys: usize) -> Self {
         let slots = Pages::zeroed((keys * 3 / 2 + 1).next_power_of_two());
         Self { slots, long_keys: Vec::new(), hasher: RandomState::default() }
@@ -69,7 +69,7 @@ impl ByteMap {
         Probe { key, slot, hash: hash as usize }
     }
 
-    /// The key's ID, or else the empty slot where it belongs.
+    /// Returns the key's ID, or else the empty slot where it belongs.
     #[inline(always)]
     fn search(&self, probe: &Probe) -> Result<TokenId, usize> {
         let (slots, wanted) = (&*self.slots, probe.slot);

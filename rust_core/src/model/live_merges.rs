@@ -8,7 +8,8 @@
 use super::{Merge, Merger, Model, NO_MERGE};
 use crate::TokenId;
 
-/// Takes the merges that the model has now. The tokens that they join must stand for their own spelling.
+/// Drops the merges that can never happen. `merges` must be the model's current ones, and the tokens that
+/// they join must stand for their own spelling.
 pub fn keep_live(model: &Model, merges: &mut Vec<Merge>) {
     let mut is_open = vec![false; model.vocab.id_count()];
     merges.iter().for_each(|merge| is_open[merge.merged as usize] = true);

@@ -27,7 +27,7 @@ pub fn merge_word(merger: &mut Merger, pairs: &Pairs, symbols: &[TokenId], token
     }
 }
 
-/// Fails if the word is too long for the merger.
+/// Merges the whole word in one go, and fails if it is too long for the merger.
 fn merge_at_once(merger: &mut Merger, pairs: &Pairs, symbols: &[TokenId], tokens: &mut Vec<Token>) -> bool {
     let fits = merger.add(symbols);
     if fits {
@@ -68,7 +68,7 @@ fn merge_in_windows(merger: &mut Merger, pairs: &Pairs, symbols: &[TokenId], tok
     }
 }
 
-/// For vocabularies whose tokens, or chains of changes, are longer than a window.
+/// Merges a word with a heap, for vocabularies whose tokens, or chains of changes, are longer than a window.
 fn merge_by_heap(pairs: PairView, symbols: &[TokenId], tokens: &mut Vec<Token>) {
     let len = symbols.len() as u32;
     let mut ids = symbols.to_vec();

@@ -18,7 +18,7 @@ const MAX_WORDS: usize = POSITIONS / LANES;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Token {
     pub id: TokenId,
-    /// The index of its first symbol.
+    /// The index of the token's first symbol.
     pub start: u32,
 }
 
@@ -40,21 +40,22 @@ struct Word {
 pub struct Merger {
     level: Level,
     nodes: [Node; POSITIONS],
-    /// The rank of the pair that starts here, above the position: a word's least is its next merge.
+    /// For each position, the rank of the pair that starts there, above the position itself. A word's least
+    /// key is its next merge.
     keys: [[u32; LANES]; MAX_WORDS],
     words: Vec<Word>,
-    /// By a word's first vector: the rank of its latest merge.
+    /// The rank of each word's latest merge, indexed by the word's first vector.
     last_ranks: [u32; MAX_WORDS],
     /// The words that still have a merge to make, each with its key.
     active: [(Word, u32); MAX_WORDS],
     /// The positions whose pairs are new.
     asked: [u16; POSITIONS],
     asked_count: usize,
-    /// Those of them that passed the filter.
+    /// The new pairs that passed the Bloom filter, each with its position.
     likely: [(Place, u16); POSITIONS],
 }
 
-/// Changes no position, but shows the compiler that it is in bounds.
+/// Returns the position unchanged, in a form that shows the compiler that it is in bounds.
 #[inline(always)]
 fn bounded(position: impl Into<usize>) -> usize {
     position.into() % POSITIONS
@@ -112,7 +113,7 @@ impl Merger {
         dispatch!(self.level, simd => self.run_with(simd, pairs.view()));
     }
 
-    /// The tokens of the word that was added as this number.
+    /// Returns the tokens of the word that was added as this number.
     #[inline]
     pub fn tokens(&self, word: usize) -> impl Iterator<Item = Token> {
         let start = usize::from(self.words[word].first) * LANES;
@@ -124,7 +125,7 @@ impl Merger {
         })
     }
 
-    /// The rank of the last merge of each word, or `NO_MERGE`.
+    /// Returns the rank of the last merge of each word, or `NO_MERGE`.
     pub fn last_ranks(&self) -> impl Iterator<Item = u32> {
         self.words.iter().map(|word| self.last_ranks[usize::from(word.first)])
     }
@@ -160,7 +161,7 @@ impl Merger {
         }
     }
 
-    /// Gives the positions of the two pairs that the merge has changed.
+    /// Makes one merge, and returns the positions of the two pairs that it has changed.
     #[inline(always)]
     fn merge_at(&mut self, at: usize, merged: TokenId) -> [u16; 2] {
         let Node { next: gone, previous, .. } = self.nodes[at];

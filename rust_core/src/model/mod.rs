@@ -18,7 +18,7 @@ pub use vocab::Vocab;
 use crate::document::{Merges, ModelSection};
 use crate::{Error, Result, TokenId};
 
-/// Two IDs and a rank share 64 bits.
+/// The width of an ID, chosen so that two IDs and a rank share 64 bits.
 const ID_BITS: u32 = 21;
 pub const MAX_IDS: usize = 2_000_000;
 const MAX_MERGES: usize = 4_000_000;
@@ -34,7 +34,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// Whether a character is spelled the same wherever it stands in a word.
+    /// Returns whether a character is spelled the same wherever it stands in a word.
     pub fn has_no_affixes(&self) -> bool {
         self.continuing_subword_prefix.is_empty() && self.end_of_word_suffix.is_empty()
     }
@@ -49,7 +49,7 @@ pub struct Model {
 }
 
 impl Model {
-    /// Also gives the merges by rank, from which the shortcuts are worked out.
+    /// Builds the model. It also returns the merges by rank, from which the shortcuts are worked out.
     pub fn new(section: ModelSection) -> Result<(Self, Vec<Merge>)> {
         let (entries, merges, options) = section.into_bpe()?;
         let vocab = Vocab::new(entries)?;
@@ -69,7 +69,8 @@ impl Model {
         Ok((model, merges))
     }
 
-    /// Whether each token that merges stands for the text that it spells: no affix, fallback byte or unk.
+    /// Returns whether each token that merges stands for the text that it spells: no affix, fallback byte or
+    /// unk.
     pub fn merges_only_text(&self, merges: &[Merge]) -> bool {
         let mut is_text = vec![true; self.vocab.id_count()];
         let unknown = self.options.unk_token.as_ref().and_then(|token| self.vocab.id(token));

@@ -23,7 +23,8 @@ pub struct Merge {
 }
 
 pub struct Pairs {
-    /// Each holds a key above a rank, or zero. Early merges go in first, so they are found at once.
+    /// The hash table, in which each slot holds a key above a rank, or zero. Early merges go in first, so
+    /// they are found at once.
     slots: Pages<u64>,
     /// A Bloom filter, small enough to stay in the cache. Most pairs that are asked about do not merge.
     filter: Vec<u64>,
@@ -85,7 +86,7 @@ impl Pairs {
         }
     }
 
-    /// The pairs that merge, earliest first.
+    /// Returns the pairs that merge, earliest first.
     pub fn in_order(&self) -> Vec<(TokenId, TokenId)> {
         let mut slots: Vec<u64> = self.slots.iter().copied().filter(|&slot| slot != 0).collect();
         slots.sort_unstable_by_key(|slot| slot & u64::from(NO_MERGE));
@@ -95,7 +96,7 @@ impl Pairs {
 }
 
 impl PairView<'_> {
-    /// The pair's place, its word of the filter, and its bits in that.
+    /// Returns the pair's place, its word of the filter, and its bits in that.
     #[inline(always)]
     fn hash(&self, left: TokenId, right: TokenId) -> (Place, usize, u64) {
         let key = (u64::from(left) << ID_BITS | u64::from(right)) + 1;
@@ -109,7 +110,7 @@ impl PairView<'_> {
         )
     }
 
-    /// The pair's place, and whether it may merge at all. If it may, starts to fetch its slot.
+    /// Returns the pair's place, and whether it may merge at all. If it may, starts to fetch its slot.
     #[inline(always)]
     pub fn locate(&self, left: TokenId, right: TokenId) -> (Place, bool) {
         let (place, filter_word, filter_bits) = self.hash(left, right);

@@ -40,7 +40,7 @@ impl Vocab {
         self.len
     }
 
-    /// One more than the highest ID.
+    /// Returns one more than the highest ID.
     pub fn id_count(&self) -> usize {
         self.spans.len()
     }

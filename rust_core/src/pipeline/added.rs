@@ -27,18 +27,19 @@ pub struct AddedToken {
 pub struct LiveToken {
     pub content: String,
     pub id: TokenId,
-    /// What the decoder is given for it. That is normalized only from release 0.23 on.
+    /// The spelling that the decoder is given for the token. `tokenizers` normalizes it only from release
+    /// 0.23 on.
     pub spelling: String,
-    /// A token stays special when it is added again as an ordinary one.
+    /// Whether the token is special. A token stays special when it is added again as an ordinary one.
     pub special: bool,
 }
 
 pub struct AddedTokens {
-    /// For the text as it is given.
+    /// Finds the added tokens that are matched in the text as it is given.
     pub raw: Matcher,
-    /// For the text after the normalizer.
+    /// Finds the added tokens that are matched in the normalized text.
     pub normalized: Matcher,
-    /// What the decoder is given for each ID.
+    /// The spelling that the decoder is given for each ID.
     pub spellings: BTreeMap<TokenId, String>,
     pub special: HashSet<String>,
 }
@@ -114,7 +115,7 @@ impl Matcher {
         Ok(Self { tokens, automaton })
     }
 
-    /// The length in bytes of the longest token; zero if there is none.
+    /// Returns the length in bytes of the longest token; zero if there is none.
     pub fn longest(&self) -> usize {
         self.automaton.as_ref().map_or(0, AhoCorasick::max_pattern_len)
     }

@@ -55,7 +55,7 @@ impl Pipeline {
         Depth { normalizers: self.normalizers.len(), steps: self.steps.len() }
     }
 
-    /// Whether the IDs depend on origins: a step asks if its piece opens the input, after a rewrite.
+    /// Returns whether the IDs depend on origins: a step asks if its piece opens the input, after a rewrite.
     pub fn needs_origins(&self) -> bool {
         let asks = |step: &Step| {
             matches!(step, Step::Rewrite(Rewrite::MarkSpaces { scheme: PrependScheme::First, .. }))
@@ -86,7 +86,8 @@ impl Pipeline {
     }
 }
 
-/// The reference doubles text that has no origin when it rewrites that again, or panics.
+/// Refuses a pipeline that would rewrite text that has no origin, since the reference then doubles it or
+/// panics.
 fn refuse_text_without_origin(normalizers: &[Rewrite], steps: &[Step]) -> Result<()> {
     if normalizers.iter().any(|rewrite| matches!(rewrite, Rewrite::Prepend { prepend } if prepend.is_empty()))
     {
@@ -107,7 +108,7 @@ fn refuse_text_without_origin(normalizers: &[Rewrite], steps: &[Step]) -> Result
     Ok(())
 }
 
-/// The normalized text, or `None` if the piece stays as it is.
+/// Returns the normalized text, or `None` if the piece stays as it is.
 #[inline]
 fn normalize(normalizers: &[Rewrite], piece: Piece) -> Result<Option<Draft>> {
     let mut draft: Option<Draft> = None;

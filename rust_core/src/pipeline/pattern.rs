@@ -19,11 +19,11 @@ pub enum PatternSpec {
 #[derive(Deserialize)]
 #[serde(try_from = "PatternSpec")]
 pub enum Pattern {
-    /// Never empty.
+    /// A fixed string, which is never empty.
     Literal(String),
-    /// Each such character is a match of its own.
+    /// Each character that passes this test is a match of its own.
     Character(fn(char) -> bool),
-    /// `\w+|[^\w\s]+`
+    /// The regex `\w+|[^\w\s]+`.
     WordsAndSymbols,
     /// Runs of this many characters.
     Length(usize),

@@ -10,7 +10,7 @@ pub type Span = (u32, u32);
 
 #[derive(Clone, Copy)]
 enum Origin<'a> {
-    /// Nobody will ask.
+    /// The origins are not tracked, since nothing will ask for them.
     Untracked,
     /// The text is the input itself, from `start` on.
     Verbatim,
@@ -20,14 +20,16 @@ enum Origin<'a> {
 #[derive(Clone, Copy)]
 pub struct Piece<'a> {
     pub text: &'a str,
-    /// Where it starts in the input. If it is untracked, that is only true until it is first rewritten.
+    /// Where the piece starts in the input. For an untracked piece, that is only true until it is first
+    /// rewritten.
     pub start: u32,
     origin: Origin<'a>,
-    /// The longest that rewriting may make it.
+    /// The longest that rewriting may make the piece.
     limit: usize,
 }
 
-/// Chained replacements can grow a text exponentially. Real ones stay far below this.
+/// Returns how long a text may grow. Chained replacements can grow a text exponentially. Real ones stay far
+/// below this.
 pub fn growth_limit(len: usize) -> usize {
     len.saturating_mul(64).saturating_add(1 << 16).min(MAX_TEXT_BYTES)
 }
@@ -46,7 +48,7 @@ impl<'a> Piece<'a> {
         !matches!(self.origin, Origin::Untracked)
     }
 
-    /// The part of the input that gave the character at this byte.
+    /// Returns the part of the input that gave the character at this byte.
     pub fn span(&self, at: usize) -> Span {
         match self.origin {
             Origin::Untracked => (0, 0),
@@ -58,12 +60,13 @@ impl<'a> Piece<'a> {
         }
     }
 
-    /// Text that is inserted at a position counts as part of the character before it.
+    /// Returns the origin of text that is inserted at this position, which counts as part of the character
+    /// before it.
     pub fn span_before(&self, at: usize) -> Span {
         at.checked_sub(1).map_or((self.start, self.start), |before| self.span(before))
     }
 
-    /// The range may not be empty.
+    /// Returns a part of the piece. The range may not be empty.
     #[inline]
     pub fn slice(&self, range: Range<usize>) -> Self {
         let (start, origin) = match self.origin {

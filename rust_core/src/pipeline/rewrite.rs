@@ -25,7 +25,8 @@ impl PrependScheme {
     }
 }
 
-/// Those with a name in the file are its normalizers. The others are parts of pre-tokenizers.
+/// A step that changes text. The variants that have a name in the file are its normalizers, and the others
+/// are parts of pre-tokenizers.
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "UPPERCASE")]
 pub enum Rewrite {
@@ -64,7 +65,7 @@ pub enum Rewrite {
 }
 
 impl Rewrite {
-    /// The new text, or `None` if the piece stays as it is. The piece is not empty.
+    /// Returns the new text, or `None` if the piece stays as it is. The piece is not empty.
     pub fn apply(&self, piece: Piece) -> Result<Option<Draft>> {
         let text = piece.text;
         if self.leaves_alone(piece) {
@@ -116,7 +117,8 @@ impl Rewrite {
         Ok(Some(draft))
     }
 
-    /// Whether it is seen to put text at the very start, where that comes from no character.
+    /// Returns whether this step is seen to put text at the very start, where that text comes from no
+    /// character.
     pub fn inserts_at_start(&self) -> bool {
         let Self::Replace { pattern, content } = self else { return false };
         let mut inserts = false;
@@ -130,7 +132,7 @@ impl Rewrite {
         inserts && !content.is_empty()
     }
 
-    /// Whether the reference finds the text to rewrite by way of its origins.
+    /// Returns whether the reference finds the text to rewrite by way of its origins.
     pub fn rewrites_by_origin(&self) -> bool {
         !matches!(
             self,
@@ -161,7 +163,8 @@ where
     Ok(())
 }
 
-/// A change above zero inserts its character. Any other replaces one, and removes that many more.
+/// Applies a list of changes. A change above zero inserts its character. Any other replaces one, and removes
+/// that many more.
 fn follow_changes(
     piece: Piece,
     changes: impl Iterator<Item = (char, isize)>,

@@ -1,4 +1,4 @@
-//! From texts to counted words, on several threads. The engine cuts them, just as it will when encoding.
+//! Counts the words of texts, on several threads. The engine cuts them, just as it will when encoding.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -13,7 +13,7 @@ use crate::threads::{on_threads, unpoisoned};
 use crate::words::{Cutter, Ends, PADDING};
 use crate::{Error, Result, Text};
 
-/// Each thread has a table of its own, in which the common words take room again.
+/// The most threads that count words. Each has a table of its own, in which the common words take room again.
 const MOST_THREADS: usize = 16;
 
 /// A text, or a part of one that ends where a word does.
@@ -78,7 +78,7 @@ struct Counter {
 }
 
 impl Counter {
-    /// Special tokens part the text, and are not learned from.
+    /// Counts the words of one text. Special tokens part the text, and are not learned from.
     fn add(&mut self, model: &BpeCore, text: &str) -> Result<()> {
         model.encoder().pipeline.added.raw.split(Piece::input(text, false), false, |piece, special| {
             if special.is_none() {

@@ -14,7 +14,8 @@ use crate::{Error, Result};
 const MARK: &[u8; 4] = b"PBPE";
 const VERSION: u32 = 1;
 const HEADER_BYTES: usize = 12;
-/// Above the largest vocabulary. It also bounds what a length in the body can make bincode allocate.
+/// The size limit of a file, which is above that of the largest vocabulary. It also bounds what a length in
+/// the body can make bincode allocate.
 const MAX_FILE_BYTES: usize = 64 << 20;
 
 type Body = (String, Vec<String>, Vec<Pair>);
@@ -64,7 +65,7 @@ fn body(bytes: &[u8]) -> Result<&[u8]> {
 }
 
 impl BpeCore {
-    /// The contents of a `.bpe` file.
+    /// Returns the contents of a `.bpe` file.
     ///
     /// ```
     /// use parity_core::BpeCore;

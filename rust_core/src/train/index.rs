@@ -14,7 +14,8 @@ const UNLISTED: usize = usize::MAX / 2;
 #[derive(Clone, Copy, Default)]
 pub struct Tally {
     pub count: u64,
-    /// First how many positions it has, and then where the next one is written.
+    /// While counting, this is how many positions the pair has. Afterwards it is where the next one is
+    /// written.
     cursor: usize,
 }
 
@@ -33,13 +34,14 @@ impl Tally {
 }
 
 pub struct Index {
-    /// Each candidate owns a list, in ascending order.
+    /// The candidate pairs, each of which owns a list of positions in ascending order.
     pub queue: Queue,
     pub positions: Pages<u32>,
     used: usize,
     /// What is left of the list of the pair that was just merged.
     pub spare: Range<usize>,
-    /// Rarer pairs are forgotten. If their turn does come, the words are indexed again.
+    /// Pairs with a lower count than this are forgotten. If their turn does come, the words are indexed
+    /// again.
     pub floor: u64,
 }
 

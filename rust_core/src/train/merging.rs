@@ -25,10 +25,11 @@ const RARITY: u64 = 160;
 
 pub struct Merging {
     cells: Pages<Cell>,
-    /// By ID, in bytes.
+    /// The length of each token in bytes, by ID.
     lengths: Vec<u32>,
     index: Index,
-    /// By side: twice the neighbour's ID, plus one if it stands to the right of the new token.
+    /// The tally of each side. A side is twice the neighbour's ID, plus one if it stands to the right of the
+    /// new token.
     tallies: Vec<Tally>,
     /// The sides that the current merge has met.
     sides: Vec<u32>,
@@ -37,7 +38,8 @@ pub struct Merging {
 }
 
 impl Merging {
-    /// `wanted`, the number of merges that will be asked for, only steers the speed.
+    /// Lays out the words for merging. `wanted`, the number of merges that will be asked for, only steers the
+    /// speed.
     pub fn new(words: WordTable, wanted: usize) -> Result<Self> {
         let (cells, text_bytes) = symbols::lay_out(words)?;
         let floor = (text_bytes / RARITY / wanted.max(1) as u64).max(2);
@@ -100,7 +102,7 @@ impl Merging {
         Candidate { count, len: kept as u32, ..candidate }
     }
 
-    /// Takes a candidate that was just recounted.
+    /// Merges a candidate pair, which must have just been recounted.
     fn merge(&mut self, Candidate { pair: Reverse((left, right)), start, len, .. }: Candidate) {
         let id = self.lengths.len() as TokenId;
         let left_len = self.lengths[left as usize] as usize;
@@ -149,7 +151,7 @@ impl Merging {
         sides[..side_count].iter().for_each(|&side| tallies[side as usize] = Tally::default());
     }
 
-    /// The first index, for which a table of all pairs of bytes takes the place of a map.
+    /// Builds the first index, for which a table of all pairs of bytes takes the place of a map.
     fn index_bytes(&mut self) {
         let pairs = self.cells.windows(2).zip(0..).filter(|(two, _)| two[0].id() | two[1].id() != GAP);
         let slot = |two: &[Cell]| (two[0].id() << 8 | two[1].id()) as usize;

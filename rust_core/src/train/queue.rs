@@ -8,18 +8,19 @@ use std::collections::BinaryHeap;
 
 use super::Pair;
 
-/// The most frequent pair is the greatest, and of equally frequent ones the smallest pair of IDs.
+/// A pair that may be merged. The most frequent pair is the greatest, and of equally frequent ones the
+/// smallest pair of IDs.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Candidate {
-    /// It may have fallen since it was taken.
+    /// The pair's count, which may have fallen since it was taken.
     pub count: u64,
     pub pair: Reverse<Pair>,
-    /// Where its list of positions starts.
+    /// Where the pair's list of positions starts.
     pub start: usize,
     pub len: u32,
 }
 
-/// Eight bins for each doubling of the count.
+/// Returns the bin of a count. There are eight bins for each doubling.
 fn bin(count: u64) -> usize {
     let shift = (count | 8).ilog2() - 3;
     (shift as usize) * 8 + (count >> shift) as usize
@@ -27,7 +28,7 @@ fn bin(count: u64) -> usize {
 
 pub struct Queue {
     leaders: BinaryHeap<Candidate>,
-    /// The candidates of all higher bins are leaders.
+    /// The unsorted candidates, by bin. Those of all higher bins have become leaders.
     bins: Vec<Vec<Candidate>>,
 }
 
@@ -51,7 +52,7 @@ impl Queue {
         self.leaders.pop()
     }
 
-    /// The candidate that is likely to come next.
+    /// Returns the candidate that is likely to come next.
     pub fn peek(&self) -> Option<&Candidate> {
         self.leaders.peek()
     }

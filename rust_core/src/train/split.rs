@@ -12,14 +12,14 @@ pub enum WordSplit {
     /// Words, runs of symbols and whitespace. A hyphen joins two words of Latin or Russian letters.
     #[default]
     Default,
-    /// GPT-2's.
+    /// The split of GPT-2.
     Gpt2,
-    /// Llama 3's.
+    /// The split of Llama 3.
     Llama3,
 }
 
 impl WordSplit {
-    /// Its name in `.bpe` files, which `parse` takes too.
+    /// Returns the split's name in `.bpe` files, which `parse` takes too.
     pub fn name(self) -> &'static str {
         match self {
             Self::Default => "default",

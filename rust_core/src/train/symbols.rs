@@ -15,7 +15,7 @@ use crate::{Error, Result, TokenId};
 const DIGIT_BITS: u32 = 9;
 const WEIGHT_BITS: u32 = DIGIT_BITS + 2;
 const LARGEST_DIGIT: u64 = (1 << DIGIT_BITS) - 1;
-/// Stands between words, and at both ends.
+/// The ID that stands between words, and at both ends.
 pub const GAP: TokenId = u32::MAX >> WEIGHT_BITS;
 const _: () = assert!(MAX_IDS <= GAP as usize);
 
@@ -40,7 +40,7 @@ impl Cell {
     }
 }
 
-/// Cells whose weights add up to `count`.
+/// Returns cells whose weights add up to `count`.
 fn weights(mut count: u64) -> impl Iterator<Item = Cell> {
     std::iter::from_fn(move || {
         let place = (count.checked_ilog2()? / DIGIT_BITS).min(3);
@@ -50,7 +50,8 @@ fn weights(mut count: u64) -> impl Iterator<Item = Cell> {
     })
 }
 
-/// The cells, and how many bytes of text they stand for. A word of one byte has no pair, and is left out.
+/// Returns the cells, and how many bytes of text they stand for. A word of one byte has no pair, and is left
+/// out.
 pub fn lay_out(words: WordTable) -> Result<(Pages<Cell>, u64)> {
     let (mut len, mut text_bytes) = (1, 0);
     words.for_each(|word, count| {

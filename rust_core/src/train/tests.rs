@@ -9,7 +9,7 @@ use crate::{Error, TokenId};
 const SPLITS: [WordSplit; 3] = [WordSplit::Default, WordSplit::Gpt2, WordSplit::Llama3];
 const END: &str = "<end of text>";
 
-/// The merges, and the IDs that the text has become.
+/// Returns the merges, and the IDs that the text has become.
 fn naive(split: WordSplit, text: &str, wanted: usize) -> (Vec<Pair>, Vec<TokenId>) {
     let regex = onig::Regex::new(&split.pattern().regex()).unwrap();
     let words = |part: &str| regex.find_iter(part).map(|(start, end)| part[start..end].to_owned()).collect();
@@ -51,7 +51,7 @@ impl Dice {
         (self.0 >> 33) as usize % bound
     }
 
-    /// Few kinds of fragment make for ties, runs and overlaps.
+    /// Returns a random text. It has few kinds of fragment, which makes for ties, runs and overlaps.
     fn text(&mut self, fragments: usize) -> String {
         let all = [
             "a", "b", "ab", "c", " ", " ", "\n", "-", "'s", "1", "я", "中", "\u{301}", "!", "\0", "\x1c", END,

@@ -5,7 +5,8 @@ use foldhash::HashMap;
 use super::{BYTE_TOKENS, Pair};
 use crate::{Error, Result, TokenId, byte_alphabet};
 
-/// Each merge can double a token's length, so a few dozen could fill any memory.
+/// The limit on all tokens together. Each merge can double a token's length, so a few dozen could fill any
+/// memory.
 const MAX_VOCABULARY_BYTES: usize = 64 << 20;
 const MAX_SPECIAL_BYTES: usize = 256;
 
@@ -57,7 +58,8 @@ impl Tokens {
         self.bounds.windows(2).map(|bounds| &self.bytes[bounds[0] as usize..bounds[1] as usize])
     }
 
-    /// A `tokenizer.json` knows tokens only by their spelling. Training never makes one twice.
+    /// Refuses two tokens with the same bytes, since a `tokenizer.json` knows tokens only by their spelling.
+    /// Training never makes one twice.
     pub fn check_distinct(&self, first_special: usize) -> Result<()> {
         let mut ids = HashMap::with_capacity_and_hasher(self.bounds.len(), Default::default());
         for (id, token) in self.iter().enumerate() {

@@ -49,13 +49,13 @@ impl fmt::Debug for BpeCore {
 }
 
 impl BpeCore {
-    /// An untrained tokenizer with the default split, which encodes text as its bytes.
+    /// Makes an untrained tokenizer with the default split, which encodes text as its bytes.
     pub fn new() -> Self {
         Self::from_parts(WordSplit::Default, Vec::new(), Vec::new())
             .expect("the bytes alone are a vocabulary")
     }
 
-    /// A tokenizer with these merges. With none, it is ready to be trained.
+    /// Makes a tokenizer with these merges. With none, it is ready to be trained.
     pub fn from_parts(split: WordSplit, special_tokens: Vec<String>, merges: Vec<Pair>) -> Result<Self> {
         let first_special = BYTE_TOKENS + merges.len();
         if first_special + special_tokens.len() > MAX_IDS || special_tokens.len() > MAX_SPECIAL_TOKENS {
@@ -93,12 +93,12 @@ impl BpeCore {
         Ok(ids)
     }
 
-    /// The IDs of a text, on several threads if it is long. A special token in it becomes its ID.
+    /// Returns the IDs of a text, on several threads if it is long. A special token in it becomes its ID.
     pub fn encode(&self, text: &str) -> Result<Vec<TokenId>> {
         self.engine.encode(text, EncodeOptions::default())
     }
 
-    /// The IDs of [`Self::encode`], on the calling thread alone.
+    /// Returns the IDs of [`Self::encode`], on the calling thread alone.
     pub fn encode_serially<'a>(&self, text: impl Into<Text<'a>>) -> Result<Vec<TokenId>> {
         let mut ids = Vec::new();
         for chunk in self.chunks(text.into()) {
@@ -107,45 +107,45 @@ impl BpeCore {
         Ok(ids)
     }
 
-    /// IDs that have no token are left out, and bytes that are no UTF-8 become U+FFFD.
+    /// Decodes IDs into text. IDs that have no token are left out, and bytes that are no UTF-8 become U+FFFD.
     pub fn decode(&self, ids: &[TokenId]) -> String {
         String::from_utf8(self.decode_bytes(ids))
             .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
     }
 
-    /// IDs that have no token are left out.
+    /// Decodes IDs into bytes, and leaves out IDs that have no token.
     pub fn decode_bytes(&self, ids: &[TokenId]) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(4 * ids.len());
         ids.iter().filter_map(|&id| self.tokens.get(id)).for_each(|token| bytes.extend_from_slice(token));
         bytes
     }
 
-    /// The bytes, the merges and the special tokens together.
+    /// Returns the number of tokens: the bytes, the merges and the special tokens together.
     pub fn vocab_size(&self) -> usize {
         self.tokens.count()
     }
 
-    /// The left and the right token of each merge, in the order in which they were learned.
+    /// Returns the left and the right token of each merge, in the order in which they were learned.
     pub fn merges(&self) -> &[Pair] {
         &self.merges
     }
 
-    /// In the order of their IDs.
+    /// Returns the special tokens, in the order of their IDs.
     pub fn special_tokens(&self) -> &[String] {
         &self.special_tokens
     }
 
-    /// How text is cut into words.
+    /// Returns how text is cut into words.
     pub fn split(&self) -> WordSplit {
         self.split
     }
 
-    /// A Hugging Face `tokenizer.json` that gives the same IDs.
+    /// Returns a Hugging Face `tokenizer.json` that gives the same IDs.
     pub fn to_json(&self) -> String {
         export::tokenizer_json(self.split, &self.special_tokens, &self.merges, &self.tokens)
     }
 
-    /// The engine that runs [`Self::to_json`], for batches, offsets and streams.
+    /// Returns the engine that runs [`Self::to_json`], for batches, offsets and streams.
     pub fn tokenizer(&self) -> &Tokenizer {
         &self.engine
     }
@@ -154,7 +154,7 @@ impl BpeCore {
         &self.engine.encoder
     }
 
-    /// The text in pieces, each of which ends where a word does and outside any special token.
+    /// Returns the text in pieces, each of which ends where a word does and outside any special token.
     pub(super) fn chunks<'a>(&self, text: Text<'a>) -> impl Iterator<Item = Text<'a>> {
         self.encoder().chunks(text).map(move |units| text.slice(units))
     }

@@ -9,11 +9,11 @@ use super::{BYTE_TOKENS, BpeCore};
 use crate::model::MAX_IDS;
 use crate::{Error, Result, Text};
 
-/// Is told the share that is done, and what that is in words. Counting goes from 0 to 0.5, and merging
-/// on to 1. An error stops the training, and comes back as [`Error::Io`].
+/// A callback that is told the share of the training that is done, and a message. Counting goes from 0 to
+/// 0.5, and merging on to 1. An error stops the training, and comes back as [`Error::Io`].
 pub type Progress<'a> = &'a mut dyn FnMut(f64, &str) -> io::Result<()>;
 
-/// So much text is counted between two reports.
+/// How much text is counted between two progress reports.
 const UNITS_IN_A_ROUND: usize = 16 << 20;
 const BETWEEN_REPORTS: Duration = Duration::from_millis(50);
 const MAX_UNCUT_BYTES: usize = 1 << 30;
@@ -37,14 +37,15 @@ pub struct BpeTrainer {
     wanted_merges: usize,
     counts: Counts,
     texts_seen: usize,
-    /// The end of a text in parts, which the next part may continue.
+    /// The end of a text that arrives in parts, which the next part may continue.
     pending: String,
     /// How long `pending` was when it was last cut.
     kept: usize,
 }
 
 impl BpeTrainer {
-    /// Takes the split and the special tokens of `like`. Those count towards `vocab_size`.
+    /// Makes a trainer with the split and the special tokens of `like`. The special tokens count towards
+    /// `vocab_size`.
     pub fn new(like: &BpeCore, vocab_size: usize) -> Result<Self> {
         let specials = like.special_tokens();
         let least = BYTE_TOKENS + specials.len();

@@ -10,14 +10,14 @@ use crate::pages::Pages;
 
 const INLINE_BYTES: usize = 15;
 const LONG: u64 = 0xFF << 56;
-/// So many words wait for memory at once.
+/// How many words wait for memory at once.
 const IN_FLIGHT: usize = 32;
 
 /// A short word's bytes, with its length in the last byte. For a long word: its hash, then `LONG` above
 /// its place in `long_words`.
 type Key = [u64; 2];
 
-/// Empty while its count is zero.
+/// A slot of the table, which is empty while its count is zero.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Slot {
@@ -28,7 +28,7 @@ struct Slot {
 pub struct WordTable {
     slots: Pages<Slot>,
     len: usize,
-    /// Each has its length in front, in four bytes.
+    /// The bytes of the long words. Each word has its length in front, in four bytes.
     long_words: Vec<u8>,
     hasher: RandomState,
 }
@@ -126,7 +126,7 @@ impl WordTable {
     }
 }
 
-/// The key of the first `len` bytes, of at least 16.
+/// Returns the key of the first `len` bytes. `bytes` must hold at least 16.
 #[inline(always)]
 fn key_of(hasher: &RandomState, bytes: &[u8], len: usize) -> Key {
     match bytes.first_chunk() {
@@ -138,7 +138,7 @@ fn key_of(hasher: &RandomState, bytes: &[u8], len: usize) -> Key {
     }
 }
 
-/// Gives whether the word is new. Only a long word's bytes are read.
+/// Counts a word, and returns whether it is new. Only a long word's bytes are read.
 fn add(
     slots: &mut [Slot],
     long: &mut Vec<u8>,

@@ -43,13 +43,13 @@ pub fn cut<S: Simd>(simd: S, pattern: KnownPattern, padded: &[u8], mut at: usize
     count
 }
 
-/// Every byte of a character has the bit of its class.
+/// One block's masks, in which every byte of a character has the bit of its class.
 struct Block<'a> {
     bytes: &'a [u8],
     letter: u64,
     digit: u64,
     symbol: u64,
-    /// U+0020 alone.
+    /// The mask of U+0020, and of no other whitespace.
     space: u64,
     newline: u64,
     whitespace: u64,
@@ -65,12 +65,12 @@ pub(super) fn firsts(runs: u64) -> u64 {
     runs & !(runs << 1)
 }
 
-/// The runs whose first bit is in `seeds`. Adding that bit carries through the run and clears it.
+/// Returns the runs whose first bit is in `seeds`. Adding that bit carries through the run and clears it.
 fn runs_from(seeds: u64, runs: u64) -> u64 {
     runs & !runs.wrapping_add(seeds & runs)
 }
 
-/// The runs whose last bit is in `seeds`.
+/// Returns the runs whose last bit is in `seeds`.
 fn runs_until(seeds: u64, runs: u64) -> u64 {
     runs_from(seeds.reverse_bits(), runs.reverse_bits()).reverse_bits()
 }

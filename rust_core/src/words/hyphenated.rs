@@ -39,7 +39,7 @@ fn is_joinable(code: u32) -> bool {
     matches!(code, 0x41..=0x5A | 0x61..=0x7A | 0x401 | 0x410..=0x44F | 0x451)
 }
 
-/// Whether a word ends between these characters, whatever stands around them.
+/// Returns whether a word ends between these characters, whatever stands around them.
 pub fn always_cuts(before: char, after: char) -> bool {
     match (kind(before.into()), kind(after.into())) {
         (Kind::Blank, _) => false,
@@ -49,7 +49,7 @@ pub fn always_cuts(before: char, after: char) -> bool {
     }
 }
 
-/// Where the last character of a run starts, and where the run ends.
+/// Returns where the last character of a run starts, and where the run ends.
 #[inline(always)]
 fn run(text: &[u8], from: usize, test: impl Fn(u32) -> bool) -> (usize, usize) {
     let (mut last, mut end) = (from, from);
@@ -62,7 +62,7 @@ fn run(text: &[u8], from: usize, test: impl Fn(u32) -> bool) -> (usize, usize) {
     (last, end)
 }
 
-/// The end of the word that starts at `at`, inside a text of valid UTF-8.
+/// Returns the end of the word that starts at `at`, inside a text of valid UTF-8.
 pub fn word_end(text: &[u8], at: usize) -> usize {
     let start = at + usize::from(text[at] == b' ' && at + 1 < text.len());
     let (_, hyphen) = run(text, start, is_joinable);
@@ -79,7 +79,7 @@ pub fn word_end(text: &[u8], at: usize) -> usize {
     }
 }
 
-/// The word starts in the next 64 bytes that no later text can undo, as bits. See `blocks`.
+/// Returns the word starts in the next 64 bytes that no later text can undo, as bits. See `blocks`.
 #[inline(always)]
 pub fn starts<S: Simd>(simd: S, padded: &[u8]) -> u64 {
     let bytes = u8x64::from_slice(simd, &padded[..64]);

@@ -1,4 +1,4 @@
-//! Words for models that have no split of their own, such as Llama 2 and Mistral.
+//! Finds words for models that have no split of their own, such as Llama 2 and Mistral.
 //!
 //! A merge joins the last character of one token to the first of another. Between two characters that
 //! no merge joins, no token ever forms, so both sides merge just as they would alone. The test is on
@@ -8,7 +8,7 @@ use super::{Ends, GROUP, PADDING};
 use crate::model::{Merge, Model};
 use crate::unicode::is_continuation;
 
-/// For two bytes as a little-endian number: 1 if text may be cut between them.
+/// For each two bytes, read as a little-endian number, this holds 1 if text may be cut between them.
 pub struct Joints(Box<[u8; 1 << 16]>);
 
 fn index(before: u8, after: u8) -> usize {
@@ -16,8 +16,8 @@ fn index(before: u8, after: u8) -> usize {
 }
 
 impl Joints {
-    /// A space in the text stands for `space_mark`, if there is one. Gives `None` if the spelling of a
-    /// merge does not tell which characters it joins.
+    /// Builds the table, in which a space stands for `space_mark` if there is one. Returns `None` if the
+    /// spelling of a merge does not tell which characters it joins.
     pub fn new(model: &Model, merges: &[Merge], space_mark: Option<char>) -> Option<Self> {
         let mut table = model.merges_only_text(merges).then(|| vec![1; 1 << 16])?;
         for merge in merges {

@@ -17,7 +17,7 @@ pub enum KnownPattern {
         digits: usize,
         contractions: bool,
     },
-    /// The default of tokenizers that are trained here.
+    /// The default split of tokenizers that are trained here.
     Hyphenated,
 }
 
@@ -59,7 +59,7 @@ impl KnownPattern {
         }
     }
 
-    /// Whether a word ends between these characters, whatever stands around them.
+    /// Returns whether a word ends between these characters, whatever stands around them.
     pub fn always_cuts(self, before: char, after: char) -> bool {
         if self == Self::Hyphenated {
             return hyphenated::always_cuts(before, after);
@@ -72,7 +72,7 @@ impl KnownPattern {
             || after == ' ' && !unicode::is(before, SPACE)
     }
 
-    /// The end of the word that starts at `at`, inside a text of valid UTF-8.
+    /// Returns the end of the word that starts at `at`, inside a text of valid UTF-8.
     pub fn word_end(self, text: &[u8], at: usize) -> usize {
         let scan = Scan(text);
         let (class, second) = scan.class(at);
@@ -144,7 +144,7 @@ fn is_low(class: u8) -> bool {
 struct Scan<'a>(&'a [u8]);
 
 impl Scan<'_> {
-    /// The classes of the character at a position, and the position after it.
+    /// Returns the classes of the character at a position, and the position after it.
     #[inline(always)]
     fn class(&self, at: usize) -> (u8, usize) {
         let (code, len) = unicode::code_at(self.0, at);
@@ -156,7 +156,7 @@ impl Scan<'_> {
         (at < self.0.len()).then(|| self.class(at)).filter(|&(class, _)| test(class)).map(|(_, next)| next)
     }
 
-    /// The end of a run of at least one character that passes the test.
+    /// Returns the end of a run of at least one character that passes the test.
     #[inline(always)]
     fn run(&self, from: usize, test: impl Fn(u8) -> bool) -> Option<usize> {
         let mut end = self.step(from, &test)?;
@@ -171,7 +171,7 @@ impl Scan<'_> {
         std::iter::successors(next(&from), next).take(most).last()
     }
 
-    /// `HIGH*LOW+`. If no low character follows the high ones, it ends at the last that is both.
+    /// Matches `HIGH*LOW+`. If no low character follows the high ones, it ends at the last that is both.
     fn high_then_low(&self, mut at: usize) -> Option<usize> {
         let mut last_low = None;
         while let Some(next) = self.step(at, is_high) {
@@ -181,7 +181,7 @@ impl Scan<'_> {
         self.run(at, is_low).or(last_low)
     }
 
-    /// `\s*[\r\n]+`, if asked for, and then `\s+(?!\S)|\s+`.
+    /// Matches `\s*[\r\n]+` if `to_last_newline` is set, and then `\s+(?!\S)|\s+`.
     fn whitespace(&self, at: usize, to_last_newline: bool) -> usize {
         let (mut last, mut end, mut line_end) = (at, at, None);
         while let Some(next) = self.step(end, |class| class & SPACE != 0) {

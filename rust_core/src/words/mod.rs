@@ -41,7 +41,8 @@ impl Cutter {
         }
     }
 
-    /// Whether a text may be cut between these characters and its halves encoded apart, whatever they hold.
+    /// Returns whether a text may be cut between these characters and its halves encoded apart, whatever they
+    /// hold.
     pub fn always_cuts(&self, before: char, after: char) -> bool {
         match self {
             Self::None => false,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parity_core::{DecodeStream, EncodeOptions, Padding, PaddingLength, Side, Text, Tokenizer};
 use parity_core::{Truncation, TruncationStrategy};
 
-/// A refusal is fine. A panic is not, and nor are two answers to one question.
+/// Checks that the tokenizer neither panics on the text nor gives two answers to one question. It may refuse.
 pub fn check(tokenizer: &Tokenizer, text: &str) {
     let wide: Vec<u32> = text.chars().map(u32::from).collect();
     for flag in [false, true] {
