@@ -9,21 +9,22 @@ from msgspec.structs import replace
 
 from parity.errors import InputError
 from parity.names import match_name
-from parity.records.instants import Place, parse_instants
+from parity.records.instants import Place, as_numbers, parse_instants
 from parity.records.jsonl import record_lines
 from parity.records.options import TableOptions
+from parity.records.series import SeriesColumns, SeriesFormat, is_regular
 
 if TYPE_CHECKING:
-    from pandas import DataFrame, Series
-
-STEP, LAST_ROW = "_time_idx", "_is_last_row"
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True)
 class Group:
+    """The rows of a table that share a value of `--group-by`, or all its rows if it is not grouped."""
+
     key: str | None
     records: list[int]
-    """Positions in `Layout.records`, in training order."""
+    """The positions of the group's records in `Layout.records`, in training order."""
     opening: str | None = None
     """In a time series, the start of the first record, which generation is given."""
 
@@ -37,7 +38,7 @@ class Layout:
     columns: list[str]
     records: list[str]
     rows: list[int]
-    """For each record, its row in the table as given, from 0."""
+    """For each record, the number of its row in the table as given, from 0."""
     groups: list[Group]
     row_place: Place = field(compare=False, repr=False)
 
@@ -71,7 +72,7 @@ def _numbered_row(name: str, row: int) -> str:
 
 
 def key_columns(columns: list[str], options: TableOptions, name: str) -> list[str | None]:
-    """The columns to group by, to order by and of the time, as the table spells them."""
+    """Returns the columns that `--group-by`, `--order-by` and `--timestamp` name, in the table's spelling."""
     wanted = (options.group_by, options.order_by, options.timestamp)
     found = [None if each is None else _find_column(columns, each, name) for each in wanted]
     replace(options, group_by=found[0], timestamp=found[2]).validate()
@@ -83,6 +84,12 @@ def refuse_empty_keys(table: "DataFrame", columns: Iterable[str | None], place: 
         if column is not None and (nulls := table[column].isna()).any():
             row = int(nulls.to_numpy().argmax())
             raise InputError(f"{place(row)}: {column!r} is empty. Fill it in, or drop the row.")
+
+
+def unsortable(table_name: str, columns: Iterable[object]) -> InputError:
+    """Returns the error for key columns whose values cannot be compared with each other."""
+    names = " and ".join(map(repr, columns))
+    return InputError(f"{table_name}: the values of {names} have no order. Use only text, or only numbers.")
 
 
 def _find_column(columns: list[str], wanted: str, name: str) -> str:
@@ -98,9 +105,7 @@ def _sorted(table: "DataFrame", columns: list[Any], name: str) -> "DataFrame":
     try:
         return table.sort_values(columns, kind="stable")
     except (TypeError, ValueError):
-        raise InputError(
-            f"{name}: the values of {columns} have no order. Use only text, or numbers."
-        ) from None
+        raise unsortable(name, columns) from None
 
 
 def _groups(table: "DataFrame", column: str, name: str) -> "list[tuple[object, DataFrame]]":
@@ -119,35 +124,21 @@ def _arrange_series(
     keys = _sorted(keys, [*leading, timestamp], name)
     rows = list(keys.index)
     table, keys = table.loc[rows].reset_index(drop=True), keys.reset_index(drop=True)
-    parts: list[tuple[object, DataFrame]]
-    parts = [(None, keys)] if group_by is None else _groups(keys, group_by, name)
-    parts = [(key, part) for key, part in parts if len(part)]
+    grouped: list[tuple[object, DataFrame]]
+    grouped = [(None, keys)] if group_by is None else _groups(keys, group_by, name)
+    grouped = [(key, part) for key, part in grouped if len(part)]
 
-    if _is_regular([part[timestamp] for _, part in parts]):
-        leading, trailing = [*leading, timestamp], []
-    else:
-        if taken := {STEP, LAST_ROW} & set(table.columns):
-            raise InputError(f"{name}: an uneven time series needs the name {taken.pop()!r}. Rename it.")
-        table[STEP] = [step for _, part in parts for step in range(len(part))]
-        table[LAST_ROW] = [step == len(part) - 1 for _, part in parts for step in range(len(part))]
-        leading, trailing = [*leading, STEP], [LAST_ROW]
-    columns = [*leading, *(column for column in table.columns if column not in leading + trailing), *trailing]
-
-    openings = record_lines(table.loc[[part.index[0] for _, part in parts], leading])
+    columns = SeriesColumns(table.columns, group_by, timestamp)
+    regular = is_regular(as_numbers(part[timestamp]) for _, part in grouped)
+    series = SeriesFormat(columns, name, regular=regular)
+    row_parts = list(zip(*columns.serialize(table), strict=True))
     groups = [
-        Group(None if key is None else str(key), list(part.index), opening.removesuffix("}\n") + ',"')
-        for (key, part), opening in zip(parts, openings, strict=True)
+        Group(None if key is None else str(key), list(part.index), series.opening(row_parts[part.index[0]]))
+        for key, part in grouped
     ]
-    return Layout(name, options, list(map(str, columns)), record_lines(table[columns]), rows, groups, place)
-
-
-def _is_regular(series: "list[Series[Any]]") -> bool:
-    """Whether all groups have the same instants, evenly spaced."""
-    if not series:
-        return True
-    first = series[0].tolist()
-    if any(other.tolist() != first for other in series[1:]):
-        return False
-    steps = series[0].diff().dropna()
-    # Steps such as 0.1 differ in their last bits.
-    return bool((steps.round(9) if steps.dtype.kind == "f" else steps).nunique() <= 1)
+    records = [
+        series.record(row_parts[record], step, record == group.records[-1])
+        for group in groups
+        for step, record in enumerate(group.records)
+    ]
+    return Layout(name, options, series.columns, records, rows, groups, place)

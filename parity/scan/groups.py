@@ -1,6 +1,8 @@
-"""A table of any size in the order of `records.arrange`, sorted on disk by SQLite."""
+"""Sorts a table of any size on disk, with SQLite, and cuts it into batches.
 
-import hashlib
+`parity.records` decides what the records look like.
+"""
+
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -14,24 +16,26 @@ import pandas as pd
 from parity.data import Chunk
 from parity.errors import InputError
 from parity.records import TableOptions
+from parity.records.instants import TimeReader
 from parity.records.jsonl import record_lines
-from parity.records.layout import LAST_ROW, STEP, key_columns, refuse_empty_keys
+from parity.records.layout import key_columns, refuse_empty_keys
+from parity.records.series import SeriesColumns, SeriesFormat, is_regular
 from parity.scan.batch import Batch
-from parity.scan.sort_keys import SortKeys, TimeKeys, step_between
+from parity.scan.sort_keys import SortKeys, instant_of, time_keys
 
 _MEMORY_KIB = 32 << 10
 _SORTING_THREADS = 2
-_ORDERS = [f"order_{at}" for at in range(TimeKeys.READINGS)]
-_CELLS = ["cells_0", "cells_1", "cells_2", "cells_3"]
+_ORDERS = [f"order_{at}" for at in range(TimeReader.READINGS)]
+_CELLS = [f"cells_{at}" for at in range(SeriesColumns.PARTS)]
 _FIELDS = ["grouping", "label", "file", "number", *_ORDERS, *_CELLS]
 _CELLS_AT = 4
-"""In a row that was read back."""
+"""Where the cells start in a row that was read back from the database."""
 
 Row = tuple[Any, ...]
 
 
 @contextmanager
-def sorted_table(columns: list[str], options: TableOptions, name: str) -> Iterator["_Groups"]:
+def sorted_table(columns: list[str], options: TableOptions, name: str) -> Iterator["_SortedTable"]:
     try:
         # A database with no name lies in TMPDIR, and is gone even if this process is killed.
         with closing(sqlite3.connect("", check_same_thread=False)) as database:
@@ -39,14 +43,16 @@ def sorted_table(columns: list[str], options: TableOptions, name: str) -> Iterat
                 f"PRAGMA journal_mode = OFF; PRAGMA temp_store = FILE; PRAGMA cache_size = -{_MEMORY_KIB};"
                 f"PRAGMA threads = {_SORTING_THREADS}; CREATE TABLE records ({', '.join(_FIELDS)})"
             )
-            yield (_Groups if options.timestamp is None else _Series)(database, columns, options, name)
+            yield (_SortedTable if options.timestamp is None else _SortedSeries)(
+                database, columns, options, name
+            )
     except sqlite3.OperationalError as error:
         raise InputError(
             f"{name} cannot be sorted on disk ({error}). Set TMPDIR to a folder with more room."
         ) from None
 
 
-class _Groups:
+class _SortedTable:
     def __init__(
         self, database: sqlite3.Connection, columns: list[str], options: TableOptions, name: str
     ) -> None:
@@ -81,7 +87,7 @@ class _Groups:
         return [record_lines(table)]
 
     def settle(self) -> list[str]:
-        """Called after the last chunk. Gives the columns in training order."""
+        """Returns the columns in training order. Call it after the last chunk, and before `batches`."""
         return self._columns
 
     def _sorted(self, *fields: str) -> Iterator[tuple[object, Iterator[Row]]]:
@@ -95,89 +101,59 @@ class _Groups:
         return None
 
     def batches(self, size: int) -> Iterator[Batch]:
-        draft = _Draft(list(self._files), self._count)
+        pending = _OpenBatch(list(self._files), self._count)
         for _, rows in self._sorted("label", "file", "number", *_CELLS):
             row, step, is_cut = next(rows), 0, False
-            draft.open_group(row[1], self._opening(row))
+            pending.open_group(row[1], self._opening(row))
             while True:
                 following = next(rows, None)
-                draft.add(self._record(row, step, following is None), row[2], row[3])
+                pending.add(self._record(row, step, following is None), row[2], row[3])
                 if following is None:
                     break
-                if draft.length - draft.length_before_group >= size:
-                    yield from draft.cut_group()
+                if pending.length - pending.length_before_group >= size:
+                    yield from pending.cut_group()
                     is_cut = True
                 row, step = following, step + 1
-            if is_cut or draft.length >= size:
-                yield draft.take()
-        if draft.rows:
-            yield draft.take()
+            if is_cut or pending.length >= size:
+                yield pending.take()
+        if pending.rows:
+            yield pending.take()
 
 
-class _Series(_Groups):
-    """A record's columns depend on all the groups, so its cells wait on disk in four runs."""
+class _SortedSeries(_SortedTable):
+    """A time series. Its records depend on all the groups, so each row waits on disk in parts."""
+
+    _format: SeriesFormat
 
     def __init__(
         self, database: sqlite3.Connection, columns: list[str], options: TableOptions, name: str
     ) -> None:
         super().__init__(database, columns, options, name)
         assert self._timestamp is not None
-        self._time_keys = TimeKeys(self._timestamp, options.date_order)
-        self._leading = [] if self._group_by is None else [self._group_by]
-        others = [column for column in self._columns if column != self._group_by]
-        at = others.index(self._timestamp)
-        self._runs = [self._leading, others[:at], [self._timestamp], others[at + 1 :]]
-        self._is_regular = True
+        self._times = TimeReader(self._timestamp, options.date_order)
+        self._parts = SeriesColumns(self._columns, self._group_by, self._timestamp)
 
     def _orders(self, chunk: Chunk[pd.DataFrame]) -> Sequence[object]:
-        return self._time_keys.of(chunk)
+        readings = self._times.read(chunk.items[self._timestamp], chunk.place)
+        return [time_keys(readings[at]) if at in readings else None for at in range(len(_ORDERS))]
 
     def _cells(self, table: pd.DataFrame) -> Sequence[object]:
-        return [[line[1:-2] for line in record_lines(table[run])] if run else None for run in self._runs]
+        return self._parts.serialize(table)
 
     def settle(self) -> list[str]:
-        self._order = _ORDERS[self._time_keys.reading()]
-        self._is_regular = self._has_even_steps()
-        group, before, time, after = self._runs
-        if self._is_regular:
-            return [*group, *time, *before, *after]
-        if taken := {STEP, LAST_ROW} & set(self._columns):
-            raise InputError(
-                f"{self._name}: an uneven time series needs the name {taken.pop()!r}. Rename it."
-            )
-        return [*group, STEP, *before, *time, *after, LAST_ROW]
-
-    def _has_even_steps(self) -> bool:
-        """Whether all groups have the same instants, evenly spaced."""
-        series: set[bytes] = set()
-        steps: set[object] = set()
-        for _, rows in self._sorted(self._order):
-            state, earlier = hashlib.sha256(), None
-            for _, instant in rows:
-                state.update(b"%r," % (instant + 0 if isinstance(instant, float) else instant))  # No -0.0.
-                if earlier is not None and not series:
-                    steps.add(step_between(earlier, instant))
-                    if len(steps) > 1:
-                        return False
-                earlier = instant
-            series.add(state.digest())
-            if len(series) > 1:
-                return False
-        return True
+        self._order = _ORDERS[self._times.settle()]
+        regular = is_regular((instant_of(key) for _, key in rows) for _, rows in self._sorted(self._order))
+        self._format = SeriesFormat(self._parts, self._name, regular=regular)
+        return self._format.columns
 
     def _record(self, row: Row, step: int, is_last: bool) -> str:
-        group, before, time, after = row[_CELLS_AT:]
-        if self._is_regular:
-            return "{" + ",".join(filter(None, (group, time, before, after))) + "}\n"
-        ending = f'"{LAST_ROW}":{"true" if is_last else "false"}'
-        return "{" + ",".join(filter(None, (group, f'"{STEP}":{step}', before, time, after, ending))) + "}\n"
+        return self._format.record(row[_CELLS_AT:], step, is_last)
 
     def _opening(self, row: Row) -> str:
-        group, _, time, _ = row[_CELLS_AT:]
-        return "{" + ",".join(filter(None, (group, time if self._is_regular else f'"{STEP}":0'))) + ',"'
+        return self._format.opening(row[_CELLS_AT:])
 
 
-class _Draft:
+class _OpenBatch:
     """The batch that is being filled."""
 
     def __init__(self, files: list[str], total: int) -> None:
@@ -196,7 +172,7 @@ class _Draft:
         self.length += len(record)
 
     def cut_group(self) -> Iterator[Batch]:
-        """Gives the finished groups, and then what there is of the open one, as a batch of its own."""
+        """Yields the finished groups as one batch, and the rows of the open group so far as another."""
         start, key, opening = self._groups.pop()
         self.rows, of_group = self.rows[:start], self.rows[start:]
         if self.rows:

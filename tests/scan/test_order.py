@@ -123,6 +123,12 @@ def test_a_time_series_has_the_columns_that_all_its_groups_decide(written, shape
             series(int).assign(sensor=lambda table: [*table["sensor"][:-1], None]),
             "line 121: 'sensor' is empty",
         ),
+        (
+            series(days("%d/%m/%Y"), 1).assign(
+                time=["01/01/2026", "01/13/2026", *(f"{day}/01/2026" for day in [13, 14] * 19)]
+            ),
+            "is not a time in the format",
+        ),
         (series(int)[:-1].assign(_time_idx=1), "needs the name '_time_idx'"),
         (series(int).rename(columns={"time": "times"}), "Did you mean 'times'"),
     ],
