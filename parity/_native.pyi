@@ -4,6 +4,11 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, SupportsIndex, final
 
+from parity.errors import InputError
+
+class MalformedError(InputError):
+    """A tokenizer's file or merges are damaged, as opposed to sound but over a limit."""
+
 class Core:
     def __new__(cls, source: str | os.PathLike[str]) -> Self:
         """Loads JSON from a str, or a file from a path object."""

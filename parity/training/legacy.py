@@ -1,6 +1,6 @@
 """Migrates a legacy `.pkl`: a pickled dict of `merges`, `vocab` and `version`."""
 
-from parity._native import BpeModel
+from parity._native import BpeModel, MalformedError
 from parity.errors import InputError
 from parity.training.plain_pickle import read_plain_pickle
 
@@ -27,9 +27,7 @@ def migrate(content: bytes) -> BpeModel:
     try:
         model = BpeModel("default", [], _in_order(state["merges"]))
         _check_vocab(model, state["vocab"])
-    except InputError as error:
-        if str(error).endswith("."):  # A limit, which comes with its own fix.
-            raise
+    except MalformedError as error:  # Any other error is a limit, whose message already gives the fix.
         raise InputError(f"The tokenizer is damaged: {error}. Copy or save it again.") from None
     return model
 
@@ -42,13 +40,13 @@ def _in_order(merges: dict[object, object]) -> list[tuple[int, int]]:
             case (int(left), int(right)) if 0 <= left < new_id and 0 <= right < new_id:
                 ordered.append((left, right))
             case _:
-                raise InputError(f"no merge makes token {new_id} from two earlier ones")
+                raise MalformedError(f"no merge makes token {new_id} from two earlier ones")
     return ordered
 
 
 def _check_vocab(model: BpeModel, vocab: dict[object, object]) -> None:
     for token_id in range(model.vocab_size):
         if vocab.get(token_id) != model.decode_bytes([token_id], True):
-            raise InputError(f"`vocab` and `merges` disagree on token {token_id}")
+            raise MalformedError(f"`vocab` and `merges` disagree on token {token_id}")
     if len(vocab) > model.vocab_size:
-        raise InputError(f"`vocab` has {len(vocab)} tokens, and `merges` makes {model.vocab_size}")
+        raise MalformedError(f"`vocab` has {len(vocab)} tokens, and `merges` makes {model.vocab_size}")

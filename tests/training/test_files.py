@@ -138,6 +138,15 @@ def test_a_pickle_that_contradicts_itself_is_refused(load, change, message):
         load(pickle.dumps(LEGACY | change))
 
 
+def test_a_pickle_over_a_limit_is_not_called_damaged(load):
+    doubling = {(97, 97): 256} | {(n, n): n + 1 for n in range(256, 320)}
+    with pytest.raises(InputError, match=r"model: The first \d+ tokens are over the limit"):
+        load(pickle.dumps(LEGACY | {"merges": doubling}))
+    same_bytes = {(97, 97): 256, (256, 97): 257, (97, 256): 258}
+    with pytest.raises(InputError, match="model: The tokenizer is damaged: tokens 257 and 258"):
+        load(pickle.dumps(LEGACY | {"merges": same_bytes}))
+
+
 @pytest.mark.parametrize(
     "content",
     [

@@ -21,6 +21,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<encoding::Encoding>()?;
     module.add_class::<train::BpeModel>()?;
     module.add_class::<train::Trainer>()?;
+    module.add("MalformedError", module.py().get_type::<errors::MalformedError>())?;
     module.add_function(wrap_pyfunction!(tokenizer::load_live, module)?)?;
     module.add_function(wrap_pyfunction!(rows::encode_rows, module)?)?;
     Ok(())
