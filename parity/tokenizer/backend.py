@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from parity import _native
-from parity.tokenizer import streaming
+from parity.tokenizer import encodings, streaming
 from parity.tokenizer.counts import calls
 from parity.tokenizer.errors import UnsupportedTokenizerError, loading
 
@@ -59,6 +59,7 @@ class Backend:
         self._description, self._name, self._lent = description, name, {}
         self._core = core or build_core(description, name)
         streaming.install()
+        encodings.install()
 
     def _current_core(self) -> _native.Core:
         for component, known in self._lent.items():
@@ -88,7 +89,7 @@ class Backend:
         self, input: Sequence[Any], is_pretokenized: bool = False, add_special_tokens: bool = True
     ) -> list[_native.Encoding]:
         settings = self._description
-        encodings = _native.encode_rows(
+        rows = _native.encode_rows(
             self._current_core(),
             input,
             is_pretokenized,
@@ -98,7 +99,7 @@ class Backend:
             settings.padding,
         )
         calls["encode"] += 1
-        return encodings
+        return rows
 
     encode_batch_fast = encode_batch
 
@@ -122,10 +123,6 @@ class Backend:
         self, prompt_ids: Iterable[int] | None, skip_special_tokens: bool
     ) -> _native.DecodeStream:
         return self._current_core().decode_stream(skip_special_tokens, prompt_ids=prompt_ids)
-
-    def post_process(self, encoding: Any, pair: Any = None, add_special_tokens: bool = True) -> Any:
-        parts = [part.materialize() if type(part) is _native.Encoding else part for part in (encoding, pair)]
-        return self._description.post_process(*parts, add_special_tokens)
 
     # transformers reads these on every call, and `__getattr__` is slow to reach.
     truncation = property(lambda self: self._description.truncation)

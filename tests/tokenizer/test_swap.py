@@ -342,3 +342,34 @@ def test_what_else_cannot_be_swapped():
         parity.swap(tokenizer)
     with pytest.raises(UnsupportedTokenizerError, match="no `tokenizers` backend"):
         parity.swap("gpt2")
+
+
+def test_tokenizers_calls_that_need_real_encodings_take_ours(both):
+    real = both[0].backend_tokenizer
+
+    def results(tokenizer):
+        first, second = tokenizer([TEXTS[0], TEXTS[3]], add_special_tokens=False).encodings
+        theirs = real.encode(TEXTS[1])
+        second.truncate(4, stride=1)
+        made = [
+            tokenizers.Encoding.merge([first, theirs, second]),
+            tokenizers.Encoding.merge(encodings=(first, second), growing_offsets=False),
+            first.merge([second, first]),
+            real.post_process(first, pair=second),
+            real.post_processor.process(first, second, add_special_tokens=False),
+            tokenizer.backend_tokenizer.post_process(first),
+            tokenizer.backend_tokenizer.post_processor.process(first),
+        ]
+        return list(map(columns, made))
+
+    agree(both, results)
+    with pytest.raises(TypeError):
+        tokenizers.Encoding.merge(["no encoding"])
+
+
+def test_native_code_takes_a_materialized_encoding(fresh):
+    encoding = fresh[1]("Hello").encodings[0]
+    with pytest.raises(TypeError):
+        tokenizers.Encoding.pad(encoding, 8)
+    tokenizers.Encoding.pad(encoding.materialize(), 8)
+    assert len(encoding.ids) == 8
