@@ -17,7 +17,7 @@ PUBLISHED = DATA / "published.json"
 
 
 def _plan(models: list[str], cells: list[str]) -> tuple[table.Results, list[str]]:
-    """Who runs in each cell, and what cannot be had."""
+    """Returns the engines that run in each cell, and a line for each thing that cannot run here."""
     not_run = []
     for model in list(models):
         try:

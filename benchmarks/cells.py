@@ -1,4 +1,4 @@
-"""What is measured, and the ratio that each cell aims at."""
+"""Lists the cells of the benchmark: the job that each measures, and the ratio that it aims at."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,7 +10,7 @@ MODELS = {
     "Mistral, rebuilt": "mistralai/Mistral-7B-Instruct-v0.3",
     "SmolLM3": "HuggingFaceTB/SmolLM3-3B",
 }
-"""A rebuilt model is the pipeline that transformers makes of the file."""
+"""The models by name. A "rebuilt" one uses the pipeline that transformers makes of its tokenizer.json."""
 
 Unit = Literal["MB/s", "µs a call", "ns a token", "ms", "MB"]
 
@@ -25,7 +25,7 @@ class Cell:
     """The least ratio to the best peer, for byte-fallback models and for byte-level ones."""
     threads: int = 1
     share: float = 1.0
-    """How much of the corpus it takes."""
+    """The share of the corpus that this cell uses."""
     has_peers: bool = True
     in_transformers: bool = False
     """Whether a swapped tokenizer races a stock one, in place of the libraries."""

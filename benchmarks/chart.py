@@ -1,4 +1,4 @@
-"""The README's chart, as SVG: our speed beside that of the best peer and of the reference."""
+"""Draws the README's chart as SVG: our speed beside that of the best peer and of the reference."""
 
 from collections.abc import Iterator
 from html import escape

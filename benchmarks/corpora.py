@@ -1,4 +1,4 @@
-"""The texts. Records and worst cases are seeded; prose and code come from packages."""
+"""Makes the benchmark's texts. Records and worst cases are seeded; prose and code come from packages."""
 
 import gzip
 import html
@@ -59,7 +59,7 @@ def _records() -> str:
 
 
 def _debian_files(package: str, pattern: str) -> Iterator[str]:
-    """Fetches and unpacks the package without installing it."""
+    """Yields the text of a Debian package's matching files. The package is unpacked, and not installed."""
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(["apt-get", "download", package], cwd=folder, check=True, capture_output=True)
         subprocess.run(["dpkg-deb", "-x", next(Path(folder).glob("*.deb")), folder], check=True)
@@ -93,7 +93,7 @@ def _chinese() -> Iterator[str]:
 
 
 def _document(lines: Iterable[str]) -> str:
-    """No line comes twice, which would flatter every cache."""
+    """Joins lines into one document, and drops repeated lines, which would flatter every cache."""
     return _cut("\n".join(dict.fromkeys(line.strip() for line in lines)))
 
 
@@ -125,7 +125,7 @@ _MAKERS: dict[str, Callable[[], str]] = {
 
 
 def corpus(name: str) -> Path:
-    """The file of a corpus, made on first use. `english` and `chinese` need Debian's `apt-get`."""
+    """Returns the file of a corpus, made on first use. `english` and `chinese` need Debian's `apt-get`."""
     path = DATA / f"{name}.txt"
     if not path.exists():
         write_atomically(path, _MAKERS[name]().encode())

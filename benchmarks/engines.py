@@ -19,7 +19,7 @@ Rows = list[list[int]]
 class Engine:
     module: ClassVar[str]
     requirements: ClassVar[tuple[str, ...]] = ()
-    """Empty for an engine that runs in this environment."""
+    """The packages of the engine's own environment. An engine with none runs in this environment."""
     reads_json: ClassVar[bool] = True
 
     def __init__(self, threads: int) -> None:
@@ -34,7 +34,7 @@ class Engine:
         raise NotImplementedError
 
     def ids(self, output: Any) -> Iterable[int]:
-        """All the IDs in the output of `flat` or `document`, for the check. It is not timed."""
+        """Returns all the IDs in the output of `flat` or `document`, for the check. It is not timed."""
         return output  # type: ignore[no-any-return]
 
 
@@ -72,7 +72,7 @@ class Reference(Engine):
         return [encoding.ids for encoding in self.flat(texts)]
 
     def flat(self, texts: list[str]) -> Any:
-        """It has no flat output, so this is its encodings, with their IDs not yet read."""
+        """Returns encodings whose IDs are not yet read, since this library has no flat output."""
         return self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
 
     def document(self, text: str) -> Any:
@@ -255,7 +255,7 @@ class Transformers(Engine):
         return ids
 
     def stream(self, ids: list[int]) -> Any:
-        """As vLLM's detokenizer does it."""
+        """Decodes token by token, as vLLM's detokenizer does."""
         step, backend = import_module("tokenizers").decoders.DecodeStream().step, self.tokenizer._tokenizer
         return [step(backend, token_id) for token_id in ids]
 

@@ -1,4 +1,4 @@
-"""A virtual environment for each peer, since several pin the same package differently."""
+"""Makes a virtual environment for each peer, since several pin the same package differently."""
 
 import shutil
 import subprocess
@@ -10,7 +10,7 @@ ENVIRONMENTS = ROOT / ".envs"
 
 
 def python_with(name: str, *requirements: str) -> Path:
-    """The interpreter of an environment that has these requirements, which is made if need be."""
+    """Returns the interpreter of an environment that has these requirements, and makes it if need be."""
     folder = ENVIRONMENTS / f"bench-{name}"
     python, receipt = folder / "bin" / "python", folder / "requirements.txt"
     wanted = "\n".join(requirements)

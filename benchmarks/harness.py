@@ -1,4 +1,4 @@
-"""What the races share. Peers' environments import it too, so it uses only the standard library."""
+"""Helpers for all benchmarks. Peers' environments import them too, so they use only the standard library."""
 
 import json
 import os
@@ -16,7 +16,7 @@ class RunFailedError(Exception):
 
 
 def in_fresh_process(python: str | Path, module: str, request: dict[str, Any], seconds: int) -> Any:
-    """The module takes the request as its argument, and prints its result as the last line."""
+    """Runs a module with the request as its argument, and returns the result that it prints last."""
     switches = {
         "RAYON_NUM_THREADS": str(request["threads"]),
         "TOKENIZERS_PARALLELISM": "true",
@@ -35,13 +35,16 @@ def in_fresh_process(python: str | Path, module: str, request: dict[str, Any], s
 
 
 def pinned_clock(threads: int) -> Callable[[], float]:
-    """Keeps this process to so many cores. CPU time leaves out other work, but says nothing of threads."""
+    """Keeps this process to as many cores as `threads`, and returns the clock to time it with.
+
+    CPU time leaves out other processes' work, but cannot show what several threads gain.
+    """
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
     return time.process_time if threads == 1 else time.perf_counter
 
 
 def unspelled(tokens: Iterable[str]) -> Iterator[bytes]:
-    """The bytes of byte-level tokens."""
+    """Yields the bytes that each byte-level token spells."""
     moved = dict(enumerate((byte for byte in range(256) if byte == 32 or not chr(byte).isprintable()), 256))
     return (token.translate(moved).encode("latin-1") for token in tokens)

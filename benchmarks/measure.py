@@ -38,7 +38,7 @@ def digest(engine: Engine, job: str, output: Any) -> str:
 
 
 def read_input(job: str, path: Path, share: float) -> tuple[Any, int]:
-    """The job's argument, and its size: in tokens for decoding, in calls for `single`, else in bytes."""
+    """Returns a job's input and its size: in tokens for decoding, in calls for `single`, else in bytes."""
     content = path.read_bytes()
     if job in ("decode", "stream"):
         rows = json.loads(content)

@@ -18,7 +18,7 @@ def markdown_table(*rows: Iterable[str]) -> str:
 
 
 def publish_tables(page: str, mark: str, tables: str) -> None:
-    """Replaces what stands between that mark's two comments."""
+    """Puts the tables into a page of the docs, between the two comments that bear `mark`."""
     path, start, end = DOCS / page, f"<!-- {mark}: start -->\n", f"<!-- {mark}: end -->\n"
     before, rest = path.read_text("utf-8").split(start)
     write_atomically(path, (before + start + tables + rest[rest.index(end) :]).encode())

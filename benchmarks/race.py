@@ -28,7 +28,7 @@ class Entry:
     method: str
     version: str = ""
     costs: list[float] = field(default_factory=list)
-    """Seconds, or bytes of memory."""
+    """The cost of each run, in seconds or in bytes of memory."""
     size: int = 0
     digest: str = ""
     failure: str = ""
@@ -64,7 +64,10 @@ def _encoded_records(model: str) -> Path:
 
 
 def entries(cell: Cell, model: str) -> list[Entry]:
-    """The reference comes first. A rebuilt model leaves out what would only repeat the written one."""
+    """Returns the engines that race in a cell, with the reference first.
+
+    For a rebuilt model, engines that would only repeat their run on the written one are left out.
+    """
     is_rebuilt = model.endswith("rebuilt")
     if is_rebuilt and (cell.in_transformers or cell.threads > 1 or not cell.has_peers):
         return []
@@ -73,7 +76,8 @@ def entries(cell: Cell, model: str) -> list[Entry]:
     if not cell.has_peers:
         return [Entry(OURS, cell.job)]
     unfit = [STOCK, SWAPPED, "sentencepiece" if model == "SmolLM3" else "tiktoken"]
-    unfit += ["sentencepiece"] * is_rebuilt
+    if is_rebuilt:
+        unfit.append("sentencepiece")
     engines = {name: engine for name, engine in ENGINES.items() if name not in unfit}
     if cell.job in ("load", "memory"):
         return [Entry(name, cell.job) for name, engine in engines.items() if engine.reads_json]

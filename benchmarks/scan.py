@@ -36,7 +36,7 @@ class Cost(NamedTuple):
     wall: float
     cpu: float
     peak: float
-    """The resident megabytes of all its processes together."""
+    """The peak resident memory of all the run's processes together, in megabytes."""
 
     def __str__(self) -> str:
         return f"{self.wall:.1f} s, {self.cpu:.1f} s of CPU, {self.peak:,.0f} MB"
@@ -48,7 +48,7 @@ def _children_cpu() -> float:
 
 
 def measure(folder: Path, *arguments: object) -> tuple[Cost, str]:
-    """Runs a Python module, and gives what it printed too."""
+    """Runs a Python module, and returns its cost and what it printed."""
     environment = os.environ | {"PARITY_CACHE_DIR": str(folder / "cache"), "PARITY_CACHE_GB": "1000"}
     started, cpu, peak = time.perf_counter(), _children_cpu(), 0
     with (folder / "output").open("w") as output, (folder / "log").open("w") as log:
@@ -68,7 +68,7 @@ def measure(folder: Path, *arguments: object) -> tuple[Cost, str]:
 
 
 def hf_alone(folder: Path, model: str, rows: int, sample: int) -> Cost:
-    """Beyond `sample` rows, the time of the encoding is scaled up."""
+    """Measures encoding by `hf` with no scan. Beyond `sample` rows, the time is scaled up."""
     with (folder / "records.jsonl").open("wb") as file:
         for part in pd.read_csv(folder / "orders.csv", nrows=sample, chunksize=100_000):
             file.write(records_to_jsonl(part).encode())
@@ -115,7 +115,8 @@ def one_size(
             raise click.ClickException("The two scans did not give the same passing report.")
         yield f"  second scan  {warm}"
         alone = Cost(*map(mean, zip(before, half(), strict=True)))
-        yield f"  hf alone     {alone}" + f" (scaled up from {sample} MB)" * (sample < megabytes)
+        scaled = f" (scaled up from {sample} MB)" if sample < megabytes else ""
+        yield f"  hf alone     {alone}{scaled}"
         speed, by_cpu = alone.wall / cold.wall, alone.cpu / cold.cpu
         yield f"  speed        {speed:.0%} of hf alone, {by_cpu:.0%} by CPU: {_judged(speed >= LEAST_SPEED)}"
         gain, by_cpu = cold.wall / warm.wall, cold.cpu / warm.cpu
@@ -134,7 +135,10 @@ def _rows_in_error(report: Report, folder: Path) -> list[str]:
 
 
 def all_differing(megabytes: int, model: str, peaks: list[float], *flags: str) -> Iterator[str]:
-    """transformers ignores TinyLlama's normalizer and `tokenizers` runs it, so this spoils every row."""
+    """Measures a scan in which every row differs.
+
+    transformers ignores TinyLlama's normalizer and `tokenizers` runs it, which changes every row's IDs.
+    """
     rows = megabytes * ROWS_IN_A_MEGABYTE
     with tempfile.TemporaryDirectory(prefix="parity-bench-") as name:
         folder = Path(name)

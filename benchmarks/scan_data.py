@@ -45,7 +45,7 @@ def _part(first: int, rows: int, planted: int) -> pa.Table:
 
 
 def write_table(path: Path, rows: int) -> int:
-    """Gives the line of the planted row."""
+    """Writes the table, and returns the line number of the row that holds `PLANTED_NOTE`."""
     planted = PLANTED_ROW % rows
     with pyarrow.csv.CSVWriter(
         path, _part(0, 1, planted).schema, write_options=pyarrow.csv.WriteOptions(quoting_style="none")

@@ -1,4 +1,4 @@
-"""The results as Markdown tables."""
+"""Formats the results as Markdown tables."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from benchmarks.pages import markdown_table, number
 from benchmarks.race import Entry
 
 Results = dict[str, dict[str, list[Entry]]]
-"""By model, then by cell."""
+"""The runs of all engines, by model and then by cell."""
 
 THREAD_GAIN, GROWTH = 1.7, 12
 
@@ -19,7 +19,7 @@ THREAD_GAIN, GROWTH = 1.7, 12
 class Outcome:
     ours: Entry
     peer: Entry
-    """The best of the others."""
+    """The best engine other than ours."""
 
     @classmethod
     def of(cls, field: list[Entry]) -> "Outcome | None":
@@ -32,7 +32,7 @@ class Outcome:
 
     @property
     def spread(self) -> str:
-        """The middle half of the ratios of single rounds."""
+        """The interquartile range of our ratio to the peer, over single rounds."""
         ratios = [theirs / ours for theirs, ours in zip(self.peer.costs, self.ours.costs, strict=False)]
         if len(ratios) < 2:
             return ""

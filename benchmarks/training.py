@@ -39,10 +39,11 @@ class Race:
     size: int
     threads: int
     entries: list[Entry] = field(default_factory=lambda: [Entry(name) for name in TRAINERS])
-    """Ours comes first."""
+    """The runs of each trainer, with ours first."""
 
     def __str__(self) -> str:
-        return f"{self.title}, {self.size // 1024}k, {self.threads} thread{'s' * (self.threads > 1)}"
+        threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
+        return f"{self.title}, {self.size // 1024}k, {threads}"
 
     @property
     def peers(self) -> list[Entry]:

@@ -19,11 +19,11 @@ from benchmarks.harness import pinned_clock, unspelled
 GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 
 Tokens = Callable[[], Iterable[bytes]]
-"""Reads out the vocabulary, for the comparison. That is not timed."""
+"""A function that returns a trained vocabulary, for the comparison. It is not timed."""
 
 
 def _documents(path: Path) -> Iterator[str]:
-    """For trainers that share out whole texts among their threads."""
+    """Yields the corpus as separate texts, for trainers that share out whole texts among their threads."""
     with path.open(encoding="utf-8") as file:
         while lines := file.readlines(1 << 16):
             yield "".join(lines)
@@ -64,7 +64,7 @@ def _tokenizers(library: Any, path: Path, size: int, threads: int) -> Tokens:
 class Trainer:
     train: Callable[[Any, Path, int, int], Tokens]
     environment: tuple[str, ...] = ()
-    """Its name and its requirement. Empty for ours, which runs in this one."""
+    """The name and the requirement of the trainer's own environment. Ours has none, and runs in this one."""
 
 
 OURS = "parity"

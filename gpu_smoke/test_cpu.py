@@ -1,4 +1,4 @@
-"""The smoke run's own code on a real engine with no GPU. Opt-in: `make cpu-smoke`."""
+"""Tests `parity smoke` on a real engine with no GPU. It runs only with `make cpu-smoke`."""
 
 import os
 

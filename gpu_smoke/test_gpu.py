@@ -1,4 +1,4 @@
-"""The three models, with their real weights, on a GPU. Reports go to .parity/smoke/."""
+"""Runs `parity smoke` on a GPU, with the three models and their weights. Reports go to .parity/smoke/."""
 
 import os
 

@@ -15,18 +15,21 @@ class Core:
 
     def _to_json(self) -> str: ...
     def encode(self, text: str, add_special_tokens: bool = False) -> list[int]:
-        """The text's IDs, truncated and padded if the file says so."""
+        """Returns the text's IDs, truncated and padded if the file says so."""
 
     def encode_batch(self, texts: Iterable[str], add_special_tokens: bool = False) -> list[list[int]]:
-        """Each text's IDs. A large batch runs on several threads, without the GIL."""
+        """Returns each text's IDs. A large batch runs on several threads, without the GIL."""
 
     def encode_batch_flat(
         self, texts: Iterable[str], add_special_tokens: bool = False
     ) -> tuple[memoryview, memoryview]:
-        """Read-only `(ids, offsets)`, of uint32 and int64. Text i has `ids[offsets[i] : offsets[i + 1]]`."""
+        """Returns read-only `(ids, offsets)`, of uint32 and int64.
+
+        Text i has `ids[offsets[i] : offsets[i + 1]]`.
+        """
 
     def decode(self, ids: Iterable[SupportsIndex], skip_special_tokens: bool = False) -> str:
-        """IDs that have no token are left out, and bytes that are no UTF-8 become U+FFFD."""
+        """Returns the text of the IDs. Unknown IDs are left out, and bad UTF-8 becomes U+FFFD."""
 
     def decode_batch(
         self, sequences: Iterable[Iterable[SupportsIndex]], skip_special_tokens: bool = False
@@ -34,25 +37,28 @@ class Core:
     def decode_stream(
         self, skip_special_tokens: bool = False, *, prompt_ids: Iterable[SupportsIndex] | None = None
     ) -> DecodeStream:
-        """A stream that decodes token by token, after a prompt whose own text it does not give out."""
+        """Returns a stream that decodes token by token, after a prompt whose own text it leaves out."""
 
 @final
 class DecodeStream:
     def step(self, token_id: SupportsIndex | Sequence[SupportsIndex]) -> str | None:
-        """The new text, or None while a character is incomplete."""
+        """Returns the new text, or None while a character is incomplete."""
 
 @final
 class Encoding:
-    """Has the attributes and methods of `tokenizers.Encoding`."""
+    """A stand-in that has the attributes and methods of `tokenizers.Encoding`."""
 
     def materialize(self) -> Any:
-        """A real `tokenizers.Encoding` that holds the same columns."""
+        """Returns a real `tokenizers.Encoding` that holds the same columns."""
 
     def __len__(self) -> int: ...
     def __getattr__(self, name: str) -> Any: ...
 
 def load_live(json: str, added: list[tuple[str, int, str, bool]]) -> Core:
-    """Takes each added token's content, ID, spelling for the decoder, and whether it is special."""
+    """Loads the JSON of a running `tokenizers.Tokenizer`.
+
+    `added` holds each added token's content, ID, spelling for the decoder, and whether it is special.
+    """
 
 def encode_rows(
     core: Core,
@@ -66,7 +72,7 @@ def encode_rows(
 
 @final
 class BpeModel:
-    """What `parity.BPETokenizer` holds. It never changes."""
+    """The split, merges and special tokens that a `parity.BPETokenizer` holds. It never changes."""
 
     def __new__(cls, split: str, special: Sequence[str], merges: Sequence[tuple[int, int]]) -> Self: ...
     @staticmethod
@@ -91,7 +97,7 @@ class Trainer:
     def __new__(cls, like: BpeModel, vocab_size: int) -> Self: ...
     def add_texts(self, texts: Iterable[str], progress: Callable[[float, str], object]) -> None: ...
     def add_utf8(self, part: bytes) -> bool:
-        """Takes the next part of one long text, cut between any characters, unless it is not UTF-8."""
+        """Counts the next part of one long text, cut between any characters. Returns False for bad UTF-8."""
 
     def end_parts(self) -> None: ...
     def finish(self, progress: Callable[[float, str], object]) -> BpeModel: ...

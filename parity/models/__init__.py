@@ -1,4 +1,4 @@
-"""A model: where its files are, what they hold, and the profile that frames its records."""
+"""Finds a model's files, reads what they hold, and chooses the profile that frames its records."""
 
 from parity.models.facts import AddedToken, Facts
 from parity.models.locate import Model, resolve_model

@@ -24,7 +24,7 @@ class Manifest(msgspec.Struct, frozen=True):
 
 
 def folder_digest(folder: Path) -> str:
-    """Safe-Synthesizer's `tokenizer_asset_digest`."""
+    """Returns the digest of a tokenizer's folder, equal to Safe-Synthesizer's `tokenizer_asset_digest`."""
     paths = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*")}
     if link := next((path for path in (folder, *paths.values()) if path.is_symlink()), None):
         raise InputError(

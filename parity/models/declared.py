@@ -1,4 +1,4 @@
-"""The special IDs that a model's configs declare."""
+"""Reads the special IDs that a model's config files declare."""
 
 from typing import Any
 
@@ -10,7 +10,10 @@ def as_ids(value: Any) -> list[int]:
 
 
 def declared(model: Model, key: str) -> dict[str, list[int]]:
-    """By file, the one that generation obeys first."""
+    """Returns the IDs that each config file gives for `key`.
+
+    `generation_config.json` comes first, since generation obeys it first.
+    """
     values = {
         "generation_config.json": model.settings("generation_config.json").get(key),
         "config.json": model.config_value(key),

@@ -1,4 +1,4 @@
-"""An edited copy of a model's tokenizer files. The model's own folder is never written to."""
+"""Makes an edited copy of a model's tokenizer files. The model's own folder is never written to."""
 
 import json
 import shutil
@@ -11,15 +11,15 @@ from parity.models.files import TOKENIZER_CONFIG
 from parity.models.locate import Model, model_in_folder
 
 ABSENT = "<absent>"
-"""As a setting's value: the key is removed."""
+"""A setting with this value is removed from the config."""
 
 
 @dataclass(frozen=True)
 class FolderEdit:
     files: tuple[tuple[str, Path | None], ...] = ()
-    """Each name with the file to put there, or None to leave it out."""
+    """The files to change: each name, with the file to put there or with None to leave it out."""
     settings: tuple[tuple[str, str], ...] = ()
-    """Keys of tokenizer_config.json, each with its value as JSON."""
+    """The keys of tokenizer_config.json to change, each with its new value as JSON."""
 
     @staticmethod
     def setting(**values: Any) -> "FolderEdit":

@@ -11,14 +11,14 @@ class AddedToken(msgspec.Struct, frozen=True):
 
 class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     size: int
-    """One more than the highest ID."""
+    """The size of the vocabulary, counted as one more than the highest ID."""
     added_tokens: tuple[AddedToken, ...] = ()
     roles: dict[str, AddedToken] = {}
-    """By role: `bos`, `eos`, `pad`, `unk`, `cls`, `sep` and `mask`, where the tokenizer has them."""
+    """The token of each role that the tokenizer has: `bos`, `eos`, `pad`, `unk`, `cls`, `sep`, `mask`."""
     chat_templates: dict[str, str] = {}
-    """By name; the usual one is `default`."""
+    """The chat templates by name. The usual one is named `default`."""
     options: dict[str, str | int | float | bool | None] = {}
-    """Settings outside the pipeline that change results, such as `padding_side`."""
+    """The settings outside the pipeline that change results, such as `padding_side`."""
 
     @property
     def special_tokens(self) -> list[AddedToken]:

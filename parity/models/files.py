@@ -1,4 +1,4 @@
-"""Which files of a model folder can affect tokenization, and whether they are readable."""
+"""Decides which files of a model folder can affect tokenization, and checks that they are readable."""
 
 import hashlib
 import os
@@ -47,7 +47,7 @@ MISTRAL_WEIGHTS = ("consolidated*.safetensors",)
 MISTRAL_TOKENIZERS = ("tekken.json", "tokenizer.model.v*")
 
 PRESENT = "present"
-"""Stands for the digest of a weights file, of which only the presence matters."""
+"""This stands in for the digest of a weights file, of which only the presence matters."""
 
 RESTORE = "Download or save the tokenizer again."
 
@@ -57,7 +57,7 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
 
 
 def affects_tokenization(name: str) -> bool:
-    """Judges a POSIX path relative to the model folder."""
+    """Returns whether a file can affect tokenization. `name` is its POSIX path in the model folder."""
     parts = PurePosixPath(name).parts
     if any(part.startswith(".") for part in parts):
         return False
@@ -83,7 +83,7 @@ def has_vocabulary(names: Iterable[str]) -> bool:
 
 
 def routes_to_mistral_common(names: Iterable[str]) -> list[str]:
-    """The files that make vLLM's `auto` mode leave transformers; empty if it stays."""
+    """Returns the files that make vLLM's `auto` mode use mistral-common, or none if it uses transformers."""
     weights, tokenizers = (
         [name for name in names if matches(name, patterns)]
         for patterns in (MISTRAL_WEIGHTS, MISTRAL_TOKENIZERS)
@@ -104,7 +104,7 @@ def _sha256(path: Path) -> str:
 
 
 def check_readable(folder: Path, names: Iterable[str]) -> None:
-    """Catches cut files and LFS pointers here, where the message can name them."""
+    """Refuses truncated files and Git LFS pointers before a loader meets them, so the error can name them."""
     for name in names:
         if matches(name, MISTRAL_WEIGHTS):
             continue

@@ -18,37 +18,42 @@ HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]+))?
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A folder as it was found. What is read from it is kept, so find it again after a change."""
+    """A model's folder as it was found. Its files are read only once, so find it again after a change."""
 
     name: str
-    """As the user gave it."""
+    """The hub id or the path, as the user gave it."""
     folder: Path
     files: tuple[str, ...]
-    """Those that can affect tokenization. For a hub model, weights are listed but not fetched."""
+    """The files that can affect tokenization. For a hub model, weights are listed but not fetched."""
     hub_id: str | None = None
     revision: str | None = None
     may_be_stale: bool = False
-    """The hub was out of reach, so this is the cached copy of a branch that may have moved."""
+    """Whether the hub was out of reach, so that this is the cached copy of a branch that may have moved."""
 
     @property
     def source(self) -> str:
-        """What to hand a loader. transformers picks some classes by the hub id's spelling."""
+        """The name to pass to a loader. It is the hub id if any, since transformers picks classes by that."""
         return self.hub_id or str(self.folder)
 
     @once
     def settings(self, name: str) -> dict[str, Any]:
-        """One of the folder's JSON files; empty if it has none."""
+        """Returns the contents of one of the folder's JSON files, or an empty dict if there is none."""
         if name not in self.files:
             return {}
         document = read_json(self.folder / name, files.RESTORE)
         return document if isinstance(document, dict) else {}
 
     def config_value(self, key: str) -> Any:
-        """A key of config.json, where multimodal models keep it under `text_config`."""
+        """Returns a value from config.json, preferring `text_config`, where multimodal models keep it."""
         config = self.settings("config.json")
         text_config = config.get("text_config")
         inner = text_config.get(key) if isinstance(text_config, dict) else None
         return config.get(key) if inner is None else inner
+
+    def context_length(self) -> int | None:
+        """Returns the most tokens that config.json says the model takes, or None if it does not say."""
+        lengths = map(self.config_value, ("max_position_embeddings", "n_positions"))
+        return next((length for length in lengths if isinstance(length, int) and length > 0), None)
 
     @once
     def digests(self) -> dict[str, str]:
@@ -56,7 +61,7 @@ class Model:
 
 
 def find_model(name: str | os.PathLike[str]) -> Model:
-    """Finds the files, without judging them."""
+    """Finds a model's files, without checking that they hold a tokenizer."""
     name = os.fspath(name)
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
     if name and os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
@@ -75,7 +80,7 @@ def find_model(name: str | os.PathLike[str]) -> Model:
 
 
 def resolve_model(name: str | os.PathLike[str]) -> Model:
-    """Finds the files, and refuses a folder that has no readable tokenizer."""
+    """Finds a model's files, and refuses a folder that has no readable tokenizer."""
     return checked(find_model(name))
 
 
@@ -118,14 +123,17 @@ def _download(name: str, repo: str, revision: str | None) -> Model:
 
 
 def _remember_revision(snapshot: Path, revision: str) -> None:
-    """A download by commit leaves no note of the branch, which an offline run asks for."""
+    """Records the branch's commit in the hub's cache, which a download by commit leaves undone.
+
+    An offline run needs that record to find the files.
+    """
     reference = snapshot.parent.parent / "refs" / revision
     if revision != snapshot.name and os.access(snapshot, os.W_OK):
         write_atomically(reference, snapshot.name.encode())
 
 
 def _unfetched_list(snapshot: Path) -> Path:
-    """Where a commit's weights are named, so that it has the same files when the hub is out of reach."""
+    """Returns the file that lists a commit's weights, so that an offline run sees the same file names."""
     return cache_folder() / "hub" / snapshot.name
 
 

@@ -1,4 +1,4 @@
-"""A tokenizer's JSON taken apart, so that parts can be compared, exchanged and run."""
+"""Takes a tokenizer's JSON apart, so that its parts can be compared, exchanged and run."""
 
 import threading
 from collections import OrderedDict
@@ -29,7 +29,7 @@ _models_lock = threading.Lock()
 
 
 class Pipeline:
-    """Immutable. `parts` is keyed by `PARTS`."""
+    """A tokenizer as separate parts, with one entry in `parts` for each name in `PARTS`. It never changes."""
 
     def __init__(self, parts: Mapping[str, Any], digests: Mapping[str, str] | None = None) -> None:
         self.parts = dict(parts)
@@ -39,7 +39,7 @@ class Pipeline:
     @staticmethod
     @lru_cache(maxsize=8)
     def parse(serialized: str) -> "Pipeline":
-        """Takes what `tokenizers` wrote, so that spelling is already out of the way."""
+        """Parses JSON that `tokenizers` itself wrote, in which equal pipelines are spelled alike."""
         document = msgspec.json.decode(serialized)
         options = dict(document["model"])
         added = document.get("added_tokens") or []
@@ -59,7 +59,7 @@ class Pipeline:
         return self.parts[part]
 
     def steps(self, stage: str) -> list[dict[str, Any]]:
-        """A stage's components in order, with sequences flattened."""
+        """Returns a stage's components in order, with sequences flattened."""
 
         def flatten(component: dict[str, Any] | None) -> list[dict[str, Any]]:
             if component is None:
@@ -81,7 +81,7 @@ class Pipeline:
 
     @cached_property
     def vocabulary(self) -> dict[str, int]:
-        """The model's own entries. Unigram lists them with their scores."""
+        """The ID of each entry in the model's own vocabulary, without the added tokens."""
         table = self.parts["vocabulary"]
         return table if isinstance(table, dict) else {entry[0]: index for index, entry in enumerate(table)}
 
@@ -117,7 +117,7 @@ class Pipeline:
         return self.with_parts_of(Pipeline(self.parts | parts, kept), parts)
 
     def by_merging(self) -> "Pipeline":
-        """The same pipeline without the shortcut for whole words."""
+        """Returns this pipeline with `ignore_merges` off, so that every word is built by merges."""
         options = self.parts["model_options"]
         if not options.get("ignore_merges"):
             return self
@@ -163,7 +163,7 @@ class Pipeline:
 
 @lru_cache(maxsize=8)
 def as_written(model: Model) -> Pipeline | None:
-    """The pipeline in a model's tokenizer.json; None if it has none that `tokenizers` reads."""
+    """Returns the pipeline in a model's tokenizer.json, or None if it has none that `tokenizers` reads."""
     import tokenizers
 
     try:

@@ -1,4 +1,4 @@
-"""How a model's table prompts are worded and delimited."""
+"""A profile says how a model's table prompts are worded, and which tokens delimit its records."""
 
 import re
 from collections.abc import Callable
@@ -80,7 +80,10 @@ _SIGNATURES = {
 
 
 def choose_profile(choice: str | Profile | None, model: Model, facts: Facts, lookup: TokenLookup) -> Profile:
-    """The named profile or file; otherwise the one that the vocabulary shows, or a generic one."""
+    """Returns the profile that `choice` names, by name or by file.
+
+    With no choice, it returns the built-in profile that matches the vocabulary, or else a generic one.
+    """
     if choice is None:
         profile = _recognise(model, facts, lookup) or _generic(model, facts)
     else:
@@ -97,14 +100,9 @@ def _recognise(model: Model, facts: Facts, lookup: TokenLookup) -> Profile | Non
         known = all(lookup(token) == token_id for token, token_id in signature.items())
         if known and not _problem(PROFILES[name], facts, lookup):
             # Llama 2 and its kin have TinyLlama's vocabulary, and longer contexts.
-            own = _own_context(model) if name == "tinyllama" else 0
-            return msgspec.structs.replace(PROFILES[name], context=max(PROFILES[name].context, own))
+            own = model.context_length() if name == "tinyllama" else None
+            return msgspec.structs.replace(PROFILES[name], context=max(PROFILES[name].context, own or 0))
     return None
-
-
-def _own_context(model: Model) -> int:
-    context = model.config_value("max_position_embeddings") or model.config_value("n_positions")
-    return context if isinstance(context, int) and context > 0 else _USUAL_CONTEXT
 
 
 def _generic(model: Model, facts: Facts) -> Profile:
@@ -124,7 +122,7 @@ def _generic(model: Model, facts: Facts) -> Profile:
         bos_id=(start or end).id,
         eos_token=end.content,
         eos_id=end.id,
-        context=_own_context(model),
+        context=model.context_length() or _USUAL_CONTEXT,
     )
 
 

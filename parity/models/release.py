@@ -1,4 +1,4 @@
-"""What is being released: a plain model, a LoRA adapter, an artifact of ours, or a training run."""
+"""Works out what is being released: a plain model, a LoRA adapter, a saved artifact or a training run."""
 
 import os
 from dataclasses import dataclass, field
@@ -17,9 +17,9 @@ class Release:
     model: Model
     """The tokenizer that training used."""
     files: dict[str, str]
-    """The digests that the gate compares."""
+    """The digest of each file, which the gate compares with the files that it is given."""
     served_base: Model | None = None
-    """The base model, where its tokenizer is the one that vLLM serves."""
+    """The base model, if its tokenizer is the one that vLLM serves."""
     profile: Profile | None = None
     run: SynthesizerRun | None = None
     notes: list[str] = field(default_factory=list)
@@ -31,7 +31,7 @@ def _tree_digests(root: Path, paths: list[Path]) -> dict[str, str]:
 
 
 def release_digests(found: Model) -> dict[str, str]:
-    """Judges nothing: a damaged file is simply a changed one."""
+    """Returns the digest of each file of a release. A damaged file is not refused, and counts as changed."""
     root = found.folder
     if (root / artifact.MANIFEST).is_file():
         return found.digests() | _tree_digests(
@@ -57,7 +57,7 @@ def _base(named: Any, where: Path, base: str | None) -> Model:
 
 
 def resolve_release(name: str, base: str | None = None) -> Release:
-    """`base` stands in for the base model that an adapter or a run names."""
+    """Finds and checks a release. `base` replaces the base model that an adapter or a run names."""
     found = find_model(name)
     root, digests = found.folder, release_digests(found)
     if (root / artifact.MANIFEST).is_file():

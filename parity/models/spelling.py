@@ -1,4 +1,4 @@
-"""From a vocabulary entry, as the model spells it, back to text that produces it."""
+"""Turns a vocabulary entry, as the model spells it, back into text that produces it."""
 
 import re
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _FILLERS = (b"\xbb", b"\x91", b"\xa7", b"\x80", b"\x9d", b"\xb2")
 
 
 def token_bytes(token: str, pipeline: Pipeline) -> bytes:
-    """The bytes of text that an entry stands for."""
+    """Returns the bytes of text that a vocabulary entry stands for."""
     if token in pipeline["added_tokens"]:
         return token.encode()
     options = pipeline["model_options"]
@@ -42,7 +42,7 @@ def token_bytes(token: str, pipeline: Pipeline) -> bytes:
 
 
 def texts_holding(fragment: bytes) -> Iterator[str]:
-    """Valid texts that hold these bytes. An entry may start or end inside a character."""
+    """Yields valid texts that hold these bytes, which may start or end inside a character."""
     try:
         yield fragment.decode()
         return
@@ -62,7 +62,7 @@ def texts_holding(fragment: bytes) -> Iterator[str]:
 
 
 def byte_token_ids(pipeline: Pipeline) -> dict[int, int]:
-    """For each byte that has an entry of its own, that entry's ID."""
+    """Returns the token ID of each byte that has a vocabulary entry of its own."""
     spelled = BYTE_SYMBOLS if pipeline.byte_level else {byte: f"<0x{byte:02X}>" for byte in range(256)}
     return {
         byte: pipeline.vocabulary[token] for byte, token in spelled.items() if token in pipeline.vocabulary
@@ -70,5 +70,5 @@ def byte_token_ids(pipeline: Pipeline) -> dict[int, int]:
 
 
 def bytes_without_entry(pipeline: Pipeline) -> bytes:
-    """Of those that valid UTF-8 can hold."""
+    """Returns the bytes that can occur in valid UTF-8, and have no vocabulary entry of their own."""
     return bytes(sorted(set(range(256)) - byte_token_ids(pipeline).keys() - _NOT_IN_UTF8))

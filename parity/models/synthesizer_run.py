@@ -70,10 +70,10 @@ class _Config(msgspec.Struct):
 class SynthesizerRun:
     base: str
     tokenizer: Path | None
-    """None for a legacy run."""
+    """The folder of the saved tokenizer, or None for a legacy run, which saved none."""
     profile: Profile
     columns: dict[str, dict[str, Any]]
-    """Each with its JSON Schema, in the prompt's order."""
+    """The table's columns, each with its JSON Schema, in the prompt's order."""
     mode: Literal["tabular", "grouped", "time-series"]
     route: Literal["ids", "text"]
     group_by: str | None
@@ -83,7 +83,7 @@ class SynthesizerRun:
 
 
 def adapter_folder(folder: Path) -> Path | None:
-    """A run may be named by its root, by `train` or by `train/adapter`."""
+    """Returns a run's adapter folder, given its root, `train` or `train/adapter`. None means it is no run."""
     candidates = (folder / "train" / "adapter", folder / "adapter", folder)
     return next((each for each in candidates if (each / METADATA).is_file()), None)
 

@@ -10,10 +10,10 @@ from parity.models import Profile
 from parity.records.layout import Layout
 
 FRAMES_VERSION = 1
-"""Of what `parity frames` writes, as JSON or as Parquet."""
+"""The version of the format that `parity frames` writes, as JSON or as Parquet."""
 IGNORED_LABEL = -100
 NO_LIMIT = 1 << 40
-"""A context in which everything fits."""
+"""A context length in which everything fits."""
 _DELIMITERS = 2
 
 
@@ -30,10 +30,12 @@ class DoesNotFitError(InputError):
 
 
 class PromptDoesNotFitError(DoesNotFitError):
-    pass
+    """The prompt alone is longer than the context."""
 
 
 class Example(msgspec.Struct, frozen=True):
+    """One training example: a prompt and the records that follow it, as the trainer is given them."""
+
     input_ids: list[int]
     labels: list[int]
     attention_mask: list[int]
@@ -49,11 +51,13 @@ class Frames(msgspec.Struct, frozen=True):
 
 
 def frame_prompt(profile: Profile, ids: list[int]) -> list[int]:
-    return [profile.bos_id] * profile.add_bos + ids + [profile.eos_id] * profile.add_eos
+    start = [profile.bos_id] if profile.add_bos else []
+    end = [profile.eos_id] if profile.add_eos else []
+    return start + ids + end
 
 
 def room_for_records(profile: Profile, encoded_prompt: list[int]) -> int:
-    """The tokens that one record or one group may take."""
+    """Returns how many tokens one record or one group may take beside the prompt."""
     return max(profile.context - len(frame_prompt(profile, encoded_prompt)) - _DELIMITERS, 0)
 
 
@@ -64,7 +68,10 @@ def frame_example(
     sequences: list[list[int]],
     masks: Sequence[Sequence[int]] | None = None,
 ) -> Example:
-    """`masks`, if given, holds an attention mask for the record tokens of each sequence."""
+    """Builds one training example: the prompt, and then each sequence of records between BOS and EOS.
+
+    `masks`, if given, holds an attention mask for the record tokens of each sequence.
+    """
     if masks is not None and len(masks) != len(sequences):
         raise InputError(f"There are {len(masks)} masks for {len(sequences)} sequences. Give one for each.")
     answer: list[int] = []

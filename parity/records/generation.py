@@ -1,4 +1,4 @@
-"""Generation prompts by each route, and the rule that generation sees what training saw."""
+"""Builds the generation prompts of each route, and checks that generation sees what training saw."""
 
 from collections.abc import Iterator
 
@@ -17,16 +17,16 @@ HISTORY = 3
 class RuleBreak(msgspec.Struct, frozen=True):
     position: int
     training_ids: list[int]
-    """What training had in this prompt's place."""
+    """The IDs that training had in this prompt's place."""
 
 
 class GenerationPrompt(msgspec.Struct, frozen=True):
     route: Route
     group: str | None
     text: str
-    """The filled template. On the `text` route it is all that is sent."""
+    """The profile's template, filled in. On the `text` route it is all that is sent."""
     segments: list[str]
-    """Encoded one by one, after the prompt and a BOS."""
+    """The texts that follow the prompt and a BOS, each of which is encoded alone."""
     ids: list[int]
     breaks_rule: RuleBreak | None
 
@@ -68,7 +68,10 @@ def _series_prompts(
 
 
 def _judge(ids: list[int], prompt_ids: list[int], trained: list[int]) -> RuleBreak | None:
-    """The IDs must hold the whole training prompt, and then only the start of `trained`."""
+    """Returns where `ids` depart from training, or None if they do not.
+
+    They must hold the whole training prompt, and may then go on only as `trained` does.
+    """
     position = first_difference(ids, trained)
     if position == len(ids) and position >= len(prompt_ids):
         return None

@@ -1,4 +1,4 @@
-"""A table's rows as JSON lines."""
+"""Writes a table's rows as JSON lines."""
 
 import warnings
 from typing import TYPE_CHECKING
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def records_to_jsonl(frame: "DataFrame") -> str:
-    """One JSON object for each row, each ending in LF, exactly as pandas writes them."""
+    """Returns one JSON object for each row, each ending in LF, exactly as pandas writes them."""
     if repeated := list(frame.columns[frame.columns.duplicated()]):
         raise InputError(f"The column name {repeated[0]!r} is used twice. Give each column its own name.")
     if len(frame) == 0:
@@ -21,7 +21,7 @@ def records_to_jsonl(frame: "DataFrame") -> str:
             warnings.filterwarnings("ignore", message=".*('epoch' date format|default formatting of date)")
             return frame.to_json(orient="records", lines=True, force_ascii=False)
     except (UnicodeError, OverflowError) as error:
-        raise InputError(f"pandas cannot write this table as JSON ({error}). Mend that value.") from None
+        raise InputError(f"pandas cannot write this table as JSON ({error}). Change that value.") from None
 
 
 def record_lines(frame: "DataFrame") -> list[str]:

@@ -1,4 +1,4 @@
-"""How a table is to be framed."""
+"""The options that say how a table becomes training examples."""
 
 from typing import Literal, get_args
 

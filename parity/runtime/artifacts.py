@@ -28,11 +28,11 @@ from parity.storage import check_writable, digest, pretty_json, write_atomically
 @dataclass(frozen=True)
 class Artifact:
     tokenizer: Any
-    """A transformers tokenizer."""
+    """The loaded transformers tokenizer."""
     profile: Profile
     digest: str
     folder: Path
-    """Holds the tokenizer's files, for vLLM's `tokenizer=`."""
+    """The folder that holds the tokenizer's files, which can be passed as vLLM's `tokenizer=`."""
 
 
 def save_artifact(tokenizer: Any, folder: str | os.PathLike[str], profile: str | None = None) -> Path:
@@ -68,7 +68,7 @@ def save_artifact(tokenizer: Any, folder: str | os.PathLike[str], profile: str |
 
 
 def load_artifact(folder: str | os.PathLike[str]) -> Artifact:
-    """Raises `ParityError` if any file was changed, removed or added since `save_artifact`."""
+    """Loads an artifact. Raises `ParityError` if a file was changed, removed or added since it was saved."""
     folder = Path(folder)
     manifest = verified_manifest(folder)
     from transformers import AutoTokenizer

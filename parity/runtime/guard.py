@@ -1,4 +1,4 @@
-"""Stops a job before it generates with another tokenizer than it trained with."""
+"""Stops a job before it generates with a different tokenizer from the one that it was trained with."""
 
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter, methodcaller
@@ -75,14 +75,14 @@ def _tokenizer_of(holder: Any) -> Any:
 
 
 def _questions(ours: Any, theirs: Any, prompts: list[str]) -> Iterator[Question]:
-    # Training makes a missing pad EOS, and a server never pads.
+    # A trainer uses EOS for a missing pad token, and a server never pads.
     both_pad = ours.pad_token_id is not None and theirs.pad_token_id is not None
-    for role in ("bos", "eos", "unk", *["pad"] * both_pad):
+    for role in ("bos", "eos", "unk", "pad") if both_pad else ("bos", "eos", "unk"):
         yield f"its {role.upper()} ID", attrgetter(f"{role}_token_id")
     yield "its vocabulary", methodcaller("get_vocab")
     special = [str(token) for token in ours.all_special_tokens[:6]]
-    seams = [*prompts, *_RECORDS, "".join(_RECORDS), _RECORDS[0].partition(",")[0] + ',"']
-    for text in (*seams, *edge.texts(special)):
+    samples = [*prompts, *_RECORDS, "".join(_RECORDS), _RECORDS[0].partition(",")[0] + ',"']
+    for text in (*samples, *edge.texts(special)):
         ids = list(ours.encode(text, add_special_tokens=True))
         for switch in (False, True):
             yield f"the IDs of {quoted(text)}", methodcaller("encode", text, add_special_tokens=switch)
@@ -92,7 +92,10 @@ def _questions(ours: Any, theirs: Any, prompts: list[str]) -> Iterator[Question]
 
 
 def _render(side: Any) -> Any:
-    """Two refusals agree. The templates themselves are still compared."""
+    """Returns the IDs of a short chat, or None if the template refuses it.
+
+    Two tokenizers that both refuse agree here, and `_structural_difference` still compares their templates.
+    """
     with frozen_clock(FROZEN_DATE):
         try:
             return list(
@@ -103,7 +106,10 @@ def _render(side: Any) -> Any:
 
 
 def _structural_difference(ours: Any, theirs: Any) -> str | None:
-    """Seams meet few merges and few branches of a template, so the things themselves are compared too."""
+    """Returns the name of a template or pipeline stage in which the tokenizers differ, if there is one.
+
+    The sample texts reach few merges and few branches of a template, so they can miss such a difference.
+    """
     old, new = (
         {"default": each} if isinstance(each := getattr(side, "chat_template", None), str) else each or {}
         for side in (ours, theirs)
@@ -116,7 +122,7 @@ def _structural_difference(ours: Any, theirs: Any) -> str | None:
     if serialized[0] == serialized[1]:
         return None
     before, after = map(Pipeline.parse, serialized)
-    # The first two are left over from the last call, and the seams have shown all that the third does.
+    # Truncation and padding are left over from the last call, and the sample texts showed the post-processor.
     parts = [
         part
         for part in before.differing_parts(after)
@@ -136,7 +142,9 @@ def _divergence(expected: Any, actual: Any) -> str:
             f"and {actual.get(token, 'missing')} in serving."
         )
     if isinstance(expected, list) != isinstance(actual, list):
-        return f"only {'serving' if actual is None else 'training'} refuses it."
+        return (
+            f"only the {'served' if actual is None else 'trained'} tokenizer refuses to render a short chat."
+        )
     if not isinstance(expected, list | str):
         return f"{expected} in training and {actual} in serving."
     at = first_difference(expected, actual)

@@ -48,24 +48,24 @@ def build_core(description: Any, name: str) -> _native.Core:
 
 class Backend:
     # `__dict__` is for what callers hang on a tokenizer, as vLLM does.
-    __slots__ = ("__dict__", "__weakref__", "_core", "_description", "_lent", "_name")
+    __slots__ = ("__dict__", "__weakref__", "_core", "_description", "_exposed", "_name")
     _core: _native.Core | None
     _description: Any
-    _lent: dict[str, object]
-    """Components that were handed out, and so may be changed in place, each with its last known state."""
+    _exposed: dict[str, object]
+    """The last known state of each component that a caller has read, and so may change in place."""
     _name: str
 
     def __init__(self, description: Any, name: str, core: _native.Core | None = None) -> None:
-        self._description, self._name, self._lent = description, name, {}
+        self._description, self._name, self._exposed = description, name, {}
         self._core = core or build_core(description, name)
         streaming.install()
         encodings.install()
 
     def _current_core(self) -> _native.Core:
-        for component, known in self._lent.items():
+        for component, known in self._exposed.items():
             if (state := self._state_of(component)) != known:
                 self._core = None
-                self._lent[component] = state
+                self._exposed[component] = state
         core = self._core
         if core is None:
             core = self._core = build_core(self._description, self._name)
@@ -80,10 +80,10 @@ class Backend:
         except Exception:  # Written in Python. `build_core` says so.
             return object()
 
-    def _lend(self, component: str) -> None:
-        if component not in self._lent:
+    def _watch(self, component: str) -> None:
+        if component not in self._exposed:
             # A new dict, since another thread may be walking the old one.
-            self._lent = self._lent | {component: self._state_of(component)}
+            self._exposed = self._exposed | {component: self._state_of(component)}
 
     def encode_batch(
         self, input: Sequence[Any], is_pretokenized: bool = False, add_special_tokens: bool = True
@@ -136,7 +136,7 @@ class Backend:
             raise AttributeError(name)
         found = getattr(self._description, name)
         if name in _COMPONENTS:
-            self._lend(name)
+            self._watch(name)
         if name not in _CHANGING_METHODS:
             return found
 
@@ -155,7 +155,7 @@ class Backend:
             object.__setattr__(self, name, value)
         if name in _COMPONENTS:
             self._core = None
-            self._lend(name)
+            self._watch(name)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Backend":
         return Backend(copy.deepcopy(self._description, memo), self._name, self._current_core())

@@ -1,3 +1,3 @@
-"""The proof that a swap took: how many calls the core has answered for swapped tokenizers in this process."""
+"""Counts the calls that the core has answered for swapped tokenizers, which proves that a swap worked."""
 
 calls = {"encode": 0, "decode": 0, "stream": 0}

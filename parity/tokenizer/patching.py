@@ -43,7 +43,7 @@ def patch_transformers() -> None:
             except InputError as error:
                 if str(error) not in _warned:
                     _warned.add(str(error))
-                    logger.warning("Left on its own engine. %s", error)
+                    logger.warning("This tokenizer stays on its own engine. %s", error)
             return tokenizer
 
         PreTrainedTokenizerBase.from_pretrained = classmethod(from_pretrained)

@@ -10,7 +10,7 @@ from parity.tokenizer.counts import calls
 
 
 class DecodeStream:
-    """Becomes our stream or the real one at its first step, when it learns whose tokenizer it has."""
+    """Passes each step to the core's stream or to the real one, as the first step's tokenizer decides."""
 
     __slots__ = ("_ids", "_ours", "_skip", "_theirs")
     real: ClassVar[Any] = None
@@ -38,7 +38,7 @@ class DecodeStream:
 
 
 def install() -> None:
-    """Puts our class in the real one's place. That changes no result of a tokenizer that is not swapped."""
+    """Replaces the real `DecodeStream` by this one. No result of an unswapped tokenizer changes."""
     import tokenizers.decoders
 
     if DecodeStream.real is not None:

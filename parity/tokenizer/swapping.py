@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def swap(hf_tokenizer: T) -> T:
-    """A copy of a transformers tokenizer that runs on the Rust core. The original is untouched.
+    """Returns a copy of a transformers tokenizer that runs on the Rust core. The original is untouched.
 
     The core is built from the live backend, which may differ from `tokenizer.json`.
     Raises `UnsupportedTokenizerError`, naming the component, if the core cannot run it.
@@ -37,7 +37,10 @@ def is_swapped(hf_tokenizer: object) -> bool:
 
 
 def core_calls(hf_tokenizer: object) -> dict[str, int] | None:
-    """How often the core has answered in this process, by operation; None if this one is not swapped."""
+    """Returns how many calls of each kind the core has answered in this process.
+
+    Returns None if the tokenizer is not swapped.
+    """
     return dict(calls) if is_swapped(hf_tokenizer) else None
 
 

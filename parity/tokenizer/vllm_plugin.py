@@ -1,4 +1,4 @@
-"""The hook that vLLM calls in each of its processes. Unless it is asked for, it only names a mode."""
+"""The hook that vLLM calls in each of its processes. Unless the core is asked for, it only adds a mode."""
 
 import os
 from typing import Any
@@ -10,7 +10,7 @@ MODE = "parity"
 
 
 class Loader:
-    """What `--tokenizer-mode parity` loads with."""
+    """Loads a tokenizer for vLLM's `--tokenizer-mode parity`."""
 
     @classmethod
     def from_pretrained(cls, name: str | os.PathLike[str], *args: Any, **options: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Training a byte-level BPE tokenizer, and saving it for transformers and vLLM."""
+"""Trains a byte-level BPE tokenizer, and saves it for transformers and vLLM."""
 
 from parity.training.tokenizer import BPETokenizer
 

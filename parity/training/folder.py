@@ -20,7 +20,7 @@ _FOREIGN_FILES = (
     "vocab.json",
 )
 _USERS_KEYS = ("chat_template", "model_max_length", "padding_side", "truncation_side")
-"""Whoever added one to a saved config keeps it when the folder is saved again."""
+"""The keys that a user may have added to a saved config, which are kept when the folder is saved again."""
 _USUAL_NAMES = {
     "eos_token": ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "<|eos|>", "[eos]", "<|im_end|>"),
     "bos_token": ("<|begin_of_text|>", "<|startoftext|>", "<s>", "<bos>", "<|bos|>", "[bos]"),
@@ -29,12 +29,14 @@ _USUAL_NAMES = {
 
 
 def check_folder(folder: Path) -> None:
-    """A tokenizer that was trained here may be replaced, and no other."""
+    """Refuses a folder that cannot be written, or that holds a tokenizer which was not trained here."""
     check_writable(folder / MODEL_FILE)
     is_ours = (folder / MODEL_FILE).exists()
     for name in _FOREIGN_FILES if is_ours else ("tokenizer.json", TOKENIZER_CONFIG, *_FOREIGN_FILES):
         if (folder / name).exists():
-            raise InputError(f"{folder / name} is another tokenizer's. Remove it, or choose another folder.")
+            raise InputError(
+                f"{folder / name} is another tokenizer's file. Remove it, or choose another folder."
+            )
 
 
 def assign_roles(special_tokens: Sequence[str], chosen: Mapping[str, str | None]) -> dict[str, str]:

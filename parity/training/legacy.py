@@ -8,7 +8,7 @@ _VERSION = 10
 
 
 def is_pickle(content: bytes) -> bool:
-    """From protocol 2 on a pickle says so. Before that, this is how a dict starts."""
+    """Returns whether a file is a pickle, by the mark of protocol 2 and later, or else by a dict's start."""
     return content.startswith((b"\x80", b"}", b"(d"))
 
 

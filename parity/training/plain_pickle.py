@@ -22,7 +22,7 @@ _LONGEST_KEY = 8
 
 @dataclass
 class _Latin1:
-    """Stands for `_codecs.encode`, with which protocols 0 to 2 spell bytes."""
+    """A placeholder for `_codecs.encode`, with which protocols 0 to 2 spell bytes."""
 
 
 def read_plain_pickle(content: bytes) -> object:
@@ -89,5 +89,5 @@ def _build(name: str, items: list[Any], stack: list[Any]) -> None:
 
 
 def _is_flat(key: object) -> bool:
-    """Hashing a nested tuple can take any time, and any depth of the stack."""
+    """Returns whether a key is safe to hash. A nested tuple can take any time, and overflow the stack."""
     return type(key) is not tuple or (len(key) <= _LONGEST_KEY and tuple not in map(type, key))

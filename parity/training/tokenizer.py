@@ -19,7 +19,7 @@ _NO_TOKEN = 2**32 - 1
 
 
 class ProgressBar(Protocol):
-    """Such as Streamlit's."""
+    """An object that shows progress, such as Streamlit's progress bar."""
 
     def progress(self, share: float, message: str, /) -> object: ...
 
@@ -32,7 +32,7 @@ class BPETokenizer:
 
     __module__ = "parity"  # Pickles name the class by this path, which stays when files move.
     _roles: Mapping[str, str] = {}
-    """Those of the folder that it was loaded from."""
+    """The tokens for EOS, BOS and padding in the folder that this tokenizer was loaded from."""
 
     def __init__(
         self, *, split: Literal["default", "gpt2", "llama3"] = "default", special_tokens: Iterable[str] = ()
@@ -68,7 +68,7 @@ class BPETokenizer:
         *,
         progress_bar: ProgressBar | Report | None = None,
     ) -> None:
-        """Like `train`, for texts or batches of them. Only their distinct words are kept in memory."""
+        """Trains like `train`, on texts or batches of them. Only their distinct words are kept in memory."""
         if isinstance(texts, str | bytes):
             raise TypeError("`texts` must yield texts. For one text, use train().")
         if isinstance(texts, Mapping) or hasattr(texts, "columns"):
@@ -92,7 +92,7 @@ class BPETokenizer:
         separator: str | None = None,
         header_line: int | None = None,
     ) -> None:
-        """Like `train`, for files, folders or globs. Only their distinct words are kept in memory.
+        """Trains like `train`, on files, folders or globs. Only their distinct words are kept in memory.
 
         A plain file is one text, and so is each record of JSONL, CSV or Parquet. Whatever had to be
         assumed or left out is a warning. The options are the flags of `parity train`.
@@ -112,7 +112,7 @@ class BPETokenizer:
         return Trainer(self._model, min(max(operator.index(vocab_size), 0), sys.maxsize))
 
     def add_special_tokens(self, tokens: Iterable[str]) -> None:
-        """Gives each new one the next ID. No other ID changes."""
+        """Gives each new special token the next ID. No other ID changes."""
         special = list(dict.fromkeys([*self._model.special_tokens, *_listed(tokens)]))
         self._model = BpeModel(self.split, special, self.merges)
 
@@ -123,7 +123,7 @@ class BPETokenizer:
         logger: Callable[[str], object] | None = None,
         use_parallel: bool = True,
     ) -> list[int]:
-        """The text's IDs, whatever `use_parallel` is. A special token in the text becomes its ID."""
+        """Returns the text's IDs, whatever `use_parallel` is. A special token in the text becomes its ID."""
         if logger is not None:
             logger("Encoding in parallel" if use_parallel else "Encoding on one thread")
         ids = self._model.encode(text, bool(use_parallel))
@@ -132,11 +132,14 @@ class BPETokenizer:
         return ids
 
     def decode(self, ids: Iterable[SupportsIndex], strict: bool = False) -> str:
-        """Skips unknown IDs and makes bad UTF-8 into U+FFFD. If `strict`, either is a `ValueError`."""
+        """Returns the text of the IDs.
+
+        Unknown IDs are skipped, and bad UTF-8 becomes U+FFFD. If `strict`, either is a `ValueError`.
+        """
         return self.decode_bytes(ids, strict).decode(errors="strict" if strict else "replace")
 
     def decode_bytes(self, ids: Iterable[SupportsIndex], strict: bool = False) -> bytes:
-        """Skips unknown IDs. If `strict`, they are a `ValueError`."""
+        """Returns the bytes of the IDs. Unknown IDs are skipped, or are a `ValueError` if `strict`."""
         ids = ids if isinstance(ids, list) else list(ids)
         try:
             return self._model.decode_bytes(ids, strict)

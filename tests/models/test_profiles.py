@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
 from parity.errors import InputError
+from parity.models.locate import model_in_folder
 from parity.run import Target
 from parity.run.session import Session
 
@@ -57,3 +60,17 @@ def test_a_profile_file(pool, model_folder, tmp_path, old, new, message):
 def test_a_relative_of_tinyllama_keeps_its_longer_context(pool, copy_of):
     folder = copy_of("tinyllama").set("config.json", model_type="llama", max_position_embeddings=4096)
     assert (profile_of(pool, folder).name, profile_of(pool, folder).context) == ("tinyllama", 4096)
+
+
+@pytest.mark.parametrize(
+    ("config", "length"),
+    [
+        ({"max_position_embeddings": 4096, "n_positions": 1024}, 4096),
+        ({"text_config": {"max_position_embeddings": 8192}}, 8192),
+        ({"max_position_embeddings": -1, "n_positions": 1024}, 1024),
+        ({"max_position_embeddings": "long"}, None),
+    ],
+)
+def test_a_model_knows_its_own_context_length(tmp_path, config, length):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert model_in_folder(tmp_path).context_length() == length

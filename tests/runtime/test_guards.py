@@ -94,7 +94,7 @@ def test_saving_replaces_an_artifact_and_nothing_else(model_folder, tmp_path, ch
 def test_a_template_that_refuses_our_chat_on_both_sides_agrees(copy_of, model_folder):
     strict = copy_of("smollm2").set_template("{{ raise_exception('start with a system message') }}")
     assert parity.require_parity(load(strict), load(strict)) is None
-    with pytest.raises(parity.ParityError, match="only serving refuses it"):
+    with pytest.raises(parity.ParityError, match="only the served tokenizer refuses"):
         parity.require_parity(load(model_folder("smollm2")), load(strict))
 
 
