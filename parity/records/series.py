@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from parity.errors import InputError
-from parity.records.jsonl import record_lines
+from parity.records.jsonl import record_members
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -62,10 +62,7 @@ class SeriesColumns:
 
     def serialize(self, table: "DataFrame") -> list[list[str]]:
         """Returns, for each part, its JSON in every row."""
-        return [
-            [line[1:-2] for line in record_lines(table[part])] if part else [""] * len(table)
-            for part in self.parts
-        ]
+        return [record_members(table[part]) if part else [""] * len(table) for part in self.parts]
 
 
 class SeriesFormat:
