@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from parity.backends.worker.collector import collect_seldom
@@ -38,12 +39,12 @@ def pool(_workers):
 
 @pytest.fixture
 def check(pool, tmp_path):
-    """Runs a check in this process, on workers that the tests share."""
+    """Runs a check in this process, on workers that the tests share. It takes a suite file's keys."""
     from parity.run import Runner, RunOptions, Target
 
     def run(model, kind="check", redact=False, **target):
         runner = Runner(RunOptions(kind, redact=redact, repro_folder=tmp_path / "repro"), pool)
-        runner.add(Target(model=str(model), **{"backends": ["rust"], **target}))
+        runner.add(msgspec.convert({"model": str(model), "backends": ["rust"], **target}, Target))
         runner.run(runner.jobs())
         return runner.report()
 
@@ -52,7 +53,19 @@ def check(pool, tmp_path):
 
 @pytest.fixture
 def diff(check):
-    return lambda base, new: check(new, "diff", base=str(base), backends=[], suites=["invariants"])
+    def run(base, new, **policy):
+        return check(new, "diff", base=str(base), backends=[], suites=["invariants"], **policy)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def settings_types():
+    """The types that a suite file and `[tool.parity]` are read into."""
+    from parity.gate import Policy
+    from parity.run import Target
+
+    return Target, Policy
 
 
 @pytest.fixture

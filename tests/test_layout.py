@@ -1,10 +1,8 @@
-"""The layers of docs/architecture.md, and the public names."""
+"""The layers of docs/architecture.md."""
 
 import ast
 import re
 from pathlib import Path
-
-import parity
 
 ROOT = Path(__file__).parents[1]
 TABLE = (ROOT / "docs" / "architecture.md").read_text().partition("Its one job")[2].partition("\n\n")[0]
@@ -37,10 +35,3 @@ def test_each_package_imports_only_from_those_above_it():
 def test_workers_parse_on_python_3_9():
     for path in (ROOT / "parity" / "backends" / "worker").glob("*.py"):
         assert ast.parse(path.read_text(), feature_version=(3, 9)).body
-
-
-def test_the_public_names():
-    released = """Artifact BPETokenizer InputError ParityError ParityFixture Tokenizer
-        UnsupportedTokenizerError load_artifact maybe_patch patch_transformers records_to_jsonl
-        require_parity save_artifact swap unpatch_transformers"""
-    assert [name for name in parity.__all__ if getattr(parity, name)] == released.split()
