@@ -25,7 +25,7 @@ from parity import records_to_jsonl
 from parity.errors import ParityError
 from parity.models import resolve_model
 from parity.report import Report, read_report
-from parity.scan.crew import usable_cores
+from parity.scan.parallel import usable_cores
 
 TINYLLAMA = "TinyLlama/TinyLlama-1.1B-Chat-v1.0"
 LEAST_SPEED, LEAST_SPEEDUP, MOST_GROWTH = 0.8, 10, 1.2

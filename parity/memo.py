@@ -28,14 +28,14 @@ class Memo(Generic[T]):
         return result.result()
 
     def values(self) -> list[T]:
-        """What has been made so far."""
+        """Returns what has been made so far."""
         with self._lock:
             results = list(self._results.values())
         return [result.result() for result in results if result.done() and result.exception() is None]
 
 
 def once(method: Callable[..., T]) -> Callable[..., T]:
-    """Runs a method once for each object and arguments."""
+    """Runs a function once for each set of arguments. The first argument keeps the results."""
 
     @wraps(method)
     def remembered(owner: Any, *arguments: Hashable) -> T:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 def match_name(wanted: str, names: list[str]) -> tuple[str | None, str | None]:
-    """The one name that fits, whatever its case and padding; failing that, a name to suggest."""
+    """Returns the one name that fits, whatever its case and padding, or else None and a name to suggest."""
     if wanted in names:
         return wanted, None
     alike = [name for name in names if name.strip().casefold() == wanted.strip().casefold()]

@@ -1,9 +1,8 @@
 """Reads TOML settings into a struct, with messages that name the key at fault."""
 
-import re
 import tomllib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_origin
 
 import msgspec
 
@@ -12,9 +11,6 @@ from parity.names import did_you_mean
 from parity.storage import MAX_NESTING, read_text
 
 Settings = TypeVar("Settings")
-_UNKNOWN_KEY = re.compile(
-    r"Object contains unknown field `(?P<key>.*?)`(?: - at `\$\.(?P<table>\w+).*)?", re.DOTALL
-)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -27,20 +23,25 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def convert(document: object, kind: type[Settings], where: object) -> Settings:
+    _refuse_unknown_keys(document, kind, where, "")
     try:
         return msgspec.convert(document, kind)
     except msgspec.ValidationError as error:
-        unknown = _UNKNOWN_KEY.fullmatch(str(error))
-        if unknown is None:
-            raise InputError(f"{where}: {str(error).replace('$.', '')}. Mend that key.") from None
-    keys = _keys(kind, unknown["table"])
-    place = f" in [[{unknown['table']}]]" if unknown["table"] else ""
-    hint = did_you_mean(unknown["key"], keys)
-    raise InputError(
-        f"{where}: there is no key `{unknown['key']}`{place}.{hint} The keys are {', '.join(keys)}."
-    )
+        raise InputError(f"{where}: {str(error).replace('$.', '')}. Mend that key.") from None
 
 
-def _keys(kind: Any, table: str | None) -> list[str]:
-    fields = {field.encode_name: field for field in msgspec.structs.fields(kind)}
-    return list(fields) if table is None else _keys(fields[table].type.__args__[0], None)
+def _refuse_unknown_keys(document: object, kind: Any, where: object, place: str) -> None:
+    """msgspec would refuse them too, but without the keys that the user may have meant."""
+    is_struct = isinstance(kind, type) and issubclass(kind, msgspec.Struct)
+    if not (is_struct and isinstance(document, dict) and kind.__struct_config__.forbid_unknown_fields):
+        return
+    types = {field.encode_name: field.type for field in msgspec.structs.fields(kind)}
+    for key, value in document.items():
+        if key not in types:
+            hint = did_you_mean(key, types)
+            raise InputError(
+                f"{where}: there is no key `{key}`{place}.{hint} The keys are {', '.join(types)}."
+            )
+        if isinstance(value, list) and get_origin(types[key]) is list:
+            for table in value:
+                _refuse_unknown_keys(table, get_args(types[key])[0], where, f" in [[{key}]]")

@@ -4,7 +4,8 @@ from parity.backends.backend import SWITCHES, RefusedError
 from parity.backends.local import Local
 from parity.backends.pool import LoadOptions, Pool
 from parity.backends.side import BackendInfo, FatalCaseError, Loaded, Recorded, Side
-from parity.backends.spec import kind_of, parse_backend
+from parity.backends.spec import parse_backend
+from parity.backends.table import Traits, kind_of, traits_of
 
 __all__ = [
     "SWITCHES",
@@ -17,6 +18,8 @@ __all__ = [
     "Recorded",
     "RefusedError",
     "Side",
+    "Traits",
     "kind_of",
     "parse_backend",
+    "traits_of",
 ]

@@ -1,9 +1,9 @@
-"""A backend: requests to its worker, which is started on demand and again after a crash."""
+"""Sends requests to a backend's worker, which is started on demand and again after a crash."""
 
 import os
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -13,7 +13,7 @@ from parity.cases import Answer, Case
 from parity.errors import InputError, NotRunError, ParityError
 
 SWITCHES = ("PARITY_USE_RUST", "NRL_USE_FASTOKENS", "VLLM_USE_FASTOKENS")
-"""They change which tokenizer a process runs on. Reports record them."""
+"""The environment variables that change which tokenizer a process runs on. Reports record them."""
 TIMEOUT_VARIABLE = "PARITY_TIMEOUT"
 _CASE_SECONDS = 60.0
 _LOAD_FACTOR = 15
@@ -36,8 +36,12 @@ class RefusedError(ParityError):
 
 class _Reply(Answer, frozen=True):
     result: Any = None
-    failure: str | None = None
-    message: str = ""
+    failure: Literal["refused", "not-installed", "not-run"] | None = None
+    detail: str = ""
+    """The failure's message, or the name of the package that is not installed."""
+
+    def as_answer(self) -> Answer:
+        return Answer(self.ids, self.text, self.error, False, self.error_kind, self.mask, self.message)
 
 
 def _case_seconds() -> float:
@@ -78,7 +82,7 @@ class Backend:
                 raise NotRunError(f"its worker {lost} during `{request}`") from None
 
     def answer(self, model: Mapping[str, Any], cases: Sequence[Case]) -> list[Answer]:
-        """Stops after a case that kills the worker twice, whose answer is marked `fatal`."""
+        """Answers the cases in order. One that kills the worker twice is marked `fatal`, and is the last."""
         answers: list[Answer] = []
         with self._lock:
             lost = self._answer_into(answers, model, cases)
@@ -99,8 +103,7 @@ class Backend:
         try:
             self._send({"request": "answer", "model": model, "cases": cases})
             for _ in cases:
-                reply = self._receive(self._seconds)
-                answers.append(Answer(reply.ids, reply.text, reply.error))
+                answers.append(self._receive(self._seconds).as_answer())
         except WorkerLostError as lost:
             self._discard()
             return lost
@@ -110,7 +113,7 @@ class Backend:
         if self._closed:
             raise NotRunError("the run was stopped")
         if self._process is None:
-            self._process = WorkerProcess(self.spec.adapter, self.spec.python, self._environment)
+            self._process = WorkerProcess(self.spec.entry.adapter, self.spec.python, self._environment)
         self._process.send(msgspec.json.encode(request), self._seconds)
 
     def _receive(self, seconds: float) -> _Reply:
@@ -123,9 +126,11 @@ class Backend:
             self._discard()  # Its remaining replies would be taken for the next request's.
             raise
         if reply.failure == "refused":
-            raise RefusedError(reply.message)
+            raise RefusedError(reply.detail)
+        if reply.failure == "not-installed":
+            raise NotRunError(self.spec.how_to_install(reply.detail))
         if reply.failure is not None:
-            raise NotRunError(self.spec.advice(reply.message))
+            raise NotRunError(reply.detail)
         return reply
 
     def _discard(self) -> None:

@@ -30,10 +30,9 @@ class Pool:
         self._closed = False
 
     def load(self, name: str, model: Model, options: LoadOptions, *, reference: bool = False) -> Loaded:
-        """Raises `NotRunError` if the backend cannot be asked."""
+        """Loads a model in a backend's worker. Raises `NotRunError` if the backend cannot be asked."""
         spec = parse_backend(name)
-        # The switches are part of how vLLM is served. They never reach a reference.
-        switched = spec.kind == "vllm" and not reference
+        switched = spec.entry.sees_switches and not reference
         backend = self._backends.get(
             (name, switched, options.trust_remote_code),
             lambda: Backend(spec, trust_remote_code=options.trust_remote_code, keep_switches=switched),
@@ -58,7 +57,7 @@ class Pool:
         self._loaded = Memo()
 
     def new_folder(self) -> Path:
-        """An empty folder that lasts as long as the pool."""
+        """Makes an empty folder that lasts as long as the pool."""
         return Path(tempfile.mkdtemp(dir=self._scratch))
 
     def close(self) -> None:

@@ -7,9 +7,8 @@ from typing import Any, Literal
 import msgspec
 
 from parity.backends.backend import Backend, RefusedError
-from parity.backends.spec import kind_of
-from parity.cases import Answer, Case, Encode
-from parity.cases.types import OPERATIONS, case_key
+from parity.backends.table import kind_of, traits_of
+from parity.cases import OPERATIONS, Answer, Case, Encode, case_key
 from parity.errors import InputError, NotRunError
 from parity.memo import once
 from parity.models import Facts, Model
@@ -19,7 +18,7 @@ _OPERATIONS = {*OPERATIONS, "generate"}
 
 
 class BackendInfo(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What really answered."""
+    """Describes the backend that really answered."""
 
     name: str
     operations: list[str] = []
@@ -35,6 +34,12 @@ class BackendInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     context: int | None = None
     """The longest prompt that its render routes take."""
     not_offered: list[str] = []
+    traits: dict[str, Any] = {}
+    """The traits that its adapter declared, beyond those in the table of backends."""
+
+    @property
+    def uses_mistral_common(self) -> bool:
+        return self.mode == "mistral"
 
 
 class Side:
@@ -42,6 +47,12 @@ class Side:
         self.info, self.model = info, model
         self.name, self.kind = info.name, kind_of(info.name)
         self.operations = frozenset(info.operations)
+        self.traits = traits_of(info.name, info.traits)
+
+    @property
+    def label(self) -> str:
+        """What a finding's sentences call this side. It holds no address and no path."""
+        return "the server" if self.traits.remote else self.kind
 
     def can(self, case: Case) -> bool:
         return case.needs <= self.operations
@@ -56,7 +67,7 @@ class Side:
         return None
 
     def pipeline(self) -> Pipeline | None:
-        """The pipeline that this side is believed to run."""
+        """Returns the pipeline that this side is believed to run, if that is known."""
         return None
 
     def ask(self, case: Case) -> Answer:
@@ -70,16 +81,16 @@ class Side:
 
 
 class Recorded(Side):
-    """Answers only what it was once asked."""
+    """A side that answers only the cases that were recorded, in a snapshot or a log."""
 
     def __init__(self, info: BackendInfo, answers: Sequence[tuple[Case, Answer]], facts: Facts | None = None):
         super().__init__(info)
         self._answers = {case_key(case): answer for case, answer in answers}
         self._facts = facts
         self.parts: Mapping[str, Any] = {}
-        """The small parts of its pipeline."""
+        """The parts of its pipeline that are small enough to be stored."""
         self.digests: Mapping[str, str] = {}
-        """Of every part, and of tokenizer.json."""
+        """The digest of every part of its pipeline, and of tokenizer.json."""
 
     def can(self, case: Case) -> bool:
         return case_key(case) in self._answers
@@ -113,17 +124,17 @@ class Loaded(Side):
             self.refusal = str(error).replace(str(model.folder), "MODEL")
             described = {
                 "operations": ["encode"],
-                "independent": backend.spec.kind not in ("hf", "vllm"),
+                "independent": not backend.spec.entry.is_transformers,
             }
         try:
             info = msgspec.convert({**described, "name": backend.spec.name}, BackendInfo)
+            super().__init__(info, model)
         except msgspec.ValidationError as error:
             raise NotRunError(f"its adapter describes itself wrongly ({error})") from None
         # It would be asked nothing under a mistyped name, and so never differ.
         if not info.operations or not {name.partition(":")[0] for name in info.operations} <= _OPERATIONS:
             known = ", ".join(sorted(OPERATIONS))
             raise NotRunError(f"its adapter lists the operations {info.operations}. Use some of {known}")
-        super().__init__(info, model)
 
     def answer(self, cases: Sequence[Case]) -> list[Answer]:
         if self.refusal is not None:
@@ -147,7 +158,7 @@ class Loaded(Side):
         self._answers = {}
 
     def call(self, request: str, *arguments: object) -> Any:
-        """Any other method of the adapter."""
+        """Calls any other method of the adapter, in the worker."""
         return self._backend.call(self._request, request, *arguments)
 
     @once

@@ -1,4 +1,4 @@
-"""A backend's name, as the user writes it."""
+"""Reads a backend's name as the user writes it."""
 
 import os
 import shutil
@@ -7,15 +7,11 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from parity.backends.table import BUILT_IN, ENGINE, NAMES, SERVER, BuiltIn, kind_of, traits_of
 from parity.errors import InputError
 from parity.names import did_you_mean
 
 ENTRY_POINT_GROUP = "parity.backends"
-BUILT_IN = (
-    *("hf", "tokenizers", "rust", "vllm", "vllm+rust", "vllm-mistral", "vllm-rs"),
-    *("sentencepiece", "fastokens"),
-)
-SERVER, ENGINE = "server", "vllm-engine"
 _ALSO = "or choose other backends, such as --backend rust"
 _INSTALL = {
     "vllm": f"Install the `vllm` extra of tokenizer-parity (Linux only), {_ALSO}",
@@ -27,42 +23,59 @@ _INSTALL = {
 class BackendSpec:
     name: str
     """The whole of what was written: `hf`, `hf@/opt/train/bin/python` or a URL."""
-    kind: str
-    """`hf`, `server` and so on."""
-    adapter: str
+    entry: BuiltIn
+    """Its row in the table of backends. A plug-in gets a row with the defaults."""
     python: str | None = None
 
     @property
     def url(self) -> str | None:
-        return self.name if self.kind == SERVER else None
+        return self.name if kind_of(self.name) == SERVER else None
 
-    def advice(self, problem: str) -> str:
-        package, _, rest = problem.partition(" ")
-        if rest != "is not installed":
-            return problem
+    def how_to_install(self, package: str) -> str:
         if self.python:
-            return f"{problem} for {self.python}. Install it there"
-        return f"{problem}. {_INSTALL.get(package, f'Run `pip install {package}`, {_ALSO}')}"
-
-
-def kind_of(name: str) -> str:
-    return SERVER if name.startswith(("http://", "https://")) else name.partition("@")[0]
+            return f"{package} is not installed for {self.python}. Install it there"
+        return f"{package} is not installed. {_INSTALL.get(package, f'Run `pip install {package}`, {_ALSO}')}"
 
 
 def parse_backend(name: str) -> BackendSpec:
-    kind = kind_of(name)
     if name.startswith(("http://", "https://")):
         _check_url(name)
-        return BackendSpec(name, SERVER, SERVER)
-    python = _interpreter(name) if "@" in name else None
-    if kind in (*BUILT_IN, ENGINE):
-        return BackendSpec(name, kind, kind, python)
+        return BackendSpec(name, BUILT_IN[SERVER])
+    kind, python = kind_of(name), _interpreter(name) if "@" in name else None
+    if kind in (*NAMES, ENGINE):
+        return BackendSpec(name, BUILT_IN[kind], python)
     plugged = {entry.name: entry.value for entry in entry_points(group=ENTRY_POINT_GROUP)}
     if kind in plugged:
-        return BackendSpec(name, kind, plugged[kind], python)
-    known = [*BUILT_IN, *plugged]
+        return BackendSpec(name, BuiltIn(plugged[kind]), python)
+    known = [*NAMES, *plugged]
     hint = did_you_mean(kind, known)
     raise InputError(f"There is no backend {kind!r}.{hint} Use {', '.join(known)}, NAME@PYTHON or a URL.")
+
+
+def check_choice(name: str) -> None:
+    """Refuses a name that the user cannot choose as a backend or as the reference."""
+    parse_backend(name)
+    if kind_of(name) == ENGINE:
+        raise InputError(f"{ENGINE} is the smoke run's backend. Run `parity smoke`.")
+
+
+def check_kind(name: str) -> None:
+    """Refuses a mistyped name in a requirement. The backend need not be usable on this machine."""
+    if not is_built_in(name):
+        parse_backend(kind_of(name))
+
+
+def is_built_in(name: str) -> bool:
+    return kind_of(name) in BUILT_IN
+
+
+def reaches_outside(name: str) -> bool:
+    """Tells whether using a backend starts another interpreter or calls a server."""
+    return name != kind_of(name) or traits_of(name).remote
+
+
+def in_interpreter(kind: str, python: str | None) -> str:
+    return f"{kind}@{python}" if python else kind
 
 
 def _check_url(url: str) -> None:

@@ -1,5 +1,28 @@
-"""Cases, the plain data that backends answer, and the suites that supply them."""
+"""Cases, which are the plain data that backends answer, and the suites that supply them."""
 
-from parity.cases.types import Answer, Batch, Case, Chat, Decode, Encode, Pad, Stream, TokenPrompt
+from parity.cases.answer import Answer, ErrorKind
+from parity.cases.operations import OPERATIONS, Case, case_key
+from parity.cases.operations.base import TokenIds
+from parity.cases.operations.batches import Batch, Pad
+from parity.cases.operations.chat import FROZEN_DATE, Chat
+from parity.cases.operations.decode import Decode
+from parity.cases.operations.encode import Encode
+from parity.cases.operations.stream import Stream
+from parity.cases.operations.token_prompt import TokenPrompt
 
-__all__ = ["Answer", "Batch", "Case", "Chat", "Decode", "Encode", "Pad", "Stream", "TokenPrompt"]
+__all__ = [
+    "FROZEN_DATE",
+    "OPERATIONS",
+    "Answer",
+    "Batch",
+    "Case",
+    "Chat",
+    "Decode",
+    "Encode",
+    "ErrorKind",
+    "Pad",
+    "Stream",
+    "TokenIds",
+    "TokenPrompt",
+    "case_key",
+]

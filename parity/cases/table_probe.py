@@ -4,9 +4,11 @@ import json
 
 import msgspec
 
+from parity.cases.shrink import Shrinker, fewer
 from parity.models import Profile
 from parity.records import Layout, TableOptions
 from parity.records.layout import Group
+from parity.text import quoted
 
 
 class TableProbe(msgspec.Struct, frozen=True, tag_field="operation", tag="table"):
@@ -32,6 +34,24 @@ class TableProbe(msgspec.Struct, frozen=True, tag_field="operation", tag="table"
         return Layout(
             "the table", self.options, self.columns, records, positions, groups, lambda row: f"row {row + 1}"
         )
+
+    def simplify(self, shrinker: Shrinker) -> None:
+        shrinker.shorten("rows")
+        table: TableProbe = shrinker.probe
+
+        def shows_with(columns: list[int]) -> bool:
+            kept = [*range(table.leading), *columns]
+            rows = [[row[index] for index in kept] for row in table.rows]
+            return shrinker.attempt(columns=[table.columns[index] for index in kept], rows=rows)
+
+        fewer(list(range(table.leading, len(table.columns))), shows_with)
+
+    @property
+    def input_text(self) -> None:
+        return None
+
+    def describe(self) -> str:
+        return f"{self.options.mode} table {quoted(''.join(self.layout().records))}"
 
 
 def _cells(record: str) -> list[str]:

@@ -46,7 +46,7 @@ class _Commands(click.Group):
             super().invoke(ctx)
         except ParityError as error:
             from parity.report.redact import without_quotes
-            from parity.report.text import visible
+            from parity.text import visible
 
             message = without_quotes(str(error)) if redacts else str(error)
             click.echo(f"parity: {visible(message)}", err=True)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import click
 
-from parity.report.text import visible
-from parity.scan.store import GB, SHELVES, Entry, Store, size_limit
+from parity.scan.store import GB, SECTIONS, Entry, Store, size_limit
 from parity.storage import cache_folder
+from parity.text import visible
 
 _DAY_SECONDS = 86_400
 _HOLDS = {
@@ -24,10 +24,9 @@ def _amount(entries: Sequence[Entry]) -> str:
 def _show() -> None:
     entries = list(Store(cache_folder()).entries())
     click.echo(f"folder    {visible(str(cache_folder()))}")
-    for shelf in SHELVES:
-        click.echo(
-            f"{shelf:<10}{_amount([each for each in entries if each.shelf == shelf])}: {_HOLDS[shelf]}"
-        )
+    for section in SECTIONS:
+        its_entries = [each for each in entries if each.section == section]
+        click.echo(f"{section:<10}{_amount(its_entries)}: {_HOLDS[section]}")
     click.echo(f"total     {_amount(entries)}, of at most {size_limit() / GB:g} GB")
 
 

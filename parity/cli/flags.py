@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
+from parity.backends.table import DEFAULT_BACKENDS, NAMES
 from parity.data import FORMATS, ReadOptions
 from parity.errors import InputError
 from parity.records import MODES, ROUTES
@@ -97,8 +98,8 @@ backend_flags = group(
         "backends",
         metavar="BACKEND",
         multiple=True,
-        help="rust, vllm, vllm+rust, vllm-rs, vllm-mistral, tokenizers, sentencepiece, fastokens, hf, "
-        "NAME@PYTHON or a server's URL. May be repeated.  [default: rust, vllm]",
+        help=f"{', '.join(NAMES)}, NAME@PYTHON or a server's URL. May be repeated.  "
+        f"[default: {', '.join(DEFAULT_BACKENDS)}]",
     ),
     reference_flag,
     click.option(

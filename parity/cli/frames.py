@@ -14,10 +14,10 @@ from parity.cli.scan import work_flags
 from parity.errors import InputError
 from parity.records import build_frames, generation_prompts
 from parity.records.frames import FRAMES_VERSION
-from parity.report.text import plural
 from parity.run.session import Session
 from parity.scan.scanner import ScanOptions
 from parity.storage import check_writable, write_atomically
+from parity.text import plural
 
 
 def _write_parquet(session: Session, output: Path, flags: shared.Flags) -> None:

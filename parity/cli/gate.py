@@ -4,10 +4,12 @@ from pathlib import Path
 
 import click
 
-from parity.backends import kind_of, parse_backend
+from parity.backends import kind_of
+from parity.backends.spec import check_kind
 from parity.gate import judge, project_policy
+from parity.gate.judge import NOT_BACKENDS
 from parity.report import read_report
-from parity.report.text import visible
+from parity.text import visible
 
 
 @click.command()
@@ -28,18 +30,13 @@ def gate(report: Path, model: str, require: tuple[str, ...]) -> None:
     """
     required = [name.strip() for names in require for name in names.split(",") if name.strip()]
     loaded = read_report(report)
-    known = {
-        "baseline",
-        "gpu",
-        "server",
-        *(kind_of(cell.backend) for each in loaded.models for cell in each.cells),
-    }
-    for kind in {kind_of(name) for name in required} - known:
-        parse_backend(kind)  # Refuses a mistyped name.
+    in_report = {kind_of(cell.backend) for each in loaded.models for cell in each.cells}
+    for kind in set(map(kind_of, required)) - in_report - set(NOT_BACKENDS):
+        check_kind(kind)
     decision = judge(loaded, model, required, project_policy(Path.cwd()))
     verdict = click.style("BLOCKED", fg="red") if decision.reasons else click.style("PASS", fg="green")
     click.echo(f"{verdict}  {visible(decision.model)}")
-    lines = [f"baseline: {decision.baseline}"] * (decision.baseline is not None)
+    lines = [] if decision.baseline is None else [f"baseline: {decision.baseline}"]
     for line in lines + [f"reason: {reason.text}" for reason in decision.reasons] + decision.notes:
         click.echo(f"  {visible(line)}")
     raise click.exceptions.Exit(decision.exit_code)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import click
 
 from parity.data import BadLines
-from parity.report.text import visible
+from parity.text import visible
 
 _QUIET_SECONDS = 10
 

@@ -8,12 +8,11 @@ import click
 from parity.backends import Pool
 from parity.cli import flags as shared
 from parity.cli.progress import say_what_was_left_out
-from parity.report.text import plural, visible
 from parity.run.baseline import recording
 from parity.run.baseline.snapshot_file import Answered, Frame, write_snapshot
-from parity.run.cells import Cells
 from parity.run.session import Session
 from parity.storage import check_writable
+from parity.text import plural, visible
 
 
 @click.command()
@@ -38,7 +37,7 @@ def record(model: str, output: Path, **flags: Any) -> None:
         session.read_own_data()
         for dataset in map(session.dataset, session.target.own_suites):
             say_what_was_left_out(dataset.notes, dataset.bad_lines)
-        snapshot = recording.record(session, Cells(session).suites())
+        snapshot = recording.record(session, session.suite_names())
     write_snapshot(snapshot, output)
     counts = plural(len(snapshot.of_kind(Answered)), "case"), plural(len(snapshot.of_kind(Frame)), "frame")
     click.echo(f"Recorded {counts[0]} and {counts[1]} in {visible(str(output))}")

@@ -1,5 +1,6 @@
 """`parity repro`."""
 
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -16,13 +17,13 @@ from parity.report.finding_text import finding_block, headline, labelled, witnes
 from parity.report.schema import EXIT_CODES
 from parity.report.snippet import render_snippet
 from parity.report.summary import not_run_text
-from parity.report.text import visible
 from parity.run import Runner
 from parity.run.logged_request import parse_logged_request
 from parity.run.replay import Choices, replay
 from parity.run.repro_file import Repro, parse_repro, read_repro, save_regression
-from parity.run.single_input import InputCells
+from parity.run.single_input import plan_input
 from parity.storage import read_json
+from parity.text import visible
 
 _VERDICTS = {0: "FIXED: the sides agree", 1: "STILL DIFFERS", 3: "UNDECIDED: a side did not answer"}
 
@@ -82,24 +83,18 @@ def _extras(recorded: Repro, flags: shared.Flags) -> None:
 def _from_file(recorded: Repro, flags: shared.Flags) -> NoReturn:
     if len(flags["backends"]) > 1:
         raise InputError("A repro file has one backend under test. Give --backend once.")
-    names = (
-        "model",
-        "base",
-        "reference",
-        "trust_remote_code",
-        "served_model_name",
-        "generate",
-        "tokenizer_mode",
-    )
-    choices = Choices(backend=next(iter(flags["backends"]), None), **{name: flags[name] for name in names})
+    chosen = {each.name: flags[each.name] for each in fields(Choices) if each.name != "backend"}
+    choices = Choices(backend=next(iter(flags["backends"]), None), **chosen)
     with Pool() as pool:
         result = replay(recorded, choices, pool)
     if not flags["snippet"]:
         rows = witness_rows(result.witness, with_bytes=True) + [
             ("here", visible(note)) for note in result.notes
         ]
-        rows += [("here", "the versions and files are as recorded")] * (not result.notes)
-        rows += [("fix", visible(recorded.finding.fix))] * result.differs
+        if not result.notes:
+            rows.append(("here", "the versions and files are as recorded"))
+        if result.differs:
+            rows.append(("fix", visible(recorded.finding.fix)))
         click.echo(
             "\n".join(
                 [f"recorded: {headline(recorded.finding)}", *labelled(rows), _VERDICTS[result.exit_code]]
@@ -115,10 +110,10 @@ def _from_input(case: Encode | Chat, logged: list[int] | None, flags: shared.Fla
     fixed: dict[str, Any] = {"backends": list(flags["backends"])} if logged is not None else {}
     target = shared.target_from(flags["model"], flags, base=None, **fixed)
     with Runner(run_options("check", {}, target.model)) as runner:
-        report = run_target(runner, target, partial(InputCells, case=case, logged=logged))
+        report = run_target(runner, target, partial(plan_input, case, logged))
         lines = []
         if not report.findings and report.models[0].backends:
-            reference = runner.add(target).cells.session.reference()
+            reference = runner.add(target).session.reference()
             result = side_result(reference.name, reference.ask(case), reference.pipeline())
             lines = labelled(
                 [
@@ -130,9 +125,8 @@ def _from_input(case: Encode | Chat, logged: list[int] | None, flags: shared.Fla
         lines += finding_block(finding, with_bytes=True)
     lines += [f"not run: {not_run_text(entry)}" for entry in report.not_run]
     if not flags["snippet"]:
-        agreed = f"AGREE: {', '.join(each.name for each in report.models[0].backends)}" + ", the log" * (
-            logged is not None
-        )
+        names = ", ".join(each.name for each in report.models[0].backends)
+        agreed = f"AGREE: {names}" if logged is None else f"AGREE: {names}, the log"
         click.echo(
             "\n".join(
                 [*lines, {"pass": agreed, "fail": "DIFFERS", "incomplete": "INCOMPLETE"}[report.verdict]]

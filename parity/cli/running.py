@@ -1,6 +1,5 @@
 """What the commands that end in a report have in common."""
 
-from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,7 +13,8 @@ from parity.report import Report, github, write_report
 from parity.report.schema import EXIT_CODES
 from parity.report.terminal import render_terminal
 from parity.run import Runner, RunOptions, Target
-from parity.run.cells import Cells
+from parity.run.check import read_inputs
+from parity.run.plan import Planner
 from parity.run.repro_file import default_repro_folder
 from parity.storage import check_writable
 
@@ -28,13 +28,8 @@ def run_options(kind: Any, flags: Flags, *models: str | None) -> RunOptions:
     return RunOptions(kind, project_policy(Path.cwd()), bool(flags.get("redact")), folder)
 
 
-def run_target(runner: Runner, target: Target, cells_class: Callable[..., Cells] = Cells) -> Report:
-    cells = runner.add(target, cells_class).cells
-    # Whatever is wrong with the input is said before any backend starts.
-    cells.session.release()
-    cells.session.base()
-    cells.session.read_own_data()
-    cells.snapshot()
+def run_target(runner: Runner, target: Target, planner: Planner | None = None) -> Report:
+    read_inputs(runner.add(target, planner).session)
     jobs, done = runner.jobs(), count(1)
     with progress_bar() as advance:
         runner.run(jobs, lambda job: advance("last: {} on {}".format(*job[1]), next(done) / len(jobs)))

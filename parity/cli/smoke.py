@@ -6,12 +6,13 @@ from typing import Any, Literal
 import click
 
 from parity.backends import parse_backend
+from parity.backends.table import RUST_CORE, VLLM
 from parity.cli import flags as shared
 from parity.cli.check import baseline_flags
 from parity.cli.running import finish, run_options, run_target
 from parity.models import resolve_model
 from parity.run import Runner
-from parity.smoke import EngineOptions, SmokeCells
+from parity.smoke import EngineOptions, plan_smoke
 
 
 @click.command()
@@ -38,12 +39,12 @@ def smoke(model: str, device: Literal["cuda", "cpu"], **flags: Any) -> None:
     engine = EngineOptions(
         device, flags["engine_python"], flags["weights"], flags["dummy_weights"], flags["served_tokenizer"]
     )
-    parse_backend(engine.backend("vllm"))
+    parse_backend(engine.backend(VLLM))
     if engine.served_tokenizer is not None:
         resolve_model(engine.served_tokenizer)
     target = shared.target_from(
-        model, flags, backends=list(flags["backends"]) or ["rust", engine.backend("vllm")]
+        model, flags, backends=list(flags["backends"]) or [RUST_CORE, engine.backend(VLLM)]
     )
     with Runner(run_options("smoke", flags, model, target.base)) as runner:
-        report = run_target(runner, target, partial(SmokeCells, engine=engine))
+        report = run_target(runner, target, partial(plan_smoke, engine))
     finish(report, flags)

@@ -9,7 +9,7 @@ import click
 
 from parity.cli import flags as shared
 from parity.cli.progress import progress_bar, say
-from parity.report.text import plural, visible
+from parity.text import plural, visible
 from parity.training import BPETokenizer
 from parity.training.folder import assign_roles, check_folder
 

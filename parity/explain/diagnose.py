@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from parity.backends import Loaded, Local
 from parity.cases import Answer, Batch, Chat, Decode, Encode, Pad, Stream
+from parity.causes import Cause
 from parity.compare import Mismatch, Pair
-from parity.compare.pair import questions
 from parity.explain.causes import folder, inputs, pipeline, streams, templates
-from parity.explain.scene import Diagnosis, Scene
+from parity.explain.comparison import Comparison
+from parity.explain.diagnosis import Diagnosis
 from parity.models.pipeline import Pipeline
 
 _PLAIN_TEXTS = [Encode(text) for text in ("The tide turns at noon", "one two three", "Ship it")]
@@ -15,79 +16,85 @@ _PLAIN_TEXTS = [Encode(text) for text in ("The tide turns at noon", "one two thr
 _GPT2_SPLIT = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
 
 
-def diagnose(scene: Scene, mismatch: Mismatch) -> list[Diagnosis]:
-    """Never empty. One input may show several causes."""
+def diagnose(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
+    """Returns at least one diagnosis. One input may show several causes."""
     if mismatch.actual.fatal:
         return [
             Diagnosis(
-                "implementation-gap",
-                "the backend crashes or hangs on this input",
+                Cause.IMPLEMENTATION_GAP,
+                "{other} crashes or hangs on this input",
                 mismatch.case.operation,
                 key="fatal",
             )
         ]
-    if isinstance(scene.other, Loaded) and scene.other.refusal is not None:
-        return [folder.explain_refusal(scene, mismatch)]
-    if scene.before_saving is not None:
-        if original := scene.before_saving.pair.differs(mismatch.case):
-            return diagnose(scene.before_saving, original)
-        stage = diagnose(replace(scene, before_saving=None), mismatch)[0].stage
+    if isinstance(comparison.other, Loaded) and comparison.other.refusal is not None:
+        return [folder.explain_refusal(comparison, mismatch)]
+    if comparison.before_saving is not None:
+        if original := comparison.before_saving.pair.differs(mismatch.case):
+            return diagnose(comparison.before_saving, original)
+        stage = diagnose(replace(comparison, before_saving=None), mismatch)[0].stage
         summary = "a copy written by save_pretrained behaves differently"
-        return [Diagnosis("save-changes-behaviour", summary, stage, "on the original folder the two agree")]
-    if _serves_another_vocabulary(scene):
-        return [_foreign(scene, mismatch)]
-    return _explain(scene, mismatch) or [_unexplained(scene, mismatch)]
+        return [
+            Diagnosis(Cause.SAVE_CHANGES_BEHAVIOUR, summary, stage, "on the original folder {both} agree")
+        ]
+    if _serves_another_vocabulary(comparison):
+        return [_foreign(comparison, mismatch)]
+    return _explain(comparison, mismatch) or [_unexplained(comparison, mismatch)]
 
 
-def _explain(scene: Scene, mismatch: Mismatch) -> list[Diagnosis]:
+def _explain(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
     case = mismatch.case
-    if found := folder.explain_by_folder(scene, mismatch):
+    if found := folder.explain_by_folder(comparison, mismatch):
         return [found]
     if isinstance(case, Chat):
-        return _explain_chat(scene, mismatch, case)
+        return _explain_chat(comparison, mismatch, case)
     if isinstance(case, Batch | Pad):
         for single in (Encode(text, isinstance(case, Pad)) for text in case.texts):
-            if scene.pair.can(single) and (alone := scene.pair.differs(single)):
-                return diagnose(scene, alone)
-    for theirs in pipeline.believed_pipelines(scene):
-        if by_dropout := pipeline.explain_by_dropout(scene, mismatch, theirs):
+            if comparison.pair.can(single) and (alone := comparison.pair.differs(single)):
+                return diagnose(comparison, alone)
+    for theirs in pipeline.believed_pipelines(comparison):
+        if by_dropout := pipeline.explain_by_dropout(comparison, mismatch, theirs):
             return by_dropout
-        if by_parts := pipeline.explain_by_parts(scene, mismatch, theirs):
+        if by_parts := pipeline.explain_by_parts(comparison, mismatch, theirs):
             # What is left once the reference runs the other side's pipeline.
-            rest = Pair(Local(theirs), scene.other)
+            rest = Pair(Local(theirs), comparison.other)
             if not (left := rest.differs(case)):
                 return by_parts
-            if others := _explain_on_one_pipeline(scene, rest, left):
+            if others := _explain_on_one_pipeline(comparison, rest, left):
                 return by_parts + others
-    return _explain_on_one_pipeline(scene, scene.pair, mismatch) or _explain_by_omission(scene, mismatch)
+    return _explain_on_one_pipeline(comparison, comparison.pair, mismatch) or _explain_by_omission(
+        comparison, mismatch
+    )
 
 
-def _explain_on_one_pipeline(scene: Scene, pair: Pair, mismatch: Mismatch) -> list[Diagnosis]:
+def _explain_on_one_pipeline(comparison: Comparison, pair: Pair, mismatch: Mismatch) -> list[Diagnosis]:
     case = mismatch.case
-    faults = streams.explain_stream(scene, pair, mismatch, case) if isinstance(case, Stream) else []
-    return faults or inputs.explain_by_input(scene, pair, mismatch)
+    faults = streams.explain_stream(comparison, pair, mismatch, case) if isinstance(case, Stream) else []
+    return faults or inputs.explain_by_input(comparison, pair, mismatch)
 
 
-def _explain_chat(scene: Scene, mismatch: Mismatch, chat: Chat) -> list[Diagnosis]:
-    pair, by_encoding, text = scene.pair, [], mismatch.expected.text
-    if text is not None and scene.other.info.mode != "mistral":
+def _explain_chat(comparison: Comparison, mismatch: Mismatch, chat: Chat) -> list[Diagnosis]:
+    pair, by_encoding, text = comparison.pair, [], mismatch.expected.text
+    if text is not None and not comparison.other.info.uses_mistral_common:
         as_text = Encode(text)
-        encoded = Mismatch(as_text, Answer(mismatch.expected.ids), scene.other.ask(as_text))
+        encoded = Mismatch(as_text, Answer(mismatch.expected.ids), comparison.other.ask(as_text))
         if not encoded.expected.agrees_with(encoded.actual):
-            by_encoding = diagnose(scene, encoded)
+            by_encoding = diagnose(comparison, encoded)
             if encoded.actual.agrees_with(mismatch.actual):
                 return by_encoding
-        pair = Pair(templates.RenderedBy(scene.reference, scene.other), scene.other)
-    if found := templates.explain_by_template(scene, mismatch, chat):
+        pair = Pair(templates.RenderedBy(comparison.reference, comparison.other), comparison.other)
+    if found := templates.explain_by_template(comparison, mismatch, chat):
         return [found, *by_encoding]
-    if found := templates.explain_missing_template(scene, mismatch):
+    if found := templates.explain_missing_template(comparison, mismatch):
         return [found]
-    if found := templates.explain_printed_objects(scene, mismatch, chat):
+    if found := templates.explain_printed_objects(comparison, mismatch, chat):
         return [found, *by_encoding]
-    by_input = inputs.explain_by_input(scene, pair, mismatch)
+    by_input = inputs.explain_by_input(comparison, pair, mismatch)
     if not by_input and text is None:
         by_input = inputs.explain_by_input(
-            scene, Pair(templates.RenderedBy(scene.reference, scene.other), scene.other), mismatch
+            comparison,
+            Pair(templates.RenderedBy(comparison.reference, comparison.other), comparison.other),
+            mismatch,
         )
     return by_input and by_input + by_encoding
 
@@ -103,71 +110,78 @@ def _omissions(ours: Pipeline) -> dict[str, Pipeline]:
     return variants
 
 
-def _explain_by_omission(scene: Scene, mismatch: Mismatch) -> list[Diagnosis]:
-    ours = scene.reference_pipeline()
-    if ours is None or not scene.other.info.independent or not isinstance(mismatch.case, Encode):
+def _explain_by_omission(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
+    ours = comparison.reference_pipeline()
+    if ours is None or not comparison.other.info.independent or not isinstance(mismatch.case, Encode):
         return []
     for feature, variant in _omissions(ours).items():
         if (answer := pipeline.run(variant, mismatch.case)) and answer.agrees_with(mismatch.actual):
             stage = {"ignore_merges": "model", "the normalizer": "normalizer"}.get(feature, "pre-tokenizer")
-            proof = f"without {feature}, the reference gives the same IDs"
+            proof = f"without {feature}, {{reference}} gives the same IDs"
             return [
-                Diagnosis("implementation-gap", f"the backend leaves out {feature}", stage, proof, feature)
+                Diagnosis(Cause.IMPLEMENTATION_GAP, f"{{other}} leaves out {feature}", stage, proof, feature)
             ]
     return []
 
 
-def _serves_another_vocabulary(scene: Scene) -> bool:
-    """Its IDs for plain words have next to nothing in common with the model's."""
-    if scene.other.kind != "server":
+def _serves_another_vocabulary(comparison: Comparison) -> bool:
+    """Tells whether a server's IDs for plain words have next to nothing in common with the model's."""
+    if not comparison.other.traits.remote:
         return False
-    differing = scene.pair.compare(_PLAIN_TEXTS)
+    differing = comparison.pair.compare(_PLAIN_TEXTS)
     shared = sum(len(set(each.expected.ids or []) & set(each.actual.ids or [])) for each in differing)
     return len(differing) == len(_PLAIN_TEXTS) and shared <= 1
 
 
-def _foreign(scene: Scene, mismatch: Mismatch) -> Diagnosis:
-    is_base = scene.base is not None and not Pair(scene.base, scene.other).compare(_PLAIN_TEXTS)
+def _foreign(comparison: Comparison, mismatch: Mismatch) -> Diagnosis:
+    is_base = comparison.base is not None and not Pair(comparison.base, comparison.other).compare(
+        _PLAIN_TEXTS
+    )
     proof = "the base model's tokenizer gives the server's answers" if is_base else None
     return Diagnosis(
-        "wrong-tokenizer-served", "the server has another vocabulary than this model", "vocabulary", proof
+        Cause.WRONG_TOKENIZER_SERVED, "the server has another vocabulary than this model", "vocabulary", proof
     )
 
 
-def _unexplained(scene: Scene, mismatch: Mismatch) -> Diagnosis:
+def _unexplained(comparison: Comparison, mismatch: Mismatch) -> Diagnosis:
     case = mismatch.case
-    if found := pipeline.explain_by_digests(scene):
+    if found := pipeline.explain_by_digests(comparison):
         return found
-    if not scene.other.answer_again(case).agrees_with(mismatch.actual):
-        summary = "the backend gives different answers to the same input"
+    if not comparison.other.answer_again(case).agrees_with(mismatch.actual):
+        summary = "{other} gives different answers to the same input"
         return Diagnosis(
-            "implementation-gap",
+            Cause.IMPLEMENTATION_GAP,
             summary,
             case.operation,
             key="flaky",
             fix="Switch off its caches and any dropout.",
         )
     if isinstance(case, Chat):
-        return Diagnosis("template-renderer", "the two sides render this chat differently", "chat template")
+        return Diagnosis(Cause.TEMPLATE_RENDERER, "{both} render this chat differently", "chat template")
     if isinstance(case, Stream):
-        whole = [question for question in questions(case) if scene.pair.can(question)]
-        if decoded := scene.pair.compare(whole):
-            return diagnose(scene, decoded[-1])[0]
+        whole = [question for question in case.questions() if comparison.pair.can(question)]
+        if decoded := comparison.pair.compare(whole):
+            return diagnose(comparison, decoded[-1])[0]
         return Diagnosis(
-            "streaming-decode", "streamed text differs from one-shot decoding", "streaming", key="other"
+            Cause.STREAMING_DECODE, "streamed text differs from one-shot decoding", "streaming", key="other"
         )
-    stage = "decoder" if isinstance(case, Decode) else _encoding_stage(scene, mismatch)
+    stage = "decoder" if isinstance(case, Decode) else _encoding_stage(comparison, mismatch)
     verb = "refuses" if mismatch.actual.error else "differs on"
-    if scene.other.info.independent or scene.reference.info.independent:
-        return Diagnosis("implementation-gap", f"a reimplementation {verb} this input", stage, key=stage)
+    if comparison.other.info.independent or comparison.reference.info.independent:
+        return Diagnosis(
+            Cause.IMPLEMENTATION_GAP,
+            f"{{other}} {verb} this input, and runs on another library than {{reference}}",
+            stage,
+            key=stage,
+        )
     return Diagnosis(
-        "unknown", f"the backend {verb} this input, and no counterfactual explains it", stage, key=stage
+        Cause.UNKNOWN, f"{{other}} {verb} this input, and no counterfactual explains it", stage, key=stage
     )
 
 
-def _encoding_stage(scene: Scene, mismatch: Mismatch) -> str:
-    """The first stage that the two lists of IDs show to differ."""
-    ours, expected, actual = scene.reference_pipeline(), mismatch.expected.ids, mismatch.actual.ids
+def _encoding_stage(comparison: Comparison, mismatch: Mismatch) -> str:
+    """Returns the first stage that the two lists of IDs show to differ."""
+    ours, expected, actual = comparison.reference_pipeline(), mismatch.expected.ids, mismatch.actual.ids
     if isinstance(mismatch.case, Pad):
         return "padding"
     if ours is None or expected is None or actual is None or not isinstance(mismatch.case, Encode):

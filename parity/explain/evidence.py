@@ -1,4 +1,4 @@
-"""Evidence: all the cases of one suite and backend that differ for one cause.
+"""Evidence is all the cases of one suite and backend that differ for one cause.
 
 Shrinking is put off until a witness is asked for, since many suites show the same cause.
 """
@@ -6,140 +6,215 @@ Shrinking is put off until a witness is asked for, since many suites show the sa
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from parity.backends import Side
-from parity.cases import Chat, Encode
-from parity.cases.types import case_key
+from parity.cases import Answer, case_key
+from parity.cases.suites import EDITION
+from parity.causes import Cause
 from parity.compare import Mismatch
-from parity.compare.invariants import Breach, Probe, Rule, Subject
+from parity.compare.invariants import InspectedModel, Probe, Rule, Violation
+from parity.explain.comparison import Comparison
 from parity.explain.diagnose import diagnose
-from parity.explain.finding import Severity, Witness
-from parity.explain.scene import RESAVE, Diagnosis, Scene
-from parity.explain.smallest import breach_diagnosis, smallest_breach, smallest_mismatch
+from parity.explain.diagnosis import Diagnosis
+from parity.explain.finding import Witness
+from parity.explain.smallest import smallest_mismatch, smallest_violation, violation_diagnosis
 from parity.explain.witness import make_witness
+from parity.severity import Circumstances, Seen, Severity, severity_of
 
-_OF_SAVING = ("save-changes-behaviour", "unloadable-across-versions")
+_CAUSED_BY_SAVING = (Cause.SAVE_CHANGES_BEHAVIOUR, Cause.UNLOADABLE_ACROSS_VERSIONS)
+
+Identity = tuple[Severity, Cause, str]
+"""Evidence with the same identity becomes one finding."""
+
+
+class IdPart(NamedTuple):
+    """What a piece of evidence adds to its finding's ID."""
+
+    identity: Identity
+    digest: str
 
 
 @dataclass(frozen=True)
 class Evidence:
     diagnosis: Diagnosis
-    severity: Severity
+    circumstances: Circumstances
     count: int
     digest: str
-    """Of every case in it, and of the answers."""
+    """The digest of every case in it, and of the answers."""
     witness: Callable[[], tuple[Diagnosis, Witness]]
-    """Shrinks, and diagnoses what is left."""
+    """Shrinks the first case, and diagnoses what is left of it."""
     sides: tuple[Side, ...] = ()
     rule: str | None = None
-    own_data: bool = False
-    """The witness comes from the user's text."""
     places: list[str] = field(default_factory=list)
+    """Where the first of its rows stand in the user's files."""
     baseline_settings: dict[str, Any] | None = None
-    """For a change in metadata, what the changed settings were."""
+    """For a change in settings, the values that the baseline had."""
     on_saved_copy: bool = False
     is_change: bool = False
-    """From the baseline. One edit shows in many ways, so changes are told apart by their cause alone."""
+    """It is a change from the baseline. One edit shows in many ways, so those merge by their cause alone."""
+    earlier: Mapping[int, IdPart | None] = field(default_factory=dict)
+    """What it added to an ID in each earlier edition, where that differs. None means that it was not seen."""
 
     @property
-    def identity(self) -> tuple[str, ...]:
-        return self.severity, self.diagnosis.cause, "change" if self.is_change else self.diagnosis.key
+    def severity(self) -> Severity:
+        return severity_of(self.circumstances)
+
+    @property
+    def own_data(self) -> bool:
+        return self.circumstances.own_data
+
+    @property
+    def identity(self) -> Identity:
+        by_cause_alone = self.is_change and self.severity == "error"
+        return self.severity, self.diagnosis.cause, "change" if by_cause_alone else self.diagnosis.key
+
+    def id_part(self, edition: int = EDITION) -> IdPart | None:
+        return self.earlier.get(edition, IdPart(self.identity, self.digest))
+
+    def with_digests(self, change: Callable[[str], str]) -> "Evidence":
+        """Returns the same evidence with its digest changed alike in every edition."""
+        earlier = {
+            edition: part and part._replace(digest=change(part.digest))
+            for edition, part in self.earlier.items()
+        }
+        return replace(self, digest=change(self.digest), earlier=earlier)
+
+    def under(self, **facts: bool) -> "Evidence":
+        """Returns the same evidence with more of its circumstances known."""
+        return replace(self, circumstances=replace(self.circumstances, **facts))  # type: ignore[arg-type]
 
 
-def _digest(items: Iterable[object]) -> str:
+def digest_of_all(items: Iterable[object]) -> str:
+    """Returns a digest that does not depend on the order of the items."""
     lines = sorted(msgspec.json.encode(item, order="deterministic") for item in items)
     return hashlib.sha256(b"\n".join(lines)).hexdigest()
 
 
-def _severity(scene: Scene, mismatch: Mismatch, diagnosis: Diagnosis, own_data: bool) -> Severity:
-    if scene.against_baseline:
-        return "warning" if diagnosis.key == RESAVE else "error"
-    if diagnosis.known_fault:
-        return "warning"
-    reference_refuses = mismatch.expected.error is not None and not mismatch.actual.fatal
-    return "warning" if not own_data and (diagnosis.by_design or reference_refuses) else "error"
+class _Diagnosed(NamedTuple):
+    mismatch: Mismatch
+    diagnosis: Diagnosis
+    circumstances: Circumstances
+    causes: int
+    """How many causes this one mismatch shows."""
 
 
-def _stable(scene: Scene, mismatch: Mismatch) -> object:
-    """Without what changes from run to run: a server's date, and the wording of an error."""
+def _circumstances(
+    comparison: Comparison, mismatch: Mismatch, diagnosis: Diagnosis, own_data: bool
+) -> Circumstances:
+    return Circumstances(
+        Seen.CHANGE if comparison.against_baseline else Seen.MISMATCH,
+        own_data,
+        chosen=not diagnosis.concerns_other_readers,
+        by_design=diagnosis.by_design,
+        known_fault=diagnosis.known_fault,
+        reference_refuses=mismatch.expected.error is not None and not mismatch.actual.fatal,
+    )
+
+
+def _stable_answer(answer: Answer) -> object:
+    stable = answer.error is not None or answer.ids or answer.text
+    return stable if answer.mask is None and answer.message is None else (stable, answer.mask, answer.message)
+
+
+def _stable(comparison: Comparison, mismatch: Mismatch) -> object:
+    """Leaves out what changes from run to run: a server's date, and the wording of an error."""
     case = mismatch.case
-    if isinstance(case, Chat) and scene.other.info.live_clock:
-        case, facts = msgspec.structs.replace(case, date=""), scene.reference.facts()
+    if comparison.other.info.live_clock and (undated := case.on_date("")):
+        case, facts = undated, comparison.reference.facts()
         if facts is None or any("strftime_now" in each for each in facts.chat_templates.values()):
             return case
-    answers = [
-        each.error is not None or each.ids or each.text for each in (mismatch.expected, mismatch.actual)
-    ]
-    return case, answers
+    return case, [_stable_answer(mismatch.expected), _stable_answer(mismatch.actual)]
 
 
 def mismatch_evidence(
-    scene: Scene, mismatches: Sequence[Mismatch], own_data: bool = False, origins: Mapping[bytes, str] = {}
+    comparison: Comparison,
+    mismatches: Sequence[Mismatch],
+    own_data: bool = False,
+    origins: Mapping[bytes, str] = {},
+    editions: Mapping[bytes, int] = {},
 ) -> list[Evidence]:
-    groups: defaultdict[tuple[Severity, str, str], list[tuple[int, Mismatch, Diagnosis]]] = defaultdict(list)
+    """Diagnoses each mismatch, and sorts them by cause. `origins` and `editions` are those of a `Suite`."""
+    by_cause: defaultdict[Identity, list[_Diagnosed]] = defaultdict(list)
     for mismatch in mismatches:
-        diagnoses = diagnose(scene, mismatch)
+        diagnoses = diagnose(comparison, mismatch)
         for diagnosis in diagnoses:
-            severity = _severity(scene, mismatch, diagnosis, own_data)
-            groups[severity, *diagnosis.identity].append((len(diagnoses), mismatch, diagnosis))
-    evidence = []
-    for (severity, *_), members in groups.items():
-        # The first case that shows this cause alone, and proves it if any does. Text reads best.
-        _, first, diagnosis = min(
-            members, key=lambda each: (each[2].proof is None, each[0], not isinstance(each[1].case, Encode))
-        )
-        places = [origins[key] for _, each, _ in members if (key := case_key(each.case)) in origins]
-        origin = origins.get(case_key(first.case))
-        evidence.append(
-            Evidence(
-                diagnosis,
-                severity,
-                len(members),
-                _digest(_stable(scene, mismatch) for _, mismatch, _ in members),
-                cache(partial(smallest_mismatch, scene, first, diagnosis, origin)),
-                (scene.reference, scene.other),
-                own_data=own_data,
-                places=places,
-                is_change=scene.against_baseline and severity == "error",
-                on_saved_copy=scene.before_saving is not None and diagnosis.cause in _OF_SAVING,
+            facts = _circumstances(comparison, mismatch, diagnosis, own_data)
+            by_cause[severity_of(facts), *diagnosis.identity].append(
+                _Diagnosed(mismatch, diagnosis, facts, len(diagnoses))
             )
-        )
-    return evidence
+    return [_evidence_of(comparison, members, origins, editions) for members in by_cause.values()]
 
 
-def breach_evidence(
-    subject: Subject, rule: Rule, probes: Iterable[tuple[Probe | None, str | None]], own_data: bool = False
+def _evidence_of(
+    comparison: Comparison,
+    members: list[_Diagnosed],
+    origins: Mapping[bytes, str],
+    editions: Mapping[bytes, int],
+) -> Evidence:
+    # The first case that shows this cause alone, and proves it if any does. Text reads best.
+    shown = min(
+        members,
+        key=lambda each: (each.diagnosis.proof is None, each.causes, each.mismatch.case.input_text is None),
+    )
+    stable = [(case_key(each.mismatch.case), _stable(comparison, each.mismatch)) for each in members]
+    origin = origins.get(case_key(shown.mismatch.case))
+    evidence = Evidence(
+        comparison.named(shown.diagnosis),
+        shown.circumstances,
+        len(members),
+        digest_of_all(each for _, each in stable),
+        cache(partial(smallest_mismatch, comparison, shown.mismatch, shown.diagnosis, origin)),
+        (comparison.reference, comparison.other),
+        places=[origins[key] for key, _ in stable if key in origins],
+        is_change=comparison.against_baseline,
+        on_saved_copy=comparison.before_saving is not None and shown.diagnosis.cause in _CAUSED_BY_SAVING,
+    )
+    earlier = {}
+    for edition in range(1, EDITION):
+        asked_then = [each for key, each in stable if editions.get(key, 1) <= edition]
+        if len(asked_then) < len(stable):
+            earlier[edition] = IdPart(evidence.identity, digest_of_all(asked_then)) if asked_then else None
+    return replace(evidence, earlier=earlier)
+
+
+def violation_evidence(
+    inspected: InspectedModel,
+    rule: Rule,
+    probes: Iterable[tuple[Probe | None, str | None]],
+    own_data: bool = False,
 ) -> list[Evidence]:
-    """Judges the probes, each given with its place."""
-    groups: defaultdict[str, list[tuple[Probe | None, str | None, Breach]]] = defaultdict(list)
+    """Holds the probes, each given with its place, to a rule."""
+    by_key: defaultdict[str, list[tuple[Probe | None, str | None, Violation]]] = defaultdict(list)
     for probe, place in probes:
-        for breach in rule.judge(subject, probe):
-            groups[breach.key].append((probe, place, breach))
-    is_error = rule.weight == "error" or (rule.weight == "loses-content" and own_data)
+        for violation in rule.judge(inspected, probe):
+            by_key[violation.key].append((probe, place, violation))
     return [
         Evidence(
-            breach_diagnosis(rule, members[0][2]),
-            "error" if is_error else "warning",
+            violation_diagnosis(rule, members[0][2]),
+            Circumstances(rule.seen, own_data, chosen=not rule.concerns_other_readers),
             len(members),
-            _digest((probe, breach.sides, breach.values) for probe, _, breach in members),
-            cache(partial(smallest_breach, subject, rule, *members[0])),
-            (subject.side,),
+            digest_of_all((probe, violation.sides, violation.values) for probe, _, violation in members),
+            cache(partial(smallest_violation, inspected, rule, *members[0])),
+            (inspected.side,),
             rule.name,
-            own_data,
             [place for _, place, _ in members if place and own_data],
         )
-        for members in groups.values()
+        for members in by_key.values()
     ]
 
 
 def metadata_evidence(
-    diagnosis: Diagnosis, severity: Severity, values: Mapping[str, Any], count: int = 1
+    diagnosis: Diagnosis,
+    circumstances: Circumstances,
+    values: Mapping[str, Any],
+    count: int = 1,
+    origin: str | None = None,
 ) -> Evidence:
-    return Evidence(
-        diagnosis, severity, count, _digest([values]), lambda: (diagnosis, make_witness(None, [], values))
-    )
+    """Returns evidence that has values to show, and no input to shrink."""
+    witness = make_witness(None, [], values, origin)
+    return Evidence(diagnosis, circumstances, count, digest_of_all([values]), lambda: (diagnosis, witness))

@@ -1,14 +1,13 @@
 """A finding and its witness, as reports and repro files store them."""
 
 import datetime
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
-from parity.cases import Case
+from parity.cases import Answer, Case
 from parity.cases.table_probe import TableProbe
-
-Severity = Literal["error", "warning"]
+from parity.severity import Severity
 
 
 class SideResult(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -21,9 +20,16 @@ class SideResult(msgspec.Struct, frozen=True, omit_defaults=True):
     """For each ID, the bytes that it stands for, in hex."""
     text: str | None = None
     error: str | None = None
+    mask: list[int] | None = None
+    message: dict[str, Any] | None = None
+
+    def as_answer(self) -> Answer:
+        return Answer(self.ids, self.text, self.error, mask=self.mask, message=self.message)
 
 
 class Witness(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The smallest input that shows a finding, with what each side made of it."""
+
     case: Case | TableProbe | None = None
     text: str | None = None
     """The input, where it is text."""
@@ -66,6 +72,12 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     promoted: bool = False
     """A warning that the policy made an error."""
     waiver: Waiver | None = None
+    earlier_ids: list[str] = []
+    """The other IDs that earlier releases gave this same finding. A waiver of one of them still holds."""
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        return self.id, *self.earlier_ids
 
     @property
     def blocks(self) -> bool:

@@ -1,29 +1,31 @@
-"""The smallest input that still shows a mismatch or a breach, for the same cause."""
+"""The smallest input that still shows a mismatch or a violation, for the same cause."""
 
 from dataclasses import replace
 from typing import Any
 
 from parity.backends import RefusedError
+from parity.cases.shrink import shrink
+from parity.causes import Cause
 from parity.compare import Mismatch
-from parity.compare.invariants import Breach, Probe, Rule, Subject
+from parity.compare.invariants import InspectedModel, Probe, Rule, Violation
 from parity.errors import NotRunError
+from parity.explain.comparison import Comparison
 from parity.explain.diagnose import diagnose
+from parity.explain.diagnosis import Diagnosis
 from parity.explain.finding import Witness
-from parity.explain.scene import Diagnosis, Scene
-from parity.explain.shrink import shrink
-from parity.explain.witness import breach_witness, witness_of
+from parity.explain.witness import violation_witness, witness_of
 
 
 def smallest_mismatch(
-    scene: Scene, mismatch: Mismatch, diagnosis: Diagnosis, origin: str | None
+    comparison: Comparison, mismatch: Mismatch, diagnosis: Diagnosis, origin: str | None
 ) -> tuple[Diagnosis, Witness]:
     def shows(case: Any) -> bool:
         nonlocal mismatch, diagnosis
         try:
-            smaller = scene.pair.differs(case) if scene.pair.can(case) else None
+            smaller = comparison.pair.differs(case) if comparison.pair.can(case) else None
             if smaller is None or _refusals(smaller) != _refusals(mismatch):
                 return False
-            same = [each for each in diagnose(scene, smaller) if each.identity == diagnosis.identity]
+            same = [each for each in diagnose(comparison, smaller) if each.identity == diagnosis.identity]
         except NotRunError:
             return False
         if not same or (diagnosis.proof and not same[0].proof):
@@ -32,40 +34,43 @@ def smallest_mismatch(
         return True
 
     # Each try of a fatal case would cost two workers, and dropout seldom shows on a short text.
-    if not mismatch.actual.fatal and diagnosis.key != "dropout":
+    if not mismatch.actual.fatal and not diagnosis.is_random:
         shrink(mismatch.case, shows)
-    return diagnosis, witness_of(scene, mismatch, origin, diagnosis.cause != "wrong-tokenizer-served")
+    same_vocabulary = diagnosis.cause is not Cause.WRONG_TOKENIZER_SERVED
+    return comparison.named(diagnosis), witness_of(comparison, mismatch, origin, same_vocabulary)
 
 
 def _refusals(mismatch: Mismatch) -> tuple[bool, bool]:
     return mismatch.expected.error is None, mismatch.actual.error is None
 
 
-def breach_diagnosis(rule: Rule, breach: Breach) -> Diagnosis:
-    key = f"{rule.name}:{breach.key}"
-    return Diagnosis(breach.cause or rule.cause, breach.summary, rule.stage, breach.proof, key, rule.fix)
+def violation_diagnosis(rule: Rule, violation: Violation) -> Diagnosis:
+    key = f"{rule.name}:{violation.key}"
+    return Diagnosis(
+        violation.cause or rule.cause, violation.summary, rule.stage, violation.proof, key, rule.fix
+    )
 
 
-def smallest_breach(
-    subject: Subject, rule: Rule, probe: Probe | None, place: str | None, breach: Breach
+def smallest_violation(
+    inspected: InspectedModel, rule: Rule, probe: Probe | None, place: str | None, violation: Violation
 ) -> tuple[Diagnosis, Witness]:
-    original = breach
+    original = violation
 
     def shows(smaller: Any) -> bool:
-        nonlocal breach
+        nonlocal violation
         try:
             same = [
                 each
-                for each in rule.judge(subject, smaller)
-                if each.key == breach.key and (each.proof or not breach.proof)
+                for each in rule.judge(inspected, smaller)
+                if each.key == violation.key and (each.proof or not violation.proof)
             ]
         except (NotRunError, RefusedError):
             return False
-        breach = same[0] if same else breach
+        violation = same[0] if same else violation
         return bool(same)
 
     if probe is not None:
         probe = shrink(probe, shows)
     # Counts in the summary are those of the user's own row.
-    diagnosis = replace(breach_diagnosis(rule, breach), summary=original.summary)
-    return diagnosis, breach_witness(subject, probe, breach, place)
+    diagnosis = replace(violation_diagnosis(rule, violation), summary=original.summary)
+    return diagnosis, violation_witness(inspected, probe, violation, place)

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from parity.backends import Recorded, RefusedError
-from parity.cases import Answer, Encode
+from parity.cases import Answer
 from parity.compare import Mismatch
-from parity.compare.invariants import Breach, Probe, Subject
+from parity.compare.invariants import InspectedModel, Probe, Violation
 from parity.errors import NotRunError
+from parity.explain.comparison import Comparison
 from parity.explain.finding import SideResult, Witness
-from parity.explain.scene import Scene
 from parity.models.pipeline import Pipeline
 from parity.models.spelling import token_bytes
 from parity.sequences import first_difference
@@ -18,11 +18,14 @@ _UNKNOWN_PIECE = "?"
 
 
 def side_result(name: str, answer: Answer, pipeline: Pipeline | None) -> SideResult:
-    if answer.ids is None or pipeline is None:
-        return SideResult(name, answer.ids, text=answer.text, error=answer.error)
-    known = [pipeline.pieces.get(token) for token in answer.ids]
-    spelled = ["" if piece is None else token_bytes(piece, pipeline).hex() for piece in known]
-    return SideResult(name, answer.ids, [piece or _UNKNOWN_PIECE for piece in known], spelled, answer.text)
+    pieces = spelled = None
+    if answer.ids is not None and pipeline is not None:
+        known = [pipeline.pieces.get(token) for token in answer.ids]
+        pieces = [piece or _UNKNOWN_PIECE for piece in known]
+        spelled = ["" if piece is None else token_bytes(piece, pipeline).hex() for piece in known]
+    return SideResult(
+        name, answer.ids, pieces, spelled, answer.text, answer.error, answer.mask, answer.message
+    )
 
 
 def make_witness(
@@ -35,24 +38,25 @@ def make_witness(
     if len(sides) == 2 and not any(side.error for side in sides):
         left, right = (side.text or "" if side.ids is None else side.ids for side in sides)
         position = None if left == right else first_difference(left, right)
-    text = probe.text if isinstance(probe, Encode) else None
+    text = probe.input_text if probe else None
     return Witness(probe, text, list(sides), position, dict(values), origin)
 
 
 def witness_of(
-    scene: Scene, mismatch: Mismatch, origin: str | None = None, same_vocabulary: bool = True
+    comparison: Comparison, mismatch: Mismatch, origin: str | None = None, same_vocabulary: bool = True
 ) -> Witness:
-    ours = _pipeline(scene.reference_pipeline)
-    theirs = _pipeline(scene.other.pipeline) or (ours if same_vocabulary else None)
-    recorded = scene.reference.digests if isinstance(scene.reference, Recorded) else {}
+    ours = _pipeline(comparison.reference_pipeline)
+    theirs = _pipeline(comparison.other.pipeline) or (ours if same_vocabulary else None)
+    recorded = comparison.reference.digests if isinstance(comparison.reference, Recorded) else {}
     if ours and recorded and recorded.get("vocabulary") != ours.digests["vocabulary"]:
         ours = None  # A snapshot has only the digest of its vocabulary, and today's would misspell its IDs.
-    names = [scene.reference.name, scene.other.name]
-    if scene.against_baseline:
+    names = [comparison.reference.name, comparison.other.name]
+    if comparison.against_baseline:
         names = [
-            f"{when} ({side.kind})" for when, side in (("baseline", scene.reference), ("now", scene.other))
+            f"{when} ({side.kind})"
+            for when, side in (("baseline", comparison.reference), ("now", comparison.other))
         ]
-    elif scene.before_saving is not None:
+    elif comparison.before_saving is not None:
         names[1] += " (saved copy)"
     sides = [side_result(names[0], mismatch.expected, ours), side_result(names[1], mismatch.actual, theirs)]
     return make_witness(mismatch.case, sides, origin=origin)
@@ -66,8 +70,8 @@ def _pipeline(read: Callable[[], Pipeline | None]) -> Pipeline | None:
         return None
 
 
-def breach_witness(
-    subject: Subject, probe: Probe | None, breach: Breach, origin: str | None = None
+def violation_witness(
+    inspected: InspectedModel, probe: Probe | None, violation: Violation, origin: str | None = None
 ) -> Witness:
-    sides = [side_result(name, answer, subject.pipeline) for name, answer in breach.sides.items()]
-    return make_witness(probe, sides, breach.values, origin)
+    sides = [side_result(name, answer, inspected.pipeline) for name, answer in violation.sides.items()]
+    return make_witness(probe, sides, violation.values, origin)

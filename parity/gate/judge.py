@@ -1,13 +1,12 @@
 """Holds a report against a folder. Whatever cannot be confirmed blocks."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from parity.backends import kind_of
-from parity.backends.spec import ENGINE
-from parity.cases.suites import BUILT_IN, INVARIANTS, reads_saved_copies
+from parity.backends import Traits, kind_of, traits_of
+from parity.backends.table import DEFAULT_BACKENDS, ENGINE, TRANSFORMERS
+from parity.cases.suites import BUILT_IN, INVARIANTS, needs_saved_copy
 from parity.errors import InputError
 from parity.gate.policy import Policy, has_expired
 from parity.models.locate import Model, find_model
@@ -16,10 +15,8 @@ from parity.records import MODES
 from parity.report import ModelReport, Report
 from parity.report.summary import baseline_text, not_run_text
 
-_DEFAULT_REQUIRED = ("hf", "rust", "vllm")
-_NOT_BACKENDS = ("baseline", "gpu")
-_STREAMING = ["encode", "decode", "stream"]
-_OPERATIONS = {"rust": _STREAMING, "vllm": [*_STREAMING, "ids"], "vllm+rust": [*_STREAMING, "ids"]}
+_DEFAULT_REQUIRED = (TRANSFORMERS, *DEFAULT_BACKENDS)
+NOT_BACKENDS = ("baseline", "gpu")
 
 
 @dataclass(frozen=True)
@@ -58,7 +55,7 @@ def judge(report: Report, name: str, require: Sequence[str], policy: Policy) -> 
         )
         policy = carried.joined(policy)
     required = list(dict.fromkeys([*require, *policy.require]))
-    backends = [each for each in required if each not in _NOT_BACKENDS] or list(_DEFAULT_REQUIRED)
+    backends = [each for each in required if each not in NOT_BACKENDS] or list(_DEFAULT_REQUIRED)
     kinds = set(map(kind_of, backends))
     backends += [each for each in policy.require_operations if each not in (*backends, *kinds)]
     reasons = [
@@ -71,7 +68,7 @@ def judge(report: Report, name: str, require: Sequence[str], policy: Policy) -> 
             for each in report.not_run
             if each.model in (None, *(entry.name for entry in entries))
         ),
-        *(reason for backend in backends for reason in _shortfalls(model, backend, policy)),
+        *(reason for backend in backends for reason in _shortfalls(report, model, backend, policy)),
     ]
     if model.verdict != "pass" and not reasons:
         reasons.append(Reason(f"the verdict is {model.verdict}", model.verdict == "incomplete"))
@@ -89,7 +86,14 @@ def judge(report: Report, name: str, require: Sequence[str], policy: Policy) -> 
         if each.waiver
     ]
     notes += [f"the waiver of {each.finding} matches no finding" for each in report.unused_waivers]
-    notes += [f"note: the report calls it {model.name}"] * (model.name != name)
+    if model.name != name:
+        notes.append(f"note: the report calls it {model.name}")
+    later_suites = [suite for suite in BUILT_IN if suite not in report.built_in_suites]
+    if later_suites and policy.require_suites is None:
+        notes.append(
+            "note: an earlier release wrote this report, and it is judged by the suites which that one had. "
+            f"Check again to run {', '.join(later_suites)} too"
+        )
     notes += [f"note: {note}" for note in model.notes]
     if spared := [each for each in _DEFAULT_REQUIRED if each not in (*kinds, kind_of(model.reference))]:
         notes.append(f"note: {' and '.join(spared)} did not have to run")
@@ -108,8 +112,11 @@ def _entries_for(report: Report, name: str, files: dict[str, str]) -> list[Model
     Two suite files may check one model, and then both must have passed. The fullest check comes first.
     """
     place = os.path.realpath(name)
-    spellings = ((each, (each.name, re.sub(r" \(\d+\)$", "", each.name))) for each in report.models)
-    named = [each for each, names in spellings if place in map(os.path.realpath, names)]
+    named = [
+        each
+        for each in report.models
+        if place in map(os.path.realpath, (each.name, each.given_as or each.name))
+    ]
     identical = [each for each in report.models if each.files == files]
     if entries := named or identical:
         return sorted(entries, key=lambda each: -len(each.cells))
@@ -152,24 +159,26 @@ def _findings(report: Report, entries: list[ModelReport], policy: Policy) -> Ite
     others = {each.name for each in report.models} - {each.name for each in entries}
     for finding in (each for each in report.findings if each.model not in others):
         is_error = finding.severity == "error" or policy.promotes(finding.cause)
-        later = next((each for each in policy.waivers if each.finding == finding.id), None)
-        waiver = finding.waiver or lapsed.get(finding.id) or later
+        later = next((each for each in policy.waivers if each.finding in finding.ids), None)
+        waiver = finding.waiver or next((lapsed[each] for each in finding.ids if each in lapsed), later)
         what = f"{finding.cause} ({finding.id}): {finding.summary}"
         if is_error and waiver is not None and has_expired(waiver):
             yield Reason(f"the waiver expired on {waiver.expires}, for {what}")
         elif finding.blocks:
-            yield Reason(f"error: {what}" + ". It was waived after the check: check again" * bool(later))
+            yield Reason(f"error: {what}" + (". It was waived after the check: check again" if later else ""))
         elif is_error and waiver is None:
             yield Reason(f"promoted warning: {what}")
 
 
-def _shortfalls(model: ModelReport, backend: str, policy: Policy) -> Iterator[Reason]:
+def _shortfalls(report: Report, model: ModelReport, backend: str, policy: Policy) -> Iterator[Reason]:
     cells = [cell for cell in model.cells if backend in (cell.backend, kind_of(cell.backend))]
     ran = [cell for cell in cells if cell.status != "not-run"]
     if not any(cell.cases for cell in ran):
         yield Reason(f"the required backend {backend} did not run", True)
         return
-    suites = [*BUILT_IN, INVARIANTS] if policy.require_suites is None else policy.require_suites
+    traits = _traits(model, backend)
+    of_its_release = [*(each for each in BUILT_IN if each in report.built_in_suites), INVARIANTS]
+    suites = of_its_release if policy.require_suites is None else policy.require_suites
     if all(cell.backend == model.reference for cell in cells):
         # The reference answers every suite that any backend is compared on.
         ran = [cell for cell in model.cells if cell.status != "not-run"]
@@ -177,14 +186,20 @@ def _shortfalls(model: ModelReport, backend: str, policy: Policy) -> Iterator[Re
         suites = [
             each
             for each in suites
-            if each != INVARIANTS and (each != "reload" or reads_saved_copies(kind_of(backend)))
+            if each != INVARIANTS and (traits.reads_saved_copy or not needs_saved_copy(each))
         ]
     if missing := [suite for suite in suites if suite not in {cell.suite for cell in ran}]:
         yield Reason(f"{backend} did not run the required suites {', '.join(missing)}", True)
-    operations = _OPERATIONS | policy.require_operations
-    wanted = operations.get(backend, operations.get(kind_of(backend), ["encode"]))
+    operations = policy.require_operations
+    wanted = operations.get(backend, operations.get(kind_of(backend), traits.required_operations))
     if missing := [name for name in wanted if not any(cell.operations.get(name) for cell in ran)]:
         yield Reason(f"{backend} answered no case of {', '.join(missing)}", True)
+
+
+def _traits(model: ModelReport, backend: str) -> Traits:
+    """A plug-in's traits come from the report, since it need not be installed where the gate runs."""
+    answered = (each for each in model.backends if backend in (each.name, kind_of(each.name)))
+    return traits_of(backend, next((each.traits for each in answered), None))
 
 
 def _no_gpu_run(model: ModelReport) -> str | None:

@@ -6,11 +6,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
 
-from parity.backends import kind_of, parse_backend
+from parity.backends.spec import check_kind
+from parity.causes import Cause
 from parity.errors import InputError
-from parity.explain.catalogue import FIXES
 from parity.explain.finding import Finding, Waiver
 from parity.names import did_you_mean
 from parity.settings import convert, read_toml
@@ -20,7 +19,7 @@ _FINDING_ID = re.compile(r"[0-9a-f]{12}")
 
 class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     require: list[str] = []
-    """Backends, `baseline` and `gpu`."""
+    """What a release must have had: any backends, `baseline` and `gpu`."""
     require_suites: list[str] | None = None
     require_operations: dict[str, list[str]] = {}
     promote: list[str] = []
@@ -30,14 +29,13 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     def validate(self, where: object) -> None:
         for cause in self.promote:
-            if cause not in FIXES:
+            if cause not in list(Cause):
                 raise InputError(
                     f"{where}: `promote` names no cause "
-                    f"{cause!r}.{did_you_mean(cause, FIXES)} Use a name that a finding has as its `cause`."
+                    f"{cause!r}.{did_you_mean(cause, Cause)} Use a name that a finding has as its `cause`."
                 )
         for name in self.require_operations:
-            if kind_of(name) != "server":
-                parse_backend(kind_of(name))  # Refuses a mistyped name, which would require nothing.
+            check_kind(name)  # A mistyped name would require nothing.
         for number, waiver in enumerate(self.waivers, 1):
             if not _FINDING_ID.fullmatch(waiver.finding):
                 raise InputError(
@@ -62,13 +60,11 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     def promotes(self, cause: str) -> bool:
         return self.warnings_as_errors or cause in self.promote
 
-    def apply(self, finding: Finding) -> Finding:
-        if finding.severity == "warning" and self.promotes(finding.cause):
-            finding = replace(finding, severity="error", promoted=True)
-        waiver = next(
-            (each for each in self.waivers if each.finding == finding.id and not has_expired(each)), None
+    def waiver_in_force(self, finding_ids: Sequence[str]) -> Waiver | None:
+        """Returns a waiver of any of one finding's IDs that has not expired."""
+        return next(
+            (each for each in self.waivers if each.finding in finding_ids and not has_expired(each)), None
         )
-        return replace(finding, waiver=waiver)
 
 
 def has_expired(waiver: Waiver) -> bool:
@@ -78,15 +74,15 @@ def has_expired(waiver: Waiver) -> bool:
 def leftover_waivers(
     waivers: Sequence[Waiver], findings: Sequence[Finding]
 ) -> tuple[list[Waiver], list[Waiver]]:
-    """Those that match no finding, and those that would but have expired."""
-    found, distinct = {finding.id for finding in findings}, list(dict.fromkeys(waivers))
+    """Returns the waivers that match no finding, and those that match one but have expired."""
+    found, distinct = {each for finding in findings for each in finding.ids}, list(dict.fromkeys(waivers))
     return [each for each in distinct if each.finding not in found], [
         each for each in distinct if each.finding in found and has_expired(each)
     ]
 
 
 def project_policy(start: Path) -> Policy:
-    """From the nearest pyproject.toml that has a `[tool.parity]` table."""
+    """Reads the policy of the nearest pyproject.toml that has a `[tool.parity]` table."""
     for path in (folder / "pyproject.toml" for folder in (start, *start.parents)):
         tools = read_toml(path).get("tool") if path.is_file() else None
         if isinstance(tools, dict) and "parity" in tools:

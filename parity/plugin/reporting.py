@@ -10,8 +10,8 @@ from parity.plugin.link import Listener
 from parity.plugin.service import Service
 from parity.report import NotRun, Report, github, write_report
 from parity.report.terminal import render_terminal
-from parity.report.text import visible
-from parity.run.cells import CellKey
+from parity.run.plan import CellKey
+from parity.text import visible
 
 _NOTHING = (
     "--parity found nothing to check. Add a *.parity.toml file to the test paths, or give --parity-model."

@@ -19,16 +19,15 @@ from parity.gate import project_policy
 from parity.memo import Memo
 from parity.report.finding_text import finding_block, headline, labelled, witness_rows
 from parity.report.redact import redacted, without_quotes
-from parity.report.text import visible
 from parity.run import Runner, RunOptions, Target, read_suite_file
-from parity.run.cells import Cells
-from parity.run.model_report import Reporter
+from parity.run.model_run import ModelRun
 from parity.run.own_case import judge_case
 from parity.run.replay import Choices, replay
 from parity.run.repro_file import default_repro_folder, read_repro
-from parity.run.session import Session
 from parity.settings import convert
+from parity.severity import Circumstances, Seen, severity_of
 from parity.storage import check_writable
+from parity.text import visible
 
 Reply = dict[str, Any]
 _PASSED: Reply = {"status": "pass"}
@@ -38,7 +37,7 @@ _SUITE_FILE_ONLY = frozenset(
 
 
 def _failed(findings: Iterable[Finding]) -> Reply:
-    """With no ID: a finding has that only in the report, once all its cells have run."""
+    """Shows the findings without their IDs, which are known only once all cells have run."""
     return {
         "status": "fail",
         "message": "\n".join(line for each in findings for line in finding_block(replace(each, id=""))),
@@ -62,8 +61,8 @@ class Service:
         self.users_tests: list[str] = []
         self.regressions: dict[str, Finding] = {}
         self.own_findings: dict[str, Finding] = {}
-        self._reporters: dict[str, Reporter] = {}
-        self._own_tests: Memo[Reporter] = Memo()
+        self._models: dict[str, ModelRun] = {}
+        self._own_tests: Memo[ModelRun] = Memo()
         self._selection = threading.Lock()
 
     def handle(self, message: dict[str, Any]) -> Reply:
@@ -88,16 +87,16 @@ class Service:
         return target
 
     def _plan(self, path: str | None = None, model: str = "") -> Reply:
-        reporter = self.runner.add(
+        run = self.runner.add(
             self._with_flags(Target(model=model) if path is None else read_suite_file(Path(path)))
         )
-        self._reporters[reporter.name] = reporter
+        self._models[run.name] = run
         try:
             with suppress(ModelUnavailableError):  # Its tests say so, and may be optional.
-                reporter.cells.session.read_own_data()
-            return {"model": reporter.name, "cells": reporter.cells.plan()}
+                run.session.read_own_data()
+            return {"model": run.name, "cells": list(run.plan())}
         except InputError:
-            self.runner.discard(reporter)
+            self.runner.discard(run)
             raise
 
     def _selected(self, tests: list[str], cells: list[Reply]) -> Reply:
@@ -105,7 +104,7 @@ class Service:
         if self._selection.acquire(blocking=False):
             self.users_tests = tests
             self.runner.run_ahead(
-                [(self._reporters[each["model"]], (each["suite"], each["backend"])) for each in cells]
+                [(self._models[each["model"]], (each["suite"], each["backend"])) for each in cells]
             )
         return _PASSED
 
@@ -115,9 +114,9 @@ class Service:
         return {"status": "skip" if skips else "fail", "message": self._shown(f"not run: {reason}")}
 
     def _cell(self, model: str, suite: str, backend: str) -> Reply:
-        reporter = self._reporters[model]
-        target, outcome = reporter.cells.target, reporter.cells.outcome(suite, backend)
-        if findings := self.runner.blocking_findings(reporter, (suite, backend)):
+        run = self._models[model]
+        target, outcome = run.session.target, run.outcome((suite, backend))
+        if findings := run.blocking_findings((suite, backend)):
             return _failed(findings)
         if outcome.not_run is not None:
             return self._not_run(target, "model" if outcome.model_missing else backend, outcome.not_run)
@@ -140,7 +139,8 @@ class Service:
         if result.differs:
             found = replace(
                 repro.finding,
-                severity="error",
+                # A case that the user saved is the user's own, whatever it first came from.
+                severity=severity_of(Circumstances(Seen.MISMATCH, own_data=True)),
                 witness=result.witness,
                 repro=path,
                 waiver=None,
@@ -167,9 +167,11 @@ class Service:
         if idle := _SUITE_FILE_ONLY.intersection(settings):
             raise InputError(f"@pytest.mark.parity takes no `{min(idle)}`. Put it in a *.parity.toml file.")
         target = self._with_flags(convert(settings | {"model": models[0]}, Target, "@pytest.mark.parity"))
-        reporter = self._own_tests.get(msgspec.json.encode(target), lambda: self._own_reporter(target))
+        run = self._own_tests.get(
+            msgspec.json.encode(target), lambda: self.runner.model_run(target.model, target)
+        )
         asked: Case = convert(case, Case, "The test's input")  # type: ignore[arg-type]
-        judged = judge_case(reporter, asked)
+        judged = judge_case(run, asked)
         self.own_findings |= {each.id: each for each in judged.findings}
         if blocking := [each for each in judged.findings if each.blocks]:
             return _failed(blocking)
@@ -183,7 +185,3 @@ class Service:
                 "message": self._shown(f"every backend refuses this input: {refusal!r}"),
             }
         return {"status": "pass", "answer": msgspec.to_builtins(judged.answer)}
-
-    def _own_reporter(self, target: Target) -> Reporter:
-        cells, options = Cells(Session(target, self.runner.pool)), self.runner.options
-        return Reporter(cells, target.model, options.policy.joined(target), options.redact, None)

@@ -41,7 +41,7 @@ def align(left: SideResult, right: SideResult) -> list[Column]:
 
 
 def window(columns: list[Column], before: int, size: int) -> tuple[int, list[Column]]:
-    """The columns around the first difference, and how many come before them."""
+    """Returns the columns around the first difference, and how many come before them."""
     first = next((index for index, column in enumerate(columns) if column.differs), 0)
     start = max(0, first - before)
     return start, columns[start : start + size]

@@ -1,13 +1,15 @@
 """Reads and writes reports. One that contradicts itself is refused."""
 
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from parity.errors import InputError
-from parity.report.schema import SCHEMA_VERSION, Report, verdict_of
+from parity.report.schema import SCHEMA_VERSION, ModelReport, Report, verdict_of
 from parity.storage import check_version, nested_too_deep, pretty_json, read_json, write_atomically
 
 _RERUN = "Run the check again to write a new report."
@@ -28,7 +30,12 @@ def read_report(path: Path) -> Report:
         raise InputError(f"{path} is not a whole report: {error}. {_RERUN}") from None
     if problem := _contradiction(report):
         raise InputError(f"{path} is inconsistent: {problem}. {_RERUN}")
-    return report
+    return replace(report, models=list(map(_with_given_name, report.models)))
+
+
+def _with_given_name(model: ModelReport) -> ModelReport:
+    """The first release stored only the numbered name of a model that a run checked twice."""
+    return replace(model, given_as=model.given_as or re.sub(r" \(\d+\)$", "", model.name))
 
 
 def _contradiction(report: Report) -> str | None:
@@ -37,7 +44,7 @@ def _contradiction(report: Report) -> str | None:
         return f"its verdict is {report.verdict}, and its contents give {verdict}"
     for model in report.models:
         findings = report.findings_of(model.name)
-        if (verdict := verdict_of(findings, report.not_run_of(model.name), model.cells)) != model.verdict:
+        if (verdict := report.verdict_for(model)) != model.verdict:
             return f"the verdict of {model.name} is {model.verdict}, and its contents give {verdict}"
         answered = {backend.name for backend in model.backends}
         for cell in model.cells:

@@ -4,18 +4,22 @@ import shlex
 
 from rich.cells import cell_len
 
-from parity.backends import kind_of
+from parity.backends.spec import reaches_outside
 from parity.explain.finding import Finding, SideResult, Witness
 from parity.report.alignment import Token, align, window
-from parity.report.text import as_json, clipped, describe_input, plural, quoted, visible
+from parity.text import as_json, clipped, plural, quoted, visible
 
 Rows = list[tuple[str, str]]
 
 
 def standing(finding: Finding) -> str:
-    marks = ["proven" if finding.proven else "unproven"]
-    marks += ["known upstream fault"] * finding.known_fault + ["promoted"] * finding.promoted
-    return ", ".join(marks + ["waived"] * (finding.waiver is not None))
+    marks = {
+        "proven" if finding.proven else "unproven": True,
+        "known upstream fault": finding.known_fault,
+        "promoted": finding.promoted,
+        "waived": finding.waiver is not None,
+    }
+    return ", ".join(mark for mark, applies in marks.items() if applies)
 
 
 def headline(finding: Finding) -> str:
@@ -32,7 +36,7 @@ def replay_command(finding: Finding) -> str | None:
     if finding.repro is None:
         return None
     # A repro file never starts an interpreter or calls a server by itself, so these are named again.
-    named = [name for name in finding.backends[:1] if name != kind_of(name)]
+    named = [name for name in finding.backends[:1] if reaches_outside(name)]
     return visible(shlex.join(["parity", "repro", finding.repro, *(f"--backend={name}" for name in named)]))
 
 
@@ -53,7 +57,7 @@ def _aligned(left: SideResult, right: SideResult, with_bytes: bool) -> Rows:
         )
 
     table = [
-        [*cells(each.left, width), *cells(each.right, width), "^" * width * each.differs]
+        [*cells(each.left, width), *cells(each.right, width), "^" * width if each.differs else ""]
         for each, width in zip(shown, id_width, strict=True)
     ]
     labels = [left.name, "  bytes", right.name, "  bytes", ""]
@@ -63,9 +67,8 @@ def _aligned(left: SideResult, right: SideResult, with_bytes: bool) -> Rows:
     for line in lines:
         more = "…" if labels[line] else " "
         body = "   ".join(_padded(column[line], width) for column, width in zip(table, widths, strict=True))
-        rows.append(
-            (labels[line], f"{more} " * (start > 0) + body + f" {more}" * (start + len(shown) < len(columns)))
-        )
+        before, after = f"{more} " if start else "", f" {more}" if start + len(shown) < len(columns) else ""
+        rows.append((labels[line], before + body + after))
     return rows
 
 
@@ -77,6 +80,22 @@ def _alone(side: SideResult, position: int | None) -> str:
     return "(redacted)" if side.ids is None else as_json(side.ids)
 
 
+def describe_input(witness: Witness) -> str | None:
+    if witness.case is not None:
+        return witness.case.describe()
+    return "(redacted)" if witness.redacted else None
+
+
+def other_parts(witness: Witness) -> Rows:
+    """Returns a row for each part of an answer that is neither IDs nor text."""
+    return [
+        (f"{side.name} {part}", as_json(value))
+        for side in witness.sides
+        for part, value in (("mask", side.mask), ("message", side.message))
+        if value is not None
+    ]
+
+
 def witness_rows(witness: Witness, with_bytes: bool = False) -> Rows:
     rows: Rows = [("input", shown)] if (shown := describe_input(witness)) else []
     if witness.origin:
@@ -86,6 +105,7 @@ def witness_rows(witness: Witness, with_bytes: bool = False) -> Rows:
         rows += _aligned(sides[0], sides[1], with_bytes)
     else:
         rows += [(side.name, _alone(side, witness.position)) for side in sides]
+    rows += other_parts(witness)
     if witness.position is not None:
         rows.append(("differs", f"first at position {witness.position}"))
     return rows + [("value", f"{visible(name)} = {as_json(value)}") for name, value in witness.values.items()]

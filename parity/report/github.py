@@ -8,7 +8,7 @@ from parity.explain.finding import Finding
 from parity.report.markdown import render_markdown
 from parity.report.schema import Report
 from parity.report.summary import not_run_text
-from parity.report.text import visible
+from parity.text import visible
 
 
 def annotation(level: str, title: str, lines: list[str]) -> str:

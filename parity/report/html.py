@@ -5,8 +5,9 @@ from importlib.resources import files
 from jinja2 import StrictUndefined
 from jinja2.sandbox import SandboxedEnvironment
 
+from parity import text
 from parity.explain.finding import Witness
-from parity.report import finding_text, scan_text, summary, text
+from parity.report import finding_text, scan_text, summary
 from parity.report.alignment import Column, align, window
 from parity.report.schema import Report
 
@@ -14,7 +15,7 @@ _MOST_TOKENS = 120
 
 
 def _columns(witness: Witness) -> tuple[int, list[Column], int] | None:
-    """The aligned tokens, with how many are left out before and after."""
+    """Returns the aligned tokens, with how many are left out before and after."""
     if len(witness.sides) != 2 or any(side.ids is None for side in witness.sides):
         return None
     columns = align(*witness.sides)

@@ -6,7 +6,7 @@ from parity.report.finding_text import finding_rows, headline, labelled
 from parity.report.scan_text import place_rows
 from parity.report.schema import ModelReport, Report
 from parity.report.summary import cell_text, matrix, model_facts, not_run_text, totals, waiver_notes
-from parity.report.text import clipped, visible
+from parity.text import clipped, visible
 
 MOST_BYTES = 900_000
 """GitHub drops a step's summary that is over 1 MiB."""

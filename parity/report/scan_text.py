@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from parity.explain.finding import Finding
 from parity.report.schema import ModelReport, ScanSummary
-from parity.report.text import plural, visible
+from parity.text import plural, visible
 
 _MOST_SPECIAL_TEXTS = 8
 _TALLEST = 100
@@ -23,8 +23,8 @@ def _unit(scan: ScanSummary) -> str:
 
 
 def scan_facts(scan: ScanSummary) -> list[tuple[str, str]]:
-    read = plural(scan.rows, "row") + f" in {plural(scan.groups, 'group')}" * bool(scan.groups)
-    left_out = f"; {plural(scan.bad_lines, 'bad line')} left out" * bool(scan.bad_lines)
+    read = plural(scan.rows, "row") + (f" in {plural(scan.groups, 'group')}" if scan.groups else "")
+    left_out = f"; {plural(scan.bad_lines, 'bad line')} left out" if scan.bad_lines else ""
     fit = (
         "the model states no context, so give --context"
         if scan.room is None
@@ -49,7 +49,7 @@ def place_rows(model: ModelReport, finding: Finding) -> list[tuple[str, str]]:
 
 
 def histogram_caption(scan: ScanSummary) -> str:
-    over = f"; those over {scan.room or 0:,} do not fit" * bool(scan.too_long)
+    over = f"; those over {scan.room or 0:,} do not fit" if scan.too_long else ""
     return f"Tokens in a {_unit(scan)}, by the start of each bin{over}"
 
 
@@ -68,7 +68,7 @@ def bars(scan: ScanSummary) -> list[Bar]:
             _short(each.count) if each.count > 0 else "",
             f"{each.least:,} to {each.most:,} tokens: {plural(each.count, _unit(scan))}",
             # A single long row must still be seen.
-            round(max(_TALLEST * each.count / most, 3 * (each.count > 0)), 1),
+            round(max(_TALLEST * each.count / most, 3 if each.count else 0), 1),
             scan.room is not None and each.least > scan.room,
         )
         for each in scan.lengths

@@ -10,13 +10,21 @@ from typing import Literal
 import msgspec
 
 from parity.backends import BackendInfo
+from parity.backends.table import TRANSFORMERS
 from parity.cases.suites import Coverage
 from parity.explain.finding import Finding, Waiver
 
 SCHEMA_VERSION = 1
 Verdict = Literal["pass", "fail", "incomplete"]
+RunKind = Literal["check", "diff", "scan", "smoke"]
 Reader = Literal["built", "written"]
 """The tokenizer as transformers builds it, or its files as they are written."""
+MOST_PLACES = 5
+"""How many of a finding's rows a scan's report locates."""
+_FIRST_SUITES = (
+    "tabular", "grouped", "time-series", "chat", "edge", "streaming", "added-tokens", "vocabulary", "unicode",
+    "long", "fuzz", "reload",
+)  # fmt: skip
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "incomplete": 3}
 
 
@@ -37,7 +45,7 @@ class Cell(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class NotRun(msgspec.Struct, frozen=True):
     model: str | None
-    """None where it concerns the whole run."""
+    """It is None where the entry concerns the whole run."""
     backend: str | None
     suites: list[str]
     reason: str
@@ -116,6 +124,8 @@ class ScanSummary(msgspec.Struct, frozen=True, kw_only=True):
 
 class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
     name: str
+    """The model as it was given, with a number after it if the run checked it more than once."""
+    given_as: str | None = None
     verdict: Verdict
     hub_id: str | None = None
     revision: str | None = None
@@ -126,7 +136,7 @@ class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
     depth: str = "quick"
     tokenizer_mode: str = "auto"
     baseline: Baseline | None = None
-    reference: str = "hf"
+    reference: str = TRANSFORMERS
     backends: list[BackendInfo] = []
     cells: list[Cell] = []
     coverage: Coverage | None = None
@@ -149,7 +159,7 @@ class Environment(msgspec.Struct, frozen=True):
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
     schema_version: int
-    kind: Literal["check", "diff", "scan", "smoke"]
+    kind: RunKind
     verdict: Verdict
     models: list[ModelReport]
     findings: list[Finding]
@@ -157,15 +167,21 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     unused_waivers: list[Waiver] = []
     expired_waivers: list[Waiver] = []
     redacted: bool = False
+    built_in_suites: list[str] = msgspec.field(default_factory=lambda: list(_FIRST_SUITES))
+    """The suites of the release that wrote the report. The gate demands no others of it."""
     environment: Environment
     timings: dict[str, float] = {}
-    """In seconds. Nothing else differs between two runs of the same check."""
+    """They are in seconds. Nothing else differs between two runs of the same check."""
 
     def findings_of(self, model: str) -> list[Finding]:
         return [finding for finding in self.findings if finding.model == model]
 
     def not_run_of(self, model: str) -> list[NotRun]:
         return [entry for entry in self.not_run if entry.model in (None, model)]
+
+    def verdict_for(self, model: ModelReport) -> Verdict:
+        """Works out a model's verdict from the report's contents."""
+        return verdict_of(self.findings_of(model.name), self.not_run_of(model.name), model.cells)
 
 
 def verdict_of(findings: Iterable[Finding], not_run: Iterable[NotRun], cells: Iterable[Cell]) -> Verdict:

@@ -3,13 +3,13 @@
 from parity.backends import BackendInfo
 from parity.report.scan_text import scan_facts
 from parity.report.schema import Cell, ModelReport, NotRun, Report
-from parity.report.text import plural, visible
+from parity.text import plural, visible
 
 NO_BASELINE = "none, so a folder that was damaged before the check would pass"
 
 
 def matrix(model: ModelReport) -> tuple[list[str], dict[str, list[Cell | None]]]:
-    """The backends, and for each suite a cell under each."""
+    """Returns the names of the backends, and for each suite its cell under each of them."""
     backends = list(dict.fromkeys([model.reference, *(cell.backend for cell in model.cells)]))
     cells = {(cell.suite, cell.backend): cell for cell in model.cells}
     return backends, {
@@ -32,7 +32,11 @@ def baseline_text(model: ModelReport) -> str:
     baseline = model.baseline
     if baseline is None:
         return NO_BASELINE
-    scope = ", which pins the answers of some suites, and not the whole tokenizer" * baseline.answers_only
+    scope = (
+        ", which pins the answers of some suites, and not the whole tokenizer"
+        if baseline.answers_only
+        else ""
+    )
     return visible(f"{baseline.kind.replace('-', ' ')} {baseline.name}{scope}")
 
 
@@ -49,7 +53,7 @@ def model_facts(model: ModelReport) -> list[tuple[str, str]]:
     rows.append(("baseline", baseline_text(model)))
     if coverage := model.coverage:
         is_decoded = any(cell.suite == "vocabulary" and "decode" in cell.operations for cell in model.cells)
-        decoded = " (all decoded)" * is_decoded
+        decoded = " (all decoded)" if is_decoded else ""
         rows.append(
             (
                 "exercised",
@@ -103,5 +107,7 @@ def totals(report: Report) -> str:
     waived = sum(finding.waiver is not None for finding in report.findings)
     cases = sum(cell.cases for model in report.models for cell in model.cells)
     parts = [plural(errors, "error"), plural(len(report.findings) - errors - waived, "warning")]
-    parts += [f"{waived} waived"] * bool(waived) + [f"{len(report.not_run)} not run"] * bool(report.not_run)
+    parts += [
+        f"{count} {what}" for what, count in (("waived", waived), ("not run", len(report.not_run))) if count
+    ]
     return f"{', '.join(parts)}; {plural(cases, 'case')}"

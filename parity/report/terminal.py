@@ -6,7 +6,7 @@ from parity.report.finding_text import finding_block, headline, labelled
 from parity.report.scan_text import place_rows
 from parity.report.schema import ModelReport, Report
 from parity.report.summary import cell_text, matrix, model_facts, not_run_text, totals, waiver_notes
-from parity.report.text import visible
+from parity.text import visible
 
 _COLOURS = {"pass": "green", "fail": "red", "incomplete": "yellow", "not-run": "yellow", "error": "red"}
 
@@ -42,9 +42,8 @@ def _model(report: Report, model: ModelReport, verbose: bool) -> list[str]:
         lines += [*_matrix(model), "", *labelled(model_facts(model))]
     findings = report.findings_of(model.name)
     brief = [finding for finding in findings if not (verbose or finding.blocks)]
-    lines += [""] * bool(brief) + [
-        f"  {'waived' if each.waiver else 'warning'}: {headline(each)}" for each in brief
-    ]
+    if brief:
+        lines += ["", *(f"  {'waived' if each.waiver else 'warning'}: {headline(each)}" for each in brief)]
     for finding in findings:
         if finding not in brief:
             first, *rest = finding_block(finding, place_rows(model, finding))
@@ -63,7 +62,7 @@ def render_terminal(report: Report, verbose: bool = False, colour: bool = False)
     hidden = not verbose and any(not finding.blocks for finding in report.findings)
     lines.append(
         f"{_coloured(report.verdict.upper(), report.verdict)}: {totals(report)}"
-        + ". -v shows warnings in full" * hidden
+        + (". -v shows warnings in full" if hidden else "")
     )
     text = "\n".join(lines)
     return text if colour else click.unstyle(text)

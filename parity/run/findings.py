@@ -1,22 +1,32 @@
-"""Merges the evidence of a model's cells into findings, one for each cause."""
+"""Merges the evidence of a model's cells into findings, one for each cause, and gives each its ID."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from parity.backends import kind_of
+from parity.cases.suites import BUILT_IN, EDITION
 from parity.explain import Evidence, Finding
-from parity.explain.catalogue import FIXES
-from parity.run.cells import CellKey
+from parity.explain.evidence import Identity, IdPart
+from parity.gate import Policy
+from parity.run.outcome import Outcome
+from parity.run.plan import CellKey
 from parity.storage import digest
+
+_ID_LENGTH = 12
+Member = tuple[CellKey, Evidence]
 
 
 @dataclass(frozen=True)
-class Group:
-    members: list[tuple[CellKey, Evidence]]
+class MergedEvidence:
+    """All the evidence of one finding, each piece with the cell that it came from."""
+
+    members: list[Member]
+    id: str
+    earlier_ids: list[str]
 
     @property
     def shown(self) -> Evidence:
-        """Its witness stands for all: proven if any is, and one of our own inputs if any is."""
+        """The piece whose witness stands for all: a proven one if any is, and one of our probes if any is."""
         return min(
             (each for _, each in self.members),
             key=lambda each: (
@@ -26,38 +36,63 @@ class Group:
             ),
         )
 
-    def finding(self, model: str) -> Finding:
+    def finding(self, model: str, policy: Policy) -> Finding:
+        """Shrinks the witness, which asks the backends, and applies the policy."""
         diagnosis, witness = self.shown.witness()
-        # An interpreter's path and a server's port are no part of what was found.
-        cases = sorted((suite, kind_of(backend), each.digest) for (suite, backend), each in self.members)
+        severity = self.shown.under(promoted=policy.promotes(diagnosis.cause)).severity
         backends = [side.name for _, each in self.members for side in each.sides[-1:]]
         return Finding(
-            id=digest([self.shown.identity[1:], cases])[:12],
+            id=self.id,
+            earlier_ids=self.earlier_ids,
             model=model,
-            severity=self.shown.severity,
-            cause=diagnosis.cause,
+            severity=severity,
+            promoted=severity != self.shown.severity,
+            cause=diagnosis.cause.value,
             proven=diagnosis.proof is not None,
             proof=diagnosis.proof,
             stage=diagnosis.stage,
             summary=diagnosis.summary,
-            fix=diagnosis.fix or FIXES[diagnosis.cause],
+            fix=diagnosis.fix or diagnosis.cause.fix,
             backends=list(dict.fromkeys(backends or (backend for (_, backend), _ in self.members))),
             suites=list(dict.fromkeys(suite for (suite, _), _ in self.members)),
             cases=sum(each.count for _, each in self.members),
             witness=witness,
             known_fault=diagnosis.known_fault,
+            waiver=policy.waiver_in_force([self.id, *self.earlier_ids]),
         )
 
 
-def group_evidence(cells: Iterable[tuple[CellKey, list[Evidence]]]) -> list[Group]:
-    """Errors first, then in the order of the plan. An error absorbs the warnings of its own cause."""
-    groups: dict[tuple[str, ...], list[tuple[CellKey, Evidence]]] = {}
-    for key, evidence in cells:
-        for each in evidence:
-            groups.setdefault(each.identity, []).append((key, each))
-    kept = [
-        Group(members)
-        for identity, members in groups.items()
-        if identity[0] == "error" or ("error", *identity[1:]) not in groups
-    ]
-    return sorted(kept, key=lambda group: group.shown.severity != "error")
+def _id_part(member: Member, edition: int) -> IdPart | None:
+    (suite, _), evidence = member
+    return None if suite in BUILT_IN and BUILT_IN[suite].edition > edition else evidence.id_part(edition)
+
+
+def _ids(members: Iterable[Member], edition: int) -> dict[Identity, str]:
+    """Returns the ID that an edition gives each finding."""
+    parts: dict[Identity, list[tuple[str, str, str]]] = {}
+    for member in members:
+        if part := _id_part(member, edition):
+            suite, backend = member[0]
+            # An interpreter's path and a server's port are no part of what was found.
+            parts.setdefault(part.identity, []).append((suite, kind_of(backend), part.digest))
+    return {identity: digest([identity[1:], sorted(each)])[:_ID_LENGTH] for identity, each in parts.items()}
+
+
+def merge_evidence(outcomes: Mapping[CellKey, Outcome]) -> list[MergedEvidence]:
+    """Errors come first, and then the order of the plan. An error absorbs the warnings of its own cause."""
+    everything = [(key, each) for key, outcome in outcomes.items() for each in outcome.evidence]
+    ids = {edition: _ids(everything, edition) for edition in range(1, EDITION + 1)}
+    by_identity: dict[Identity, list[Member]] = {}
+    for member in everything:
+        by_identity.setdefault(member[1].identity, []).append(member)
+    merged = []
+    for identity, members in by_identity.items():
+        if identity[0] == "warning" and ("error", *identity[1:]) in by_identity:
+            continue
+        current, earlier = ids[EDITION][identity], []
+        for edition in range(1, EDITION):
+            then = {part.identity for each in members if (part := _id_part(each, edition))}
+            if len(then) == 1:  # A waiver of one earlier finding must not cover another.
+                earlier.append(ids[edition][then.pop()])
+        merged.append(MergedEvidence(members, current, sorted(set(earlier) - {current})))
+    return sorted(merged, key=lambda each: each.shown.severity != "error")

@@ -7,8 +7,7 @@ from typing import Any
 
 import msgspec
 
-from parity.cases import Chat, Encode
-from parity.cases.types import FROZEN_DATE, TokenIds
+from parity.cases import FROZEN_DATE, Chat, Encode, TokenIds
 from parity.errors import InputError
 from parity.storage import nested_too_deep
 
@@ -16,7 +15,7 @@ _SHAPE = "It needs `prompt` or `messages`, and `prompt_token_ids` from return_to
 
 
 def _nested(document: Any) -> Iterator[dict[str, Any]]:
-    """A log entry, and the places in it where a request and its response are usually put."""
+    """Yields a log entry, and the places in it where a request and its response are usually put."""
     if isinstance(document, dict):
         yield document
         for key in ("request", "body", "response", "choices"):

@@ -1,4 +1,4 @@
-"""What one suite on one backend came to."""
+"""What one suite on one backend came to. A report is made from outcomes, and from nothing else."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -6,25 +6,40 @@ from dataclasses import dataclass, field
 
 from parity.backends import BackendInfo
 from parity.cases import Case
+from parity.cases.suites import Coverage
 from parity.explain import Evidence
-from parity.report.schema import Difference, Hardware
+from parity.report.schema import Baseline, Difference, Hardware, ScanSummary
 
 
 @dataclass
 class Outcome:
     operations: Counter[str] = field(default_factory=Counter)
+    """How many cases of each operation were compared."""
     differing: int = 0
     frames: int = 0
     evidence: list[Evidence] = field(default_factory=list)
     differences: list[Difference] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     not_run: str | None = None
-    """Why it did not run, or not to its end."""
+    """Why the cell did not run, or did not run to its end."""
     model_missing: bool = False
     not_applicable: str | None = None
-    answered_by: BackendInfo | None = None
-    """Where it is not the backend as the session loads it."""
+    """Why the suite has no case for this model and backend."""
+    backends: dict[str, BackendInfo] = field(default_factory=dict)
+    """The backends that answered, the reference among them, by name."""
+    profile: str | None = None
+    coverage: Coverage | None = None
+    baseline: Baseline | None = None
     hardware: Hardware | None = None
+    scan: ScanSummary | None = None
+
+    @property
+    def errors(self) -> list[Evidence]:
+        return [each for each in self.evidence if each.severity == "error"]
+
+    @property
+    def was_answered(self) -> bool:
+        return bool(self.operations or self.evidence or self.not_applicable)
 
     def count(self, cases: Iterable[Case]) -> None:
         self.operations.update(case.operation for case in cases)

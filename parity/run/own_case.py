@@ -1,4 +1,4 @@
-"""One case from a test of the user's, on each backend."""
+"""Compares one case from a test of the user's on each backend."""
 
 from dataclasses import dataclass
 
@@ -6,36 +6,45 @@ from parity.cases import Answer, Case
 from parity.cases.suites import Suite
 from parity.compare.pair import expected_answers
 from parity.explain import Finding
-from parity.run.findings import group_evidence
-from parity.run.model_report import Reporter
+from parity.run.comparing import compare_suite, comparison_with
+from parity.run.findings import merge_evidence
+from parity.run.model_run import ModelRun, run_cell
 from parity.run.outcome import Outcome
+from parity.run.plan import PlannedCell
+from parity.run.session import Session
 
 
 @dataclass(frozen=True)
 class Judged:
     findings: list[Finding]
     not_run: dict[str, str]
-    """The reasons, by backend; under `model` where that is missing."""
+    """Why each backend did not run. The key is `model` where the model is missing."""
     answer: Answer | None
-    """The reference's, if any backend was compared with it."""
+    """The reference's answer, if any backend was compared with it."""
 
 
-def judge_case(reporter: Reporter, case: Case) -> Judged:
-    cells, outcomes = reporter.cells, dict[str, Outcome]()
-    for backend in cells.target.under_test:
-        outcomes[backend] = outcome = Outcome()
-        with cells.noting_what_stops(outcome, own_data=True):
-            cells.session.release()
-            cells.session.subject()
-            cells.compare(cells.scene(cells.session.load(backend)), Suite([case], own_data=True), outcome)
-    groups = group_evidence((("test", name), outcome.evidence) for name, outcome in outcomes.items())
+@dataclass(frozen=True)
+class _TestCell(PlannedCell):
+    case: Case
+
+    def run(self, session: Session, outcome: Outcome) -> None:
+        session.release()
+        session.inspected()
+        comparison = comparison_with(session, session.load(self.backend))
+        compare_suite(comparison, Suite([self.case], own_data=True), outcome)
+
+
+def judge_case(model: ModelRun, case: Case) -> Judged:
+    session = model.session
+    cells = [_TestCell("test", backend, case) for backend in session.target.under_test]
+    outcomes = {cell.key: run_cell(cell, session) for cell in cells}
     was_compared = any(outcome.operations for outcome in outcomes.values())
     return Judged(
-        list(map(reporter.finding, groups)),
+        list(map(model.finding, merge_evidence(outcomes))),
         {
-            "model" if each.model_missing else name: each.not_run
-            for name, each in outcomes.items()
+            "model" if each.model_missing else backend: each.not_run
+            for (_, backend), each in outcomes.items()
             if each.not_run
         },
-        expected_answers(cells.session.reference(), [case])[0] if was_compared else None,
+        expected_answers(session.reference(), [case])[0] if was_compared else None,
     )

@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from parity.backends import FatalCaseError, Loaded, Pool, Side, kind_of
-from parity.backends.spec import BUILT_IN
+from parity.backends import FatalCaseError, Loaded, Pool, Side
+from parity.backends.spec import is_built_in, reaches_outside
 from parity.cases import Answer, Case
 from parity.cases.table_probe import TableProbe
 from parity.compare import Mismatch, Pair
@@ -16,17 +16,17 @@ from parity.compare.invariants import RULES
 from parity.compare.pair import expected_answers
 from parity.errors import InputError, ModelUnavailableError, NotRunError
 from parity.explain import SideResult, Witness
-from parity.explain.witness import breach_witness, make_witness, side_result
+from parity.explain.witness import make_witness, side_result, violation_witness
 from parity.models.locate import HUB_ID
 from parity.run.environment import this_environment
 from parity.run.repro_file import Repro, ReproSide
-from parity.run.session import Session, subject_of
+from parity.run.session import Session, inspect_model
 from parity.run.target import Target
 
 
 @dataclass(frozen=True)
 class Choices:
-    """What the user names in place of what the file does."""
+    """What the user names on the command line, in place of what the repro file names."""
 
     model: str | None = None
     base: str | None = None
@@ -43,7 +43,7 @@ class Replay:
     witness: Witness
     differs: bool
     complete: bool
-    """No side that could have been asked again is only recorded."""
+    """Every side that can be asked again was asked, and answered."""
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -60,7 +60,7 @@ class _Replayer:
         name = recorded.backend.name
         if recorded.model is None:
             return None
-        if chosen is None and (name != kind_of(name) or name == "server"):
+        if chosen is None and reaches_outside(name):
             flag = "--backend" if recorded is self.repro.sides[-1] else "--reference"
             self.notes.append(
                 f"{name} was not asked: a file starts no interpreter and calls no server. Name it with {flag}"
@@ -93,7 +93,7 @@ class _Replayer:
             self.notes.append(f"{chosen or name} did not run: {error}")
             return None
         except InputError as error:
-            if chosen is not None or name in BUILT_IN:
+            if chosen is not None or is_built_in(name):
                 raise
             self.notes.append(f"{name} did not run: {error}")
             return None
@@ -136,24 +136,26 @@ class _Replayer:
         )
         if side is None or rule is None or side.facts() is None:
             return self.recorded_only()
-        subject, probe = subject_of(side), self.repro.finding.witness.case
+        inspected, probe = inspect_model(side), self.repro.finding.witness.case
         try:
-            breaches = [each for each in rule.judge(subject, probe) if f"{rule.name}:{each.key}" == key]
+            violations = [each for each in rule.judge(inspected, probe) if f"{rule.name}:{each.key}" == key]
         except (AttributeError, IndexError):
             raise InputError(
                 f"The repro file's input does not suit its invariant, {rule.name}. Run the check again."
             ) from None
-        witness = breach_witness(subject, probe, breaches[0]) if breaches else make_witness(probe, [])
-        refuses = not breaches and isinstance(probe, Case) and side.ask(probe).error is not None
+        witness = (
+            violation_witness(inspected, probe, violations[0]) if violations else make_witness(probe, [])
+        )
+        refuses = not violations and isinstance(probe, Case) and side.ask(probe).error is not None
         if refuses:
             self.notes.append("this input is now refused, which is no fix")
-        return Replay(witness, bool(breaches), not refuses, self.notes)
+        return Replay(witness, bool(violations), not refuses, self.notes)
 
     def settings(self, then: dict[str, Any]) -> Replay:
         side = self.load(self.repro.sides[0], self.choices.backend or self.choices.reference)
         if side is None or side.facts() is None:
             return self.recorded_only()
-        now = settings_of(side.model, subject_of(side).facts)
+        now = settings_of(side.model, inspect_model(side).facts)
         witness = make_witness(None, [], then_and_now(then, then, now))
         return Replay(witness, bool(changed_settings(then, now)), True, self.notes)
 
@@ -165,7 +167,7 @@ class _Replayer:
         other = self.load(right, self.choices.backend)
         if reference is None and other is None:
             return self.recorded_only()
-        expected, actual = (Answer(each.ids, each.text, each.error) for each in shown)
+        expected, actual = (each.as_answer() for each in shown)
         try:
             if reference is not None and other is not None:
                 if not Pair(reference, other).can(case) and not (other.refusal or reference.refusal):
@@ -183,26 +185,29 @@ class _Replayer:
         except FatalCaseError as fatal:
             expected, actual = (fatal.answer, actual) if fatal.side is reference else (expected, fatal.answer)
         sides = [
-            _result(live, answer, recorded, reference)
-            for live, answer, recorded in zip((reference, other), (expected, actual), shown, strict=True)
+            _result(*each, reference)
+            for each in zip((reference, other), (expected, actual), shown, self.repro.sides, strict=True)
         ]
         complete = (other is not None or right.model is None) and (
             reference is not None or left.model is None
         )
-        if expected.error is not None and actual.error is not None and not (expected.fatal or actual.fatal):
+        if expected.is_refusal and actual.is_refusal:
             self.notes.append("both sides now refuse this input, which is no fix")
             complete = False
-        return Replay(make_witness(case, sides), not expected.agrees_with(actual), complete, self.notes)
+        return Replay(make_witness(case, sides), not case.agree(expected, actual), complete, self.notes)
 
 
 def _marked(side: SideResult) -> SideResult:
     return replace(side, name=f"{side.name} (recorded)")
 
 
-def _result(live: Side | None, answer: Answer, recorded: SideResult, reference: Side | None) -> SideResult:
+def _result(
+    live: Side | None, answer: Answer, recorded: SideResult, side: ReproSide, reference: Side | None
+) -> SideResult:
     if live is None:
         return _marked(recorded)
-    name = recorded.name if " (" in recorded.name else live.name
+    # A side that was shown under another name than its backend's, such as the baseline, keeps that name.
+    name = live.name if recorded.name == side.backend.name else recorded.name
     return side_result(name, answer, live.pipeline() or (reference.pipeline() if reference else None))
 
 

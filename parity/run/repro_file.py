@@ -31,7 +31,7 @@ _RERUN = "Run the check again to write a new one."
 class ReproSide(msgspec.Struct, frozen=True, omit_defaults=True):
     backend: BackendInfo
     model: str | None = None
-    """None for a snapshot or a log, whose answer is the same wherever it is replayed."""
+    """It is None for a snapshot or a log, whose answer is the same wherever it is replayed."""
     revision: str | None = None
     files: dict[str, str] = {}
     is_baseline: bool = False
@@ -113,7 +113,7 @@ def read_repro(path: Path) -> Repro:
 
 
 def default_repro_folder(models: Iterable[str | None]) -> Path:
-    """`.parity` here, unless that is inside a model's folder or cannot be written."""
+    """Returns `.parity`, unless that is inside a model's folder or cannot be written."""
     here = Path.cwd().resolve()
     in_a_model = any(model and here.is_relative_to(Path(model).resolve()) for model in models)
     if in_a_model or not os.access(here, os.W_OK):

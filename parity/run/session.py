@@ -1,21 +1,26 @@
 """One model made ready: its files found, its reference loaded, its suites built. All on demand, and once."""
 
 import shutil
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from parity.backends import Loaded, Pool, RefusedError
-from parity.cases.suites import BUILT_IN, Material, Suite, own_data, tables
-from parity.compare.invariants import Subject
+from parity.backends import Loaded, Pool, RefusedError, Traits, traits_of
+from parity.backends.spec import is_built_in
+from parity.backends.table import TRANSFORMERS
+from parity.cases.suites import BUILT_IN, Suite, SuiteInputs, own_data, tables
+from parity.compare.invariants import InspectedModel
 from parity.data import Dataset, read_chats, read_table, read_texts
-from parity.errors import InputError, NotRunError
+from parity.data.discovery import Kind
+from parity.errors import InputError, ModelUnavailableError, NotRunError
 from parity.memo import once
 from parity.models import Model, Profile, choose_profile, resolve_model
 from parity.models.files import RESTORE
 from parity.models.locate import model_in_folder
 from parity.models.release import Release, resolve_release
 from parity.records import Layout, TableOptions, arrange
+from parity.records.frames import NO_LIMIT
 from parity.run.target import TableFile, Target
 from parity.storage import digest
 
@@ -23,21 +28,24 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 RUN_SUITE = "run"
-"""A table with the columns of a training run."""
+"""The name of the suite that is made of a table with the columns of a training run."""
 _READERS = {"table": read_table, "texts": read_texts, "chats": read_chats}
 
 
-def subject_of(side: Loaded) -> Subject:
+def inspect_model(side: Loaded) -> InspectedModel:
     if side.refusal is not None:
         raise InputError(f"transformers cannot load {side.model.name}: {side.refusal}. {RESTORE}")
     facts = side.facts()
     assert facts is not None
-    return Subject(side, side.model, facts, side.pipeline())
+    return InspectedModel(side, side.model, facts, side.pipeline())
 
 
 class Session:
-    def __init__(self, target: Target, pool: Pool) -> None:
+    def __init__(
+        self, target: Target, pool: Pool, *, redacts: bool = False, updates_snapshot: bool = False
+    ) -> None:
         self.target, self.pool = target, pool
+        self.redacts, self.updates_snapshot = redacts, updates_snapshot
 
     @once
     def release(self) -> Release:
@@ -47,6 +55,14 @@ class Session:
                 "A run has one baseline. Give a snapshot (against) or a base model (base), not both."
             )
         return release
+
+    def is_available(self) -> bool:
+        """Tells whether the model can be had. If it cannot, each of its cells says so."""
+        try:
+            self.release()
+        except ModelUnavailableError:
+            return False
+        return True
 
     @property
     def model(self) -> Model:
@@ -61,6 +77,13 @@ class Session:
     def load(self, backend: str, model: Model | None = None, *, reference: bool = False) -> Loaded:
         return self.pool.load(backend, model or self.model, self.target.load_options, reference=reference)
 
+    def traits(self, backend: str) -> Traits:
+        """Returns a backend's traits. A plug-in has to be started to declare them, and no other is."""
+        if not is_built_in(backend):
+            with suppress(NotRunError):
+                return self.load(backend, reference=backend == self.target.reference).traits
+        return traits_of(backend)
+
     def reference(self) -> Loaded:
         try:
             return self.load(self.target.reference, reference=True)
@@ -68,22 +91,30 @@ class Session:
             raise NotRunError(f"the reference, {self.target.reference}, did not run: {error}") from None
 
     @once
-    def subject(self) -> Subject:
-        """The model as the reference reads it, or as `hf` does where the reference cannot describe it."""
+    def inspected(self) -> InspectedModel:
+        """Returns the model as the reference reads it, or as transformers does if that cannot say."""
         side = self.reference()
         if side.refusal is not None or side.info.reads != "transformers":
-            side = self.load("hf", reference=True)
-        return subject_of(side)
+            side = self.load(TRANSFORMERS, reference=True)
+        return inspect_model(side)
 
     @once
     def profile(self) -> Profile:
-        subject, pipeline = self.subject(), self.subject().pipeline
-        added = {token.content: token.id for token in subject.facts.added_tokens}
+        inspected, pipeline = self.inspected(), self.inspected().pipeline
+        added = {token.content: token.id for token in inspected.facts.added_tokens}
         choice = self.target.profile or self.release().profile
         profile = choose_profile(
-            choice, self.model, subject.facts, pipeline.token_id if pipeline else added.get
+            choice, self.model, inspected.facts, pipeline.token_id if pipeline else added.get
         )
         return replace(profile, context=self.target.context or profile.context)
+
+    def context_of(self, kind: Kind) -> int:
+        """Returns how many tokens fit. Tables are held to the profile, and other rows to the model."""
+        if kind == "table" or self.target.profile:
+            return self.profile().context
+        stated = self.inspected().facts.options.get("model_max_length")
+        limits = (self.target.context, self.model.context_length(), stated)
+        return next((limit for limit in limits if isinstance(limit, int) and limit > 0), NO_LIMIT)
 
     def run_options(self) -> TableOptions | None:
         run = self.release().run
@@ -91,12 +122,12 @@ class Session:
             return None
         return TableOptions(run.mode, run.group_by, run.order_by, run.timestamp, run.max_sequences, run.route)
 
-    def material(self) -> Material:
-        subject, target = self.subject(), self.target
-        side = subject.side
-        return Material(
-            subject.facts,
-            subject.pipeline,
+    def suite_inputs(self) -> SuiteInputs:
+        inspected, target = self.inspected(), self.target
+        side = inspected.side
+        return SuiteInputs(
+            inspected.facts,
+            inspected.pipeline,
             side.encode,
             side.answer,
             self.profile,
@@ -120,36 +151,44 @@ class Session:
         )
 
     def read_own_data(self) -> None:
-        """Early, so that a mistyped column is not found only after vLLM has started."""
+        """Reads the user's files now, so that a mistyped column is not found only after vLLM has started."""
         for name, (kind, _) in self.target.own_suites.items():
             self.layout(name) if kind == "table" else self.dataset(name)
 
     @once
+    def suite_names(self) -> list[str]:
+        """Returns the names of the suites that supply cases, in the order in which they run."""
+        target = self.target
+        of_run = [RUN_SUITE] if self.is_available() and self.release().run else []
+        chosen = [name for name in BUILT_IN if target.suites is None or name in target.suites]
+        return [*of_run, *target.own_suites, *chosen]
+
+    @once
     def suite(self, name: str) -> Suite:
         try:
-            return self._build(name, self.material())
+            return self._build(name, self.suite_inputs())
         except RefusedError as error:
             raise NotRunError(f"its cases cannot be built: {error}") from None
 
-    def _build(self, name: str, material: Material) -> Suite:
+    def _build(self, name: str, inputs: SuiteInputs) -> Suite:
         if name in BUILT_IN:
-            return self._built_in(name, material)
+            return self._built_in(name, inputs)
         if name == RUN_SUITE:
-            return tables.own_suite(self._run_layout(), material)
+            return tables.own_suite(self._run_layout(), inputs)
         kind, dataset = self.target.own_suites[name][0], self.dataset(name)
         if kind == "table":
-            return tables.own_suite(self.layout(name), material, _table_digest(dataset.items))
-        if kind == "chats" and not material.facts.chat_templates:
+            return tables.own_suite(self.layout(name), inputs, _table_digest(dataset.items))
+        if kind == "chats" and not inputs.facts.chat_templates:
             raise InputError(
                 f"{self.model.name} has no chat template, so {dataset.name} cannot be rendered. Use --texts."
             )
-        return (own_data.texts_suite if kind == "texts" else own_data.chats_suite)(dataset, material)
+        return (own_data.texts_suite if kind == "texts" else own_data.chats_suite)(dataset, inputs)
 
-    def _built_in(self, name: str, material: Material) -> Suite:
+    def _built_in(self, name: str, inputs: SuiteInputs) -> Suite:
         try:
-            return BUILT_IN[name](material)
+            return BUILT_IN[name].build(inputs)
         except InputError as error:
-            if self.target.profile or self.release().profile or material.facts.roles.keys() & {"eos", "sep"}:
+            if self.target.profile or self.release().profile or inputs.facts.roles.keys() & {"eos", "sep"}:
                 raise
             return Suite([], note=str(error))
 
@@ -165,8 +204,8 @@ class Session:
 
     @once
     def saved_copy(self) -> Model:
-        """As a training job would leave it: saved by transformers, beside the model's configs."""
-        folder, side = self.pool.new_folder(), self.subject().side
+        """Returns a copy as a training job would leave it: saved by transformers, beside the configs."""
+        folder, side = self.pool.new_folder(), self.inspected().side
         assert isinstance(side, Loaded)
         try:
             side.save(folder)

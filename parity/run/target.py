@@ -1,17 +1,20 @@
 """What to check. A suite file is a `Target` in TOML, and the flags of `parity check` make one too."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec.structs import replace
 
-from parity.backends import LoadOptions, parse_backend
-from parity.backends.spec import ENGINE
+from parity.backends import LoadOptions
+from parity.backends.spec import check_choice
+from parity.backends.table import DEFAULT_BACKENDS, TRANSFORMERS
 from parity.cases.suites import BUILT_IN, INVARIANTS
 from parity.cases.suites.suite import Depth
 from parity.data import ReadOptions
+from parity.data.discovery import Kind
 from parity.errors import InputError
 from parity.gate import Policy
 from parity.models.profiles import PROFILES
@@ -22,7 +25,6 @@ from parity.settings import convert, read_toml
 from parity.storage import check_version
 
 SUITE_VERSION = 1
-DEFAULT_BACKENDS = ["rust", "vllm"]
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 
 
@@ -64,12 +66,12 @@ class TableFile(DataFile, frozen=True, kw_only=True):
 class Target(Policy, frozen=True, kw_only=True):
     version: int = SUITE_VERSION
     model: str
-    backends: list[str] = msgspec.field(default_factory=DEFAULT_BACKENDS.copy)
-    reference: str = "hf"
+    backends: list[str] = msgspec.field(default_factory=lambda: list(DEFAULT_BACKENDS))
+    reference: str = TRANSFORMERS
     against: str | None = None
     base: str | None = None
     suites: list[str] | None = None
-    """Of the built-in ones; by default all."""
+    """The built-in suites to run. By default all of them run."""
     pin: list[str] | None = None
     """Makes a new snapshot hold only the answers of these suites."""
     depth: Depth = "quick"
@@ -89,7 +91,7 @@ class Target(Policy, frozen=True, kw_only=True):
 
     @property
     def under_test(self) -> list[str]:
-        """Each backend once, without the reference."""
+        """The chosen backends, each once, without the reference."""
         return [name for name in dict.fromkeys(self.backends) if name != self.reference]
 
     @property
@@ -97,13 +99,18 @@ class Target(Policy, frozen=True, kw_only=True):
         return LoadOptions(self.trust_remote_code, self.tokenizer_mode, self.served_model_name, self.generate)
 
     @property
-    def own_suites(self) -> dict[str, tuple[str, DataFile]]:
-        """By name, each with its kind."""
-        named: dict[str, tuple[str, DataFile]] = {}
-        for kind, files in (("table", self.tables), ("texts", self.texts), ("chats", self.chats)):
+    def own_suites(self) -> dict[str, tuple[Kind, DataFile]]:
+        """The user's data sets, each with its kind, by the name of its suite."""
+        named: dict[str, tuple[Kind, DataFile]] = {}
+        by_kind: dict[Kind, Sequence[DataFile]] = {
+            "table": self.tables,
+            "texts": self.texts,
+            "chats": self.chats,
+        }
+        for kind, files in by_kind.items():
             for data in files:
-                stem = data.name or _stem(data.sources[0])
-                names = (f"{kind}:{stem}{f'-{count}' * (count > 1)}" for count in range(1, len(named) + 2))
+                plain = f"{kind}:{data.name or _stem(data.sources[0])}"
+                names = (plain, *(f"{plain}-{count}" for count in range(2, len(named) + 2)))
                 named[next(name for name in names if name not in named)] = kind, data
         return named
 
@@ -117,8 +124,7 @@ class Target(Policy, frozen=True, kw_only=True):
 
     def _check(self) -> None:
         for name in (self.reference, *self.backends):
-            if parse_backend(name).kind == ENGINE:
-                raise InputError(f"{ENGINE} is the smoke run's backend. Run `parity smoke`.")
+            check_choice(name)
 
         if any(not data.sources for data in (*self.tables, *self.texts, *self.chats)):
             raise InputError("A `file` list is empty. Name a file, a folder or a glob.")
@@ -140,7 +146,7 @@ def _stem(source: str) -> str:
 
 
 def read_suite_file(path: Path) -> Target:
-    """Paths in it are relative to the file."""
+    """Reads a suite file. The paths in it are relative to the file."""
     document = read_toml(path)
     check_version({"version": SUITE_VERSION} | document, "version", SUITE_VERSION, "suite file", path)
     target = convert(document, Target, path)

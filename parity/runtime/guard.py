@@ -7,17 +7,17 @@ from typing import Any
 from jinja2 import TemplateError
 
 from parity.backends.worker.templates import frozen_clock
+from parity.cases import FROZEN_DATE
 from parity.cases.suites import edge
-from parity.cases.types import FROZEN_DATE
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.templates import same_template
 from parity.errors import ParityError
 from parity.explain.causes.pipeline import stage_name
 from parity.models.pipeline import Pipeline
 from parity.models.profiles import PROFILES
-from parity.report.text import as_json, quoted
 from parity.runtime.artifacts import Artifact
 from parity.sequences import first_difference
+from parity.text import as_json, quoted
 
 _COLUMNS = ("id", "full name", "%", "雪")
 _RECORDS = (

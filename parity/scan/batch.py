@@ -11,12 +11,12 @@ from parity.cases import Chat, Encode
 from parity.data.discovery import Kind
 
 
-class Batch(msgspec.Struct, frozen=True, dict=True, kw_only=True):
+class RowBatch(msgspec.Struct, frozen=True, dict=True, kw_only=True):
     kind: Kind
     content: bytes
     """A JSON array: the records, texts or chats, then the `openings`. Most batches are never parsed."""
     files: list[str]
-    """Each with its unit, as in `a.csv, line`."""
+    """The files that the rows come from, each with its unit, as in `a.csv, line`."""
     numbers: list[int]
     file_of: list[int] = []
     """For each row, its place in `files`, where they are several."""
@@ -31,7 +31,7 @@ class Batch(msgspec.Struct, frozen=True, dict=True, kw_only=True):
     """Its one group goes on in the next."""
     progress: float = 0.0
     digest: str = ""
-    """Of `content`. It is stored, so that a second scan need not work it out."""
+    """The digest of `content`. It is stored, so that a second scan need not work it out."""
 
     def __post_init__(self) -> None:
         if not self.digest:
@@ -45,6 +45,10 @@ class Batch(msgspec.Struct, frozen=True, dict=True, kw_only=True):
     def size(self) -> int:
         """How many cases it holds."""
         return self.rows + len(self.openings)
+
+    @property
+    def operation(self) -> str:
+        return "chat" if self.kind == "chats" else "encode"
 
     @property
     def adds_special_tokens(self) -> bool:

@@ -9,52 +9,57 @@ from rapidfuzz.distance import Levenshtein
 from parity.backends import FatalCaseError, Loaded, LoadOptions
 from parity.cases import Answer
 from parity.compare import Mismatch, Pair
+from parity.compare.invariants.row_filters import VocabularyFacts
 from parity.errors import NotRunError
 from parity.records import TableOptions
-from parity.scan import lengths, screens
-from parity.scan.batch import Batch
-from parity.scan.crew import Crew
+from parity.scan import lengths, prefilters
+from parity.scan.batch import RowBatch
+from parity.scan.parallel import ParallelBackend
 from parity.scan.store import Store
-from parity.scan.tally import Example, Piles, Tally, single
+from parity.scan.tally import RowBuckets, SampleRow, Tally, single
 from parity.scan.tokens import Reference, Tokens, ask
 
 
-class Plan(msgspec.Struct, frozen=True, kw_only=True):
+class ScanSettings(msgspec.Struct, frozen=True, kw_only=True):
     """All that a batch's tally depends on, besides the batch."""
 
     reference: str
     backends: list[str]
     tokenizers: dict[str, str]
-    """The digest of each of those."""
+    """The digest of the tokenizer that each backend loaded, the reference included."""
     load_options: LoadOptions
     table: TableOptions | None
     columns: list[str]
     room: int
-    special_texts: tuple[str, ...]
-    missing_bytes: bytes
+    vocabulary: VocabularyFacts
     redact: bool
 
 
 class Checker:
-    def __init__(self, plan: Plan, sides: Mapping[str, Loaded], workers: int, store: Store) -> None:
-        self._plan, self._stopped = plan, dict[str, str]()
-        self._crews = {
-            name: Crew(side, plan.load_options, workers, reference=name == plan.reference)
+    def __init__(
+        self, settings: ScanSettings, sides: Mapping[str, Loaded], workers: int, store: Store
+    ) -> None:
+        self._settings, self._stopped = settings, dict[str, str]()
+        self._backends = {
+            name: ParallelBackend(side, settings.load_options, workers, reference=name == settings.reference)
             for name, side in sides.items()
         }
         self._reference = Reference(
-            self._crews[plan.reference], plan.tokenizers[plan.reference], plan.columns, store
+            self._backends[settings.reference],
+            settings.tokenizers[settings.reference],
+            settings.columns,
+            store,
         )
 
-    def check(self, batch: Batch) -> Tally:
-        plan, tally = self._plan, Tally(batches=1, progress=batch.progress)
+    def check(self, batch: RowBatch) -> Tally:
+        settings, tally = self._settings, Tally(batches=1, progress=batch.progress)
         try:
             expected = self._reference.tokens(batch)
         except NotRunError as error:
-            tally.not_run[plan.reference] = _reason(error, batch)
+            tally.not_run[settings.reference] = _reason(error, batch)
             return tally
         self._audit(tally, batch, expected)
-        for name in self._crews.keys() - {plan.reference}:
+        for name in self._backends.keys() - {settings.reference}:
             try:
                 if name not in self._stopped:
                     self._compare(tally, batch, expected, name)
@@ -67,40 +72,42 @@ class Checker:
             tally.not_run[name] = self._stopped[name]
         return tally
 
-    def _audit(self, tally: Tally, batch: Batch, tokens: Tokens) -> None:
-        plan = self._plan
-        tally.answered[plan.reference] = batch.size
-        tally.rows, tally.groups = batch.rows, len(batch.starts) - batch.continues
+    def _audit(self, tally: Tally, batch: RowBatch, tokens: Tokens) -> None:
+        settings = self._settings
+        tally.answered[settings.reference] = batch.size
+        tally.rows, tally.groups = batch.rows, len(batch.starts) - int(batch.continues)
         tally.tokens = sum(tokens.lengths[: batch.rows])
-        if plan.table and plan.table.mode == "grouped":
-            lengths.measure_groups(tally, batch, tokens, plan.room, plan.redact)
+        if settings.table and settings.table.mode == "grouped":
+            lengths.measure_groups(tally, batch, tokens, settings.room, settings.redact)
         else:
-            lengths.measure_rows(tally, batch, tokens, plan.room)
-        screens.find_special_text(tally, batch, plan.special_texts)
-        screens.find_lost_bytes(tally, batch, plan.missing_bytes)
-        screens.find_refusals(tally, batch, tokens)
-        if plan.table and plan.table.route == "ids":
-            screens.find_merged_openings(tally, batch, tokens)
-        if batch.kind == "chats":
-            screens.sort_chats(tally, batch, tokens)
+            lengths.measure_rows(tally, batch, tokens, settings.room)
+        prefilters.sort_rows(tally, batch, tokens, settings.vocabulary)
+        prefilters.find_refusals(tally, batch, tokens)
+        if settings.table and settings.table.route == "ids":
+            prefilters.find_merged_openings(tally, batch, tokens)
 
-    def _compare(self, tally: Tally, batch: Batch, expected: Tokens, name: str) -> None:
-        with self._crews[name].worker(batch.progress) as side:
+    def _compare(self, tally: Tally, batch: RowBatch, expected: Tokens, name: str) -> None:
+        with self._backends[name].worker(batch.progress) as side:
             actual = ask(side, batch, expected)
         for row, mismatch in self._mismatches(batch, expected, actual, name):
             _add(tally, batch, name, row, mismatch)
         tally.answered[name] = batch.size
 
     def _mismatches(
-        self, batch: Batch, expected: Tokens, actual: Tokens, name: str
+        self, batch: RowBatch, expected: Tokens, actual: Tokens, name: str
     ) -> Iterator[tuple[int, Mismatch]]:
-        rows, crews = expected.rows_unlike(actual), (self._crews[self._plan.reference], self._crews[name])
-        if not (rows and batch.kind == "chats" and any(crew.first.info.live_clock for crew in crews)):
+        rows, backends = (
+            expected.rows_unlike(actual),
+            (self._backends[self._settings.reference], self._backends[name]),
+        )
+        if not (
+            rows and batch.kind == "chats" and any(backend.first.info.live_clock for backend in backends)
+        ):
             for row in rows:
                 yield row, Mismatch(batch.cases[row], expected.answer(row), actual.answer(row))
             return
         # A server prints its own date, which `Pair` gives to the other side.
-        with crews[0].worker(batch.progress) as reference, crews[1].worker(batch.progress) as other:
+        with backends[0].worker(batch.progress) as reference, backends[1].worker(batch.progress) as other:
             try:
                 for row in rows:
                     if mismatch := Pair(reference, other).differs(batch.cases[row]):
@@ -110,25 +117,25 @@ class Checker:
                 other.forget()
 
     def close(self) -> None:
-        for crew in self._crews.values():
-            crew.close()
+        for backend in self._backends.values():
+            backend.close()
 
 
-def _reason(error: NotRunError, batch: Batch) -> str:
+def _reason(error: NotRunError, batch: RowBatch) -> str:
     return f"{error} (in the batch that starts at {batch.place(0)})"
 
 
-def _add(tally: Tally, batch: Batch, backend: str, row: int, mismatch: Mismatch) -> None:
+def _add(tally: Tally, batch: RowBatch, backend: str, row: int, mismatch: Mismatch) -> None:
     answers = [mismatch.expected, mismatch.actual]
-    example = Example(mismatch.case, answers)  # type: ignore[arg-type]
+    sample = SampleRow(mismatch.case, answers)  # type: ignore[arg-type]
     # Not an error's wording, which changes from run to run.
     identity = msgspec.json.encode([batch.cases[row], answers[0].ids, answers[1].ids])
-    piles = tally.differing.setdefault(backend, Piles())
-    piles.add(_kind_of_difference(*answers), single(row, batch.place(row), example, identity))
+    buckets = tally.differing.setdefault(backend, RowBuckets())
+    buckets.add(_kind_of_difference(*answers), single(row, batch.place(row), sample, identity))
 
 
 def _kind_of_difference(expected: Answer, actual: Answer) -> str:
-    """Rows are of one kind if the same IDs give way to the same IDs in them."""
+    """Returns a key that is the same for rows with the same mismatch, which are then diagnosed once."""
     left, right = expected.ids, actual.ids
     if left is None or right is None:
         kind: object = (expected.error, actual.error, actual.fatal)

@@ -23,8 +23,8 @@ from parity.errors import InputError, NotRunError
 from parity.models import Model
 from parity.models.files import MISTRAL_WEIGHTS, matches
 from parity.models.locate import model_in_folder
-from parity.scan.batch import Batch
-from parity.scan.checker import Checker, Plan
+from parity.scan.batch import RowBatch
+from parity.scan.checker import Checker, ScanSettings
 from parity.scan.store import Store, code_version, compressed, decompressed
 from parity.scan.tally import Tally
 from parity.scan.tokens import identify
@@ -35,11 +35,11 @@ _RETRIES = 5
 _CONNECT_SECONDS = 10
 
 
-class _Order(msgspec.Struct):
+class _WorkerSetup(msgspec.Struct):
     """What a worker is sent, once."""
 
     code: str
-    plan: Plan
+    settings: ScanSettings
     folder_name: str
     files: dict[str, bytes]
     environment: dict[str, str | None]
@@ -47,7 +47,7 @@ class _Order(msgspec.Struct):
 
 
 def check_address(address: str) -> None:
-    """Called before any work. Ray itself would wait for minutes on an address where nothing listens."""
+    """Refuses a bad address at once. Ray itself would wait for minutes where nothing listens."""
     if find_spec("ray") is None:
         raise InputError("--ray needs Ray. Install the `ray` extra of tokenizer-parity, or leave it out.")
     if address == "auto":
@@ -70,8 +70,8 @@ def _cannot_join(address: str, error: Exception) -> NotRunError:
     )
 
 
-class _Shelf:
-    """Runs beside the command. A batch can be fetched again, which is what lets a worker die."""
+class _BatchFiles:
+    """Serves the batches from the command's machine. One can be fetched again if its worker dies."""
 
     def __init__(self, folder: str) -> None:
         self._folder = Path(folder)
@@ -83,35 +83,35 @@ class _Shelf:
 class ScanWorker:
     """Loads the tokenizers once, in processes of their own as on one machine."""
 
-    def __init__(self, shelf: Any, order_reference: list[Any]) -> None:
+    def __init__(self, batch_files: Any, setup_reference: list[Any]) -> None:
         import ray
 
-        order = msgspec.msgpack.decode(ray.get(order_reference[0]), type=_Order)
-        for name, value in order.environment.items():
+        setup = msgspec.msgpack.decode(ray.get(setup_reference[0]), type=_WorkerSetup)
+        for name, value in setup.environment.items():
             os.environ.pop(name, None)
             if value is not None:
                 os.environ[name] = value
         os.environ["RAYON_NUM_THREADS"] = "1"  # Each of a node's other cores has a worker of its own.
-        self._shelf, self._pool, self._not_run = shelf, Pool(), dict[str, str]()
+        self._batch_files, self._pool, self._not_run = batch_files, Pool(), dict[str, str]()
         self._checker: Checker | None = None
-        store = Store(cache_folder() if order.cache else None)
+        store = Store(cache_folder() if setup.cache else None)
         for clean_up in (self._pool.close, store.trim):
             weakref.finalize(self, clean_up)
-        model, plan, sides = _unpack_model(order, self._pool.new_folder()), order.plan, {}
-        for name in (plan.reference, *plan.backends):
+        model, settings, sides = _unpack_model(setup, self._pool.new_folder()), setup.settings, {}
+        for name in (settings.reference, *settings.backends):
             try:
-                sides[name] = self._load(name, model, order)
+                sides[name] = self._load(name, model, setup)
             except (NotRunError, RefusedError, InputError) as error:
                 self._not_run[name] = f"on a Ray node, {error}"
-        if plan.reference in sides:
-            self._checker = Checker(plan, sides, 1, store)
+        if settings.reference in sides:
+            self._checker = Checker(settings, sides, 1, store)
 
-    def _load(self, name: str, model: Model, order: _Order) -> Loaded:
-        plan = order.plan
-        if order.code != code_version():
+    def _load(self, name: str, model: Model, setup: _WorkerSetup) -> Loaded:
+        settings = setup.settings
+        if setup.code != code_version():
             raise NotRunError("tokenizer-parity is not the version that runs here. Install the same one")
-        side = self._pool.load(name, model, plan.load_options, reference=name == plan.reference)
-        if side.refusal is not None or identify(side, plan.reference) != plan.tokenizers[name]:
+        side = self._pool.load(name, model, settings.load_options, reference=name == settings.reference)
+        if side.refusal is not None or identify(side, settings.reference) != settings.tokenizers[name]:
             versions = ", ".join(f"{package} {each}" for package, each in side.info.versions.items())
             raise NotRunError(
                 f"{name} loads another tokenizer than here ({side.refusal or versions}). "
@@ -124,22 +124,22 @@ class ScanWorker:
 
         tally = Tally(batches=1)
         if self._checker is not None:
-            packed = ray.get(self._shelf.fetch.remote(int(row["item"])))
+            packed = ray.get(self._batch_files.fetch.remote(int(row["item"])))
             encoded = decompressed(msgspec.msgpack.decode(packed, type=tuple[int, bytes]))
-            tally = self._checker.check(msgspec.msgpack.decode(encoded, type=Batch))
+            tally = self._checker.check(msgspec.msgpack.decode(encoded, type=RowBatch))
         tally.not_run |= self._not_run
         return {"tally": tally.to_bytes()}
 
 
-def _unpack_model(order: _Order, scratch: Path) -> Model:
-    folder = scratch / order.folder_name
-    for name, content in order.files.items():
+def _unpack_model(setup: _WorkerSetup, scratch: Path) -> Model:
+    folder = scratch / setup.folder_name
+    for name, content in setup.files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     return model_in_folder(folder)
 
 
-def _order(model: Model, plan: Plan, cache: bool) -> bytes:
+def _worker_setup(model: Model, settings: ScanSettings, cache: bool) -> bytes:
     files = {
         name: b"" if matches(name, MISTRAL_WEIGHTS) else (model.folder / name).read_bytes()
         for name in model.files
@@ -147,10 +147,12 @@ def _order(model: Model, plan: Plan, cache: bool) -> bytes:
     # transformers picks some classes by the name's spelling.
     folder_name = re.sub(r"[^\w.-]", "_", model.source)[-200:].lstrip(".")
     environment = {name: os.environ.get(name) for name in (*SWITCHES, TIMEOUT_VARIABLE)}
-    return msgspec.msgpack.encode(_Order(code_version(), plan, folder_name, files, environment, cache))
+    return msgspec.msgpack.encode(
+        _WorkerSetup(code_version(), settings, folder_name, files, environment, cache)
+    )
 
 
-def _spool(batches: Iterable[Batch], folder: Path) -> int:
+def _spool(batches: Iterable[RowBatch], folder: Path) -> int:
     count = 0
     for count, batch in enumerate(batches, 1):
         try:
@@ -188,9 +190,14 @@ def _last_line(error: Exception) -> str:
 
 
 def tallies_on_ray(
-    address: str, model: Model, plan: Plan, batches: Iterable[Batch], workers: int | None, cache: bool
+    address: str,
+    model: Model,
+    settings: ScanSettings,
+    batches: Iterable[RowBatch],
+    workers: int | None,
+    cache: bool,
 ) -> Generator[Tally]:
-    """In the order of the batches."""
+    """Yields each batch's tally, in the order of the batches."""
     with _connected(address) as ray, tempfile.TemporaryDirectory(prefix="parity-") as folder:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -198,11 +205,13 @@ def tallies_on_ray(
             return
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         survives = {"max_restarts": _RETRIES, "max_task_retries": _RETRIES}
-        shelf = ray.remote(_Shelf).options(num_cpus=0, scheduling_strategy=here, **survives).remote(folder)
+        batch_files = (
+            ray.remote(_BatchFiles).options(num_cpus=0, scheduling_strategy=here, **survives).remote(folder)
+        )
         cores = int(ray.cluster_resources().get("CPU", 0))
         results = ray.data.from_items(list(range(count)), override_num_blocks=min(count, _MOST_BLOCKS)).map(
             ScanWorker,
-            fn_constructor_args=(shelf, [ray.put(_order(model, plan, cache))]),
+            fn_constructor_args=(batch_files, [ray.put(_worker_setup(model, settings, cache))]),
             compute=ray.data.ActorPoolStrategy(size=min(workers or cores or 1, count)),
             num_cpus=1,
             **survives,
@@ -212,5 +221,7 @@ def tallies_on_ray(
                 yield Tally.from_bytes(row["tally"])
         except ray.exceptions.RayError as error:
             yield Tally(
-                not_run={plan.reference: f"the Ray job failed ({_last_line(error)}). Scan again to resume"}
+                not_run={
+                    settings.reference: f"the Ray job failed ({_last_line(error)}). Scan again to resume"
+                }
             )

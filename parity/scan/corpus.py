@@ -17,7 +17,7 @@ from parity.errors import InputError
 from parity.records import Layout, TableOptions
 from parity.records.jsonl import record_lines
 from parity.records.layout import Group
-from parity.scan.batch import Batch
+from parity.scan.batch import RowBatch
 from parity.scan.store import Store, compressed, decompressed, key_of
 
 RECORD_FORMAT_VERSION = 1
@@ -75,20 +75,20 @@ class Corpus:
         rows, columns = list(range(len(records))), self.contents.columns
         return Layout(self.name, self.options, columns, records, rows, [Group(None, rows, opening)], str)
 
-    def batches(self) -> Generator[Batch]:
+    def batches(self) -> Generator[RowBatch]:
         done = 0
         if kept := self._store.get("records", self.key, Contents):
             self.contents = kept
             for key in kept.batches:
                 if (packed := self._store.get("records", key, tuple[int, bytes])) is None:
                     break
-                yield msgspec.msgpack.decode(decompressed(packed), type=Batch)
+                yield msgspec.msgpack.decode(decompressed(packed), type=RowBatch)
                 done += 1
             else:
                 return
         yield from islice(self._read_and_keep(), done, None)
 
-    def _read_and_keep(self) -> Iterator[Batch]:
+    def _read_and_keep(self) -> Iterator[RowBatch]:
         self.contents = contents = Contents(self.contents.columns)
         for batch in self._read():
             if self._store.is_writing:
@@ -105,7 +105,7 @@ class Corpus:
         found = (path.stat() if path.exists() else None for path in self._stream.paths)
         return [each and (each.st_size, each.st_mtime_ns) for each in found]
 
-    def _read(self) -> Iterator[Batch]:
+    def _read(self) -> Iterator[RowBatch]:
         if isinstance(self._stream, TableStream):
             assert self.options is not None
             self._progress("settling the column types", 0)
@@ -115,7 +115,7 @@ class Corpus:
                 return
             self.contents.columns = list(map(str, columns))
         for chunk in self._chunks():
-            yield Batch(
+            yield RowBatch(
                 kind=self.kind,
                 content=msgspec.json.encode(self._serialized(chunk.items)),
                 files=[f"{chunk.file}, {chunk.unit}"],
@@ -128,7 +128,7 @@ class Corpus:
             return record_lines(items)
         return items if self.kind == "texts" else list(map(as_chat, items))
 
-    def _in_groups(self, columns: list[str], options: TableOptions) -> Iterator[Batch]:
+    def _in_groups(self, columns: list[str], options: TableOptions) -> Iterator[RowBatch]:
         from parity.scan.groups import sorted_table
 
         with sorted_table(columns, options, self.name) as table:

@@ -17,9 +17,9 @@ from parity.records.frames import FRAMES_VERSION, DoesNotFitError, PromptDoesNot
 from parity.records.layout import Group
 from parity.run import DataFile
 from parity.run.session import Session
-from parity.scan.batch import Batch
+from parity.scan.batch import RowBatch
 from parity.scan.corpus import Corpus, serialization_versions
-from parity.scan.crew import Crew, map_in_order, usable_cores
+from parity.scan.parallel import ParallelBackend, map_in_order, usable_cores
 from parity.scan.scanner import ScanOptions, open_corpus, start_backends
 from parity.scan.tokens import Reference, Tokens, tokenizer_digest
 from parity.storage import draft_of
@@ -42,7 +42,7 @@ class _Packer:
     groups: list[Group] = field(default_factory=list)
     last: list[Example] = field(default_factory=list)
 
-    def add(self, batch: Batch, tokens: Tokens) -> list[Example]:
+    def add(self, batch: RowBatch, tokens: Tokens) -> list[Example]:
         if tokens.errors:
             row = min(tokens.errors)
             raise InputError(f"{batch.place(row)}: the reference cannot encode it ({tokens.errors[row]}).")
@@ -78,7 +78,7 @@ class _Packer:
         ]
 
 
-def _examples(packer: _Packer, encoded: Iterator[tuple[Batch, Tokens]]) -> Iterator[list[Example]]:
+def _examples(packer: _Packer, encoded: Iterator[tuple[RowBatch, Tokens]]) -> Iterator[list[Example]]:
     for batch, tokens in encoded:
         try:
             yield packer.add(batch, tokens)
@@ -103,7 +103,7 @@ def _write(examples: Iterable[list[Example]], description: dict[str, object], pa
 
 
 def write_frames(session: Session, data: DataFile, path: Path, options: ScanOptions) -> tuple[Corpus, int]:
-    """Gives what was read, and the number of examples."""
+    """Writes a table's frames, and returns what was read with the number of examples."""
     store, workers = options.store(), options.workers or usable_cores()
     session.release()
     start_backends(session, [session.target.reference])
@@ -122,10 +122,10 @@ def write_frames(session: Session, data: DataFile, path: Path, options: ScanOpti
             "versions": side.info.versions,
             "files": side.model.digests(),
         }
-        with closing(Crew(side, session.target.load_options, workers, reference=True)) as crew:
-            reference = Reference(crew, tokenizer_digest(side), columns, store)
+        with closing(ParallelBackend(side, session.target.load_options, workers, reference=True)) as backend:
+            reference = Reference(backend, tokenizer_digest(side), columns, store)
 
-            def encoded() -> Iterator[tuple[Batch, Tokens]]:
+            def encoded() -> Iterator[tuple[RowBatch, Tokens]]:
                 for each in map_in_order(
                     lambda batch: (batch, reference.tokens(batch)), chain(first, batches), workers
                 ):

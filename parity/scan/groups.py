@@ -20,7 +20,7 @@ from parity.records.instants import TimeReader
 from parity.records.jsonl import record_lines
 from parity.records.layout import key_columns, refuse_empty_keys
 from parity.records.series import SeriesColumns, SeriesFormat, is_regular
-from parity.scan.batch import Batch
+from parity.scan.batch import RowBatch
 from parity.scan.sort_keys import SortKeys, instant_of, time_keys
 
 _MEMORY_KIB = 32 << 10
@@ -100,7 +100,7 @@ class _SortedTable:
     def _opening(self, row: Row) -> str | None:
         return None
 
-    def batches(self, size: int) -> Iterator[Batch]:
+    def batches(self, size: int) -> Iterator[RowBatch]:
         pending = _OpenBatch(list(self._files), self._count)
         for _, rows in self._sorted("label", "file", "number", *_CELLS):
             row, step, is_cut = next(rows), 0, False
@@ -171,7 +171,7 @@ class _OpenBatch:
         self.rows.append((record, file, number))
         self.length += len(record)
 
-    def cut_group(self) -> Iterator[Batch]:
+    def cut_group(self) -> Iterator[RowBatch]:
         """Yields the finished groups as one batch, and the rows of the open group so far as another."""
         start, key, opening = self._groups.pop()
         self.rows, of_group = self.rows[:start], self.rows[start:]
@@ -181,12 +181,12 @@ class _OpenBatch:
         yield self.take(unfinished=True)
         self.open_group(key, None)
 
-    def take(self, unfinished: bool = False) -> Batch:
+    def take(self, unfinished: bool = False) -> RowBatch:
         records, files, numbers = zip(*self.rows, strict=True)
         used = {file: at for at, file in enumerate(dict.fromkeys(files))}
         openings = {start: opening for start, _, opening in self._groups if opening is not None}
         self._done += len(records)
-        batch = Batch(
+        batch = RowBatch(
             kind="table",
             content=msgspec.json.encode([*records, *openings.values()]),
             files=[self._files[file] for file in used],

@@ -7,8 +7,8 @@ from functools import cache
 from itertools import accumulate, pairwise
 
 from parity.report.schema import LengthBin
-from parity.scan.batch import Batch
-from parity.scan.tally import Example, GroupPart, Tally, single
+from parity.scan.batch import RowBatch
+from parity.scan.tally import GroupPart, SampleRow, Tally, single
 from parity.scan.tokens import Tokens
 
 TOO_LONG = "too-long"
@@ -16,7 +16,7 @@ TOO_LONG = "too-long"
 
 @cache
 def _edges(room: int) -> list[int]:
-    """Two bins for each doubling, and one that starts where the room ends."""
+    """Returns where the bins start: two for each doubling, and one where the room ends."""
     return sorted({0, room + 1, *(base << shift for base in (2, 3) for shift in range(48))})
 
 
@@ -37,17 +37,17 @@ def bins(tally: Tally, room: int) -> list[LengthBin]:
     ]
 
 
-def measure_rows(tally: Tally, batch: Batch, tokens: Tokens, room: int) -> None:
+def measure_rows(tally: Tally, batch: RowBatch, tokens: Tokens, room: int) -> None:
     lengths = tokens.lengths[: batch.rows].tolist()
     answered = (each for row, each in enumerate(lengths) if row not in tokens.errors)
     _count(tally, answered if tokens.errors else lengths, room)
     for row, length in enumerate(lengths) if tally.longest > room else ():
         if length > room:
-            example = Example(batch.cases[row], tokens=length)
-            tally.audit(TOO_LONG).add("row", single(row, batch.place(row), example))
+            sample = SampleRow(batch.cases[row], tokens=length)
+            tally.audit(TOO_LONG).add("row", single(row, batch.place(row), sample))
 
 
-def measure_groups(tally: Tally, batch: Batch, tokens: Tokens, room: int, redact: bool) -> None:
+def measure_groups(tally: Tally, batch: RowBatch, tokens: Tokens, room: int, redact: bool) -> None:
     ends = list(accumulate(tokens.lengths, initial=0))
     sizes = []
     for group, key in zip(batch.groups, batch.keys, strict=True):
@@ -56,7 +56,7 @@ def measure_groups(tally: Tally, batch: Batch, tokens: Tokens, room: int, redact
             sizes.append(size)
             continue
         enough = min(bisect_right(ends, ends[group.start] + room), group.stop)
-        place = batch.place(group.start) + f" (group {key!r})" * (not redact)
+        place = batch.place(group.start) if redact else f"{batch.place(group.start)} (group {key!r})"
         part = GroupPart(group.start, place, size, batch.texts[group.start : enough], batch.unfinished)
         if is_cut:
             tally.part = part
@@ -68,12 +68,12 @@ def measure_groups(tally: Tally, batch: Batch, tokens: Tokens, room: int, redact
 def _finish(tally: Tally, group: GroupPart, room: int) -> None:
     _count(tally, [group.tokens], room)
     if group.tokens > room:
-        example = Example(records=group.records, tokens=group.tokens)
-        tally.audit(TOO_LONG).add("group", single(group.position, group.place, example))
+        sample = SampleRow(records=group.records, tokens=group.tokens)
+        tally.audit(TOO_LONG).add("group", single(group.position, group.place, sample))
 
 
 def join_part(total: Tally, part: GroupPart, room: int) -> None:
-    """Called before the part's own batch is added."""
+    """Adds one batch's part of a long group to the total. It is called before that batch is added."""
     if total.part is None:
         total.part, part.position = part, total.rows
     else:

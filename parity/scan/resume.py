@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from parity.scan import lengths
-from parity.scan.checker import Plan
+from parity.scan.checker import ScanSettings
 from parity.scan.store import Store, key_of
 from parity.scan.tally import Tally
 
@@ -12,24 +12,24 @@ _SAVE_SECONDS = 2.0
 
 
 class RunningTotal:
-    def __init__(self, corpus_key: str, plan: Plan, store: Store, restart: bool) -> None:
-        self._plan, self._store, self._key = plan, store, key_of(corpus_key, plan)
+    def __init__(self, corpus_key: str, settings: ScanSettings, store: Store, restart: bool) -> None:
+        self._settings, self._store, self._key = settings, store, key_of(corpus_key, settings)
         saved = None if restart else store.get("progress", self._key, bytes)
         self.tally = Tally.from_bytes(saved) if saved else Tally()
 
     def add_all(self, tallies: Iterable[Tally], on_added: Callable[[Tally], None]) -> None:
-        """Stops where the reference does."""
-        total, plan, saved, is_whole = self.tally, self._plan, time.monotonic(), True
+        """Adds the tallies in order, and stops at the first in which the reference did not run."""
+        total, settings, saved, is_whole = self.tally, self._settings, time.monotonic(), True
         try:
             for tally in tallies:
                 if tally.not_run:
                     self._save()  # The next run starts at the batch that failed.
                 is_whole = False
                 if tally.part is not None:
-                    lengths.join_part(total, tally.part, plan.room)
+                    lengths.join_part(total, tally.part, settings.room)
                 total.add(tally)
                 is_whole = True
-                if plan.reference in total.not_run:
+                if settings.reference in total.not_run:
                     return
                 if time.monotonic() - saved > _SAVE_SECONDS:
                     self._save()

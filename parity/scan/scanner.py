@@ -9,6 +9,7 @@ from itertools import chain, islice
 
 from parity.backends import SWITCHES, Loaded, RefusedError
 from parity.compare.invariants.content import missing_bytes
+from parity.compare.invariants.row_filters import VocabularyFacts
 from parity.data.chunks import CHUNK_BYTES
 from parity.data.discovery import Kind, find_sources
 from parity.data.kinds import guess_kind
@@ -17,10 +18,10 @@ from parity.records import TableOptions
 from parity.records.frames import NO_LIMIT, room_for_records
 from parity.run import DataFile, TableFile
 from parity.run.session import Session
-from parity.scan.batch import Batch
-from parity.scan.checker import Checker, Plan
+from parity.scan.batch import RowBatch
+from parity.scan.checker import Checker, ScanSettings
 from parity.scan.corpus import Corpus, Progress
-from parity.scan.crew import map_in_order, usable_cores
+from parity.scan.parallel import map_in_order, usable_cores
 from parity.scan.resume import RunningTotal
 from parity.scan.store import Store
 from parity.scan.tally import Tally
@@ -49,8 +50,8 @@ class Scan:
     """What a scan came to."""
 
     corpus: Corpus
-    first: Batch | None = None
-    plan: Plan | None = None
+    first: RowBatch | None = None
+    settings: ScanSettings | None = None
     context: int = NO_LIMIT
     tally: Tally = field(default_factory=Tally)
 
@@ -58,7 +59,7 @@ class Scan:
 def open_corpus(
     session: Session, kind: Kind | None, data: DataFile, store: Store, options: ScanOptions
 ) -> Corpus:
-    """With no `kind`, the first records tell it."""
+    """Opens the user's files. With no `kind`, their first records tell what they hold."""
     found = find_sources(data.sources, data.read_options)
     if kind is None:
         kind = guess_kind(found, data.read_options)
@@ -71,17 +72,17 @@ def open_corpus(
 
 
 def start_backends(session: Session, names: list[str]) -> None:
-    """They load while the data is read. Whoever then asks for one meets its error too."""
+    """Lets the backends load while the data is read. Whoever then asks for one meets its error too."""
 
     def start(name: str) -> None:
         with suppress(ParityError):
-            session.subject() if name == session.target.reference else session.load(name)
+            session.inspected() if name == session.target.reference else session.load(name)
 
     for name in names:
         threading.Thread(target=start, args=[name], daemon=True).start()
 
 
-def run_scan(session: Session, kind: Kind | None, data: DataFile, options: ScanOptions, redact: bool) -> Scan:
+def run_scan(session: Session, kind: Kind | None, data: DataFile, options: ScanOptions) -> Scan:
     target, store = session.target, options.store()
     session.release()
     start_backends(session, [target.reference, *target.under_test])
@@ -95,18 +96,18 @@ def run_scan(session: Session, kind: Kind | None, data: DataFile, options: ScanO
         options.progress("starting the backends", 0)
         try:
             sides = _able_sides(session, scan)
-            scan.plan = plan = _plan(session, scan, sides, redact)
+            scan.settings = settings = _settings(session, scan, sides)
         except (NotRunError, RefusedError) as error:
             scan.tally.not_run[target.reference] = str(error)
             return scan
         switches = [os.environ.get(name) for name in SWITCHES]
         total = RunningTotal(
-            digest([corpus.key, switches]), plan, Store(cache_folder(), options.say), options.restart
+            digest([corpus.key, switches]), settings, Store(cache_folder(), options.say), options.restart
         )
         if total.tally.batches:
             options.say(f"resuming after {total.tally.rows:,} rows. --restart would check those again")
         rest = islice(chain([scan.first], batches), total.tally.batches, None)
-        tallies = _tallies(session, plan, sides, rest, store, options, stack)
+        tallies = _tallies(session, settings, sides, rest, store, options, stack)
         try:
             total.add_all(tallies, lambda tally: options.progress(f"{tally.rows:,} rows", tally.progress))
         except KeyboardInterrupt:
@@ -121,9 +122,9 @@ def run_scan(session: Session, kind: Kind | None, data: DataFile, options: ScanO
 
 def _tallies(
     session: Session,
-    plan: Plan,
+    settings: ScanSettings,
     sides: dict[str, Loaded],
-    batches: Iterator[Batch],
+    batches: Iterator[RowBatch],
     store: Store,
     options: ScanOptions,
     stack: ExitStack,
@@ -131,17 +132,17 @@ def _tallies(
     if options.ray is not None:
         from parity.scan.cluster import tallies_on_ray
 
-        found = tallies_on_ray(options.ray, session.model, plan, batches, options.workers, options.cache)
+        found = tallies_on_ray(options.ray, session.model, settings, batches, options.workers, options.cache)
         return stack.enter_context(closing(found))
     workers = options.workers or usable_cores()
-    checker = stack.enter_context(closing(Checker(plan, sides, workers, store)))
+    checker = stack.enter_context(closing(Checker(settings, sides, workers, store)))
     return stack.enter_context(closing(map_in_order(checker.check, batches, workers)))
 
 
 def _able_sides(session: Session, scan: Scan) -> dict[str, Loaded]:
-    """Why any other backend is left out goes into the tally."""
+    """Returns the backends that can answer these rows, and notes in the tally why any other cannot."""
     reference, is_chats = session.reference(), scan.corpus.kind == "chats"
-    operation, facts = "chat" if is_chats else "encode", session.subject().facts
+    operation, facts = "chat" if is_chats else "encode", session.inspected().facts
     if is_chats and not facts.chat_templates:
         raise InputError(
             f"{session.model.name} has no chat template, so {scan.corpus.name} cannot be rendered. "
@@ -164,14 +165,14 @@ def _able_sides(session: Session, scan: Scan) -> dict[str, Loaded]:
     return sides
 
 
-def _plan(session: Session, scan: Scan, sides: dict[str, Loaded], redact: bool) -> Plan:
-    subject, corpus, reference = session.subject(), scan.corpus, session.target.reference
-    scan.context = room = _context(session, corpus.kind)
+def _settings(session: Session, scan: Scan, sides: dict[str, Loaded]) -> ScanSettings:
+    inspected, corpus, reference = session.inspected(), scan.corpus, session.target.reference
+    scan.context = room = session.context_of(corpus.kind)
     if corpus.kind == "table":
         profile = session.profile()
         (prompt,) = sides[reference].encode([profile.fill(corpus.layout([]).schema)])
         room = room_for_records(profile, prompt)
-    return Plan(
+    return ScanSettings(
         reference=reference,
         backends=[name for name in sides if name != reference],
         tokenizers={name: identify(side, reference) for name, side in sides.items()},
@@ -179,21 +180,9 @@ def _plan(session: Session, scan: Scan, sides: dict[str, Loaded], redact: bool) 
         table=corpus.options,
         columns=corpus.contents.columns,
         room=room,
-        special_texts=tuple(token.content for token in subject.facts.special_tokens),
-        missing_bytes=missing_bytes(subject.pipeline),
-        redact=redact,
+        vocabulary=VocabularyFacts(
+            tuple(token.content for token in inspected.facts.special_tokens),
+            missing_bytes(inspected.pipeline),
+        ),
+        redact=session.redacts,
     )
-
-
-def _context(session: Session, kind: Kind) -> int:
-    """A profile's context is that of training on tables. A text or a chat is held to the model's own."""
-    target = session.target
-    if kind == "table" or target.profile:
-        return session.profile().context
-    limits = (
-        target.context,
-        session.model.config_value("max_position_embeddings"),
-        session.model.config_value("n_positions"),
-        session.subject().facts.options.get("model_max_length"),
-    )
-    return next((limit for limit in limits if isinstance(limit, int) and limit > 0), NO_LIMIT)

@@ -19,13 +19,13 @@ from parity.storage import CACHE_VARIABLE, digest
 
 FORMAT_VERSION = 1
 SIZE_VARIABLE = "PARITY_CACHE_GB"
-Shelf = Literal["tokens", "records", "progress"]
-SHELVES: tuple[Shelf, ...] = get_args(Shelf)
+Section = Literal["tokens", "records", "progress"]
+SECTIONS: tuple[Section, ...] = get_args(Section)
 GB = 10**9
 
 _USUAL_LIMIT = 20 * GB
 _SPARE_BYTES = GB
-"""Of the disk, which the cache leaves free."""
+"""How much of the disk the cache leaves free."""
 _HEADER = b"parity cache %d\n" % FORMAT_VERSION
 _CHECKSUM_BYTES = 32
 _ENTRY_NAME = "[0-9a-f]" * 2 + "/" + "[0-9a-f]" * 64 + "*"
@@ -37,7 +37,7 @@ T = TypeVar("T")
 class Entry(NamedTuple):
     used: float
     size: int
-    shelf: Shelf
+    section: Section
     path: Path
 
 
@@ -51,9 +51,9 @@ def size_limit() -> int:
 
 @cache
 def code_version() -> str:
-    """Of the code that makes entries. A checkout changes without changing its release number."""
+    """Digests the code that makes entries. A checkout changes without changing its release number."""
     package = Path(__file__).parent.parent
-    parts = ("backends/worker", "data", "records", "scan")
+    parts = ("backends/worker", "compare/invariants", "data", "records", "scan")
     sources = (path for part in parts for path in sorted((package / part).glob("*.py")))
     return digest([__version__, *(hashlib.sha256(path.read_bytes()).hexdigest() for path in sources)])
 
@@ -84,14 +84,14 @@ class Store:
         self._limit, self._in_use = size_limit(), 0
         self.is_writing = folder is not None
 
-    def _path(self, shelf: Shelf, key: str) -> Path:
+    def _path(self, section: Section, key: str) -> Path:
         assert self.folder is not None
-        return self.folder / shelf / key[:2] / key
+        return self.folder / section / key[:2] / key
 
-    def get(self, shelf: Shelf, key: str, kind: type[T]) -> T | None:
+    def get(self, section: Section, key: str, kind: type[T]) -> T | None:
         if self.folder is None:
             return None
-        path = self._path(shelf, key)
+        path = self._path(section, key)
         try:
             content = memoryview(path.read_bytes())
             body = content[len(_HEADER) + _CHECKSUM_BYTES :]
@@ -105,11 +105,11 @@ class Store:
             os.utime(path)
         return value
 
-    def put(self, shelf: Shelf, key: str, value: object) -> None:
+    def put(self, section: Section, key: str, value: object) -> None:
         if not self.is_writing:
             return None
-        path, body = self._path(shelf, key), msgspec.msgpack.encode(value)
-        if shelf != "progress":
+        path, body = self._path(section, key), msgspec.msgpack.encode(value)
+        if section != "progress":
             self._in_use += len(body)
             # Pushing out this scan's own first entries would leave nothing for the next one.
             if self._in_use > self._limit:
@@ -134,18 +134,18 @@ class Store:
             self.is_writing = False
             self._warn(reason)
 
-    def remove(self, shelf: Shelf, key: str) -> None:
+    def remove(self, section: Section, key: str) -> None:
         if self.folder is not None:
             with suppress(OSError):
-                self._path(shelf, key).unlink()
+                self._path(section, key).unlink()
 
     def entries(self) -> Iterator[Entry]:
-        """Only files that are named as ours, since the folder may hold others."""
-        for shelf in SHELVES:
-            for path in (self.folder / shelf).glob(_ENTRY_NAME) if self.folder else ():
+        """Yields only the files that are named as ours, since the folder may hold others."""
+        for section in SECTIONS:
+            for path in (self.folder / section).glob(_ENTRY_NAME) if self.folder else ():
                 with suppress(OSError):
                     status = path.stat()
-                    yield Entry(status.st_mtime, status.st_size, shelf, path)
+                    yield Entry(status.st_mtime, status.st_size, section, path)
 
     def prune(self, most_bytes: float, unused_seconds: float | None = None) -> list[Entry]:
         """Removes what was used longest ago, and drafts that a killed process left."""

@@ -1,4 +1,4 @@
-"""What a scan has seen so far: counts, and a bounded number of examples.
+"""What a scan has seen so far: counts, and a bounded number of rows.
 
 Tallies are added in the corpus's order, so the sum is the same wherever and whenever each was made.
 """
@@ -8,35 +8,43 @@ import hashlib
 import msgspec
 
 from parity.cases import Answer, Chat, Encode
+from parity.report.schema import MOST_PLACES
 
-MOST_PLACES = 5
 MOST_KINDS = 2000
-MOST_EXAMPLE_BYTES = 8 << 20
+MOST_SAMPLE_BYTES = 8 << 20
 OTHER_KINDS = ""
-"""The pile of whatever came after those limits were reached."""
+"""The kind of all the rows that came after those limits were reached."""
 _DIGEST_BYTES = 32
 
 
-class Example(msgspec.Struct, frozen=True, omit_defaults=True):
+class SampleRow(msgspec.Struct, frozen=True, omit_defaults=True):
     case: Encode | Chat | None = None
     answers: list[Answer] = []
     records: list[str] = []
-    """Of a group: as many of its first records as show the fault."""
+    """For a group, these are as many of its first records as show the fault."""
     tokens: int = 0
 
+    @property
+    def text(self) -> str | None:
+        return self.case.input_text if self.case else None
 
-class Pile(msgspec.Struct):
-    """Rows of one kind. The first stands for all."""
+
+class RowBucket(msgspec.Struct):
+    """Counts the rows of one kind, and keeps the first, which stands for all."""
 
     count: int
     digest: bytes
     """The sum of the rows' digests, which no order changes."""
     places: list[tuple[int, str]]
-    """Of the first few, each after its position in the corpus."""
-    example: Example
+    """Where the first few rows stand, each after its position in the corpus."""
+    sample: SampleRow
     size: int
 
-    def add(self, later: "Pile") -> None:
+    @property
+    def first_place(self) -> str:
+        return self.places[0][1]
+
+    def add(self, later: "RowBucket") -> None:
         self.count += later.count
         total = int.from_bytes(self.digest) + int.from_bytes(later.digest)
         self.digest = total.to_bytes(_DIGEST_BYTES + 1)[1:]
@@ -44,27 +52,29 @@ class Pile(msgspec.Struct):
             self.places = sorted(self.places + later.places)[:MOST_PLACES]
 
 
-def single(position: int, place: str, example: Example, identity: bytes | None = None) -> Pile:
-    encoded = msgspec.json.encode(example)
-    return Pile(1, hashlib.sha256(identity or encoded).digest(), [(position, place)], example, len(encoded))
+def single(position: int, place: str, sample: SampleRow, identity: bytes | None = None) -> RowBucket:
+    encoded = msgspec.json.encode(sample)
+    return RowBucket(
+        1, hashlib.sha256(identity or encoded).digest(), [(position, place)], sample, len(encoded)
+    )
 
 
-class Piles(msgspec.Struct):
-    kinds: dict[str, Pile] = {}
+class RowBuckets(msgspec.Struct):
+    kinds: dict[str, RowBucket] = {}
     size: int = 0
 
-    def add(self, kind: str, pile: Pile) -> None:
-        if kind not in self.kinds and (len(self.kinds) >= MOST_KINDS or self.size > MOST_EXAMPLE_BYTES):
+    def add(self, kind: str, bucket: RowBucket) -> None:
+        if kind not in self.kinds and (len(self.kinds) >= MOST_KINDS or self.size > MOST_SAMPLE_BYTES):
             kind = OTHER_KINDS
         if kind in self.kinds:
-            self.kinds[kind].add(pile)
+            self.kinds[kind].add(bucket)
         else:
-            self.kinds[kind] = pile
-            self.size += pile.size
+            self.kinds[kind] = bucket
+            self.size += bucket.size
 
     @property
     def count(self) -> int:
-        return sum(pile.count for pile in self.kinds.values())
+        return sum(bucket.count for bucket in self.kinds.values())
 
 
 class GroupPart(msgspec.Struct):
@@ -85,34 +95,38 @@ class Tally(msgspec.Struct):
     tokens: int = 0
     longest: int = 0
     histogram: dict[int, int] = {}
-    """By the least length of each bin."""
+    """How many rows fall in each bin, by the bin's least length."""
     answered: dict[str, int] = {}
-    """How many cases, by backend."""
+    """How many cases each backend answered."""
     not_run: dict[str, str] = {}
-    differing: dict[str, Piles] = {}
-    """By backend."""
-    audits: dict[str, Piles] = {}
-    """By what was looked for."""
+    differing: dict[str, RowBuckets] = {}
+    """The rows on which each backend differs from the reference."""
+    audits: dict[str, RowBuckets] = {}
+    """The rows that were sorted out, by what was looked for."""
     part: GroupPart | None = None
 
     def to_bytes(self) -> bytes:
-        """As JSON, since a chat may hold an integer that MessagePack cannot."""
+        """Writes the tally as JSON, since a chat may hold an integer that MessagePack cannot."""
         return msgspec.json.encode(self)
 
     @staticmethod
     def from_bytes(content: bytes) -> "Tally":
         return msgspec.json.decode(content, type=Tally)
 
-    def audit(self, topic: str) -> Piles:
-        return self.audits.setdefault(topic, Piles())
+    def audit(self, topic: str) -> RowBuckets:
+        return self.audits.setdefault(topic, RowBuckets())
+
+    def found(self, topic: str) -> RowBuckets:
+        """Returns what `audit` does, without changing the tally, so that several threads may read it."""
+        return self.audits.get(topic, RowBuckets())
 
     def add(self, later: "Tally") -> None:
-        """All but `part`. The positions in `later` count from its own first row."""
+        """Adds all of a later tally but its `part`. The positions in it count from its own first row."""
         for mine, theirs in ((self.differing, later.differing), (self.audits, later.audits)):
-            for name, piles in theirs.items():
-                for kind, pile in piles.kinds.items():
-                    pile.places = [(self.rows + position, place) for position, place in pile.places]
-                    mine.setdefault(name, Piles()).add(kind, pile)
+            for name, buckets in theirs.items():
+                for kind, bucket in buckets.kinds.items():
+                    bucket.places = [(self.rows + position, place) for position, place in bucket.places]
+                    mine.setdefault(name, RowBuckets()).add(kind, bucket)
         for least, count in later.histogram.items():
             self.histogram[least] = self.histogram.get(least, 0) + count
         for name, count in later.answered.items():

@@ -12,9 +12,9 @@ from parity.backends import Loaded, RefusedError
 from parity.backends.worker.many import digest_of
 from parity.cases import Answer
 from parity.errors import NotRunError
-from parity.scan.batch import Batch
+from parity.scan.batch import RowBatch
 from parity.scan.corpus import serialization_versions
-from parity.scan.crew import Crew
+from parity.scan.parallel import ParallelBackend
 from parity.scan.store import Store, compressed, decompressed, key_of
 from parity.storage import digest
 
@@ -25,13 +25,13 @@ _ALSO_ANSWER = ("jinja2", "sentencepiece", "mistral-common", "tiktoken")
 
 class Tokens(msgspec.Struct, frozen=True, dict=True):
     digest: str
-    """Of the lengths and the IDs."""
+    """The digest of the lengths and the IDs."""
     raw_lengths: bytes
     raw_ids: bytes = b""
     errors: dict[int, str] = {}
     """The refusal of each row that has no IDs."""
     packed_ids: tuple[int, bytes] | None = None
-    """In the cache, in place of `raw_ids`. A batch on which all agree is never unpacked."""
+    """The cache holds these in place of `raw_ids`. A batch on which all agree is never unpacked."""
 
     @staticmethod
     def of(answers: Sequence[Answer]) -> "Tokens":
@@ -72,7 +72,7 @@ class Tokens(msgspec.Struct, frozen=True, dict=True):
         ]
 
 
-def ask(side: Loaded, batch: Batch, expected: Tokens | None = None) -> Tokens:
+def ask(side: Loaded, batch: RowBatch, expected: Tokens | None = None) -> Tokens:
     """The backend always encodes. If its IDs have the digest of `expected`, it need not send them."""
     failure = None
     if batch.kind != "chats" and "encode:many" in side.operations:
@@ -96,7 +96,7 @@ def ask(side: Loaded, batch: Batch, expected: Tokens | None = None) -> Tokens:
 
 
 def tokenizer_digest(side: Loaded) -> str:
-    """Of the tokenizer that really answers: its library, its class, its files and the pipeline it built."""
+    """Digests the tokenizer that really answers: its library, class and files, and the pipeline it built."""
     pipeline, info = side.pipeline(), replace(side.info, name=side.kind)
     helpers = side.call("versions", *_ALSO_ANSWER)
     return digest([info, helpers, side.model.digests(), side.facts(), pipeline and pipeline.digests])
@@ -108,19 +108,19 @@ def identify(side: Loaded, reference: str) -> str:
 
 
 class Reference:
-    """Answers from the cache where it can. No other backend is ever asked through this."""
+    """Gives the reference's answers, from the cache if it can. No other backend is asked through this."""
 
-    def __init__(self, crew: Crew, tokenizer: str, columns: list[str], store: Store) -> None:
-        info = crew.first.info
+    def __init__(self, backend: ParallelBackend, tokenizer: str, columns: list[str], store: Store) -> None:
+        info = backend.first.info
         # Nothing tells that a server, or a plug-in with no version, is still what it was.
-        self._store = store if info.versions and crew.first.kind != "server" else Store(None)
-        self._crew, self._setting = crew, key_of(tokenizer, columns, serialization_versions())
+        self._store = store if info.versions and not backend.first.traits.remote else Store(None)
+        self._backend, self._setting = backend, key_of(tokenizer, columns, serialization_versions())
 
-    def tokens(self, batch: Batch) -> Tokens:
+    def tokens(self, batch: RowBatch) -> Tokens:
         key = key_of(self._setting, batch.kind, batch.digest)
         if kept := self._store.get("tokens", key, Tokens):
             return kept
-        with self._crew.worker(batch.progress) as side:
+        with self._backend.worker(batch.progress) as side:
             tokens = ask(side, batch)
         if self._store.is_writing:
             self._store.put(

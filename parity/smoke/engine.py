@@ -11,7 +11,8 @@ from typing import Literal
 import msgspec
 
 from parity.backends import BackendInfo, Loaded, Pool, RefusedError
-from parity.backends.spec import ENGINE
+from parity.backends.spec import in_interpreter
+from parity.backends.table import ENGINE
 from parity.errors import NotRunError
 from parity.models import Model, resolve_model
 from parity.models.artifact import TOKENIZER_FOLDER
@@ -40,7 +41,7 @@ class EngineOptions:
     served_tokenizer: str | None = None
 
     def backend(self, kind: str) -> str:
-        return f"{kind}@{self.python}" if self.python else kind
+        return in_interpreter(kind, self.python)
 
 
 class Generation(msgspec.Struct, frozen=True):
@@ -64,7 +65,7 @@ class EngineRun:
 
 @contextmanager
 def _engine(session: Session, options: EngineOptions) -> Iterator[Loaded]:
-    """In a pool of its own, whose end frees the device whatever has happened."""
+    """Loads the engine in a pool of its own, whose end frees the device whatever has happened."""
     with Pool() as pool:
         try:
             engine = pool.load(options.backend(ENGINE), session.model, session.target.load_options)
@@ -81,7 +82,7 @@ def _pinned(model: Model) -> tuple[str, str | None]:
 
 
 def _weights(session: Session, options: EngineOptions) -> tuple[str, str | None]:
-    """What to hand vLLM, and its revision."""
+    """Returns the weights' folder or hub id, as vLLM is given it, and its revision."""
     if not options.dummy_weights:
         if options.weights is None:
             return _pinned(session.release().served_base or session.model)
@@ -89,7 +90,7 @@ def _weights(session: Session, options: EngineOptions) -> tuple[str, str | None]
         return (hub_id["repo"], hub_id["revision"]) if hub_id else (options.weights, None)
     folder = session.pool.new_folder()
     (folder / "config.json").write_text(
-        json.dumps(_TINY_LLAMA | {"vocab_size": session.subject().facts.size})
+        json.dumps(_TINY_LLAMA | {"vocab_size": session.inspected().facts.size})
     )
     return str(folder), None
 
@@ -109,9 +110,9 @@ def _generate(engine: Loaded, prompts: Mapping[str, list[Prompt]]) -> dict[str, 
 
 
 def run_engines(
-    session: Session, options: EngineOptions, prompts: Mapping[str, list[Prompt]], seams: list[str]
+    session: Session, options: EngineOptions, prompts: Mapping[str, list[Prompt]], texts: list[str]
 ) -> EngineRun:
-    """One engine on the stock tokenizer, and then one on our core."""
+    """Runs one engine on the stock tokenizer, and then one on our core."""
     artifact, weights = session.pool.new_folder(), _weights(session, options)
     served = options.served_tokenizer and _pinned(resolve_model(options.served_tokenizer))
     start = (str(artifact), *weights, options.dummy_weights, options.device)
@@ -122,7 +123,7 @@ def run_engines(
             engine.call("refusal_of", str(_damaged_copy(artifact, session.pool.new_folder())))
         )
         run.hardware = msgspec.convert(engine.call("start", *start, "hf"), Hardware)
-        run.stopped = engine.call("guard", seams)
+        run.stopped = engine.call("guard", texts)
         if run.stopped is not None:
             return run
         run.stock = _generate(engine, prompts)

@@ -36,5 +36,5 @@ def test_the_stated_coverage_is_what_the_reference_produces(session):
 
 
 def test_full_depth_holds_every_scalar_value(session):
-    cases = unicode_suite(session(depth="full").material()).cases
+    cases = unicode_suite(session(depth="full").suite_inputs()).cases
     assert len(set().union(*(case.text for case in cases if isinstance(case, Encode)))) == 0x110000 - 0x800

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from parity.explain.catalogue import FIXES
+from parity.causes import Cause
 from parity.run import DataFile, TableFile
 from tests.findings import errors, faulty, finding_of, only_error
 
@@ -255,7 +255,7 @@ def test_a_part_of_the_pipeline_changed(diff, model_folder, copy_of, cause):
     with folder.editing() as document:
         PIPELINE_EDITS[cause](document)
     finding = only_error(diff(model_folder("smollm2"), folder))
-    assert (finding.cause, finding.proven, finding.fix) == (cause, True, FIXES[cause])
+    assert (finding.cause, finding.proven, finding.fix) == (cause, True, Cause(cause).fix)
 
 
 def test_two_causes_are_two_findings(diff, model_folder, copy_of):

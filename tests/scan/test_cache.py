@@ -25,8 +25,8 @@ def prices(rows=300):
     return "prices.parquet"
 
 
-def files(cache_dir, shelf="*"):
-    return sorted(cache_dir.glob(f"{shelf}/*/*"))
+def files(cache_dir, section="*"):
+    return sorted(cache_dir.glob(f"{section}/*/*"))
 
 
 @pytest.mark.parametrize("table", [{}, {"group_by": "price"}])
@@ -219,7 +219,7 @@ def test_a_killed_command_resumes(command, plug_in, model_folder, cache_dir):
     Path("slow").touch()
     with subprocess.Popen([sys.executable, "-m", "parity", *arguments], stderr=subprocess.DEVNULL) as process:
         while not any(
-            not entry.path.suffix for entry in Store(cache_dir).entries() if entry.shelf == "progress"
+            not entry.path.suffix for entry in Store(cache_dir).entries() if entry.section == "progress"
         ):
             assert process.poll() is None
             time.sleep(0.05)

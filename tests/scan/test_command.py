@@ -18,7 +18,7 @@ from parity.data.kinds import guess_kind
 from parity.errors import InputError
 from parity.models import resolve_model
 from parity.report import read_report
-from parity.scan.crew import Crew, map_in_order
+from parity.scan.parallel import ParallelBackend, map_in_order
 from tests.findings import faulty, only_error
 from tests.scan.corpora import DIFFERS, chat, csv, jsonl, visits
 
@@ -97,34 +97,34 @@ def test_a_busy_backend_gets_more_workers_and_none_sees_the_switches(
     monkeypatch.setenv("PARITY_USE_RUST", "1")
     name = plug_in("tells", faulty('time.sleep(0.5); ids = [os.getpid(), "PARITY_USE_RUST" in os.environ]'))
     first = pool.load(name, resolve_model(model_folder("tinyllama")), LoadOptions(), reference=True)
-    crew = Crew(first, LoadOptions(), 3, reference=True)
+    backend = ParallelBackend(first, LoadOptions(), 3, reference=True)
 
     def work(number):
-        with crew.worker(0) as side:
+        with backend.worker(0) as side:
             return number, *side.encode([str(number)])[0]
 
     try:
         numbers, processes, switches = zip(*map_in_order(work, range(18), 3), strict=True)
     finally:
-        crew.close()
+        backend.close()
     assert numbers == tuple(range(18)) and len(set(processes)) == 3 and not any(switches)
 
 
 @pytest.mark.parametrize(("idle_seconds", "progress"), [(2, 0), (0, 1)], ids=["after idling", "near the end"])
 def test_one_stall_starts_no_worker(pool, model_folder, idle_seconds, progress):
     first = pool.load("tokenizers", resolve_model(model_folder("tinyllama")), LoadOptions())
-    crew = Crew(first, LoadOptions(), 2)
+    backend = ParallelBackend(first, LoadOptions(), 2)
     time.sleep(idle_seconds)
 
     def work(seconds):
-        with crew.worker(progress) as side:
+        with backend.worker(progress) as side:
             time.sleep(seconds)
             return side
 
     try:
-        assert list(map_in_order(work, [0.7, 0.0], 1)) == [first, first] and not crew._pools
+        assert list(map_in_order(work, [0.7, 0.0], 1)) == [first, first] and not backend._pools
     finally:
-        crew.close()
+        backend.close()
 
 
 @pytest.mark.parametrize("content", ["High tide\nLow tide\n", "Well, now\nLow tide\nOne, two, three\nA, b\n"])

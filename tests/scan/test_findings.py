@@ -275,7 +275,7 @@ def test_data_that_the_reference_refuses_whole_is_no_pass(scan, check, copy_of):
 
 def test_a_tally_holds_any_integer_of_a_chat():
     kept = tally.Tally()
-    kept.audit("shapes").add("a", tally.single(0, "line 1", tally.Example(Chat([{"wei": 10**20}]))))
+    kept.audit("shapes").add("a", tally.single(0, "line 1", tally.SampleRow(Chat([{"wei": 10**20}]))))
     assert tally.Tally.from_bytes(kept.to_bytes()) == kept
 
 

@@ -16,6 +16,14 @@ class Unavailable(Exception):
     """The backend cannot be asked: a server is down, or a library's internals have moved."""
 
 
+class NotInstalled(Unavailable):
+    """The worker's interpreter lacks a package that the backend needs."""
+
+    def __init__(self, package: str) -> None:
+        super().__init__(f"{package} is not installed")
+        self.package = package
+
+
 class Rendered(NamedTuple):
     """A chat's IDs, with the prompt that they spell where the backend tells it."""
 
@@ -24,7 +32,10 @@ class Rendered(NamedTuple):
 
 
 class Adapter:
-    """One library with one model loaded. Each operation is a method that takes a case."""
+    """One library with one model loaded. Each operation is a method that takes a case.
+
+    It returns IDs, a text, or a dict with any of the keys `ids`, `text`, `mask` and `message`.
+    """
 
     operations: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()

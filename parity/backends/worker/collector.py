@@ -6,7 +6,7 @@ from functools import partial
 
 
 def collect_seldom() -> Callable[[], None]:
-    """Gives the way back."""
+    """Makes the garbage collector run seldom, and returns a function that undoes this."""
     undo = partial(gc.set_threshold, *gc.get_threshold())
     gc.set_threshold(200_000, 50)
     return undo

@@ -21,7 +21,7 @@ def digest_of(lengths: bytes, ids: bytes) -> str:
 
 
 def packed(lengths: bytes, ids: bytes, known: str | None) -> Json:
-    """`known` is the digest of IDs that the asker holds. If these are the same, only that is said."""
+    """Returns the reply to a scan. If the IDs have the digest `known`, the digest alone is sent."""
     digest = digest_of(lengths, ids)
     if digest == known:
         return {"digest": digest}
@@ -29,7 +29,7 @@ def packed(lengths: bytes, ids: bytes, known: str | None) -> Json:
 
 
 def encoded_in_batches(tokenizer: Any, texts: list[str], add_special_tokens: bool) -> tuple[bytes, bytes]:
-    """How many IDs each text has, and all the IDs, both as uint32."""
+    """Returns how many IDs each text has, and all the IDs, both as uint32."""
     lengths, ids = array("I"), array("I")
     for start in range(0, len(texts), _BATCH):
         rows = tokenizer(

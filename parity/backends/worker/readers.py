@@ -6,14 +6,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from .adapter import Adapter, Json, Unavailable, Unsupported, flatten, join_stream
+from .adapter import Adapter, Json, NotInstalled, Unsupported, flatten, join_stream
 
 
 def _library(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError:
-        raise Unavailable(f"{name} is not installed") from None
+        raise NotInstalled(name) from None
 
 
 def _file(model: Json, name: str) -> str:

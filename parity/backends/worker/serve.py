@@ -15,29 +15,17 @@ from importlib import import_module, metadata
 from importlib.util import find_spec
 from typing import Any
 
-from .adapter import Adapter, Json, Rendered, Unavailable, Unsupported
+from .adapter import Adapter, Json, NotInstalled, Rendered, Unavailable, Unsupported
 from .collector import collect_seldom
 
-ADAPTERS = {
-    "hf": ".hf:Transformers",
-    "rust": ".hf:Swapped",
-    "tokenizers": ".readers:Tokenizers",
-    "fastokens": ".readers:Fastokens",
-    "sentencepiece": ".readers:SentencePiece",
-    "vllm": ".vllm_local:Vllm",
-    "vllm+rust": ".vllm_local:VllmOnRust",
-    "vllm-mistral": ".vllm_local:VllmMistral",
-    "vllm-rs": ".vllm_rs:RustFrontEnd",
-    "server": ".vllm_server:Server",
-    "vllm-engine": ".vllm_engine:Engine",
-}
 _LONG_LINE = 1 << 18
+_ANSWER_PARTS = ("ids", "text", "mask", "message")
 _KEPT_MODELS = 8
 _LONGEST_ERROR = 500
 
 
 def main(target: str) -> None:
-    """`target` is a key of `ADAPTERS`, or the `module:Class` of a plug-in."""
+    """Serves the adapter `target`, given as `module:Class`. A built-in one's module starts with a dot."""
     requests, replies = os.fdopen(os.dup(0), "rb", _LONG_LINE), os.fdopen(os.dup(1), "wb")
     _die_with_parent(requests.fileno(), replies.fileno())
     # Libraries print, and start children. Neither may touch the protocol's pipes.
@@ -70,15 +58,15 @@ def _die_with_parent(requests: int, replies: int) -> None:
 
 
 def _missing_package(error: BaseException) -> str | None:
-    """Not a module that has moved inside one."""
+    """Returns the package that an import lacked. A module that moved inside a package does not count."""
     name = error.name if isinstance(error, ModuleNotFoundError) else None
     return name if name and "." not in name else None
 
 
 def _not_an_answer(error: BaseException) -> Unavailable | None:
-    """What this interpreter lacks says nothing of the model."""
+    """Recognises errors that come from what this interpreter lacks, and so say nothing of the model."""
     if package := _missing_package(error):
-        return Unavailable(f"{package} is not installed")
+        return NotInstalled(package)
     if isinstance(error, (ImportError, MemoryError)):
         return Unavailable(_describe(error))
     return error if isinstance(error, Unavailable) else None
@@ -87,6 +75,21 @@ def _not_an_answer(error: BaseException) -> Unavailable | None:
 def _describe(error: BaseException) -> str:
     message = " ".join(str(error).split())[:_LONGEST_ERROR]
     return message if isinstance(error, (Unavailable, Unsupported)) else f"{type(error).__name__}: {message}"
+
+
+def _failure(error: BaseException) -> Json:
+    lack = error if isinstance(error, Unsupported) else _not_an_answer(error)
+    if isinstance(lack, NotInstalled):
+        return {"failure": "not-installed", "detail": lack.package}
+    return {"failure": "not-run" if lack else "refused", "detail": _describe(lack or error)}
+
+
+def _error_kind(error: BaseException) -> str | None:
+    """Returns the value of `cases.ErrorKind` that fits a library's exception, if one does."""
+    if getattr(error, "status", None) == 400:
+        return "bad-request"
+    # `tokenizers` raises a plain Exception for this, so its words are all that there is to go by.
+    return "invalid-prefix" if "Invalid prefix" in str(error) else None
 
 
 def _version(package: str) -> str | None:
@@ -98,7 +101,7 @@ def _version(package: str) -> str | None:
 
 class _Worker:
     def __init__(self, target: str) -> None:
-        self.target = ADAPTERS.get(target, target)
+        self.target = target
         self.loaded: OrderedDict[str, Any] = OrderedDict()
 
     def handle(self, request: Json) -> Iterator[Json]:
@@ -113,8 +116,7 @@ class _Worker:
             else:
                 yield {"result": getattr(adapter, request["request"])(*request["arguments"])}
         except BaseException as error:  # A Rust panic is no Exception.
-            lack = error if isinstance(error, Unsupported) else _not_an_answer(error)
-            yield {"failure": "not-run" if lack else "refused", "message": _describe(lack or error)}
+            yield _failure(error)
 
     def _adapter(self, model: Json) -> Any:
         key = json.dumps(model, sort_keys=True)
@@ -123,7 +125,7 @@ class _Worker:
                 self.loaded[key] = self._adapter_class()(model)
             except NotImplementedError as error:
                 # A plug-in cannot import our `Unsupported`.
-                if self.target in ADAPTERS.values():
+                if self.target.startswith("."):
                     raise
                 raise Unsupported(str(error) or "it does not run this model") from None
             if len(self.loaded) > _KEPT_MODELS:
@@ -148,6 +150,7 @@ class _Worker:
             "python": ".".join(map(str, sys.version_info[:3])),
             "reads": getattr(adapter, "reads", Adapter.reads),
             "independent": getattr(adapter, "independent", Adapter.independent),
+            "traits": getattr(adapter, "traits", {}),
             **getattr(adapter, "details", dict)(),
         }
 
@@ -168,10 +171,12 @@ def _answer(adapter: Any, case: Json) -> Json:
         result = getattr(adapter, case["operation"])(case)
         if isinstance(result, str):
             return {"text": result}
+        if isinstance(result, dict):
+            return {part: result[part] for part in _ANSWER_PARTS if part in result}
         if isinstance(result, Rendered):
             return {"ids": list(map(int, result.ids)), "text": result.text}
         return {"ids": list(map(int, result))}
     except BaseException as error:
         if lack := _not_an_answer(error):
             raise lack from None
-        return {"error": _describe(error)}
+        return {"error": _describe(error), "error_kind": _error_kind(error)}

@@ -11,7 +11,7 @@ import vllm
 from vllm import LLM, SamplingParams
 from vllm.sampling_params import RequestOutputKind
 
-from .adapter import Adapter, Json, Unavailable
+from .adapter import Adapter, Json, NotInstalled, Unavailable
 
 _NEW_TOKENS = 24
 _LONGEST_CONTEXT = 2048
@@ -42,7 +42,7 @@ class Engine(Adapter):
         try:
             import parity
         except ImportError:
-            raise Unavailable("tokenizer-parity is not installed") from None
+            raise NotInstalled("tokenizer-parity") from None
         self.parity, self.model = parity, model
         self.llm: Any = None
 

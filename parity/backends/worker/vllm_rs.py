@@ -10,7 +10,7 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
-from .adapter import Json, Unavailable
+from .adapter import Json, NotInstalled, Unavailable
 from .http_client import Client
 from .vllm_config import stand_in
 from .vllm_server import Server
@@ -21,7 +21,7 @@ _START_SECONDS = 120
 def _binary() -> Path:
     package = find_spec("vllm")
     if package is None or package.origin is None:
-        raise Unavailable("vllm is not installed")
+        raise NotInstalled("vllm")
     binary = Path(package.origin).with_name("vllm-rs")
     offers_render = (
         binary.is_file() and not subprocess.run([binary, "render", "--help"], capture_output=True).returncode

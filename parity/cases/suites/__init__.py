@@ -1,32 +1,55 @@
 """The built-in suites, by name, in the order in which they run and are shown."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from parity.cases.suites import boundaries, chat, edge, fuzz, streaming, tables, vocabulary
-from parity.cases.suites.suite import Coverage, Material, Suite
+from parity.cases.suites.suite import Coverage, Suite, SuiteInputs
 from parity.records import MODES
 
-BUILT_IN: dict[str, Callable[[Material], Suite]] = {
-    **{mode: partial(tables.sample_suite, mode) for mode in MODES},
-    "chat": chat.suite,
-    "edge": edge.suite,
-    "streaming": streaming.suite,
-    "added-tokens": boundaries.added_token_suite,
-    "vocabulary": vocabulary.suite,
-    "unicode": boundaries.unicode_suite,
-    "long": boundaries.long_suite,
-    "fuzz": fuzz.suite,
-    "reload": edge.reload_suite,
+EDITION = 2
+"""Counts the releases that changed the built-in probes. Raise it at the first such change after a release."""
+
+
+@dataclass(frozen=True)
+class BuiltInSuite:
+    build: Callable[[SuiteInputs], Suite]
+    audits_reference: bool = False
+    """The reference has a cell too, in which it is held to the record contract or to its own saved copy."""
+    on_saved_copy: bool = False
+    """Backends answer from a copy of the model that the reference saved."""
+    edition: int = 1
+    """The edition that added it. A waiver from an earlier one does not depend on what this suite finds."""
+
+
+BUILT_IN: dict[str, BuiltInSuite] = {
+    **{mode: BuiltInSuite(partial(tables.sample_suite, mode), audits_reference=True) for mode in MODES},
+    "chat": BuiltInSuite(chat.suite),
+    "edge": BuiltInSuite(edge.suite),
+    "streaming": BuiltInSuite(streaming.suite),
+    "added-tokens": BuiltInSuite(boundaries.added_token_suite),
+    "vocabulary": BuiltInSuite(vocabulary.suite),
+    "unicode": BuiltInSuite(boundaries.unicode_suite),
+    "long": BuiltInSuite(boundaries.long_suite),
+    "fuzz": BuiltInSuite(fuzz.suite),
+    "reload": BuiltInSuite(edge.reload_suite, audits_reference=True, on_saved_copy=True),
 }
-
 INVARIANTS, BASELINE = "invariants", "baseline"
-"""Two more rows of a report, which have no fixed cases."""
+"""The names of two more rows of a report, which have no fixed cases."""
 
 
-def reads_saved_copies(kind: str) -> bool:
-    """Whether `reload` applies. The others read files that transformers does not save, or none."""
-    return kind not in ("server", "vllm-rs", "vllm-mistral", "vllm-engine", "sentencepiece")
+def needs_saved_copy(suite: str) -> bool:
+    return suite in BUILT_IN and BUILT_IN[suite].on_saved_copy
 
 
-__all__ = ["BASELINE", "BUILT_IN", "INVARIANTS", "Coverage", "Material", "Suite", "reads_saved_copies"]
+__all__ = [
+    "BASELINE",
+    "BUILT_IN",
+    "EDITION",
+    "INVARIANTS",
+    "Coverage",
+    "Suite",
+    "SuiteInputs",
+    "needs_saved_copy",
+]

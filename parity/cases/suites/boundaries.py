@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from functools import cache
 from itertools import chain
 
-from parity.cases.suites.suite import Material, Suite, packed, unique
-from parity.cases.types import Case, Decode, Encode, Stream
+from parity.cases import Case, Decode, Encode, Stream
+from parity.cases.suites.suite import Suite, SuiteInputs, packed, unique
 
 _LEFT = ("", "a", "a ", "a  ", "\n", "1", ".")
 _RIGHT = ("", "b", " b", "  b", "\n", "1", ",")
@@ -29,17 +29,17 @@ def neighbourhoods(token: str) -> list[str]:
     return [left + token + right for left in _LEFT for right in _RIGHT] + [token + token, token.swapcase()]
 
 
-def added_token_suite(material: Material) -> Suite:
-    tokens = material.facts.added_tokens
+def added_token_suite(inputs: SuiteInputs) -> Suite:
+    tokens = inputs.facts.added_tokens
     if not tokens:
         return Suite([], note="the model has no added tokens")
-    prompt, word = material.encode(["Hello", "ok"])
+    prompt, word = inputs.encode(["Hello", "ok"])
     cases: list[Case] = []
     for token in tokens:
         # Alone for the two ends of the text; joined for the neighbourhoods inside it.
         inside = " | ".join(f"x{probe}y" for probe in neighbourhoods(token.content)[:: len(_RIGHT) + 1])
         cases += [Encode(token.content), Encode(f"{token.content} {inside} {token.content}")]
-    for text in material.special_texts(12):
+    for text in inputs.special_texts(12):
         cases += map(Encode, neighbourhoods(text))
     for start in range(0, len(tokens), 16):
         ids = [each for token in tokens[start : start + 16] for each in (token.id, *word)]
@@ -53,13 +53,13 @@ def scalars(points: Iterable[int]) -> list[str]:
 
 
 def in_context(character: str) -> str:
-    """Shows in the IDs whether a character counts as a letter, a number, a space or none."""
+    """Returns a text whose IDs show whether a character counts as a letter, a number, a space or none."""
     return f"{character}'s {character}123 a{character}b .{character}."
 
 
 @cache
 def class_edges() -> list[str]:
-    """The characters on both sides of every class boundary in the reference's regex engine."""
+    """Returns the characters on both sides of every class boundary in the reference's regex engine."""
     from tokenizers import Regex, pre_tokenizers
 
     characters = "".join(scalars(chain(*_USED_PLANES)))
@@ -74,23 +74,23 @@ def unicode_texts(characters: list[str]) -> list[str]:
     return packed([in_context(character) for character in characters], "\n", 64)
 
 
-def unicode_suite(material: Material) -> Suite:
-    texts = unicode_texts(scalars(range(0x110000)) if material.depth == "full" else class_edges())
+def unicode_suite(inputs: SuiteInputs) -> Suite:
+    texts = unicode_texts(scalars(range(0x110000)) if inputs.depth == "full" else class_edges())
     cases: list[Case] = list(map(Encode, texts))
-    for ids in material.encode(packed(class_edges()[::8], " ", 64)):
+    for ids in inputs.encode(packed(class_edges()[::8], " ", 64)):
         cases += [Decode(ids), Decode(ids, True), Stream(ids[:0], ids)]
     return Suite(cases)
 
 
 def long_text(tokens: int) -> str:
-    """At least this many tokens in any vocabulary that has no entry of two words."""
+    """Returns a text of at least this many tokens, in any vocabulary that has no entry of two words."""
     return " ".join(("tide", "of", "the", "day")[count % 4] for count in range(tokens + 8))
 
 
-def long_suite(material: Material) -> Suite:
-    limits = (*_USUAL_LIMITS, 131072) if material.depth == "full" else _USUAL_LIMITS
+def long_suite(inputs: SuiteInputs) -> Suite:
+    limits = (*_USUAL_LIMITS, 131072) if inputs.depth == "full" else _USUAL_LIMITS
     texts = [*map(long_text, limits), "a" * 5000, " " * 5000 + "x", "7" * 5000, "雪" * 2000, "\n" * 2000]
     cases: list[Case] = [Encode(text, True) for text in texts]
-    encoded = material.encode(texts, True)
+    encoded = inputs.encode(texts, True)
     cases += [Decode(ids, skip) for ids in encoded for skip in (False, True)]
     return Suite([*cases, Stream(encoded[1], encoded[0])])

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from parity.cases.suites.suite import Material, Suite, by_each_route, unique
-from parity.cases.types import Case, Chat, Decode, Encode, Stream
+from parity.cases import Case, Chat, Decode, Encode, Stream
+from parity.cases.suites.suite import Suite, SuiteInputs, by_each_route, unique
 
 Message = dict[str, Any]
 
@@ -78,14 +78,14 @@ def conversations(special: list[str]) -> list[Chat]:
     ]
 
 
-def suite(material: Material) -> Suite:
-    if not material.facts.chat_templates:
+def suite(inputs: SuiteInputs) -> Suite:
+    if not inputs.facts.chat_templates:
         return Suite([], note="the model has no chat template")
-    chats = conversations(material.special_texts(3))
+    chats = conversations(inputs.special_texts(3))
     cases: list[Case] = list(chats)
-    reply = material.encode(["Around 14:50, at 6.2 m 🌊"])[0]
-    reply += [token.id for role, token in material.facts.roles.items() if role == "eos"]
-    for answer in material.render(chats):
+    reply = inputs.encode(["Around 14:50, at 6.2 m 🌊"])[0]
+    reply += [token.id for role, token in inputs.facts.roles.items() if role == "eos"]
+    for answer in inputs.render(chats):
         if answer.ids is None or answer.text is None:
             continue
         # A rendered chat is also sent as a completion, where it meets the post-processor.

@@ -1,8 +1,8 @@
 """Text and IDs at the edges: spaces, line ends, special tokens, emoji, broken UTF-8."""
 
+from parity.cases import Batch, Case, Decode, Encode, Pad
 from parity.cases.suites.chat import conversations
-from parity.cases.suites.suite import Material, Suite, unique
-from parity.cases.types import Batch, Case, Decode, Encode, Pad
+from parity.cases.suites.suite import Suite, SuiteInputs, unique
 from parity.models.spelling import byte_token_ids
 
 TEXTS = (
@@ -40,22 +40,22 @@ def texts(special: list[str]) -> list[str]:
     return list(dict.fromkeys([*TEXTS, *spaces, *around, *near_misses]))
 
 
-def broken_utf8(material: Material) -> list[list[int]]:
-    """Byte tokens that are no valid UTF-8."""
-    ids = byte_token_ids(material.pipeline) if material.pipeline else {}
+def broken_utf8(inputs: SuiteInputs) -> list[list[int]]:
+    """Returns runs of byte tokens that are not valid UTF-8."""
+    ids = byte_token_ids(inputs.pipeline) if inputs.pipeline else {}
     return [[ids[byte] for byte in run] for run in _BROKEN if set(run) <= ids.keys()]
 
 
-def suite(material: Material) -> Suite:
-    special = material.special_texts()
-    cases = material.round_trips(texts(special))
-    word, emoji, spaced, words = material.encode(
+def suite(inputs: SuiteInputs) -> Suite:
+    special = inputs.special_texts()
+    cases = inputs.round_trips(texts(special))
+    word, emoji, spaced, words = inputs.encode(
         ["ok", "a🦜 雪𠮷", "wait , it 's n != 0 .", "one two three four"]
     )
-    beyond = [material.facts.size, material.facts.size + 5000]
+    beyond = [inputs.facts.size, inputs.facts.size + 5000]
     odd_ids = [
         *(piece for cut in range(1, len(emoji)) for piece in (emoji[:cut], emoji[cut:])),
-        *(ids for run in broken_utf8(material) for ids in (run, word + run, word + run + word)),
+        *(ids for run in broken_utf8(inputs) for ids in (run, word + run, word + run + word)),
         *(ids for unknown in beyond for ids in ([unknown], [*word, unknown, *word])),
     ]
     cases += [Decode(ids, skip) for ids in odd_ids for skip in (False, True)]
@@ -64,14 +64,14 @@ def suite(material: Material) -> Suite:
     cases += [Encode("one two", added, pair="three") for added in (False, True)]
     cases += [Encode("one two three four", added, truncate=max(len(words) - 1, 3)) for added in (False, True)]
     cases += [Batch(["go", "go on then"]), Batch(texts(special))]
-    if material.facts.roles.keys() & {"pad", "eos"}:
+    if inputs.facts.roles.keys() & {"pad", "eos"}:
         cases.append(Pad(["go", "go on then"]))
     return Suite(unique(cases))
 
 
-def reload_suite(material: Material) -> Suite:
-    special = material.special_texts(3)
-    cases: list[Case] = material.round_trips(texts(special))
-    if material.facts.chat_templates:
+def reload_suite(inputs: SuiteInputs) -> Suite:
+    special = inputs.special_texts(3)
+    cases: list[Case] = inputs.round_trips(texts(special))
+    if inputs.facts.chat_templates:
         cases += conversations(special)[:7]
-    return Suite(unique(cases), on_saved_copy=True)
+    return Suite(unique(cases))

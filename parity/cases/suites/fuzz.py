@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from parity.cases.suites.suite import Material, Suite, unique
-from parity.cases.types import Decode
+from parity.cases import Decode
+from parity.cases.suites.suite import Suite, SuiteInputs, unique
 from parity.errors import NotRunError
 from parity.models.spelling import byte_token_ids
 
@@ -35,15 +35,15 @@ def _drawings(seed: int, count: int) -> Any:
     return json.loads(drawn.stdout)
 
 
-def suite(material: Material) -> Suite:
-    drawings = _drawings(material.seed, _EXAMPLES[material.depth])
-    special = material.special_texts(12) or [" "]
+def suite(inputs: SuiteInputs) -> Suite:
+    drawings = _drawings(inputs.seed, _EXAMPLES[inputs.depth])
+    special = inputs.special_texts(12) or [" "]
     texts = [
         "".join(part if isinstance(part, str) else special[part % len(special)] for part in parts)
         for parts, _ in drawings
     ]
-    cases = material.round_trips(texts)
-    size, bytes_ids = material.facts.size, byte_token_ids(material.pipeline) if material.pipeline else {}
+    cases = inputs.round_trips(texts)
+    size, bytes_ids = inputs.facts.size, byte_token_ids(inputs.pipeline) if inputs.pipeline else {}
     for _, draws in drawings:
         ids = [bytes_ids.get(number % 256, 0) if is_byte else number % size for is_byte, number in draws]
         cases += [Decode(ids), Decode(ids, True)]

@@ -3,8 +3,8 @@
 import json
 from typing import TYPE_CHECKING, Any
 
-from parity.cases.suites.suite import Material, Suite, unique
-from parity.cases.types import Case, Chat, Decode, Encode, case_key
+from parity.cases import Case, Chat, Decode, Encode, case_key
+from parity.cases.suites.suite import Suite, SuiteInputs, unique
 from parity.data import Conversation, Dataset
 
 if TYPE_CHECKING:
@@ -13,13 +13,13 @@ if TYPE_CHECKING:
 _ROWS, _GROUPS = 12, 3
 
 
-def texts_suite(texts: Dataset[list[str]], material: Material) -> Suite:
+def texts_suite(texts: Dataset[list[str]], inputs: SuiteInputs) -> Suite:
     origins = {
         case_key(Encode(text, added)): texts.place(index)
         for index, text in reversed(list(enumerate(texts.items)))
         for added in (False, True)
     }
-    return Suite(unique(material.round_trips(texts.items)), True, origins=origins)
+    return Suite(unique(inputs.round_trips(texts.items)), True, origins=origins)
 
 
 def as_chat(conversation: Conversation) -> Chat:
@@ -28,12 +28,12 @@ def as_chat(conversation: Conversation) -> Chat:
     return Chat(conversation.messages, not answered, tools=conversation.tools)
 
 
-def chats_suite(conversations: Dataset[list[Conversation]], material: Material) -> Suite:
+def chats_suite(conversations: Dataset[list[Conversation]], inputs: SuiteInputs) -> Suite:
     chats = list(map(as_chat, conversations.items))
     origins = {case_key(chat): conversations.place(index) for index, chat in reversed(list(enumerate(chats)))}
     cases: list[Case] = list(chats)
     cases += [
-        Decode(answer.ids, skip) for answer in material.render(chats) if answer.ids for skip in (False, True)
+        Decode(answer.ids, skip) for answer in inputs.render(chats) if answer.ids for skip in (False, True)
     ]
     return Suite(unique(cases), True, origins=origins)
 
@@ -41,7 +41,7 @@ def chats_suite(conversations: Dataset[list[Conversation]], material: Material) 
 def table_like(
     columns: dict[str, dict[str, Any]], group_by: str | None, ordering: list[str | None]
 ) -> "DataFrame":
-    """Rows for a run that kept its columns' schema and none of its data."""
+    """Makes up rows for a training run that kept its columns' schema and none of its data."""
     import pandas as pd
 
     def cell(name: str, schema: dict[str, Any], row: int) -> Any:

@@ -1,8 +1,8 @@
 """Streaming decode at every cut between prompt and output, in both of vLLM's detokenizers."""
 
+from parity.cases import Case, Stream
 from parity.cases.suites.edge import broken_utf8
-from parity.cases.suites.suite import Material, Suite, unique
-from parity.cases.types import Case, Stream
+from parity.cases.suites.suite import Suite, SuiteInputs, unique
 
 _CUT_TEXTS = (
     "Hello world, again",
@@ -14,17 +14,17 @@ _CUT_TEXTS = (
 _STOPS = (["o t"], ["three"], ["\n"], ["🦜"], ["absent"], ["absent", "two"])
 
 
-def suite(material: Material) -> Suite:
-    sequences = material.encode(_CUT_TEXTS, True)
+def suite(inputs: SuiteInputs) -> Suite:
+    sequences = inputs.encode(_CUT_TEXTS, True)
     splits = [(ids[:cut], ids[cut:]) for ids in sequences for cut in range(1, len(ids))]
     splits += [(ids[:2], ids[2:end]) for ids in sequences for end in range(3, len(ids))]
 
-    prompt = material.encode(["Hello"], True)[0]
-    word, counted = material.encode(["ok", "one two three\nfour 🦜 five"])
-    splits += [(prompt, word + run + tail) for run in broken_utf8(material) for tail in ([], word)]
-    special = [token.id for token in (*material.facts.roles.values(), *material.facts.special_tokens[:8])]
+    prompt = inputs.encode(["Hello"], True)[0]
+    word, counted = inputs.encode(["ok", "one two three\nfour 🦜 five"])
+    splits += [(prompt, word + run + tail) for run in broken_utf8(inputs) for tail in ([], word)]
+    special = [token.id for token in (*inputs.facts.roles.values(), *inputs.facts.special_tokens[:8])]
     splits += [(prompt, ids) for token in special for ids in ([token, *word], [*word, token, token, *word])]
-    splits.append((prompt, [*word, material.facts.size + 7, *word]))
+    splits.append((prompt, [*word, inputs.facts.size + 7, *word]))
 
     cases: list[Case] = [
         Stream(before, after, skip, slow=slow)

@@ -1,4 +1,4 @@
-"""What a suite is built from, and what it is."""
+"""A suite is a seeded list of cases, built for one model."""
 
 import random
 from collections.abc import Callable, Iterable, Sequence
@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from parity.cases.types import Answer, Case, Chat, Decode, Encode, Stream, case_key
+from parity.cases import Answer, Case, Chat, Decode, Encode, Stream, case_key
 from parity.models import Facts, Profile
 from parity.models.pipeline import Pipeline
 from parity.records import Layout, Route
@@ -18,12 +18,12 @@ _STREAMED_TOKENS = 300
 
 
 @dataclass(frozen=True)
-class Material:
-    """The model, as the reference reads it."""
+class SuiteInputs:
+    """What a suite is built from: the model as the reference reads it, and the run's options."""
 
     facts: Facts
     pipeline: Pipeline | None
-    """None for a tokenizer that is not built on `tokenizers`."""
+    """It is None for a tokenizer that is not built on `tokenizers`."""
     encode: Encoder
     render: Callable[[Sequence[Chat]], list[Answer]]
     profile: Callable[[], Profile]
@@ -35,12 +35,12 @@ class Material:
         return random.Random(f"{self.seed}/{purpose}")
 
     def special_texts(self, most: int = 6) -> list[str]:
-        """The special tokens that have a role, then the first of the others."""
+        """Returns the texts of the special tokens that have a role, and then of the first of the others."""
         tokens = (*self.facts.roles.values(), *self.facts.special_tokens)
         return list(dict.fromkeys(token.content for token in tokens))[:most]
 
     def round_trips(self, texts: Sequence[str]) -> list[Case]:
-        """Each text encoded, decoded and streamed, with special tokens and without."""
+        """Returns cases that encode, decode and stream each text, with special tokens and without."""
         prompt = self.encode(["Hello"], True)[0]
         cases: list[Case] = [Encode(text, added) for text in texts for added in (False, True)]
         for ids in self.encode(texts, True):
@@ -58,7 +58,7 @@ class Coverage(msgspec.Struct, frozen=True):
     entries_encoded: int
     merges: int
     merges_live: int
-    """Those that are the last step of their own token's merging. No other merge ever fires."""
+    """The merges that are the last step in forming their own token. No other merge ever fires."""
     merges_fired: int
 
 
@@ -69,15 +69,15 @@ class Suite:
     """The inputs are the user's, not our probes."""
     layout: Layout | None = None
     profile: Profile | None = None
-    on_saved_copy: bool = False
-    """Backends answer from a copy that the reference saved."""
     coverage: Coverage | None = None
     origins: dict[bytes, str] = field(default_factory=dict)
     """Where in the user's file each case came from, by `case_key`."""
     table_digest: str | None = None
-    """Of the table's values, whatever pandas makes of them as JSON."""
+    """The digest of the table's values, whatever pandas makes of them as JSON."""
     note: str | None = None
     """Why there are no cases."""
+    editions: dict[bytes, int] = field(default_factory=dict)
+    """The edition that added each probe which the first release lacked, by `case_key`."""
 
 
 def unique(cases: Iterable[Case]) -> list[Case]:
@@ -85,7 +85,7 @@ def unique(cases: Iterable[Case]) -> list[Case]:
 
 
 def by_each_route(cases: Iterable[Case]) -> list[Case]:
-    """The cases, and each text and chat again for a server's other routes."""
+    """Returns the cases, and then each plain text and chat again for each of a server's other routes."""
     cases = list(cases)
     plain = [case for case in cases if isinstance(case, Encode | Chat) and len(case.needs) == 1]
     return cases + [
@@ -94,5 +94,5 @@ def by_each_route(cases: Iterable[Case]) -> list[Case]:
 
 
 def packed(probes: Sequence[str], separator: str, size: int) -> list[str]:
-    """Many small probes to a case, since a backend's cost is mostly for each request."""
+    """Joins many small probes into each text, since most of a backend's cost is paid for each request."""
     return [separator.join(probes[start : start + size]) for start in range(0, len(probes), size)]

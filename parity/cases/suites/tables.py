@@ -4,9 +4,9 @@ import io
 
 import msgspec
 
+from parity.cases import Case, Decode, Encode, Stream, TokenPrompt, case_key
 from parity.cases.suites import sample_tables
-from parity.cases.suites.suite import Material, Suite, by_each_route, unique
-from parity.cases.types import Case, Decode, Encode, Stream, TokenPrompt, case_key
+from parity.cases.suites.suite import Suite, SuiteInputs, by_each_route, unique
 from parity.models import Profile
 from parity.records import Layout, Mode, TableOptions, arrange, build_frames, generation_prompts
 from parity.records.frames import NO_LIMIT, DoesNotFitError
@@ -23,43 +23,43 @@ _LEAST_SAMPLE_CONTEXT = 2048
 _STREAMED_RECORDS = 200
 
 
-def sample_suite(mode: Mode, material: Material) -> Suite:
+def sample_suite(mode: Mode, inputs: SuiteInputs) -> Suite:
     import pandas as pd
 
     make, options = _SAMPLES[mode]
-    if material.route != "prefill" or mode == "time-series":
-        options = msgspec.structs.replace(options, route=material.route)
+    if inputs.route != "prefill" or mode == "time-series":
+        options = msgspec.structs.replace(options, route=inputs.route)
     name = f"the built-in {mode} table"
-    text = make(material.random(mode), material.special_texts())
+    text = make(inputs.random(mode), inputs.special_texts())
     layout = arrange(pd.read_csv(io.StringIO(text)), options, name)
-    profile = material.profile()
+    profile = inputs.profile()
     profile = msgspec.structs.replace(profile, context=max(profile.context, _LEAST_SAMPLE_CONTEXT))
-    cases = by_each_route(_cases(layout, profile, material))
+    cases = by_each_route(_cases(layout, profile, inputs))
     return Suite(cases, layout=layout, profile=profile, table_digest=digest(text))
 
 
-def own_suite(layout: Layout, material: Material, table_digest: str | None = None) -> Suite:
-    profile = material.profile()
+def own_suite(layout: Layout, inputs: SuiteInputs, table_digest: str | None = None) -> Suite:
+    profile = inputs.profile()
     origins = {
         case_key(Encode(text)): layout.place(record)
         for record, text in reversed(list(enumerate(layout.records)))
     }
     return Suite(
-        _cases(layout, profile, material), True, layout, profile, origins=origins, table_digest=table_digest
+        _cases(layout, profile, inputs), True, layout, profile, origins=origins, table_digest=table_digest
     )
 
 
-def _cases(layout: Layout, profile: Profile, material: Material) -> list[Case]:
+def _cases(layout: Layout, profile: Profile, inputs: SuiteInputs) -> list[Case]:
     prompt = profile.fill(layout.schema)
     cases: list[Case] = [Encode(prompt), Encode(prompt, True), *map(Encode, layout.records)]
     try:
-        frames = build_frames(layout, profile, material.encode)
+        frames = build_frames(layout, profile, inputs.encode)
     except DoesNotFitError:
         # The invariants report it. The other rows still deserve their check.
         profile = msgspec.structs.replace(profile, context=NO_LIMIT)
-        frames = build_frames(layout, profile, material.encode)
+        frames = build_frames(layout, profile, inputs.encode)
 
-    for generation in generation_prompts(layout, profile, frames, layout.options.route, material.encode):
+    for generation in generation_prompts(layout, profile, frames, layout.options.route, inputs.encode):
         cases += [Encode(generation.text, generation.route == "text"), *map(Encode, generation.segments)]
         cases.append(TokenPrompt(generation.ids))
     start = [*frames.prompt_ids, profile.bos_id]

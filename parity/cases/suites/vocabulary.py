@@ -7,8 +7,8 @@ in other surroundings, so the coverage that a report states is measured.
 from collections.abc import Iterator
 from itertools import islice
 
-from parity.cases.suites.suite import Coverage, Material, Suite, packed
-from parity.cases.types import Case, Decode, Encode, Stream
+from parity.cases import Case, Decode, Encode, Stream
+from parity.cases.suites.suite import Coverage, Suite, SuiteInputs, packed
 from parity.models.pipeline import Pipeline
 from parity.models.spelling import texts_holding, token_bytes
 
@@ -21,7 +21,7 @@ _SPELLINGS = 6
 
 
 def live_tokens(pipeline: Pipeline) -> set[int]:
-    """The entries that merging can produce, each by exactly one merge.
+    """Returns the entries that merging can produce, each by exactly one merge.
 
     Wherever a token forms, no merge crossed its edges, so it forms in the same way when alone.
     """
@@ -48,7 +48,7 @@ class _Sweep:
         self.texts: list[str] = []
         self.seen: set[int] = set()
         self.merged: set[int] = set()
-        """Seen as the result of merging, and not of looking up a whole word."""
+        """The IDs that were seen as the result of merging, and not of looking up a whole word."""
 
     def run(self, missing: set[int], form: str, separator: str, turn: int, want_merged: bool) -> None:
         before, after = form.split("{}")
@@ -101,11 +101,11 @@ def decode_sweep(size: int) -> list[Case]:
     return [Decode(list(range(start, min(start + _PER_CASE, size)))) for start in range(0, size, _PER_CASE)]
 
 
-def suite(material: Material) -> Suite:
-    cases = decode_sweep(material.facts.size)
-    if material.pipeline is None:
+def suite(inputs: SuiteInputs) -> Suite:
+    cases = decode_sweep(inputs.facts.size)
+    if inputs.pipeline is None:
         return Suite(cases)
-    texts, coverage = sweep(material.pipeline)
-    for ids in material.encode(material.random("vocabulary").sample(texts, min(len(texts), 4))):
+    texts, coverage = sweep(inputs.pipeline)
+    for ids in inputs.encode(inputs.random("vocabulary").sample(texts, min(len(texts), 4))):
         cases += [Decode(ids, True), Stream([], ids)]
     return Suite([*map(Encode, texts), *cases], coverage=coverage)

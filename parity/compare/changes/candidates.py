@@ -21,7 +21,7 @@ _ALPHABET = " \n\r\taAs1.'/é雪"
 
 
 def spellings(fragment: bytes, anchor: str = "") -> list[str]:
-    """Texts in which these bytes may meet, with and without a dummy prefix before them."""
+    """Returns texts in which these bytes may meet, with and without a dummy prefix before them."""
     texts = list(islice(texts_holding(fragment), 6))
     forms = (
         "{}",

@@ -11,7 +11,7 @@ _IDEMPOTENT = ("NFC", "NFD", "NFKC", "NFKD", "Lowercase", "Fuse")
 
 
 def _plain_step(stage: str, step: dict[str, Any]) -> dict[str, Any] | None:
-    """A component without what has no effect; None if that is all of it."""
+    """Returns a component without the keys that have no effect, or None if the whole has none."""
     kind = step["type"]
     if kind == "ByteLevel" and stage != "pre_tokenizer":
         return None if stage == "post_processor" else {"type": kind}
@@ -51,7 +51,7 @@ def _plain_steps(pipeline: Pipeline, stage: str) -> list[dict[str, Any]]:
         if not (steps and step == steps[-1] and step["type"] in _IDEMPOTENT):
             steps.append(step)
     # With no decoder at all, pieces are joined by spaces.
-    return steps + [{"type": "none"}] * (stage == "decoder" and pipeline[stage] is None)
+    return [{"type": "none"}] if stage == "decoder" and pipeline[stage] is None else steps
 
 
 def _never_meets_unknown(pipeline: Pipeline) -> bool:
@@ -69,7 +69,7 @@ def _model_options(old: Pipeline, new: Pipeline) -> str | None:
     changed = {key for key in ours.keys() | theirs.keys() if _option(ours, key) != _option(theirs, key)}
     if not changed:
         return _SPELLING
-    idle = {"unk_token", "fuse_unk", *["byte_fallback"] * old.byte_level}
+    idle = {"unk_token", "fuse_unk", "byte_fallback"} if old.byte_level else {"unk_token", "fuse_unk"}
     if changed <= idle and _never_meets_unknown(old) and _never_meets_unknown(new):
         return f"every byte has an entry, so {' and '.join(sorted(changed))} never apply"
     if changed == {"ignore_merges"} and not any(merges.unreachable_entries(old)):

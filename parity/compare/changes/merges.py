@@ -27,7 +27,7 @@ class _Ranks:
         self._lives: dict[Merge, bool] = {}
 
     def states(self, text: str) -> Iterator[list[str]]:
-        """The symbols before each step of merging, and at the end."""
+        """Yields the symbols before each step of merging, and at the end."""
         symbols = list(text)
         while True:
             yield symbols
@@ -70,7 +70,7 @@ class _Change:
         return (self.old.of[one] < self.old.of[other]) != (self.new.of[one] < self.new.of[other])
 
     def contests(self, merge: Merge) -> Iterator[tuple[str, ...]]:
-        """Three symbols that really meet, of which this merge and one that it passed want the middle."""
+        """Yields three symbols that meet, whose middle one both this merge and one that it passed want."""
         left, right = merge
         rivals = [(each, (each[0], left, right)) for each in self.by_right[left]]
         rivals += [(each, (left, right, each[1])) for each in self.by_left[right]]
@@ -85,7 +85,7 @@ class _Change:
         return [each for each in self.shared if self.flipped(merge, each)]
 
     def enables_in_between(self, merge: Merge) -> bool:
-        """Whether its product, or that of a merge it passed, is used before both have had their turn."""
+        """Tells whether its product, or that of a merge it passed, is used before both have had a turn."""
         passed = [each for each in self.passed(merge) if self.lives(each)]
         for ranks in (self.old.of, self.new.of):
             last = max((ranks[each] for each in passed), default=-1)
@@ -98,7 +98,7 @@ class _Change:
 
 
 def _out_of_order(merges: list[Merge], ranks: dict[Merge, int]) -> list[Merge]:
-    """The fewest merges whose moving explains the new order: those outside a longest rising run."""
+    """Returns the fewest merges whose moving explains the new order: those outside a longest rising run."""
     order = [ranks[merge] for merge in merges]
     if order == sorted(order):
         return []
@@ -144,14 +144,14 @@ def harmless(old: Pipeline, new: Pipeline) -> str | None:
 
 
 def _with_a_neighbour(change: _Change, text: str) -> Iterator[str]:
-    """The text beside each symbol that can merge with its start or its end."""
+    """Yields the text beside each symbol that can merge with its start or its end."""
     for size in range(len(text), 0, -1):
         yield from (each[0] + text for each in change.by_right[text[:size]])
         yield from (text + each[1] for each in change.by_left[text[-size:]])
 
 
 def _searches(change: _Change, changed: list[Merge], vocabulary: Iterable[str]) -> Iterator[Iterable[str]]:
-    """Runs of symbols, from the most direct on."""
+    """Yields runs of symbols that may show a changed merge, the most direct ones first."""
     moved = [merge for merge in changed if merge in change.old.of and merge in change.new.of]
     contests = islice((symbols for merge in moved for symbols in change.contests(merge)), 20 * _MOST)
     products, contested = ["".join(merge) for merge in changed], list(map("".join, contests))
@@ -167,7 +167,7 @@ def _searches(change: _Change, changed: list[Merge], vocabulary: Iterable[str]) 
 
 
 def fragments(old: Pipeline, new: Pipeline) -> Iterator[list[bytes]]:
-    """Batches of bytes that the two lists merge differently."""
+    """Yields lists of bytes that the two lists merge differently."""
     change, is_plain = _change(old, new), _is_plain_bpe(old) and _is_plain_bpe(new)
     changed = list(
         islice(
@@ -189,7 +189,7 @@ def fragments(old: Pipeline, new: Pipeline) -> Iterator[list[bytes]]:
 
 
 def unreachable_entries(pipeline: Pipeline) -> Iterator[str]:
-    """Entries that only `ignore_merges` can produce."""
+    """Yields the entries that only `ignore_merges` can produce."""
     if pipeline["model_options"].get("type") == "BPE":
         model = pipeline.by_merging().tokenizer.model
         yield from (

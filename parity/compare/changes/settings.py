@@ -4,18 +4,19 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from parity.backends.worker.introspect import ROLES
+from parity.causes import Cause
 from parity.models import Facts, Model
 from parity.models.declared import as_ids, declared
 from parity.models.files import routes_to_mistral_common
 
 _CAUSES = {
-    "bos_token": "bos-eos-count",
-    "bos_token_id": "bos-eos-count",
-    "truncation_side": "baked-truncation-padding",
-    "model_max_length": "baked-truncation-padding",
-    "split_special_tokens": "special-text-in-content",
-    "clean_up_tokenization_spaces": "decode-options",
-    "loads_with_mistral_common": "loader-routing",
+    "bos_token": Cause.BOS_EOS_COUNT,
+    "bos_token_id": Cause.BOS_EOS_COUNT,
+    "truncation_side": Cause.BAKED_TRUNCATION_PADDING,
+    "model_max_length": Cause.BAKED_TRUNCATION_PADDING,
+    "split_special_tokens": Cause.SPECIAL_TEXT_IN_CONTENT,
+    "clean_up_tokenization_spaces": Cause.DECODE_OPTIONS,
+    "loads_with_mistral_common": Cause.LOADER_ROUTING,
 }
 _GENERATION_KEYS = (
     *("stop_strings", "suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "forced_bos_token_id"),
@@ -24,7 +25,7 @@ _GENERATION_KEYS = (
 
 
 def settings_of(model: Model, facts: Facts) -> dict[str, Any]:
-    """By name. Sampling settings such as temperature are no part of tokenization."""
+    """Returns the settings that bear on tokens, by name. Those of sampling, such as temperature, do not."""
     settings: dict[str, Any] = {f"{role}_token": None for role in ROLES}
     settings |= {f"{role}_token": [token.content, token.id] for role, token in facts.roles.items()}
     settings |= facts.options
@@ -50,18 +51,18 @@ def settings_since(baseline: dict[str, Any], model: Model, facts: Facts) -> dict
     return settings
 
 
-def changed_settings(old: dict[str, Any], new: dict[str, Any]) -> dict[str, list[str]]:
-    """Their names, by cause. A snapshot says nothing of a setting that a later release adds."""
-    changed: dict[str, list[str]] = {}
+def changed_settings(old: dict[str, Any], new: dict[str, Any]) -> dict[Cause, list[str]]:
+    """Returns the names of the settings that changed, by cause. One that the baseline lacks is left out."""
+    changed: dict[Cause, list[str]] = {}
     for name in old:
         if old.get(name) != new.get(name):
-            cause = _CAUSES.get(name) or _CAUSES.get(name.rpartition(" ")[2], "eos-pad-drift")
+            cause = _CAUSES.get(name) or _CAUSES.get(name.rpartition(" ")[2], Cause.EOS_PAD_DRIFT)
             changed.setdefault(cause, []).append(name)
     return changed
 
 
 def then_and_now(names: Iterable[str], then: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
-    """As a witness shows them."""
+    """Returns each setting's two values, labelled as a finding shows them."""
     return {
         f"{name}, {when}": each.get(name)
         for name in names

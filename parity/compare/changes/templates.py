@@ -80,7 +80,7 @@ def _variables(tree: nodes.Template) -> set[str]:
 
 
 def _tested_strings(tree: nodes.Template) -> set[str]:
-    """What a template looks for in its input, such as a role or a keyword in the system message."""
+    """Returns what a template looks for in its input, such as a role or a word in the system message."""
     tests = tree.find_all((nodes.Compare, nodes.Call, nodes.Filter))
     return {
         each.value

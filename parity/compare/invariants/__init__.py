@@ -1,11 +1,14 @@
 """Invariants catch what no comparison can: a wrong answer on which all backends agree."""
 
 from parity.compare.invariants import chat, content, special_ids, tables
-from parity.compare.invariants.rule import Breach, Probe, Rule, Subject
+from parity.compare.invariants.rule import InspectedModel, Probe, Rule, Violation
 
 RULES = {
     rule.name: rule for rule in (*chat.RULES, *special_ids.RULES, *content.RULES, tables.FITS, tables.ROUTE)
 }
 
 
-__all__ = ["RULES", "Breach", "Probe", "Rule", "Subject"]
+ROW_RULES = [rule for rule in RULES.values() if rule.rows]
+"""The rules that also judge the user's own rows."""
+
+__all__ = ["ROW_RULES", "RULES", "InspectedModel", "Probe", "Rule", "Violation"]

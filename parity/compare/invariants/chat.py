@@ -9,8 +9,11 @@ from msgspec.structs import replace
 
 from parity.cases import Answer, Chat, Encode
 from parity.cases.suites.chat import TOOLS, assistant, parts, system, tool_exchange, user
-from parity.compare.invariants.rule import Breach, Rule, Subject, only_metadata
+from parity.causes import Cause
+from parity.compare.invariants.row_filters import EVERY_CHAT
+from parity.compare.invariants.rule import InspectedModel, Rule, Violation, only_metadata
 from parity.models.files import TOKENIZER_CONFIG
+from parity.severity import Seen
 from parity.storage import digest
 
 _QUESTION, _BRIEF, _REPLY = user("When is high tide?"), system("Answer in one line."), assistant("At 14:05.")
@@ -19,33 +22,33 @@ _TOOL_TURNS = "tool calls or their results"
 
 
 def _chats(*chats: Chat) -> Any:
-    return lambda subject: chats if subject.facts.chat_templates else ()
+    return lambda inspected: chats if inspected.facts.chat_templates else ()
 
 
 def _leading(ids: list[int], token: int | None) -> int:
     return len(list(takewhile(lambda each: each == token, ids)))
 
 
-def _never_renders(subject: Subject, chat: Chat) -> Iterator[Breach]:
+def _never_renders(inspected: InspectedModel, chat: Chat) -> Iterator[Violation]:
     """Backends that all refuse a chat agree. Some templates take only a system message, or only parts."""
     shapes = (chat.messages, [_BRIEF, *chat.messages], [user(parts("Hi"))])
-    answers = subject.side.answer([replace(chat, messages=each) for each in shapes])
-    if "default" in subject.facts.chat_templates and all(answer.error for answer in answers):
-        yield Breach(
+    answers = inspected.side.answer([replace(chat, messages=each) for each in shapes])
+    if "default" in inspected.facts.chat_templates and all(answer.error for answer in answers):
+        yield Violation(
             "the chat template renders no plain chat, so no chat was compared", sides={"chat": answers[0]}
         )
 
 
-def _bos_differs_by_route(subject: Subject, chat: Chat) -> Iterator[Breach]:
-    as_chat, bos = subject.side.ask(chat), subject.facts.role_id("bos")
+def _bos_differs_by_route(inspected: InspectedModel, chat: Chat) -> Iterator[Violation]:
+    as_chat, bos = inspected.side.ask(chat), inspected.facts.role_id("bos")
     if as_chat.ids is None or as_chat.text is None:
         return
     if _leading(as_chat.ids, bos) > 1:
         once = Answer(as_chat.ids[_leading(as_chat.ids, bos) - 1 :])
-        yield Breach(
+        yield Violation(
             "the chat template writes BOS twice", "twice", {"with one BOS": once, "as a chat": as_chat}
         )
-    plain, as_text = subject.side.answer([Encode(as_chat.text), Encode(as_chat.text, True)])
+    plain, as_text = inspected.side.answer([Encode(as_chat.text), Encode(as_chat.text, True)])
     if as_text.ids is not None and as_text.ids != as_chat.ids:
         counts = [_leading(ids, bos) for ids in (as_text.ids, as_chat.ids)]
         what = (
@@ -53,7 +56,7 @@ def _bos_differs_by_route(subject: Subject, chat: Chat) -> Iterator[Breach]:
             if counts[0] != counts[1]
             else "more special tokens"
         )
-        yield Breach(
+        yield Violation(
             f"a rendered chat that is sent as a completion gets {what}",
             f"completion:{counts[0]}:{counts[1]}",
             {"as a chat": as_chat, "as a completion": as_text},
@@ -62,7 +65,7 @@ def _bos_differs_by_route(subject: Subject, chat: Chat) -> Iterator[Breach]:
 
 
 def _marked(messages: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], dict[str, str]]:
-    """A copy with a marker at the end of each piece of content, and what each marker stands in."""
+    """Returns a copy with a marker after each piece of content, and what each marker stands in."""
     messages, markers = deepcopy(messages), dict[str, str]()
 
     def mark(holder: Any, key: str, what: str) -> None:
@@ -97,46 +100,48 @@ def as_plain_text(messages: list[dict[str, Any]], separator: str = "\n") -> list
     ]
 
 
-def _drops_content(subject: Subject, chat: Chat) -> Iterator[Breach]:
+def _drops_content(inspected: InspectedModel, chat: Chat) -> Iterator[Violation]:
     messages, markers = _marked(chat.messages)
-    text = subject.side.ask(replace(chat, messages=messages)).text
+    text = inspected.side.ask(replace(chat, messages=messages)).text
     lost = {what: marker for marker, what in markers.items() if text is not None and marker not in text}
     reshaped = {
         "given as a string": as_plain_text(messages),
         "when the user speaks last": [*messages, _QUESTION],
     }
     for what, marker in lost.items():
-        renders = {how: subject.side.ask(replace(chat, messages=each)).text for how, each in reshaped.items()}
-        yield Breach(
+        renders = {
+            how: inspected.side.ask(replace(chat, messages=each)).text for how, each in reshaped.items()
+        }
+        yield Violation(
             f"the chat template drops {what}",
             what,
-            {"rendered": subject.side.ask(chat)},
+            {"rendered": inspected.side.ask(chat)},
             proof=next(
                 (f"it is kept {how}" for how, render in renders.items() if marker in (render or "")), None
             ),
         )
 
 
-def _reads_clock(subject: Subject, chat: Chat) -> Iterator[Breach]:
-    now, later = subject.side.answer([chat, replace(chat, date=_ANOTHER_DATE)])
+def _reads_clock(inspected: InspectedModel, chat: Chat) -> Iterator[Violation]:
+    now, later = inspected.side.answer([chat, replace(chat, date=_ANOTHER_DATE)])
     if not now.agrees_with(later):
-        yield Breach(
+        yield Violation(
             "the chat template prints the date, so a prompt's IDs change from day to day",
             sides={f"on {chat.date}": now, f"on {_ANOTHER_DATE}": later},
             proof="only the clock differs between the two",
         )
 
 
-def _prompt_is_no_prefix(subject: Subject, chat: Chat) -> Iterator[Breach]:
+def _prompt_is_no_prefix(inspected: InspectedModel, chat: Chat) -> Iterator[Violation]:
     if len(chat.messages) < 2 or chat.messages[-1].get("role") != "assistant":
         return
     whole = replace(chat, add_generation_prompt=False, continue_final_message=False)
     prompt = replace(whole, messages=chat.messages[:-1], add_generation_prompt=True)
-    trained, served = subject.side.answer([whole, prompt])
+    trained, served = inspected.side.answer([whole, prompt])
     if trained.ids is None or served.ids is None or trained.ids[: len(served.ids)] == served.ids:
         return
     in_text = not (trained.text or "").startswith(served.text or "")
-    yield Breach(
+    yield Violation(
         "a prompt is no token prefix of that prompt with its answer"
         + (
             ", since the template renders it differently"
@@ -149,11 +154,11 @@ def _prompt_is_no_prefix(subject: Subject, chat: Chat) -> Iterator[Breach]:
     )
 
 
-def _two_templates(subject: Subject, _: None) -> Iterator[Breach]:
-    inline = subject.model.settings(TOKENIZER_CONFIG).get("chat_template")
-    used = subject.facts.chat_templates.get("default")
+def _two_templates(inspected: InspectedModel, _: None) -> Iterator[Violation]:
+    inline = inspected.model.settings(TOKENIZER_CONFIG).get("chat_template")
+    used = inspected.facts.chat_templates.get("default")
     if isinstance(inline, str) and used is not None and inline.strip() != used.strip():
-        yield Breach(
+        yield Violation(
             f"chat_template.jinja differs from the template in {TOKENIZER_CONFIG}, which older readers use",
             values={
                 "chat_template.jinja": f"sha256 {digest(used)[:12]}",
@@ -167,7 +172,7 @@ _ANSWERED = (Chat([_QUESTION, _REPLY], False), Chat([_BRIEF, _QUESTION, _REPLY],
 RULES = (
     Rule(
         "renders",
-        "template-source",
+        Cause.TEMPLATE_SOURCE,
         "chat template",
         "Mend the template, or copy it again from the base model.",
         _never_renders,
@@ -175,7 +180,7 @@ RULES = (
     ),
     Rule(
         "bos-by-route",
-        "bos-eos-count",
+        Cause.BOS_EOS_COUNT,
         "post-processor",
         "Send chats to the chat route, or encode a rendered chat with add_special_tokens=False.",
         _bos_differs_by_route,
@@ -183,7 +188,7 @@ RULES = (
     ),
     Rule(
         "content-kept",
-        "template-drops-content",
+        Cause.TEMPLATE_DROPS_CONTENT,
         "chat template",
         "Correct the template, or reshape messages in the same way in training and serving.",
         _drops_content,
@@ -193,12 +198,12 @@ RULES = (
             Chat([user(parts("First part.", "Second part."))]),
             Chat([_QUESTION, *tool_exchange("look_up_tide", "6.2 m")], tools=TOOLS),
         ),
-        own_data=(Chat,),
-        weight="loses-content",
+        rows=EVERY_CHAT,
+        seen=Seen.LOST_CONTENT,
     ),
     Rule(
         "no-clock",
-        "template-hidden-inputs",
+        Cause.TEMPLATE_HIDDEN_INPUTS,
         "chat template",
         "Put a fixed date in the template, or train on prompts with varied dates.",
         _reads_clock,
@@ -206,20 +211,20 @@ RULES = (
     ),
     Rule(
         "prompt-is-prefix",
-        "boundary-merge",
+        Cause.BOUNDARY_MERGE,
         "chat template",
         "Train on the prompt's own IDs followed by the answer's, or correct the template.",
         _prompt_is_no_prefix,
         _chats(*_ANSWERED),
-        own_data=(Chat,),
+        rows=EVERY_CHAT,
     ),
     Rule(
         "one-template",
-        "template-source",
+        Cause.TEMPLATE_SOURCE,
         "chat template",
         "Keep one template, or two identical copies.",
         _two_templates,
         only_metadata,
-        weight="hazard",
+        concerns_other_readers=True,
     ),
 )

@@ -1,47 +1,26 @@
 """Rules for what becomes of a text's own content."""
 
-import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
 
 from parity.cases import Answer, Chat, Decode, Encode
-from parity.compare.invariants.rule import Breach, Rule, Subject, only_metadata
+from parity.causes import Cause
+from parity.compare.invariants.row_filters import WITH_MISSING_BYTE, WITH_SPECIAL_TEXT, any_of
+from parity.compare.invariants.rule import InspectedModel, Rule, Violation, only_metadata
 from parity.models.pipeline import Pipeline
 from parity.models.spelling import bytes_without_entry
+from parity.severity import Seen
 
 
-@lru_cache(maxsize=16)
-def any_of(texts: tuple[str, ...]) -> re.Pattern[str]:
-    """Matches each of the texts, the longest first; with none, nothing."""
-    return re.compile("|".join(map(re.escape, sorted(filter(None, texts), key=len, reverse=True))) or "(?!)")
-
-
-def strings_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for member in value.values() if isinstance(value, dict) else value:
-            yield from strings_in(member)
-
-
-def contents_of(case: Encode | Chat) -> list[str]:
-    if isinstance(case, Encode):
-        return [case.text]
-    return list(
-        strings_in([[message.get("content"), message.get("tool_calls")] for message in case.messages])
-    )
-
-
-def _holds_special_text(subject: Subject, case: Encode | Chat) -> Iterator[Breach]:
-    special = {token.content: token.id for token in subject.facts.special_tokens}
-    for text in filter(any_of(tuple(special)).search, contents_of(case)):
+def _holds_special_text(inspected: InspectedModel, case: Encode | Chat) -> Iterator[Violation]:
+    special = {token.content: token.id for token in inspected.facts.special_tokens}
+    for text in filter(any_of(tuple(special)).search, case.contents()):
         plain, split = Encode(text), Encode(text, split_special_tokens=True)
-        as_control = subject.side.ask(plain)
-        as_text = subject.side.ask(split) if subject.side.can(split) else Answer()
+        as_control = inspected.side.ask(plain)
+        as_text = inspected.side.ask(split) if inspected.side.can(split) else Answer()
         if set(special.values()).isdisjoint(as_control.ids or []):
             continue
-        yield Breach(
+        yield Violation(
             "the data holds a special token's text, which becomes that control ID",
             sides={"as text": as_text, "as encoded": as_control}
             if as_text.ids
@@ -60,36 +39,36 @@ def missing_bytes(pipeline: Pipeline | None) -> bytes:
     return bytes_without_entry(pipeline)
 
 
-def _byte_probes(subject: Subject) -> list[Encode]:
-    return [Encode(f"a{chr(byte)}b") for byte in missing_bytes(subject.pipeline) if byte < 0x80]
+def _byte_probes(inspected: InspectedModel) -> list[Encode]:
+    return [Encode(f"a{chr(byte)}b") for byte in missing_bytes(inspected.pipeline) if byte < 0x80]
 
 
-def _round_trip(subject: Subject, text: str) -> Answer:
-    ids = subject.side.ask(Encode(text)).ids or []
-    return Answer(text=subject.side.ask(Decode(ids)).text)
+def _round_trip(inspected: InspectedModel, text: str) -> Answer:
+    ids = inspected.side.ask(Encode(text)).ids or []
+    return Answer(text=inspected.side.ask(Decode(ids)).text)
 
 
-def _loses_bytes(subject: Subject, case: Encode | Chat) -> Iterator[Breach]:
-    missing = set(missing_bytes(subject.pipeline))
-    for text in contents_of(case) if missing else ():
-        if not missing.isdisjoint(text.encode()) and (back := _round_trip(subject, text)).text != text:
+def _loses_bytes(inspected: InspectedModel, case: Encode | Chat) -> Iterator[Violation]:
+    missing = set(missing_bytes(inspected.pipeline))
+    for text in case.contents() if missing else ():
+        if not missing.isdisjoint(text.encode()) and (back := _round_trip(inspected, text)).text != text:
             sides = {"given": Answer(text=text), "decoded again": back}
-            yield Breach(
+            yield Violation(
                 "the vocabulary has no entry for some bytes, which vanish without an error", sides=sides
             )
             return
 
 
-def _corrupts_added_token(subject: Subject, case: Encode) -> Iterator[Breach]:
-    back = _round_trip(subject, case.text)
+def _corrupts_added_token(inspected: InspectedModel, case: Encode) -> Iterator[Violation]:
+    back = _round_trip(inspected, case.text)
     if "\ufffd" in (back.text or "") and "\ufffd" not in case.text:
         sides = {"given": Answer(text=case.text), "decoded again": back}
-        yield Breach("an added token does not survive decoding", sides=sides)
+        yield Violation("an added token does not survive decoding", sides=sides)
 
 
-def _drops_merges(subject: Subject, _: None) -> Iterator[Breach]:
-    if dropout := subject.pipeline and subject.pipeline.dropout:
-        yield Breach(
+def _drops_merges(inspected: InspectedModel, _: None) -> Iterator[Violation]:
+    if dropout := inspected.pipeline and inspected.pipeline.dropout:
+        yield Violation(
             "dropout skips merges at random, so no rule that needs an encoding was tried",
             values={"dropout": dropout},
         )
@@ -98,7 +77,7 @@ def _drops_merges(subject: Subject, _: None) -> Iterator[Breach]:
 RULES = (
     Rule(
         "no-dropout",
-        "model-options-changed",
+        Cause.MODEL_OPTIONS_CHANGED,
         "model options",
         "Set dropout to null in tokenizer.json.",
         _drops_merges,
@@ -106,30 +85,30 @@ RULES = (
     ),
     Rule(
         "no-special-text",
-        "special-text-in-content",
+        Cause.SPECIAL_TEXT_IN_CONTENT,
         "added tokens",
         "If it is not meant as a control token, remove or escape it, alike in training and serving.",
         _holds_special_text,
-        own_data=(Encode, Chat),
+        rows=WITH_SPECIAL_TEXT,
     ),
     Rule(
         "bytes-kept",
-        "lossy-bytes",
+        Cause.LOSSY_BYTES,
         "model",
         "Remove those bytes from the data, or use a vocabulary that has all 256.",
         _loses_bytes,
         _byte_probes,
-        own_data=(Encode, Chat),
-        weight="loses-content",
+        rows=WITH_MISSING_BYTE,
+        seen=Seen.LOST_CONTENT,
     ),
     Rule(
         "added-tokens-decode",
-        "lossy-bytes",
+        Cause.LOSSY_BYTES,
         "decoder",
         "Spell added tokens in ASCII: the ByteLevel decoder reads letters such as ñ as single bytes.",
         _corrupts_added_token,
-        lambda subject: [
-            Encode(token.content) for token in subject.facts.added_tokens if not token.content.isascii()
+        lambda inspected: [
+            Encode(token.content) for token in inspected.facts.added_tokens if not token.content.isascii()
         ],
     ),
 )

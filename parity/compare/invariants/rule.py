@@ -2,19 +2,24 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from parity.backends import Side
 from parity.cases import Answer, Case
 from parity.cases.table_probe import TableProbe
+from parity.causes import Cause
+from parity.compare.invariants.row_filters import RowFilter
 from parity.models import Facts, Model
 from parity.models.pipeline import Pipeline
+from parity.severity import Seen
 
 Probe = Case | TableProbe
 
 
 @dataclass(frozen=True)
-class Subject:
+class InspectedModel:
+    """A model as one backend loaded it, with what that backend says about it."""
+
     side: Side
     model: Model
     facts: Facts
@@ -25,36 +30,38 @@ class Subject:
 
 
 @dataclass(frozen=True)
-class Breach:
+class Violation:
+    """One way in which a rule is broken."""
+
     summary: str
     key: str = ""
-    """Tells apart the ways in which one rule can be broken. Snapshots store it, so it never changes."""
+    """A key tells apart the ways of breaking one rule. Snapshots store it, so it never changes."""
     sides: dict[str, Answer] = field(default_factory=dict)
     values: dict[str, Any] = field(default_factory=dict)
     """For metadata: the values that conflict, by where each stands."""
     proof: str | None = None
-    cause: str | None = None
-    """Where it is narrower than the rule's."""
+    cause: Cause | None = None
+    """The cause, where it is narrower than the rule's."""
 
 
-def _no_probes(subject: Subject) -> Iterable[Probe | None]:
+def _no_probes(inspected: InspectedModel) -> Iterable[Probe | None]:
     return ()
 
 
-def only_metadata(subject: Subject) -> Iterable[Probe | None]:
+def only_metadata(inspected: InspectedModel) -> Iterable[Probe | None]:
     return [None]
 
 
 @dataclass(frozen=True)
 class Rule:
     name: str
-    cause: str
+    cause: Cause
     stage: str
     fix: str
-    judge: Callable[[Subject, Any], Iterable[Breach]]
-    probes: Callable[[Subject], Iterable[Probe | None]] = _no_probes
-    own_data: tuple[type, ...] = ()
-    """The kinds of case that it also judges in the user's data."""
-    weight: Literal["hazard", "warning", "loses-content", "error"] = "warning"
-    """A hazard concerns a reader that was not chosen, so it stays a warning even if it is new.
-    Lost content is an error in the user's own data."""
+    judge: Callable[[InspectedModel, Any], Iterable[Violation]]
+    probes: Callable[[InspectedModel], Iterable[Probe | None]] = _no_probes
+    rows: RowFilter | None = None
+    """The user's rows that it also judges, in `check` and in `scan`."""
+    seen: Seen = Seen.BROKEN_INVARIANT
+    concerns_other_readers: bool = False
+    """Breaking it matters only to a reader that this run did not choose."""

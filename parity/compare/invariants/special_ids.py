@@ -5,62 +5,66 @@ from typing import Any
 
 from parity.cases import Answer, Chat, Encode
 from parity.cases.suites.chat import assistant, user
-from parity.compare.invariants.rule import Breach, Rule, Subject, only_metadata
+from parity.causes import Cause
+from parity.compare.invariants.rule import InspectedModel, Rule, Violation, only_metadata
 from parity.models import Model
 from parity.models.declared import as_ids, declared
 from parity.models.files import TOKENIZER_CONFIG, routes_to_mistral_common
+from parity.severity import Seen
 
 
-def _end_of_turn(subject: Subject) -> int | None:
-    """The special token with which the template closes the assistant's turn."""
-    if not subject.facts.chat_templates:
+def _end_of_turn(inspected: InspectedModel) -> int | None:
+    """Returns the special token with which the template closes the assistant's turn."""
+    if not inspected.facts.chat_templates:
         return None
-    text = subject.side.ask(Chat([user("Hi"), assistant("zq0jx")], False)).text or ""
-    special = {token.id for token in subject.facts.special_tokens}
-    after = subject.side.ask(Encode(text.partition("zq0jx")[2])).ids or []
+    text = inspected.side.ask(Chat([user("Hi"), assistant("zq0jx")], False)).text or ""
+    special = {token.id for token in inspected.facts.special_tokens}
+    after = inspected.side.ask(Encode(text.partition("zq0jx")[2])).ids or []
     return next((token for token in after if token in special), None)
 
 
-def _never_stops(subject: Subject, _: None) -> Iterator[Breach]:
-    eos, end_of_turn = subject.facts.role_id("eos"), _end_of_turn(subject)
-    file, stop_ids = next(iter(declared(subject.model, "eos_token_id").items()), ("tokenizer", as_ids(eos)))
+def _never_stops(inspected: InspectedModel, _: None) -> Iterator[Violation]:
+    eos, end_of_turn = inspected.facts.role_id("eos"), _end_of_turn(inspected)
+    file, stop_ids = next(iter(declared(inspected.model, "eos_token_id").items()), ("tokenizer", as_ids(eos)))
     where = f"{file} eos_token_id"
     if eos is not None and eos not in stop_ids:
         values = {"the tokenizer's EOS": eos, where: stop_ids}
-        yield Breach(f"EOS {subject.piece(eos)} is not among the stop IDs", "eos", values=values)
+        yield Violation(f"EOS {inspected.piece(eos)} is not among the stop IDs", "eos", values=values)
     if end_of_turn not in (None, eos, *stop_ids):
         assert end_of_turn is not None
-        summary = f"{subject.piece(end_of_turn)}, which ends the assistant's turn, is not among the stop IDs"
-        yield Breach(summary, "turn", values={"the template's end of turn": end_of_turn, where: stop_ids})
+        summary = (
+            f"{inspected.piece(end_of_turn)}, which ends the assistant's turn, is not among the stop IDs"
+        )
+        yield Violation(summary, "turn", values={"the template's end of turn": end_of_turn, where: stop_ids})
 
 
-def _roles_disagree(subject: Subject, _: None) -> Iterator[Breach]:
+def _roles_disagree(inspected: InspectedModel, _: None) -> Iterator[Violation]:
     for role in ("bos", "pad"):
-        ours = subject.facts.role_id(role)
+        ours = inspected.facts.role_id(role)
         others = {
             f"{file} {role}_token_id": ids[0]
-            for file, ids in declared(subject.model, f"{role}_token_id").items()
+            for file, ids in declared(inspected.model, f"{role}_token_id").items()
             if ours is not None and ours not in ids and ids[0] >= 0
         }
         if others:
             summary = f"the tokenizer and the model's config name different {role.upper()} IDs"
-            yield Breach(summary, role, values={f"the tokenizer's {role}": ours, **others})
+            yield Violation(summary, role, values={f"the tokenizer's {role}": ours, **others})
 
 
-def _pads_with_eos(subject: Subject, _: None) -> Iterator[Breach]:
-    pad = subject.facts.role_id("pad")
-    if pad is not None and pad == subject.facts.role_id("eos"):
-        yield Breach(
+def _pads_with_eos(inspected: InspectedModel, _: None) -> Iterator[Violation]:
+    pad = inspected.facts.role_id("pad")
+    if pad is not None and pad == inspected.facts.role_id("eos"):
+        yield Violation(
             "pad is EOS, so masking padding by ID also hides every EOS from the loss",
             values={"pad": pad, "eos": pad},
         )
 
 
-def _beyond_embedding(subject: Subject, _: None) -> Iterator[Breach]:
-    rows, last = subject.model.config_value("vocab_size"), subject.facts.size - 1
+def _beyond_embedding(inspected: InspectedModel, _: None) -> Iterator[Violation]:
+    rows, last = inspected.model.config_value("vocab_size"), inspected.facts.size - 1
     if type(rows) is int and last >= rows:
-        summary = f"{subject.piece(last)} has the ID {last}, and the embedding has {rows} rows"
-        yield Breach(summary, values={"the highest ID": last, "config.json vocab_size": rows})
+        summary = f"{inspected.piece(last)} has the ID {last}, and the embedding has {rows} rows"
+        yield Violation(summary, values={"the highest ID": last, "config.json vocab_size": rows})
 
 
 def _declarations(model: Model) -> Iterator[tuple[str, Any, Any]]:
@@ -74,31 +78,31 @@ def _declarations(model: Model) -> Iterator[tuple[str, Any, Any]]:
         yield "added_tokens.json", content, token_id
 
 
-def _tables_disagree(subject: Subject, _: None) -> Iterator[Breach]:
-    for file, content, token_id in _declarations(subject.model) if subject.pipeline else ():
-        assert subject.pipeline is not None
-        if (loaded := subject.pipeline.token_id(content)) != token_id:
+def _tables_disagree(inspected: InspectedModel, _: None) -> Iterator[Violation]:
+    for file, content, token_id in _declarations(inspected.model) if inspected.pipeline else ():
+        assert inspected.pipeline is not None
+        if (loaded := inspected.pipeline.token_id(content)) != token_id:
             summary = f"{file} gives {content} the ID {token_id}, and it loads as {loaded}"
-            yield Breach(summary, values={file: token_id, "as loaded": loaded})
+            yield Violation(summary, values={file: token_id, "as loaded": loaded})
             return
 
 
-def _added_twice(subject: Subject, case: Encode) -> Iterator[Breach]:
-    bare, framed = subject.side.answer([Encode(case.text), Encode(case.text, True)])
+def _added_twice(inspected: InspectedModel, case: Encode) -> Iterator[Violation]:
+    bare, framed = inspected.side.answer([Encode(case.text), Encode(case.text, True)])
     for role in ("bos", "eos"):
-        token = subject.facts.role_id(role)
-        allowed = 2 if subject.facts.role_id("bos") == subject.facts.role_id("eos") else 1
+        token = inspected.facts.role_id(role)
+        allowed = 2 if inspected.facts.role_id("bos") == inspected.facts.role_id("eos") else 1
         if token is not None and (framed.ids or []).count(token) - (bare.ids or []).count(token) > allowed:
             sides: dict[str, Answer] = {"without special tokens": bare, "with them": framed}
-            yield Breach(f"the post-processor adds {role.upper()} twice", role, sides)
+            yield Violation(f"the post-processor adds {role.upper()} twice", role, sides)
 
 
-def _flags_ignored(subject: Subject, _: None) -> Iterator[Breach]:
-    config, ids = subject.model.settings(TOKENIZER_CONFIG), subject.side.ask(Encode("Hi", True)).ids or []
+def _flags_ignored(inspected: InspectedModel, _: None) -> Iterator[Violation]:
+    config, ids = inspected.model.settings(TOKENIZER_CONFIG), inspected.side.ask(Encode("Hi", True)).ids or []
     for role, end in (("bos", ids[:1]), ("eos", ids[-1:])):
-        flag, token = config.get(f"add_{role}_token"), subject.facts.role_id(role)
+        flag, token = config.get(f"add_{role}_token"), inspected.facts.role_id(role)
         if isinstance(flag, bool) and token is not None and flag != (added := end == [token]):
-            yield Breach(
+            yield Violation(
                 f"add_{role}_token, which transformers 4 obeys, "
                 "contradicts the post-processor, which 5 obeys",
                 role,
@@ -109,13 +113,13 @@ def _flags_ignored(subject: Subject, _: None) -> Iterator[Breach]:
             )
 
 
-def _leaves_transformers(subject: Subject, _: None) -> Iterator[Breach]:
-    if files := routes_to_mistral_common(subject.model.files):
-        yield Breach(
+def _leaves_transformers(inspected: InspectedModel, _: None) -> Iterator[Violation]:
+    if files := routes_to_mistral_common(inspected.model.files):
+        yield Violation(
             "vLLM's `auto` mode loads this folder with mistral-common, and transformers does not",
             values={
                 "files that pick mistral-common": files,
-                "transformers loads": subject.side.info.tokenizer_class,
+                "transformers loads": inspected.side.info.tokenizer_class,
             },
         )
 
@@ -123,11 +127,11 @@ def _leaves_transformers(subject: Subject, _: None) -> Iterator[Breach]:
 _ALIGN = "Name the same IDs in tokenizer_config.json, config.json and generation_config.json."
 
 RULES = (
-    Rule("stops", "eos-pad-drift", "special IDs", _ALIGN, _never_stops, only_metadata),
-    Rule("roles-agree", "eos-pad-drift", "special IDs", _ALIGN, _roles_disagree, only_metadata),
+    Rule("stops", Cause.EOS_PAD_DRIFT, "special IDs", _ALIGN, _never_stops, only_metadata),
+    Rule("roles-agree", Cause.EOS_PAD_DRIFT, "special IDs", _ALIGN, _roles_disagree, only_metadata),
     Rule(
         "own-pad",
-        "eos-pad-drift",
+        Cause.EOS_PAD_DRIFT,
         "special IDs",
         "Mask padding by position, not by ID.",
         _pads_with_eos,
@@ -135,25 +139,25 @@ RULES = (
     ),
     Rule(
         "in-embedding",
-        "added-token-drift",
+        Cause.ADDED_TOKEN_DRIFT,
         "added tokens",
         "Call resize_token_embeddings before training and save that config, or remove the token.",
         _beyond_embedding,
         only_metadata,
-        weight="error",
+        seen=Seen.DOES_NOT_FIT,
     ),
     Rule(
         "tables-agree",
-        "added-token-drift",
+        Cause.ADDED_TOKEN_DRIFT,
         "added tokens",
         "List every added token in tokenizer.json, with IDs that leave no gap, and the same in each file.",
         _tables_disagree,
         only_metadata,
-        weight="hazard",
+        concerns_other_readers=True,
     ),
     Rule(
         "added-once",
-        "bos-eos-count",
+        Cause.BOS_EOS_COUNT,
         "post-processor",
         "Correct post_processor in tokenizer.json.",
         _added_twice,
@@ -161,20 +165,20 @@ RULES = (
     ),
     Rule(
         "flags-obeyed",
-        "bos-eos-count",
+        Cause.BOS_EOS_COUNT,
         "post-processor",
         "Make the flag and the post-processor agree.",
         _flags_ignored,
         only_metadata,
-        weight="hazard",
+        concerns_other_readers=True,
     ),
     Rule(
         "one-loader",
-        "loader-routing",
+        Cause.LOADER_ROUTING,
         "loader",
         "Serve with --tokenizer-mode hf, and check with the same flag.",
         _leaves_transformers,
         only_metadata,
-        weight="hazard",
+        concerns_other_readers=True,
     ),
 )

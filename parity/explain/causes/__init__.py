@@ -4,5 +4,6 @@
 - `pipeline`: putting one part of the pipeline back does.
 - `templates`: another chat template, or another argument to it, does.
 - `rewrites`: taking something out of the input does.
+- `logs`: a change to the request makes the reference give the IDs that a server logged.
 - `streams`: it is a known fault of streaming decode.
 """

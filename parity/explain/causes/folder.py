@@ -5,22 +5,24 @@ from dataclasses import dataclass
 
 from parity.backends import Side
 from parity.cases import Chat, Pad
+from parity.causes import Cause
 from parity.compare import Mismatch, Pair
-from parity.explain.scene import Diagnosis, Scene
+from parity.explain.comparison import Comparison
+from parity.explain.diagnosis import Diagnosis
 from parity.models import Model
 from parity.models.editing import ABSENT, FolderEdit
 from parity.models.files import MISTRAL_TOKENIZERS, TOKENIZER_CONFIG, matches, routes_to_mistral_common
 
 _SETTINGS = {
-    "tokenizer_class": "class-rebuilds-pipeline",
-    "legacy": "prefix-after-special",
-    "add_prefix_space": "prefix-at-start",
-    "fix_mistral_regex": "regex-patched",
-    "add_bos_token": "bos-eos-count",
-    "add_eos_token": "bos-eos-count",
-    "clean_up_tokenization_spaces": "decode-options",
-    "padding_side": "eos-pad-drift",
-    "pad_token": "eos-pad-drift",
+    "tokenizer_class": Cause.CLASS_REBUILDS_PIPELINE,
+    "legacy": Cause.PREFIX_AFTER_SPECIAL,
+    "add_prefix_space": Cause.PREFIX_AT_START,
+    "fix_mistral_regex": Cause.REGEX_PATCHED,
+    "add_bos_token": Cause.BOS_EOS_COUNT,
+    "add_eos_token": Cause.BOS_EOS_COUNT,
+    "clean_up_tokenization_spaces": Cause.DECODE_OPTIONS,
+    "padding_side": Cause.EOS_PAD_DRIFT,
+    "pad_token": Cause.EOS_PAD_DRIFT,
 }
 _NEWER_SPELLINGS = {
     "tokenizer_class": "PreTrainedTokenizerFast",
@@ -31,51 +33,57 @@ _NEWER_SPELLINGS = {
 
 @dataclass(frozen=True)
 class Experiment:
-    cause: str
+    cause: Cause
     summary: str
     proof: str
     edit: FolderEdit
     on_both: bool = False
     fix: str | None = None
+    key: str | None = None
+    """Finding IDs hold the summary as it was released, so a reworded summary keeps the old one here."""
 
 
-def explain_by_folder(scene: Scene, mismatch: Mismatch) -> Diagnosis | None:
-    model, base = scene.other.model, scene.reference.model
+def explain_by_folder(comparison: Comparison, mismatch: Mismatch) -> Diagnosis | None:
+    model, base = comparison.other.model, comparison.reference.model
     if model is None:
         return None
     same_folder = base is None or base.folder == model.folder
     for experiment in (
-        _within(scene, model, mismatch) if same_folder or base is None else _between(base, model)
+        _within(comparison, model, mismatch) if same_folder or base is None else _between(base, model)
     ):
-        other = scene.edited(scene.other, experiment.edit)
-        reference = scene.edited(scene.reference, experiment.edit) if experiment.on_both else scene.reference
+        other = comparison.edited(comparison.other, experiment.edit)
+        reference = (
+            comparison.edited(comparison.reference, experiment.edit)
+            if experiment.on_both
+            else comparison.reference
+        )
         if other and reference and Pair(reference, other).agrees_on(mismatch.case):
-            summary, proof = experiment.summary, experiment.proof
-            return Diagnosis(experiment.cause, summary, "loader", proof, key=summary, fix=experiment.fix)
+            summary, key = experiment.summary, experiment.key or experiment.summary
+            return Diagnosis(experiment.cause, summary, "loader", experiment.proof, key, experiment.fix)
     return None
 
 
-def _within(scene: Scene, model: Model, mismatch: Mismatch) -> Iterator[Experiment]:
-    """Two backends read one folder."""
-    config, mode = model.settings(TOKENIZER_CONFIG), scene.other.info.mode
+def _within(comparison: Comparison, model: Model, mismatch: Mismatch) -> Iterator[Experiment]:
+    """Yields the edits to try where two backends read one folder."""
+    config, uses_mistral_common = model.settings(TOKENIZER_CONFIG), comparison.other.info.uses_mistral_common
     routing = routes_to_mistral_common(model.files)
     if (
         routing
-        and mode == "mistral"
-        and scene.other.kind != "vllm-mistral"
-        and scene.options.tokenizer_mode == "auto"
+        and uses_mistral_common
+        and comparison.other.traits.follows_tokenizer_mode
+        and comparison.options.tokenizer_mode == "auto"
     ):
         yield Experiment(
-            "loader-routing",
+            Cause.LOADER_ROUTING,
             f"{' and '.join(routing)} make vLLM load mistral-common in place of transformers",
-            "without those files the two agree",
+            "without those files {both} agree",
             FolderEdit(tuple((name, None) for name in routing)),
             fix="Serve with --tokenizer-mode hf and check with the same flag, or train with mistral-common.",
         )
     versioned = any(matches(name, MISTRAL_TOKENIZERS) for name in model.files)
-    if mode == "mistral" and not versioned and isinstance(mismatch.case, Chat):
+    if uses_mistral_common and not versioned and isinstance(mismatch.case, Chat):
         yield Experiment(
-            "loader-routing",
+            Cause.LOADER_ROUTING,
             "mistral-common takes a file named tokenizer.model for version 1, "
             "whose chats have no control tokens",
             "named tokenizer.model.v3, it gives the same IDs",
@@ -84,25 +92,28 @@ def _within(scene: Scene, model: Model, mismatch: Mismatch) -> Iterator[Experime
         )
     if config.get("fix_mistral_regex"):
         yield Experiment(
-            "regex-patched",
+            Cause.REGEX_PATCHED,
             "fix_mistral_regex makes transformers replace the split pattern",
-            "without that key the two agree",
+            "without that key {both} agree",
             FolderEdit.setting(fix_mistral_regex=ABSENT),
             on_both=True,
         )
     if isinstance(mismatch.case, Pad):
         yield Experiment(
-            "loader-routing",
-            "the two sides load classes that pad on different sides",
-            "with padding_side set, the two agree",
+            Cause.LOADER_ROUTING,
+            "{both} load classes that pad on different sides",
+            "with padding_side set, {both} agree",
             FolderEdit.setting(padding_side="left"),
             on_both=True,
+            key="the two sides load classes that pad on different sides",
         )
-    if config.get("add_prefix_space") is not None and any(map(_is_version_4, (scene.reference, scene.other))):
+    if config.get("add_prefix_space") is not None and any(
+        map(_is_version_4, (comparison.reference, comparison.other))
+    ):
         yield Experiment(
-            "loader-routing",
+            Cause.LOADER_ROUTING,
             "add_prefix_space makes transformers 4 convert tokenizer.model and ignore tokenizer.json",
-            "with that key null the two agree",
+            "with that key null {both} agree",
             FolderEdit.setting(add_prefix_space=None),
             on_both=True,
         )
@@ -113,12 +124,12 @@ def _is_version_4(side: Side) -> bool:
 
 
 def _between(base: Model, model: Model) -> Iterator[Experiment]:
-    """One backend reads two folders."""
+    """Yields the edits to try where one backend reads two folders."""
     before, after = base.digests(), model.digests()
     if before == after:
         summary = "the files are the same, and the spelling of the model's name picks another class"
         yield Experiment(
-            "loader-routing", summary, "under neutral names the two agree", FolderEdit(), on_both=True
+            Cause.LOADER_ROUTING, summary, "under neutral names {both} agree", FolderEdit(), on_both=True
         )
     old, new = base.settings(TOKENIZER_CONFIG), model.settings(TOKENIZER_CONFIG)
     for key, cause in _SETTINGS.items():
@@ -128,45 +139,43 @@ def _between(base: Model, model: Model) -> Iterator[Experiment]:
             yield Experiment(
                 cause,
                 summary,
-                "with that key put back the two agree",
+                "with that key put back {both} agree",
                 FolderEdit.setting(**{key: was}),
                 fix=fix,
             )
-    presence = ("tokenizer.json" in before) != ("tokenizer.json" in after)
-    for name in ("config.json", *["tokenizer.json"] * presence):
+    came_or_went = ("tokenizer.json" in before) != ("tokenizer.json" in after)
+    for name in ("config.json", "tokenizer.json") if came_or_went else ("config.json",):
         if before.get(name) != after.get(name):
             yield Experiment(
-                "loader-routing",
+                Cause.LOADER_ROUTING,
                 f"{name} was {'removed' if name not in after else 'changed' if name in before else 'added'}, "
                 "so transformers loads the tokenizer in another way",
-                f"with {name} as it was, the two agree",
+                f"with {name} as it was, {{both}} agree",
                 FolderEdit(((name, base.folder / name if name in before else None),)),
             )
 
 
-def explain_refusal(scene: Scene, mismatch: Mismatch) -> Diagnosis:
-    """The other side would not load a folder that the reference loads."""
-    other = scene.other
+def explain_refusal(comparison: Comparison, mismatch: Mismatch) -> Diagnosis:
+    """Explains why the other side would not load a folder that the reference loads."""
+    other = comparison.other
     if other.info.independent or other.model is None:
-        return Diagnosis(
-            "implementation-gap", f"{other.kind} cannot load this tokenizer", "loader", key="load"
-        )
+        return Diagnosis(Cause.IMPLEMENTATION_GAP, "{other} cannot load this tokenizer", "loader", key="load")
     config = other.model.settings(TOKENIZER_CONFIG)
     suspects = {key: value for key, value in _NEWER_SPELLINGS.items() if config.get(key) not in (None, value)}
     for changes in (*({key: value} for key, value in suspects.items()), suspects):
-        mended = scene.edited(other, FolderEdit.setting(**changes)) if changes else None
-        if mended and Pair(scene.reference, mended).agrees_on(mismatch.case):
+        mended = comparison.edited(other, FolderEdit.setting(**changes)) if changes else None
+        if mended and Pair(comparison.reference, mended).agrees_on(mismatch.case):
             how = " and ".join(
                 f"remove {key}" if value == ABSENT else f"set {key} to {value or 'null'}"
                 for key, value in changes.items()
             )
             return Diagnosis(
-                "unloadable-across-versions",
+                Cause.UNLOADABLE_ACROSS_VERSIONS,
                 f"one version cannot load what another saved, for {' and '.join(changes)}",
                 "loader",
                 "with that changed it loads, and gives the same IDs",
                 fix=f"In {TOKENIZER_CONFIG}, {how}. Or ship the original tokenizer files.",
             )
     return Diagnosis(
-        "unloadable-across-versions", "one side cannot load a folder that the other loads", "loader"
+        Cause.UNLOADABLE_ACROSS_VERSIONS, "{other} cannot load a folder that {reference} loads", "loader"
     )

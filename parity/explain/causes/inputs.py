@@ -2,18 +2,19 @@
 
 from parity.compare import Mismatch, Pair
 from parity.explain.causes.rewrites import REWRITES, Rewrite
-from parity.explain.scene import Diagnosis, Scene
+from parity.explain.comparison import Comparison
+from parity.explain.diagnosis import Diagnosis
 
 
-def explain_by_input(scene: Scene, pair: Pair, mismatch: Mismatch) -> list[Diagnosis]:
-    """The fewest rewrites after which `pair` agrees; empty if all together do not help."""
+def explain_by_input(comparison: Comparison, pair: Pair, mismatch: Mismatch) -> list[Diagnosis]:
+    """Diagnoses by the fewest rewrites after which `pair` agrees. If no set of them helps, it gives none."""
     case = mismatch.case
-    rewrites = [each for each in REWRITES.get(type(case), ()) if each.applies(scene, mismatch)]
+    rewrites = [each for each in REWRITES.get(type(case), ()) if each.applies(comparison, mismatch)]
 
     def cures(chosen: list[Rewrite]) -> bool:
         rewritten = case
         for rewrite in chosen:
-            rewritten = rewrite.apply(scene, rewritten)
+            rewritten = rewrite.apply(comparison, rewritten)
         if rewritten == case or not pair.can(rewritten):
             return False
         # Either the other side did this to the input itself, or without it there is nothing to differ on.

@@ -1,28 +1,29 @@
-"""Causes inside the pipeline. Each is proven by giving the reference that part of the other side."""
+"""Causes inside the pipeline. Each is proven by running the reference with the other side's part."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from parity.backends import Local, Recorded
 from parity.cases import Answer, Case
+from parity.causes import COPY_BASE_FILES, Cause
 from parity.compare import Mismatch
-from parity.compare.pair import expected_answers, questions
-from parity.explain.catalogue import RESTORE
-from parity.explain.scene import RESAVE, Diagnosis, Scene
+from parity.compare.pair import expected_answers
+from parity.explain.comparison import Comparison
+from parity.explain.diagnosis import Diagnosis
 from parity.models.pipeline import PARTS, TABLES, Pipeline, as_written
 
 PART_CAUSES = {
-    "added_tokens": "added-token-drift",
-    "added_flags": "added-token-flags",
-    "normalizer": "normalizer-changed",
-    "pre_tokenizer": "pre-tokenizer-changed",
-    "post_processor": "bos-eos-count",
-    "decoder": "decoder-changed",
-    "truncation": "baked-truncation-padding",
-    "padding": "baked-truncation-padding",
-    "model_options": "model-options-changed",
-    "vocabulary": "vocabulary-changed",
-    "merges": "merges-changed",
+    "added_tokens": Cause.ADDED_TOKEN_DRIFT,
+    "added_flags": Cause.ADDED_TOKEN_FLAGS,
+    "normalizer": Cause.NORMALIZER_CHANGED,
+    "pre_tokenizer": Cause.PRE_TOKENIZER_CHANGED,
+    "post_processor": Cause.BOS_EOS_COUNT,
+    "decoder": Cause.DECODER_CHANGED,
+    "truncation": Cause.BAKED_TRUNCATION_PADDING,
+    "padding": Cause.BAKED_TRUNCATION_PADDING,
+    "model_options": Cause.MODEL_OPTIONS_CHANGED,
+    "vocabulary": Cause.VOCABULARY_CHANGED,
+    "merges": Cause.MERGES_CHANGED,
 }
 _STAGE_NAMES = {
     "added_flags": "added tokens' flags",
@@ -40,21 +41,23 @@ def stage_name(part: str) -> str:
 
 def run(pipeline: Pipeline, case: Case) -> Answer | None:
     side = Local(pipeline)
-    asked = questions(case)
+    asked = case.questions()
     return expected_answers(side, [case])[0] if asked and all(map(side.can, asked)) else None
 
 
-def believed_pipelines(scene: Scene) -> Iterator[Pipeline]:
-    """What the other side may be running. A server does not say."""
-    if own := scene.other.pipeline():
+def believed_pipelines(comparison: Comparison) -> Iterator[Pipeline]:
+    """Yields the pipelines that the other side may be running. A server does not say which it runs."""
+    if own := comparison.other.pipeline():
         yield own
-    elif scene.other.kind == "server" and scene.other.model:
-        yield from filter(None, (as_written(scene.other.model), scene.base and scene.base.pipeline()))
+    elif comparison.other.traits.remote and comparison.other.model:
+        yield from filter(
+            None, (as_written(comparison.other.model), comparison.base and comparison.base.pipeline())
+        )
 
 
-def explain_by_parts(scene: Scene, mismatch: Mismatch, theirs: Pipeline) -> list[Diagnosis]:
-    """Empty unless the two pipelines themselves differ on this case."""
-    ours, case = scene.reference_pipeline(), mismatch.case
+def explain_by_parts(comparison: Comparison, mismatch: Mismatch, theirs: Pipeline) -> list[Diagnosis]:
+    """Names the parts that explain a mismatch, if the two pipelines themselves differ on its case."""
+    ours, case = comparison.reference_pipeline(), mismatch.case
     if ours is None or not (differing := ours.differing_parts(theirs)):
         return []
     start, target = run(ours, case), run(theirs, case)
@@ -66,22 +69,26 @@ def explain_by_parts(scene: Scene, mismatch: Mismatch, theirs: Pipeline) -> list
     ):
         return []
     parts = _fewest_parts(ours, theirs, differing, case, target)
-    if scene.base is not None and theirs is scene.base.pipeline() and scene.other.kind == "server":
+    if (
+        comparison.base is not None
+        and theirs is comparison.base.pipeline()
+        and comparison.other.traits.remote
+    ):
         proof = "the base model's tokenizer gives the server's answer"
         return [
             Diagnosis(
-                "wrong-tokenizer-served",
+                Cause.WRONG_TOKENIZER_SERVED,
                 "the server runs the base model's tokenizer",
                 stage_name(parts[0]),
                 proof,
             )
         ]
-    return list({each.identity: each for each in _name(scene, parts)}.values())
+    return list({each.identity: each for each in _name(comparison, parts)}.values())
 
 
-def explain_by_dropout(scene: Scene, mismatch: Mismatch, theirs: Pipeline) -> list[Diagnosis]:
+def explain_by_dropout(comparison: Comparison, mismatch: Mismatch, theirs: Pipeline) -> list[Diagnosis]:
     """A random answer cannot be reproduced, so this part is put back on the other side."""
-    ours = scene.reference_pipeline()
+    ours = comparison.reference_pipeline()
     if ours is None or ours.dropout or not theirs.dropout:
         return []
     answer = run(theirs.with_parts_of(ours, ["model_options"]), mismatch.case)
@@ -90,7 +97,12 @@ def explain_by_dropout(scene: Scene, mismatch: Mismatch, theirs: Pipeline) -> li
     summary = "tokenizer.json has dropout switched on, which skips merges at random"
     return [
         Diagnosis(
-            "model-options-changed", summary, "model options", "without dropout the two agree", "dropout"
+            Cause.MODEL_OPTIONS_CHANGED,
+            summary,
+            "model options",
+            "without dropout {both} agree",
+            "dropout",
+            is_random=True,
         )
     ]
 
@@ -113,9 +125,9 @@ def _fewest_parts(
     return parts
 
 
-def edited_parts(scene: Scene) -> list[str] | None:
-    """The parts in which the two sides' tokenizer.json differ; None if that cannot be told."""
-    old, new = scene.reference, scene.other
+def edited_parts(comparison: Comparison) -> list[str] | None:
+    """Returns the parts in which the two sides' tokenizer.json differ, or None if that cannot be told."""
+    old, new = comparison.reference, comparison.other
     if isinstance(old, Local):
         return None
     if isinstance(old, Recorded):
@@ -127,49 +139,63 @@ def edited_parts(scene: Scene) -> list[str] | None:
     return before.differing_parts(after) if before and after else []
 
 
-def _name(scene: Scene, parts: list[str]) -> Iterator[Diagnosis]:
-    edited = edited_parts(scene)
+def _name(comparison: Comparison, parts: list[str]) -> Iterator[Diagnosis]:
+    edited = edited_parts(comparison)
     stages = " and ".join(map(stage_name, parts))
-    proof = f"given the other side's {stages}, the reference gives the other side's answer"
+    proof = f"with the {stages} of {{other}}, {{reference}} gives the same answer as {{other}}"
     for part in parts:
         stage = stage_name(part)
         found = Diagnosis(PART_CAUSES[part], f"the {stage} changed", stage, proof, key=part)
-        if part in scene.brought_in_line:
+        if part in comparison.brought_in_line:
             summary = (
                 "saving wrote the pipeline that transformers had built, so readers of the file itself change"
             )
             fix = "Nothing, if it was trained with this transformers. Otherwise copy the base model's files."
-            yield Diagnosis("save-changes-behaviour", summary, stage, proof, RESAVE, fix)
+            yield Diagnosis(
+                Cause.SAVE_CHANGES_BEHAVIOUR,
+                summary,
+                stage,
+                proof,
+                "re-save",
+                fix,
+                concerns_other_readers=True,
+            )
         elif part in ("truncation", "padding"):
             yield replace(found, summary=f"tokenizer.json has {part} switched on, which transformers hides")
         elif edited is None or part in edited:
-            yield replace(found, fix=RESTORE) if scene.against_baseline and part == "added_tokens" else found
+            yield (
+                replace(found, fix=COPY_BASE_FILES)
+                if comparison.against_baseline and part == "added_tokens"
+                else found
+            )
         elif part not in REBUILT:
             yield replace(
                 found, summary=f"transformers does not take the {stage} from tokenizer.json as written"
             )
         else:
             rebuilt = [each for each in parts if each in REBUILT]
-            what = "prefix rule" if set(rebuilt) <= set(_PREFIX_MAKERS) and _prefix_moved(scene) else stage
+            what = (
+                "prefix rule" if set(rebuilt) <= set(_PREFIX_MAKERS) and _prefix_moved(comparison) else stage
+            )
             summary = f"transformers replaces the {what} that tokenizer.json declares"
-            yield Diagnosis("class-rebuilds-pipeline", summary, stage_name(rebuilt[0]), proof)
+            yield Diagnosis(Cause.CLASS_REBUILDS_PIPELINE, summary, stage_name(rebuilt[0]), proof)
 
 
-def _prefix_moved(scene: Scene) -> bool:
-    pipelines = filter(None, (scene.reference_pipeline(), *believed_pipelines(scene)))
+def _prefix_moved(comparison: Comparison) -> bool:
+    pipelines = filter(None, (comparison.reference_pipeline(), *believed_pipelines(comparison)))
     return (
         len({any(step["type"] == "Prepend" for step in each.steps("normalizer")) for each in pipelines}) > 1
     )
 
 
-def explain_by_digests(scene: Scene) -> Diagnosis | None:
+def explain_by_digests(comparison: Comparison) -> Diagnosis | None:
     """A snapshot holds only the digests of the vocabulary and the merges, so neither can be put back."""
-    current = scene.other.pipeline()
-    if isinstance(scene.reference, Recorded) and scene.reference.digests and current:
+    current = comparison.other.pipeline()
+    if isinstance(comparison.reference, Recorded) and comparison.reference.digests and current:
         for part in (*TABLES, *PARTS):
             if (
-                part not in scene.reference.parts
-                and scene.reference.digests.get(part) != current.digests[part]
+                part not in comparison.reference.parts
+                and comparison.reference.digests.get(part) != current.digests[part]
             ):
                 return Diagnosis(
                     PART_CAUSES[part], f"the {stage_name(part)} changed", stage_name(part), key=part

@@ -9,16 +9,18 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from parity.backends import Side
-from parity.cases import Decode, Stream
+from parity.cases import Decode, ErrorKind, Stream
+from parity.causes import Cause
 from parity.compare import Mismatch, Pair
 from parity.compare.pair import expected_answers
-from parity.explain.scene import Diagnosis, Scene
+from parity.explain.comparison import Comparison
+from parity.explain.diagnosis import Diagnosis
 
 _BAD = "\ufffd"
 
 
 def _fault(key: str, summary: str, proof: str) -> Diagnosis:
-    return Diagnosis("streaming-decode", summary, "streaming", proof, key, known_fault=True)
+    return Diagnosis(Cause.STREAMING_DECODE, summary, "streaming", proof, key, known_fault=True)
 
 
 _UNFLUSHED = _fault(
@@ -55,20 +57,24 @@ class _Repair:
     bad_in_prompt: int
 
 
-def _is_slow(scene: Scene, case: Stream) -> bool:
-    return case.slow or scene.other.kind == "server" or scene.other.info.mode == "mistral"
+def _is_slow(comparison: Comparison, case: Stream) -> bool:
+    return (
+        case.slow
+        or comparison.other.traits.always_streams_slowly
+        or comparison.other.info.uses_mistral_common
+    )
 
 
 def _text(reference: Side, case: Stream, ids: list[int]) -> str:
     return reference.ask(Decode(ids, case.skip_special_tokens)).text or ""
 
 
-def _repair(scene: Scene, reference: Side, mismatch: Mismatch, case: Stream) -> _Repair:
+def _repair(comparison: Comparison, reference: Side, mismatch: Mismatch, case: Stream) -> _Repair:
     faults, prompt, output = [], list(case.prompt), list(case.output)
     actual = mismatch.actual.text or ""
-    facts = scene.reference.facts()
-    if facts and _is_slow(scene, case) and case.skip_special_tokens:
-        shown = {token for text, token in scene.special_ids().items() if text in actual} & set(output)
+    facts = comparison.reference.facts()
+    if facts and _is_slow(comparison, case) and case.skip_special_tokens:
+        shown = {token for text, token in comparison.special_ids().items() if text in actual} & set(output)
         shown -= {token.id for token in facts.roles.values()}
         if shown:
             faults.append(_UNSKIPPED)
@@ -78,7 +84,7 @@ def _repair(scene: Scene, reference: Side, mismatch: Mismatch, case: Stream) -> 
         while prompt and _text(reference, case, prompt).endswith(_BAD):
             output.insert(0, prompt.pop())
         start = _text(reference, case, prompt).strip()
-        is_repeated = not _is_slow(scene, case) or (start and start in actual)
+        is_repeated = not _is_slow(comparison, case) or (start and start in actual)
         faults.append(_REPEATED if is_repeated else _SWALLOWED)
 
     texts = reference.answer(
@@ -103,32 +109,34 @@ def _squeezed(text: str) -> str:
     return text.replace(_BAD, "").replace(" ", "")
 
 
-def _is_what_the_faults_give(scene: Scene, reference: Side, mismatch: Mismatch, repair: _Repair) -> bool:
+def _is_what_the_faults_give(
+    comparison: Comparison, reference: Side, mismatch: Mismatch, repair: _Repair
+) -> bool:
     if mismatch.actual.text is None:
-        return _BAD_BYTE in repair.faults and "Invalid prefix" in (mismatch.actual.error or "")
+        return _BAD_BYTE in repair.faults and mismatch.actual.error_kind is ErrorKind.INVALID_PREFIX
     actual, right = mismatch.actual.text, expected_answers(reference, [repair.case])[0].text or ""
     if repair.faults == [_UNFLUSHED]:
         return actual == right
     if _UNSKIPPED in repair.faults:
-        for text in scene.special_ids():
+        for text in comparison.special_ids():
             actual = actual.replace(text, "")
     if _REPEATED in repair.faults or _SWALLOWED in repair.faults:
         whole = _text(reference, repair.case, repair.case.prompt + repair.case.output)
         # A slow stream cuts off as many characters as the prompt's text had in U+FFFD.
-        lost = repair.bad_in_prompt * _is_slow(scene, repair.case)
+        lost = repair.bad_in_prompt if _is_slow(comparison, repair.case) else 0
         keeps_output = _squeezed(actual).endswith(_squeezed(right)[lost:])
         return keeps_output and _squeezed(whole).endswith(_squeezed(actual))
     return _squeezed(actual) == _squeezed(right)
 
 
-def explain_stream(scene: Scene, pair: Pair, mismatch: Mismatch, case: Stream) -> list[Diagnosis]:
+def explain_stream(comparison: Comparison, pair: Pair, mismatch: Mismatch, case: Stream) -> list[Diagnosis]:
     if not pair.reference.can(Decode([], case.skip_special_tokens)):
         return []
-    repair = _repair(scene, pair.reference, mismatch, case)
+    repair = _repair(comparison, pair.reference, mismatch, case)
     if (
         repair.faults
         and (not repair.case.output or pair.agrees_on(repair.case))
-        and _is_what_the_faults_give(scene, pair.reference, mismatch, repair)
+        and _is_what_the_faults_give(comparison, pair.reference, mismatch, repair)
     ):
         return repair.faults
     return []

@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from parity.backends import BackendInfo, Side
 from parity.cases import Answer, Case, Chat, Encode
+from parity.causes import Cause
 from parity.compare import Mismatch
-from parity.explain.scene import Diagnosis, Scene
+from parity.explain.comparison import Comparison
+from parity.explain.diagnosis import Diagnosis
 from parity.models.files import TOKENIZER_CONFIG
 
 _STAGE = "chat template"
@@ -33,11 +35,11 @@ class RenderedBy(Side):
         ]
 
 
-def explain_by_template(scene: Scene, mismatch: Mismatch, chat: Chat) -> Diagnosis | None:
+def explain_by_template(comparison: Comparison, mismatch: Mismatch, chat: Chat) -> Diagnosis | None:
     chat = replace(chat, route="default")
     for side, wanted, donor in (
-        (scene.other, mismatch.expected, scene.reference),
-        (scene.reference, mismatch.actual, scene.other),
+        (comparison.other, mismatch.expected, comparison.reference),
+        (comparison.reference, mismatch.actual, comparison.other),
     ):
         for variant, diagnosis in _variants(side, donor, chat):
             if side.can(variant) and _same_rendering(side.ask(variant), wanted, donor):
@@ -55,15 +57,15 @@ def _same_rendering(answer: Answer, wanted: Answer, donor: Side) -> bool:
 
 
 def _variants(side: Side, donor: Side, chat: Chat) -> Iterator[tuple[Chat, Diagnosis]]:
-    """The chat as `side` would render it with something of `donor`'s."""
+    """Yields the chat with one thing taken from `donor`, and the diagnosis that holds if that helps."""
     ours, theirs = side.facts(), donor.facts()
     if ours is None:
         return
     changed = Diagnosis(
-        "template-source",
-        "the two sides use different chat templates",
+        Cause.TEMPLATE_SOURCE,
+        "{both} use different chat templates",
         _STAGE,
-        "with one template the two agree",
+        "with one template {both} agree",
     )
     templates = [theirs.chat_templates] if theirs else []
     if theirs is None and donor.model:
@@ -85,41 +87,41 @@ def _variants(side: Side, donor: Side, chat: Chat) -> Iterator[tuple[Chat, Diagn
             if ours.roles.get(role) != theirs.roles.get(role)
         }
         if tokens:
-            cause = "bos-eos-count" if list(tokens) == ["bos_token"] else "eos-pad-drift"
+            cause = Cause.BOS_EOS_COUNT if list(tokens) == ["bos_token"] else Cause.EOS_PAD_DRIFT
             summary = f"the template is given another {' and '.join(tokens)}"
             found = Diagnosis(
-                cause, summary, _STAGE, "with the same special tokens the two agree", key="roles"
+                cause, summary, _STAGE, "with the same special tokens {both} agree", key="roles"
             )
             yield replace(chat, template_kwargs=chat.template_kwargs | tokens), found
     for value in (True, False) if "enable_thinking" not in chat.template_kwargs else ():
-        summary = f"one side renders with enable_thinking={value}, which the request did not set"
-        found = Diagnosis("template-hidden-inputs", summary, _STAGE, "with that argument the two agree")
+        summary = f"one of {{both}} renders with enable_thinking={value}, which the request did not set"
+        found = Diagnosis(Cause.TEMPLATE_HIDDEN_INPUTS, summary, _STAGE, "with that argument {both} agree")
         yield replace(chat, template_kwargs=chat.template_kwargs | {"enable_thinking": value}), found
 
 
-def explain_missing_template(scene: Scene, mismatch: Mismatch) -> Diagnosis | None:
+def explain_missing_template(comparison: Comparison, mismatch: Mismatch) -> Diagnosis | None:
     """Templates differ, and one side refuses the chat, so nothing can be exchanged."""
-    ours, theirs = scene.reference.facts(), scene.other.facts()
+    ours, theirs = comparison.reference.facts(), comparison.other.facts()
     if ours and theirs and ours.chat_templates != theirs.chat_templates:
-        return Diagnosis("template-source", "the two sides use different chat templates", _STAGE)
+        return Diagnosis(Cause.TEMPLATE_SOURCE, "{both} use different chat templates", _STAGE)
     return None
 
 
-def explain_printed_objects(scene: Scene, mismatch: Mismatch, chat: Chat) -> Diagnosis | None:
+def explain_printed_objects(comparison: Comparison, mismatch: Mismatch, chat: Chat) -> Diagnosis | None:
     """The `string` filter spells a tool as Python in Jinja, and as JSON in minijinja."""
     text = mismatch.expected.text
-    if text is None or scene.other.kind not in ("vllm-rs", "server"):
+    if text is None or not comparison.other.traits.may_be_rust_front_end:
         return None
     respelled = text
     for tool in chat.tools or ():
         respelled = respelled.replace(str(tool), json.dumps(tool, ensure_ascii=False))
-    if respelled == text or scene.other.ask(Encode(respelled)).ids != mismatch.actual.ids:
+    if respelled == text or comparison.other.ask(Encode(respelled)).ids != mismatch.actual.ids:
         return None
     return Diagnosis(
-        "template-renderer",
+        Cause.TEMPLATE_RENDERER,
         "vLLM's Rust front end prints a tool as JSON, where transformers prints a Python dict",
         _STAGE,
-        "with each tool spelled as JSON, the reference's text gives the same IDs",
+        "with each tool spelled as JSON, the text that {reference} renders gives the same IDs",
         key="printed-objects",
         fix="Use `tojson` in the template, for training too, or serve tool calls by the Python front end.",
         by_design=True,

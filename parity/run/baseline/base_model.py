@@ -4,10 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from parity.cases import Decode, Pad
+from parity.causes import Cause
 from parity.compare import Pair
 from parity.compare.changes.settings import settings_of, settings_since
-from parity.explain import Evidence, Scene
-from parity.explain.scene import Diagnosis
+from parity.explain import Comparison, Evidence
+from parity.explain.diagnosis import Diagnosis
 from parity.models import Model
 from parity.run.baseline.structure import (
     BUILT,
@@ -22,15 +23,17 @@ from parity.run.baseline.structure import (
 )
 from parity.run.baseline.written_files import compare_files
 from parity.run.outcome import Outcome
-from parity.run.session import Session, subject_of
+from parity.run.session import Session, inspect_model
 
 _SHOWN_BY = {"padding_side": Pad, "clean_up_tokenization_spaces": Decode}
 
 
 def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
-    new, is_adapter = session.subject(), session.release().served_base is not None
-    old = subject_of(session.load(new.side.name, base, reference=True))
-    scene = Scene(Pair(old.side, new.side), session.pool, session.target.load_options, against_baseline=True)
+    new, is_adapter = session.inspected(), session.release().served_base is not None
+    old = inspect_model(session.load(new.side.name, base, reference=True))
+    comparison = Comparison(
+        Pair(old.side, new.side), session.pool, session.target.load_options, against_baseline=True
+    )
     before = settings_of(base, old.facts)
     after = settings_since(before, new.model, new.facts)
     if is_adapter:
@@ -40,10 +43,10 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
         )
     probes = [case for case in plain_probes(old) if not (is_adapter and isinstance(case, Pad))]
 
-    mismatches = compare_pipelines(scene, BUILT, outcome) + compare_templates(
-        scene.pair, old.facts, new.facts, outcome
+    mismatches = compare_pipelines(comparison, BUILT, outcome) + compare_templates(
+        comparison.pair, old.facts, new.facts, outcome
     )
-    plain = next(mismatches_by_batch(scene.pair, [probes], outcome))
+    plain = next(mismatches_by_batch(comparison.pair, [probes], outcome))
     for name, shown_by in _SHOWN_BY.items():
         if before.get(name) != after.get(name) and any(isinstance(each.case, shown_by) for each in plain):
             before[name] = after[name]
@@ -52,7 +55,9 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
     mismatches += [each for each in plain if not (repadded and isinstance(each.case, Pad))][
         :CASES_FOR_EACH_PART
     ]
-    evidence = explained(scene, mismatches, outcome) + settings_evidence(before, after, new.side, outcome)
+    evidence = explained(comparison, mismatches, outcome) + settings_evidence(
+        before, after, new.side, outcome
+    )
     if is_adapter:
         evidence = list(map(_served_instead, evidence))
     else:
@@ -63,9 +68,9 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
 
 def _served_instead(evidence: Evidence) -> Evidence:
     def renamed(diagnosis: Diagnosis) -> Diagnosis:
-        summary = f"vLLM serves the base model's tokenizer, and in the adapter's {diagnosis.summary}"
+        summary = f"vLLM serves the base model's tokenizer, which is not the adapter's: {diagnosis.summary}"
         fix = "Merge the adapter and serve its tokenizer, or pass it as --tokenizer, or send IDs."
-        return replace(diagnosis, cause="wrong-tokenizer-served", summary=summary, fix=fix)
+        return replace(diagnosis, cause=Cause.WRONG_TOKENIZER_SERVED, summary=summary, fix=fix)
 
     def witness() -> Any:
         diagnosis, shown = evidence.witness()

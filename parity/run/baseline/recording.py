@@ -5,9 +5,8 @@ from importlib.metadata import version
 
 from msgspec.structs import replace
 
-from parity.cases import Stream, TokenPrompt
-from parity.cases.suites import Suite
-from parity.cases.types import case_key
+from parity.cases import case_key
+from parity.cases.suites import Suite, needs_saved_copy
 from parity.compare.changes.settings import settings_of
 from parity.compare.invariants import RULES
 from parity.errors import InputError
@@ -47,24 +46,26 @@ def frames_of(session: Session, suite: Suite) -> list[list[int]]:
 
 
 def record(session: Session, suites: Sequence[str], answers_only: bool = False) -> Snapshot:
-    subject, reference, target = session.subject(), session.reference(), session.target
+    inspected, reference, target = session.inspected(), session.reference(), session.target
     if reference.refusal is not None:
         raise InputError(f"{reference.name} cannot load {target.model}: {reference.refusal}. {RESTORE}")
-    pipeline, facts = reference.pipeline(), subject.facts
+    pipeline, facts = reference.pipeline(), inspected.facts
     # What no recorded case exercises is kept only as a digest.
-    kept = [*STAGES, "model_options", *["added_tokens", "added_flags"] * ("added-tokens" in suites)]
-    if "added-tokens" not in suites:
+    kept = [*STAGES, "model_options"]
+    if "added-tokens" in suites:
+        kept += ["added_tokens", "added_flags"]
+    else:
         facts = replace(facts, added_tokens=tuple(dict.fromkeys(facts.roles.values())))
     if "chat" not in suites:
         facts = replace(facts, chat_templates={})
-    digests = (pipeline.digests if pipeline else {}) | {TEMPLATES: digest(subject.facts.chat_templates)}
-    broken = audits.broken_rules(audits.audit_model(subject, Outcome()))
+    digests = (pipeline.digests if pipeline else {}) | {TEMPLATES: digest(inspected.facts.chat_templates)}
+    broken = audits.broken_rules(audits.audit_model(inspected, Outcome()))
     written = as_written(session.model)
     lines: list[Line] = [
         Described(
             session.model.digests(),
             digests,
-            settings_of(session.model, subject.facts),
+            settings_of(session.model, inspected.facts),
             broken,
             list(RULES),
             written.digests if written else {},
@@ -80,7 +81,7 @@ def record(session: Session, suites: Sequence[str], answers_only: bool = False) 
     seen: set[bytes] = set()
     for name in suites:
         suite = session.suite(name)
-        if suite.on_saved_copy:
+        if needs_saved_copy(name):
             continue
         if suite.layout is not None and suite.profile is not None:
             layout = suite.layout
@@ -95,10 +96,8 @@ def record(session: Session, suites: Sequence[str], answers_only: bool = False) 
                 )
             )
             lines += [Frame(name, ids) for ids in frames_of(session, suite)]
-        # Streams are judged by decoding, which is recorded.
-        asked = [
-            case for case in suite.cases if reference.can(case) and not isinstance(case, Stream | TokenPrompt)
-        ]
+        # A case that is judged by other cases, as a stream is by decoding, has no answer of its own.
+        asked = [case for case in suite.cases if reference.can(case) and case.questions() == [case]]
         cases = [case for case in asked if case_key(case) not in seen]
         seen.update(map(case_key, cases))
         lines += [

@@ -7,15 +7,17 @@ from importlib.metadata import version
 from msgspec.structs import asdict
 
 from parity.backends import Local
+from parity.backends.table import TOKENIZER_JSON_READER
 from parity.cases import Case
 from parity.cases.suites import BUILT_IN, Suite
+from parity.causes import Cause
 from parity.compare import Pair
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.settings import settings_since, then_and_now
 from parity.compare.changes.templates import same_template
-from parity.explain import Evidence, Scene, metadata_evidence, mismatch_evidence
+from parity.explain import Comparison, Evidence, metadata_evidence, mismatch_evidence
 from parity.explain.causes.pipeline import PART_CAUSES, REBUILT, stage_name
-from parity.explain.scene import Diagnosis
+from parity.explain.diagnosis import Diagnosis
 from parity.models.pipeline import as_written
 from parity.records import MODES
 from parity.report.schema import Difference
@@ -31,6 +33,7 @@ from parity.run.baseline.structure import BUILT, WRITTEN, note_undecided, settin
 from parity.run.baseline.written_files import compare_as_written, note_unread_files, unreadable_file
 from parity.run.outcome import Outcome
 from parity.run.session import RUN_SUITE, Session
+from parity.severity import Circumstances, Seen
 from parity.storage import digest
 
 
@@ -45,8 +48,8 @@ def recorded_cases(snapshot: Snapshot, own_data: bool) -> list[Case]:
 def compare_with_snapshot(
     session: Session, snapshot: Snapshot, running: Sequence[str], outcome: Outcome
 ) -> None:
-    reference, subject = session.reference(), session.subject()
-    scene = Scene(
+    reference, inspected = session.reference(), session.inspected()
+    comparison = Comparison(
         Pair(snapshot.side(), reference), session.pool, session.target.load_options, against_baseline=True
     )
     for own_data in (False, True):
@@ -55,14 +58,14 @@ def compare_with_snapshot(
         if len(cases) < len(recorded):
             outcome.not_run = f"{reference.name} cannot answer every recorded case. Use --reference hf"
         outcome.count(cases)
-        mismatches = scene.pair.compare(cases)
+        mismatches = comparison.pair.compare(cases)
         outcome.differing += len(mismatches)
-        outcome.evidence += mismatch_evidence(scene, mismatches, own_data)
+        outcome.evidence += mismatch_evidence(comparison, mismatches, own_data)
     is_whole = not snapshot.header.answers_only
     if is_whole:
-        now = settings_since(snapshot.described.settings, session.model, subject.facts)
-        outcome.evidence += settings_evidence(snapshot.described.settings, now, subject.side, outcome)
-        _compare_file(session, snapshot, scene, outcome)
+        now = settings_since(snapshot.described.settings, session.model, inspected.facts)
+        outcome.evidence += settings_evidence(snapshot.described.settings, now, inspected.side, outcome)
+        _compare_file(session, snapshot, comparison, outcome)
     for table in snapshot.of_kind(Table):
         suite = _table_today(session, snapshot, table.suite) if table.suite in running else None
         if suite is not None and suite.table_digest == table.digest:
@@ -78,22 +81,22 @@ def compare_with_snapshot(
                 "but not its frames: this run lacks that table"
             )
     if is_whole:
-        outcome.differences += _unshown_differences(scene, snapshot, session, _causes(outcome))
+        outcome.differences += _unshown_differences(comparison, snapshot, session, _causes(outcome))
         note_unread_files(snapshot.described.files, session, outcome)
         note_undecided(outcome)
 
 
 def _table_today(session: Session, snapshot: Snapshot, name: str) -> Suite:
     if name in MODES and snapshot.header.seed != session.target.seed:
-        return BUILT_IN[name](replace(session.material(), seed=snapshot.header.seed))
+        return BUILT_IN[name].build(replace(session.suite_inputs(), seed=snapshot.header.seed))
     return session.suite(name)
 
 
-def _causes(outcome: Outcome) -> set[str]:
-    return {each.diagnosis.cause for each in outcome.evidence if each.severity == "error"}
+def _causes(outcome: Outcome) -> set[Cause]:
+    return {each.diagnosis.cause for each in outcome.errors}
 
 
-def _compare_file(session: Session, snapshot: Snapshot, built: Scene, outcome: Outcome) -> None:
+def _compare_file(session: Session, snapshot: Snapshot, built: Comparison, outcome: Outcome) -> None:
     """An edit that transformers ignores still reaches those who read tokenizer.json as written."""
     recorded, now = snapshot.described.written_digests, as_written(session.model)
     if not recorded or (now is not None and now.digests == recorded):
@@ -111,9 +114,9 @@ def _compare_file(session: Session, snapshot: Snapshot, built: Scene, outcome: O
             Difference(WRITTEN, stage_name(part), "undecided", detail) for part in unshown
         ]
         return
-    pair = Pair(Local(then), session.load("tokenizers", reference=True))
-    scene = Scene(pair, session.pool, built.options, against_baseline=True)
-    outcome.evidence += compare_as_written(scene, built.reference_pipeline(), outcome)
+    pair = Pair(Local(then), session.load(TOKENIZER_JSON_READER, reference=True))
+    comparison = Comparison(pair, session.pool, built.options, against_baseline=True)
+    outcome.evidence += compare_as_written(comparison, built.reference_pipeline(), outcome)
 
 
 def _compare_table(
@@ -141,28 +144,36 @@ def _compare_table(
     fix = "Use the pandas version, the profile and the table's options that training used."
     return [
         metadata_evidence(
-            Diagnosis("input-handling", summary, "frames", key="frames", fix=fix), "error", values
+            Diagnosis(Cause.INPUT_HANDLING, summary, "frames", key="frames", fix=fix),
+            Circumstances(Seen.CHANGE),
+            values,
         )
     ]
 
 
 def _unshown_differences(
-    scene: Scene, snapshot: Snapshot, session: Session, causes: set[str]
+    comparison: Comparison, snapshot: Snapshot, session: Session, causes: set[Cause]
 ) -> list[Difference]:
-    """Parts that changed, and that no finding accounts for. A waiver of one must not hide them."""
-    then, now, recorded = scene.reference_pipeline(), scene.other.pipeline(), snapshot.described.digests
+    """Returns the parts that changed with no finding, so that the waiver of another cannot hide them."""
+    then, now, recorded = (
+        comparison.reference_pipeline(),
+        comparison.other.pipeline(),
+        snapshot.described.digests,
+    )
     reasons: dict[str, str | None] = {}
     for part in now.digests if now else ():
         assert then is not None and now is not None
-        is_shown = PART_CAUSES[part] in causes or (part in REBUILT and "class-rebuilds-pipeline" in causes)
+        is_shown = PART_CAUSES[part] in causes or (
+            part in REBUILT and Cause.CLASS_REBUILDS_PIPELINE in causes
+        )
         if now.digests[part] != recorded.get(part) and not is_shown:
             is_stored = then.digests[part] == recorded.get(part)
             reasons[stage_name(part)] = why_harmless(part, then, now) if is_stored else None
     old, new = (
-        (scene.reference.facts() or session.subject().facts).chat_templates,
-        session.subject().facts.chat_templates,
+        (comparison.reference.facts() or session.inspected().facts).chat_templates,
+        session.inspected().facts.chat_templates,
     )
-    if digest(new) != recorded.get(TEMPLATES) and "template-source" not in causes:
+    if digest(new) != recorded.get(TEMPLATES) and Cause.TEMPLATE_SOURCE not in causes:
         alike = old.keys() == new.keys() and all(same_template(old[name], new[name]) for name in old)
         reasons["chat template"] = "only its layout or comments differ" if old and alike else None
     return [

@@ -38,20 +38,20 @@ class _Line(msgspec.Struct, frozen=True, tag_field="kind"):
 class Described(_Line, frozen=True, tag="model"):
     files: dict[str, str]
     digests: dict[str, str]
-    """Of each part of the pipeline."""
+    """The digest of each part of the pipeline."""
     settings: dict[str, Any]
     broken_invariants: list[str]
     checked_invariants: list[str]
     """A rule that a later release adds was neither kept nor broken by this baseline."""
     written_digests: dict[str, str]
-    """Of each part as tokenizer.json has it."""
+    """The digest of each part as tokenizer.json has it."""
 
 
 class Part(_Line, frozen=True, tag="part"):
     name: str
     value: Any
     as_written: bool = False
-    """Stored a second time only where the file differs from what transformers built."""
+    """A part is stored a second time only where the file differs from what transformers built."""
 
 
 class Tokens(_Line, frozen=True, tag="facts"):
@@ -65,11 +65,11 @@ class Answered(_Line, frozen=True, tag="case"):
 
 
 class Table(_Line, frozen=True, tag="table"):
-    """Followed by its records' cases and its frames."""
+    """Describes a table. Its records' cases and its frames follow it."""
 
     suite: str
     digest: str | None
-    """Of its values, before they were written as JSON."""
+    """The digest of its values, before they were written as JSON."""
     records_digest: str
     profile: Profile
     options: TableOptions
@@ -82,7 +82,7 @@ class Frame(_Line, frozen=True, tag="frame"):
 
 
 class End(_Line, frozen=True, tag="end"):
-    """So that a file that was cut between two lines is refused too."""
+    """The last line counts the others, so that a file that was cut between two lines is refused too."""
 
     lines: int
 

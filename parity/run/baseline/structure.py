@@ -7,26 +7,28 @@ from typing import Any
 from parity.backends import Side
 from parity.cases import Case, Decode, Encode, Pad
 from parity.cases.suites import edge
+from parity.causes import Cause
 from parity.compare import Mismatch, Pair
 from parity.compare.changes.candidates import candidates
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.settings import changed_settings, settings_of, then_and_now
 from parity.compare.changes.templates import chat_candidates, same_template
-from parity.compare.invariants import Subject
-from parity.explain import Evidence, Scene, Severity, metadata_evidence, mismatch_evidence
+from parity.compare.invariants import InspectedModel
+from parity.explain import Comparison, Evidence, metadata_evidence, mismatch_evidence
 from parity.explain.causes.pipeline import run, stage_name
-from parity.explain.scene import Diagnosis
+from parity.explain.diagnosis import Diagnosis
 from parity.models import Facts
 from parity.models.pipeline import Pipeline, as_written
 from parity.report.schema import Difference, Reader
 from parity.run.outcome import Outcome
 from parity.run.session import Session
+from parity.severity import Circumstances, Seen
 from parity.storage import digest
 
 BUILT: Reader = "built"
 WRITTEN: Reader = "written"
 CASES_FOR_EACH_PART = 20
-_NO_WITNESS = "no input was found that shows it, and it could not be shown harmless"
+_NOT_SHOWN = "no input was found that shows it, and it could not be shown harmless"
 
 
 def mismatches_by_batch(
@@ -39,15 +41,15 @@ def mismatches_by_batch(
 
 
 def _shows(part: str, old: Pipeline, new: Pipeline, case: Case) -> bool:
-    """Whether this part alone changes the answer, since other parts may differ too."""
+    """Tells whether this part alone changes the answer, since other parts may differ too."""
     return len(old.differing_parts(new)) == 1 or any(
         run(ours, case) != run(ours.with_parts_of(theirs, [part]), case)
         for ours, theirs in ((old, new), (new, old))
     )
 
 
-def compare_pipelines(scene: Scene, reader: Reader, outcome: Outcome) -> list[Mismatch]:
-    old, new = scene.reference.pipeline(), scene.other.pipeline()
+def compare_pipelines(comparison: Comparison, reader: Reader, outcome: Outcome) -> list[Mismatch]:
+    old, new = comparison.reference.pipeline(), comparison.other.pipeline()
     if old is None or new is None:
         if old is not new:  # Only one is built on `tokenizers`.
             note_difference(outcome, reader, "pipeline", False)
@@ -58,7 +60,7 @@ def compare_pipelines(scene: Scene, reader: Reader, outcome: Outcome) -> list[Mi
             outcome.differences.append(Difference(reader, stage_name(part), "equivalent", reason))
             continue
         shown: list[Mismatch] = []
-        for found in mismatches_by_batch(scene.pair, candidates(part, old, new), outcome):
+        for found in mismatches_by_batch(comparison.pair, candidates(part, old, new), outcome):
             mismatches += found[:1]
             showing = (each for each in found[:500] if _shows(part, old, new, each.case))
             if shown := [each for _, each in zip(range(CASES_FOR_EACH_PART), showing, strict=False)]:
@@ -72,14 +74,14 @@ def note_difference(outcome: Outcome, reader: Reader, part: str, shown: bool) ->
     if shown:
         outcome.differences.append(Difference(reader, part, "changes-behaviour", "an input shows it"))
     else:
-        outcome.differences.append(Difference(reader, part, "undecided", _NO_WITNESS))
+        outcome.differences.append(Difference(reader, part, "undecided", _NOT_SHOWN))
 
 
 def compare_templates(pair: Pair, old: Facts, new: Facts, outcome: Outcome) -> list[Mismatch]:
     mismatches, special = [], [token.content for token in old.roles.values()]
     for name in sorted(old.chat_templates.keys() | new.chat_templates.keys()):
         before, after = old.chat_templates.get(name), new.chat_templates.get(name)
-        label = "chat template" + f" {name}" * (name != "default")
+        label = "chat template" if name == "default" else f"chat template {name}"
         if before is not None and after is not None and same_template(before, after):
             if before != after:
                 outcome.differences.append(
@@ -99,15 +101,15 @@ def settings_evidence(
     evidence = []
     for cause, names in changed_settings(old, new).items():
         # This transformers ignores the clean-up where no input shows it, and older ones do not.
-        severity: Severity = "warning" if cause == "decode-options" else "error"
+        facts = Circumstances(Seen.CHANGE, chosen=cause is not Cause.DECODE_OPTIONS)
         fix = "Put the baseline's value back, unless the model was trained with this change."
         diagnosis = Diagnosis(cause, f"{', '.join(names)} changed", "settings", key="settings", fix=fix)
         evidence.append(
             replace(
-                metadata_evidence(diagnosis, severity, then_and_now(names, old, new), len(names)),
+                metadata_evidence(diagnosis, facts, then_and_now(names, old, new), len(names)),
                 sides=(reader,),
                 baseline_settings={name: old[name] for name in names},
-                is_change=severity == "error",
+                is_change=True,
             )
         )
         outcome.differences += [
@@ -117,27 +119,27 @@ def settings_evidence(
     return evidence
 
 
-def plain_probes(old: Subject) -> list[Case]:
-    """Asked whatever the structure says, since a class may do more than its pipeline shows."""
+def plain_probes(old: InspectedModel) -> list[Case]:
+    """Returns cases that are asked whatever the structure says, since a class may add to its pipeline."""
     texts = edge.texts([token.content for token in old.facts.roles.values()])
     spaced = old.side.encode(["wait , it 's n != 0 ."])[0]
     return [*(Encode(text, True) for text in texts), Decode(spaced, clean_up=None), Pad(["go", "go on then"])]
 
 
-def explained(scene: Scene, mismatches: list[Mismatch], outcome: Outcome) -> list[Evidence]:
+def explained(comparison: Comparison, mismatches: list[Mismatch], outcome: Outcome) -> list[Evidence]:
     distinct = list({id(each): each for each in mismatches}.values())
     outcome.differing += len(distinct)
-    return mismatch_evidence(scene, distinct)
+    return mismatch_evidence(comparison, distinct)
 
 
 def fingerprint(session: Session) -> str:
-    subject = session.subject()
-    pipelines = [each.digests for each in (subject.pipeline, as_written(session.model)) if each]
-    return digest([pipelines, subject.facts.chat_templates, settings_of(session.model, subject.facts)])
+    inspected = session.inspected()
+    pipelines = [each.digests for each in (inspected.pipeline, as_written(session.model)) if each]
+    return digest([pipelines, inspected.facts.chat_templates, settings_of(session.model, inspected.facts)])
 
 
 def note_undecided(outcome: Outcome) -> None:
     if parts := [each.subject for each in outcome.differences if each.outcome == "undecided"]:
         outcome.not_run = (
-            f"{', '.join(parts)} differs from the baseline: {_NO_WITNESS}. Review that change, or undo it"
+            f"{', '.join(parts)} differs from the baseline: {_NOT_SHOWN}. Review that change, or undo it"
         )

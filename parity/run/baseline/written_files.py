@@ -1,17 +1,18 @@
 """Compares a model's files for the readers that take them as they are written."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from parity.backends import Loaded
+from parity.backends.table import SENTENCEPIECE_READER, TOKENIZER_JSON_READER
 from parity.cases import Case, Decode, Encode
+from parity.causes import Cause
 from parity.compare import Pair
 from parity.compare.changes.harmless import why_harmless
-from parity.compare.invariants import Subject
+from parity.compare.invariants import InspectedModel
 from parity.errors import NotRunError
-from parity.explain import Evidence, Scene, metadata_evidence, mismatch_evidence
-from parity.explain.scene import Diagnosis
+from parity.explain import Comparison, Evidence, metadata_evidence, mismatch_evidence
+from parity.explain.diagnosis import Diagnosis
 from parity.models.files import TOKENIZER_CONFIG, has_vocabulary
 from parity.models.pipeline import Pipeline, as_written
 from parity.report.schema import Difference
@@ -26,40 +27,45 @@ from parity.run.baseline.structure import (
 )
 from parity.run.outcome import Outcome
 from parity.run.session import Session
+from parity.severity import Circumstances, Seen
 
 
-def compare_files(session: Session, old: Subject, outcome: Outcome) -> list[Evidence]:
-    """The readers that take a file as it is written."""
+def compare_files(session: Session, old: InspectedModel, outcome: Outcome) -> list[Evidence]:
+    """Compares the base model and this one with the libraries that take a file as it is written."""
     base, model = old.model, session.model
     before, after = base.digests(), model.digests()
     changed = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
     evidence: list[Evidence] = []
 
-    def scene_of(backend: str) -> Scene:
+    def comparison_of(backend: str) -> Comparison:
         sides = (session.load(backend, each, reference=True) for each in (base, model))
-        return Scene(Pair(*sides), session.pool, session.target.load_options, against_baseline=True)
+        return Comparison(Pair(*sides), session.pool, session.target.load_options, against_baseline=True)
 
     if "tokenizer.json" in changed and "tokenizer.json" in before and "tokenizer.json" in after:
-        evidence += compare_as_written(scene_of("tokenizers"), old.pipeline, outcome)
+        evidence += compare_as_written(comparison_of(TOKENIZER_JSON_READER), old.pipeline, outcome)
     elif "tokenizer.json" in changed and "tokenizer.json" in before:
         evidence.append(unreadable_file())
     if "tokenizer.model" in changed and "tokenizer.model" in before and "tokenizer.model" in after:
-        evidence += _compare_sentencepiece(old, scene_of, outcome)
+        evidence += _compare_sentencepiece(old, comparison_of, outcome)
     note_unread_files(before, session, outcome)
     return evidence
 
 
-def compare_as_written(scene: Scene, built_before: Pipeline | None, outcome: Outcome) -> list[Evidence]:
-    if isinstance(scene.other, Loaded) and scene.other.refusal:
-        return explained(scene, scene.pair.compare([Encode("Hello")]), outcome)
-    scene.brought_in_line = _in_line(built_before, scene.reference.pipeline(), scene.other.pipeline())
+def compare_as_written(
+    comparison: Comparison, built_before: Pipeline | None, outcome: Outcome
+) -> list[Evidence]:
+    if isinstance(comparison.other, Loaded) and comparison.other.refusal:
+        return explained(comparison, comparison.pair.compare([Encode("Hello")]), outcome)
+    comparison.brought_in_line = _in_line(
+        built_before, comparison.reference.pipeline(), comparison.other.pipeline()
+    )
     count = len(outcome.differences)
-    mismatches = compare_pipelines(scene, WRITTEN, outcome)
+    mismatches = compare_pipelines(comparison, WRITTEN, outcome)
     if len(outcome.differences) == count:
         outcome.differences.append(
             Difference(WRITTEN, "tokenizer.json", "equivalent", "only its spelling differs")
         )
-    return explained(scene, mismatches, outcome)
+    return explained(comparison, mismatches, outcome)
 
 
 def _in_line(built: Pipeline | None, old_file: Pipeline | None, new_file: Pipeline | None) -> frozenset[str]:
@@ -77,24 +83,26 @@ def _in_line(built: Pipeline | None, old_file: Pipeline | None, new_file: Pipeli
 def unreadable_file() -> Evidence:
     summary = "tokenizer.json is gone or unreadable, so those who read it cannot load the model"
     values = {"baseline": "has a usable tokenizer.json", "now": "has none"}
-    return metadata_evidence(Diagnosis("loader-routing", summary, "loader", key="removed"), "error", values)
+    return metadata_evidence(
+        Diagnosis(Cause.LOADER_ROUTING, summary, "loader", key="removed"), Circumstances(Seen.CHANGE), values
+    )
 
 
-def _compare_sentencepiece(old: Subject, scene_of: Any, outcome: Outcome) -> list[Evidence]:
+def _compare_sentencepiece(old: InspectedModel, comparison_of: Any, outcome: Outcome) -> list[Evidence]:
     try:
-        scene = scene_of("sentencepiece")
+        comparison = comparison_of(SENTENCEPIECE_READER)
     except NotRunError:
         note_difference(outcome, WRITTEN, "tokenizer.model", False)
         return []
     sweep: list[Case] = [Decode([token], True) for token in range(old.facts.size)]
-    shown = next(filter(None, mismatches_by_batch(scene.pair, [plain_probes(old), sweep], outcome)), [])
+    shown = next(filter(None, mismatches_by_batch(comparison.pair, [plain_probes(old), sweep], outcome)), [])
     note_difference(outcome, WRITTEN, "tokenizer.model", bool(shown))
-    return explained(scene, shown[:CASES_FOR_EACH_PART], outcome)
+    return explained(comparison, shown[:CASES_FOR_EACH_PART], outcome)
 
 
 def note_unread_files(before: Mapping[str, str], session: Session, outcome: Outcome) -> None:
-    """Files that changed, and whose readers were not run."""
-    after, has_pipeline = session.model.digests(), session.subject().pipeline is not None
+    """Marks as undecided the files that changed and whose readers were not run."""
+    after, has_pipeline = session.model.digests(), session.inspected().pipeline is not None
     runs_code = "auto_map" in session.model.settings(TOKENIZER_CONFIG)
     decided = {each.part for each in outcome.differences}
     for name in sorted((before.keys() | after.keys()) - decided):
@@ -109,15 +117,17 @@ def note_unread_files(before: Mapping[str, str], session: Session, outcome: Outc
 
 def unchosen_reader(session: Session, outcome: Outcome) -> list[Evidence]:
     """Warns where tokenizer.json as written is not what transformers builds from it."""
-    subject, written = session.subject(), as_written(session.model)
-    built = subject.pipeline
+    inspected, written = session.inspected(), as_written(session.model)
+    built = inspected.pipeline
     if (
         built is None
         or written is None
         or all(why_harmless(part, built, written) for part in built.differing_parts(written))
     ):
         return []
-    scene = Scene(Pair(subject.side, session.load("tokenizers")), session.pool, session.target.load_options)
-    mismatches = compare_pipelines(scene, WRITTEN, scratch := Outcome())
+    comparison = Comparison(
+        Pair(inspected.side, session.load(TOKENIZER_JSON_READER)), session.pool, session.target.load_options
+    )
+    mismatches = compare_pipelines(comparison, WRITTEN, scratch := Outcome())
     outcome.operations["invariant"] += scratch.operations.total()
-    return [replace(each, severity="warning") for each in mismatch_evidence(scene, mismatches)]
+    return [each.under(chosen=False) for each in mismatch_evidence(comparison, mismatches)]

@@ -8,6 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from parity.cases import Chat
+from parity.causes import Cause
 from parity.compare import Mismatch
 from parity.compare.invariants.chat import as_plain_text
 from parity.explain.causes.rewrites.common import (
@@ -18,10 +19,11 @@ from parity.explain.causes.rewrites.common import (
     special_pattern,
     specials_differ,
 )
-from parity.explain.scene import Diagnosis, Scene
+from parity.explain.comparison import Comparison
+from parity.explain.diagnosis import Diagnosis
 
 
-def _parsed_arguments(scene: Scene, chat: Chat, reorder: bool = False) -> Chat:
+def _parsed_arguments(comparison: Comparison, chat: Chat, reorder: bool = False) -> Chat:
     """Each of vLLM's front ends has its own order for a function's two keys."""
     messages = deepcopy(chat.messages)
     for call in (call for message in messages for call in message.get("tool_calls") or ()):
@@ -32,26 +34,26 @@ def _parsed_arguments(scene: Scene, chat: Chat, reorder: bool = False) -> Chat:
     return replace(chat, messages=messages)
 
 
-def _without_tools(scene: Scene, chat: Chat) -> Chat:
+def _without_tools(comparison: Comparison, chat: Chat) -> Chat:
     messages = [
         message for message in chat.messages if message.get("role") != "tool" and "tool_calls" not in message
     ]
     return replace(chat, messages=messages, tools=None)
 
 
-def _own_chat_format(scene: Scene, mismatch: Mismatch) -> bool:
-    return "mistral" in (scene.other.info.mode, scene.reference.info.mode)
+def _own_chat_format(comparison: Comparison, mismatch: Mismatch) -> bool:
+    return comparison.other.info.uses_mistral_common or comparison.reference.info.uses_mistral_common
 
 
-def _serves_requests(scene: Scene, mismatch: Mismatch) -> bool:
-    return any(side.kind.startswith(("vllm", "server")) for side in (scene.reference, scene.other))
+def _serves_requests(comparison: Comparison, mismatch: Mismatch) -> bool:
+    return any(side.traits.has_request_layer for side in (comparison.reference, comparison.other))
 
 
 _TOOL_CALL = Diagnosis(
-    "template-renderer",
+    Cause.TEMPLATE_RENDERER,
     "vLLM parses a tool call's arguments and orders its keys, and transformers takes it as it is",
     stage="request",
-    proof="with the arguments as an object the two agree",
+    proof="with the arguments as an object {both} agree",
     key="arguments",
     by_design=True,
     fix="Parse tool calls' arguments before you apply the template in training.",
@@ -60,10 +62,10 @@ CHATTING = (
     OUTSIDE_LIMITS,
     Rewrite(
         Diagnosis(
-            "template-renderer",
+            Cause.TEMPLATE_RENDERER,
             "vLLM joins content parts into one string, and transformers hands the list to the template",
             stage="request",
-            proof="with the content as a string the two agree",
+            proof="with the content as a string {both} agree",
             key="parts",
             by_design=True,
             fix="Train on content as strings.",
@@ -76,14 +78,14 @@ CHATTING = (
     Rewrite(
         SPECIAL_TEXT,
         specials_differ,
-        lambda scene, chat: in_messages(chat, lambda text: special_pattern(scene).sub("x", text)),
+        lambda comparison, chat: in_messages(chat, lambda text: special_pattern(comparison).sub("x", text)),
     ),
     Rewrite(
         Diagnosis(
-            "template-drops-content",
-            "one side trims the space around a message, or refuses an empty one",
+            Cause.TEMPLATE_DROPS_CONTENT,
+            "one of {both} trims the space around a message, or refuses an empty one",
             stage="chat template",
-            proof="with plain content the two agree",
+            proof="with plain content {both} agree",
             key="whitespace",
         ),
         _own_chat_format,
@@ -91,10 +93,10 @@ CHATTING = (
     ),
     Rewrite(
         Diagnosis(
-            "template-drops-content",
-            "one side drops or moves the system message",
+            Cause.TEMPLATE_DROPS_CONTENT,
+            "one of {both} drops or moves the system message",
             stage="chat template",
-            proof="without it the two agree",
+            proof="without it {both} agree",
             key="system",
         ),
         _own_chat_format,
@@ -104,10 +106,10 @@ CHATTING = (
     ),
     Rewrite(
         Diagnosis(
-            "template-renderer",
-            "the two sides write out tools in different ways",
+            Cause.TEMPLATE_RENDERER,
+            "{both} write out tools in different ways",
             stage="request",
-            proof="without tools the two agree",
+            proof="without tools {both} agree",
             key="tools",
         ),
         _serves_requests,

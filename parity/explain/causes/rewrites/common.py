@@ -7,25 +7,27 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from parity.cases import Case, Chat, Encode, TokenPrompt
+from parity.cases import Case, Chat, Encode, ErrorKind, TokenPrompt
+from parity.causes import Cause
 from parity.compare import Mismatch
-from parity.compare.invariants.content import any_of
-from parity.explain.scene import Diagnosis, Scene
+from parity.compare.invariants.row_filters import any_of
+from parity.explain.comparison import Comparison
+from parity.explain.diagnosis import Diagnosis
 
 
 @dataclass(frozen=True)
 class Rewrite:
     diagnosis: Diagnosis
-    applies: Callable[[Scene, Mismatch], object]
-    apply: Callable[[Scene, Any], Case]
+    applies: Callable[[Comparison, Mismatch], object]
+    apply: Callable[[Comparison, Any], Case]
 
 
-def special_pattern(scene: Scene) -> re.Pattern[str]:
-    return any_of(tuple(scene.special_ids()))
+def special_pattern(comparison: Comparison) -> re.Pattern[str]:
+    return any_of(tuple(comparison.special_ids()))
 
 
-def specials_differ(scene: Scene, mismatch: Mismatch) -> bool:
-    special = set(scene.special_ids().values())
+def specials_differ(comparison: Comparison, mismatch: Mismatch) -> bool:
+    special = set(comparison.special_ids().values())
     expected, actual = (
         [token for token in each.ids or [] if token in special]
         for each in (mismatch.expected, mismatch.actual)
@@ -33,8 +35,8 @@ def specials_differ(scene: Scene, mismatch: Mismatch) -> bool:
     return expected != actual
 
 
-def reimplemented(scene: Scene, mismatch: Mismatch) -> bool:
-    return scene.other.info.independent or scene.reference.info.independent
+def reimplemented(comparison: Comparison, mismatch: Mismatch) -> bool:
+    return comparison.other.info.independent or comparison.reference.info.independent
 
 
 def in_messages(chat: Chat, change: Callable[[str], str]) -> Chat:
@@ -47,21 +49,21 @@ def in_messages(chat: Chat, change: Callable[[str], str]) -> Chat:
     return replace(chat, messages=messages)
 
 
-def _over_context(scene: Scene, mismatch: Mismatch) -> bool:
-    context, length = scene.other.info.context, len(mismatch.expected.ids or [])
-    refused = (mismatch.actual.error or "").startswith("Refusal: HTTP 400")
+def _over_context(comparison: Comparison, mismatch: Mismatch) -> bool:
+    context, length = comparison.other.info.context, len(mismatch.expected.ids or [])
+    refused = mismatch.actual.error_kind is ErrorKind.BAD_REQUEST
     return refused and context is not None and mismatch.expected.ids is not None and not 0 < length < context
 
 
 SPECIAL_TEXT = Diagnosis(
-    "special-text-in-content",
-    "one side makes a special token's text its control ID, and the other keeps it as text",
+    Cause.SPECIAL_TEXT_IN_CONTENT,
+    "one of {both} makes a special token's text its control ID, and the other keeps it as text",
     stage="added tokens",
-    proof="without that text the two agree",
+    proof="without that text {both} agree",
 )
 OUTSIDE_LIMITS = Rewrite(
     Diagnosis(
-        "input-handling",
+        Cause.INPUT_HANDLING,
         "the server refuses a prompt that is empty or longer than its context",
         stage="request",
         proof="it takes a short prompt by the same route",

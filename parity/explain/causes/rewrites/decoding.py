@@ -5,25 +5,27 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from parity.cases import Case, Decode, Stream
+from parity.causes import Cause
 from parity.compare import Mismatch
 from parity.explain.causes.rewrites.common import Rewrite, reimplemented
-from parity.explain.scene import Diagnosis, Scene
+from parity.explain.comparison import Comparison
+from parity.explain.diagnosis import Diagnosis
 from parity.models.spelling import token_bytes
 
 
-def _always(scene: Scene, mismatch: Mismatch) -> bool:
+def _always(comparison: Comparison, mismatch: Mismatch) -> bool:
     return True
 
 
-def _holds_special_ids(scene: Scene, mismatch: Mismatch) -> bool:
+def _holds_special_ids(comparison: Comparison, mismatch: Mismatch) -> bool:
     case = mismatch.case
     ids = case.output if isinstance(case, Stream) else case.ids if isinstance(case, Decode) else []
-    return not set(scene.special_ids().values()).isdisjoint(ids)
+    return not set(comparison.special_ids().values()).isdisjoint(ids)
 
 
-def _may_clean_up(scene: Scene, mismatch: Mismatch) -> bool:
+def _may_clean_up(comparison: Comparison, mismatch: Mismatch) -> bool:
     """vLLM's /detokenize takes no such option, and obeys the folder's configuration."""
-    facts, case = scene.reference.facts(), mismatch.case
+    facts, case = comparison.reference.facts(), mismatch.case
     is_configured = bool(facts and facts.options.get("clean_up_tokenization_spaces"))
     return isinstance(case, Decode) and (is_configured or case.clean_up is not False)
 
@@ -34,13 +36,13 @@ def _keeping(case: Decode | Stream, keep: Callable[[int], bool]) -> Case:
     return replace(case, prompt=list(filter(keep, case.prompt)), output=list(filter(keep, case.output)))
 
 
-def _known(scene: Scene, token: int) -> bool:
-    pipeline = scene.reference_pipeline()
+def _known(comparison: Comparison, token: int) -> bool:
+    pipeline = comparison.reference_pipeline()
     return pipeline is None or token in pipeline.pieces
 
 
-def _whole_characters(scene: Scene, token: int) -> bool:
-    pipeline = scene.reference_pipeline()
+def _whole_characters(comparison: Comparison, token: int) -> bool:
+    pipeline = comparison.reference_pipeline()
     if pipeline is None or token not in pipeline.pieces:
         return True
     return "\ufffd" not in token_bytes(pipeline.pieces[token], pipeline).decode(errors="replace")
@@ -49,21 +51,21 @@ def _whole_characters(scene: Scene, token: int) -> bool:
 DECODING = (
     Rewrite(
         Diagnosis(
-            "implementation-gap",
+            Cause.IMPLEMENTATION_GAP,
             "an ID outside the vocabulary is not passed over",
             stage="decoder",
-            proof="without that ID the two agree",
+            proof="without that ID {both} agree",
             key="unknown-ids",
         ),
         _always,
-        lambda scene, case: _keeping(case, lambda token: _known(scene, token)),
+        lambda comparison, case: _keeping(case, lambda token: _known(comparison, token)),
     ),
     Rewrite(
         Diagnosis(
-            "decode-options",
-            "one side applies clean_up_tokenization_spaces",
+            Cause.DECODE_OPTIONS,
+            "one of {both} applies clean_up_tokenization_spaces",
             stage="decoder",
-            proof="with it set alike the two agree",
+            proof="with it set alike {both} agree",
             key="clean-up",
             by_design=True,
         ),
@@ -72,10 +74,10 @@ DECODING = (
     ),
     Rewrite(
         Diagnosis(
-            "decode-options",
-            "one side decodes in another way when special tokens are kept",
+            Cause.DECODE_OPTIONS,
+            "one of {both} decodes in another way when special tokens are kept",
             stage="decoder",
-            proof="with them skipped the two agree",
+            proof="with them skipped {both} agree",
             key="keep-special",
         ),
         reimplemented,
@@ -83,23 +85,23 @@ DECODING = (
     ),
     Rewrite(
         Diagnosis(
-            "decode-options",
-            "the two sides skip or print different special tokens",
+            Cause.DECODE_OPTIONS,
+            "{both} skip or print different special tokens",
             stage="decoder",
-            proof="without those IDs the two agree",
+            proof="without those IDs {both} agree",
             key="special",
         ),
         _holds_special_ids,
-        lambda scene, case: _keeping(case, lambda token: token not in scene.special_ids().values()),
+        lambda comparison, case: _keeping(case, lambda token: token not in comparison.special_ids().values()),
     ),
     Rewrite(
         Diagnosis(
-            "lossy-bytes",
-            "the two sides replace bytes that are no valid UTF-8 in different ways",
+            Cause.LOSSY_BYTES,
+            "{both} replace bytes that are no valid UTF-8 in different ways",
             stage="decoder",
-            proof="without the IDs of partial characters the two agree",
+            proof="without the IDs of partial characters {both} agree",
         ),
         lambda _, mismatch: "\ufffd" in f"{mismatch.expected.text}{mismatch.actual.text}",
-        lambda scene, case: _keeping(case, lambda token: _whole_characters(scene, token)),
+        lambda comparison, case: _keeping(case, lambda token: _whole_characters(comparison, token)),
     ),
 )

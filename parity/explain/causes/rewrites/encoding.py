@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from parity.cases import Encode
+from parity.causes import Cause
 from parity.compare import Mismatch
 from parity.explain.causes.rewrites.common import (
     OUTSIDE_LIMITS,
@@ -16,20 +17,22 @@ from parity.explain.causes.rewrites.common import (
     special_pattern,
     specials_differ,
 )
-from parity.explain.scene import Diagnosis, Scene
+from parity.explain.comparison import Comparison
+from parity.explain.diagnosis import Diagnosis
 from parity.models.spelling import WORD_MARK
 
 
-def _cut_bos(scene: Scene, mismatch: Mismatch) -> bool:
+def _cut_bos(comparison: Comparison, mismatch: Mismatch) -> bool:
     """The IDs were sliced after encoding, where transformers truncates before it adds BOS."""
     case = mismatch.case
     if not isinstance(case, Encode) or case.truncate is None or not case.add_special_tokens:
         return False
-    if scene.other.kind not in ("vllm-rs", "server"):
+    if not comparison.other.traits.may_be_rust_front_end:
         return False
     whole = replace(case, truncate=None)
     return (
-        scene.other.can(whole) and (scene.other.ask(whole).ids or [])[-case.truncate :] == mismatch.actual.ids
+        comparison.other.can(whole)
+        and (comparison.other.ask(whole).ids or [])[-case.truncate :] == mismatch.actual.ids
     )
 
 
@@ -48,10 +51,10 @@ ENCODING = (
     OUTSIDE_LIMITS,
     Rewrite(
         Diagnosis(
-            "bos-eos-count",
+            Cause.BOS_EOS_COUNT,
             "truncate_prompt_tokens cuts off BOS, which transformers and vLLM's Python front end keep",
             stage="truncation",
-            proof="without truncation the two agree",
+            proof="without truncation {both} agree",
             key="truncation",
             known_fault=True,
             fix="Truncate before sending, or send IDs.",
@@ -61,21 +64,23 @@ ENCODING = (
     ),
     Rewrite(
         Diagnosis(
-            "bos-eos-count",
-            "the two sides add different special tokens",
+            Cause.BOS_EOS_COUNT,
+            "{both} add different special tokens",
             stage="post-processor",
-            proof="with add_special_tokens=False the two agree",
+            proof="with add_special_tokens=False {both} agree",
             key="defaults",
         ),
-        lambda scene, mismatch: specials_differ(scene, mismatch) and not _cut_bos(scene, mismatch),
+        lambda comparison, mismatch: (
+            specials_differ(comparison, mismatch) and not _cut_bos(comparison, mismatch)
+        ),
         lambda _, case: replace(case, add_special_tokens=False),
     ),
     Rewrite(
         Diagnosis(
-            "implementation-gap",
+            Cause.IMPLEMENTATION_GAP,
             "split_special_tokens is ignored",
             stage="added tokens",
-            proof="without that option the two agree",
+            proof="without that option {both} agree",
             key="split-special",
         ),
         specials_differ,
@@ -84,24 +89,24 @@ ENCODING = (
     Rewrite(
         SPECIAL_TEXT,
         specials_differ,
-        lambda scene, case: replace(case, text=special_pattern(scene).sub("x", case.text)),
+        lambda comparison, case: replace(case, text=special_pattern(comparison).sub("x", case.text)),
     ),
     Rewrite(
         Diagnosis(
-            "prefix-at-start",
-            "one side adds its dummy prefix before a leading space, and the other does not",
+            Cause.PREFIX_AT_START,
+            "one of {both} adds its dummy prefix before a leading space, and the other does not",
             stage="pre-tokenizer",
-            proof="with a letter before that space the two agree",
+            proof="with a letter before that space {both} agree",
         ),
         reimplemented,
         lambda _, case: replace(case, text=re.sub(f"^(?=[ {WORD_MARK}])", "x", case.text)),
     ),
     Rewrite(
         Diagnosis(
-            "implementation-gap",
-            "the two sides follow different versions of Unicode",
+            Cause.IMPLEMENTATION_GAP,
+            "{both} follow different versions of Unicode",
             stage="pre-tokenizer",
-            proof="without the characters that the reference's version lacks, the two agree",
+            proof="without the characters that the version in {reference} lacks, {both} agree",
             key="unicode",
         ),
         reimplemented,

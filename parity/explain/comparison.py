@@ -5,36 +5,14 @@ from dataclasses import dataclass
 from parity.backends import LoadOptions, Pool, Recorded, Side
 from parity.compare import Pair
 from parity.errors import NotRunError
+from parity.explain.diagnosis import Diagnosis
 from parity.memo import once
 from parity.models.editing import FolderEdit
 from parity.models.pipeline import Pipeline
 
-RESAVE = "re-save"
-"""The key of the one change from a baseline that is only a warning."""
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    cause: str
-    summary: str
-    stage: str
-    proof: str | None = None
-    """Set only when a counterfactual was run and the mismatch vanished."""
-    key: str = ""
-    """Tells apart findings that share a cause."""
-    fix: str | None = None
-    known_fault: bool = False
-    """An upstream library's, on its exact trigger: always a warning."""
-    by_design: bool = False
-    """The other side is meant to treat this shape of input so: a warning unless it is the user's."""
-
-    @property
-    def identity(self) -> tuple[str, str]:
-        return self.cause, self.key
-
 
 @dataclass(eq=False)
-class Scene:
+class Comparison:
     pair: Pair
     pool: Pool
     options: LoadOptions
@@ -42,10 +20,10 @@ class Scene:
     """The reference side is how the model was trained, and the other is the folder under test."""
     base: Side | None = None
     """The base model's tokenizer, which a server may be serving in the trained one's place."""
-    before_saving: "Scene | None" = None
-    """Where the other side reads a saved copy: the same backend on the folder itself."""
+    before_saving: "Comparison | None" = None
+    """If the other side reads a saved copy, this compares the same backend on the folder itself."""
     brought_in_line: frozenset[str] = frozenset()
-    """Parts of tokenizer.json that a re-save changed to what transformers had built from it all along."""
+    """The parts of tokenizer.json that a re-save changed to what transformers had always built from it."""
 
     @property
     def reference(self) -> Side:
@@ -54,6 +32,15 @@ class Scene:
     @property
     def other(self) -> Side:
         return self.pair.other
+
+    def named(self, diagnosis: Diagnosis) -> Diagnosis:
+        """Returns a diagnosis whose sentences name these two sides."""
+        reference, other = self.reference.label, self.other.label
+        if self.against_baseline:
+            reference, other = "the baseline", "this model"
+        elif reference == other:
+            other = "the saved copy" if self.before_saving else f"the other {other}"
+        return diagnosis.naming(reference, other)
 
     @once
     def reference_pipeline(self) -> Pipeline | None:
@@ -65,8 +52,8 @@ class Scene:
 
     @once
     def edited(self, side: Side, edit: FolderEdit) -> Side | None:
-        """The same backend on an edited copy of its folder, if it loads."""
-        if side.model is None or side.kind == "server" or isinstance(side, Recorded):
+        """Returns the same backend on an edited copy of its folder, if that loads."""
+        if side.model is None or side.traits.remote or isinstance(side, Recorded):
             return None
         try:
             copy = edit.apply(side.model, self.pool.new_folder())

@@ -1,4 +1,4 @@
-"""One backend on several cores. It gets another worker only if batches keep waiting."""
+"""Runs one backend on several cores. It gets another worker only if batches keep waiting."""
 
 import os
 import threading
@@ -16,8 +16,6 @@ from parity.errors import NotRunError, ParityError
 _PATIENCE_SECONDS = 0.3
 _MOST_SLACK_SECONDS = 10
 _WORTH_A_WORKER_SECONDS = 5
-_THREADED = ("server", "vllm-rs")
-"""One worker of these sends many requests at once."""
 
 T = TypeVar("T")
 Result = TypeVar("Result")
@@ -27,10 +25,10 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class Crew:
+class ParallelBackend:
     def __init__(self, first: Loaded, options: LoadOptions, most: int, *, reference: bool = False) -> None:
         self.first, self._options, self._is_reference = first, options, reference
-        self._vacancies = 0 if first.kind in _THREADED else most - 1
+        self._workers_to_go = 0 if first.traits.concurrent else most - 1
         self._idle: SimpleQueue[tuple[Loaded, float]] = SimpleQueue()
         self._idle.put((first, time.monotonic()))
         self._slack = 0.0
@@ -59,23 +57,23 @@ class Crew:
             except Empty:
                 self._slack = max(self._slack - _PATIENCE_SECONDS, 0)
                 if not self._slack and self._has_much_left(progress):
-                    self._hire()
+                    self._start_worker()
             else:
                 self._slack = min(self._slack + time.monotonic() - since, _MOST_SLACK_SECONDS)
                 return side
         raise self._failure
 
     def _has_much_left(self, progress: float) -> bool:
-        """Whether, at the pace so far, another worker would be ready in time to help."""
+        """Tells whether, at the pace so far, another worker would be ready in time to help."""
         assert self._start is not None
         elapsed, done = time.monotonic() - self._start[0], progress - self._start[1]
         return elapsed > _WORTH_A_WORKER_SECONDS or elapsed * (1 - progress) > _WORTH_A_WORKER_SECONDS * done
 
-    def _hire(self) -> None:
-        """In a thread of its own. Batches end in order, so one that waited for it would hold up all."""
+    def _start_worker(self) -> None:
+        """Starts a worker in a thread of its own. Batches end in order, so one that waited would stop all."""
         with self._lock:
-            if self._vacancies > 0:
-                self._vacancies -= 1
+            if self._workers_to_go > 0:
+                self._workers_to_go -= 1
                 self._pools.append(pool := Pool())
                 threading.Thread(target=self._load, args=[pool], daemon=True).start()
 
@@ -91,7 +89,7 @@ class Crew:
     def close(self) -> None:
         """Ends the workers that it started."""
         with self._lock:
-            self._vacancies = 0
+            self._workers_to_go = 0
         for pool in self._pools:
             pool.close()
 

@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from parity.cases import Chat, Encode, Stream
-from parity.explain.shrink import shrink
+from parity.cases.shrink import shrink
 
 
 @settings(derandomize=True, max_examples=60, database=None, deadline=None)

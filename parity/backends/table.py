@@ -1,0 +1,155 @@
+"""The table of backends. Code outside this package asks for a backend's traits, and never tests its name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from parity.cases.snippets import Library
+
+
+class Traits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What a backend is like. An adapter may declare any of these in a dict named `traits`."""
+
+    remote: bool = False
+    """It is a server that someone else started, so it may run on other files than the model's."""
+    concurrent: bool = False
+    """One worker sends many requests at once, so a scan starts no second one."""
+    has_request_layer: bool = False
+    """It validates and reshapes a request before the template sees it."""
+    reads_saved_copy: bool = True
+    """It reads the files that `save_pretrained` writes, so the `reload` suite applies to it."""
+    reads_file_as_written: bool = False
+    """It runs tokenizer.json unchanged, so choosing it covers the readers of that file."""
+    follows_tokenizer_mode: bool = False
+    """The user's `--tokenizer-mode` decides which library it loads the model with."""
+    always_streams_slowly: bool = False
+    """All its streams go through vLLM's slow detokenizer."""
+    may_be_rust_front_end: bool = False
+    """vLLM's Rust front end may be what answers, with its known differences."""
+    required_operations: tuple[str, ...] = ("encode",)
+    """The gate demands answers to these where the backend is required."""
+
+
+@dataclass(frozen=True)
+class Snippet:
+    """How a standalone program loads a model as a backend does. The lines may hold {model} and {mode}."""
+
+    library: Library
+    lines: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    adapter: str
+    """The class that answers in the worker, as `.module:Class` inside the `worker` package."""
+    traits: Traits = field(default_factory=Traits)
+    snippet: Snippet | None = None
+    is_transformers: bool = False
+    """It loads a model through transformers alone, so a failure to load is no reimplementation's."""
+    sees_switches: bool = False
+    """Its worker keeps the environment's switches, since they are part of how it is served."""
+    can_be_named: bool = True
+    """The user may give its name to `--backend`."""
+
+
+TRANSFORMERS, RUST_CORE, VLLM = "hf", "rust", "vllm"
+TOKENIZER_JSON_READER, SENTENCEPIECE_READER = "tokenizers", "sentencepiece"
+SERVER, ENGINE = "server", "vllm-engine"
+DEFAULT_BACKENDS = (RUST_CORE, VLLM)
+
+IMPORT_TRANSFORMERS = "from transformers import AutoTokenizer"
+_AUTO = "AutoTokenizer.from_pretrained({model})"
+_VLLM_LOADER = (
+    "from vllm.tokenizers import get_tokenizer",
+    "tokenizer = get_tokenizer({model}, tokenizer_mode={mode})",
+)
+_VLLM_PLUGINS = ("from vllm.plugins import load_general_plugins", "load_general_plugins()")
+_STREAMING = ("encode", "decode", "stream")
+_VLLM_IN_PROCESS = Traits(has_request_layer=True, required_operations=(*_STREAMING, "ids"))
+_VLLM_OVER_HTTP = Traits(
+    has_request_layer=True, concurrent=True, reads_saved_copy=False, may_be_rust_front_end=True
+)
+
+
+def _file_reader(library: Library, imported: str, call: str) -> Snippet:
+    return Snippet(library, (imported, "from transformers.utils import cached_file", f"tokenizer = {call}"))
+
+
+_FROM_JSON = 'Tokenizer.from_file(cached_file({model}, "tokenizer.json"))'
+
+BUILT_IN = {
+    TRANSFORMERS: BuiltIn(
+        ".hf:Transformers",
+        snippet=Snippet(Library.TRANSFORMERS, (IMPORT_TRANSFORMERS, f"tokenizer = {_AUTO}")),
+        is_transformers=True,
+    ),
+    TOKENIZER_JSON_READER: BuiltIn(
+        ".readers:Tokenizers",
+        Traits(reads_file_as_written=True),
+        _file_reader(Library.TOKENIZERS, "from tokenizers import Tokenizer", _FROM_JSON),
+    ),
+    RUST_CORE: BuiltIn(
+        ".hf:Swapped",
+        Traits(required_operations=_STREAMING),
+        Snippet(
+            Library.SWAPPED_TRANSFORMERS,
+            ("import parity", IMPORT_TRANSFORMERS, f"tokenizer = parity.swap({_AUTO})"),
+        ),
+    ),
+    VLLM: BuiltIn(
+        ".vllm_local:Vllm",
+        replace(_VLLM_IN_PROCESS, follows_tokenizer_mode=True),
+        Snippet(Library.VLLM, _VLLM_LOADER),
+        is_transformers=True,
+        sees_switches=True,
+    ),
+    "vllm+rust": BuiltIn(
+        ".vllm_local:VllmOnRust", _VLLM_IN_PROCESS, Snippet(Library.VLLM, (*_VLLM_PLUGINS, *_VLLM_LOADER))
+    ),
+    "vllm-mistral": BuiltIn(
+        ".vllm_local:VllmMistral",
+        Traits(has_request_layer=True, reads_saved_copy=False),
+        Snippet(Library.VLLM, _VLLM_LOADER),
+    ),
+    "vllm-rs": BuiltIn(
+        ".vllm_rs:RustFrontEnd",
+        replace(_VLLM_OVER_HTTP, reads_file_as_written=True, follows_tokenizer_mode=True),
+    ),
+    SENTENCEPIECE_READER: BuiltIn(
+        ".readers:SentencePiece",
+        Traits(reads_saved_copy=False),
+        _file_reader(
+            Library.SENTENCEPIECE,
+            "from sentencepiece import SentencePieceProcessor",
+            'SentencePieceProcessor(model_file=cached_file({model}, "tokenizer.model"))',
+        ),
+    ),
+    "fastokens": BuiltIn(
+        ".readers:Fastokens",
+        snippet=_file_reader(Library.FASTOKENS, "from fastokens import Tokenizer", _FROM_JSON),
+    ),
+    SERVER: BuiltIn(
+        ".vllm_server:Server",
+        replace(_VLLM_OVER_HTTP, remote=True, always_streams_slowly=True),
+        can_be_named=False,
+    ),
+    ENGINE: BuiltIn(
+        ".vllm_engine:Engine", Traits(has_request_layer=True, reads_saved_copy=False), can_be_named=False
+    ),
+}
+NAMES = tuple(name for name, backend in BUILT_IN.items() if backend.can_be_named)
+
+
+def kind_of(name: str) -> str:
+    """Returns a backend's key in the table, without its interpreter or its address."""
+    return SERVER if name.startswith(("http://", "https://")) else name.partition("@")[0]
+
+
+def traits_of(name: str, declared: Mapping[str, Any] | None = None) -> Traits:
+    """Returns the table's traits, or a plug-in's defaults, with what the adapter declared laid over them."""
+    built_in = BUILT_IN.get(kind_of(name))
+    traits = built_in.traits if built_in else Traits()
+    return msgspec.convert(asdict(traits) | dict(declared), Traits) if declared else traits

@@ -1,0 +1,44 @@
+"""What a backend made of a case. Snapshots store it, so a new field needs a default."""
+
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+
+
+class ErrorKind(StrEnum):
+    """The kinds of refusal that an explanation tells apart. A worker names them where they are raised."""
+
+    BAD_REQUEST = "bad-request"
+    """A server answered with HTTP 400."""
+    INVALID_PREFIX = "invalid-prefix"
+    """A stream found that text which it had already sent was no longer the start of its output."""
+
+
+class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
+    ids: list[int] | None = None
+    text: str | None = None
+    """The result of a decode or a stream. Beside a chat's IDs it is the rendered prompt, if that is known."""
+    error: str | None = None
+    """Why the backend refused the case. It is shown to the user, and no code reads it."""
+    fatal: bool = False
+    """The worker crashed or hung on this case, twice."""
+    error_kind: ErrorKind | None = None
+    mask: list[int] | None = None
+    """For each ID, 1 if it is trained and 0 if it is not."""
+    message: dict[str, Any] | None = None
+    """The message that a server's parsers made of a model's output."""
+
+    @property
+    def is_refusal(self) -> bool:
+        return self.error is not None and not self.fatal
+
+    def agrees_with(self, other: "Answer") -> bool:
+        """Two refusals agree, in that they show no difference. They do not show parity either."""
+        if self.fatal or other.fatal:
+            return False
+        if self.is_refusal or other.is_refusal:
+            return self.is_refusal and other.is_refusal
+        if (self.ids, self.mask, self.message) != (other.ids, other.mask, other.message):
+            return False
+        return self.ids is not None or self.text == other.text

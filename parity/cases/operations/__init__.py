@@ -1,0 +1,19 @@
+"""The operations that a backend can be asked for. Each has a module, and a place in `Case`."""
+
+from typing import get_args
+
+import msgspec
+
+from parity.cases.operations.batches import Batch, Pad
+from parity.cases.operations.chat import Chat
+from parity.cases.operations.decode import Decode
+from parity.cases.operations.encode import Encode
+from parity.cases.operations.stream import Stream
+from parity.cases.operations.token_prompt import TokenPrompt
+
+Case = Encode | Decode | Stream | Chat | TokenPrompt | Batch | Pad
+OPERATIONS = frozenset(str(kind.__struct_config__.tag) for kind in get_args(Case))
+
+
+def case_key(case: Case) -> bytes:
+    return msgspec.json.encode(case)

@@ -1,0 +1,90 @@
+"""What every operation says about itself: how it is compared, shrunk and shown.
+
+Reports, snapshots and repro files store cases, and a finding's ID is a digest of them. So a released
+operation gains no field. A new option is a new operation.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+
+from parity.cases.answer import Answer
+from parity.cases.shrink import Shrinker
+from parity.cases.snippets import Library
+from parity.models.pipeline import Pipeline
+from parity.text import as_json
+
+TokenIds = list[Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]]
+ServerRoute = Literal["default", "render", "engine"]
+"""A server turns text into IDs in several places: /tokenize, its render routes, and its engine."""
+
+
+class Operation(msgspec.Struct, frozen=True, tag_field="operation"):
+    """A subclass holds one input with all its options. Its tag names the adapter's method that answers."""
+
+    @property
+    def operation(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    @property
+    def needs(self) -> frozenset[str]:
+        """What a backend must declare to be asked: the operation, and each unusual option in use."""
+        options = (f"{self.operation}:{name}" for name, used in self.unusual_options().items() if used)
+        return frozenset((self.operation, *options))
+
+    def unusual_options(self) -> dict[str, object]:
+        """The options that not every backend has, each with a value that is true if this case uses it."""
+        return {}
+
+    def questions(self) -> list[Any]:
+        """The cases that the reference is asked, in order to know the right answer to this one."""
+        return [self]
+
+    def right_answer(self, answers: Sequence[Answer]) -> Answer:
+        """Works out the right answer from the reference's answers to `questions`."""
+        return answers[0]
+
+    def agree(self, expected: Answer, actual: Answer) -> bool:
+        return expected.agrees_with(actual)
+
+    def on_date(self, date: str) -> Self | None:
+        """Returns the same case on another day, or None if the date is no input of this operation."""
+        return None
+
+    def answer_with(self, pipeline: Pipeline) -> Answer:
+        """Runs the case on a bare pipeline. `backends.Local` lists the operations that can."""
+        raise NotImplementedError
+
+    def simplify(self, shrinker: Shrinker) -> None:
+        """Tries once each way of making this case smaller."""
+        raise NotImplementedError
+
+    @property
+    def input_text(self) -> str | None:
+        """The input, where it is one text."""
+        return None
+
+    def contents(self) -> list[str]:
+        """The texts in the input that are meant to reach the model as they are."""
+        return []
+
+    def describe(self) -> str:
+        """Returns one safe line with the operation, its input and every option that matters."""
+        raise NotImplementedError
+
+    def snippet(self, library: Library) -> str | None:
+        """Returns Python code that asks a library's `tokenizer` this case, if there is a short call."""
+        return None
+
+    def http_request(self) -> tuple[str, dict[str, Any]] | None:
+        """Returns the path and the body with which a vLLM server is asked this case."""
+        return None
+
+
+def with_options(head: str, **options: Any) -> str:
+    """Adds to a description the options that are in use."""
+    shown = [
+        f"{name}={as_json(value, 80)}" for name, value in options.items() if value and value != "default"
+    ]
+    return f"{head}  ({', '.join(shown)})" if shown else head

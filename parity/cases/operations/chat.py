@@ -1,0 +1,90 @@
+"""Turns a conversation into IDs, through the chat template."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Self
+
+import msgspec
+from msgspec.structs import replace
+
+from parity.cases.operations.base import Operation, ServerRoute, with_options
+from parity.cases.shrink import Shrinker
+from parity.cases.snippets import Library, keywords, literal
+from parity.text import as_json
+
+FROZEN_DATE = "2025-07-08"
+
+
+class Chat(Operation, frozen=True, tag="chat"):
+    messages: list[dict[str, Any]]
+    add_generation_prompt: bool = True
+    continue_final_message: bool = False
+    tools: list[dict[str, Any]] | None = None
+    template_kwargs: dict[str, Any] = {}
+    date: Annotated[str, msgspec.Meta(pattern=r"^\d{4}-\d\d-\d\d$")] = FROZEN_DATE
+    template: str | None = None
+    """A template to use in place of the folder's."""
+    route: ServerRoute = "default"
+
+    def unusual_options(self) -> dict[str, object]:
+        return {"template": self.template is not None, self.route: self.route != "default"}
+
+    def questions(self) -> list[Any]:
+        return [self if self.route == "default" else replace(self, route="default")]
+
+    def on_date(self, date: str) -> Self:
+        return replace(self, date=date)
+
+    def simplify(self, shrinker: Shrinker) -> None:
+        shrinker.reset(route="default", tools=None, template_kwargs={})
+        shrinker.shorten("messages")
+        shrinker.shorten_each(
+            "messages",
+            lambda message: message.get("content"),
+            lambda message, content: message | {"content": content},
+        )
+
+    def contents(self) -> list[str]:
+        return list(_strings_in([[each.get("content"), each.get("tool_calls")] for each in self.messages]))
+
+    def describe(self) -> str:
+        return with_options(
+            f"chat {as_json(self.messages)}",
+            add_generation_prompt=self.add_generation_prompt,
+            continue_final_message=self.continue_final_message,
+            tools=self.tools,
+            template_kwargs=self.template_kwargs,
+            template=self.template,
+            route=self.route,
+        )
+
+    def _request_options(self) -> dict[str, Any]:
+        return {
+            "add_generation_prompt": self.add_generation_prompt,
+            "continue_final_message": self.continue_final_message,
+            "tools": self.tools,
+            "chat_template": self.template,
+        }
+
+    def snippet(self, library: Library) -> str | None:
+        if library not in (Library.TRANSFORMERS, Library.SWAPPED_TRANSFORMERS):
+            return None
+        return (
+            f"# A template that prints the date was given {literal(self.date)}.\n"
+            f"print(tokenizer.apply_chat_template({literal(self.messages)}"
+            f"{keywords(**self._request_options())}, return_dict=False, **{literal(self.template_kwargs)}))"
+        )
+
+    def http_request(self) -> tuple[str, dict[str, Any]]:
+        return "/v1/chat/completions/render", {
+            "messages": self.messages,
+            **self._request_options(),
+            "chat_template_kwargs": self.template_kwargs,
+        }
+
+
+def _strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _strings_in(member)

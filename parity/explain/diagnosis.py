@@ -1,0 +1,41 @@
+"""What was found out about one mismatch or one broken invariant."""
+
+from dataclasses import dataclass, replace
+
+from parity.causes import Cause
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """`summary` and `proof` may hold {reference}, {other} and {both}, which become the sides' names."""
+
+    cause: Cause
+    summary: str
+    stage: str
+    proof: str | None = None
+    """It is set only when a counterfactual was run and the mismatch vanished."""
+    key: str = ""
+    """A key tells apart findings that share a cause. It is part of their IDs, so it never changes."""
+    fix: str | None = None
+    """The fix, where there is a better one than the cause's usual one."""
+    known_fault: bool = False
+    """It is a fault of an upstream library, on its exact trigger."""
+    by_design: bool = False
+    """The backend is meant to treat this shape of input so."""
+    concerns_other_readers: bool = False
+    """It matters only to a reader that this run did not choose."""
+    is_random: bool = False
+    """The answer changes from one try to the next, so a shorter input would seldom show it."""
+
+    @property
+    def identity(self) -> tuple[Cause, str]:
+        return self.cause, self.key
+
+    def naming(self, reference: str, other: str) -> "Diagnosis":
+        """Returns the diagnosis with the two sides' names in its sentences."""
+
+        def named(sentence: str) -> str:
+            sentence = sentence.replace("{both}", "{reference} and {other}")
+            return sentence.replace("{reference}", reference).replace("{other}", other)
+
+        return replace(self, summary=named(self.summary), proof=self.proof and named(self.proof))

@@ -1,0 +1,141 @@
+"""Puts a run's outcomes and findings together as its report. It asks no backend, and opens no file."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from parity.cases.suites import BUILT_IN
+from parity.explain import Finding
+from parity.gate import Policy
+from parity.gate.policy import leftover_waivers
+from parity.models.release import Release
+from parity.report import Cell, Environment, ModelReport, NotRun, Report, verdict_of
+from parity.report.redact import without_quotes
+from parity.report.schema import MOST_PLACES, SCHEMA_VERSION, RunKind, ScanSummary
+from parity.run.findings import MergedEvidence
+from parity.run.outcome import Outcome
+from parity.run.plan import CellKey
+from parity.run.target import Target
+
+_NOTHING_RAN = "no suite ran. To check a model, name it, and a backend other than the reference"
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ModelResult:
+    name: str
+    target: Target
+    policy: Policy
+    release: Release | None
+    """It is None if the model could not be had."""
+    outcomes: Mapping[CellKey, Outcome]
+    findings: list[tuple[Finding, MergedEvidence]]
+
+
+def assemble_report(
+    kind: RunKind,
+    results: Sequence[ModelResult],
+    findings: Iterable[Finding],
+    not_run: Iterable[NotRun],
+    redacts: bool,
+    environment: Environment,
+) -> Report:
+    """`findings` and `not_run` are those that belong to no model's cells, such as a regression case's."""
+    findings = [*findings, *(finding for result in results for finding, _ in result.findings)]
+    not_run = [*not_run, *(entry for result in results for entry in _not_run(result, redacts))]
+    models = list(map(_model_report, results))
+    cells = [cell for model in models for cell in model.cells]
+    if not not_run and not any(cell.cases for cell in cells):
+        not_run.append(NotRun(None, None, [], _NOTHING_RAN))
+    unused, expired = leftover_waivers(
+        [each for result in results for each in result.policy.waivers], findings
+    )
+    report = Report(
+        schema_version=SCHEMA_VERSION,
+        kind=kind,
+        verdict=verdict_of(findings, not_run, cells),
+        models=models,
+        findings=findings,
+        not_run=not_run,
+        unused_waivers=unused,
+        expired_waivers=expired,
+        redacted=redacts,
+        built_in_suites=list(BUILT_IN),
+        environment=environment,
+    )
+    return replace(report, models=[replace(each, verdict=report.verdict_for(each)) for each in models])
+
+
+def _not_run(result: ModelResult, redacts: bool) -> list[NotRun]:
+    suites_by_reason: dict[tuple[str, str], list[str]] = {}
+    for (suite, backend), outcome in result.outcomes.items():
+        if outcome.not_run is not None:
+            reason = without_quotes(outcome.not_run) if redacts else outcome.not_run
+            suites_by_reason.setdefault((backend, reason), []).append(suite)
+    reasons = {reason for _, reason in suites_by_reason}
+    if len(reasons) == 1 and all(outcome.not_run for outcome in result.outcomes.values()):
+        return [NotRun(result.name, None, [], reasons.pop())]
+    return [
+        NotRun(result.name, backend, suites, reason) for (backend, reason), suites in suites_by_reason.items()
+    ]
+
+
+def _first(values: Iterable[T | None]) -> T | None:
+    return next((value for value in values if value is not None), None)
+
+
+def _model_report(result: ModelResult) -> ModelReport:
+    """The verdict depends on the whole run, so it is left to the caller."""
+    target, policy, release, outcomes = result.target, result.policy, result.release, result.outcomes.values()
+    answered = [outcome for outcome in outcomes if outcome.was_answered]
+    failed = {key for finding, merged in result.findings if finding.blocks for key, _ in merged.members}
+    backends = {name: info for outcome in answered for name, info in outcome.backends.items()}
+    notes = [*(release.notes if release else []), *(note for outcome in outcomes for note in outcome.notes)]
+    scan = _first(outcome.scan for outcome in outcomes)
+    return ModelReport(
+        name=result.name,
+        given_as=target.model,
+        verdict="incomplete",
+        hub_id=release.model.hub_id if release else None,
+        revision=release.model.revision if release else None,
+        files=release.files if release else {},
+        profile=_first(outcome.profile for outcome in answered),
+        seed=target.seed,
+        depth=target.depth,
+        tokenizer_mode=target.tokenizer_mode,
+        baseline=_first(outcome.baseline for outcome in answered),
+        reference=target.reference,
+        backends=sorted(backends.values(), key=lambda info: info.name != target.reference),
+        cells=[_cell(key, outcome, key in failed) for key, outcome in result.outcomes.items()],
+        coverage=_first(outcome.coverage for outcome in answered),
+        differences=[each for outcome in outcomes for each in outcome.differences],
+        hardware=_first(outcome.hardware for outcome in outcomes),
+        scan=scan and _with_places(scan, result),
+        required=policy.require,
+        required_suites=policy.require_suites,
+        required_operations=policy.require_operations,
+        notes=list(dict.fromkeys(notes)),
+    )
+
+
+def _with_places(scan: ScanSummary, result: ModelResult) -> ScanSummary:
+    places = {
+        finding.id: list(dict.fromkeys(place for _, each in merged.members for place in each.places))
+        for finding, merged in result.findings
+    }
+    return replace(scan, places={key: each[:MOST_PLACES] for key, each in places.items() if each})
+
+
+def _cell(key: CellKey, outcome: Outcome, failed: bool) -> Cell:
+    operations = {name: count for name, count in sorted(outcome.operations.items()) if count}
+    cell = Cell(*key, "pass", sum(operations.values()), operations, outcome.differing, outcome.frames)
+    if failed:
+        differing = outcome.differing or sum(each.count for each in outcome.evidence)
+        return replace(cell, status="fail", differing=differing)
+    if outcome.not_run is not None:
+        return replace(cell, status="not-run")
+    if outcome.not_applicable is not None:
+        return replace(cell, status="not-applicable", note=outcome.not_applicable)
+    return cell

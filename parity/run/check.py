@@ -1,0 +1,146 @@
+"""The plans of `parity check` and `parity diff`, and the cells that they are made of."""
+
+from dataclasses import dataclass, replace
+
+from parity.backends import Loaded, traits_of
+from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS, Suite, needs_saved_copy
+from parity.compare import Pair
+from parity.errors import NotRunError
+from parity.explain import Comparison
+from parity.run import audits
+from parity.run.baseline import source
+from parity.run.baseline.base_model import compare_with_base
+from parity.run.baseline.snapshot import compare_with_snapshot, recorded_cases
+from parity.run.baseline.structure import fingerprint
+from parity.run.baseline.written_files import unchosen_reader
+from parity.run.comparing import HELLO, compare_suite, comparison_with
+from parity.run.outcome import Outcome
+from parity.run.plan import PlannedCell
+from parity.run.rows import judge_rows
+from parity.run.rows_in_memory import audit_rows
+from parity.run.session import Session
+from parity.storage import digest
+
+
+def plan_check(session: Session) -> list[PlannedCell]:
+    target, plan = session.target, list[PlannedCell]()
+    everyone = [target.reference, *target.under_test]
+    for suite in session.suite_names():
+        has_reference_cell = suite not in BUILT_IN or BUILT_IN[suite].audits_reference
+        for backend in everyone if has_reference_cell else target.under_test:
+            if traits_of(backend).reads_saved_copy or not needs_saved_copy(suite):
+                plan.append(SuiteCell(suite, backend))
+    if target.suites is None or INVARIANTS in target.suites:
+        plan.append(InvariantsCell(INVARIANTS, target.reference))
+    if target.against:
+        plan += [BaselineCell(BASELINE, backend) for backend in everyone]
+    elif target.base or (session.is_available() and session.release().served_base):
+        plan.append(BaselineCell(BASELINE, target.reference))
+    return plan
+
+
+def plan_diff(session: Session) -> list[PlannedCell]:
+    reference = session.target.reference
+    return [InvariantsCell(INVARIANTS, reference, only_changes=True), BaselineCell(BASELINE, reference)]
+
+
+def read_inputs(session: Session) -> None:
+    """Raises whatever is wrong with the user's input, before any backend has been started."""
+    session.release()
+    session.base()
+    session.read_own_data()
+    source.snapshot_of(session)
+
+
+@dataclass(frozen=True)
+class _CheckCell(PlannedCell):
+    def run(self, session: Session, outcome: Outcome) -> None:
+        is_reference = self.backend == session.target.reference
+        session.release()
+        side = session.reference() if is_reference else session.load(self.backend)
+        inspected = session.inspected()
+        if session.reference().refusal is None:
+            self.run_on(side, session, outcome)
+        elif is_reference:
+            comparison = Comparison(Pair(inspected.side, side), session.pool, session.target.load_options)
+            compare_suite(comparison, Suite([HELLO]), outcome)
+        else:
+            raise NotRunError(f"the reference, {session.target.reference}, cannot load the model")
+
+    def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class SuiteCell(_CheckCell):
+    """Compares a backend with the reference on a suite's cases. The reference itself is audited."""
+
+    def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
+        suite, is_reference = session.suite(self.suite), side is session.reference()
+        outcome.profile, outcome.coverage = suite.profile.name if suite.profile else None, suite.coverage
+        comparison = comparison_with(session, side)
+        if needs_saved_copy(self.suite) and side.refusal is None:
+            self._compare_saved_copy(side, comparison, session, outcome)
+        elif not is_reference:
+            compare_suite(comparison, suite, outcome)
+        if suite.layout is not None and not outcome.errors:
+            audits.audit_table(session.inspected(), side, suite, outcome, session.target.route is not None)
+        if self.suite in session.target.own_suites:
+            dataset = session.dataset(self.suite)
+            outcome.notes += dataset.notes
+            if is_reference:
+                judge_rows(audit_rows(session, self.suite, outcome), outcome)
+            if not len(dataset.items):
+                raise NotRunError(f"{dataset.name} holds nothing to check")
+        if not outcome.operations:
+            outcome.not_applicable = suite.note or f"{side.name} has none of this suite's operations"
+
+    def _compare_saved_copy(
+        self, side: Loaded, original: Comparison, session: Session, outcome: Outcome
+    ) -> None:
+        if not side.traits.reads_saved_copy:  # A plug-in's traits are known only once it has loaded.
+            return
+        saved = session.load(side.name, session.saved_copy(), reference=side is original.reference)
+        comparison = replace(original, pair=Pair(original.reference, saved), before_saving=original)
+        compare_suite(comparison, session.suite(self.suite), outcome)
+
+
+@dataclass(frozen=True)
+class InvariantsCell(_CheckCell):
+    """Holds the model to the rules that must hold even where all backends agree."""
+
+    only_changes: bool = False
+    """Only the rules that the baseline kept and this model breaks are reported."""
+
+    def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
+        evidence = audits.audit_model(session.inspected(), outcome)
+        if before := source.audit_of_baseline(session):
+            evidence = audits.against_baseline(evidence, *before, self.only_changes)
+        chosen = (session.target.reference, *session.target.backends)
+        if not self.only_changes and not any(session.traits(name).reads_file_as_written for name in chosen):
+            evidence = unchosen_reader(session, outcome) + evidence
+        outcome.evidence += evidence
+
+
+@dataclass(frozen=True)
+class BaselineCell(_CheckCell):
+    """Holds the reference against the baseline. Other backends answer the cases that a snapshot recorded."""
+
+    def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
+        snapshot, base = source.snapshot_of(session), session.base()
+        outcome.baseline = source.describe_baseline(session)
+        if side is not session.reference():
+            assert snapshot is not None
+            for own_data in (False, True):
+                recorded = Suite(recorded_cases(snapshot, own_data), own_data)
+                compare_suite(comparison_with(session, side), recorded, outcome)
+            return
+        if snapshot is not None:
+            compare_with_snapshot(session, snapshot, session.suite_names(), outcome)
+        if base is not None:
+            compare_with_base(session, base, outcome)
+        if snapshot is not None and base is not None:
+            outcome.notes.append(f"it was also held against the snapshot {session.target.against}")
+        # Only a few cases of a change are kept, so its ID must also follow the rest of the tokenizer.
+        state = fingerprint(session)
+        outcome.evidence = [each.with_digests(lambda old: digest([old, state])) for each in outcome.evidence]

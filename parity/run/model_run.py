@@ -1,0 +1,84 @@
+"""One model's part of a run: its plan, the outcome of each cell, and the findings that those give."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from parity.cases.suites import BUILT_IN
+from parity.errors import InputError, ParityError
+from parity.explain import Finding
+from parity.gate import Policy
+from parity.memo import once
+from parity.report.redact import redacted
+from parity.run.assemble import ModelResult
+from parity.run.comparing import noting_what_stops
+from parity.run.findings import MergedEvidence, merge_evidence
+from parity.run.outcome import Outcome
+from parity.run.plan import CellKey, PlannedCell, Planner
+from parity.run.repro_file import make_repro, repro_name, write_repro
+from parity.run.session import Session
+
+
+class ModelRun:
+    def __init__(self, name: str, session: Session, planner: Planner, policy: Policy) -> None:
+        self.name, self.session, self.policy = name, session, policy
+        self._planner = planner
+
+    @once
+    def plan(self) -> dict[CellKey, PlannedCell]:
+        return {cell.key: cell for cell in self._planner(self.session)}
+
+    @once
+    def outcome(self, key: CellKey) -> Outcome:
+        """Runs a cell of the plan, the first time that it is asked for."""
+        return run_cell(self.plan()[key], self.session)
+
+    def finding(self, merged: MergedEvidence) -> Finding:
+        finding = merged.finding(self.name, self.policy)
+        return redacted(finding) if self.session.redacts and merged.shown.own_data else finding
+
+    def blocking_findings(self, key: CellKey) -> list[Finding]:
+        """Returns the findings that fail one cell."""
+        evidence, promotes = self.outcome(key).evidence, self.policy.promotes
+        if all(each.under(promoted=promotes(each.diagnosis.cause)).severity != "error" for each in evidence):
+            return []
+        # A waiver names a finding over all cells, so it needs them all.
+        outcomes = {each: self.outcome(each) for each in (self.plan() if self.policy.waivers else [key])}
+        in_cell = [each for each in merge_evidence(outcomes) if key in dict(each.members)]
+        return [finding for finding in map(self.finding, in_cell) if finding.blocks]
+
+    def result(self, outcomes: Mapping[CellKey, Outcome], repro_folder: Path | None) -> ModelResult:
+        """Does the last work that needs a backend or a file: it shrinks witnesses and saves repro files."""
+        findings = [
+            (self._with_repro(self.finding(merged), merged, repro_folder), merged)
+            for merged in merge_evidence(outcomes)
+        ]
+        release = None
+        with suppress(InputError):  # Each cell has already said why.
+            release = self.session.release()
+        return ModelResult(self.name, self.session.target, self.policy, release, outcomes, findings)
+
+    def _with_repro(self, finding: Finding, merged: MergedEvidence, folder: Path | None) -> Finding:
+        if folder is None or finding.witness.redacted or not merged.shown.sides:
+            return finding
+        path, target = folder / f"{repro_name(finding)}.json", self.session.target
+        finding = replace(finding, repro=str(path))
+        under_test = self.session.inspected().side
+        repro = make_repro(
+            replace(finding, model=target.model), merged.shown, under_test, target.tokenizer_mode
+        )
+        write_repro(repro, path)
+        return finding
+
+
+def run_cell(cell: PlannedCell, session: Session) -> Outcome:
+    outcome = Outcome()
+    with noting_what_stops(session, outcome, own_data=cell.suite not in BUILT_IN):
+        cell.run(session, outcome)
+    reference = session.target.reference
+    for name in {reference, cell.backend} - outcome.backends.keys() if outcome.was_answered else ():
+        with suppress(ParityError):
+            outcome.backends[name] = session.load(name, reference=name == reference).info
+    return outcome

@@ -1,0 +1,32 @@
+"""A plan lists every cell before any runs, so whatever stops a cell leaves it in the report as not run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from parity.run.outcome import Outcome
+from parity.run.session import Session
+
+CellKey = tuple[str, str]
+"""The names of a suite and of a backend."""
+
+
+@dataclass(frozen=True)
+class PlannedCell:
+    """One suite on one backend, as a plain value. What several cells share is kept by the session."""
+
+    suite: str
+    backend: str
+
+    @property
+    def key(self) -> CellKey:
+        return self.suite, self.backend
+
+    def prepare(self, session: Session) -> None:
+        """Does work that must run in the caller's thread, where Ctrl-C arrives, before any cell starts."""
+
+    def run(self, session: Session, outcome: Outcome) -> None:
+        """Fills in the outcome as it goes, so that what was found before a failure is kept."""
+        raise NotImplementedError
+
+
+Planner = Callable[[Session], list[PlannedCell]]

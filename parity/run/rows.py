@@ -1,0 +1,88 @@
+"""The rules for the user's rows. `check` and `scan` count rows in their own ways, and both end here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from parity.causes import Cause
+from parity.compare.invariants import ROW_RULES, Rule
+from parity.data import BadLines
+from parity.data.discovery import Kind
+from parity.explain import Evidence, metadata_evidence
+from parity.explain.diagnosis import Diagnosis
+from parity.run.outcome import Outcome
+from parity.severity import Circumstances, Seen
+
+
+@dataclass(frozen=True)
+class FlaggedRows:
+    """All the rows of one data set that have one problem."""
+
+    count: int
+    digest: str
+    places: list[str]
+    """Where the first few of them stand."""
+    details: list[Any]
+    """For the first of those places, the reference's refusal or the number of tokens."""
+
+
+@dataclass(frozen=True)
+class RowAudit:
+    """What the reference made of one data set."""
+
+    name: str
+    kind: Kind
+    rows: int
+    bad_lines: BadLines
+    refused: FlaggedRows | None
+    context: int
+    too_long: FlaggedRows | None
+    """The texts or chats that exceed the context. A table's rows are held to the record contract."""
+    violations_of: Callable[[Rule], list[Evidence]]
+
+
+def judge_rows(audit: RowAudit, outcome: Outcome) -> None:
+    for rule in ROW_RULES:
+        outcome.evidence += audit.violations_of(rule)
+    if audit.too_long:
+        outcome.evidence.append(_too_long(audit, audit.too_long))
+    if audit.refused:
+        outcome.evidence.append(_refused(audit.refused))
+        if audit.refused.count >= audit.rows:
+            outcome.not_run = "the reference refuses every row of the data, so no IDs were compared"
+    if audit.bad_lines.count:
+        outcome.evidence.append(_bad_lines(audit.name, audit.bad_lines))
+
+
+def _covering(evidence: Evidence, rows: FlaggedRows) -> Evidence:
+    return replace(evidence, count=rows.count, digest=rows.digest, places=rows.places)
+
+
+def _too_long(audit: RowAudit, rows: FlaggedRows) -> Evidence:
+    noun, tokens = "chat" if audit.kind == "chats" else "text", rows.details[0]
+    summary = f"a {noun} takes {tokens} tokens, and the context is {audit.context}"
+    fix = f"Raise --context, or split the {noun}. Nothing is truncated."
+    diagnosis = Diagnosis(Cause.INPUT_HANDLING, summary, "length", key="too-long", fix=fix)
+    values = {"tokens": tokens, "room": audit.context}
+    found = metadata_evidence(diagnosis, Circumstances(Seen.DOES_NOT_FIT), values, origin=rows.places[0])
+    return _covering(found, rows)
+
+
+def _refused(rows: FlaggedRows) -> Evidence:
+    summary = f"the reference refuses some of the data, first at {rows.places[0]}"
+    fix = "Reshape those inputs, or drop them."
+    diagnosis = Diagnosis(Cause.INPUT_HANDLING, summary, "input", key="refused", fix=fix)
+    errors = dict(zip(rows.places, rows.details, strict=False))
+    return _covering(metadata_evidence(diagnosis, Circumstances(Seen.UNCHECKED_ROWS, True), errors), rows)
+
+
+def _bad_lines(name: str, left_out: BadLines) -> Evidence:
+    first = left_out.first[0]
+    summary = (
+        f"{left_out.count:,} unusable in {name}, and left unchecked. "
+        f"The first is {first.place}: {first.problem}"
+    )
+    fix = "Mend or remove those lines."
+    diagnosis = Diagnosis(Cause.INPUT_HANDLING, summary, "input", key=f"bad-lines:{name}", fix=fix)
+    problems = {line.place: line.problem for line in left_out.first}
+    return metadata_evidence(diagnosis, Circumstances(Seen.UNCHECKED_ROWS), problems, left_out.count)

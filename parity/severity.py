@@ -1,0 +1,68 @@
+"""Decides whether a finding is an error or a warning. docs/reference.md states the same table."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Literal, assert_never
+
+Severity = Literal["error", "warning"]
+
+
+class Seen(Enum):
+    """The kinds of thing that a run can observe."""
+
+    MISMATCH = auto()
+    """A backend answers otherwise than the reference."""
+    CHANGE = auto()
+    """The model behaves otherwise than its baseline."""
+    BROKEN_GENERATION_RULE = auto()
+    """A generation prompt is not the start of what training saw."""
+    DOES_NOT_FIT = auto()
+    """An ID lies outside the embedding, or a row is longer than the context."""
+    LOST_CONTENT = auto()
+    """Part of an input never reaches the model."""
+    BROKEN_INVARIANT = auto()
+    """Any other invariant does not hold."""
+    UNCHECKED_ROWS = auto()
+    """Some of the user's rows could not be read or rendered."""
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """Everything that a finding's severity depends on."""
+
+    seen: Seen
+    own_data: bool = False
+    """The input is the user's, and not one of our probes."""
+    chosen: bool = True
+    """It concerns a backend, a route or a reader that this run chose."""
+    by_design: bool = False
+    """The backend is meant to reshape inputs of this kind."""
+    known_fault: bool = False
+    """It is a known fault of an upstream library, on its exact trigger."""
+    reference_refuses: bool = False
+    kept_by_baseline: bool = False
+    """The baseline kept the invariant that is now broken."""
+    promoted: bool = False
+    """The policy makes warnings of this cause errors."""
+
+
+def severity_of(facts: Circumstances) -> Severity:
+    return "error" if facts.promoted or _is_error(facts) else "warning"
+
+
+def _is_error(facts: Circumstances) -> bool:
+    if not facts.chosen:
+        return False
+    match facts.seen:
+        case Seen.MISMATCH:
+            is_excused_on_probes = facts.by_design or facts.reference_refuses
+            return not facts.known_fault and (facts.own_data or not is_excused_on_probes)
+        case Seen.CHANGE | Seen.BROKEN_GENERATION_RULE | Seen.DOES_NOT_FIT:
+            return True
+        case Seen.LOST_CONTENT:
+            return facts.own_data or facts.kept_by_baseline
+        case Seen.BROKEN_INVARIANT:
+            return facts.kept_by_baseline
+        case Seen.UNCHECKED_ROWS:
+            return False
+    assert_never(facts.seen)
