@@ -5,7 +5,7 @@ SOURCES := pyproject.toml constraints.txt Cargo.toml Cargo.lock \
 	$(shell find rust_core -name target -prune -o \( -name '*.rs' -o -name Cargo.toml \) -print)
 OTHER_VERSIONS := .envs/transformers4/.ready .envs/tokenizers1/.ready
 
-.PHONY: setup parity test lint bench bench-scan gpu-smoke cpu-smoke old-vllm schema
+.PHONY: setup parity quick test lint lint-python bench bench-scan gpu-smoke cpu-smoke old-vllm schema
 
 ## The virtual environment, the pinned dependencies and the Rust build.
 setup: .venv/.ready
@@ -23,15 +23,21 @@ $(BIN)/uv:
 parity: setup
 	$(BIN)/pytest --parity -n auto -q suites --parity-report parity-report.json $(ARGS)
 
+## About a minute: the Python linters, and the tests that need no vLLM, no server and no download.
+quick: lint-python
+	$(BIN)/pytest --quick -n auto --dist loadgroup -q tests $(ARGS)
+
 test: lint $(OTHER_VERSIONS)
 	cargo test --locked --quiet
 	cargo run --locked --quiet --example train -- README.md 300 target/example.bpe
 	$(BIN)/pytest -n auto --dist loadgroup -q tests $(ARGS)
 
-lint: setup
+lint-python: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+lint: lint-python
 	cargo fmt --all --check
 	PYO3_PYTHON="$(CURDIR)/$(BIN)/python" cargo clippy --locked --quiet --workspace --all-targets -- -D warnings
 

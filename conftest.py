@@ -7,7 +7,7 @@ import pytest
 
 from parity.errors import ModelUnavailableError
 
-pytest_plugins = ["pytester"]
+pytest_plugins = ["pytester", "tests.quick", "tests.skips"]
 
 SHARED = Path(__file__).resolve().parent.parent / "shared"
 HUB_IDS = {
@@ -28,11 +28,21 @@ def pytest_configure(config):
 
 
 @pytest.fixture(scope="session")
-def model_folder():
-    """Maps a short name or a hub id to its folder, and skips the test if it cannot be had."""
+def tiny_model(tmp_path_factory):
+    """A healthy model folder that needs no download. To change it, take `copy_of("tiny")`."""
+    from tests.tiny_model import write_tiny_model
+
+    return write_tiny_model(tmp_path_factory.mktemp("models") / "tiny")
+
+
+@pytest.fixture(scope="session")
+def model_folder(tiny_model):
+    """Maps `tiny`, a short name or a hub id to its folder, and skips the test if it cannot be had."""
     from parity.models import resolve_model
 
     def find(name):
+        if name == "tiny":
+            return tiny_model
         try:
             return resolve_model((HUB_IDS | SMALL_MODELS).get(name, name)).folder
         except ModelUnavailableError as error:

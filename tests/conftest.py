@@ -79,6 +79,9 @@ def command(tmp_path):
     """The real `parity` command, in an empty folder. It must never end in a traceback."""
 
     def run(*arguments, **environment):
+        if "PYTHONPATH" in environment and "PYTHONPATH" in os.environ:
+            # The run's own path is kept, since `--quick` hides vLLM by it.
+            environment["PYTHONPATH"] += os.pathsep + os.environ["PYTHONPATH"]
         done = subprocess.run(
             [sys.executable, "-m", "parity", *map(str, arguments)],
             cwd=tmp_path,
@@ -123,7 +126,7 @@ def plug_in(tmp_path, monkeypatch):
         (info / "entry_points.txt").write_text(f"[parity.backends]\n{name} = plug_{name}:{attribute}\n")
         (site / f"plug_{name}.py").write_text(source)
         monkeypatch.syspath_prepend(site)
-        monkeypatch.setenv("PYTHONPATH", str(site))
+        monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
         return name
 
     return install

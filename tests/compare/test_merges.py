@@ -4,6 +4,7 @@ import json
 import random
 from itertools import product
 
+import pytest
 from tokenizers import Tokenizer, models
 
 from parity.compare.changes import merges
@@ -22,6 +23,7 @@ def encoded(built):
     return [[token.id for token in built.tokenizer.model.tokenize(text)] for text in TEXTS]
 
 
+@pytest.mark.slow
 def test_what_is_called_harmless_is_and_what_differs_gets_a_witness():
     draw, verdicts = random.Random(0), []
     for _ in range(200):

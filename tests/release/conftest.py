@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tests.release.setups import lay_out
@@ -9,6 +11,6 @@ def workspace(tmp_path, monkeypatch):
     site = lay_out(tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(site)
-    monkeypatch.setenv("PYTHONPATH", str(site))
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
     monkeypatch.setenv("PARITY_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path

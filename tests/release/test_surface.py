@@ -41,6 +41,7 @@ def test_no_stored_sample_was_edited():
     assert now == digests, "Users hold such files. Add a new sample, and leave the old one as it is."
 
 
+@pytest.mark.slow
 def test_a_plug_in_is_given_what_it_was_given(workspace, check):
     check(LISTENING["model"], backends=LISTENING["backends"], suites=LISTENING["suites"])
     released = json.loads((RELEASE / "plug_in.json").read_text())

@@ -71,6 +71,7 @@ def test_the_terminal(report, hostile):
     assert not any(each in text for each in ("\x1b", "\r", "##[", "\u202e")) and "[/INST] \\u202e" in text
 
 
+@pytest.mark.slow
 def test_markdown(report, hostile):
     assert "class-rebuilds-pipeline" in render_markdown(report)
     rendered = Tags(MarkdownIt("commonmark").enable("table").render(render_markdown(hostile)))
@@ -114,6 +115,7 @@ def in_chromium(page, tmp_path):
     ).stdout
 
 
+@pytest.mark.slow
 def test_the_page_in_a_browser(report, hostile, tmp_path):
     page = in_chromium(render_html(report), tmp_path)
     assert '<span id="verdict" class="fail">' in page and "1919" in page

@@ -114,6 +114,7 @@ def test_the_switches_of_fastokens_when_it_is_missing(
     assert os.environ.get("VLLM_USE_FASTOKENS") == mirrored
 
 
+@pytest.mark.slow
 def test_the_real_fastokens(is_patched, tmp_path):
     pytest.importorskip("fastokens")
     script = """

@@ -163,6 +163,7 @@ def reference_panic():
 
 @seeded(1200)
 @given(MODELS, NORMALIZERS, PRE_TOKENIZERS, PROCESSORS, ADDED, st.lists(TEXTS, min_size=1, max_size=3), FLAG)
+@pytest.mark.slow
 def test_encoding(model, normalizer, pre_tokenizer, processor, added, texts, split_special):
     pair = build(
         model,
@@ -186,6 +187,7 @@ def test_encoding(model, normalizer, pre_tokenizer, processor, added, texts, spl
     st.lists(st.integers(0, 660), min_size=1, max_size=12),
     st.integers(0, 4),
 )
+@pytest.mark.slow
 def test_decoding(model, normalizer, decoder, added, ids, prompt_length):
     pair = build(model, normalizer=normalizer, decoder=decoder, added_tokens=added)
     ids += [pair.reference.token_to_id(token["content"]) for token in added] + ids[:1]
@@ -225,6 +227,7 @@ SHORT = TEXTS.map(lambda text: text[:12])
     FLAG,
     FLAG,
 )
+@pytest.mark.slow
 def test_truncation_padding_pairs_and_words(processor, truncation, padding, texts, add_special, pairs, words):
     model = ("bytes", {})
     pair = build(

@@ -308,6 +308,7 @@ def test_a_fork_after_use(fresh):
     assert process.exitcode == 0
 
 
+@pytest.mark.slow
 def test_datasets_map_with_several_processes(fresh):
     datasets = pytest.importorskip("datasets")
     stock, swapped = fresh

@@ -11,6 +11,7 @@ PYTHON = ROOT / ".envs" / "transformers4" / "bin" / "python"
 
 
 @pytest.mark.skipif(not PYTHON.exists(), reason="there is no .envs/transformers4: run `make setup`")
+@pytest.mark.slow
 def test_the_swap_and_the_patch(folder):
     version = [PYTHON, "-c", "import importlib.metadata as m; print(m.version('transformers'))"]
     assert subprocess.check_output(version, text=True).startswith("4.57")

@@ -56,6 +56,7 @@ def spell_bytes(text):
     return [BYTE_SYMBOLS[byte] for byte in text.encode()]
 
 
+@pytest.mark.slow
 def test_byte_level_characters_that_start_out_whole():
     for seed in ROUNDS:
         rng = random.Random(seed)

@@ -56,6 +56,7 @@ def test_parity_check_passes_it_in_vllm(needs_vllm, check, trained, tmp_path):
     assert (report.verdict, report.not_run) == ("pass", [])
 
 
+@pytest.mark.slow
 def test_parity_check_passes_one_with_no_special_tokens_until_it_is_damaged(check, diff, corpus, tmp_path):
     tokenizer = BPETokenizer()
     tokenizer.train(corpus, 400)

@@ -1,0 +1,53 @@
+"""`pytest --no-skips`, which CI runs: a skipped test fails, unless `allowed_skips` has its reason."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+def allowed_skips():
+    """Patterns for the reasons that a skip may give on this machine."""
+    # A cell of suites/ has nothing to compare, as when a backend offers none of a suite's operations.
+    yield r"^not applicable: "
+    if not (os.environ.get("PARITY_MODEL_DIR") or os.environ.get("HF_TOKEN")):
+        # The hub gates Mistral, and a mirror may withhold the other two. A hub out of reach still fails.
+        yield r"(Mistral-7B-Instruct-v0\.3|TinyLlama-1\.1B-Chat-v1\.0|SmolLM3-3B)\b.*HTTP 40[134]"
+    if not SHARED.is_dir():
+        # Other people's test data may not be committed.
+        yield r"^\.\./shared/.* is not beside this checkout"
+    if os.geteuid() != 0:
+        # Only root can install a browser.
+        yield r"^Chromium is not installed"
+    if sys.version_info[:2] != (3, 11):
+        # That test's judge is Python's own Unicode tables, and later versions have newer ones.
+        yield r"^the classes are Python 3\.11's"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="Fail a skipped test, as CI does.")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    return _judged((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report(collector):
+    return _judged((yield), collector.config)
+
+
+def _judged(report, config):
+    if config.getoption("no_skips") and report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        if not any(re.search(pattern, reason) for pattern in allowed_skips()):
+            report.outcome = "failed"
+            report.longrepr = (
+                f"It was skipped: {reason}\nProvide what it needs, or allow it in tests/skips.py."
+            )
+    return report
