@@ -59,11 +59,11 @@ cpu-smoke: setup .envs/vllm-cpu/.ready
 old-vllm: setup .envs/vllm026/.ready
 	$(BIN)/pytest --parity -q suites --parity-strict --parity-backend vllm@.envs/vllm026/bin/python $(ARGS)
 
-PACKAGES_transformers4 := transformers==4.57.6 tokenizers==0.22.2 jinja2 sentencepiece protobuf pytest hypothesis datasets msgspec
+PACKAGES_transformers4 := transformers==4.57.6 tokenizers==0.22.2 jinja2 sentencepiece protobuf pytest hypothesis datasets msgspec platformdirs
 PACKAGES_tokenizers1 := tokenizers==1.0.0
 PACKAGES_vllm026 := vllm==0.26.0
 
-.envs/%/.ready: | $(BIN)/uv
+.envs/%/.ready: Makefile | $(BIN)/uv
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
 	$(UV) --python $(@D)/bin/python $(PACKAGES_$*)
 	touch $@

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from platformdirs.unix import Unix
 
 from parity.errors import InputError
 
@@ -158,4 +159,5 @@ def digest(value: object) -> str:
 def cache_folder() -> Path:
     if named := os.environ.get(CACHE_VARIABLE):
         return Path(named).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tokenizer-parity"
+    # Unix's rule holds on macOS too, since that is where earlier releases keep their cache.
+    return Unix("tokenizer-parity").user_cache_path
