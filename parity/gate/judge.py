@@ -112,11 +112,7 @@ def _entries_for(report: Report, name: str, files: dict[str, str]) -> list[Model
     Two suite files may check one model, and then both must have passed. The fullest check comes first.
     """
     place = os.path.realpath(name)
-    named = [
-        each
-        for each in report.models
-        if place in map(os.path.realpath, (each.name, each.given_as or each.name))
-    ]
+    named = [each for each in report.models if place in map(os.path.realpath, (each.name, each.given_as))]
     identical = [each for each in report.models if each.files == files]
     if entries := named or identical:
         return sorted(entries, key=lambda each: -len(each.cells))

@@ -1,15 +1,13 @@
 """Reads and writes reports. One that contradicts itself is refused."""
 
-import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from parity.errors import InputError
-from parity.report.schema import SCHEMA_VERSION, ModelReport, Report, verdict_of
+from parity.report.schema import SCHEMA_VERSION, Report, verdict_of
 from parity.storage import check_version, nested_too_deep, pretty_json, read_json, write_atomically
 
 _RERUN = "Run the check again to write a new report."
@@ -30,12 +28,7 @@ def read_report(path: Path) -> Report:
         raise InputError(f"{path} is not a whole report: {error}. {_RERUN}") from None
     if problem := _contradiction(report):
         raise InputError(f"{path} is inconsistent: {problem}. {_RERUN}")
-    return replace(report, models=list(map(_with_given_name, report.models)))
-
-
-def _with_given_name(model: ModelReport) -> ModelReport:
-    """The first release stored only the numbered name of a model that a run checked twice."""
-    return replace(model, given_as=model.given_as or re.sub(r" \(\d+\)$", "", model.name))
+    return report
 
 
 def _contradiction(report: Report) -> str | None:

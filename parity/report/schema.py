@@ -4,6 +4,7 @@ Old reports must open in every later release: a new field needs a default, and a
 new `SCHEMA_VERSION` with a migration.
 """
 
+import re
 from collections.abc import Iterable
 from typing import Literal
 
@@ -125,7 +126,6 @@ class ScanSummary(msgspec.Struct, frozen=True, kw_only=True):
 class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     """The model as it was given, with a number after it if the run checked it more than once."""
-    given_as: str | None = None
     verdict: Verdict
     hub_id: str | None = None
     revision: str | None = None
@@ -148,6 +148,16 @@ class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
     required_suites: list[str] | None = None
     required_operations: dict[str, list[str]] = {}
     notes: list[str] = []
+
+    @property
+    def given_as(self) -> str:
+        """The model as it was given, without the number that `numbered_name` added."""
+        return re.sub(r" \(\d+\)$", "", self.name)
+
+
+def numbered_name(model: str, number: int) -> str:
+    """Returns what a report calls the first, second or later check of one model."""
+    return model if number == 1 else f"{model} ({number})"
 
 
 class Environment(msgspec.Struct, frozen=True):

@@ -96,7 +96,6 @@ def _model_report(result: ModelResult) -> ModelReport:
     scan = _first(outcome.scan for outcome in outcomes)
     return ModelReport(
         name=result.name,
-        given_as=target.model,
         verdict="incomplete",
         hub_id=release.model.hub_id if release else None,
         revision=release.model.revision if release else None,

@@ -17,7 +17,7 @@ from parity.errors import InputError, ParityError
 from parity.explain import Finding
 from parity.gate import Policy
 from parity.report import NotRun, Report
-from parity.report.schema import RunKind
+from parity.report.schema import RunKind, numbered_name
 from parity.run.assemble import assemble_report
 from parity.run.check import plan_check, plan_diff
 from parity.run.environment import this_environment
@@ -54,7 +54,7 @@ class Runner:
             key = msgspec.json.encode(target)
             if key not in self._models:
                 earlier = sum(each.session.target.model == target.model for each in self._models.values())
-                name = f"{target.model} ({earlier + 1})" if earlier else target.model
+                name = numbered_name(target.model, earlier + 1)
                 self._models[key] = self.model_run(name, target, planner)
             return self._models[key]
 

@@ -14,10 +14,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+from parity.explain.catalogue import FIXES
+
 import parity
 from parity.backends.spec import BUILT_IN as BACKENDS
 from parity.cases.suites import BUILT_IN as SUITES
-from parity.explain.catalogue import FIXES
 from parity.gate import Policy
 from parity.run import Target
 
