@@ -113,7 +113,9 @@ def test_a_killed_worker_blocks(gate, tmp_path):
     with subprocess.Popen(arguments, cwd=tmp_path) as run:
         while not (
             workers := [
-                each for each in psutil.Process(run.pid).children() if each.cmdline()[-1:] == [BUILT_IN["rust"].adapter]
+                each
+                for each in psutil.Process(run.pid).children()
+                if each.cmdline()[-1:] == [BUILT_IN["rust"].adapter]
             ]
         ):
             assert run.poll() is None
@@ -243,8 +245,7 @@ def test_a_run_killed_while_writing_leaves_the_old_report(checked, tmp_path):
     path = shutil.copyfile(checked / "report.json", tmp_path / "report.json")
     # The kernel ends the writer half-way through its file.
     script = (
-        "import resource, signal, sys, pathlib; from parity.backends.table import BUILT_IN
-from parity.report import read_report, write_report; "
+        "import resource, signal, sys, pathlib; from parity.report import read_report, write_report; "
         "path = pathlib.Path(sys.argv[1]); report = read_report(path); "
         "signal.signal(signal.SIGXFSZ, signal.SIG_DFL); resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); "
         "resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000)); write_report(report, path)"
