@@ -39,10 +39,9 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
 
 
 def decode_text(content: bytes, where: object) -> str:
-    """UTF-8, or UTF-16 with a byte order mark, which is what PowerShell's `>` writes."""
-    encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
+    """Decodes UTF-8, UTF-16 or UTF-32. PowerShell's `>` writes UTF-16."""
     try:
-        return content.decode(encoding)
+        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(f"{where}, line {line}: not valid UTF-8. Save the file as UTF-8.") from None

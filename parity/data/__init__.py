@@ -1,22 +1,26 @@
-"""Readers of users' tables, texts and chats. `read_*` holds everything; `open_*` streams it."""
+"""Reads users' data. The `read_*` functions hold all of it in memory, and the `open_*` ones stream it."""
 
 from parity.data.chats import Conversation
-from parity.data.chunks import BadLine, BadLines, Chunk
+from parity.data.chunks import BadLine, BadLines, BadRecordError, Chunk
 from parity.data.datasets import Dataset, read_chats, read_table, read_texts
 from parity.data.options import FORMATS, ReadOptions
-from parity.data.streams import Stream, TableStream, open_chats, open_table, open_texts
+from parity.data.readers import Reader, TableReader, open_chats, open_records, open_table, open_texts
+from parity.data.sources import Source
 
 __all__ = [
     "FORMATS",
     "BadLine",
     "BadLines",
+    "BadRecordError",
     "Chunk",
     "Conversation",
     "Dataset",
     "ReadOptions",
-    "Stream",
-    "TableStream",
+    "Reader",
+    "Source",
+    "TableReader",
     "open_chats",
+    "open_records",
     "open_table",
     "open_texts",
     "read_chats",

@@ -1,31 +1,30 @@
-"""The rows of a Parquet or Arrow file, in bounded batches."""
+"""Reads the rows of a Parquet or Arrow file in bounded chunks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from parity.data.chunks import Chunk, Unusable, convert_each, with_items
-from parity.data.sources import Source
+from parity.data.chunks import BadRecordError, Chunk
+from parity.data.sources import Source, quoted
 from parity.errors import InputError
 
-# Compression hides how long the rows are, so batches are read small and then joined.
-_BATCH_ROWS = 256
+# Compression hides how long the rows are, so they are read a few at a time and then joined.
+_ROWS_AT_A_TIME = 256
 
 
-def arrow_schema(source: Source, named: str) -> pa.Schema:
-    with _reading(source, named), source.seekable() as path, pa.OSFile(bytes(path)) as file:
-        schema = pq.ParquetFile(file).schema_arrow if named == "parquet" else _ipc_reader(file).schema
+def arrow_schema(source: Source, file_format: str) -> pa.Schema:
+    with _open(source, file_format) as file:
+        schema = pq.ParquetFile(file).schema_arrow if file_format == "parquet" else _ipc_reader(file).schema
     if len(set(schema.names)) < len(schema.names):
         raise InputError(f"{source.name}: a column name is used twice. Give each column its own name.")
     return schema
 
 
 def arrow_chunks(
-    source: Source, named: str, size: int, columns: list[str] | None = None
+    source: Source, file_format: str, size: int, columns: list[str] | None = None
 ) -> Iterator[Chunk[pa.Table]]:
     def chunk() -> Chunk[pa.Table]:
         table = pa.Table.from_batches(pending)
@@ -33,12 +32,14 @@ def arrow_chunks(
 
     pending: list[pa.RecordBatch] = []
     row = length = 0
-    with _reading(source, named), source.seekable() as path:
-        for batch in (_parquet_batches if named == "parquet" else _ipc_batches)(source, path, columns):
-            row_size = max(batch.nbytes // max(len(batch), 1), 8 * batch.num_columns, 1)
+    with _open(source, file_format) as file:
+        for part, source.share_read in (_parquet_parts if file_format == "parquet" else _ipc_parts)(
+            file, columns
+        ):
+            row_size = max(part.nbytes // max(len(part), 1), 8 * part.num_columns, 1)
             step = max(size // row_size, 1)
-            for start in range(0, len(batch), step):
-                pending.append(batch.slice(start, step))
+            for start in range(0, len(part), step):
+                pending.append(part.slice(start, step))
                 row += len(pending[-1])
                 length += len(pending[-1]) * row_size
                 if length + row_size > size:
@@ -48,54 +49,55 @@ def arrow_chunks(
             yield chunk()
 
 
-def arrow_values(source: Source, named: str, size: int, columns: list[str]) -> Iterator[Chunk[list[Any]]]:
-    for chunk in arrow_chunks(source, named, size, columns):
+def arrow_records(
+    source: Source, file_format: str, size: int, columns: list[str] | None = None
+) -> Iterator[Chunk[list[Any]]]:
+    for chunk in arrow_chunks(source, file_format, size, columns):
         try:
-            yield with_items(chunk, chunk.items.to_pylist())
+            yield chunk.with_items(chunk.items.to_pylist())
         except (ValueError, OverflowError):
-            yield convert_each(with_items(chunk, single_rows(chunk.items)), _row_value)
+            yield _row_by_row(chunk, lambda row: row.to_pylist()[0])
 
 
-def single_rows(table: pa.Table) -> list[pa.Table]:
-    return [table.slice(row, 1) for row in range(len(table))]
-
-
-def _row_value(row: pa.Table) -> Any:
+def valid_rows(chunk: Chunk[pa.Table]) -> Chunk[pa.Table]:
+    """Makes bad lines of the rows that pandas would fail on."""
     try:
-        return row.to_pylist()[0]
-    except (ValueError, OverflowError):
-        raise Unusable("a string that is not valid UTF-8, or a value out of range") from None
+        chunk.items.validate(full=True)
+    except pa.ArrowInvalid:
+        rows = _row_by_row(chunk, lambda row: row.validate(full=True) or row)
+        return rows.with_items(pa.concat_tables([chunk.items[:0], *rows.items]))
+    return chunk
 
 
-def _parquet_batches(source: Source, path: Path, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
-    with pa.OSFile(bytes(path)) as file:
-        # Without a buffer size, a whole row group is read at once.
-        reader = pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
-        done = 0
-        for batch in reader.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
-            done += len(batch)
-            source.share_read = done / max(reader.metadata.num_rows, done, 1)
-            yield batch
+def _row_by_row(chunk: Chunk[pa.Table], convert: Callable[[pa.Table], Any]) -> Chunk[list[Any]]:
+    def converted(row: int) -> Any:
+        try:
+            return convert(chunk.items.slice(row, 1))
+        except (ValueError, OverflowError):
+            raise BadRecordError("a string that is not valid UTF-8, or a value out of range") from None
+
+    return chunk.with_items(list(range(len(chunk)))).convert(converted)
 
 
-def _ipc_batches(source: Source, path: Path, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
-    with pa.OSFile(bytes(path)) as file:
-        reader = _ipc_reader(file)
-        count = getattr(reader, "num_record_batches", None)
-        for done, batch in enumerate(reader if count is None else map(reader.get_batch, range(count)), 1):
-            source.share_read = file.tell() / file.size() if count is None else done / count
-            # This format is used as it lies on disk, so a damaged offset must not be followed.
-            for column in batch.columns:
-                _check_offsets(column)
-            yield batch if columns is None else batch.select(columns)
+def _parquet_parts(file: pa.NativeFile, columns: list[str] | None) -> Iterator[tuple[pa.RecordBatch, float]]:
+    # Without a buffer size, a whole row group is read at once.
+    reader = pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+    for done, part in enumerate(reader.iter_batches(_ROWS_AT_A_TIME, columns=columns, use_threads=False), 1):
+        yield part, done / max(reader.metadata.num_rows / _ROWS_AT_A_TIME, done)
 
 
-def _check_offsets(column: pa.Array) -> None:
-    try:
-        column.validate(full=True)
-    except pa.ArrowInvalid as error:
-        if "UTF8" not in str(error):
-            raise
+def _ipc_parts(file: pa.NativeFile, columns: list[str] | None) -> Iterator[tuple[pa.RecordBatch, float]]:
+    reader = _ipc_reader(file)
+    count = getattr(reader, "num_record_batches", None)
+    for done, part in enumerate(reader if count is None else map(reader.get_batch, range(count)), 1):
+        # This format is used as it lies on disk, so a damaged offset must not be followed.
+        for column in part.columns:
+            try:
+                column.validate(full=True)
+            except pa.ArrowInvalid as error:
+                if "UTF8" not in str(error):
+                    raise
+        yield part.select(columns) if columns else part, done / count if count else file.tell() / file.size()
 
 
 def _ipc_reader(file: pa.NativeFile) -> Any:
@@ -105,12 +107,12 @@ def _ipc_reader(file: pa.NativeFile) -> Any:
 
 
 @contextmanager
-def _reading(source: Source, named: str) -> Iterator[None]:
+def _open(source: Source, file_format: str) -> Iterator[pa.NativeFile]:
     try:
-        yield
+        with source.unpacked_path() as path, pa.OSFile(bytes(path)) as file:
+            yield file
     except (pa.ArrowException, OSError, UnicodeError) as error:
-        reason = ascii(str(error).partition("\n")[0][:200])[1:-1]
         raise InputError(
-            f"{source.name} is not a readable {named.title()} file ({reason}). "
+            f"{source.name} is not a readable {file_format.title()} file ({quoted(error, 200)}). "
             "Copy it again, or check --format."
         ) from None

@@ -1,8 +1,10 @@
-"""A bounded piece of one file, and where each of its items stands."""
+"""A chunk is a bounded run of one file's records, with the place of each and the bad lines among them."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, Literal, TypeVar
+from itertools import compress
+from typing import Any, Generic, Literal, TypeVar, cast
 
 import msgspec
 
@@ -15,8 +17,12 @@ Items = TypeVar("Items")
 Item = TypeVar("Item")
 
 
+class BadRecordError(Exception):
+    """One record cannot be used. The message says what it holds instead, and never quotes the user's text."""
+
+
 class BadLine(msgspec.Struct, frozen=True):
-    """A line or row that was left out. `problem` never quotes the user's text."""
+    """A line or row that was left out. Findings' IDs cover `problem`, so its wording must not change."""
 
     place: str
     problem: str
@@ -24,42 +30,44 @@ class BadLine(msgspec.Struct, frozen=True):
 
 @dataclass
 class BadLines:
-    """Counts them all, and keeps the first."""
+    """The count and a digest of all bad lines, and the first few of them in full."""
 
     count: int = 0
     first: list[BadLine] = field(default_factory=list)
+    digest: str = ""
+    """A SHA-256 over the place and the problem of every bad line, wherever the chunks were cut."""
 
     def add(self, chunk: "Chunk[Any]") -> None:
-        self.count += len(chunk.faults)
-        if chunk.faults and len(self.first) < _KEPT_BAD_LINES:
-            self.first += chunk.bad_lines[: _KEPT_BAD_LINES - len(self.first)]
+        for line in chunk.bad_lines:
+            self.count += 1
+            self.digest = hashlib.sha256(msgspec.json.encode([self.digest, line])).hexdigest()
+            if len(self.first) < _KEPT_BAD_LINES:
+                self.first.append(line)
 
     def messages(self) -> list[str]:
         lines = [f"left out {line.place}: {line.problem}" for line in self.first]
-        return lines + [f"left out {self.count - len(lines):,} more"] * (self.count > len(lines))
-
-
-class Unusable(Exception):
-    """One record cannot be used. The message becomes a `BadLine.problem`."""
+        if self.count > len(lines):
+            lines.append(f"left out {self.count - len(lines):,} more")
+        return lines
 
 
 @dataclass(frozen=True)
 class Chunk(Generic[Items]):
-    """Consecutive records of one file. It can be pickled, and may hold nothing but bad lines."""
+    """Consecutive records of one file. A chunk can be pickled, and may hold nothing but bad lines."""
 
     items: Items
     file: str
     unit: Literal["line", "row"]
     numbers: Sequence[int]
-    """For each item, the line on which it starts or its row, from 1."""
-    faults: list[tuple[int, str]] = field(default_factory=list)
+    """The line on which each item starts, or its row, counted from 1."""
+    problems: list[tuple[int, str]] = field(default_factory=list)
     """The number and the problem of each record that was left out."""
     size: int = 0
-    """Roughly the bytes that the records took, uncompressed."""
+    """Roughly how many bytes the records took, uncompressed."""
     start: int = 0
-    """How many items the stream gave before this chunk."""
+    """How many items the reader gave before this chunk."""
     progress: float = 0.0
-    """Roughly the share of the stream that has been read, from 0 to 1."""
+    """Roughly the share of the files that has been read, from 0 to 1."""
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -69,20 +77,24 @@ class Chunk(Generic[Items]):
 
     @property
     def bad_lines(self) -> list[BadLine]:
-        return [BadLine(f"{self.file}, {self.unit} {at}", problem) for at, problem in sorted(self.faults)]
+        return [BadLine(f"{self.file}, {self.unit} {at}", problem) for at, problem in sorted(self.problems)]
 
+    def with_items(self, items: Item) -> "Chunk[Item]":
+        return replace(cast("Chunk[Item]", self), items=items)
 
-def with_items(chunk: Chunk[Any], items: Items) -> Chunk[Items]:
-    return replace(chunk, items=items)
+    def keep(self: "Chunk[list[Item]]", wanted: Callable[[Item], object]) -> "Chunk[list[Item]]":
+        marks = list(map(wanted, self.items))
+        return replace(
+            self, items=list(compress(self.items, marks)), numbers=list(compress(self.numbers, marks))
+        )
 
-
-def convert_each(chunk: Chunk[list[Any]], convert: Callable[[Any], Item]) -> Chunk[list[Item]]:
-    """An item for which `convert` raises `Unusable` becomes a bad line."""
-    items, numbers, faults = [], [], list(chunk.faults)
-    for number, item in zip(chunk.numbers, chunk.items, strict=True):
-        try:
-            items.append(convert(item))
-            numbers.append(number)
-        except Unusable as problem:
-            faults.append((number, str(problem)))
-    return replace(chunk, items=items, numbers=numbers, faults=faults)
+    def convert(self: "Chunk[list[Any]]", convert: Callable[[Any], Item]) -> "Chunk[list[Item]]":
+        """Converts each item. One for which `convert` raises `BadRecordError` becomes a bad line."""
+        items, numbers, problems = [], [], list(self.problems)
+        for number, item in zip(self.numbers, self.items, strict=True):
+            try:
+                items.append(convert(item))
+                numbers.append(number)
+            except BadRecordError as problem:
+                problems.append((number, str(problem)))
+        return replace(self, items=items, numbers=numbers, problems=problems)

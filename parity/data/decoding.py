@@ -1,153 +1,100 @@
-"""Bytes to text, in pieces. What cannot be decoded is marked with a surrogate, never replaced."""
+"""Reads a file as text, and names the lines that do not decode."""
 
-import codecs
-import re
+import io
+import json
 from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TextIO
 
-from parity.data.chunks import MAX_RECORD_BYTES, Chunk
+from parity.data.chunks import MAX_RECORD_BYTES, BadRecordError, Chunk, Items
+from parity.data.options import ReadOptions
 from parity.data.sources import Source
 from parity.errors import InputError
 
-HEAD_BYTES = 1 << 18
-LONE_SURROGATE = "a lone surrogate, which is not a character and has no UTF-8 form"
-
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-_BAD_BYTE, _SURROGATE = "\udcff", "\ud800"
-_MARK = "parity-mark"
-_LINE_WITH_BAD_BYTE = re.compile(f"{_BAD_BYTE}[^\r\n]*")
+HEAD_LENGTH = 1 << 18
+UNDECODABLE = "bytes that are not valid in the file's encoding; if it is a legacy one, add --encoding"
 
 
-def _mark(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    rest = error.object[error.start : error.start + 3]
-    if error.encoding == "utf-8" and re.match(rb"\xed[\xa0-\xbf][\x80-\xbf]", rest):
-        return _SURROGATE, error.start + 3
-    return _SURROGATE if "surrogate" in error.reason else _BAD_BYTE, error.end
-
-
-codecs.register_error(_MARK, _mark)
-
-
-def encoding_problem(text: str) -> str | None:
-    if text.isascii():
-        return None
+@contextmanager
+def open_text(source: Source, encoding: str | None, newline: str | None = "") -> Iterator[TextIO]:
+    """Opens a file as text. A byte that does not decode becomes a surrogate, for `is_decoded` to find."""
+    detected = json.detect_encoding(source.head(4))
+    # A byte order mark wins over the flag, which may be meant for other files of the same folder.
+    if encoding is None or detected in ("utf-8-sig", "utf-16", "utf-32"):
+        encoding = detected
     try:
-        text.encode()
+        with (
+            source.open() as content,
+            io.TextIOWrapper(content, encoding, "surrogateescape", newline) as text,
+        ):
+            yield text
+    except UnicodeError:
+        raise InputError(
+            f"{source.name} is not valid {encoding}. Name its encoding, as in --encoding utf-16-le."
+        ) from None
+
+
+def is_decoded(text: str) -> bool:
+    try:
+        return text.isascii() or bool(text.encode())
     except UnicodeEncodeError:
-        if _BAD_BYTE in text:
-            return "bytes that are not valid in the file's encoding; if it is a legacy one, add --encoding"
-        return LONE_SURROGATE
-    return None
+        return False
+
+
+def undecodable_error(place: str) -> InputError:
+    return InputError(
+        f"{place}: not UTF-8. Name the file's encoding, as in --encoding cp1252 (Western Windows), cp1251, "
+        "cp932 or gb18030. With --encoding utf-8, such lines are counted and left out."
+    )
+
+
+def refuse_many_undecodable(
+    source: Source, options: ReadOptions, chunks: Iterator[Chunk[Items]]
+) -> Iterator[Chunk[Items]]:
+    """Passes on chunks of plain text. Without --encoding, only one line in a hundred may be left out."""
+    left_out: list[int] = []
+    for chunk in chunks:
+        if options.encoding is None and chunk.problems:
+            left_out += [line for line, _ in chunk.problems]
+            if len(left_out) > 1 + max([left_out[-1], *chunk.numbers]) // 100:
+                raise undecodable_error(source.at(left_out[0]))
+        yield chunk
 
 
 def head_text(source: Source, encoding: str | None) -> str:
-    """The start of a file, from which its layout is told."""
-    head = source.head(HEAD_BYTES)
-    return decoder_for(source, encoding).decode(head, final=len(head) < HEAD_BYTES)
+    with open_text(source, encoding) as text:
+        return text.read(HEAD_LENGTH)
 
 
-def text_pieces(source: Source, encoding: str | None, size: int) -> Iterator[str]:
-    decoder = decoder_for(source, encoding)
-    for piece in source.pieces(size):
-        yield decoder.decode(piece)
-    yield decoder.decode(b"", final=True)
+def line_blocks(source: Source, encoding: str | None, size: int, newline: str = "") -> Iterator[str]:
+    """Yields about `size` characters at a time, up to the end of a line."""
+    with open_text(source, encoding, newline) as text:
+        while block := text.read(size):
+            rest = text.readline(MAX_RECORD_BYTES)
+            if len(rest) == MAX_RECORD_BYTES:
+                raise InputError(
+                    f"{source.name} has a line over the limit of {MAX_RECORD_BYTES >> 20} MiB. "
+                    "Split it, or check --format."
+                )
+            yield block + rest
 
 
-def line_blocks(source: Source, encoding: str | None, size: int, ends: str) -> Iterator[str]:
-    """Pieces that each stop after one of the characters `ends`, but never inside a CRLF."""
-    pending: list[str] = []
-    length = 0
-    for piece in text_pieces(source, encoding, size):
-        cut = 1 + max(piece.rfind(end, 0, len(piece) - (end == "\r")) for end in ends)
-        if cut:
-            yield "".join([*pending, piece[:cut]])
-            pending, length = [], 0
-        pending.append(piece[cut:])
-        length += len(piece) - cut
-        if length > MAX_RECORD_BYTES:
-            raise InputError(
-                f"{source.name} has a line over the limit of {MAX_RECORD_BYTES >> 20} MiB. "
-                "Split it, or check --format."
-            )
-    if length:
-        yield "".join(pending)
-
-
-def line_chunks(
-    source: Source, encoding: str | None, size: int, check: "LegacyCheck | None" = None
-) -> Iterator[Chunk[list[str]]]:
-    """The lines that are not empty. LF or CRLF ends one; a bare CR only in a file that has no LF."""
+def line_chunks(source: Source, encoding: str | None, size: int) -> Iterator[Chunk[list[str]]]:
+    """Yields the lines that are not empty. LF or CRLF ends a line, and CR does in a file that has no LF."""
     head = head_text(source, encoding)
     end = "\r" if "\r" in head[:-1] and "\n" not in head else "\n"
     if end == "\r":
         source.note("its lines are taken to end in CR.")
     first = 1
     for block in line_blocks(source, encoding, size, end):
-        if check is not None:
-            check(block, first)
-        text = block.replace("\r\n", end) if "\r" in block else block
-        lines = text.removesuffix(end).split(end)
-        numbers = range(first, first + len(lines))
+        lines = (block.replace("\r\n", end) if "\r" in block else block).removesuffix(end).split(end)
+        chunk = Chunk(lines, source.name, "line", range(first, first + len(lines)), size=len(block))
+        yield chunk if "" not in lines and is_decoded(block) else chunk.keep(bool).convert(require_decoded)
         first += len(lines)
-        if "" not in lines and encoding_problem(block) is None:
-            yield Chunk(lines, source.name, "line", numbers, size=len(block))
-            continue
-        faults = {at: why for at, line in zip(numbers, lines, strict=True) if (why := encoding_problem(line))}
-        kept = [at for at, line in zip(numbers, lines, strict=True) if line and at not in faults]
-        items = [lines[at - numbers.start] for at in kept]
-        yield Chunk(items, source.name, "line", kept, list(faults.items()), len(block))
 
 
-class LegacyCheck:
-    """Tells a file in a legacy encoding from a UTF-8 file with a few damaged lines."""
-
-    def __init__(self, source: Source, encoding: str | None, tolerated: int) -> None:
-        self._source = source
-        self.settled = encoding is not None or source.head(4).startswith(tuple(_BYTE_ORDER_MARKS))
-        self._credit = tolerated
-
-    def __call__(self, block: str, first_line: int) -> None:
-        if self.settled or block.isascii():
-            return
-        if _BAD_BYTE not in block:
-            self.settled = encoding_problem(block) is None
-            return
-        damaged = len(_LINE_WITH_BAD_BYTE.findall(block))
-        sound = sum(not line.isascii() and _BAD_BYTE not in line for line in re.split("[\r\n]", block))
-        self._credit += sound - damaged
-        if self._credit < 0:
-            line = first_line + len(re.findall("\r\n?|\n", block[: block.index(_BAD_BYTE)]))
-            raise InputError(
-                f"{self._source.at(line)}: not UTF-8, and a legacy encoding cannot be told from its bytes. "
-                "Name it, as in --encoding cp1252 (Western Windows), cp1251, cp932 or gb18030. "
-                "With --encoding utf-8, such lines are counted and left out."
-            )
-
-
-def decoder_for(source: Source, named: str | None) -> codecs.IncrementalDecoder:
-    return codecs.getincrementaldecoder(encoding_of(source, named))(_MARK)
-
-
-def encoding_of(source: Source, named: str | None) -> str:
-    head = source.head(512)
-    # A mark wins over the flag, which may be meant for other files of the same folder.
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    order = "le" if odd >= even else "be"
-    if named is not None:
-        name = codecs.lookup(named).name
-        return f"{name}-{order}" if name in ("utf-16", "utf-32") else name
-    if abs(odd - even) > max(len(head) // 8, 2):
-        raise InputError(
-            f"{source.name} looks like UTF-16 with no byte order mark. "
-            f"Add --encoding utf-16-{order}, or --encoding utf-8 if its NULs are meant."
-        )
-    return "utf-8"
+def require_decoded(text: str) -> str:
+    """Returns a record's text, unless some of its bytes did not decode."""
+    if not is_decoded(text):
+        raise BadRecordError(UNDECODABLE)
+    return text

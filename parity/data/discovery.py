@@ -11,7 +11,7 @@ from typing import Literal
 
 from parity.data.decoding import head_text
 from parity.data.options import FORMATS, ReadOptions
-from parity.data.sources import Source
+from parity.data.sources import Source, listed
 from parity.errors import InputError
 
 Kind = Literal["table", "texts", "chats"]
@@ -22,7 +22,7 @@ _SUFFIXES = {
     ".ipc": "arrow", ".txt": "text", ".text": "text",
 }  # fmt: skip
 _COMPRESSION = re.compile(r"\.(gz|gzip|zst|zstd)$")
-# What Spark, the hub and `save_to_disk` put beside the data.
+# Spark, the hub and `save_to_disk` put these beside the data.
 _BESIDE_DATA = re.compile(r"[._~]|(readme|licen[cs]e)(\.\w+)?$|(dataset_(infos?|dict)|state)\.json$", re.I)
 _SIGNATURES = {rb"PAR1(\x15|.{0,8}\0)": "parquet", rb"ARROW1\0\0|\xff\xff\xff\xff": "arrow"}
 _REFUSED = {
@@ -37,15 +37,15 @@ _REFUSED = {
 
 
 @dataclass(frozen=True)
-class Found:
+class DataFiles:
+    """The files that a user named, each once and in a fixed order, with notes on those that were skipped."""
+
     name: str
     sources: list[Source]
-    """In a fixed order, each once."""
     notes: list[str]
-    """On the files of a folder that were passed over."""
 
 
-def find_sources(names: Sequence[str], options: ReadOptions) -> Found:
+def find_sources(names: Sequence[str], options: ReadOptions) -> DataFiles:
     options.validate()
     if not names:
         raise InputError("No data was named. Give a file, a folder, a glob, or `-` for standard input.")
@@ -60,17 +60,18 @@ def find_sources(names: Sequence[str], options: ReadOptions) -> Found:
             if (identity := os.path.realpath(path)) not in sources:
                 sources[identity] = _open(path)
     first = "standard input" if names[0] == "-" else printable(names[0])
-    return Found(
+    return DataFiles(
         first if len(names) == 1 else f"{first} and {len(names) - 1} more", [*sources.values()], notes
     )
 
 
 def printable(name: object) -> str:
-    """A file name can hold control characters, and bytes that are not UTF-8."""
+    """Escapes the control characters, and the bytes that are not UTF-8, which a file's name can hold."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(name))
 
 
-def format_of(source: Source, kind: Kind, options: ReadOptions) -> str:
+def format_of(source: Source, kind: str, options: ReadOptions) -> str:
+    """Tells a file's format by its first bytes, --format or its suffix. Only texts can be plain text."""
     head = source.head(512)
     for signature, found in _SIGNATURES.items():
         if re.match(signature, head, re.S):
@@ -119,6 +120,10 @@ def _expand(name: str, options: ReadOptions, notes: list[str]) -> Iterator[Path]
     if not matches:
         problem = "matches no file" if re.search(r"[*?]", name) else "does not exist"
         raise InputError(f"{printable(name)} {problem}. Check the path.")
+    if matches != [pattern]:
+        with_hidden = glob.glob(pattern, recursive=True, include_hidden=True)  # noqa: PTH207
+        if hidden := sorted(map(printable, set(with_hidden) - set(matches))):
+            notes.append(f"{printable(name)}: these are not read, since they are hidden: {listed(hidden)}.")
     for path in sorted(map(Path, matches), key=_natural_order):
         if path.is_dir():
             yield from _data_files(path, options, notes)
@@ -130,16 +135,16 @@ def _data_files(folder: Path, options: ReadOptions, notes: list[str]) -> list[Pa
     def refuse(error: OSError) -> None:
         raise InputError(f"{printable(error.filename)} cannot be read: {error.strerror}. Check its rights.")
 
-    files, visited = [], set()
+    everything, visited = [], set()
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         visited.add(Path(parent).resolve())
+        hidden = [name for name in folders if name.startswith((".", "_"))]
         folders[:] = sorted(
-            name
-            for name in folders
-            if not name.startswith((".", "_")) and Path(parent, name).resolve() not in visited
+            name for name in {*folders} - {*hidden} if Path(parent, name).resolve() not in visited
         )
-        files += [Path(parent, name) for name in names if not _BESIDE_DATA.match(name)]
-    files.sort(key=_natural_order)
+        everything += [Path(parent, name) for name in names + hidden]
+    everything.sort(key=_natural_order)
+    files = [path for path in everything if not _BESIDE_DATA.match(path.name)]
     wanted = FORMATS if options.format is None else (options.format,)
     chosen = [path for path in files if _format_by_suffix(path.name) in wanted]
     if not chosen and options.format is not None:
@@ -149,14 +154,16 @@ def _data_files(folder: Path, options: ReadOptions, notes: list[str]) -> list[Pa
             f"{printable(folder)} holds no data files. Check the path, or add --format if their names have "
             "no usual suffix."
         )
-    if others := sorted(set(files) - set(chosen)):
+    if skipped := sorted(
+        set(everything) - set(chosen), key=lambda path: (not _format_by_suffix(path.name), path)
+    ):
         notes.append(
-            f"{printable(folder)}: {len(others)} of its files are not read because of their suffix, "
-            f"such as {printable(others[0].name)}."
+            f"{printable(folder)}: these are not read, since their names do not mark them as data: "
+            f"{listed([printable(path.relative_to(folder)) for path in skipped])}."
         )
     return chosen
 
 
 def _natural_order(path: Path) -> tuple[list[str], str]:
-    """part-2 before part-10."""
+    """Sorts part-2 before part-10."""
     return [re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), part) for part in path.parts], str(path)

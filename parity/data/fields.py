@@ -1,127 +1,111 @@
-"""The records of a file in any format, and the field of them that holds the texts or the chats."""
+"""Reads plain records from a file in any format, and picks the field that holds the texts or the chats."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, filterfalse
 from typing import Any
 
-from parity.data.chunks import Chunk, convert_each, with_items
+from parity.data.chunks import Chunk
+from parity.data.csv_rows import CsvFile
 from parity.data.dialect import find_dialect
-from parity.data.json_values import json_texts, parse_value
-from parity.data.options import ReadOptions
-from parity.data.sources import Source
+from parity.data.json_records import json_texts, parse_value
+from parity.data.options import ARROW_FORMATS, JSON_FORMATS, USUAL_FIELDS, ReadOptions
+from parity.data.sources import Source, listed, quoted
 from parity.errors import InputError
 from parity.names import match_name
 
-Examples = dict[str, list[Any]]
-"""Each field of a file's first records, with its values there."""
-
-_Choose = Callable[[Examples], str]
-_Records = Iterator[tuple[Chunk[list[Any]], str | None]]
-
-_EXAMPLE_RECORDS = 1000
-_USUAL_NAMES = ("text", "prompt", "content", "messages", "conversations")
+FieldValues = dict[str, list[Any]]
+"""Maps each field of some records to the values that it has in them."""
 
 
 def record_chunks(
+    source: Source, file_format: str, options: ReadOptions, size: int, for_chats: bool = False
+) -> Iterator[Chunk[list[Any]]]:
+    """Yields a file's records as Python values. A row is a dict, and a CSV cell is always a string."""
+    if file_format in JSON_FORMATS:
+        for texts in json_texts(source, file_format, options.encoding, size, for_chats):
+            yield texts.convert(parse_value)
+    elif file_format in ARROW_FORMATS:
+        from parity.data.arrow_files import arrow_records
+
+        yield from arrow_records(source, file_format, size)
+    elif dialect := find_dialect(source, file_format, options):
+        columns = dialect.columns
+        if len(columns) == 1 and source.doubtful_header:
+            source.note("its first line is taken as a header. --format text reads every line.")
+        for rows in CsvFile(source, dialect, options, for_table=False).chunks(size):
+            yield rows.with_items([dict(zip(columns, cells, strict=False)) for cells in rows.items])
+
+
+def first_records(source: Source, file_format: str, options: ReadOptions) -> Chunk[list[Any]]:
+    chunks = record_chunks(source, file_format, options, 1 << 16, for_chats=True)
+    return next(filter(len, chunks), Chunk([], source.name, "row", []))
+
+
+def values_by_field(records: list[Any]) -> FieldValues:
+    fields: FieldValues = {}
+    for key, value in chain.from_iterable(each.items() for each in records if isinstance(each, dict)):
+        fields.setdefault(key, []).append(value)
+    return fields
+
+
+def field_chunks(
     source: Source,
-    named: str,
+    file_format: str,
     options: ReadOptions,
     size: int,
-    guess: Callable[[Examples], list[str]],
-    for_chats: bool = False,
-) -> _Records:
-    """Each chunk, with the chosen field: None until a record has fields. A record may be that field alone.
+    guess: Callable[[FieldValues], list[str]],
+    settings: Sequence[str] = (),
+) -> Iterator[tuple[Chunk[list[Any]], str | None]]:
+    """Yields each chunk of records with the field to read, which is None until a record has fields.
 
-    `guess` lists the likely fields, for want of `--field`.
+    Without --field, `guess` lists the likely ones. `settings` names the fields that a chat has beside its
+    messages. Every other field is noted as unread.
     """
 
-    def choose(examples: Examples) -> str:
-        if options.field is not None:
-            return _find(options.field, list(examples), source)
-        likely = guess(examples)
-        if len(likely) != 1:
-            raise InputError(
-                f"{source.name}: which field to read is not clear. "
-                f"Add --field, with one of {_listed(likely or list(examples))}."
-            )
-        if len(examples) > 1 and likely[0].lower() not in _USUAL_NAMES:
-            source.note(f"the field {likely[0][:60]!r} is read. --field picks another.")
-        return likely[0]
+    def is_read(name: str) -> bool:
+        return name == field or name.strip().lower() in settings
 
-    readers = {
-        "json": _json_records,
-        "jsonl": _json_records,
-        "csv": _delimited_records,
-        "tsv": _delimited_records,
-    }
-    return readers.get(named, _arrow_records)(source, named, options, size, choose, for_chats)
-
-
-def _json_records(
-    source: Source, named: str, options: ReadOptions, size: int, choose: _Choose, for_chats: bool
-) -> _Records:
     field = None
-    for texts in json_texts(source, named, options.encoding, size, for_chats):
-        chunk = convert_each(texts, parse_value)
-        if field is None and (examples := _examples(chunk.items)):
-            field = choose(examples)
+    chunks = record_chunks(source, file_format, options, size, for_chats=bool(settings))
+    if file_format in ARROW_FORMATS:
+        from parity.data.arrow_files import arrow_records, arrow_schema
+
+        # The field is chosen first, so that the other columns, which may hold images, need not be read.
+        names = arrow_schema(source, file_format).names
+        sample = (
+            [dict.fromkeys(names)] if options.field else first_records(source, file_format, options).items
+        )
+        if fields := values_by_field(sample):
+            field = _choose_field(source, fields, options.field, guess)
+            source.note_unread(filterfalse(is_read, names))
+            chunks = arrow_records(source, file_format, size, list(filter(is_read, names)))
+    for chunk in chunks:
+        if field is None and (fields := values_by_field(chunk.items)):
+            field = _choose_field(source, fields, options.field, guess)
+        keys = dict.fromkeys(chain.from_iterable(each for each in chunk.items if isinstance(each, dict)))
+        source.note_unread(filterfalse(is_read, keys))
         yield chunk, field
 
 
-def _arrow_records(
-    source: Source, named: str, options: ReadOptions, size: int, choose: _Choose, for_chats: bool
-) -> _Records:
-    from parity.data.arrow_files import arrow_schema, arrow_values
+def _choose_field(
+    source: Source, fields: FieldValues, wanted: str | None, guess: Callable[[FieldValues], list[str]]
+) -> str:
+    def choices(names: Iterable[str]) -> str:
+        if source.doubtful_header:
+            return "the name of a column, from the header that a CSV file needs"
+        return f"one of {listed(list(map(quoted, names)))}"
 
-    names = arrow_schema(source, named).names
-    examples: Examples = {name: [] for name in names}
-    if options.field is None:
-        if (first := next(arrow_values(source, named, 1 << 16, names), None)) is None:
-            return
-        examples |= _examples(first.items)
-    field = choose(examples)
-    columns = [name for name in names if name == field or (for_chats and name in ("tools", "system"))]
-    for chunk in arrow_values(source, named, size, columns):
-        yield chunk, field
-
-
-def _delimited_records(
-    source: Source, named: str, options: ReadOptions, size: int, choose: _Choose, for_chats: bool
-) -> _Records:
-    from parity.data.delimited import one_column, row_chunks, split_cells
-
-    dialect = find_dialect(source, options, "\t" if named == "tsv" else ",")
-    if dialect is None:
-        return
-    columns, field = dialect.columns, None
-    if len(columns) == 1 and options.field is None and columns[0].strip().lower() not in _USUAL_NAMES:
-        source.note("its first line is taken as a header. --format text reads every line.")
-    for chunk in row_chunks(source, dialect, options.encoding, size, for_table=False):
-        if field is not None and not for_chats:
-            yield with_items(chunk, one_column(chunk.items, dialect, columns.index(field))), field
-            continue
-        records = [dict(zip(columns, cells, strict=True)) for cells in split_cells(chunk.items, dialect)]
-        if field is None and records:
-            field = choose(_examples(records))
-        yield with_items(chunk, records), field
-
-
-def _examples(records: list[Any]) -> Examples:
-    examples: Examples = {}
-    for position, record in enumerate(records):
-        if isinstance(record, dict):
-            for key, value in record.items():
-                if position < _EXAMPLE_RECORDS or key not in examples:
-                    examples.setdefault(key, []).append(value)
-    return examples
-
-
-def _find(wanted: str, names: list[str], source: Source) -> str:
-    found, close = match_name(wanted, names)
-    if found is not None:
-        return found
-    hint = "" if close is None else f" Did you mean {close[:60]!r}?"
-    raise InputError(f"{source.name} has no field {wanted!r}.{hint} Give --field one of {_listed(names)}.")
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(repr(name[:60]) for name in names[:30]) + (", ..." if len(names) > 30 else "")
+    if wanted is not None:
+        found, close = match_name(wanted, list(fields))
+        if found is not None:
+            return found
+        hint = "" if close is None else f" Did you mean {source.cite(close)}?"
+        raise InputError(f"{source.name} has no field {wanted!r}.{hint} Give --field {choices(fields)}.")
+    likely = guess(fields)
+    if len(likely) != 1:
+        raise InputError(
+            f"{source.name}: which field to read is not clear. Add --field, with {choices(likely or fields)}."
+        )
+    if len(fields) > 1 and likely[0].lower() not in USUAL_FIELDS:
+        source.note(f"the field {source.cite(likely[0])} is read. --field picks another.")
+    return likely[0]

@@ -1,4 +1,4 @@
-"""What a user can say about a file, where the file itself leaves a doubt."""
+"""The options with which a user settles what a file itself leaves in doubt."""
 
 import codecs
 
@@ -6,7 +6,9 @@ import msgspec
 
 from parity.errors import InputError
 
-FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "arrow", "text")
+CSV_FORMATS, JSON_FORMATS, ARROW_FORMATS = ("csv", "tsv"), ("jsonl", "json"), ("parquet", "arrow")
+FORMATS = (*CSV_FORMATS, *JSON_FORMATS, *ARROW_FORMATS, "text")
+USUAL_FIELDS = ("text", "prompt", "content", "messages", "conversations")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 
 
@@ -14,10 +16,10 @@ class ReadOptions(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknow
     """Each field is a flag and a suite-file key. One that a format has no use for is ignored."""
 
     format: str | None = None
-    """One of `FORMATS`, for standard input or an unusual suffix."""
+    """The format is one of `FORMATS`. Standard input or an unusual suffix may need it."""
     encoding: str | None = None
     separator: str | None = None
-    """One character, perhaps followed by a space, or a name such as `tab`."""
+    """The separator is one character, perhaps followed by a space, or a name such as `tab`."""
     decimal: str | None = None
     field: str | None = None
     """The column or key that holds the texts or the chats."""
@@ -26,7 +28,7 @@ class ReadOptions(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknow
 
     @property
     def delimiter(self) -> str | None:
-        """`separator`, with a name replaced by its character."""
+        """The separator, with a name such as `tab` replaced by its character."""
         if self.separator is None:
             return None
         return _SEPARATOR_NAMES.get(self.separator.lower(), self.separator)

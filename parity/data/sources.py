@@ -1,4 +1,4 @@
-"""One input file: its bytes, whatever the compression, and what was assumed in reading it."""
+"""A source is one input file. It gives its bytes, whatever the compression, and collects notes on them."""
 
 import gzip
 import hashlib
@@ -6,11 +6,12 @@ import io
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, cast
 
+from parity.data.chunks import MAX_COLUMNS
 from parity.errors import InputError
 
 _GZIP = b"\x1f\x8b"
@@ -18,13 +19,27 @@ _GZIP = b"\x1f\x8b"
 _ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")
 
 
+def quoted(text: object, limit: int = 60) -> str:
+    """Quotes what a user's file holds, such as a column's name. No message shows it in any other way."""
+    return repr(str(text)[:limit])
+
+
+def listed(names: list[str]) -> str:
+    return ", ".join(names[:30]) + (f" and {len(names) - 30:,} more" if len(names) > 30 else "")
+
+
 class Source:
     def __init__(self, name: str, path: Path) -> None:
         self.name = name
         self.path = path
-        """A regular file: for a pipe, its copy."""
+        """The path of a regular file. For a pipe, that is its temporary copy."""
         self.notes: dict[str, str] = {}
-        self.share_read = 0.0
+        self.unread_fields: dict[str, None] = {}
+        self.doubtful_header: list[str] = []
+        """The cells of a CSV header that may really be the first row of data."""
+        self.share_read = 1.0
+        """How far a library that opens the path by itself has read, from 0 to 1."""
+        self._file: IO[bytes] | None = None
         self._copy: IO[bytes] | None = None
         with self._reading(), path.open("rb") as file:
             self._magic = file.read(4)
@@ -46,44 +61,53 @@ class Source:
         """Records an assumption, once, however often the file is read."""
         self.notes.setdefault(text, f"{self.name}: {text}" if line is None else f"{self.at(line)}: {text}")
 
+    def note_unread(self, fields: Iterable[str]) -> None:
+        """Records fields that nothing reads. A reader names those of all its files in one note."""
+        if len(self.unread_fields) < MAX_COLUMNS:
+            self.unread_fields |= dict.fromkeys(map(self.cite, fields))
+
     def at(self, line: int) -> str:
         return f"{self.name}, line {line}"
+
+    def cite(self, name: str) -> str:
+        """Names a field in a message. A name that may really be a cell of data is given by its position."""
+        return f"#{self.doubtful_header.index(name) + 1}" if name in self.doubtful_header else quoted(name)
 
     def digest(self) -> str:
         with self._reading(), self.path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
     def head(self, size: int) -> bytes:
-        with self._reading(), self.path.open("rb") as file:
-            return self._unpacked(file).read(size)
-
-    def pieces(self, size: int) -> Iterator[bytes]:
-        with self._reading(), self.path.open("rb") as file:
-            content = self._unpacked(file)
-            while piece := content.read(size):
-                self.share_read = file.tell() / max(self.size, 1)
-                yield piece
+        with self.open() as content:
+            return content.read(size)
 
     @contextmanager
-    def seekable(self) -> Iterator[Path]:
-        """The path of the uncompressed content."""
-        if not self._magic.startswith((_GZIP, *_ZSTD)):
-            yield self.path
-            return
+    def open(self) -> Iterator[IO[bytes]]:
+        """Opens the uncompressed content."""
         with self._reading(), self.path.open("rb") as file:
-            copy = _temporary_copy(self.name, self._unpacked(file))
-        with copy:
-            yield Path(copy.name)
+            self._file = file
+            if self._magic.startswith(_GZIP):
+                yield cast(IO[bytes], gzip.GzipFile(fileobj=file))
+            elif self._magic.startswith(_ZSTD):
+                # Unlike the `zstandard` package's reader, this one notices a file that is cut short.
+                import pyarrow as pa
 
-    def _unpacked(self, file: IO[bytes]) -> IO[bytes]:
-        if self._magic.startswith(_GZIP):
-            return cast(IO[bytes], gzip.GzipFile(fileobj=file))
-        if self._magic.startswith(_ZSTD):
-            # Unlike the `zstandard` package's reader, this one notices a file that is cut short.
-            import pyarrow as pa
+                yield cast(IO[bytes], pa.CompressedInputStream(file, "zstd"))
+            else:
+                yield file
 
-            return cast(IO[bytes], pa.CompressedInputStream(file, "zstd"))
-        return file
+    @contextmanager
+    def unpacked_path(self) -> Iterator[Path]:
+        """Gives the path of the uncompressed content, which is a temporary copy if need be."""
+        with self.open() as content:
+            copy = None if content is self._file else _temporary_copy(self.name, content)
+        with copy or nullcontext():
+            yield Path(copy.name) if copy else self.path
+
+    @property
+    def bytes_read(self) -> float:
+        """Roughly how many of the stored bytes have been read."""
+        return self._file.tell() if self._file and not self._file.closed else self.share_read * self.size
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

@@ -10,9 +10,9 @@ import msgspec
 from msgspec.structs import replace
 
 from parity.cases.suites.own_data import as_chat
-from parity.data import BadLines, Chunk, ReadOptions, Stream, TableStream, open_chats, open_texts
+from parity.data import BadLines, Chunk, Reader, ReadOptions, TableReader, open_chats, open_table, open_texts
 from parity.data.chunks import CHUNK_BYTES
-from parity.data.discovery import Found, Kind
+from parity.data.discovery import DataFiles, Kind
 from parity.errors import InputError
 from parity.records import Layout, TableOptions
 from parity.records.jsonl import record_lines
@@ -21,8 +21,8 @@ from parity.scan.batch import RowBatch
 from parity.scan.store import Store, compressed, decompressed, key_of
 
 RECORD_FORMAT_VERSION = 1
-_OPENERS: dict[Kind, Callable[[Found, ReadOptions, int], Stream[Any]]] = {
-    "table": TableStream,  # Unlike `open_table`, it reads nothing until it must.
+_OPENERS: dict[Kind, Callable[[DataFiles, ReadOptions, int], Reader[Any]]] = {
+    "table": open_table,
     "texts": open_texts,
     "chats": open_chats,
 }
@@ -49,7 +49,7 @@ class Corpus:
     def __init__(
         self,
         kind: Kind,
-        found: Found,
+        found: DataFiles,
         reading: ReadOptions,
         options: TableOptions | None,
         store: Store,
@@ -106,7 +106,7 @@ class Corpus:
         return [each and (each.st_size, each.st_mtime_ns) for each in found]
 
     def _read(self) -> Iterator[RowBatch]:
-        if isinstance(self._stream, TableStream):
+        if isinstance(self._stream, TableReader):
             assert self.options is not None
             self._progress("settling the column types", 0)
             columns = self._stream.columns

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from parity.cases.suites.own_data import as_chat
 from parity.data import Conversation, ReadOptions, read_chats
 from parity.errors import InputError
 
@@ -88,6 +89,8 @@ def test_two_columns_of_chats_need_the_field(save):
         ({"messages": [{"role": "user", "content": "secret\udc00"}]}, "lone surrogate"),
         ({"messages": [{"from": "secret", "value": "x"}]}, "unknown speaker"),
         ({"messages": PLAIN, "tools": ["secret"]}, "`tools`"),
+        ({"messages": PLAIN, "functions": {"secret": 1}}, "`functions`"),
+        ({"messages": PLAIN, "chat_template_kwargs": ["secret"]}, "`chat_template_kwargs`"),
         ({"messages": json.loads("[" * 150 + "]" * 150)}, "nested"),
         ({"text": "secret"}, "lacks the field"),
     ],
@@ -102,3 +105,32 @@ def test_a_bad_conversation_is_counted(save, record, problem):
 def test_a_system_key_beside_openai_messages_is_noted(save):
     record = '{"system": "Be brief.", "messages": [{"role": "user", "content": "Hi"}]}\n'
     assert "`system` beside" in read_chats([save("c.jsonl", record)], ReadOptions()).notes[0]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv", "parquet"])
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {"tools": TOOLS},
+        {"Tools": TOOLS},
+        {"functions": [TOOLS[0]["function"]]},
+        {"FUNCTIONS": TOOLS, "tools": TOOLS},
+    ],
+    ids=["tools", "Tools", "functions", "both"],
+)
+def test_what_shapes_the_prompt_is_read_and_the_rest_is_noted(save, suffix, beside):
+    record = {"id": 1, "messages": PLAIN, "Chat_Template_Kwargs": {"enable_thinking": False}, **beside}
+    save("a.jsonl", jsonl(record))
+    save(
+        "a.csv", pd.DataFrame([{key: json.dumps(value) for key, value in record.items()}]).to_csv(index=False)
+    )
+    pq.write_table(pa.Table.from_pylist([record]), "a.parquet")
+    data = chats(f"a.{suffix}")
+    (chat,) = map(as_chat, data.items)
+    assert (chat.messages, chat.tools, chat.template_kwargs) == (PLAIN, TOOLS, {"enable_thinking": False})
+    assert data.notes == [f"a.{suffix}: these fields were not checked: 'id'."]
+
+
+def test_a_second_spelling_of_a_key_is_noted(save):
+    data = chats(save("a.jsonl", jsonl({"messages": PLAIN, "Tools": [], "tools": TOOLS})))
+    assert data.items == [Conversation(PLAIN, TOOLS)] and "not checked: 'Tools'" in data.notes[0]

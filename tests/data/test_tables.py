@@ -37,6 +37,7 @@ SAVED = {
     "bom": written().encode("utf-8-sig"),
     "utf-16": written(delimiter="\t", end="\r\n").encode("utf-16"),
     "utf-16-be": b"\xfe\xff" + written().encode("utf-16-be"),
+    "utf-16 with no mark": written().encode("utf-16-le"),
     "utf-32": written().encode("utf-32"),
     "crlf": written(end="\r\n"),
     "cr": written(end="\r"),
@@ -75,12 +76,15 @@ def test_saved_forms_give_the_same_records(save, form, chunk_bytes):
         "a,,c\n1,2,3\n4,5,6\n",
         "2025,2026\n1,2\n",
         "a,b\n",
+        "name,score\nalice,NA\n\nbob,NA\ncarol,3\n",
+        "name,,\nalice,NA,x\nbob,3,y\n",
+        "name,,\nalice,1,x\nbob,3,y\n",
         'n,s\n"1,234",x\n12,y\n',
         "n,s\nunknown,x\n1,y\n2,z\n",
         'a,b\n x,say "hi"\n,\t\n',
         "a,b\n1," + "x" * 200_000 + "\n",
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_odd_but_clean_tables_are_read_as_pandas_reads_them(save, content):
     table = read_table([save("t.csv", content)], ReadOptions()).items
@@ -92,18 +96,24 @@ def test_odd_but_clean_tables_are_read_as_pandas_reads_them(save, content):
     ("content", "message", "options", "first"),
     [
         ("a,b\n1,é\n".encode("cp1252"), "line 2: .*--encoding", {"encoding": "cp1252"}, {"a": 1, "b": "é"}),
-        (
-            "a,b\n1,x\n".encode("utf-16-le"),
-            "--encoding utf-16-le",
-            {"encoding": "utf-16"},
-            {"a": 1, "b": "x"},
-        ),
         ("a;b\n1;x\n2,5;y\n", "line 3: .*--decimal", {"decimal": ","}, {"a": 1.0, "b": "x"}),
         ("a;b\n1,250;x\n", "line 2: .*--decimal", {"decimal": "."}, {"a": "1,250", "b": "x"}),
         ('a,b\n"2,5",x\n', "line 2: .*--decimal", {"decimal": ","}, {"a": 2.5, "b": "x"}),
         ("a;b,c\nx;y,z\n", "line 1: .*--separator", {"separator": "semicolon"}, {"a": "x", "b,c": "y,z"}),
         ("tags\na;b\nc;d\n", "--header-line 1 or --header-line 2", {"header_line": 1}, {"tags": "a;b"}),
         ("tags\na;b\nc;d\n", "--header-line", {"header_line": 2}, {"a": "c", "b": "d"}),
+        (
+            "name,,\nal,x,y\nbo,z,w\n",
+            "--header-line 1 or",
+            {"header_line": 1},
+            {"name": "al", "Unnamed: 1": "x", "Unnamed: 2": "y"},
+        ),
+        (
+            "Staff,\nname,town\nal,Ely\n",
+            "or --header-line 2",
+            {"header_line": 2},
+            {"name": "al", "town": "Ely"},
+        ),
         ("By,me\n\na,b\n1,2\n", "--header-line 3", {"header_line": 3}, {"a": 1, "b": 2}),
         ("Who,,What\na,b,c\n1,2,3\n", "--header-line 2", {"header_line": 2}, {"a": 1, "b": 2, "c": 3}),
     ],
@@ -126,7 +136,7 @@ def test_malformed_rows_are_counted_and_do_not_change_the_types(save, chunk_byte
     content = (
         b'a,b\n1,"x\ny"\nsecret\n2,x\nsecret,x,y\n3,x\n4,\0\n5,\xed\xa0\x80\n6,"x"y\n7,"open\n8,x\n9,x\n'
     )
-    with open_table([save("t.csv", content)], ReadOptions(), chunk_bytes) as stream:
+    with open_table([save("t.csv", content)], ReadOptions(encoding="utf-8"), chunk_bytes) as stream:
         chunks = list(stream)
     assert "".join(records_to_jsonl(chunk.items[["a"]]) for chunk in chunks).split() == [
         f'{{"a":{number}}}' for number in (1, 2, 3, 8, 9)
@@ -135,7 +145,7 @@ def test_malformed_rows_are_counted_and_do_not_change_the_types(save, chunk_byte
     bad = [line for chunk in chunks for line in chunk.bad_lines]
     assert [line.place for line in bad] == [f"t.csv, line {line}" for line in (4, 6, 8, 9, 10, 11)]
     for line, word in zip(
-        bad, ("1 cell", "3 cells", "NUL", "surrogate", "doubled", "never closed"), strict=True
+        bad, ("1 cell", "3 cells", "NUL", "encoding", "doubled", "never closed"), strict=True
     ):
         assert word in line.problem and "secret" not in line.problem
 
@@ -161,6 +171,19 @@ def test_assumptions_are_noted(save):
     assert "whole column is text" in table.notes[2]
     (note,) = read_table([save("t.csv", "a,b\n1,x\n３,x\n")], ReadOptions()).notes
     assert note.startswith("t.csv, line 3: this cell of 'a' is no number")
+
+
+def test_the_note_on_an_empty_row_says_that_pandas_would_make_floats(save):
+    table = read_table([save("t.csv", "a,b\n1,x\n,\n2,y\n")], ReadOptions())
+    assert (table.items["a"].dtype, pd.read_csv("t.csv")["a"].dtype) == ("int64", "float64")
+    (note,) = table.notes
+    assert note.startswith("t.csv, line 3") and "floats of the integers in every row" in note
+
+
+def test_a_byte_order_mark_wins_over_the_flag(save):
+    save("a.csv", "n,s\n1,é\n".encode("cp1252"))
+    save("b.csv", "n,s\n2,é\n".encode("utf-8-sig"))
+    assert records("*.csv", encoding="cp1252") == '{"n":1,"s":"é"}\n{"n":2,"s":"é"}\n'
 
 
 def test_files_of_one_table_need_the_same_columns_and_format(save):

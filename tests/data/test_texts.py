@@ -99,7 +99,7 @@ def test_bad_lines_are_counted_and_the_rest_is_read(save):
     lines = {
         b'{"text": "secret': "not valid JSON",
         b'{"text": "secret\\ud83d"}': "lone surrogate",
-        b'{"text": "secret\xed\xa0\xbd"}': "lone surrogate",
+        b'{"text": "secret\xed\xa0\xbd"}': "--encoding",
         b'{"text": "secret\xff"}': "--encoding",
         b'{"text": null}': "null",
         b'{"other": "secret"}': "lacks the field",
@@ -237,7 +237,7 @@ def test_limits_of_size(save, monkeypatch):
         texts(save("a.txt.gz", gzip.compress(b"a" * 200)))
     monkeypatch.setattr(decoding, "MAX_RECORD_BYTES", 100)
     with pytest.raises(InputError, match="a line over the limit"):
-        texts("a.txt.gz")
+        list(open_texts(["a.txt.gz"], ReadOptions(), 10))
 
 
 @pytest.mark.parametrize(

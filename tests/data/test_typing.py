@@ -120,6 +120,10 @@ def test_csv_chunks_equal_the_whole(save, seed):
 def test_jsonl_chunks_equal_the_whole(save, seed):
     random = Random(seed)
     columns = {key: draw_column(random, JSON_VALUES, 10) for key in ("a", "b", "c", "timestamp", "made_at")}
+    for key in ("timestamp", "made_at"):
+        # The manual lists this limit: pandas picks the unit of time of numbers among dates chunk by chunk.
+        if any(isinstance(cell, str) and "2026" in cell for cell in columns[key]):
+            columns[key] = [None if type(cell) is int and cell > 2**40 else cell for cell in columns[key]]
     records = [
         {key: cells[row] for key, cells in columns.items() if cells[row] is not ...} for row in range(10)
     ]
@@ -156,6 +160,12 @@ def test_a_late_null_makes_the_first_chunk_floats(save):
     assert streamed([save("a.csv", content)], 40).startswith('{"n":1.0,')
     # Typed alone, as it must not be, that chunk has integers.
     assert records_to_jsonl(pd.read_csv(io.StringIO(content[:40]))).startswith('{"n":1,')
+
+
+def test_a_late_cell_can_make_an_earlier_chunk_decide(save):
+    cells = [*["1"] * 30, "-1", *["1"] * 30, str(2**63), *["1"] * 30]
+    name = save("a.csv", "n,s\n" + "".join(f"{cell},a\n" for cell in cells))
+    assert streamed([name], 40) == records_to_jsonl(pd.read_csv(name))
 
 
 def test_parquet_keeps_the_types_and_the_index_that_pandas_stored(save):

@@ -25,7 +25,12 @@ def texts_suite(texts: Dataset[list[str]], inputs: SuiteInputs) -> Suite:
 def as_chat(conversation: Conversation) -> Chat:
     """A conversation that the assistant ends is a training example; any other is a prompt."""
     answered = conversation.messages[-1].get("role") == "assistant"
-    return Chat(conversation.messages, not answered, tools=conversation.tools)
+    return Chat(
+        conversation.messages,
+        not answered,
+        tools=conversation.tools,
+        template_kwargs=conversation.template_kwargs,
+    )
 
 
 def chats_suite(conversations: Dataset[list[Conversation]], inputs: SuiteInputs) -> Suite:
