@@ -9,6 +9,7 @@ import msgspec
 import pytest
 
 from parity.backends.worker.collector import collect_seldom
+from parity.redaction import set_redacting
 from tests.folders import Folder
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -21,6 +22,12 @@ def _not_on_github(monkeypatch):
     """Runs that fail on purpose must leave nothing in the real job's summary."""
     for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _redaction_ends_with_the_test():
+    yield
+    set_redacting(False)
 
 
 @pytest.fixture(scope="session")
@@ -43,7 +50,8 @@ def check(pool, tmp_path):
     from parity.run import Runner, RunOptions, Target
 
     def run(model, kind="check", redact=False, **target):
-        runner = Runner(RunOptions(kind, redact=redact, repro_folder=tmp_path / "repro"), pool)
+        set_redacting(redact)
+        runner = Runner(RunOptions(kind, repro_folder=tmp_path / "repro"), pool)
         runner.add(msgspec.convert({"model": str(model), "backends": ["rust"], **target}, Target))
         runner.run(runner.jobs())
         return runner.report()

@@ -11,12 +11,15 @@ from parity.backends.process import WorkerLostError, WorkerProcess
 from parity.backends.spec import BackendSpec
 from parity.cases import Answer, Case
 from parity.errors import InputError, NotRunError, ParityError
+from parity.redaction import WITHHELD, private
 
 SWITCHES = ("PARITY_USE_RUST", "NRL_USE_FASTOKENS", "VLLM_USE_FASTOKENS")
 """The environment variables that change which tokenizer a process runs on. Reports record them."""
 TIMEOUT_VARIABLE = "PARITY_TIMEOUT"
 _CASE_SECONDS = 60.0
 _LOAD_FACTOR = 15
+_REQUESTS_WITHOUT_DATA = ("load", "facts", "pipeline", "save", "versions", "require_device", "start")
+"""What a library says when any other request fails may quote users' text."""
 _QUIET = {
     # Otherwise vLLM reports usage, and probes a public address to learn its own.
     "VLLM_NO_USAGE_STATS": "1",
@@ -39,6 +42,8 @@ class _Reply(Answer, frozen=True):
     failure: Literal["refused", "not-installed", "not-run"] | None = None
     detail: str = ""
     """The failure's message, or the name of the package that is not installed."""
+    own_words: str | None = None
+    """As much of that message as we wrote ourselves."""
 
     def as_answer(self) -> Answer:
         return Answer(self.ids, self.text, self.error, False, self.error_kind, self.mask, self.message)
@@ -76,7 +81,7 @@ class Backend:
         with self._lock:
             try:
                 self._send({"request": request, "model": model, "arguments": arguments})
-                return self._receive(self._seconds * _LOAD_FACTOR).result
+                return self._receive(self._seconds * _LOAD_FACTOR, request).result
             except WorkerLostError as lost:
                 self._discard()
                 raise NotRunError(f"its worker {lost} during `{request}`") from None
@@ -103,7 +108,7 @@ class Backend:
         try:
             self._send({"request": "answer", "model": model, "cases": cases})
             for _ in cases:
-                answers.append(self._receive(self._seconds).as_answer())
+                answers.append(self._receive(self._seconds, "answer").as_answer())
         except WorkerLostError as lost:
             self._discard()
             return lost
@@ -116,21 +121,24 @@ class Backend:
             self._process = WorkerProcess(self.spec.entry.adapter, self.spec.python, self._environment)
         self._process.send(msgspec.json.encode(request), self._seconds)
 
-    def _receive(self, seconds: float) -> _Reply:
+    def _receive(self, seconds: float, request: str) -> _Reply:
         assert self._process is not None
         try:
             reply = msgspec.json.decode(self._process.receive(seconds), type=_Reply)
         except msgspec.DecodeError as error:
-            raise WorkerLostError(f"sent no usable reply ({error})") from None
+            raise WorkerLostError(f"sent no usable reply ({private(error, 'redacted')})") from None
         except KeyboardInterrupt:
             self._discard()  # Its remaining replies would be taken for the next request's.
             raise
+        detail = reply.detail
+        if request not in _REQUESTS_WITHOUT_DATA:
+            detail = private(detail, reply.own_words or WITHHELD)
         if reply.failure == "refused":
-            raise RefusedError(reply.detail)
+            raise RefusedError(detail)
         if reply.failure == "not-installed":
-            raise NotRunError(self.spec.how_to_install(reply.detail))
+            raise NotRunError(self.spec.how_to_install(detail))
         if reply.failure is not None:
-            raise NotRunError(reply.detail)
+            raise NotRunError(detail)
         return reply
 
     def _discard(self) -> None:

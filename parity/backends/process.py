@@ -14,6 +14,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from parity.redaction import private
+
 _BOOT = """
 import importlib.util, sys
 sys.path[:] = filter(None, sys.path)  # Nothing is imported from the working directory.
@@ -99,7 +101,8 @@ class WorkerProcess:
         if code is not None and code < 0:
             return WorkerLostError(f"was ended by {signal.Signals(-code).name}")
         log = (self._scratch / "log").read_text(errors="replace").strip().rpartition("\n")[2]
-        return WorkerLostError(f"exited with {code}" + (f" ({log[-_LAST_WORDS:]})" if log else ""))
+        last_words = private(log[-_LAST_WORDS:], "redacted")
+        return WorkerLostError(f"exited with {code}" + (f" ({last_words})" if log else ""))
 
     def kill(self) -> None:
         """Safe while another thread waits for a reply."""

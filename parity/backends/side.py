@@ -13,6 +13,7 @@ from parity.errors import InputError, NotRunError
 from parity.memo import once
 from parity.models import Facts, Model
 from parity.models.pipeline import Pipeline, as_written
+from parity.redaction import private
 
 _OPERATIONS = {*OPERATIONS, "generate"}
 
@@ -76,7 +77,7 @@ class Side:
     def encode(self, texts: Sequence[str], add_special_tokens: bool = False) -> list[list[int]]:
         answers = self.answer([Encode(text, add_special_tokens) for text in texts])
         if refusal := next((answer for answer in answers if answer.ids is None), None):
-            raise RefusedError(f"{self.name} cannot encode a text: {refusal.error}")
+            raise RefusedError(f"{self.name} cannot encode a text: {private(refusal.error)}")
         return [answer.ids or [] for answer in answers]
 
 

@@ -4,7 +4,6 @@ import io
 import os
 import signal
 import sys
-import traceback
 from importlib import import_module
 
 import click
@@ -12,6 +11,7 @@ import click
 from parity import __version__
 from parity.backends.worker.collector import collect_seldom
 from parity.errors import NotRunError, ParityError
+from parity.redaction import traceback_of
 
 _COMMANDS = {
     "check": "check",
@@ -41,15 +41,12 @@ class _Commands(click.Group):
         )
 
     def invoke(self, ctx: click.Context) -> None:
-        redacts = "--redact" in ctx.args
         try:
             super().invoke(ctx)
         except ParityError as error:
-            from parity.report.redact import without_quotes
             from parity.text import visible
 
-            message = without_quotes(str(error)) if redacts else str(error)
-            click.echo(f"parity: {visible(message)}", err=True)
+            click.echo(f"parity: {visible(str(error))}", err=True)
             ctx.exit(_NOT_RUN if isinstance(error, NotRunError) else _BAD_INPUT)
         except KeyboardInterrupt:
             click.echo("parity: interrupted", err=True)
@@ -76,8 +73,8 @@ def main() -> None:
     collect_seldom()
     try:
         commands(prog_name="parity")
-    except Exception:
+    except Exception as error:
         # Python would exit with 1, which means that a tokenizer differs.
-        traceback.print_exc()
+        click.echo(traceback_of(error), err=True, nl=False)
         click.echo("parity: this is a fault in tokenizer-parity, and nothing was decided", err=True)
         sys.exit(_NOT_RUN)

@@ -25,7 +25,7 @@ def run_options(kind: Any, flags: Flags, *models: str | None) -> RunOptions:
     folder = flags.get("repro_dir") or default_repro_folder(models)
     if flags.get("repro_dir"):
         check_writable(folder / "repro.json")
-    return RunOptions(kind, project_policy(Path.cwd()), bool(flags.get("redact")), folder)
+    return RunOptions(kind, project_policy(Path.cwd()), folder)
 
 
 def run_target(runner: Runner, target: Target, planner: Planner | None = None) -> Report:

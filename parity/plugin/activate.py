@@ -8,11 +8,17 @@ import pytest
 
 from parity.backends.worker.collector import collect_seldom
 from parity.errors import InputError
+from parity.plugin import redacting
 from parity.plugin.collection import Collection
 from parity.plugin.link import LINK, Link
+from parity.redaction import set_redacting
 
 
 def activate(config: pytest.Config) -> None:
+    if config.getoption("parity_redact"):
+        set_redacting(True)
+        config.add_cleanup(lambda: set_redacting(False))
+        config.pluginmanager.register(redacting, "parity-redacting")
     worker_input = getattr(config, "workerinput", None)
     if worker_input is not None:
         config.stash[LINK] = Link(address=worker_input["parity_address"])

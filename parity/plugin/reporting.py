@@ -53,9 +53,7 @@ class Reporting:
         for test in self._service.users_tests:
             outcome = self._outcomes.get(test, "deselected, or the run stopped before it")
             if outcome != "passed" and test.partition("::")[0].rpartition("/")[2] not in replayed:
-                # A test's parameters may be the user's text.
-                name = test.partition("[")[0] if self._config.option.parity_redact else test
-                reasons.append(f"the parity test {name} did not pass ({outcome})")
+                reasons.append(f"the parity test {test} did not pass ({outcome})")
         return [NotRun(None, None, [], reason) for reason in reasons]
 
     @pytest.hookimpl(trylast=True)

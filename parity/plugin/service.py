@@ -1,7 +1,6 @@
 """Answers the tests' requests from one run. Every reply is plain JSON."""
 
 import threading
-import traceback
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -13,12 +12,14 @@ from msgspec.structs import replace
 
 from parity.backends import kind_of, parse_backend
 from parity.cases import Case
+from parity.causes import Cause
 from parity.errors import InputError, ModelUnavailableError, ParityError
 from parity.explain import Finding
 from parity.gate import project_policy
 from parity.memo import Memo
+from parity.redaction import WITHHELD, is_redacting, private, traceback_of
 from parity.report.finding_text import finding_block, headline, labelled, witness_rows
-from parity.report.redact import redacted, without_quotes
+from parity.report.redact import without_witness
 from parity.run import Runner, RunOptions, Target, read_suite_file
 from parity.run.model_run import ModelRun
 from parity.run.own_case import judge_case
@@ -44,6 +45,14 @@ def _failed(findings: Iterable[Finding]) -> Reply:
     }
 
 
+def _redacted_regression(finding: Finding) -> Finding:
+    """Redacts a finding from a repro file, whose sentences were written with the user's text let in."""
+    bare = without_witness(finding)
+    fix = next((cause.fix for cause in Cause if cause == finding.cause), WITHHELD)
+    witness = replace(bare.witness, origin=None)
+    return replace(bare, summary=WITHHELD, proof=finding.proof and WITHHELD, fix=fix, witness=witness)
+
+
 class Service:
     def __init__(self, config: pytest.Config) -> None:
         self._option = option = config.option
@@ -57,7 +66,7 @@ class Service:
             policy, warnings_as_errors=policy.warnings_as_errors or option.parity_warnings_as_errors
         )
         folder = default_repro_folder(option.parity_model)
-        self.runner = Runner(RunOptions("check", policy, option.parity_redact, folder, option.parity_update))
+        self.runner = Runner(RunOptions("check", policy, folder, option.parity_update))
         self.users_tests: list[str] = []
         self.regressions: dict[str, Finding] = {}
         self.own_findings: dict[str, Finding] = {}
@@ -69,13 +78,10 @@ class Service:
         try:
             reply: Reply = getattr(self, f"_{message.pop('request')}")(**message)
         except ParityError as error:
-            return {"status": "fail", "message": self._shown(str(error)), "error": self._shown(str(error))}
-        except Exception:  # A fault of ours must fail its test, and not hang an xdist worker.
-            return {"status": "fail", "message": traceback.format_exc(), "error": traceback.format_exc()}
+            return {"status": "fail", "message": visible(str(error)), "error": visible(str(error))}
+        except Exception as error:  # A fault of ours must fail its test, and not hang an xdist worker.
+            return {"status": "fail", "message": traceback_of(error), "error": traceback_of(error)}
         return reply
-
-    def _shown(self, message: str) -> str:
-        return visible(without_quotes(message) if self._option.parity_redact else message)
 
     def _with_flags(self, target: Target) -> Target:
         target = replace(
@@ -111,7 +117,7 @@ class Service:
     def _not_run(self, target: Target, backend: str, reason: str) -> Reply:
         optional = not {backend, kind_of(backend)}.isdisjoint(target.optional)
         skips = optional and not self._option.parity_strict
-        return {"status": "skip" if skips else "fail", "message": self._shown(f"not run: {reason}")}
+        return {"status": "skip" if skips else "fail", "message": visible(f"not run: {reason}")}
 
     def _cell(self, model: str, suite: str, backend: str) -> Reply:
         run = self._models[model]
@@ -146,7 +152,7 @@ class Service:
                 waiver=None,
                 suites=["regression"],
             )
-            self.regressions[path] = found = redacted(found) if self._option.parity_redact else found
+            self.regressions[path] = found = _redacted_regression(found) if is_redacting() else found
             return {
                 "status": "fail",
                 "message": "\n".join([headline(found), *labelled(witness_rows(found.witness) + notes)]),
@@ -170,7 +176,10 @@ class Service:
         run = self._own_tests.get(
             msgspec.json.encode(target), lambda: self.runner.model_run(target.model, target)
         )
-        asked: Case = convert(case, Case, "The test's input")  # type: ignore[arg-type]
+        try:
+            asked: Case = convert(case, Case, "The test's input")  # type: ignore[arg-type]
+        except InputError as error:
+            raise InputError(private(error, "The test's input has the wrong type. Mend it.")) from None
         judged = judge_case(run, asked)
         self.own_findings |= {each.id: each for each in judged.findings}
         if blocking := [each for each in judged.findings if each.blocks]:
@@ -182,6 +191,6 @@ class Service:
         if (refusal := judged.answer.error) is not None:
             return {
                 "status": "fail",
-                "message": self._shown(f"every backend refuses this input: {refusal!r}"),
+                "message": visible(f"every backend refuses this input: {private(repr(refusal))}"),
             }
         return {"status": "pass", "answer": msgspec.to_builtins(judged.answer)}

@@ -8,6 +8,7 @@ import msgspec
 from parity.errors import InputError
 from parity.models import Profile
 from parity.records.layout import Layout
+from parity.redaction import private
 
 FRAMES_VERSION = 1
 """The version of the format that `parity frames` writes, as JSON or as Parquet."""
@@ -127,7 +128,7 @@ def _pack_groups(layout: Layout, lengths: list[int], space: int) -> Iterator[lis
     for group, size in zip(layout.groups, sizes, strict=True):
         if size > space - _DELIMITERS:
             raise DoesNotFitError(
-                f"{layout.name}, group {group.key!r}",
+                f"{layout.name}, group {private(repr(group.key))}",
                 size,
                 max(space - _DELIMITERS, 0),
                 "Raise --context, or split the group.",

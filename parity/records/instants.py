@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from parity.errors import InputError
 from parity.records.options import DateOrder
+from parity.redaction import private
 
 if TYPE_CHECKING:
     from pandas import Series
@@ -93,7 +94,8 @@ class TimeReader:
         return self._error(self._first_failure[best], problem)
 
     def _error(self, timestamp: _Timestamp, problem: str) -> InputError:
-        return InputError(f"{timestamp.place}: {timestamp.written[:60]!r} in {self._column_name!r} {problem}")
+        cell = private(f"{timestamp.written[:60]!r} in {self._column_name!r}", "the timestamp")
+        return InputError(f"{timestamp.place}: {cell} {problem}")
 
 
 def parse_instants(column: "Series[Any]", order: DateOrder | None, place: Place) -> "Series[Any]":

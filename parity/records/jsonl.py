@@ -4,6 +4,7 @@ import warnings
 from typing import TYPE_CHECKING
 
 from parity.errors import InputError
+from parity.redaction import private
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -12,7 +13,9 @@ if TYPE_CHECKING:
 def records_to_jsonl(frame: "DataFrame") -> str:
     """Returns one JSON object for each row, each ending in LF, exactly as pandas writes them."""
     if repeated := list(frame.columns[frame.columns.duplicated()]):
-        raise InputError(f"The column name {repeated[0]!r} is used twice. Give each column its own name.")
+        raise InputError(
+            f"The column name {private(repr(repeated[0]))} is used twice. Give each column its own name."
+        )
     if len(frame) == 0:
         return ""
     try:
@@ -21,7 +24,9 @@ def records_to_jsonl(frame: "DataFrame") -> str:
             warnings.filterwarnings("ignore", message=".*('epoch' date format|default formatting of date)")
             return frame.to_json(orient="records", lines=True, force_ascii=False)
     except (UnicodeError, OverflowError) as error:
-        raise InputError(f"pandas cannot write this table as JSON ({error}). Change that value.") from None
+        raise InputError(
+            f"pandas cannot write this table as JSON ({private(error, 'redacted')}). Change that value."
+        ) from None
 
 
 def record_lines(frame: "DataFrame") -> list[str]:

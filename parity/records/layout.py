@@ -13,6 +13,7 @@ from parity.records.instants import Place, as_numbers, parse_instants
 from parity.records.jsonl import record_lines
 from parity.records.options import TableOptions
 from parity.records.series import SeriesColumns, SeriesFormat, is_regular
+from parity.redaction import private
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -83,12 +84,12 @@ def refuse_empty_keys(table: "DataFrame", columns: Iterable[str | None], place: 
     for column in columns:
         if column is not None and (nulls := table[column].isna()).any():
             row = int(nulls.to_numpy().argmax())
-            raise InputError(f"{place(row)}: {column!r} is empty. Fill it in, or drop the row.")
+            raise InputError(f"{place(row)}: {private(repr(column))} is empty. Fill it in, or drop the row.")
 
 
 def unsortable(table_name: str, columns: Iterable[object]) -> InputError:
     """Returns the error for key columns whose values cannot be compared with each other."""
-    names = " and ".join(map(repr, columns))
+    names = private(" and ".join(map(repr, columns)), "the key columns")
     return InputError(f"{table_name}: the values of {names} have no order. Use only text, or only numbers.")
 
 
@@ -96,9 +97,9 @@ def _find_column(columns: list[str], wanted: str, name: str) -> str:
     found, close = match_name(wanted, columns)
     if found is not None:
         return found
-    hint = "" if close is None else f" Did you mean {close!r}?"
+    hint = "" if close is None else private(f" Did you mean {close!r}?", "")
     shown = ", ".join(map(repr, columns[:30])) + (", ..." if len(columns) > 30 else "")
-    raise InputError(f"{name} has no column {wanted!r}.{hint} Its columns are {shown}.")
+    raise InputError(f"{name} has no column {wanted!r}.{hint} Its columns are {private(shown)}.")
 
 
 def _sorted(table: "DataFrame", columns: list[Any], name: str) -> "DataFrame":
@@ -112,7 +113,9 @@ def _groups(table: "DataFrame", column: str, name: str) -> "list[tuple[object, D
     try:
         return [*table.groupby(column, sort=False, observed=True)]
     except TypeError:
-        raise InputError(f"{name}: {column!r} holds lists or objects. Group by text or numbers.") from None
+        raise InputError(
+            f"{name}: {private(repr(column))} holds lists or objects. Group by text or numbers."
+        ) from None
 
 
 def _arrange_series(

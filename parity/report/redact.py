@@ -1,21 +1,72 @@
-"""Takes the user's text out of a finding. IDs go too, since they spell it."""
+"""Rebuilds a report and its findings for `--redact`, from the fields that are known to hold no users' text.
 
-import re
+Sentences stay, since users' text gets into one only through `redaction.private`.
+"""
 
+from typing import Any, TypeVar
+
+import msgspec
 from msgspec.structs import replace
 
-from parity.explain.finding import Finding, SideResult, Witness
+from parity.backends import BackendInfo
+from parity.cases.suites import Coverage
+from parity.explain.finding import Finding, SideResult, Waiver, Witness
+from parity.report import schema
+
+# A field that is not listed falls back to its default, unless it is a single number or a truth value.
+SHOWN_FIELDS: dict[type, str] = {
+    schema.Report: (
+        "kind verdict models findings not_run unused_waivers expired_waivers built_in_suites environment "
+        "timings"
+    ),
+    schema.ModelReport: (
+        "name given_as verdict hub_id revision files profile depth tokenizer_mode baseline reference "
+        "backends cells coverage differences hardware scan required required_suites required_operations notes"
+    ),
+    schema.Cell: "suite backend status operations note",
+    schema.NotRun: "model backend suites reason",
+    schema.Baseline: "kind name files revision",
+    schema.Difference: "reader part outcome detail",
+    schema.ScanSummary: "source data lengths special_texts places",
+    schema.SpecialText: "text first",
+    schema.LengthBin: "",
+    Finding: (
+        "id model severity cause proof stage summary fix backends suites witness repro waiver earlier_ids"
+    ),
+}
+# These describe the tools, the model and the policy. A witness is dealt with as its finding is made.
+SHOWN_WHOLE = (BackendInfo, Coverage, schema.Environment, schema.Hardware, Waiver, Witness)
+_SHOWN_VALUES = ("tokens", "room")
+T = TypeVar("T")
 
 
-def redacted(finding: Finding) -> Finding:
+def with_shown_fields(value: T) -> T:
+    """Returns a report, or any part of one, without the fields that are not known to be safe."""
+    if isinstance(value, list):
+        return [with_shown_fields(each) for each in value]  # type: ignore[return-value]
+    if not isinstance(value, msgspec.Struct) or isinstance(value, SHOWN_WHOLE):
+        return value
+    shown = SHOWN_FIELDS[type(value)].split()
+    kept: dict[str, Any] = {
+        name: with_shown_fields(each)
+        for name, each in msgspec.structs.asdict(value).items()
+        if name in shown or isinstance(each, int | float)
+    }
+    return type(value)(**kept)
+
+
+def without_answers(finding: Finding) -> Finding:
+    """Keeps the witness's input, which must be one of our probes, and where the sides first differ."""
+    bare, witness = without_witness(finding), finding.witness
+    return replace(bare, witness=replace(bare.witness, case=witness.case, text=witness.text))
+
+
+def without_witness(finding: Finding) -> Finding:
+    """Keeps where the witness came from, which sides refused it, where they differ, and its length."""
     witness = finding.witness
     sides = [SideResult(side.name, error=side.error and "refused") for side in witness.sides]
-    origin = witness.origin and witness.origin.partition(" (group ")[0]
-    values = {name: value for name, value in witness.values.items() if not isinstance(value, str)}
-    return replace(finding, witness=Witness(None, None, sides, witness.position, values, origin, True))
-
-
-def without_quotes(message: str) -> str:
-    """For a message that may cite a cell or a library's last words. It keeps its place and its fix."""
-    message = re.sub(r"(exited with \d+ )\(.*\)", r"\1(redacted)", message)
-    return re.sub(r"""(?<!\w)(['"]).*?(?<!\\)\1(?!\w)""", "(redacted)", message)
+    values = {name: value for name, value in witness.values.items() if name in _SHOWN_VALUES}
+    bare = Witness(
+        sides=sides, position=witness.position, values=values, origin=witness.origin, redacted=True
+    )
+    return replace(with_shown_fields(finding), witness=bare)

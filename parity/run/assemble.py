@@ -11,8 +11,9 @@ from parity.explain import Finding
 from parity.gate import Policy
 from parity.gate.policy import leftover_waivers
 from parity.models.release import Release
+from parity.redaction import is_redacting
 from parity.report import Cell, Environment, ModelReport, NotRun, Report, verdict_of
-from parity.report.redact import without_quotes
+from parity.report.redact import with_shown_fields
 from parity.report.schema import MOST_PLACES, SCHEMA_VERSION, RunKind, ScanSummary
 from parity.run.findings import MergedEvidence
 from parity.run.outcome import Outcome
@@ -39,12 +40,11 @@ def assemble_report(
     results: Sequence[ModelResult],
     findings: Iterable[Finding],
     not_run: Iterable[NotRun],
-    redacts: bool,
     environment: Environment,
 ) -> Report:
     """`findings` and `not_run` are those that belong to no model's cells, such as a regression case's."""
     findings = [*findings, *(finding for result in results for finding, _ in result.findings)]
-    not_run = [*not_run, *(entry for result in results for entry in _not_run(result, redacts))]
+    not_run = [*not_run, *(entry for result in results for entry in _not_run(result))]
     models = list(map(_model_report, results))
     cells = [cell for model in models for cell in model.cells]
     if not not_run and not any(cell.cases for cell in cells):
@@ -61,19 +61,19 @@ def assemble_report(
         not_run=not_run,
         unused_waivers=unused,
         expired_waivers=expired,
-        redacted=redacts,
+        redacted=is_redacting(),
         built_in_suites=list(BUILT_IN),
         environment=environment,
     )
-    return replace(report, models=[replace(each, verdict=report.verdict_for(each)) for each in models])
+    report = replace(report, models=[replace(each, verdict=report.verdict_for(each)) for each in models])
+    return with_shown_fields(report) if is_redacting() else report
 
 
-def _not_run(result: ModelResult, redacts: bool) -> list[NotRun]:
+def _not_run(result: ModelResult) -> list[NotRun]:
     suites_by_reason: dict[tuple[str, str], list[str]] = {}
     for (suite, backend), outcome in result.outcomes.items():
         if outcome.not_run is not None:
-            reason = without_quotes(outcome.not_run) if redacts else outcome.not_run
-            suites_by_reason.setdefault((backend, reason), []).append(suite)
+            suites_by_reason.setdefault((backend, outcome.not_run), []).append(suite)
     reasons = {reason for _, reason in suites_by_reason}
     if len(reasons) == 1 and all(outcome.not_run for outcome in result.outcomes.values()):
         return [NotRun(result.name, None, [], reasons.pop())]

@@ -11,9 +11,9 @@ from parity.errors import InputError, ParityError
 from parity.explain import Finding
 from parity.gate import Policy
 from parity.memo import once
-from parity.report.redact import redacted
 from parity.run.assemble import ModelResult
 from parity.run.comparing import noting_what_stops
+from parity.run.disclosure import disclosed
 from parity.run.findings import MergedEvidence, merge_evidence
 from parity.run.outcome import Outcome
 from parity.run.plan import CellKey, PlannedCell, Planner
@@ -36,8 +36,7 @@ class ModelRun:
         return run_cell(self.plan()[key], self.session)
 
     def finding(self, merged: MergedEvidence) -> Finding:
-        finding = merged.finding(self.name, self.policy)
-        return redacted(finding) if self.session.redacts and merged.shown.own_data else finding
+        return disclosed(merged.finding(self.name, self.policy), merged)
 
     def blocking_findings(self, key: CellKey) -> list[Finding]:
         """Returns the findings that fail one cell."""

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from parity.backends import BackendInfo, Recorded, Side
 from parity.errors import InputError
 from parity.explain import Evidence, Finding
+from parity.redaction import private
 from parity.report import Environment
 from parity.run.environment import this_environment
 from parity.storage import (
@@ -94,7 +95,7 @@ def parse_repro(document: object, path: Path) -> Repro:
             raise msgspec.ValidationError("it is nested too deep")
         repro = msgspec.convert(document, Repro)
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise InputError(f"{path} is not a whole repro file: {error}. {_RERUN}") from None
+        raise InputError(f"{path} is not a whole repro file: {private(error)}. {_RERUN}") from None
     compares = repro.rule is None and repro.baseline_settings is None
     witness = repro.finding.witness
     if len(repro.sides) != 1 + compares or (compares and (witness.case is None or len(witness.sides) != 2)):

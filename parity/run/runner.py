@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from parity.backends import Pool
-from parity.errors import InputError, ParityError
+from parity.errors import InputError
 from parity.explain import Finding
 from parity.gate import Policy
 from parity.report import NotRun, Report
@@ -35,7 +35,6 @@ _LEFT_OUT = "it was deselected, or the run stopped before it"
 class RunOptions:
     kind: RunKind = "check"
     policy: Policy = field(default_factory=Policy)
-    redact: bool = False
     repro_folder: Path | None = None
     update_snapshots: bool = False
 
@@ -61,9 +60,7 @@ class Runner:
     def model_run(self, name: str, target: Target, planner: Planner | None = None) -> ModelRun:
         """Returns a run of one model on this run's workers, which is not part of the report."""
         options = self.options
-        session = Session(
-            target, self.pool, redacts=options.redact, updates_snapshot=options.update_snapshots
-        )
+        session = Session(target, self.pool, updates_snapshot=options.update_snapshots)
         planner = planner or (plan_diff if options.kind == "diff" else plan_check)
         return ModelRun(name, session, planner, options.policy.joined(target))
 
@@ -99,7 +96,7 @@ class Runner:
         """Starts on the jobs and returns. Whoever later asks for a cell meets its error too."""
 
         def quietly() -> None:
-            with suppress(ParityError):
+            with suppress(Exception):
                 self.run(jobs)
 
         threading.Thread(target=quietly, daemon=True).start()
@@ -118,7 +115,7 @@ class Runner:
                 for key in model.plan()
             }
             results.append(model.result(outcomes, options.repro_folder))
-        report = assemble_report(options.kind, results, findings, not_run, options.redact, this_environment())
+        report = assemble_report(options.kind, results, findings, not_run, this_environment())
         return replace(report, timings={"total": round(time.monotonic() - self._started, 2)})
 
     def close(self) -> None:

@@ -41,11 +41,9 @@ def inspect_model(side: Loaded) -> InspectedModel:
 
 
 class Session:
-    def __init__(
-        self, target: Target, pool: Pool, *, redacts: bool = False, updates_snapshot: bool = False
-    ) -> None:
+    def __init__(self, target: Target, pool: Pool, *, updates_snapshot: bool = False) -> None:
         self.target, self.pool = target, pool
-        self.redacts, self.updates_snapshot = redacts, updates_snapshot
+        self.updates_snapshot = updates_snapshot
 
     @once
     def release(self) -> Release:

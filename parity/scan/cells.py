@@ -11,6 +11,7 @@ from parity.data.discovery import Kind
 from parity.errors import NotRunError
 from parity.memo import once
 from parity.records.frames import NO_LIMIT
+from parity.redaction import private
 from parity.report import Report
 from parity.report.schema import ScanSummary, SpecialText
 from parity.run import DataFile, Runner, Target
@@ -116,7 +117,7 @@ def _summary(scan: Scan, room: int) -> ScanSummary:
         too_long=tally.found(lengths.TOO_LONG).count,
         lengths=lengths.bins(tally, room),
         special_texts=[
-            SpecialText(text, bucket.count, bucket.first_place)
+            SpecialText(private(text), bucket.count, bucket.first_place)
             for text, bucket in tally.found(prefilters.EACH_SPECIAL_TEXT).kinds.items()
         ],
     )

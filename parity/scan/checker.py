@@ -78,7 +78,7 @@ class Checker:
         tally.rows, tally.groups = batch.rows, len(batch.starts) - int(batch.continues)
         tally.tokens = sum(tokens.lengths[: batch.rows])
         if settings.table and settings.table.mode == "grouped":
-            lengths.measure_groups(tally, batch, tokens, settings.room, settings.redact)
+            lengths.measure_groups(tally, batch, tokens, settings.room)
         else:
             lengths.measure_rows(tally, batch, tokens, settings.room)
         prefilters.sort_rows(tally, batch, tokens, settings.vocabulary)

@@ -23,6 +23,7 @@ from parity.errors import InputError, NotRunError
 from parity.models import Model
 from parity.models.files import MISTRAL_WEIGHTS, matches
 from parity.models.locate import model_in_folder
+from parity.redaction import private, set_redacting
 from parity.scan.batch import RowBatch
 from parity.scan.checker import Checker, ScanSettings
 from parity.scan.store import Store, code_version, compressed, decompressed
@@ -91,6 +92,7 @@ class ScanWorker:
             os.environ.pop(name, None)
             if value is not None:
                 os.environ[name] = value
+        set_redacting(setup.settings.redact)
         os.environ["RAYON_NUM_THREADS"] = "1"  # Each of a node's other cores has a worker of its own.
         self._batch_files, self._pool, self._not_run = batch_files, Pool(), dict[str, str]()
         self._checker: Checker | None = None
@@ -220,8 +222,5 @@ def tallies_on_ray(
             for row in results.iter_rows():
                 yield Tally.from_bytes(row["tally"])
         except ray.exceptions.RayError as error:
-            yield Tally(
-                not_run={
-                    settings.reference: f"the Ray job failed ({_last_line(error)}). Scan again to resume"
-                }
-            )
+            said = private(_last_line(error), type(error).__name__)
+            yield Tally(not_run={settings.reference: f"the Ray job failed ({said}). Scan again to resume"})

@@ -17,6 +17,7 @@ from parity.errors import InputError
 from parity.records import Layout, TableOptions
 from parity.records.jsonl import record_lines
 from parity.records.layout import Group
+from parity.redaction import is_redacting
 from parity.scan.batch import RowBatch
 from parity.scan.store import Store, compressed, decompressed, key_of
 
@@ -66,7 +67,8 @@ class Corpus:
         # The route and the packing limit change no record.
         layout = options and replace(options, route="ids", max_sequences=None)
         settings = [kind, reading, layout, batch_bytes, serialization_versions()]
-        self.key = key_of(self._stream.digests(), found.notes, settings)
+        # The notes are kept with the records, and may quote them.
+        self.key = key_of(self._stream.digests(), found.notes, settings, is_redacting())
         """Stands for every batch."""
 
     def layout(self, records: list[str], opening: str | None = None) -> Layout:

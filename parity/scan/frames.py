@@ -15,6 +15,7 @@ from parity.models import Profile
 from parity.records import Example, Layout, TableOptions, build_frames
 from parity.records.frames import FRAMES_VERSION, DoesNotFitError, PromptDoesNotFitError, frame_prompt
 from parity.records.layout import Group
+from parity.redaction import private
 from parity.run import DataFile
 from parity.run.session import Session
 from parity.scan.batch import RowBatch
@@ -45,7 +46,9 @@ class _Packer:
     def add(self, batch: RowBatch, tokens: Tokens) -> list[Example]:
         if tokens.errors:
             row = min(tokens.errors)
-            raise InputError(f"{batch.place(row)}: the reference cannot encode it ({tokens.errors[row]}).")
+            raise InputError(
+                f"{batch.place(row)}: the reference cannot encode it ({private(tokens.errors[row])})."
+            )
         held = len(self.ids)
         self.ids += map(tokens.ids, range(batch.rows))
         self.places += map(batch.place, range(batch.rows))

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import cache
 from itertools import accumulate, pairwise
 
+from parity.redaction import private
 from parity.report.schema import LengthBin
 from parity.scan.batch import RowBatch
 from parity.scan.tally import GroupPart, SampleRow, Tally, single
@@ -47,7 +48,7 @@ def measure_rows(tally: Tally, batch: RowBatch, tokens: Tokens, room: int) -> No
             tally.audit(TOO_LONG).add("row", single(row, batch.place(row), sample))
 
 
-def measure_groups(tally: Tally, batch: RowBatch, tokens: Tokens, room: int, redact: bool) -> None:
+def measure_groups(tally: Tally, batch: RowBatch, tokens: Tokens, room: int) -> None:
     ends = list(accumulate(tokens.lengths, initial=0))
     sizes = []
     for group, key in zip(batch.groups, batch.keys, strict=True):
@@ -56,7 +57,7 @@ def measure_groups(tally: Tally, batch: RowBatch, tokens: Tokens, room: int, red
             sizes.append(size)
             continue
         enough = min(bisect_right(ends, ends[group.start] + room), group.stop)
-        place = batch.place(group.start) if redact else f"{batch.place(group.start)} (group {key!r})"
+        place = batch.place(group.start) + private(f" (group {key!r})", "")
         part = GroupPart(group.start, place, size, batch.texts[group.start : enough], batch.unfinished)
         if is_cut:
             tally.part = part

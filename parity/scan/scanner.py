@@ -13,9 +13,10 @@ from parity.compare.invariants.row_filters import VocabularyFacts
 from parity.data.chunks import CHUNK_BYTES
 from parity.data.discovery import Kind, find_sources
 from parity.data.kinds import guess_kind
-from parity.errors import InputError, NotRunError, ParityError
+from parity.errors import InputError, NotRunError
 from parity.records import TableOptions
 from parity.records.frames import NO_LIMIT, room_for_records
+from parity.redaction import is_redacting
 from parity.run import DataFile, TableFile
 from parity.run.session import Session
 from parity.scan.batch import RowBatch
@@ -75,7 +76,7 @@ def start_backends(session: Session, names: list[str]) -> None:
     """Lets the backends load while the data is read. Whoever then asks for one meets its error too."""
 
     def start(name: str) -> None:
-        with suppress(ParityError):
+        with suppress(Exception):
             session.inspected() if name == session.target.reference else session.load(name)
 
     for name in names:
@@ -184,5 +185,5 @@ def _settings(session: Session, scan: Scan, sides: dict[str, Loaded]) -> ScanSet
             tuple(token.content for token in inspected.facts.special_tokens),
             missing_bytes(inspected.pipeline),
         ),
-        redact=session.redacts,
+        redact=is_redacting(),
     )

@@ -1,6 +1,7 @@
 import msgspec
 import pytest
 
+from parity.redaction import set_redacting
 from parity.report import read_report, write_report
 from parity.run import DataFile, Runner, RunOptions, TableFile, Target
 from parity.scan.cells import scan_report
@@ -27,8 +28,9 @@ def scan(pool, model_folder, tmp_path):
             else {kind: [DataFile(file=file)]}
         )
         folder = model_folder(model) if isinstance(model, str) else model
+        set_redacting(redact)
         report = scan_report(
-            Runner(RunOptions("scan", redact=redact, repro_folder=tmp_path / "repro"), pool),
+            Runner(RunOptions("scan", repro_folder=tmp_path / "repro"), pool),
             Target(model=str(folder), **{"backends": ["rust"], **data, **target}),
             kind,
             ScanOptions(**{"workers": 1, "batch_bytes": SMALL_BATCH, **(options or {})}),

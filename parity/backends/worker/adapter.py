@@ -15,6 +15,11 @@ class Unsupported(Exception):
 class Unavailable(Exception):
     """The backend cannot be asked: a server is down, or a library's internals have moved."""
 
+    def __init__(self, own_words: str, quote: object = None) -> None:
+        """`quote` is what a library or a server said of a case, which `--redact` withholds."""
+        super().__init__(own_words if quote is None else f"{own_words} ({quote})")
+        self.own_words = own_words
+
 
 class NotInstalled(Unavailable):
     """The worker's interpreter lacks a package that the backend needs."""

@@ -81,7 +81,11 @@ def _failure(error: BaseException) -> Json:
     lack = error if isinstance(error, Unsupported) else _not_an_answer(error)
     if isinstance(lack, NotInstalled):
         return {"failure": "not-installed", "detail": lack.package}
-    return {"failure": "not-run" if lack else "refused", "detail": _describe(lack or error)}
+    return {
+        "failure": "not-run" if lack else "refused",
+        "detail": _describe(lack or error),
+        "own_words": error.own_words if isinstance(error, Unavailable) else None,
+    }
 
 
 def _error_kind(error: BaseException) -> str | None:
@@ -177,6 +181,6 @@ def _answer(adapter: Any, case: Json) -> Json:
             return {"ids": list(map(int, result.ids)), "text": result.text}
         return {"ids": list(map(int, result))}
     except BaseException as error:
-        if lack := _not_an_answer(error):
-            raise lack from None
+        if _not_an_answer(error):
+            raise
         return {"error": _describe(error), "error_kind": _error_kind(error)}

@@ -111,7 +111,7 @@ class Server(Adapter):
         try:
             self.client.call_for_text("/health")
         except Refusal:
-            raise Unavailable(f"the server is no longer healthy ({refusal})") from None
+            raise Unavailable("the server is no longer healthy", refusal) from None
 
     def _tokenize(self, case: Json) -> Any:
         body = {"prompt": case["text"], "add_special_tokens": case["add_special_tokens"]}

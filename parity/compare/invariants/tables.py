@@ -18,6 +18,7 @@ from parity.records.frames import (
     room_for_records,
 )
 from parity.records.generation import HISTORY
+from parity.redaction import private
 from parity.severity import Seen
 
 A_GROUP = "a group"
@@ -43,7 +44,7 @@ def fit_probes(
             [group.records] if layout.options.mode == "grouped" else [[each] for each in group.records]
         ):
             if sum(len(records[record]) for record in unit) > room:
-                label = f" (group {group.key!r})" if layout.options.mode == "grouped" else ""
+                label = private(f" (group {group.key!r})", "") if layout.options.mode == "grouped" else ""
                 yield TableProbe.of(layout, profile, unit, group.opening), layout.place(unit[0]) + label
 
 

@@ -12,6 +12,7 @@ from parity.errors import InputError
 from parity.models import Facts, Profile
 from parity.models.pipeline import PARTS
 from parity.records import TableOptions
+from parity.redaction import private
 from parity.storage import check_version, digest, nested_too_deep, parse_json, read_text, write_atomically
 
 SNAPSHOT_VERSION = 1
@@ -134,7 +135,9 @@ def read_snapshot(path: Path) -> Snapshot:
                 raise msgspec.ValidationError("nested too deep")
             lines.append(msgspec.convert(document, Line if lines else Header))
         except (msgspec.ValidationError, UnicodeError) as error:
-            raise InputError(f"{path}, line {number}: {error}. {_RESTORE}") from None
+            raise InputError(
+                f"{path}, line {number}: {private(error, 'it is malformed')}. {_RESTORE}"
+            ) from None
     snapshot = Snapshot(lines[0], lines[1:-1])
     if lines[-1] != End(len(snapshot.lines)) or not snapshot.of_kind(Described):
         raise InputError(f"{path} is cut short, or has lost or gained lines. {_RESTORE}")
