@@ -89,6 +89,7 @@ class Cause(StrEnum):
         "boundary-merge",
         "Encode once and split by offsets, or send the IDs that training used.",
     )
+    LOSS_MASK = ("loss-mask", "Train on each answer and on the token that ends it.")
     RETOKENIZATION_DRIFT = (
         "retokenization-drift",
         "Pass IDs from end to end (return_token_ids) instead of encoding decoded text.",

@@ -7,6 +7,7 @@ from parity.cases.operations.batches import Batch, Pad
 from parity.cases.operations.chat import FROZEN_DATE, Chat
 from parity.cases.operations.decode import Decode
 from parity.cases.operations.encode import Encode
+from parity.cases.operations.mask import Mask
 from parity.cases.operations.stream import Stream
 from parity.cases.operations.token_prompt import TokenPrompt
 
@@ -20,6 +21,7 @@ __all__ = [
     "Decode",
     "Encode",
     "ErrorKind",
+    "Mask",
     "Pad",
     "Stream",
     "TokenIds",

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from parity.backends import Loaded, Local
-from parity.cases import Answer, Batch, Chat, Decode, Encode, Pad, Stream
+from parity.cases import Answer, Batch, Chat, Decode, Encode, Mask, Pad, Stream
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
-from parity.explain.causes import folder, inputs, pipeline, streams, templates
+from parity.explain.causes import folder, inputs, masks, pipeline, streams, templates
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
 from parity.models.pipeline import Pipeline
@@ -37,6 +37,8 @@ def diagnose(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
         return [
             Diagnosis(Cause.SAVE_CHANGES_BEHAVIOUR, summary, stage, "on the original folder {both} agree")
         ]
+    if isinstance(mismatch.case, Mask):
+        return _explain_mask(comparison, mismatch, mismatch.case)
     if _serves_another_vocabulary(comparison):
         return [_foreign(comparison, mismatch)]
     return _explain(comparison, mismatch) or [_unexplained(comparison, mismatch)]
@@ -65,6 +67,15 @@ def _explain(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
     return _explain_on_one_pipeline(comparison, comparison.pair, mismatch) or _explain_by_omission(
         comparison, mismatch
     )
+
+
+def _explain_mask(comparison: Comparison, mismatch: Mismatch, case: Mask) -> list[Diagnosis]:
+    expected, actual = (
+        Answer(each.ids, each.text, each.error) for each in (mismatch.expected, mismatch.actual)
+    )
+    if expected.agrees_with(actual):
+        return [masks.explain_mask(comparison, mismatch, case)]
+    return diagnose(comparison, Mismatch(case.as_chat(), expected, actual))
 
 
 def _explain_on_one_pipeline(comparison: Comparison, pair: Pair, mismatch: Mismatch) -> list[Diagnosis]:

@@ -176,7 +176,11 @@ def _evidence_of(
     )
     earlier = {}
     for edition in range(1, EDITION):
-        asked_then = [each for key, each in stable if editions.get(key, 1) <= edition]
+        asked_then = [
+            each
+            for member, (key, each) in zip(members, stable, strict=True)
+            if editions.get(key, member.mismatch.case.edition) <= edition
+        ]
         if len(asked_then) < len(stable):
             earlier[edition] = IdPart(evidence.identity, digest_of_all(asked_then)) if asked_then else None
     return replace(evidence, earlier=earlier)

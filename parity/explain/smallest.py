@@ -47,7 +47,12 @@ def _refusals(mismatch: Mismatch) -> tuple[bool, bool]:
 def violation_diagnosis(rule: Rule, violation: Violation) -> Diagnosis:
     key = f"{rule.name}:{violation.key}"
     return Diagnosis(
-        violation.cause or rule.cause, violation.summary, rule.stage, violation.proof, key, rule.fix
+        violation.cause or rule.cause,
+        violation.summary,
+        rule.stage,
+        violation.proof,
+        key,
+        violation.fix or rule.fix,
     )
 
 

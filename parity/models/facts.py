@@ -1,6 +1,10 @@
 """What a loaded tokenizer says about itself."""
 
+import re
+
 import msgspec
+
+_GENERATION_MARK = re.compile(r"\{%[-+]?\s*generation\s*[-+]?%\}")
 
 
 class AddedToken(msgspec.Struct, frozen=True):
@@ -23,6 +27,15 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def special_tokens(self) -> list[AddedToken]:
         return [token for token in self.added_tokens if token.special]
+
+    def template_for(self, given: str | None = None, tools: object = None) -> str | None:
+        """Returns the template that transformers uses for a chat. `given` is a template, or its name."""
+        name = given or ("tool_use" if tools is not None and "tool_use" in self.chat_templates else "default")
+        return self.chat_templates.get(name, given)
+
+    def marks_answers(self, given: str | None = None, tools: object = None) -> bool:
+        """Tells whether that template has the generation marks from which an assistant mask is made."""
+        return bool(_GENERATION_MARK.search(self.template_for(given, tools) or ""))
 
     def role_id(self, role: str) -> int | None:
         return self.roles[role].id if role in self.roles else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 from parity.causes import Cause
@@ -43,7 +44,7 @@ class RowAudit:
 
 def judge_rows(audit: RowAudit, outcome: Outcome) -> None:
     for rule in ROW_RULES:
-        outcome.evidence += audit.violations_of(rule)
+        outcome.evidence += _violations(audit, rule)
     if audit.too_long:
         outcome.evidence.append(_too_long(audit, audit.too_long))
     if audit.refused:
@@ -52,6 +53,16 @@ def judge_rows(audit: RowAudit, outcome: Outcome) -> None:
             outcome.not_run = "the reference refuses every row of the data, so no IDs were compared"
     if audit.bad_lines.count:
         outcome.evidence.append(_bad_lines(audit.name, audit.bad_lines))
+
+
+def _violations(audit: RowAudit, rule: Rule) -> list[Evidence]:
+    """Where a released finding is now split, the part that has kept its cause keeps its waivers."""
+    found = audit.violations_of(rule)
+    if rule.first_judge is None or all(each.diagnosis.cause is rule.cause for each in found):
+        return found
+    found.sort(key=lambda each: each.diagnosis.cause is not rule.cause)
+    released = [each.id_part() for each in audit.violations_of(replace(rule, judge=rule.first_judge))]
+    return [replace(each, earlier={1: part}) for each, part in zip_longest(found, released[:1])]
 
 
 def _covering(evidence: Evidence, rows: FlaggedRows) -> Evidence:

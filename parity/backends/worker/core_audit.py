@@ -47,5 +47,8 @@ class OnCore:
     def chat(self, case: Json) -> Any:
         return self._audited("chat", case, "encode")
 
+    def mask(self, case: Json) -> Any:
+        return self._audited("mask", case, "encode")
+
     def decode(self, case: Json) -> Any:
         return self._audited("decode", case, "decode", case["ids"])

@@ -37,7 +37,7 @@ def _setting(tokenizer: Any, name: str, value: Any) -> Iterator[None]:
 class Transformers(Adapter):
     operations: tuple[str, ...] = (
         *("encode", "encode:split-special", "encode:pair", "encode:truncate", "encode:many", "batch", "pad"),
-        *("decode", "decode:skip-special", "chat", "chat:template"),
+        *("decode", "decode:skip-special", "chat", "chat:template", "mask"),
     )
     packages: tuple[str, ...] = ("transformers", "tokenizers")
     reads = "transformers"
@@ -98,6 +98,17 @@ class Transformers(Adapter):
         with frozen_clock(case["date"]):
             text = render(case["messages"], tokenize=False, **options)
             return Rendered(render(case["messages"], tokenize=True, return_dict=False, **options), text)
+
+    def mask(self, case: Json) -> Json:
+        options = {**case["template_kwargs"], "tools": case["tools"], "chat_template": case["template"]}
+        render = partial(self.tokenizer.apply_chat_template, case["messages"], **options)
+        with frozen_clock(case["date"]):
+            marked = render(tokenize=True, return_dict=True, return_assistant_tokens_mask=True)
+            return {
+                "ids": marked["input_ids"],
+                "mask": marked["assistant_masks"],
+                "text": render(tokenize=False),
+            }
 
 
 class Swapped(OnCore, Transformers):

@@ -8,10 +8,11 @@ from parity.cases.operations.batches import Batch, Pad
 from parity.cases.operations.chat import Chat
 from parity.cases.operations.decode import Decode
 from parity.cases.operations.encode import Encode
+from parity.cases.operations.mask import Mask
 from parity.cases.operations.stream import Stream
 from parity.cases.operations.token_prompt import TokenPrompt
 
-Case = Encode | Decode | Stream | Chat | TokenPrompt | Batch | Pad
+Case = Encode | Decode | Stream | Chat | TokenPrompt | Batch | Pad | Mask
 OPERATIONS = frozenset(str(kind.__struct_config__.tag) for kind in get_args(Case))
 
 

@@ -1,9 +1,11 @@
 """Conversations in the shapes that requests take."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from parity.cases import Case, Chat, Decode, Encode, Stream
+from parity.cases import Case, Chat, Decode, Encode, Mask, Stream
 from parity.cases.suites.suite import Suite, SuiteInputs, by_each_route, unique
+from parity.models import Facts
 
 Message = dict[str, Any]
 
@@ -78,6 +80,29 @@ def conversations(special: list[str]) -> list[Chat]:
     ]
 
 
+def answered_conversations() -> list[Chat]:
+    """Returns whole training examples. A mask rests on offsets, so their answers start and end oddly."""
+    question, reply = user("When is high tide?"), assistant("At 14:05.")
+    examples = (
+        [question, reply],
+        [system("Answer in one line."), question, reply],
+        [question, reply, user("And tomorrow?"), assistant("At 14:50.")],
+        *([question, assistant(content)] for content in (" leading space", "雪 Größe 🙂", "\nframed\n")),
+    )
+    with_tools = [question, *tool_exchange("look_up_tide", "6.2 m"), reply]
+    return [*(Chat(messages, False) for messages in examples), Chat(with_tools, False, tools=TOOLS)]
+
+
+def mask_cases(facts: Facts, chats: Iterable[Chat]) -> list[Case]:
+    """Returns a case for each chat that has an answer, where its template has generation marks."""
+    return [
+        Mask.of(chat)
+        for chat in chats
+        if any(message.get("role") == "assistant" for message in chat.messages)
+        and facts.marks_answers(chat.template, chat.tools)
+    ]
+
+
 def suite(inputs: SuiteInputs) -> Suite:
     if not inputs.facts.chat_templates:
         return Suite([], note="the model has no chat template")
@@ -92,4 +117,4 @@ def suite(inputs: SuiteInputs) -> Suite:
         cases += [Encode(answer.text), Encode(answer.text, True)]
         for skip in (False, True):
             cases += [Decode(answer.ids, skip), Stream(answer.ids, reply, skip)]
-    return Suite(by_each_route(unique(cases)))
+    return Suite(by_each_route(unique(cases)) + mask_cases(inputs.facts, answered_conversations()))

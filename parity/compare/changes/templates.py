@@ -3,6 +3,7 @@
 Templates are only parsed here. They are rendered in the workers, in transformers' sandbox.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,12 +12,21 @@ from jinja2 import meta, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.visitor import NodeTransformer
 from msgspec.structs import replace
 
 from parity.cases import Case, Chat
 from parity.cases.suites.chat import TOOLS, assistant, conversations, system, tool_exchange, user
 
 _REQUEST_NAMES = {"messages", "tools", "add_generation_prompt", "raise_exception", "strftime_now"}
+_SCOPED: tuple[type[nodes.Node], ...] = (
+    nodes.Macro,
+    nodes.Import,
+    nodes.FromImport,
+    nodes.Break,
+    nodes.Continue,
+)
+"""These may act otherwise between generation marks than outside them."""
 
 
 class _GenerationTag(Extension):
@@ -69,6 +79,37 @@ def _canonical(node: Any) -> Any:
 def same_template(old: str, new: str) -> bool:
     ours, theirs = _tree(old), _tree(new)
     return old == new or (ours is not None and theirs is not None and _canonical(ours) == _canonical(theirs))
+
+
+def same_text(old: str, new: str) -> bool:
+    """Tells whether two templates are one apart from their generation marks, which print nothing.
+
+    A mark opens a scope of its own, so a plain variable that is set inside it must not be read outside.
+    """
+    ours, theirs = _tree(old), _tree(new)
+    if ours is None or theirs is None:
+        return False
+    return bool(_canonical(_Unmarked(ours).visit(ours)) == _canonical(_Unmarked(theirs).visit(theirs)))
+
+
+def _names(node: nodes.Node) -> Counter[str]:
+    return Counter(each.name for each in node.find_all(nodes.Name))
+
+
+class _Unmarked(NodeTransformer):
+    """Takes out each pair of generation marks whose scope keeps nothing from the rest of the template."""
+
+    def __init__(self, tree: nodes.Template) -> None:
+        self._names = _names(tree)
+
+    def visit_Scope(self, scope: nodes.Scope) -> nodes.Node | list[nodes.Node]:
+        inside = _names(scope)
+        assignments: Iterator[Any] = scope.find_all((nodes.Assign, nodes.AssignBlock))
+        assigned = _names(nodes.Tuple([each.target for each in assignments], "store"))
+        if any(inside[name] < self._names[name] for name in assigned) or list(scope.find_all(_SCOPED)):
+            return scope
+        self.generic_visit(scope)
+        return scope.body
 
 
 def _variables(tree: nodes.Template) -> set[str]:

@@ -1,19 +1,56 @@
 """Rules for what becomes of a text's own content."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 
 from parity.cases import Answer, Chat, Decode, Encode
+from parity.cases.suites.chat import assistant, user
 from parity.causes import Cause
-from parity.compare.invariants.row_filters import WITH_MISSING_BYTE, WITH_SPECIAL_TEXT, any_of
+from parity.compare.invariants.row_filters import WITH_MISSING_BYTE, WITH_SPECIAL_TEXT, answers_in, any_of
 from parity.compare.invariants.rule import InspectedModel, Rule, Violation, only_metadata
 from parity.models.pipeline import Pipeline
 from parity.models.spelling import bytes_without_entry
 from parity.severity import Seen
 
+_TURNS = Chat([user("a"), assistant("b"), user("c")], False)
+_KEEP_TAGS = (
+    'Add the tags as ordinary tokens (add_tokens, or "special": false in tokenizer.json), '
+    "or send skip_special_tokens=false with every request."
+)
 
-def _holds_special_text(inspected: InspectedModel, case: Encode | Chat) -> Iterator[Violation]:
-    special = {token.content: token.id for token in inspected.facts.special_tokens}
+
+def _tags_to_write(inspected: InspectedModel, case: Encode | Chat) -> set[str]:
+    """Returns the special tokens in a row's answers, apart from those that frame a turn."""
+    pattern = any_of(tuple(token.content for token in inspected.facts.special_tokens))
+    found = {each for answer in answers_in(case) for each in pattern.findall(answer)}
+    if found:
+        found -= {token.content for token in inspected.facts.roles.values()}
+        found -= set(pattern.findall(inspected.side.ask(_TURNS).text or ""))
+    return found
+
+
+def _misuses_special_text(inspected: InspectedModel, case: Encode | Chat) -> Iterator[Violation]:
+    tags = _tags_to_write(inspected, case)
+    yield from _holds_special_text(inspected, case, tags)
+    for answer in filter(any_of(tuple(sorted(tags))).search, answers_in(case)):
+        ids = inspected.side.ask(Encode(answer)).ids or []
+        kept, stripped = inspected.side.answer([Decode(ids), Decode(ids, True)])
+        if kept.text != stripped.text:
+            yield Violation(
+                "answers hold tags that were added as special tokens, which default decoding strips",
+                "tags",
+                {"as trained": kept, "as a client gets it": stripped},
+                proof="with skip_special_tokens=False they are kept",
+                cause=Cause.DECODE_OPTIONS,
+                fix=_KEEP_TAGS,
+            )
+            return
+
+
+def _holds_special_text(
+    inspected: InspectedModel, case: Encode | Chat, meant: Collection[str] = ()
+) -> Iterator[Violation]:
+    special = {each.content: each.id for each in inspected.facts.special_tokens if each.content not in meant}
     for text in filter(any_of(tuple(special)).search, case.contents()):
         plain, split = Encode(text), Encode(text, split_special_tokens=True)
         as_control = inspected.side.ask(plain)
@@ -87,9 +124,11 @@ RULES = (
         "no-special-text",
         Cause.SPECIAL_TEXT_IN_CONTENT,
         "added tokens",
-        "If it is not meant as a control token, remove or escape it, alike in training and serving.",
-        _holds_special_text,
+        "If it is not meant as a control token, remove or escape it, alike in training and serving. "
+        "If the model must write it, make it an ordinary added token: default decoding strips special ones.",
+        _misuses_special_text,
         rows=WITH_SPECIAL_TEXT,
+        first_judge=_holds_special_text,
     ),
     Rule(
         "bytes-kept",

@@ -49,6 +49,21 @@ def special_texts_in(facts: VocabularyFacts, row: Encode | Chat) -> list[str]:
     return sorted({each for text in row.contents() for each in pattern.findall(text)})
 
 
+def answers_in(row: Encode | Chat) -> list[str]:
+    """Returns the texts of a row that the model is trained to write."""
+    if isinstance(row, Encode):
+        return []
+    return Chat(
+        [{"content": each.get("content")} for each in row.messages if each.get("role") == "assistant"]
+    ).contents()
+
+
+def _special_kind(facts: VocabularyFacts, row: Encode | Chat) -> str | None:
+    found = special_texts_in(facts, row)
+    written = [text for text in found if any(text in answer for answer in answers_in(row))]
+    return repr((found, written)) if written else next(iter(found), None)
+
+
 def _may_hold_special_text(facts: VocabularyFacts, rows: bytes) -> bool:
     starts = {_as_json(text[:2]) for text in facts.special_texts}
     # One byte is found many times faster than two.
@@ -84,7 +99,7 @@ def _chat_shape(facts: VocabularyFacts, chat: Chat) -> str:
 WITH_SPECIAL_TEXT = RowFilter(
     "special-text",
     ("encode", "chat"),
-    lambda facts, row: next(iter(special_texts_in(facts, row)), None),
+    _special_kind,
     _may_hold_special_text,
 )
 WITH_MISSING_BYTE = RowFilter("lost-bytes", ("encode", "chat"), _first_missing_byte, _may_hold_missing_byte)

@@ -42,6 +42,8 @@ class Violation:
     proof: str | None = None
     cause: Cause | None = None
     """The cause, where it is narrower than the rule's."""
+    fix: str | None = None
+    """The fix, where it is another than the rule's."""
 
 
 def _no_probes(inspected: InspectedModel) -> Iterable[Probe | None]:
@@ -65,3 +67,5 @@ class Rule:
     seen: Seen = Seen.BROKEN_INVARIANT
     concerns_other_readers: bool = False
     """Breaking it matters only to a reader that this run did not choose."""
+    first_judge: Callable[[InspectedModel, Any], Iterable[Violation]] | None = None
+    """How the first edition judged users' rows, where it made one finding of what is now several."""

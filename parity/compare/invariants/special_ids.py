@@ -13,7 +13,7 @@ from parity.models.files import TOKENIZER_CONFIG, routes_to_mistral_common
 from parity.severity import Seen
 
 
-def _end_of_turn(inspected: InspectedModel) -> int | None:
+def turn_ending(inspected: InspectedModel) -> int | None:
     """Returns the special token with which the template closes the assistant's turn."""
     if not inspected.facts.chat_templates:
         return None
@@ -24,7 +24,7 @@ def _end_of_turn(inspected: InspectedModel) -> int | None:
 
 
 def _never_stops(inspected: InspectedModel, _: None) -> Iterator[Violation]:
-    eos, end_of_turn = inspected.facts.role_id("eos"), _end_of_turn(inspected)
+    eos, end_of_turn = inspected.facts.role_id("eos"), turn_ending(inspected)
     file, stop_ids = next(iter(declared(inspected.model, "eos_token_id").items()), ("tokenizer", as_ids(eos)))
     where = f"{file} eos_token_id"
     if eos is not None and eos not in stop_ids:

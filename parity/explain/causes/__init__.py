@@ -3,6 +3,7 @@
 - `folder`: an edit to a copy of the folder makes the mismatch vanish.
 - `pipeline`: putting one part of the pipeline back does.
 - `templates`: another chat template, or another argument to it, does.
+- `masks`: the IDs agree, and other ones of them are marked as the assistant's.
 - `rewrites`: taking something out of the input does.
 - `logs`: a change to the request makes the reference give the IDs that a server logged.
 - `streams`: it is a known fault of streaming decode.

@@ -14,7 +14,7 @@ from parity.causes import Cause
 from parity.compare import Pair
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.settings import settings_since, then_and_now
-from parity.compare.changes.templates import same_template
+from parity.compare.changes.templates import same_template, same_text
 from parity.explain import Comparison, Evidence, metadata_evidence, mismatch_evidence
 from parity.explain.causes.pipeline import PART_CAUSES, REBUILT, stage_name
 from parity.explain.diagnosis import Diagnosis
@@ -29,7 +29,7 @@ from parity.run.baseline.snapshot_file import (
     Snapshot,
     Table,
 )
-from parity.run.baseline.structure import BUILT, WRITTEN, note_undecided, settings_evidence
+from parity.run.baseline.structure import BUILT, ONLY_MARKS, WRITTEN, note_undecided, settings_evidence
 from parity.run.baseline.written_files import compare_as_written, note_unread_files, unreadable_file
 from parity.run.outcome import Outcome
 from parity.run.session import RUN_SUITE, Session
@@ -151,6 +151,14 @@ def _compare_table(
     ]
 
 
+def _why_alike(old: dict[str, str], new: dict[str, str]) -> str | None:
+    if not old or old.keys() != new.keys():
+        return None
+    if all(same_template(old[name], new[name]) for name in old):
+        return "only its layout or comments differ"
+    return ONLY_MARKS if all(same_text(old[name], new[name]) for name in old) else None
+
+
 def _unshown_differences(
     comparison: Comparison, snapshot: Snapshot, session: Session, causes: set[Cause]
 ) -> list[Difference]:
@@ -174,8 +182,9 @@ def _unshown_differences(
         session.inspected().facts.chat_templates,
     )
     if digest(new) != recorded.get(TEMPLATES) and Cause.TEMPLATE_SOURCE not in causes:
-        alike = old.keys() == new.keys() and all(same_template(old[name], new[name]) for name in old)
-        reasons["chat template"] = "only its layout or comments differ" if old and alike else None
+        reasons["chat template"] = _why_alike(old, new)
+        if reasons["chat template"] == ONLY_MARKS and Cause.LOSS_MASK in causes:
+            del reasons["chat template"]
     return [
         Difference(
             BUILT,

@@ -4,15 +4,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from parity.backends import Side
-from parity.cases import Case, Decode, Encode, Pad
+from parity.cases import Case, Chat, Decode, Encode, Pad
 from parity.cases.suites import edge
+from parity.cases.suites.chat import answered_conversations, mask_cases
+from parity.cases.suites.suite import unique
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
 from parity.compare.changes.candidates import candidates
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.settings import changed_settings, settings_of, then_and_now
-from parity.compare.changes.templates import chat_candidates, same_template
+from parity.compare.changes.templates import chat_candidates, same_template, same_text
 from parity.compare.invariants import InspectedModel
 from parity.explain import Comparison, Evidence, metadata_evidence, mismatch_evidence
 from parity.explain.causes.pipeline import run, stage_name
@@ -28,6 +32,9 @@ from parity.storage import digest
 BUILT: Reader = "built"
 WRITTEN: Reader = "written"
 CASES_FOR_EACH_PART = 20
+ONLY_MARKS = (
+    "only its generation marks differ: the text is the same, and no chat that was tried lost its mask"
+)
 _NOT_SHOWN = "no input was found that shows it, and it could not be shown harmless"
 
 
@@ -88,11 +95,25 @@ def compare_templates(pair: Pair, old: Facts, new: Facts, outcome: Outcome) -> l
                     Difference(BUILT, label, "equivalent", "only its layout or comments differ")
                 )
             continue
-        batches = chat_candidates(before or "", after or "", special, None if name == "default" else name)
-        shown = next(filter(None, mismatches_by_batch(pair, batches, outcome)), [])
-        mismatches += shown[:CASES_FOR_EACH_PART]
-        note_difference(outcome, BUILT, label, bool(shown))
+        given = None if name == "default" else name
+        batches = list(chat_candidates(before or "", after or "", special, given))
+        only_marks = before is not None and after is not None and same_text(before, after)
+        shown = next(filter(None, mismatches_by_batch(pair, [] if only_marks else batches, outcome)), [])
+        chats = [structs.replace(chat, template=given) for chat in answered_conversations()]
+        chats += [case for batch in batches for case in batch if isinstance(case, Chat)]
+        remarked = _other_masks(pair, old, chats, outcome)
+        mismatches += shown[:CASES_FOR_EACH_PART] + remarked[:CASES_FOR_EACH_PART]
+        if only_marks and not remarked:
+            outcome.differences.append(Difference(BUILT, label, "equivalent", ONLY_MARKS))
+        else:
+            note_difference(outcome, BUILT, label, bool(shown or remarked))
     return mismatches
+
+
+def _other_masks(pair: Pair, old: Facts, chats: list[Chat], outcome: Outcome) -> list[Mismatch]:
+    """Returns the chats that keep their IDs and not their mask. New marks are left to the invariants."""
+    (differing,) = mismatches_by_batch(pair, [unique(mask_cases(old, chats))], outcome)
+    return [each for each in differing if each.expected.ids == each.actual.ids]
 
 
 def settings_evidence(

@@ -1,0 +1,72 @@
+"""The rule for the assistant mask, from which a trainer makes its labels."""
+
+from collections.abc import Iterator
+from itertools import chain, groupby, pairwise
+
+from msgspec.structs import replace
+
+from parity.cases import Chat, Decode, Mask
+from parity.cases.suites.chat import answered_conversations
+from parity.causes import Cause
+from parity.compare.invariants.row_filters import EVERY_CHAT
+from parity.compare.invariants.rule import InspectedModel, Rule, Violation
+from parity.compare.invariants.special_ids import turn_ending
+from parity.models.declared import declared
+
+
+def _runs(mask: list[int]) -> list[range]:
+    """Cuts a mask into stretches that are in turn trained and not trained."""
+    stretches = (list(places) for _, places in groupby(range(len(mask)), mask.__getitem__))
+    return [range(places[0], places[-1] + 1) for places in stretches]
+
+
+def _untrained_ends(inspected: InspectedModel, ids: list[int], mask: list[int]) -> Iterator[int]:
+    """Yields the place of each token that ends an answer and lies just outside its marks."""
+    stop_ids = chain([inspected.facts.role_id("eos")], *declared(inspected.model, "eos_token_id").values())
+    ends = set(stop_ids).intersection(ids) or {turn_ending(inspected)}
+    for answer, after in pairwise(_runs(mask)):
+        if not mask[answer.start] or any(ids[place] in ends for place in answer):
+            continue
+        end = next((place for place in after if ids[place] in ends), None)
+        if end is None:
+            continue
+        between = inspected.side.ask(Decode(ids[after.start : end], True)).text
+        if not (between or "").strip():  # Otherwise it ends a later turn.
+            yield end
+
+
+def _trains_no_stop(inspected: InspectedModel, chat: Chat) -> Iterator[Violation]:
+    question = Mask.of(chat)
+    is_answered = chat.messages[-1].get("role") == "assistant"
+    if not (is_answered and inspected.facts.marks_answers(chat.template, chat.tools)):
+        return
+    if not inspected.side.can(question):
+        return
+    marked = inspected.side.ask(question)
+    if marked.ids is None or marked.mask is None:
+        return
+    if not any(marked.mask):
+        if str(chat.messages[-1].get("content") or "").strip():
+            summary = "the chat template has generation marks, and they cover none of the assistant's answer"
+            yield Violation(summary, "empty", {"as marked": marked})
+    elif ends := list(_untrained_ends(inspected, marked.ids, marked.mask)):
+        mended = [int(bit or place in ends) for place, bit in enumerate(marked.mask)]
+        yield Violation(
+            f"the assistant mask leaves out {inspected.piece(marked.ids[ends[0]])}, which ends the turn, "
+            "so a model that is trained on it does not learn to stop",
+            "no-stop",
+            {"with the end of the turn": replace(marked, mask=mended), "as marked": marked},
+        )
+
+
+RULES = (
+    Rule(
+        "mask-stops",
+        Cause.LOSS_MASK,
+        "assistant mask",
+        "Put the answer, and the token that ends it, between {% generation %} and {% endgeneration %}.",
+        _trains_no_stop,
+        lambda inspected: answered_conversations() if inspected.facts.marks_answers() else (),
+        rows=EVERY_CHAT,
+    ),
+)
