@@ -18,6 +18,8 @@ class Seen(Enum):
     """A generation prompt is not the start of what training saw."""
     DOES_NOT_FIT = auto()
     """An ID lies outside the embedding, or a row is longer than the context."""
+    UNUSABLE_TEMPLATE = auto()
+    """The model has a chat template that renders no chat."""
     LOST_CONTENT = auto()
     """Part of an input never reaches the model."""
     BROKEN_INVARIANT = auto()
@@ -57,7 +59,7 @@ def _is_error(facts: Circumstances) -> bool:
         case Seen.MISMATCH:
             is_excused_on_probes = facts.by_design or facts.reference_refuses
             return not facts.known_fault and (facts.own_data or not is_excused_on_probes)
-        case Seen.CHANGE | Seen.BROKEN_GENERATION_RULE | Seen.DOES_NOT_FIT:
+        case Seen.CHANGE | Seen.BROKEN_GENERATION_RULE | Seen.DOES_NOT_FIT | Seen.UNUSABLE_TEMPLATE:
             return True
         case Seen.LOST_CONTENT:
             return facts.own_data or facts.kept_by_baseline

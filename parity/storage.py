@@ -101,7 +101,7 @@ def check_version(document: object, key: str, newest: int, kind: str, where: obj
         )
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     """A pipe or a device. /dev/stdout may lead to a file, and must not be replaced either."""
     return path.exists() and (not path.is_file() or str(path.parent) in ("/dev", "/dev/fd"))
 
@@ -111,7 +111,7 @@ def check_writable(path: Path) -> None:
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
-    if not _is_stream(path) and not (folder.is_dir() and os.access(folder, os.W_OK)):
+    if not is_stream(path) and not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"{path} cannot be written: {folder} is not a writable folder. Choose another path.")
 
 
@@ -121,7 +121,7 @@ def draft_of(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if _is_stream(path):
+        if is_stream(path):
             yield path
             return
         try:

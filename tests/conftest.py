@@ -104,6 +104,21 @@ def command(tmp_path):
     return run
 
 
+@pytest.fixture
+def run_cli(pool, tmp_path, monkeypatch):
+    """The `parity` command in this process and on the shared workers, in the test's own folder."""
+    from click.testing import CliRunner
+
+    from parity.cli import commands
+    from parity.run import runner
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PARITY_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(runner, "Pool", lambda: pool)
+    monkeypatch.setattr(runner.Runner, "close", lambda _: None)
+    return lambda *arguments: CliRunner().invoke(commands, list(map(str, arguments)), catch_exceptions=False)
+
+
 @pytest.fixture(scope="session")
 def other_python():
     def find(name):

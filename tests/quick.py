@@ -39,7 +39,7 @@ def pytest_configure(config):
     patch.setenv("HF_HUB_OFFLINE", "1")
     # The same tests run on every machine, whichever models it happens to hold.
     patch.setenv("HF_HUB_CACHE", str(Path(scratch.name) / "hub"))
-    patch.setenv("PARITY_MODEL_DIR", str(Path(scratch.name) / "models"))
+    patch.setenv("PARITY_MODEL_DIR", scratch.name)
     assert "huggingface_hub.constants" not in sys.modules, "The hub's client has already read its settings."
 
 

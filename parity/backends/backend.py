@@ -76,6 +76,7 @@ class Backend:
         self._lock = threading.RLock()
         self._process: WorkerProcess | None = None
         self._closed = False
+        self.answers_so_far = 0
 
     def call(self, model: Mapping[str, Any], request: str, *arguments: object) -> Any:
         with self._lock:
@@ -109,6 +110,7 @@ class Backend:
             self._send({"request": "answer", "model": model, "cases": cases})
             for _ in cases:
                 answers.append(self._receive(self._seconds, "answer").as_answer())
+                self.answers_so_far += 1
         except WorkerLostError as lost:
             self._discard()
             return lost

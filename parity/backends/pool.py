@@ -1,6 +1,5 @@
 """The workers of one run. Each backend starts once, whatever the number of models."""
 
-import shutil
 import tempfile
 from pathlib import Path
 from types import TracebackType
@@ -13,6 +12,7 @@ from parity.backends.side import Loaded
 from parity.backends.spec import parse_backend
 from parity.memo import Memo
 from parity.models import Model
+from parity.scratch import ScratchFolder
 
 
 class LoadOptions(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -26,7 +26,7 @@ class Pool:
     def __init__(self) -> None:
         self._backends: Memo[Backend] = Memo()
         self._loaded: Memo[Loaded] = Memo()
-        self._scratch = Path(tempfile.mkdtemp(prefix="parity-"))
+        self._scratch = ScratchFolder()
         self._closed = False
 
     def load(self, name: str, model: Model, options: LoadOptions, *, reference: bool = False) -> Loaded:
@@ -52,19 +52,22 @@ class Pool:
         }
         return self._loaded.get((backend, model, options), lambda: Loaded(backend, model, request))
 
+    def answers_so_far(self) -> int:
+        return sum(backend.answers_so_far for backend in self._backends.values())
+
     def forget_models(self) -> None:
         """Frees what is kept of each loaded model in this process. The workers stay."""
         self._loaded = Memo()
 
     def new_folder(self) -> Path:
         """Makes an empty folder that lasts as long as the pool."""
-        return Path(tempfile.mkdtemp(dir=self._scratch))
+        return Path(tempfile.mkdtemp(dir=self._scratch.path))
 
     def close(self) -> None:
         self._closed = True
         for backend in self._backends.values():
             backend.close()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._scratch.close()
 
     def __enter__(self) -> Self:
         return self

@@ -3,11 +3,9 @@
 import fcntl
 import os
 import select
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections import deque
 from collections.abc import Mapping
@@ -15,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from parity.redaction import private
+from parity.scratch import ScratchFolder
 
 _BOOT = """
 import importlib.util, sys
@@ -34,22 +33,22 @@ class WorkerLostError(Exception):
 
 class WorkerProcess:
     def __init__(self, adapter: str, python: str | None, environment: Mapping[str, str]) -> None:
-        self._scratch = Path(tempfile.mkdtemp(prefix="parity-"))
+        self._scratch = ScratchFolder()
         self._lines: deque[bytes] = deque()
         self._unfinished: list[bytes] = []
         try:
-            with (self._scratch / "log").open("wb") as log:
+            with (self._scratch.path / "log").open("wb") as log:
                 # In a session of its own, so that one signal ends it with all its children.
                 self._process = subprocess.Popen(
                     [python or sys.executable, "-c", _BOOT, str(_PACKAGE), adapter],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,
-                    env={**environment, "TMPDIR": str(self._scratch)},
+                    env={**environment, "TMPDIR": str(self._scratch.path)},
                     start_new_session=True,
                 )
         except OSError as error:
-            shutil.rmtree(self._scratch, ignore_errors=True)
+            self._scratch.close()
             raise WorkerLostError(f"could not be started ({error.strerror})") from None
         assert self._process.stdin and self._process.stdout
         self._pipes = (self._process.stdin, self._process.stdout)
@@ -100,7 +99,7 @@ class WorkerProcess:
         code = self._process.returncode
         if code is not None and code < 0:
             return WorkerLostError(f"was ended by {signal.Signals(-code).name}")
-        log = (self._scratch / "log").read_text(errors="replace").strip().rpartition("\n")[2]
+        log = (self._scratch.path / "log").read_text(errors="replace").strip().rpartition("\n")[2]
         last_words = private(log[-_LAST_WORDS:], "redacted")
         return WorkerLostError(f"exited with {code}" + (f" ({last_words})" if log else ""))
 
@@ -115,4 +114,4 @@ class WorkerProcess:
         for pipe in self._pipes:
             with suppress(OSError):
                 pipe.close()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._scratch.close()

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from importlib import import_module
+from pathlib import Path
 
 import click
 
@@ -29,6 +30,17 @@ _COMMANDS = {
 _BAD_INPUT, _NOT_RUN, _INTERRUPTED = 2, 3, 130
 
 
+def _withdraw_older_report(command: click.Command, arguments: list[str]) -> None:
+    """This comes before the arguments are checked, since a mistyped flag ends a run without a report too."""
+    if any("--report" in parameter.opts for parameter in command.params):
+        from parity.report.files import withdraw_report
+
+        lenient = click.Context(command, resilient_parsing=True, ignore_unknown_options=True)
+        given = command.make_parser(lenient).parse_args(list(arguments))[0].get("report")
+        if isinstance(given, str):
+            withdraw_report(Path(given))
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -39,6 +51,14 @@ class _Commands(click.Group):
             if cmd_name in _COMMANDS
             else None
         )
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command is not None and not ctx.resilient_parsing and {"-h", "--help"}.isdisjoint(rest):
+            _withdraw_older_report(command, rest)
+        return name, command, rest
 
     def invoke(self, ctx: click.Context) -> None:
         try:
@@ -69,7 +89,9 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "" if sys.stderr.isatty() else "1")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that workers and scratch files go too.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) is not signal.SIG_IGN:  # `nohup` must keep working.
+            signal.signal(ending, signal.default_int_handler)  # A scan then saves its progress.
     collect_seldom()
     try:
         commands(prog_name="parity")

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from parity.backends.table import DEFAULT_BACKENDS, NAMES
+from parity.cli.progress import say
 from parity.data import FORMATS, ReadOptions
 from parity.errors import InputError
 from parity.records import MODES, ROUTES
@@ -171,6 +172,8 @@ def target_from(model: str, flags: Flags, **fixed: Any) -> Target:
         raise InputError(
             f"--{next(iter(framing)).replace('_', '-')} describes a table. Name one with --table."
         )
+    if reading and not any(flags.get(kind) for kind in ("table", "texts", "chats")):
+        say(f"--{next(iter(reading)).replace('_', '-')} has no effect, since no data was given")
     data = {
         "tables": [TableFile(file=list(flags["table"]), **reading, **framing)] if flags.get("table") else [],
         **{

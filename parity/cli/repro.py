@@ -107,8 +107,7 @@ def _from_file(recorded: Repro, flags: shared.Flags) -> NoReturn:
 def _from_input(case: Encode | Chat, logged: list[int] | None, flags: shared.Flags) -> NoReturn:
     if flags["model"] is None:
         raise InputError("Name the model with --model.")
-    fixed: dict[str, Any] = {"backends": list(flags["backends"])} if logged is not None else {}
-    target = shared.target_from(flags["model"], flags, base=None, **fixed)
+    target = shared.target_from(flags["model"], flags, base=None)
     with Runner(run_options("check", {}, target.model)) as runner:
         report = run_target(runner, target, partial(plan_input, case, logged))
         lines = []

@@ -1,6 +1,6 @@
 """What the commands that end in a report have in common."""
 
-from itertools import count
+import threading
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -16,7 +16,11 @@ from parity.run import Runner, RunOptions, Target
 from parity.run.check import read_inputs
 from parity.run.plan import Planner
 from parity.run.repro_file import default_repro_folder
+from parity.run.runner import Job
 from parity.storage import check_writable
+from parity.text import plural
+
+_PROGRESS_SECONDS = 0.25
 
 
 def run_options(kind: Any, flags: Flags, *models: str | None) -> RunOptions:
@@ -30,10 +34,21 @@ def run_options(kind: Any, flags: Flags, *models: str | None) -> RunOptions:
 
 def run_target(runner: Runner, target: Target, planner: Planner | None = None) -> Report:
     read_inputs(runner.add(target, planner).session)
-    jobs, done = runner.jobs(), count(1)
+    jobs, done, finished = runner.jobs(), list[Job](), threading.Event()
     with progress_bar() as advance:
-        runner.run(jobs, lambda job: advance("last: {} on {}".format(*job[1]), next(done) / len(jobs)))
-        return runner.report()
+
+        def keep_showing() -> None:
+            """One suite can take minutes, so the line counts single answers too."""
+            while not finished.wait(_PROGRESS_SECONDS):
+                step = f"{len(done)} of {len(jobs)} cells, {plural(runner.pool.answers_so_far(), 'answer')}"
+                advance(step, len(done) / max(len(jobs), 1))
+
+        threading.Thread(target=keep_showing, daemon=True).start()
+        try:
+            runner.run(jobs, done.append)
+            return runner.report()
+        finally:
+            finished.set()
 
 
 def finish(report: Report, flags: Flags) -> NoReturn:

@@ -1,5 +1,5 @@
 """Finds what differs: between two sides, against an invariant, or between two folders."""
 
-from parity.compare.pair import Mismatch, Pair
+from parity.compare.pair import Compared, Mismatch, Pair
 
-__all__ = ["Mismatch", "Pair"]
+__all__ = ["Compared", "Mismatch", "Pair"]

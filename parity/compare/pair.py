@@ -16,6 +16,17 @@ class Mismatch:
     actual: Answer
 
 
+@dataclass(frozen=True)
+class Compared:
+    """What came of asking two sides some cases."""
+
+    answered: list[Case]
+    """The cases that both sides answered, alike or not."""
+    refused: int
+    """How many cases either side refused. No IDs or text were compared for those."""
+    mismatches: list[Mismatch]
+
+
 def expected_answers(reference: Side, cases: Sequence[Case]) -> list[Answer]:
     asked = [case.questions() for case in cases]
     answers = iter(reference.answer([question for group in asked for question in group]))
@@ -38,13 +49,17 @@ class Pair:
     def can(self, case: Case) -> bool:
         return self.other.can(case) and all(map(self.reference.can, case.questions()))
 
-    def compare(self, cases: Sequence[Case]) -> list[Mismatch]:
+    def ask_both(self, cases: Sequence[Case]) -> Compared:
         actual = self.other.answer(cases)
-        pairs = zip(cases, expected_answers(self.reference, cases), actual, strict=True)
-        found = [Mismatch(case, left, right) for case, left, right in pairs if not case.agree(left, right)]
+        asked = list(zip(cases, expected_answers(self.reference, cases), actual, strict=True))
+        answered = [case for case, left, right in asked if not (left.is_refusal or right.is_refusal)]
+        found = [Mismatch(case, left, right) for case, left, right in asked if not case.agree(left, right)]
         if self.other.info.live_clock or self.reference.info.live_clock:
-            return [mismatch for each in found if (mismatch := self._on_the_servers_date(each))]
-        return found
+            found = [mismatch for each in found if (mismatch := self._on_the_servers_date(each))]
+        return Compared(answered, len(cases) - len(answered), found)
+
+    def compare(self, cases: Sequence[Case]) -> list[Mismatch]:
+        return self.ask_both(cases).mismatches
 
     def expected(self, case: Case) -> Answer:
         return expected_answers(self.reference, [case])[0]

@@ -5,6 +5,7 @@ import hashlib
 import io
 import shutil
 import tempfile
+import weakref
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -13,6 +14,7 @@ from typing import IO, cast
 
 from parity.data.chunks import MAX_COLUMNS
 from parity.errors import InputError
+from parity.scratch import ScratchFolder
 
 _GZIP = b"\x1f\x8b"
 # The second is the frame that pzstd writes first.
@@ -123,7 +125,9 @@ class Source:
 
 def _temporary_copy(name: str, content: IO[bytes]) -> IO[bytes]:
     try:
-        copy = tempfile.NamedTemporaryFile(prefix="parity-")  # noqa: SIM115
+        folder = ScratchFolder()
+        copy = tempfile.NamedTemporaryFile(dir=folder.path)  # noqa: SIM115
+        weakref.finalize(copy, folder.close)
         shutil.copyfileobj(content, copy)
         copy.flush()
     except OSError as error:

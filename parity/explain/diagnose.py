@@ -139,7 +139,7 @@ def _serves_another_vocabulary(comparison: Comparison) -> bool:
     """Tells whether a server's IDs for plain words have next to nothing in common with the model's."""
     if not comparison.other.traits.remote:
         return False
-    differing = comparison.pair.compare(_PLAIN_TEXTS)
+    differing = [each for each in comparison.pair.compare(_PLAIN_TEXTS) if not each.actual.is_refusal]
     shared = sum(len(set(each.expected.ids or []) & set(each.actual.ids or [])) for each in differing)
     return len(differing) == len(_PLAIN_TEXTS) and shared <= 1
 

@@ -48,6 +48,8 @@ class Waiver(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     reason: str
     expires: datetime.date | None = None
     """The last day on which it holds, in UTC."""
+    file: str | None = None
+    """The policy that it was read from. Users do not write this key: the gate reads that file again."""
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):

@@ -3,12 +3,14 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from parity.backends import Traits, kind_of, traits_of
 from parity.backends.table import DEFAULT_BACKENDS, ENGINE, TRANSFORMERS
 from parity.cases.suites import BUILT_IN, INVARIANTS, needs_saved_copy
 from parity.errors import InputError
-from parity.gate.policy import Policy, has_expired
+from parity.explain.finding import Waiver
+from parity.gate.policy import Policy, has_expired, waivers_in
 from parity.models.locate import Model, find_model
 from parity.models.release import release_digests
 from parity.records import MODES
@@ -160,10 +162,25 @@ def _findings(report: Report, entries: list[ModelReport], policy: Policy) -> Ite
         what = f"{finding.cause} ({finding.id}): {finding.summary}"
         if is_error and waiver is not None and has_expired(waiver):
             yield Reason(f"the waiver expired on {waiver.expires}, for {what}")
+        elif is_error and finding.waiver and (lapse := _lapse_since(finding.waiver, finding.ids, policy)):
+            yield Reason(f"{lapse}, for {what}")
         elif finding.blocks:
             yield Reason(f"error: {what}" + (". It was waived after the check: check again" if later else ""))
         elif is_error and waiver is None:
             yield Reason(f"promoted warning: {what}")
+
+
+def _lapse_since(waiver: Waiver, finding_ids: Sequence[str], policy: Policy) -> str | None:
+    """A report has only a copy of a waiver, so the policies that can be read here have the last word."""
+    in_its_file = waivers_in(Path(waiver.file)) if waiver.file else None
+    for waivers in (policy.waivers, in_its_file or []):
+        matching = [each for each in waivers if each.finding in finding_ids]
+        if matching and all(map(has_expired, matching)):
+            return f"the waiver expired on {matching[0].expires}"
+    still_listed = {each.finding for each in (*policy.waivers, *(in_its_file or []))}
+    if in_its_file is not None and still_listed.isdisjoint(finding_ids):
+        return f"the waiver was taken out of {waiver.file}"
+    return None
 
 
 def _shortfalls(report: Report, model: ModelReport, backend: str, policy: Policy) -> Iterator[Reason]:

@@ -1,11 +1,14 @@
 """What a team requires, promotes and waives: `[tool.parity]`, or the same keys in a suite file."""
 
+import os
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from parity.backends.spec import check_kind
 from parity.causes import Cause
@@ -14,6 +17,7 @@ from parity.explain.finding import Finding, Waiver
 from parity.names import did_you_mean
 from parity.settings import convert, read_toml
 
+_PROJECT_FILE = "pyproject.toml"
 _FINDING_ID = re.compile(r"[0-9a-f]{12}")
 
 
@@ -46,6 +50,10 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
                 raise InputError(
                     f"{where}, waiver {number}: its `reason` is empty. Say why this finding is accepted."
                 )
+
+    def read_from(self, path: Path) -> Self:
+        """Returns the same policy, with its waivers naming the file that they stand in."""
+        return replace(self, waivers=[replace(each, file=str(path.absolute())) for each in self.waivers])
 
     def joined(self, other: "Policy") -> "Policy":
         return Policy(
@@ -83,10 +91,20 @@ def leftover_waivers(
 
 def project_policy(start: Path) -> Policy:
     """Reads the policy of the nearest pyproject.toml that has a `[tool.parity]` table."""
-    for path in (folder / "pyproject.toml" for folder in (start, *start.parents)):
+    for path in (folder / _PROJECT_FILE for folder in (start, *start.parents)):
         tools = read_toml(path).get("tool") if path.is_file() else None
         if isinstance(tools, dict) and "parity" in tools:
             policy = convert(tools["parity"], Policy, f"{path}, [tool.parity]")
             policy.validate(path)
-            return policy
+            return policy.read_from(path)
     return Policy()
+
+
+def waivers_in(path: Path) -> list[Waiver] | None:
+    """Reads the waivers that a pyproject.toml or a suite file has now. Returns None if it is not here."""
+    if not (path.suffix == ".toml" and os.path.isfile(path)):  # noqa: PTH113 (Path.is_file may raise)
+        return None
+    policy: Any = read_toml(path)
+    for key in ("tool", "parity") if path.name == _PROJECT_FILE else ():
+        policy = policy.get(key) if isinstance(policy, dict) else None
+    return convert(policy.get("waivers", []) if isinstance(policy, dict) else [], list[Waiver], path)

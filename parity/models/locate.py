@@ -60,6 +60,11 @@ class Model:
         return files.digest_files(self.folder, self.files)
 
 
+def folder_name(path: str) -> str:
+    """Spells a folder's path so that it is not taken for a hub id if the folder is not there."""
+    return path if Path(path).is_dir() or not HUB_ID.fullmatch(path) else f"./{path}"
+
+
 def find_model(name: str | os.PathLike[str]) -> Model:
     """Finds a model's files, without checking that they hold a tokenizer."""
     name = os.fspath(name)
@@ -74,6 +79,10 @@ def find_model(name: str | os.PathLike[str]) -> Model:
             f"There is no folder {name!r}, and that is no hub id (org/name). Check the spelling."
         )
     mirror = os.environ.get(MODEL_DIR_VARIABLE)
+    if mirror and not Path(mirror).is_dir():
+        raise InputError(
+            f"{MODEL_DIR_VARIABLE} is {mirror!r}, and there is no such folder. Mend it, or unset it."
+        )
     if mirror and not hub_id["revision"] and (Path(mirror) / name).is_dir():
         return model_in_folder(Path(mirror) / name, name)
     return _download(name, hub_id["repo"], hub_id["revision"])

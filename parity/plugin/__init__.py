@@ -48,6 +48,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--parity-warnings-as-errors", action="store_true", help="Fail on warnings too.")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Removes an older report first of all, since a bad option or conftest.py ends a run without one."""
+    options = early_config.known_args_namespace
+    if getattr(options, "parity_report", None) and not (options.collectonly or options.help):
+        from parity.errors import InputError
+        from parity.report.files import withdraw_report
+
+        try:
+            withdraw_report(early_config.invocation_params.dir / options.parity_report)
+        except InputError as error:
+            raise pytest.UsageError(str(error)) from None
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "parity: a tokenizer parity test, which runs only with --parity")
     if config.getoption("parity"):

@@ -81,10 +81,10 @@ class Collection:
         self._link = config.stash[LINK]
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-        if file_path.name.endswith(SUITE_SUFFIX) and (
-            not self._models or parent.session.isinitpath(file_path)
-        ):
-            return SuiteFile.from_parent(parent, path=file_path)
+        if file_path.name.endswith(SUITE_SUFFIX):
+            if not self._models or parent.session.isinitpath(file_path):
+                return SuiteFile.from_parent(parent, path=file_path)
+            self._link.ask("passed_over", name=file_path.name)
         if file_path.name.endswith(REGRESSION_SUFFIX):
             return RegressionFile.from_parent(parent, path=file_path)
         return None

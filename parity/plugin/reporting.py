@@ -61,6 +61,11 @@ class Reporting:
         service = self._service
         if self._config.option.collectonly:
             return
+        if service.passed_over:
+            names = visible(", ".join(sorted(service.passed_over)))
+            self._last_words.append(
+                f"--parity-model took the place of these suite files, which did not run: {names}"
+            )
         found_any = bool(service.runner.jobs() or service.users_tests or self._problems)
         if not found_any:
             self._last_words.append(_NOTHING)

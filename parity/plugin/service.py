@@ -21,6 +21,7 @@ from parity.redaction import WITHHELD, is_redacting, private, traceback_of
 from parity.report.finding_text import finding_block, headline, labelled, witness_rows
 from parity.report.redact import without_witness
 from parity.run import Runner, RunOptions, Target, read_suite_file
+from parity.run.assemble import NOTHING_APPLIES
 from parity.run.model_run import ModelRun
 from parity.run.own_case import judge_case
 from parity.run.replay import Choices, replay
@@ -68,6 +69,8 @@ class Service:
         folder = default_repro_folder(option.parity_model)
         self.runner = Runner(RunOptions("check", policy, folder, option.parity_update))
         self.users_tests: list[str] = []
+        self.passed_over: set[str] = set()
+        """The suite files that --parity-model took the place of."""
         self.regressions: dict[str, Finding] = {}
         self.own_findings: dict[str, Finding] = {}
         self._models: dict[str, ModelRun] = {}
@@ -105,6 +108,10 @@ class Service:
             self.runner.discard(run)
             raise
 
+    def _passed_over(self, name: str) -> Reply:
+        self.passed_over.add(name)
+        return _PASSED
+
     def _selected(self, tests: list[str], cells: list[Reply]) -> Reply:
         # Each xdist worker reports the same selection. The first one starts the work.
         if self._selection.acquire(blocking=False):
@@ -127,6 +134,8 @@ class Service:
         if outcome.not_run is not None:
             return self._not_run(target, "model" if outcome.model_missing else backend, outcome.not_run)
         if outcome.not_applicable is not None:
+            if all(run.outcome(key).not_applicable for key in run.plan()):
+                return self._not_run(target, "", NOTHING_APPLIES)
             return {"status": "skip", "message": visible(f"not applicable: {outcome.not_applicable}")}
         return _PASSED
 

@@ -1,6 +1,7 @@
 """Reads and writes reports. One that contradicts itself is refused."""
 
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,31 @@ import msgspec
 
 from parity.errors import InputError
 from parity.report.schema import SCHEMA_VERSION, Report, verdict_of
-from parity.storage import check_version, nested_too_deep, pretty_json, read_json, write_atomically
+from parity.storage import check_version, is_stream, nested_too_deep, pretty_json, read_json, write_atomically
 
 _RERUN = "Run the check again to write a new report."
 
 
 def write_report(report: Report, path: Path) -> None:
     write_atomically(path, pretty_json(report))
+
+
+def withdraw_report(path: Path) -> None:
+    """Removes an older report, so that a run which ends without one leaves no verdict at its path."""
+    try:
+        if is_stream(path) or b'"schema_version"' not in path.read_bytes():
+            return
+    except OSError:
+        return
+    try:
+        path.unlink()
+    except OSError as error:
+        with suppress(OSError):  # The file may be writable though its folder is not.
+            path.write_bytes(b"")
+            return
+        raise InputError(
+            f"{path} holds an older report, and cannot be removed: {error.strerror}. Do not gate on it."
+        ) from None
 
 
 def read_report(path: Path) -> Report:

@@ -30,7 +30,7 @@ def statement(report: Report, report_name: str, report_sha256: str) -> dict[str,
         for cell in model.cells:
             if cell.status == "not-applicable":
                 continue
-            passed = "warnedTests" if (cell.suite, cell.backend) in warned else "passedTests"
+            passed = "warnedTests" if cell.refused or (cell.suite, cell.backend) in warned else "passedTests"
             tests[passed if cell.status == "pass" else "failedTests"].append(
                 f"{model.name}/{cell.suite}/{cell.backend}"
             )

@@ -20,7 +20,7 @@ SHOWN_FIELDS: dict[type, str] = {
         "timings"
     ),
     schema.ModelReport: (
-        "name given_as verdict hub_id revision files profile depth tokenizer_mode baseline reference "
+        "name verdict hub_id revision files profile depth tokenizer_mode baseline reference "
         "backends cells coverage differences hardware scan required required_suites required_operations notes"
     ),
     schema.Cell: "suite backend status operations note",

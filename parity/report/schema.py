@@ -36,12 +36,15 @@ class Cell(msgspec.Struct, frozen=True, omit_defaults=True):
     backend: str
     status: Literal["pass", "fail", "not-run", "not-applicable"]
     cases: int = 0
+    """The cases that both sides answered."""
     operations: dict[str, int] = {}
     differing: int = 0
     """Cases that differ, those of known faults included."""
     frames: int = 0
     """Training examples that this backend built from its own IDs."""
     note: str | None = None
+    refused: int = 0
+    """The cases that either side refused. They are not among `cases`."""
 
 
 class NotRun(msgspec.Struct, frozen=True):

@@ -20,12 +20,13 @@ def matrix(model: ModelReport) -> tuple[list[str], dict[str, list[Cell | None]]]
 def cell_text(cell: Cell | None) -> str:
     if cell is None:
         return ""
-    return {
+    text = {
         "pass": f"ok {cell.cases:,}",
-        "fail": f"FAIL {cell.differing:,}/{cell.cases:,}",
+        "fail": f"FAIL {cell.differing:,}/{cell.cases + cell.refused:,}",
         "not-run": "not run",
         "not-applicable": "n/a",
     }[cell.status]
+    return f"{text}, {cell.refused:,} refused" if cell.refused else text
 
 
 def baseline_text(model: ModelReport) -> str:
@@ -110,4 +111,5 @@ def totals(report: Report) -> str:
     parts += [
         f"{count} {what}" for what, count in (("waived", waived), ("not run", len(report.not_run))) if count
     ]
-    return f"{', '.join(parts)}; {plural(cases, 'case')}"
+    refused = sum(cell.refused for model in report.models for cell in model.cells)
+    return f"{', '.join(parts)}; {plural(cases, 'case')}" + (f", and {refused:,} refused" if refused else "")

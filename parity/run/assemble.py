@@ -21,6 +21,7 @@ from parity.run.plan import CellKey
 from parity.run.target import Target
 
 _NOTHING_RAN = "no suite ran. To check a model, name it, and a backend other than the reference"
+NOTHING_APPLIES = "none of the chosen suites has a case for this model and these backends"
 T = TypeVar("T")
 
 
@@ -33,6 +34,7 @@ class ModelResult:
     """It is None if the model could not be had."""
     outcomes: Mapping[CellKey, Outcome]
     findings: list[tuple[Finding, MergedEvidence]]
+    notes: list[str]
 
 
 def assemble_report(
@@ -74,6 +76,8 @@ def _not_run(result: ModelResult) -> list[NotRun]:
     for (suite, backend), outcome in result.outcomes.items():
         if outcome.not_run is not None:
             suites_by_reason.setdefault((backend, outcome.not_run), []).append(suite)
+    if all(outcome.not_applicable for outcome in result.outcomes.values()):
+        return [NotRun(result.name, None, [], NOTHING_APPLIES)]
     reasons = {reason for _, reason in suites_by_reason}
     if len(reasons) == 1 and all(outcome.not_run for outcome in result.outcomes.values()):
         return [NotRun(result.name, None, [], reasons.pop())]
@@ -115,7 +119,7 @@ def _model_report(result: ModelResult) -> ModelReport:
         required=policy.require,
         required_suites=policy.require_suites,
         required_operations=policy.require_operations,
-        notes=list(dict.fromkeys(notes)),
+        notes=list(dict.fromkeys([*notes, *target.unused_settings(), *result.notes])),
     )
 
 
@@ -130,6 +134,7 @@ def _with_places(scan: ScanSummary, result: ModelResult) -> ScanSummary:
 def _cell(key: CellKey, outcome: Outcome, failed: bool) -> Cell:
     operations = {name: count for name, count in sorted(outcome.operations.items()) if count}
     cell = Cell(*key, "pass", sum(operations.values()), operations, outcome.differing, outcome.frames)
+    cell = replace(cell, refused=outcome.refused)
     if failed:
         differing = outcome.differing or sum(each.count for each in outcome.evidence)
         return replace(cell, status="fail", differing=differing)

@@ -12,7 +12,7 @@ from parity.records.frames import DoesNotFitError
 from parity.run.outcome import Outcome
 
 
-def judge_probes(
+def _judge(
     outcome: Outcome,
     inspected: InspectedModel,
     rule: Rule,
@@ -31,7 +31,7 @@ def audit_model(inspected: InspectedModel, outcome: Outcome) -> list[Evidence]:
     evidence = []
     for rule in RULES.values():
         probes = [(probe, None) for probe in rule.probes(inspected) if probe is None or not is_random]
-        evidence += judge_probes(outcome, inspected, rule, probes, False)
+        evidence += _judge(outcome, inspected, rule, probes, False)
     return evidence
 
 
@@ -66,7 +66,7 @@ def audit_table(
         outcome.frames = len(build_frames(layout, profile, side.encode).examples)
     except DoesNotFitError:
         if suite.own_data:
-            outcome.evidence += judge_probes(
+            outcome.evidence += _judge(
                 outcome, inspected, tables.FITS, tables.fit_probes(inspected, layout, profile), True
             )
     for route in ROUTES:
@@ -75,7 +75,7 @@ def audit_table(
             continue
         # Our own table may end an opening badly for some vocabulary. That says nothing of the user's.
         binds = is_chosen and (suite.own_data or (route_was_chosen and route != "ids"))
-        for each in judge_probes(
+        for each in _judge(
             outcome, inspected, tables.ROUTE, tables.route_probes(layout, profile, route), suite.own_data
         ):
             outcome.evidence.append(each.under(chosen=binds))

@@ -36,7 +36,21 @@ def plan_check(session: Session) -> list[PlannedCell]:
         plan += [BaselineCell(BASELINE, backend) for backend in everyone]
     elif target.base or (session.is_available() and session.release().served_base):
         plan.append(BaselineCell(BASELINE, target.reference))
-    return plan
+    return plan + _what_cannot_run(session, plan)
+
+
+def _what_cannot_run(session: Session, plan: list[PlannedCell]) -> list[PlannedCell]:
+    """Returns a cell for each suite that was asked for and has no cell, so that the report shows it."""
+    target, planned = session.target, {cell.suite for cell in plan}
+    no_backend = "no backend but the reference was chosen, so there is nothing to compare. Name one"
+    reasons = {suite: no_backend for suite in target.suites or () if suite not in planned}
+    if BASELINE in reasons:
+        reasons[BASELINE] = "there is no baseline. Give a snapshot (against) or a base model (base)"
+    if target.suites is None and BASELINE not in planned:
+        reasons = {suite: no_backend for suite in session.suite_names() if suite not in planned}
+    if not plan and not reasons:
+        reasons["suites"] = "no suite, no data and no baseline was chosen"
+    return [_ImpossibleCell(suite, target.reference, reason) for suite, reason in reasons.items()]
 
 
 def plan_diff(session: Session) -> list[PlannedCell]:
@@ -50,6 +64,14 @@ def read_inputs(session: Session) -> None:
     session.base()
     session.read_own_data()
     source.snapshot_of(session)
+
+
+@dataclass(frozen=True)
+class _ImpossibleCell(PlannedCell):
+    reason: str
+
+    def run(self, session: Session, outcome: Outcome) -> None:
+        outcome.not_run = self.reason
 
 
 @dataclass(frozen=True)
@@ -92,7 +114,7 @@ class SuiteCell(_CheckCell):
                 judge_rows(audit_rows(session, self.suite, outcome), outcome)
             if not len(dataset.items):
                 raise NotRunError(f"{dataset.name} holds nothing to check")
-        if not outcome.operations:
+        if not outcome.was_answered:
             outcome.not_applicable = suite.note or f"{side.name} has none of this suite's operations"
 
     def _compare_saved_copy(

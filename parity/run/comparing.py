@@ -30,14 +30,15 @@ def compare_suite(comparison: Comparison, suite: Suite, outcome: Outcome) -> Non
     """Compares those of a suite's cases that both sides can answer, and diagnoses the mismatches."""
     would_not_load = isinstance(comparison.other, Loaded) and comparison.other.refusal is not None
     cases: list[Case] = [HELLO] if would_not_load else list(filter(comparison.pair.can, suite.cases))
-    mismatches = comparison.pair.compare(cases)
+    mismatches = outcome.count(comparison.pair.ask_both(cases))
     own_data = suite.own_data and not would_not_load
     evidence = mismatch_evidence(comparison, mismatches, own_data, suite.origins, suite.editions)
     original = comparison.before_saving
-    if would_not_load and original is not None and original.other is not comparison.reference:
-        # The folder under test loads. Only a copy that nobody asked for does not.
-        evidence = [each.under(chosen=False) for each in evidence]
-    outcome.count(cases)
+    if would_not_load and original is not None:
+        outcome.not_applicable = f"{comparison.other.name} cannot load the saved copy"
+        if original.other is not comparison.reference:
+            # The folder under test loads. Only a copy that nobody asked for does not.
+            evidence = [each.under(chosen=False) for each in evidence]
     outcome.differing += len(mismatches)
     outcome.evidence += evidence
 

@@ -50,14 +50,18 @@ class ModelRun:
 
     def result(self, outcomes: Mapping[CellKey, Outcome], repro_folder: Path | None) -> ModelResult:
         """Does the last work that needs a backend or a file: it shrinks witnesses and saves repro files."""
-        findings = [
-            (self._with_repro(self.finding(merged), merged, repro_folder), merged)
-            for merged in merge_evidence(outcomes)
-        ]
+        findings, notes = [], []
+        for merged in merge_evidence(outcomes):
+            finding = self.finding(merged)
+            try:
+                finding = self._with_repro(finding, merged, repro_folder)
+            except InputError as error:  # The result matters more than the way to replay it.
+                notes, repro_folder = [f"no repro file was saved: {error}"], None
+            findings.append((finding, merged))
         release = None
         with suppress(InputError):  # Each cell has already said why.
             release = self.session.release()
-        return ModelResult(self.name, self.session.target, self.policy, release, outcomes, findings)
+        return ModelResult(self.name, self.session.target, self.policy, release, outcomes, findings, notes)
 
     def _with_repro(self, finding: Finding, merged: MergedEvidence, folder: Path | None) -> Finding:
         if folder is None or finding.witness.redacted or not merged.shown.sides:
@@ -76,6 +80,8 @@ def run_cell(cell: PlannedCell, session: Session) -> Outcome:
     outcome = Outcome()
     with noting_what_stops(session, outcome, own_data=cell.suite not in BUILT_IN):
         cell.run(session, outcome)
+    if outcome.refused and not (outcome.operations.total() or outcome.not_run or outcome.not_applicable):
+        outcome.not_run = "every case was refused, so nothing was compared"
     reference = session.target.reference
     for name in {reference, cell.backend} - outcome.backends.keys() if outcome.was_answered else ():
         with suppress(ParityError):

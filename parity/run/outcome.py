@@ -1,12 +1,11 @@
 """What one suite on one backend came to. A report is made from outcomes, and from nothing else."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from parity.backends import BackendInfo
-from parity.cases import Case
 from parity.cases.suites import Coverage
+from parity.compare import Compared, Mismatch
 from parity.explain import Evidence
 from parity.report.schema import Baseline, Difference, Hardware, ScanSummary
 
@@ -15,6 +14,8 @@ from parity.report.schema import Baseline, Difference, Hardware, ScanSummary
 class Outcome:
     operations: Counter[str] = field(default_factory=Counter)
     """How many cases of each operation were compared."""
+    refused: int = 0
+    """How many more cases either side refused."""
     differing: int = 0
     frames: int = 0
     evidence: list[Evidence] = field(default_factory=list)
@@ -39,7 +40,10 @@ class Outcome:
 
     @property
     def was_answered(self) -> bool:
-        return bool(self.operations or self.evidence or self.not_applicable)
+        return bool(self.operations or self.refused or self.evidence or self.not_applicable)
 
-    def count(self, cases: Iterable[Case]) -> None:
-        self.operations.update(case.operation for case in cases)
+    def count(self, compared: Compared) -> list[Mismatch]:
+        """Counts the answers and the refusals, and returns the mismatches."""
+        self.operations.update(case.operation for case in compared.answered)
+        self.refused += compared.refused
+        return compared.mismatches

@@ -38,13 +38,13 @@ def judge_case(model: ModelRun, case: Case) -> Judged:
     session = model.session
     cells = [_TestCell("test", backend, case) for backend in session.target.under_test]
     outcomes = {cell.key: run_cell(cell, session) for cell in cells}
-    was_compared = any(outcome.operations for outcome in outcomes.values())
+    was_compared = any(outcome.was_answered for outcome in outcomes.values())
     return Judged(
         list(map(model.finding, merge_evidence(outcomes))),
         {
             "model" if each.model_missing else backend: each.not_run
             for (_, backend), each in outcomes.items()
-            if each.not_run
+            if each.not_run and not each.refused
         },
         expected_answers(session.reference(), [case])[0] if was_compared else None,
     )

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from parity.backends import BackendInfo, Recorded, Side
 from parity.errors import InputError
 from parity.explain import Evidence, Finding
+from parity.models.locate import folder_name
 from parity.redaction import private
 from parity.report import Environment
 from parity.run.environment import this_environment
@@ -106,7 +107,7 @@ def parse_repro(document: object, path: Path) -> Repro:
 
 
 def _beside(path: Path, model: str) -> str:
-    return os.path.relpath(path.parent / model) if model.startswith("./") else model
+    return folder_name(os.path.relpath(path.parent / model)) if model.startswith("./") else model
 
 
 def read_repro(path: Path) -> Repro:

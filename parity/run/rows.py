@@ -11,6 +11,7 @@ from parity.data import BadLines
 from parity.data.discovery import Kind
 from parity.explain import Evidence, metadata_evidence
 from parity.explain.diagnosis import Diagnosis
+from parity.explain.evidence import IdPart
 from parity.run.outcome import Outcome
 from parity.severity import Circumstances, Seen
 
@@ -25,6 +26,8 @@ class FlaggedRows:
     """Where the first few of them stand."""
     details: list[Any]
     """For the first of those places, the reference's refusal or the number of tokens."""
+    first_digest: str | None = None
+    """The digest that the first release gave these rows, if that was another and covered them all."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,17 @@ def judge_rows(audit: RowAudit, outcome: Outcome) -> None:
     if audit.too_long:
         outcome.evidence.append(_too_long(audit, audit.too_long))
     if audit.refused:
-        outcome.evidence.append(_refused(audit.refused))
-        if audit.refused.count >= audit.rows:
-            outcome.not_run = "the reference refuses every row of the data, so no IDs were compared"
+        outcome.evidence.append(_refused(audit, audit.refused))
+        outcome.refused += audit.refused.count
     if audit.bad_lines.count:
         outcome.evidence.append(_bad_lines(audit.name, audit.bad_lines))
+    total = audit.rows + audit.bad_lines.count
+    compared = audit.rows - (audit.refused.count if audit.refused else 0)
+    if 2 * compared < total:
+        outcome.not_run = (
+            f"only {compared:,} of the {total:,} rows of {audit.name} could be compared, since the others "
+            "were refused or unreadable. Mend them, or check the usable ones alone"
+        )
 
 
 def _violations(audit: RowAudit, rule: Rule) -> list[Evidence]:
@@ -66,7 +75,8 @@ def _violations(audit: RowAudit, rule: Rule) -> list[Evidence]:
 
 
 def _covering(evidence: Evidence, rows: FlaggedRows) -> Evidence:
-    return replace(evidence, count=rows.count, digest=rows.digest, places=rows.places)
+    earlier = {1: IdPart(evidence.identity, rows.first_digest)} if rows.first_digest else {}
+    return replace(evidence, count=rows.count, digest=rows.digest, places=rows.places, earlier=earlier)
 
 
 def _too_long(audit: RowAudit, rows: FlaggedRows) -> Evidence:
@@ -79,8 +89,11 @@ def _too_long(audit: RowAudit, rows: FlaggedRows) -> Evidence:
     return _covering(found, rows)
 
 
-def _refused(rows: FlaggedRows) -> Evidence:
-    summary = f"the reference refuses some of the data, first at {rows.places[0]}"
+def _refused(audit: RowAudit, rows: FlaggedRows) -> Evidence:
+    summary = (
+        f"{rows.count:,} of {audit.rows:,} refused: "
+        f"the reference refuses rows of the data, first at {rows.places[0]}"
+    )
     fix = "Reshape those inputs, or drop them."
     diagnosis = Diagnosis(Cause.INPUT_HANDLING, summary, "input", key="refused", fix=fix)
     errors = dict(zip(rows.places, rows.details, strict=False))
@@ -96,4 +109,6 @@ def _bad_lines(name: str, left_out: BadLines) -> Evidence:
     fix = "Mend or remove those lines."
     diagnosis = Diagnosis(Cause.INPUT_HANDLING, summary, "input", key=f"bad-lines:{name}", fix=fix)
     problems = {line.place: line.problem for line in left_out.first}
-    return metadata_evidence(diagnosis, Circumstances(Seen.UNCHECKED_ROWS), problems, left_out.count)
+    found = metadata_evidence(diagnosis, Circumstances(Seen.UNCHECKED_ROWS), problems, left_out.count)
+    # The first few lines are all that `found` holds, and they are all there is if no more were left out.
+    return found if left_out.count == len(problems) else replace(found, digest=left_out.digest)

@@ -1,10 +1,13 @@
 """Audits a data set that `check` holds in memory, row by row."""
 
-from parity.cases import Case, Chat, Encode, case_key
+from collections.abc import Callable
+from typing import NamedTuple
+
+from parity.cases import Answer, Chat, Encode, case_key
+from parity.cases.suites.own_data import as_chat
 from parity.compare.invariants import Rule
-from parity.explain import Evidence
+from parity.explain import Evidence, violation_evidence
 from parity.explain.evidence import digest_of_all
-from parity.run.audits import judge_probes
 from parity.run.outcome import Outcome
 from parity.run.rows import FlaggedRows, RowAudit
 from parity.run.session import Session
@@ -12,46 +15,66 @@ from parity.run.session import Session
 _SHOWN_ROWS = 10
 
 
+class _Row(NamedTuple):
+    case: Encode | Chat
+    place: str
+    answer: Answer
+
+
 def audit_rows(session: Session, name: str, outcome: Outcome) -> RowAudit:
     """`name` is that of one of the user's suites. The probes that are tried are counted in `outcome`."""
-    suite, inspected, dataset = session.suite(name), session.inspected(), session.dataset(name)
-    kind = session.target.own_suites[name][0]
-    placed = [(case, place) for case in suite.cases if (place := suite.origins.get(case_key(case)))]
-    # A text is encoded twice: bare for the rules, and as a completion's prompt for its length.
-    rows = [(case, place) for case, place in placed if not _is_prompt(case)]
-    measured = [(case, place) for case, place in placed if _is_prompt(case) or isinstance(case, Chat)]
+    inspected, dataset, kind = session.inspected(), session.dataset(name), session.target.own_suites[name][0]
+    rows = _rows(session, name, add_special_tokens=False)
+    distinct: dict[bytes, _Row] = {}
+    for row in rows:
+        distinct.setdefault(case_key(row.case), row)
 
     def violations_of(rule: Rule) -> list[Evidence]:
         assert rule.rows is not None
-        concerned = [(case, place) for case, place in rows if case.operation in rule.rows.operations]
-        return judge_probes(outcome, inspected, rule, concerned, own_data=True)
+        concerned = [row for row in distinct.values() if row.case.operation in rule.rows.operations]
+        if answered := sum(not row.answer.is_refusal for row in concerned):
+            outcome.operations["invariant"] += answered
+        return violation_evidence(
+            inspected, rule, [(row.case, row.place) for row in concerned], own_data=True
+        )
 
-    answers = inspected.side.answer([case for case, _ in rows])
-    errors = {place: answer.error for (_, place), answer in zip(rows, answers, strict=True) if answer.error}
-    shown = dict(list(errors.items())[:_SHOWN_ROWS])
-    refused = FlaggedRows(len(errors), digest_of_all([shown]), list(shown), list(shown.values()))
     context = session.context_of(kind)
+    # A text is measured as a completion's prompt, with its special tokens.
+    measured = _rows(session, name, add_special_tokens=True) if kind == "texts" else rows
+    too_long = None if kind == "table" else _too_long(measured, context)
     return RowAudit(
-        dataset.name,
-        kind,
-        len(rows),
-        dataset.bad_lines,
-        refused if errors else None,
-        context,
-        _too_long(session, measured, context),
-        violations_of,
+        dataset.name, kind, len(rows), dataset.bad_lines, _refused(rows), context, too_long, violations_of
     )
 
 
-def _is_prompt(case: Case) -> bool:
-    return isinstance(case, Encode) and case.add_special_tokens
+def _rows(session: Session, name: str, add_special_tokens: bool) -> list[_Row]:
+    kind, dataset = session.target.own_suites[name][0], session.dataset(name)
+    cases: list[Encode | Chat]
+    place: Callable[[int], str]
+    if kind == "table":
+        layout = session.layout(name)
+        cases, place = list(map(Encode, layout.records)), layout.place
+    elif kind == "texts":
+        cases, place = [Encode(text, add_special_tokens) for text in dataset.items], dataset.place
+    else:
+        cases, place = list(map(as_chat, dataset.items)), dataset.place
+    return list(map(_Row, cases, map(place, range(len(cases))), session.inspected().side.answer(cases)))
 
 
-def _too_long(session: Session, rows: list[tuple[Case, str]], context: int) -> FlaggedRows | None:
-    answers = session.inspected().side.answer([case for case, _ in rows])
-    lengths = [(*row, len(answer.ids or [])) for row, answer in zip(rows, answers, strict=True)]
-    over = [(case, place, length) for case, place, length in lengths if length > context]
+def _refused(rows: list[_Row]) -> FlaggedRows | None:
+    refused = [row for row in rows if row.answer.is_refusal]
+    if not refused:
+        return None
+    shown = {row.place: row.answer.error for row in refused[:_SHOWN_ROWS]}
+    # The first release digested only the rows that it showed.
+    first_digest = digest_of_all([shown]) if len(refused) == len(shown) else None
+    digest = digest_of_all(row.case for row in refused)
+    return FlaggedRows(len(refused), digest, list(shown), list(shown.values()), first_digest)
+
+
+def _too_long(rows: list[_Row], context: int) -> FlaggedRows | None:
+    over = [row for row in rows if len(row.answer.ids or []) > context]
     if not over:
         return None
-    cases, places, tokens = zip(*over, strict=True)
-    return FlaggedRows(len(over), digest_of_all(cases), list(places[:_SHOWN_ROWS]), list(tokens[:1]))
+    places, tokens = [row.place for row in over[:_SHOWN_ROWS]], len(over[0].answer.ids or [])
+    return FlaggedRows(len(over), digest_of_all(row.case for row in over), places, [tokens])

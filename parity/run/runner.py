@@ -96,7 +96,8 @@ class Runner:
         """Starts on the jobs and returns. Whoever later asks for a cell meets its error too."""
 
         def quietly() -> None:
-            with suppress(Exception):
+            # That includes Ctrl-C, if it arrives in work that this thread is waiting for.
+            with suppress(BaseException):
                 self.run(jobs)
 
         threading.Thread(target=quietly, daemon=True).start()

@@ -37,7 +37,7 @@ class _InputCell(PlannedCell):
         if self.with_round_trip and text is not None:
             cases = inputs.round_trips([text])
         compare_suite(comparison_with(session, session.load(self.backend)), Suite(cases, True), outcome)
-        if not outcome.operations:
+        if not outcome.was_answered:
             outcome.not_run = f"{self.backend} cannot answer a {self.case.operation} case"
 
 
@@ -48,12 +48,12 @@ class _LogCell(PlannedCell):
 
     def run(self, session: Session, outcome: Outcome) -> None:
         session.inspected()
-        outcome.count([self.case])
         log = Recorded(BackendInfo("the log", ["encode", "chat"]), [(self.case, Answer(self.logged))])
         comparison = Comparison(Pair(session.reference(), log), session.pool, session.target.load_options)
-        mismatch = comparison.pair.differs(self.case)
-        if mismatch is None:
+        mismatches = outcome.count(comparison.pair.ask_both([self.case]))
+        if not mismatches:
             return
+        (mismatch,) = mismatches
         diagnosis = comparison.named(explain_logged_ids(comparison, mismatch, session.model))
         witness = witness_of(comparison, mismatch)
         outcome.differing = 1

@@ -8,15 +8,16 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec.structs import replace
 
-from parity.backends import LoadOptions
-from parity.backends.spec import check_choice
+from parity.backends import LoadOptions, kind_of, traits_of
+from parity.backends.spec import check_choice, is_built_in
 from parity.backends.table import DEFAULT_BACKENDS, TRANSFORMERS
-from parity.cases.suites import BUILT_IN, INVARIANTS
+from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS
 from parity.cases.suites.suite import Depth
 from parity.data import ReadOptions
 from parity.data.discovery import Kind
 from parity.errors import InputError
 from parity.gate import Policy
+from parity.models.locate import folder_name
 from parity.models.profiles import PROFILES
 from parity.names import did_you_mean
 from parity.records import Mode, Route, TableOptions
@@ -114,6 +115,22 @@ class Target(Policy, frozen=True, kw_only=True):
                 named[next(name for name in names if name not in named)] = kind, data
         return named
 
+    def unused_settings(self) -> list[str]:
+        """Returns a note for each setting that was given, and that nothing in this run can use."""
+        chosen = {self.reference, *self.backends}
+        has_server, names = any(traits_of(name).remote for name in chosen), {*chosen, *map(kind_of, chosen)}
+        reasons = {
+            "generate": self.generate and not has_server and "no backend is a server",
+            "served_model_name": self.served_model_name and not has_server and "no backend is a server",
+            "pin": self.pin and not self.against and "there is no snapshot",
+            **{
+                f"optional = {name}": "no backend has that name"
+                for name in self.optional
+                if name not in {"model", *names} and not is_built_in(name)
+            },
+        }
+        return [f"`{name}` had no effect, since {reason}" for name, reason in reasons.items() if reason]
+
     def check(self, where: object = None) -> None:
         """Refuses what can be seen to be wrong before any work is done."""
         try:
@@ -128,9 +145,9 @@ class Target(Policy, frozen=True, kw_only=True):
 
         if any(not data.sources for data in (*self.tables, *self.texts, *self.chats)):
             raise InputError("A `file` list is empty. Name a file, a folder or a glob.")
-        known = [*BUILT_IN, INVARIANTS, *self.own_suites]
-        if INVARIANTS in (self.pin or ()):
-            raise InputError(f"`{INVARIANTS}` has no answers to pin. Take it out of `pin`.")
+        known = [*BUILT_IN, INVARIANTS, BASELINE, *self.own_suites]
+        for name in {INVARIANTS, BASELINE}.intersection(self.pin or ()):
+            raise InputError(f"`{name}` has no answers to pin. Take it out of `pin`.")
         for name in (*(self.suites or ()), *(self.pin or ())):
             if name not in known:
                 raise InputError(
@@ -157,7 +174,7 @@ def read_suite_file(path: Path) -> Target:
 
     def folder_or_id(name: str) -> str:
         is_path = name.startswith((".", "/", "~")) or (name and (path.parent / name).exists())
-        return beside(name) if is_path else name
+        return folder_name(beside(name)) if is_path else name
 
     def backend(name: str) -> str:
         kind, _, python = name.partition("@")
@@ -165,6 +182,11 @@ def read_suite_file(path: Path) -> Target:
             "/" in python and (path.parent / python).exists() and python[0] != "/"
         )
         return f"{kind}@{beside(python)}" if is_relative and "://" not in kind else name
+
+    def may_be_missing(name: str) -> bool:
+        """A model in a folder that is here, such as out/modle, is a mistyped path, and no gated hub id."""
+        owner, _, rest = target.model.partition("/")
+        return name != "model" or not (owner and rest and (path.parent / owner).is_dir())
 
     data = {
         key: [replace(each, file=list(map(beside, each.sources))) for each in getattr(target, key)]
@@ -180,8 +202,8 @@ def read_suite_file(path: Path) -> Target:
         else beside(target.profile),
         reference=backend(target.reference),
         backends=list(map(backend, target.backends)),
-        optional=list(map(backend, target.optional)),
+        optional=[backend(name) for name in target.optional if may_be_missing(name)],
         **data,
     )
     target.check(path)
-    return target
+    return target.read_from(path)

@@ -72,6 +72,7 @@ class _ScanCell(PlannedCell):
         outcome.scan = _summary(scan, scan.settings.room)
         outcome.profile = session.profile().name if scan.corpus.kind == "table" else None
         outcome.operations[scan.first.operation] += scan.tally.answered.get(self.backend, 0)
+        outcome.refused += scan.tally.refused.get(self.backend, 0)
         stopped = scan.tally.not_run.get(self.backend) or scan.tally.not_run.get(reference)
         if self.backend == reference:
             _audit(session, scan, outcome)
@@ -84,7 +85,7 @@ def _audit(session: Session, scan: Scan, outcome: Outcome) -> None:
     if scan.corpus.kind == "table":
         outcome.evidence += tables.table_evidence(session, scan)
     judge_rows(evidence.audit_of(session.inspected(), scan), outcome)
-    outcome.notes += evidence.unjudged_rows(scan.tally)
+    outcome.not_run = outcome.not_run or evidence.unjudged_rows(scan.tally)
     outcome.differing = sum(each.count for each in outcome.errors)
 
 

@@ -74,7 +74,7 @@ class Checker:
 
     def _audit(self, tally: Tally, batch: RowBatch, tokens: Tokens) -> None:
         settings = self._settings
-        tally.answered[settings.reference] = batch.size
+        tally.answered[settings.reference] = batch.size - len(tokens.errors)
         tally.rows, tally.groups = batch.rows, len(batch.starts) - int(batch.continues)
         tally.tokens = sum(tokens.lengths[: batch.rows])
         if settings.table and settings.table.mode == "grouped":
@@ -91,7 +91,8 @@ class Checker:
             actual = ask(side, batch, expected)
         for row, mismatch in self._mismatches(batch, expected, actual, name):
             _add(tally, batch, name, row, mismatch)
-        tally.answered[name] = batch.size
+        tally.refused[name] = len(expected.errors.keys() | actual.errors.keys())
+        tally.answered[name] = batch.size - tally.refused[name]
 
     def _mismatches(
         self, batch: RowBatch, expected: Tokens, actual: Tokens, name: str

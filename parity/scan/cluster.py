@@ -7,7 +7,6 @@ import logging
 import os
 import re
 import socket
-import tempfile
 import weakref
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
@@ -29,6 +28,7 @@ from parity.scan.checker import Checker, ScanSettings
 from parity.scan.store import Store, code_version, compressed, decompressed
 from parity.scan.tally import Tally
 from parity.scan.tokens import identify
+from parity.scratch import ScratchFolder
 from parity.storage import cache_folder
 
 _MOST_BLOCKS = 20_000
@@ -200,15 +200,17 @@ def tallies_on_ray(
     cache: bool,
 ) -> Generator[Tally]:
     """Yields each batch's tally, in the order of the batches."""
-    with _connected(address) as ray, tempfile.TemporaryDirectory(prefix="parity-") as folder:
+    with _connected(address) as ray, ScratchFolder() as scratch:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        if not (count := _spool(batches, Path(folder))):
+        if not (count := _spool(batches, scratch.path)):
             return
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         survives = {"max_restarts": _RETRIES, "max_task_retries": _RETRIES}
         batch_files = (
-            ray.remote(_BatchFiles).options(num_cpus=0, scheduling_strategy=here, **survives).remote(folder)
+            ray.remote(_BatchFiles)
+            .options(num_cpus=0, scheduling_strategy=here, **survives)
+            .remote(str(scratch.path))
         )
         cores = int(ray.cluster_resources().get("CPU", 0))
         results = ray.data.from_items(list(range(count)), override_num_blocks=min(count, _MOST_BLOCKS)).map(

@@ -104,24 +104,27 @@ def audit_of(inspected: InspectedModel, scan: Scan) -> RowAudit:
             return FlaggedRows(bucket.count, bucket.digest.hex(), places, [detail(bucket.sample)])
         return None
 
+    refused = flagged(prefilters.REFUSED, lambda sample: sample.answers[0].error)
+    if refused and (by_words := flagged(prefilters.REFUSALS, lambda _: None)):
+        refused = replace(refused, first_digest=by_words.digest)
     return RowAudit(
         corpus.name,
         corpus.kind,
         tally.rows,
         corpus.contents.bad_lines,
-        flagged(prefilters.REFUSED, lambda sample: sample.answers[0].error),
+        refused,
         scan.context,
         None if corpus.kind == "table" else flagged(lengths.TOO_LONG, lambda sample: sample.tokens),
         violations_of,
     )
 
 
-def unjudged_rows(tally: Tally) -> list[str]:
-    """Returns a note on the chats that came after a tally's limit of kinds, if any did."""
+def unjudged_rows(tally: Tally) -> str | None:
+    """Says which chats came after a tally's limit of kinds, and so were held to no rule, if any did."""
     rest = tally.found(EVERY_CHAT.name).kinds.get(OTHER_KINDS)
     if rest is None:
-        return []
-    return [
-        f"{rest.count:,} chats of rare shapes, from {rest.first_place} on, were compared but "
-        "not checked for dropped content. `parity check --chats` checks each chat."
-    ]
+        return None
+    return (
+        f"{rest.count:,} chats of rare shapes, from {rest.first_place} on, were compared but not checked for "
+        "dropped content. Scan the data in parts, or use `parity check --chats`, which checks each chat"
+    )

@@ -1,5 +1,6 @@
 """Sorts out the rows that a rule may concern. The rule itself then judges one row of each kind."""
 
+from parity.cases import case_key
 from parity.compare.invariants import ROW_RULES
 from parity.compare.invariants.row_filters import WITH_SPECIAL_TEXT, VocabularyFacts, special_texts_in
 from parity.scan.batch import RowBatch
@@ -7,6 +8,8 @@ from parity.scan.tally import SampleRow, Tally, single
 from parity.scan.tokens import Tokens
 
 EACH_SPECIAL_TEXT, OPENINGS, REFUSED = "each-special-text", "openings", "refused"
+REFUSALS = "refusals"
+"""The refused rows again, digested by the refusals' words, as the first release's IDs were."""
 _FILTERS = list(dict.fromkeys(rule.rows for rule in ROW_RULES if rule.rows))
 
 
@@ -36,4 +39,5 @@ def find_merged_openings(tally: Tally, batch: RowBatch, tokens: Tokens) -> None:
 def find_refusals(tally: Tally, batch: RowBatch, tokens: Tokens) -> None:
     for row in tokens.errors:
         sample = SampleRow(answers=[tokens.answer(row)])
-        tally.audit(REFUSED).add("refused", single(row, batch.place(row), sample))
+        tally.audit(REFUSED).add("refused", single(row, batch.place(row), sample, case_key(batch.cases[row])))
+        tally.audit(REFUSALS).add("refused", single(row, batch.place(row), sample))

@@ -76,7 +76,7 @@ def start_backends(session: Session, names: list[str]) -> None:
     """Lets the backends load while the data is read. Whoever then asks for one meets its error too."""
 
     def start(name: str) -> None:
-        with suppress(Exception):
+        with suppress(Exception, KeyboardInterrupt):
             session.inspected() if name == session.target.reference else session.load(name)
 
     for name in names:
@@ -102,9 +102,10 @@ def run_scan(session: Session, kind: Kind | None, data: DataFile, options: ScanO
             scan.tally.not_run[target.reference] = str(error)
             return scan
         switches = [os.environ.get(name) for name in SWITCHES]
-        total = RunningTotal(
-            digest([corpus.key, switches]), settings, Store(cache_folder(), options.say), options.restart
-        )
+        # Nothing shows that a server still runs the tokenizer which answered the earlier rows.
+        can_resume = not any(side.traits.remote for side in sides.values())
+        saved = Store(cache_folder() if can_resume else None, options.say)
+        total = RunningTotal(digest([corpus.key, switches]), settings, saved, options.restart)
         if total.tally.batches:
             options.say(f"resuming after {total.tally.rows:,} rows. --restart would check those again")
         rest = islice(chain([scan.first], batches), total.tally.batches, None)
@@ -112,7 +113,10 @@ def run_scan(session: Session, kind: Kind | None, data: DataFile, options: ScanO
         try:
             total.add_all(tallies, lambda tally: options.progress(f"{tally.rows:,} rows", tally.progress))
         except KeyboardInterrupt:
-            options.say(f"stopped after {total.tally.rows:,} rows. The same command resumes")
+            options.say(
+                f"stopped after {total.tally.rows:,} rows"
+                + (". The same command resumes" if can_resume else "")
+            )
             raise
         total.finish()
         total.tally.not_run |= scan.tally.not_run

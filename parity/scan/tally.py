@@ -98,6 +98,8 @@ class Tally(msgspec.Struct):
     """How many rows fall in each bin, by the bin's least length."""
     answered: dict[str, int] = {}
     """How many cases each backend answered."""
+    refused: dict[str, int] = {}
+    """How many more cases each backend, or the reference, refused."""
     not_run: dict[str, str] = {}
     differing: dict[str, RowBuckets] = {}
     """The rows on which each backend differs from the reference."""
@@ -129,8 +131,9 @@ class Tally(msgspec.Struct):
                     mine.setdefault(name, RowBuckets()).add(kind, bucket)
         for least, count in later.histogram.items():
             self.histogram[least] = self.histogram.get(least, 0) + count
-        for name, count in later.answered.items():
-            self.answered[name] = self.answered.get(name, 0) + count
+        for ours, added in ((self.answered, later.answered), (self.refused, later.refused)):
+            for name, count in added.items():
+                ours[name] = ours.get(name, 0) + count
         self.not_run = later.not_run | self.not_run
         self.batches += later.batches
         self.rows += later.rows

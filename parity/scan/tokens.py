@@ -99,12 +99,23 @@ def tokenizer_digest(side: Loaded) -> str:
     """Digests the tokenizer that really answers: its library, class and files, and the pipeline it built."""
     pipeline, info = side.pipeline(), replace(side.info, name=side.kind)
     helpers = side.call("versions", *_ALSO_ANSWER)
-    return digest([info, helpers, side.model.digests(), side.facts(), pipeline and pipeline.digests])
+    return digest(
+        [
+            info,
+            helpers,
+            side.call("source"),
+            side.model.digests(),
+            side.facts(),
+            pipeline and pipeline.digests,
+        ]
+    )
 
 
 def identify(side: Loaded, reference: str) -> str:
     """Only the reference's answers outlive a scan, so only its pipeline is worth the wait."""
-    return tokenizer_digest(side) if side.name == reference else digest([side.info, side.model.digests()])
+    if side.name == reference:
+        return tokenizer_digest(side)
+    return digest([side.info, side.call("source"), side.model.digests()])
 
 
 class Reference:

@@ -103,7 +103,7 @@ def test_from_a_logged_request(command, model_folder, tmp_path, cause):
     }
     entry = {"request": {"model": "m", "messages": messages}, "response": {"prompt_token_ids": logged[cause]}}
     (tmp_path / "log.json").write_text(json.dumps(entry))
-    done = command("repro", "log.json", "--model", model_folder("mistral"))
+    done = command("repro", "log.json", "--model", model_folder("mistral"), "--backend", "rust")
     assert done.returncode == bool(cause) and (f"{cause} (proven)" if cause else "AGREE") in done.stdout
 
 

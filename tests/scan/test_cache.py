@@ -209,6 +209,19 @@ def test_a_scan_resumes_where_a_worker_was_lost(scan, plug_in):
     assert report.verdict == "pass" and report.models[0].cells[1].cases == 3001 and "resuming" in said[0]
 
 
+def test_a_scan_of_a_server_checks_every_row_again(scan, plug_in, tmp_path):
+    """After the scan lost it, the server comes back with another tokenizer for the earlier rows."""
+    restarted = str(tmp_path / "restarted")
+    fault = f"""
+        if os.path.exists({restarted!r}): ids = ids[1:] if text == "first" else ids
+        elif text == "last": import a_server_that_went_away"""
+    server = plug_in("remote", faulty(fault.strip()) + '    traits = {"remote": True}\n')
+    Path("t.txt").write_text("first\n" + "a row between\n" * 900 + "last\n")
+    assert scan("t.txt", "texts", "tiny", backends=[server]).verdict == "incomplete"
+    Path(restarted).touch()
+    assert scan("t.txt", "texts", "tiny", backends=[server]).verdict == "fail"
+
+
 def test_a_killed_command_resumes(command, plug_in, model_folder, cache_dir):
     name = plug_in("slow", faulty('time.sleep(0.3 * os.path.exists("slow") * text.startswith("wait"))'))
     # Each file is a batch.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import inspect
 import json
 import os
 import select
@@ -13,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib import import_module, metadata
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from .adapter import Adapter, Json, NotInstalled, Rendered, Unavailable, Unsupported
@@ -103,6 +106,11 @@ def _version(package: str) -> str | None:
         return None
 
 
+def _source_digest(adapter: Any) -> str:
+    """A plug-in that is being worked on changes without changing its version."""
+    return hashlib.sha256(Path(inspect.getfile(type(adapter))).read_bytes()).hexdigest()
+
+
 class _Worker:
     def __init__(self, target: str) -> None:
         self.target = target
@@ -115,6 +123,8 @@ class _Worker:
                 yield {"result": self._info(adapter)}
             elif request["request"] == "versions":
                 yield {"result": list(map(_version, request["arguments"]))}
+            elif request["request"] == "source":
+                yield {"result": _source_digest(adapter)}
             elif request["request"] == "answer":
                 yield from self._answers(adapter, request["cases"])
             else:

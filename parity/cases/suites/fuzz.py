@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from parity.cases import Decode
 from parity.cases.suites.suite import Suite, SuiteInputs, unique
 from parity.errors import NotRunError
 from parity.models.spelling import byte_token_ids
+from parity.scratch import ScratchFolder
 
 _EXAMPLES = {"quick": 120, "full": 3000}
 
@@ -21,10 +21,10 @@ _EXAMPLES = {"quick": 120, "full": 3000}
 def _drawings(seed: int, count: int) -> Any:
     # Hypothesis also draws on the constants of whatever modules are loaded, and keeps files in the
     # working directory. In a process of its own, the seed alone decides.
-    with tempfile.TemporaryDirectory(prefix="parity-") as scratch:
+    with ScratchFolder() as scratch:
         drawn = subprocess.run(
             [sys.executable, "-P", str(Path(__file__).with_name("fuzz_draw.py")), str(seed), str(count)],
-            env=os.environ | {"HYPOTHESIS_STORAGE_DIRECTORY": scratch},
+            env=os.environ | {"HYPOTHESIS_STORAGE_DIRECTORY": str(scratch.path)},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

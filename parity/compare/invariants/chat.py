@@ -29,14 +29,25 @@ def _leading(ids: list[int], token: int | None) -> int:
     return len(list(takewhile(lambda each: each == token, ids)))
 
 
+def _each_template(inspected: InspectedModel) -> list[Chat]:
+    names = inspected.facts.chat_templates
+    return [Chat([user("Hi")], template=None if name == "default" else name) for name in names]
+
+
 def _never_renders(inspected: InspectedModel, chat: Chat) -> Iterator[Violation]:
-    """Backends that all refuse a chat agree. Some templates take only a system message, or only parts."""
-    shapes = (chat.messages, [_BRIEF, *chat.messages], [user(parts("Hi"))])
-    answers = inspected.side.answer([replace(chat, messages=each) for each in shapes])
-    if "default" in inspected.facts.chat_templates and all(answer.error for answer in answers):
-        yield Violation(
-            "the chat template renders no plain chat, so no chat was compared", sides={"chat": answers[0]}
-        )
+    """Some templates need a system message, parts, tools or documents, so each of those is tried."""
+    documents = {"documents": [{"title": "Tides", "text": "High at noon."}]}
+    shapes = [
+        chat,
+        replace(chat, messages=[_BRIEF, *chat.messages]),
+        replace(chat, messages=[user(parts("Hi"))]),
+        replace(chat, messages=[*chat.messages, _REPLY], add_generation_prompt=False),
+        replace(chat, tools=TOOLS, template_kwargs=documents),
+    ]
+    answers = inspected.side.answer(list(filter(inspected.side.can, shapes)))
+    if answers and all(answer.error or not answer.ids for answer in answers):
+        template = f"the chat template {chat.template}" if chat.template else "the chat template"
+        yield Violation(f"{template} renders no plain chat", chat.template or "", {"chat": answers[0]})
 
 
 def _bos_differs_by_route(inspected: InspectedModel, chat: Chat) -> Iterator[Violation]:
@@ -176,7 +187,8 @@ RULES = (
         "chat template",
         "Mend the template, or copy it again from the base model.",
         _never_renders,
-        _chats(Chat([user("Hi")])),
+        _each_template,
+        seen=Seen.UNUSABLE_TEMPLATE,
     ),
     Rule(
         "bos-by-route",

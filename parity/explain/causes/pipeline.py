@@ -66,6 +66,7 @@ def explain_by_parts(comparison: Comparison, mismatch: Mismatch, theirs: Pipelin
         or target is None
         or not start.agrees_with(mismatch.expected)
         or target.agrees_with(start)
+        or target.is_refusal != mismatch.actual.is_refusal
     ):
         return []
     parts = _fewest_parts(ours, theirs, differing, case, target)
@@ -89,7 +90,7 @@ def explain_by_parts(comparison: Comparison, mismatch: Mismatch, theirs: Pipelin
 def explain_by_dropout(comparison: Comparison, mismatch: Mismatch, theirs: Pipeline) -> list[Diagnosis]:
     """A random answer cannot be reproduced, so this part is put back on the other side."""
     ours = comparison.reference_pipeline()
-    if ours is None or ours.dropout or not theirs.dropout:
+    if ours is None or ours.dropout or not theirs.dropout or mismatch.actual.is_refusal:
         return []
     answer = run(theirs.with_parts_of(ours, ["model_options"]), mismatch.case)
     if answer is None or not answer.agrees_with(mismatch.expected):

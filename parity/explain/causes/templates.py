@@ -48,7 +48,9 @@ def explain_by_template(comparison: Comparison, mismatch: Mismatch, chat: Chat) 
 
 
 def _same_rendering(answer: Answer, wanted: Answer, donor: Side) -> bool:
-    if answer.text is None or wanted.error is not None:
+    if answer.is_refusal or wanted.is_refusal:
+        return answer.error == wanted.error  # Two refusals may have nothing to do with each other.
+    if answer.text is None:
         return answer.agrees_with(wanted)
     if wanted.text is not None:
         return answer.text == wanted.text

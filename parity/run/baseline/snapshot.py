@@ -57,8 +57,7 @@ def compare_with_snapshot(
         cases = list(filter(reference.can, recorded))
         if len(cases) < len(recorded):
             outcome.not_run = f"{reference.name} cannot answer every recorded case. Use --reference hf"
-        outcome.count(cases)
-        mismatches = comparison.pair.compare(cases)
+        mismatches = outcome.count(comparison.pair.ask_both(cases))
         outcome.differing += len(mismatches)
         outcome.evidence += mismatch_evidence(comparison, mismatches, own_data)
     is_whole = not snapshot.header.answers_only
@@ -176,6 +175,8 @@ def _unshown_differences(
         )
         if now.digests[part] != recorded.get(part) and not is_shown:
             is_stored = then.digests[part] == recorded.get(part)
+            if is_stored and part not in then.differing_parts(now):
+                continue  # The flags of a token that came or went are part of that change.
             reasons[stage_name(part)] = why_harmless(part, then, now) if is_stored else None
     old, new = (
         (comparison.reference.facts() or session.inspected().facts).chat_templates,

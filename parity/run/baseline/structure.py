@@ -42,9 +42,7 @@ def mismatches_by_batch(
     pair: Pair, batches: Iterable[list[Case]], outcome: Outcome
 ) -> Iterator[list[Mismatch]]:
     for batch in batches:
-        cases = list(filter(pair.can, batch))
-        outcome.count(cases)
-        yield pair.compare(cases)
+        yield outcome.count(pair.ask_both(list(filter(pair.can, batch))))
 
 
 def _shows(part: str, old: Pipeline, new: Pipeline, case: Case) -> bool:
