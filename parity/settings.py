@@ -31,7 +31,7 @@ def convert(document: object, kind: type[Settings], where: object) -> Settings:
 
 
 def _refuse_unknown_keys(document: object, kind: Any, where: object, place: str) -> None:
-    """msgspec would refuse them too, but without the keys that the user may have meant."""
+    """Refuses an unknown key as msgspec would, and adds the keys that the user may have meant."""
     is_struct = isinstance(kind, type) and issubclass(kind, msgspec.Struct)
     if not (is_struct and isinstance(document, dict) and kind.__struct_config__.forbid_unknown_fields):
         return

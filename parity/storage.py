@@ -102,12 +102,12 @@ def check_version(document: object, key: str, newest: int, kind: str, where: obj
 
 
 def is_stream(path: Path) -> bool:
-    """A pipe or a device. /dev/stdout may lead to a file, and must not be replaced either."""
+    """Tells whether a path is a pipe or a device. /dev/stdout counts even where it leads to a file."""
     return path.exists() and (not path.is_file() or str(path.parent) in ("/dev", "/dev/fd"))
 
 
 def check_writable(path: Path) -> None:
-    """Called before long work, so that its result is not lost to a mistyped path."""
+    """Refuses a path that cannot be written, before long work whose result would be lost."""
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
@@ -117,7 +117,7 @@ def check_writable(path: Path) -> None:
 
 @contextmanager
 def draft_of(path: Path) -> Iterator[Path]:
-    """A file to write, which takes the place of `path` if the block succeeds."""
+    """Yields a file to write, which takes the place of `path` if the block succeeds."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -143,7 +143,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def pretty_json(value: object) -> bytes:
-    """Indented JSON in which a list of numbers stays on one line."""
+    """Returns indented JSON in which a list of numbers stays on one line."""
     text = msgspec.json.format(msgspec.json.encode(value), indent=2)
     # JSON strings hold no raw line break, so a match that spans lines is never inside one.
     number_list = re.compile(rb"\[\n[-\d,\s]+\]")
@@ -151,7 +151,7 @@ def pretty_json(value: object) -> bytes:
 
 
 def digest(value: object) -> str:
-    """The SHA-256 of a value's JSON, whatever the order of its keys."""
+    """Returns the SHA-256 of a value's JSON, whatever the order of its keys."""
     return hashlib.sha256(msgspec.json.encode(value, order="deterministic")).hexdigest()
 
 

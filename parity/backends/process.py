@@ -104,7 +104,7 @@ class WorkerProcess:
         return WorkerLostError(f"exited with {code}" + (f" ({last_words})" if log else ""))
 
     def kill(self) -> None:
-        """Safe while another thread waits for a reply."""
+        """Kills the worker and its children. This is safe while another thread waits for a reply."""
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
 

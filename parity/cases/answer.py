@@ -34,7 +34,7 @@ class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.error is not None and not self.fatal
 
     def agrees_with(self, other: "Answer") -> bool:
-        """Two refusals agree, in that they show no difference. They do not show parity either."""
+        """Tells whether two answers show no difference. Two refusals show none, and no parity either."""
         if self.fatal or other.fatal:
             return False
         if self.is_refusal or other.is_refusal:

@@ -36,7 +36,7 @@ def expected_answers(reference: Side, cases: Sequence[Case]) -> list[Answer]:
 
 
 def _dates_in_force() -> list[str]:
-    """Wherever on Earth a server stands, its date is one of these."""
+    """Returns the dates that it can be now, wherever on Earth a server stands."""
     today = datetime.now(UTC).date()
     return [str(today + timedelta(days)) for days in (0, -1, 1)]
 

@@ -44,7 +44,10 @@ class Comparison:
 
     @once
     def reference_pipeline(self) -> Pipeline | None:
-        """A snapshot keeps only the small parts, so the vocabulary and merges are today's."""
+        """Returns the reference's pipeline.
+
+        A snapshot keeps only the small parts, so the vocabulary and merges are today's.
+        """
         current = self.other.pipeline()
         if isinstance(self.reference, Recorded) and self.reference.digests and current:
             return current.replacing(**self.reference.parts)

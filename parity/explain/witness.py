@@ -63,7 +63,7 @@ def witness_of(
 
 
 def _pipeline(read: Callable[[], Pipeline | None]) -> Pipeline | None:
-    """A witness is still worth showing, without pieces, when its worker has since died."""
+    """Returns a side's pipeline, or None if its worker has died, so that the witness is still shown."""
     try:
         return read()
     except (NotRunError, RefusedError):

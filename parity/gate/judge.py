@@ -171,7 +171,10 @@ def _findings(report: Report, entries: list[ModelReport], policy: Policy) -> Ite
 
 
 def _lapse_since(waiver: Waiver, finding_ids: Sequence[str], policy: Policy) -> str | None:
-    """A report has only a copy of a waiver, so the policies that can be read here have the last word."""
+    """Says why a waiver no longer holds, if it does not.
+
+    A report has only a copy of a waiver, so the policies that can be read here have the last word.
+    """
     in_its_file = waivers_in(Path(waiver.file)) if waiver.file else None
     for waivers in (policy.waivers, in_its_file or []):
         matching = [each for each in waivers if each.finding in finding_ids]
@@ -210,7 +213,7 @@ def _shortfalls(report: Report, model: ModelReport, backend: str, policy: Policy
 
 
 def _traits(model: ModelReport, backend: str) -> Traits:
-    """A plug-in's traits come from the report, since it need not be installed where the gate runs."""
+    """Returns a backend's traits. A plug-in's come from the report, since it may not be installed here."""
     answered = (each for each in model.backends if backend in (each.name, kind_of(each.name)))
     return traits_of(backend, next((each.traits for each in answered), None))
 

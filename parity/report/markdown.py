@@ -13,7 +13,7 @@ MOST_BYTES = 900_000
 
 
 def _code(text: str) -> str:
-    """A code span: in it nothing is markup, a link or a mention."""
+    """Returns a code span, in which nothing is markup, a link or a mention."""
     ticks = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{ticks} {clipped(text, 2000)} {ticks}"
 

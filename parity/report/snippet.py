@@ -34,7 +34,7 @@ def _asking(case: Case, backend: BackendInfo, model: str | None) -> list[str]:
 def render_snippet(
     witness: Witness, sides: list[tuple[BackendInfo, str | None]], on_saved_copy: bool = False
 ) -> str | None:
-    """`sides` holds each backend with its model. Returns None where the finding has no input to run."""
+    """Writes the program, or returns None if the finding has no input. `sides` has each backend's model."""
     case = witness.case
     if case is None or isinstance(case, TableProbe):
         return None

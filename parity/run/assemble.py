@@ -44,7 +44,10 @@ def assemble_report(
     not_run: Iterable[NotRun],
     environment: Environment,
 ) -> Report:
-    """`findings` and `not_run` are those that belong to no model's cells, such as a regression case's."""
+    """Makes the report of a whole run.
+
+    `findings` and `not_run` are those that belong to no model's cells, such as a regression case's.
+    """
     findings = [*findings, *(finding for result in results for finding, _ in result.findings)]
     not_run = [*not_run, *(entry for result in results for entry in _not_run(result))]
     models = list(map(_model_report, results))
@@ -91,7 +94,7 @@ def _first(values: Iterable[T | None]) -> T | None:
 
 
 def _model_report(result: ModelResult) -> ModelReport:
-    """The verdict depends on the whole run, so it is left to the caller."""
+    """Makes one model's part of the report. Its verdict depends on the whole run, so the caller sets it."""
     target, policy, release, outcomes = result.target, result.policy, result.release, result.outcomes.values()
     answered = [outcome for outcome in outcomes if outcome.was_answered]
     failed = {key for finding, merged in result.findings if finding.blocks for key, _ in merged.members}

@@ -58,7 +58,10 @@ def against_baseline(
 def audit_table(
     inspected: InspectedModel, side: Side, suite: Suite, outcome: Outcome, route_was_chosen: bool
 ) -> None:
-    """`side` builds the prompt, the frames and the generation prompts from its own IDs."""
+    """Holds a table to the record contract.
+
+    `side` builds the prompt, the frames and the generation prompts from its own IDs.
+    """
     layout, profile = suite.layout, suite.profile
     assert layout is not None and profile is not None
     is_reference, inspected = side is inspected.side, replace(inspected, side=side)

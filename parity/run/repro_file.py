@@ -128,7 +128,7 @@ def with_folders(repro: Repro, move: Callable[[ReproSide], str | None]) -> Repro
 
 
 def save_regression(repro: Repro, folder: Path, model: str | None, base: str | None) -> Path:
-    """In a regression case, as in a suite file, a model's folder is relative to the file."""
+    """Saves a repro file as a regression case, with its model's folder relative to the file."""
 
     def from_the_file(side: ReproSide) -> str | None:
         name = (base if side.is_baseline else model) or side.model

@@ -108,7 +108,10 @@ class Runner:
         findings: Iterable[Finding] = (),
         not_run: Iterable[NotRun] = (),
     ) -> Report:
-        """`completed` holds the cells, each after its model's name, that count as run. By default all do."""
+        """Makes the report, after running any cell that has not run yet.
+
+        `completed` holds the cells, each after its model's name, that count as run. By default all do.
+        """
         options, results = self.options, []
         for model in self._models.values():
             outcomes = {
@@ -131,7 +134,10 @@ class Runner:
 
 
 def _as_tested(model: ModelRun, key: CellKey, completed: Collection[tuple[str, CellKey]]) -> Outcome:
-    """Under pytest, one model's unusable input fails its tests, and the others still get their report."""
+    """Returns a cell's outcome as pytest saw it.
+
+    Under pytest, one model's unusable input fails its tests, and the others still get their report.
+    """
     try:
         return model.outcome(key) if (model.name, key) in completed else Outcome(not_run=_LEFT_OUT)
     except InputError as error:

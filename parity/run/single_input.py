@@ -20,7 +20,7 @@ _SUITE = "input:given"
 
 
 def plan_input(case: Encode | Chat, logged: list[int] | None, session: Session) -> list[PlannedCell]:
-    """`logged` holds the prompt IDs that a server reported, if the input comes from a log."""
+    """Plans one input. `logged` holds the prompt IDs that a server reported, if it is from a log."""
     target, is_bare_text = session.target, logged is None
     plan: list[PlannedCell] = [] if logged is None else [_LogCell(_SUITE, target.reference, case, logged)]
     return plan + [_InputCell(_SUITE, backend, case, is_bare_text) for backend in target.under_test]

@@ -72,7 +72,7 @@ class Corpus:
         """Stands for every batch."""
 
     def layout(self, records: list[str], opening: str | None = None) -> Layout:
-        """Some of a table's records, as one group. Its columns are known with the first batch."""
+        """Lays out some of a table's records as one group. The columns are known with the first batch."""
         assert self.options is not None
         rows, columns = list(range(len(records))), self.contents.columns
         return Layout(self.name, self.options, columns, records, rows, [Group(None, rows, opening)], str)

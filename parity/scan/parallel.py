@@ -41,7 +41,7 @@ class ParallelBackend:
 
     @contextmanager
     def worker(self, progress: float) -> Iterator[Loaded]:
-        """`progress` is the share of the corpus up to the batch that it is wanted for."""
+        """Lends an idle worker. `progress` is the share of the corpus that lies before the batch."""
         self._start = self._start or (time.monotonic(), progress)
         side = self._take(progress)
         try:
@@ -50,7 +50,10 @@ class ParallelBackend:
             self._idle.put((side, time.monotonic()))
 
     def _take(self, progress: float) -> Loaded:
-        """One stall of a backend that mostly idles is not worth another worker's memory."""
+        """Waits for an idle worker, and starts another if batches keep waiting.
+
+        One stall of a backend that mostly idles is not worth another worker's memory.
+        """
         while self._failure is None:
             try:
                 side, since = self._idle.get(timeout=_PATIENCE_SECONDS)

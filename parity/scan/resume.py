@@ -45,6 +45,6 @@ class RunningTotal:
             self._store.put("progress", self._key, self.tally.to_bytes())
 
     def finish(self) -> None:
-        """A scan that reached its end leaves nothing, so the next one asks every backend anew."""
+        """Removes the saved progress of a scan that reached its end, so that the next one starts anew."""
         if not self.tally.not_run:
             self._store.remove("progress", self._key)

@@ -166,7 +166,7 @@ class Store:
 
 
 def _checksum(key: str, body: bytes | memoryview) -> bytes:
-    """With the key in it, an entry under another's name counts as damaged."""
+    """Digests an entry with its key, so that one under another's name counts as damaged."""
     state = hashlib.sha256(key.encode())
     state.update(body)
     return state.digest()

@@ -23,7 +23,10 @@ def _probe(session: Session, scan: Scan, records: list[str], opening: str | None
 
 
 def _first_group(session: Session, scan: Scan) -> TableProbe:
-    """Apart from its opening, a generation prompt is put together alike for every group."""
+    """Returns a probe of the first group, which stands for all.
+
+    Apart from its opening, a generation prompt is put together alike for every group.
+    """
     first = scan.first
     assert first is not None
     if not first.openings:

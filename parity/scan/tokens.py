@@ -73,7 +73,7 @@ class Tokens(msgspec.Struct, frozen=True, dict=True):
 
 
 def ask(side: Loaded, batch: RowBatch, expected: Tokens | None = None) -> Tokens:
-    """The backend always encodes. If its IDs have the digest of `expected`, it need not send them."""
+    """Has a backend encode a batch. If its IDs have the digest of `expected`, it need not send them."""
     failure = None
     if batch.kind != "chats" and "encode:many" in side.operations:
         try:
@@ -112,7 +112,10 @@ def tokenizer_digest(side: Loaded) -> str:
 
 
 def identify(side: Loaded, reference: str) -> str:
-    """Only the reference's answers outlive a scan, so only its pipeline is worth the wait."""
+    """Digests what a side loaded, so that a scan resumes only on the same tokenizers.
+
+    Only the reference's answers outlive a scan, so only its pipeline is worth the wait.
+    """
     if side.name == reference:
         return tokenizer_digest(side)
     return digest([side.info, side.call("source"), side.model.digests()])

@@ -38,7 +38,7 @@ def facts_of(tokenizer: Any) -> Json:
 
 
 def pipeline_of(tokenizer: Any) -> str | None:
-    """The pipeline that a plain call runs: transformers switches stored truncation and padding off."""
+    """Returns the pipeline that a plain call runs, with stored truncation and padding switched off."""
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is None:
         return None

@@ -49,7 +49,10 @@ def main(target: str) -> None:
 
 
 def _die_with_parent(requests: int, replies: int) -> None:
-    """A process of its own watches the pipe, since a hung library may hold the GIL for ever."""
+    """Ends this worker when its parent goes.
+
+    A process of its own watches the pipe, since a hung library may hold the GIL for ever.
+    """
     if os.fork():
         return
     os.close(replies)
@@ -107,7 +110,7 @@ def _version(package: str) -> str | None:
 
 
 def _source_digest(adapter: Any) -> str:
-    """A plug-in that is being worked on changes without changing its version."""
+    """Digests the adapter's module, since a plug-in may change without changing its version."""
     return hashlib.sha256(Path(inspect.getfile(type(adapter))).read_bytes()).hexdigest()
 
 

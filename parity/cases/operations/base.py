@@ -37,11 +37,11 @@ class Operation(msgspec.Struct, frozen=True, tag_field="operation"):
         return frozenset((self.operation, *options))
 
     def unusual_options(self) -> dict[str, object]:
-        """The options that not every backend has, each with a value that is true if this case uses it."""
+        """Returns the options that not every backend has, each with a true value if this case uses it."""
         return {}
 
     def questions(self) -> list[Any]:
-        """The cases that the reference is asked, in order to know the right answer to this one."""
+        """Returns the cases that the reference is asked, in order to know the right answer to this one."""
         return [self]
 
     def right_answer(self, answers: Sequence[Answer]) -> Answer:
@@ -69,7 +69,7 @@ class Operation(msgspec.Struct, frozen=True, tag_field="operation"):
         return None
 
     def contents(self) -> list[str]:
-        """The texts in the input that are meant to reach the model as they are."""
+        """Returns the texts in the input that are meant to reach the model as they are."""
         return []
 
     def describe(self) -> str:

@@ -35,7 +35,10 @@ def _each_template(inspected: InspectedModel) -> list[Chat]:
 
 
 def _never_renders(inspected: InspectedModel, chat: Chat) -> Iterator[Violation]:
-    """Some templates need a system message, parts, tools or documents, so each of those is tried."""
+    """Finds a template that refuses every chat.
+
+    Some templates need a system message, parts, tools or documents, so each of those is tried.
+    """
     documents = {"documents": [{"title": "Tides", "text": "High at noon."}]}
     shapes = [
         chat,

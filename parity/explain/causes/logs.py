@@ -13,7 +13,7 @@ from parity.models.pipeline import as_written
 
 
 def explain_logged_ids(comparison: Comparison, mismatch: Mismatch, model: Model) -> Diagnosis:
-    """A log cannot be asked again, so each guess is tried on the reference."""
+    """Diagnoses logged IDs. A log cannot be asked again, so each guess is tried on the reference."""
     case, expected = mismatch.case, mismatch.expected
     reference, logged = comparison.reference, mismatch.actual.ids or []
     text = expected.text if case.input_text is None else case.input_text

@@ -88,7 +88,10 @@ def explain_by_parts(comparison: Comparison, mismatch: Mismatch, theirs: Pipelin
 
 
 def explain_by_dropout(comparison: Comparison, mismatch: Mismatch, theirs: Pipeline) -> list[Diagnosis]:
-    """A random answer cannot be reproduced, so this part is put back on the other side."""
+    """Names dropout as the cause, if the two sides agree without it.
+
+    A random answer cannot be reproduced, so this part is put back on the other side.
+    """
     ours = comparison.reference_pipeline()
     if ours is None or ours.dropout or not theirs.dropout or mismatch.actual.is_refusal:
         return []
@@ -190,7 +193,10 @@ def _prefix_moved(comparison: Comparison) -> bool:
 
 
 def explain_by_digests(comparison: Comparison) -> Diagnosis | None:
-    """A snapshot holds only the digests of the vocabulary and the merges, so neither can be put back."""
+    """Names a part that changed since a snapshot, without a proof.
+
+    A snapshot holds only the digests of the vocabulary and the merges, so neither can be put back.
+    """
     current = comparison.other.pipeline()
     if isinstance(comparison.reference, Recorded) and comparison.reference.digests and current:
         for part in (*TABLES, *PARTS):
