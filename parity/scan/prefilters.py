@@ -22,6 +22,8 @@ def sort_rows(tally: Tally, batch: RowBatch, tokens: Tokens, facts: VocabularyFa
                 continue
             if (kind := row_filter.kind_of(facts, case)) is None:
                 continue
+            if row_filter.needs_answer:
+                kind += tokens.cut_short.get(row, "")
             tally.audit(row_filter.name).add(kind, single(row, batch.place(row), SampleRow(case)))
             if row_filter is WITH_SPECIAL_TEXT:  # The report counts the rows of each token too.
                 for text in special_texts_in(facts, case):

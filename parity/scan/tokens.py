@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from parity.backends import Loaded, RefusedError
 from parity.backends.worker.many import digest_of
-from parity.cases import Answer
+from parity.cases import Answer, Case, Chat
+from parity.compare.invariants.row_filters import roles_cut_short
 from parity.errors import NotRunError
 from parity.scan.batch import RowBatch
 from parity.scan.corpus import serialization_versions
@@ -32,16 +33,23 @@ class Tokens(msgspec.Struct, frozen=True, dict=True):
     """The refusal of each row that has no IDs."""
     packed_ids: tuple[int, bytes] | None = None
     """The cache holds these in place of `raw_ids`. A batch on which all agree is never unpacked."""
+    cut_short: dict[int, str] = {}
+    """For each chat whose rendering lacks the end of a message, the roles of those messages."""
 
     @staticmethod
-    def of(answers: Sequence[Answer]) -> "Tokens":
+    def of(cases: Sequence[Case], answers: Sequence[Answer]) -> "Tokens":
         lengths, ids = array("I"), array("I")
         for answer in answers:
             lengths.append(len(answer.ids or ()))
             ids.fromlist(answer.ids or [])
         errors = {row: each.error or "no IDs" for row, each in enumerate(answers) if each.ids is None}
         raw = lengths.tobytes(), ids.tobytes()
-        return Tokens(digest_of(*raw), *raw, errors)
+        cut_short = {
+            row: roles
+            for row, (case, answer) in enumerate(zip(cases, answers, strict=True))
+            if isinstance(case, Chat) and answer.text and (roles := roles_cut_short(case, answer.text))
+        }
+        return Tokens(digest_of(*raw), *raw, errors, cut_short=cut_short)
 
     @property
     def lengths(self) -> memoryview:
@@ -87,7 +95,7 @@ def ask(side: Loaded, batch: RowBatch, expected: Tokens | None = None) -> Tokens
         except (RefusedError, NotRunError) as error:
             failure = error  # Where one text spoils the whole request, asking for each tells which.
     try:
-        tokens = Tokens.of(side.answer(batch.cases))
+        tokens = Tokens.of(batch.cases, side.answer(batch.cases))
     finally:
         side.forget()
     if failure is not None and not tokens.errors:

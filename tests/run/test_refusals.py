@@ -148,6 +148,16 @@ def test_check_and_scan_give_one_verdict(rows_through, command_name, kind, row, 
     assert exit_code == code and finding_of(report, cause).witness.origin == "rows.jsonl, line 1"
 
 
+@BOTH_COMMANDS
+@pytest.mark.parametrize("printed", ["message.content[:30]", "message.content.split(' aside ')[0]"])
+def test_content_that_only_some_rows_lose_is_found(rows_through, copy_of, command_name, printed):
+    model = copy_of("tiny")
+    model.set_template(model.template.replace("{{ message.content }}", "{{ " + printed + " }}"))
+    long_chat = {"messages": [{"role": "user", "content": "A long question, with an aside in the middle."}]}
+    code, report = rows_through(command_name, "chats", [*chats("user", 5), long_chat], model=model)
+    assert code == 1 and only_error(report).witness.origin == "rows.jsonl, line 6"
+
+
 def test_a_refusal_proves_no_cause_in_the_pipeline(check, plug_in, model_folder, tmp_path):
     """SmolLM2's tokenizer.json splits digits and its class does not, which this backend never got to show."""
     backend = plug_in("refuses", faulty('if "   1" in text: raise ValueError("too long")'))

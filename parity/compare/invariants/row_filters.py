@@ -14,6 +14,8 @@ import msgspec
 
 from parity.cases import Chat, Encode
 
+_END_LENGTH = 200
+
 
 class VocabularyFacts(msgspec.Struct, frozen=True):
     """The little that the filters need to know of a tokenizer. It can be sent to another machine."""
@@ -31,7 +33,7 @@ class RowFilter:
     may_match: Callable[[VocabularyFacts, bytes], bool] = lambda facts, rows: True
     """Given many rows as JSON, returns False if none of them can have a kind. This is only for speed."""
     needs_answer: bool = False
-    """A row that the reference refuses is passed over, so that it does not stand for its kind."""
+    """A row that the reference refuses is passed over, and rows that it cuts short are kinds apart."""
 
 
 @lru_cache(maxsize=16)
@@ -94,6 +96,25 @@ def _chat_shape(facts: VocabularyFacts, chat: Chat) -> str:
     shapes = [repr(_message_shape(message)) for message in chat.messages]
     turns = sorted(set(pairwise(message["role"] for message in chat.messages)))
     return repr((shapes[0], sorted(set(shapes)), turns, shapes[-1], bool(chat.tools), chat.template_kwargs))
+
+
+def roles_cut_short(chat: Chat, rendered: str) -> str:
+    """Names the roles of the messages whose end is not in the rendered chat.
+
+    A template may drop content for its length or for a word in it, which no shape shows.
+    """
+    ends = (
+        (message["role"], text.rstrip()[-_END_LENGTH:])
+        for message in chat.messages
+        for text in _texts(message)
+    )
+    return ",".join(sorted({role for role, end in ends if end.lstrip() not in rendered}))
+
+
+def _texts(message: dict[str, Any]) -> list[str]:
+    content = message.get("content")
+    parts = content if isinstance(content, list) else [{"text": content}]
+    return [part["text"] for part in parts if isinstance(part, dict) and isinstance(part.get("text"), str)]
 
 
 WITH_SPECIAL_TEXT = RowFilter(
