@@ -108,6 +108,10 @@ class Cause(StrEnum):
         "Serve with the library that training used, and report this input upstream.",
     )
     INPUT_HANDLING = ("input-handling", "Give both sides the same bytes, within their limits.")
+    STALE_TOKEN_IDS = (
+        "stale-token-ids",
+        "Ship the tokenizer that prepared these rows, or delete the prepared set and train on a new one.",
+    )
     VOCABULARY_CHANGED = ("vocabulary-changed", COPY_BASE_FILES)
     MERGES_CHANGED = ("merges-changed", COPY_BASE_FILES)
     NORMALIZER_CHANGED = ("normalizer-changed", COPY_BASE_FILES)

@@ -24,6 +24,10 @@ class Seen(Enum):
     """Part of an input never reaches the model."""
     BROKEN_INVARIANT = auto()
     """Any other invariant does not hold."""
+    WRONG_TRAINED_ROW = auto()
+    """The IDs or the labels that a trainer fed the model break a rule."""
+    DOUBTFUL_TRAINED_ROW = auto()
+    """They seem to, and a sound way of training could also have left them so."""
     UNCHECKED_ROWS = auto()
     """Some of the user's rows could not be read or rendered."""
 
@@ -61,10 +65,12 @@ def _is_error(facts: Circumstances) -> bool:
             return not facts.known_fault and (facts.own_data or not is_excused_on_probes)
         case Seen.CHANGE | Seen.BROKEN_GENERATION_RULE | Seen.DOES_NOT_FIT | Seen.UNUSABLE_TEMPLATE:
             return True
+        case Seen.WRONG_TRAINED_ROW:
+            return True
         case Seen.LOST_CONTENT:
             return facts.own_data or facts.kept_by_baseline
         case Seen.BROKEN_INVARIANT:
             return facts.kept_by_baseline
-        case Seen.UNCHECKED_ROWS:
+        case Seen.UNCHECKED_ROWS | Seen.DOUBTFUL_TRAINED_ROW:
             return False
     assert_never(facts.seen)

@@ -92,6 +92,9 @@ data_flags = group(
     click.option(
         "--chats", metavar="FILE", multiple=True, help="Your chats, as OpenAI messages or ShareGPT."
     ),
+    click.option(
+        "--trained", metavar="FILE", multiple=True, help="Rows as your trainer prepared them, with input_ids."
+    ),
     table_flags,
     field_flag,
     reading_flags,
@@ -178,7 +181,7 @@ def target_from(model: str, flags: Flags, **fixed: Any) -> Target:
         "tables": [TableFile(file=list(flags["table"]), **reading, **framing)] if flags.get("table") else [],
         **{
             kind: [DataFile(file=list(flags[kind]), **reading)] if flags.get(kind) else []
-            for kind in ("texts", "chats")
+            for kind in ("texts", "chats", "trained")
         },
     }
     target = Target(**{**_given(flags, Target.__struct_fields__), **data, "model": model, **fixed})

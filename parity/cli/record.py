@@ -8,8 +8,9 @@ import click
 from parity.backends import Pool
 from parity.cli import flags as shared
 from parity.cli.progress import say_what_was_left_out
+from parity.errors import InputError
 from parity.run.baseline import recording
-from parity.run.baseline.snapshot_file import Answered, Frame, write_snapshot
+from parity.run.baseline.snapshot_file import Answered, Frame, Trained, write_snapshot
 from parity.run.session import Session
 from parity.storage import check_writable
 from parity.text import plural, visible
@@ -25,19 +26,23 @@ from parity.text import plural, visible
 @shared.remote_code_flag
 @shared.suite_flags
 @shared.data_flags
+@click.option("--withhold-text", is_flag=True, help="Store the rows of --trained without your text.")
 def record(model: str, output: Path, **flags: Any) -> None:
     """Save how a model tokenizes here, for `parity check --against` elsewhere.
 
     Run it in the training image. Your own data, if you give any, is stored in the snapshot.
     """
     check_writable(output)
+    if flags["withhold_text"] and any(flags[kind] for kind in ("table", "texts", "chats")):
+        raise InputError("Only --trained can be stored without its text. Drop --table, --texts and --chats.")
     with Pool() as pool:
         session = Session(shared.target_from(model, flags), pool)
         session.release()
         session.read_own_data()
         for dataset in map(session.dataset, session.target.own_suites):
             say_what_was_left_out(dataset.notes, dataset.bad_lines)
-        snapshot = recording.record(session, session.suite_names())
+        snapshot = recording.record(session, session.suite_names(), withhold=flags["withhold_text"])
     write_snapshot(snapshot, output)
     counts = plural(len(snapshot.of_kind(Answered)), "case"), plural(len(snapshot.of_kind(Frame)), "frame")
-    click.echo(f"Recorded {counts[0]} and {counts[1]} in {visible(str(output))}")
+    rows = f", with {plural(len(snapshot.of_kind(Trained)), 'trained row')}," if flags["trained"] else ""
+    click.echo(f"Recorded {counts[0]} and {counts[1]}{rows} in {visible(str(output))}")

@@ -13,7 +13,7 @@ from parity.run import Runner
 from parity.scan.cells import scan_report
 from parity.scan.scanner import ScanOptions
 
-_KINDS: tuple[Kind, ...] = ("table", "texts", "chats")
+_KINDS: tuple[Kind, ...] = ("table", "texts", "chats", "trained")
 
 work_flags = shared.group(
     click.option(
@@ -27,10 +27,10 @@ work_flags = shared.group(
 
 
 def _name_the_data(files: tuple[str, ...], read_as: str | None, flags: shared.Flags) -> Kind | None:
-    """Leaves all the files under one of --table, --texts and --chats. Gives their kind, if it was said."""
+    """Leaves all the files under the flag of one kind of data. Gives that kind, if it was said."""
     named = {kind for kind in _KINDS if flags[kind] or kind == read_as}
     if len(named) > 1:
-        raise InputError("A scan reads one kind of data. Run one for the table, and one for texts or chats.")
+        raise InputError("A scan reads one kind of data. Run one for each kind.")
     sources = (*(name for kind in _KINDS for name in flags[kind]), *files)
     if not sources:
         raise InputError("There is nothing to scan. Name a file, a folder or a glob, or - for stdin.")

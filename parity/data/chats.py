@@ -37,6 +37,12 @@ def chat_chunks(
         yield chunk.convert(partial(_conversation, source, field, file_format in ARROW_FORMATS))
 
 
+def conversation_beside(source: Source, turns: Any, record: dict[str, Any]) -> Conversation:
+    """Reads turns with the settings that stand beside them, as a client would send them: with no nulls."""
+    settings = {key: value for key, value in record.items() if key.strip().lower() in _SETTINGS}
+    return _conversation(source, "messages", True, {**settings, "messages": turns})
+
+
 def _likely_fields(fields: FieldValues) -> list[str]:
     if usual := [name for name in fields if name.strip().lower() in _USUAL_FIELDS]:
         return usual

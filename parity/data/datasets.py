@@ -40,6 +40,10 @@ def read_chats(sources: Sequence[str], options: ReadOptions) -> Dataset[list[Con
     return _collect(open_chats(sources, options), _joined)
 
 
+def read_all(reader: Reader[list[Item]]) -> Dataset[list[Item]]:
+    return _collect(reader, _joined)
+
+
 def read_table(sources: Sequence[str], options: ReadOptions) -> Dataset["DataFrame"]:
     import pandas as pd
 

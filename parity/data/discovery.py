@@ -14,7 +14,7 @@ from parity.data.options import FORMATS, ReadOptions
 from parity.data.sources import Source, listed
 from parity.errors import InputError
 
-Kind = Literal["table", "texts", "chats"]
+Kind = Literal["table", "texts", "chats", "trained"]
 
 _SUFFIXES = {
     ".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json",

@@ -78,12 +78,14 @@ def field_chunks(
         if fields := values_by_field(sample):
             field = _choose_field(source, fields, options.field, guess)
             source.note_unread(filterfalse(is_read, names))
+            source.note_unread_ids(names)
             chunks = arrow_records(source, file_format, size, list(filter(is_read, names)))
     for chunk in chunks:
         if field is None and (fields := values_by_field(chunk.items)):
             field = _choose_field(source, fields, options.field, guess)
         keys = dict.fromkeys(chain.from_iterable(each for each in chunk.items if isinstance(each, dict)))
         source.note_unread(filterfalse(is_read, keys))
+        source.note_unread_ids(keys)
         yield chunk, field
 
 

@@ -9,6 +9,8 @@ from parity.errors import InputError
 CSV_FORMATS, JSON_FORMATS, ARROW_FORMATS = ("csv", "tsv"), ("jsonl", "json"), ("parquet", "arrow")
 FORMATS = (*CSV_FORMATS, *JSON_FORMATS, *ARROW_FORMATS, "text")
 USUAL_FIELDS = ("text", "prompt", "content", "messages", "conversations")
+ID_COLUMNS = ("input_ids", "token_ids")
+"""A record with one of these is a row that was prepared for a trainer."""
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 
 

@@ -21,6 +21,7 @@ from parity.data.chats import Conversation, chat_chunks
 from parity.data.chunks import CHUNK_BYTES, BadRecordError, Chunk, Item, Items
 from parity.data.discovery import DataFiles, find_sources, format_of
 from parity.data.fields import record_chunks
+from parity.data.kinds import check_is_a_table
 from parity.data.options import ARROW_FORMATS, CSV_FORMATS, JSON_FORMATS, ReadOptions
 from parity.data.sources import Source, listed
 from parity.data.texts import text_chunks
@@ -144,6 +145,7 @@ class TableReader(Reader["DataFrame"]):
                 f"{files[0][0].name} and {others[0].name} are in formats that are typed differently, so they "
                 "are not one table. Pick one kind with a glob, or with --format."
             )
+        check_is_a_table(*files[0], self._options)
         return tables[formats](files, self._options, self._chunk_bytes)
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, cast
 
 from parity.data.chunks import MAX_COLUMNS
+from parity.data.options import ID_COLUMNS
 from parity.errors import InputError
 from parity.scratch import ScratchFolder
 
@@ -67,6 +68,10 @@ class Source:
         """Records fields that nothing reads. A reader names those of all its files in one note."""
         if len(self.unread_fields) < MAX_COLUMNS:
             self.unread_fields |= dict.fromkeys(map(self.cite, fields))
+
+    def note_unread_ids(self, fields: Iterable[str]) -> None:
+        for name in set(fields).intersection(ID_COLUMNS):
+            self.note(f"the IDs in `{name}` were not checked as IDs. --trained does that.")
 
     def at(self, line: int) -> str:
         return f"{self.name}, line {line}"

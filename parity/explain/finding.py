@@ -7,6 +7,7 @@ import msgspec
 
 from parity.cases import Answer, Case
 from parity.cases.table_probe import TableProbe
+from parity.cases.trained_row import TrainedRow
 from parity.severity import Severity
 
 
@@ -30,7 +31,7 @@ class SideResult(msgspec.Struct, frozen=True, omit_defaults=True):
 class Witness(msgspec.Struct, frozen=True, omit_defaults=True):
     """The smallest input that shows a finding, with what each side made of it."""
 
-    case: Case | TableProbe | None = None
+    case: Case | TableProbe | TrainedRow | None = None
     text: str | None = None
     """The input, where it is text."""
     sides: list[SideResult] = []

@@ -7,6 +7,7 @@ from rich.cells import cell_len
 from parity.backends.spec import reaches_outside
 from parity.explain.finding import Finding, SideResult, Witness
 from parity.report.alignment import Token, align, window
+from parity.report.trained_text import as_long_as_prompt, marked_rows, trained_side
 from parity.text import as_json, clipped, plural, quoted, visible
 
 Rows = list[tuple[str, str]]
@@ -92,7 +93,7 @@ def other_parts(witness: Witness) -> Rows:
         (f"{side.name} {part}", as_json(value))
         for side in witness.sides
         for part, value in (("mask", side.mask), ("message", side.message))
-        if value is not None
+        if value is not None and side is not trained_side(witness)
     ]
 
 
@@ -101,13 +102,17 @@ def witness_rows(witness: Witness, with_bytes: bool = False) -> Rows:
     if witness.origin:
         rows.append(("from", visible(witness.origin)))
     sides = witness.sides
-    if len(sides) == 2 and sides[0].ids is not None and sides[1].ids is not None:
+    if row := trained_side(witness):
+        rows += _aligned(sides[0], as_long_as_prompt(row, sides[0]), with_bytes) if len(sides) == 2 else []
+        rows += marked_rows(row, witness.position)
+    elif len(sides) == 2 and sides[0].ids is not None and sides[1].ids is not None:
         rows += _aligned(sides[0], sides[1], with_bytes)
     else:
         rows += [(side.name, _alone(side, witness.position)) for side in sides]
     rows += other_parts(witness)
     if witness.position is not None:
-        rows.append(("differs", f"first at position {witness.position}"))
+        is_alone = trained_side(witness) is not None and len(sides) == 1
+        rows.append(("fault" if is_alone else "differs", f"first at position {witness.position}"))
     return rows + [("value", f"{visible(name)} = {as_json(value)}") for name, value in witness.values.items()]
 
 

@@ -7,7 +7,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from parity import text
 from parity.explain.finding import Witness
-from parity.report import finding_text, scan_text, summary
+from parity.report import finding_text, scan_text, summary, trained_text
 from parity.report.alignment import Column, align, window
 from parity.report.schema import Report
 
@@ -18,7 +18,10 @@ def _columns(witness: Witness) -> tuple[int, list[Column], int] | None:
     """Returns the aligned tokens, with how many are left out before and after."""
     if len(witness.sides) != 2 or any(side.ids is None for side in witness.sides):
         return None
-    columns = align(*witness.sides)
+    left, right = witness.sides
+    columns = align(
+        left, trained_text.as_long_as_prompt(right, left) if trained_text.trained_side(witness) else right
+    )
     start, shown = window(columns, 12, _MOST_TOKENS if len(columns) <= _MOST_TOKENS // 2 else 30)
     return start, shown, len(columns) - start - len(shown)
 
@@ -31,5 +34,11 @@ def render_html(report: Report) -> str:
         files(__package__).joinpath("page.html.jinja").read_text(encoding="utf-8")
     )
     return template.render(
-        report=report, summary=summary, text=text, words=finding_text, scans=scan_text, columns_of=_columns
+        report=report,
+        summary=summary,
+        text=text,
+        words=finding_text,
+        scans=scan_text,
+        trained=trained_text,
+        columns_of=_columns,
     )

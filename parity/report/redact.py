@@ -21,13 +21,15 @@ SHOWN_FIELDS: dict[type, str] = {
     ),
     schema.ModelReport: (
         "name verdict hub_id revision files profile depth tokenizer_mode baseline reference "
-        "backends cells coverage differences hardware scan required required_suites required_operations notes"
+        "backends cells coverage differences hardware scan required required_suites required_operations "
+        "notes trained trained_places"
     ),
     schema.Cell: "suite backend status operations note",
     schema.NotRun: "model backend suites reason",
     schema.Baseline: "kind name files revision",
     schema.Difference: "reader part outcome detail",
     schema.ScanSummary: "source data lengths special_texts places",
+    schema.TrainedSummary: "name",
     schema.SpecialText: "text first",
     schema.LengthBin: "",
     Finding: (

@@ -19,7 +19,9 @@ class Bar(NamedTuple):
 
 
 def _unit(scan: ScanSummary) -> str:
-    return {"grouped": "group", "texts": "text", "chats": "chat"}.get(scan.data, "record")
+    return {"grouped": "group", "texts": "text", "chats": "chat", "trained": "document"}.get(
+        scan.data, "record"
+    )
 
 
 def scan_facts(scan: ScanSummary) -> list[tuple[str, str]]:
@@ -44,7 +46,7 @@ def scan_facts(scan: ScanSummary) -> list[tuple[str, str]]:
 
 
 def place_rows(model: ModelReport, finding: Finding) -> list[tuple[str, str]]:
-    places = model.scan.places.get(finding.id, []) if model.scan else []
+    places = (model.scan.places if model.scan else model.trained_places).get(finding.id, [])
     return [("" if at else "first at", visible(place)) for at, place in enumerate(places)]
 
 

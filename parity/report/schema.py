@@ -110,7 +110,7 @@ class ScanSummary(msgspec.Struct, frozen=True, kw_only=True):
     """What a scan read. Lengths are the reference's: of groups in grouped mode, and otherwise of rows."""
 
     source: str
-    data: Literal["tabular", "grouped", "time-series", "texts", "chats"]
+    data: Literal["tabular", "grouped", "time-series", "texts", "chats", "trained"]
     rows: int
     groups: int = 0
     bad_lines: int = 0
@@ -124,6 +124,21 @@ class ScanSummary(msgspec.Struct, frozen=True, kw_only=True):
     special_texts: list[SpecialText] = []
     places: dict[str, list[str]] = {}
     """By a finding's ID, where its first rows stand."""
+
+
+class TrainedSummary(msgspec.Struct, frozen=True, kw_only=True):
+    """The rows of one data set that a trainer fed the model, as far as they were judged."""
+
+    name: str
+    rows: int
+    with_source: int
+    without_source: int
+    withheld: int = 0
+    """Those of the rows without a source that a snapshot holds without their text."""
+    prompts: int
+    """How many served prompts the rows were compared with."""
+    tokens: int
+    trained_tokens: int
 
 
 class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
@@ -146,6 +161,9 @@ class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
     differences: list[Difference] = []
     hardware: Hardware | None = None
     scan: ScanSummary | None = None
+    trained: list[TrainedSummary] = []
+    trained_places: dict[str, list[str]] = {}
+    """By a finding's ID, where its first trained rows stand."""
     required: list[str] = []
     """What the model's policy requires of a release."""
     required_suites: list[str] | None = None

@@ -6,7 +6,6 @@ from parity.backends import BackendInfo, kind_of
 from parity.backends.table import BUILT_IN, IMPORT_TRANSFORMERS
 from parity.cases import Case
 from parity.cases.snippets import literal
-from parity.cases.table_probe import TableProbe
 from parity.explain.finding import Witness
 
 
@@ -36,7 +35,7 @@ def render_snippet(
 ) -> str | None:
     """Writes the program, or returns None if the finding has no input. `sides` has each backend's model."""
     case = witness.case
-    if case is None or isinstance(case, TableProbe):
+    if not isinstance(case, Case):
         return None
     blocks: list[str] = []
     for (backend, model), result in zip(sides, witness.sides, strict=False):

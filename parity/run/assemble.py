@@ -14,7 +14,7 @@ from parity.models.release import Release
 from parity.redaction import is_redacting
 from parity.report import Cell, Environment, ModelReport, NotRun, Report, verdict_of
 from parity.report.redact import with_shown_fields
-from parity.report.schema import MOST_PLACES, SCHEMA_VERSION, RunKind, ScanSummary
+from parity.report.schema import MOST_PLACES, SCHEMA_VERSION, RunKind
 from parity.run.findings import MergedEvidence
 from parity.run.outcome import Outcome
 from parity.run.plan import CellKey
@@ -101,6 +101,7 @@ def _model_report(result: ModelResult) -> ModelReport:
     backends = {name: info for outcome in answered for name, info in outcome.backends.items()}
     notes = [*(release.notes if release else []), *(note for outcome in outcomes for note in outcome.notes)]
     scan = _first(outcome.scan for outcome in outcomes)
+    trained = [each for outcome in outcomes for each in outcome.trained]
     return ModelReport(
         name=result.name,
         verdict="incomplete",
@@ -118,7 +119,9 @@ def _model_report(result: ModelResult) -> ModelReport:
         coverage=_first(outcome.coverage for outcome in answered),
         differences=[each for outcome in outcomes for each in outcome.differences],
         hardware=_first(outcome.hardware for outcome in outcomes),
-        scan=scan and _with_places(scan, result),
+        scan=scan and replace(scan, places=_places(result)),
+        trained=trained,
+        trained_places=_places(result) if trained and not scan else {},
         required=policy.require,
         required_suites=policy.require_suites,
         required_operations=policy.require_operations,
@@ -126,12 +129,12 @@ def _model_report(result: ModelResult) -> ModelReport:
     )
 
 
-def _with_places(scan: ScanSummary, result: ModelResult) -> ScanSummary:
+def _places(result: ModelResult) -> dict[str, list[str]]:
     places = {
         finding.id: list(dict.fromkeys(place for _, each in merged.members for place in each.places))
         for finding, merged in result.findings
     }
-    return replace(scan, places={key: each[:MOST_PLACES] for key, each in places.items() if each})
+    return {key: each[:MOST_PLACES] for key, each in places.items() if each}
 
 
 def _cell(key: CellKey, outcome: Outcome, failed: bool) -> Cell:

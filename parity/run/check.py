@@ -19,6 +19,7 @@ from parity.run.plan import PlannedCell
 from parity.run.rows import judge_rows
 from parity.run.rows_in_memory import audit_rows
 from parity.run.session import Session
+from parity.run.trained import check_trained, note_if_unasked, own_rows
 from parity.storage import digest
 
 
@@ -28,7 +29,9 @@ def plan_check(session: Session) -> list[PlannedCell]:
     for suite in session.suite_names():
         has_reference_cell = suite not in BUILT_IN or BUILT_IN[suite].audits_reference
         for backend in everyone if has_reference_cell else target.under_test:
-            if traits_of(backend).reads_saved_copy or not needs_saved_copy(suite):
+            if session.is_trained(suite):
+                plan.append(TrainedCell(suite, backend))
+            elif traits_of(backend).reads_saved_copy or not needs_saved_copy(suite):
                 plan.append(SuiteCell(suite, backend))
     if target.suites is None or INVARIANTS in target.suites:
         plan.append(InvariantsCell(INVARIANTS, target.reference))
@@ -128,6 +131,16 @@ class SuiteCell(_CheckCell):
 
 
 @dataclass(frozen=True)
+class TrainedCell(_CheckCell):
+    """Holds the rows that a trainer prepared against the prompts that a backend would serve."""
+
+    def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
+        outcome.notes += session.dataset(self.suite).notes
+        check_trained(session, own_rows(session, self.suite), side, outcome)
+        note_if_unasked(side.name, outcome)
+
+
+@dataclass(frozen=True)
 class InvariantsCell(_CheckCell):
     """Holds the model to the rules that must hold even where all backends agree."""
 
@@ -149,6 +162,11 @@ class BaselineCell(_CheckCell):
     """Holds the reference against the baseline. Other backends answer the cases that a snapshot recorded."""
 
     def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
+        self._compare_tokenizer(side, session, outcome)
+        for rows in source.recorded_rows(session):
+            check_trained(session, rows, side, outcome)
+
+    def _compare_tokenizer(self, side: Loaded, session: Session, outcome: Outcome) -> None:
         snapshot, base = source.snapshot_of(session), session.base()
         outcome.baseline = source.describe_baseline(session)
         if side is not session.reference():

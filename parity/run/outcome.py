@@ -7,7 +7,7 @@ from parity.backends import BackendInfo
 from parity.cases.suites import Coverage
 from parity.compare import Compared, Mismatch
 from parity.explain import Evidence
-from parity.report.schema import Baseline, Difference, Hardware, ScanSummary
+from parity.report.schema import Baseline, Difference, Hardware, ScanSummary, TrainedSummary
 
 
 @dataclass
@@ -33,6 +33,7 @@ class Outcome:
     baseline: Baseline | None = None
     hardware: Hardware | None = None
     scan: ScanSummary | None = None
+    trained: list[TrainedSummary] = field(default_factory=list)
 
     @property
     def errors(self) -> list[Evidence]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from parity.backends import FatalCaseError, Loaded, Pool, Side
 from parity.backends.spec import is_built_in, reaches_outside
 from parity.cases import Answer, Case
-from parity.cases.table_probe import TableProbe
+from parity.cases.trained_row import TrainedRow
 from parity.compare import Mismatch, Pair
 from parity.compare.changes.settings import changed_settings, settings_of, then_and_now
 from parity.compare.invariants import RULES
@@ -22,6 +22,10 @@ from parity.run.environment import this_environment
 from parity.run.repro_file import Repro, ReproSide
 from parity.run.session import Session, inspect_model
 from parity.run.target import Target
+from parity.run.trained import conventions_of
+from parity.trained.evidence import trained_witness
+from parity.trained.faults import KINDS
+from parity.trained.judge import Count, judge_rows
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,7 @@ class _Replayer:
             served_model_name=self.choices.served_model_name,
             generate=self.choices.generate,
         )
-        session = Session(target, self.pool)
+        self._session = session = Session(target, self.pool)
         try:
             is_reference = recorded is self.repro.sides[0]
             side = session.load(
@@ -137,6 +141,7 @@ class _Replayer:
         if side is None or rule is None or side.facts() is None:
             return self.recorded_only()
         inspected, probe = inspect_model(side), self.repro.finding.witness.case
+        assert not isinstance(probe, TrainedRow)
         try:
             violations = [each for each in rule.judge(inspected, probe) if f"{rule.name}:{each.key}" == key]
         except (AttributeError, IndexError):
@@ -150,6 +155,25 @@ class _Replayer:
         if refuses:
             self.notes.append("this input is now refused, which is no fix")
         return Replay(witness, bool(violations), not refuses, self.notes)
+
+    def trained_row(self, row: TrainedRow, kind: str) -> Replay:
+        side = self.load(self.repro.sides[0], self.choices.backend or self.choices.reference)
+        if side is None or side.refusal is not None or kind not in KINDS:
+            return self.recorded_only()
+        if kind in (row.withheld or ()):
+            self.notes.append("the row's text is withheld, so this fault can be seen only by recording again")
+            return self.recorded_only()
+        model = conventions_of(self._session)
+        (judgement,) = judge_rows([row], model, side)
+        fault, others = judgement.faults.get(kind), list(judgement.faults.values())
+        is_unseen = KINDS[kind].needs_text and not (
+            judgement.counts[Count.PROMPTS] or kind.startswith("foreign")
+        )
+        if fault is None and (others or is_unseen):
+            summary = KINDS[others[0].kind].summary.format(token=others[0].token) if others else None
+            self.notes.append(f"{summary or 'the prompt cannot be compared'} here, which is no fix")
+        witness = trained_witness(row, fault, model, side)
+        return Replay(witness, fault is not None, not (others or is_unseen), self.notes)
 
     def settings(self, then: dict[str, Any]) -> Replay:
         side = self.load(self.repro.sides[0], self.choices.backend or self.choices.reference)
@@ -215,11 +239,13 @@ def replay(repro: Repro, choices: Choices, pool: Pool) -> Replay:
     replayer, case = _Replayer(repro, choices, pool), repro.finding.witness.case
     replayer.note_environment()
     try:
-        if repro.rule is not None:
+        if repro.rule is not None and isinstance(case, TrainedRow):
+            result = replayer.trained_row(case, repro.rule.partition(":")[2])
+        elif repro.rule is not None:
             result = replayer.invariant(repro.rule)
         elif repro.baseline_settings is not None:
             result = replayer.settings(repro.baseline_settings)
-        elif case is None or isinstance(case, TableProbe):
+        elif not isinstance(case, Case):
             raise InputError("The repro file holds no input that backends answer. Run the check again.")
         else:
             result = replayer.comparison(case)

@@ -52,14 +52,20 @@ def judge_rows(audit: RowAudit, outcome: Outcome) -> None:
         outcome.evidence.append(_too_long(audit, audit.too_long))
     if audit.refused:
         outcome.evidence.append(_refused(audit, audit.refused))
-        outcome.refused += audit.refused.count
-    if audit.bad_lines.count:
-        outcome.evidence.append(_bad_lines(audit.name, audit.bad_lines))
-    total = audit.rows + audit.bad_lines.count
-    compared = audit.rows - (audit.refused.count if audit.refused else 0)
+    judge_left_out(
+        audit.name, audit.rows, audit.refused.count if audit.refused else 0, audit.bad_lines, outcome
+    )
+
+
+def judge_left_out(name: str, rows: int, refused: int, bad_lines: BadLines, outcome: Outcome) -> None:
+    """`rows` is the number of rows that were read, the refused ones among them."""
+    outcome.refused += refused
+    if bad_lines.count:
+        outcome.evidence.append(_bad_lines(name, bad_lines))
+    total, compared = rows + bad_lines.count, rows - refused
     if 2 * compared < total:
         outcome.not_run = (
-            f"only {compared:,} of the {total:,} rows of {audit.name} could be compared, since the others "
+            f"only {compared:,} of the {total:,} rows of {name} could be compared, since the others "
             "were refused or unreadable. Mend them, or check the usable ones alone"
         )
 

@@ -23,13 +23,14 @@ from parity.records import Layout, TableOptions, arrange
 from parity.records.frames import NO_LIMIT
 from parity.run.target import TableFile, Target
 from parity.storage import digest
+from parity.trained.reading import read_trained
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 RUN_SUITE = "run"
 """The name of the suite that is made of a table with the columns of a training run."""
-_READERS = {"table": read_table, "texts": read_texts, "chats": read_chats}
+_READERS = {"table": read_table, "texts": read_texts, "chats": read_chats, "trained": read_trained}
 
 
 def inspect_model(side: Loaded) -> InspectedModel:
@@ -160,6 +161,10 @@ class Session:
         of_run = [RUN_SUITE] if self.is_available() and self.release().run else []
         chosen = [name for name in BUILT_IN if target.suites is None or name in target.suites]
         return [*of_run, *target.own_suites, *chosen]
+
+    def is_trained(self, suite: str) -> bool:
+        """Tells whether a suite is a trainer's rows, which are judged and supply no cases of their own."""
+        return suite in self.target.own_suites and self.target.own_suites[suite][0] == "trained"
 
     @once
     def suite(self, name: str) -> Suite:

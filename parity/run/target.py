@@ -83,6 +83,7 @@ class Target(Policy, frozen=True, kw_only=True):
     tables: list[TableFile] = []
     texts: list[DataFile] = []
     chats: list[DataFile] = []
+    trained: list[DataFile] = []
     tokenizer_mode: Literal["auto", "hf", "mistral"] = "auto"
     served_model_name: str | None = None
     generate: bool = False
@@ -107,6 +108,7 @@ class Target(Policy, frozen=True, kw_only=True):
             "table": self.tables,
             "texts": self.texts,
             "chats": self.chats,
+            "trained": self.trained,
         }
         for kind, files in by_kind.items():
             for data in files:
@@ -143,7 +145,7 @@ class Target(Policy, frozen=True, kw_only=True):
         for name in (self.reference, *self.backends):
             check_choice(name)
 
-        if any(not data.sources for data in (*self.tables, *self.texts, *self.chats)):
+        if any(not data.sources for data in (*self.tables, *self.texts, *self.chats, *self.trained)):
             raise InputError("A `file` list is empty. Name a file, a folder or a glob.")
         known = [*BUILT_IN, INVARIANTS, BASELINE, *self.own_suites]
         for name in {INVARIANTS, BASELINE}.intersection(self.pin or ()):
@@ -190,7 +192,7 @@ def read_suite_file(path: Path) -> Target:
 
     data = {
         key: [replace(each, file=list(map(beside, each.sources))) for each in getattr(target, key)]
-        for key in ("tables", "texts", "chats")
+        for key in ("tables", "texts", "chats", "trained")
     }
     target = replace(
         target,

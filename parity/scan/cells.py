@@ -20,6 +20,7 @@ from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
 from parity.run.rows import judge_rows
 from parity.run.session import Session
+from parity.run.trained import note_if_unasked, report_tally
 from parity.scan import evidence, lengths, prefilters, tables
 from parity.scan.scanner import Scan, ScanOptions, run_scan
 from parity.scan.tally import RowBuckets
@@ -37,7 +38,7 @@ def scan_report(runner: Runner, target: Target, kind: Kind | None, options: Scan
     ((suite, (_, data)),) = target.own_suites.items()
     planner = partial(_plan_scan, f"scan:{suite.partition(':')[2]}", _Request(kind, data, options))
     # A session would read its own data whole.
-    runner.add(replace(target, tables=[], texts=[], chats=[]), planner)
+    runner.add(replace(target, tables=[], texts=[], chats=[], trained=[]), planner)
     runner.run(runner.jobs())
     return runner.report()
 
@@ -71,13 +72,21 @@ class _ScanCell(PlannedCell):
             raise NotRunError(scan.tally.not_run[reference])
         outcome.scan = _summary(scan, scan.settings.room)
         outcome.profile = session.profile().name if scan.corpus.kind == "table" else None
-        outcome.operations[scan.first.operation] += scan.tally.answered.get(self.backend, 0)
+        is_trained = scan.corpus.kind == "trained"
+        operation = "prompt" if is_trained else scan.first.operation
+        outcome.operations[operation] += scan.tally.answered.get(self.backend, 0)
         outcome.refused += scan.tally.refused.get(self.backend, 0)
         stopped = scan.tally.not_run.get(self.backend) or scan.tally.not_run.get(reference)
-        if self.backend == reference:
+        if self.backend == reference and is_trained:
+            report_tally(
+                session, scan.corpus.name, scan.tally.trained, scan.corpus.contents.bad_lines, outcome
+            )
+        elif self.backend == reference:
             _audit(session, scan, outcome)
         else:
             _explain(session, scan, session.load(self.backend), outcome, is_alive=stopped is None)
+        if is_trained and stopped is None:
+            note_if_unasked(self.backend, outcome)
         outcome.not_run = stopped or outcome.not_run
 
 
@@ -107,7 +116,7 @@ def _summary(scan: Scan, room: int) -> ScanSummary:
     corpus, tally, has_limit = scan.corpus, scan.tally, scan.context != NO_LIMIT
     return ScanSummary(
         source=corpus.name,
-        data=corpus.options.mode if corpus.options else "chats" if corpus.kind == "chats" else "texts",
+        data=corpus.kind if corpus.kind != "table" else corpus.layout([]).options.mode,
         rows=tally.rows,
         groups=tally.groups,
         bad_lines=corpus.contents.bad_lines.count,
@@ -115,7 +124,7 @@ def _summary(scan: Scan, room: int) -> ScanSummary:
         context=scan.context if has_limit else None,
         room=room if has_limit else None,
         longest=tally.longest,
-        too_long=tally.found(lengths.TOO_LONG).count,
+        too_long=tally.found(lengths.TOO_LONG).count + tally.trained.rows_with("too-long"),
         lengths=lengths.bins(tally, room),
         special_texts=[
             SpecialText(private(text), bucket.count, bucket.first_place)

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping
 import msgspec
 from rapidfuzz.distance import Levenshtein
 
-from parity.backends import FatalCaseError, Loaded, LoadOptions
-from parity.cases import Answer
+from parity.backends import FatalCaseError, Loaded, LoadOptions, RefusedError
+from parity.cases import Answer, Case
 from parity.compare import Mismatch, Pair
 from parity.compare.invariants.row_filters import VocabularyFacts
 from parity.errors import NotRunError
+from parity.models import Profile
 from parity.records import TableOptions
 from parity.scan import lengths, prefilters
 from parity.scan.batch import RowBatch
@@ -18,6 +19,7 @@ from parity.scan.parallel import ParallelBackend
 from parity.scan.store import Store
 from parity.scan.tally import RowBuckets, SampleRow, Tally, single
 from parity.scan.tokens import Reference, Tokens, ask
+from parity.scan.trained import TrainedBatches
 
 
 class ScanSettings(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,6 +34,8 @@ class ScanSettings(msgspec.Struct, frozen=True, kw_only=True):
     columns: list[str]
     room: int
     vocabulary: VocabularyFacts
+    profile: Profile | None = None
+    """For trained rows, the profile by which frames are recognised."""
     redact: bool
 
 
@@ -50,9 +54,12 @@ class Checker:
             settings.columns,
             store,
         )
+        self._trained = TrainedBatches(self._backends[settings.reference], settings.profile, settings.room)
 
     def check(self, batch: RowBatch) -> Tally:
         settings, tally = self._settings, Tally(batches=1, progress=batch.progress)
+        if batch.kind == "trained":
+            return self._check_trained(tally, batch)
         try:
             expected = self._reference.tokens(batch)
         except NotRunError as error:
@@ -69,6 +76,23 @@ class Checker:
                 if isinstance(error, FatalCaseError) and error.side.name == name:
                     row = batch.cases.index(error.case)
                     _add(tally, batch, name, row, Mismatch(error.case, expected.answer(row), error.answer))
+            tally.not_run[name] = self._stopped[name]
+        return tally
+
+    def _check_trained(self, tally: Tally, batch: RowBatch) -> Tally:
+        reference = self._settings.reference
+        try:
+            prompts = self._trained.judge(tally, batch)
+        except (NotRunError, RefusedError) as error:
+            return Tally(batches=1, progress=batch.progress, not_run={reference: _reason(error, batch)})
+        for name in self._backends.keys() - {reference}:
+            try:
+                if name not in self._stopped:
+                    for row, mismatch in self._trained.compare(tally, batch, prompts, self._backends[name]):
+                        _add(tally, batch, name, row, mismatch, mismatch.case)
+                    continue
+            except NotRunError as error:
+                self._stopped[name] = _reason(error, batch)
             tally.not_run[name] = self._stopped[name]
         return tally
 
@@ -122,15 +146,18 @@ class Checker:
             backend.close()
 
 
-def _reason(error: NotRunError, batch: RowBatch) -> str:
+def _reason(error: Exception, batch: RowBatch) -> str:
     return f"{error} (in the batch that starts at {batch.place(0)})"
 
 
-def _add(tally: Tally, batch: RowBatch, backend: str, row: int, mismatch: Mismatch) -> None:
+def _add(
+    tally: Tally, batch: RowBatch, backend: str, row: int, mismatch: Mismatch, asked: Case | None = None
+) -> None:
+    """`asked` is the case, where it is not the row itself."""
     answers = [mismatch.expected, mismatch.actual]
     sample = SampleRow(mismatch.case, answers)  # type: ignore[arg-type]
     # Not an error's wording, which changes from run to run.
-    identity = msgspec.json.encode([batch.cases[row], answers[0].ids, answers[1].ids])
+    identity = msgspec.json.encode([asked or batch.cases[row], answers[0].ids, answers[1].ids])
     buckets = tally.differing.setdefault(backend, RowBuckets())
     buckets.add(_kind_of_difference(*answers), single(row, batch.place(row), sample, identity))
 

@@ -20,12 +20,14 @@ from parity.records.layout import Group
 from parity.redaction import is_redacting
 from parity.scan.batch import RowBatch
 from parity.scan.store import Store, compressed, decompressed, key_of
+from parity.trained.reading import open_trained
 
 RECORD_FORMAT_VERSION = 1
 _OPENERS: dict[Kind, Callable[[DataFiles, ReadOptions, int], Reader[Any]]] = {
     "table": open_table,
     "texts": open_texts,
     "chats": open_chats,
+    "trained": open_trained,
 }
 
 Progress = Callable[[str, float], None]
@@ -128,7 +130,7 @@ class Corpus:
     def _serialized(self, items: Any) -> object:
         if self.kind == "table":
             return record_lines(items)
-        return items if self.kind == "texts" else list(map(as_chat, items))
+        return list(map(as_chat, items)) if self.kind == "chats" else items
 
     def _in_groups(self, columns: list[str], options: TableOptions) -> Iterator[RowBatch]:
         from parity.scan.groups import sorted_table

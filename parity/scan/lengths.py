@@ -21,7 +21,7 @@ def _edges(room: int) -> list[int]:
     return sorted({0, room + 1, *(base << shift for base in (2, 3) for shift in range(48))})
 
 
-def _count(tally: Tally, lengths: Iterable[int], room: int) -> None:
+def count_lengths(tally: Tally, lengths: Iterable[int], room: int) -> None:
     edges = _edges(room)
     for length, count in Counter(lengths).items():
         least = edges[bisect_right(edges, length) - 1]
@@ -41,7 +41,7 @@ def bins(tally: Tally, room: int) -> list[LengthBin]:
 def measure_rows(tally: Tally, batch: RowBatch, tokens: Tokens, room: int) -> None:
     lengths = tokens.lengths[: batch.rows].tolist()
     answered = (each for row, each in enumerate(lengths) if row not in tokens.errors)
-    _count(tally, answered if tokens.errors else lengths, room)
+    count_lengths(tally, answered if tokens.errors else lengths, room)
     for row, length in enumerate(lengths) if tally.longest > room else ():
         if length > room:
             sample = SampleRow(batch.cases[row], tokens=length)
@@ -63,11 +63,11 @@ def measure_groups(tally: Tally, batch: RowBatch, tokens: Tokens, room: int) -> 
             tally.part = part
         else:
             _finish(tally, part, room)
-    _count(tally, sizes, room)
+    count_lengths(tally, sizes, room)
 
 
 def _finish(tally: Tally, group: GroupPart, room: int) -> None:
-    _count(tally, [group.tokens], room)
+    count_lengths(tally, [group.tokens], room)
     if group.tokens > room:
         sample = SampleRow(records=group.records, tokens=group.tokens)
         tally.audit(TOO_LONG).add("group", single(group.position, group.place, sample))

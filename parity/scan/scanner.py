@@ -19,6 +19,7 @@ from parity.records.frames import NO_LIMIT, room_for_records
 from parity.redaction import is_redacting
 from parity.run import DataFile, TableFile
 from parity.run.session import Session
+from parity.run.trained import frame_profile
 from parity.scan.batch import RowBatch
 from parity.scan.checker import Checker, ScanSettings
 from parity.scan.corpus import Corpus, Progress
@@ -28,6 +29,8 @@ from parity.scan.store import Store
 from parity.scan.tally import Tally
 from parity.scan.tokens import identify
 from parity.storage import cache_folder, digest
+
+_KIND_NAMES = {"table": "a table", "trained": "trained rows"}
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,8 @@ def open_corpus(
     found = find_sources(data.sources, data.read_options)
     if kind is None:
         kind = guess_kind(found, data.read_options)
-        kind = "table" if session.release().run and kind != "chats" else kind
-        options.say(f"reading {found.name} as {'a table' if kind == 'table' else kind}. --as changes that")
+        kind = "table" if session.release().run and kind == "texts" else kind
+        options.say(f"reading {found.name} as {_KIND_NAMES.get(kind, kind)}. --as changes that")
     table: TableOptions | None = None
     if kind == "table" and isinstance(data, TableFile):
         table = data.options(session.target.route, session.run_options())
@@ -185,6 +188,7 @@ def _settings(session: Session, scan: Scan, sides: dict[str, Loaded]) -> ScanSet
         table=corpus.options,
         columns=corpus.contents.columns,
         room=room,
+        profile=frame_profile(session) if corpus.kind == "trained" else None,
         vocabulary=VocabularyFacts(
             tuple(token.content for token in inspected.facts.special_tokens),
             missing_bytes(inspected.pipeline),

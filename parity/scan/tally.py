@@ -9,6 +9,7 @@ import msgspec
 
 from parity.cases import Answer, Chat, Encode
 from parity.report.schema import MOST_PLACES
+from parity.trained.tally import TrainedTally
 
 MOST_KINDS = 2000
 MOST_SAMPLE_BYTES = 8 << 20
@@ -106,6 +107,7 @@ class Tally(msgspec.Struct):
     audits: dict[str, RowBuckets] = {}
     """The rows that were sorted out, by what was looked for."""
     part: GroupPart | None = None
+    trained: TrainedTally = msgspec.field(default_factory=TrainedTally)
 
     def to_bytes(self) -> bytes:
         """Writes the tally as JSON, since a chat may hold an integer that MessagePack cannot."""
@@ -134,6 +136,7 @@ class Tally(msgspec.Struct):
         for ours, added in ((self.answered, later.answered), (self.refused, later.refused)):
             for name, count in added.items():
                 ours[name] = ours.get(name, 0) + count
+        self.trained.add(later.trained)
         self.not_run = later.not_run | self.not_run
         self.batches += later.batches
         self.rows += later.rows

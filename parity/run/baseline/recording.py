@@ -26,9 +26,11 @@ from parity.run.baseline.snapshot_file import (
     Snapshot,
     Table,
     Tokens,
+    Trained,
 )
 from parity.run.outcome import Outcome
 from parity.run.session import Session
+from parity.run.trained import TrainedRows, own_rows, withheld
 from parity.storage import digest
 
 TEMPLATES = "chat_templates"
@@ -45,7 +47,15 @@ def frames_of(session: Session, suite: Suite) -> list[list[int]]:
         return []
 
 
-def record(session: Session, suites: Sequence[str], answers_only: bool = False) -> Snapshot:
+def trained_lines(session: Session, suite: str, data: TrainedRows, withhold: bool) -> list[Trained]:
+    """Returns the lines that store a trainer's rows. With `withhold` they hold none of the user's text."""
+    rows = withheld(session, data.rows) if withhold else data.rows
+    return [Trained(suite, place, row) for row, place in zip(rows, data.places, strict=True)]
+
+
+def record(
+    session: Session, suites: Sequence[str], answers_only: bool = False, withhold: bool = False
+) -> Snapshot:
     inspected, reference, target = session.inspected(), session.reference(), session.target
     if reference.refusal is not None:
         raise InputError(f"{reference.name} cannot load {target.model}: {reference.refusal}. {RESTORE}")
@@ -80,6 +90,9 @@ def record(session: Session, suites: Sequence[str], answers_only: bool = False) 
     ]
     seen: set[bytes] = set()
     for name in suites:
+        if session.is_trained(name):
+            lines += trained_lines(session, name, own_rows(session, name), withhold)
+            continue
         suite = session.suite(name)
         if needs_saved_copy(name):
             continue

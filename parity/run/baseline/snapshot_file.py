@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from parity.backends import BackendInfo, Recorded
 from parity.cases import Answer, Case
+from parity.cases.trained_row import TrainedRow
 from parity.errors import InputError
 from parity.models import Facts, Profile
 from parity.models.pipeline import PARTS
@@ -15,7 +17,8 @@ from parity.records import TableOptions
 from parity.redaction import private
 from parity.storage import check_version, digest, nested_too_deep, parse_json, read_text, write_atomically
 
-SNAPSHOT_VERSION = 1
+SNAPSHOT_VERSION = 2
+"""Format 2 adds trained rows. A snapshot with none is written as format 1, which every release reads."""
 Kind = TypeVar("Kind")
 _RESTORE = "Restore it, or record it again with `parity record`."
 
@@ -82,13 +85,21 @@ class Frame(_Line, frozen=True, tag="frame"):
     input_ids: list[int]
 
 
+class Trained(_Line, frozen=True, tag="trained"):
+    """A row that a trainer fed the model."""
+
+    suite: str
+    place: str
+    row: TrainedRow
+
+
 class End(_Line, frozen=True, tag="end"):
     """The last line counts the others, so that a file that was cut between two lines is refused too."""
 
     lines: int
 
 
-Line = Described | Part | Tokens | Answered | Table | Frame | End
+Line = Described | Part | Tokens | Answered | Table | Frame | Trained | End
 
 
 @dataclass
@@ -116,7 +127,8 @@ class Snapshot:
 
 
 def write_snapshot(snapshot: Snapshot, path: Path) -> None:
-    lines = [snapshot.header, *snapshot.lines, End(len(snapshot.lines))]
+    header = replace(snapshot.header, parity_snapshot=SNAPSHOT_VERSION if snapshot.of_kind(Trained) else 1)
+    lines = [header, *snapshot.lines, End(len(snapshot.lines))]
     write_atomically(path, b"".join(msgspec.json.encode(line) + b"\n" for line in lines))
 
 

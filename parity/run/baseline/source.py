@@ -7,9 +7,10 @@ from parity.memo import once
 from parity.report import Baseline
 from parity.run import audits
 from parity.run.baseline.recording import record
-from parity.run.baseline.snapshot_file import Snapshot, read_snapshot, write_snapshot
+from parity.run.baseline.snapshot_file import Snapshot, Trained, read_snapshot, write_snapshot
 from parity.run.outcome import Outcome
 from parity.run.session import Session, inspect_model
+from parity.run.trained import TrainedRows
 
 
 @once
@@ -22,6 +23,19 @@ def snapshot_of(session: Session) -> Snapshot | None:
         recorded = record(session, target.pin or session.suite_names(), answers_only=bool(target.pin))
         write_snapshot(recorded, Path(target.against))
     return read_snapshot(Path(target.against))
+
+
+@once
+def recorded_rows(session: Session) -> list[TrainedRows]:
+    """Returns the trained rows in the target's snapshot, by data set."""
+    snapshot, by_suite = snapshot_of(session), dict[str, list[Trained]]()
+    # A snapshot that this run recorded holds the rows that it judges anyway.
+    for line in snapshot.of_kind(Trained) if snapshot and not session.updates_snapshot else ():
+        by_suite.setdefault(line.suite, []).append(line)
+    return [
+        TrainedRows(f"the snapshot's {suite}", [each.row for each in lines], [each.place for each in lines])
+        for suite, lines in by_suite.items()
+    ]
 
 
 def audit_of_baseline(session: Session) -> tuple[list[str], list[str]] | None:

@@ -1,0 +1,81 @@
+"""A row as a trainer fed it to the model. Snapshots and reports store it, so a new field needs a default."""
+
+from typing import Annotated, Any
+
+import msgspec
+
+from parity.text import as_json, plural, quoted
+
+WITHHELD = -1
+"""Stands for each token of the user's text in a row that was stored without it."""
+StoredIds = list[Annotated[int, msgspec.Meta(ge=-(1 << 32), lt=1 << 32)]]
+"""IDs as a file holds them, which need not be any tokenizer's."""
+Position = Annotated[int, msgspec.Meta(ge=0)]
+Span = tuple[Position, Position]
+"""A run of tokens: its first position, and the one after its last."""
+
+
+class RowSource(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a row was made from: a conversation, a prompt and its completion, or a text."""
+
+    messages: list[dict[str, Any]] | None = None
+    tools: list[dict[str, Any]] | None = None
+    template_kwargs: dict[str, Any] = {}
+    prompt: str | None = None
+    text: str = ""
+    """The whole text or, after a prompt, its completion."""
+
+
+class TrainedRow(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="operation", tag="trained"):
+    ids: StoredIds
+    """The IDs, without the padding that an attention mask or a length marked."""
+    trained: list[Span]
+    """The runs of tokens that the loss covers."""
+    source: RowSource | None = None
+    lengths: list[Position] = []
+    """The length of each document, where the row says how it was packed."""
+    labels: StoredIds | None = None
+    """The labels are kept only where they are not simply the IDs of the trained tokens."""
+    padded_with: int | None = None
+    """The first ID of the padding that followed."""
+    trains_padding: bool = False
+    sampled: bool = False
+    """The model wrote the answers itself, as in reinforcement learning."""
+    withheld: list[str] | None = None
+    """In a row that was stored without its text, the faults that the text showed before it was taken out."""
+
+    def __post_init__(self) -> None:
+        if any(not start < stop <= len(self.ids) for start, stop in self.trained):
+            raise ValueError("a trained run lies outside the row")
+
+    @property
+    def mask(self) -> list[int]:
+        """For each ID, 1 if it is trained and 0 if it is not."""
+        mask = [0] * len(self.ids)
+        for start, stop in self.trained:
+            mask[start:stop] = [1] * (stop - start)
+        return mask
+
+    @property
+    def trained_tokens(self) -> int:
+        return sum(stop - start for start, stop in self.trained)
+
+    @property
+    def input_text(self) -> None:
+        return None
+
+    def describe(self) -> str:
+        row, source = f"{plural(len(self.ids), 'token')}, {self.trained_tokens:,} trained", self.source
+        if source is None:
+            return row
+        if source.messages is not None:
+            return f"{row}, from the chat {as_json(source.messages)}"
+        if source.prompt is not None:
+            return f"{row}, from the prompt {quoted(source.prompt)} and the completion {quoted(source.text)}"
+        return f"{row}, from the text {quoted(source.text)}"
+
+
+def spans_within(spans: list[Span], start: int, stop: int) -> list[Span]:
+    """Returns the parts of the spans that lie between two positions, counted from the first."""
+    clipped = ((max(first, start) - start, min(last, stop) - start) for first, last in spans)
+    return [(first, last) for first, last in clipped if first < last]

@@ -1,0 +1,1 @@
+"""Judges the IDs and labels that a trainer fed the model. docs/trained.md states the rules."""

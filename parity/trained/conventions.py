@@ -1,0 +1,64 @@
+"""What a model's served prompts look like, as far as a trained row can be held to that."""
+
+from collections.abc import Iterable
+from itertools import accumulate
+
+from parity.backends import Side
+from parity.cases.trained_row import WITHHELD
+from parity.compare.invariants import InspectedModel
+from parity.errors import NotRunError
+from parity.models import Profile
+from parity.models.declared import as_ids, declared
+from parity.models.pipeline import Pipeline
+from parity.models.spelling import token_bytes
+from parity.trained.chat_format import ChatFormat, chat_format, date_formats
+
+
+class Spelling(dict[int, bytes]):
+    """Maps an ID to the bytes that it stands for. A dummy prefix is spelled as a space."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        super().__init__({WITHHELD: b"?"})
+        self._pipeline = pipeline
+
+    def __missing__(self, token: int) -> bytes:
+        self[token] = token_bytes(self._pipeline.pieces.get(token, ""), self._pipeline)
+        return self[token]
+
+    def of(self, ids: Iterable[int]) -> bytes:
+        return b"".join(map(self.__getitem__, ids))
+
+    def offsets(self, ids: Iterable[int]) -> list[int]:
+        """Returns the byte at which each token starts, and then the length of all."""
+        return list(accumulate(map(len, map(self.__getitem__, ids)), initial=0))
+
+
+class Conventions:
+    """`side` answers the probes from which the conventions are read."""
+
+    def __init__(self, inspected: InspectedModel, side: Side, profile: Profile | None, context: int) -> None:
+        facts, pipeline = inspected.facts, inspected.pipeline
+        if pipeline is None:
+            raise NotRunError("trained rows can be read only with a tokenizer that is built on `tokenizers`")
+        self.pipeline, self.spelling, self.piece = pipeline, Spelling(pipeline), inspected.piece
+        self.profile, self.context = profile, context
+        self.bos, self.pad = facts.role_id("bos"), facts.role_id("pad")
+        configured = next(iter(declared(inspected.model, "eos_token_id").values()), [])
+        self.stops = frozenset([*configured, *as_ids(facts.role_id("eos"))])
+        self.added = frozenset(token.id for token in facts.added_tokens)
+        self.special = frozenset(token.id for token in facts.special_tokens) | self.stops
+        self.date_formats = date_formats(facts.chat_templates.values())
+        self.chat: ChatFormat | None = chat_format(side, self) if facts.chat_templates else None
+        completion = inspected.side.encode(["Hi"], True)[0]
+        self.completion_bos = self.leading_bos(completion)
+        """How many BOS tokens a completion's prompt is served with."""
+        self.first_tokens = frozenset(
+            [*completion[: self.completion_bos], *(self.chat.first_tokens if self.chat else ())]
+        )
+        """The tokens with which a served prompt is known to start."""
+
+    def leading_bos(self, ids: list[int]) -> int:
+        return next((at for at, token in enumerate(ids) if token != self.bos), len(ids))
+
+    def is_blank(self, token: int) -> bool:
+        return not self.spelling[token].strip()

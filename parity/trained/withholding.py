@@ -1,0 +1,28 @@
+"""Takes the user's text out of a trained row, and keeps what can still be judged without it."""
+
+from msgspec.structs import replace
+
+from parity.cases.trained_row import WITHHELD, TrainedRow
+from parity.records.frames import IGNORED_LABEL
+from parity.trained.conventions import Conventions
+from parity.trained.faults import KINDS
+from parity.trained.judge import Judgement
+
+
+def without_text(row: TrainedRow, judgement: Judgement, model: Conventions) -> TrainedRow:
+    """Keeps the added tokens, the mask, the lengths, and the names of the faults that only the text shows.
+
+    The whitespace after a special token stays too, since it tells a doubled EOS from an empty turn.
+    """
+    ids: list[int] = []
+    for token in row.ids:
+        is_after_a_mark = bool(ids) and ids[-1] != WITHHELD and token in model.pipeline.pieces
+        is_kept = token in model.added or token in model.stops or (is_after_a_mark and model.is_blank(token))
+        ids.append(token if is_kept else WITHHELD)
+    labels = row.labels and [
+        label if label == IGNORED_LABEL or label in model.added else WITHHELD for label in row.labels
+    ]
+    unseen = ("unknown-id", "labels-shifted", "labels-differ")
+    faults = [kind for kind in judgement.faults if KINDS[kind].needs_text or kind in unseen]
+    padded_with = row.padded_with if row.padded_with in model.added else None
+    return replace(row, ids=ids, labels=labels, source=None, padded_with=padded_with, withheld=faults)

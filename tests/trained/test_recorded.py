@@ -1,0 +1,79 @@
+"""Trained rows in a snapshot."""
+
+import json
+
+import msgspec
+import pytest
+
+from parity.run import Target
+from parity.run.baseline.recording import record
+from parity.run.baseline.snapshot_file import write_snapshot
+from parity.run.session import Session
+from tests.findings import faulty, finding_of, only_error
+from tests.tiny_model import TEMPLATE
+from tests.trained.rows import CHAT, chat_row, pair_row, seen, write_rows
+
+
+@pytest.fixture
+def recorded(pool, tiny_model, tmp_path):
+    def run(rows, withhold=False):
+        trained = [{"file": str(write_rows(tmp_path / "rows.jsonl", rows))}] if rows else []
+        session = Session(
+            msgspec.convert({"model": str(tiny_model), "suites": [], "trained": trained}, Target), pool
+        )
+        write_snapshot(record(session, session.suite_names(), withhold=withhold), tmp_path / "snapshot.jsonl")
+        return tmp_path / "snapshot.jsonl"
+
+    return run
+
+
+def test_recorded_rows_are_judged_again_and_counted(recorded, check, tiny, tiny_model):
+    snapshot = recorded([chat_row(tiny), chat_row(tiny), chat_row(tiny, source=False)])
+    report = check(tiny_model, suites=[], against=str(snapshot))
+    assert seen(report) == ("pass", [])
+    (summary,) = report.models[0].trained
+    assert (summary.rows, summary.with_source, summary.without_source, summary.prompts) == (3, 2, 1, 6)
+    assert [cell.operations.get("chat") for cell in report.models[0].cells] == [None, 2]
+
+
+def test_only_a_snapshot_with_trained_rows_needs_the_new_format(recorded, tiny):
+    def version(path):
+        return json.loads(path.read_text().partition("\n")[0])["parity_snapshot"]
+
+    assert (version(recorded([])), version(recorded([chat_row(tiny)]))) == (1, 2)
+
+
+def test_a_chosen_backend_must_serve_the_recorded_prompts(recorded, check, tiny, tiny_model, plug_in):
+    row = pair_row(
+        tiny.encode("The tide"), [*tiny.encode(" is low")[1:], 1], prompt="The tide", completion=" is low"
+    )
+    backend = plug_in("lossy", faulty(encode="ids = ids[1:] if case['add_special_tokens'] else ids"))
+    report = check(tiny_model, suites=[], against=str(recorded([row])), backends=[backend])
+    assert (only_error(report).cause, only_error(report).backends) == ("bos-eos-count", [backend])
+
+
+@pytest.mark.parametrize("withhold", [False, True])
+def test_each_fault_outlives_the_text(recorded, check, tiny, tiny_model, withhold):
+    sound = chat_row(tiny)
+    rows = [
+        sound,
+        sound | {"labels": [*sound["labels"][:-1], -100]},
+        sound | {"input_ids": [0, *sound["input_ids"]], "labels": [-100, *sound["labels"]]},
+        chat_row(tiny, chat_template=TEMPLATE.replace("'\\n' }}", "': ' }}")),
+        {"input_ids": [0, 300, 9000, 1]},
+    ]
+    snapshot = recorded(rows, withhold)
+    report = check(tiny_model, suites=[], backends=[], against=str(snapshot))
+    lines = {each.cause: each.witness.origin[-1] for each in report.findings if each.blocks}
+    assert lines == {"loss-mask": "2", "bos-eos-count": "3", "template-source": "4", "stale-token-ids": "5"}
+    assert ("harbour" in snapshot.read_text()) != withhold
+    assert report.models[0].trained[0].withheld == (5 if withhold else 0)
+
+
+def test_a_withheld_row_holds_no_token_of_the_text(recorded, check, copy_of, tiny, tiny_model):
+    snapshot = recorded([chat_row(tiny), chat_row(tiny, CHAT[:2], source=False)], withhold=True)
+    stored = [line["row"] for line in map(json.loads, snapshot.read_text().splitlines()) if "row" in line]
+    assert [set(row["ids"]) for row in stored] == [{-1, 0, 1, 3}] * 2
+    assert seen(check(tiny_model, suites=[], against=str(snapshot))) == ("pass", [])
+    other_stop = copy_of("tiny").set(eos_token="<|pad|>").set("generation_config.json", eos_token_id=2)
+    assert finding_of(check(other_stop, suites=[], backends=[], against=str(snapshot)), "loss-mask").blocks
