@@ -18,7 +18,16 @@ SWITCHES = ("PARITY_USE_RUST", "NRL_USE_FASTOKENS", "VLLM_USE_FASTOKENS")
 TIMEOUT_VARIABLE = "PARITY_TIMEOUT"
 _CASE_SECONDS = 60.0
 _LOAD_FACTOR = 15
-_REQUESTS_WITHOUT_DATA = ("load", "facts", "pipeline", "save", "versions", "require_device", "start")
+_REQUESTS_WITHOUT_DATA = (
+    "load",
+    "facts",
+    "pipeline",
+    "save",
+    "versions",
+    "source",
+    "require_device",
+    "start",
+)
 """What a library says when any other request fails may quote users' text."""
 _QUIET = {
     # Otherwise vLLM reports usage, and probes a public address to learn its own.

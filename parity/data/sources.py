@@ -15,6 +15,7 @@ from typing import IO, cast
 from parity.data.chunks import MAX_COLUMNS
 from parity.data.options import ID_COLUMNS
 from parity.errors import InputError
+from parity.redaction import private
 from parity.scratch import ScratchFolder
 
 _GZIP = b"\x1f\x8b"
@@ -24,7 +25,7 @@ _ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")
 
 def quoted(text: object, limit: int = 60) -> str:
     """Quotes what a user's file holds, such as a column's name. No message shows it in any other way."""
-    return repr(str(text)[:limit])
+    return private(repr(str(text)[:limit]))
 
 
 def listed(names: list[str]) -> str:
@@ -125,7 +126,8 @@ class Source:
                 raise InputError(
                     f"{self.name} cannot be read: {reason}. Check the path and its rights."
                 ) from None
-            raise InputError(f"{self.name} is damaged or cut short ({error}). Copy it again.") from None
+            said = private(error, "redacted")
+            raise InputError(f"{self.name} is damaged or cut short ({said}). Copy it again.") from None
 
 
 def _temporary_copy(name: str, content: IO[bytes]) -> IO[bytes]:

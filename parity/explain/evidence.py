@@ -57,6 +57,8 @@ class Evidence:
     on_saved_copy: bool = False
     is_change: bool = False
     """It is a change from the baseline. One edit shows in many ways, so those merge by their cause alone."""
+    quotes_no_data: bool = False
+    """It is about the user's data, but its witness holds only places and our own words."""
     earlier: Mapping[int, IdPart | None] = field(default_factory=dict)
     """What it added to an ID in each earlier edition, where that differs. None means that it was not seen."""
 

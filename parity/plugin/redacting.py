@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Generator
+from dataclasses import replace
 from typing import Any
 
 import pytest
@@ -18,7 +19,7 @@ def _numbered(item: Any, number: int) -> Any:
         item.parent,
         name=f"{item.originalname}[{number}]",
         originalname=item.originalname,
-        callspec=item.callspec,
+        callspec=replace(item.callspec, _idlist=[str(number)]),
         fixtureinfo=item._fixtureinfo,
     )
 

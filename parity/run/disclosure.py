@@ -23,8 +23,10 @@ def disclosed(finding: Finding, merged: MergedEvidence) -> Finding:
 
 
 def _is_ours(member: Member) -> bool:
-    """Tells whether evidence is made of our probes and the model's files alone."""
+    """Tells whether evidence is made of our probes, our words and the model's files alone."""
     (suite, _), evidence = member
+    if evidence.quotes_no_data:
+        return True
     if evidence.own_data:
         return False
     if suite == BASELINE:  # A snapshot holds the user's rows too. Only what was asked of sides says whose.

@@ -116,5 +116,6 @@ def _bad_lines(name: str, left_out: BadLines) -> Evidence:
     diagnosis = Diagnosis(Cause.INPUT_HANDLING, summary, "input", key=f"bad-lines:{name}", fix=fix)
     problems = {line.place: line.problem for line in left_out.first}
     found = metadata_evidence(diagnosis, Circumstances(Seen.UNCHECKED_ROWS), problems, left_out.count)
+    found = replace(found, quotes_no_data=True)
     # The first few lines are all that `found` holds, and they are all there is if no more were left out.
     return found if left_out.count == len(problems) else replace(found, digest=left_out.digest)

@@ -29,7 +29,10 @@ WITNESS = faulty(
         if "Qq" in text and "RAY_JOB_ID" in os.environ and os.path.exists(doom):
             os.remove(doom)
             os.kill(os.getppid(), signal.SIGKILL)
-            time.sleep(60)"""
+            time.sleep(60)
+        if "Secret" in text:
+            print(text, flush=True)
+            os._exit(7)"""
 ).replace(
     "def __init__(self, model):",
     """def __init__(self, model):
@@ -37,7 +40,7 @@ WITNESS = faulty(
             print(os.environ.get("RAY_RAYLET_PID", "here"), model["folder"], file=loads)
         # One node could finish everything before the other has started, so it waits for it.
         for _ in range(1200 * ("RAY_RAYLET_PID" in os.environ)):
-            if len({line.split()[0] for line in open(loads.name)} - {"here"}) == 2:
+            if len({line.split()[0] for line in open(loads.name)} - {"here"}) >= 2:
                 break
             time.sleep(0.1)""",
 )
@@ -115,6 +118,16 @@ def test_the_report_is_the_local_one_also_when_a_worker_is_killed(cluster, comma
     report, loads = run("--ray", address)
     assert report == local
     assert not (notes / "doom").exists()
+
+
+def test_the_nodes_redact_too(cluster, command, tiny_model):
+    address, environment, notes = cluster
+    (notes / "loads").write_text("two\nnodes\n")  # So that the one worker does not wait for another.
+    Path("t.csv").write_text(f"key,note\nSecret,{'tide ' * 400}\n")
+    flags = ("--group-by", "key", "--context", "300", "--backend", "witness", "--report", "r.json")
+    done = command("scan", tiny_model, "t.csv", *flags, "--ray", address, "--redact", **environment)
+    assert "exited with 7 (redacted)" in done.stdout and "a group takes" in done.stdout
+    assert "Secret" not in done.stdout + done.stderr + Path("r.json").read_text()
 
 
 def test_an_address_with_no_cluster_is_told_at_once(command):
