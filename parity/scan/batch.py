@@ -14,7 +14,7 @@ from parity.data.discovery import Kind
 class RowBatch(msgspec.Struct, frozen=True, dict=True, kw_only=True):
     kind: Kind
     content: bytes
-    """A JSON array: the rows in the form of their kind, then the `openings`. Most batches are never parsed."""
+    """A JSON array: the rows, whatever their kind, then the `openings`. Most batches are never parsed."""
     files: list[str]
     """The files that the rows come from, each with its unit, as in `a.csv, line`."""
     numbers: list[int]
