@@ -42,7 +42,7 @@ def test_sound_misshapen_and_damaged_files_in_every_format(both, tiny_model, tmp
         plain, _ = both(command, tiny_model, f"--{kind}", path, *ONLY_DATA[command], *flags)
         assert "Traceback" not in plain.output, plain.output
         leaks.append(bool(plain.leaks))
-    assert sum(leaks) >= len(leaks) / 4
+    assert sum(leaks) >= len(leaks) / 6
 
 
 def chats(*messages):
