@@ -18,6 +18,7 @@ from parity.errors import InputError, ModelUnavailableError, NotRunError
 from parity.explain import SideResult, Witness
 from parity.explain.witness import make_witness, side_result, violation_witness
 from parity.models.locate import HUB_ID
+from parity.redaction import private
 from parity.run.environment import this_environment
 from parity.run.repro_file import Repro, ReproSide
 from parity.run.session import Session, inspect_model
@@ -170,7 +171,7 @@ class _Replayer:
             judgement.counts[Count.PROMPTS] or kind.startswith("foreign")
         )
         if fault is None and (others or is_unseen):
-            summary = KINDS[others[0].kind].summary.format(token=others[0].token) if others else None
+            summary = KINDS[others[0].kind].summary.format(token=private(others[0].token)) if others else None
             self.notes.append(f"{summary or 'the prompt cannot be compared'} here, which is no fix")
         witness = trained_witness(row, fault, model, side)
         return Replay(witness, fault is not None, not (others or is_unseen), self.notes)

@@ -10,7 +10,7 @@ from parity.backends import FatalCaseError, Loaded, LoadOptions, RefusedError
 from parity.cases import Answer, Case
 from parity.compare import Mismatch, Pair
 from parity.compare.invariants.row_filters import VocabularyFacts
-from parity.errors import NotRunError
+from parity.errors import NotRunError, ParityError
 from parity.models import Profile
 from parity.records import TableOptions
 from parity.scan import lengths, prefilters
@@ -146,7 +146,7 @@ class Checker:
             backend.close()
 
 
-def _reason(error: Exception, batch: RowBatch) -> str:
+def _reason(error: ParityError, batch: RowBatch) -> str:
     return f"{error} (in the batch that starts at {batch.place(0)})"
 
 

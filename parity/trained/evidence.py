@@ -11,6 +11,7 @@ from parity.cases.trained_row import TrainedRow, spans_within
 from parity.explain import Evidence, Witness
 from parity.explain.diagnosis import Diagnosis
 from parity.explain.witness import side_result
+from parity.redaction import private
 from parity.severity import Circumstances
 from parity.text import plural
 from parity.trained.conventions import Conventions
@@ -30,7 +31,7 @@ def trained_evidence(tally: TrainedTally, model: Conventions, side: Side) -> lis
 
 def _evidence(name: str, rows: FaultyRows, model: Conventions, side: Side) -> Evidence:
     kind, fault = KINDS[name], rows.fault
-    summary, proof = kind.summary.format(token=fault.token), kind.proof if fault.proven else None
+    summary, proof = kind.summary.format(token=private(fault.token)), kind.proof if fault.proven else None
     diagnosis = Diagnosis(kind.cause, summary, kind.stage, proof, f"{RULE}:{fault.kind}", kind.fix)
     return Evidence(
         diagnosis,

@@ -104,7 +104,7 @@ class _Function:
                 return within(key)
             case ast.Call(ast.Attribute(ast.Call() | ast.Subscript() as whole), arguments):
                 return within(whole, *arguments)
-            case ast.Call(ast.Attribute(template, "format")) if _is_sentence(template):
+            case ast.Call(ast.Attribute(_, "format")):
                 return set()
             case ast.Call(function):
                 return {ast.unparse(function).replace(" ", "") + "()"}
@@ -126,7 +126,7 @@ class _Function:
                 yield message
             case ast.BinOp(left, ast.Add() | ast.Mod(), right) if _is_sentence(left) or _is_sentence(right):
                 yield from (left, right)
-            case ast.Call(ast.Attribute(template, "format"), values, keywords) if _is_sentence(template):
+            case ast.Call(ast.Attribute(_, "format"), values, keywords):
                 yield from (*values, *(each.value for each in keywords))
             case ast.Call(ast.Name("str" | "repr"), [ast.Name(name) as error]) if name in self.errors:
                 yield error

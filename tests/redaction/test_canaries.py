@@ -92,6 +92,24 @@ def test_the_first_row_of_a_csv_file_with_no_header_is_not_shown(both, tiny_mode
         assert "t.csv" in redacted.output
 
 
+@pytest.mark.parametrize("command", ONLY_DATA)
+def test_trained_rows(both, copy_of, tokenizer, tmp_path, command):
+    model, random = copy_of("tiny"), Canaries(command)
+    model.add_token(C)  # A word of the user's that became a token.
+    ids = tokenizer.encode(f"{A} {C}").ids
+    rows = [
+        {"input_ids": ids, "text": f"{A} {C}"},
+        {"input_ids": ids, "text": B, A: B},
+        {"input_ids": ids, "labels": [*ids[1:], int(NUMBER)]},
+        {"input_ids": [*ids, int(NUMBER)]},
+        {"input_ids": ids, "labels": ids} | random.chat(),
+    ]
+    path = saved(tmp_path, "t.jsonl", as_file([*rows, *map(random.misshapen, rows * 3)], "jsonl"))
+    plain, redacted = both(command, model, "--backend", "rust", *ONLY_DATA[command], "--trained", path)
+    assert {"text", "ids", "number"} <= plain.leaks and "t.jsonl, line 4" in redacted.output
+    assert any(C in each.summary for each in plain.report.findings)
+
+
 @pytest.mark.parametrize("way", ECHOES)
 def test_a_backend_that_echoes_its_input(both, plug_in, tiny_model, tmp_path, way):
     random, backend = Canaries(way), ("--backend", plug_in("echo", echoing(way)))

@@ -41,7 +41,7 @@ def test_no_unreviewed_value_goes_into_a_message():
         ('note(private(f"{cell} is odd", f"{cell[:3]} is odd"))', {"cell"}),
         ('shown = ", ".join(cell); note(f"it holds {shown}")', {"cell"}),
         ('note("it was refused: " + answer.error)', {"answer.error"}),
-        ('note("it holds {} and more".format(row.ids[0]))', {"row.ids"}),
+        ("note(kind.summary.format(token=row.ids[0]))", {"row.ids"}),
         ('note("it holds %s and more" % spell(cell))', {"spell()"}),
         ("outcome.not_run = answer.error", {"answer.error"}),
         ('raise InputError(f"{cell!r}")', {"cell"}),
