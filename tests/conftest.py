@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from contextlib import closing
 from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
@@ -153,3 +154,22 @@ def plug_in(tmp_path, monkeypatch):
         return name
 
     return install
+
+
+@pytest.fixture
+def cli(pool, tmp_path, monkeypatch):
+    """The commands in this process, in an empty folder, on the workers that the tests share."""
+    from tests.releases import Commands, sharing
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PARITY_CACHE_DIR", str(tmp_path / "cache"))
+    with sharing(pool):
+        yield Commands()
+
+
+@pytest.fixture(scope="session")
+def oracle(needs_vllm):
+    from tests.oracle import Oracle
+
+    with closing(Oracle()) as started:
+        yield started

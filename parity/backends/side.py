@@ -12,6 +12,7 @@ from parity.cases import OPERATIONS, Answer, Case, Encode, case_key
 from parity.errors import InputError, NotRunError
 from parity.memo import once
 from parity.models import Facts, Model
+from parity.models.declared import as_ids
 from parity.models.pipeline import Pipeline, as_written
 from parity.redaction import private
 
@@ -69,6 +70,10 @@ class Side:
 
     def pipeline(self) -> Pipeline | None:
         """Returns the pipeline that this side is believed to run, if that is known."""
+        return None
+
+    def config_stop_ids(self, model: Model) -> list[int] | None:
+        """Returns the stop IDs that this side's transformers reads from a model's config, if it can."""
         return None
 
     def ask(self, case: Case) -> Answer:
@@ -178,6 +183,12 @@ class Loaded(Side):
             return as_written(self.model)
         serialized = self.call("pipeline") if self.info.reads == "transformers" else None
         return serialized and Pipeline.parse(serialized)
+
+    def config_stop_ids(self, model: Model) -> list[int] | None:
+        stated = self.call(
+            "config_stop_ids", model.source, model.revision, self._request["trust_remote_code"]
+        )
+        return None if stated is None else as_ids(stated)
 
     def save(self, folder: Path) -> None:
         self.call("save", str(folder))

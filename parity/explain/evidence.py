@@ -28,6 +28,7 @@ from parity.severity import Circumstances, Seen, Severity, severity_of
 
 _CAUSED_BY_SAVING = (Cause.SAVE_CHANGES_BEHAVIOUR, Cause.UNLOADABLE_ACROSS_VERSIONS)
 
+CHANGE = "change"
 Identity = tuple[Severity, Cause, str]
 """Evidence with the same identity becomes one finding."""
 
@@ -37,6 +38,9 @@ class IdPart(NamedTuple):
 
     identity: Identity
     digest: str
+    """It is empty where another piece of evidence adds the digest for both."""
+    was_hidden: bool = False
+    """That edition's finding did not show this evidence, so a waiver of that finding does not cover it."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,8 @@ class Evidence:
     """It is a change from the baseline. One edit shows in many ways, so those merge by their cause alone."""
     quotes_no_data: bool = False
     """It is about the user's data, but its witness holds only places and our own words."""
+    subject: str = ""
+    """Tells apart changes that share a cause, so that each has a finding of its own."""
     earlier: Mapping[int, IdPart | None] = field(default_factory=dict)
     """What it added to an ID in each earlier edition, where that differs. None means that it was not seen."""
 
@@ -72,8 +78,9 @@ class Evidence:
 
     @property
     def identity(self) -> Identity:
-        by_cause_alone = self.is_change and self.severity == "error"
-        return self.severity, self.diagnosis.cause, "change" if by_cause_alone else self.diagnosis.key
+        if self.is_change and self.severity == "error":
+            return self.severity, self.diagnosis.cause, f"{CHANGE}:{self.subject}" if self.subject else CHANGE
+        return self.severity, self.diagnosis.cause, self.diagnosis.key
 
     def id_part(self, edition: int = EDITION) -> IdPart | None:
         return self.earlier.get(edition, IdPart(self.identity, self.digest))
@@ -81,7 +88,7 @@ class Evidence:
     def with_digests(self, change: Callable[[str], str]) -> "Evidence":
         """Returns the same evidence with its digest changed alike in every edition."""
         earlier = {
-            edition: part and part._replace(digest=change(part.digest))
+            edition: part and part._replace(digest=part.digest and change(part.digest))
             for edition, part in self.earlier.items()
         }
         return replace(self, digest=change(self.digest), earlier=earlier)

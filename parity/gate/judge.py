@@ -12,7 +12,7 @@ from parity.errors import InputError
 from parity.explain.finding import Waiver
 from parity.gate.policy import Policy, has_expired, waivers_in
 from parity.models.locate import Model, find_model
-from parity.models.release import release_digests
+from parity.models.release import folder_kind, release_digests
 from parity.records import MODES
 from parity.report import ModelReport, Report
 from parity.report.summary import baseline_text, not_run_text
@@ -62,6 +62,7 @@ def judge(report: Report, name: str, require: Sequence[str], policy: Policy) -> 
     backends += [each for each in policy.require_operations if each not in (*backends, *kinds)]
     reasons = [
         *_changed_files(model.files, files, ""),
+        *_changed_kind(model, found),
         *_changed_base(model),
         *_stale_copy(found),
         *_findings(report, entries, policy),
@@ -138,6 +139,17 @@ def _changed_files(then: dict[str, str], now: dict[str, str], whose: str) -> Ite
         if then.get(name) != now.get(name):
             change = "removed" if name not in now else "changed" if name in then else "added"
             yield Reason(f"{name}{whose and f' of {whose}'} was {change} after the check")
+
+
+def _changed_kind(model: ModelReport, found: Model) -> Iterator[Reason]:
+    """Weights are not hashed, but they decide how a folder is checked."""
+    then, now = model.folder_kind, folder_kind(found)
+    if then is None and now == "model" and model.baseline and model.baseline.served:
+        then = "adapter"  # 0.1.0 took every folder with an adapter's config for one.
+    if then is not None and then != now:
+        yield Reason(
+            f"the folder was checked as the kind `{then}`, and is now of the kind `{now}`. Check it again"
+        )
 
 
 def _changed_base(model: ModelReport) -> Iterator[Reason]:

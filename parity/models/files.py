@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 
@@ -10,6 +11,8 @@ from parity.errors import InputError
 from parity.storage import decode_text, parse_json, read_bytes
 
 TOKENIZER_CONFIG = "tokenizer_config.json"
+CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
+MISTRAL_CONFIG, ADAPTER_CONFIG = "params.json", "adapter_config.json"
 _VOCABULARIES = (
     "tokenizer.json",
     "tokenizer.*.json",
@@ -46,6 +49,9 @@ _TEMPLATE_FOLDER = "additional_chat_templates"
 MISTRAL_WEIGHTS = ("consolidated*.safetensors",)
 MISTRAL_TOKENIZERS = ("tekken.json", "tokenizer.model.v*")
 
+MODEL_WEIGHTS = ("model*.safetensors*", "weights*.safetensors", "pytorch_model*", "consolidated*")
+ADAPTER_WEIGHTS = ("adapter_model*",)
+
 PRESENT = "present"
 """This stands in for the digest of a weights file, of which only the presence matters."""
 
@@ -76,6 +82,23 @@ def list_files(folder: Path) -> list[str]:
     if (folder / _TEMPLATE_FOLDER).is_symlink():  # os.walk does not follow links; loaders do
         names += [f"{_TEMPLATE_FOLDER}/{file.name}" for file in (folder / _TEMPLATE_FOLDER).glob("*")]
     return sorted(filter(affects_tokenization, names))
+
+
+def weights_among(names: Iterable[str]) -> tuple[str, ...]:
+    """Returns the weights files at the top of a folder, which tell what kind of folder it is."""
+    patterns = MODEL_WEIGHTS + ADAPTER_WEIGHTS
+    return tuple(sorted(name for name in names if "/" not in name and matches(name, patterns)))
+
+
+def stamps(folder: Path, names: Iterable[str]) -> dict[str, tuple[int, ...]]:
+    """Returns each file's size and times, which change even if a write puts the old bytes back."""
+    found: dict[str, tuple[int, ...]] = {}
+    for name in names:
+        with suppress(OSError):
+            if not matches(name, MISTRAL_WEIGHTS):
+                status = (folder / name).stat()
+                found[name] = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return found
 
 
 def has_vocabulary(names: Iterable[str]) -> bool:

@@ -29,6 +29,26 @@ class Model:
     revision: str | None = None
     may_be_stale: bool = False
     """Whether the hub was out of reach, so that this is the cached copy of a branch that may have moved."""
+    weights: tuple[str, ...] = ()
+    """The names of its weights files, which are never read."""
+    host: "Model | None" = None
+    """The model that this tokenizer is served with, if that is in another folder, as for an adapter."""
+
+    @property
+    def configured(self) -> "Model":
+        """The model whose configs vLLM reads when it serves this tokenizer."""
+        return self.host or self
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether it has a whole model's weights, and not only an adapter's."""
+        return any(files.matches(name, files.MODEL_WEIGHTS) for name in self.weights)
+
+    @property
+    def is_tokenizer_alone(self) -> bool:
+        """Whether it is apart from the model that it belongs to, with neither its configs nor its weights."""
+        model = self.configured
+        return not model.has_weights and {files.CONFIG, files.GENERATION_CONFIG}.isdisjoint(model.files)
 
     @property
     def source(self) -> str:
@@ -104,7 +124,8 @@ def checked(model: Model) -> Model:
 
 
 def model_in_folder(folder: Path, name: str | None = None) -> Model:
-    return Model(name or str(folder), folder.absolute(), tuple(files.list_files(folder)))
+    names, weights = files.list_files(folder), files.weights_among(path.name for path in folder.glob("*"))
+    return Model(name or str(folder), folder.absolute(), tuple(names), weights=weights)
 
 
 def _download(name: str, repo: str, revision: str | None) -> Model:
@@ -112,7 +133,8 @@ def _download(name: str, repo: str, revision: str | None) -> Model:
 
     try:
         info = HfApi().model_info(repo, revision=revision, timeout=30)
-        names = sorted(filter(files.affects_tokenization, (file.rfilename for file in info.siblings or [])))
+        listed = [file.rfilename for file in info.siblings or []]
+        names, weights = sorted(filter(files.affects_tokenization, listed)), files.weights_among(listed)
         fetched = {
             file: Path(hf_hub_download(repo, file, revision=info.sha))
             for file in names
@@ -125,10 +147,10 @@ def _download(name: str, repo: str, revision: str | None) -> Model:
     file, path = next(iter(fetched.items()))
     folder = path.parents[file.count("/")]
     _remember_revision(folder, revision or "main")
-    if unfetched := sorted(set(names) - fetched.keys()):
+    if unfetched := sorted({*names, *weights} - fetched.keys()):
         with suppress(InputError):
             write_atomically(_unfetched_list(folder), "\n".join(unfetched).encode())
-    return Model(name, folder, tuple(names), repo, info.sha)
+    return Model(name, folder, tuple(names), repo, info.sha, weights=weights)
 
 
 def _remember_revision(snapshot: Path, revision: str) -> None:
@@ -146,10 +168,10 @@ def _unfetched_list(snapshot: Path) -> Path:
     return cache_folder() / "hub" / snapshot.name
 
 
-def _cached_files(snapshot: Path) -> tuple[str, ...]:
+def _cached_files(snapshot: Path) -> list[str]:
     listed = _unfetched_list(snapshot)
     unfetched = read_text(listed).split("\n") if listed.is_file() else []
-    return tuple(sorted({*files.list_files(snapshot), *unfetched}))
+    return sorted({*files.list_files(snapshot), *(path.name for path in snapshot.glob("*")), *unfetched})
 
 
 def _from_cache(name: str, repo: str, revision: str | None, error: Exception) -> Model:
@@ -165,7 +187,9 @@ def _from_cache(name: str, repo: str, revision: str | None, error: Exception) ->
         if isinstance(cached, str):
             folder = Path(cached).parent
             stale = revision != folder.name and not constants.HF_HUB_OFFLINE
-            return Model(name, folder, _cached_files(folder), repo, folder.name, stale)
+            listed = [each for each in _cached_files(folder) if not (folder / each).is_dir()]
+            names = tuple(filter(files.affects_tokenization, listed))
+            return Model(name, folder, names, repo, folder.name, stale, files.weights_among(listed))
     problem = f"refused it (HTTP {status})" if refused else f"could not be asked ({type(error).__name__})"
     raise ModelUnavailableError(
         f"Cannot get {name}: there is no such folder, and the hub {problem}. Check the spelling, set "

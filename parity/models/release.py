@@ -1,53 +1,103 @@
 """Works out what is being released: a plain model, a LoRA adapter, a saved artifact or a training run."""
 
 import os
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from parity.errors import InputError
 from parity.models import artifact, files, synthesizer_run
-from parity.models.locate import Model, checked, find_model, model_in_folder, resolve_model
+from parity.models.files import ADAPTER_CONFIG
+from parity.models.locate import Model, checked, model_in_folder
 from parity.models.profiles import Profile
 from parity.models.synthesizer_run import SynthesizerRun
+
+Finder = Callable[[str], Model]
+FolderKind = Literal["model", "tokenizer", "adapter", "artifact", "run"]
+_TOKENIZER_SETTINGS = (
+    files.TOKENIZER_CONFIG,
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "chat_template*",
+)
 
 
 @dataclass(frozen=True)
 class Release:
     model: Model
     """The tokenizer that training used."""
-    files: dict[str, str]
+    files: dict[str, str] = field(default_factory=dict)
     """The digest of each file, which the gate compares with the files that it is given."""
     served_base: Model | None = None
     """The base model, if its tokenizer is the one that vLLM serves."""
     profile: Profile | None = None
     run: SynthesizerRun | None = None
     notes: list[str] = field(default_factory=list)
+    kind: FolderKind = "model"
+    beside: Model | None = None
+    """The tokenizer in an artifact's own folder, which vLLM serves unless it is given the artifact's."""
+    named_base: Model | None = None
+    """The baseline of a folder with no weights to tell an adapter from a merged model, if none was given."""
+    adapter: Model | None = None
+    """The adapter's own folder, which may hold configs that vLLM does not read."""
+    unfound_base: str | None = None
+    """The base model that a folder with no tokenizer names, if the one given had to stand in for it."""
+
+    @property
+    def names_a_baseline(self) -> bool:
+        return bool(self.served_base or self.beside or self.named_base)
 
 
-def _tree_digests(root: Path, paths: list[Path]) -> dict[str, str]:
+def folder_kind(found: Model) -> FolderKind:
+    """A merged model is a model, whatever its training left in its folder."""
+    root, has_vocabulary = found.folder, files.has_vocabulary(found.files)
+    if (root / artifact.MANIFEST).is_file():
+        return "artifact"
+    has_config = files.CONFIG in found.files
+    has_adapter_weights = any(files.matches(name, files.ADAPTER_WEIGHTS) for name in found.weights)
+    # Trainers leave a config.json or stray weights in an adapter's folder, but not both.
+    is_whole = found.has_weights and (has_config or not has_adapter_weights)
+    adapter = synthesizer_run.adapter_folder(root)
+    if adapter and not (is_whole or (adapter != root and has_vocabulary)):
+        return "run"
+    lacks_only_weights = has_config and has_vocabulary and not has_adapter_weights
+    if ADAPTER_CONFIG in found.files and not (is_whole or lacks_only_weights):
+        return "adapter"
+    return "tokenizer" if found.is_tokenizer_alone else "model"
+
+
+def _tree(root: Path, paths: list[Path]) -> list[str]:
     found = [each for path in paths for each in (path, *path.rglob("*")) if each.is_file()]
-    return files.digest_files(root, sorted(os.path.relpath(each, root) for each in found))
+    return sorted(os.path.relpath(each, root) for each in found)
+
+
+def release_files(found: Model) -> tuple[Path, list[str]]:
+    """Returns the names of the files that make up a release, and the folder that they are relative to."""
+    root, kind = found.folder, folder_kind(found)
+    if kind == "artifact":
+        return root, [
+            *found.files,
+            *_tree(root, [root / artifact.MANIFEST, root / artifact.TOKENIZER_FOLDER]),
+        ]
+    if kind == "run" and (adapter := synthesizer_run.adapter_folder(root)):
+        # From the adapter's folder, by whichever folder the run is named.
+        return adapter, [*files.list_files(adapter), *_tree(adapter, synthesizer_run.sources(adapter))]
+    return root, list(found.files)
 
 
 def release_digests(found: Model) -> dict[str, str]:
     """Returns the digest of each file of a release. A damaged file is not refused, and counts as changed."""
-    root = found.folder
-    if (root / artifact.MANIFEST).is_file():
-        return found.digests() | _tree_digests(
-            root, [root / artifact.MANIFEST, root / artifact.TOKENIZER_FOLDER]
-        )
-    if adapter := synthesizer_run.adapter_folder(root):
-        # From the adapter's folder, by whichever folder the run is named.
-        return model_in_folder(adapter).digests() | _tree_digests(adapter, synthesizer_run.sources(adapter))
-    return found.digests()
+    root, names = release_files(found)
+    return found.digests() if tuple(names) == found.files else files.digest_files(root, names)
 
 
-def _base(named: Any, where: Path, base: str | None) -> Model:
+def _base(named: Any, where: Path, base: str | None, find: Finder) -> Model:
     if base is None and not (isinstance(named, str) and named):
         raise InputError(f"{where} names no base model. Give it with --base.")
     try:
-        return resolve_model(base or named)
+        return checked(find(base or named))
     except InputError as error:
         if base is not None:
             raise
@@ -56,43 +106,93 @@ def _base(named: Any, where: Path, base: str | None) -> Model:
         ) from None
 
 
-def resolve_release(name: str, base: str | None = None) -> Release:
-    """Finds and checks a release. `base` replaces the base model that an adapter or a run names."""
-    found = find_model(name)
-    root, digests = found.folder, release_digests(found)
-    if (root / artifact.MANIFEST).is_file():
-        profile = artifact.verified_manifest(root).profile
-        model = checked(model_in_folder(root / artifact.TOKENIZER_FOLDER, name))
-        return Release(model, digests, profile=profile, notes=["a saved artifact, whose digest is right"])
-    if adapter := synthesizer_run.adapter_folder(root):
-        run = synthesizer_run.read_run(adapter)
-        if run.tokenizer is not None:
-            note = f"a Safe-Synthesizer run in {run.mode} mode, whose saved tokenizer's digest is right"
-            return Release(
-                checked(model_in_folder(run.tokenizer, name)), digests, None, run.profile, run, [note]
-            )
-        served = _base(run.base, adapter / synthesizer_run.METADATA, base)
-        prompts = "legacy text prompts" if run.route == "text" else "prompts as IDs"
-        note = (
-            f"a legacy Safe-Synthesizer run in {run.mode} mode: "
-            f"served with the base model's tokenizer, and {prompts}"
-        )
-        return Release(served, digests, served, run.profile, run, [note])
-    if "adapter_config.json" not in found.files:
-        return Release(checked(found), digests)
-    served = _base(
-        found.settings("adapter_config.json").get("base_model_name_or_path"),
-        root / "adapter_config.json",
-        base,
+def _trained_on(named: Any, served: Model, base: str | None, find: Finder) -> Model | None:
+    """Returns the base model that a folder names, if that can be had. `base` may be another one."""
+    if base is None or named in (base, served.hub_id):
+        return served
+    if isinstance(named, str) and named:
+        with suppress(InputError):
+            found = checked(find(named))
+            return served if found.folder.resolve() == served.folder.resolve() else found
+    return None
+
+
+def _on_base(own: Model, named: Any, where: Path, base: str | None, find: Finder) -> Release:
+    """Returns the release of an adapter's folder, which is served with its base model's tokenizer."""
+    served = _base(named, where, base, find)
+    trained_on = _trained_on(named, served, base, find)
+    if files.has_vocabulary(own.files):
+        return Release(replace(checked(own), host=trained_on or served), served_base=served, adapter=own)
+    files.check_readable(own.folder, own.files)
+    unfound = None if trained_on else str(named)
+    return Release(trained_on or served, served_base=served, adapter=own, unfound_base=unfound)
+
+
+def resolve_release(name: str, base: str | None, has_snapshot: bool, find: Finder) -> Release:
+    """Finds and checks a release. `base` is the model that an adapter or a run will be served on."""
+    found = find(name)
+    kind, digests = folder_kind(found), release_digests(found)
+    if kind == "artifact":
+        release = _artifact(found)
+    elif kind == "run":
+        release = _run(found, base, find)
+    elif kind == "adapter":
+        release = _adapter(found, base, find)
+    else:
+        release = _model(found, has_snapshot or base is not None, find)
+    return replace(release, files=digests, kind=kind)
+
+
+def _model(found: Model, has_baseline: bool, find: Finder) -> Release:
+    model = checked(found)
+    if ADAPTER_CONFIG not in found.files:
+        return Release(model)
+    note, named_base = f"a whole model: its {ADAPTER_CONFIG} is taken for a leftover", None
+    if not found.has_weights and not has_baseline:
+        named = found.settings(ADAPTER_CONFIG).get("base_model_name_or_path")
+        named_base = _base(named, found.folder / ADAPTER_CONFIG, None, find)
+    return Release(model, notes=[note], named_base=named_base)
+
+
+def _artifact(found: Model) -> Release:
+    profile = artifact.verified_manifest(found.folder).profile
+    saved = checked(model_in_folder(found.folder / artifact.TOKENIZER_FOLDER, found.name))
+    files.check_readable(found.folder, found.files)
+    return Release(
+        replace(saved, host=found),
+        profile=profile,
+        notes=["a saved artifact, whose digest is right"],
+        beside=found if files.has_vocabulary(found.files) else None,
     )
+
+
+def _run(found: Model, base: str | None, find: Finder) -> Release:
+    adapter = synthesizer_run.adapter_folder(found.folder)
+    assert adapter is not None
+    run = synthesizer_run.read_run(adapter)
+    if run.tokenizer is not None:
+        note = f"a Safe-Synthesizer run in {run.mode} mode, whose saved tokenizer's digest is right"
+        model = checked(model_in_folder(run.tokenizer, found.name))
+        return Release(model, profile=run.profile, run=run, notes=[note])
+    prompts = "legacy text prompts" if run.route == "text" else "prompts as IDs"
+    note = (
+        f"a legacy Safe-Synthesizer run in {run.mode} mode: "
+        f"served with the base model's tokenizer, and {prompts}"
+    )
+    own = model_in_folder(adapter, found.name)
+    release = _on_base(own, run.base, adapter / synthesizer_run.METADATA, base, find)
+    return replace(release, profile=run.profile, run=run, notes=[note])
+
+
+def _adapter(found: Model, base: str | None, find: Finder) -> Release:
+    named = found.settings(ADAPTER_CONFIG).get("base_model_name_or_path")
+    release = _on_base(found, named, found.folder / ADAPTER_CONFIG, base, find)
     if files.has_vocabulary(found.files):
-        return Release(
-            checked(found), digests, served, notes=["a LoRA adapter: vLLM serves the base model's tokenizer"]
-        )
-    if "tokenizer_config.json" in found.files or "chat_template.jinja" in found.files:
+        return replace(release, notes=["a LoRA adapter: vLLM serves the base model's tokenizer"])
+    if stray := next((name for name in found.files if files.matches(name, _TOKENIZER_SETTINGS)), None):
         raise InputError(
-            f"{name} has a tokenizer's settings, and no vocabulary. Save the whole tokenizer there with "
-            "tokenizer.save_pretrained(), or remove those files to use the base model's."
+            f"{found.name} has a tokenizer's settings, and no vocabulary. Save the whole tokenizer there "
+            f"with tokenizer.save_pretrained(), or remove files such as {stray} to use the base model's."
         )
     note = "a LoRA adapter with no tokenizer of its own, so the base model's was checked"
-    return Release(served, digests, served, notes=[note])
+    return replace(release, notes=[note])

@@ -79,7 +79,7 @@ class Reporting:
         except ParityError as error:
             self._last_words.append(f"parity: {visible(str(error))}")
             session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
-        if self._report is not None and self._report.verdict == "fail":
+        if self._report is not None and (self._report.verdict == "fail" or service.runner.inputs_changed()):
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:

@@ -149,6 +149,8 @@ class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
     revision: str | None = None
     files: dict[str, str] = {}
     """The SHA-256 of each file that can affect tokenization; for weights, only `present`."""
+    folder_kind: str | None = None
+    """What it was checked as: `model`, `tokenizer` (saved alone), `adapter`, `artifact` or `run`."""
     profile: str | None = None
     seed: int = 0
     depth: str = "quick"

@@ -108,6 +108,7 @@ def _model_report(result: ModelResult) -> ModelReport:
         hub_id=release.model.hub_id if release else None,
         revision=release.model.revision if release else None,
         files=release.files if release else {},
+        folder_kind=release.kind if release else None,
         profile=_first(outcome.profile for outcome in answered),
         seed=target.seed,
         depth=target.depth,

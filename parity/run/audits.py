@@ -1,6 +1,6 @@
 """Applies the invariants to our own probes and to tables."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
 from parity.backends import Side
@@ -37,22 +37,6 @@ def audit_model(inspected: InspectedModel, outcome: Outcome) -> list[Evidence]:
 
 def broken_rules(evidence: Iterable[Evidence]) -> list[str]:
     return sorted(each.diagnosis.key for each in evidence)
-
-
-def against_baseline(
-    evidence: Iterable[Evidence],
-    checked_before: Collection[str],
-    broken_before: Collection[str],
-    only_new: bool,
-) -> list[Evidence]:
-    """Marks the broken rules that the baseline kept. With `only_new`, the others are left out."""
-    judged = []
-    for each in evidence:
-        if each.rule in checked_before and each.diagnosis.key not in broken_before:
-            judged.append(replace(each.under(kept_by_baseline=True), is_change=True))
-        elif not only_new:
-            judged.append(each)
-    return judged
 
 
 def audit_table(

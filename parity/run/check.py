@@ -22,6 +22,8 @@ from parity.run.session import Session
 from parity.run.trained import check_trained, note_if_unasked, own_rows
 from parity.storage import digest
 
+_ALONE = "there are no configs and no weights here, so the model's stop IDs were not compared"
+
 
 def plan_check(session: Session) -> list[PlannedCell]:
     target, plan = session.target, list[PlannedCell]()
@@ -37,7 +39,7 @@ def plan_check(session: Session) -> list[PlannedCell]:
         plan.append(InvariantsCell(INVARIANTS, target.reference))
     if target.against:
         plan += [BaselineCell(BASELINE, backend) for backend in everyone]
-    elif target.base or (session.is_available() and session.release().served_base):
+    elif target.base or (session.is_available() and session.release().names_a_baseline):
         plan.append(BaselineCell(BASELINE, target.reference))
     return plan + _what_cannot_run(session, plan)
 
@@ -58,7 +60,7 @@ def _what_cannot_run(session: Session, plan: list[PlannedCell]) -> list[PlannedC
 
 def plan_diff(session: Session) -> list[PlannedCell]:
     reference = session.target.reference
-    return [InvariantsCell(INVARIANTS, reference, only_changes=True), BaselineCell(BASELINE, reference)]
+    return [InvariantsCell(INVARIANTS, reference, only_changes=True), DiffCell(BASELINE, reference)]
 
 
 def read_inputs(session: Session) -> None:
@@ -148,9 +150,7 @@ class InvariantsCell(_CheckCell):
     """Only the rules that the baseline kept and this model breaks are reported."""
 
     def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
-        evidence = audits.audit_model(session.inspected(), outcome)
-        if before := source.audit_of_baseline(session):
-            evidence = audits.against_baseline(evidence, *before, self.only_changes)
+        evidence = source.audit_against_baseline(session, outcome, self.only_changes)
         chosen = (session.target.reference, *session.target.backends)
         if not self.only_changes and not any(session.traits(name).reads_file_as_written for name in chosen):
             evidence = unchosen_reader(session, outcome) + evidence
@@ -177,10 +177,23 @@ class BaselineCell(_CheckCell):
             return
         if snapshot is not None:
             compare_with_snapshot(session, snapshot, session.suite_names(), outcome)
-        if base is not None:
-            compare_with_base(session, base, outcome)
+        for other in filter(None, (base, session.release().beside)):
+            compare_with_base(session, other, outcome)
+        if outcome.baseline and session.model.is_tokenizer_alone:
+            outcome.notes.append(_ALONE)
         if snapshot is not None and base is not None:
             outcome.notes.append(f"it was also held against the snapshot {session.target.against}")
         # Only a few cases of a change are kept, so its ID must also follow the rest of the tokenizer.
         state = fingerprint(session)
         outcome.evidence = [each.with_digests(lambda old: digest([old, state])) for each in outcome.evidence]
+
+
+@dataclass(frozen=True)
+class DiffCell(BaselineCell):
+    def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
+        super().run_on(side, session, outcome)
+        if missing := session.release().unfound_base:
+            raise NotRunError(
+                f"{session.target.model} has no tokenizer of its own, and the base model that it names, "
+                f"{missing}, cannot be had. So {session.target.base} was only compared with itself"
+            )

@@ -71,7 +71,7 @@ def _ids(members: Iterable[Member], edition: int) -> dict[Identity, str]:
     """Returns the ID that an edition gives each finding."""
     parts: dict[Identity, list[tuple[str, str, str]]] = {}
     for member in members:
-        if part := _id_part(member, edition):
+        if (part := _id_part(member, edition)) and part.digest:
             suite, backend = member[0]
             # An interpreter's path and a server's port are no part of what was found.
             parts.setdefault(part.identity, []).append((suite, kind_of(backend), part.digest))
@@ -91,8 +91,10 @@ def merge_evidence(outcomes: Mapping[CellKey, Outcome]) -> list[MergedEvidence]:
             continue
         current, earlier = ids[EDITION][identity], []
         for edition in range(1, EDITION):
-            then = {part.identity for each in members if (part := _id_part(each, edition))}
-            if len(then) == 1:  # A waiver of one earlier finding must not cover another.
+            parts = [part for each in members if (part := _id_part(each, edition))]
+            then = {part.identity for part in parts}
+            # A waiver of one earlier finding must not cover another, nor what that finding did not show.
+            if len(then) == 1 and not any(part.was_hidden for part in parts):
                 earlier.append(ids[edition][then.pop()])
         merged.append(MergedEvidence(members, current, sorted(set(earlier) - {current})))
     return sorted(merged, key=lambda each: each.shown.severity != "error")

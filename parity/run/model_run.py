@@ -50,14 +50,16 @@ class ModelRun:
 
     def result(self, outcomes: Mapping[CellKey, Outcome], repro_folder: Path | None) -> ModelResult:
         """Does the last work that needs a backend or a file: it shrinks witnesses and saves repro files."""
-        findings, notes = [], []
-        for merged in merge_evidence(outcomes):
+        watch, findings, notes = self.session.watch, [], []
+        for merged in merge_evidence({} if watch.change() else outcomes):
             finding = self.finding(merged)
             try:
                 finding = self._with_repro(finding, merged, repro_folder)
             except InputError as error:  # The result matters more than the way to replay it.
                 notes, repro_folder = [f"no repro file was saved: {error}"], None
             findings.append((finding, merged))
+        if change := watch.change(hash_again=True):
+            outcomes, findings = {key: Outcome(not_run=change) for key in outcomes}, []
         release = None
         with suppress(InputError):  # Each cell has already said why.
             release = self.session.release()
@@ -78,8 +80,14 @@ class ModelRun:
 
 def run_cell(cell: PlannedCell, session: Session) -> Outcome:
     outcome = Outcome()
-    with noting_what_stops(session, outcome, own_data=cell.suite not in BUILT_IN):
-        cell.run(session, outcome)
+    try:
+        with noting_what_stops(session, outcome, own_data=cell.suite not in BUILT_IN):
+            cell.run(session, outcome)
+    except InputError:
+        if not session.watch.change():  # A file that is half written is no fault of the input.
+            raise
+    if change := session.watch.change():
+        return Outcome(not_run=change)
     if outcome.refused and not (outcome.operations.total() or outcome.not_run or outcome.not_applicable):
         outcome.not_run = "every case was refused, so nothing was compared"
     reference = session.target.reference

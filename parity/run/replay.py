@@ -11,7 +11,7 @@ from parity.backends.spec import is_built_in, reaches_outside
 from parity.cases import Answer, Case
 from parity.cases.trained_row import TrainedRow
 from parity.compare import Mismatch, Pair
-from parity.compare.changes.settings import changed_settings, settings_of, then_and_now
+from parity.compare.changes.settings import changed_settings, settings_since, then_and_now
 from parity.compare.invariants import RULES
 from parity.compare.pair import expected_answers
 from parity.errors import InputError, ModelUnavailableError, NotRunError
@@ -180,7 +180,7 @@ class _Replayer:
         side = self.load(self.repro.sides[0], self.choices.backend or self.choices.reference)
         if side is None or side.facts() is None:
             return self.recorded_only()
-        now = settings_of(side.model, inspect_model(side).facts)
+        now = settings_since(then, inspect_model(side))
         witness = make_witness(None, [], then_and_now(then, then, now))
         return Replay(witness, bool(changed_settings(then, now)), True, self.notes)
 

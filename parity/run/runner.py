@@ -122,6 +122,10 @@ class Runner:
         report = assemble_report(options.kind, results, findings, not_run, this_environment())
         return replace(report, timings={"total": round(time.monotonic() - self._started, 2)})
 
+    def inputs_changed(self) -> bool:
+        """Tells whether a model or a baseline was written to during the run."""
+        return any(model.session.watch.change() for model in self._models.values())
+
     def close(self) -> None:
         self._stopped = True
         self.pool.close()

@@ -15,10 +15,11 @@ from parity.data import Dataset, read_chats, read_table, read_texts
 from parity.data.discovery import Kind
 from parity.errors import InputError, ModelUnavailableError, NotRunError
 from parity.memo import once
-from parity.models import Model, Profile, choose_profile, resolve_model
+from parity.models import Model, Profile, choose_profile
 from parity.models.files import RESTORE
-from parity.models.locate import model_in_folder
+from parity.models.locate import checked, model_in_folder
 from parity.models.release import Release, resolve_release
+from parity.models.watch import Watch
 from parity.records import Layout, TableOptions, arrange
 from parity.records.frames import NO_LIMIT
 from parity.run.target import TableFile, Target
@@ -44,11 +45,13 @@ def inspect_model(side: Loaded) -> InspectedModel:
 class Session:
     def __init__(self, target: Target, pool: Pool, *, updates_snapshot: bool = False) -> None:
         self.target, self.pool = target, pool
-        self.updates_snapshot = updates_snapshot
+        self.updates_snapshot, self.watch = updates_snapshot, Watch()
 
     @once
     def release(self) -> Release:
-        release = resolve_release(self.target.model, self.target.base)
+        release = resolve_release(
+            self.target.model, self.target.base, self.target.against is not None, self.watch.find
+        )
         if self.target.against and self.target.base and release.served_base is None:
             raise InputError(
                 "A run has one baseline. Give a snapshot (against) or a base model (base), not both."
@@ -69,9 +72,10 @@ class Session:
 
     @once
     def base(self) -> Model | None:
-        if self.release().served_base is not None or self.target.base is None:
-            return self.release().served_base
-        return resolve_model(self.target.base)
+        release = self.release()
+        if release.served_base is not None or self.target.base is None:
+            return release.served_base or release.named_base
+        return checked(self.watch.find(self.target.base))
 
     def load(self, backend: str, model: Model | None = None, *, reference: bool = False) -> Loaded:
         return self.pool.load(backend, model or self.model, self.target.load_options, reference=reference)

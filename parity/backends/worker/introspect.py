@@ -37,6 +37,18 @@ def facts_of(tokenizer: Any) -> Json:
     }
 
 
+def config_stop_ids(source: str, revision: str | None, trust_remote_code: bool) -> Any:
+    """Returns `eos_token_id` as generation takes it from a model's config, or None if that does not load."""
+    from transformers import AutoConfig, GenerationConfig
+
+    try:
+        config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=trust_remote_code)
+        stated = GenerationConfig.from_model_config(config).eos_token_id
+    except Exception:  # An unknown type, code that is not trusted, or a value that its class refuses.
+        return None
+    return [] if stated is None else stated
+
+
 def pipeline_of(tokenizer: Any) -> str | None:
     """Returns the pipeline that a plain call runs, with stored truncation and padding switched off."""
     backend = getattr(tokenizer, "backend_tokenizer", None)

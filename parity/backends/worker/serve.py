@@ -20,6 +20,7 @@ from typing import Any
 
 from .adapter import Adapter, Json, NotInstalled, Rendered, Unavailable, Unsupported
 from .collector import collect_seldom
+from .introspect import config_stop_ids
 
 _LONG_LINE = 1 << 18
 _ANSWER_PARTS = ("ids", "text", "mask", "message")
@@ -128,6 +129,8 @@ class _Worker:
                 yield {"result": list(map(_version, request["arguments"]))}
             elif request["request"] == "source":
                 yield {"result": _source_digest(adapter)}
+            elif request["request"] == "config_stop_ids":
+                yield {"result": config_stop_ids(*request["arguments"])}
             elif request["request"] == "answer":
                 yield from self._answers(adapter, request["cases"])
             else:

@@ -1,7 +1,7 @@
 """The rule for the assistant mask, from which a trainer makes its labels."""
 
 from collections.abc import Iterator
-from itertools import chain, groupby, pairwise
+from itertools import groupby, pairwise
 
 from msgspec.structs import replace
 
@@ -11,7 +11,6 @@ from parity.causes import Cause
 from parity.compare.invariants.row_filters import EVERY_CHAT
 from parity.compare.invariants.rule import InspectedModel, Rule, Violation
 from parity.compare.invariants.special_ids import turn_ending
-from parity.models.declared import declared
 
 
 def _runs(mask: list[int]) -> list[range]:
@@ -22,8 +21,9 @@ def _runs(mask: list[int]) -> list[range]:
 
 def _untrained_ends(inspected: InspectedModel, ids: list[int], mask: list[int]) -> Iterator[int]:
     """Yields the place of each token that ends an answer and lies just outside its marks."""
-    stop_ids = chain([inspected.facts.role_id("eos")], *declared(inspected.model, "eos_token_id").values())
-    ends = set(stop_ids).intersection(ids) or {turn_ending(inspected)}
+    ends: set[int | None] = {token for token in inspected.stops().ids if token in ids} or {
+        turn_ending(inspected)
+    }
     for answer, after in pairwise(_runs(mask)):
         if not mask[answer.start] or any(ids[place] in ends for place in answer):
             continue

@@ -9,8 +9,11 @@ from parity.cases import Answer, Case
 from parity.cases.table_probe import TableProbe
 from parity.causes import Cause
 from parity.compare.invariants.row_filters import RowFilter
+from parity.memo import once
 from parity.models import Facts, Model
+from parity.models.declared import as_ids
 from parity.models.pipeline import Pipeline
+from parity.models.stopping import StopIds, stop_ids
 from parity.severity import Seen
 
 Probe = Case | TableProbe
@@ -24,6 +27,15 @@ class InspectedModel:
     model: Model
     facts: Facts
     pipeline: Pipeline | None
+    assumed_stop_ids: list[int] | None = None
+    """For a tokenizer that was saved alone, the baseline's stop IDs."""
+
+    @once
+    def stops(self) -> StopIds:
+        eos = self.facts.role_id("eos")
+        if self.assumed_stop_ids is not None:
+            return StopIds(sorted({*self.assumed_stop_ids, *as_ids(eos)}), [], None)
+        return stop_ids(self.model, eos, self.side.config_stop_ids)
 
     def piece(self, token_id: int) -> str:
         return (self.pipeline.pieces if self.pipeline else {}).get(token_id, f"#{token_id}")

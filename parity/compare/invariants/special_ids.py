@@ -8,7 +8,7 @@ from parity.cases.suites.chat import assistant, user
 from parity.causes import Cause
 from parity.compare.invariants.rule import InspectedModel, Rule, Violation, only_metadata
 from parity.models import Model
-from parity.models.declared import as_ids, declared
+from parity.models.declared import declared
 from parity.models.files import TOKENIZER_CONFIG, routes_to_mistral_common
 from parity.severity import Seen
 
@@ -25,17 +25,20 @@ def turn_ending(inspected: InspectedModel) -> int | None:
 
 def _never_stops(inspected: InspectedModel, _: None) -> Iterator[Violation]:
     eos, end_of_turn = inspected.facts.role_id("eos"), turn_ending(inspected)
-    file, stop_ids = next(iter(declared(inspected.model, "eos_token_id").items()), ("tokenizer", as_ids(eos)))
-    where = f"{file} eos_token_id"
-    if eos is not None and eos not in stop_ids:
-        values = {"the tokenizer's EOS": eos, where: stop_ids}
-        yield Violation(f"EOS {inspected.piece(eos)} is not among the stop IDs", "eos", values=values)
-    if end_of_turn not in (None, eos, *stop_ids):
+    stops = inspected.stops()
+    shown = {f"{stops.file if stops.declared else 'tokenizer'} eos_token_id": stops.declared or stops.ids}
+    if eos is not None and stops.declared and eos not in stops.declared:
+        summary = (
+            f"EOS {inspected.piece(eos)} is not among the stop IDs of {stops.file}. "
+            "vLLM adds it, and transformers does not"
+        )
+        yield Violation(summary, "eos", values={"the tokenizer's EOS": eos, **shown})
+    if end_of_turn not in (None, *stops.ids):
         assert end_of_turn is not None
         summary = (
             f"{inspected.piece(end_of_turn)}, which ends the assistant's turn, is not among the stop IDs"
         )
-        yield Violation(summary, "turn", values={"the template's end of turn": end_of_turn, where: stop_ids})
+        yield Violation(summary, "turn", values={"the template's end of turn": end_of_turn, **shown})
 
 
 def _roles_disagree(inspected: InspectedModel, _: None) -> Iterator[Violation]:

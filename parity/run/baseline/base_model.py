@@ -6,10 +6,18 @@ from typing import Any
 from parity.cases import Decode, Pad
 from parity.causes import Cause
 from parity.compare import Pair
-from parity.compare.changes.settings import settings_of, settings_since
+from parity.compare.changes.settings import (
+    MISTRAL_ROUTING,
+    SKIPS_SPECIAL_TOKENS,
+    STOP_IDS,
+    settings_of,
+    settings_since,
+)
 from parity.explain import Comparison, Evidence
 from parity.explain.diagnosis import Diagnosis
+from parity.explain.evidence import CHANGE, IdPart
 from parity.models import Model
+from parity.run.baseline.changed_settings import NEW_SINCE_FIRST_EDITION, settings_evidence
 from parity.run.baseline.structure import (
     BUILT,
     CASES_FOR_EACH_PART,
@@ -19,61 +27,96 @@ from parity.run.baseline.structure import (
     mismatches_by_batch,
     note_undecided,
     plain_probes,
-    settings_evidence,
 )
 from parity.run.baseline.written_files import compare_files
 from parity.run.outcome import Outcome
 from parity.run.session import Session, inspect_model
 
 _SHOWN_BY = {"padding_side": Pad, "clean_up_tokenization_spaces": Decode}
+_SERVED_SETTINGS = ("bos_token", "eos_token", STOP_IDS, SKIPS_SPECIAL_TOKENS)
+"""The settings that vLLM takes from the base model in place of an adapter's. It never pads."""
 
 
 def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
-    new, is_adapter = session.inspected(), session.release().served_base is not None
+    """`base` is the model that this one was trained from, or the one whose tokenizer is served."""
+    new, release = session.inspected(), session.release()
+    is_served = base in (release.served_base, release.beside)
     old = inspect_model(session.load(new.side.name, base, reference=True))
     comparison = Comparison(
         Pair(old.side, new.side), session.pool, session.target.load_options, against_baseline=True
     )
-    before = settings_of(base, old.facts)
-    after = settings_since(before, new.model, new.facts)
-    if is_adapter:
-        # An adapter has no configs, and vLLM never pads.
-        before, after = (
-            {name: each.get(name) for name in ("bos_token", "eos_token")} for each in (before, after)
-        )
-    probes = [case for case in plain_probes(old) if not (is_adapter and isinstance(case, Pad))]
+    before = settings_of(old)
+    after = settings_since(before, new)
+    newly_compared = [*NEW_SINCE_FIRST_EDITION]
+    if is_served:
+        names = [*_SERVED_SETTINGS]
+        if before[MISTRAL_ROUTING] and session.target.tokenizer_mode == "auto":
+            names.append(MISTRAL_ROUTING)
+        if release.adapter is not None:
+            after[STOP_IDS] = sorted({*after[STOP_IDS], *replace(new, model=release.adapter).stops().ids})
+        before, after = ({name: each[name] for name in names} for each in (before, after))
+        newly_compared.append(MISTRAL_ROUTING)
+    probes = [case for case in plain_probes(old) if not (is_served and isinstance(case, Pad))]
 
     mismatches = compare_pipelines(comparison, BUILT, outcome) + compare_templates(
         comparison.pair, old.facts, new.facts, outcome
     )
     plain = next(mismatches_by_batch(comparison.pair, [probes], outcome))
+    # A padded batch shows a new pad token too, which the settings already name.
+    if any(before.get(name) != after.get(name) for name in ("pad_token", "eos_token")):
+        plain = [each for each in plain if not isinstance(each.case, Pad)]
+    plain = plain[:CASES_FOR_EACH_PART]
     for name, shown_by in _SHOWN_BY.items():
         if before.get(name) != after.get(name) and any(isinstance(each.case, shown_by) for each in plain):
             before[name] = after[name]
-    # A padded batch shows a new pad token too, which the settings already name.
-    repadded = any(before.get(name) != after.get(name) for name in ("pad_token", "eos_token"))
-    mismatches += [each for each in plain if not (repadded and isinstance(each.case, Pad))][
-        :CASES_FOR_EACH_PART
-    ]
-    evidence = explained(comparison, mismatches, outcome) + settings_evidence(
-        before, after, new.side, outcome
-    )
-    if is_adapter:
-        evidence = list(map(_served_instead, evidence))
-    else:
-        evidence += compare_files(session, old, outcome)
-    outcome.evidence += evidence
+    evidence = explained(comparison, mismatches + plain, outcome)
+    evidence += settings_evidence(before, after, new.side, outcome, evidence, newly_compared)
+    in_files = compare_files(session, old, outcome)
+    if is_served:
+        # Nothing serves these files, so a difference in them alone concerns only other readers.
+        causes = {each.diagnosis.cause for each in evidence}
+        in_files = [
+            replace(each.under(chosen=False), earlier={1: None})
+            for each in in_files
+            if each.diagnosis.cause not in causes
+        ]
+        evidence = _served_instead(evidence, _BESIDE if base is release.beside else _ADAPTER)
+    outcome.evidence += evidence + in_files
     note_undecided(outcome)
 
 
-def _served_instead(evidence: Evidence) -> Evidence:
+_ADAPTER = (
+    "vLLM serves the base model's tokenizer, which is not the adapter's",
+    "Merge the adapter and serve its tokenizer, or pass it as --tokenizer, or send IDs.",
+)
+_BESIDE = (
+    "vLLM serves the tokenizer beside the artifact, which is not the artifact's",
+    "Replace it with the files in the artifact's `tokenizer` folder, or pass that folder as --tokenizer.",
+)
+
+
+def _served_instead(evidence: list[Evidence], words: tuple[str, str]) -> list[Evidence]:
+    """Gives every change the one cause that it has for the user, and keeps each a finding of its own."""
+    cause, (opening, fix) = Cause.WRONG_TOKENIZER_SERVED, words
+
     def renamed(diagnosis: Diagnosis) -> Diagnosis:
-        summary = f"vLLM serves the base model's tokenizer, which is not the adapter's: {diagnosis.summary}"
-        fix = "Merge the adapter and serve its tokenizer, or pass it as --tokenizer, or send IDs."
-        return replace(diagnosis, cause=Cause.WRONG_TOKENIZER_SERVED, summary=summary, fix=fix)
+        return replace(diagnosis, cause=cause, summary=f"{opening}: {diagnosis.summary}", fix=fix)
 
-    def witness() -> Any:
-        diagnosis, shown = evidence.witness()
-        return renamed(diagnosis), shown
+    # 0.1.0 made one finding of all the errors, and showed only this one.
+    errors = (each for each in evidence if each.severity == "error" and each.id_part(1))
+    shown = min(errors, key=lambda each: each.diagnosis.proof is None, default=None)
 
-    return replace(evidence, diagnosis=renamed(evidence.diagnosis), witness=witness)
+    def served(each: Evidence) -> Evidence:
+        def witness() -> Any:
+            diagnosis, smallest = each.witness()
+            return renamed(diagnosis), smallest
+
+        if part := each.id_part(1):
+            was_hidden = part.identity[2] == CHANGE and shown is not None and each.identity != shown.identity
+            part = IdPart((each.severity, cause, part.identity[2]), part.digest, was_hidden)
+        subject = f"{each.diagnosis.cause.value} {each.subject}".strip()
+        return replace(
+            each, diagnosis=renamed(each.diagnosis), witness=witness, subject=subject, earlier={1: part}
+        )
+
+    return list(map(served, evidence))

@@ -9,7 +9,7 @@ from parity.cases import case_key
 from parity.cases.suites import Suite, needs_saved_copy
 from parity.compare.changes.settings import settings_of
 from parity.compare.invariants import RULES
-from parity.errors import InputError
+from parity.errors import InputError, NotRunError
 from parity.models.files import RESTORE
 from parity.models.pipeline import STAGES, as_written
 from parity.records import build_frames
@@ -75,7 +75,7 @@ def record(
         Described(
             session.model.digests(),
             digests,
-            settings_of(session.model, inspected.facts),
+            settings_of(inspected),
             broken,
             list(RULES),
             written.digests if written else {},
@@ -126,4 +126,6 @@ def record(
         depth=target.depth,
         answers_only=answers_only,
     )
+    if changed := session.watch.change(hash_again=True):
+        raise NotRunError(changed)
     return Snapshot(header, lines)

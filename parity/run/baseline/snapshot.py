@@ -21,6 +21,8 @@ from parity.explain.diagnosis import Diagnosis
 from parity.models.pipeline import as_written
 from parity.records import MODES
 from parity.report.schema import Difference
+from parity.run.baseline.changed_settings import settings_evidence
+from parity.run.baseline.recorded_settings import INFERRED, recorded_settings, records_stop_ids
 from parity.run.baseline.recording import TEMPLATES, frames_of
 from parity.run.baseline.snapshot_file import (
     Answered,
@@ -29,7 +31,7 @@ from parity.run.baseline.snapshot_file import (
     Snapshot,
     Table,
 )
-from parity.run.baseline.structure import BUILT, ONLY_MARKS, WRITTEN, note_undecided, settings_evidence
+from parity.run.baseline.structure import BUILT, ONLY_MARKS, WRITTEN, note_undecided
 from parity.run.baseline.written_files import compare_as_written, note_unread_files, unreadable_file
 from parity.run.outcome import Outcome
 from parity.run.session import RUN_SUITE, Session
@@ -62,8 +64,11 @@ def compare_with_snapshot(
         outcome.evidence += mismatch_evidence(comparison, mismatches, own_data)
     is_whole = not snapshot.header.answers_only
     if is_whole:
-        now = settings_since(snapshot.described.settings, session.model, inspected.facts)
-        outcome.evidence += settings_evidence(snapshot.described.settings, now, inspected.side, outcome)
+        then = recorded_settings(snapshot.described, inspected)
+        now = settings_since(then, inspected)
+        outcome.evidence += settings_evidence(then, now, inspected.side, outcome, outcome.evidence)
+        if not records_stop_ids(snapshot.described):
+            outcome.notes.append(INFERRED)
         _compare_file(session, snapshot, comparison, outcome)
     for table in snapshot.of_kind(Table):
         suite = _table_today(session, snapshot, table.suite) if table.suite in running else None

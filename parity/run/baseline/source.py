@@ -1,16 +1,25 @@
 """Finds a run's baseline, and says what it is."""
 
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from parity.compare.changes.settings import STOP_IDS
 from parity.compare.invariants import RULES
+from parity.explain import Evidence
 from parity.memo import once
 from parity.report import Baseline
 from parity.run import audits
+from parity.run.baseline.recorded_settings import recorded_settings, records_stop_ids
 from parity.run.baseline.recording import record
 from parity.run.baseline.snapshot_file import Snapshot, Trained, read_snapshot, write_snapshot
 from parity.run.outcome import Outcome
 from parity.run.session import Session, inspect_model
 from parity.run.trained import TrainedRows
+
+_IDLE_IN_AN_ADAPTER = ("own-pad", "roles-agree")
+"""Trainers give an adapter's tokenizer a pad token, and vLLM never pads."""
+_EOS_NOT_DECLARED = "stops:eos"
 
 
 @once
@@ -22,6 +31,7 @@ def snapshot_of(session: Session) -> Snapshot | None:
     if session.updates_snapshot:
         recorded = record(session, target.pin or session.suite_names(), answers_only=bool(target.pin))
         write_snapshot(recorded, Path(target.against))
+    session.watch.add_file(Path(target.against))
     return read_snapshot(Path(target.against))
 
 
@@ -38,17 +48,58 @@ def recorded_rows(session: Session) -> list[TrainedRows]:
     ]
 
 
-def audit_of_baseline(session: Session) -> tuple[list[str], list[str]] | None:
-    """Returns the invariants that the baseline was held to, and the ways in which it broke them."""
+@dataclass(frozen=True)
+class _Audit:
+    """The invariants that the baseline was held to, and the ways in which it broke them."""
+
+    checked: Collection[str]
+    broken: Collection[str]
+    stop_ids: list[int]
+    knew_stop_ids: bool = True
+    """It is false for a snapshot of 0.1.0, whose `stops` rule read them in another way than vLLM."""
+
+
+def _audit_of_baseline(session: Session) -> _Audit | None:
     if snapshot := snapshot_of(session):
         if snapshot.header.answers_only:
             return None
-        return snapshot.described.checked_invariants, snapshot.described.broken_invariants
+        described = snapshot.described
+        stop_ids = recorded_settings(described, session.inspected())[STOP_IDS]
+        return _Audit(
+            described.checked_invariants, described.broken_invariants, stop_ids, records_stop_ids(described)
+        )
     base = session.base()
-    if base is None or session.release().served_base is not None:
+    if base is None:
         return None
     before = inspect_model(session.load(session.inspected().side.name, base, reference=True))
-    return list(RULES), audits.broken_rules(audits.audit_model(before, Outcome()))
+    return _Audit(RULES, audits.broken_rules(audits.audit_model(before, Outcome())), before.stops().ids)
+
+
+def audit_against_baseline(session: Session, outcome: Outcome, only_new: bool) -> list[Evidence]:
+    """Applies the invariants, and marks those that the baseline kept. `only_new` leaves out the others."""
+    inspected, before = session.inspected(), _audit_of_baseline(session)
+    if before is None:
+        return audits.audit_model(inspected, outcome)
+    if inspected.model.is_tokenizer_alone:
+        inspected = replace(inspected, assumed_stop_ids=before.stop_ids)
+    is_adapter = session.release().served_base is not None and session.target.against is None
+    stops_alike, judged = inspected.stops().ids == before.stop_ids, []
+    for each in audits.audit_model(inspected, outcome):
+        key = each.diagnosis.key
+        if each.rule not in before.checked or key in before.broken:
+            judged += [] if only_new else [each]
+            continue
+        change = replace(each.under(kept_by_baseline=True), is_change=True)
+        as_released = each if is_adapter else change
+        if is_adapter and (each.rule in _IDLE_IN_AN_ADAPTER or key == _EOS_NOT_DECLARED):
+            change = each
+        elif each.rule == "stops":
+            is_idle = stops_alike and (key == _EOS_NOT_DECLARED or not before.knew_stop_ids)
+            change = each if is_idle else replace(change, subject=STOP_IDS)
+        if change is not as_released:
+            change = replace(change, earlier={**change.earlier, 1: as_released.id_part(1)})
+        judged.append(change)
+    return judged
 
 
 def describe_baseline(session: Session) -> Baseline | None:

@@ -1,32 +1,26 @@
 """Compares two readers in structure, and runs both on inputs that are built to show each difference."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from typing import Any
 
 from msgspec import structs
 
-from parity.backends import Side
 from parity.cases import Case, Chat, Decode, Encode, Pad
 from parity.cases.suites import edge
 from parity.cases.suites.chat import answered_conversations, mask_cases
 from parity.cases.suites.suite import unique
-from parity.causes import Cause
 from parity.compare import Mismatch, Pair
 from parity.compare.changes.candidates import candidates
 from parity.compare.changes.harmless import why_harmless
-from parity.compare.changes.settings import changed_settings, settings_of, then_and_now
+from parity.compare.changes.settings import written_settings
 from parity.compare.changes.templates import chat_candidates, same_template, same_text
 from parity.compare.invariants import InspectedModel
-from parity.explain import Comparison, Evidence, metadata_evidence, mismatch_evidence
+from parity.explain import Comparison, Evidence, mismatch_evidence
 from parity.explain.causes.pipeline import run, stage_name
-from parity.explain.diagnosis import Diagnosis
 from parity.models import Facts
 from parity.models.pipeline import Pipeline, as_written
 from parity.report.schema import Difference, Reader
 from parity.run.outcome import Outcome
 from parity.run.session import Session
-from parity.severity import Circumstances, Seen
 from parity.storage import digest
 
 BUILT: Reader = "built"
@@ -114,30 +108,6 @@ def _other_masks(pair: Pair, old: Facts, chats: list[Chat], outcome: Outcome) ->
     return [each for each in differing if each.expected.ids == each.actual.ids]
 
 
-def settings_evidence(
-    old: dict[str, Any], new: dict[str, Any], reader: Side, outcome: Outcome
-) -> list[Evidence]:
-    evidence = []
-    for cause, names in changed_settings(old, new).items():
-        # This transformers ignores the clean-up where no input shows it, and older ones do not.
-        facts = Circumstances(Seen.CHANGE, chosen=cause is not Cause.DECODE_OPTIONS)
-        fix = "Put the baseline's value back, unless the model was trained with this change."
-        diagnosis = Diagnosis(cause, f"{', '.join(names)} changed", "settings", key="settings", fix=fix)
-        evidence.append(
-            replace(
-                metadata_evidence(diagnosis, facts, then_and_now(names, old, new), len(names)),
-                sides=(reader,),
-                baseline_settings={name: old[name] for name in names},
-                is_change=True,
-            )
-        )
-        outcome.differences += [
-            Difference(BUILT, name, "changes-behaviour", "its value differs") for name in names
-        ]
-    outcome.operations["setting"] += len(new)
-    return evidence
-
-
 def plain_probes(old: InspectedModel) -> list[Case]:
     """Returns cases that are asked whatever the structure says, since a class may add to its pipeline."""
     texts = edge.texts([token.content for token in old.facts.roles.values()])
@@ -154,7 +124,9 @@ def explained(comparison: Comparison, mismatches: list[Mismatch], outcome: Outco
 def fingerprint(session: Session) -> str:
     inspected = session.inspected()
     pipelines = [each.digests for each in (inspected.pipeline, as_written(session.model)) if each]
-    return digest([pipelines, inspected.facts.chat_templates, settings_of(session.model, inspected.facts)])
+    return digest(
+        [pipelines, inspected.facts.chat_templates, written_settings(session.model, inspected.facts)]
+    )
 
 
 def note_undecided(outcome: Outcome) -> None:

@@ -1,0 +1,98 @@
+"""Asks transformers and vLLM directly what a folder is served as. It shares no code with the product.
+
+It runs in a process of its own, which imports vLLM once and answers a JSON request on each line.
+"""
+
+import json
+import os
+import subprocess
+import sys
+
+
+class Oracle:
+    def __init__(self):
+        quiet = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "VLLM_LOGGING_LEVEL": "ERROR"}
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", __file__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | quiet | {"VLLM_PLUGINS": "", "TRANSFORMERS_VERBOSITY": "error"},
+            text=True,
+        )
+
+    def _ask(self, function, *arguments):
+        print(json.dumps([function, arguments], default=str), file=self._process.stdin, flush=True)
+        return json.loads(self._process.stdout.readline())
+
+    def stop_ids(self, model, tokenizer=None):
+        """Returns the IDs on which vLLM stops, or None if it cannot load the model's config."""
+        return self._ask("_stop_ids", model, tokenizer or model)
+
+    def trained_ids(self, tokenizer, texts, chats):
+        """Returns the IDs that transformers gives each text and chat, or None if it cannot load it."""
+        return self._ask("_trained_ids", tokenizer, texts, chats)
+
+    def served_ids(self, tokenizer, texts, chats):
+        """Returns the same for the tokenizer that vLLM loads."""
+        return self._ask("_served_ids", tokenizer, texts, chats)
+
+    def resave(self, tokenizer, folder):
+        self._ask("_resave", tokenizer, folder)
+
+    def close(self):
+        self._process.communicate()
+
+
+def _or_none(function, *arguments, **options):
+    try:
+        return function(*arguments, **options)
+    except Exception:
+        return None
+
+
+def _stop_ids(model, tokenizer):
+    from vllm import SamplingParams
+    from vllm.tokenizers import get_tokenizer
+    from vllm.transformers_utils.config import get_config, try_get_generation_config
+
+    loaded = _or_none(get_tokenizer, tokenizer, tokenizer_mode="hf")
+    if loaded is None or _or_none(get_config, model, trust_remote_code=False) is None:
+        return None
+    config, params = try_get_generation_config(model, trust_remote_code=False), SamplingParams()
+    params.update_from_generation_config(config.to_diff_dict() if config else {}, loaded.eos_token_id)
+    return sorted(params.all_stop_token_ids)
+
+
+def _ids(tokenizer, texts, chats):
+    if tokenizer is None:
+        return None
+    options = {"tokenize": True, "return_dict": False, "add_generation_prompt": True}
+    return [_or_none(tokenizer.encode, text) for text in texts] + [
+        _or_none(tokenizer.apply_chat_template, chat, **options) for chat in chats
+    ]
+
+
+def _trained_ids(folder, texts, chats):
+    from transformers import AutoTokenizer
+
+    return _ids(_or_none(AutoTokenizer.from_pretrained, folder), texts, chats)
+
+
+def _served_ids(folder, texts, chats):
+    from vllm.tokenizers import get_tokenizer
+
+    return _ids(_or_none(get_tokenizer, folder), texts, chats)
+
+
+def _resave(source, folder):
+    from transformers import AutoTokenizer
+
+    AutoTokenizer.from_pretrained(source).save_pretrained(folder)
+
+
+if __name__ == "__main__":
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Libraries print.
+    for line in sys.stdin:
+        name, given = json.loads(line)
+        print(json.dumps(globals()[name](*given)), file=replies, flush=True)
