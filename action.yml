@@ -6,7 +6,7 @@ inputs:
     description: The model's folder or hub id.
     required: true
   against:
-    description: The snapshot that `parity record` made at training time.
+    description: The snapshot that `parity.ParityCallback()` or `parity record` made at training time.
   base:
     description: The base model, where there is no snapshot.
   backends:
@@ -15,7 +15,7 @@ inputs:
   args:
     description: More arguments for `parity check`, one on each line, as in --tokenizer-mode=hf.
   require:
-    description: What the gate requires. `baseline` needs `against` or `base`.
+    description: What the gate requires. `baseline` needs `against` or `base`, and `trained` a snapshot with trained rows.
     default: hf,rust,vllm,baseline
   report:
     description: Where the JSON report is written.

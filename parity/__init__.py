@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from parity.callback.trainer_callback import ParityCallback as ParityCallback
     from parity.errors import InputError as InputError
     from parity.errors import ParityError as ParityError
     from parity.plugin.fixture import ParityFixture as ParityFixture
@@ -30,6 +31,7 @@ _HOMES = {
     "Artifact": "parity.runtime",
     "BPETokenizer": "parity.training",
     "InputError": "parity.errors",
+    "ParityCallback": "parity.callback.trainer_callback",
     "ParityError": "parity.errors",
     "ParityFixture": "parity.plugin.fixture",
     "Tokenizer": "parity.tokenizer",

@@ -19,9 +19,10 @@ from parity.text import visible
 )
 @click.option(
     "--require",
-    metavar="B,B,baseline,gpu",
+    metavar="B,B,baseline,trained,gpu",
     multiple=True,
-    help="Backends that must have run, `baseline` and `gpu`.  [default backends: hf,rust,vllm]",
+    help="Backends that must have run, `baseline`, `trained` (rows that a trainer fed the model) and `gpu`.  "
+    "[default backends: hf,rust,vllm]",
 )
 def gate(report: Path, model: str, require: tuple[str, ...]) -> None:
     """Pass only if this very folder passed the check that REPORT records.

@@ -18,7 +18,11 @@ from parity.report import ModelReport, Report
 from parity.report.summary import baseline_text, not_run_text
 
 _DEFAULT_REQUIRED = (TRANSFORMERS, *DEFAULT_BACKENDS)
-NOT_BACKENDS = ("baseline", "gpu")
+NOT_BACKENDS = ("baseline", "trained", "gpu")
+_NO_TRAINED_ROWS = (
+    "trained rows are required, and the check judged none. "
+    "Check --against the snapshot that parity.ParityCallback() wrote, or with --trained"
+)
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,8 @@ def judge(report: Report, name: str, require: Sequence[str], policy: Policy) -> 
         )
     elif "baseline" in required and model.baseline and model.baseline.is_itself:
         reasons.append(Reason("a baseline is required, and the folder was only compared with itself"))
+    if "trained" in required and not any(each.rows for entry in entries for each in entry.trained):
+        reasons.append(Reason(_NO_TRAINED_ROWS))
     if "gpu" in required and (problem := _no_gpu_run(model)):
         reasons.append(Reason(f"a smoke run on a GPU is required, and {problem}", True))
     notes = [

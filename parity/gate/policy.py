@@ -23,7 +23,7 @@ _FINDING_ID = re.compile(r"[0-9a-f]{12}")
 
 class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     require: list[str] = []
-    """What a release must have had: any backends, `baseline` and `gpu`."""
+    """What a release must have had: any backends, `baseline`, `trained` and `gpu`."""
     require_suites: list[str] | None = None
     require_operations: dict[str, list[str]] = {}
     promote: list[str] = []

@@ -34,6 +34,8 @@ from parity.run.trained import TrainedRows, own_rows, withheld
 from parity.storage import digest
 
 TEMPLATES = "chat_templates"
+REPLACED_TEMPLATES = "replaced_chat_templates"
+"""The key of the digest of the tokenizer's own templates, where a trainer used another in their place."""
 
 
 def frames_of(session: Session, suite: Suite) -> list[list[int]]:

@@ -23,7 +23,7 @@ from parity.records import MODES
 from parity.report.schema import Difference
 from parity.run.baseline.changed_settings import settings_evidence
 from parity.run.baseline.recorded_settings import INFERRED, recorded_settings, records_stop_ids
-from parity.run.baseline.recording import TEMPLATES, frames_of
+from parity.run.baseline.recording import REPLACED_TEMPLATES, TEMPLATES, frames_of
 from parity.run.baseline.snapshot_file import (
     Answered,
     Frame,
@@ -37,6 +37,10 @@ from parity.run.outcome import Outcome
 from parity.run.session import RUN_SUITE, Session
 from parity.severity import Circumstances, Seen
 from parity.storage import digest
+
+_REPLACED = (
+    "the trainer used a template of its own in place of this one, and every recorded chat renders alike"
+)
 
 
 def _is_own(suite: str) -> bool:
@@ -188,7 +192,8 @@ def _unshown_differences(
         session.inspected().facts.chat_templates,
     )
     if digest(new) != recorded.get(TEMPLATES) and Cause.TEMPLATE_SOURCE not in causes:
-        reasons["chat template"] = _why_alike(old, new)
+        is_replaced = digest(new) == recorded.get(REPLACED_TEMPLATES)
+        reasons["chat template"] = _why_alike(old, new) or (_REPLACED if is_replaced else None)
         if reasons["chat template"] == ONLY_MARKS and Cause.LOSS_MASK in causes:
             del reasons["chat template"]
     return [

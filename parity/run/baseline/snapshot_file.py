@@ -18,7 +18,7 @@ from parity.redaction import private
 from parity.storage import check_version, digest, nested_too_deep, parse_json, read_text, write_atomically
 
 SNAPSHOT_VERSION = 2
-"""Format 2 adds trained rows. A snapshot with none is written as format 1, which every release reads."""
+"""Format 2 adds trained rows and new operations. A snapshot with neither is written as format 1."""
 Kind = TypeVar("Kind")
 _RESTORE = "Restore it, or record it again with `parity record`."
 
@@ -126,8 +126,14 @@ class Snapshot:
         return side
 
 
+def _needs_format_2(snapshot: Snapshot) -> bool:
+    return bool(snapshot.of_kind(Trained)) or any(
+        line.case.edition > 1 for line in snapshot.of_kind(Answered)
+    )
+
+
 def write_snapshot(snapshot: Snapshot, path: Path) -> None:
-    header = replace(snapshot.header, parity_snapshot=SNAPSHOT_VERSION if snapshot.of_kind(Trained) else 1)
+    header = replace(snapshot.header, parity_snapshot=SNAPSHOT_VERSION if _needs_format_2(snapshot) else 1)
     lines = [header, *snapshot.lines, End(len(snapshot.lines))]
     write_atomically(path, b"".join(msgspec.json.encode(line) + b"\n" for line in lines))
 

@@ -1,0 +1,66 @@
+"""Hands the live tokenizer and the rows to the recorder.
+
+The recorder is a process of its own, so it can neither draw on training's random numbers nor hold it up.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from parity.callback.batches import Row
+from parity.callback.job import JOB, MODEL, ROWS, Job
+from parity.errors import ParityError
+
+_LONGEST_WAIT = 900
+
+
+def write_job(job: Job, tokenizer: Any, model: Any, rows: list[Row]) -> Path:
+    """Returns a new private folder, which the recorder deletes."""
+    folder = Path(tempfile.mkdtemp(prefix="parity-"))
+    try:
+        tokenizer.save_pretrained(str(folder / MODEL))
+        for name in ("config", "generation_config"):
+            config: Any = getattr(model, name, None)
+            if hasattr(config, "to_json_string"):
+                settings = json.loads(config.to_json_string())
+                settings.pop("auto_map", None)  # It names the model's code, which is not copied.
+                (folder / MODEL / f"{name}.json").write_text(json.dumps(settings))
+        (folder / ROWS).write_bytes(msgspec.json.Encoder().encode_lines(rows))
+        (folder / JOB).write_bytes(msgspec.json.encode(job))
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    return folder
+
+
+class Recorder:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._log = folder, tempfile.TemporaryFile()  # noqa: SIM115 (`wait` closes it)
+        command = [sys.executable, "-P", "-m", "parity.callback.recorder", str(folder)]
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log
+        )
+
+    def wait(self) -> None:
+        """Raises `ParityError` unless the snapshot was written."""
+        with self._log:
+            try:
+                code = self._process.wait(_LONGEST_WAIT)
+            except subprocess.TimeoutExpired:
+                self._process.kill()
+                self._process.wait()
+                raise ParityError(
+                    f"the recorder had not ended {_LONGEST_WAIT} seconds after training"
+                ) from None
+            finally:
+                shutil.rmtree(self._folder, ignore_errors=True)
+            if code:
+                self._log.seek(0)
+                last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+                raise ParityError(last_words or f"the recorder exited with {code}")

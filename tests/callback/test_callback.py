@@ -1,0 +1,224 @@
+"""From real trainers, through the callback's snapshot, to the gate."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from parity.callback.recorder import record_job
+from parity.gate import Policy, judge
+from parity.run.baseline.snapshot_file import Trained, read_snapshot
+from tests.findings import errors
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("callback")]
+
+ROOT = Path(__file__).parents[2]
+SNAPSHOT, SECRET = "parity_snapshot.jsonl", "zanzibar"
+REQUIRED = ["hf", "rust", "baseline", "trained"]
+WITH_SOURCES = [
+    "padded",
+    "padding-free",
+    "workers",
+    "stream",
+    "stream in a worker",
+    "padded beforehand",
+    "tokenizing collator",
+]
+LAYOUTS = [*WITH_SOURCES, "packed", "wrapped"]
+
+
+@pytest.fixture(scope="session")
+def trainings(tmp_path_factory, model_folder):
+    root, models = tmp_path_factory.mktemp("trainings"), {}
+    for name in ("tiny", "smollm2", "mistral", "tinyllama"):
+        with suppress(pytest.skip.Exception):
+            models[name] = str(model_folder(name))
+    environment = {
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "HF_HUB_OFFLINE": "1",
+        "HF_DATASETS_CACHE": str(root / "cache"),
+        "DISABLE_VERSION_CHECK": "1",
+        "PYTHONPATH": str(ROOT / ".envs" / "llamafactory"),
+    }
+    command = [sys.executable, "-m", "tests.callback.trainings", str(root), json.dumps(models)]
+    done = subprocess.run(
+        command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    return root
+
+
+@pytest.fixture
+def trained(trainings, pool):
+    """Returns a training's output folder, with its snapshot."""
+
+    def find(name):
+        out = trainings / name
+        if not out.exists():
+            pytest.skip("its tokenizer, or .envs/llamafactory, is missing. `make test` creates the latter")
+        if not (out / SNAPSHOT).exists():
+            record_job(out / "job", pool, suites=["chat", "edge"])
+        assert read(out, "warnings") == []
+        return out
+
+    return find
+
+
+@pytest.fixture
+def release(trained, check):
+    """Checks a folder against a training's snapshot, and returns the report and the gate's reasons."""
+
+    def run(name, model=None):
+        out = trained(name)
+        model = str(model or out / "model")
+        report = check(model, suites=["invariants"], against=str(out / SNAPSHOT))
+        return report, judge(
+            report, model, REQUIRED, Policy(require_suites=[], require_operations={"rust": []})
+        ).reasons
+
+    return run
+
+
+def read(out, name):
+    return json.loads((out / f"{name}.json").read_text())
+
+
+def recorded_rows(out):
+    return [line.row for line in read_snapshot(out / SNAPSHOT).of_kind(Trained)]
+
+
+def test_importing_parity_loads_no_trainer():
+    code = "import parity, sys; assert not {'torch', 'transformers', 'numpy'} & sys.modules.keys()"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_sound_fine_tune_goes_from_the_callback_to_a_green_gate(trainings, command):
+    out = trainings / "padded"
+    assert len(recorded_rows(out)) == 5 and not (out / "job").exists()
+    checked = command(
+        "check", out / "model", "--against", out / SNAPSHOT, "--backend=rust", "--report=r.json"
+    )
+    assert checked.returncode == 0, checked.stdout
+    gated = command("gate", "r.json", "--model", out / "model", "--require", ",".join(REQUIRED))
+    assert gated.returncode == 0, gated.stdout
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_training_is_the_same_bit_for_bit(trainings, name):
+    seen = read(trainings / name, "seen")
+    assert len(seen["steps"]) == 4 and seen == read(trainings / f"{name} alone", "seen")
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_the_snapshot_holds_what_the_steps_were_given(trained, name):
+    out = trained(name)
+    batches = [step["batch"] for step in read(out, "seen")["steps"]]
+    fed = [label for batch in batches for row in batch["labels"] for label in row if label != -100]
+    rows = recorded_rows(out)
+    stored = [token for row in rows for token, bit in zip(row.ids, row.mask, strict=True) if bit]
+    assert stored and stored == (fed[: len(stored)] if name == "padded" else fed)
+    assert {row.source is not None for row in rows} == {name in WITH_SOURCES}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [*LAYOUTS[1:], "texts", "completions", "chat completions", "substituted alike", "edited", "redacted"],
+)
+def test_a_sound_fine_tune_passes(release, name):
+    report, reasons = release(name)
+    assert not reasons and report.models[0].trained[0].rows >= 8
+
+
+@pytest.mark.parametrize(
+    ("name", "causes", "words"),
+    [
+        ("rendered", ["bos-eos-count"], "twice"),
+        ("rendered on mistral", ["bos-eos-count"], "<s> twice"),
+        ("rendered on smollm2", ["bos-eos-count"], "a second <|im_end|>"),
+        ("rendered on tinyllama", ["bos-eos-count"], "a second </s>"),
+        ("rendered on tinyllama", ["bos-eos-count"], "start with <s>, and the served prompt does not"),
+        ("prompt ends in a space", ["boundary-merge"], "one token"),
+        ("redacted fault", ["boundary-merge"], "one token"),
+        ("substituted", ["template-source"], "not the prompt"),
+        ("substituted and packed", ["template-source"], "different chat templates"),
+        ("truncated", ["loss-mask"], "cut off"),
+        ("pad is EOS", ["loss-mask"], "masked as padding"),
+        ("LLaMA-Factory's smollm2", ["template-source"], "not the prompt"),
+        ("LLaMA-Factory's mistral", ["template-source"], "not the prompt"),
+        ("LLaMA-Factory's zephyr", ["template-source"], "not the prompt"),
+    ],
+)
+def test_a_fault_of_training_is_blocked(release, name, causes, words):
+    report, reasons = release(name)
+    found = [(each.cause, each.summary) for each in errors(report)]
+    assert sorted({cause for cause, _ in found}) == causes, found
+    assert any(words in reason.text and not reason.only_not_run for reason in reasons), found
+
+
+def test_an_edit_that_is_lost_on_loading_is_blocked(release):
+    report, reasons = release("edit that is lost on loading")
+    assert reasons and {each.cause for each in errors(report)} & {
+        "normalizer-changed",
+        "class-rebuilds-pipeline",
+    }
+
+
+def test_merged_weights_with_the_base_tokenizer_are_blocked(release, trained, model_folder, tmp_path):
+    merged = shutil.copytree(trained("edited") / "model", tmp_path / "merged")
+    for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
+        shutil.copyfile(model_folder("tiny") / name, merged / name)
+    report, reasons = release("edited", merged)
+    assert reasons and {"stale-token-ids", "template-source"} <= {each.cause for each in errors(report)}
+
+
+def test_a_redacted_snapshot_holds_neither_the_text_nor_its_ids(trained):
+    assert SECRET in (trained("texts") / SNAPSHOT).read_text()
+    out = trained("redacted")
+    assert SECRET not in (out / SNAPSHOT).read_text()
+    assert max(token for row in recorded_rows(out) for token in row.ids) <= 3  # Only special tokens are left.
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("fails on a batch", "RuntimeError"),
+        ("fails to hand over", "No space left"),
+        ("recorder fails", "FileNotFoundError"),
+        ("no tokenizer", "ParityCallback(tokenizer=tokenizer)"),
+    ],
+)
+def test_its_own_failure_ends_no_run_and_leaves_no_older_snapshot(trainings, name, words):
+    (warning,) = read(trainings / name, "warnings")
+    assert words in warning and SECRET not in warning and not (trainings / name / SNAPSHOT).exists()
+    alone = "tokenizing collator alone" if name == "no tokenizer" else "padded alone"
+    assert read(trainings / name, "seen") == read(trainings / alone, "seen")
+
+
+def test_only_the_main_process_touches_the_snapshot(trainings):
+    out = trainings / "second rank"
+    assert (out / SNAPSHOT).read_text() == "from an earlier run" and not (out / "job").exists()
+
+
+def test_it_records_no_later_than_the_first_checkpoint(release, trainings):
+    report, reasons = release("checkpointed", trainings / "checkpointed" / "checkpoint-4")
+    assert not reasons and report.models[0].trained[0].rows == 2
+
+
+def test_a_number_of_rows_that_is_none_is_refused():
+    code = "import parity; parity.ParityCallback(rows=0)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert "InputError: ParityCallback was given rows=0" in done.stderr
+
+
+def test_the_gate_can_demand_trained_rows(check, model_folder):
+    model = str(model_folder("tiny"))
+    report, policy = check(model, suites=["edge", "invariants"]), Policy(require_suites=[])
+    assert not judge(report, model, ["hf", "rust"], policy).reasons
+    for required, carried in ((["hf", "rust", "trained"], []), (["hf", "rust"], ["trained"])):
+        decision = judge(report, model, required, policy.joined(Policy(require=carried)))
+        assert decision.exit_code == 1 and "trained rows are required" in decision.reasons[0].text

@@ -1,0 +1,292 @@
+"""Real trainings of a tiny random model, all in one process, since importing TRL takes longer than any.
+
+`python -m tests.callback.trainings FOLDER MODELS` leaves a folder for each. MODELS is JSON, from a short
+name to a tokenizer's folder. Most leave their job unrecorded, so that the tests record it on shared workers.
+"""
+
+import hashlib
+import json
+import logging
+import pickle
+import random
+import shutil
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import torch
+import trl
+from datasets import Dataset, IterableDataset
+from tokenizers import normalizers
+from transformers import (
+    AutoTokenizer,
+    DataCollatorForLanguageModeling,
+    DataCollatorForSeq2Seq,
+    LlamaConfig,
+    LlamaForCausalLM,
+    Trainer,
+    TrainingArguments,
+    set_seed,
+)
+from trl import SFTConfig, SFTTrainer
+
+import parity
+from parity.callback import sample, trainer_callback
+
+ROOT, MODELS = Path(sys.argv[1]), json.loads(sys.argv[2])
+SECRET = "zanzibar"
+QUESTIONS = [f"When is the tide high in {SECRET} on day {day}?" for day in range(8)]
+ANSWERS = [f"The tide is high at {hour}:30{', and low later' * (hour % 3)}." for hour in range(8)]
+PAIRS = list(zip(QUESTIONS, ANSWERS, strict=True))
+
+
+def turns(*contents):
+    return [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(contents)]
+
+
+CHATS = [{"messages": turns(*pair)} for pair in PAIRS]
+LONG_CHATS = [{"messages": turns(*pair, "And tomorrow?", "An hour later.")} for pair in PAIRS]
+TEXTS = [{"text": " ".join(pair)} for pair in PAIRS]
+
+
+class KeptJob:
+    """Stands in for the recorder's process."""
+
+    def __init__(self, folder):
+        shutil.move(folder, Path(json.loads((folder / "job.json").read_text())["snapshot"]).parent / "job")
+
+    def wait(self):
+        pass
+
+
+class Watched:
+    """Notes what each step was given, and its loss."""
+
+    def compute_loss(self, model, inputs, *rest, **options):
+        batch = {name: each.tolist() for name, each in inputs.items() if isinstance(each, torch.Tensor)}
+        loss = super().compute_loss(model, inputs, *rest, **options)
+        self.steps.append({"batch": batch, "loss": loss.item().hex()})
+        return loss
+
+
+class Sft(Watched, SFTTrainer):
+    pass
+
+
+class Plain(Watched, Trainer):
+    pass
+
+
+class SecondRank(Sft):
+    def is_world_process_zero(self):
+        return False
+
+
+def load(name="tiny"):
+    return AutoTokenizer.from_pretrained(MODELS[name])
+
+
+def train(name, rows, tokenizer=None, kind=Sft, callback=None, real_recorder=False, parts=None, **options):
+    """`callback` holds the callback's options, or is False for a run without it."""
+    set_seed(0)
+    tokenizer, out = tokenizer or load(), ROOT / name
+    ids = {f"{role}_token_id": getattr(tokenizer, f"{role}_token_id") for role in ("bos", "eos", "pad")}
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1}
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), attention_dropout=0.1, **sizes, **ids))
+    quiet = {"use_cpu": True, "bf16": False, "report_to": "none", "disable_tqdm": True, "save_strategy": "no"}
+    short = {"max_steps": 4, "per_device_train_batch_size": 2, "gradient_checkpointing": False}
+    trainer = kind(
+        model=model,
+        args=(TrainingArguments if kind is Plain else SFTConfig)(str(out), **quiet | short | options),
+        train_dataset=Dataset.from_list(rows) if isinstance(rows, list) else rows,
+        callbacks=[] if callback is False else [parity.ParityCallback(**callback or {})],
+        **{"processing_class": tokenizer} | (parts or {}),
+    )
+    trainer.steps, warnings, listener = [], [], logging.Handler()
+    listener.emit = lambda entry: warnings.append(entry.getMessage())
+    with (
+        patch.object(logging.getLogger("parity"), "handlers", [listener]),
+        patch.object(trainer_callback, "Recorder", trainer_callback.Recorder if real_recorder else KeptJob),
+    ):
+        trainer.train()
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state().tolist()
+    weights = b"".join(each.detach().numpy().tobytes() for each in model.parameters())
+    seen = {
+        "steps": trainer.steps,
+        "random": hashlib.sha256(pickle.dumps(states)).hexdigest(),
+        "weights": hashlib.sha256(weights).hexdigest(),
+        "left behind": "training_step" in vars(trainer),
+    }
+    trainer.save_model(str(out / "model"))
+    (out / "seen.json").write_text(json.dumps(seen))
+    (out / "warnings.json").write_text(json.dumps(warnings))
+
+
+def stream(rows):
+    def generate():
+        for row in rows:
+            random.random()  # So that a second reading would show in the random state.
+            yield row
+
+    return IterableDataset.from_generator(generate)
+
+
+def tokenizing_collator(tokenizer):
+    def collate(examples):
+        texts = [f"{each.pop('text')}{tokenizer.eos_token}" for each in examples]
+        batch = tokenizer(texts, padding=True, return_tensors="pt")
+        return dict(batch, labels=batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100))
+
+    return collate
+
+
+def padded_beforehand(tokenizer):
+    def encode(row):
+        return tokenizer(row["text"] + tokenizer.eos_token, padding="max_length", max_length=96)
+
+    return Dataset.from_list(TEXTS).map(encode)
+
+
+def layouts():
+    """Trains each with the callback and without."""
+    for suffix, callback in (("", {}), (" alone", False)):
+        tokenizer = load()
+        by_id = {
+            "data_collator": DataCollatorForLanguageModeling(tokenizer, mlm=False),
+            "processing_class": None,
+        }
+        tokenizing = {"data_collator": tokenizing_collator(tokenizer)}
+        for name, rows, options in (
+            ("padded", CHATS, {"real_recorder": True, "callback": callback if suffix else {"rows": 5}}),
+            ("packed", CHATS, {"packing": True, "max_length": 160}),
+            ("wrapped", CHATS * 4, {"packing": True, "packing_strategy": "wrapped", "max_length": 100}),
+            ("padding-free", CHATS, {"padding_free": True, "max_length": None, "shuffle_dataset": True}),
+            (
+                "workers",
+                CHATS,
+                {"dataloader_num_workers": 1, "gradient_accumulation_steps": 2, "max_steps": 2},
+            ),
+            ("stream", stream(CHATS), {}),
+            ("stream in a worker", stream(CHATS), {"dataloader_num_workers": 1}),
+            ("padded beforehand", padded_beforehand(tokenizer), {"kind": Plain, "parts": by_id}),
+            (
+                "tokenizing collator",
+                TEXTS,
+                {"kind": Plain, "parts": tokenizing, "remove_unused_columns": False},
+            ),
+        ):
+            train(name + suffix, rows, **{"callback": callback} | options)
+
+
+def rendered(tokenizer):
+    return [{"text": tokenizer.apply_chat_template(row["messages"], tokenize=False)} for row in CHATS]
+
+
+def with_stock_template(name):
+    tokenizer = load()
+    tokenizer.add_special_tokens({"eos_token": "<|im_end|>", "additional_special_tokens": ["<|im_start|>"]})
+    tokenizer.chat_template = (Path(trl.__file__).parent / "chat_templates" / f"{name}.jinja").read_text()
+    return tokenizer
+
+
+def scripts_and_data():
+    train("texts", TEXTS)
+    train("completions", [{"prompt": question, "completion": f" {answer}"} for question, answer in PAIRS])
+    train(
+        "chat completions",
+        [{"prompt": chat[:1], "completion": chat[1:]} for chat in (turns(*pair) for pair in PAIRS)],
+    )
+    train("substituted alike", LONG_CHATS, with_stock_template("smollm2"), assistant_only_loss=True)
+    train("redacted", CHATS, callback={"redact": True})
+    train("substituted", LONG_CHATS, with_stock_template("qwen3"), assistant_only_loss=True)
+    train(
+        "substituted and packed",
+        LONG_CHATS,
+        with_stock_template("qwen3"),
+        assistant_only_loss=True,
+        packing=True,
+    )
+    spaced = [{"prompt": f"{question} ", "completion": answer.lower()} for question, answer in PAIRS]
+    train("prompt ends in a space", spaced)
+    train("redacted fault", spaced, callback={"redact": True})
+    train("rendered", rendered(load()))
+    train("truncated", CHATS, max_length=52)
+
+    tokenizer = load()
+    tokenizer.pad_token = tokenizer.eos_token
+    by_id = {"data_collator": DataCollatorForLanguageModeling(tokenizer, mlm=False)}
+    train("pad is EOS", padded_beforehand(tokenizer), tokenizer, Plain, parts=by_id)
+
+    tokenizer = load()
+    tokenizer.add_tokens([SECRET])
+    tokenizer.chat_template = tokenizer.chat_template.replace("'\\n' }}", "':\\n' }}").replace(
+        "assistant\\n", "assistant:\\n"
+    )
+    train("edited", CHATS, tokenizer)
+
+
+def real_tokenizers():
+    for name in MODELS.keys() - {"tiny"}:
+        train(f"rendered on {name}", rendered(tokenizer := load(name)), tokenizer, max_steps=1)
+    if "tinyllama" in MODELS:
+        tokenizer = load("tinyllama")
+        tokenizer.backend_tokenizer.normalizer = normalizers.Lowercase()
+        train("edit that is lost on loading", CHATS, tokenizer, max_steps=1)
+
+
+def llama_factory():
+    from llamafactory.data.template import TEMPLATES
+
+    for name, model in (("smollm2", "smollm2"), ("mistral", "mistral"), ("zephyr", "tinyllama")):
+        if model not in MODELS:
+            continue
+        tokenizer, template, rows = load(model), TEMPLATES[name], []
+        template.fix_special_tokens(tokenizer)
+        template.fix_jinja_template(tokenizer)
+        for row in LONG_CHATS:
+            # Mistral's two templates place a system message differently, and the others default to another.
+            system = "Be brief." if name == "mistral" else None
+            prompt, answer = template.encode_oneturn(tokenizer, row["messages"], system)
+            messages = [{"role": "system", "content": system}] if system else []
+            labels = [-100] * len(prompt) + answer
+            rows.append(
+                {"input_ids": prompt + answer, "labels": labels, "messages": messages + row["messages"]}
+            )
+        train(
+            f"LLaMA-Factory's {name}",
+            rows,
+            tokenizer,
+            Plain,
+            parts={"data_collator": DataCollatorForSeq2Seq(tokenizer)},
+            max_steps=1,
+        )
+
+
+def failures():
+    def older_snapshot(name):
+        (ROOT / name).mkdir()
+        (ROOT / name / "parity_snapshot.jsonl").write_text("from an earlier run")
+        return name
+
+    with patch.object(sample, "rows_of", side_effect=RuntimeError(SECRET)):
+        train(older_snapshot("fails on a batch"), CHATS, callback={"redact": True})
+    with patch.object(trainer_callback, "write_job", side_effect=OSError("No space left on device")):
+        train(older_snapshot("fails to hand over"), CHATS)
+    with patch.object(trainer_callback, "write_job", return_value=ROOT / "no such job"):
+        train(older_snapshot("recorder fails"), CHATS, real_recorder=True)
+    parts = {"data_collator": tokenizing_collator(load()), "processing_class": None}
+    train(older_snapshot("no tokenizer"), TEXTS, kind=Plain, parts=parts, remove_unused_columns=False)
+    train(older_snapshot("second rank"), CHATS, kind=SecondRank)
+    train("checkpointed", CHATS, save_strategy="steps", save_steps=1)
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    layouts()
+    scripts_and_data()
+    failures()
+    real_tokenizers()
+    if find_spec("llamafactory"):
+        llama_factory()
