@@ -22,7 +22,7 @@ SHOWN_FIELDS: dict[type, str] = {
     schema.ModelReport: (
         "name verdict hub_id revision files profile depth tokenizer_mode baseline reference "
         "backends cells coverage differences hardware scan required required_suites required_operations "
-        "notes trained trained_places"
+        "notes trained trained_places folder_kind"
     ),
     schema.Cell: "suite backend status operations note",
     schema.NotRun: "model backend suites reason",
