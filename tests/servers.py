@@ -1,4 +1,4 @@
-"""A real `vllm launch render` on loopback, with no GPU and no weights."""
+"""A real `vllm launch render` on loopback, with no GPU and no weights. It runs none of our code."""
 
 import json
 import os
@@ -8,9 +8,9 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 
-_ROOT = Path(__file__).parents[1]
 _PLATFORM = """
 from vllm.platforms.interface import UnspecifiedPlatform
 
@@ -25,12 +25,23 @@ def platform():
 
 
 def architecture():
+    from torch import nn
     from vllm import ModelRegistry
 
-    from parity.backends.worker.vllm_local import TokenizerOnly
+    class TokenizerOnly(nn.Module):
+        def __init__(self, *, vllm_config, prefix=""): ...
+        def embed_input_ids(self, input_ids): ...
+        def forward(self, input_ids, positions): ...
+        def compute_logits(self, hidden_states): ...
 
     ModelRegistry.register_model("TokenizerOnly", TokenizerOnly)
 """
+QUICK_CONFIG = {
+    "model_type": "llama",
+    "architectures": ["TokenizerOnly"],
+    "vocab_size": 200_000,
+    "max_position_embeddings": 8192,
+}
 _ENTRY_POINTS = """
 [vllm.platform_plugins]
 no_device = parity_test_plugins:platform
@@ -54,20 +65,15 @@ def _plugins(folder):
 
 
 @contextmanager
-def render_server(tokenizer, folder: Path, *arguments):
-    """Yields its URL and its process."""
-    _plugins(folder)
-    config = {"model_type": "llama", "architectures": ["TokenizerOnly"], "vocab_size": 200_000}
-    (folder / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 8192}))
-    port, log = free_port(), folder / "server.log"
-    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "launch", "render", str(folder)]
-    command += ["--tokenizer", str(tokenizer), "--served-model-name", "served", "--host", "127.0.0.1"]
+def running(command, log: Path, **environment):
+    """Starts a server that takes `--port`. Yields its URL and its process."""
+    port = free_port()
     quiet = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    quiet |= {"VLLM_HOST_IP": "127.0.0.1", "VLLM_LOOPBACK_IP": "127.0.0.1", "PYTHONPATH": f"{folder}:{_ROOT}"}
+    quiet |= {"VLLM_HOST_IP": "127.0.0.1", "VLLM_LOOPBACK_IP": "127.0.0.1"}
     with log.open("w") as output:
         server = subprocess.Popen(
-            [*command, "--port", str(port), "--disable-uvicorn-access-log", *arguments],
-            env=os.environ | quiet,
+            [*map(str, command), "--port", str(port)],
+            env=os.environ | quiet | environment,
             stdout=output,
             stderr=output,
             start_new_session=True,
@@ -82,3 +88,23 @@ def render_server(tokenizer, folder: Path, *arguments):
         with suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGKILL)
         server.wait()
+
+
+def launch_render(model, scratch: Path, *arguments):
+    """vLLM's own command on a folder that has a config."""
+    _plugins(scratch)
+    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "launch", "render", model, *arguments]
+    command += ["--served-model-name", "served", "--host", "127.0.0.1", "--disable-uvicorn-access-log"]
+    return running(command, scratch / "server.log", PYTHONPATH=str(scratch))
+
+
+def render_server(tokenizer, folder: Path, *arguments):
+    """A server for a folder of tokenizer files alone."""
+    (folder / "config.json").write_text(json.dumps(QUICK_CONFIG))
+    return launch_render(folder, folder, "--tokenizer", tokenizer, *arguments)
+
+
+def stock_templates():
+    """The chat templates of released models that TRL's wheel carries, by name."""
+    folder = Path(find_spec("trl").origin).with_name("chat_templates")
+    return {path.stem: path for path in sorted(folder.glob("*.jinja"))}

@@ -29,7 +29,7 @@ _REQUESTS_WITHOUT_DATA = (
     "start",
 )
 """What a library says when any other request fails may quote users' text."""
-_QUIET = {
+QUIET = {
     # Otherwise vLLM reports usage, and probes a public address to learn its own.
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
@@ -48,7 +48,7 @@ class RefusedError(ParityError):
 
 class _Reply(Answer, frozen=True):
     result: Any = None
-    failure: Literal["refused", "not-installed", "not-run"] | None = None
+    failure: Literal["refused", "bad-usage", "not-installed", "not-run"] | None = None
     detail: str = ""
     """The failure's message, or the name of the package that is not installed."""
     own_words: str | None = None
@@ -77,9 +77,7 @@ class Backend:
         dropped: tuple[str, ...] = () if keep_switches else SWITCHES
         if spec.python:
             dropped += ("PYTHONPATH", "PYTHONHOME")
-        self._environment = {
-            name: value for name, value in os.environ.items() if name not in dropped
-        } | _QUIET
+        self._environment = {name: value for name, value in os.environ.items() if name not in dropped} | QUIET
         self._environment["PARITY_WORKER_REMOTE_CODE"] = "1" if trust_remote_code else ""
         self._seconds = _case_seconds()
         self._lock = threading.RLock()
@@ -146,6 +144,8 @@ class Backend:
             detail = private(detail, reply.own_words or WITHHELD)
         if reply.failure == "refused":
             raise RefusedError(detail)
+        if reply.failure == "bad-usage":
+            raise InputError(reply.detail)
         if reply.failure == "not-installed":
             raise NotRunError(self.spec.how_to_install(detail))
         if reply.failure is not None:

@@ -3,11 +3,12 @@
 import tempfile
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 
 from parity.backends.backend import Backend
+from parity.backends.serve_args import read_serve_flags
 from parity.backends.side import Loaded
 from parity.backends.spec import parse_backend
 from parity.memo import Memo
@@ -20,6 +21,26 @@ class LoadOptions(msgspec.Struct, frozen=True, omit_defaults=True):
     tokenizer_mode: str = "auto"
     served_name: str | None = None
     generate: bool = False
+    serve_args: tuple[str, ...] = ()
+    """The words that follow the model in `vllm serve`."""
+    serve_files: tuple[str, ...] = ()
+    """The digests of the files that those words name."""
+    template_kwargs: str = "{}"
+    """What training passed to the chat template, as JSON. A server is not given it."""
+
+
+def describe_for_worker(model: Model, options: LoadOptions) -> dict[str, Any]:
+    return {
+        "name": model.name,
+        "source": model.source,
+        "folder": str(model.folder),
+        "files": model.files,
+        "digests": model.digests(),  # So that a worker never answers from a folder as it used to be.
+        "revision": model.revision,
+        "config": {key: model.config_value(key) for key in ("model_type", "vocab_size")},
+        "serve_flags": read_serve_flags(options.serve_args).significant,
+        **{key: value for key, value in msgspec.structs.asdict(options).items() if key != "template_kwargs"},
+    }
 
 
 class Pool:
@@ -39,18 +60,12 @@ class Pool:
         )
         if self._closed:
             backend.close()
-        request = {
-            "name": model.name,
-            "source": model.source,
-            "folder": str(model.folder),
-            "files": model.files,
-            "digests": model.digests(),  # So that a worker never answers from a folder as it used to be.
-            "revision": model.revision,
-            "config": {key: model.config_value(key) for key in ("model_type", "vocab_size")},
-            "url": spec.url,
-            **msgspec.structs.asdict(options),
-        }
-        return self._loaded.get((backend, model, options), lambda: Loaded(backend, model, request))
+
+        def load() -> Loaded:
+            request = describe_for_worker(model, options) | {"url": spec.url}
+            return Loaded(backend, model, request, msgspec.json.decode(options.template_kwargs))
+
+        return self._loaded.get((backend, model, options), load)
 
     def answers_so_far(self) -> int:
         return sum(backend.answers_so_far for backend in self._backends.values())

@@ -36,12 +36,23 @@ class BackendInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     context: int | None = None
     """The longest prompt that its render routes take."""
     not_offered: list[str] = []
+    notes: list[str] = []
+    """What its answers cannot show."""
     traits: dict[str, Any] = {}
     """The traits that its adapter declared, beyond those in the table of backends."""
 
     @property
     def uses_mistral_common(self) -> bool:
         return self.mode == "mistral"
+
+    @property
+    def uses_harmony(self) -> bool:
+        return self.mode == "harmony"
+
+    @property
+    def may_have_own_renderer(self) -> bool:
+        """vLLM renders some models' chats by code of its own, and then reads no template."""
+        return self.mode not in (None, "hf", "parity", "mistral")
 
 
 class Side:
@@ -119,8 +130,10 @@ class FatalCaseError(NotRunError):
 class Loaded(Side):
     model: Model
 
-    def __init__(self, backend: Backend, model: Model, request: Mapping[str, Any]) -> None:
-        self._backend, self._request = backend, request
+    def __init__(
+        self, backend: Backend, model: Model, request: Mapping[str, Any], template_kwargs: Mapping[str, Any]
+    ) -> None:
+        self._backend, self._request, self._template_kwargs = backend, request, template_kwargs
         self._answers: dict[bytes, Answer] = {}
         self.refusal: str | None = None
         """Why the library would not load the model. It is then the answer to every case."""
@@ -148,16 +161,20 @@ class Loaded(Side):
         keys = [case_key(case) for case in cases]
         new = {key: case for key, case in zip(keys, cases, strict=True) if key not in self._answers}
         if new:
-            self._answers.update(
-                zip(new, self._backend.answer(self._request, list(new.values())), strict=False)
-            )
+            self._answers.update(zip(new, self._send(list(new.values())), strict=False))
         for key, case in zip(keys, cases, strict=True):
             if self._answers[key].fatal:
                 raise FatalCaseError(self, case, self._answers[key])
         return [self._answers[key] for key in keys]
 
     def answer_again(self, case: Case) -> Answer:
-        return self.ask(case) if self.refusal else self._backend.answer(self._request, [case])[0]
+        return self.ask(case) if self.refusal else self._send([case])[0]
+
+    def _send(self, cases: list[Case]) -> list[Answer]:
+        """A server gets only the request. Any other side stands for training, and gets its arguments too."""
+        if self._template_kwargs and not self.traits.has_request_layer:
+            cases = [case.with_template_defaults(self._template_kwargs) for case in cases]
+        return self._backend.answer(self._request, cases)
 
     def forget(self) -> None:
         """Frees the answers that were kept."""
@@ -189,6 +206,15 @@ class Loaded(Side):
             "config_stop_ids", model.source, model.revision, self._request["trust_remote_code"]
         )
         return None if stated is None else as_ids(stated)
+
+    @once
+    def served_template(self) -> str | None:
+        """Returns the chat template that a running server says it uses, if it tells."""
+        try:
+            template = self.call("chat_template")
+        except RefusedError:  # A plug-in need not have that method.
+            return None
+        return template if isinstance(template, str) else None
 
     def save(self, folder: Path) -> None:
         self.call("save", str(folder))

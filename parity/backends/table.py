@@ -25,6 +25,8 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """It runs tokenizer.json unchanged, so choosing it covers the readers of that file."""
     follows_tokenizer_mode: bool = False
     """The user's `--tokenizer-mode` decides which library it loads the model with."""
+    takes_serve_args: bool = False
+    """It is started with the user's `--serve-args`."""
     always_streams_slowly: bool = False
     """All its streams go through vLLM's slow detokenizer."""
     may_be_rust_front_end: bool = False
@@ -68,7 +70,9 @@ _VLLM_LOADER = (
 )
 _VLLM_PLUGINS = ("from vllm.plugins import load_general_plugins", "load_general_plugins()")
 _STREAMING = ("encode", "decode", "stream")
-_VLLM_IN_PROCESS = Traits(has_request_layer=True, required_operations=(*_STREAMING, "ids"))
+_VLLM_IN_PROCESS = Traits(
+    has_request_layer=True, takes_serve_args=True, required_operations=(*_STREAMING, "ids")
+)
 _VLLM_OVER_HTTP = Traits(
     has_request_layer=True, concurrent=True, reads_saved_copy=False, may_be_rust_front_end=True
 )
@@ -111,12 +115,14 @@ BUILT_IN = {
     ),
     "vllm-mistral": BuiltIn(
         ".vllm_local:VllmMistral",
-        Traits(has_request_layer=True, reads_saved_copy=False),
+        Traits(has_request_layer=True, takes_serve_args=True, reads_saved_copy=False),
         Snippet(Library.VLLM, _VLLM_LOADER),
     ),
     "vllm-rs": BuiltIn(
         ".vllm_rs:RustFrontEnd",
-        replace(_VLLM_OVER_HTTP, reads_file_as_written=True, follows_tokenizer_mode=True),
+        replace(
+            _VLLM_OVER_HTTP, reads_file_as_written=True, follows_tokenizer_mode=True, takes_serve_args=True
+        ),
     ),
     SENTENCEPIECE_READER: BuiltIn(
         ".readers:SentencePiece",

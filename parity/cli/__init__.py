@@ -26,6 +26,7 @@ _COMMANDS = {
     "cache": "cache",
     "train": "train",
     "smoke": "smoke",
+    "render-server": "render_server",
 }
 _BAD_INPUT, _NOT_RUN, _INTERRUPTED = 2, 3, 130
 
@@ -47,7 +48,7 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return (
-            getattr(import_module(f"{__name__}.{_COMMANDS[cmd_name]}"), cmd_name)
+            getattr(import_module(f"{__name__}.{_COMMANDS[cmd_name]}"), cmd_name.replace("-", "_"))
             if cmd_name in _COMMANDS
             else None
         )

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+import msgspec
 
 from parity.backends.table import DEFAULT_BACKENDS, NAMES
 from parity.cli.progress import say
@@ -37,6 +38,15 @@ def group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
         return command
 
     return decorate
+
+
+def _json_object(context: click.Context, option: click.Parameter, text: str | None) -> dict[str, Any] | None:
+    try:
+        return None if text is None else msgspec.json.decode(text, type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise click.BadParameter(
+            f'{error}. Give a JSON object, as in {{"enable_thinking": false}}.'
+        ) from None
 
 
 table_flags = group(
@@ -105,6 +115,9 @@ reference_flag = click.option(
 remote_code_flag = click.option(
     "--trust-remote-code", is_flag=True, help="Let transformers run code from the model's folder."
 )
+serve_args_flag = click.option(
+    "--serve-args", metavar='"ARGS"', help="What follows the model in your `vllm serve MODEL ARGS`."
+)
 backend_flags = group(
     click.option(
         "--backend",
@@ -115,10 +128,13 @@ backend_flags = group(
         f"[default: {', '.join(DEFAULT_BACKENDS)}]",
     ),
     reference_flag,
+    serve_args_flag,
+    click.option("--tokenizer-mode", metavar="MODE", help="As you give it to vLLM.  [default: auto]"),
     click.option(
-        "--tokenizer-mode",
-        type=click.Choice(["auto", "hf", "mistral"]),
-        help="As you give it to vLLM.  [default: auto]",
+        "--template-kwargs",
+        metavar="JSON",
+        callback=_json_object,
+        help="What training passed to the chat template, as in '{\"enable_thinking\": false}'.",
     ),
     click.option(
         "--served-model-name", metavar="NAME", help="The model to ask a server for, if it has several."

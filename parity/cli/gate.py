@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from parity.backends import kind_of
+from parity.backends.serve_args import read_serve_flags, split_serve_args
 from parity.backends.spec import check_kind
 from parity.gate import judge, project_policy
 from parity.gate.judge import NOT_BACKENDS
@@ -24,7 +25,12 @@ from parity.text import visible
     help="Backends that must have run, `baseline`, `trained` (rows that a trainer fed the model) and `gpu`.  "
     "[default backends: hf,rust,vllm]",
 )
-def gate(report: Path, model: str, require: tuple[str, ...]) -> None:
+@click.option(
+    "--serve-args",
+    metavar='"ARGS"',
+    help="The deployment's flags for `vllm serve`, which must be those that were checked.",
+)
+def gate(report: Path, model: str, require: tuple[str, ...], serve_args: str | None) -> None:
     """Pass only if this very folder passed the check that REPORT records.
 
     An unsigned report catches a stale check, not tampering.
@@ -34,7 +40,8 @@ def gate(report: Path, model: str, require: tuple[str, ...]) -> None:
     in_report = {kind_of(cell.backend) for each in loaded.models for cell in each.cells}
     for kind in set(map(kind_of, required)) - in_report - set(NOT_BACKENDS):
         check_kind(kind)
-    decision = judge(loaded, model, required, project_policy(Path.cwd()))
+    deployed = None if serve_args is None else read_serve_flags(split_serve_args(serve_args))
+    decision = judge(loaded, model, required, project_policy(Path.cwd()), deployed)
     verdict = click.style("BLOCKED", fg="red") if decision.reasons else click.style("PASS", fg="green")
     click.echo(f"{verdict}  {visible(decision.model)}")
     lines = [] if decision.baseline is None else [f"baseline: {decision.baseline}"]

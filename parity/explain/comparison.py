@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from parity.backends import LoadOptions, Pool, Recorded, Side
+from parity.backends.serve_args import ServeFlags, read_serve_flags
 from parity.compare import Pair
-from parity.errors import NotRunError
+from parity.errors import InputError, NotRunError
 from parity.explain.diagnosis import Diagnosis
 from parity.memo import once
 from parity.models.editing import FolderEdit
@@ -61,9 +62,25 @@ class Comparison:
         try:
             copy = edit.apply(side.model, self.pool.new_folder())
             loaded = self.pool.load(side.name, copy, self.options, reference=side is self.reference)
-        except NotRunError:
+        except (NotRunError, InputError):
             return None
         return None if loaded.refusal else loaded
+
+    @once
+    def restarted(self, options: LoadOptions) -> Side | None:
+        """Returns the other side as it is with other options, if it starts with them."""
+        if self.other.model is None or not self.other.traits.takes_serve_args:
+            return None
+        try:
+            loaded = self.pool.load(self.other.name, self.other.model, options)
+        except (NotRunError, InputError):
+            return None
+        return None if loaded.refusal else loaded
+
+    @once
+    def serve_flags(self) -> ServeFlags:
+        """Returns the flags that the other side was started with."""
+        return read_serve_flags(self.options.serve_args if self.other.traits.takes_serve_args else ())
 
     @once
     def special_ids(self) -> dict[str, int]:

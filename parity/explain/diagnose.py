@@ -6,7 +6,7 @@ from parity.backends import Loaded, Local
 from parity.cases import Answer, Batch, Chat, Decode, Encode, Mask, Pad, Stream
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
-from parity.explain.causes import folder, inputs, masks, pipeline, streams, templates
+from parity.explain.causes import folder, inputs, masks, pipeline, serving, streams, templates
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
 from parity.models.pipeline import Pipeline
@@ -46,6 +46,8 @@ def diagnose(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
 
 def _explain(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
     case = mismatch.case
+    if by_flags := serving.explain_by_loader_flags(comparison, mismatch):
+        return by_flags
     if found := folder.explain_by_folder(comparison, mismatch):
         return [found]
     if isinstance(case, Chat):
@@ -94,6 +96,8 @@ def _explain_chat(comparison: Comparison, mismatch: Mismatch, chat: Chat) -> lis
             if encoded.actual.agrees_with(mismatch.actual):
                 return by_encoding
         pair = Pair(templates.RenderedBy(comparison.reference, comparison.other), comparison.other)
+    if by_serving := serving.explain_chat(comparison, pair, mismatch, chat):
+        return by_serving + by_encoding
     if found := templates.explain_by_template(comparison, mismatch, chat):
         return [found, *by_encoding]
     if found := templates.explain_missing_template(comparison, mismatch):
@@ -107,6 +111,9 @@ def _explain_chat(comparison: Comparison, mismatch: Mismatch, chat: Chat) -> lis
             Pair(templates.RenderedBy(comparison.reference, comparison.other), comparison.other),
             mismatch,
         )
+    is_proven = by_input and all(each.proof for each in by_input)
+    if comparison.other.traits.remote and text is not None and mismatch.actual.ids and not is_proven:
+        return [serving.unknown_template(), *by_encoding]
     return by_input and by_input + by_encoding
 
 
@@ -168,7 +175,13 @@ def _unexplained(comparison: Comparison, mismatch: Mismatch) -> Diagnosis:
             fix="Switch off its caches and any dropout.",
         )
     if isinstance(case, Chat):
-        return Diagnosis(Cause.TEMPLATE_RENDERER, "{both} render this chat differently", "chat template")
+        refuses = mismatch.actual.is_refusal
+        summary = (
+            "{other} refuses a chat that {reference} renders"
+            if refuses
+            else "{both} render this chat differently"
+        )
+        return Diagnosis(Cause.TEMPLATE_RENDERER, summary, "chat template")
     if isinstance(case, Stream):
         whole = [question for question in case.questions() if comparison.pair.can(question)]
         if decoded := comparison.pair.compare(whole):

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from parity.backends import Traits, kind_of, traits_of
+from parity.backends.serve_args import ServeFlags
 from parity.backends.table import DEFAULT_BACKENDS, ENGINE, TRANSFORMERS
 from parity.cases.suites import BUILT_IN, INVARIANTS, needs_saved_copy
 from parity.errors import InputError
 from parity.explain.finding import Waiver
+from parity.gate.flags import flags_to_serve_with, other_flags
 from parity.gate.policy import Policy, has_expired, waivers_in
 from parity.models.locate import Model, find_model
 from parity.models.release import folder_kind, release_digests
@@ -45,11 +47,14 @@ class Decision:
         return 3 if all(reason.only_not_run for reason in self.reasons) else 1
 
 
-def judge(report: Report, name: str, require: Sequence[str], policy: Policy) -> Decision:
+def judge(
+    report: Report, name: str, require: Sequence[str], policy: Policy, deployed: ServeFlags | None = None
+) -> Decision:
     found = find_model(name)
     files = release_digests(found)
     entries = _entries_for(report, name, files)
-    model = next(iter(entries), None)
+    # Where a model was checked under several sets of flags, the deployment's own check is the one to judge.
+    model = min(entries, key=lambda each: bool(other_flags(each, deployed)), default=None)
     if model is None:
         listed = ", ".join(each.name for each in report.models) or "no model"
         return Decision(name, None, [Reason(f"the report is not of this model: it covers {listed}")], [])
@@ -69,6 +74,7 @@ def judge(report: Report, name: str, require: Sequence[str], policy: Policy) -> 
         *_changed_kind(model, found),
         *_changed_base(model),
         *_stale_copy(found),
+        *map(Reason, other_flags(model, deployed)),
         *_findings(report, entries, policy),
         *(
             Reason(f"not run: {not_run_text(each)}", True)
@@ -108,10 +114,8 @@ def judge(report: Report, name: str, require: Sequence[str], policy: Policy) -> 
         notes.append(f"note: {' and '.join(spared)} did not have to run")
     if model.hardware and model.hardware.weights == "dummy":
         notes.append("note: the smoke run had dummy weights")
-    if model.tokenizer_mode != "auto":
-        notes.append(
-            f"note: it was checked with --tokenizer-mode {model.tokenizer_mode}, so serve it with that"
-        )
+    if deployed is None:
+        notes += flags_to_serve_with(model)
     return Decision(name, baseline_text(model), reasons, notes)
 
 

@@ -32,6 +32,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="BACKEND",
         help="Use these backends, in place of the suite files'.",
     )
+    add(
+        "--parity-serve-args",
+        metavar='"ARGS"',
+        help="The flags of your `vllm serve` line, in place of the suite files'. Join them on with `=`.",
+    )
     add("--parity-report", metavar="FILE", help="Write the JSON report here.")
     add(
         "--parity-strict",

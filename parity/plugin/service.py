@@ -90,6 +90,9 @@ class Service:
         target = replace(
             target,
             backends=self._option.parity_backend or target.backends,
+            serve_args=target.serve_args
+            if self._option.parity_serve_args is None
+            else self._option.parity_serve_args,
             depth=self._option.parity_depth or target.depth,
         )
         target.check()
@@ -146,7 +149,8 @@ class Service:
         result = replay(
             repro,
             Choices(
-                backend=next((each for each in self._option.parity_backend if kind_of(each) == kind), None)
+                backend=next((each for each in self._option.parity_backend if kind_of(each) == kind), None),
+                serve_args=self._option.parity_serve_args,
             ),
             self.runner.pool,
         )

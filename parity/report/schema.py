@@ -6,11 +6,12 @@ new `SCHEMA_VERSION` with a migration.
 
 import re
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from parity.backends import BackendInfo
+from parity.backends.serve_args import ServeFlags
 from parity.backends.table import TRANSFORMERS
 from parity.cases.suites import Coverage
 from parity.explain.finding import Finding, Waiver
@@ -155,6 +156,10 @@ class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
     seed: int = 0
     depth: str = "quick"
     tokenizer_mode: str = "auto"
+    serve_args: ServeFlags | None = None
+    """The flags of `vllm serve` that a backend was started with."""
+    template_kwargs: dict[str, Any] = {}
+    """What training was said to pass to the chat template."""
     baseline: Baseline | None = None
     reference: str = TRANSFORMERS
     backends: list[BackendInfo] = []

@@ -4,6 +4,7 @@ import json
 
 from parity.backends import BackendInfo, kind_of
 from parity.backends.table import BUILT_IN, IMPORT_TRANSFORMERS
+from parity.backends.worker.wire_form import wire_messages
 from parity.cases import Case
 from parity.cases.snippets import literal
 from parity.explain.finding import Witness
@@ -15,6 +16,8 @@ def _as_comment(case: Case) -> str:
     if request is None:
         return f"# {literal(case)}"
     path, fields = request
+    if "messages" in fields:
+        fields = fields | {"messages": wire_messages(fields["messages"])}
     body = json.dumps({name: value for name, value in fields.items() if value is not None})
     return f"# POST {path} " + body.replace("##", "#\\u0023")
 

@@ -6,6 +6,8 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from parity.backends import traits_of
+from parity.backends.serve_args import ServeFlags
 from parity.cases.suites import BUILT_IN
 from parity.explain import Finding
 from parity.gate import Policy
@@ -35,6 +37,7 @@ class ModelResult:
     outcomes: Mapping[CellKey, Outcome]
     findings: list[tuple[Finding, MergedEvidence]]
     notes: list[str]
+    serve_flags: ServeFlags
 
 
 def assemble_report(
@@ -100,6 +103,11 @@ def _model_report(result: ModelResult) -> ModelReport:
     failed = {key for finding, merged in result.findings if finding.blocks for key, _ in merged.members}
     backends = {name: info for outcome in answered for name, info in outcome.backends.items()}
     notes = [*(release.notes if release else []), *(note for outcome in outcomes for note in outcome.notes)]
+    notes += [f"{info.name}: {note}" for info in backends.values() for note in info.notes]
+    flags = result.serve_flags
+    flags_were_used = any(traits_of(name, info.traits).takes_serve_args for name, info in backends.items())
+    if flags.flags and not flags_were_used:
+        notes.append("--serve-args was not checked, since no backend that takes those flags ran")
     scan = _first(outcome.scan for outcome in outcomes)
     trained = [each for outcome in outcomes for each in outcome.trained]
     return ModelReport(
@@ -112,7 +120,9 @@ def _model_report(result: ModelResult) -> ModelReport:
         profile=_first(outcome.profile for outcome in answered),
         seed=target.seed,
         depth=target.depth,
-        tokenizer_mode=target.tokenizer_mode,
+        tokenizer_mode=flags.tokenizer_mode(target.tokenizer_mode),
+        serve_args=flags if flags.flags and flags_were_used else None,
+        template_kwargs=target.template_kwargs,
         baseline=_first(outcome.baseline for outcome in answered),
         reference=target.reference,
         backends=sorted(backends.values(), key=lambda info: info.name != target.reference),

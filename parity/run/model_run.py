@@ -63,7 +63,8 @@ class ModelRun:
         release = None
         with suppress(InputError):  # Each cell has already said why.
             release = self.session.release()
-        return ModelResult(self.name, self.session.target, self.policy, release, outcomes, findings, notes)
+        target, flags = self.session.target, self.session.serve_flags()
+        return ModelResult(self.name, target, self.policy, release, outcomes, findings, notes, flags)
 
     def _with_repro(self, finding: Finding, merged: MergedEvidence, folder: Path | None) -> Finding:
         if folder is None or finding.witness.redacted or not merged.shown.sides:
@@ -71,10 +72,10 @@ class ModelRun:
         path, target = folder / f"{repro_name(finding)}.json", self.session.target
         finding = replace(finding, repro=str(path))
         under_test = self.session.inspected().side
-        repro = make_repro(
-            replace(finding, model=target.model), merged.shown, under_test, target.tokenizer_mode
-        )
-        write_repro(repro, path)
+        flags = self.session.serve_flags()
+        mode = flags.tokenizer_mode(target.tokenizer_mode)
+        repro = make_repro(replace(finding, model=target.model), merged.shown, under_test, mode)
+        write_repro(replace(repro, serve_args=flags, template_kwargs=target.template_kwargs), path)
         return finding
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from parity.backends import FatalCaseError, Loaded, Pool, Side
+from parity.backends import FatalCaseError, Loaded, Pool, Side, traits_of
+from parity.backends.serve_args import TOKENIZER_MODE, read_serve_flags, replayable_words
 from parity.backends.spec import is_built_in, reaches_outside
 from parity.cases import Answer, Case
 from parity.cases.trained_row import TrainedRow
@@ -41,6 +42,8 @@ class Choices:
     served_model_name: str | None = None
     generate: bool = False
     tokenizer_mode: str | None = None
+    serve_args: str | None = None
+    template_kwargs: dict[str, Any] | None = None
 
 
 @dataclass
@@ -80,10 +83,18 @@ class _Replayer:
             return None
         if given is None and recorded.is_baseline and recorded.revision:
             model = f"{model.partition('@')[0]}@{recorded.revision}"  # Its branch may have moved.
-        mode = self.choices.tokenizer_mode or self.repro.tokenizer_mode
+        serve_args = self._serve_args() if traits_of(chosen or name).takes_serve_args else ""
+        if serve_args is None:
+            return None
+        recorded_mode = self.repro.tokenizer_mode if self.choices.serve_args is None else "auto"
+        kwargs = self.choices.template_kwargs
+        # A snapshot's answers were rendered without training's arguments.
+        recorded_kwargs = self.repro.template_kwargs if self.repro.sides[0].model else {}
         target = Target(
             model=model,
-            tokenizer_mode=mode if mode in ("hf", "mistral") else "auto",  # type: ignore[arg-type]
+            tokenizer_mode=self.choices.tokenizer_mode or recorded_mode,
+            serve_args=serve_args,
+            template_kwargs=recorded_kwargs if kwargs is None else kwargs,
             trust_remote_code=self.choices.trust_remote_code,
             served_model_name=self.choices.served_model_name,
             generate=self.choices.generate,
@@ -98,12 +109,32 @@ class _Replayer:
             self.notes.append(f"{chosen or name} did not run: {error}")
             return None
         except InputError as error:
-            if chosen is not None or is_built_in(name):
+            # A recorded flag may name a file that this machine lacks.
+            has_recorded_flags = serve_args and self.choices.serve_args is None
+            if (chosen is not None or is_built_in(name)) and not has_recorded_flags:
                 raise
             self.notes.append(f"{name} did not run: {error}")
             return None
         self._note_changes(recorded, side, session.model.digests())
         return side
+
+    def _serve_args(self) -> str | list[str] | None:
+        if self.choices.serve_args is not None:
+            return self.choices.serve_args
+        recorded = self.repro.serve_args.without([TOKENIZER_MODE])
+        words = replayable_words(recorded)
+        if words is None:
+            self.notes.append(
+                f"vLLM was not asked: a file runs no code, and one of its flags might "
+                f"({' '.join(recorded.significant)}). Give them with --serve-args"
+            )
+            return None
+        self.notes += [
+            f"the file of {flag} is not as recorded"
+            for flag, digest in read_serve_flags(words).files.items()
+            if digest != self.repro.serve_args.files.get(flag)
+        ]
+        return list(words)
 
     def _note_changes(self, recorded: ReproSide, side: Loaded, files: dict[str, str]) -> None:
         then, now = (

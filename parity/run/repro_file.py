@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from parity.backends import BackendInfo, Recorded, Side
+from parity.backends.serve_args import ServeFlags
 from parity.errors import InputError
 from parity.explain import Evidence, Finding
 from parity.models.locate import folder_name
@@ -48,6 +49,8 @@ class Repro(msgspec.Struct, frozen=True, kw_only=True):
     """The invariant that was broken, and how: `name:key`."""
     baseline_settings: dict[str, Any] | None = None
     tokenizer_mode: str = "auto"
+    serve_args: ServeFlags = ServeFlags()
+    template_kwargs: dict[str, Any] = {}
     environment: Environment
 
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from parity.backends import Loaded, Pool, RefusedError, Traits, traits_of
+from parity.backends import Loaded, LoadOptions, Pool, RefusedError, Traits, traits_of
+from parity.backends.serve_args import ServeFlags
 from parity.backends.spec import is_built_in
 from parity.backends.table import TRANSFORMERS
 from parity.cases.suites import BUILT_IN, Suite, SuiteInputs, own_data, tables
@@ -78,7 +79,23 @@ class Session:
         return checked(self.watch.find(self.target.base))
 
     def load(self, backend: str, model: Model | None = None, *, reference: bool = False) -> Loaded:
-        return self.pool.load(backend, model or self.model, self.target.load_options, reference=reference)
+        return self.pool.load(backend, model or self.model, self._load_options(), reference=reference)
+
+    @once
+    def _load_options(self) -> LoadOptions:
+        self.serve_flags()
+        return self.target.load_options
+
+    @once
+    def serve_flags(self) -> ServeFlags:
+        """Returns the user's flags, with their files as they were when the first backend was loaded."""
+        return self.target.serve_flags()
+
+    def plain_reference(self) -> Loaded:
+        """Returns the reference without training's template arguments, which are no part of a snapshot."""
+        self.reference()
+        options = replace(self._load_options(), template_kwargs="{}")
+        return self.pool.load(self.target.reference, self.model, options, reference=True)
 
     def traits(self, backend: str) -> Traits:
         """Returns a backend's traits. A plug-in has to be started to declare them, and no other is."""

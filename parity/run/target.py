@@ -3,12 +3,13 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 import msgspec
 from msgspec.structs import replace
 
 from parity.backends import LoadOptions, kind_of, traits_of
+from parity.backends.serve_args import ServeFlags, read_serve_flags, split_serve_args
 from parity.backends.spec import check_choice, is_built_in
 from parity.backends.table import DEFAULT_BACKENDS, TRANSFORMERS
 from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS
@@ -26,6 +27,10 @@ from parity.settings import convert, read_toml
 from parity.storage import check_version
 
 SUITE_VERSION = 1
+_SET_BY_EACH_CHAT = {
+    *("messages", "conversation", "tools", "add_generation_prompt", "continue_final_message"),
+    *("chat_template", "tokenize", "return_dict", "return_tensors"),
+}
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 
 
@@ -84,7 +89,11 @@ class Target(Policy, frozen=True, kw_only=True):
     texts: list[DataFile] = []
     chats: list[DataFile] = []
     trained: list[DataFile] = []
-    tokenizer_mode: Literal["auto", "hf", "mistral"] = "auto"
+    tokenizer_mode: str = "auto"
+    serve_args: str | list[str] = ""
+    """What follows the model in `vllm serve MODEL ARGS`."""
+    template_kwargs: dict[str, Any] = {}
+    """What training passed to the chat template."""
     served_model_name: str | None = None
     generate: bool = False
     trust_remote_code: bool = False
@@ -98,7 +107,20 @@ class Target(Policy, frozen=True, kw_only=True):
 
     @property
     def load_options(self) -> LoadOptions:
-        return LoadOptions(self.trust_remote_code, self.tokenizer_mode, self.served_model_name, self.generate)
+        flags = self.serve_flags()
+        return LoadOptions(
+            self.trust_remote_code,
+            flags.tokenizer_mode(self.tokenizer_mode),
+            self.served_model_name,
+            self.generate,
+            split_serve_args(self.serve_args),
+            tuple(flags.files.values()),
+            msgspec.json.encode(self.template_kwargs).decode(),
+        )
+
+    def serve_flags(self) -> ServeFlags:
+        """Reads the flags, and the files that they name, as they are now."""
+        return read_serve_flags(split_serve_args(self.serve_args))
 
     @property
     def own_suites(self) -> dict[str, tuple[Kind, DataFile]]:
@@ -144,6 +166,9 @@ class Target(Policy, frozen=True, kw_only=True):
     def _check(self) -> None:
         for name in (self.reference, *self.backends):
             check_choice(name)
+        self.serve_flags().tokenizer_mode(self.tokenizer_mode)
+        if taken := sorted(self.template_kwargs.keys() & _SET_BY_EACH_CHAT):
+            raise InputError(f"Each chat sets `{taken[0]}` itself. Take it out of the template's arguments.")
 
         if any(not data.sources for data in (*self.tables, *self.texts, *self.chats, *self.trained)):
             raise InputError("A `file` list is empty. Name a file, a folder or a glob.")
@@ -202,6 +227,7 @@ def read_suite_file(path: Path) -> Target:
         profile=target.profile
         if target.profile is None or target.profile in PROFILES
         else beside(target.profile),
+        serve_args=list(split_serve_args(target.serve_args, path.parent)),
         reference=backend(target.reference),
         backends=list(map(backend, target.backends)),
         optional=[backend(name) for name in target.optional if may_be_missing(name)],

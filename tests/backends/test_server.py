@@ -101,6 +101,13 @@ def test_a_server_on_the_base_models_tokenizer(command, guarded, model_folder, c
     assert finding.proven and finding.witness.text == "<plan>"
 
 
+def test_a_server_with_a_template_that_it_does_not_tell(command, guarded, copy_of, tmp_path):
+    tuned = copy_of("smollm3").set_template("{% for each in messages %}{{ each.content }}\n{% endfor %}")
+    command("check", tuned, "--backend", guarded, "--suite", "chat", "--report", "r.json", PARITY_API_KEY=KEY)
+    finding = only_error(read_report(tmp_path / "r.json"))
+    assert (finding.cause, finding.proven) == ("template-source", False)
+
+
 def test_a_refused_connection(check, model_folder):
     report = check(model_folder("smollm2"), backends=[f"http://127.0.0.1:{free_port()}"], suites=["long"])
     assert report.verdict == "incomplete" and "Connection refused" in report.not_run[0].reason

@@ -47,6 +47,12 @@ def edit_report(tmp_path, change):
     (tmp_path / "report.json").write_text(json.dumps(document))
 
 
+def test_a_deployment_with_flags_that_were_not_checked(gate):
+    assert gate("--serve-args", "-tp 8 --port 80 --api-key SECRET").returncode == 0
+    done = gate("--serve-args", "-tp 8 --chat-template-content-format openai")
+    assert done.returncode == 1 and "the check had no --chat-template-content-format" in done.stdout
+
+
 def test_the_folder_that_passed_passes_under_any_name(gate, tmp_path):
     (tmp_path / "model").rename(tmp_path / "deployed")
     (tmp_path / "deployed" / "README.md").write_text("Weights and notes are not the gate's business.")

@@ -32,7 +32,7 @@ def losses(released, current, place=""):
         for name, value in released.items():
             if name in current:
                 yield from losses(value, current[name], f"{place}/{name}")
-            else:
+            elif name != "choices":  # A flag that now takes any value has lost none.
                 yield f"{place}/{name} is gone"
     elif key == "must be given":
         yield from (f"{place} now holds {each}" for each in current if each not in released)

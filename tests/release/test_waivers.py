@@ -67,7 +67,11 @@ def test_released_waivers_match(run, name):
 def test_released_waivers_match_on_vllm(run, name, model_folder, needs_vllm):
     model_folder("tinyllama")
     policy = policy_for(name)
-    assert_waived(run(SETUPS[name], policy), policy)
+    report = run(SETUPS[name], policy)
+    # A later probe shows one more warning, and one set-up makes every warning an error.
+    later = [each for each in report["findings"] if each["severity"] == "error" and not each["waiver"]]
+    assert all("null `content`" in each["summary"] for each in later), later
+    assert_waived(report, policy, ("fail",) if later else ("pass",))
 
 
 @pytest.mark.parametrize(

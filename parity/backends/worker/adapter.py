@@ -29,6 +29,10 @@ class NotInstalled(Unavailable):
         self.package = package
 
 
+class BadUsage(Exception):
+    """The user's options for this backend are wrong, whatever the model."""
+
+
 class Rendered(NamedTuple):
     """A chat's IDs, with the prompt that they spell where the backend tells it."""
 

@@ -18,7 +18,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from .adapter import Adapter, Json, NotInstalled, Rendered, Unavailable, Unsupported
+from .adapter import Adapter, BadUsage, Json, NotInstalled, Rendered, Unavailable, Unsupported
 from .collector import collect_seldom
 from .introspect import config_stop_ids
 
@@ -85,6 +85,8 @@ def _describe(error: BaseException) -> str:
 
 
 def _failure(error: BaseException) -> Json:
+    if isinstance(error, BadUsage):
+        return {"failure": "bad-usage", "detail": " ".join(str(error).split())[:_LONGEST_ERROR]}
     lack = error if isinstance(error, Unsupported) else _not_an_answer(error)
     if isinstance(lack, NotInstalled):
         return {"failure": "not-installed", "detail": lack.package}

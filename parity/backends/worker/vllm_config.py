@@ -1,12 +1,63 @@
-"""A config that lets vLLM's front ends start with no weights, also for a folder that has none."""
+"""What vLLM's front ends need to start on a folder that has no weights, and perhaps no config."""
 
 from __future__ import annotations
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
 
 from .adapter import Json
 
 _ROOM = 1 << 20
 """For the context, which our long probes exceed on purpose, and for a vocabulary of unknown size."""
+_NO_TENSORS = (2).to_bytes(8, "little") + b"{}"
 
 
 def stand_in(model: Json) -> Json:
     return {"vocab_size": model["config"]["vocab_size"] or _ROOM, "max_position_embeddings": _ROOM}
+
+
+def own_config(model: Json) -> Json:
+    path = Path(model["folder"], "config.json")
+    return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+
+
+def architectures(model: Json) -> list[str]:
+    named = own_config(model).get("architectures")
+    return [str(name) for name in named] if isinstance(named, list) else []
+
+
+def has_whole_config(model: Json) -> bool:
+    """A config that gives no vocabulary size would get its class's default, which is not this model's."""
+    return bool(
+        own_config(model).get("model_type") and architectures(model) and model["config"]["vocab_size"]
+    )
+
+
+def stand_in_folder(model: Json, model_type: str, fallback_architecture: str) -> str:
+    """A folder whose config keeps only what vLLM picks a tokenizer and a renderer by."""
+    folder = Path(tempfile.mkdtemp(prefix="config-"))
+    config = {"model_type": model_type, "architectures": architectures(model) or [fallback_architecture]}
+    (folder / "config.json").write_text(json.dumps({**config, **stand_in(model)}))
+    if "generation_config.json" in model["files"]:
+        shutil.copy(Path(model["folder"], "generation_config.json"), folder)
+    return str(folder)
+
+
+def folder_as_served(model: Json) -> str:
+    """The model's folder, with empty weights in place of those that were listed and not downloaded.
+
+    vLLM chooses mistral-common by the names of the weights files.
+    """
+    source = Path(model["folder"])
+    if all((source / name).exists() for name in model["files"]):
+        return str(source)
+    folder = Path(tempfile.mkdtemp(prefix="served-"))
+    for name in model["files"]:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if (source / name).exists():
+            (folder / name).symlink_to(source / name)
+        else:
+            (folder / name).write_bytes(_NO_TENSORS)
+    return str(folder)

@@ -1,51 +1,57 @@
-"""vLLM's own loader, renderer and streaming detokenizers, with no GPU and no weights."""
+"""`vllm serve` up to the engine, and its streaming detokenizers, with no GPU and no weights."""
 
 from __future__ import annotations
 
-import json
-import tempfile
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from copy import deepcopy
-from pathlib import Path
+from contextlib import contextmanager, nullcontext
 from typing import Any
+from unittest.mock import patch
 
+from .vllm_routes import Routes
+
+# isort: split
 import vllm
-from torch import nn
-from vllm import ModelRegistry, SamplingParams
-from vllm.config import DeviceConfig, ModelConfig, VllmConfig
-from vllm.plugins import load_general_plugins
-from vllm.renderers import ChatParams, TokenizeParams, renderer_from_config
-from vllm.tokenizers import get_tokenizer
+from vllm import SamplingParams
+from vllm.entrypoints.openai.parser.harmony_utils import get_encoding
+from vllm.renderers import TokenizeParams
+from vllm.tokenizers import TokenizerRegistry, get_tokenizer
+from vllm.tokenizers.registry import tokenizer_args_from_config
 from vllm.v1.engine import EngineCoreRequest
 from vllm.v1.engine.detokenizer import IncrementalDetokenizer, SlowIncrementalDetokenizer
 
-from .adapter import Adapter, Json, Rendered, Unavailable, Unsupported
+from .adapter import Adapter, BadUsage, Json, Rendered, Unavailable, Unsupported
+from .chat_client import TOOLS_BY_TOKENIZE, ChatClient
 from .core_audit import OnCore, on_core
+from .http_client import Refusal
 from .introspect import facts_of, pipeline_of
-from .templates import frozen_clock, template_arguments
-from .vllm_config import stand_in
+from .templates import frozen_clock
 
-
-class TokenizerOnly(nn.Module):  # type: ignore[misc]
-    """Has the shape of a text model. vLLM would spend 15 s importing a real one to inspect it."""
-
-    def __init__(self, *, vllm_config: Any, prefix: str = "") -> None: ...
-    def embed_input_ids(self, input_ids: Any) -> None: ...
-    def forward(self, input_ids: Any, positions: Any) -> None: ...
-    def compute_logits(self, hidden_states: Any) -> None: ...
+_HARMONY_DATE = "VLLM_SYSTEM_START_DATE"
 
 
 @contextmanager
 def _internals() -> Iterator[None]:
     try:
         yield
-    except (Unavailable, Unsupported):
+    except (BadUsage, Unavailable, Unsupported):
         raise
     except Exception as error:
         raise Unavailable(
-            f"vLLM {vllm.__version__} loads the tokenizer, but its internals have moved "
-            f"({type(error).__name__}: {error}). Upgrade tokenizer-parity, or check a running server"
+            f"vLLM {vllm.__version__} loads the tokenizer, but its front end does not start here, or its "
+            f"internals have moved ({type(error).__name__}: {error}). Upgrade tokenizer-parity, or check a "
+            "running server"
+        ) from None
+
+
+def _require_harmony_vocabulary() -> None:
+    try:
+        get_encoding()
+    except Exception as error:
+        raise Unavailable(
+            "vLLM renders this model's chats with Harmony and not with its template, and Harmony's "
+            f"vocabulary cannot be loaded ({error}). Name a folder that holds o200k_base.tiktoken in "
+            "TIKTOKEN_ENCODINGS_BASE"
         ) from None
 
 
@@ -60,56 +66,42 @@ class Vllm(Adapter):
     mode: str | None = None
 
     def __init__(self, model: Json) -> None:
-        self.mode = self.mode or model["tokenizer_mode"]
-        load_general_plugins()
+        model = {**model, "tokenizer_mode": self.mode or model["tokenizer_mode"]}
         try:
             with _internals():
-                self.renderer = renderer_from_config(self._config(model))
+                self.routes = Routes(model)
         except Unavailable:
             # If the loader alone fails too, the fault is the model's, and that is a finding.
             self._load_alone(model)
             raise
-        self.tokenizer = self.renderer.tokenizer
-        self.is_mistral = "Mistral" in type(self.renderer).__name__
-        if self.is_mistral:
-            self.reads, self.independent = "other", True
-            self.packages = ("vllm", "mistral-common")
-        else:
-            self.operations += ("chat:template",)
         with _internals():
+            self._describe_route()
             self._self_test()
 
     def _load_alone(self, model: Json) -> None:
+        mode, modes = model["tokenizer_mode"], ["auto", *sorted(TokenizerRegistry.tokenizers)]
+        if self.mode is None and mode.lower() not in modes:
+            raise BadUsage(f"vLLM {vllm.__version__} has no tokenizer mode {mode!r}. Use {', '.join(modes)}")
         options = {name: model[name] for name in ("revision", "trust_remote_code")}
-        get_tokenizer(model["source"], tokenizer_mode=self.mode, **options)
+        get_tokenizer(model["source"], tokenizer_mode=mode.lower(), **options)
 
-    def _config(self, model: Json) -> Any:
-        if TokenizerOnly.__name__ not in ModelRegistry.get_supported_archs():
-            ModelRegistry.register_model(TokenizerOnly.__name__, TokenizerOnly)
-
-        def config(model_type: str) -> Any:
-            folder = Path(tempfile.mkdtemp(prefix="config-"))
-            document = {
-                "model_type": model_type,
-                "architectures": [TokenizerOnly.__name__],
-                **stand_in(model),
-            }
-            (folder / "config.json").write_text(json.dumps(document))
-            model_config = ModelConfig(
-                model=str(folder),
-                tokenizer=model["source"],
-                tokenizer_revision=model["revision"],
-                tokenizer_mode=self.mode,
-                renderer_num_workers=1,  # Each one costs a deep copy of the tokenizer.
-                trust_remote_code=model["trust_remote_code"],
-            )
-            return VllmConfig(model_config=model_config, device_config=DeviceConfig("cpu"))
-
-        try:
-            return config(model["config"]["model_type"] or "llama")
-        except Exception:
-            # Here the type only picks a fall-back template. The loader reads the folder's own config.
-            return config("llama")
+    def _describe_route(self) -> None:
+        online = self.routes.state.online_renderer
+        self.renderer, self.model_config = online.renderer, online.model_config
+        self.tokenizer = self.renderer.get_tokenizer()
+        self.chats = ChatClient(self.routes.render_chat, self.routes.tokenize_chat)
+        self.mode = tokenizer_args_from_config(self.model_config)[0]
+        if online.use_harmony:
+            _require_harmony_vocabulary()
+            self.mode = "harmony"
+        elif type(self.renderer).__name__ == "HfRenderer":
+            self.operations += ("chat:template",)
+        if self.mode == "mistral":
+            self.reads, self.independent = "other", True
+            self.packages = ("vllm", "mistral-common")
+        if self.model_config.runner_type == "pooling":
+            # Such a server cuts a prompt at its end, and our reference cuts at the start.
+            self.operations = tuple(name for name in self.operations if name != "encode:truncate")
 
     def _self_test(self) -> None:
         """A call that no longer fits must not pass for a refusal of each case."""
@@ -117,13 +109,26 @@ class Vllm(Adapter):
         stream = {"prompt": ids, "output": ids, "skip_special_tokens": True, "stop": []}
         for slow in (False, True):
             Vllm.stream(self, {**stream, "slow": slow})
-        ChatParams(chat_template=None, chat_template_kwargs={})
-        if not callable(self.renderer.render_chat):
-            raise TypeError("no render_chat")
+        if "chat:template" in self.operations and self.routes.state.online_renderer.parser is None:
+            try:
+                self.routes.render_chat(
+                    {"messages": [{"role": "user", "content": "a"}], "chat_template": "a"}
+                )
+            except Refusal as refusal:
+                if not self.routes.state.args.default_chat_template_kwargs:
+                    raise RuntimeError(f"a plain chat gives {refusal}") from None
 
     def details(self) -> Json:
-        mode = "mistral" if self.is_mistral else "hf" if self.mode == "auto" else self.mode
-        return {"tokenizer_class": type(self.tokenizer).__name__, "mode": mode}
+        may_lose_tools = self.routes.state.args.exclude_tools_when_tool_choice_none
+        return {
+            "tokenizer_class": type(self.tokenizer).__name__,
+            "mode": self.mode,
+            "context": self.model_config.max_model_len,
+            "notes": [TOOLS_BY_TOKENIZE] if may_lose_tools and self.chats.loses_tools else [],
+        }
+
+    def close(self) -> None:
+        self.routes.close()
 
     def facts(self) -> Json:
         return facts_of(self.tokenizer)
@@ -132,6 +137,7 @@ class Vllm(Adapter):
         return pipeline_of(self.tokenizer)
 
     def _render(self, prompt: Json, **options: Any) -> Any:
+        """As /tokenize does, this takes a prompt of any length. The context is judged apart."""
         params = TokenizeParams(max_total_tokens=None, max_output_tokens=0, **options)
         return self.renderer.render_cmpl([prompt], params)[0]["prompt_token_ids"]
 
@@ -149,15 +155,12 @@ class Vllm(Adapter):
         return self.tokenizer.decode(case["ids"], skip_special_tokens=case["skip_special_tokens"])
 
     def chat(self, case: Json) -> Rendered:
-        # As the server does: render to text and encode that, but in mistral mode go straight to IDs.
-        arguments = {**template_arguments(case), "tokenize": self.is_mistral}
-        with frozen_clock(case["date"]):
-            _, (prompt,) = self.renderer.render_chat(
-                [deepcopy(case["messages"])],
-                ChatParams(chat_template=case["template"], chat_template_kwargs=arguments),
-                TokenizeParams(max_total_tokens=None, max_output_tokens=0, add_special_tokens=False),
-            )
-        return Rendered(prompt["prompt_token_ids"], None if self.is_mistral else prompt.get("prompt"))
+        date = {_HARMONY_DATE: os.environ.get(_HARMONY_DATE, case["date"])}
+        with (
+            frozen_clock(case["date"]),
+            patch.dict(os.environ, date) if self.mode == "harmony" else nullcontext(),
+        ):
+            return self.chats.send(case)
 
     def stream(self, case: Json) -> str:
         request = EngineCoreRequest(

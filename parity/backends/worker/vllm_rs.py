@@ -16,6 +16,7 @@ from .vllm_config import stand_in
 from .vllm_server import Server
 
 _START_SECONDS = 120
+_USAGE_ERROR = 2
 
 
 def _binary() -> Path:
@@ -37,21 +38,39 @@ def _free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+def _flags(model: Json) -> dict[str, list[str]]:
+    """The user's flags, over what a folder without a config needs. It always takes `tool_choice: auto`."""
+    given = {
+        flag: values for flag, values in model["serve_flags"].items() if flag != "--enable-auto-tool-choice"
+    }
+    overrides = stand_in(model)
+    for value in given.pop("--hf-overrides", ()):
+        overrides.update(json.loads(value))
+    return {
+        "--hf-overrides": [json.dumps(overrides)],
+        "--tokenizer-mode": [model["tokenizer_mode"]],
+        "--max-model-len": [str(overrides["max_position_embeddings"])],
+        **given,
+    }
+
+
 class RustFrontEnd(Server):
     packages = ("vllm",)
     reads = "tokenizer.json"
     independent = True
 
     def __init__(self, model: Json) -> None:
-        port, overrides = _free_port(), stand_in(model)
+        port = _free_port()
         command = [str(_binary()), "render", model["folder"], "--host", "127.0.0.1", "--port", str(port)]
-        command += ["--hf-overrides", json.dumps(overrides), "--tokenizer-mode", model["tokenizer_mode"]]
-        command += ["--max-model-len", str(overrides["max_position_embeddings"])]
+        command += [word for flag, values in _flags(model).items() for word in (flag, *values)]
         with tempfile.TemporaryFile() as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
             if not self._wait_until_listening(port):
                 log.seek(0)
-                raise RuntimeError(log.read().decode(errors="replace")[-400:])
+                output = log.read().decode(errors="replace")
+                if self.process.returncode == _USAGE_ERROR:
+                    raise Unavailable(f"vllm-rs does not take these flags: {output.splitlines()[0]}")
+                raise RuntimeError(output[-400:])
         super().__init__(
             {**model, "served_name": None, "generate": False}, Client(f"http://127.0.0.1:{port}", False)
         )
@@ -69,7 +88,7 @@ class RustFrontEnd(Server):
         return False
 
     def details(self) -> Json:
-        return {"live_clock": True, "mode": "rust front end", "context": self.context}
+        return {"live_clock": True, "mode": "rust front end", "context": self.context, "notes": self._notes()}
 
     def close(self) -> None:
         self.process.kill()

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .adapter import Adapter, Json, Unavailable
+from .adapter import Adapter, Json, Rendered, Unavailable
+from .chat_client import ONLY_TOKENIZE, TOOLS_BY_TOKENIZE, ChatClient, by_tokenize
 from .http_client import CONNECTIONS, Client, Refusal
 
 _ABSENT = (403, 404, 405, 501)
@@ -30,6 +31,12 @@ class Server(Adapter):
             self.missing.append("generation (not asked for)")
         if not (self.tokenizes or self.renders or self.generates):
             raise Unavailable("it has no /tokenize and no render route. On a full engine, add --generate")
+        tokenize = self._tokenize_chat if self.tokenizes else None
+        routes = (
+            ("render", self.renders, self._render_chat),
+            ("engine", self.generates, self._complete_chat),
+        )
+        self.chats = {name: ChatClient(route, tokenize) for name, offered, route in routes if offered}
         hello = self.encode({**_HELLO, "route": "default"})
         offered = {
             "encode": True,
@@ -58,7 +65,13 @@ class Server(Adapter):
             "live_clock": True,
             "context": self.context,
             "not_offered": self.missing,
+            "notes": self._notes(),
         }
+
+    def _notes(self) -> list[str]:
+        if not self.chats:
+            return [ONLY_TOKENIZE]
+        return [TOOLS_BY_TOKENIZE] if any(client.loses_tools for client in self.chats.values()) else []
 
     def _optional(self, path: str) -> Json:
         try:
@@ -146,23 +159,26 @@ class Server(Adapter):
 
     ids = encode
 
+    def _tokenize_chat(self, body: Json) -> Rendered:
+        return Rendered(self._post("/tokenize", body)["tokens"], None)
+
+    def _render_chat(self, body: Json) -> Rendered:
+        return Rendered(self._post("/v1/chat/completions/render", body)["token_ids"], None)
+
+    def _complete_chat(self, body: Json) -> Rendered:
+        reply = self._post("/v1/chat/completions", {**body, "return_token_ids": True})
+        return Rendered(reply["prompt_token_ids"], None)
+
     def chat(self, case: Json) -> Any:
-        body = {
-            "messages": case["messages"],
-            "add_generation_prompt": case["add_generation_prompt"],
-            "continue_final_message": case["continue_final_message"],
-            "add_special_tokens": False,
-            "chat_template_kwargs": case["template_kwargs"],
-            **({"tools": case["tools"]} if case["tools"] else {}),
-        }
-        route = self._route(case)
-        if route == "tokenize":
-            return self._post("/tokenize", body)["tokens"]
-        # Without a tool parser, a server refuses tools unless none may be called.
-        body.update({"max_tokens": 1, **({"tool_choice": "none"} if case["tools"] else {})})
-        if route == "render":
-            return self._post("/v1/chat/completions/render", body)["token_ids"]
-        return self._post("/v1/chat/completions", {**body, "return_token_ids": True})["prompt_token_ids"]
+        """/tokenize skips part of what a chat request meets, so it is asked only where nothing else is."""
+        route = next(iter(self.chats), None) if case["route"] == "default" else case["route"]
+        sent = by_tokenize(self._tokenize_chat, case) if route is None else self.chats[route].send(case)
+        return sent.ids
+
+    def chat_template(self) -> str | None:
+        """The template in use, if the server was started with --enable-tokenizer-info-endpoint."""
+        template = self._optional("/tokenizer_info").get("chat_template")
+        return template if isinstance(template, str) else None
 
     def decode(self, case: Json) -> Any:
         return self._post("/detokenize", {"tokens": case["ids"]})["prompt"]

@@ -4,7 +4,7 @@ Reports, snapshots and repro files store cases, and a finding's ID is a digest o
 operation gains no field. A new option is a new operation.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import msgspec
@@ -58,6 +58,10 @@ class Operation(msgspec.Struct, frozen=True, tag_field="operation"):
     def answer_with(self, pipeline: Pipeline) -> Answer:
         """Runs the case on a bare pipeline. `backends.Local` lists the operations that can."""
         raise NotImplementedError
+
+    def with_template_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        """Returns the case with these arguments for the chat template, wherever it does not set its own."""
+        return self
 
     def simplify(self, shrinker: Shrinker) -> None:
         """Tries once each way of making this case smaller."""

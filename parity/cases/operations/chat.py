@@ -1,6 +1,6 @@
 """Turns a conversation into IDs, through the chat template."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Self
 
 import msgspec
@@ -33,6 +33,9 @@ class Chat(Operation, frozen=True, tag="chat"):
 
     def on_date(self, date: str) -> Self:
         return replace(self, date=date)
+
+    def with_template_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        return replace(self, template_kwargs={**defaults, **self.template_kwargs})
 
     def simplify(self, shrinker: Shrinker) -> None:
         shrinker.reset(route="default", tools=None, template_kwargs={})

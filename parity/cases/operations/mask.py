@@ -1,5 +1,6 @@
 """Asks which IDs of a conversation the chat template marks as the assistant's, and so as trained."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self
 
 import msgspec
@@ -34,6 +35,9 @@ class Mask(Operation, frozen=True, tag="mask"):
 
     def on_date(self, date: str) -> Self:
         return replace(self, date=date)
+
+    def with_template_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        return replace(self, template_kwargs={**defaults, **self.template_kwargs})
 
     def simplify(self, shrinker: Shrinker) -> None:
         shrinker.reset(tools=None, template_kwargs={})

@@ -1,9 +1,10 @@
 """Conversations in the shapes that requests take."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
-from parity.cases import Case, Chat, Decode, Encode, Mask, Stream
+from parity.cases import Case, Chat, Decode, Encode, Mask, Stream, case_key
 from parity.cases.suites.suite import Suite, SuiteInputs, by_each_route, unique
 from parity.models import Facts
 
@@ -103,6 +104,31 @@ def mask_cases(facts: Facts, chats: Iterable[Chat]) -> list[Case]:
     ]
 
 
+def written_by_people() -> list[Chat]:
+    """Returns chats as training data and tool libraries write them, which is not in a server's form."""
+    question, function = user("When is high tide?"), TOOLS[0]["function"]
+    assert isinstance(function, dict)
+    name, parameters = function["name"], function["parameters"]
+    functions = (
+        function | {"return": {"type": "string", "description": "The height."}},  # get_json_schema
+        {"name": name, "parameters": parameters},
+        {"name": name, "strict": True} | function,  # The OpenAI SDK's pydantic_function_tool
+    )
+    tools = [{"type": "function", "function": each} for each in functions]
+    tools.append(json.loads(json.dumps(TOOLS[0], sort_keys=True)))
+    call = {"id": _CALL_ID, "type": "function", "function": {"name": name, "arguments": {"harbour": "Sète"}}}
+    result = {"role": "tool", "content": "6.2 m", "tool_call_id": _CALL_ID}
+    reasoned = assistant("At 14:05.") | {"reasoning_content": "The table says so."}
+    return [
+        *(Chat([question], tools=[tool]) for tool in tools),
+        *(
+            Chat([question, assistant(content) | {"tool_calls": [call]}, result], tools=TOOLS)
+            for content in ("", None, "Let me look.")
+        ),
+        Chat([question, reasoned], add_generation_prompt=False),
+    ]
+
+
 def suite(inputs: SuiteInputs) -> Suite:
     if not inputs.facts.chat_templates:
         return Suite([], note="the model has no chat template")
@@ -117,4 +143,6 @@ def suite(inputs: SuiteInputs) -> Suite:
         cases += [Encode(answer.text), Encode(answer.text, True)]
         for skip in (False, True):
             cases += [Decode(answer.ids, skip), Stream(answer.ids, reply, skip)]
-    return Suite(by_each_route(unique(cases)) + mask_cases(inputs.facts, answered_conversations()))
+    later = by_each_route(written_by_people())
+    cases = by_each_route(unique(cases)) + later + mask_cases(inputs.facts, answered_conversations())
+    return Suite(cases, editions=dict.fromkeys(map(case_key, later), 2))

@@ -1,7 +1,7 @@
 """Causes in how a chat becomes text: the template, and what is passed to it."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -14,6 +14,9 @@ from parity.explain.diagnosis import Diagnosis
 from parity.models.files import TOKENIZER_CONFIG
 
 _STAGE = "chat template"
+OTHER_TEMPLATE = Diagnosis(
+    Cause.TEMPLATE_SOURCE, "{both} use different chat templates", _STAGE, "with one template {both} agree"
+)
 
 
 class RenderedBy(Side):
@@ -63,12 +66,6 @@ def _variants(side: Side, donor: Side, chat: Chat) -> Iterator[tuple[Chat, Diagn
     ours, theirs = side.facts(), donor.facts()
     if ours is None:
         return
-    changed = Diagnosis(
-        Cause.TEMPLATE_SOURCE,
-        "{both} use different chat templates",
-        _STAGE,
-        "with one template {both} agree",
-    )
     templates = [theirs.chat_templates] if theirs else []
     if theirs is None and donor.model:
         templates.append({"default": donor.model.settings(TOKENIZER_CONFIG).get("chat_template", "")})
@@ -81,7 +78,7 @@ def _variants(side: Side, donor: Side, chat: Chat) -> Iterator[tuple[Chat, Diagn
             else "default"
         )
         if named.get(name) and isinstance(named[name], str) and named != ours.chat_templates:
-            yield replace(chat, template=named[name]), changed
+            yield replace(chat, template=named[name]), OTHER_TEMPLATE
     if theirs is not None:
         tokens = {
             f"{role}_token": theirs.roles[role].content if role in theirs.roles else ""
@@ -96,9 +93,12 @@ def _variants(side: Side, donor: Side, chat: Chat) -> Iterator[tuple[Chat, Diagn
             )
             yield replace(chat, template_kwargs=chat.template_kwargs | tokens), found
     for value in (True, False) if "enable_thinking" not in chat.template_kwargs else ():
-        summary = f"one of {{both}} renders with enable_thinking={value}, which the request did not set"
-        found = Diagnosis(Cause.TEMPLATE_HIDDEN_INPUTS, summary, _STAGE, "with that argument {both} agree")
-        yield replace(chat, template_kwargs=chat.template_kwargs | {"enable_thinking": value}), found
+        yield chat.with_template_defaults({"enable_thinking": value}), thinking_default(value)
+
+
+def thinking_default(value: bool) -> Diagnosis:
+    summary = f"one of {{both}} renders with enable_thinking={value}, which the request did not set"
+    return Diagnosis(Cause.TEMPLATE_HIDDEN_INPUTS, summary, _STAGE, "with that argument {both} agree")
 
 
 def explain_missing_template(comparison: Comparison, mismatch: Mismatch) -> Diagnosis | None:
@@ -109,15 +109,34 @@ def explain_missing_template(comparison: Comparison, mismatch: Mismatch) -> Diag
     return None
 
 
+def _like_json(value: object, spell_constant: Callable[[object], str]) -> str:
+    """minijinja's versions differ in how they spell null, true and false."""
+    if isinstance(value, dict):
+        members = (
+            f"{_like_json(key, spell_constant)}: {_like_json(each, spell_constant)}"
+            for key, each in value.items()
+        )
+        return "{" + ", ".join(members) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(_like_json(each, spell_constant) for each in value) + "]"
+    is_constant = value is None or isinstance(value, bool)
+    return spell_constant(value) if is_constant else json.dumps(value, ensure_ascii=False)
+
+
 def explain_printed_objects(comparison: Comparison, mismatch: Mismatch, chat: Chat) -> Diagnosis | None:
     """The `string` filter spells a tool as Python in Jinja, and as JSON in minijinja."""
     text = mismatch.expected.text
     if text is None or not comparison.other.traits.may_be_rust_front_end:
         return None
-    respelled = text
-    for tool in chat.tools or ():
-        respelled = respelled.replace(str(tool), json.dumps(tool, ensure_ascii=False))
-    if respelled == text or comparison.other.ask(Encode(respelled)).ids != mismatch.actual.ids:
+    respellings = []
+    for spell_constant in (json.dumps, str, lambda constant: str(constant).lower()):
+        respelled = text
+        for tool in chat.tools or ():
+            respelled = respelled.replace(str(tool), _like_json(tool, spell_constant))
+        respellings.append(respelled)
+    if not any(
+        each != text and comparison.other.ask(Encode(each)).ids == mismatch.actual.ids for each in respellings
+    ):
         return None
     return Diagnosis(
         Cause.TEMPLATE_RENDERER,

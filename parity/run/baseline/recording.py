@@ -58,7 +58,7 @@ def trained_lines(session: Session, suite: str, data: TrainedRows, withhold: boo
 def record(
     session: Session, suites: Sequence[str], answers_only: bool = False, withhold: bool = False
 ) -> Snapshot:
-    inspected, reference, target = session.inspected(), session.reference(), session.target
+    inspected, reference, target = session.inspected(), session.plain_reference(), session.target
     if reference.refusal is not None:
         raise InputError(f"{reference.name} cannot load {target.model}: {reference.refusal}. {RESTORE}")
     pipeline, facts = reference.pipeline(), inspected.facts

@@ -54,7 +54,7 @@ def recorded_cases(snapshot: Snapshot, own_data: bool) -> list[Case]:
 def compare_with_snapshot(
     session: Session, snapshot: Snapshot, running: Sequence[str], outcome: Outcome
 ) -> None:
-    reference, inspected = session.reference(), session.inspected()
+    reference, inspected = session.plain_reference(), session.inspected()
     comparison = Comparison(
         Pair(snapshot.side(), reference), session.pool, session.target.load_options, against_baseline=True
     )

@@ -1,16 +1,11 @@
 """Rewrites of a chat."""
 
-import json
-from contextlib import suppress
-from copy import deepcopy
-from functools import partial
-
 from msgspec.structs import replace
 
-from parity.cases import Chat
+from parity.cases import Chat, ErrorKind
 from parity.causes import Cause
 from parity.compare import Mismatch
-from parity.compare.invariants.chat import as_plain_text
+from parity.explain.causes.reshapings import JOINED_PARTS, PARSED_ARGUMENTS, Reshaping
 from parity.explain.causes.rewrites.common import (
     OUTSIDE_LIMITS,
     SPECIAL_TEXT,
@@ -21,17 +16,6 @@ from parity.explain.causes.rewrites.common import (
 )
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
-
-
-def _parsed_arguments(comparison: Comparison, chat: Chat, reorder: bool = False) -> Chat:
-    """Each of vLLM's front ends has its own order for a function's two keys."""
-    messages = deepcopy(chat.messages)
-    for call in (call for message in messages for call in message.get("tool_calls") or ()):
-        with suppress(AttributeError, LookupError, TypeError, ValueError):
-            if reorder:
-                call["function"] = dict(reversed(call["function"].items()))
-            call["function"]["arguments"] = json.loads(call["function"]["arguments"])
-    return replace(chat, messages=messages)
 
 
 def _without_tools(comparison: Comparison, chat: Chat) -> Chat:
@@ -49,32 +33,29 @@ def _serves_requests(comparison: Comparison, mismatch: Mismatch) -> bool:
     return any(side.traits.has_request_layer for side in (comparison.reference, comparison.other))
 
 
-_TOOL_CALL = Diagnosis(
-    Cause.TEMPLATE_RENDERER,
-    "vLLM parses a tool call's arguments and orders its keys, and transformers takes it as it is",
-    stage="request",
-    proof="with the arguments as an object {both} agree",
-    key="arguments",
-    by_design=True,
-    fix="Parse tool calls' arguments before you apply the template in training.",
-)
+def _beside_other_causes(reshaping: Reshaping) -> Rewrite:
+    """Where another cause is at work too, a reshaping alone cannot give the server's IDs."""
+    diagnosis = reshaping.diagnosis(f"with {reshaping.change} {{both}} agree", by_design=True)
+    return Rewrite(diagnosis, _serves_requests, lambda _, chat: reshaping.apply(chat))
+
+
 CHATTING = (
     OUTSIDE_LIMITS,
+    _beside_other_causes(JOINED_PARTS),
+    _beside_other_causes(PARSED_ARGUMENTS),
     Rewrite(
         Diagnosis(
-            Cause.TEMPLATE_RENDERER,
-            "vLLM joins content parts into one string, and transformers hands the list to the template",
+            Cause.TEMPLATE_HIDDEN_INPUTS,
+            "{other} refuses a request that has arguments for the template, as vLLM's mistral mode does",
             stage="request",
-            proof="with the content as a string {both} agree",
-            key="parts",
+            proof="without them {both} agree",
+            key="refused-arguments",
+            fix="Send no chat_template_kwargs to this server, or serve with --tokenizer-mode hf.",
             by_design=True,
-            fix="Train on content as strings.",
         ),
-        _serves_requests,
-        lambda _, chat: replace(chat, messages=as_plain_text(chat.messages)),
+        lambda _, mismatch: mismatch.actual.error_kind is ErrorKind.BAD_REQUEST,
+        lambda _, chat: replace(chat, template_kwargs={}),
     ),
-    Rewrite(_TOOL_CALL, _serves_requests, _parsed_arguments),
-    Rewrite(_TOOL_CALL, _serves_requests, partial(_parsed_arguments, reorder=True)),
     Rewrite(
         SPECIAL_TEXT,
         specials_differ,
@@ -104,12 +85,12 @@ CHATTING = (
             chat, messages=[each for each in chat.messages if each.get("role") != "system"]
         ),
     ),
+    # This locates a difference and does not explain it, so it has no proof.
     Rewrite(
         Diagnosis(
             Cause.TEMPLATE_RENDERER,
             "{both} write out tools in different ways",
             stage="request",
-            proof="without tools {both} agree",
             key="tools",
         ),
         _serves_requests,

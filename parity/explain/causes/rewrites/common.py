@@ -76,6 +76,6 @@ OUTSIDE_LIMITS = Rewrite(
         if isinstance(case, Encode)
         else replace(case, ids=case.ids[:1])
         if isinstance(case, TokenPrompt)
-        else in_messages(case, lambda text: text[:20])
+        else Chat([{"role": "user", "content": "Hi"}], date=case.date, route=case.route)
     ),
 )

@@ -1,0 +1,69 @@
+"""Sends chats to vLLM's routes as a client would, over HTTP or within this process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+from .adapter import Json, Rendered
+from .http_client import Refusal
+from .wire_form import chat_body
+
+Route = Callable[[Json], Rendered]
+
+_HELLO = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1}
+_FUNCTION = {"name": "f", "description": "d", "parameters": {"type": "object", "properties": {}}}
+_WITH_TOOL = {**_HELLO, "tools": [{"type": "function", "function": _FUNCTION}]}
+
+ONLY_TOKENIZE = (
+    "chats went through /tokenize, which cannot show what the chat route does to reasoning fields, nor what "
+    "its parsers, tool_choice or Harmony change. Start the server with --enable-scale-out, or add --generate"
+)
+TOOLS_BY_TOKENIZE = (
+    "chats with tools went through /tokenize: with no tool parser the chat route takes tools only under "
+    'tool_choice "none", and this server then leaves them out'
+)
+
+
+def _ids(route: Route, body: Json) -> list[int] | None:
+    try:
+        return list(route(body).ids)
+    except Refusal:
+        return None
+
+
+def by_tokenize(tokenize: Route, case: Json) -> Rendered:
+    body = chat_body(case)
+    for message in body["messages"]:
+        # The chat route takes reasoning under either name, and this route only under the newer one.
+        if message.get("reasoning") is None and message.get("reasoning_content") is not None:
+            message["reasoning"] = message.pop("reasoning_content")
+    return tokenize(body)
+
+
+class ChatClient:
+    """Asks one chat route, with the `tool_choice` under which that route puts tools into the prompt."""
+
+    def __init__(self, route: Route, tokenize: Route | None) -> None:
+        self._route, self._tokenize = route, tokenize
+
+    @cached_property
+    def _tool_choice(self) -> str:
+        """Clients leave it at `auto`, which a server without a tool parser refuses."""
+        return "none" if _ids(self._route, _WITH_TOOL) is None else "auto"
+
+    @cached_property
+    def loses_tools(self) -> bool:
+        if self._tool_choice == "auto" or self._tokenize is None:
+            return False
+        plain = _ids(self._route, _HELLO)
+        with_tool = _ids(self._route, {**_WITH_TOOL, "tool_choice": "none"})
+        return plain is not None and with_tool == plain and _ids(self._tokenize, _WITH_TOOL) != plain
+
+    def send(self, case: Json) -> Rendered:
+        body = {**chat_body(case), "max_tokens": 1}
+        if "tools" not in body:
+            return self._route(body)
+        if self.loses_tools and self._tokenize is not None:
+            return by_tokenize(self._tokenize, case)
+        return self._route({**body, "tool_choice": self._tool_choice})

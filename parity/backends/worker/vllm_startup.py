@@ -1,0 +1,131 @@
+"""Starts vLLM's GPU-less front end as `vllm launch render` does, from the flags of a `vllm serve` line."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import re
+import socket
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any, NoReturn
+from unittest.mock import patch
+
+from .vllm_no_device import TokenizerOnly, skip_model_code
+
+# isort: split
+from huggingface_hub import constants as hub
+from starlette.datastructures import State
+from vllm.entrypoints.cli import launch
+from vllm.plugins import load_general_plugins
+from vllm.transformers_utils.config import get_config
+
+from . import vllm_config
+from .adapter import BadUsage, Json, Unavailable, Unsupported
+from .vllm_flags import is_harmless
+
+
+class _Parser(launch.FlexibleArgumentParser):  # type: ignore[misc]
+    def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized arguments"):
+            # What follows a mistyped flag may be a key.
+            message = " ".join(["it has no flag", *re.findall(r"(?<=\s)-[\w.-]+", message)[:1]])
+        raise ValueError(message)
+
+    def print_help(self, file: Any = None) -> NoReturn:
+        raise ValueError("--help starts no server")
+
+
+def _parse(model: Json, flags: list[str]) -> Namespace:
+    """A new parser each time, since vLLM writes into the objects that are its defaults."""
+    parser = _Parser(prog="vllm")
+    serve = launch.make_arg_parser(parser.add_subparsers(dest="subparser").add_parser("serve"))
+    try:
+        args: Namespace = parser.parse_args(["serve", model["name"], *flags])
+        for name in vars(args):
+            if is_harmless(name):
+                setattr(args, name, serve.get_default(name))
+        launch.validate_parsed_serve_args(args)
+    except Exception as error:
+        raise BadUsage(f"vLLM does not take these --serve-args: {error}") from None
+    return args
+
+
+def _arguments(model: Json, flags: list[str], config_folder: str) -> Namespace:
+    args = _parse(model, flags)
+    args.model, args.served_model_name = config_folder, [model["name"]]
+    on_hub = model["source"] != model["folder"]
+    if on_hub and args.revision:
+        args.model = model["source"]
+    elif args.tokenizer is None:
+        # Offline, vLLM too reads the cached folder, in which it sees the files that the hub would list.
+        by_name = on_hub and not hub.HF_HUB_OFFLINE
+        args.tokenizer = model["source"] if by_name else vllm_config.folder_as_served(model)
+        args.tokenizer_revision = args.tokenizer_revision or model["revision"]
+    if model["tokenizer_mode"] != "auto":
+        args.tokenizer_mode = model["tokenizer_mode"]
+    args.trust_remote_code = args.trust_remote_code or model["trust_remote_code"]
+    args.runner = "generate" if args.runner == "auto" else args.runner
+    args.renderer_num_workers = 1  # Each one costs a deep copy of the tokenizer.
+    return args
+
+
+def _config_folders(model: Json) -> Iterator[str]:
+    """The model's own config if vLLM can read it here, and then one that keeps its type and architecture."""
+    if vllm_config.has_whole_config(model):
+        yield vllm_config.folder_as_served(model)
+    model_type = vllm_config.own_config(model).get("model_type") or "llama"
+    folder = vllm_config.stand_in_folder(model, model_type, TokenizerOnly.__name__)
+    try:
+        get_config(folder, trust_remote_code=False)
+    except Exception:
+        # vLLM picks nothing by a type that it cannot read. The loader reads the folder's own config.
+        folder = vllm_config.stand_in_folder(model, "llama", TokenizerOnly.__name__)
+    yield folder
+
+
+def _state_of_server(args: Namespace, loop: asyncio.AbstractEventLoop) -> Any:
+    """Runs vLLM's own start-up, less the socket and the web application."""
+    state = State()
+    entry = launch.run_launch_fastapi.__globals__
+    fill_state = entry["build_and_serve_renderer"].__globals__["init_render_app_state"]
+
+    async def build(config: Any, address: str, sock: socket.socket, args: Namespace) -> Any:
+        await fill_state(config, state, args)
+        return asyncio.sleep(0)
+
+    with (
+        patch.dict(entry, build_and_serve_renderer=build),
+        patch.dict(
+            inspect.unwrap(entry["setup_server"]).__globals__,
+            create_server_socket=lambda *_, **__: socket.socket(),
+            log_non_default_args=lambda _: None,
+        ),
+    ):
+        loop.run_until_complete(launch.run_launch_fastapi(args))
+    return state
+
+
+def start(model: Json, loop: asyncio.AbstractEventLoop) -> Any:
+    """The state of vLLM's web application: its `args`, `vllm_config`, renderers and request handlers."""
+    load_general_plugins()
+    skip_model_code(vllm_config.architectures(model))
+    flags = list(model.get("serve_args", ()))
+    for folder in _config_folders(model):
+        try:
+            return _state_of_server(_arguments(model, flags, folder), loop)
+        except (BadUsage, Unavailable, Unsupported, ImportError):
+            raise
+        except Exception as error:
+            failure = error
+        if flags and _starts(_arguments(model, [], folder), loop):
+            raise BadUsage(f"vLLM does not start with these --serve-args: {failure}")
+    raise failure
+
+
+def _starts(args: Namespace, loop: asyncio.AbstractEventLoop) -> bool:
+    try:
+        _state_of_server(args, loop)
+    except Exception:
+        return False
+    return True

@@ -1,0 +1,279 @@
+"""Causes in how a model is served: what the request layer does to a chat, and the server's flags."""
+
+import json
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+
+import msgspec
+from msgspec.structs import replace
+
+from parity.backends import Loaded, Side
+from parity.backends.serve_args import TOKENIZER_MODE
+from parity.cases import Answer, Case, Chat, case_key
+from parity.causes import Cause
+from parity.compare import Mismatch, Pair
+from parity.explain.causes import reshapings
+from parity.explain.causes.reshapings import RESHAPINGS, Reshaping
+from parity.explain.causes.templates import OTHER_TEMPLATE, explain_printed_objects, thinking_default
+from parity.explain.comparison import Comparison
+from parity.explain.diagnosis import Diagnosis
+
+_OTHER_TOKENIZER = (Cause.WRONG_TOKENIZER_SERVED, "makes vLLM load other tokenizer files than the model's")
+_LOADER_FLAGS = {
+    "--tokenizer": _OTHER_TOKENIZER,
+    "--tokenizer-revision": _OTHER_TOKENIZER,
+    "--revision": _OTHER_TOKENIZER,
+    "--hf-overrides": (Cause.LOADER_ROUTING, "makes vLLM choose another tokenizer or renderer"),
+    "--hf-config-path": (Cause.LOADER_ROUTING, "makes vLLM choose another tokenizer or renderer"),
+}
+_CHAT_FLAGS = {
+    "--chat-template": (Cause.TEMPLATE_SOURCE, "gives vLLM another chat template than the model's"),
+    "--default-chat-template-kwargs": (
+        Cause.TEMPLATE_HIDDEN_INPUTS,
+        "passes the template arguments that training did not",
+    ),
+}
+_OTHERWISE = {
+    "--chat-template": "train with that template and ship it as the model's own",
+    "--default-chat-template-kwargs": "name those arguments in --template-kwargs, if training did pass them",
+}
+_NOT_TRIED = (TOKENIZER_MODE, "--max-model-len")
+"""The mode and the context have explanations of their own."""
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """A change to the server or to the request, with the diagnosis that holds if it helps."""
+
+    diagnosis: Diagnosis
+    pair: Pair
+    case: Case
+
+
+class _Given(Side):
+    """A side that makes one change to each chat before it renders it."""
+
+    def __init__(self, side: Side, change: Callable[[Chat], Chat]) -> None:
+        super().__init__(side.info, side.model)
+        self._side, self._change = side, change
+
+    def can(self, case: Case) -> bool:
+        return self._side.can(self._change(case) if isinstance(case, Chat) else case)
+
+    def answer(self, cases: Sequence[Case]) -> list[Answer]:
+        return self._side.answer([self._change(case) if isinstance(case, Chat) else case for case in cases])
+
+
+def explain_chat(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat: Chat) -> list[Diagnosis]:
+    if not (comparison.other.traits.has_request_layer or comparison.reference.traits.has_request_layer):
+        return []
+    if found := _by_reshapings(comparison, pair, mismatch):
+        return found
+    trials = (_of_the_request, _of_the_renderer, _of_a_running_server)
+    for trial in (each for make in trials for each in make(comparison, pair, mismatch, chat)):
+        if (rest := _left_after(comparison, trial.pair, trial.case)) is not None:
+            return [trial.diagnosis, *rest]
+    return _by_flags(comparison, pair, chat)
+
+
+def explain_by_loader_flags(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
+    if isinstance(mismatch.case, Chat) or not any(
+        flag.partition(".")[0] in _LOADER_FLAGS for flag in comparison.serve_flags().significant
+    ):
+        return []
+    return _by_flags(comparison, comparison.pair, mismatch.case)
+
+
+def _left_after(comparison: Comparison, pair: Pair, case: Case) -> list[Diagnosis] | None:
+    """Returns the reshapings that still part two sides, or None if something else does."""
+    if not pair.can(case):
+        return None
+    if (left := pair.differs(case)) is None:
+        return [] if pair.agrees_on(case) else None
+    return _by_reshapings(comparison, pair, left) or None
+
+
+def _by_reshapings(comparison: Comparison, pair: Pair, mismatch: Mismatch) -> list[Diagnosis]:
+    """Returns the fewest reshapings with which the side that stands for training gives the server's IDs."""
+    chat, server, served, trainer = mismatch.case, pair.other, mismatch.actual, pair.reference
+    if not comparison.other.traits.has_request_layer:
+        server, served, trainer = comparison.reference, mismatch.expected, comparison.other
+    if not isinstance(chat, Chat) or served.ids is None:
+        return []
+
+    def trained(variant: Chat) -> Answer:
+        variant = replace(variant, route="default")
+        return trainer.ask(variant) if trainer.can(variant) else Answer(error="it was not recorded")
+
+    def printed(variant: Chat) -> Diagnosis | None:
+        return explain_printed_objects(comparison, Mismatch(variant, trained(variant), served), variant)
+
+    def is_served_alike(variant: Chat) -> bool:
+        return server.can(variant) and server.ask(variant).ids == served.ids
+
+    for reproduces in (lambda variant: trained(variant).ids == served.ids, printed):
+        if chosen := _fewest(chat, is_served_alike, reproduces):
+            as_json = printed(_reshaped(chat, chosen)) if reproduces is printed else None
+            if reshapings.CONTENT_FORMAT in chosen and not _takes_strings(trained, chat):
+                chosen[chosen.index(reshapings.CONTENT_FORMAT)] = reshapings.ONLY_PARTS
+            return [*(_diagnosis(each, chat) for each in chosen), *([as_json] if as_json else [])]
+    return []
+
+
+def _takes_strings(render: Callable[[Chat], Answer], chat: Chat) -> bool:
+    """Some templates of vision models print content only if it is a list of parts."""
+    plain = Chat([{"role": "user", "content": "Ebb"}], date=chat.date, template=chat.template)
+    return "Ebb" in (render(plain).text or "")
+
+
+def _reshaped(chat: Chat, chosen: Sequence[Reshaping]) -> Chat:
+    for reshaping in chosen:
+        chat = reshaping.apply(chat)
+    return chat
+
+
+def _fewest(
+    chat: Chat, is_served_alike: Callable[[Chat], bool], reproduces: Callable[[Chat], object]
+) -> list[Reshaping]:
+    choices = dict.fromkeys(each.choice for each in RESHAPINGS if each.choice)
+    for picked in product(*([each for each in RESHAPINGS if each.choice == name] for name in choices)):
+        chosen, current = list[Reshaping](), chat
+        for reshaping in (each for each in RESHAPINGS if each.choice is None or each in picked):
+            # A change that the server makes itself cannot change its answer.
+            changed = reshaping.apply(current)
+            if case_key(changed) != case_key(current) and is_served_alike(changed):
+                chosen, current = [*chosen, reshaping], changed
+        if chosen and reproduces(current):
+            for reshaping in reversed(chosen):
+                if reproduces(_reshaped(chat, fewer := [each for each in chosen if each is not reshaping])):
+                    chosen = fewer
+            return chosen
+    return []
+
+
+def _diagnosis(reshaping: Reshaping, chat: Chat, proof: str | None = None) -> Diagnosis:
+    # A plain chat is in the API's own form already, so nothing excuses serving it otherwise.
+    is_plain = chat.tools is None and all(
+        each.keys() == {"role", "content"}
+        and each["role"] != "developer"
+        and isinstance(each["content"], str)
+        for each in chat.messages
+    )
+    by_design = not is_plain or reshaping is reshapings.ONLY_PARTS
+    return reshaping.diagnosis(proof or f"with {reshaping.change}, {{both}} give the same IDs", by_design)
+
+
+def _of_the_request(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat: Chat) -> Iterator[_Trial]:
+    kwargs = msgspec.json.decode(comparison.options.template_kwargs)
+    if (sent := chat.with_template_defaults(kwargs)) != chat:
+        shown = json.dumps(kwargs, ensure_ascii=False)
+        diagnosis = Diagnosis(
+            Cause.TEMPLATE_HIDDEN_INPUTS,
+            f"training passed {shown} to the chat template, and {{other}} does not",
+            "chat template",
+            "with those arguments in the request, {both} agree",
+            "training-arguments",
+            f"Serve with --default-chat-template-kwargs {shlex.quote(shown)}.",
+        )
+        yield _Trial(diagnosis, pair, sent)
+    if mismatch.actual.is_refusal and (described := reshapings.described_tools(chat)) != chat:
+        proof = "with a description and parameters for each tool, {both} agree"
+        yield _Trial(_diagnosis(reshapings.ADDED_NULL, chat, proof), pair, described)
+
+
+def _of_the_renderer(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat: Chat) -> Iterator[_Trial]:
+    options, info = comparison.options, comparison.other.info
+
+    def with_flags(*words: str) -> Side | None:
+        return comparison.restarted(replace(options, serve_args=(*options.serve_args, *words)))
+
+    if info.uses_harmony:
+        if other := with_flags("--hf-overrides", '{"model_type": "llama", "architectures": ["Plain"]}'):
+            diagnosis = Diagnosis(
+                Cause.TEMPLATE_RENDERER,
+                "for `model_type` gpt_oss, vLLM renders chats with Harmony and not with the chat template",
+                "chat template",
+                "under another model type {both} agree",
+                "harmony",
+                "Train on the IDs that Harmony renders. No flag makes vLLM use the template for this model.",
+            )
+            yield _Trial(diagnosis, Pair(pair.reference, other), chat)
+    elif info.may_have_own_renderer and comparison.other.traits.follows_tokenizer_mode:
+        if other := comparison.restarted(replace(options, tokenizer_mode="hf")):
+            chooser = "the model's architecture" if options.tokenizer_mode == "auto" else TOKENIZER_MODE
+            diagnosis = Diagnosis(
+                Cause.LOADER_ROUTING,
+                f"{chooser} gives vLLM a renderer of its own ({info.mode}), in place of the chat template",
+                "loader",
+                f"with {TOKENIZER_MODE} hf {{both}} agree",
+                "own-renderer",
+                f"Serve with {TOKENIZER_MODE} hf, or train on the IDs that this renderer gives.",
+            )
+            yield _Trial(diagnosis, Pair(pair.reference, other), chat)
+    elif (
+        mismatch.actual.is_refusal
+        and len(mismatch.expected.ids or ()) < (info.context or 0)
+        and (other := with_flags("--chat-template-content-format", "string"))
+    ):
+        diagnosis = _diagnosis(reshapings.CONTENT_FORMAT, chat, "with the `string` format {both} agree")
+        yield _Trial(diagnosis, Pair(pair.reference, other), chat)
+
+
+def _of_a_running_server(
+    comparison: Comparison, pair: Pair, mismatch: Mismatch, chat: Chat
+) -> Iterator[_Trial]:
+    if not comparison.other.traits.remote:
+        return
+    for value in (True, False) if "enable_thinking" not in chat.template_kwargs else ():
+        thinking = _Given(
+            pair.reference, partial(Chat.with_template_defaults, defaults={"enable_thinking": value})
+        )
+        yield _Trial(thinking_default(value), Pair(thinking, pair.other), chat)
+    if isinstance(comparison.other, Loaded) and (template := comparison.other.served_template()):
+        with_theirs = _Given(pair.reference, lambda each: replace(each, template=template))
+        yield _Trial(OTHER_TEMPLATE, Pair(with_theirs, pair.other), chat)
+
+
+def _by_flags(comparison: Comparison, pair: Pair, case: Case) -> list[Diagnosis]:
+    """Returns the fewest flags without which two sides agree, and the reshapings that are then left."""
+    flags = comparison.serve_flags()
+
+    def left_without(names: list[str]) -> list[Diagnosis] | None:
+        other = comparison.restarted(replace(comparison.options, serve_args=flags.without(names).words()))
+        return _left_after(comparison, Pair(pair.reference, other), case) if other else None
+
+    needed = [flag for flag in flags.significant if flag not in _NOT_TRIED]
+    known = [flag for flag in needed if flag.partition(".")[0] in _LOADER_FLAGS | _CHAT_FLAGS]
+    # Each try starts vLLM again, so the flags that most often matter go first.
+    for suspects in (*([flag] for flag in known), known, needed):
+        if suspects and (rest := left_without(suspects)) is not None:
+            for flag in suspects if len(suspects) > 1 else ():
+                fewer = [each for each in suspects if each != flag]
+                if fewer and (still := left_without(fewer)) is not None:
+                    suspects, rest = fewer, still
+            return [*(_flag_diagnosis(flag, suspects) for flag in suspects), *rest]
+    return []
+
+
+def _flag_diagnosis(flag: str, together: list[str]) -> Diagnosis:
+    name = flag.partition(".")[0]
+    cause, effect = (_LOADER_FLAGS | _CHAT_FLAGS).get(name, (Cause.TEMPLATE_RENDERER, "changes the prompt"))
+    otherwise = _OTHERWISE.get(name, "train on what it makes vLLM serve")
+    proof = f"without {' and '.join(together)} {{both}} agree"
+    return Diagnosis(
+        cause, f"{flag} {effect}", "request", proof, flag, f"Serve without {flag}, or {otherwise}."
+    )
+
+
+def unknown_template() -> Diagnosis:
+    """What is left for a running server whose tokenizer agrees, once no reshaping gives its IDs."""
+    return Diagnosis(
+        Cause.TEMPLATE_SOURCE,
+        "the server renders chats with another template than the model's, or with other default arguments",
+        "chat template",
+        fix="Check its flags: give them to --serve-args, with --backend vllm. Or start it with "
+        "--enable-tokenizer-info-endpoint, so that its template can be tried.",
+    )

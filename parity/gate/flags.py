@@ -1,0 +1,40 @@
+"""Holds a deployment's flags for `vllm serve` against those that a model was checked with."""
+
+import shlex
+
+from parity.backends.serve_args import ServeFlags
+from parity.report import ModelReport
+
+_LONGEST_SHOWN = 200
+
+
+def _checked(model: ModelReport) -> ServeFlags:
+    return (model.serve_args or ServeFlags()).in_mode(model.tokenizer_mode)
+
+
+def _shown(flags: ServeFlags, flag: str) -> str:
+    values = flags.significant.get(flag)
+    return f"no {flag}" if values is None else shlex.join([flag, *values])[:_LONGEST_SHOWN]
+
+
+def other_flags(model: ModelReport, deployed: ServeFlags | None) -> list[str]:
+    """Returns a sentence for each flag in which the deployment differs, unless it is known to be harmless."""
+    if deployed is None:
+        return []
+    checked, deployed = _checked(model), deployed.in_mode(deployed.tokenizer_mode("auto"))
+    sentences = []
+    for flag in checked.differences(deployed):
+        then, now = _shown(checked, flag), _shown(deployed, flag)
+        if flag in checked.files and flag in deployed.flags and flag not in deployed.files:
+            sentences.append(f"the file of {now} is not here, so it cannot be held against the one checked")
+        elif then == now:
+            sentences.append(f"the file of {now} was changed after the check")
+        else:
+            sentences.append(f"the deployment has {now}, and the check had {then}. Check with its flags")
+    return sentences
+
+
+def flags_to_serve_with(model: ModelReport) -> list[str]:
+    checked = _checked(model)
+    shown = " ".join(_shown(checked, flag) for flag in checked.significant)
+    return [f"note: it was checked with {shown}, so serve it with that"] if shown else []

@@ -1,0 +1,139 @@
+"""The flags of `vllm serve`, as the report records them and the gate compares them. None of it needs vLLM."""
+
+import msgspec
+import pytest
+
+from parity.backends.serve_args import read_serve_flags, split_serve_args
+from parity.errors import InputError
+from parity.gate.flags import flags_to_serve_with, other_flags
+from parity.report import ModelReport
+from parity.run.target import Target, read_suite_file
+
+CHECKED = """--chat-template a.jinja --default-chat-template-kwargs '{"a": 1, "b": 2}' -tp 2"""
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, text in {"a.jinja": "A", "same.jinja": "A", "other.jinja": "B"}.items():
+        (tmp_path / name).write_text(text)
+    config = "chat_template: same.jinja\ndefault-chat-template-kwargs: {b: 2, a: 1}\nport: 80\nmodel: x\n"
+    (tmp_path / "serve.yaml").write_text(config)
+
+
+def flags(text):
+    return read_serve_flags(split_serve_args(text))
+
+
+def checked_with(text, **more):
+    return ModelReport(name="m", verdict="pass", serve_args=flags(text), **more)
+
+
+@pytest.mark.parametrize(
+    "deployed",
+    [
+        CHECKED,
+        "--config serve.yaml",
+        "--config serve.yaml --tokenizer-mode auto --no-enable-prefix-caching -O3 --kv-cache-dtype fp8",
+        """--default_chat_template_kwargs='{"b":2,"a":1}' \\\n  --chat-template=same.jinja --api-key k""",
+    ],
+)
+def test_the_same_flags_in_another_spelling_pass(deployed):
+    assert other_flags(checked_with(CHECKED), flags(deployed)) == []
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [
+        (
+            "--chat-template other.jinja",
+            "has --chat-template other.jinja, and the check had --chat-template a.",
+        ),
+        ("--chat-template /srv/a.jinja", "is not here"),
+        ("--tokenizer-mode mistral", "the check had no --tokenizer-mode"),
+        ("--max-model-len 4k", "--max-model-len 4k"),
+        ("--a-flag-of-a-later-vllm", "--a-flag-of-a-later-vllm"),
+        ("--hf-overrides.model_type gpt_oss", "--hf-overrides.model_type"),
+    ],
+)
+def test_any_other_flag_blocks(more, words):
+    (reason,) = other_flags(checked_with(CHECKED), flags(f"--config serve.yaml {more}"))
+    assert words in reason
+
+
+def test_a_file_that_changed_and_a_flag_that_went(tmp_path):
+    model = checked_with(CHECKED)
+    (tmp_path / "a.jinja").write_text("edited")
+    assert other_flags(model, flags(CHECKED)) == [
+        "the file of --chat-template a.jinja was changed after the check"
+    ]
+    assert len(other_flags(model, flags(""))) == 2
+    assert other_flags(model, None) == [] and "--chat-template a.jinja" in flags_to_serve_with(model)[0]
+
+
+def test_our_own_tokenizer_mode_counts_as_the_flag():
+    assert other_flags(checked_with("", tokenizer_mode="hf"), flags("--tokenizer-mode hf")) == []
+    with pytest.raises(InputError, match="both hf and mistral"):
+        Target(model="m", tokenizer_mode="hf", serve_args="--tokenizer-mode mistral").check()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "--api-key S3CR S3CR2",
+        "--api_key=S3CR",
+        "--api-k S3CR",
+        "--hf-token S3CR",
+        "--config keys.yaml",
+        """--kv-transfer-config '{"extra": {"password": "S3CR"}}'""",
+        "--model-loader-extra-config.aws_secret_access_key S3CR",
+        "--otlp-traces-endpoint https://me:S3CR@example.invalid",
+    ],
+)
+def test_a_secret_is_not_recorded(tmp_path, text):
+    (tmp_path / "keys.yaml").write_text("api-key: [S3CR]\nhf_token: S3CR")
+    recorded = msgspec.json.encode(flags(text))
+    assert b"***" in recorded and b"S3CR" not in recorded
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("vllm serve org/model -tp 2", "must start with a flag"),
+        ("--chat-template 'a", "Check its quotes"),
+        ("--config=serve.yaml", "Write --config FILE"),
+        ("--config missing.yaml", "missing.yaml"),
+        ("--config a.jinja", "holds no flags"),
+        ("--config broken.yaml", r"broken.yaml, line \d: this is not valid YAML. Mend it.$"),
+    ],
+)
+def test_bad_flags_name_their_cause(tmp_path, text, words):
+    (tmp_path / "broken.yaml").write_text("port: 1\napi-key: [S3CR")
+    with pytest.raises(InputError, match=words):
+        flags(text)
+
+
+def test_paths_in_a_suite_file_and_in_its_config_are_relative_to_it(tmp_path, monkeypatch):
+    suite = 'model = "org/m"\nserve_args = "--config serve.yaml"\ntemplate_kwargs.enable_thinking = false'
+    (tmp_path / "m.parity.toml").write_text(suite)
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    target = read_suite_file(tmp_path / "m.parity.toml")
+    assert target.serve_flags().flags["--chat-template"] == ["../same.jinja"]
+    assert target.load_options.template_kwargs == '{"enable_thinking":false}'
+
+
+def test_flags_that_no_backend_took_are_not_recorded_as_checked(check, model_folder):
+    (model,) = check(model_folder("tiny"), suites=["long"], serve_args=CHECKED).models
+    assert model.serve_args is None and any("--serve-args was not checked" in note for note in model.notes)
+
+
+def test_template_arguments_do_not_change_a_snapshot(check, command, copy_of, tmp_path):
+    folder = copy_of("tiny").set_template(
+        "{% for each in messages %}{{ each.content }}{% endfor %}{{ mood }}"
+    )
+    assert command("record", folder, "--suite", "chat", "-o", "trained.jsonl").returncode == 0
+    report = check(
+        folder, suites=["chat"], against=str(tmp_path / "trained.jsonl"), template_kwargs={"mood": "calm"}
+    )
+    assert report.verdict == "pass", report.findings
