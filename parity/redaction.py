@@ -1,8 +1,8 @@
 """The switch behind `--redact`, and the one way for users' text to get into a message.
 
 Users' text is whatever their data holds, the IDs that spell it, and whatever a library or a server says
-about it. The switch is the process's, as the log is: the command line, the pytest plugin and a worker on
-Ray set it, and nothing else does.
+about it. The switch is the process's, as the log is: the command line, the pytest plugin, a worker on Ray
+and the callback's recorder set it.
 """
 
 import logging

@@ -22,6 +22,7 @@ _REQUESTS_WITHOUT_DATA = (
     "load",
     "facts",
     "pipeline",
+    "chat_template",
     "save",
     "versions",
     "source",
@@ -53,6 +54,11 @@ class _Reply(Answer, frozen=True):
     """The failure's message, or the name of the package that is not installed."""
     own_words: str | None = None
     """As much of that message as we wrote ourselves."""
+
+    def shown_detail(self, request: str) -> str:
+        if request in _REQUESTS_WITHOUT_DATA:
+            return self.detail
+        return private(self.detail, self.own_words or WITHHELD)
 
     def as_answer(self) -> Answer:
         return Answer(self.ids, self.text, self.error, False, self.error_kind, self.mask, self.message)
@@ -139,13 +145,11 @@ class Backend:
         except KeyboardInterrupt:
             self._discard()  # Its remaining replies would be taken for the next request's.
             raise
-        detail = reply.detail
-        if request not in _REQUESTS_WITHOUT_DATA:
-            detail = private(detail, reply.own_words or WITHHELD)
+        detail = reply.shown_detail(request)
         if reply.failure == "refused":
             raise RefusedError(detail)
         if reply.failure == "bad-usage":
-            raise InputError(reply.detail)
+            raise InputError(detail)
         if reply.failure == "not-installed":
             raise NotRunError(self.spec.how_to_install(detail))
         if reply.failure is not None:

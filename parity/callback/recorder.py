@@ -110,7 +110,7 @@ def main(folder: Path) -> None:
             record_job(folder, pool)
     except ParityError as error:
         sys.exit(str(error))
-    except Exception as error:
+    except BaseException as error:  # A Rust panic is no Exception, and may quote a row.
         sys.exit(f"{type(error).__name__}: {private(error)}")
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from parity.backends import BackendInfo
+from parity.backends.serve_args import ServeFlags
 from parity.cases.suites import Coverage
 from parity.explain.finding import Finding, SideResult, Waiver, Witness
 from parity.report import schema
@@ -22,7 +23,7 @@ SHOWN_FIELDS: dict[type, str] = {
     schema.ModelReport: (
         "name verdict hub_id revision files profile depth tokenizer_mode baseline reference "
         "backends cells coverage differences hardware scan required required_suites required_operations "
-        "notes trained trained_places folder_kind"
+        "notes trained trained_places folder_kind serve_args template_kwargs"
     ),
     schema.Cell: "suite backend status operations note",
     schema.NotRun: "model backend suites reason",
@@ -36,8 +37,8 @@ SHOWN_FIELDS: dict[type, str] = {
         "id model severity cause proof stage summary fix backends suites witness repro waiver earlier_ids"
     ),
 }
-# These describe the tools, the model and the policy. A witness is dealt with as its finding is made.
-SHOWN_WHOLE = (BackendInfo, Coverage, schema.Environment, schema.Hardware, Waiver, Witness)
+# These describe the tools, the model, the flags and the policy. A witness is redacted with its finding.
+SHOWN_WHOLE = (BackendInfo, Coverage, schema.Environment, schema.Hardware, ServeFlags, Waiver, Witness)
 _SHOWN_VALUES = ("tokens", "room")
 T = TypeVar("T")
 
