@@ -172,6 +172,7 @@ class Loaded(Side):
 
     def _send(self, cases: list[Case]) -> list[Answer]:
         """A server gets only the request. Any other side stands for training, and gets its arguments too."""
+        cases = [case.as_asked(self.traits.has_request_layer) for case in cases]
         if self._template_kwargs and not self.traits.has_request_layer:
             cases = [case.with_template_defaults(self._template_kwargs) for case in cases]
         return self._backend.answer(self._request, cases)

@@ -8,6 +8,7 @@ from parity.cases.operations.chat import FROZEN_DATE, Chat
 from parity.cases.operations.decode import Decode
 from parity.cases.operations.encode import Encode
 from parity.cases.operations.mask import Mask
+from parity.cases.operations.padded_chat import PaddedChat
 from parity.cases.operations.stream import Stream
 from parity.cases.operations.token_prompt import TokenPrompt
 
@@ -23,6 +24,7 @@ __all__ = [
     "ErrorKind",
     "Mask",
     "Pad",
+    "PaddedChat",
     "Stream",
     "TokenIds",
     "TokenPrompt",

@@ -2,9 +2,17 @@
 
 from parity.data.chats import Conversation
 from parity.data.chunks import BadLine, BadLines, BadRecordError, Chunk
-from parity.data.datasets import Dataset, read_chats, read_table, read_texts
+from parity.data.datasets import Dataset, read_chats, read_examples, read_table, read_texts
 from parity.data.options import FORMATS, ReadOptions
-from parity.data.readers import Reader, TableReader, open_chats, open_records, open_table, open_texts
+from parity.data.readers import (
+    Reader,
+    TableReader,
+    open_chats,
+    open_examples,
+    open_records,
+    open_table,
+    open_texts,
+)
 from parity.data.sources import Source
 
 __all__ = [
@@ -20,10 +28,12 @@ __all__ = [
     "Source",
     "TableReader",
     "open_chats",
+    "open_examples",
     "open_records",
     "open_table",
     "open_texts",
     "read_chats",
+    "read_examples",
     "read_table",
     "read_texts",
 ]

@@ -5,11 +5,13 @@ from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from parity.data.chunks import BadRecordError, Chunk
-from parity.data.fields import FieldValues, field_chunks
+from parity.data.fields import FieldValues, completion_key, field_chunks, prompt_with_completion
 from parity.data.json_records import TOO_DEEP, looks_like_turns, parse_value
 from parity.data.options import ARROW_FORMATS, ReadOptions
+from parity.data.padding import without_padding
 from parity.data.sources import Source
 from parity.storage import nested_too_deep
 
@@ -28,13 +30,51 @@ class Conversation(msgspec.Struct, frozen=True):
     tools: list[dict[str, Any]] | None = None
     template_kwargs: dict[str, Any] = {}
     """The variables that the chat template is given beside the messages, such as `enable_thinking`."""
+    prompt_length: int | None = None
+    """How many of the messages are the prompt, where the row has a prompt and a completion."""
+    with_nulls: dict[str, Any] = {}
+    """Those of the first three fields that Parquet or Arrow pads with nulls, as `datasets` gives them."""
 
 
 def chat_chunks(
     source: Source, file_format: str, options: ReadOptions, size: int
 ) -> Iterator[Chunk[list[Conversation]]]:
     for chunk, field in field_chunks(source, file_format, options, size, _likely_fields, _SETTINGS):
-        yield chunk.convert(partial(_conversation, source, field, file_format in ARROW_FORMATS))
+        yield chunk.convert(partial(_as_trained, source, field, options, file_format in ARROW_FORMATS))
+
+
+def _as_trained(
+    source: Source, field: str | None, options: ReadOptions, is_columnar: bool, record: Any
+) -> Conversation:
+    """Puts a completion after its prompt, and keeps the nulls that a trainer's template would be handed."""
+    if not isinstance(record, dict) or field not in record or nested_too_deep(record):
+        return _conversation(source, field, is_columnar, record)
+    key, completion = completion_key(field, options, record), []
+    if key is not None and looks_like_turns(record[key]):
+        prompt, completion = (_unpacked(record[name], is_columnar=False) for name in (field, key))
+        if not (isinstance(prompt, list) and prompt and isinstance(completion, list)):
+            raise BadRecordError("the prompt and the completion are not both lists of messages")
+        record = record | {field: prompt + completion}
+    elif key is not None:
+        source.note_unread([key])
+    read = _conversation(source, field, is_columnar, record)
+    if completion:
+        read = replace(read, prompt_length=len(read.messages) - len(completion))
+    if not is_columnar:
+        return read
+    settings = _settings(source, record)
+    stored = {
+        "messages": record[field],
+        "tools": settings.get("tools"),
+        "template_kwargs": settings.get("chat_template_kwargs"),
+    }
+    # What was converted, as ShareGPT is, or stands as JSON in a cell, reaches the template with no padding.
+    padded = {
+        name: value
+        for name, value in stored.items()
+        if value != without_padding(value) == getattr(read, name)
+    }
+    return replace(read, with_nulls=padded)
 
 
 def conversation_beside(source: Source, turns: Any, record: dict[str, Any]) -> Conversation:
@@ -46,6 +86,8 @@ def conversation_beside(source: Source, turns: Any, record: dict[str, Any]) -> C
 def _likely_fields(fields: FieldValues) -> list[str]:
     if usual := [name for name in fields if name.strip().lower() in _USUAL_FIELDS]:
         return usual
+    if prompt := prompt_with_completion(fields, looks_like_turns):
+        return prompt
     if {"role", "content"} <= fields.keys():
         # The records are loose messages, and each will be reported as one.
         return ["content"]
@@ -104,28 +146,12 @@ def _settings(source: Source, record: dict[str, Any]) -> dict[str, Any]:
 
 def _unpacked(value: Any, is_columnar: bool) -> Any:
     if not isinstance(value, str):
-        return _without_padding(value) if is_columnar else value
+        return without_padding(value) if is_columnar else value
     # In a cell, a list or an object can only stand as JSON.
     value = parse_value(value) if value else None
     if nested_too_deep(value):
         raise BadRecordError(TOO_DEEP)
     return value
-
-
-def _without_padding(value: Any) -> Any:
-    """Drops the nulls with which a columnar file gives every object the keys of all the others."""
-    if isinstance(value, dict):
-        is_message = value.get("role") is not None
-        return {
-            key: _without_padding(item)
-            for key, item in value.items()
-            if item is not None or (is_message and key == "content")
-        }
-    if isinstance(value, list):
-        return [_without_padding(item) for item in value]
-    if value is None or isinstance(value, str | int | float):
-        return value
-    raise BadRecordError(f"a value of type {type(value).__name__}, which a chat request cannot hold")
 
 
 def _message(turn: Any, number: int) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Generic
 from parity.data.chats import Conversation
 from parity.data.chunks import BadLines, Chunk, Item, Items
 from parity.data.options import ReadOptions
-from parity.data.readers import Reader, open_chats, open_table, open_texts
+from parity.data.readers import Reader, open_chats, open_examples, open_table, open_texts
+from parity.data.texts import Example
 from parity.errors import InputError
 from parity.storage import MAX_FILE_BYTES
 
@@ -34,6 +35,10 @@ class Dataset(Generic[Items]):
 
 def read_texts(sources: Sequence[str], options: ReadOptions) -> Dataset[list[str]]:
     return _collect(open_texts(sources, options), _joined)
+
+
+def read_examples(sources: Sequence[str], options: ReadOptions) -> Dataset[list[Example]]:
+    return _collect(open_examples(sources, options), _joined)
 
 
 def read_chats(sources: Sequence[str], options: ReadOptions) -> Dataset[list[Conversation]]:

@@ -48,6 +48,19 @@ def values_by_field(records: list[Any]) -> FieldValues:
     return fields
 
 
+def completion_key(field: str | None, options: ReadOptions, keys: Iterable[str]) -> str | None:
+    """Returns the key of the completion that goes with a prompt. With --field, only that field is read."""
+    if options.field is not None or (field or "").strip().lower() != "prompt":
+        return None
+    return next((key for key in keys if key.strip().lower() == "completion"), None)
+
+
+def prompt_with_completion(fields: FieldValues, is_usable: Callable[[Any], bool]) -> list[str]:
+    """Returns the name of the prompt's field, if both it and a completion's hold usable values."""
+    usable = {name.strip().lower(): name for name, values in fields.items() if any(map(is_usable, values))}
+    return [usable["prompt"]] if usable.keys() >= {"prompt", "completion"} else []
+
+
 def field_chunks(
     source: Source,
     file_format: str,
@@ -63,7 +76,9 @@ def field_chunks(
     """
 
     def is_read(name: str) -> bool:
-        return name == field or name.strip().lower() in settings
+        return (
+            name == field or name.strip().lower() in settings or bool(completion_key(field, options, [name]))
+        )
 
     field = None
     chunks = record_chunks(source, file_format, options, size, for_chats=bool(settings))

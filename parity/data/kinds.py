@@ -11,6 +11,7 @@ from parity.data.sources import Source
 from parity.errors import InputError
 
 _TEXT_FIELDS = {"text", "prompt", "content"}
+_COMPLETION_FIELDS = {"prompt", "completion"}
 
 
 def guess_kind(files: DataFiles, options: ReadOptions) -> Kind:
@@ -42,7 +43,7 @@ def guess_kind(files: DataFiles, options: ReadOptions) -> Kind:
         fields = {options.field: fields.get(options.field.strip().casefold(), [])}
     if any(looks_like_turns(value) for values in (chunk.items, *fields.values()) for value in values):
         return "chats"
-    is_corpus = "text" in fields and file_format not in CSV_FORMATS
+    is_corpus = ("text" in fields and file_format not in CSV_FORMATS) or fields.keys() >= _COMPLETION_FIELDS
     is_one_text = len(fields) == 1 and fields.keys() <= _TEXT_FIELDS
     is_bare = any(isinstance(record, str) for record in chunk.items) and not fields
     return "texts" if options.field is not None or is_corpus or is_one_text or is_bare else "table"
@@ -53,6 +54,10 @@ def check_is_a_table(source: Source, file_format: str, options: ReadOptions) -> 
     if file_format not in CSV_FORMATS:
         records = first_records(Source(source.name, source.path), file_format, options).items
         _refuse_logs(source, records)
+        if values_by_field(records).keys() >= _COMPLETION_FIELDS:
+            source.note(
+                "`prompt` and `completion` were checked as cells. --texts or --chats checks them as trained."
+            )
         source.note_unread_ids(
             name for name, values in values_by_field(records).items() if _is_ids(values[0])
         )

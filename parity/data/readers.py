@@ -24,7 +24,7 @@ from parity.data.fields import record_chunks
 from parity.data.kinds import check_is_a_table
 from parity.data.options import ARROW_FORMATS, CSV_FORMATS, JSON_FORMATS, ReadOptions
 from parity.data.sources import Source, listed
-from parity.data.texts import text_chunks
+from parity.data.texts import Example, example_chunks, text_chunks
 from parity.errors import InputError
 
 if TYPE_CHECKING:
@@ -156,6 +156,13 @@ def open_table(names: Names, options: ReadOptions, chunk_bytes: int = CHUNK_BYTE
 
 def open_texts(names: Names, options: ReadOptions, chunk_bytes: int = CHUNK_BYTES) -> Reader[list[str]]:
     return Reader(names, options, "texts", chunk_bytes, text_chunks)
+
+
+def open_examples(
+    names: Names, options: ReadOptions, chunk_bytes: int = CHUNK_BYTES
+) -> Reader[list[Example]]:
+    """Opens texts as `open_texts` does, and keeps each prompt apart from its completion."""
+    return Reader(names, options, "texts", chunk_bytes, example_chunks)
 
 
 def open_chats(

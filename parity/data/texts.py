@@ -7,7 +7,7 @@ from typing import Any
 
 from parity.data.chunks import BadRecordError, Chunk
 from parity.data.decoding import line_chunks, refuse_many_undecodable
-from parity.data.fields import FieldValues, field_chunks
+from parity.data.fields import FieldValues, completion_key, field_chunks, prompt_with_completion
 from parity.data.options import ReadOptions
 from parity.data.sources import Source
 
@@ -16,25 +16,58 @@ _NUMBER = re.compile(r"[-+\d.,\s]*")
 _KINDS = {type(None): "null", bool: "true or false", int: "a number", float: "a number", list: "a list"}
 
 
+Example = str | tuple[str, str]
+"""A text, or a prompt and its completion."""
+
+
+def whole_text(example: Example) -> str:
+    return example if isinstance(example, str) else "".join(example)
+
+
 def text_chunks(
     source: Source, file_format: str, options: ReadOptions, size: int
 ) -> Iterator[Chunk[list[str]]]:
+    for chunk in example_chunks(source, file_format, options, size):
+        yield chunk.with_items(list(map(whole_text, chunk.items)))
+
+
+def example_chunks(
+    source: Source, file_format: str, options: ReadOptions, size: int
+) -> Iterator[Chunk[list[Any]]]:
+    """Each item is an `Example`."""
     if file_format == "text":
         yield from refuse_many_undecodable(source, options, line_chunks(source, options.encoding, size))
         return
     for chunk, field in field_chunks(source, file_format, options, size, _likely_fields):
-        yield chunk.convert(partial(_text, field))
+        has_prompts = completion_key(field, options, ["completion"])
+        yield chunk.convert(
+            partial(_example, source, field, options) if has_prompts else partial(_text, field)
+        )
+
+
+def _example(source: Source, field: str | None, options: ReadOptions, record: Any) -> Example:
+    prompt = _text(field, record)
+    key = completion_key(field, options, record) if isinstance(record, dict) else None
+    if key is not None and isinstance(record[key], str):
+        return prompt, record[key]
+    source.note_unread([key] if key else [])
+    return prompt
 
 
 def _likely_fields(fields: FieldValues) -> list[str]:
     if len(fields) == 1:
         return list(fields)
-    return [name for name in fields if name.strip().lower() == "text"] or [
-        name
-        for name, values in fields.items()
-        if not _IDENTIFIER.fullmatch(name)
-        and any(isinstance(value, str) and not _NUMBER.fullmatch(value) for value in values)
-    ]
+    usual = [name for name in fields if name.strip().lower() == "text"]
+    return (
+        usual
+        or prompt_with_completion(fields, lambda value: isinstance(value, str))
+        or [
+            name
+            for name, values in fields.items()
+            if not _IDENTIFIER.fullmatch(name)
+            and any(isinstance(value, str) and not _NUMBER.fullmatch(value) for value in values)
+        ]
+    )
 
 
 def _text(field: str | None, record: Any) -> str:

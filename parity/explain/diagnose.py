@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from parity.backends import Loaded, Local
-from parity.cases import Answer, Batch, Chat, Decode, Encode, Mask, Pad, Stream
+from parity.cases import Answer, Batch, Chat, Decode, Encode, Mask, Pad, PaddedChat, Stream
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
-from parity.explain.causes import folder, inputs, masks, pipeline, serving, streams, templates
+from parity.explain.causes import folder, inputs, masks, nulls, pipeline, serving, streams, templates
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
 from parity.models.pipeline import Pipeline
@@ -39,6 +39,8 @@ def diagnose(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
         ]
     if isinstance(mismatch.case, Mask):
         return _explain_mask(comparison, mismatch, mismatch.case)
+    if isinstance(mismatch.case, PaddedChat) and nulls.is_served(comparison):
+        return _explain_padded(comparison, mismatch, mismatch.case)
     if _serves_another_vocabulary(comparison):
         return [_foreign(comparison, mismatch)]
     return _explain(comparison, mismatch) or [_unexplained(comparison, mismatch)]
@@ -69,6 +71,14 @@ def _explain(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
     return _explain_on_one_pipeline(comparison, comparison.pair, mismatch) or _explain_by_omission(
         comparison, mismatch
     )
+
+
+def _explain_padded(comparison: Comparison, mismatch: Mismatch, chat: PaddedChat) -> list[Diagnosis]:
+    sent = chat.as_asked(is_served=True)
+    if found := nulls.explain_by_nulls(comparison, chat):
+        rest = comparison.pair.differs(sent)
+        return [found, *(diagnose(comparison, rest) if rest else ())]
+    return diagnose(comparison, replace(mismatch, case=sent))
 
 
 def _explain_mask(comparison: Comparison, mismatch: Mismatch, case: Mask) -> list[Diagnosis]:

@@ -14,6 +14,7 @@ import msgspec
 
 from parity.backends import Side
 from parity.cases import Answer, case_key
+from parity.cases.operations.padded_chat import as_digested
 from parity.cases.suites import EDITION
 from parity.causes import Cause
 from parity.compare import Mismatch
@@ -132,7 +133,7 @@ def _stable_answer(answer: Answer) -> object:
 
 def _stable(comparison: Comparison, mismatch: Mismatch) -> object:
     """Leaves out what changes from run to run: a server's date, and the wording of an error."""
-    case = mismatch.case
+    case = as_digested(mismatch.case)
     if comparison.other.info.live_clock and (undated := case.on_date("")):
         case, facts = undated, comparison.reference.facts()
         if facts is None or any("strftime_now" in each for each in facts.chat_templates.values()):
@@ -211,7 +212,9 @@ def violation_evidence(
             violation_diagnosis(rule, members[0][2]),
             Circumstances(rule.seen, own_data, chosen=not rule.concerns_other_readers),
             len(members),
-            digest_of_all((probe, violation.sides, violation.values) for probe, _, violation in members),
+            digest_of_all(
+                (as_digested(probe), violation.sides, violation.values) for probe, _, violation in members
+            ),
             cache(partial(smallest_violation, inspected, rule, *members[0])),
             (inspected.side,),
             rule.name,

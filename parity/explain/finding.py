@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from parity.cases import Answer, Case
+from parity.cases.completion import Completion
 from parity.cases.table_probe import TableProbe
 from parity.cases.trained_row import TrainedRow
 from parity.severity import Severity
@@ -31,7 +32,7 @@ class SideResult(msgspec.Struct, frozen=True, omit_defaults=True):
 class Witness(msgspec.Struct, frozen=True, omit_defaults=True):
     """The smallest input that shows a finding, with what each side made of it."""
 
-    case: Case | TableProbe | TrainedRow | None = None
+    case: Case | TableProbe | TrainedRow | Completion | None = None
     text: str | None = None
     """The input, where it is text."""
     sides: list[SideResult] = []

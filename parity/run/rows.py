@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Any
 
 from parity.causes import Cause
 from parity.compare.invariants import ROW_RULES, Rule
+from parity.compare.invariants.raw_rows import BOUNDARY
 from parity.data import BadLines
 from parity.data.discovery import Kind
 from parity.explain import Evidence, metadata_evidence
@@ -46,8 +47,10 @@ class RowAudit:
 
 
 def judge_rows(audit: RowAudit, outcome: Outcome) -> None:
-    for rule in ROW_RULES:
-        outcome.evidence += _violations(audit, rule)
+    by_rule = {rule.name: _violations(audit, rule) for rule in ROW_RULES}
+    if by_rule[BOUNDARY.name]:  # That rule guesses where a prompt ends, and would only say the same.
+        del by_rule["prompt-is-prefix"]
+    outcome.evidence += chain.from_iterable(by_rule.values())
     if audit.too_long:
         outcome.evidence.append(_too_long(audit, audit.too_long))
     if audit.refused:

@@ -1,11 +1,16 @@
 """Audits a data set that `check` holds in memory, row by row."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from parity.cases import Answer, Chat, Encode, case_key
-from parity.cases.suites.own_data import as_chat
+import msgspec
+
+from parity.cases import Answer, Chat, Encode
+from parity.cases.completion import Completion
+from parity.cases.operations.padded_chat import as_digested
+from parity.cases.suites.own_data import as_chat, prompt_of
 from parity.compare.invariants import Rule
+from parity.data.texts import whole_text
 from parity.explain import Evidence, violation_evidence
 from parity.explain.evidence import digest_of_all
 from parity.run.outcome import Outcome
@@ -16,7 +21,7 @@ _SHOWN_ROWS = 10
 
 
 class _Row(NamedTuple):
-    case: Encode | Chat
+    case: Encode | Chat | Completion
     place: str
     answer: Answer
 
@@ -26,8 +31,8 @@ def audit_rows(session: Session, name: str, outcome: Outcome) -> RowAudit:
     inspected, dataset, kind = session.inspected(), session.dataset(name), session.target.own_suites[name][0]
     rows = _rows(session, name, add_special_tokens=False)
     distinct: dict[bytes, _Row] = {}
-    for row in rows:
-        distinct.setdefault(case_key(row.case), row)
+    for row in rows + ([] if kind == "table" else _completions(dataset.items, rows)):
+        distinct.setdefault(msgspec.json.encode(row.case), row)
 
     def violations_of(rule: Rule) -> list[Evidence]:
         assert rule.rows is not None
@@ -55,10 +60,19 @@ def _rows(session: Session, name: str, add_special_tokens: bool) -> list[_Row]:
         layout = session.layout(name)
         cases, place = list(map(Encode, layout.records)), layout.place
     elif kind == "texts":
-        cases, place = [Encode(text, add_special_tokens) for text in dataset.items], dataset.place
+        cases, place = [Encode(whole_text(each), add_special_tokens) for each in dataset.items], dataset.place
     else:
         cases, place = list(map(as_chat, dataset.items)), dataset.place
     return list(map(_Row, cases, map(place, range(len(cases))), session.inspected().side.answer(cases)))
+
+
+def _completions(items: list[Any], rows: list[_Row]) -> list[_Row]:
+    """Returns the rows that have a prompt and a completion again, as those two."""
+    return [
+        row._replace(case=Completion.between(served, row.case))
+        for served, row in zip(map(prompt_of, items), rows, strict=True)
+        if served is not None and not isinstance(row.case, Completion)
+    ]
 
 
 def _refused(rows: list[_Row]) -> FlaggedRows | None:
@@ -77,4 +91,4 @@ def _too_long(rows: list[_Row], context: int) -> FlaggedRows | None:
     if not over:
         return None
     places, tokens = [row.place for row in over[:_SHOWN_ROWS]], len(over[0].answer.ids or [])
-    return FlaggedRows(len(over), digest_of_all(row.case for row in over), places, [tokens])
+    return FlaggedRows(len(over), digest_of_all(as_digested(row.case) for row in over), places, [tokens])

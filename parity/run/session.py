@@ -12,7 +12,7 @@ from parity.backends.spec import is_built_in
 from parity.backends.table import TRANSFORMERS
 from parity.cases.suites import BUILT_IN, Suite, SuiteInputs, own_data, tables
 from parity.compare.invariants import InspectedModel
-from parity.data import Dataset, read_chats, read_table, read_texts
+from parity.data import Dataset, read_chats, read_examples, read_table
 from parity.data.discovery import Kind
 from parity.errors import InputError, ModelUnavailableError, NotRunError
 from parity.memo import once
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 RUN_SUITE = "run"
 """The name of the suite that is made of a table with the columns of a training run."""
-_READERS = {"table": read_table, "texts": read_texts, "chats": read_chats, "trained": read_trained}
+_READERS = {"table": read_table, "texts": read_examples, "chats": read_chats, "trained": read_trained}
 
 
 def inspect_model(side: Loaded) -> InspectedModel:

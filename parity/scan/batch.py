@@ -7,7 +7,7 @@ from functools import cached_property
 import msgspec
 from msgspec.structs import force_setattr
 
-from parity.cases import Chat, Encode
+from parity.cases import Chat, Encode, PaddedChat
 from parity.data.discovery import Kind
 
 
@@ -24,7 +24,7 @@ class RowBatch(msgspec.Struct, frozen=True, dict=True, kw_only=True):
     """The first row of each group. Only a group that fills whole batches is cut."""
     keys: list[str | None] = []
     openings: list[int] = []
-    """In a time series, the rows that open a group, and whose opening is asked too."""
+    """The rows whose start is asked too: those that open a time series, and those that have a prompt."""
     continues: bool = False
     """Its one group began in the batch before."""
     unfinished: bool = False
@@ -62,7 +62,7 @@ class RowBatch(msgspec.Struct, frozen=True, dict=True, kw_only=True):
     @cached_property
     def cases(self) -> Sequence[Encode | Chat]:
         if self.kind == "chats":
-            return msgspec.json.decode(self.content, type=list[Chat])
+            return msgspec.json.decode(self.content, type=list[Chat | PaddedChat])
         return [Encode(text, self.adds_special_tokens) for text in self.texts]
 
     @property

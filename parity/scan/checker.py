@@ -8,6 +8,7 @@ from rapidfuzz.distance import Levenshtein
 
 from parity.backends import FatalCaseError, Loaded, LoadOptions, RefusedError
 from parity.cases import Answer, Case
+from parity.cases.operations.padded_chat import as_digested
 from parity.compare import Mismatch, Pair
 from parity.compare.invariants.row_filters import VocabularyFacts
 from parity.errors import NotRunError, ParityError
@@ -107,7 +108,9 @@ class Checker:
             lengths.measure_rows(tally, batch, tokens, settings.room)
         prefilters.sort_rows(tally, batch, tokens, settings.vocabulary)
         prefilters.find_refusals(tally, batch, tokens)
-        if settings.table and settings.table.route == "ids":
+        if settings.table is None:
+            prefilters.find_broken_boundaries(tally, batch, tokens)
+        elif settings.table.route == "ids":
             prefilters.find_merged_openings(tally, batch, tokens)
 
     def _compare(self, tally: Tally, batch: RowBatch, expected: Tokens, name: str) -> None:
@@ -157,7 +160,7 @@ def _add(
     answers = [mismatch.expected, mismatch.actual]
     sample = SampleRow(mismatch.case, answers)  # type: ignore[arg-type]
     # Not an error's wording, which changes from run to run.
-    identity = msgspec.json.encode([asked or batch.cases[row], answers[0].ids, answers[1].ids])
+    identity = msgspec.json.encode([as_digested(asked or batch.cases[row]), answers[0].ids, answers[1].ids])
     buckets = tally.differing.setdefault(backend, RowBuckets())
     buckets.add(_kind_of_difference(*answers), single(row, batch.place(row), sample, identity))
 

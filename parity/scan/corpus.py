@@ -9,10 +9,21 @@ from typing import Any, Self
 import msgspec
 from msgspec.structs import replace
 
-from parity.cases.suites.own_data import as_chat
-from parity.data import BadLines, Chunk, Reader, ReadOptions, TableReader, open_chats, open_table, open_texts
+from parity.cases import Encode
+from parity.cases.suites.own_data import as_chat, prompt_of
+from parity.data import (
+    BadLines,
+    Chunk,
+    Reader,
+    ReadOptions,
+    TableReader,
+    open_chats,
+    open_examples,
+    open_table,
+)
 from parity.data.chunks import CHUNK_BYTES
 from parity.data.discovery import DataFiles, Kind
+from parity.data.texts import whole_text
 from parity.errors import InputError
 from parity.records import Layout, TableOptions
 from parity.records.jsonl import record_lines
@@ -25,7 +36,7 @@ from parity.trained.reading import open_trained
 RECORD_FORMAT_VERSION = 1
 _OPENERS: dict[Kind, Callable[[DataFiles, ReadOptions, int], Reader[Any]]] = {
     "table": open_table,
-    "texts": open_texts,
+    "texts": open_examples,
     "chats": open_chats,
     "trained": open_trained,
 }
@@ -119,17 +130,26 @@ class Corpus:
                 return
             self.contents.columns = list(map(str, columns))
         for chunk in self._chunks():
+            prompts = self._prompts(chunk.items)
             yield RowBatch(
                 kind=self.kind,
-                content=msgspec.json.encode(self._serialized(chunk.items)),
+                content=msgspec.json.encode([*self._serialized(chunk.items), *prompts.values()]),
+                openings=list(prompts),
                 files=[f"{chunk.file}, {chunk.unit}"],
                 numbers=list(chunk.numbers),
                 progress=chunk.progress,
             )
 
-    def _serialized(self, items: Any) -> object:
+    def _prompts(self, items: Any) -> dict[int, object]:
+        """Returns the prompt of each row that has a completion, in the form of the rows themselves."""
+        prompts = enumerate(map(prompt_of, items) if self.kind in ("texts", "chats") else ())
+        return {row: each.text if isinstance(each, Encode) else each for row, each in prompts if each}
+
+    def _serialized(self, items: Any) -> list[Any]:
         if self.kind == "table":
             return record_lines(items)
+        if self.kind == "texts":
+            return list(map(whole_text, items))
         return list(map(as_chat, items)) if self.kind == "chats" else items
 
     def _in_groups(self, columns: list[str], options: TableOptions) -> Iterator[RowBatch]:

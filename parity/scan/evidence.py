@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
-from parity.cases import case_key
+from parity.cases import Case, case_key
 from parity.causes import Cause
 from parity.compare import Mismatch
 from parity.compare.invariants import InspectedModel, Rule
@@ -61,7 +61,7 @@ def difference_evidence(comparison: Comparison, buckets: RowBuckets) -> list[Evi
 
 def _diagnosed(comparison: Comparison, kind: str, bucket: RowBucket) -> list[Evidence]:
     case, place = bucket.sample.case, bucket.first_place
-    assert case is not None
+    assert isinstance(case, Case)
     seen = Mismatch(case, *bucket.sample.answers)
     # Asked again, since a tally has no rendered prompts.
     if kind != OTHER_KINDS and (mismatch := seen if seen.actual.fatal else comparison.pair.differs(case)):
@@ -71,7 +71,7 @@ def _diagnosed(comparison: Comparison, kind: str, bucket: RowBucket) -> list[Evi
 
 def _as_seen(comparison: Comparison, bucket: RowBucket, diagnosis: Diagnosis) -> Evidence:
     """Returns evidence of a bucket's first row as the scan saw it, without asking a backend again."""
-    assert bucket.sample.case is not None
+    assert isinstance(bucket.sample.case, Case)
     witness = witness_of(comparison, Mismatch(bucket.sample.case, *bucket.sample.answers), bucket.first_place)
     sides = (comparison.reference, comparison.other)
     named, facts = comparison.named(diagnosis), Circumstances(Seen.MISMATCH, own_data=True)

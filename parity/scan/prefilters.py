@@ -1,8 +1,14 @@
 """Sorts out the rows that a rule may concern. The rule itself then judges one row of each kind."""
 
 from parity.cases import case_key
+from parity.cases.completion import Completion
 from parity.compare.invariants import ROW_RULES
-from parity.compare.invariants.row_filters import WITH_SPECIAL_TEXT, VocabularyFacts, special_texts_in
+from parity.compare.invariants.row_filters import (
+    WITH_BROKEN_BOUNDARY,
+    WITH_SPECIAL_TEXT,
+    VocabularyFacts,
+    special_texts_in,
+)
 from parity.scan.batch import RowBatch
 from parity.scan.tally import SampleRow, Tally, single
 from parity.scan.tokens import Tokens
@@ -38,8 +44,16 @@ def find_merged_openings(tally: Tally, batch: RowBatch, tokens: Tokens) -> None:
             tally.audit(OPENINGS).add("merged", single(row, batch.place(row), sample))
 
 
+def find_broken_boundaries(tally: Tally, batch: RowBatch, tokens: Tokens) -> None:
+    """Counts the rows that do not start with the IDs of their prompt."""
+    for index, row in enumerate(batch.openings, batch.rows):
+        if row not in tokens.errors and not tokens.raw(row).startswith(tokens.raw(index)):
+            sample = SampleRow(Completion.between(batch.cases[index], batch.cases[row]))
+            tally.audit(WITH_BROKEN_BOUNDARY.name).add("broken", single(row, batch.place(row), sample))
+
+
 def find_refusals(tally: Tally, batch: RowBatch, tokens: Tokens) -> None:
-    for row in tokens.errors:
+    for row in (index for index in tokens.errors if index < batch.rows):
         sample = SampleRow(answers=[tokens.answer(row)])
         tally.audit(REFUSED).add("refused", single(row, batch.place(row), sample, case_key(batch.cases[row])))
         tally.audit(REFUSALS).add("refused", single(row, batch.place(row), sample))

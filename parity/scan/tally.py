@@ -7,7 +7,9 @@ import hashlib
 
 import msgspec
 
-from parity.cases import Answer, Chat, Encode
+from parity.cases import Answer, Chat, Encode, PaddedChat
+from parity.cases.completion import Completion
+from parity.cases.operations.padded_chat import as_digested
 from parity.report.schema import MOST_PLACES
 from parity.trained.tally import TrainedTally
 
@@ -19,7 +21,7 @@ _DIGEST_BYTES = 32
 
 
 class SampleRow(msgspec.Struct, frozen=True, omit_defaults=True):
-    case: Encode | Chat | None = None
+    case: Encode | Chat | PaddedChat | Completion | None = None
     answers: list[Answer] = []
     records: list[str] = []
     """For a group, these are as many of its first records as show the fault."""
@@ -55,6 +57,8 @@ class RowBucket(msgspec.Struct):
 
 def single(position: int, place: str, sample: SampleRow, identity: bytes | None = None) -> RowBucket:
     encoded = msgspec.json.encode(sample)
+    if identity is None and isinstance(sample.case, PaddedChat):
+        identity = msgspec.json.encode(msgspec.structs.replace(sample, case=as_digested(sample.case)))
     return RowBucket(
         1, hashlib.sha256(identity or encoded).digest(), [(position, place)], sample, len(encoded)
     )

@@ -4,6 +4,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from msgspec.structs import replace
 
 from parity.cases.suites.own_data import as_chat
 from parity.data import Conversation, ReadOptions, read_chats
@@ -29,7 +30,7 @@ def test_openai_messages_are_kept_in_every_format(save):
     assert chats(save("a.jsonl", jsonl(*RECORDS))).items == EXPECTED
     assert chats(save("a.json", json.dumps(RECORDS, indent=1))).items == EXPECTED
     pq.write_table(pa.table({"messages": [PLAIN, WITH_TOOL], "tools": [None, TOOLS]}), "a.parquet")
-    assert chats("a.parquet").items == EXPECTED
+    assert [replace(each, with_nulls={}) for each in chats("a.parquet").items] == EXPECTED
     cells = [{key: json.dumps(value) for key, value in record.items()} for record in RECORDS]
     assert chats(save("a.csv", pd.DataFrame(cells).to_csv(index=False))).items == EXPECTED
 

@@ -9,11 +9,12 @@ from parity.cases.operations.chat import Chat
 from parity.cases.operations.decode import Decode
 from parity.cases.operations.encode import Encode
 from parity.cases.operations.mask import Mask
+from parity.cases.operations.padded_chat import PaddedChat
 from parity.cases.operations.stream import Stream
 from parity.cases.operations.token_prompt import TokenPrompt
 
-Case = Encode | Decode | Stream | Chat | TokenPrompt | Batch | Pad | Mask
-OPERATIONS = frozenset(str(kind.__struct_config__.tag) for kind in get_args(Case))
+Case = Encode | Decode | Stream | Chat | TokenPrompt | Batch | Pad | Mask | PaddedChat
+OPERATIONS = frozenset(str(kind.__struct_config__.tag) for kind in get_args(Case) if kind is not PaddedChat)
 
 
 def case_key(case: Case) -> bytes:

@@ -51,6 +51,10 @@ class Operation(msgspec.Struct, frozen=True, tag_field="operation"):
     def agree(self, expected: Answer, actual: Answer) -> bool:
         return expected.agrees_with(actual)
 
+    def as_asked(self, is_served: bool) -> Any:
+        """Returns the case that an adapter is sent: a server's, or one that stands for training."""
+        return self
+
     def on_date(self, date: str) -> Self | None:
         """Returns the same case on another day, or None if the date is no input of this operation."""
         return None

@@ -3,9 +3,12 @@
 import json
 from typing import TYPE_CHECKING, Any
 
-from parity.cases import Case, Chat, Decode, Encode, case_key
+from msgspec.structs import replace
+
+from parity.cases import Case, Chat, Decode, Encode, PaddedChat, case_key
 from parity.cases.suites.suite import Suite, SuiteInputs, unique
 from parity.data import Conversation, Dataset
+from parity.data.texts import Example, whole_text
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -13,30 +16,49 @@ if TYPE_CHECKING:
 _ROWS, _GROUPS = 12, 3
 
 
-def texts_suite(texts: Dataset[list[str]], inputs: SuiteInputs) -> Suite:
-    origins = {
-        case_key(Encode(text, added)): texts.place(index)
-        for index, text in reversed(list(enumerate(texts.items)))
-        for added in (False, True)
-    }
-    return Suite(unique(inputs.round_trips(texts.items)), True, origins=origins)
+def texts_suite(examples: Dataset[list[Example]], inputs: SuiteInputs) -> Suite:
+    origins: dict[bytes, str] = {}
+    prompts: list[Case] = []
+    for index, example in enumerate(examples.items):
+        served = prompt_of(example)
+        prompts += [served] if served else []
+        for case in filter(None, (Encode(whole_text(example)), Encode(whole_text(example), True), served)):
+            origins.setdefault(case_key(case), examples.place(index))
+    cases = inputs.round_trips(list(map(whole_text, examples.items)))
+    return Suite(unique(cases + prompts), True, origins=origins)
 
 
 def as_chat(conversation: Conversation) -> Chat:
-    """A conversation that the assistant ends is a training example; any other is a prompt."""
-    answered = conversation.messages[-1].get("role") == "assistant"
-    return Chat(
-        conversation.messages,
-        not answered,
-        tools=conversation.tools,
-        template_kwargs=conversation.template_kwargs,
-    )
+    """A conversation with a completion, or that the assistant ends, is a training example."""
+    answered = conversation.prompt_length or conversation.messages[-1].get("role") == "assistant"
+    fields: dict[str, Any] = {
+        name: getattr(conversation, name) for name in ("messages", "tools", "template_kwargs")
+    }
+    fields |= {"add_generation_prompt": not answered}
+    if padded := conversation.with_nulls:
+        fields |= {**padded, "padded": list(padded)}
+        return PaddedChat(**fields)
+    return Chat(**fields)
+
+
+def prompt_of(row: Example | Conversation) -> Encode | Chat | None:
+    """Returns what a server is sent, for a row that has a prompt and a completion."""
+    if isinstance(row, tuple):
+        return Encode(row[0], True)
+    if isinstance(row, str) or row.prompt_length is None:
+        return None
+    whole = as_chat(row)
+    return replace(whole, messages=whole.messages[: row.prompt_length], add_generation_prompt=True)
 
 
 def chats_suite(conversations: Dataset[list[Conversation]], inputs: SuiteInputs) -> Suite:
     chats = list(map(as_chat, conversations.items))
-    origins = {case_key(chat): conversations.place(index) for index, chat in reversed(list(enumerate(chats)))}
-    cases: list[Case] = list(chats)
+    origins: dict[bytes, str] = {}
+    cases: list[Case] = []
+    for index, (chat, conversation) in enumerate(zip(chats, conversations.items, strict=True)):
+        for case in filter(None, (chat, prompt_of(conversation))):
+            cases.append(case)
+            origins.setdefault(case_key(case), conversations.place(index))
     cases += [
         Decode(answer.ids, skip) for answer in inputs.render(chats) if answer.ids for skip in (False, True)
     ]

@@ -1,11 +1,19 @@
 """Invariants catch what no comparison can: a wrong answer on which all backends agree."""
 
-from parity.compare.invariants import chat, content, masks, special_ids, tables
+from parity.compare.invariants import chat, content, masks, raw_rows, special_ids, tables
 from parity.compare.invariants.rule import InspectedModel, Probe, Rule, Violation
 
 RULES = {
     rule.name: rule
-    for rule in (*chat.RULES, *special_ids.RULES, *content.RULES, *masks.RULES, tables.FITS, tables.ROUTE)
+    for rule in (
+        *chat.RULES,
+        *special_ids.RULES,
+        *content.RULES,
+        *masks.RULES,
+        *raw_rows.RULES,
+        tables.FITS,
+        tables.ROUTE,
+    )
 }
 
 

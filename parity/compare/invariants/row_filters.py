@@ -66,6 +66,11 @@ def _special_kind(facts: VocabularyFacts, row: Encode | Chat) -> str | None:
     return repr((found, written)) if written else next(iter(found), None)
 
 
+def _leading_special_text(facts: VocabularyFacts, row: Encode) -> str | None:
+    found = any_of(facts.special_texts).match(row.text)
+    return found[0] if found else None
+
+
 def _may_hold_special_text(facts: VocabularyFacts, rows: bytes) -> bool:
     starts = {_as_json(text[:2]) for text in facts.special_texts}
     # One byte is found many times faster than two.
@@ -123,5 +128,10 @@ WITH_SPECIAL_TEXT = RowFilter(
     _special_kind,
     _may_hold_special_text,
 )
+STARTS_WITH_SPECIAL_TEXT = RowFilter(
+    "leading-special-text", ("encode",), _leading_special_text, _may_hold_special_text
+)
+WITH_BROKEN_BOUNDARY = RowFilter("boundaries", ("completion",), lambda facts, row: "broken")
+"""A scan encodes each prompt beside its row, so it tells by the IDs which rows these are."""
 WITH_MISSING_BYTE = RowFilter("lost-bytes", ("encode", "chat"), _first_missing_byte, _may_hold_missing_byte)
 EVERY_CHAT = RowFilter("chat-shapes", ("chat",), _chat_shape, needs_answer=True)

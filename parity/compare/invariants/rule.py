@@ -6,6 +6,7 @@ from typing import Any
 
 from parity.backends import Side
 from parity.cases import Answer, Case
+from parity.cases.completion import Completion
 from parity.cases.table_probe import TableProbe
 from parity.causes import Cause
 from parity.compare.invariants.row_filters import RowFilter
@@ -16,7 +17,7 @@ from parity.models.pipeline import Pipeline
 from parity.models.stopping import StopIds, stop_ids
 from parity.severity import Seen
 
-Probe = Case | TableProbe
+Probe = Case | TableProbe | Completion
 
 
 @dataclass(frozen=True)

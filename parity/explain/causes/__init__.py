@@ -4,6 +4,7 @@
 - `pipeline`: putting one part of the pipeline back does.
 - `templates`: another chat template, or another argument to it, does.
 - `masks`: the IDs agree, and other ones of them are marked as the assistant's.
+- `nulls`: leaving out the nulls that Parquet pads a chat with makes the mismatch vanish.
 - `serving`: one of the `reshapings` of a request gives the server's IDs, or dropping a flag does.
 - `rewrites`: taking something out of the input does.
 - `logs`: a change to the request makes the reference give the IDs that a server logged.

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from parity.backends import BackendInfo, Recorded
-from parity.cases import Answer, Case
+from parity.cases import Answer, Case, PaddedChat
 from parity.cases.trained_row import TrainedRow
 from parity.errors import InputError
 from parity.models import Facts, Profile
@@ -128,7 +128,7 @@ class Snapshot:
 
 def _needs_format_2(snapshot: Snapshot) -> bool:
     return bool(snapshot.of_kind(Trained)) or any(
-        line.case.edition > 1 for line in snapshot.of_kind(Answered)
+        line.case.edition > 1 or isinstance(line.case, PaddedChat) for line in snapshot.of_kind(Answered)
     )
 
 

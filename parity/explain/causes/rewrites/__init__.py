@@ -4,7 +4,7 @@ A rewrite is tried only when the answers themselves point to it, since any edit 
 happen to remove what another cause needs.
 """
 
-from parity.cases import Chat, Decode, Encode, Stream, TokenPrompt
+from parity.cases import Chat, Decode, Encode, PaddedChat, Stream, TokenPrompt
 from parity.explain.causes.rewrites.chatting import CHATTING
 from parity.explain.causes.rewrites.common import OUTSIDE_LIMITS, Rewrite
 from parity.explain.causes.rewrites.decoding import DECODING
@@ -16,6 +16,7 @@ REWRITES: dict[type, tuple[Rewrite, ...]] = {
     Decode: DECODING,
     Stream: DECODING,
     Chat: CHATTING,
+    PaddedChat: CHATTING,
 }
 
 

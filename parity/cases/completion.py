@@ -1,0 +1,68 @@
+"""A prompt with its completion. A trainer encodes the two as one, and a server is sent the prompt alone."""
+
+from typing import Any
+
+import msgspec
+
+from parity.cases.operations.base import with_options
+from parity.cases.operations.chat import Chat
+from parity.cases.operations.encode import Encode
+from parity.cases.shrink import Shrinker
+from parity.text import as_json
+
+Part = str | list[dict[str, Any]]
+
+
+class Completion(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="operation", tag="completion"):
+    """Its two parts are both texts, or both lists of messages."""
+
+    prompt: Part
+    completion: Part
+    tools: list[dict[str, Any]] | None = None
+    template_kwargs: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        if type(self.prompt) is not type(self.completion):
+            raise ValueError("a prompt and its completion must both be texts, or both be lists of messages")
+
+    @staticmethod
+    def between(served: Encode | Chat, trained: Encode | Chat) -> "Completion":
+        if isinstance(served, Encode) and isinstance(trained, Encode):
+            return Completion(served.text, trained.text[len(served.text) :])
+        assert isinstance(served, Chat) and isinstance(trained, Chat)
+        rest = trained.messages[len(served.messages) :]
+        return Completion(served.messages, rest, trained.tools, trained.template_kwargs)
+
+    def cases(self) -> tuple[Encode, Encode] | tuple[Chat, Chat]:
+        """Returns the case for what is served, and the one for what is trained."""
+        if isinstance(self.prompt, str):
+            return Encode(self.prompt, True), Encode(f"{self.prompt}{self.completion}", True)
+        assert isinstance(self.completion, list)
+        options: dict[str, Any] = {"tools": self.tools, "template_kwargs": self.template_kwargs}
+        return Chat(self.prompt, True, **options), Chat(self.prompt + self.completion, False, **options)
+
+    def simplify(self, shrinker: Shrinker) -> None:
+        shrinker.reset(tools=None, template_kwargs={})
+        for name in ("prompt", "completion"):
+            shrinker.shorten(name)
+            if isinstance(self.prompt, list):
+                shrinker.shorten_each(
+                    name,
+                    lambda message: message.get("content"),
+                    lambda message, text: message | {"content": text},
+                )
+
+    @property
+    def operation(self) -> str:
+        return "completion"
+
+    @property
+    def input_text(self) -> None:
+        return None
+
+    def describe(self) -> str:
+        return with_options(
+            f"the prompt {as_json(self.prompt)} and the completion {as_json(self.completion)}",
+            tools=self.tools,
+            template_kwargs=self.template_kwargs,
+        )

@@ -1,0 +1,21 @@
+"""The nulls with which Parquet and Arrow give every object the keys of all the others."""
+
+from typing import Any
+
+from parity.data.chunks import BadRecordError
+
+
+def without_padding(value: Any) -> Any:
+    """Drops every null but a message's content."""
+    if isinstance(value, dict):
+        is_message = value.get("role") is not None
+        return {
+            key: without_padding(item)
+            for key, item in value.items()
+            if item is not None or (is_message and key == "content")
+        }
+    if isinstance(value, list):
+        return [without_padding(item) for item in value]
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise BadRecordError(f"a value of type {type(value).__name__}, which a chat request cannot hold")
