@@ -1,6 +1,7 @@
 """This repository's fixtures. The plugin itself is loaded through its entry point."""
 
 import os
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -36,15 +37,26 @@ def tiny_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def model_folder(tiny_model):
-    """Maps `tiny`, a short name or a hub id to its folder, and skips the test if it cannot be had."""
+def model_folder(tiny_model, tmp_path_factory):
+    """Maps `tiny`, a short name or a hub id to its folder, and skips the test if it cannot be had.
+
+    TinyLlama and Mistral are given as a tokenizer alone, whichever layout this machine has of them.
+    """
     from parity.models import resolve_model
+    from tests.hub_layout import MISTRAL, TINYLLAMA, tokenizer_layout
+
+    @cache
+    def in_one_layout(hub_id, folder):
+        if hub_id not in (MISTRAL, TINYLLAMA) or not (folder / "config.json").exists():
+            return folder
+        return tokenizer_layout(folder, tmp_path_factory.mktemp("models") / hub_id).path
 
     def find(name):
         if name == "tiny":
             return tiny_model
+        hub_id = (HUB_IDS | SMALL_MODELS).get(name, name)
         try:
-            return resolve_model((HUB_IDS | SMALL_MODELS).get(name, name)).folder
+            return in_one_layout(hub_id, resolve_model(hub_id).folder)
         except ModelUnavailableError as error:
             pytest.skip(str(error))
 

@@ -64,8 +64,8 @@ def test_released_waivers_match(run, name):
 
 
 @pytest.mark.parametrize("name", ON_VLLM)
-def test_released_waivers_match_on_vllm(run, name, model_folder, needs_vllm):
-    model_folder("tinyllama")
+def test_released_waivers_match_on_vllm(run, name, model_folder, needs_vllm, monkeypatch):
+    monkeypatch.setenv("PARITY_MODEL_DIR", str(model_folder("tinyllama").parents[1]))
     policy = policy_for(name)
     report = run(SETUPS[name], policy)
     # A later probe shows one more warning, and one set-up makes every warning an error.
