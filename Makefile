@@ -5,7 +5,7 @@ SOURCES := pyproject.toml constraints.txt Cargo.toml Cargo.lock \
 	$(shell find rust_core -name target -prune -o \( -name '*.rs' -o -name Cargo.toml \) -print)
 OTHER_VERSIONS := .envs/transformers4/.ready .envs/tokenizers1/.ready .envs/llamafactory/.ready
 
-.PHONY: setup parity quick test lint lint-python bench bench-scan gpu-smoke cpu-smoke old-vllm schema
+.PHONY: setup parity quick test lint lint-python composed bench bench-scan gpu-smoke cpu-smoke old-vllm schema
 
 ## The virtual environment, the pinned dependencies and the Rust build.
 setup: .venv/.ready
@@ -40,6 +40,10 @@ lint-python: setup
 lint: lint-python
 	cargo fmt --all --check
 	PYO3_PYTHON="$(CURDIR)/$(BIN)/python" cargo clippy --locked --quiet --workspace --all-targets -- -D warnings
+
+## Some hundreds of set-ups with several faults at once, held against transformers and vLLM.
+composed: setup
+	$(BIN)/python -m tests.run.composed $(or $(ARGS),400)
 
 bench: setup
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m benchmarks $(ARGS)

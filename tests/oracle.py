@@ -4,14 +4,16 @@ It runs in a process of its own, which imports vLLM once and answers a JSON requ
 """
 
 import json
+import logging
 import os
 import subprocess
 import sys
+import time
 
 
 class Oracle:
     def __init__(self):
-        quiet = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "VLLM_LOGGING_LEVEL": "ERROR"}
+        quiet = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1"}
         self._process = subprocess.Popen(
             [sys.executable, "-P", __file__],
             stdin=subprocess.PIPE,
@@ -93,6 +95,8 @@ def _resave(source, folder):
 if __name__ == "__main__":
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # Libraries print.
+    logging.disable()  # A damaged folder is the rule here.
+    time.sleep = lambda seconds: None  # vLLM waits before it looks for a missing config again.
     for line in sys.stdin:
         name, given = json.loads(line)
         print(json.dumps(globals()[name](*given)), file=replies, flush=True)

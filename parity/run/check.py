@@ -165,6 +165,8 @@ class BaselineCell(_CheckCell):
         self._compare_tokenizer(side, session, outcome)
         for rows in source.recorded_rows(session):
             check_trained(session, rows, side, outcome)
+        if not (outcome.was_answered or outcome.refused or outcome.not_run):
+            outcome.not_applicable = f"the snapshot holds no case that {side.name} answers"
 
     def _compare_tokenizer(self, side: Loaded, session: Session, outcome: Outcome) -> None:
         snapshot, base = source.snapshot_of(session), session.base()

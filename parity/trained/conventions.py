@@ -8,7 +8,6 @@ from parity.cases.trained_row import WITHHELD
 from parity.compare.invariants import InspectedModel
 from parity.errors import NotRunError
 from parity.models import Profile
-from parity.models.declared import as_ids, declared
 from parity.models.pipeline import Pipeline
 from parity.models.spelling import token_bytes
 from parity.trained.chat_format import ChatFormat, chat_format, date_formats
@@ -43,8 +42,7 @@ class Conventions:
         self.pipeline, self.spelling, self.piece = pipeline, Spelling(pipeline), inspected.piece
         self.profile, self.context = profile, context
         self.bos, self.pad = facts.role_id("bos"), facts.role_id("pad")
-        configured = next(iter(declared(inspected.model, "eos_token_id").values()), [])
-        self.stops = frozenset([*configured, *as_ids(facts.role_id("eos"))])
+        self.stops = frozenset(inspected.stops().ids)
         self.added = frozenset(token.id for token in facts.added_tokens)
         self.special = frozenset(token.id for token in facts.special_tokens) | self.stops
         self.date_formats = date_formats(facts.chat_templates.values())

@@ -185,3 +185,8 @@ def test_each_setting_has_a_finding_of_its_own(cli, copy_of):
 def test_a_new_pad_token_does_not_hide_the_side_of_padding(cli, copy_of):
     assert cli.diff(copy_of("tiny"), copy_of("tiny").set(padding_side="left", pad_token="<|turn|>")) == FAIL
     assert "padding_side" in only_error(cli.report).summary
+
+
+def test_a_snapshot_with_no_cases_leaves_a_report_that_the_gate_reads(cli, copy_of):
+    snapshot = cli.record(folder := copy_of("tiny"), "--suite=invariants")
+    assert cli.release(folder, "--against", snapshot, "--backend=rust") == PASS
