@@ -30,6 +30,10 @@ class Oracle:
         """Returns the IDs on which vLLM stops, or None if it cannot load the model's config."""
         return self._ask("_stop_ids", model, tokenizer or model)
 
+    def stop_ids_with(self, model, **flags):
+        """Returns the same for a model that is served with these flags."""
+        return self._ask("_stop_ids_with", model, flags)
+
     def trained_ids(self, tokenizer, texts, chats):
         """Returns the IDs that transformers gives each text and chat, or None if it cannot load it."""
         return self._ask("_trained_ids", tokenizer, texts, chats)
@@ -63,6 +67,21 @@ def _stop_ids(model, tokenizer):
     config, params = try_get_generation_config(model, trust_remote_code=False), SamplingParams()
     params.update_from_generation_config(config.to_diff_dict() if config else {}, loaded.eos_token_id)
     return sorted(params.all_stop_token_ids)
+
+
+def _stop_ids_with(model, flags):
+    from vllm import SamplingParams
+    from vllm.config import ModelConfig
+    from vllm.tokenizers import get_tokenizer
+
+    # Its constructor would import the model's architecture, which has no part in this.
+    config, params = object.__new__(ModelConfig), SamplingParams()
+    vars(config).update(model=model, override_generation_config={}, _hf_config_revision=None)
+    vars(config).update(flags)
+    params.update_from_generation_config(
+        config.try_get_generation_config(), get_tokenizer(model).eos_token_id
+    )
+    return sorted({*params.all_stop_token_ids, *config.get_diff_sampling_param().get("stop_token_ids", ())})
 
 
 def _ids(tokenizer, texts, chats):

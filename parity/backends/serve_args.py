@@ -39,6 +39,7 @@ _RUNS_NO_CODE = (
     *("--max-model-len", "--lora-modules", "--config-format", "--tool-strict-level", "--cohere-format"),
 )
 _AUTO_BY_DEFAULT = (TOKENIZER_MODE, "--chat-template-content-format", "--generation-config")
+_OF_STOP_IDS = ("--generation-config", "--hf-config-path")
 
 Flags = dict[str, list[str]]
 
@@ -67,6 +68,22 @@ class ServeFlags(msgspec.Struct, frozen=True, omit_defaults=True):
         if len(modes) > 1:
             raise InputError(f"{TOKENIZER_MODE} is both {' and '.join(sorted(modes))}. Give it once.")
         return next(iter(modes), "auto")
+
+    def of_stop_ids(self) -> "ServeFlags":
+        """Returns the flags that may make vLLM read its stop IDs from another folder than the model's."""
+        others = [flag for flag in self.flags if not any(_abbreviates(flag, name) for name in _OF_STOP_IDS)]
+        files = {flag: digest for flag, digest in self.files.items() if flag not in others}
+        return ServeFlags(self.without(others).flags, files)
+
+    def source_of_stop_ids(self) -> str | None:
+        """`--generation-config vllm` and `--override-generation-config` change only how vLLM samples."""
+        for name in _OF_STOP_IDS:
+            given = [
+                value for flag, values in self.flags.items() if _abbreviates(flag, name) for value in values
+            ]
+            if given and given[-1] not in ("auto", "vllm"):
+                return given[-1]
+        return None
 
     def in_mode(self, mode: str) -> "ServeFlags":
         return ServeFlags(self.flags | {TOKENIZER_MODE: [mode]}, self.files)
@@ -198,6 +215,10 @@ def _as_json(value: str) -> Any:
         return json.loads(value)
     except (ValueError, RecursionError):
         return value
+
+
+def _abbreviates(flag: str, name: str) -> bool:
+    return flag.startswith("--") and name.startswith(flag)
 
 
 def _names_files(flag: str) -> bool:

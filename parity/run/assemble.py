@@ -106,7 +106,8 @@ def _model_report(result: ModelResult) -> ModelReport:
     notes += [f"{info.name}: {note}" for info in backends.values() for note in info.notes]
     flags = result.serve_flags
     flags_were_used = any(traits_of(name, info.traits).takes_serve_args for name, info in backends.items())
-    if flags.flags and not flags_were_used:
+    used_flags = flags if flags_were_used else flags.of_stop_ids()
+    if flags.flags != used_flags.flags:
         notes.append("--serve-args was not checked, since no backend that takes those flags ran")
     scan = _first(outcome.scan for outcome in outcomes)
     trained = [each for outcome in outcomes for each in outcome.trained]
@@ -121,7 +122,7 @@ def _model_report(result: ModelResult) -> ModelReport:
         seed=target.seed,
         depth=target.depth,
         tokenizer_mode=flags.tokenizer_mode(target.tokenizer_mode),
-        serve_args=flags if flags.flags and flags_were_used else None,
+        serve_args=used_flags if used_flags.flags else None,
         template_kwargs=target.template_kwargs,
         baseline=_first(outcome.baseline for outcome in answered),
         reference=target.reference,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from parity.backends import Loaded, traits_of
 from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS, Suite, needs_saved_copy
 from parity.compare import Pair
+from parity.compare.changes.settings import STOP_IDS
 from parity.errors import NotRunError
 from parity.explain import Comparison
 from parity.run import audits
@@ -185,6 +186,12 @@ class BaselineCell(_CheckCell):
             outcome.notes.append(_ALONE)
         if snapshot is not None and base is not None:
             outcome.notes.append(f"it was also held against the snapshot {session.target.against}")
+        if session.inspected().source_of_stop_ids is not None:
+            # A replay reads the model's own files, so it could not show this change.
+            outcome.evidence = [
+                replace(each, sides=()) if each.subject.endswith(STOP_IDS) else each
+                for each in outcome.evidence
+            ]
         # Only a few cases of a change are kept, so its ID must also follow the rest of the tokenizer.
         state = fingerprint(session)
         outcome.evidence = [each.with_digests(lambda old: digest([old, state])) for each in outcome.evidence]

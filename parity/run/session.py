@@ -1,5 +1,6 @@
 """One model made ready: its files found, its reference loaded, its suites built. All on demand, and once."""
 
+import dataclasses
 import shutil
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -116,7 +117,9 @@ class Session:
         side = self.reference()
         if side.refusal is not None or side.info.reads != "transformers":
             side = self.load(TRANSFORMERS, reference=True)
-        return inspect_model(side)
+        source = self.target.serve_flags().source_of_stop_ids()
+        found = self.watch.find(source) if source else None
+        return dataclasses.replace(inspect_model(side), source_of_stop_ids=found)
 
     @once
     def profile(self) -> Profile:

@@ -1,5 +1,7 @@
 """Settings are compared as their consumer reads them, and stop IDs as vLLM does."""
 
+import json
+import shlex
 from itertools import product
 from pathlib import Path
 
@@ -190,3 +192,25 @@ def test_a_new_pad_token_does_not_hide_the_side_of_padding(cli, copy_of):
 def test_a_snapshot_with_no_cases_leaves_a_report_that_the_gate_reads(cli, copy_of):
     snapshot = cli.record(folder := copy_of("tiny"), "--suite=invariants")
     assert cli.release(folder, "--against", snapshot, "--backend=rust") == PASS
+
+
+@pytest.mark.xdist_group("oracle")
+def test_the_servers_flags_bear_on_the_stop_ids_as_in_vllm(cli, copy_of, oracle):
+    base, other, codes = model(copy_of), str(model(copy_of, generation=1)), []
+    for flags in (
+        {"generation_config": other},
+        {"hf_config_path": other},
+        {"generation_config": str(base), "hf_config_path": other},
+        {"generation_config": "vllm"},
+        {"override_generation_config": {"eos_token_id": 5, "stop_token_ids": [6], "top_k": 3}},
+    ):
+        words = [
+            f"--{key}={each if isinstance(each, str) else json.dumps(each)}" for key, each in flags.items()
+        ]
+        served = f"--serve-args={shlex.join(words)}"
+        codes.append(cli.release(model(copy_of), "--base", base, served)[0])
+        assert codes[-1] == (0 if oracle.stop_ids_with(base, **flags) == [1, 3] else 1), flags
+    assert codes == [1, 1, 0, 0, 0]
+    # A pass that rests on a flag does not hold for a server without it.
+    assert cli.release(other, "--base", base, f"--serve-args=--generation-config {base}")[0] == 0
+    assert cli.gate(other, "--serve-args=--generation-config vllm") == 1

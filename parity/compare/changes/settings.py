@@ -81,6 +81,8 @@ def settings_since(baseline: dict[str, Any], inspected: InspectedModel) -> dict[
     settings = settings_of(inspected)
     if inspected.model.is_tokenizer_alone:
         settings |= {name: baseline.get(name) for name in settings if comes_from_configs(name)}
+    if inspected.source_of_stop_ids is not None:
+        settings[STOP_IDS] = inspected.stops().ids
     return settings
 
 

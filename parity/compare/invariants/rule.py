@@ -30,13 +30,15 @@ class InspectedModel:
     pipeline: Pipeline | None
     assumed_stop_ids: list[int] | None = None
     """For a tokenizer that was saved alone, the baseline's stop IDs."""
+    source_of_stop_ids: Model | None = None
+    """The folder that a flag of `vllm serve` names in place of the model's."""
 
     @once
     def stops(self) -> StopIds:
         eos = self.facts.role_id("eos")
-        if self.assumed_stop_ids is not None:
+        if self.assumed_stop_ids is not None and self.source_of_stop_ids is None:
             return StopIds(sorted({*self.assumed_stop_ids, *as_ids(eos)}), [], None)
-        return stop_ids(self.model, eos, self.side.config_stop_ids)
+        return stop_ids(self.source_of_stop_ids or self.model, eos, self.side.config_stop_ids)
 
     def piece(self, token_id: int) -> str:
         return (self.pipeline.pieces if self.pipeline else {}).get(token_id, f"#{token_id}")

@@ -45,12 +45,15 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
     comparison = Comparison(
         Pair(old.side, new.side), session.pool, session.target.load_options, against_baseline=True
     )
+    if is_served:  # The server's flags bear on the side that is served.
+        old = replace(old, source_of_stop_ids=new.source_of_stop_ids)
+        new = replace(new, source_of_stop_ids=None)
     before = settings_of(old)
     after = settings_since(before, new)
     newly_compared = [*NEW_SINCE_FIRST_EDITION]
     if is_served:
         names = [*_SERVED_SETTINGS]
-        if before[MISTRAL_ROUTING] and session.target.tokenizer_mode == "auto":
+        if before[MISTRAL_ROUTING] and session.target.load_options.tokenizer_mode == "auto":
             names.append(MISTRAL_ROUTING)
         if release.adapter is not None:
             after[STOP_IDS] = sorted({*after[STOP_IDS], *replace(new, model=release.adapter).stops().ids})

@@ -1,5 +1,6 @@
 """Reads a snapshot's settings, and works out those that 0.1.0 did not record."""
 
+from dataclasses import replace
 from typing import Any
 
 from parity.compare.changes.settings import (
@@ -32,7 +33,7 @@ def recorded_settings(described: Described, inspected: InspectedModel) -> dict[s
     unchanged = [name for name in stored if comes_from_configs(name) and stored[name] == as_then.get(name)]
     settings = stored | {name: today[name] for name in unchanged if not model.is_tokenizer_alone}
     file = next((name for name in (GENERATION_CONFIG, CONFIG) if name in described.files), None)
-    stops = inspected.stops()
+    stops = replace(inspected, source_of_stop_ids=None).stops()
     if file and stops.file == file and model.configured.digests().get(file) == described.files[file]:
         declared = stops.declared
     elif model.host and (file is None or ADAPTER_CONFIG in described.files):
