@@ -10,6 +10,7 @@ import click
 from parity.backends import Pool
 from parity.cases import Chat, Encode
 from parity.cli import flags as shared
+from parity.cli.progress import say
 from parity.cli.running import run_options, run_target
 from parity.errors import InputError
 from parity.explain.witness import make_witness, side_result
@@ -107,6 +108,8 @@ def _from_file(recorded: Repro, flags: shared.Flags) -> NoReturn:
 def _from_input(case: Encode | Chat, logged: list[int] | None, flags: shared.Flags) -> NoReturn:
     if flags["model"] is None:
         raise InputError("Name the model with --model.")
+    if flags["base"]:
+        say("--base has no effect, since only a repro file names a baseline")
     target = shared.target_from(flags["model"], flags, base=None)
     with Runner(run_options("check", {}, target.model)) as runner:
         report = run_target(runner, target, partial(plan_input, case, logged))
@@ -126,12 +129,17 @@ def _from_input(case: Encode | Chat, logged: list[int] | None, flags: shared.Fla
     if not flags["snippet"]:
         names = ", ".join(each.name for each in report.models[0].backends)
         agreed = f"AGREE: {names}" if logged is None else f"AGREE: {names}, the log"
+        if report.findings:
+            agreed = "DIFFERS, only in what is waived or a warning"
         click.echo(
             "\n".join(
                 [*lines, {"pass": agreed, "fail": "DIFFERS", "incomplete": "INCOMPLETE"}[report.verdict]]
             )
         )
-    for finding in report.findings:
-        if finding.repro is not None and finding.blocks:
-            _extras(read_repro(Path(finding.repro)), flags)
+    saved = [finding.repro for finding in report.findings if finding.repro is not None and finding.blocks]
+    for path in saved:
+        _extras(read_repro(Path(path)), flags)
+    for flag in ("snippet", "save"):
+        if flags[flag] and not saved:
+            say(f"--{flag} has no effect, since no error with a repro file was found")
     raise click.exceptions.Exit(EXIT_CODES[report.verdict])

@@ -16,6 +16,12 @@ from parity.data.sources import Source
 from parity.storage import nested_too_deep
 
 _SETTINGS = ("tools", "functions", "chat_template_kwargs", "system")
+# `apply_chat_template` takes these for itself, so a template never gets them as variables.
+_ARGUMENTS = (
+    *("conversation", "chat_template", "add_generation_prompt", "continue_final_message", "tokenize"),
+    *("padding", "truncation", "max_length", "tokenizer_kwargs"),
+    *("return_tensors", "return_dict", "return_assistant_tokens_mask"),
+)
 _USUAL_FIELDS = ("messages", "conversations", "conversation", "chat")
 _SHAREGPT_ROLES = {
     "system": "system",
@@ -111,6 +117,9 @@ def _conversation(source: Source, field: str | None, is_columnar: bool, record: 
     tools, functions, variables = (_unpacked(settings.get(name), is_columnar) for name in _SETTINGS[:3])
     if not isinstance(turns, list) or not turns:
         raise BadRecordError("no list of messages")
+    if not isinstance(variables, dict | None):
+        raise BadRecordError("`chat_template_kwargs` is not an object")
+    tools, variables = _without_arguments(source, tools, variables or {})
     for name, value in (("tools", tools), ("functions", functions)):
         if value is not None and not (
             isinstance(value, list) and all(isinstance(each, dict) for each in value)
@@ -121,15 +130,27 @@ def _conversation(source: Source, field: str | None, is_columnar: bool, record: 
             each if "function" in each else {"type": "function", "function": each} for each in functions
         ]
         tools = [*(tools or []), *(tool for tool in wrapped if tool not in (tools or []))]
-    if not isinstance(variables, dict | None):
-        raise BadRecordError("`chat_template_kwargs` is not an object")
     messages = [_message(turn, number) for number, turn in enumerate(turns, 1)]
+    source.note_unread(
+        key for turn in turns if "role" not in turn for key in turn if key not in ("from", "value")
+    )
     if system := settings.get("system"):
         if isinstance(system, str) and "role" not in turns[0] and messages[0]["role"] != "system":
             messages.insert(0, {"role": "system", "content": system})
         elif messages[0] != {"role": "system", "content": system}:
             source.note("the key `system` beside the messages was not checked. Make it the first message.")
-    return Conversation(messages, tools, variables or {})
+    return Conversation(messages, tools, variables)
+
+
+def _without_arguments(source: Source, tools: Any, variables: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Returns a row's tools and its template's variables. Tools among those count if it has no others."""
+    tools = tools or variables.get("tools") or tools
+    unused = [name for name in _ARGUMENTS if variables.get(name) is not None]
+    if variables.get("tools") not in (None, tools):
+        unused.append("tools")
+    for name in unused:
+        source.note(f"`{name}` in `chat_template_kwargs` was not used, since it is no template variable.")
+    return tools, {name: value for name, value in variables.items() if name not in (*_ARGUMENTS, "tools")}
 
 
 def _settings(source: Source, record: dict[str, Any]) -> dict[str, Any]:

@@ -146,6 +146,8 @@ class TableReader(Reader["DataFrame"]):
                 "are not one table. Pick one kind with a glob, or with --format."
             )
         check_is_a_table(*files[0], self._options)
+        if self._options.field is not None:
+            files[0][0].note("--field had no effect, since a table's records hold all its columns.")
         return tables[formats](files, self._options, self._chunk_bytes)
 
 

@@ -36,6 +36,8 @@ def example_chunks(
 ) -> Iterator[Chunk[list[Any]]]:
     """Each item is an `Example`."""
     if file_format == "text":
+        if options.field is not None:
+            source.note("--field had no effect, since each line is read as plain text. See --format.")
         yield from refuse_many_undecodable(source, options, line_chunks(source, options.encoding, size))
         return
     for chunk, field in field_chunks(source, file_format, options, size, _likely_fields):

@@ -21,6 +21,10 @@ class ParityFixture:
     def __init__(self, request: pytest.FixtureRequest) -> None:
         marker = request.node.get_closest_marker("parity")
         self._settings = dict(marker.kwargs) if marker else {}
+        if marker and len(marker.args) + ("model" in self._settings) > 1:
+            pytest.fail(
+                "@pytest.mark.parity takes one model. Give each other setting by name.", pytrace=False
+            )
         if marker and marker.args:
             self._settings["model"] = marker.args[0]
         self._link = request.config.stash[LINK]
@@ -46,11 +50,13 @@ class ParityFixture:
         tools: list[dict[str, Any]] | None = None,
         **template_kwargs: Any,
     ) -> list[int]:
-        return list(
-            self._check(
-                Chat(list(messages), add_generation_prompt, tools=tools, template_kwargs=template_kwargs)
-            )["ids"]
+        # As for `apply_chat_template`, these two are arguments, and no variables of the template.
+        continues = template_kwargs.pop("continue_final_message", False)
+        template = template_kwargs.pop("chat_template", None)
+        chat = Chat(
+            list(messages), add_generation_prompt, continues, tools, template_kwargs, template=template
         )
+        return list(self._check(chat)["ids"])
 
     def _check(self, case: Case) -> Any:
         __tracebackhide__ = True

@@ -17,7 +17,7 @@ from parity.run.baseline.written_files import unchosen_reader
 from parity.run.comparing import HELLO, compare_suite, comparison_with
 from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
-from parity.run.rows import judge_rows
+from parity.run.rows import judge_rows, note_if_uncompared, require_able
 from parity.run.rows_in_memory import audit_rows
 from parity.run.session import Session
 from parity.run.trained import check_trained, note_if_unasked, own_rows
@@ -116,8 +116,11 @@ class SuiteCell(_CheckCell):
         if self.suite in session.target.own_suites:
             dataset = session.dataset(self.suite)
             outcome.notes += dataset.notes
+            for each in (session.reference(), side) if side.refusal is None else ():
+                require_able(each, session.target.own_suites[self.suite][0])
             if is_reference:
                 judge_rows(audit_rows(session, self.suite, outcome), outcome)
+                note_if_uncompared(session.target, outcome)
             if not len(dataset.items):
                 raise NotRunError(f"{dataset.name} holds nothing to check")
         if not outcome.was_answered:

@@ -24,9 +24,20 @@ def _nested(document: Any) -> Iterator[dict[str, Any]]:
         yield from _nested(document[0])
 
 
+def _template_variables(request: dict[str, Any]) -> dict[str, Any]:
+    """Returns what vLLM hands the template of a request, beside its messages."""
+    variables = msgspec.convert(request.get("chat_template_kwargs") or {}, dict[str, Any])
+    variables |= {key: request[key] for key in ("documents", "reasoning_effort") if request.get(key)}
+    if effort := request.get("reasoning_effort"):
+        variables.setdefault("enable_thinking", effort != "none")
+    return variables
+
+
 def parse_logged_request(document: Any, path: Path) -> tuple[Encode | Chat, list[int]]:
     if nested_too_deep(document):
         raise InputError(f"{path} is nested too deep to be a request. {_SHAPE}")
+    if isinstance(document, list) and len(document) > 1:
+        raise InputError(f"{path} lists {len(document):,} entries, and one is replayed. Save it alone.")
     parts = list(_nested(document))
     request = next((part for part in parts if "messages" in part or "prompt" in part), None)
     # A choice's `token_ids` are the output. Those of a render route's reply are the prompt.
@@ -44,11 +55,13 @@ def parse_logged_request(document: Any, path: Path) -> tuple[Encode | Chat, list
             created = next((part["created"] for part in parts if type(part.get("created")) is int), None)
             keys = ("messages", "add_generation_prompt", "continue_final_message", "tools")
             fields = {key: request[key] for key in keys if request.get(key) is not None}
+            variables = _template_variables(request)
+            fields.setdefault("tools", variables.pop("tools", None))
             date = FROZEN_DATE if created is None else str(datetime.fromtimestamp(created, UTC).date())
             case: Encode | Chat = msgspec.convert(
                 {
                     **fields,
-                    "template_kwargs": request.get("chat_template_kwargs") or {},
+                    "template_kwargs": variables,
                     "date": date,
                     "template": request.get("chat_template"),
                 },

@@ -39,6 +39,9 @@ def judge_case(model: ModelRun, case: Case) -> Judged:
     cells = [_TestCell("test", backend, case) for backend in session.target.under_test]
     outcomes = {cell.key: run_cell(cell, session) for cell in cells}
     was_compared = any(outcome.was_answered for outcome in outcomes.values())
+    for (_, backend), outcome in outcomes.items() if was_compared else ():
+        if not outcome.was_answered and outcome.not_run is None:
+            outcome.not_run = f"{backend} cannot answer a {case.operation} case"
     return Judged(
         list(map(model.finding, merge_evidence(outcomes))),
         {

@@ -250,6 +250,10 @@ class _Replayer:
         if expected.is_refusal and actual.is_refusal:
             self.notes.append("both sides now refuse this input, which is no fix")
             complete = False
+        were_two = left.backend.name != right.backend.name and not left.is_baseline
+        if were_two and reference is not None and other is not None and reference.name == other.name:
+            self.notes.append(f"{other.name} was compared with itself. Name another backend")
+            complete = False
         return Replay(make_witness(case, sides), not case.agree(expected, actual), complete, self.notes)
 
 

@@ -5,15 +5,18 @@ from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 from typing import Any
 
+from parity.backends import Side
 from parity.causes import Cause
 from parity.compare.invariants import ROW_RULES, Rule
 from parity.compare.invariants.raw_rows import BOUNDARY
 from parity.data import BadLines
 from parity.data.discovery import Kind
+from parity.errors import NotRunError
 from parity.explain import Evidence, metadata_evidence
 from parity.explain.diagnosis import Diagnosis
 from parity.explain.evidence import IdPart
 from parity.run.outcome import Outcome
+from parity.run.target import Target
 from parity.severity import Circumstances, Seen
 
 
@@ -46,6 +49,13 @@ class RowAudit:
     violations_of: Callable[[Rule], list[Evidence]]
 
 
+def require_able(side: Side, kind: Kind) -> None:
+    """Stops a cell whose side cannot be given the rows themselves. Decoding their IDs is no substitute."""
+    operation = "chat" if kind == "chats" else "encode"
+    if operation not in side.operations:
+        raise NotRunError(f"{side.name} has no `{operation}`, so choose another backend for this data")
+
+
 def judge_rows(audit: RowAudit, outcome: Outcome) -> None:
     by_rule = {rule.name: _violations(audit, rule) for rule in ROW_RULES}
     if by_rule[BOUNDARY.name]:  # That rule guesses where a prompt ends, and would only say the same.
@@ -58,6 +68,13 @@ def judge_rows(audit: RowAudit, outcome: Outcome) -> None:
     judge_left_out(
         audit.name, audit.rows, audit.refused.count if audit.refused else 0, audit.bad_lines, outcome
     )
+
+
+def note_if_uncompared(target: Target, outcome: Outcome) -> None:
+    if not target.under_test and not (target.against or target.base):
+        outcome.notes.append(
+            "no backend but the reference was chosen, so the IDs of your rows were compared with nothing"
+        )
 
 
 def judge_left_out(name: str, rows: int, refused: int, bad_lines: BadLines, outcome: Outcome) -> None:

@@ -63,7 +63,7 @@ def _rows(session: Session, name: str, add_special_tokens: bool) -> list[_Row]:
         cases, place = [Encode(whole_text(each), add_special_tokens) for each in dataset.items], dataset.place
     else:
         cases, place = list(map(as_chat, dataset.items)), dataset.place
-    return list(map(_Row, cases, map(place, range(len(cases))), session.inspected().side.answer(cases)))
+    return list(map(_Row, cases, map(place, range(len(cases))), session.reference().answer(cases)))
 
 
 def _completions(items: list[Any], rows: list[_Row]) -> list[_Row]:

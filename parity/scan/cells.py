@@ -18,7 +18,7 @@ from parity.run import DataFile, Runner, Target
 from parity.run.comparing import compare_suite, comparison_with
 from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
-from parity.run.rows import judge_rows
+from parity.run.rows import judge_rows, note_if_uncompared
 from parity.run.session import Session
 from parity.run.trained import note_if_unasked, report_tally
 from parity.scan import evidence, lengths, prefilters, tables
@@ -94,6 +94,7 @@ def _audit(session: Session, scan: Scan, outcome: Outcome) -> None:
     if scan.corpus.kind == "table":
         outcome.evidence += tables.table_evidence(session, scan)
     judge_rows(evidence.audit_of(session.inspected(), scan), outcome)
+    note_if_uncompared(session.target, outcome)
     outcome.not_run = outcome.not_run or evidence.unjudged_rows(scan.tally)
     outcome.differing = sum(each.count for each in outcome.errors)
 

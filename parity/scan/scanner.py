@@ -18,6 +18,7 @@ from parity.records import TableOptions
 from parity.records.frames import NO_LIMIT, room_for_records
 from parity.redaction import is_redacting
 from parity.run import DataFile, TableFile
+from parity.run.rows import require_able
 from parity.run.session import Session
 from parity.run.trained import frame_profile
 from parity.scan.batch import RowBatch
@@ -150,23 +151,22 @@ def _tallies(
 def _able_sides(session: Session, scan: Scan) -> dict[str, Loaded]:
     """Returns the backends that can answer these rows, and notes in the tally why any other cannot."""
     reference, is_chats = session.reference(), scan.corpus.kind == "chats"
-    operation, facts = "chat" if is_chats else "encode", session.inspected().facts
+    facts = session.inspected().facts
     if is_chats and not facts.chat_templates:
         raise InputError(
             f"{session.model.name} has no chat template, so {scan.corpus.name} cannot be rendered. "
             "Scan it as texts."
         )
-    if reference.refusal is not None or operation not in reference.operations:
-        problem = reference.refusal or f"it has no `{operation}`"
-        raise NotRunError(f"the reference, {reference.name}, cannot answer: {problem}")
+    if reference.refusal is not None:
+        raise NotRunError(f"the reference, {reference.name}, cannot answer: {reference.refusal}")
+    require_able(reference, scan.corpus.kind)
     sides = {reference.name: reference}
     for name in session.target.backends:
         try:
             side = sides.get(name) or session.load(name)
             if side.refusal is not None:
                 raise NotRunError("it cannot load the model")
-            if operation not in side.operations:
-                raise NotRunError(f"it has no `{operation}`, so choose another backend for this data")
+            require_able(side, scan.corpus.kind)
             sides[name] = side
         except NotRunError as error:
             scan.tally.not_run[name] = str(error)

@@ -60,6 +60,8 @@ def test_released_waivers_match(run, name):
     policy = policy_for(name)
     # A snapshot holds only a digest of the added tokens' flags, so 0.1.0 left that change undecided.
     verdicts = ("pass", "incomplete") if name == "snapshot and an added token" else ("pass",)
+    if name == "plug-in that trims output":  # It renders no chat, so the chats that it is given did not run.
+        verdicts = ("incomplete",)
     assert_waived(run(SETUPS[name], policy), policy, verdicts)
 
 
