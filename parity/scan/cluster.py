@@ -8,6 +8,7 @@ import os
 import re
 import socket
 import weakref
+from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -76,15 +77,21 @@ class _BatchFiles:
 
     def __init__(self, folder: str) -> None:
         self._folder = Path(folder)
+        self._starts = Counter[str]()
 
     def fetch(self, number: int) -> bytes:
         return (self._folder / str(number)).read_bytes()
+
+    def count_start(self, worker: str) -> int:
+        """Notes that a worker is starting, and returns how often it has started before."""
+        self._starts[worker] += 1
+        return self._starts[worker] - 1
 
 
 class ScanWorker:
     """Loads the tokenizers once, in processes of their own as on one machine."""
 
-    def __init__(self, batch_files: Any, setup_reference: list[Any]) -> None:
+    def __init__(self, batch_files: Any, setup_reference: list[Any], most_restarts: int) -> None:
         import ray
 
         setup = msgspec.msgpack.decode(ray.get(setup_reference[0]), type=_WorkerSetup)
@@ -96,6 +103,13 @@ class ScanWorker:
         os.environ["RAYON_NUM_THREADS"] = "1"  # Each of a node's other cores has a worker of its own.
         self._batch_files, self._pool, self._not_run = batch_files, Pool(), dict[str, str]()
         self._checker: Checker | None = None
+        # Ray Data restarts a worker without end, so a batch that always kills it would hang the scan.
+        deaths = ray.get(batch_files.count_start.remote(ray.get_runtime_context().get_actor_id()))
+        if deaths > most_restarts:
+            self._not_run[setup.settings.reference] = (
+                "a Ray worker kept dying. Look in Ray's logs for the cause, and scan again to resume"
+            )
+            return
         store = Store(cache_folder() if setup.cache else None)
         for clean_up in (self._pool.close, store.trim):
             weakref.finalize(self, clean_up)
@@ -206,19 +220,17 @@ def tallies_on_ray(
         if not (count := _spool(batches, scratch.path)):
             return
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        survives = {"max_restarts": _RETRIES, "max_task_retries": _RETRIES}
         batch_files = (
             ray.remote(_BatchFiles)
-            .options(num_cpus=0, scheduling_strategy=here, **survives)
+            .options(num_cpus=0, scheduling_strategy=here, max_restarts=_RETRIES, max_task_retries=_RETRIES)
             .remote(str(scratch.path))
         )
         cores = int(ray.cluster_resources().get("CPU", 0))
         results = ray.data.from_items(list(range(count)), override_num_blocks=min(count, _MOST_BLOCKS)).map(
             ScanWorker,
-            fn_constructor_args=(batch_files, [ray.put(_worker_setup(model, settings, cache))]),
+            fn_constructor_args=(batch_files, [ray.put(_worker_setup(model, settings, cache))], _RETRIES),
             compute=ray.data.ActorPoolStrategy(size=min(workers or cores or 1, count)),
             num_cpus=1,
-            **survives,
         )
         try:
             for row in results.iter_rows():

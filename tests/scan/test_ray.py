@@ -101,7 +101,7 @@ def test_the_report_is_the_local_one_also_when_a_worker_is_killed(cluster, comma
         done = command(
             "scan", model, "parts", *backends, "--report", "r.json", "--no-cache", *where, **environment
         )
-        assert done.returncode == 1, done.stderr
+        assert done.returncode == 1 and "deprecated" not in done.stderr, done.stderr
         loads = [line.split(" ", 1) for line in (notes / "loads").read_text().splitlines()]
         report = msgspec.structs.replace(read_report(Path("r.json")), timings={})
         return report, [load for load in loads if load[0] != "here"]
@@ -128,6 +128,22 @@ def test_the_nodes_redact_too(cluster, command, tiny_model):
     done = command("scan", tiny_model, "t.csv", *flags, "--ray", address, "--redact", **environment)
     assert "exited with 7 (redacted)" in done.stdout and "a group takes" in done.stdout
     assert "Secret" not in done.stdout + done.stderr + Path("r.json").read_text()
+
+
+def test_a_worker_that_dies_too_often_leaves_the_scan_incomplete(cluster, model_folder):
+    address, environment, notes = cluster
+    csv(visits(5, {0: "Qq"}), "visits.csv")
+    (notes / "loads").write_text("another-node\n")  # The witness waits for a second node.
+    (notes / "doom").touch()
+    # Each restart costs seconds, so here none is allowed.
+    impatient = "import parity.cli, parity.scan.cluster as cluster; cluster._RETRIES = 0; parity.cli.main()"
+    arguments = [model_folder("tiny"), "visits.csv", "--backend", "witness", "--no-cache", "--ray", address]
+    done = subprocess.run(
+        [sys.executable, "-c", impatient, "scan", *arguments, "--report", "r.json"],
+        env=os.environ | environment,
+        check=False,
+    )
+    assert done.returncode == 3 and "kept dying" in read_report(Path("r.json")).not_run[0].reason
 
 
 def test_an_address_with_no_cluster_is_told_at_once(command):
