@@ -12,6 +12,10 @@ inputs:
   backends:
     description: Backends, separated by commas.
     default: rust,vllm
+  serve-args:
+    description: What follows the model in your `vllm serve MODEL ARGS`. Both the check and the gate get it.
+  vllm-version:
+    description: The version of vLLM that you serve with, in quotes, as in "0.35.0". Without it the newest is installed.
   args:
     description: More arguments for `parity check`, one on each line, as in --tokenizer-mode=hf.
   require:
@@ -32,16 +36,35 @@ outputs:
 runs:
   using: composite
   steps:
+    # Inputs reach the shell as variables, so that none is ever read as code.
     - if: inputs.install == 'true'
       shell: bash
-      run: python -m pip install "${GITHUB_ACTION_PATH}[vllm]"
-    # Inputs reach the shell as variables, so that none is ever read as code.
+      env:
+        SERVED: ${{ inputs.vllm-version }}
+      # pip's cache would keep a second copy of torch and CUDA, for which a hosted runner has no room.
+      run: |
+        [ -n "$SERVED" ] || echo "::warning::The newest vLLM is checked. Set vllm-version to the one that you serve."
+        python -m pip install --no-cache-dir "${GITHUB_ACTION_PATH}[vllm]" ${SERVED:+"vllm==${SERVED%%+*}"}
+    - if: inputs.install != 'true' && inputs.vllm-version != ''
+      shell: bash
+      env:
+        SERVED: ${{ inputs.vllm-version }}
+      run: |
+        python - <<'PYTHON'
+        import os, sys
+        from importlib.metadata import version
+        from packaging.version import Version
+
+        if Version(version("vllm")).public != Version(os.environ["SERVED"]).public:
+            sys.exit(f"vLLM {version('vllm')} is installed here, and vllm-version names another. Run this in the serving image.")
+        PYTHON
     - shell: bash
       env:
         MODEL: ${{ inputs.model }}
         AGAINST: ${{ inputs.against }}
         BASE: ${{ inputs.base }}
         BACKENDS: ${{ inputs.backends }}
+        SERVE_ARGS: ${{ inputs.serve-args }}
         ARGS: ${{ inputs.args }}
         REQUIRE: ${{ inputs.require }}
         REPORT: ${{ inputs.report }}
@@ -50,5 +73,5 @@ runs:
         IFS=', ' read -ra backends <<<"$BACKENDS"
         for backend in "${backends[@]}"; do flags+=(--backend="$backend"); done
         while read -r argument; do flags+=(${argument:+"$argument"}); done <<<"$ARGS"
-        parity check "${flags[@]}" -- "$MODEL"
-        parity gate --model="$MODEL" --require="$REQUIRE" -- "$REPORT"
+        parity check "${flags[@]}" ${SERVE_ARGS:+--serve-args="$SERVE_ARGS"} -- "$MODEL"
+        parity gate --model="$MODEL" --require="$REQUIRE" ${SERVE_ARGS:+--serve-args="$SERVE_ARGS"} -- "$REPORT"

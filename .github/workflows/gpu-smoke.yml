@@ -15,6 +15,13 @@ jobs:
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
+      - name: Show that the runner has a driver and build tools
+        run: nvidia-smi && cc --version && make --version
+      # This Python comes with the headers that Triton compiles against.
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - uses: dtolnay/rust-toolchain@stable
       - run: make gpu-smoke
         env:
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
