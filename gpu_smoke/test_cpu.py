@@ -5,8 +5,9 @@ import os
 import pytest
 
 from conftest import HUB_IDS, SMALL_MODELS
-from gpu_smoke.smoke_command import smoke
+from gpu_smoke.smoke_command import REPORTS, smoke
 from parity.gate import Policy, judge
+from tests.findings import errors
 from tests.folders import Folder
 
 PYTHON = os.environ.get("PARITY_CPU_ENGINE")
@@ -35,3 +36,24 @@ def test_a_damaged_tokenizer_stops_the_run_before_generation(model_folder, tmp_p
     report, cells = smoke("damaged-cpu", SMALL_MODELS["smollm2"], *ON_CPU, "--served-tokenizer", damaged)
     assert report.verdict == "fail" and report.findings[0].cause == "wrong-tokenizer-served"
     assert not any("generate" in cell.operations for cell in cells)
+
+
+def test_serve_flags_reach_the_engine_and_its_chat_route(model_folder, tmp_path):
+    (template := tmp_path / "other.jinja").write_text("{% for m in messages %}{{ m.content }}{% endfor %}")
+    flags = f"--dtype float32 --chat-template {template} --port 1 --api-key hush"
+    report, cells = smoke(
+        "flags-cpu", model_folder("tiny"), *ON_CPU, "--dummy-weights", "--serve-args", flags
+    )
+    assert report.models[0].hardware.dtype == "float32"
+    assert [cell.suite for cell in cells if cell.status != "pass"] == ["smoke:chat"]
+    (error,) = errors(report)
+    assert error.cause == "template-source" and error.proof
+    assert "hush" not in (REPORTS / "flags-cpu" / "engine.log").read_text()
+
+
+def test_an_engine_that_fails_leaves_its_cause_and_its_log(model_folder):
+    flags = "--kv-cache-memory-bytes 1"
+    report, _ = smoke("failing-cpu", model_folder("tiny"), *ON_CPU, "--dummy-weights", "--serve-args", flags)
+    log, reason = REPORTS / "failing-cpu" / "engine.log", report.not_run[0].reason
+    assert report.verdict == "incomplete" and "KV cache" in reason and str(log) in reason
+    assert "Traceback" in log.read_text()

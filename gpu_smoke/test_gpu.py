@@ -6,23 +6,16 @@ import pytest
 
 from conftest import HUB_IDS
 from gpu_smoke.smoke_command import smoke
+from parity.backends.worker.gpu_host import has_gpu
 from parity.gate import Policy, judge
 
 
 @pytest.mark.parametrize("name", HUB_IDS)
 def test_on_a_gpu(name, model_folder):
     if not os.environ.get("PARITY_REQUIRE_GPU"):
+        if not has_gpu():  # A GPU that is there and cannot be used is a failure.
+            pytest.skip("not run: there is no GPU here")
         model_folder(name)  # Skips a model that cannot be had.
     report, cells = smoke(name, HUB_IDS[name], "--weights", HUB_IDS[name])
-    absent = next(
-        (
-            entry.reason
-            for entry in report.not_run
-            if "no GPU" in entry.reason or "not installed" in entry.reason
-        ),
-        None,
-    )
-    if absent and not os.environ.get("PARITY_REQUIRE_GPU"):
-        pytest.skip(f"not run: {absent}")
     assert all(cell.operations.get("generate") for cell in cells), report.not_run
     assert judge(report, HUB_IDS[name], ["gpu"], Policy()).reasons == []

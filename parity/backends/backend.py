@@ -1,8 +1,10 @@
 """Sends requests to a backend's worker, which is started on demand and again after a crash."""
 
+import math
 import os
 import threading
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
@@ -18,6 +20,8 @@ SWITCHES = ("PARITY_USE_RUST", "NRL_USE_FASTOKENS", "VLLM_USE_FASTOKENS")
 TIMEOUT_VARIABLE = "PARITY_TIMEOUT"
 _CASE_SECONDS = 60.0
 _LOAD_FACTOR = 15
+_DOWNLOAD = "download"
+"""This request has no time limit. The hub's client ends a transfer that stalls."""
 _REQUESTS_WITHOUT_DATA = (
     "load",
     "facts",
@@ -27,6 +31,7 @@ _REQUESTS_WITHOUT_DATA = (
     "versions",
     "source",
     "require_device",
+    _DOWNLOAD,
     "start",
 )
 """What a library says when any other request fails may quote users' text."""
@@ -78,12 +83,16 @@ def _case_seconds() -> float:
 
 
 class Backend:
-    def __init__(self, spec: BackendSpec, *, trust_remote_code: bool, keep_switches: bool) -> None:
-        self.spec = spec
+    def __init__(
+        self, spec: BackendSpec, *, trust_remote_code: bool, keep_switches: bool, log: Path | None = None
+    ) -> None:
+        self.spec, self._log = spec, log
         dropped: tuple[str, ...] = () if keep_switches else SWITCHES
         if spec.python:
             dropped += ("PYTHONPATH", "PYTHONHOME")
         self._environment = {name: value for name, value in os.environ.items() if name not in dropped} | QUIET
+        if log is not None:
+            self._environment["VLLM_LOGGING_LEVEL"] = os.environ.get("VLLM_LOGGING_LEVEL", "INFO")
         self._environment["PARITY_WORKER_REMOTE_CODE"] = "1" if trust_remote_code else ""
         self._seconds = _case_seconds()
         self._lock = threading.RLock()
@@ -95,7 +104,8 @@ class Backend:
         with self._lock:
             try:
                 self._send({"request": request, "model": model, "arguments": arguments})
-                return self._receive(self._seconds * _LOAD_FACTOR, request).result
+                seconds = math.inf if request == _DOWNLOAD else self._seconds * _LOAD_FACTOR
+                return self._receive(seconds, request).result
             except WorkerLostError as lost:
                 self._discard()
                 raise NotRunError(f"its worker {lost} during `{request}`") from None
@@ -133,7 +143,9 @@ class Backend:
         if self._closed:
             raise NotRunError("the run was stopped")
         if self._process is None:
-            self._process = WorkerProcess(self.spec.entry.adapter, self.spec.python, self._environment)
+            self._process = WorkerProcess(
+                self.spec.entry.adapter, self.spec.python, self._environment, self._log
+            )
         self._process.send(msgspec.json.encode(request), self._seconds)
 
     def _receive(self, seconds: float, request: str) -> _Reply:

@@ -44,7 +44,9 @@ def describe_for_worker(model: Model, options: LoadOptions) -> dict[str, Any]:
 
 
 class Pool:
-    def __init__(self) -> None:
+    def __init__(self, log: Path | None = None) -> None:
+        """What the workers print is added to `log`, if one is given, and otherwise ends with them."""
+        self._log = log
         self._backends: Memo[Backend] = Memo()
         self._loaded: Memo[Loaded] = Memo()
         self._scratch = ScratchFolder()
@@ -56,7 +58,9 @@ class Pool:
         switched = spec.entry.sees_switches and not reference
         backend = self._backends.get(
             (name, switched, options.trust_remote_code),
-            lambda: Backend(spec, trust_remote_code=options.trust_remote_code, keep_switches=switched),
+            lambda: Backend(
+                spec, trust_remote_code=options.trust_remote_code, keep_switches=switched, log=self._log
+            ),
         )
         if self._closed:
             backend.close()

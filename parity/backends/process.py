@@ -32,12 +32,15 @@ class WorkerLostError(Exception):
 
 
 class WorkerProcess:
-    def __init__(self, adapter: str, python: str | None, environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, adapter: str, python: str | None, environment: Mapping[str, str], kept_log: Path | None
+    ) -> None:
         self._scratch = ScratchFolder()
+        self._log = kept_log or self._scratch.path / "log"
         self._lines: deque[bytes] = deque()
         self._unfinished: list[bytes] = []
         try:
-            with (self._scratch.path / "log").open("wb") as log:
+            with self._log.open("ab") as log:
                 # In a session of its own, so that one signal ends it with all its children.
                 self._process = subprocess.Popen(
                     [python or sys.executable, "-c", _BOOT, str(_PACKAGE), adapter],
@@ -99,7 +102,7 @@ class WorkerProcess:
         code = self._process.returncode
         if code is not None and code < 0:
             return WorkerLostError(f"was ended by {signal.Signals(-code).name}")
-        log = (self._scratch.path / "log").read_text(errors="replace").strip().rpartition("\n")[2]
+        log = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
         last_words = private(log[-_LAST_WORDS:], "redacted")
         return WorkerLostError(f"exited with {code}" + (f" ({last_words})" if log else ""))
 

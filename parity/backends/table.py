@@ -143,7 +143,9 @@ BUILT_IN = {
         can_be_named=False,
     ),
     ENGINE: BuiltIn(
-        ".vllm_engine:Engine", Traits(has_request_layer=True, reads_saved_copy=False), can_be_named=False
+        ".vllm_engine:Engine",
+        Traits(has_request_layer=True, takes_serve_args=True, reads_saved_copy=False),
+        can_be_named=False,
     ),
 }
 NAMES = tuple(name for name, backend in BUILT_IN.items() if backend.can_be_named)

@@ -35,9 +35,15 @@ from parity.smoke import EngineOptions, plan_smoke
 @shared.suite_flags
 @shared.output_flags
 def smoke(model: str, device: Literal["cuda", "cpu"], **flags: Any) -> None:
-    """Check a model, and then generate in all three modes on a real vLLM engine."""
+    """Check a model, and then generate in all three modes and for a chat on a real vLLM engine."""
+    options = run_options("smoke", flags, model, flags["base"])
     engine = EngineOptions(
-        device, flags["engine_python"], flags["weights"], flags["dummy_weights"], flags["served_tokenizer"]
+        device,
+        flags["engine_python"],
+        flags["weights"],
+        flags["dummy_weights"],
+        flags["served_tokenizer"],
+        log=options.repro_folder and options.repro_folder / "engine.log",
     )
     parse_backend(engine.backend(VLLM))
     if engine.served_tokenizer is not None:
@@ -45,6 +51,6 @@ def smoke(model: str, device: Literal["cuda", "cpu"], **flags: Any) -> None:
     target = shared.target_from(
         model, flags, backends=list(flags["backends"]) or [RUST_CORE, engine.backend(VLLM)]
     )
-    with Runner(run_options("smoke", flags, model, target.base)) as runner:
+    with Runner(options) as runner:
         report = run_target(runner, target, partial(plan_smoke, engine))
     finish(report, flags)

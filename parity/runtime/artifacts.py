@@ -67,11 +67,16 @@ def save_artifact(tokenizer: Any, folder: str | os.PathLike[str], profile: str |
     return folder
 
 
-def load_artifact(folder: str | os.PathLike[str]) -> Artifact:
-    """Loads an artifact. Raises `ParityError` if a file was changed, removed or added since it was saved."""
+def load_artifact(folder: str | os.PathLike[str], *, trust_remote_code: bool = False) -> Artifact:
+    """Loads an artifact. Raises `ParityError` if a file was changed, removed or added since it was saved.
+
+    A tokenizer class that was saved with it runs only with `trust_remote_code`.
+    """
     folder = Path(folder)
     manifest = verified_manifest(folder)
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(str(folder / TOKENIZER_FOLDER), trust_remote_code=False)
+    tokenizer = AutoTokenizer.from_pretrained(
+        str(folder / TOKENIZER_FOLDER), trust_remote_code=trust_remote_code
+    )
     return Artifact(tokenizer, manifest.profile, manifest.tokenizer_digest, folder / TOKENIZER_FOLDER)

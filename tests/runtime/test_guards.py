@@ -103,3 +103,21 @@ def test_the_artifacts_folder_is_never_renamed(model_folder, tmp_path):
     before = tmp_path.stat().st_ino
     parity.save_artifact(load(model_folder("smollm2")), tmp_path)
     assert tmp_path.stat().st_ino == before and len(list(tmp_path.iterdir())) == 2
+
+
+def test_an_artifacts_own_tokenizer_class_loads_only_when_trusted(copy_of, tmp_path, monkeypatch):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    monkeypatch.syspath_prepend(tmp_path / "modules")
+    folder = copy_of("tiny").set(
+        auto_map={"AutoTokenizer": [None, "own.OwnTokenizer"]}, tokenizer_class="OwnTokenizer"
+    )
+    (folder / "own.py").write_text(
+        "from transformers import PreTrainedTokenizerFast as Fast\nclass OwnTokenizer(Fast): pass\n"
+    )
+    artifact = parity.save_artifact(load(folder, trust_remote_code=True), tmp_path / "artifact")
+    for _ in range(2):  # Loading must leave nothing in the artifact that changes its digest.
+        assert (
+            type(parity.load_artifact(artifact, trust_remote_code=True).tokenizer).__name__ == "OwnTokenizer"
+        )
+    with pytest.raises(ValueError, match="trust_remote_code"):
+        parity.load_artifact(artifact)

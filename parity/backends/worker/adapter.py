@@ -53,6 +53,8 @@ class Adapter:
     independent = True
     """It does not run on the `tokenizers` library."""
     concurrency = 1
+    logs_failures = False
+    """The traceback of a failed request is printed, for a worker whose log is kept."""
 
 
 def join_stream(step: Callable[[int], str | None], ids: Iterable[int]) -> str:

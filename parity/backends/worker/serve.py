@@ -9,6 +9,7 @@ import os
 import select
 import signal
 import sys
+import traceback
 from collections import OrderedDict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -123,6 +124,7 @@ class _Worker:
         self.loaded: OrderedDict[str, Any] = OrderedDict()
 
     def handle(self, request: Json) -> Iterator[Json]:
+        adapter = None
         try:
             adapter = self._adapter(request["model"])
             if request["request"] == "load":
@@ -138,6 +140,8 @@ class _Worker:
             else:
                 yield {"result": getattr(adapter, request["request"])(*request["arguments"])}
         except BaseException as error:  # A Rust panic is no Exception.
+            if getattr(adapter, "logs_failures", False):
+                traceback.print_exc()
             yield _failure(error)
 
     def _adapter(self, model: Json) -> Any:

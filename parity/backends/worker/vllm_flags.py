@@ -33,11 +33,19 @@ _SERVING = """
 _SHORT = """
     -tp -pp -dp -dp? -dcp -pcp -ep -n -r -q -asc -cc -sc -ac -O -O?
 """
-_PATTERNS = (_HARDWARE + _SERVING + _SHORT).split()
 
 
 def is_harmless(flag: str) -> bool:
+    return _is_among(_HARDWARE + _SERVING + _SHORT, flag)
+
+
+def is_about_serving(flag: str) -> bool:
+    """Tells whether a flag concerns addresses, keys or logs. The smoke run's engine gets all others."""
+    return _is_among(_SERVING, flag)
+
+
+def _is_among(patterns: str, flag: str) -> bool:
     """Takes a flag in any of its spellings: `--no-enable-prefix-caching`, `enable_prefix_caching`, `-tp`."""
     name = flag.removeprefix("--").replace("_", "-").removeprefix("no-")
     name = name.removeprefix("enable-").removeprefix("disable-")
-    return any(fnmatchcase(name, pattern) for pattern in _PATTERNS)
+    return any(fnmatchcase(name, pattern) for pattern in patterns.split())

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import re
 import socket
 from argparse import Namespace
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any
 from unittest.mock import patch
 
 from .vllm_no_device import TokenizerOnly, skip_model_code
@@ -23,36 +22,11 @@ from vllm.transformers_utils.config import get_config
 from . import vllm_config
 from .adapter import BadUsage, Json, Unavailable, Unsupported
 from .vllm_flags import is_harmless
-
-
-class _Parser(launch.FlexibleArgumentParser):  # type: ignore[misc]
-    def error(self, message: str) -> NoReturn:
-        if message.startswith("unrecognized arguments"):
-            # What follows a mistyped flag may be a key.
-            message = " ".join(["it has no flag", *re.findall(r"(?<=\s)-[\w.-]+", message)[:1]])
-        raise ValueError(message)
-
-    def print_help(self, file: Any = None) -> NoReturn:
-        raise ValueError("--help starts no server")
-
-
-def _parse(model: Json, flags: list[str]) -> Namespace:
-    """A new parser each time, since vLLM writes into the objects that are its defaults."""
-    parser = _Parser(prog="vllm")
-    serve = launch.make_arg_parser(parser.add_subparsers(dest="subparser").add_parser("serve"))
-    try:
-        args: Namespace = parser.parse_args(["serve", model["name"], *flags])
-        for name in vars(args):
-            if is_harmless(name):
-                setattr(args, name, serve.get_default(name))
-        launch.validate_parsed_serve_args(args)
-    except Exception as error:
-        raise BadUsage(f"vLLM does not take these --serve-args: {error}") from None
-    return args
+from .vllm_parser import parse_serve_args
 
 
 def _arguments(model: Json, flags: list[str], config_folder: str) -> Namespace:
-    args = _parse(model, flags)
+    args = parse_serve_args(model["name"], flags, is_harmless)
     args.model, args.served_model_name = config_folder, [model["name"]]
     on_hub = model["source"] != model["folder"]
     if on_hub and args.revision:
