@@ -57,8 +57,10 @@ def folder_kind(found: Model) -> FolderKind:
         return "artifact"
     has_config = files.CONFIG in found.files
     has_adapter_weights = any(files.matches(name, files.ADAPTER_WEIGHTS) for name in found.weights)
-    # Trainers leave a config.json or stray weights in an adapter's folder, but not both.
-    is_whole = found.has_weights and (has_config or not has_adapter_weights)
+    # Trainers leave a config.json or a pytorch_model.bin in an adapter's folder, but not both.
+    may_be_stray = has_adapter_weights and not has_config
+    weights = [name for name in found.weights if not (may_be_stray and name.startswith("pytorch_model"))]
+    is_whole = any(files.matches(name, files.MODEL_WEIGHTS) for name in weights)
     adapter = synthesizer_run.adapter_folder(root)
     if adapter and not (is_whole or (adapter != root and has_vocabulary)):
         return "run"
@@ -154,10 +156,20 @@ def _model(found: Model, has_baseline: bool, find: Finder) -> Release:
     return Release(model, notes=[note], named_base=named_base)
 
 
+def _refuse_half_a_tokenizer(found: Model, whose: str) -> None:
+    stray = next((name for name in found.files if files.matches(name, _TOKENIZER_SETTINGS)), None)
+    if stray and not files.has_vocabulary(found.files):
+        raise InputError(
+            f"{found.name} has a tokenizer's settings, and no vocabulary. Save the whole tokenizer there "
+            f"with tokenizer.save_pretrained(), or remove files such as {stray} to use {whose}."
+        )
+
+
 def _artifact(found: Model) -> Release:
     profile = artifact.verified_manifest(found.folder).profile
     saved = checked(model_in_folder(found.folder / artifact.TOKENIZER_FOLDER, found.name))
     files.check_readable(found.folder, found.files)
+    _refuse_half_a_tokenizer(found, "the artifact's")
     return Release(
         replace(saved, host=found),
         profile=profile,
@@ -189,10 +201,6 @@ def _adapter(found: Model, base: str | None, find: Finder) -> Release:
     release = _on_base(found, named, found.folder / ADAPTER_CONFIG, base, find)
     if files.has_vocabulary(found.files):
         return replace(release, notes=["a LoRA adapter: vLLM serves the base model's tokenizer"])
-    if stray := next((name for name in found.files if files.matches(name, _TOKENIZER_SETTINGS)), None):
-        raise InputError(
-            f"{found.name} has a tokenizer's settings, and no vocabulary. Save the whole tokenizer there "
-            f"with tokenizer.save_pretrained(), or remove files such as {stray} to use the base model's."
-        )
+    _refuse_half_a_tokenizer(found, "the base model's")
     note = "a LoRA adapter with no tokenizer of its own, so the base model's was checked"
     return replace(release, notes=[note])

@@ -129,3 +129,17 @@ def test_an_artifact_does_not_stand_in_for_the_model_beside_it(cli, copy_of, bas
     assert cli.diff(base, folder.set(GENERATION, eos_token_id=[1, 3])) == PASS
     assert cli.diff(base, folder.add_token("<plan>")) == FAIL
     assert "beside the artifact" in only_error(cli.report).summary
+
+
+def test_no_kind_hides_a_model_that_lost_its_configs(cli, copy_of, tmp_path):
+    base, broken = copy_of("tiny"), tokenizer_alone(copy_of("tiny"), tmp_path / "broken")
+    (broken / "model.safetensors").touch()
+    assert cli.release(adapter(tmp_path / "adapter", base), "--base", broken) == FAIL
+    assert cli.release(adapter(broken, base), "--base", base) == FAIL
+    assert only_error(cli.report).cause == "loader-routing"
+
+
+def test_half_a_tokenizer_beside_an_artifact_is_refused(cli, copy_of, base):
+    folder = artifact(copy_of("tiny").path, base)
+    (folder / "tokenizer.json").unlink()
+    assert cli.run("check", folder, "--backend=hf") == 2 and "no vocabulary" in cli.output

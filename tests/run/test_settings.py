@@ -99,7 +99,7 @@ def test_a_generation_config_without_the_key_loses_a_stop_id(cli, copy_of, again
     baseline = against(model(copy_of))
     assert cli.release(model(copy_of, generation=NO_KEY), *baseline) == FAIL
     finding = only_error(cli.report)
-    assert finding.cause == "eos-pad-drift" and "stops on [1], and stopped on [1, 3]" in finding.summary
+    assert finding.cause == "eos-pad-drift" and "are [1], and the baseline's are [1, 3]" in finding.summary
     assert cli.run("repro", finding.repro) == 1
 
 
@@ -122,7 +122,7 @@ def test_a_config_that_was_never_obeyed_is_no_change(cli, copy_of, against):
 
 def test_the_default_of_the_configs_class_is_a_stop_id(cli, copy_of, against):
     assert cli.release(model(copy_of, NO_KEY, NO_FILE), *against(model(copy_of, 1, 1))) == FAIL
-    assert "stops on [1, 2]" in only_error(cli.report).summary
+    assert "stop IDs are [1, 2]" in only_error(cli.report).summary
 
 
 def ending_turns_with_3(folder):

@@ -7,6 +7,7 @@ from parity.cases import Decode, Pad
 from parity.causes import Cause
 from parity.compare import Pair
 from parity.compare.changes.settings import (
+    LACKS_CONFIG,
     MISTRAL_ROUTING,
     SKIPS_SPECIAL_TOKENS,
     STOP_IDS,
@@ -57,6 +58,9 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
             names.append(MISTRAL_ROUTING)
         if release.adapter is not None:
             after[STOP_IDS] = sorted({*after[STOP_IDS], *replace(new, model=release.adapter).stops().ids})
+        if before[LACKS_CONFIG] and not after[LACKS_CONFIG]:  # Here the baseline is the side that is served.
+            before[LACKS_CONFIG], after[LACKS_CONFIG] = False, True
+            names.append(LACKS_CONFIG)
         before, after = ({name: each[name] for name in names} for each in (before, after))
         newly_compared.append(MISTRAL_ROUTING)
     probes = [case for case in plain_probes(old) if not (is_served and isinstance(case, Pad))]

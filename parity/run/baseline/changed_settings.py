@@ -77,9 +77,9 @@ def _evidence_of(
     served = [name for name in names if name in SERVED_STOPS]
     summary, is_served = f"{', '.join(names)} changed", True
     if STOP_IDS in names:
-        summary = f"vLLM stops on {new[STOP_IDS]}, and stopped on {old[STOP_IDS]}: {summary}"
+        summary = f"its stop IDs are {new[STOP_IDS]}, and the baseline's are {old[STOP_IDS]}: {summary}"
     elif names == [LACKS_CONFIG]:
-        summary = "the folder has weights, and no config.json"
+        summary = "the model that is served has weights, and no config.json"
     elif set(names) <= set(DECLARED_STOPS):
         summary, is_served = (
             f"{summary}. vLLM stops on the same IDs as before, and other readers may not",
