@@ -9,18 +9,19 @@ from msgspec.structs import replace
 
 from parity.backends import Pool
 from parity.callback.job import JOB, MODEL, ROWS, Job
-from parity.cases import Mask
+from parity.cases import Chat, Mask
 from parity.compare.changes.harmless import why_harmless
 from parity.data import ReadOptions
 from parity.errors import ParityError
 from parity.models.editing import ABSENT, FolderEdit
 from parity.models.pipeline import as_written
 from parity.redaction import private, set_redacting
-from parity.run import Target
+from parity.run import Target, audits
 from parity.run.baseline.recording import REPLACED_TEMPLATES, record, trained_lines
 from parity.run.baseline.snapshot_file import Answered, Described, Line, Part, Snapshot, write_snapshot
+from parity.run.outcome import Outcome
 from parity.run.session import Session
-from parity.run.trained import TrainedRows
+from parity.run.trained import TrainedRows, judgements_of
 from parity.storage import digest
 from parity.trained.reading import read_trained
 
@@ -31,24 +32,32 @@ def record_job(folder: Path, pool: Pool, suites: list[str] | None = None) -> Non
     job = msgspec.json.decode((folder / JOB).read_bytes(), type=Job)
     target = Target(model=str(folder / MODEL), suites=suites, trust_remote_code=job.runs_own_code)
     served = _as_it_lived(Session(target, pool))
-    trained = served
-    if job.template is not None:
-        (folder / "template").write_text(job.template, encoding="utf-8")
-        trained = _edited(served, FolderEdit((("chat_template.jinja", folder / "template"),)))
-    recorded = record(trained, trained.suite_names())
-    replaced = None if job.template is None else digest(served.inspected().facts.chat_templates)
-    lines = [_without_files(line, replaced) for line in recorded.lines if _concerns_the_release(line, job)]
+    if job.template is None:
+        recorded = record(served, served.suite_names())
+    else:
+        recorded = _with_trainers_template(served, job.template)
+    # A live tokenizer has no file that could be read as written.
+    lines: list[Line] = [
+        replace(line, written_digests={}) if isinstance(line, Described) else line
+        for line in recorded.lines
+        if not (isinstance(line, Part) and line.as_written)
+    ]
     if (folder / ROWS).stat().st_size:
-        lines += trained_lines(served, "trained:batches", _rows(folder / ROWS, job.trainer), job.redact)
+        lines += trained_lines(
+            served, "trained:batches", _rows(served, folder / ROWS, job.trainer), job.redact
+        )
     write_snapshot(Snapshot(replace(recorded.header, model=job.model), lines), Path(job.snapshot))
 
 
-def _rows(path: Path, trainer: str) -> TrainedRows:
+def _rows(session: Session, path: Path, trainer: str) -> TrainedRows:
     read = read_trained([str(path)], ReadOptions())
     if read.bad_lines.count:
         raise ParityError(f"a row of the batches cannot be recorded: {read.bad_lines.first[0].problem}")
     places = [f"the batches of {trainer}, row {number}" for number in range(1, len(read.items) + 1)]
-    return TrainedRows(trainer, read.items, places)
+    # Nobody named these columns as the source. A script may have put them into a prompt of its own.
+    judged = zip(read.items, judgements_of(session, read.items), strict=True)
+    rows = [replace(row, source=None) if "other-text" in each.faults else row for row, each in judged]
+    return TrainedRows(trainer, rows, places)
 
 
 def _edited(session: Session, edit: FolderEdit) -> Session:
@@ -89,18 +98,28 @@ def _without_names(config: dict[str, object]) -> dict[str, object]:
     }
 
 
-def _concerns_the_release(line: Line, job: Job) -> bool:
-    """A live tokenizer has no file, and the marks of a trainer's own template concern only that trainer."""
-    if isinstance(line, Answered):
-        return job.template is None or not isinstance(line.case, Mask)
-    return not (isinstance(line, Part) and line.as_written)
+def _with_trainers_template(served: Session, template: str) -> Snapshot:
+    """Records the trainer's template so that the tokenizer's own passes too, if it gives the same prompts.
+
+    Such a template is made to mark and end an example otherwise, so only plain prompts are recorded. The
+    trained rows show whether the two differ on the user's own chats, tools included.
+    """
+    file = served.pool.new_folder() / "chat_template.jinja"
+    file.write_text(template, encoding="utf-8")
+    trained = _edited(served, FolderEdit(((file.name, file),)))
+    recorded, own = record(trained, trained.suite_names()), served.inspected()
+    broken = {*recorded.described.broken_invariants, *audits.broken_rules(audits.audit_model(own, Outcome()))}
+    digests = recorded.described.digests | {REPLACED_TEMPLATES: digest(own.facts.chat_templates)}
+    described = replace(recorded.described, digests=digests, broken_invariants=sorted(broken))
+    lines = [described if isinstance(line, Described) else line for line in recorded.lines]
+    return Snapshot(recorded.header, [line for line in lines if not _is_more_than_a_prompt(line)])
 
 
-def _without_files(line: Line, replaced_templates: str | None) -> Line:
-    if not isinstance(line, Described):
-        return line
-    more = {REPLACED_TEMPLATES: replaced_templates} if replaced_templates else {}
-    return replace(line, written_digests={}, digests=line.digests | more)
+def _is_more_than_a_prompt(line: Line) -> bool:
+    case = line.case if isinstance(line, Answered) else None
+    if isinstance(case, Chat):
+        return bool(case.tools) or not case.add_generation_prompt
+    return isinstance(case, Mask)
 
 
 def main(folder: Path) -> None:

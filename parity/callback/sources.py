@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from parity.callback.batches import Row, rows_of, spellings
+from parity.data.padding import without_padding
 
 Sources = dict[tuple[int, ...], Row]
 """Maps a row's IDs to the columns that it was made of."""
@@ -49,12 +50,23 @@ def sources_in_table(dataset: Any, rows: Iterable[Row], text_field: str) -> Sour
         sums = np.diff(totals[ends], prepend=0)
         for index in np.flatnonzero(np.isin(sums, list(map(sum, missing)))).tolist():
             if (ids := tuple(chunk[index].as_py() or ())) in missing:
-                example = dataset.features.decode_example(table.slice(first + index, 1).to_pylist()[0])
-                found[ids] = source_in(example, text_field)
+                (stored,) = table.slice(first + index, 1).to_pylist()
+                source = source_in(dataset.features.decode_example(stored), text_field)
+                found[ids] = _keeping_meant_nulls(source, stored)
                 for spelling in missing[ids]:
                     missing.pop(spelling, None)
         first, searched = first + len(chunk), searched + len(totals)
     return found
+
+
+def _keeping_meant_nulls(source: Row, stored: Row) -> Row:
+    """Writes the cells that have no padding as JSON, since the reader of rows drops the nulls of others."""
+    exact = (name for name in ("messages", "tools") if isinstance(source.get(name), list))
+    return source | {
+        name: msgspec.json.encode(source[name]).decode()
+        for name in exact
+        if without_padding(stored[name]) == stored[name]
+    }
 
 
 @dataclass

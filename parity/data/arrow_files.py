@@ -1,13 +1,16 @@
 """Reads the rows of a Parquet or Arrow file in bounded chunks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from parity.data.chunks import BadRecordError, Chunk
+from parity.data.json_records import parse_value
+from parity.data.padding import JsonObject
 from parity.data.sources import Source, quoted
 from parity.errors import InputError
 
@@ -54,9 +57,31 @@ def arrow_records(
 ) -> Iterator[Chunk[list[Any]]]:
     for chunk in arrow_chunks(source, file_format, size, columns):
         try:
-            yield chunk.with_items(chunk.items.to_pylist())
+            records = chunk.with_items(chunk.items.to_pylist())
         except (ValueError, OverflowError):
-            yield _row_by_row(chunk, lambda row: row.to_pylist()[0])
+            records = _row_by_row(chunk, lambda row: row.to_pylist()[0])
+        nested = [each for each in chunk.items.schema if each.type.num_fields and _holds_json(each.type)]
+        yield records.convert(partial(_with_json, nested)) if nested else records
+
+
+def _holds_json(kind: pa.DataType) -> bool:
+    is_json = getattr(kind, "extension_name", None) == "arrow.json"
+    return is_json or any(_holds_json(kind.field(index).type) for index in range(kind.num_fields))
+
+
+def _with_json(fields: Iterable[pa.Field], record: dict[str, Any]) -> dict[str, Any]:
+    """Parses the parts of a record that `datasets` stores as JSON, as it does for objects of mixed shapes."""
+
+    def parsed(value: Any, kind: pa.DataType) -> Any:
+        if value is None or not _holds_json(kind):
+            return value
+        if isinstance(value, str):
+            return JsonObject(found) if isinstance(found := parse_value(value), dict) else found
+        if isinstance(value, dict):
+            return _with_json(kind, value)
+        return [parsed(each, kind.field(0).type) for each in value]
+
+    return record | {each.name: parsed(record[each.name], each.type) for each in fields}
 
 
 def valid_rows(chunk: Chunk[pa.Table]) -> Chunk[pa.Table]:

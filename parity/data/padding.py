@@ -5,8 +5,14 @@ from typing import Any
 from parity.data.chunks import BadRecordError
 
 
+class JsonObject(dict[str, Any]):
+    """An object that the file stores as JSON, so that each of its nulls is meant."""
+
+
 def without_padding(value: Any) -> Any:
     """Drops every null but a message's content."""
+    if isinstance(value, JsonObject):
+        return dict(value)
     if isinstance(value, dict):
         is_message = value.get("role") is not None
         return {

@@ -61,7 +61,7 @@ def conventions_of(session: Session) -> Conventions:
     )
 
 
-def _judgements(session: Session, rows: Sequence[TrainedRow]) -> Iterator[Judgement]:
+def judgements_of(session: Session, rows: Sequence[TrainedRow]) -> Iterator[Judgement]:
     for start in range(0, len(rows), _ROWS_AT_A_TIME):
         yield from judge_rows(
             rows[start : start + _ROWS_AT_A_TIME], conventions_of(session), session.reference()
@@ -71,7 +71,7 @@ def _judgements(session: Session, rows: Sequence[TrainedRow]) -> Iterator[Judgem
 @once
 def _judged(session: Session, data: TrainedRows) -> tuple[TrainedTally, Suite]:
     tally, cases, origins = TrainedTally(), list[Case](), dict[bytes, str]()
-    for row, place, judgement in zip(data.rows, data.places, _judgements(session, data.rows), strict=True):
+    for row, place, judgement in zip(data.rows, data.places, judgements_of(session, data.rows), strict=True):
         tally.add_row(row, place, judgement)
         for case in judgement.cases:
             if (key := case_key(case)) not in origins:
@@ -120,4 +120,4 @@ def note_if_unasked(backend: str, outcome: Outcome) -> None:
 def withheld(session: Session, rows: Sequence[TrainedRow]) -> list[TrainedRow]:
     """Judges the rows while they still have their text, and returns them without it."""
     model = conventions_of(session)
-    return [without_text(*each, model) for each in zip(rows, _judgements(session, rows), strict=True)]
+    return [without_text(*each, model) for each in zip(rows, judgements_of(session, rows), strict=True)]

@@ -127,7 +127,18 @@ def test_the_snapshot_holds_what_the_steps_were_given(trained, name):
 
 @pytest.mark.parametrize(
     "name",
-    [*LAYOUTS[1:], "texts", "completions", "chat completions", "substituted alike", "edited", "redacted"],
+    [
+        *LAYOUTS[1:],
+        "texts",
+        "completions",
+        "chat completions",
+        "substituted alike",
+        "substituted with another end",
+        "JSON tools",
+        "a prompt of its own",
+        "edited",
+        "redacted",
+    ],
 )
 def test_a_sound_fine_tune_passes(release, name):
     report, reasons = release(name)
@@ -140,12 +151,12 @@ def test_a_sound_fine_tune_passes(release, name):
         ("rendered", ["bos-eos-count"], "twice"),
         ("rendered on mistral", ["bos-eos-count"], "<s> twice"),
         ("rendered on smollm2", ["bos-eos-count"], "a second <|im_end|>"),
-        ("rendered on tinyllama", ["bos-eos-count"], "a second </s>"),
-        ("rendered on tinyllama", ["bos-eos-count"], "start with <s>, and the served prompt does not"),
+        ("rendered on tinyllama", ["bos-eos-count"], "a second </s> | start with <s>, and the served"),
         ("prompt ends in a space", ["boundary-merge"], "one token"),
         ("redacted fault", ["boundary-merge"], "one token"),
         ("substituted", ["template-source"], "not the prompt"),
         ("substituted and packed", ["template-source"], "different chat templates"),
+        ("padded tools", ["template-source"], "not the prompt"),
         ("truncated", ["loss-mask"], "cut off"),
         ("pad is EOS", ["loss-mask"], "masked as padding"),
         ("LLaMA-Factory's smollm2", ["template-source"], "not the prompt"),
@@ -157,7 +168,8 @@ def test_a_fault_of_training_is_blocked(release, name, causes, words):
     report, reasons = release(name)
     found = [(each.cause, each.summary) for each in errors(report)]
     assert sorted({cause for cause, _ in found}) == causes, found
-    assert any(words in reason.text and not reason.only_not_run for reason in reasons), found
+    for part in words.split(" | "):
+        assert any(part in reason.text and not reason.only_not_run for reason in reasons), found
 
 
 def test_an_edit_that_is_lost_on_loading_is_blocked(release):

@@ -34,6 +34,7 @@ from trl import SFTConfig, SFTTrainer
 
 import parity
 from parity.callback import sample, trainer_callback
+from tests.tiny_model import TEMPLATE
 
 ROOT, MODELS = Path(sys.argv[1]), json.loads(sys.argv[2])
 SECRET = "zanzibar"
@@ -49,6 +50,23 @@ def turns(*contents):
 CHATS = [{"messages": turns(*pair)} for pair in PAIRS]
 LONG_CHATS = [{"messages": turns(*pair, "And tomorrow?", "An hour later.")} for pair in PAIRS]
 TEXTS = [{"text": " ".join(pair)} for pair in PAIRS]
+
+
+def tool(parameter, **schema):
+    parameters = {"type": "object", "properties": {parameter: schema}}
+    return {"type": "function", "function": {"name": "look_up", "parameters": parameters}}
+
+
+WITH_TOOLS = [
+    row | {"tools": [tool(f"day{at % 2}", type="string", default=None)]} for at, row in enumerate(CHATS)
+]
+# As TRL's templates for GLM and OLMo do, it ends an example otherwise and leaves every prompt alone.
+ENDS_OTHERWISE = (
+    TEMPLATE.replace(
+        "{{ message.content }}", "{% generation %}{{ message.content }}{% endgeneration %}"
+    ).replace("{{- eos_token }}", "{%- generation %}{{ eos_token }}{% endgeneration %}")
+    + "{% if not add_generation_prompt %}{{ '\\n' }}{% endif %}"
+)
 
 
 class KeptJob:
@@ -142,9 +160,9 @@ def tokenizing_collator(tokenizer):
     return collate
 
 
-def padded_beforehand(tokenizer):
+def padded_beforehand(tokenizer, instruction=""):
     def encode(row):
-        return tokenizer(row["text"] + tokenizer.eos_token, padding="max_length", max_length=96)
+        return tokenizer(instruction + row["text"] + tokenizer.eos_token, padding="max_length", max_length=96)
 
     return Dataset.from_list(TEXTS).map(encode)
 
@@ -199,6 +217,13 @@ def scripts_and_data():
         [{"prompt": chat[:1], "completion": chat[1:]} for chat in (turns(*pair) for pair in PAIRS)],
     )
     train("substituted alike", LONG_CHATS, with_stock_template("smollm2"), assistant_only_loss=True)
+    with patch("trl.trainer.sft_trainer.get_training_chat_template", return_value=ENDS_OTHERWISE):
+        train("substituted with another end", CHATS, assistant_only_loss=True)
+    train("JSON tools", Dataset.from_list(WITH_TOOLS, on_mixed_types="use_json"))
+    train(
+        "padded tools",
+        [row | {"tools": [tool(f"day{at % 2}", type="string")]} for at, row in enumerate(CHATS)],
+    )
     train("redacted", CHATS, callback={"redact": True})
     train("substituted", LONG_CHATS, with_stock_template("qwen3"), assistant_only_loss=True)
     train(
@@ -215,8 +240,9 @@ def scripts_and_data():
     train("truncated", CHATS, max_length=52)
 
     tokenizer = load()
-    tokenizer.pad_token = tokenizer.eos_token
     by_id = {"data_collator": DataCollatorForLanguageModeling(tokenizer, mlm=False)}
+    train("a prompt of its own", padded_beforehand(tokenizer, "Say: "), tokenizer, Plain, parts=by_id)
+    tokenizer.pad_token = tokenizer.eos_token
     train("pad is EOS", padded_beforehand(tokenizer), tokenizer, Plain, parts=by_id)
 
     tokenizer = load()

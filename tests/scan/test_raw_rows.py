@@ -150,6 +150,23 @@ def test_the_reference_gets_the_nulls_that_datasets_gives(tmp_path):
     assert loaded[0] != rows[0]
 
 
+def test_what_datasets_stores_as_json_keeps_its_own_nulls():
+    from datasets import Dataset
+
+    optional = tool("wind", "cape")
+    optional["function"]["parameters"]["properties"]["cape"]["default"] = None
+    rows = [
+        {"messages": [user("When?"), assistant("Now.", weight=1)], "tools": [tool("tide", "harbour")]},
+        {"messages": [user("Where?")], "tools": [optional]},
+    ]
+    stored = Dataset.from_list(rows, on_mixed_types="use_json")
+    stored.to_parquet("a.parquet")
+    stored.save_to_disk("saved")
+    for name in ("a.parquet", "saved"):
+        sent = [as_chat(each).as_asked(is_served=True) for each in read_chats([name], ReadOptions()).items]
+        assert [{"messages": each.messages, "tools": each.tools} for each in sent] == rows == list(stored)
+
+
 def test_padding_nulls_are_trained_and_never_served(run, needs_vllm):
     assert run("chats", save("a.jsonl", TWO_TOOLS), backends=["rust", "vllm"]).verdict == "pass"
     finding = only_error(run("chats", save("a.parquet", TWO_TOOLS), backends=["rust", "vllm"]))

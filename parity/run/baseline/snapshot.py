@@ -39,7 +39,7 @@ from parity.severity import Circumstances, Seen
 from parity.storage import digest
 
 _REPLACED = (
-    "the trainer used a template of its own in place of this one, and every recorded chat renders alike"
+    "the trainer used a template of its own in place of this one, and both give the same plain prompts"
 )
 
 
