@@ -53,7 +53,7 @@ def _as_trained(
     source: Source, field: str | None, options: ReadOptions, is_columnar: bool, record: Any
 ) -> Conversation:
     """Puts a completion after its prompt, and keeps the nulls that a trainer's template would be handed."""
-    if not isinstance(record, dict) or field not in record or nested_too_deep(record):
+    if not isinstance(record, dict) or field not in record:
         return _conversation(source, field, is_columnar, record)
     key, completion = completion_key(field, options, record), []
     if key is not None and looks_like_turns(record[key]):
