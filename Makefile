@@ -3,7 +3,8 @@ BIN := .venv/bin
 UV := $(BIN)/uv pip install --quiet --compile-bytecode
 SOURCES := pyproject.toml constraints.txt Cargo.toml Cargo.lock \
 	$(shell find rust_core -name target -prune -o \( -name '*.rs' -o -name Cargo.toml \) -print)
-OTHER_VERSIONS := .envs/transformers4/.ready .envs/tokenizers1/.ready .envs/llamafactory/.ready
+OTHER_VERSIONS := .envs/transformers4/.ready .envs/tokenizers1/.ready .envs/llamafactory/.ready \
+	.envs/synthesizer/.ready
 
 .PHONY: setup parity quick test lint lint-python composed bench bench-scan gpu-smoke cpu-smoke old-vllm schema
 
@@ -65,6 +66,7 @@ old-vllm: setup .envs/vllm026/.ready
 
 PACKAGES_transformers4 := transformers==4.57.6 tokenizers==0.22.2 jinja2 sentencepiece protobuf pytest hypothesis datasets msgspec platformdirs
 PACKAGES_tokenizers1 := tokenizers==1.0.0
+PACKAGES_synthesizer := nemo-safe-synthesizer==0.1.16 transformers==5.12.0 datasets==5.2.0 scikit-learn tenacity jinja2
 PACKAGES_vllm026 := vllm==0.26.0
 
 .envs/%/.ready: Makefile | $(BIN)/uv

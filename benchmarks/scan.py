@@ -21,6 +21,7 @@ import pandas as pd
 import psutil
 
 from benchmarks.scan_data import ROWS_IN_A_MEGABYTE, write_table
+from benchmarks.scan_trained import write_trained_rows
 from parity import records_to_jsonl
 from parity.errors import ParityError
 from parity.models import resolve_model
@@ -150,6 +151,23 @@ def all_differing(megabytes: int, model: str, peaks: list[float], *flags: str) -
         yield f"{rows:,} rows, {report.models[0].cells[1].differing:,} cases differ: {cost}"
 
 
+def trained_rows(megabytes: int, model: str, peaks: list[float], *flags: str) -> Iterator[str]:
+    """Measures a scan of prepared chats, of which one has its EOS masked."""
+    with tempfile.TemporaryDirectory(prefix="parity-bench-") as name:
+        folder = Path(name)
+        file, written = folder / "rows.jsonl", ("--report", folder / "report.json", "--repro-dir", folder)
+        rows, line = write_trained_rows(file, model, megabytes)
+        cost, printed = measure(folder, "parity", "scan", model, file, "--backend", "rust", *flags, *written)
+        report = read_report(folder / "report.json")
+        if report.not_run or [each.rows for each in report.models[0].trained] != [rows]:
+            raise click.ClickException(f"The scan did not check every row:\n{printed}")
+        peaks.append(cost.peak)
+        (summary,), found = report.models[0].trained, _rows_in_error(report, folder)
+        yield f"{megabytes:,} MB of JSONL, {rows:,} rows, {summary.tokens:,} tokens"
+        yield f"  scan         {cost}"
+        yield f"  planted row  line {line}; named {found}: {_judged(found == [f'rows.jsonl, line {line}'])}"
+
+
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.option("--mb", "sizes", multiple=True, type=click.IntRange(1), default=[100, 1000], show_default=True)
 @click.option("--model", default=TINYLLAMA, show_default=True)
@@ -158,9 +176,16 @@ def all_differing(megabytes: int, model: str, peaks: list[float], *flags: str) -
 )
 @click.option("--plant/--no-plant", default=True, help="Look for the planted row in the smallest size.")
 @click.option("--differing", is_flag=True, help="Measure only the memory, with every row differing.")
+@click.option("--trained", is_flag=True, help="Scan rows that were prepared for a trainer, and no table.")
 @click.argument("flags", nargs=-1)
 def main(
-    sizes: tuple[int, ...], model: str, hf_mb: int, plant: bool, differing: bool, flags: tuple[str, ...]
+    sizes: tuple[int, ...],
+    model: str,
+    hf_mb: int,
+    plant: bool,
+    differing: bool,
+    trained: bool,
+    flags: tuple[str, ...],
 ) -> None:
     """Measures `parity scan --backend rust`. FLAGS go to it, as in `--group-by customer`."""
     try:
@@ -171,11 +196,10 @@ def main(
     peaks: list[float] = []
     for size in sorted(sizes):
         plant = plant and not peaks and model == TINYLLAMA
-        lines = (
-            all_differing(size, folder, peaks, *flags)
-            if differing
-            else one_size(size, folder, hf_mb, plant, peaks, *flags)
-        )
+        if trained or differing:
+            lines = (trained_rows if trained else all_differing)(size, folder, peaks, *flags)
+        else:
+            lines = one_size(size, folder, hf_mb, plant, peaks, *flags)
         for line in lines:
             click.echo(line)
     if len(peaks) > 1:

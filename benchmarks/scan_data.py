@@ -17,7 +17,7 @@ _SYLLABLES = (
 )
 _CITIES = """Austin Berlin Bogotá Boston Cairo Delhi Dublin Kraków Lagos Lima Osaka Oslo Seoul Zürich
 北京 Москва"""
-_WORDS = """account address after again arrived asked back before billing box broken called cancel card
+WORDS = """account address after again arrived asked back before billing box broken called cancel card
 changed customer damaged delayed delivery discount door early email fee follow gift invoice item late left
 missing new order package paid payment pending plan please price refund renewed replaced request return
 sent shipped size"""
@@ -39,7 +39,7 @@ def _part(first: int, rows: int, planted: int) -> pa.Table:
             "city": drawn(_CITIES, 1, ""),
             "amount": pa.array(rng.lognormal(4, 1.5, rows).round(2), mask=rng.random(rows) < 0.05),
             "created": pa.array(rng.integers(1_600_000_000, 1_750_000_000, rows), pa.timestamp("s")),
-            "note": pc.if_else(numbers == planted, PLANTED_NOTE, drawn(_WORDS, 7, " ")),
+            "note": pc.if_else(numbers == planted, PLANTED_NOTE, drawn(WORDS, 7, " ")),
         }
     )
 

@@ -171,6 +171,8 @@ def _unwrap(text: str, source: Source) -> list[str]:
         return [text]
     if not isinstance(document, dict) or not document or any(map(looks_like_turns, document.values())):
         return [text]
+    if "frames_version" in document and isinstance(document.get("examples"), list):
+        return [json.dumps(example) for example in document["examples"]]  # As `parity frames` prints them.
     values = list(document.values())
     lists = [key for key, value in document.items() if isinstance(value, list) and value]
     try:

@@ -34,7 +34,20 @@ from parity.text import visible
 Reply = dict[str, Any]
 _PASSED: Reply = {"status": "pass"}
 _SUITE_FILE_ONLY = frozenset(
-    ("against", "pin", "suites", "depth", "seed", "profile", "context", "route", "tables", "texts", "chats")
+    (
+        "against",
+        "pin",
+        "suites",
+        "depth",
+        "seed",
+        "profile",
+        "context",
+        "route",
+        "tables",
+        "texts",
+        "chats",
+        "trained",
+    )
 )
 
 

@@ -40,6 +40,9 @@ class Count(StrEnum):
     """The documents that start as a served prompt does."""
     FRAGMENTS = auto()
     """The documents with no source that start otherwise."""
+    BREAKS = auto()
+    """The documents with no source that may go on in another row."""
+    STOPS = auto()
     TRAINED_STOPS = auto()
     REENCODED_TOKENS = auto()
     ODDITIES = auto()
@@ -66,12 +69,12 @@ class _Reading:
     document: Document
     of_source: Prompts | None = None
     of_ids: Prompts | None = None
-    passage: foreign.Passage | None = None
+    passages: Sequence[foreign.Passage] = ()
 
     @property
     def cases(self) -> list[Encode | Chat]:
         prompts = [case for each in (self.of_source, self.of_ids) if each for case in each.cases]
-        return [*prompts, self.passage.case] if self.passage else prompts
+        return [*prompts, *(passage.case for passage in self.passages)]
 
 
 def judge_rows(rows: Sequence[TrainedRow], model: Conventions, side: Side) -> list[Judgement]:
@@ -106,7 +109,9 @@ def _read(row: TrainedRow, model: Conventions) -> list[_Reading]:
             is_chat = of_source.route is Route.CHAT
             return _Reading(document, of_source, None if is_chat else prompts_from_ids(document, model))
         of_ids = prompts_from_ids(document, model)
-        return _Reading(document, None, of_ids, None if of_ids else foreign.passage_of(document, model))
+        return _Reading(
+            document, None, of_ids, [] if of_ids else foreign.passages_of(document, row.sampled, model)
+        )
 
     return list(map(reading, documents_of(row, model)))
 
@@ -148,8 +153,7 @@ class _RowJudge:
         of_source, of_ids = (
             self._compare(document, each, served) for each in (reading.of_source, reading.of_ids)
         )
-        if reading.passage:
-            self._reencode(reading.passage, document, next(served))
+        self._reencode(reading.passages, document, served)
         found = list(of_source.faults()) if of_source else []
         # A prompt that was given as a text is served as that text, whatever the chat template would do.
         is_completion = reading.of_source is not None and reading.of_source.route is Route.COMPLETION
@@ -172,11 +176,24 @@ class _RowJudge:
             )
         for fault in found:
             self._result.add(fault)
+        counts[Count.STOPS] += len(stops)
         counts[Count.TRAINED_STOPS] += any(map(document.trains, stops))
-        if self._opens(document):
-            counts[Count.OPENINGS] += 1
-        elif row.source is None:
-            counts[Count.FRAGMENTS] += 1
+        self._count_edges(document, stops)
+
+    def _count_edges(self, document: Document, stops: list[int]) -> None:
+        """Counts how the document starts and ends, by which the tally tells whether packing cut it."""
+        model, row = self._model, self._row
+        opens = document.ids[0] in model.first_tokens or document.is_frame
+        is_a_chat = model.chat is not None and model.chat.first_tokens[0] in document.ids
+        if not (opens or model.completion_bos or is_a_chat or document.is_whole_text):
+            if not document.trained:
+                return  # It may be the start of a prompt, or its middle.
+            opens = True  # Where prompts have no first token of their own, only the mask marks one.
+        self._counts[Count.OPENINGS] += opens
+        if row.source is None:
+            is_closed = bool(stops) and all(map(model.is_blank, document.ids[stops[-1] + 1 :]))
+            self._counts[Count.BREAKS] += not is_closed or (document.ends_a_pack and not row.lengths)
+            self._counts[Count.FRAGMENTS] += not opens
 
     def _compare(
         self, document: Document, prompts: Prompts | None, served: Iterator[list[int] | None]
@@ -192,22 +209,17 @@ class _RowJudge:
             self._result.add(Fault("refused"))
         return ServedPrompts(document, prompts, answers, self._model, self._side) if answered else None
 
-    def _reencode(self, passage: foreign.Passage, document: Document, again: list[int] | None) -> None:
-        if again is None:
-            return
-        count = foreign.oddities(passage, again, self._model)
-        self._counts.update({Count.ODDITIES: count, Count.REENCODED_TOKENS: len(passage.ids)})
+    def _reencode(
+        self, passages: Sequence[foreign.Passage], document: Document, served: Iterator[list[int] | None]
+    ) -> None:
+        encoded = [(passage, again) for passage in passages if (again := next(served)) is not None]
+        count = sum(foreign.oddities(passage, again, self._model) for passage, again in encoded)
+        count += foreign.unlikely_tokens(document, self._model) if encoded else 0
+        tokens = sum(len(passage.ids) for passage, _ in encoded)
+        self._counts.update({Count.ODDITIES: count, Count.REENCODED_TOKENS: tokens})
         if count:
-            is_certain = foreign.is_foreign(count, len(passage.ids), in_one_row=True)
+            is_certain = foreign.IN_ONE_ROW.is_met(count, tokens)
             self._result.add(Fault("foreign" if is_certain else "foreign-together", document.start))
-
-    def _opens(self, document: Document) -> bool:
-        model = self._model
-        if document.ids[0] in model.first_tokens or document.is_frame:
-            return True
-        # Where prompts have no first token of their own, a masked start is all that marks one.
-        is_a_chat = model.chat is not None and model.chat.first_tokens[0] in document.ids
-        return not (model.completion_bos or is_a_chat or document.is_whole_text)
 
     def _ends_in_an_answer(self, reading: _Reading) -> bool:
         source, document = self._row.source, reading.document

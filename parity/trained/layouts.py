@@ -72,8 +72,9 @@ def _unpadded(record: Mapping[str, Any], attention: list[int] | None, count: int
         attended = bytes(map(bool, attention))
         return max(attended.find(1), 0), attended.rfind(1) + 1
     for name in _LENGTH_COLUMNS:
-        if (length := _column(record, name, Position | tuple[Position])) is not None:
-            return 0, min(length if isinstance(length, int) else length[0], count)
+        given = record.get(name)
+        if lengths := _column({name: [given] if type(given) is int else given}, name, list[Position]):
+            return 0, min(lengths[0], count)
     return 0, count
 
 

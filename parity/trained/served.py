@@ -188,7 +188,7 @@ class ServedPrompts:
             return fault
         if self._document.ids[0] not in model.first_tokens and self._is_end_of_source():
             return Fault("start-cut", proven=True)
-        if not isinstance(served.case, Chat) or self._lacks_a_question(text):
+        if not isinstance(served.case, Chat) or self._lacks_content(text):
             return Fault("other-text")
         for state, value in (("on", True), ("off", False)):
             case = replace(
@@ -205,12 +205,20 @@ class ServedPrompts:
         ids = self._ids[:-1] if self._ids[-1] in self._model.stops else self._ids
         return bool(ids) and self._spell(self._whole).find(self._spell(ids)) > 0
 
-    def _lacks_a_question(self, served_text: bytes) -> bool:
-        for number, question in enumerate(each.strip().encode() for each in self._prompts.questions):
-            at = served_text.find(question)
-            if at + len(question) > len(self._text):  # Truncation may have taken its end, or all of it.
-                question = b"" if number else question[:_RECOGNISABLE_BYTES]
-            if at >= 0 and question not in self._text:
+    def _lacks_content(self, served_text: bytes) -> bool:
+        """Only an earlier answer's end is looked for, since a template may drop its reasoning."""
+        prompts = self._prompts
+        answers = [
+            each.rpartition(">")[2].strip().encode()[-_RECOGNISABLE_BYTES:] for each in prompts.history
+        ]
+        questions = [each.strip().encode() for each in prompts.questions]
+        for number, content in enumerate(questions + answers if prompts.whole else []):
+            at = served_text.find(content)
+            if number == 0 and at + len(content) > len(self._text):
+                content = content[:_RECOGNISABLE_BYTES]  # Truncation may have taken its end.
+            elif at + len(content) > len(self._text):
+                continue
+            if at >= 0 and content not in self._text:
                 return True
         return False
 
@@ -229,10 +237,10 @@ class ServedPrompts:
     def _explain_tokens(self, served: _Served) -> Fault:
         """The text is the same, and is split otherwise."""
         model, at = self._model, self._first_respelled(served) or 0
-        if served.ids[at] in model.added:
-            return Fault("token-spelled-out", token=model.piece(served.ids[at]))
         offsets, stored = model.spelling.offsets(served.ids), set(self._offsets)
         rejoins = next((later for later in range(at + 1, len(offsets)) if offsets[later] in stored), None)
+        if added := [token for token in served.ids[at:rejoins][:_MOST_CUTS] if token in model.added]:
+            return Fault("token-spelled-out", token=model.piece(added[0]))
         if rejoins is None and self._prompts.route is not Route.TEXT:
             count = len(served.ids) + 1
             return Fault("merged-boundary", proven=self._whole[:count] == self._ids[:count])

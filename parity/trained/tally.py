@@ -12,6 +12,7 @@ from parity.trained.judge import Count, Judgement
 
 _MOST_PLACES = 5
 _DIGEST_BITS = 256
+_MOST_IMBALANCE = 8
 
 
 class FaultyRows(msgspec.Struct):
@@ -58,13 +59,14 @@ class TrainedTally(msgspec.Struct):
 
     def holds(self, excuse: Excuse | None) -> bool:
         if excuse is Excuse.PACKING_CUTS:
-            return bool(self[Count.OPENINGS] and self[Count.FRAGMENTS])
+            # Each cut leaves one of each, so a few odd rows do not excuse many that are truncated.
+            fewer, more = sorted((self[Count.BREAKS], self[Count.FRAGMENTS]))
+            return bool(self[Count.OPENINGS] and fewer) and more <= _MOST_IMBALANCE * fewer
         if excuse is Excuse.OTHERS_STOP:
             return bool(self[Count.TRAINED_STOPS])
         if excuse is Excuse.OTHERS_ENCODE_ALIKE:
-            return not foreign.is_foreign(
-                self[Count.ODDITIES], self[Count.REENCODED_TOKENS], in_one_row=False
-            )
+            threshold = foreign.IN_ALL_ROWS if self[Count.STOPS] else foreign.WITH_NO_STOP_TOKEN
+            return not threshold.is_met(self[Count.ODDITIES], self[Count.REENCODED_TOKENS])
         return False
 
     def standing(self) -> dict[str, FaultyRows]:
@@ -73,6 +75,8 @@ class TrainedTally(msgspec.Struct):
         if not self[Count.TRAINED_TOKENS] and "trains-nothing" in self.faulty:
             faulty.pop("trains-nothing", None)
             faulty["never-trained"] = self.faulty["trains-nothing"]
+        if "foreign-together" in faulty and 2 * self.rows_with("foreign") > faulty["foreign-together"].count:
+            del faulty["foreign-together"]  # The rows that show it alone account for the oddities.
         stale = {kind: rows for kind, rows in faulty.items() if KINDS[kind].cause is Cause.STALE_TOKEN_IDS}
         if faulty.keys() & {"answer-cut", "stop-as-padding", "stop-masked", "end-is-no-stop"}:
             faulty.pop("never-stops", None)

@@ -12,12 +12,14 @@ from parity.trained.judge import Judgement
 def without_text(row: TrainedRow, judgement: Judgement, model: Conventions) -> TrainedRow:
     """Keeps the added tokens, the mask, the lengths, and the names of the faults that only the text shows.
 
-    The whitespace after a special token stays too, since it tells a doubled EOS from an empty turn.
+    After an added token, whitespace and the template's first token stay too. They tell a doubled EOS from
+    an empty turn, and a new chat from the rest of one.
     """
     ids: list[int] = []
     for token in row.ids:
-        is_after_a_mark = bool(ids) and ids[-1] != WITHHELD and token in model.pipeline.pieces
-        is_kept = token in model.added or token in model.stops or (is_after_a_mark and model.is_blank(token))
+        is_after_a_mark = not ids or ids[-1] != WITHHELD
+        is_filler = token in model.first_tokens or (token in model.pipeline.pieces and model.is_blank(token))
+        is_kept = token in model.added or token in model.stops or (is_after_a_mark and is_filler)
         ids.append(token if is_kept else WITHHELD)
     labels = row.labels and [
         label if label == IGNORED_LABEL or label in model.added else WITHHELD for label in row.labels

@@ -63,3 +63,14 @@ def test_suite_file_1():
     )
     assert list(target.own_suites) == ["table:visits", "texts:notes", "chats:support"]
     assert Path(target.tables[0].sources[0]).resolve() == HERE / "visits.csv"
+
+
+def test_snapshot_2(check, tiny_model):
+    path = HERE / "snapshot-2.jsonl"
+    snapshot, stored = read_snapshot(path), path.read_text().split("\n")[:-2]
+    assert holds(as_json([snapshot.header, *snapshot.lines]), list(map(json.loads, stored)))
+    report = check(tiny_model, suites=[], backends=[], against=str(path))
+    assert [(each.rows, each.withheld) for each in report.models[0].trained] == [(3, 0), (3, 3)]
+    assert {each.cause for each in report.findings if each.id in report.models[0].trained_places} == {
+        "loss-mask"
+    }

@@ -1,0 +1,314 @@
+"""Rows built by hand: each fault gets its verdict and its cause, and sound rows get no finding."""
+
+import random
+
+import pytest
+
+from tests.findings import errors, only_error
+from tests.tiny_model import TEMPLATE
+from tests.trained.rows import CHAT, chat_row, pair_row, rendered, seen, tokenizer_of
+
+BOS, EOS, PAD, TURN = range(4)
+PASS = ("pass", [])
+PROSE = "The tide is high at 12:30, and the tide is low at 18:45. What is the weather in the harbour? "
+NEWLINE_TEMPLATE = TEMPLATE.replace("{{- eos_token }}", "{{- eos_token + '\\n' }}")
+FORGETFUL_TEMPLATE = TEMPLATE.replace(
+    "{{ message.content }}", "{{ message.content if loop.last else message.content.split('</think>')[-1] }}"
+)
+
+
+def fails(*causes):
+    return "fail", [("error", cause) for cause in causes]
+
+
+def bare(tokenizer, text):
+    return tokenizer.encode(text, add_special_tokens=False)
+
+
+def by_character(tokenizer, text):
+    return [token for character in text for token in bare(tokenizer, character)]
+
+
+def without(row, *columns):
+    return {name: value for name, value in row.items() if name not in columns}
+
+
+def sliced(row, part):
+    return row | {name: row[name][part] for name in ("input_ids", "labels")}
+
+
+def joined(*rows):
+    return {name: [each for row in rows for each in row[name]] for name in ("input_ids", "labels")}
+
+
+def padded(row, token, count=4, **columns):
+    return row | joined(row, {"input_ids": [token] * count, "labels": [-100] * count}) | columns
+
+
+def wrapped(rows, size):
+    whole = joined(*rows)
+    return [sliced(whole, slice(at, at + size)) for at in range(0, len(whole["input_ids"]), size)]
+
+
+@pytest.fixture(params=[True, False], ids=["with its source", "IDs alone"])
+def row(request, tiny):
+    return chat_row(tiny, source=request.param)
+
+
+def test_a_sound_chat_passes_and_its_prompts_are_compared(judged, row):
+    report = judged([row, without(row, "labels"), padded(row, PAD)], backends=["rust"])
+    assert seen(report) == PASS
+    assert report.models[0].trained[0].prompts == 6
+    assert any("read back from the IDs" in note for note in report.models[0].notes) != ("messages" in row)
+
+
+DAMAGES = {
+    "bos doubled": (lambda row: row | joined(pair_row([BOS], []), row), "bos-eos-count", "twice"),
+    "bos lost": (lambda row: sliced(row, slice(1, None)), "bos-eos-count", "do not"),
+    "eos doubled": (lambda row: row | joined(row, pair_row([], [EOS])), "bos-eos-count", "a second"),
+    "answer cut": (lambda row: sliced(row, slice(-3)), "loss-mask", "cut off"),
+    "eos masked": (lambda row: row | {"labels": [*row["labels"][:-1], -100]}, "loss-mask", "not trained"),
+    "nothing trained": (lambda row: row | {"labels": [-100] * len(row["labels"])}, "loss-mask", "no token"),
+    "labels shifted": (lambda row: row | {"labels": [*row["labels"][1:], -100]}, "loss-mask", "moved by one"),
+    "labels short": (lambda row: row | {"labels": row["labels"][:-2]}, "loss-mask", "out of step"),
+    "unknown ID": (lambda row: row | joined(pair_row([9000], []), row), "stale-token-ids", "does not have"),
+    "negative ID": (lambda row: row | {"input_ids": row["labels"]}, "stale-token-ids", "does not have"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_row_is_named(judged, tiny, row, damage):
+    change, cause, words = DAMAGES[damage]
+    report = judged([change(row)] * 2 if damage == "bos lost" else [chat_row(tiny), change(row), change(row)])
+    finding = only_error(report)
+    assert (finding.cause, finding.cases) == (cause, 2) and words in finding.summary
+    assert len(report.models[0].trained_places[finding.id]) == 2
+
+
+def test_one_chat_without_bos_is_not_taken_for_packing(judged, tiny):
+    row = chat_row(tiny, source=False)
+    assert seen(judged([row, sliced(row, slice(1, None)), row])) == fails("bos-eos-count")
+
+
+@pytest.mark.parametrize("by", ["labels", "attention"])
+def test_eos_masked_as_padding(judged, copy_of, row, by):
+    model = copy_of("tiny").set(pad_token="<|end|>")
+    row = padded(row, EOS)
+    assert seen(judged([row], model)) == PASS
+    if by == "labels":
+        row["labels"] = [-100 if label == EOS else label for label in row["labels"]]
+    else:
+        row["attention_mask"] = [int(token != EOS) for token in row["input_ids"]]
+        row["labels"][-5] = -100
+    report = judged([row], model)
+    assert seen(report) == fails("loss-mask")
+    assert any("masked as padding" in each.summary for each in errors(report))
+
+
+def test_an_end_of_turn_that_stops_nothing(judged, copy_of, row):
+    model = copy_of("tiny").set_template(TEMPLATE.replace("eos_token", "'<|end|>'")).set(eos_token="<|pad|>")
+    finding = only_error(judged([row], model.set("generation_config.json", eos_token_id=PAD)))
+    assert finding.cause == "loss-mask" and "<|end|>, which does not stop" in finding.summary
+    assert seen(judged([row], model.set("generation_config.json", eos_token_id=[PAD, EOS]))) == PASS
+
+
+@pytest.mark.parametrize("source", [True, False])
+def test_the_templates_newline_after_eos_may_be_trained_or_not_and_must_be_there(
+    judged, copy_of, tiny, source
+):
+    model = copy_of("tiny").set_template(NEWLINE_TEMPLATE)
+    row = chat_row(tiny, source=source, chat_template=NEWLINE_TEMPLATE)
+    masked = row | {"labels": [*row["labels"][:-1], -100]}
+    assert seen(judged([row, masked, sliced(row, slice(-1)), without(row, "labels")], model)) == PASS
+    assert seen(judged([chat_row(tiny, source=source)], model)) == fails("template-source")
+
+
+def test_a_default_system_prompt_that_differs_needs_the_source(judged, copy_of, tiny):
+    def template(system):
+        return TEMPLATE.replace("{{- bos_token }}", f"{{{{- bos_token }}}}<|turn|>system\n{system}<|end|>")
+
+    model = copy_of("tiny").set_template(template("You are a helpful assistant"))
+    row = chat_row(tiny, chat_template=template("You are a helpful assistant."))
+    assert seen(judged([row], model)) == fails("template-source")
+    assert seen(judged([chat_row(tiny)], model)) == fails("template-source")
+    report = judged([without(row, "messages")], model)
+    assert seen(report) == PASS and "System prompts" in " ".join(report.models[0].notes)
+
+
+def test_rewritten_history_matters_only_before_a_trained_answer(judged, copy_of, tiny):
+    model = copy_of("tiny").set_template(FORGETFUL_TEMPLATE)
+    chat = [CHAT[0], {"role": "assistant", "content": "<think>tide</think>It is high."}, *CHAT[2:]]
+    row = chat_row(tiny, chat)
+    assert seen(judged([row], model)) == fails("template-source")
+    alone = without(row, "messages")
+    assert seen(judged([alone], model)) == ("pass", [("warning", "template-source")])
+    assert seen(judged([alone | {"seq_lengths": [len(row["labels"])]}], model)) == fails("template-source")
+    first = len(rendered(tiny, chat[:2]))
+    only_first = row | {"labels": row["labels"][:first] + [-100] * (len(row["labels"]) - first)}
+    assert seen(judged([only_first], model)) == PASS
+
+
+def test_hidden_template_inputs(judged, copy_of, tiny):
+    template = TEMPLATE.replace(
+        "{{- bos_token }}",
+        "{{- bos_token }}Today is {{ strftime_now('%d %B %Y') }}."
+        "{{ ' Be quick.' if enable_thinking is false }}",
+    )
+    model = copy_of("tiny").set_template(template)
+    row = chat_row(tiny, chat_template=template.replace("strftime_now('%d %B %Y')", "'03 March 2024'"))
+    assert seen(judged([row, chat_row(tiny, chat_template=template)], model)) == PASS
+    quick = chat_row(tiny, chat_template=template, enable_thinking=False)
+    finding = only_error(judged([quick], model))
+    assert (finding.cause, finding.proven) == ("template-hidden-inputs", True)
+    assert seen(judged([quick | {"chat_template_kwargs": {"enable_thinking": False}}], model)) == PASS
+
+
+@pytest.mark.parametrize("turn", range(len(CHAT)))
+def test_a_source_that_changed_after_it_was_encoded(judged, tiny, turn):
+    edited = [each | {"content": "Un café."} if at == turn else each for at, each in enumerate(CHAT)]
+    assert seen(judged([chat_row(tiny) | {"messages": edited}])) == fails("stale-token-ids")
+
+
+def test_a_token_that_was_added_after_the_rows_were_prepared(judged, copy_of, row):
+    finding = only_error(judged([row], copy_of("tiny").add_token("harbour")))
+    assert finding.cause == "stale-token-ids" and "in pieces" in finding.summary
+
+
+def test_truncation_that_keeps_the_end(judged, tiny):
+    rows = [sliced(chat_row(tiny), slice(cut, None)) for cut in (5, -4)]
+    finding = only_error(judged(rows))
+    assert (finding.cause, finding.proven, finding.cases) == ("input-handling", True, 2)
+
+
+def test_a_prompt_and_its_completion(judged, tiny):
+    def together(prompt, completion):
+        ids = [*tiny.encode(prompt + completion), EOS]
+        count = len(tiny.encode(prompt.rstrip()))
+        return pair_row(ids[:count], ids[count:], prompt=prompt, completion=completion)
+
+    apart = pair_row(tiny.encode("The "), [*bare(tiny, "tide"), EOS], prompt="The ", completion="tide")
+    assert seen(judged([together("The", " tide is high"), apart])) == PASS
+    finding = only_error(judged([together("The ", "tide is high")]))
+    assert (finding.cause, finding.proven) == ("boundary-merge", True)
+    assert seen(judged([together("The", " tide") | {"completion": " sea"}])) == fails("stale-token-ids")
+
+
+def test_a_prompt_that_was_encoded_in_pieces(judged, tiny):
+    prompt = [*tiny.encode("What is the wea"), *bare(tiny, "ther?")]
+    finding = only_error(judged([pair_row(prompt, [EOS], prompt="What is the weather?", completion="")]))
+    assert (finding.cause, finding.proven) == ("boundary-merge", True)
+
+
+@pytest.mark.parametrize("source", [True, False])
+def test_sampled_answers_may_be_in_any_tokens(judged, tiny, source):
+    first, whole = (rendered(tiny, CHAT[:count], add_generation_prompt=True) for count in (1, 3))
+    answers = [[*by_character(tiny, CHAT[at]["content"]), EOS] for at in (1, 3)]
+    chat = joined(pair_row(first, answers[0]), pair_row(whole[len(rendered(tiny, CHAT[:2])) :], answers[1]))
+    plain = pair_row(tiny.encode("The tide"), [*by_character(tiny, PROSE), EOS])
+    if source:
+        chat, plain = chat | {"messages": CHAT}, plain | {"prompt": "The tide", "completion": PROSE}
+    assert seen(judged([chat, without(chat, "labels"), plain, without(plain, "labels")])) == PASS
+
+
+def test_a_text_must_be_its_own_encoding_and_may_be_cut(judged, tiny):
+    ids = [*tiny.encode(PROSE), EOS]
+    rows = [{"text": PROSE, "input_ids": ids}, {"text": PROSE, "input_ids": ids[:9]}, {"input_ids": ids[:9]}]
+    report = judged([*rows, {"text": f"<|start|>{PROSE}<|end|>", "input_ids": ids}])
+    assert seen(report) == PASS and "breaks off" in " ".join(report.models[0].notes)
+    assert seen(judged(rows[1:])) == fails("loss-mask")
+    assert seen(judged([{"text": "Hello, world!", "input_ids": ids}])) == fails("stale-token-ids")
+    assert seen(judged([{"text": PROSE, "input_ids": [BOS, *by_character(tiny, PROSE), EOS]}])) == fails(
+        "stale-token-ids"
+    )
+
+
+def test_scrambled_ids_are_not_this_tokenizers(judged, tiny):
+    draw = random.Random(0)
+    scrambled = {"input_ids": [BOS, *(draw.randrange(4, len(tiny)) for _ in range(80)), EOS]}
+    report = judged([{"input_ids": [*tiny.encode(PROSE), EOS]}] * 50 + [scrambled])
+    assert only_error(report).cause == "stale-token-ids"
+    assert only_error(report).witness.origin.endswith("line 51")
+    assert "no prompt was compared" in " ".join(report.models[0].notes)
+
+
+@pytest.mark.parametrize(("made_by", "served_by"), [("tinyllama", "mistral"), ("mistral", "tinyllama")])
+def test_another_models_ids_with_the_same_special_tokens(judged, model_folder, made_by, served_by):
+    row = chat_row(tokenizer_of(model_folder(made_by)), [{"role": "user", "content": PROSE}, *CHAT[1:]])
+    for rows in ([row], [without(row, "messages")]):
+        assert seen(judged(rows, model_folder(served_by))) == fails("stale-token-ids")
+        assert seen(judged(rows, model_folder(made_by))) == PASS
+
+
+@pytest.mark.parametrize("size", [7, 16, 23, 50, 100])
+@pytest.mark.parametrize("loss", ["answers", "whole text"])
+def test_packing_may_cut_a_document_anywhere(judged, tiny, size, loss):
+    rows = wrapped([chat_row(tiny, source=False), chat_row(tiny, CHAT[:2], source=False)] * 3, size)
+    report = judged(rows if loss == "answers" else [without(row, "labels") for row in rows])
+    assert seen(report) == PASS and "as packing leaves them" in " ".join(report.models[0].notes)
+
+
+def packed(rows, marked_by):
+    lengths = [len(row["input_ids"]) for row in rows]
+    marks = {
+        "seq_lengths": lengths,
+        "position_ids": [at for length in lengths for at in range(length)] + [0] * 4,
+        "attention_mask": [number + 1 for number, length in enumerate(lengths) for _ in range(length)]
+        + [0] * 4,
+    }
+    return padded(joined(*rows), PAD) | ({marked_by: marks[marked_by]} if marked_by else {})
+
+
+@pytest.mark.parametrize("marked_by", ["seq_lengths", "position_ids", "attention_mask", None])
+def test_each_packed_document_is_judged(judged, tiny, marked_by):
+    row = chat_row(tiny, source=False)
+    report = judged([packed([row, row, row], marked_by)])
+    assert seen(report) == PASS and report.models[0].trained[0].prompts == 6
+    for damage in ("bos doubled", "answer cut", "eos masked"):
+        change, cause, _ = DAMAGES[damage]
+        finding = only_error(judged([packed([row, change(row), row], marked_by)]))
+        assert (finding.cause, finding.witness.case.ids) == (cause, change(row)["input_ids"])
+
+
+def test_a_stop_that_is_trained_in_the_place_of_the_next_turn(judged, copy_of, tiny):
+    model = copy_of("tiny").set_template(TEMPLATE.replace("{{- eos_token }}", ""))
+    row = chat_row(tokenizer_of(model.path))
+    row["labels"][len(rendered(tokenizer_of(model.path), CHAT[:2]))] = EOS
+    assert seen(judged([row | joined(row, pair_row([], [EOS]))], model)) == PASS
+
+
+def test_trained_padding_is_a_warning(judged, row):
+    ids = [*row["input_ids"], PAD, PAD]
+    assert seen(judged([row | {"input_ids": ids, "labels": [*row["labels"], PAD, PAD]}])) == (
+        "pass",
+        [("warning", "loss-mask")],
+    )
+
+
+def test_a_document_longer_than_the_context(judged, row):
+    assert seen(judged([row], context=20)) == fails("input-handling")
+
+
+def test_a_source_that_the_template_refuses_is_not_counted_as_checked(judged, tiny):
+    refused = chat_row(tiny) | {"messages": [{"role": "captain", "content": "Ahoy"}, CHAT[1]]}
+    report = judged([chat_row(tiny), refused, refused])
+    assert seen(report) == ("incomplete", [("warning", "input-handling")])
+    assert (report.models[0].cells[0].cases, report.models[0].cells[0].refused) == (1, 2)
+
+
+def test_llama_factorys_templates(judged, model_folder):
+    """It encodes each piece of a turn apart, and puts the system text into the first question."""
+    tokenizer = tokenizer_of(model_folder("tinyllama"))
+    question = [*bare(tokenizer, "<|user|>\nHi"), 2, *bare(tokenizer, "<|assistant|>\n")]
+    zephyr = pair_row(question, [*bare(tokenizer, "Hello"), 2])
+    chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    spaced = pair_row(
+        [*question[: question.index(2) + 1], *bare(tokenizer, "\n<|assistant|>\n")],
+        [*bare(tokenizer, "Hello"), 2],
+    )
+    for columns in ({}, {"messages": chat}):
+        assert seen(judged([zephyr | columns], model_folder("tinyllama"))) == fails("template-source")
+        assert seen(judged([spaced | columns], model_folder("tinyllama"))) == fails("prefix-after-special")
+    first = {"role": "user", "content": f"Be brief.\n\n{CHAT[0]['content']}"}
+    row = chat_row(tokenizer_of(model_folder("mistral")), [first, *CHAT[1:]])
+    row["messages"] = [{"role": "system", "content": "Be brief."}, *CHAT]
+    assert seen(judged([row], model_folder("mistral"))) == fails("template-source")
