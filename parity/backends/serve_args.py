@@ -19,7 +19,7 @@ from parity.errors import InputError
 from parity.models.files import digest_files, list_files
 from parity.storage import read_text
 
-CONFIG, TOKENIZER_MODE = "--config", "--tokenizer-mode"
+CONFIG, CONTEXT, TOKENIZER_MODE = "--config", "--max-model-len", "--tokenizer-mode"
 _HIDDEN = "***"
 _FLAG = re.compile(r"(--?[A-Za-z][\w.+-]*)(?:=(.*))?", re.DOTALL)
 _SECRET_NAME = re.compile(
@@ -36,7 +36,7 @@ _RUNS_NO_CODE = (
     *("--reasoning-effort-map", "--exclude-tools-when-tool-choice-none", "--enable-auto-tool-choice"),
     *("--tool-call-parser", "--reasoning-parser", "--tokenizer", "--tokenizer-revision", TOKENIZER_MODE),
     *("--revision", "--hf-overrides", "--generation-config", "--override-generation-config"),
-    *("--max-model-len", "--lora-modules", "--config-format", "--tool-strict-level", "--cohere-format"),
+    *(CONTEXT, "--lora-modules", "--config-format", "--tool-strict-level", "--cohere-format"),
 )
 _AUTO_BY_DEFAULT = (TOKENIZER_MODE, "--chat-template-content-format", "--generation-config")
 _OF_STOP_IDS = ("--generation-config", "--hf-config-path")

@@ -29,7 +29,10 @@ def _asking(case: Case, backend: BackendInfo, model: str | None) -> list[str]:
     call = case.snippet(loader.library) if loader else None
     if loader is None or call is None:
         return [_as_comment(case)]
-    names = {"model": literal(model), "mode": literal(backend.mode or "auto")}
+    names = {
+        "model": literal(model),
+        "mode": literal("auto" if backend.uses_harmony else backend.mode or "auto"),
+    }
     return [*(line.format(**names) for line in loader.lines), call]
 
 

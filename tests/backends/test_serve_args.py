@@ -131,11 +131,13 @@ def test_our_own_tool_choice_drops_no_tools(on_vllm, model_folder, parser):
     assert any("/tokenize" in note for note in report.models[0].notes) == (not parser)
 
 
-def test_a_chat_past_the_context_that_a_flag_sets(on_vllm, model_folder):
-    finding = only_error(
-        on_vllm(model_folder("mistral"), CHATS / "tool-call.jsonl", serve_args="--max-model-len 60")
-    )
-    assert finding.cause == "input-handling"
+def test_rows_past_the_context_that_a_flag_sets(on_vllm, model_folder, tmp_path):
+    (tmp_path / "texts.txt").write_text("ebb and flow " * 40)
+    texts, flags = [{"file": str(tmp_path / "texts.txt")}], "--max-model-len 60 --middleware my.Class"
+    report = on_vllm(model_folder("mistral"), CHATS / "tool-call.jsonl", texts=texts, serve_args=flags)
+    assert {each.cause for each in errors(report)} == {"input-handling"}
+    assert {suite for each in errors(report) for suite in each.suites} == {"chats:tool-call", "texts:texts"}
+    assert any("--middleware was not run" in note for note in report.models[0].notes)
 
 
 @pytest.mark.parametrize(

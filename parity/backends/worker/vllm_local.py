@@ -28,6 +28,10 @@ from .introspect import facts_of, pipeline_of
 from .templates import frozen_clock
 
 _HARMONY_DATE = "VLLM_SYSTEM_START_DATE"
+_NOT_EXERCISED = {
+    "middleware": "--middleware was not run. To see what it does to a request, check the running server",
+    "lora_modules": "the adapters of --lora-modules were not checked. Check each one as a model of its own",
+}
 
 
 @contextmanager
@@ -119,12 +123,15 @@ class Vllm(Adapter):
                     raise RuntimeError(f"a plain chat gives {refusal}") from None
 
     def details(self) -> Json:
-        may_lose_tools = self.routes.state.args.exclude_tools_when_tool_choice_none
+        args = self.routes.state.args
+        notes = [note for name, note in _NOT_EXERCISED.items() if getattr(args, name, None)]
+        if args.exclude_tools_when_tool_choice_none and self.chats.loses_tools:
+            notes.append(TOOLS_BY_TOKENIZE)
         return {
             "tokenizer_class": type(self.tokenizer).__name__,
             "mode": self.mode,
             "context": self.model_config.max_model_len,
-            "notes": [TOOLS_BY_TOKENIZE] if may_lose_tools and self.chats.loses_tools else [],
+            "notes": notes,
         }
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from parity.backends import Loaded, Side
-from parity.backends.serve_args import TOKENIZER_MODE
+from parity.backends.serve_args import CONTEXT, TOKENIZER_MODE
 from parity.cases import Answer, Case, Chat, case_key
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
@@ -40,7 +40,7 @@ _OTHERWISE = {
     "--chat-template": "train with that template and ship it as the model's own",
     "--default-chat-template-kwargs": "name those arguments in --template-kwargs, if training did pass them",
 }
-_NOT_TRIED = (TOKENIZER_MODE, "--max-model-len")
+_NOT_TRIED = (TOKENIZER_MODE, CONTEXT)
 """The mode and the context have explanations of their own."""
 
 
