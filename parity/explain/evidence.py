@@ -94,6 +94,11 @@ class Evidence:
         }
         return replace(self, digest=change(self.digest), earlier=earlier)
 
+    def covering(self, state: str) -> "Evidence":
+        """Returns the same evidence with an ID that also follows `state`. Its earlier IDs stay."""
+        earlier = {edition: self.id_part(edition) for edition in range(1, EDITION)}
+        return replace(self, digest=digest_of_all([(self.digest, state)]), earlier=earlier)
+
     def under(self, **facts: bool) -> "Evidence":
         """Returns the same evidence with more of its circumstances known."""
         return replace(self, circumstances=replace(self.circumstances, **facts))  # type: ignore[arg-type]

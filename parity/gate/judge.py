@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from parity.backends import Traits, kind_of, traits_of
 from parity.backends.serve_args import ServeFlags
 from parity.backends.table import DEFAULT_BACKENDS, ENGINE, TRANSFORMERS
@@ -14,7 +16,7 @@ from parity.explain.finding import Waiver
 from parity.gate.flags import flags_to_serve_with, other_flags
 from parity.gate.policy import Policy, has_expired, waivers_in
 from parity.models.locate import Model, find_model
-from parity.models.release import folder_kind, release_digests
+from parity.models.release import folder_kind, holds_an_adapter, release_digests
 from parity.records import MODES
 from parity.report import ModelReport, Report
 from parity.report.summary import baseline_text, not_run_text
@@ -58,21 +60,28 @@ def judge(
     if model is None:
         listed = ", ".join(each.name for each in report.models) or "no model"
         return Decision(name, None, [Reason(f"the report is not of this model: it covers {listed}")], [])
-    for entry in entries:
-        carried = Policy(
-            require=entry.required,
-            require_suites=entry.required_suites,
-            require_operations=entry.required_operations,
-        )
-        policy = carried.joined(policy)
+    policy = _carried(entries).joined(policy)
+    # Any of the model's checks may be the one that had a baseline.
+    compared = min(
+        entries, key=lambda each: (not each.baseline, bool(each.baseline and each.baseline.is_itself))
+    )
     required = list(dict.fromkeys([*require, *policy.require]))
     backends = [each for each in required if each not in NOT_BACKENDS] or list(_DEFAULT_REQUIRED)
     kinds = set(map(kind_of, backends))
     backends += [each for each in policy.require_operations if each not in (*backends, *kinds)]
+    # What one check requires, another may have run, if it was under the same flags.
+    alike = [
+        each
+        for each in entries
+        if (each.serve_args, each.tokenizer_mode, each.reference)
+        == (model.serve_args, model.tokenizer_mode, model.reference)
+    ]
+    ran = replace(model, cells=[cell for each in alike for cell in each.cells])
     reasons = [
         *_changed_files(model.files, files, ""),
         *_changed_kind(model, found),
-        *_changed_base(model),
+        *dict.fromkeys(reason for entry in entries for reason in _changed_base(entry)),
+        *_uncompared_base(report, found),
         *_stale_copy(found),
         *map(Reason, other_flags(model, deployed)),
         *_findings(report, entries, policy),
@@ -81,15 +90,15 @@ def judge(
             for each in report.not_run
             if each.model in (None, *(entry.name for entry in entries))
         ),
-        *(reason for backend in backends for reason in _shortfalls(report, model, backend, policy)),
+        *(reason for backend in backends for reason in _shortfalls(report, ran, backend, policy)),
     ]
     if model.verdict != "pass" and not reasons:
         reasons.append(Reason(f"the verdict is {model.verdict}", model.verdict == "incomplete"))
-    if "baseline" in required and model.baseline is None:
+    if "baseline" in required and compared.baseline is None:
         reasons.append(
             Reason("a baseline is required, and the report had none. Check with --against or --base")
         )
-    elif "baseline" in required and model.baseline and model.baseline.is_itself:
+    elif "baseline" in required and compared.baseline and compared.baseline.is_itself:
         reasons.append(Reason("a baseline is required, and the folder was only compared with itself"))
     if "trained" in required and not any(each.rows for entry in entries for each in entry.trained):
         reasons.append(Reason(_NO_TRAINED_ROWS))
@@ -116,7 +125,20 @@ def judge(
         notes.append("note: the smoke run had dummy weights")
     if deployed is None:
         notes += flags_to_serve_with(model)
-    return Decision(name, baseline_text(model), reasons, notes)
+    return Decision(name, baseline_text(compared), reasons, notes)
+
+
+def _carried(entries: list[ModelReport]) -> Policy:
+    """Returns all that the checks of one model require of it."""
+    suites = [entry.required_suites for entry in entries if entry.required_suites is not None]
+    operations: dict[str, list[str]] = {}
+    for backend, names in (each for entry in entries for each in entry.required_operations.items()):
+        operations[backend] = list(dict.fromkeys([*operations.get(backend, ()), *names]))
+    return Policy(
+        require=[name for entry in entries for name in entry.required],
+        require_suites=list(dict.fromkeys(name for each in suites for name in each)) if suites else None,
+        require_operations=operations,
+    )
 
 
 def _entries_for(report: Report, name: str, files: dict[str, str]) -> list[ModelReport]:
@@ -159,6 +181,15 @@ def _changed_kind(model: ModelReport, found: Model) -> Iterator[Reason]:
     if then is not None and then != now:
         yield Reason(
             f"the folder was checked as the kind `{then}`, and is now of the kind `{now}`. Check it again"
+        )
+
+
+def _uncompared_base(report: Report, found: Model) -> Iterator[Reason]:
+    if report.kind == "scan" and holds_an_adapter(found) and folder_kind(found) != "run":
+        yield Reason(
+            "an adapter is served with its base model's tokenizer, which a scan does not compare. "
+            "Run `parity check`",
+            True,
         )
 
 
@@ -220,6 +251,8 @@ def _shortfalls(report: Report, model: ModelReport, backend: str, policy: Policy
     if all(cell.backend == model.reference for cell in cells):
         # The reference answers every suite that any backend is compared on.
         ran = [cell for cell in model.cells if cell.status != "not-run"]
+        if report.kind == "diff":  # It reports only those broken invariants that the base model kept.
+            ran = [cell for cell in ran if cell.suite != INVARIANTS]
     else:
         suites = [
             each

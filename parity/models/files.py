@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
@@ -49,8 +49,12 @@ _TEMPLATE_FOLDER = "additional_chat_templates"
 MISTRAL_WEIGHTS = ("consolidated*.safetensors",)
 MISTRAL_TOKENIZERS = ("tekken.json", "tokenizer.model.v*")
 
-MODEL_WEIGHTS = ("model*.safetensors*", "weights*.safetensors", "pytorch_model*", "consolidated*")
-ADAPTER_WEIGHTS = ("adapter_model*",)
+ADAPTER_WEIGHTS = ("adapter_model*", "adapter*.safetensors")
+_MODEL_WEIGHTS = (
+    *("model*.safetensors*", "weights*.safetensors", "pytorch_model*", "consolidated*"),
+    *("gptq_model*", "*-of-*.safetensors"),
+)
+_ANY_WEIGHTS = ("*.safetensors",)
 
 PRESENT = "present"
 """This stands in for the digest of a weights file, of which only the presence matters."""
@@ -86,8 +90,15 @@ def list_files(folder: Path) -> list[str]:
 
 def weights_among(names: Iterable[str]) -> tuple[str, ...]:
     """Returns the weights files at the top of a folder, which tell what kind of folder it is."""
-    patterns = MODEL_WEIGHTS + ADAPTER_WEIGHTS
+    patterns = _MODEL_WEIGHTS + ADAPTER_WEIGHTS + _ANY_WEIGHTS
     return tuple(sorted(name for name in names if "/" not in name and matches(name, patterns)))
+
+
+def has_model_weights(weights: Collection[str]) -> bool:
+    """vLLM loads weights of any name. Beside an adapter's, an unusual name is a part such as a head."""
+    if any(matches(name, ADAPTER_WEIGHTS) for name in weights):
+        return any(matches(name, _MODEL_WEIGHTS) and not matches(name, ADAPTER_WEIGHTS) for name in weights)
+    return bool(weights)
 
 
 def stamps(folder: Path, names: Iterable[str]) -> dict[str, tuple[int, ...]]:

@@ -37,12 +37,12 @@ class Model:
     @property
     def configured(self) -> "Model":
         """The model whose configs vLLM reads when it serves this tokenizer."""
-        return self.host or self
+        return self.host.configured if self.host else self
 
     @property
     def has_weights(self) -> bool:
         """Whether it has a whole model's weights, and not only an adapter's."""
-        return any(files.matches(name, files.MODEL_WEIGHTS) for name in self.weights)
+        return files.has_model_weights(self.weights)
 
     @property
     def is_tokenizer_alone(self) -> bool:

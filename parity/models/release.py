@@ -16,6 +16,7 @@ from parity.models.synthesizer_run import SynthesizerRun
 
 Finder = Callable[[str], Model]
 FolderKind = Literal["model", "tokenizer", "adapter", "artifact", "run"]
+_BASE_IS_SERVED = "a LoRA adapter: vLLM serves the base model's tokenizer"
 _TOKENIZER_SETTINGS = (
     files.TOKENIZER_CONFIG,
     "added_tokens.json",
@@ -55,19 +56,44 @@ def folder_kind(found: Model) -> FolderKind:
     root, has_vocabulary = found.folder, files.has_vocabulary(found.files)
     if (root / artifact.MANIFEST).is_file():
         return "artifact"
-    has_config = files.CONFIG in found.files
-    has_adapter_weights = any(files.matches(name, files.ADAPTER_WEIGHTS) for name in found.weights)
-    # Trainers leave a config.json or a pytorch_model.bin in an adapter's folder, but not both.
-    may_be_stray = has_adapter_weights and not has_config
-    weights = [name for name in found.weights if not (may_be_stray and name.startswith("pytorch_model"))]
-    is_whole = any(files.matches(name, files.MODEL_WEIGHTS) for name in weights)
     adapter = synthesizer_run.adapter_folder(root)
-    if adapter and not (is_whole or (adapter != root and has_vocabulary)):
+    if adapter and not (_is_whole(found) or (adapter != root and has_vocabulary)):
         return "run"
-    lacks_only_weights = has_config and has_vocabulary and not has_adapter_weights
-    if ADAPTER_CONFIG in found.files and not (is_whole or lacks_only_weights):
+    if holds_an_adapter(found):
         return "adapter"
     return "tokenizer" if found.is_tokenizer_alone else "model"
+
+
+def _has_adapter_weights(found: Model) -> bool:
+    return any(files.matches(name, files.ADAPTER_WEIGHTS) for name in found.weights)
+
+
+def _is_whole(found: Model) -> bool:
+    # Trainers leave a config.json or a pytorch_model.bin in an adapter's folder, but not both.
+    may_be_stray = _has_adapter_weights(found) and files.CONFIG not in found.files
+    return files.has_model_weights(
+        [name for name in found.weights if not (may_be_stray and name.startswith("pytorch_model"))]
+    )
+
+
+def holds_an_adapter(found: Model) -> bool:
+    lacks_only_weights = (
+        files.CONFIG in found.files and files.has_vocabulary(found.files) and not _has_adapter_weights(found)
+    )
+    return ADAPTER_CONFIG in found.files and not (_is_whole(found) or lacks_only_weights)
+
+
+def _base_named_by(adapter: Model) -> Any:
+    return adapter.settings(ADAPTER_CONFIG).get("base_model_name_or_path")
+
+
+def find_baseline(name: str, find: Finder) -> Model:
+    """Finds a baseline. An adapter with no configs has those of its base model, if that can be had."""
+    found = checked(find(name))
+    if found.is_tokenizer_alone and isinstance(named := _base_named_by(found), str) and named:
+        with suppress(InputError):
+            return replace(found, host=find(named))
+    return found
 
 
 def _tree(root: Path, paths: list[Path]) -> list[str]:
@@ -99,7 +125,7 @@ def _base(named: Any, where: Path, base: str | None, find: Finder) -> Model:
     if base is None and not (isinstance(named, str) and named):
         raise InputError(f"{where} names no base model. Give it with --base.")
     try:
-        return checked(find(base or named))
+        return find_baseline(base or named, find)
     except InputError as error:
         if base is not None:
             raise
@@ -135,7 +161,7 @@ def resolve_release(name: str, base: str | None, has_snapshot: bool, find: Finde
     found = find(name)
     kind, digests = folder_kind(found), release_digests(found)
     if kind == "artifact":
-        release = _artifact(found)
+        release = _artifact(found, base, find)
     elif kind == "run":
         release = _run(found, base, find)
     elif kind == "adapter":
@@ -151,8 +177,7 @@ def _model(found: Model, has_baseline: bool, find: Finder) -> Release:
         return Release(model)
     note, named_base = f"a whole model: its {ADAPTER_CONFIG} is taken for a leftover", None
     if not found.has_weights and not has_baseline:
-        named = found.settings(ADAPTER_CONFIG).get("base_model_name_or_path")
-        named_base = _base(named, found.folder / ADAPTER_CONFIG, None, find)
+        named_base = _base(_base_named_by(found), found.folder / ADAPTER_CONFIG, None, find)
     return Release(model, notes=[note], named_base=named_base)
 
 
@@ -165,15 +190,19 @@ def _refuse_half_a_tokenizer(found: Model, whose: str) -> None:
         )
 
 
-def _artifact(found: Model) -> Release:
+def _artifact(found: Model, base: str | None, find: Finder) -> Release:
     profile = artifact.verified_manifest(found.folder).profile
     saved = checked(model_in_folder(found.folder / artifact.TOKENIZER_FOLDER, found.name))
     files.check_readable(found.folder, found.files)
     _refuse_half_a_tokenizer(found, "the artifact's")
+    notes = ["a saved artifact, whose digest is right"]
+    if holds_an_adapter(found):
+        release = _on_base(saved, _base_named_by(found), found.folder / ADAPTER_CONFIG, base, find)
+        return replace(release, adapter=found, profile=profile, notes=[*notes, _BASE_IS_SERVED])
     return Release(
         replace(saved, host=found),
         profile=profile,
-        notes=["a saved artifact, whose digest is right"],
+        notes=notes,
         beside=found if files.has_vocabulary(found.files) else None,
     )
 
@@ -197,10 +226,9 @@ def _run(found: Model, base: str | None, find: Finder) -> Release:
 
 
 def _adapter(found: Model, base: str | None, find: Finder) -> Release:
-    named = found.settings(ADAPTER_CONFIG).get("base_model_name_or_path")
-    release = _on_base(found, named, found.folder / ADAPTER_CONFIG, base, find)
+    release = _on_base(found, _base_named_by(found), found.folder / ADAPTER_CONFIG, base, find)
     if files.has_vocabulary(found.files):
-        return replace(release, notes=["a LoRA adapter: vLLM serves the base model's tokenizer"])
+        return replace(release, notes=[_BASE_IS_SERVED])
     _refuse_half_a_tokenizer(found, "the base model's")
     note = "a LoRA adapter with no tokenizer of its own, so the base model's was checked"
     return replace(release, notes=[note])

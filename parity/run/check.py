@@ -24,6 +24,7 @@ from parity.run.trained import check_trained, note_if_unasked, own_rows
 from parity.storage import digest
 
 _ALONE = "there are no configs and no weights here, so the model's stop IDs were not compared"
+_BASELINE_ALONE = "the baseline has no configs, so its EOS was taken for its only stop ID"
 
 
 def plan_check(session: Session) -> list[PlannedCell]:
@@ -187,6 +188,8 @@ class BaselineCell(_CheckCell):
             compare_with_base(session, other, outcome)
         if outcome.baseline and session.model.is_tokenizer_alone:
             outcome.notes.append(_ALONE)
+        elif source.baseline_lacks_configs(session):
+            outcome.notes.append(_BASELINE_ALONE)
         if snapshot is not None and base is not None:
             outcome.notes.append(f"it was also held against the snapshot {session.target.against}")
         if session.inspected().source_of_stop_ids is not None:
@@ -196,7 +199,7 @@ class BaselineCell(_CheckCell):
                 for each in outcome.evidence
             ]
         # Only a few cases of a change are kept, so its ID must also follow the rest of the tokenizer.
-        state = fingerprint(session)
+        state = fingerprint(session.inspected())
         outcome.evidence = [each.with_digests(lambda old: digest([old, state])) for each in outcome.evidence]
 
 

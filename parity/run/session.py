@@ -19,8 +19,8 @@ from parity.errors import InputError, ModelUnavailableError, NotRunError
 from parity.memo import once
 from parity.models import Model, Profile, choose_profile
 from parity.models.files import RESTORE
-from parity.models.locate import checked, model_in_folder
-from parity.models.release import Release, resolve_release
+from parity.models.locate import model_in_folder
+from parity.models.release import Release, find_baseline, resolve_release
 from parity.models.watch import Watch
 from parity.records import Layout, TableOptions, arrange
 from parity.records.frames import NO_LIMIT
@@ -77,7 +77,7 @@ class Session:
         release = self.release()
         if release.served_base is not None or self.target.base is None:
             return release.served_base or release.named_base
-        return checked(self.watch.find(self.target.base))
+        return find_baseline(self.target.base, self.watch.find)
 
     def load(self, backend: str, model: Model | None = None, *, reference: bool = False) -> Loaded:
         return self.pool.load(backend, model or self.model, self._load_options(), reference=reference)

@@ -120,6 +120,20 @@ def _variables(tree: nodes.Template) -> set[str]:
     return {name for name in free - _REQUEST_NAMES if not name.endswith("_token")}
 
 
+def token_probes(template: str) -> list[Case]:
+    """Returns chats that print each token which a template takes from the tokenizer, such as `image_token`.
+
+    BOS and EOS are left out, since they are compared as settings.
+    """
+    tree = _tree(template)
+    names = set(_names(tree) if tree else ()) - {"bos_token", "eos_token"}
+    return [
+        Chat([user("Hi")], template=f"[{{{{ {name} }}}}]")
+        for name in sorted(names)
+        if name.endswith(("_token", "_tokens"))
+    ]
+
+
 def _tested_strings(tree: nodes.Template) -> set[str]:
     """Returns what a template looks for in its input, such as a role or a word in the system message."""
     tests = tree.find_all((nodes.Compare, nodes.Call, nodes.Filter))

@@ -25,6 +25,7 @@ from parity.run.baseline.structure import (
     compare_pipelines,
     compare_templates,
     explained,
+    fingerprint,
     mismatches_by_batch,
     note_undecided,
     plain_probes,
@@ -88,6 +89,9 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
             if each.diagnosis.cause not in causes
         ]
         evidence = _served_instead(evidence, _BESIDE if base is release.beside else _ADAPTER)
+        # Only a few cases of a change are kept, so its ID must also follow the tokenizer that is served.
+        served = fingerprint(old)
+        evidence = [each.covering(served) for each in evidence]
     outcome.evidence += evidence + in_files
     note_undecided(outcome)
 

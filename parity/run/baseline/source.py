@@ -8,6 +8,7 @@ from parity.compare.changes.settings import STOP_IDS
 from parity.compare.invariants import RULES
 from parity.explain import Evidence
 from parity.memo import once
+from parity.models.files import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG
 from parity.report import Baseline
 from parity.run import audits
 from parity.run.baseline.recorded_settings import recorded_settings, records_stop_ids
@@ -100,6 +101,16 @@ def audit_against_baseline(session: Session, outcome: Outcome, only_new: bool) -
             change = replace(change, earlier={**change.earlier, 1: as_released.id_part(1)})
         judged.append(change)
     return judged
+
+
+def baseline_lacks_configs(session: Session) -> bool:
+    if base := session.base():
+        return base.is_tokenizer_alone
+    snapshot = snapshot_of(session)
+    # A snapshot does not list the configs of the model that its tokenizer is served with.
+    if snapshot is None or snapshot.header.answers_only or session.model.host:
+        return False
+    return {CONFIG, GENERATION_CONFIG, ADAPTER_CONFIG}.isdisjoint(snapshot.described.files)
 
 
 def describe_baseline(session: Session) -> Baseline | None:

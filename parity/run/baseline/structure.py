@@ -12,7 +12,7 @@ from parity.compare import Mismatch, Pair
 from parity.compare.changes.candidates import candidates
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.settings import written_settings
-from parity.compare.changes.templates import chat_candidates, same_template, same_text
+from parity.compare.changes.templates import chat_candidates, same_template, same_text, token_probes
 from parity.compare.invariants import InspectedModel
 from parity.explain import Comparison, Evidence, mismatch_evidence
 from parity.explain.causes.pipeline import run, stage_name
@@ -20,7 +20,6 @@ from parity.models import Facts
 from parity.models.pipeline import Pipeline, as_written
 from parity.report.schema import Difference, Reader
 from parity.run.outcome import Outcome
-from parity.run.session import Session
 from parity.storage import digest
 
 BUILT: Reader = "built"
@@ -81,7 +80,8 @@ def compare_templates(pair: Pair, old: Facts, new: Facts, outcome: Outcome) -> l
     for name in sorted(old.chat_templates.keys() | new.chat_templates.keys()):
         before, after = old.chat_templates.get(name), new.chat_templates.get(name)
         label = "chat template" if name == "default" else f"chat template {name}"
-        if before is not None and after is not None and same_template(before, after):
+        may_be_alike = before is not None and after is not None and _prints_same_tokens(pair, after)
+        if may_be_alike and same_template(before or "", after or ""):
             if before != after:
                 outcome.differences.append(
                     Difference(BUILT, label, "equivalent", "only its layout or comments differ")
@@ -89,7 +89,7 @@ def compare_templates(pair: Pair, old: Facts, new: Facts, outcome: Outcome) -> l
             continue
         given = None if name == "default" else name
         batches = list(chat_candidates(before or "", after or "", special, given))
-        only_marks = before is not None and after is not None and same_text(before, after)
+        only_marks = may_be_alike and same_text(before or "", after or "")
         shown = next(filter(None, mismatches_by_batch(pair, [] if only_marks else batches, outcome)), [])
         chats = [structs.replace(chat, template=given) for chat in answered_conversations()]
         chats += [case for batch in batches for case in batch if isinstance(case, Chat)]
@@ -100,6 +100,11 @@ def compare_templates(pair: Pair, old: Facts, new: Facts, outcome: Outcome) -> l
         else:
             note_difference(outcome, BUILT, label, bool(shown or remarked))
     return mismatches
+
+
+def _prints_same_tokens(pair: Pair, template: str) -> bool:
+    differing = pair.compare(list(filter(pair.can, token_probes(template))))
+    return all(each.expected.text == each.actual.text for each in differing)
 
 
 def _other_masks(pair: Pair, old: Facts, chats: list[Chat], outcome: Outcome) -> list[Mismatch]:
@@ -121,11 +126,10 @@ def explained(comparison: Comparison, mismatches: list[Mismatch], outcome: Outco
     return mismatch_evidence(comparison, distinct)
 
 
-def fingerprint(session: Session) -> str:
-    inspected = session.inspected()
-    pipelines = [each.digests for each in (inspected.pipeline, as_written(session.model)) if each]
+def fingerprint(inspected: InspectedModel) -> str:
+    pipelines = [each.digests for each in (inspected.pipeline, as_written(inspected.model)) if each]
     return digest(
-        [pipelines, inspected.facts.chat_templates, written_settings(session.model, inspected.facts)]
+        [pipelines, inspected.facts.chat_templates, written_settings(inspected.model, inspected.facts)]
     )
 
 

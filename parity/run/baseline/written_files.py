@@ -9,11 +9,18 @@ from parity.cases import Case, Decode, Encode
 from parity.causes import Cause
 from parity.compare import Pair
 from parity.compare.changes.harmless import why_harmless
+from parity.compare.changes.templates import same_template
 from parity.compare.invariants import InspectedModel
 from parity.errors import NotRunError
 from parity.explain import Comparison, Evidence, metadata_evidence, mismatch_evidence
 from parity.explain.diagnosis import Diagnosis
-from parity.models.files import TOKENIZER_CONFIG, has_vocabulary
+from parity.models.files import (
+    MISTRAL_TOKENIZERS,
+    TOKENIZER_CONFIG,
+    has_vocabulary,
+    matches,
+    routes_to_mistral_common,
+)
 from parity.models.pipeline import Pipeline, as_written
 from parity.report.schema import Difference
 from parity.run.baseline.structure import (
@@ -28,6 +35,8 @@ from parity.run.baseline.structure import (
 from parity.run.outcome import Outcome
 from parity.run.session import Session
 from parity.severity import Circumstances, Seen
+
+_PROCESSOR_FILES = ("chat_template.json", "processor_config.json")
 
 
 def compare_files(session: Session, old: InspectedModel, outcome: Outcome) -> list[Evidence]:
@@ -46,7 +55,8 @@ def compare_files(session: Session, old: InspectedModel, outcome: Outcome) -> li
     elif "tokenizer.json" in changed and "tokenizer.json" in before:
         evidence.append(unreadable_file())
     if "tokenizer.model" in changed and "tokenizer.model" in before and "tokenizer.model" in after:
-        evidence += _compare_sentencepiece(old, comparison_of, outcome)
+        shown = _compare_sentencepiece(old, comparison_of, outcome)
+        evidence += [each.covering(after["tokenizer.model"]) for each in shown]
     note_unread_files(before, session, outcome)
     return evidence
 
@@ -105,14 +115,27 @@ def note_unread_files(before: Mapping[str, str], session: Session, outcome: Outc
     after, has_pipeline = session.model.digests(), session.inspected().pipeline is not None
     runs_code = "auto_map" in session.model.settings(TOKENIZER_CONFIG)
     decided = {each.part for each in outcome.differences}
+    # Where only one of the two is loaded with mistral-common, that is a finding of its own.
+    both_routed = bool(routes_to_mistral_common(before) and routes_to_mistral_common(after))
     for name in sorted((before.keys() | after.keys()) - decided):
         is_vocabulary = has_vocabulary([name]) or name in ("merges.txt", "bpe.codes")
         has_own_reader = name.startswith(("tekken", "tokenizer.model")) and name in before and name in after
         matters = (
-            has_own_reader or (is_vocabulary and not has_pipeline) or (name.endswith(".py") and runs_code)
+            has_own_reader
+            or (both_routed and matches(name, MISTRAL_TOKENIZERS))
+            or (is_vocabulary and not has_pipeline)
+            or (name.endswith(".py") and runs_code)
+            or _has_another_template(session.inspected(), name)
         )
         if matters and before.get(name) != after.get(name):
             note_difference(outcome, WRITTEN, name, False)
+
+
+def _has_another_template(inspected: InspectedModel, name: str) -> bool:
+    """vLLM prefers a processor's template to the tokenizer's, which is the one that was compared."""
+    template = inspected.model.settings(name).get("chat_template") if name in _PROCESSOR_FILES else None
+    compared = inspected.facts.chat_templates.get("default", "")
+    return isinstance(template, str) and not same_template(template, compared)
 
 
 def unchosen_reader(session: Session, outcome: Outcome) -> list[Evidence]:
