@@ -94,6 +94,14 @@ class Cause(StrEnum):
         "retokenization-drift",
         "Pass IDs from end to end (return_token_ids) instead of encoding decoded text.",
     )
+    TURN_DRIFT = (
+        "turn-drift",
+        "Build each prompt from the last one, the sampled IDs and the bridge, or train on each turn apart.",
+    )
+    OUTPUT_PARSER = (
+        "output-parser",
+        "Serve with the parsers that read this model's format, or ask for the token IDs (return_token_ids).",
+    )
     DECODE_OPTIONS = (
         "decode-options",
         "Pass skip_special_tokens and clean_up_tokenization_spaces explicitly.",

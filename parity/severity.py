@@ -28,6 +28,12 @@ class Seen(Enum):
     """The IDs or the labels that a trainer fed the model break a rule."""
     DOUBTFUL_TRAINED_ROW = auto()
     """They seem to, and a sound way of training could also have left them so."""
+    DRIFT = auto()
+    """In a conversation that we played, the next prompt does not start with the last one and its output."""
+    DRIFT_IN_ROLLOUT = auto()
+    """The same is seen in the IDs of the user's own rollouts."""
+    LOST_ANSWER = auto()
+    """With a parser, a call or an answer is lost on its way to the client or back into the prompt."""
     UNCHECKED_ROWS = auto()
     """Some of the user's rows could not be read or rendered."""
 
@@ -65,12 +71,12 @@ def _is_error(facts: Circumstances) -> bool:
             return not facts.known_fault and (facts.own_data or not is_excused_on_probes)
         case Seen.CHANGE | Seen.BROKEN_GENERATION_RULE | Seen.DOES_NOT_FIT | Seen.UNUSABLE_TEMPLATE:
             return True
-        case Seen.WRONG_TRAINED_ROW:
+        case Seen.WRONG_TRAINED_ROW | Seen.DRIFT_IN_ROLLOUT | Seen.LOST_ANSWER:
             return True
         case Seen.LOST_CONTENT:
             return facts.own_data or facts.kept_by_baseline
         case Seen.BROKEN_INVARIANT:
             return facts.kept_by_baseline
-        case Seen.UNCHECKED_ROWS | Seen.DOUBTFUL_TRAINED_ROW:
+        case Seen.UNCHECKED_ROWS | Seen.DOUBTFUL_TRAINED_ROW | Seen.DRIFT:
             return False
     assert_never(facts.seen)
