@@ -34,6 +34,8 @@ class Seen(Enum):
     """The same is seen in the IDs of the user's own rollouts."""
     LOST_ANSWER = auto()
     """With a parser, a call or an answer is lost on its way to the client or back into the prompt."""
+    ALTERED_ANSWER = auto()
+    """The client gets the call and the answer, but not all else as the model wrote it."""
     UNCHECKED_ROWS = auto()
     """Some of the user's rows could not be read or rendered."""
 
@@ -77,6 +79,6 @@ def _is_error(facts: Circumstances) -> bool:
             return facts.own_data or facts.kept_by_baseline
         case Seen.BROKEN_INVARIANT:
             return facts.kept_by_baseline
-        case Seen.UNCHECKED_ROWS | Seen.DOUBTFUL_TRAINED_ROW | Seen.DRIFT:
+        case Seen.UNCHECKED_ROWS | Seen.DOUBTFUL_TRAINED_ROW | Seen.DRIFT | Seen.ALTERED_ANSWER:
             return False
     assert_never(facts.seen)

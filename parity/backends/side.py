@@ -38,6 +38,8 @@ class BackendInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     not_offered: list[str] = []
     notes: list[str] = []
     """What its answers cannot show."""
+    parsers: dict[str, str] = {}
+    """The name of its `tool` parser and of its `reasoning` parser, where it is known to have one."""
     traits: dict[str, Any] = {}
     """The traits that its adapter declared, beyond those in the table of backends."""
 

@@ -9,6 +9,7 @@ from parity.cases.operations.decode import Decode
 from parity.cases.operations.encode import Encode
 from parity.cases.operations.mask import Mask
 from parity.cases.operations.padded_chat import PaddedChat
+from parity.cases.operations.reply import Reply
 from parity.cases.operations.stream import Stream
 from parity.cases.operations.token_prompt import TokenPrompt
 
@@ -25,6 +26,7 @@ __all__ = [
     "Mask",
     "Pad",
     "PaddedChat",
+    "Reply",
     "Stream",
     "TokenIds",
     "TokenPrompt",

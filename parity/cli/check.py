@@ -23,6 +23,7 @@ baseline_flags = shared.group(
 @baseline_flags
 @shared.suite_flags
 @shared.data_flags
+@shared.log_flags
 @shared.output_flags
 def check(model: str, **flags: Any) -> None:
     """Check that every backend tokenizes a model as the reference does.

@@ -11,11 +11,13 @@ import msgspec
 from parity.backends.table import DEFAULT_BACKENDS, NAMES
 from parity.cli.progress import say
 from parity.data import FORMATS, ReadOptions
+from parity.data.discovery import KINDS
 from parity.errors import InputError
 from parity.records import MODES, ROUTES
 from parity.records.options import DATE_ORDERS
 from parity.redaction import set_redacting
 from parity.run import DataFile, TableFile, Target
+from parity.run.target import DATA_KEYS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Flags = dict[str, Any]
@@ -109,6 +111,17 @@ data_flags = group(
     field_flag,
     reading_flags,
 )
+log_flags = group(
+    click.option(
+        "--requests",
+        metavar="FILE",
+        multiple=True,
+        help="Logged OpenAI requests, with the server's token IDs.",
+    ),
+    click.option(
+        "--rollouts", metavar="FILE", multiple=True, help="Multi-turn rollouts, with their token IDs."
+    ),
+)
 reference_flag = click.option(
     "--reference", metavar="BACKEND", help="The backend that is right by definition.  [default: hf]"
 )
@@ -191,13 +204,14 @@ def target_from(model: str, flags: Flags, **fixed: Any) -> Target:
         raise InputError(
             f"--{next(iter(framing)).replace('_', '-')} describes a table. Name one with --table."
         )
-    if reading and not any(flags.get(kind) for kind in ("table", "texts", "chats")):
+    if reading and not any(flags.get(kind) for kind in KINDS):
         say(f"--{next(iter(reading)).replace('_', '-')} has no effect, since no data was given")
-    data = {
+    data: Flags = {
         "tables": [TableFile(file=list(flags["table"]), **reading, **framing)] if flags.get("table") else [],
         **{
-            kind: [DataFile(file=list(flags[kind]), **reading)] if flags.get(kind) else []
-            for kind in ("texts", "chats", "trained")
+            DATA_KEYS[kind]: [DataFile(file=list(flags[kind]), **reading)] if flags.get(kind) else []
+            for kind in KINDS
+            if kind != "table"
         },
     }
     target = Target(**{**_given(flags, Target.__struct_fields__), **data, "model": model, **fixed})

@@ -60,7 +60,7 @@ def record(model: str, output: Path, **flags: Any) -> None:
             say_what_was_left_out(dataset.notes, dataset.bad_lines)
         snapshot = recording.record(session, session.suite_names(), withhold=flags["withhold_text"])
         for name in session.target.own_suites:
-            if not session.is_trained(name):
+            if session.kind_of(name) != "trained":
                 _account_for_rows(session, name)
     write_snapshot(snapshot, output)
     counts = plural(len(snapshot.of_kind(Answered)), "case"), plural(len(snapshot.of_kind(Frame)), "frame")

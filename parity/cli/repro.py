@@ -1,5 +1,6 @@
 """`parity repro`."""
 
+from contextlib import suppress
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -8,21 +9,27 @@ from typing import Any, NoReturn
 import click
 
 from parity.backends import Pool
-from parity.cases import Chat, Encode
+from parity.cases import Encode
 from parity.cli import flags as shared
 from parity.cli.progress import say
 from parity.cli.running import run_options, run_target
+from parity.data import ReadOptions, Source
+from parity.data.discovery import Kind
+from parity.data.fields import first_records
+from parity.data.log_shapes import log_kind, request_in, served_ids
 from parity.errors import InputError
 from parity.explain.witness import make_witness, side_result
 from parity.report.finding_text import finding_block, headline, labelled, witness_rows
+from parity.report.scan_text import place_rows
 from parity.report.schema import EXIT_CODES
 from parity.report.snippet import render_snippet
 from parity.report.summary import not_run_text
+from parity.report.turn_text import log_text
 from parity.run import Runner
-from parity.run.logged_request import parse_logged_request
+from parity.run.plan import Planner
 from parity.run.replay import Choices, replay
 from parity.run.repro_file import Repro, parse_repro, read_repro, save_regression
-from parity.run.single_input import plan_input
+from parity.run.single_input import plan_log, plan_text
 from parity.storage import read_json
 from parity.text import visible
 
@@ -49,7 +56,7 @@ _VERDICTS = {0: "FIXED: the sides agree", 1: "STILL DIFFERS", 3: "UNDECIDED: a s
 def repro(file: Path | None, text: str | None, **flags: Any) -> None:
     """Replay one mismatch: exit 1 while it differs, 0 once it is fixed.
 
-    FILE is a repro file, or a logged OpenAI request with its prompt_token_ids.
+    FILE is a repro file, or logged OpenAI requests or rollouts with their token IDs.
     """
     if (file is None) == (text is None):
         raise InputError("Give a repro file, or --model with --text. One of the two.")
@@ -57,11 +64,28 @@ def repro(file: Path | None, text: str | None, **flags: Any) -> None:
         assert text is not None
         if text != text.encode(errors="replace").decode():
             raise InputError("--text is not valid UTF-8. Check the terminal's encoding.")
-        _from_input(Encode(text), None, flags)
-    document = read_json(file, "Give a repro file, or one request as JSON.")
+        _from_input(partial(plan_text, text), Encode(text), flags)
+    if kind := _kind_of_log(file):
+        _from_input(plan_log, None, flags | {kind: [str(file)], "format": "json"})
+    document = read_json(file, "Give a repro file, or logged requests as JSON or JSONL.")
     if isinstance(document, dict) and ("parity_repro" in document or "schema_version" in document):
         _from_file(parse_repro(document, file), flags)
-    _from_input(*parse_logged_request(document, file), flags)
+    raise InputError(
+        f"{file} is neither a repro file nor a logged request. "
+        "A request needs `prompt` or `messages`, and `prompt_token_ids` from return_token_ids."
+    )
+
+
+def _kind_of_log(file: Path) -> Kind | None:
+    """Tells what kind of log a file is, if it is one. One that cannot be read is refused as a repro file."""
+    with suppress(InputError):
+        records = first_records(Source(str(file), file), "json", ReadOptions()).items
+        entries = [each for each in records if isinstance(each, dict) and "parity_repro" not in each]
+        if any(log_kind(each) == "rollouts" for each in entries if "schema_version" not in each):
+            return "rollouts"
+        if any(log_kind(each) or (request_in(each) and served_ids(each)) for each in entries):
+            return "requests"
+    return None
 
 
 def _extras(recorded: Repro, flags: shared.Flags) -> None:
@@ -105,16 +129,19 @@ def _from_file(recorded: Repro, flags: shared.Flags) -> NoReturn:
     raise click.exceptions.Exit(result.exit_code)
 
 
-def _from_input(case: Encode | Chat, logged: list[int] | None, flags: shared.Flags) -> NoReturn:
+def _from_input(planner: Planner, case: Encode | None, flags: shared.Flags) -> NoReturn:
+    """`case` is the input, unless that is a log."""
     if flags["model"] is None:
         raise InputError("Name the model with --model.")
     if flags["base"]:
         say("--base has no effect, since only a repro file names a baseline")
     target = shared.target_from(flags["model"], flags, base=None)
     with Runner(run_options("check", {}, target.model)) as runner:
-        report = run_target(runner, target, partial(plan_input, case, logged))
-        lines = []
-        if not report.findings and report.models[0].backends:
+        report = run_target(runner, target, planner)
+        model = report.models[0]
+        lines = labelled([(each.kind, log_text(each)) for each in model.logs])
+        lines += labelled([("note", visible(note)) for note in model.notes]) if model.logs else []
+        if case and not report.findings and report.models[0].backends:
             reference = runner.add(target).session.reference()
             result = side_result(reference.name, reference.ask(case), reference.pipeline())
             lines = labelled(
@@ -124,11 +151,11 @@ def _from_input(case: Encode | Chat, logged: list[int] | None, flags: shared.Fla
                 ]
             )
     for finding in report.findings:
-        lines += finding_block(finding, with_bytes=True)
+        lines += finding_block(finding, place_rows(model, finding), with_bytes=True)
     lines += [f"not run: {not_run_text(entry)}" for entry in report.not_run]
     if not flags["snippet"]:
         names = ", ".join(each.name for each in report.models[0].backends)
-        agreed = f"AGREE: {names}" if logged is None else f"AGREE: {names}, the log"
+        agreed = f"AGREE: {names}" if case else f"AGREE: {names}, the log"
         if report.findings:
             agreed = "DIFFERS, only in what is waived or a warning"
         click.echo(

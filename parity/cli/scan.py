@@ -7,13 +7,11 @@ import click
 from parity.cli import flags as shared
 from parity.cli.progress import progress_bar, say
 from parity.cli.running import finish, run_options
-from parity.data.discovery import Kind
+from parity.data.discovery import KINDS, Kind
 from parity.errors import InputError
 from parity.run import Runner
 from parity.scan.cells import scan_report
 from parity.scan.scanner import ScanOptions
-
-_KINDS: tuple[Kind, ...] = ("table", "texts", "chats", "trained")
 
 work_flags = shared.group(
     click.option(
@@ -28,10 +26,10 @@ work_flags = shared.group(
 
 def _name_the_data(files: tuple[str, ...], read_as: str | None, flags: shared.Flags) -> Kind | None:
     """Leaves all the files under the flag of one kind of data. Gives that kind, if it was said."""
-    named = {kind for kind in _KINDS if flags[kind] or kind == read_as}
+    named = {kind for kind in KINDS if flags[kind] or kind == read_as}
     if len(named) > 1:
         raise InputError("A scan reads one kind of data. Run one for each kind.")
-    sources = (*(name for kind in _KINDS for name in flags[kind]), *files)
+    sources = (*(name for kind in KINDS for name in flags[kind]), *files)
     if not sources:
         raise InputError("There is nothing to scan. Name a file, a folder or a glob, or - for stdin.")
     if not named and any(flags[key] for key in (*shared.TABLE_KEYS, "route")):
@@ -45,10 +43,11 @@ def _name_the_data(files: tuple[str, ...], read_as: str | None, flags: shared.Fl
 @click.argument("model")
 @click.argument("files", nargs=-1, metavar="FILE...")
 @click.option(
-    "--as", "read_as", type=click.Choice(_KINDS), help="What FILE holds. By default its first records tell."
+    "--as", "read_as", type=click.Choice(KINDS), help="What FILE holds. By default its first records tell."
 )
 @shared.backend_flags
 @shared.data_flags
+@shared.log_flags
 @work_flags
 @click.option("--restart", is_flag=True, help="Start over, and do not resume an interrupted scan.")
 @click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster, such as `auto` or HOST:6379.")

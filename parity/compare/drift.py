@@ -50,6 +50,11 @@ class Drift:
     """The words of the history that the next prompt lacks."""
 
     @property
+    def values(self) -> dict[str, object]:
+        """What a witness shows of the break."""
+        return {"was": self.was, "now": self.now, **({"lost": " ".join(self.lost)} if self.lost else {})}
+
+    @property
     def cause(self) -> Cause:
         return Cause.RETOKENIZATION_DRIFT if self.effect is Effect.RETOKENIZED else Cause.TURN_DRIFT
 
@@ -76,7 +81,7 @@ def find_drift(
     of_answer = words_lost(decode(history[max(start, len(prompt)) :]), retold)
     lost = tuple(word for word in of_answer if word in missing) or words_lost(was, now)
     effect = Effect.LOST if lost else Effect.MOVED if missing else Effect.RESPELLED
-    at = first_difference(was, now)
+    at = min(first_difference(was, now), len(decode(history[start:position])))
     excerpts = was[at : at + _EXCERPT_LENGTH], now[at : at + _EXCERPT_LENGTH]
     return Drift(position, in_output, effect, *excerpts, lost)
 
@@ -87,6 +92,10 @@ def words_lost(was: str, now: str) -> tuple[str, ...]:
     Spacing, punctuation, order, tags, and the spelling of an escape, a number or a Boolean do not count.
     """
     return tuple(Counter(_words(was)) - Counter(_words(now)))
+
+
+def has_markup(text: str) -> bool:
+    return _MARKUP.search(text) is not None
 
 
 def _through_end_of_answer(following: list[int], history: list[int], decode: Decoder) -> list[int]:

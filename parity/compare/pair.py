@@ -1,8 +1,12 @@
 """Two sides, and the cases on which they differ."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+
+import msgspec
+from rapidfuzz.distance import Levenshtein
 
 from parity.backends import Side
 from parity.cases import Answer, Case
@@ -33,6 +37,17 @@ def expected_answers(reference: Side, cases: Sequence[Case]) -> list[Answer]:
     return [
         case.right_answer([next(answers) for _ in group]) for case, group in zip(cases, asked, strict=True)
     ]
+
+
+def kind_of_difference(expected: Answer, actual: Answer) -> str:
+    """Returns a key that is the same for rows with the same mismatch, which are then diagnosed once."""
+    left, right = expected.ids, actual.ids
+    if left is None or right is None:
+        kind: object = (expected.error, actual.error, actual.fatal)
+    else:
+        edits = Levenshtein.opcodes(left, right, score_hint=8).as_list()
+        kind = sorted({(*left[a:b], -1, *right[c:d]) for tag, a, b, c, d in edits if tag != "equal"})
+    return hashlib.sha256(msgspec.json.encode(kind)).hexdigest()[:32]
 
 
 def _dates_in_force() -> list[str]:

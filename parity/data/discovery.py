@@ -7,14 +7,18 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from parity.data.decoding import head_text
 from parity.data.options import FORMATS, ReadOptions
 from parity.data.sources import Source, listed
 from parity.errors import InputError
 
-Kind = Literal["table", "texts", "chats", "trained"]
+Kind = Literal["table", "texts", "chats", "trained", "requests", "rollouts"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+LOG_KINDS: tuple[Kind, ...] = ("requests", "rollouts")
+KINDS_WITH_IDS: tuple[Kind, ...] = ("trained", *LOG_KINDS)
+"""The rows of these kinds are judged as they stand. Backends are asked only the prompts that they hold."""
 
 _SUFFIXES = {
     ".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json",
@@ -26,7 +30,10 @@ _COMPRESSION = re.compile(r"\.(gz|gzip|zst|zstd)$")
 _BESIDE_DATA = re.compile(r"[._~]|(readme|licen[cs]e)(\.\w+)?$|(dataset_(infos?|dict)|state)\.json$", re.I)
 _SIGNATURES = {rb"PAR1(\x15|.{0,8}\0)": "parquet", rb"ARROW1\0\0|\xff\xff\xff\xff": "arrow"}
 _REFUSED = {
-    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a spreadsheet or a zip archive. Save it as CSV, or unpack it",
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": (
+        "a spreadsheet or a zip archive. Save it as CSV, or unpack it. "
+        "If torch.save wrote it, it could run code, so save it as JSONL"
+    ),
     rb"BZh\d1AY&SY|\xfd7zXZ\0|7z\xbc\xaf": "compressed, but not with gzip or zstd. Unpack it first",
     rb".{257}ustar[\0 ][0 ]": "a tar archive. Unpack it, and name the folder",
     rb"\x80[\x02-\x05]": "a pickle, which could run code. Save it as Parquet",

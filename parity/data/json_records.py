@@ -9,6 +9,7 @@ import msgspec
 
 from parity.data.chunks import MAX_RECORD_BYTES, BadRecordError, Chunk
 from parity.data.decoding import head_text, line_chunks, open_text, require_decoded
+from parity.data.log_shapes import log_kind, request_in
 from parity.data.sources import Source, quoted
 from parity.errors import InputError
 from parity.storage import MAX_NESTING
@@ -170,6 +171,8 @@ def _unwrap(text: str, source: Source) -> list[str]:
     except ValueError:
         return [text]
     if not isinstance(document, dict) or not document or any(map(looks_like_turns, document.values())):
+        return [text]
+    if log_kind(document) and (request_in(document) or "turns" in document):
         return [text]
     if "frames_version" in document and isinstance(document.get("examples"), list):
         return [json.dumps(example) for example in document["examples"]]  # As `parity frames` prints them.

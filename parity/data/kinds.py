@@ -1,4 +1,4 @@
-"""Tells whether files hold a table, texts, chats or trained rows, where the user does not say."""
+"""Tells whether files hold a table, texts, chats, trained rows or a log, where the user does not say."""
 
 import re
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from parity.data.discovery import DataFiles, Kind, format_of
 from parity.data.fields import first_records, values_by_field
 from parity.data.json_records import looks_like_turns
+from parity.data.log_shapes import log_kind
 from parity.data.options import CSV_FORMATS, ID_COLUMNS, ReadOptions
 from parity.data.sources import Source
 from parity.errors import InputError
@@ -27,7 +28,8 @@ def guess_kind(files: DataFiles, options: ReadOptions) -> Kind:
     # A copy is read, since what is assumed here must not become a note.
     chunk = first_records(Source(source.name, source.path), file_format, options)
     fields = {name.strip().casefold(): values for name, values in values_by_field(chunk.items).items()}
-    _refuse_logs(source, chunk.items)
+    if kind := _log_kind(chunk.items):
+        return kind
     if any(
         _is_ids(record.get(name)) for record in chunk.items if isinstance(record, dict) for name in ID_COLUMNS
     ):
@@ -53,7 +55,8 @@ def check_is_a_table(source: Source, file_format: str, options: ReadOptions) -> 
     """Refuses a log of requests, and notes a column of IDs. As a table's cells, IDs are only digits."""
     if file_format not in CSV_FORMATS:
         records = first_records(Source(source.name, source.path), file_format, options).items
-        _refuse_logs(source, records)
+        if kind := _log_kind(records):
+            raise InputError(f"{source.name} holds logged {kind}, and is no table. Check it with --{kind}.")
         if values_by_field(records).keys() >= _COMPLETION_FIELDS:
             source.note(
                 "`prompt` and `completion` were checked as cells. --texts or --chats checks them as trained."
@@ -70,22 +73,5 @@ def _is_ids(value: Any) -> bool:
     return type(first) is int or (isinstance(first, list) and bool(first) and type(first[0]) is int)
 
 
-def _is_logged(record: Any) -> bool:
-    if not isinstance(record, dict):
-        return False
-    request, turns = record.get("request"), record.get("turns")
-    is_exchange = (
-        isinstance(request, dict) and "response" in record and request.keys() & {"messages", "prompt"}
-    )
-    parts = [record, *(turns[:1] if isinstance(turns, list) else ())]
-    return bool(is_exchange) or any(
-        isinstance(part, dict) and _is_ids(part.get("prompt_token_ids")) for part in parts
-    )
-
-
-def _refuse_logs(source: Source, records: list[Any]) -> None:
-    if any(map(_is_logged, records)):
-        raise InputError(
-            f"{source.name} holds logged requests or rollouts, whose IDs cannot be checked in bulk. "
-            "Check one request with `parity repro FILE --model MODEL`, or only the messages with --chats."
-        )
+def _log_kind(records: list[Any]) -> Kind | None:
+    return next(filter(None, map(log_kind, records)), None)

@@ -141,7 +141,7 @@ def _stable(comparison: Comparison, mismatch: Mismatch) -> object:
     case = as_digested(mismatch.case)
     if comparison.other.info.live_clock and (undated := case.on_date("")):
         case, facts = undated, comparison.reference.facts()
-        if facts is None or any("strftime_now" in each for each in facts.chat_templates.values()):
+        if facts is None or facts.prints_date:
             return case
     return case, [_stable_answer(mismatch.expected), _stable_answer(mismatch.actual)]
 

@@ -7,9 +7,13 @@ import msgspec
 
 from parity.cases import Answer, Case
 from parity.cases.completion import Completion
+from parity.cases.logged import LoggedOutput, LoggedTurns
+from parity.cases.played_turn import PlayedTurn
 from parity.cases.table_probe import TableProbe
 from parity.cases.trained_row import TrainedRow
 from parity.severity import Severity
+
+WitnessInput = Case | TableProbe | TrainedRow | Completion | PlayedTurn | LoggedOutput | LoggedTurns
 
 
 class SideResult(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -32,7 +36,7 @@ class SideResult(msgspec.Struct, frozen=True, omit_defaults=True):
 class Witness(msgspec.Struct, frozen=True, omit_defaults=True):
     """The smallest input that shows a finding, with what each side made of it."""
 
-    case: Case | TableProbe | TrainedRow | Completion | None = None
+    case: WitnessInput | None = None
     text: str | None = None
     """The input, where it is text."""
     sides: list[SideResult] = []

@@ -9,7 +9,7 @@ from parity.compare import Mismatch
 from parity.compare.invariants import InspectedModel, Probe, Violation
 from parity.errors import NotRunError
 from parity.explain.comparison import Comparison
-from parity.explain.finding import SideResult, Witness
+from parity.explain.finding import SideResult, Witness, WitnessInput
 from parity.models.pipeline import Pipeline
 from parity.models.spelling import token_bytes
 from parity.sequences import first_difference
@@ -29,7 +29,7 @@ def side_result(name: str, answer: Answer, pipeline: Pipeline | None) -> SideRes
 
 
 def make_witness(
-    probe: Probe | None,
+    probe: WitnessInput | None,
     sides: Sequence[SideResult],
     values: Mapping[str, Any] = {},
     origin: str | None = None,

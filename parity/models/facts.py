@@ -28,6 +28,10 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     def special_tokens(self) -> list[AddedToken]:
         return [token for token in self.added_tokens if token.special]
 
+    @property
+    def prints_date(self) -> bool:
+        return any("strftime_now" in each for each in self.chat_templates.values())
+
     def template_for(self, given: str | None = None, tools: object = None) -> str | None:
         """Returns the template that transformers uses for a chat. `given` is a template, or its name."""
         name = given or ("tool_use" if tools is not None and "tool_use" in self.chat_templates else "default")

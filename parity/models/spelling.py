@@ -1,7 +1,8 @@
 """Turns a vocabulary entry, as the model spells it, back into text that produces it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
 
 from parity.models.pipeline import Pipeline
 
@@ -39,6 +40,28 @@ def token_bytes(token: str, pipeline: Pipeline) -> bytes:
     if options.get("byte_fallback") and (byte := BYTE_TOKEN.fullmatch(token)):
         return bytes.fromhex(byte[1])
     return token.replace(WORD_MARK, " ").encode()
+
+
+class Spelling(dict[int, bytes]):
+    """Maps an ID to the bytes that it stands for. A dummy prefix is spelled as a space."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        super().__init__()
+        self._pipeline = pipeline
+
+    def __missing__(self, token: int) -> bytes:
+        self[token] = token_bytes(self._pipeline.pieces.get(token, ""), self._pipeline)
+        return self[token]
+
+    def of(self, ids: Iterable[int]) -> bytes:
+        return b"".join(map(self.__getitem__, ids))
+
+    def text_of(self, ids: Iterable[int]) -> str:
+        return self.of(ids).decode(errors="replace")
+
+    def offsets(self, ids: Iterable[int]) -> list[int]:
+        """Returns the byte at which each token starts, and then the length of all."""
+        return list(accumulate(map(len, map(self.__getitem__, ids)), initial=0))
 
 
 def texts_holding(fragment: bytes) -> Iterator[str]:

@@ -26,6 +26,7 @@ from parity.run.model_run import ModelRun
 from parity.run.own_case import judge_case
 from parity.run.replay import Choices, replay
 from parity.run.repro_file import default_repro_folder, read_repro
+from parity.run.target import DATA_KEYS
 from parity.settings import convert
 from parity.severity import Circumstances, Seen, severity_of
 from parity.storage import check_writable
@@ -34,20 +35,7 @@ from parity.text import visible
 Reply = dict[str, Any]
 _PASSED: Reply = {"status": "pass"}
 _SUITE_FILE_ONLY = frozenset(
-    (
-        "against",
-        "pin",
-        "suites",
-        "depth",
-        "seed",
-        "profile",
-        "context",
-        "route",
-        "tables",
-        "texts",
-        "chats",
-        "trained",
-    )
+    ("against", "pin", "suites", "depth", "seed", "profile", "context", "route", *DATA_KEYS.values())
 )
 
 

@@ -12,7 +12,9 @@ from parity.backends import BackendInfo
 from parity.backends.serve_args import ServeFlags
 from parity.cases.suites import Coverage
 from parity.explain.finding import Finding, SideResult, Waiver, Witness
+from parity.logs.tally import Break
 from parity.report import schema
+from parity.turns.bridges import Bridge
 
 # A field that is not listed falls back to its default, unless it is a single number or a truth value.
 SHOWN_FIELDS: dict[type, str] = {
@@ -23,7 +25,7 @@ SHOWN_FIELDS: dict[type, str] = {
     schema.ModelReport: (
         "name verdict hub_id revision files profile depth tokenizer_mode baseline reference "
         "backends cells coverage differences hardware scan required required_suites required_operations "
-        "notes trained trained_places folder_kind serve_args template_kwargs"
+        "notes trained logs places bridges folder_kind serve_args template_kwargs"
     ),
     schema.Cell: "suite backend status operations note",
     schema.NotRun: "model backend suites reason",
@@ -31,6 +33,8 @@ SHOWN_FIELDS: dict[type, str] = {
     schema.Difference: "reader part outcome detail",
     schema.ScanSummary: "source data lengths special_texts places",
     schema.TrainedSummary: "name",
+    schema.LogSummary: "name kind breaks",
+    Break: "place cause reason",
     schema.SpecialText: "text first",
     schema.LengthBin: "",
     Finding: (
@@ -38,7 +42,16 @@ SHOWN_FIELDS: dict[type, str] = {
     ),
 }
 # These describe the tools, the model, the flags and the policy. A witness is redacted with its finding.
-SHOWN_WHOLE = (BackendInfo, Coverage, schema.Environment, schema.Hardware, ServeFlags, Waiver, Witness)
+SHOWN_WHOLE = (
+    BackendInfo,
+    Bridge,
+    Coverage,
+    schema.Environment,
+    schema.Hardware,
+    ServeFlags,
+    Waiver,
+    Witness,
+)
 _SHOWN_VALUES = ("tokens", "room")
 T = TypeVar("T")
 

@@ -8,6 +8,10 @@ from parity.text import plural, visible
 
 _MOST_SPECIAL_TEXTS = 8
 _TALLEST = 100
+_UNITS = {
+    "grouped": "group", "texts": "text", "chats": "chat", "trained": "document", "requests": "request",
+    "rollouts": "rollout",
+}  # fmt: skip
 
 
 class Bar(NamedTuple):
@@ -19,9 +23,7 @@ class Bar(NamedTuple):
 
 
 def _unit(scan: ScanSummary) -> str:
-    return {"grouped": "group", "texts": "text", "chats": "chat", "trained": "document"}.get(
-        scan.data, "record"
-    )
+    return _UNITS.get(scan.data, "record")
 
 
 def scan_facts(scan: ScanSummary) -> list[tuple[str, str]]:
@@ -46,7 +48,7 @@ def scan_facts(scan: ScanSummary) -> list[tuple[str, str]]:
 
 
 def place_rows(model: ModelReport, finding: Finding) -> list[tuple[str, str]]:
-    places = (model.scan.places if model.scan else model.trained_places).get(finding.id, [])
+    places = (model.scan.places if model.scan else model.places).get(finding.id, [])
     return [("" if at else "first at", visible(place)) for at, place in enumerate(places)]
 
 

@@ -15,6 +15,8 @@ from parity.backends.serve_args import ServeFlags
 from parity.backends.table import TRANSFORMERS
 from parity.cases.suites import Coverage
 from parity.explain.finding import Finding, Waiver
+from parity.logs.tally import Break
+from parity.turns.bridges import Bridge
 
 SCHEMA_VERSION = 1
 Verdict = Literal["pass", "fail", "incomplete"]
@@ -111,7 +113,7 @@ class ScanSummary(msgspec.Struct, frozen=True, kw_only=True):
     """What a scan read. Lengths are the reference's: of groups in grouped mode, and otherwise of rows."""
 
     source: str
-    data: Literal["tabular", "grouped", "time-series", "texts", "chats", "trained"]
+    data: Literal["tabular", "grouped", "time-series", "texts", "chats", "trained", "requests", "rollouts"]
     rows: int
     groups: int = 0
     bad_lines: int = 0
@@ -142,6 +144,28 @@ class TrainedSummary(msgspec.Struct, frozen=True, kw_only=True):
     trained_tokens: int
 
 
+class LogSummary(msgspec.Struct, frozen=True, kw_only=True):
+    """One file of logged requests or of rollouts, as far as it was judged."""
+
+    name: str
+    kind: str
+    """It is `requests` or `rollouts`."""
+    rows: int
+    prompts: int = 0
+    """The logged prompts whose IDs were held against the reference."""
+    outputs: int = 0
+    """The logged outputs whose IDs were held against their text."""
+    turns: int = 0
+    """The turns whose prompt was held against the turn before."""
+    broken_turns: int = 0
+    tokens: int = 0
+    """The tokens of history that those turns had to keep."""
+    unkept_tokens: int = 0
+    """Those of them from a break on."""
+    breaks: list[Break] = []
+    """The first breaks, in the file's order."""
+
+
 class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     """The model as it was given, with a number after it if the run checked it more than once."""
@@ -169,8 +193,11 @@ class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
     hardware: Hardware | None = None
     scan: ScanSummary | None = None
     trained: list[TrainedSummary] = []
-    trained_places: dict[str, list[str]] = {}
-    """By a finding's ID, where its first trained rows stand."""
+    logs: list[LogSummary] = []
+    places: dict[str, list[str]] = {}
+    """By a finding's ID, where its first rows stand in the user's files. A scan's are in `scan`."""
+    bridges: list[Bridge] = []
+    """What the template puts between an answer and the next one."""
     required: list[str] = []
     """What the model's policy requires of a release."""
     required_suites: list[str] | None = None

@@ -4,6 +4,7 @@ from parity.backends import BackendInfo
 from parity.report.scan_text import scan_facts
 from parity.report.schema import Cell, ModelReport, NotRun, Report
 from parity.report.trained_text import trained_text
+from parity.report.turn_text import bridge_text, log_text
 from parity.text import plural, visible
 
 NO_BASELINE = "none, so a folder that was damaged before the check would pass"
@@ -66,6 +67,8 @@ def model_facts(model: ModelReport) -> list[tuple[str, str]]:
     if model.scan:
         rows += scan_facts(model.scan)
     rows += [("trained", trained_text(each)) for each in model.trained]
+    rows += [(each.kind, log_text(each)) for each in model.logs]
+    rows += [("bridge", bridge_text(each)) for each in model.bridges]
     if hardware := model.hardware:
         versions = {
             "driver": hardware.driver,

@@ -110,7 +110,6 @@ def _model_report(result: ModelResult) -> ModelReport:
     if flags.flags != used_flags.flags:
         notes.append("--serve-args was not checked, since no backend that takes those flags ran")
     scan = _first(outcome.scan for outcome in outcomes)
-    trained = [each for outcome in outcomes for each in outcome.trained]
     return ModelReport(
         name=result.name,
         verdict="incomplete",
@@ -132,8 +131,10 @@ def _model_report(result: ModelResult) -> ModelReport:
         differences=[each for outcome in outcomes for each in outcome.differences],
         hardware=_first(outcome.hardware for outcome in outcomes),
         scan=scan and replace(scan, places=_places(result)),
-        trained=trained,
-        trained_places=_places(result) if trained and not scan else {},
+        trained=[each for outcome in outcomes for each in outcome.trained],
+        logs=[each for outcome in outcomes for each in outcome.logs],
+        places={} if scan else _places(result),
+        bridges=[each for outcome in outcomes for each in outcome.bridges],
         required=policy.require,
         required_suites=policy.require_suites,
         required_operations=policy.require_operations,

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, replace
 
 from parity.backends import Loaded, traits_of
-from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS, Suite, needs_saved_copy
+from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS, TURNS, Suite, needs_saved_copy
+from parity.cases.suites.own_data import as_chat
 from parity.compare import Pair
 from parity.compare.changes.settings import STOP_IDS
+from parity.data.discovery import LOG_KINDS
 from parity.errors import NotRunError
 from parity.explain import Comparison
 from parity.run import audits
@@ -15,12 +17,14 @@ from parity.run.baseline.snapshot import compare_with_snapshot, recorded_cases
 from parity.run.baseline.structure import fingerprint
 from parity.run.baseline.written_files import unchosen_reader
 from parity.run.comparing import HELLO, compare_suite, comparison_with
+from parity.run.logs import check_log
 from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
 from parity.run.rows import judge_rows, note_if_uncompared, require_able
 from parity.run.rows_in_memory import audit_rows
 from parity.run.session import Session
 from parity.run.trained import check_trained, note_if_unasked, own_rows
+from parity.run.turns import play_own_chats, play_probes
 from parity.storage import digest
 
 _ALONE = "there are no configs and no weights here, so the model's stop IDs were not compared"
@@ -33,8 +37,12 @@ def plan_check(session: Session) -> list[PlannedCell]:
     for suite in session.suite_names():
         has_reference_cell = suite not in BUILT_IN or BUILT_IN[suite].audits_reference
         for backend in everyone if has_reference_cell else target.under_test:
-            if session.is_trained(suite):
+            if session.kind_of(suite) == "trained":
                 plan.append(TrainedCell(suite, backend))
+            elif session.kind_of(suite) in LOG_KINDS:
+                plan.append(LogCell(suite, backend))
+            elif suite == TURNS:
+                plan.append(TurnsCell(suite, backend))
             elif traits_of(backend).reads_saved_copy or not needs_saved_copy(suite):
                 plan.append(SuiteCell(suite, backend))
     if target.suites is None or INVARIANTS in target.suites:
@@ -122,6 +130,9 @@ class SuiteCell(_CheckCell):
             if is_reference:
                 judge_rows(audit_rows(session, self.suite, outcome), outcome)
                 note_if_uncompared(session.target, outcome)
+            if session.kind_of(self.suite) == "chats" and side.refusal is None:
+                chats = [(as_chat(each), dataset.place(at)) for at, each in enumerate(dataset.items)]
+                play_own_chats(session, side, chats, outcome)
             if not len(dataset.items):
                 raise NotRunError(f"{dataset.name} holds nothing to check")
         if not outcome.was_answered:
@@ -145,6 +156,25 @@ class TrainedCell(_CheckCell):
         outcome.notes += session.dataset(self.suite).notes
         check_trained(session, own_rows(session, self.suite), side, outcome)
         note_if_unasked(side.name, outcome)
+
+
+@dataclass(frozen=True)
+class LogCell(_CheckCell):
+    """Judges logged requests or rollouts, and has a backend answer the logged requests again."""
+
+    def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
+        check_log(session, self.suite, side, outcome)
+
+
+@dataclass(frozen=True)
+class TurnsCell(_CheckCell):
+    """Plays conversations on one side. Its next prompts are held against its own last ones."""
+
+    def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
+        if side.refusal is None:
+            play_probes(session, side, outcome)
+        else:
+            compare_suite(comparison_with(session, side), Suite([]), outcome)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from parity.backends import BackendInfo
 from parity.cases.suites import Coverage
 from parity.compare import Compared, Mismatch
 from parity.explain import Evidence
-from parity.report.schema import Baseline, Difference, Hardware, ScanSummary, TrainedSummary
+from parity.report.schema import Baseline, Difference, Hardware, LogSummary, ScanSummary, TrainedSummary
+from parity.turns.bridges import Bridge
 
 
 @dataclass
@@ -34,6 +35,8 @@ class Outcome:
     hardware: Hardware | None = None
     scan: ScanSummary | None = None
     trained: list[TrainedSummary] = field(default_factory=list)
+    logs: list[LogSummary] = field(default_factory=list)
+    bridges: list[Bridge] = field(default_factory=list)
 
     @property
     def errors(self) -> list[Evidence]:

@@ -10,24 +10,34 @@ from parity.backends import FatalCaseError, Loaded, Pool, Side, traits_of
 from parity.backends.serve_args import TOKENIZER_MODE, read_serve_flags, replayable_words
 from parity.backends.spec import is_built_in, reaches_outside
 from parity.cases import Answer, Case
+from parity.cases.logged import LoggedOutput, LoggedTurns
+from parity.cases.played_turn import PlayedTurn
 from parity.cases.trained_row import TrainedRow
 from parity.compare import Mismatch, Pair
 from parity.compare.changes.settings import changed_settings, settings_since, then_and_now
-from parity.compare.invariants import RULES
+from parity.compare.invariants import RULES, Probe
 from parity.compare.pair import expected_answers
 from parity.errors import InputError, ModelUnavailableError, NotRunError
 from parity.explain import SideResult, Witness
 from parity.explain.witness import make_witness, side_result, violation_witness
+from parity.logs.evidence import fault_of, log_witness
+from parity.logs.judge import LogJudge
 from parity.models.locate import HUB_ID
 from parity.redaction import private
 from parity.run.environment import this_environment
+from parity.run.logs import log_facts
 from parity.run.repro_file import Repro, ReproSide
 from parity.run.session import Session, inspect_model
 from parity.run.target import Target
 from parity.run.trained import conventions_of
+from parity.run.turns import script_of
+from parity.severity import Seen
 from parity.trained.evidence import trained_witness
 from parity.trained.faults import KINDS
 from parity.trained.judge import Count, judge_rows
+from parity.turns.evidence import turn_witness
+from parity.turns.faults import KINDS as TURN_KINDS
+from parity.turns.play import Player
 
 
 @dataclass(frozen=True)
@@ -64,7 +74,7 @@ class _Replayer:
         self.repro, self.choices, self.pool = repro, choices, pool
         self.notes: list[str] = []
 
-    def load(self, recorded: ReproSide, chosen: str | None) -> Loaded | None:
+    def load(self, recorded: ReproSide, chosen: str | None, as_served: bool = False) -> Loaded | None:
         name = recorded.backend.name
         if recorded.model is None:
             return None
@@ -101,7 +111,7 @@ class _Replayer:
         )
         self._session = session = Session(target, self.pool)
         try:
-            is_reference = recorded is self.repro.sides[0]
+            is_reference = recorded is self.repro.sides[0] and not as_served
             side = session.load(
                 chosen or name, session.saved_copy() if recorded.saved_copy else None, reference=is_reference
             )
@@ -173,7 +183,7 @@ class _Replayer:
         if side is None or rule is None or side.facts() is None:
             return self.recorded_only()
         inspected, probe = inspect_model(side), self.repro.finding.witness.case
-        assert not isinstance(probe, TrainedRow)
+        assert probe is None or isinstance(probe, Probe)
         try:
             violations = [each for each in rule.judge(inspected, probe) if f"{rule.name}:{each.key}" == key]
         except (AttributeError, IndexError):
@@ -206,6 +216,34 @@ class _Replayer:
             self.notes.append(f"{summary or 'the prompt cannot be compared'} here, which is no fix")
         witness = trained_witness(row, fault, model, side)
         return Replay(witness, fault is not None, not (others or is_unseen), self.notes)
+
+    def played_turn(self, turn: PlayedTurn, kind: str) -> Replay:
+        side = self.load(self.repro.sides[0], self.choices.backend or self.choices.reference, as_served=True)
+        if side is None or side.refusal is not None or "chat" not in side.operations:
+            return self.recorded_only()
+        script = script_of(self._session)
+        result = Player(script, side).judge(turn)
+        fault = next((each for each in result.faults if each.kind == kind), None)
+        worse = [
+            each
+            for each in result.faults
+            if TURN_KINDS[each.kind].seen is Seen.LOST_ANSWER and each.by_parser
+        ]
+        is_refused = result.played is None or result.played.next_prompt.is_refusal
+        if fault is None and (worse or is_refused):
+            summary = TURN_KINDS[worse[0].kind].summary if worse else "the conversation is refused"
+            self.notes.append(f"{summary} here, which is no fix")
+        witness = turn_witness(turn, fault, script.inspected.pipeline)
+        return Replay(witness, fault is not None, not (worse or is_refused), self.notes)
+
+    def logged(self, sample: LoggedOutput | LoggedTurns) -> Replay:
+        side = self.load(self.repro.sides[0], self.choices.backend or self.choices.reference)
+        if side is None or side.refusal is not None:
+            return self.recorded_only()
+        judge = LogJudge(side, log_facts(self._session, "rollouts"))
+        return Replay(
+            log_witness(sample, judge, side), fault_of(sample, judge, side) is not None, True, self.notes
+        )
 
     def settings(self, then: dict[str, Any]) -> Replay:
         side = self.load(self.repro.sides[0], self.choices.backend or self.choices.reference)
@@ -277,6 +315,10 @@ def replay(repro: Repro, choices: Choices, pool: Pool) -> Replay:
     try:
         if repro.rule is not None and isinstance(case, TrainedRow):
             result = replayer.trained_row(case, repro.rule.partition(":")[2])
+        elif repro.rule is not None and isinstance(case, PlayedTurn):
+            result = replayer.played_turn(case, repro.rule.partition(":")[2])
+        elif repro.rule is not None and isinstance(case, LoggedOutput | LoggedTurns):
+            result = replayer.logged(case)
         elif repro.rule is not None:
             result = replayer.invariant(repro.rule)
         elif repro.baseline_settings is not None:

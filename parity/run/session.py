@@ -16,6 +16,8 @@ from parity.compare.invariants import InspectedModel
 from parity.data import Dataset, read_chats, read_examples, read_table
 from parity.data.discovery import Kind
 from parity.errors import InputError, ModelUnavailableError, NotRunError
+from parity.logs.requests import read_requests
+from parity.logs.rollouts import read_rollouts
 from parity.memo import once
 from parity.models import Model, Profile, choose_profile
 from parity.models.files import RESTORE
@@ -33,7 +35,14 @@ if TYPE_CHECKING:
 
 RUN_SUITE = "run"
 """The name of the suite that is made of a table with the columns of a training run."""
-_READERS = {"table": read_table, "texts": read_examples, "chats": read_chats, "trained": read_trained}
+_READERS = {
+    "table": read_table,
+    "texts": read_examples,
+    "chats": read_chats,
+    "trained": read_trained,
+    "requests": read_requests,
+    "rollouts": read_rollouts,
+}
 
 
 def inspect_model(side: Loaded) -> InspectedModel:
@@ -195,9 +204,9 @@ class Session:
         chosen = [name for name in BUILT_IN if target.suites is None or name in target.suites]
         return [*of_run, *target.own_suites, *chosen]
 
-    def is_trained(self, suite: str) -> bool:
-        """Tells whether a suite is a trainer's rows, which are judged and supply no cases of their own."""
-        return suite in self.target.own_suites and self.target.own_suites[suite][0] == "trained"
+    def kind_of(self, suite: str) -> Kind | None:
+        """Returns the kind of the user's data that a suite is made of. A built-in suite has none."""
+        return self.target.own_suites[suite][0] if suite in self.target.own_suites else None
 
     @once
     def suite(self, name: str) -> Suite:

@@ -1,7 +1,6 @@
 """What to check. A suite file is a `Target` in TOML, and the flags of `parity check` make one too."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +14,7 @@ from parity.backends.table import DEFAULT_BACKENDS, TRANSFORMERS
 from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS
 from parity.cases.suites.suite import Depth
 from parity.data import ReadOptions
-from parity.data.discovery import Kind
+from parity.data.discovery import KINDS, Kind
 from parity.errors import InputError
 from parity.gate import Policy
 from parity.models.locate import folder_name
@@ -27,6 +26,8 @@ from parity.settings import convert, read_toml
 from parity.storage import check_version
 
 SUITE_VERSION = 1
+DATA_KEYS: dict[Kind, str] = {kind: "tables" if kind == "table" else kind for kind in KINDS}
+"""The key under which a suite file lists each kind of data."""
 _SET_BY_EACH_CHAT = {
     *("messages", "conversation", "tools", "add_generation_prompt", "continue_final_message"),
     *("chat_template", "tokenize", "return_dict", "return_tensors"),
@@ -89,6 +90,8 @@ class Target(Policy, frozen=True, kw_only=True):
     texts: list[DataFile] = []
     chats: list[DataFile] = []
     trained: list[DataFile] = []
+    requests: list[DataFile] = []
+    rollouts: list[DataFile] = []
     tokenizer_mode: str = "auto"
     serve_args: str | list[str] = ""
     """What follows the model in `vllm serve MODEL ARGS`."""
@@ -126,14 +129,8 @@ class Target(Policy, frozen=True, kw_only=True):
     def own_suites(self) -> dict[str, tuple[Kind, DataFile]]:
         """The user's data sets, each with its kind, by the name of its suite."""
         named: dict[str, tuple[Kind, DataFile]] = {}
-        by_kind: dict[Kind, Sequence[DataFile]] = {
-            "table": self.tables,
-            "texts": self.texts,
-            "chats": self.chats,
-            "trained": self.trained,
-        }
-        for kind, files in by_kind.items():
-            for data in files:
+        for kind, key in DATA_KEYS.items():
+            for data in getattr(self, key):
                 plain = f"{kind}:{data.name or _stem(data.sources[0])}"
                 names = (plain, *(f"{plain}-{count}" for count in range(2, len(named) + 2)))
                 named[next(name for name in names if name not in named)] = kind, data
@@ -170,7 +167,7 @@ class Target(Policy, frozen=True, kw_only=True):
         if taken := sorted(self.template_kwargs.keys() & _SET_BY_EACH_CHAT):
             raise InputError(f"Each chat sets `{taken[0]}` itself. Take it out of the template's arguments.")
 
-        if any(not data.sources for data in (*self.tables, *self.texts, *self.chats, *self.trained)):
+        if any(not data.sources for key in DATA_KEYS.values() for data in getattr(self, key)):
             raise InputError("A `file` list is empty. Name a file, a folder or a glob.")
         known = [*BUILT_IN, INVARIANTS, BASELINE, *self.own_suites]
         for name in {INVARIANTS, BASELINE}.intersection(self.pin or ()):
@@ -217,7 +214,7 @@ def read_suite_file(path: Path) -> Target:
 
     data = {
         key: [replace(each, file=list(map(beside, each.sources))) for each in getattr(target, key)]
-        for key in ("tables", "texts", "chats", "trained")
+        for key in DATA_KEYS.values()
     }
     target = replace(
         target,

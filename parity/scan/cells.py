@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from parity.backends import Loaded
 from parity.cases.suites import Suite
-from parity.data.discovery import Kind
+from parity.data.discovery import KINDS_WITH_IDS, Kind
 from parity.errors import NotRunError
 from parity.memo import once
 from parity.records.frames import NO_LIMIT
@@ -16,14 +16,19 @@ from parity.report import Report
 from parity.report.schema import ScanSummary, SpecialText
 from parity.run import DataFile, Runner, Target
 from parity.run.comparing import compare_suite, comparison_with
+from parity.run.logs import report_log
 from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
 from parity.run.rows import judge_rows, note_if_uncompared
 from parity.run.session import Session
+from parity.run.target import DATA_KEYS
 from parity.run.trained import note_if_unasked, report_tally
+from parity.run.turns import TURN, play_own_chats
 from parity.scan import evidence, lengths, prefilters, tables
 from parity.scan.scanner import Scan, ScanOptions, run_scan
 from parity.scan.tally import RowBuckets
+
+_ONE_OF_EACH_SHAPE = "a scan plays the turns of one chat of each shape"
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +43,7 @@ def scan_report(runner: Runner, target: Target, kind: Kind | None, options: Scan
     ((suite, (_, data)),) = target.own_suites.items()
     planner = partial(_plan_scan, f"scan:{suite.partition(':')[2]}", _Request(kind, data, options))
     # A session would read its own data whole.
-    runner.add(replace(target, tables=[], texts=[], chats=[], trained=[]), planner)
+    runner.add(replace(target, **{key: [] for key in DATA_KEYS.values()}), planner)
     runner.run(runner.jobs())
     return runner.report()
 
@@ -72,21 +77,25 @@ class _ScanCell(PlannedCell):
             raise NotRunError(scan.tally.not_run[reference])
         outcome.scan = _summary(scan, scan.settings.room)
         outcome.profile = session.profile().name if scan.corpus.kind == "table" else None
-        is_trained = scan.corpus.kind == "trained"
-        operation = "prompt" if is_trained else scan.first.operation
+        corpus, holds_ids = scan.corpus, scan.corpus.kind in KINDS_WITH_IDS
+        operation = "prompt" if holds_ids else scan.first.operation
         outcome.operations[operation] += scan.tally.answered.get(self.backend, 0)
         outcome.refused += scan.tally.refused.get(self.backend, 0)
         stopped = scan.tally.not_run.get(self.backend) or scan.tally.not_run.get(reference)
-        if self.backend == reference and is_trained:
-            report_tally(
-                session, scan.corpus.name, scan.tally.trained, scan.corpus.contents.bad_lines, outcome
-            )
+        if self.backend == reference and corpus.kind == "trained":
+            report_tally(session, corpus.name, scan.tally.trained, corpus.contents.bad_lines, outcome)
+        elif self.backend == reference and holds_ids:
+            report_log(session, corpus.kind, corpus.name, scan.tally.logs, corpus.contents.bad_lines, outcome)
         elif self.backend == reference:
             _audit(session, scan, outcome)
         else:
             _explain(session, scan, session.load(self.backend), outcome, is_alive=stopped is None)
-        if is_trained and stopped is None:
+        if holds_ids and stopped is None and outcome.not_run is None:
             note_if_unasked(self.backend, outcome)
+        if corpus.kind == "chats" and stopped is None:
+            side = session.load(self.backend, reference=self.backend == reference)
+            play_own_chats(session, side, evidence.chats_of_each_shape(scan.tally), outcome)
+            outcome.notes += [_ONE_OF_EACH_SHAPE] if outcome.operations[TURN] else []
         outcome.not_run = stopped or outcome.not_run
 
 

@@ -1,22 +1,25 @@
 """Checks one batch, here or on another machine, and gives back only its tally."""
 
-import hashlib
 from collections.abc import Iterator, Mapping
 
 import msgspec
-from rapidfuzz.distance import Levenshtein
 
 from parity.backends import FatalCaseError, Loaded, LoadOptions, RefusedError
-from parity.cases import Answer, Case
+from parity.cases import Case
 from parity.cases.operations.padded_chat import as_digested
 from parity.compare import Mismatch, Pair
 from parity.compare.invariants.row_filters import VocabularyFacts
+from parity.compare.pair import kind_of_difference
+from parity.data.discovery import KINDS_WITH_IDS
 from parity.errors import NotRunError, ParityError
+from parity.logs.judge import LogFacts
 from parity.models import Profile
 from parity.records import TableOptions
 from parity.scan import lengths, prefilters
 from parity.scan.batch import RowBatch
+from parity.scan.logs import LogBatches
 from parity.scan.parallel import ParallelBackend
+from parity.scan.prompts import compare_prompts
 from parity.scan.store import Store
 from parity.scan.tally import RowBuckets, SampleRow, Tally, single
 from parity.scan.tokens import Reference, Tokens, ask
@@ -37,6 +40,7 @@ class ScanSettings(msgspec.Struct, frozen=True, kw_only=True):
     vocabulary: VocabularyFacts
     profile: Profile | None = None
     """For trained rows, the profile by which frames are recognised."""
+    log_facts: LogFacts | None = None
     redact: bool
 
 
@@ -55,12 +59,17 @@ class Checker:
             settings.columns,
             store,
         )
-        self._trained = TrainedBatches(self._backends[settings.reference], settings.profile, settings.room)
+        reference = self._backends[settings.reference]
+        self._rows_with_ids = (
+            LogBatches(reference, settings.log_facts, settings.room)
+            if settings.log_facts
+            else TrainedBatches(reference, settings.profile, settings.room)
+        )
 
     def check(self, batch: RowBatch) -> Tally:
         settings, tally = self._settings, Tally(batches=1, progress=batch.progress)
-        if batch.kind == "trained":
-            return self._check_trained(tally, batch)
+        if batch.kind in KINDS_WITH_IDS:
+            return self._check_ids(tally, batch)
         try:
             expected = self._reference.tokens(batch)
         except NotRunError as error:
@@ -80,16 +89,18 @@ class Checker:
             tally.not_run[name] = self._stopped[name]
         return tally
 
-    def _check_trained(self, tally: Tally, batch: RowBatch) -> Tally:
+    def _check_ids(self, tally: Tally, batch: RowBatch) -> Tally:
         reference = self._settings.reference
         try:
-            prompts = self._trained.judge(tally, batch)
+            prompts = self._rows_with_ids.judge(tally, batch)
         except (NotRunError, RefusedError) as error:
             return Tally(batches=1, progress=batch.progress, not_run={reference: _reason(error, batch)})
         for name in self._backends.keys() - {reference}:
             try:
                 if name not in self._stopped:
-                    for row, mismatch in self._trained.compare(tally, batch, prompts, self._backends[name]):
+                    for row, mismatch in compare_prompts(
+                        tally, batch, prompts, self._backends[name], self._backends[reference]
+                    ):
                         _add(tally, batch, name, row, mismatch, mismatch.case)
                     continue
             except NotRunError as error:
@@ -162,15 +173,4 @@ def _add(
     # Not an error's wording, which changes from run to run.
     identity = msgspec.json.encode([as_digested(asked or batch.cases[row]), answers[0].ids, answers[1].ids])
     buckets = tally.differing.setdefault(backend, RowBuckets())
-    buckets.add(_kind_of_difference(*answers), single(row, batch.place(row), sample, identity))
-
-
-def _kind_of_difference(expected: Answer, actual: Answer) -> str:
-    """Returns a key that is the same for rows with the same mismatch, which are then diagnosed once."""
-    left, right = expected.ids, actual.ids
-    if left is None or right is None:
-        kind: object = (expected.error, actual.error, actual.fatal)
-    else:
-        edits = Levenshtein.opcodes(left, right, score_hint=8).as_list()
-        kind = sorted({(*left[a:b], -1, *right[c:d]) for tag, a, b, c, d in edits if tag != "equal"})
-    return hashlib.sha256(msgspec.json.encode(kind)).hexdigest()[:32]
+    buckets.add(kind_of_difference(*answers), single(row, batch.place(row), sample, identity))

@@ -25,6 +25,8 @@ from parity.data.chunks import CHUNK_BYTES
 from parity.data.discovery import DataFiles, Kind
 from parity.data.texts import whole_text
 from parity.errors import InputError
+from parity.logs.requests import open_requests
+from parity.logs.rollouts import open_rollouts
 from parity.records import Layout, TableOptions
 from parity.records.jsonl import record_lines
 from parity.records.layout import Group
@@ -39,6 +41,8 @@ _OPENERS: dict[Kind, Callable[[DataFiles, ReadOptions, int], Reader[Any]]] = {
     "texts": open_examples,
     "chats": open_chats,
     "trained": open_trained,
+    "requests": open_requests,
+    "rollouts": open_rollouts,
 }
 
 Progress = Callable[[str, float], None]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
-from parity.cases import Case, case_key
+from parity.cases import Case, Chat, case_key
 from parity.causes import Cause
 from parity.compare import Mismatch
 from parity.compare.invariants import InspectedModel, Rule
@@ -117,6 +117,11 @@ def audit_of(inspected: InspectedModel, scan: Scan) -> RowAudit:
         None if corpus.kind == "table" else flagged(lengths.TOO_LONG, lambda sample: sample.tokens),
         violations_of,
     )
+
+
+def chats_of_each_shape(tally: Tally) -> list[tuple[Chat, str]]:
+    buckets = tally.found(EVERY_CHAT.name).kinds.values()
+    return [(each.sample.case, each.first_place) for each in buckets if isinstance(each.sample.case, Chat)]
 
 
 def unjudged_rows(tally: Tally) -> str | None:

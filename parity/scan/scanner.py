@@ -11,13 +11,14 @@ from parity.backends import SWITCHES, Loaded, RefusedError
 from parity.compare.invariants.content import missing_bytes
 from parity.compare.invariants.row_filters import VocabularyFacts
 from parity.data.chunks import CHUNK_BYTES
-from parity.data.discovery import Kind, find_sources
+from parity.data.discovery import LOG_KINDS, Kind, find_sources
 from parity.data.kinds import guess_kind
 from parity.errors import InputError, NotRunError
 from parity.records import TableOptions
 from parity.records.frames import NO_LIMIT, room_for_records
 from parity.redaction import is_redacting
 from parity.run import DataFile, TableFile
+from parity.run.logs import log_facts
 from parity.run.rows import require_able
 from parity.run.session import Session
 from parity.run.trained import frame_profile
@@ -31,7 +32,7 @@ from parity.scan.tally import Tally
 from parity.scan.tokens import identify
 from parity.storage import cache_folder, digest
 
-_KIND_NAMES = {"table": "a table", "trained": "trained rows"}
+_KIND_NAMES = {"table": "a table", "trained": "trained rows", "requests": "logged requests"}
 
 
 @dataclass(frozen=True)
@@ -189,6 +190,7 @@ def _settings(session: Session, scan: Scan, sides: dict[str, Loaded]) -> ScanSet
         columns=corpus.contents.columns,
         room=room,
         profile=frame_profile(session) if corpus.kind == "trained" else None,
+        log_facts=log_facts(session, corpus.kind) if corpus.kind in LOG_KINDS else None,
         vocabulary=VocabularyFacts(
             tuple(token.content for token in inspected.facts.special_tokens),
             missing_bytes(inspected.pipeline),

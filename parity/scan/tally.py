@@ -10,6 +10,7 @@ import msgspec
 from parity.cases import Answer, Chat, Encode, PaddedChat
 from parity.cases.completion import Completion
 from parity.cases.operations.padded_chat import as_digested
+from parity.logs.tally import LogTally
 from parity.report.schema import MOST_PLACES
 from parity.trained.tally import TrainedTally
 
@@ -112,6 +113,7 @@ class Tally(msgspec.Struct):
     """The rows that were sorted out, by what was looked for."""
     part: GroupPart | None = None
     trained: TrainedTally = msgspec.field(default_factory=TrainedTally)
+    logs: LogTally = msgspec.field(default_factory=LogTally)
 
     def to_bytes(self) -> bytes:
         """Writes the tally as JSON, since a chat may hold an integer that MessagePack cannot."""
@@ -141,6 +143,7 @@ class Tally(msgspec.Struct):
             for name, count in added.items():
                 ours[name] = ours.get(name, 0) + count
         self.trained.add(later.trained)
+        self.logs.add(later.logs)
         self.not_run = later.not_run | self.not_run
         self.batches += later.batches
         self.rows += later.rows

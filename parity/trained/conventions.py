@@ -1,35 +1,12 @@
 """What a model's served prompts look like, as far as a trained row can be held to that."""
 
-from collections.abc import Iterable
-from itertools import accumulate
-
 from parity.backends import Side
 from parity.cases.trained_row import WITHHELD
 from parity.compare.invariants import InspectedModel
 from parity.errors import NotRunError
 from parity.models import Profile
-from parity.models.pipeline import Pipeline
-from parity.models.spelling import token_bytes
+from parity.models.spelling import Spelling
 from parity.trained.chat_format import ChatFormat, chat_format, date_formats
-
-
-class Spelling(dict[int, bytes]):
-    """Maps an ID to the bytes that it stands for. A dummy prefix is spelled as a space."""
-
-    def __init__(self, pipeline: Pipeline) -> None:
-        super().__init__({WITHHELD: b"?"})
-        self._pipeline = pipeline
-
-    def __missing__(self, token: int) -> bytes:
-        self[token] = token_bytes(self._pipeline.pieces.get(token, ""), self._pipeline)
-        return self[token]
-
-    def of(self, ids: Iterable[int]) -> bytes:
-        return b"".join(map(self.__getitem__, ids))
-
-    def offsets(self, ids: Iterable[int]) -> list[int]:
-        """Returns the byte at which each token starts, and then the length of all."""
-        return list(accumulate(map(len, map(self.__getitem__, ids)), initial=0))
 
 
 class Conventions:
@@ -40,6 +17,7 @@ class Conventions:
         if pipeline is None:
             raise NotRunError("trained rows can be read only with a tokenizer that is built on `tokenizers`")
         self.pipeline, self.spelling, self.piece = pipeline, Spelling(pipeline), inspected.piece
+        self.spelling[WITHHELD] = b"?"
         self.profile, self.context = profile, context
         self.bos, self.pad = facts.role_id("bos"), facts.role_id("pad")
         self.stops = frozenset(inspected.stops().ids)

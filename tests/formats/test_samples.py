@@ -71,6 +71,4 @@ def test_snapshot_2(check, tiny_model):
     assert holds(as_json([snapshot.header, *snapshot.lines]), list(map(json.loads, stored)))
     report = check(tiny_model, suites=[], backends=[], against=str(path))
     assert [(each.rows, each.withheld) for each in report.models[0].trained] == [(3, 0), (3, 3)]
-    assert {each.cause for each in report.findings if each.id in report.models[0].trained_places} == {
-        "loss-mask"
-    }
+    assert {each.cause for each in report.findings if each.id in report.models[0].places} == {"loss-mask"}

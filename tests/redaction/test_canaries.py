@@ -93,6 +93,26 @@ def test_the_first_row_of_a_csv_file_with_no_header_is_not_shown(both, tiny_mode
 
 
 @pytest.mark.parametrize("command", ONLY_DATA)
+@pytest.mark.parametrize("kind", ["requests", "rollouts"])
+def test_logs(both, tiny_model, tokenizer, tmp_path, command, kind):
+    random, ids, other = Canaries(kind), tokenizer.encode(f"{A} {C}").ids, tokenizer.encode(B).ids
+    choice = {"message": {"content": B, "reasoning": C}, "token_ids": ids}
+    rows = {
+        "requests": [
+            {"prompt": B, "prompt_token_ids": ids},
+            {"request": random.chat(), "response": {"prompt_token_ids": other, "choices": [choice]}},
+        ],
+        "rollouts": [
+            {"turns": [{"prompt_token_ids": each, "token_ids": ids} for each in (ids, other)]},
+            {"rollout_id": A, "prompt_token_ids": [*ids, int(NUMBER)], "token_ids": other},
+        ],
+    }[kind]
+    path = saved(tmp_path, "l.jsonl", as_file([*rows, *map(random.misshapen, rows * 8)], "jsonl"))
+    plain, redacted = both(command, tiny_model, "--backend", "rust", *ONLY_DATA[command], f"--{kind}", path)
+    assert {"text", "ids"} <= plain.leaks and "l.jsonl, line 1" in redacted.output
+
+
+@pytest.mark.parametrize("command", ONLY_DATA)
 def test_trained_rows(both, copy_of, tokenizer, tmp_path, command):
     model, random = copy_of("tiny"), Canaries(command)
     model.add_token(C)  # A word of the user's that became a token.

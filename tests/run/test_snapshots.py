@@ -5,8 +5,10 @@ import pytest
 from parity.errors import InputError
 from parity.report.html import render_html
 from parity.report.terminal import render_terminal
-from parity.run import TableFile
+from parity.run import TableFile, Target
+from parity.run.baseline.recording import record
 from parity.run.baseline.snapshot_file import read_snapshot, write_snapshot
+from parity.run.session import Session
 from tests.findings import errors, finding_of, only_error
 
 
@@ -159,3 +161,11 @@ def test_a_snapshots_ids_are_not_spelled_in_another_vocabulary(check, recorded, 
     then, now = finding_of(report, "vocabulary-changed").witness.sides
     assert then.pieces is None and (now.pieces or now.text)
     assert "vocabulary-changed" in render_terminal(report) and "vocabulary-changed" in render_html(report)
+
+
+def test_a_snapshot_of_pinned_answers_still_holds_the_stop_ids(check, pool, copy_of, tmp_path):
+    folder, path = copy_of("tiny"), tmp_path / "pinned.jsonl"
+    write_snapshot(record(Session(Target(model=str(folder)), pool), ["streaming"], answers_only=True), path)
+    assert check(folder, suites=["streaming"], against=str(path)).verdict == "pass"
+    changed = copy_of("tiny").set("generation_config.json", eos_token_id=[77])
+    assert "stop IDs" in only_error(check(changed, suites=["streaming"], against=str(path))).summary

@@ -98,7 +98,7 @@ def test_our_own_frames_pass(command, judged, tiny_model, tmp_path):
 
 def test_a_scan_finds_what_a_check_finds(judged, scanned, mixed):
     def found(report):
-        places = report.models[0].scan.places if report.kind == "scan" else report.models[0].trained_places
+        places = report.models[0].scan.places if report.kind == "scan" else report.models[0].places
         return [(each.cause, each.summary, each.cases, places.get(each.id)) for each in report.findings]
 
     check, scan = judged(mixed, backends=["rust"]), scanned(mixed)
@@ -201,11 +201,10 @@ def test_ids_beside_other_data_are_not_ignored_in_silence(check, tiny, tiny_mode
         {"turns": [{"prompt_token_ids": [5], "token_ids": [6]}]},
     ],
 )
-def test_a_log_is_no_table(check, scanned, tiny_model, tmp_path, log):
+def test_a_log_is_no_table(check, tiny_model, tmp_path, log):
     path = write_rows(tmp_path / "log.jsonl", [log] * 2)
-    for run in (lambda: scanned(path), lambda: check(tiny_model, suites=[], tables=[{"file": str(path)}])):
-        with pytest.raises(InputError, match="logged requests or rollouts"):
-            run()
+    with pytest.raises(InputError, match="holds logged"):
+        check(tiny_model, suites=[], tables=[{"file": str(path)}])
 
 
 def test_rows_with_no_ids_are_refused(judged):

@@ -82,7 +82,7 @@ def test_a_damaged_row_is_named(judged, tiny, row, damage):
     report = judged([change(row)] * 2 if damage == "bos lost" else [chat_row(tiny), change(row), change(row)])
     finding = only_error(report)
     assert (finding.cause, finding.cases) == (cause, 2) and words in finding.summary
-    assert len(report.models[0].trained_places[finding.id]) == 2
+    assert len(report.models[0].places[finding.id]) == 2
 
 
 def test_one_chat_without_bos_is_not_taken_for_packing(judged, tiny):

@@ -48,13 +48,13 @@ class ChatClient:
         self._route, self._tokenize = route, tokenize
 
     @cached_property
-    def _tool_choice(self) -> str:
+    def tool_choice(self) -> str:
         """Clients leave it at `auto`, which a server without a tool parser refuses."""
         return "none" if _ids(self._route, _WITH_TOOL) is None else "auto"
 
     @cached_property
     def loses_tools(self) -> bool:
-        if self._tool_choice == "auto" or self._tokenize is None:
+        if self.tool_choice == "auto" or self._tokenize is None:
             return False
         plain = _ids(self._route, _HELLO)
         with_tool = _ids(self._route, {**_WITH_TOOL, "tool_choice": "none"})
@@ -66,4 +66,4 @@ class ChatClient:
             return self._route(body)
         if self.loses_tools and self._tokenize is not None:
             return by_tokenize(self._tokenize, case)
-        return self._route({**body, "tool_choice": self._tool_choice})
+        return self._route({**body, "tool_choice": self.tool_choice})

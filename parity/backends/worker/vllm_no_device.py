@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from torch import nn
 from vllm import platforms
 from vllm.platforms.interface import UnspecifiedPlatform
+
+# isort: split
+from torch import nn  # Where both are missing, it is vLLM that has to be installed.
 
 
 class NoDevice(UnspecifiedPlatform):  # type: ignore[misc]

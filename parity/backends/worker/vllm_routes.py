@@ -42,7 +42,7 @@ class Routes:
         self._prompt = None
         try:
             reply = self.loop.run_until_complete(handle(request_class.model_validate(deepcopy(body))))
-        except (ImportError, MemoryError):
+        except (ImportError, MemoryError, Refusal):
             raise
         except Exception as error:
             reply = self.state.serving_render.create_error_response(error)

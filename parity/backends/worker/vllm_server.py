@@ -7,6 +7,7 @@ from typing import Any
 
 from .adapter import Adapter, Json, Rendered, Unavailable
 from .chat_client import ONLY_TOKENIZE, TOOLS_BY_TOKENIZE, ChatClient, by_tokenize
+from .client_message import joined, reply_body, with_stable_ids
 from .http_client import CONNECTIONS, Client, Refusal
 
 _ABSENT = (403, 404, 405, 501)
@@ -49,6 +50,8 @@ class Server(Adapter):
                 "/v1/completions/derender", lambda: self._derender(hello, hello, True)
             ),
         }
+        if self.renders and self._derenders_chats(hello):
+            offered["reply"] = True
         self.operations = tuple(name for names, on in offered.items() if on for name in names.split())
         self.version = self._optional("/version").get("version")
         self.tokenizer_class = self._optional("/tokenizer_info").get("tokenizer_class")
@@ -66,7 +69,23 @@ class Server(Adapter):
             "context": self.context,
             "not_offered": self.missing,
             "notes": self._notes(),
+            "parsers": {"tool": "the server's"} if self._parses_calls() else {},
         }
+
+    def _parses_calls(self) -> bool:
+        return "reply" in self.operations and self.chats["render"].tool_choice == "auto"
+
+    def _derenders_chats(self, hello: list[int]) -> bool:
+        case: Json = {
+            "messages": [{"role": "user", "content": "Hello"}],
+            "tools": None,
+            "template_kwargs": {},
+        }
+        try:
+            self._derender_chat({**case, "output": hello, "skip_special_tokens": True})
+        except (Refusal, LookupError, TypeError):
+            return False
+        return True
 
     def _notes(self) -> list[str]:
         if not self.chats:
@@ -195,3 +214,19 @@ class Server(Adapter):
             "completion_request": {"model": self.name, "prompt": "x", "skip_special_tokens": skip},
         }
         return self._post("/v1/completions/derender", body)["choices"][0]["text"]
+
+    def _derender_chat(self, case: Json) -> Json:
+        request = {"model": self.name, **reply_body(case)}
+        if "tools" in request:
+            request["tool_choice"] = self.chats["render"].tool_choice
+        sampled = {"index": 0, "token_ids": case["output"], "finish_reason": "stop"}
+        body = {
+            "generate_response": {"choices": [sampled]},
+            "prompt_token_ids": self._render_chat({**request, "max_tokens": 1}).ids,
+            "chat_request": request,
+        }
+        return joined([self._post("/v1/chat/completions/derender", body)["choices"][0]["message"]])
+
+    def reply(self, case: Json) -> Json:
+        written = self.decode({"ids": case["output"]}) if "decode" in self.operations else ""
+        return {"message": with_stable_ids(self._derender_chat(case), written)}

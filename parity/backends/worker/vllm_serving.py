@@ -14,7 +14,7 @@ from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionReque
 from vllm.entrypoints.openai.completion.protocol import CompletionRequest
 
 from .adapter import Json
-from .http_client import Refusal
+from .client_message import replies_to
 
 
 def download_weights(args: Namespace) -> None:
@@ -61,14 +61,4 @@ class Serving:
             handle, request = self.state.openai_serving_chat.create_chat_completion, ChatCompletionRequest
         else:
             handle, request = self.state.openai_serving_completion.create_completion, CompletionRequest
-        reply = await handle(request.model_validate_json(json.dumps(body)))
-        if hasattr(reply, "model_dump"):
-            replies = [reply.model_dump()]
-        else:
-            events = [event async for event in reply]
-            replies = [
-                json.loads(each.removeprefix("data:")) for each in events if each.startswith("data: {")
-            ]
-        for problem in filter(None, (each.get("error") for each in replies)):
-            raise Refusal(problem["code"], problem["message"])
-        return replies
+        return await replies_to(handle(request.model_validate_json(json.dumps(body))))

@@ -10,10 +10,11 @@ from parity.cases.operations.decode import Decode
 from parity.cases.operations.encode import Encode
 from parity.cases.operations.mask import Mask
 from parity.cases.operations.padded_chat import PaddedChat
+from parity.cases.operations.reply import Reply
 from parity.cases.operations.stream import Stream
 from parity.cases.operations.token_prompt import TokenPrompt
 
-Case = Encode | Decode | Stream | Chat | TokenPrompt | Batch | Pad | Mask | PaddedChat
+Case = Encode | Decode | Stream | Chat | TokenPrompt | Batch | Pad | Mask | PaddedChat | Reply
 OPERATIONS = frozenset(str(kind.__struct_config__.tag) for kind in get_args(Case) if kind is not PaddedChat)
 
 

@@ -23,9 +23,13 @@ class BuiltInSuite:
     """The edition that added it. A waiver from an earlier one does not depend on what this suite finds."""
 
 
+TURNS = "turns"
+"""The suite that plays conversations. Each step depends on the last answer, so it has no fixed cases."""
+
 BUILT_IN: dict[str, BuiltInSuite] = {
     **{mode: BuiltInSuite(partial(tables.sample_suite, mode), audits_reference=True) for mode in MODES},
     "chat": BuiltInSuite(chat.suite),
+    TURNS: BuiltInSuite(lambda inputs: Suite([]), audits_reference=True, edition=2),
     "edge": BuiltInSuite(edge.suite),
     "streaming": BuiltInSuite(streaming.suite),
     "added-tokens": BuiltInSuite(boundaries.added_token_suite),
@@ -48,6 +52,7 @@ __all__ = [
     "BUILT_IN",
     "EDITION",
     "INVARIANTS",
+    "TURNS",
     "Coverage",
     "Suite",
     "SuiteInputs",

@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
-from parity.cases import Answer, Decode, Encode
+from parity.cases import Answer, Decode, Encode, TokenPrompt
 from parity.causes import Cause
 from parity.compare import Mismatch
+from parity.compare.drift import words_lost
 from parity.explain.causes.pipeline import explain_by_parts, run
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
@@ -16,6 +17,10 @@ def explain_logged_ids(comparison: Comparison, mismatch: Mismatch, model: Model)
     """Diagnoses logged IDs. A log cannot be asked again, so each guess is tried on the reference."""
     case, expected = mismatch.case, mismatch.expected
     reference, logged = comparison.reference, mismatch.actual.ids or []
+    if isinstance(case, TokenPrompt):
+        return Diagnosis(
+            Cause.INPUT_HANDLING, "a prompt that was sent as IDs was logged with others", "input"
+        )
     text = expected.text if case.input_text is None else case.input_text
     if text is None or expected.ids is None:
         summary = "{reference} refuses a request that was served"
@@ -38,3 +43,16 @@ def explain_logged_ids(comparison: Comparison, mismatch: Mismatch, model: Model)
         summary = "the server rendered another prompt: check its template and the date"
         return Diagnosis(Cause.TEMPLATE_RENDERER, summary, "chat template")
     return Diagnosis(Cause.UNKNOWN, "the logged IDs are not those of {reference}", "vocabulary or normalizer")
+
+
+def another_vocabulary(comparison: Comparison, mismatch: Mismatch) -> Diagnosis | None:
+    """A template keeps most of a request's words, so IDs that spell few of them are another tokenizer's."""
+    said = " ".join(mismatch.case.contents())
+    spelled = comparison.reference.ask(Decode(mismatch.actual.ids or [])).text or ""
+    if (
+        2 * len(words_lost(said, spelled)) <= len(words_lost(said, ""))
+        or len(mismatch.actual.ids or []) < len(mismatch.expected.ids or []) // 2
+    ):
+        return None
+    summary = "the logged IDs spell other words than the request holds, as another tokenizer's would"
+    return Diagnosis(Cause.WRONG_TOKENIZER_SERVED, summary, "vocabulary")

@@ -9,6 +9,7 @@ from parity.cases import case_key
 from parity.cases.suites import Suite, needs_saved_copy
 from parity.compare.changes.settings import settings_of
 from parity.compare.invariants import RULES
+from parity.data.discovery import LOG_KINDS
 from parity.errors import InputError, NotRunError
 from parity.models.files import RESTORE
 from parity.models.pipeline import STAGES, as_written
@@ -92,7 +93,9 @@ def record(
     ]
     seen: set[bytes] = set()
     for name in suites:
-        if session.is_trained(name):
+        if session.kind_of(name) in LOG_KINDS:
+            continue  # A log is no part of how the model tokenizes.
+        if session.kind_of(name) == "trained":
             lines += trained_lines(session, name, own_rows(session, name), withhold)
             continue
         suite = session.suite(name)

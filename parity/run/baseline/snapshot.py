@@ -13,7 +13,7 @@ from parity.cases.suites import BUILT_IN, Suite
 from parity.causes import Cause
 from parity.compare import Pair
 from parity.compare.changes.harmless import why_harmless
-from parity.compare.changes.settings import settings_since, then_and_now
+from parity.compare.changes.settings import SERVED_STOPS, settings_since, then_and_now
 from parity.compare.changes.templates import same_template, same_text
 from parity.explain import Comparison, Evidence, metadata_evidence, mismatch_evidence
 from parity.explain.causes.pipeline import PART_CAUSES, REBUILT, stage_name
@@ -74,6 +74,12 @@ def compare_with_snapshot(
         if not records_stop_ids(snapshot.described):
             outcome.notes.append(INFERRED)
         _compare_file(session, snapshot, comparison, outcome)
+    elif records_stop_ids(snapshot.described):  # No pinned answer shows where generation stops.
+        then = {name: snapshot.described.settings[name] for name in SERVED_STOPS}
+        now = {name: value for name, value in settings_since(then, inspected).items() if name in then}
+        outcome.evidence += settings_evidence(
+            then, now, inspected.side, outcome, outcome.evidence, SERVED_STOPS
+        )
     for table in snapshot.of_kind(Table):
         suite = _table_today(session, snapshot, table.suite) if table.suite in running else None
         if suite is not None and suite.table_digest == table.digest:

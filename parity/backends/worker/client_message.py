@@ -1,0 +1,60 @@
+"""The assistant's message as a client of the OpenAI API holds it, after a whole reply or a stream."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Awaitable, Iterable
+from typing import Any
+
+from .adapter import Json
+from .http_client import Refusal
+from .wire_form import chat_body
+
+_RANDOM_END = re.compile(r"[0-9A-Za-z]{9,}$")
+
+
+def reply_body(case: Json) -> Json:
+    chat = {**case, "add_generation_prompt": True, "continue_final_message": False, "template": None}
+    return {**chat_body(chat), "skip_special_tokens": case["skip_special_tokens"]}
+
+
+def joined(deltas: Iterable[Json]) -> Json:
+    """Puts a stream's deltas together. A whole message is a stream of one."""
+    content, reasoning, calls = "", "", dict[int, Json]()
+    for delta in deltas:
+        content += delta.get("content") or ""
+        reasoning += delta.get("reasoning") or delta.get("reasoning_content") or ""
+        for number, part in enumerate(delta.get("tool_calls") or ()):
+            empty = {"id": "", "type": "function", "function": {"name": "", "arguments": ""}}
+            call = calls.setdefault(part.get("index", number), empty)
+            call["id"] = call["id"] or part.get("id") or ""
+            for key in ("name", "arguments"):
+                call["function"][key] += (part.get("function") or {}).get(key) or ""
+    message: Json = {"role": "assistant", "content": content}
+    if reasoning:
+        message["reasoning"] = reasoning
+    if calls:
+        message["tool_calls"] = list(calls.values())
+    return message
+
+
+def with_stable_ids(message: Json, written: str) -> Json:
+    """Gives each call ID that the server made up a fixed ending of the same length, so that runs agree."""
+    for number, call in enumerate(message.get("tool_calls", ())):
+        if (found := _RANDOM_END.search(call["id"])) and call["id"] not in written:
+            call["id"] = call["id"][: found.start()] + f"made{number:05}".ljust(len(found[0]), "0")
+    return message
+
+
+async def replies_to(handled: Awaitable[Any]) -> list[Json]:
+    """Returns a handler's one reply, or the chunks of its stream. An error in either is a `Refusal`."""
+    reply = await handled
+    if hasattr(reply, "model_dump"):
+        replies = [reply.model_dump()]
+    else:
+        events = [event async for event in reply]
+        replies = [json.loads(each.removeprefix("data:")) for each in events if each.startswith("data: {")]
+    for problem in filter(None, (each.get("error") for each in replies)):
+        raise Refusal(problem["code"], problem["message"])
+    return replies

@@ -1,0 +1,79 @@
+"""Rows of a server's log and of a trainer's rollouts. Reports store some, so a new field needs a default."""
+
+from typing import Any
+
+import msgspec
+
+from parity.cases.operations.base import TokenIds
+from parity.cases.operations.chat import Chat
+from parity.cases.operations.encode import Encode
+from parity.cases.operations.token_prompt import TokenPrompt
+from parity.text import as_json, plural, quoted
+
+Request = Chat | Encode | TokenPrompt
+
+
+class LoggedPrompt(msgspec.Struct, frozen=True, omit_defaults=True):
+    case: Request
+    """The request as the client spelled it."""
+    ids: TokenIds | None = None
+    """The IDs that the server reported."""
+    add_special_tokens: bool = False
+    """This and `truncate` are a chat's options, which apply once it is rendered."""
+    truncate: int | None = None
+    hides_tools: bool = False
+    """Its `tool_choice` is `none`, so a server may be set to leave the tools out."""
+
+
+class LoggedOutput(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="operation", tag="output"):
+    ids: TokenIds
+    text: str | None = None
+    """A completion's text, or a message's content."""
+    reasoning: str = ""
+    calls: list[dict[str, Any]] = []
+    stop: list[str] = []
+    echo: bool = False
+
+    @property
+    def input_text(self) -> None:
+        return None
+
+    def describe(self) -> str:
+        return f"the output {as_json(self.ids)}, logged as {quoted(self.text or self.reasoning)}"
+
+
+class LoggedRequest(msgspec.Struct, frozen=True, omit_defaults=True, tag="request"):
+    prompts: list[LoggedPrompt]
+    outputs: list[LoggedOutput] = []
+
+
+class LoggedTurns(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="operation", tag="turns"):
+    """One turn of a rollout, and the prompt of the next."""
+
+    prompt: TokenIds
+    output: TokenIds
+    next_prompt: TokenIds
+
+    @property
+    def input_text(self) -> None:
+        return None
+
+    def describe(self) -> str:
+        return (
+            f"a prompt of {plural(len(self.prompt), 'token')} with {len(self.output):,} sampled, "
+            f"and a next prompt of {len(self.next_prompt):,}"
+        )
+
+
+class Rollout(msgspec.Struct, frozen=True, omit_defaults=True, tag="rollout"):
+    turns: list[tuple[TokenIds, TokenIds]] = []
+    """The prompt and the output of each turn. A row of text alone has none."""
+    earlier_turns: int = 0
+    """How many turns of this rollout came before the first that is held here."""
+    sequence: TokenIds = []
+    """In place of turns, the one sequence that a trainer joined them into."""
+    ends: list[int] = []
+    """Where each sampled run of that sequence ends."""
+
+
+LogRow = LoggedRequest | Rollout

@@ -1,0 +1,45 @@
+"""Asks what a client receives when the model answers a conversation with given IDs."""
+
+from typing import Annotated, Any, ClassVar, Self
+
+import msgspec
+from msgspec.structs import replace
+
+from parity.cases.operations.base import Operation, TokenIds, with_options
+from parity.cases.operations.chat import FROZEN_DATE
+from parity.cases.shrink import Shrinker
+from parity.text import as_json
+
+
+class Reply(Operation, frozen=True, tag="reply"):
+    """Its answer is the assistant's message, as the server's detokenizer and parsers make it."""
+
+    edition: ClassVar[int] = 2
+
+    messages: list[dict[str, Any]]
+    output: TokenIds
+    """What the model samples. The last ID stops generation."""
+    tools: list[dict[str, Any]] | None = None
+    template_kwargs: dict[str, Any] = {}
+    date: Annotated[str, msgspec.Meta(pattern=r"^\d{4}-\d\d-\d\d$")] = FROZEN_DATE
+    tokens_per_delta: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    """With a number, the reply is streamed, and the client puts it together."""
+    skip_special_tokens: bool = True
+
+    def unusual_options(self) -> dict[str, object]:
+        return {"stream": self.tokens_per_delta}
+
+    def on_date(self, date: str) -> Self:
+        return replace(self, date=date)
+
+    def simplify(self, shrinker: Shrinker) -> None:
+        shrinker.reset(tools=None, template_kwargs={}, tokens_per_delta=None)
+        shrinker.shorten("messages")
+
+    def describe(self) -> str:
+        return with_options(
+            f"reply {as_json(self.output)} to {as_json(self.messages)}",
+            tools=self.tools,
+            template_kwargs=self.template_kwargs,
+            tokens_per_delta=self.tokens_per_delta,
+        )

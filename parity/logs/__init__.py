@@ -1,0 +1,1 @@
+"""Reads and judges logged requests and rollouts."""

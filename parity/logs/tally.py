@@ -1,0 +1,87 @@
+"""What the rows of a log came to, in bounded memory. `check` and `scan` both count rows here."""
+
+from enum import StrEnum, auto
+
+import msgspec
+
+from parity.cases import TokenIds
+from parity.cases.logged import LoggedOutput, LoggedTurns, Request
+from parity.logs.faults import PROMPT
+
+MOST_BREAKS = 1000
+_MOST_PLACES = 5
+_MOST_KINDS = 200
+_DIGEST_BITS = 256
+
+
+class Count(StrEnum):
+    ROWS = auto()
+    PROMPTS = auto()
+    PROMPTS_WITHOUT_IDS = auto()
+    OUTPUTS = auto()
+    OUTPUTS_WITHOUT_TEXT = auto()
+    TURNS = auto()
+    BROKEN_TURNS = auto()
+    TOKENS = auto()
+    UNKEPT_TOKENS = auto()
+    SEQUENCES = auto()
+    """The rollouts that were joined into one sequence."""
+    ROWS_OF_TEXT = auto()
+
+
+class Break(msgspec.Struct, frozen=True):
+    place: str
+    turn: int
+    """The turn whose prompt breaks the rule, counted from 1."""
+    position: int
+    """How many IDs of the history it keeps."""
+    cause: str
+    reason: str
+
+
+class DifferingPrompt(msgspec.Struct, frozen=True, tag_field="operation", tag="prompt"):
+    case: Request
+    """The request as the reference was asked it."""
+    logged: TokenIds
+
+
+class FaultyRows(msgspec.Struct):
+    """All the rows with one kind of fault. The first stands for them."""
+
+    sample: DifferingPrompt | LoggedOutput | LoggedTurns
+    places: list[str]
+    count: int
+    digest: str
+    """The sum of the faults' digests, so that it does not matter how the rows were batched."""
+
+    def add(self, later: "FaultyRows") -> None:
+        self.count += later.count
+        self.places = (self.places + later.places)[:_MOST_PLACES]
+        self.digest = f"{(int(self.digest, 16) + int(later.digest, 16)) % (1 << _DIGEST_BITS):064x}"
+
+
+class LogTally(msgspec.Struct):
+    counts: dict[Count, int] = {}
+    faulty: dict[str, FaultyRows] = {}
+    breaks: list[Break] = []
+
+    def __getitem__(self, count: Count) -> int:
+        return self.counts.get(count, 0)
+
+    def count(self, name: Count, amount: int = 1) -> None:
+        self.counts[name] = self[name] + amount
+
+    def add_fault(self, kind: str, rows: FaultyRows) -> None:
+        if kind.startswith(PROMPT) and kind not in self.faulty and len(self.faulty) >= _MOST_KINDS:
+            kind = f"{PROMPT}:"  # Under another tokenizer, no two rows differ alike.
+        if kind in self.faulty:
+            self.faulty[kind].add(rows)
+        else:
+            self.faulty[kind] = rows
+
+    def add(self, later: "LogTally") -> None:
+        for name, amount in later.counts.items():
+            self.count(name, amount)
+        for kind, rows in later.faulty.items():
+            self.add_fault(kind, rows)
+        self.breaks += later.breaks[: MOST_BREAKS - len(self.breaks)]

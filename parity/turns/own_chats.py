@@ -1,0 +1,54 @@
+"""The turns of the user's own chats that are played."""
+
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from parity.cases import Chat
+from parity.cases.played_turn import PlayedTurn
+from parity.turns.messages import answer_and_reasoning, calls_of
+from parity.turns.play import Player
+from parity.turns.script import Script
+
+MOST_TURNS = 200
+
+
+class Answered(NamedTuple):
+    """An assistant's message in one of the user's chats."""
+
+    chat: Chat
+    place: str
+    at: int
+
+    @property
+    def shape(self) -> object:
+        before, message, *after = self.chat.messages[self.at - 1 : self.at + 2]
+        answer, reasoning = answer_and_reasoning(message)
+        roles = [str(each.get("role")) for each in (self.chat.messages[0], before, *after)]
+        parts = bool(answer), bool(reasoning), min(len(calls_of(message)), 2), bool(self.chat.tools)
+        return *roles, *parts, *sorted(message), repr(self.chat.template_kwargs)
+
+
+def answers_in(chats: Sequence[tuple[Chat, str]], with_last: bool) -> list[Answered]:
+    """Lists the first answer of each shape, and then the others. A last answer has only a parser to pass."""
+    every = [
+        Answered(chat, place, at)
+        for chat, place in chats
+        for at, message in enumerate(chat.messages)
+        if at and message.get("role") == "assistant" and (with_last or at + 1 < len(chat.messages))
+    ]
+    first_of_shape: dict[object, int] = {}
+    for number, each in enumerate(every):
+        first_of_shape.setdefault(each.shape, number)
+    firsts = set(first_of_shape.values())
+    return [every[number] for number in sorted(range(len(every)), key=lambda number: number not in firsts)]
+
+
+def own_turns(
+    script: Script, player: Player, answers: Sequence[Answered]
+) -> Iterator[tuple[PlayedTurn, str]]:
+    for chat, place, at in answers[:MOST_TURNS]:
+        prompt = Chat(chat.messages[:at], tools=chat.tools, template_kwargs=chat.template_kwargs)
+        then = list(takewhile(lambda each: each.get("role") != "assistant", chat.messages[at + 1 :]))
+        if turn := script.turn(prompt, chat.messages[at], then):
+            yield script.with_calls_shown(turn, player.reads_calls), f"{place}, message {at + 1}"

@@ -1,0 +1,29 @@
+import json
+from pathlib import Path
+
+import pytest
+from transformers import AutoTokenizer
+
+from parity.report.files import read_report
+
+
+@pytest.fixture(scope="session")
+def tokenizer(model_folder):
+    return AutoTokenizer.from_pretrained(model_folder("smollm2"))
+
+
+@pytest.fixture(params=["check", "scan"])
+def judge(request, run_cli, model_folder):
+    """Writes rows as JSONL, runs `check` or `scan` on them, and returns the report."""
+
+    def run(kind, rows, *flags, model=None):
+        Path("log.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        data = ["log.jsonl"] if request.param == "scan" and kind else [f"--{kind}", "log.jsonl"]
+        only = ["--suite", "streaming"] if request.param == "check" else []
+        arguments = [model or model_folder("smollm2"), *data, *only, "--backend", "rust", *flags]
+        done = run_cli(request.param, *arguments, "--report", "report.json")
+        report = read_report(Path("report.json"))
+        assert done.exit_code == {"pass": 0, "fail": 1, "incomplete": 3}[report.verdict]
+        return report
+
+    return run

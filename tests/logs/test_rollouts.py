@@ -1,0 +1,143 @@
+"""`--rollouts`, in `check` and in `scan`."""
+
+import json
+import pickle
+from pathlib import Path
+
+import pytest
+
+from parity.report.files import read_report
+from tests.findings import errors, finding_of, only_error
+
+OPENING = "<|im_start|>user\nTide?<|im_end|>\n<|im_start|>assistant\n"
+BRIDGE = "\n<|im_start|>user\nAnd then?<|im_end|>\n<|im_start|>assistant\n"
+STOP = "<|im_end|>"
+
+
+@pytest.fixture
+def turns(tokenizer):
+    """Two turns. `kept` is what the second prompt has in place of the first answer."""
+
+    def make(answer="At noon.", kept=None, bridge=BRIDGE):
+        prompt, output = tokenizer.encode(OPENING), tokenizer.encode(answer + STOP)
+        history = prompt + (output if kept is None else tokenizer.encode(kept + STOP))
+        return [(prompt, output), (history + tokenizer.encode(bridge), tokenizer.encode("Ebb." + STOP))]
+
+    return make
+
+
+def as_row(turns, key="token_ids"):
+    return {"turns": [{"prompt_token_ids": prompt, key: output} for prompt, output in turns]}
+
+
+def test_sound_rollouts_pass_and_are_counted(judge, turns):
+    report = judge("rollouts", [as_row(turns())] * 3)
+    (log,) = report.models[0].logs
+    assert (report.verdict, log.rows, log.turns, log.broken_turns) == ("pass", 3, 3, 0)
+
+
+def test_each_break_is_named_with_its_row_turn_and_position(judge, turns, tokenizer, run_cli):
+    (prompt, output), second = turns("Hello")
+    in_pieces = [*tokenizer.convert_tokens_to_ids(["Hel", "lo"]), output[-1]]
+    broken = {
+        "same text in other tokens": [(prompt, in_pieces), second],
+        "reasoning is dropped": turns("<think>Moon first.</think>Noon.", "Noon."),
+        "respelled": turns('{"high":false}', '{"high": False}'),
+        "text is lost": turns("At noon, or later.", "At noon."),
+    }
+    report = judge("rollouts", [as_row(turns()), *map(as_row, broken.values())])
+    model = report.models[0]
+    assert len(errors(report)) == 4 and model.logs[0].broken_turns == 4
+    for line, (words, each) in enumerate(zip(broken, model.logs[0].breaks, strict=True), 2):
+        finding = finding_of(report, "retokenization-drift" if line == 2 else "turn-drift", words)
+        assert (each.place, each.turn, each.position) == (
+            f"log.jsonl, line {line}",
+            2,
+            finding.witness.position,
+        )
+        assert finding.witness.origin == f"{each.place}, turn 2, position {each.position}"
+    assert model.logs[0].breaks[0].position == len(prompt)
+    lengths = [len(first[0]) + len(first[1]) for first, _ in broken.values()]
+    assert model.logs[0].unkept_tokens == sum(lengths) - sum(each.position for each in model.logs[0].breaks)
+    assert run_cli("repro", finding.repro).exit_code == 1
+
+
+LAYOUTS = {
+    "NeMo Gym": lambda turns: [
+        {"response": {"output": [{"type": "message"}, *as_row(turns, "generation_token_ids")["turns"]]}}
+    ],
+    "Agent Lightning": lambda turns: [
+        {"rollout_id": name, "data": {"prompt_token_ids": prompt, "response_token_ids": output}}
+        for prompt, output in turns
+        for name in ("a", "b")
+    ],
+    "vLLM": lambda turns: [
+        {
+            "turns": [
+                {"prompt_token_ids": prompt, "choices": [{"token_ids": output}]} for prompt, output in turns
+            ]
+        }
+    ],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_other_projects_layouts(judge, turns, layout):
+    assert judge("rollouts", LAYOUTS[layout](turns())).verdict == "pass"
+    assert only_error(judge("rollouts", LAYOUTS[layout](turns(kept="Later.")))).cause == "turn-drift"
+
+
+def joined(turns):
+    (prompt, first), (following, second) = turns
+    mask = [1] * len(first) + [0] * (len(following) - len(prompt) - len(first)) + [1] * len(second)
+    ids = following + second
+    return [
+        {"prompt_ids": prompt, "response_ids": ids[len(prompt) :], "response_mask": mask},
+        {"tokens": ids, "response_length": len(mask), "loss_mask": mask},
+        {
+            "token_ids": [[*ids, 0]],
+            "token_loss_mask": [[0] * len(prompt) + mask + [0]],
+            "input_lengths": [len(ids)],
+        },
+    ]
+
+
+def test_a_joined_sequence_shows_only_a_lost_newline(judge, turns):
+    sound = judge("rollouts", joined(turns()))
+    assert sound.verdict == "pass" and "cannot show each turn's prompt" in " ".join(sound.models[0].notes)
+    assert not [each for each in sound.findings if each.cause == "turn-drift"]
+    assert finding_of(judge("rollouts", joined(turns(bridge=BRIDGE[1:]))), "turn-drift", "newline").cases == 3
+
+
+def test_single_turns_prove_nothing(judge, turns):
+    report = judge("rollouts", [as_row(turns()[:1])])
+    assert report.verdict == "incomplete" and "second turn" in report.not_run[0].reason
+
+
+def test_ids_of_another_tokenizer(judge):
+    rows = [as_row([([1, 150_000], [5]), ([1, 150_000, 5, 6], [7])])]
+    assert only_error(judge("rollouts", rows)).cause == "stale-token-ids"
+
+
+def test_a_log_of_text_and_a_pickle(run_cli, model_folder):
+    Path("text.jsonl").write_text('{"input": "Tide?", "output": "Noon.", "score": 1}\n')
+    Path("rollouts.pt").write_bytes(pickle.dumps({"samples": []}))
+    scan = ("scan", model_folder("tiny"), "--backend", "rust", "--as", "rollouts")
+    done = run_cli(*scan, "text.jsonl")
+    assert done.exit_code == 3 and "proves nothing about drift" in done.stdout
+    done = run_cli(*scan, "rollouts.pt")
+    assert done.exit_code == 2 and "pickle" in done.stderr
+
+
+def test_one_broken_turn_in_100_000(run_cli, model_folder):
+    def rollout(number):
+        ids = [4 + (number + step) % 200 for step in range(24)]
+        return [(ids[: 2 * turn + 1], ids[2 * turn + 1 : 2 * turn + 2]) for turn in range(11)]
+
+    rollouts = list(map(rollout, range(10_000)))
+    rollouts[7_310][10][0][6] += 1
+    Path("rl.jsonl").write_text("".join(json.dumps(as_row(each)) + "\n" for each in rollouts))
+    done = run_cli("scan", model_folder("tiny"), "rl.jsonl", "--backend", "rust", "--report", "report.json")
+    assert done.exit_code == 1 and "rl.jsonl, line 7311, turn 11, position 6" in done.stdout
+    assert "1 of 100,000 later turns (0.001%)" in done.stdout
+    assert only_error(read_report(Path("report.json"))).cases == 1
