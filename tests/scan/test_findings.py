@@ -176,7 +176,8 @@ def test_chats_are_compared_and_judged(scan):
         ["data.jsonl, line 31"],
     )
     assert (refused.severity, places(report, refused)) == ("warning", ["data.jsonl, line 41"])
-    assert cell(report, "rust").operations == {"chat": 60} and cell(report, "rust").status == "pass"
+    assert cell(report, "rust").operations == {"chat": 59}
+    assert (cell(report, "rust").status, cell(report, "rust").refused) == ("pass", 1)
 
 
 def test_bad_lines_are_named_and_the_rest_is_checked(scan):
@@ -270,7 +271,7 @@ def test_a_fault_that_only_a_batch_shows_is_no_pass(scan, plug_in):
 def test_data_that_the_reference_refuses_whole_is_no_pass(scan, check, copy_of):
     folder, file = copy_of("tinyllama").set_template("{{ raise_exception('no') }}"), jsonl([chat("Hi")])
     for report in (scan(file, "chats", model=folder), check(folder, suites=[], chats=[DataFile(file=file)])):
-        assert report.verdict == "incomplete" and "refuses every row" in report.not_run[0].reason
+        assert report.verdict == "incomplete" and "only 0 of the 1 rows" in report.not_run[0].reason
 
 
 def test_a_tally_holds_any_integer_of_a_chat():
