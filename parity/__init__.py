@@ -8,9 +8,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from parity.api.report import Report as Report
+    from parity.api.report import load_report as load_report
+    from parity.api.running import check as check
+    from parity.api.running import diff as diff
+    from parity.api.running import record as record
     from parity.callback.trainer_callback import ParityCallback as ParityCallback
     from parity.errors import InputError as InputError
     from parity.errors import ParityError as ParityError
+    from parity.explain.finding import Finding as Finding
     from parity.plugin.fixture import ParityFixture as ParityFixture
     from parity.records import records_to_jsonl as records_to_jsonl
     from parity.runtime import Artifact as Artifact
@@ -30,15 +36,21 @@ __version__ = "0.1.0"
 _HOMES = {
     "Artifact": "parity.runtime",
     "BPETokenizer": "parity.training",
+    "Finding": "parity.explain.finding",
     "InputError": "parity.errors",
     "ParityCallback": "parity.callback.trainer_callback",
     "ParityError": "parity.errors",
     "ParityFixture": "parity.plugin.fixture",
+    "Report": "parity.api.report",
     "Tokenizer": "parity.tokenizer",
     "UnsupportedTokenizerError": "parity.tokenizer",
+    "check": "parity.api.running",
+    "diff": "parity.api.running",
     "load_artifact": "parity.runtime",
+    "load_report": "parity.api.report",
     "maybe_patch": "parity.tokenizer",
     "patch_transformers": "parity.tokenizer",
+    "record": "parity.api.running",
     "records_to_jsonl": "parity.records",
     "require_parity": "parity.runtime",
     "save_artifact": "parity.runtime",

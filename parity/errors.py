@@ -1,8 +1,20 @@
 """The exceptions that reach users. Each message names the place, the cause and the fix."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from parity import Finding
+
 
 class ParityError(Exception):
     """Two tokenizers differ, or could not be compared. Also the root of our other errors."""
+
+    finding: "Finding | None" = None
+    """What differs, where `require_parity` or a report's `gate` found a difference."""
+    reasons: "Sequence[str]" = ()
+    """Every reason for which a report's `gate` blocked."""
 
 
 class InputError(ParityError, ValueError):

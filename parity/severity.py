@@ -5,6 +5,8 @@ from enum import Enum, auto
 from typing import Literal, assert_never
 
 Severity = Literal["error", "warning"]
+Concern = Literal["model", "upstream", "unchosen"]
+"""What a warning concerns: this model in particular, any model, or a route that was not chosen."""
 
 
 class Seen(Enum):
@@ -14,6 +16,8 @@ class Seen(Enum):
     """A backend answers otherwise than the reference."""
     CHANGE = auto()
     """The model behaves otherwise than its baseline."""
+    UNDECIDED_CHANGE = auto()
+    """It differs from its baseline, and no input shows how. Until that is accepted, the run is incomplete."""
     BROKEN_GENERATION_RULE = auto()
     """A generation prompt is not the start of what training saw."""
     DOES_NOT_FIT = auto()
@@ -51,6 +55,8 @@ class Circumstances:
     """It concerns a backend, a route or a reader that this run chose."""
     by_design: bool = False
     """The backend is meant to reshape inputs of this kind."""
+    incidental: bool = False
+    """It matters only to a use that this run does not show, such as tools with a template that has none."""
     known_fault: bool = False
     """It is a known fault of an upstream library, on its exact trigger."""
     reference_refuses: bool = False
@@ -62,6 +68,13 @@ class Circumstances:
 
 def severity_of(facts: Circumstances) -> Severity:
     return "error" if facts.promoted or _is_error(facts) else "warning"
+
+
+def concern_of(facts: Circumstances) -> Concern:
+    if facts.known_fault:
+        return "upstream"
+    is_only_probed = not facts.own_data and (facts.by_design or facts.reference_refuses or facts.incidental)
+    return "unchosen" if is_only_probed or not facts.chosen else "model"
 
 
 def _is_error(facts: Circumstances) -> bool:
@@ -79,6 +92,12 @@ def _is_error(facts: Circumstances) -> bool:
             return facts.own_data or facts.kept_by_baseline
         case Seen.BROKEN_INVARIANT:
             return facts.kept_by_baseline
-        case Seen.UNCHECKED_ROWS | Seen.DOUBTFUL_TRAINED_ROW | Seen.DRIFT | Seen.ALTERED_ANSWER:
+        case (
+            Seen.UNDECIDED_CHANGE
+            | Seen.UNCHECKED_ROWS
+            | Seen.DOUBTFUL_TRAINED_ROW
+            | Seen.DRIFT
+            | Seen.ALTERED_ANSWER
+        ):
             return False
     assert_never(facts.seen)

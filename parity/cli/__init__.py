@@ -20,6 +20,8 @@ _COMMANDS = {
     "repro": "repro",
     "record": "record",
     "gate": "gate",
+    "accept": "accept",
+    "fix": "fix",
     "report": "report",
     "frames": "frames",
     "scan": "scan",

@@ -4,10 +4,9 @@ from typing import Any
 
 import click
 
-from parity.cases.suites import INVARIANTS
+from parity.api.running import diff_target, run
 from parity.cli import flags as shared
-from parity.cli.running import finish, run_options, run_target
-from parity.run import Runner
+from parity.cli.running import finish, showing_progress
 
 baseline_flags = shared.group(
     click.option(
@@ -30,10 +29,7 @@ def check(model: str, **flags: Any) -> None:
 
     MODEL is a hub id or a folder: a model, a LoRA adapter, a saved artifact or a Safe-Synthesizer run.
     """
-    target = shared.target_from(model, flags)
-    with Runner(run_options("check", flags, model, target.base)) as runner:
-        report = run_target(runner, target)
-    finish(report, flags)
+    finish(run("check", shared.target_from(model, flags), flags, showing_progress), flags)
 
 
 @click.command()
@@ -43,7 +39,4 @@ def check(model: str, **flags: Any) -> None:
 @shared.output_flags
 def diff(base: str, new: str, **flags: Any) -> None:
     """Tell whether a model's tokenizer changed in behaviour, with an input that shows it."""
-    target = shared.target_from(new, flags, base=base, backends=[], suites=[INVARIANTS])
-    with Runner(run_options("diff", flags, base, new)) as runner:
-        report = run_target(runner, target)
-    finish(report, flags)
+    finish(run("diff", diff_target(base, new, flags), flags, showing_progress), flags)

@@ -12,18 +12,16 @@ from parity.backends.table import DEFAULT_BACKENDS, NAMES
 from parity.cli.progress import say
 from parity.data import FORMATS, ReadOptions
 from parity.data.discovery import KINDS
-from parity.errors import InputError
 from parity.records import MODES, ROUTES
 from parity.records.options import DATE_ORDERS
 from parity.redaction import set_redacting
-from parity.run import DataFile, TableFile, Target
-from parity.run.target import DATA_KEYS
+from parity.run import Target
+from parity.run.options import given, target_of
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Flags = dict[str, Any]
 PATH = click.Path(path_type=Path)
 _POSITIVE = click.IntRange(min=1)
-TABLE_KEYS = ("mode", "group_by", "order_by", "timestamp", "date_order", "max_sequences")
 
 
 def _redact(context: click.Context, option: click.Parameter, is_given: bool) -> bool:
@@ -188,32 +186,7 @@ output_flags = group(
 )
 
 
-def _given(flags: Flags, names: Any) -> Flags:
-    values = {name: flags.get(name) for name in names}
-    return {
-        name: list(value) if isinstance(value, tuple) else value
-        for name, value in values.items()
-        if value not in (None, ())
-    }
-
-
 def target_from(model: str, flags: Flags, **fixed: Any) -> Target:
-    reading, framing = _given(flags, ReadOptions.__struct_fields__), _given(flags, TABLE_KEYS)
-    ReadOptions(**reading).validate()
-    if framing and not flags.get("table"):
-        raise InputError(
-            f"--{next(iter(framing)).replace('_', '-')} describes a table. Name one with --table."
-        )
-    if reading and not any(flags.get(kind) for kind in KINDS):
+    if (reading := given(flags, ReadOptions.__struct_fields__)) and not any(map(flags.get, KINDS)):
         say(f"--{next(iter(reading)).replace('_', '-')} has no effect, since no data was given")
-    data: Flags = {
-        "tables": [TableFile(file=list(flags["table"]), **reading, **framing)] if flags.get("table") else [],
-        **{
-            DATA_KEYS[kind]: [DataFile(file=list(flags[kind]), **reading)] if flags.get(kind) else []
-            for kind in KINDS
-            if kind != "table"
-        },
-    }
-    target = Target(**{**_given(flags, Target.__struct_fields__), **data, "model": model, **fixed})
-    target.check()
-    return target
+    return target_of(model, flags, **fixed)

@@ -4,11 +4,7 @@ from pathlib import Path
 
 import click
 
-from parity.backends import kind_of
-from parity.backends.serve_args import read_serve_flags, split_serve_args
-from parity.backends.spec import check_kind
-from parity.gate import judge, project_policy
-from parity.gate.judge import NOT_BACKENDS
+from parity.api.report import decide
 from parity.report import read_report
 from parity.text import visible
 
@@ -35,13 +31,7 @@ def gate(report: Path, model: str, require: tuple[str, ...], serve_args: str | N
 
     An unsigned report catches a stale check, not tampering.
     """
-    required = [name.strip() for names in require for name in names.split(",") if name.strip()]
-    loaded = read_report(report)
-    in_report = {kind_of(cell.backend) for each in loaded.models for cell in each.cells}
-    for kind in set(map(kind_of, required)) - in_report - set(NOT_BACKENDS):
-        check_kind(kind)
-    deployed = None if serve_args is None else read_serve_flags(split_serve_args(serve_args))
-    decision = judge(loaded, model, required, project_policy(Path.cwd()), deployed)
+    decision = decide(read_report(report), model, require, serve_args)
     verdict = click.style("BLOCKED", fg="red") if decision.reasons else click.style("PASS", fg="green")
     click.echo(f"{verdict}  {visible(decision.model)}")
     lines = [] if decision.baseline is None else [f"baseline: {decision.baseline}"]

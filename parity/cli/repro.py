@@ -8,11 +8,12 @@ from typing import Any, NoReturn
 
 import click
 
+from parity.api.running import run_options, run_target
 from parity.backends import Pool
 from parity.cases import Encode
 from parity.cli import flags as shared
 from parity.cli.progress import say
-from parity.cli.running import run_options, run_target
+from parity.cli.running import showing_progress
 from parity.data import ReadOptions, Source
 from parity.data.discovery import Kind
 from parity.data.fields import first_records
@@ -137,7 +138,7 @@ def _from_input(planner: Planner, case: Encode | None, flags: shared.Flags) -> N
         say("--base has no effect, since only a repro file names a baseline")
     target = shared.target_from(flags["model"], flags, base=None)
     with Runner(run_options("check", {}, target.model)) as runner:
-        report = run_target(runner, target, planner)
+        report = run_target(runner, target, planner, showing_progress)
         model = report.models[0]
         lines = labelled([(each.kind, log_text(each)) for each in model.logs])
         lines += labelled([("note", visible(note)) for note in model.notes]) if model.logs else []

@@ -4,12 +4,14 @@ from typing import Any
 
 import click
 
+from parity.api.running import run_options
 from parity.cli import flags as shared
 from parity.cli.progress import progress_bar, say
-from parity.cli.running import finish, run_options
+from parity.cli.running import finish
 from parity.data.discovery import KINDS, Kind
 from parity.errors import InputError
 from parity.run import Runner
+from parity.run.options import TABLE_KEYS
 from parity.scan.cells import scan_report
 from parity.scan.scanner import ScanOptions
 
@@ -32,7 +34,7 @@ def _name_the_data(files: tuple[str, ...], read_as: str | None, flags: shared.Fl
     sources = (*(name for kind in KINDS for name in flags[kind]), *files)
     if not sources:
         raise InputError("There is nothing to scan. Name a file, a folder or a glob, or - for stdin.")
-    if not named and any(flags[key] for key in (*shared.TABLE_KEYS, "route")):
+    if not named and any(flags[key] for key in (*TABLE_KEYS, "route")):
         named = {"table"}
     kind = next(iter(named), None)
     flags[kind or "table"] = sources

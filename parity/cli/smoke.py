@@ -5,11 +5,12 @@ from typing import Any, Literal
 
 import click
 
+from parity.api.running import run_options, run_target
 from parity.backends import parse_backend
 from parity.backends.table import RUST_CORE, VLLM
 from parity.cli import flags as shared
 from parity.cli.check import baseline_flags
-from parity.cli.running import finish, run_options, run_target
+from parity.cli.running import finish, showing_progress
 from parity.models import resolve_model
 from parity.run import Runner
 from parity.smoke import EngineOptions, plan_smoke
@@ -52,5 +53,5 @@ def smoke(model: str, device: Literal["cuda", "cpu"], **flags: Any) -> None:
         model, flags, backends=list(flags["backends"]) or [RUST_CORE, engine.backend(VLLM)]
     )
     with Runner(options) as runner:
-        report = run_target(runner, target, partial(plan_smoke, engine))
+        report = run_target(runner, target, partial(plan_smoke, engine), showing_progress)
     finish(report, flags)

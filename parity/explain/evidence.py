@@ -18,6 +18,7 @@ from parity.cases.operations.padded_chat import as_digested
 from parity.cases.suites import EDITION
 from parity.causes import Cause
 from parity.compare import Mismatch
+from parity.compare.changes.listing import Change
 from parity.compare.invariants import InspectedModel, Probe, Rule, Violation
 from parity.explain.comparison import Comparison
 from parity.explain.diagnose import diagnose
@@ -66,12 +67,18 @@ class Evidence:
     """It is about the user's data, but its witness holds only places and our own words."""
     subject: str = ""
     """Tells apart changes that share a cause, so that each has a finding of its own."""
+    changes: tuple[Change, ...] = ()
+    """The changes from the baseline that are behind it. With any, its ID follows them and not its cases."""
     earlier: Mapping[int, IdPart | None] = field(default_factory=dict)
     """What it added to an ID in each earlier edition, where that differs. None means that it was not seen."""
 
     @property
     def severity(self) -> Severity:
         return severity_of(self.circumstances)
+
+    @property
+    def is_undecided(self) -> bool:
+        return self.circumstances.seen is Seen.UNDECIDED_CHANGE
 
     @property
     def own_data(self) -> bool:
@@ -198,6 +205,8 @@ def _evidence_of(
         ]
         if len(asked_then) < len(stable):
             earlier[edition] = IdPart(evidence.identity, digest_of_all(asked_then)) if asked_then else None
+    if (cause := shown.diagnosis.first_cause) and (part := earlier.get(1, evidence.id_part())):
+        earlier[1] = part._replace(identity=(part.identity[0], cause, part.identity[2]))
     return replace(evidence, earlier=earlier)
 
 
@@ -215,7 +224,12 @@ def violation_evidence(
     return [
         Evidence(
             violation_diagnosis(rule, members[0][2]),
-            Circumstances(rule.seen, own_data, chosen=not rule.concerns_other_readers),
+            Circumstances(
+                rule.seen,
+                own_data,
+                chosen=not rule.concerns_other_readers,
+                incidental=members[0][2].incidental,
+            ),
             len(members),
             digest_of_all(
                 (as_digested(probe), violation.sides, violation.values) for probe, _, violation in members

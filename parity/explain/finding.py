@@ -1,6 +1,7 @@
 """A finding and its witness, as reports and repro files store them."""
 
 import datetime
+from importlib import import_module
 from typing import Any
 
 import msgspec
@@ -11,7 +12,7 @@ from parity.cases.logged import LoggedOutput, LoggedTurns
 from parity.cases.played_turn import PlayedTurn
 from parity.cases.table_probe import TableProbe
 from parity.cases.trained_row import TrainedRow
-from parity.severity import Severity
+from parity.severity import Concern, Severity
 
 WitnessInput = Case | TableProbe | TrainedRow | Completion | PlayedTurn | LoggedOutput | LoggedTurns
 
@@ -82,6 +83,14 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     waiver: Waiver | None = None
     earlier_ids: list[str] = []
     """The other IDs that earlier releases gave this same finding. A waiver of one of them still holds."""
+    changed: list[str] = []
+    """The parts whose change from the baseline it shows. Its ID then follows those changes alone."""
+    undecided: bool = False
+    """No input shows its change. Until it is waived, the run is incomplete."""
+    concerns: Concern = "model"
+    """Short views fold the warnings that do not concern this model in particular."""
+    ignored: bool = False
+    """A warning that the policy silences."""
 
     @property
     def ids(self) -> tuple[str, ...]:
@@ -90,3 +99,11 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def blocks(self) -> bool:
         return self.severity == "error" and self.waiver is None
+
+    @property
+    def is_open(self) -> bool:
+        return self.undecided and self.waiver is None
+
+    def _repr_html_(self) -> str:
+        html: str = import_module("parity.report.html").render_finding(self)  # The views import this module.
+        return html

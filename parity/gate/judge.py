@@ -209,7 +209,10 @@ def _findings(report: Report, entries: list[ModelReport], policy: Policy) -> Ite
     # A regression case, or a test of the user's, may spell its model in any way. So it counts for all.
     others = {each.name for each in report.models} - {each.name for each in entries}
     for finding in (each for each in report.findings if each.model not in others):
-        is_error = finding.severity == "error" or policy.promotes(finding.cause)
+        is_promoted = policy.promotes(finding.cause) and not (
+            finding.ignored and finding.cause not in policy.promote
+        )
+        is_error = finding.severity == "error" or finding.undecided or is_promoted
         later = next((each for each in policy.waivers if each.finding in finding.ids), None)
         waiver = finding.waiver or next((lapsed[each] for each in finding.ids if each in lapsed), later)
         what = f"{finding.cause} ({finding.id}): {finding.summary}"
@@ -219,7 +222,7 @@ def _findings(report: Report, entries: list[ModelReport], policy: Policy) -> Ite
             yield Reason(f"{lapse}, for {what}")
         elif finding.blocks:
             yield Reason(f"error: {what}" + (". It was waived after the check: check again" if later else ""))
-        elif is_error and waiver is None:
+        elif is_error and waiver is None and not finding.undecided:
             yield Reason(f"promoted warning: {what}")
 
 

@@ -17,7 +17,7 @@ from parity.explain.finding import Finding, Waiver
 from parity.names import did_you_mean
 from parity.settings import convert, read_toml
 
-_PROJECT_FILE = "pyproject.toml"
+PROJECT_FILE = "pyproject.toml"
 _FINDING_ID = re.compile(r"[0-9a-f]{12}")
 
 
@@ -28,16 +28,20 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     require_operations: dict[str, list[str]] = {}
     promote: list[str] = []
     """Causes whose warnings count as errors."""
+    ignore: list[str] = []
+    """Causes whose warnings are silenced. It has no effect on an error."""
     warnings_as_errors: bool = False
     waivers: list[Waiver] = []
 
     def validate(self, where: object) -> None:
-        for cause in self.promote:
-            if cause not in list(Cause):
+        for key, causes in (("promote", self.promote), ("ignore", self.ignore)):
+            for cause in (each for each in causes if each not in list(Cause)):
                 raise InputError(
-                    f"{where}: `promote` names no cause "
+                    f"{where}: `{key}` names no cause "
                     f"{cause!r}.{did_you_mean(cause, Cause)} Use a name that a finding has as its `cause`."
                 )
+        if both := set(self.promote) & set(self.ignore):
+            raise InputError(f"{where}: {min(both)} is in `promote` and in `ignore`. Keep it in one.")
         for name in self.require_operations:
             check_kind(name)  # A mistyped name would require nothing.
         for number, waiver in enumerate(self.waivers, 1):
@@ -61,12 +65,13 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             require_suites=self.require_suites if other.require_suites is None else other.require_suites,
             require_operations=self.require_operations | other.require_operations,
             promote=self.promote + other.promote,
+            ignore=self.ignore + other.ignore,
             warnings_as_errors=self.warnings_as_errors or other.warnings_as_errors,
             waivers=self.waivers + other.waivers,
         )
 
     def promotes(self, cause: str) -> bool:
-        return self.warnings_as_errors or cause in self.promote
+        return cause in self.promote or (self.warnings_as_errors and cause not in self.ignore)
 
     def waiver_in_force(self, finding_ids: Sequence[str]) -> Waiver | None:
         """Returns a waiver of any of one finding's IDs that has not expired."""
@@ -89,15 +94,22 @@ def leftover_waivers(
     ]
 
 
-def project_policy(start: Path) -> Policy:
-    """Reads the policy of the nearest pyproject.toml that has a `[tool.parity]` table."""
-    for path in (folder / _PROJECT_FILE for folder in (start, *start.parents)):
+def policy_file(start: Path) -> Path | None:
+    """Returns the nearest pyproject.toml that has a `[tool.parity]` table."""
+    for path in (folder / PROJECT_FILE for folder in (start, *start.parents)):
         tools = read_toml(path).get("tool") if path.is_file() else None
         if isinstance(tools, dict) and "parity" in tools:
-            policy = convert(tools["parity"], Policy, f"{path}, [tool.parity]")
-            policy.validate(path)
-            return policy.read_from(path)
-    return Policy()
+            return path
+    return None
+
+
+def project_policy(start: Path) -> Policy:
+    path = policy_file(start)
+    if path is None:
+        return Policy()
+    policy = convert(read_toml(path)["tool"]["parity"], Policy, f"{path}, [tool.parity]")
+    policy.validate(path)
+    return policy.read_from(path)
 
 
 def waivers_in(path: Path) -> list[Waiver] | None:
@@ -105,6 +117,6 @@ def waivers_in(path: Path) -> list[Waiver] | None:
     if not (path.suffix == ".toml" and os.path.isfile(path)):  # noqa: PTH113 (Path.is_file may raise)
         return None
     policy: Any = read_toml(path)
-    for key in ("tool", "parity") if path.name == _PROJECT_FILE else ():
+    for key in ("tool", "parity") if path.name == PROJECT_FILE else ():
         policy = policy.get(key) if isinstance(policy, dict) else None
     return convert(policy.get("waivers", []) if isinstance(policy, dict) else [], list[Waiver], path)

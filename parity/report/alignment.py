@@ -13,6 +13,14 @@ class Token:
     piece: str
     hex: str
 
+    @property
+    def text(self) -> str:
+        """The text that it stands for, with spaces shown. A part of a character keeps its bytes."""
+        try:
+            return bytes.fromhex(self.hex).decode(errors="backslashreplace").replace(" ", "␣") or self.piece
+        except ValueError:
+            return self.piece
+
 
 @dataclass(frozen=True)
 class Column:

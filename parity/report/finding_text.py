@@ -17,6 +17,8 @@ def standing(finding: Finding) -> str:
     marks = {
         "proven" if finding.proven else "unproven": True,
         "known upstream fault": finding.known_fault,
+        "undecided": finding.undecided,
+        "ignored": finding.ignored,
         "promoted": finding.promoted,
         "waived": finding.waiver is not None,
     }

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from parity.explain.finding import Finding
+from parity.report.brief import has_own_line
 from parity.report.markdown import render_markdown
 from parity.report.schema import Report
 from parity.report.summary import not_run_text
@@ -21,7 +22,7 @@ def annotation(level: str, title: str, lines: list[str]) -> str:
 
 def annotations(report: Report) -> list[str]:
     by_cause: dict[str, list[Finding]] = {}
-    for finding in sorted(report.findings, key=lambda each: not each.blocks):
+    for finding in sorted(filter(has_own_line, report.findings), key=lambda each: not each.blocks):
         by_cause.setdefault(finding.cause, []).append(finding)
     commands = []
     for cause, findings in by_cause.items():

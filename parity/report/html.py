@@ -4,10 +4,11 @@ from importlib.resources import files
 
 from jinja2 import StrictUndefined
 from jinja2.sandbox import SandboxedEnvironment
+from markupsafe import Markup
 
 from parity import text
-from parity.explain.finding import Witness
-from parity.report import finding_text, scan_text, summary, trained_text
+from parity.explain.finding import Finding, Witness
+from parity.report import change_text, finding_text, record_text, scan_text, summary, trained_text
 from parity.report.alignment import Column, align, window
 from parity.report.schema import Report
 
@@ -27,18 +28,34 @@ def _columns(witness: Witness) -> tuple[int, list[Column], int] | None:
 
 
 def render_html(report: Report) -> str:
+    return _render(report=report, is_page=True)
+
+
+def render_fragment(report: Report) -> str:
+    """Returns the page's content alone, for a notebook."""
+    return _render(report=report, is_page=False)
+
+
+def render_finding(finding: Finding) -> str:
+    return _render(report=None, finding=finding, is_page=False)
+
+
+def _render(**shown: object) -> str:
     environment = SandboxedEnvironment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    template = environment.from_string(
-        files(__package__).joinpath("page.html.jinja").read_text(encoding="utf-8")
+    source, style = (
+        files(__package__).joinpath(name).read_text("utf-8") for name in ("page.html.jinja", "page.css")
     )
-    return template.render(
-        report=report,
+    return environment.from_string(source).render(
+        **shown,
+        style=Markup(style),
         summary=summary,
         text=text,
         words=finding_text,
         scans=scan_text,
         trained=trained_text,
+        changes=change_text,
+        record=record_text,
         columns_of=_columns,
     )

@@ -2,6 +2,7 @@
 
 import re
 
+from parity.report.change_text import change_rows
 from parity.report.finding_text import finding_rows, headline, labelled
 from parity.report.scan_text import place_rows
 from parity.report.schema import ModelReport, Report
@@ -34,7 +35,9 @@ def _model(model: ModelReport) -> list[str]:
     return [
         f"## {_code(visible(model.name))}: {model.verdict}",
         "\n".join(table),
-        _fenced(labelled(model_facts(model), "")),
+        _fenced(
+            labelled(model_facts(model) + [row for each in model.changes for row in change_rows(each)], "")
+        ),
     ]
 
 

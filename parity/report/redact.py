@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from parity.backends import BackendInfo
 from parity.backends.serve_args import ServeFlags
 from parity.cases.suites import Coverage
+from parity.compare.changes.listing import Change
 from parity.explain.finding import Finding, SideResult, Waiver, Witness
 from parity.logs.tally import Break
 from parity.report import schema
@@ -25,7 +26,7 @@ SHOWN_FIELDS: dict[type, str] = {
     schema.ModelReport: (
         "name verdict hub_id revision files profile depth tokenizer_mode baseline reference "
         "backends cells coverage differences hardware scan required required_suites required_operations "
-        "notes trained logs places bridges folder_kind serve_args template_kwargs"
+        "notes trained logs places bridges changes folder_kind serve_args template_kwargs"
     ),
     schema.Cell: "suite backend status operations note",
     schema.NotRun: "model backend suites reason",
@@ -38,13 +39,15 @@ SHOWN_FIELDS: dict[type, str] = {
     schema.SpecialText: "text first",
     schema.LengthBin: "",
     Finding: (
-        "id model severity cause proof stage summary fix backends suites witness repro waiver earlier_ids"
+        "id model severity cause proof stage summary fix backends suites witness repro waiver earlier_ids "
+        "changed concerns"
     ),
 }
 # These describe the tools, the model, the flags and the policy. A witness is redacted with its finding.
 SHOWN_WHOLE = (
     BackendInfo,
     Bridge,
+    Change,
     Coverage,
     schema.Environment,
     schema.Hardware,

@@ -14,6 +14,7 @@ from parity.backends import BackendInfo
 from parity.backends.serve_args import ServeFlags
 from parity.backends.table import TRANSFORMERS
 from parity.cases.suites import Coverage
+from parity.compare.changes.listing import Change
 from parity.explain.finding import Finding, Waiver
 from parity.logs.tally import Break
 from parity.turns.bridges import Bridge
@@ -78,6 +79,9 @@ class Difference(msgspec.Struct, frozen=True):
     part: str
     outcome: Literal["changes-behaviour", "equivalent", "undecided"]
     detail: str
+    branches: int = 0
+    """For templates that were searched, the branches of both, and how many of those a chat took."""
+    branches_exercised: int = 0
 
     @property
     def subject(self) -> str:
@@ -190,6 +194,8 @@ class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
     cells: list[Cell] = []
     coverage: Coverage | None = None
     differences: list[Difference] = []
+    changes: list[Change] = []
+    """What changed since the baseline, whether or not it matters."""
     hardware: Hardware | None = None
     scan: ScanSummary | None = None
     trained: list[TrainedSummary] = []
@@ -236,7 +242,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     """The suites of the release that wrote the report. The gate demands no others of it."""
     environment: Environment
     timings: dict[str, float] = {}
-    """They are in seconds. Nothing else differs between two runs of the same check."""
+    """In seconds: `total`, and `finished` since 1970. Nothing else differs between two runs of one check."""
 
     def findings_of(self, model: str) -> list[Finding]:
         return [finding for finding in self.findings if finding.model == model]

@@ -112,9 +112,12 @@ def totals(report: Report) -> str:
     errors = sum(finding.blocks for finding in report.findings)
     waived = sum(finding.waiver is not None for finding in report.findings)
     cases = sum(cell.cases for model in report.models for cell in model.cells)
-    parts = [plural(errors, "error"), plural(len(report.findings) - errors - waived, "warning")]
+    ignored = sum(finding.ignored and finding.waiver is None for finding in report.findings)
+    parts = [plural(errors, "error"), plural(len(report.findings) - errors - waived - ignored, "warning")]
     parts += [
-        f"{count} {what}" for what, count in (("waived", waived), ("not run", len(report.not_run))) if count
+        f"{count} {what}"
+        for what, count in (("ignored", ignored), ("waived", waived), ("not run", len(report.not_run)))
+        if count
     ]
     refused = sum(cell.refused for model in report.models for cell in model.cells)
     return f"{', '.join(parts)}; {plural(cases, 'case')}" + (f", and {refused:,} refused" if refused else "")

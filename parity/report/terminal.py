@@ -2,6 +2,8 @@
 
 import click
 
+from parity.report.brief import warning_lines, what_was_proven
+from parity.report.change_text import change_rows
 from parity.report.finding_text import finding_block, headline, labelled
 from parity.report.scan_text import place_rows
 from parity.report.schema import ModelReport, Report
@@ -40,14 +42,23 @@ def _model(report: Report, model: ModelReport, verbose: bool) -> list[str]:
     ]
     if model.backends:
         lines += [*_matrix(model), "", *labelled(model_facts(model))]
+    if model.changes:
+        lines += [
+            "",
+            "  changed since the baseline:",
+            *labelled([row for each in model.changes for row in change_rows(each)]),
+        ]
     findings = report.findings_of(model.name)
-    brief = [finding for finding in findings if not (verbose or finding.blocks)]
-    if brief:
-        lines += ["", *(f"  {'waived' if each.waiver else 'warning'}: {headline(each)}" for each in brief)]
+    brief = [finding for finding in findings if not (verbose or finding.blocks or finding.is_open)]
+    short = [f"  waived: {headline(each)}" for each in brief if each.waiver]
+    short += [f"  warning: {line}" for line in warning_lines([each for each in brief if not each.waiver])]
+    lines += ["", *short] if short else []
     for finding in findings:
         if finding not in brief:
             first, *rest = finding_block(finding, place_rows(model, finding))
             lines += ["", _coloured(first, finding.severity), *rest]
+    if model.verdict == "pass":
+        lines += ["", *labelled(what_was_proven(report, model))]
     return [*lines, ""]
 
 
@@ -59,6 +70,10 @@ def render_terminal(report: Report, verbose: bool = False, colour: bool = False)
     ]
     lines += [f"{_coloured('not run', 'not-run')}: {not_run_text(entry)}" for entry in report.not_run]
     lines += waiver_notes(report)
+    if any(each.changed and (each.blocks or each.is_open) for each in report.findings):
+        lines.append(
+            "With a saved report (--report), `parity accept` keeps a change and `parity fix` undoes it."
+        )
     hidden = not verbose and any(not finding.blocks for finding in report.findings)
     lines.append(
         f"{_coloured(report.verdict.upper(), report.verdict)}: {totals(report)}"

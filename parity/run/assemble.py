@@ -129,6 +129,7 @@ def _model_report(result: ModelResult) -> ModelReport:
         cells=[_cell(key, outcome, key in failed) for key, outcome in result.outcomes.items()],
         coverage=_first(outcome.coverage for outcome in answered),
         differences=[each for outcome in outcomes for each in outcome.differences],
+        changes=[each for outcome in outcomes for each in outcome.changes],
         hardware=_first(outcome.hardware for outcome in outcomes),
         scan=scan and replace(scan, places=_places(result)),
         trained=[each for outcome in outcomes for each in outcome.trained],

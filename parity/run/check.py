@@ -228,7 +228,7 @@ class BaselineCell(_CheckCell):
                 replace(each, sides=()) if each.subject.endswith(STOP_IDS) else each
                 for each in outcome.evidence
             ]
-        # Only a few cases of a change are kept, so its ID must also follow the rest of the tokenizer.
+        # Only a few cases of a change are kept, so an ID that is made of cases must also follow the rest.
         state = fingerprint(session.inspected())
         outcome.evidence = [each.with_digests(lambda old: digest([old, state])) for each in outcome.evidence]
 

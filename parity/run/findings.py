@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import get_args
 
 from parity.backends import kind_of
 from parity.cases.suites import BUILT_IN, EDITION
@@ -10,6 +11,7 @@ from parity.explain.evidence import Identity, IdPart
 from parity.gate import Policy
 from parity.run.outcome import Outcome
 from parity.run.plan import CellKey
+from parity.severity import Concern, concern_of
 from parity.storage import digest
 
 _ID_LENGTH = 12
@@ -39,7 +41,13 @@ class MergedEvidence:
     def finding(self, model: str, policy: Policy) -> Finding:
         """Shrinks the witness, which asks the backends, and applies the policy."""
         diagnosis, witness = self.shown.witness()
-        severity = self.shown.under(promoted=policy.promotes(diagnosis.cause)).severity
+        severity = self.shown.under(
+            promoted=policy.promotes(diagnosis.cause) and not self.shown.is_undecided
+        ).severity
+        # A warning is this model's own if any of its evidence is.
+        concerns = min(
+            (concern_of(each.circumstances) for _, each in self.members), key=get_args(Concern).index
+        )
         backends = [side.name for _, each in self.members for side in each.sides[-1:]]
         return Finding(
             id=self.id,
@@ -58,6 +66,12 @@ class MergedEvidence:
             cases=sum(each.count for _, each in self.members),
             witness=witness,
             known_fault=diagnosis.known_fault,
+            changed=list(dict.fromkeys(change.part for _, each in self.members for change in each.changes)),
+            undecided=self.shown.is_undecided,
+            concerns=concerns,
+            ignored=severity == "warning"
+            and diagnosis.cause in policy.ignore
+            and not self.shown.is_undecided,
             waiver=policy.waiver_in_force([self.id, *self.earlier_ids]),
         )
 
@@ -71,8 +85,11 @@ def _ids(members: Iterable[Member], edition: int) -> dict[Identity, str]:
     """Returns the ID that an edition gives each finding."""
     parts: dict[Identity, list[tuple[str, str, str]]] = {}
     for member in members:
-        if (part := _id_part(member, edition)) and part.digest:
-            suite, backend = member[0]
+        (suite, backend), evidence = member
+        if edition == EDITION and evidence.changes:
+            known = parts.setdefault(evidence.identity, [])
+            known += {("", each.part, each.digest) for each in evidence.changes} - set(known)
+        elif (part := _id_part(member, edition)) and part.digest:
             # An interpreter's path and a server's port are no part of what was found.
             parts.setdefault(part.identity, []).append((suite, kind_of(backend), part.digest))
     return {identity: digest([identity[1:], sorted(each)])[:_ID_LENGTH] for identity, each in parts.items()}

@@ -33,7 +33,16 @@ class ModelRun:
     @once
     def outcome(self, key: CellKey) -> Outcome:
         """Runs a cell of the plan, the first time that it is asked for."""
-        return run_cell(self.plan()[key], self.session)
+        outcome = run_cell(self.plan()[key], self.session)
+        undecided = merge_evidence(
+            {key: Outcome(evidence=[each for each in outcome.evidence if each.is_undecided])}
+        )
+        if unaccepted := [each for each in undecided if not self.policy.waiver_in_force([each.id])]:
+            changes = ". ".join(f"{each.shown.diagnosis.summary} ({each.id})" for each in unaccepted)
+            outcome.not_run = (
+                outcome.not_run or f"{changes}. Review that change, and then undo it or accept it"
+            )
+        return outcome
 
     def finding(self, merged: MergedEvidence) -> Finding:
         return disclosed(merged.finding(self.name, self.policy), merged)

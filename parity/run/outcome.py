@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from parity.backends import BackendInfo
 from parity.cases.suites import Coverage
 from parity.compare import Compared, Mismatch
+from parity.compare.changes.listing import Change
 from parity.explain import Evidence
 from parity.report.schema import Baseline, Difference, Hardware, LogSummary, ScanSummary, TrainedSummary
 from parity.turns.bridges import Bridge
@@ -21,6 +22,7 @@ class Outcome:
     frames: int = 0
     evidence: list[Evidence] = field(default_factory=list)
     differences: list[Difference] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     not_run: str | None = None
     """Why the cell did not run, or did not run to its end."""

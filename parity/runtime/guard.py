@@ -2,23 +2,29 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter, methodcaller
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
 
 from parity.backends.worker.templates import frozen_clock
-from parity.cases import FROZEN_DATE
+from parity.cases import FROZEN_DATE, Case, Chat, Decode, Encode
 from parity.cases.suites import edge
+from parity.causes import Cause
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.templates import same_template
 from parity.errors import ParityError
-from parity.explain.causes.pipeline import stage_name
+from parity.explain.causes.pipeline import PART_CAUSES, stage_name
+from parity.explain.finding import Finding, SideResult, Witness
+from parity.explain.witness import make_witness
 from parity.models.pipeline import Pipeline
 from parity.models.profiles import PROFILES
 from parity.runtime.artifacts import Artifact
 from parity.sequences import first_difference
+from parity.severity import Circumstances, Seen, severity_of
+from parity.storage import digest
 from parity.text import as_json, quoted
 
+_TOKENS_SHOWN = 10
 _COLUMNS = ("id", "full name", "%", "雪")
 _RECORDS = (
     '{"id":10037,"full name":"José Núñez","%":-0.125,"雪":null}\n',
@@ -29,14 +35,21 @@ _CHAT = [
     {"role": "assistant", "content": "At noon."},
     {"role": "user", "content": " And then?"},
 ]
-Question = tuple[str, Callable[[Any], Any]]
+
+
+class Question(NamedTuple):
+    subject: str
+    ask: Callable[[Any], Any]
+    stage: str
+    cause: Cause = Cause.WRONG_TOKENIZER_SERVED
+    case: Case | None = None
 
 
 def require_parity(trained: Any, served: Any, *, texts: Sequence[str] = ()) -> None:
     """Raises `ParityError` at the first difference between two tokenizers, or if it cannot compare them.
 
     Each is a transformers tokenizer, a `vllm.LLM` or a loaded artifact. `texts` are checked too:
-    pass the prompt that you are about to send, and a record or two.
+    pass the prompt that you are about to send, and a record or two. The error's `finding` has the difference.
     """
     if isinstance(texts, str):
         texts = [texts]
@@ -48,24 +61,62 @@ def require_parity(trained: Any, served: Any, *, texts: Sequence[str] = ()) -> N
     subject = "the tokenizers"
     try:
         ours, theirs = map(_tokenizer_of, (trained, served))
-        for subject, ask in _questions(ours, theirs, [*texts, *prompts]):
-            if (expected := ask(ours)) != (actual := ask(theirs)):
-                raise ParityError(
-                    f"The served tokenizer differs from the trained one in {subject}: "
-                    f"{_divergence(expected, actual)}"
+        for question in _questions(ours, theirs, [*texts, *prompts]):
+            subject = question.subject
+            if (expected := question.ask(ours)) != (actual := question.ask(theirs)):
+                witness = _witness(question.case, expected, actual)
+                raise _differs(
+                    f"{subject}: {_divergence(expected, actual)}", question.cause, question.stage, witness
                 )
         subject = "their structure"
         if part := _structural_difference(ours, theirs):
-            raise ParityError(
-                f"The served tokenizer differs from the trained one in its {part}. "
-                "`parity diff` finds an input that shows it."
-            )
+            name, cause = stage_name(part), PART_CAUSES.get(part, Cause.TEMPLATE_SOURCE)
+            raise _differs(f"its {name}. `parity diff` finds an input that shows it.", cause, name, Witness())
     except (ParityError, KeyboardInterrupt):
         raise
     except BaseException as error:  # A Rust panic is no Exception.
         raise ParityError(
             f"Cannot compare {subject} ({type(error).__name__}: {error}). Pass two tokenizers, or a vllm.LLM."
         ) from error
+
+
+def _witness(case: Case | None, expected: Any, actual: Any) -> Witness:
+    if isinstance(expected, dict):
+        tokens = sorted(
+            each for each in expected.keys() | actual.keys() if expected.get(each) != actual.get(each)
+        )
+        expected, actual = (
+            {token: each.get(token) for token in tokens[:_TOKENS_SHOWN]} for each in (expected, actual)
+        )
+    answers = {"trained": expected, "served": actual}
+    if case is None:
+        return make_witness(None, [], answers)
+    sides = [
+        SideResult(name, text=each)
+        if isinstance(each, str)
+        else SideResult(name, each, error=None if each is not None else "refused")
+        for name, each in answers.items()
+    ]
+    return make_witness(case, sides)
+
+
+def _differs(how: str, cause: Cause, stage: str, witness: Witness) -> ParityError:
+    error = ParityError(f"The served tokenizer differs from the trained one in {how}")
+    error.finding = Finding(
+        id=digest([cause, stage, witness])[:12],
+        model="the served tokenizer",
+        severity=severity_of(Circumstances(Seen.CHANGE)),
+        cause=cause.value,
+        proven=False,
+        stage=stage,
+        summary=str(error),
+        fix="Serve the tokenizer that the model was trained with.",
+        backends=["served"],
+        suites=["require_parity"],
+        cases=1,
+        witness=witness,
+    )
+    return error
 
 
 def _tokenizer_of(holder: Any) -> Any:
@@ -78,17 +129,20 @@ def _questions(ours: Any, theirs: Any, prompts: list[str]) -> Iterator[Question]
     # A trainer uses EOS for a missing pad token, and a server never pads.
     both_pad = ours.pad_token_id is not None and theirs.pad_token_id is not None
     for role in ("bos", "eos", "unk", "pad") if both_pad else ("bos", "eos", "unk"):
-        yield f"its {role.upper()} ID", attrgetter(f"{role}_token_id")
-    yield "its vocabulary", methodcaller("get_vocab")
+        cause = Cause.BOS_EOS_COUNT if role == "bos" else Cause.EOS_PAD_DRIFT
+        yield Question(f"its {role.upper()} ID", attrgetter(f"{role}_token_id"), "special IDs", cause)
+    yield Question("its vocabulary", methodcaller("get_vocab"), "vocabulary", Cause.VOCABULARY_CHANGED)
     special = [str(token) for token in ours.all_special_tokens[:6]]
     samples = [*prompts, *_RECORDS, "".join(_RECORDS), _RECORDS[0].partition(",")[0] + ',"']
     for text in (*samples, *edge.texts(special)):
         ids = list(ours.encode(text, add_special_tokens=True))
         for switch in (False, True):
-            yield f"the IDs of {quoted(text)}", methodcaller("encode", text, add_special_tokens=switch)
-            yield f"the text of {as_json(ids)}", methodcaller("decode", ids, skip_special_tokens=switch)
+            encode = methodcaller("encode", text, add_special_tokens=switch)
+            decode = methodcaller("decode", ids, skip_special_tokens=switch)
+            yield Question(f"the IDs of {quoted(text)}", encode, "encode", case=Encode(text, switch))
+            yield Question(f"the text of {as_json(ids)}", decode, "decode", case=Decode(ids, switch))
     if getattr(ours, "chat_template", None):
-        yield "its chat template", _render
+        yield Question("its chat template", _render, "chat template", Cause.TEMPLATE_SOURCE, Chat(_CHAT))
 
 
 def _render(side: Any) -> Any:
@@ -128,7 +182,7 @@ def _structural_difference(ours: Any, theirs: Any) -> str | None:
         for part in before.differing_parts(after)
         if part not in ("truncation", "padding", "post_processor")
     ]
-    return next((stage_name(part) for part in parts if not why_harmless(part, before, after)), None)
+    return next((part for part in parts if not why_harmless(part, before, after)), None)
 
 
 def _divergence(expected: Any, actual: Any) -> str:

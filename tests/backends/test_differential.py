@@ -183,7 +183,9 @@ def test_the_backend_is_the_server(name, pool, copy_of, tmp_path):
     side = pool.load("vllm", resolve_model(folder), LoadOptions(serve_args=split_serve_args(ours)))
 
     with launch_render(folder, tmp_path, *flags.format(**templates).split()) as (url, _):
-        requests = [chat_request(rng) for _ in range(400 if LONG else 150)]
+        size = 400 if LONG else 150
+        # mistral-common refuses five in six of them, so it is sent more.
+        requests = [chat_request(rng) for _ in range(size * (3 if name == "mistral-common" else 1))]
         counts = compare_chats(url, side, requests, tool_choice)
         print(name, dict(counts))
         assert counts["answered"] > len(requests) / 4

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from parity.backends import LoadOptions
 from parity.cases import Chat
-from parity.cases.suites.chat import conversations, written_by_people
+from parity.cases.suites.chat import conversations, tool_exchange, written_by_people
 from parity.compare import Pair
 from parity.explain import Comparison
 from parity.explain.diagnose import diagnose
@@ -106,6 +106,12 @@ def test_a_null_that_makes_the_template_fail_on_the_server_alone(compared):
     (found,) = causes(comparison, replace(tool(NAME | SCHEMA), template=template))
     assert found.key == "tool-added-null" and found.proof
     assert comparison.pair.agrees_on(replace(tool(WHOLE), template=template))
+
+
+def test_a_template_that_takes_arguments_only_as_text(compared):
+    template = stock_templates()["deepseekv3"].read_text()
+    (found,) = causes(compared(), Chat([ASK, *tool_exchange("tide", "6 m")], template=template))
+    assert found.key == "arguments-as-text-only" and found.proof
 
 
 def test_a_template_that_reads_only_parts_is_not_told_to_take_strings(compared):

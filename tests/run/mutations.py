@@ -1,6 +1,6 @@
 """Seeded edits to every part of a model folder, and a judge of them that shares no code with `parity diff`.
 
-Run it for the full score: `python -m tests.run.mutations [MODEL...]`.
+Run it for the full score: `python -m tests.run.mutations [--fix] [MODEL...]`.
 """
 
 import json
@@ -13,7 +13,9 @@ from pathlib import Path
 
 from parity.backends import Pool
 from parity.cases import Batch, Chat, Decode, Encode, Pad
+from parity.gate import Policy
 from parity.models import resolve_model
+from parity.repair.repairing import Repairer, target_of
 from parity.run import Runner, RunOptions, Target
 from tests.folders import Folder
 
@@ -467,14 +469,62 @@ def outcome(model, name, seed, scratch, pool):
     )
 
 
+def repaired(model, name, seed, scratch, pool):
+    """Runs `parity fix` on a caught edit, and asks the libraries whether what it says is true."""
+    base = str(resolve_model(model).folder)
+    folder = Folder(Path(base), Path(tempfile.mkdtemp(dir=scratch)))
+    if EDITS[name][0] == HARMLESS or EDITS[name][1](folder, random.Random(f"{name}/{seed}")) is False:
+        return None
+
+    def diff(new):
+        runner = Runner(RunOptions("diff"), pool)
+        runner.add(Target(model=str(new), base=base, backends=[], suites=["invariants"]))
+        return runner.report()
+
+    report, copy = diff(folder), Path(tempfile.mkdtemp(dir=scratch))
+    if report.verdict != "fail":
+        return None
+    target, _ = target_of(report.models[0], str(folder), [], None)
+    repair = Repairer(report, report.models[0], target, Policy(), pool).repair(copy)
+    pool.forget_models()
+    if not repair.edits:
+        return "not repaired"
+    if repair.exit_code:
+        causes = [{each.cause for each in one.findings if each.blocks} for one in (diff(copy), report)]
+        return "partly repaired" if causes[0] <= causes[1] else "worse"
+    cases = [
+        (each.witness.case, reader) for each in report.findings if each.blocks for reader in each.backends
+    ]
+    is_alike = all(
+        _answer(base, reader, case) == _answer(str(copy), reader, case) for case, reader in cases if case
+    )
+    is_alike &= _settings(base) == _settings(str(copy)) and _swept(base, base) == _swept(str(copy), base)
+    return "repaired" if is_alike else "wrongly called repaired"
+
+
+def _settings(folder):
+    auto, generation = _auto(folder), Path(folder, "generation_config.json")
+    declared = json.loads(generation.read_text()).get("eos_token_id", []) if generation.exists() else []
+    stops = {auto.eos_token_id, *(declared if isinstance(declared, list) else [declared])}
+    return (
+        auto.get_vocab(),
+        auto.chat_template,
+        auto.padding_side,
+        auto.bos_token_id,
+        auto.pad_token_id,
+        stops,
+    )
+
+
 def main():
     from conftest import HUB_IDS
 
     score, pool = Counter(), Pool()
-    for model in sys.argv[1:] or HUB_IDS.values():
+    judge = repaired if "--fix" in sys.argv else outcome
+    for model in [each for each in sys.argv[1:] if each != "--fix"] or HUB_IDS.values():
         for name, (kind, _) in EDITS.items():
             with tempfile.TemporaryDirectory() as scratch:
-                result = outcome(model, name, 0, scratch, pool)
+                result = judge(model, name, 0, scratch, pool)
             if result is not None:
                 score[kind, result] += 1
                 print(f"{model} {name}: {result}", flush=True)

@@ -99,6 +99,16 @@ class Transformers(Adapter):
             text = render(case["messages"], tokenize=False, **options)
             return Rendered(render(case["messages"], tokenize=True, return_dict=False, **options), text)
 
+    def search_templates(self, templates: list[str], seeds: list[Json], date: str) -> Json:
+        from transformers.utils.chat_template_utils import _compile_jinja_template
+
+        from .template_search import search
+
+        with frozen_clock(date):
+            return search(
+                _compile_jinja_template("").environment, templates, self.tokenizer.special_tokens_map, seeds
+            )
+
     def mask(self, case: Json) -> Json:
         options = {**case["template_kwargs"], "tools": case["tools"], "chat_template": case["template"]}
         render = partial(self.tokenizer.apply_chat_template, case["messages"], **options)

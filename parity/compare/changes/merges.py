@@ -7,7 +7,7 @@ merges can only affect each other if they want the same symbol, or if one enable
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import islice, pairwise
 
@@ -197,3 +197,22 @@ def unreachable_entries(pipeline: Pipeline) -> Iterator[str]:
             for token in pipeline.vocabulary
             if len(model.tokenize(token)) != 1 and token not in pipeline["added_tokens"]
         )
+
+
+def moved_merges(
+    old: Mapping[tuple[str, str], int], new: Mapping[tuple[str, str], int]
+) -> list[tuple[str, str]]:
+    """Returns the fewest merges without which both lists are in one order. Each maps a merge to its rank."""
+    shared = sorted((pair for pair in new if pair in old), key=new.__getitem__)
+    ends: list[int] = []
+    lengths = []
+    for pair in shared:
+        lengths.append(length := bisect_left(ends, old[pair]))
+        ends[length : length + 1] = [old[pair]]
+    moved, wanted = [], len(ends) - 1
+    for pair, length in zip(reversed(shared), reversed(lengths), strict=True):
+        if length == wanted:
+            wanted -= 1
+        else:
+            moved.append(pair)
+    return moved[::-1]

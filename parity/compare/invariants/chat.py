@@ -18,7 +18,7 @@ from parity.storage import digest
 
 _QUESTION, _BRIEF, _REPLY = user("When is high tide?"), system("Answer in one line."), assistant("At 14:05.")
 _ANOTHER_DATE = "2031-11-23"
-_TOOL_TURNS = "tool calls or their results"
+_TOOL_TURNS, _PARTS = "tool calls or their results", "content that is given as parts"
 
 
 def _chats(*chats: Chat) -> Any:
@@ -75,6 +75,7 @@ def _bos_differs_by_route(inspected: InspectedModel, chat: Chat) -> Iterator[Vio
             f"completion:{counts[0]}:{counts[1]}",
             {"as a chat": as_chat, "as a completion": as_text},
             proof="with add_special_tokens=False the two agree" if plain.ids == as_chat.ids else None,
+            incidental=True,
         )
 
 
@@ -96,7 +97,7 @@ def _marked(messages: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], dict[
         )
         mark(message, "content", what)
         for part in message["content"] if isinstance(message.get("content"), list) else ():
-            mark(part, "text", "content that is given as parts")
+            mark(part, "text", _PARTS)
         for call in message["tool_calls"] if isinstance(message.get("tool_calls"), list) else ():
             mark(call.get("function") if isinstance(call, dict) else None, "name", _TOOL_TURNS)
     return messages, markers
@@ -122,6 +123,7 @@ def _drops_content(inspected: InspectedModel, chat: Chat) -> Iterator[Violation]
         "given as a string": as_plain_text(messages),
         "when the user speaks last": [*messages, _QUESTION],
     }
+    template = inspected.facts.template_for(chat.template, chat.tools) or ""
     for what, marker in lost.items():
         renders = {
             how: inspected.side.ask(replace(chat, messages=each)).text for how, each in reshaped.items()
@@ -133,6 +135,7 @@ def _drops_content(inspected: InspectedModel, chat: Chat) -> Iterator[Violation]
             proof=next(
                 (f"it is kept {how}" for how, render in renders.items() if marker in (render or "")), None
             ),
+            incidental=what == _PARTS or (what == _TOOL_TURNS and "tools" not in template),
         )
 
 

@@ -59,6 +59,8 @@ class Violation:
     """The cause, where it is narrower than the rule's."""
     fix: str | None = None
     """The fix, where it is another than the rule's."""
+    incidental: bool = False
+    """On our own probes, it matters only to a use that the run does not show."""
 
 
 def _no_probes(inspected: InspectedModel) -> Iterable[Probe | None]:

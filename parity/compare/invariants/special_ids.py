@@ -1,6 +1,7 @@
 """Rules for special IDs, which several files of a folder declare."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 from parity.cases import Answer, Chat, Encode
@@ -20,7 +21,10 @@ def turn_ending(inspected: InspectedModel) -> int | None:
     text = inspected.side.ask(Chat([user("Hi"), assistant("zq0jx")], False)).text or ""
     special = {token.id for token in inspected.facts.special_tokens}
     after = inspected.side.ask(Encode(text.partition("zq0jx")[2])).ids or []
-    return next((token for token in after if token in special), None)
+    ending = [token for token in after if token in special]
+    # Some templates close the answer and then the turn, and only the second token has to stop generation.
+    run = list(takewhile(special.__contains__, after[after.index(ending[0]) :])) if ending else []
+    return next((token for token in run if token in inspected.stops().ids), ending[0] if ending else None)
 
 
 def _never_stops(inspected: InspectedModel, _: None) -> Iterator[Violation]:

@@ -24,7 +24,7 @@ _SETTINGS = {
     "padding_side": Cause.EOS_PAD_DRIFT,
     "pad_token": Cause.EOS_PAD_DRIFT,
 }
-_NEWER_SPELLINGS = {
+NEWER_SPELLINGS = {
     "tokenizer_class": "PreTrainedTokenizerFast",
     "extra_special_tokens": ABSENT,
     "add_prefix_space": None,
@@ -161,7 +161,7 @@ def explain_refusal(comparison: Comparison, mismatch: Mismatch) -> Diagnosis:
     if other.info.independent or other.model is None:
         return Diagnosis(Cause.IMPLEMENTATION_GAP, "{other} cannot load this tokenizer", "loader", key="load")
     config = other.model.settings(TOKENIZER_CONFIG)
-    suspects = {key: value for key, value in _NEWER_SPELLINGS.items() if config.get(key) not in (None, value)}
+    suspects = {key: value for key, value in NEWER_SPELLINGS.items() if config.get(key) not in (None, value)}
     for changes in (*({key: value} for key, value in suspects.items()), suspects):
         mended = comparison.edited(other, FolderEdit.setting(**changes)) if changes else None
         if mended and Pair(comparison.reference, mended).agrees_on(mismatch.case):

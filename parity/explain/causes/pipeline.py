@@ -10,6 +10,7 @@ from parity.compare import Mismatch
 from parity.compare.pair import expected_answers
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
+from parity.models.files import TOKENIZER_CONFIG
 from parity.models.pipeline import PARTS, TABLES, Pipeline, as_written
 
 PART_CAUSES = {
@@ -164,6 +165,11 @@ def _name(comparison: Comparison, parts: list[str]) -> Iterator[Diagnosis]:
                 fix,
                 concerns_other_readers=True,
             )
+        elif (
+            part == "pre_tokenizer" and (edited is None or part in edited) and _was_saved_patched(comparison)
+        ):
+            summary = "it was saved with fix_mistral_regex=True, which replaced the split pattern"
+            yield replace(found, cause=Cause.REGEX_PATCHED, summary=summary, first_cause=found.cause)
         elif part in ("truncation", "padding"):
             yield replace(found, summary=f"tokenizer.json has {part} switched on, which transformers hides")
         elif edited is None or part in edited:
@@ -183,6 +189,14 @@ def _name(comparison: Comparison, parts: list[str]) -> Iterator[Diagnosis]:
             )
             summary = f"transformers replaces the {what} that tokenizer.json declares"
             yield Diagnosis(Cause.CLASS_REBUILDS_PIPELINE, summary, stage_name(rebuilt[0]), proof)
+
+
+def _was_saved_patched(comparison: Comparison) -> bool:
+    was, now = (
+        side.model and side.model.settings(TOKENIZER_CONFIG).get("fix_mistral_regex")
+        for side in (comparison.reference, comparison.other)
+    )
+    return comparison.against_baseline and bool(now) and not was
 
 
 def _prefix_moved(comparison: Comparison) -> bool:

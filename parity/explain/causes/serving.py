@@ -76,7 +76,26 @@ def explain_chat(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat: C
     for trial in (each for make in trials for each in make(comparison, pair, mismatch, chat)):
         if (rest := _left_after(comparison, trial.pair, trial.case)) is not None:
             return [trial.diagnosis, *rest]
-    return _by_flags(comparison, pair, chat)
+    return _by_flags(comparison, pair, chat) or _by_arguments_that_break(pair, mismatch, chat)
+
+
+def _by_arguments_that_break(pair: Pair, mismatch: Mismatch, chat: Chat) -> list[Diagnosis]:
+    """Some templates join a call's arguments to a text, which fails once a server has parsed them."""
+    parsed = replace(reshapings.PARSED_ARGUMENTS.apply(chat), route="default")
+    only_server_refuses = mismatch.actual.is_refusal and not mismatch.expected.is_refusal
+    if not (only_server_refuses and pair.reference.can(parsed) and pair.reference.ask(parsed).is_refusal):
+        return []
+    return [
+        Diagnosis(
+            Cause.TEMPLATE_RENDERER,
+            "vLLM parses a tool call's arguments, and this template fails unless they are text",
+            "request",
+            "given the arguments as an object, {reference} fails too",
+            "arguments-as-text-only",
+            "Pass the arguments through `tojson` in the template, for training too.",
+            by_design=True,
+        )
+    ]
 
 
 def explain_by_loader_flags(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:

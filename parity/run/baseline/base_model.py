@@ -6,6 +6,7 @@ from typing import Any
 from parity.cases import Decode, Pad
 from parity.causes import Cause
 from parity.compare import Pair
+from parity.compare.changes.listing import list_changes
 from parity.compare.changes.settings import (
     LACKS_CONFIG,
     MISTRAL_ROUTING,
@@ -19,20 +20,21 @@ from parity.explain.diagnosis import Diagnosis
 from parity.explain.evidence import CHANGE, IdPart
 from parity.models import Model
 from parity.run.baseline.changed_settings import NEW_SINCE_FIRST_EDITION, settings_evidence
+from parity.run.baseline.changes import covering_every_change, state_of, tied, undecided_evidence
+from parity.run.baseline.chat_templates import compare_templates, with_rendered_chat
 from parity.run.baseline.structure import (
     BUILT,
     CASES_FOR_EACH_PART,
     compare_pipelines,
-    compare_templates,
     explained,
     fingerprint,
     mismatches_by_batch,
-    note_undecided,
     plain_probes,
 )
 from parity.run.baseline.written_files import compare_files
 from parity.run.outcome import Outcome
 from parity.run.session import Session, inspect_model
+from parity.storage import digest
 
 _SHOWN_BY = {"padding_side": Pad, "clean_up_tokenization_spaces": Decode}
 _SERVED_SETTINGS = ("bos_token", "eos_token", STOP_IDS, SKIPS_SPECIAL_TOKENS)
@@ -64,6 +66,7 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
             names.append(LACKS_CONFIG)
         before, after = ({name: each[name] for name in names} for each in (before, after))
         newly_compared.append(MISTRAL_ROUTING)
+    changes, first = list_changes(state_of(old, dict(before)), state_of(new, after)), len(outcome.differences)
     probes = [case for case in plain_probes(old) if not (is_served and isinstance(case, Pad))]
 
     mismatches = compare_pipelines(comparison, BUILT, outcome) + compare_templates(
@@ -80,6 +83,12 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
     evidence = explained(comparison, mismatches + plain, outcome)
     evidence += settings_evidence(before, after, new.side, outcome, evidence, newly_compared)
     in_files = compare_files(session, old, outcome)
+    differences = outcome.differences[first:]
+    evidence, in_files = tied(evidence, changes), tied(in_files, changes)
+    undecided = undecided_evidence(differences, changes, digest([base.digests(), new.model.digests()]))
+    evidence = covering_every_change(evidence + undecided, differences, changes)[: len(evidence)]
+    templates = [each.facts.chat_templates for each in (old, new)]
+    outcome.changes += with_rendered_chat(changes, new.side, templates, mismatches)
     if is_served:
         # Nothing serves these files, so a difference in them alone concerns only other readers.
         causes = {each.diagnosis.cause for each in evidence}
@@ -92,8 +101,7 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
         # Only a few cases of a change are kept, so its ID must also follow the tokenizer that is served.
         served = fingerprint(old)
         evidence = [each.covering(served) for each in evidence]
-    outcome.evidence += evidence + in_files
-    note_undecided(outcome)
+    outcome.evidence += evidence + in_files + undecided
 
 
 _ADAPTER = (

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from parity.cases import case_key
 from parity.cases.suites import Suite, needs_saved_copy
+from parity.compare.changes.listing import TEMPLATES
 from parity.compare.changes.settings import settings_of
 from parity.compare.invariants import RULES
 from parity.data.discovery import LOG_KINDS
@@ -34,7 +35,6 @@ from parity.run.session import Session
 from parity.run.trained import TrainedRows, own_rows, withheld
 from parity.storage import digest
 
-TEMPLATES = "chat_templates"
 REPLACED_TEMPLATES = "replaced_chat_templates"
 """The key of the digest of the tokenizer's own templates, where a trainer used another in their place."""
 

@@ -11,19 +11,26 @@ from parity.backends.table import TOKENIZER_JSON_READER
 from parity.cases import Case
 from parity.cases.suites import BUILT_IN, Suite
 from parity.causes import Cause
-from parity.compare import Pair
+from parity.compare import Mismatch, Pair
 from parity.compare.changes.harmless import why_harmless
+from parity.compare.changes.listing import TEMPLATES, Reading, TokenizerState, list_changes
 from parity.compare.changes.settings import SERVED_STOPS, settings_since, then_and_now
-from parity.compare.changes.templates import same_template, same_text
+from parity.compare.changes.templates import same_text
 from parity.explain import Comparison, Evidence, metadata_evidence, mismatch_evidence
 from parity.explain.causes.pipeline import PART_CAUSES, REBUILT, stage_name
 from parity.explain.diagnosis import Diagnosis
-from parity.models.pipeline import as_written
+from parity.models.pipeline import PARTS, as_written
 from parity.records import MODES
 from parity.report.schema import Difference
 from parity.run.baseline.changed_settings import settings_evidence
+from parity.run.baseline.changes import covering_every_change, state_of, tied, undecided_evidence
+from parity.run.baseline.chat_templates import (
+    WithTemplates,
+    compare_templates,
+    with_rendered_chat,
+)
 from parity.run.baseline.recorded_settings import INFERRED, recorded_settings, records_stop_ids
-from parity.run.baseline.recording import REPLACED_TEMPLATES, TEMPLATES, frames_of
+from parity.run.baseline.recording import REPLACED_TEMPLATES, frames_of
 from parity.run.baseline.snapshot_file import (
     Answered,
     Frame,
@@ -31,13 +38,14 @@ from parity.run.baseline.snapshot_file import (
     Snapshot,
     Table,
 )
-from parity.run.baseline.structure import BUILT, ONLY_MARKS, WRITTEN, note_undecided
+from parity.run.baseline.structure import BUILT, WRITTEN, explained
 from parity.run.baseline.written_files import compare_as_written, note_unread_files, unreadable_file
 from parity.run.outcome import Outcome
 from parity.run.session import RUN_SUITE, Session
 from parity.severity import Circumstances, Seen
 from parity.storage import digest
 
+_UNSHOWN = "it changed, and no recorded input shows it"
 _REPLACED = (
     "the trainer used a template of its own in place of this one, and both give the same plain prompts"
 )
@@ -58,6 +66,7 @@ def compare_with_snapshot(
     comparison = Comparison(
         Pair(snapshot.side(), reference), session.pool, session.target.load_options, against_baseline=True
     )
+    of_probes: list[Mismatch] = []
     for own_data in (False, True):
         recorded = recorded_cases(snapshot, own_data)
         cases = list(filter(reference.can, recorded))
@@ -65,6 +74,7 @@ def compare_with_snapshot(
             outcome.not_run = f"{reference.name} cannot answer every recorded case. Use --reference hf"
         mismatches = outcome.count(comparison.pair.ask_both(cases))
         outcome.differing += len(mismatches)
+        of_probes += [] if own_data else mismatches
         outcome.evidence += mismatch_evidence(comparison, mismatches, own_data)
     is_whole = not snapshot.header.answers_only
     if is_whole:
@@ -95,9 +105,43 @@ def compare_with_snapshot(
                 "but not its frames: this run lacks that table"
             )
     if is_whole:
-        outcome.differences += _unshown_differences(comparison, snapshot, session, _causes(outcome))
+        outcome.differences += _unshown_differences(comparison, snapshot, _causes(outcome))
+        of_probes += _compare_templates(comparison, snapshot, outcome)
         note_unread_files(snapshot.described.files, session, outcome)
-        note_undecided(outcome)
+    old, new = states_since(snapshot, session)
+    changes = list_changes(old, new)
+    undecided = undecided_evidence(
+        outcome.differences, changes, digest([snapshot.described.files, session.model.digests()])
+    )
+    outcome.evidence = covering_every_change(
+        tied(outcome.evidence, changes) + undecided, outcome.differences, changes
+    )
+    outcome.changes += with_rendered_chat(changes, reference, [old.templates, new.templates], of_probes)
+
+
+def states_since(snapshot: Snapshot, session: Session) -> tuple[TokenizerState, TokenizerState]:
+    """Returns the tokenizer as the snapshot holds it, and as it is now."""
+    described, inspected, facts = snapshot.described, session.inspected(), snapshot.side().facts()
+    lines = sorted(snapshot.of_kind(Part), key=lambda line: line.as_written)
+    built, written = (
+        {line.name: line.value for line in lines if not line.as_written},
+        {line.name: line.value for line in lines},
+    )
+    settings = recorded_settings(described, inspected)
+    if snapshot.header.answers_only:
+        settings = {name: settings[name] for name in SERVED_STOPS if records_stop_ids(described)}
+    templates_digest = described.digests.get(TEMPLATES, "")
+    templates = facts.chat_templates if facts and digest(facts.chat_templates) == templates_digest else None
+    now = state_of(inspected, settings_since(settings, inspected))
+    digests = {part: each for part, each in described.digests.items() if part in PARTS}
+    then = TokenizerState(
+        Reading(digests, built),
+        Reading(described.written_digests, written),
+        templates,
+        templates_digest,
+        settings,
+    )
+    return then, now
 
 
 def _table_today(session: Session, snapshot: Snapshot, name: str) -> Suite:
@@ -165,17 +209,35 @@ def _compare_table(
     ]
 
 
-def _why_alike(old: dict[str, str], new: dict[str, str]) -> str | None:
-    if not old or old.keys() != new.keys():
-        return None
-    if all(same_template(old[name], new[name]) for name in old):
-        return "only its layout or comments differ"
-    return ONLY_MARKS if all(same_text(old[name], new[name]) for name in old) else None
+def _compare_templates(comparison: Comparison, snapshot: Snapshot, outcome: Outcome) -> list[Mismatch]:
+    """Looks further where the templates changed and no recorded chat shows it."""
+    old, new, digests = comparison.reference.facts(), comparison.other.facts(), snapshot.described.digests
+    if (
+        new is None
+        or digest(new.chat_templates) == digests.get(TEMPLATES)
+        or Cause.TEMPLATE_SOURCE in _causes(outcome)
+    ):
+        return []
+    if digest(new.chat_templates) == digests.get(REPLACED_TEMPLATES):
+        outcome.differences.append(Difference(BUILT, "chat template", "equivalent", _REPLACED))
+    elif old is None or digest(old.chat_templates) != digests.get(TEMPLATES) or not old.chat_templates:
+        outcome.differences.append(Difference(BUILT, "chat template", "undecided", _UNSHOWN))
+    elif Cause.LOSS_MASK not in _causes(outcome) or not _differ_only_in_marks(
+        old.chat_templates, new.chat_templates
+    ):
+        pair = Pair(WithTemplates(snapshot.side(), comparison.other), comparison.other)
+        mismatches = compare_templates(pair, old, new, outcome)
+        found = explained(replace(comparison, pair=pair), mismatches, outcome)
+        outcome.evidence += [replace(each, earlier={1: None}) for each in found]
+        return mismatches
+    return []
 
 
-def _unshown_differences(
-    comparison: Comparison, snapshot: Snapshot, session: Session, causes: set[Cause]
-) -> list[Difference]:
+def _differ_only_in_marks(old: dict[str, str], new: dict[str, str]) -> bool:
+    return old.keys() == new.keys() and all(same_text(old[name], new[name]) for name in old)
+
+
+def _unshown_differences(comparison: Comparison, snapshot: Snapshot, causes: set[Cause]) -> list[Difference]:
     """Returns the parts that changed with no finding, so that the waiver of another cannot hide them."""
     then, now, recorded = (
         comparison.reference_pipeline(),
@@ -185,29 +247,24 @@ def _unshown_differences(
     reasons: dict[str, str | None] = {}
     for part in now.digests if now else ():
         assert then is not None and now is not None
-        is_shown = PART_CAUSES[part] in causes or (
-            part in REBUILT and Cause.CLASS_REBUILDS_PIPELINE in causes
+        # The flags' digest changes with every token that comes or goes, and that change's ID covers it.
+        is_of_tokens = part == "added_flags" and now.digests["added_tokens"] != recorded.get("added_tokens")
+        is_shown = (
+            (is_of_tokens and part not in snapshot.side().parts)
+            or PART_CAUSES[part] in causes
+            or (part in REBUILT and Cause.CLASS_REBUILDS_PIPELINE in causes)
         )
         if now.digests[part] != recorded.get(part) and not is_shown:
             is_stored = then.digests[part] == recorded.get(part)
             if is_stored and part not in then.differing_parts(now):
                 continue  # The flags of a token that came or went are part of that change.
             reasons[stage_name(part)] = why_harmless(part, then, now) if is_stored else None
-    old, new = (
-        (comparison.reference.facts() or session.inspected().facts).chat_templates,
-        session.inspected().facts.chat_templates,
-    )
-    if digest(new) != recorded.get(TEMPLATES) and Cause.TEMPLATE_SOURCE not in causes:
-        is_replaced = digest(new) == recorded.get(REPLACED_TEMPLATES)
-        reasons["chat template"] = _why_alike(old, new) or (_REPLACED if is_replaced else None)
-        if reasons["chat template"] == ONLY_MARKS and Cause.LOSS_MASK in causes:
-            del reasons["chat template"]
     return [
         Difference(
             BUILT,
             part,
             "equivalent" if reason else "undecided",
-            reason or "it changed, and no recorded input shows it",
+            reason or _UNSHOWN,
         )
         for part, reason in reasons.items()
     ]

@@ -4,15 +4,18 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from parity.compare.changes.settings import STOP_IDS
+from parity.compare.changes.listing import TokenizerState, list_changes
+from parity.compare.changes.settings import STOP_IDS, settings_of, settings_since
 from parity.compare.invariants import RULES
 from parity.explain import Evidence
 from parity.memo import once
 from parity.models.files import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG
 from parity.report import Baseline
 from parity.run import audits
+from parity.run.baseline.changes import state_of, tied
 from parity.run.baseline.recorded_settings import recorded_settings, records_stop_ids
 from parity.run.baseline.recording import record
+from parity.run.baseline.snapshot import states_since
 from parity.run.baseline.snapshot_file import Snapshot, Trained, read_snapshot, write_snapshot
 from parity.run.outcome import Outcome
 from parity.run.session import Session, inspect_model
@@ -100,7 +103,21 @@ def audit_against_baseline(session: Session, outcome: Outcome, only_new: bool) -
         if change is not as_released:
             change = replace(change, earlier={**change.earlier, 1: as_released.id_part(1)})
         judged.append(change)
-    return judged
+    old, new = states_of(session)
+    return tied(judged, list_changes(old, new)) if old and any(each.is_change for each in judged) else judged
+
+
+@once
+def states_of(session: Session) -> tuple[TokenizerState | None, TokenizerState]:
+    """Returns the baseline's tokenizer, if there is one, and the model's."""
+    inspected, base = session.inspected(), session.base()
+    if snapshot := snapshot_of(session):
+        return states_since(snapshot, session)
+    if base is None:
+        return None, state_of(inspected, settings_of(inspected))
+    before = inspect_model(session.load(inspected.side.name, base, reference=True))
+    settings = settings_of(before)
+    return state_of(before, settings), state_of(inspected, settings_since(settings, inspected))
 
 
 def baseline_lacks_configs(session: Session) -> bool:

@@ -1,0 +1,173 @@
+"""Lists what changed between two tokenizers, as a person would say it. Each part's change has a digest."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from parity.compare.changes.merges import moved_merges
+from parity.compare.changes.settings import changed_settings
+from parity.models import Model
+from parity.models.pipeline import FLAGS, PARTS, Pipeline
+from parity.storage import digest
+from parity.text import plural
+
+TEMPLATES = "chat_templates"
+"""The name of the part that holds every chat template."""
+SETTING = "setting:"
+_ONLY_DIGEST = "it changed, and the snapshot holds only its digest"
+
+
+class Change(msgspec.Struct, frozen=True, omit_defaults=True):
+    part: str
+    """A part of tokenizer.json, `chat_templates`, or a setting's name after `setting:`."""
+    digest: str
+    """It follows this part's two states, and nothing else."""
+    lines: list[str]
+    """One line for each token, merge or value. For templates, a unified diff."""
+    before: str | None = None
+    """For templates, this and `after` are one chat as each renders it."""
+    after: str | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One reader's pipeline. A snapshot has the digest of every part, and only the small parts themselves."""
+
+    digests: Mapping[str, str] = field(default_factory=dict)
+    parts: Mapping[str, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def of(pipeline: Pipeline | None) -> "Reading":
+        return Reading(pipeline.digests, pipeline.parts) if pipeline else Reading()
+
+
+@dataclass(frozen=True)
+class TokenizerState:
+    built: Reading
+    written: Reading
+    templates: Mapping[str, str] | None
+    """It is None where a snapshot holds only their digest."""
+    templates_digest: str
+    settings: dict[str, Any]
+    model: Model | None = None
+
+
+def list_changes(old: TokenizerState, new: TokenizerState) -> list[Change]:
+    rows = new.model.configured.config_value("vocab_size") if new.model else None
+    changes = [_of_part(part, old, new, rows if type(rows) is int else None) for part in PARTS]
+    if old.templates_digest != new.templates_digest:
+        lines = (
+            [_ONLY_DIGEST]
+            if old.templates is None
+            else list(_template_diff(old.templates, new.templates or {}))
+        )
+        changes.append(Change(TEMPLATES, digest([old.templates_digest, new.templates_digest]), lines))
+    for name in changed_settings(old.settings, new.settings):
+        values = old.settings[name], new.settings.get(name)
+        changes.append(
+            Change(SETTING + name, digest(values), ["was {}, and is {}".format(*map(_json, values))])
+        )
+    return list(filter(None, changes))
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _of_part(part: str, old: TokenizerState, new: TokenizerState, rows: int | None) -> Change | None:
+    found = {}
+    for reader, was, now in (("as built", old.built, new.built), ("as written", old.written, new.written)):
+        if was.digests and now.digests and (seen := _as_read(part, was, now, rows)):
+            found[reader] = seen
+    if not found:
+        return None
+    distinct = {tuple(lines): state for lines, state in found.values()}
+    is_alike = len(found) == 2 and len(distinct) == 1
+    lines = (
+        [*next(iter(distinct))]
+        if is_alike
+        else [f"{reader}: {line}" for reader, each in found.items() for line in each[0]]
+    )
+    return Change(part, digest({reader: state for reader, (_, state) in found.items()}), lines)
+
+
+def _as_read(part: str, was: Reading, now: Reading, rows: int | None) -> tuple[list[str], object] | None:
+    """Returns the lines for one reader, and what the change's digest follows."""
+    digests = was.digests.get(part), now.digests.get(part)
+    if digests[0] == digests[1]:
+        return None
+    if part not in was.parts:
+        # The digest of the flags also changes when a token comes or goes, which is that change's to show.
+        is_shown = part == "added_flags" and was.digests.get("added_tokens") != now.digests.get(
+            "added_tokens"
+        )
+        if part == "added_tokens":
+            return [_ONLY_DIGEST], [digests, was.digests.get("added_flags"), now.digests.get("added_flags")]
+        return None if is_shown else ([_ONLY_DIGEST], digests)
+    if part in ("added_tokens", "added_flags"):
+        lines = list(_added_tokens(was, now, rows) if part == "added_tokens" else _flags(was, now))
+        return (lines, lines) if lines else None
+    old, new = was.parts[part], now.parts[part]
+    if part == "vocabulary" and isinstance(old, dict) and isinstance(new, dict):
+        return list(_entries(old, new)), digests
+    if part == "merges":
+        return list(_merges(old, new)), digests
+    if part == "model_options":
+        keys = [key for key in old | new if old.get(key) != new.get(key)]
+        return [f"{key} was {_json(old.get(key))}, and is {_json(new.get(key))}" for key in keys], digests
+    return ["its entries changed"] if part == "vocabulary" else [
+        f"was {_json(old)}",
+        f"is {_json(new)}",
+    ], digests
+
+
+def _entries(old: Mapping[str, int], new: Mapping[str, int], about: Mapping[str, str] = {}) -> Iterator[str]:
+    changed = [token for token in {**old, **new} if old.get(token) != new.get(token)]
+    for token in sorted(changed, key=lambda each: (new.get(each, old.get(each)), each)):
+        if token not in new:
+            yield f"removed {_json(token)}, which was {old[token]}"
+        elif token in old:
+            yield f"moved {_json(token)} from {old[token]} to {new[token]}"
+        else:
+            yield f"added {_json(token)} as {new[token]}{about.get(token, '')}"
+
+
+def _added_tokens(was: Reading, now: Reading, rows: int | None) -> Iterator[str]:
+    about = {}
+    for token, token_id in now.parts["added_tokens"].items():
+        flags = [flag for flag in FLAGS if now.parts["added_flags"][token][flag]]
+        outside = (
+            f", outside the embedding of {plural(rows, 'row')}"
+            if rows is not None and token_id >= rows
+            else ""
+        )
+        about[token] = (f" ({', '.join(flags)})" if flags else "") + outside
+    return _entries(was.parts["added_tokens"], now.parts["added_tokens"], about)
+
+
+def _flags(was: Reading, now: Reading) -> Iterator[str]:
+    old, new = was.parts["added_flags"], now.parts["added_flags"]
+    for token in sorted(old.keys() & new.keys()):
+        for flag in (each for each in FLAGS if old[token][each] != new[token][each]):
+            yield f"{_json(token)}: {flag} was {_json(old[token][flag])}, and is {_json(new[token][flag])}"
+
+
+def _merges(old: list[tuple[str, str]], new: list[tuple[str, str]]) -> Iterator[str]:
+    was, now = ({pair: rank for rank, pair in enumerate(each)} for each in (old, new))
+    yield from (f"removed {_json(pair)}, at rank {rank}" for pair, rank in was.items() if pair not in now)
+    yield from (f"added {_json(pair)}, at rank {rank}" for pair, rank in now.items() if pair not in was)
+    yield from (
+        f"moved {_json(pair)} from rank {was[pair]} to {now[pair]}" for pair in moved_merges(was, now)
+    )
+    if len(old) - len(was) != len(new) - len(now):
+        yield f"{len(old) - len(was)} merges stood twice, and {len(new) - len(now)} do now"
+
+
+def _template_diff(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[str]:
+    for name in sorted(old.keys() | new.keys()):
+        label = "" if name == "default" else f" ({name})"
+        was, now = (each[name].split("\n") if name in each else [] for each in (old, new))
+        yield from difflib.unified_diff(was, now, f"baseline{label}", f"now{label}", n=1, lineterm="")

@@ -1,0 +1,88 @@
+"""Decides what can be done about each finding: an edit, a flag, or a choice that only the user can make."""
+
+import re
+from dataclasses import dataclass
+
+from parity.causes import Cause
+from parity.compare.changes.listing import TokenizerState
+from parity.explain.causes.folder import NEWER_SPELLINGS
+from parity.explain.finding import Finding
+from parity.models.editing import ABSENT
+from parity.models.files import TOKENIZER_CONFIG
+from parity.repair.draft import Draft
+from parity.repair.undoing import TOKENIZER_FILE, undo, write_part
+
+_SERVE_FLAG = re.compile(r"[Ss]erve (with|without) --")
+_CHOICES: dict[str, tuple[str, ...]] = {
+    Cause.CLASS_REBUILDS_PIPELINE: (
+        "if it was trained with this transformers, write the pipeline that it builds into tokenizer.json",
+        "if it was trained on tokenizer.json as written, set tokenizer_class to PreTrainedTokenizerFast",
+    ),
+    Cause.REGEX_PATCHED: (
+        "if it was trained with fix_mistral_regex, write the patched pattern into tokenizer.json",
+        f"if it was trained without, remove that key from {TOKENIZER_CONFIG}",
+    ),
+    Cause.BOS_EOS_COUNT: (
+        "if training added the token, make the post-processor and add_bos_token or add_eos_token add it",
+        "if training did not, switch it off in both",
+    ),
+    Cause.ADDED_TOKEN_DRIFT: (
+        "if it was trained with the token, list it in every file, and ship the resized model's config",
+        "if it was not, take the token out of every file",
+    ),
+    Cause.ADDED_TOKEN_FLAGS: (
+        f"if it was trained with transformers, copy the flags of {TOKENIZER_CONFIG} into tokenizer.json",
+        "if it was trained on tokenizer.json as written, copy them the other way",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Remedies:
+    """`baseline` is None where the check had none."""
+
+    baseline: TokenizerState | None
+    state: TokenizerState
+    accepted: frozenset[str]
+    """The changed parts that a waiver covers. No edit touches them."""
+
+    def apply(self, finding: Finding, draft: Draft) -> None:
+        cause, parts = finding.cause, [each for each in finding.changed if each not in self.accepted]
+        if finding.changed:
+            for part in parts if self.baseline else ():
+                assert self.baseline is not None
+                undo(part, self.baseline, self.state, draft)
+        elif not finding.proven:
+            return
+        elif cause == Cause.BAKED_TRUNCATION_PADDING:
+            for part in sorted({"truncation", "padding"} - self.accepted):
+                write_part(part, None, draft)
+        elif cause == Cause.MODEL_OPTIONS_CHANGED and "model_options" not in self.accepted:
+            if draft.read(TOKENIZER_FILE, "model", "dropout") != ABSENT:
+                draft.set(TOKENIZER_FILE, "model", "dropout", to=None)
+        elif cause == Cause.UNLOADABLE_ACROSS_VERSIONS:
+            for key, value in NEWER_SPELLINGS.items():
+                if key in finding.summary:
+                    draft.set(TOKENIZER_CONFIG, key, to=value)
+        elif cause == Cause.CLASS_REBUILDS_PIPELINE and self.baseline is not None:
+            self._write_what_training_built(self.baseline, draft)
+
+    def _write_what_training_built(self, baseline: TokenizerState, draft: Draft) -> None:
+        built, written = self.state.built, self.state.written
+        for part in ("normalizer", "pre_tokenizer", "decoder", "model_options"):
+            is_trained = built.digests.get(part) == baseline.built.digests.get(part)
+            if (
+                is_trained
+                and built.digests.get(part) != written.digests.get(part)
+                and part not in self.accepted
+            ):
+                write_part(part, built.parts[part], draft)
+
+    def advice(self, finding: Finding) -> list[tuple[str, str]]:
+        """Says what the user can do about a finding that no edit mended."""
+        if _SERVE_FLAG.search(finding.fix):
+            return [("flag", finding.fix)]
+        if self.baseline is None and finding.cause in _CHOICES:
+            unknown = "the repair depends on how the model was trained, and the check had no baseline"
+            return [("unknown", unknown), *(("choice", each) for each in _CHOICES[finding.cause])]
+        return [("fix", finding.fix)]

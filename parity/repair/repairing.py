@@ -1,0 +1,242 @@
+"""Repairs a copy of a model, and keeps only the edits that a new check shows to do no harm."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from parity.backends import Pool
+from parity.backends.serve_args import TOKENIZER_MODE, replayable_words
+from parity.backends.spec import is_built_in, reaches_outside
+from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS
+from parity.errors import InputError
+from parity.explain.finding import Finding
+from parity.gate import Policy
+from parity.models.locate import find_model
+from parity.models.release import release_digests
+from parity.repair.draft import Draft
+from parity.repair.remedies import Remedies
+from parity.report import ModelReport, Report
+from parity.run import Runner, RunOptions, Target
+from parity.run.baseline.source import describe_baseline, states_of
+from parity.run.session import Session
+
+_REPAIRABLE_KINDS = (None, "model", "tokenizer")
+
+
+@dataclass
+class Repair:
+    edits: list[tuple[str, str]] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    repaired: list[Finding] = field(default_factory=list)
+    left: list[tuple[Finding, list[tuple[str, str]]]] = field(default_factory=list)
+    """Each finding that the copy still has, with what can be done about it."""
+    not_checked: list[str] = field(default_factory=list)
+
+    @property
+    def exit_code(self) -> int:
+        if any(finding.severity == "error" for finding, _ in self.left):
+            return 1
+        return 3 if self.left or self.not_checked else 0
+
+
+def entry_for(report: Report, model: str) -> ModelReport:
+    files = release_digests(find_model(model))
+    if entries := [each for each in report.models if each.files == files]:
+        return next((each for each in entries if each.verdict != "pass"), entries[0])
+    raise InputError(f"The report is not of {model} as it is now. Run the check again, and give that report.")
+
+
+def target_of(
+    entry: ModelReport, model: str, named: Sequence[str], serve_args: str | None
+) -> tuple[Target, list[str]]:
+    """Returns the check that a report records, and what of it cannot be run again.
+
+    A report starts no interpreter, calls no server and runs no code, unless the user names those again.
+    """
+    recorded = list(dict.fromkeys(cell.backend for cell in entry.cells))
+    usable = [each for each in recorded if each in named or (is_built_in(each) and not reaches_outside(each))]
+    missing = [
+        f"{each}, which a report does not start: name it with --backend"
+        for each in recorded
+        if each not in usable
+    ]
+    if entry.reference not in usable:
+        raise InputError(
+            f"The report's reference is {entry.reference}. Name it with --backend, so that it may run."
+        )
+    suites = list(dict.fromkeys(cell.suite for cell in entry.cells))
+    built_in = [each for each in suites if each in (*BUILT_IN, INVARIANTS)]
+    missing += [
+        f"{each}, since a report does not hold your data"
+        for each in suites
+        if each not in (*built_in, BASELINE)
+    ]
+    words = replayable_words(entry.serve_args.without([TOKENIZER_MODE])) if entry.serve_args else ()
+    if words is None and serve_args is None:
+        raise InputError(
+            "One of the report's flags of `vllm serve` might run code. Give them with --serve-args."
+        )
+    baseline = entry.baseline
+    target = Target(
+        model=model,
+        backends=[each for each in usable if each != entry.reference],
+        reference=entry.reference,
+        against=baseline.name if baseline and baseline.kind == "snapshot" else None,
+        base=baseline.name if baseline and baseline.kind == "base-model" else None,
+        suites=built_in or [INVARIANTS],
+        depth="full" if entry.depth == "full" else "quick",
+        seed=entry.seed,
+        tokenizer_mode=entry.tokenizer_mode if serve_args is None else "auto",
+        serve_args=list(words or ()) if serve_args is None else serve_args,
+        template_kwargs=entry.template_kwargs,
+    )
+    return target, missing
+
+
+class Repairer:
+    def __init__(
+        self, report: Report, entry: ModelReport, target: Target, policy: Policy, pool: Pool
+    ) -> None:
+        self._report, self._entry, self._target, self._pool = report, entry, target, pool
+        findings = report.findings_of(entry.name)
+        carried = [each.waiver for each in findings if each.waiver]
+        promoted = [each.cause for each in findings if each.promoted]
+        self._policy = policy.joined(Policy(waivers=carried, promote=promoted))
+        self._accepted = [each for each in findings if self._policy.waiver_in_force(each.ids)]
+        self._open = [
+            each
+            for each in findings
+            if each not in self._accepted and (each.severity == "error" or each.undecided)
+        ]
+        self._session = Session(target, pool)
+
+    def _remedies(self) -> Remedies:
+        then, now = self._entry.baseline, describe_baseline(self._session)
+        if then and now and then.files != now.files:
+            raise InputError(f"The baseline {then.name} has changed since the check. Run the check again.")
+        accepted = frozenset(part for each in self._accepted for part in each.changed)
+        return Remedies(*states_of(self._session), accepted)
+
+    def _check(self, draft: Draft) -> Report:
+        draft.write_as_served(folder := self._pool.new_folder())
+        runner = Runner(
+            RunOptions("diff" if self._report.kind == "diff" else "check", self._policy), self._pool
+        )
+        runner.add(replace(self._target, model=str(folder)))
+        runner.run(runner.jobs())
+        return runner.report()
+
+    def _is_no_worse(self, after: Report) -> bool:
+        """It must have no new kind of error, leave nothing more undecided, and keep what was accepted."""
+        before = {(each.cause, each.undecided) for each in self._open}
+        still_there = {each for finding in after.findings for each in finding.ids}
+        ran_before = {(each.suite, each.backend) for each in self._entry.cells if each.status == "pass"}
+        return (
+            all((each.cause, each.undecided) in before for each in _unsettled(after))
+            and all(
+                each.id in still_there
+                for each in self._accepted
+                if each.changed and each.id not in each.earlier_ids
+            )
+            and not any(
+                each.status == "not-run" and (each.suite, each.backend) in ran_before
+                for each in after.models[0].cells
+            )
+        )
+
+    def _is_repaired(self, finding: Finding, after: Report) -> bool:
+        """A finding counts as repaired only where the cells that showed it have run again."""
+        ran = {(each.suite, each.backend) for each in after.models[0].cells if each.status != "not-run"}
+        showed = {
+            (each.suite, each.backend)
+            for each in self._entry.cells
+            if each.suite in finding.suites and each.status != "pass"
+        }
+        is_left = any(
+            each.cause == finding.cause and (each.changed == finding.changed or not finding.changed)
+            for each in _unsettled(after)
+        )
+        return not is_left and (
+            showed <= ran
+            or (
+                bool(finding.changed)
+                and not set(finding.changed) & {each.part for each in after.models[0].changes}
+            )
+        )
+
+    def _tried(self, remedies: Remedies, findings: list[Finding]) -> tuple[Draft, Report] | None:
+        draft = Draft(self._session.model)
+        for finding in findings:
+            remedies.apply(finding, draft)
+        try:
+            after = self._check(draft) if draft.edits else None
+        except InputError:  # The edits left a folder that does not load.
+            return None
+        helps = (
+            after and self._is_no_worse(after) and any(self._is_repaired(each, after) for each in findings)
+        )
+        return (draft, after) if after and helps else None
+
+    def repair(self, output: Path) -> Repair:
+        remedies, not_run = self._remedies(), self._report.not_run_of(self._entry.name)
+        editable = self._open if self._entry.folder_kind in _REPAIRABLE_KINDS else []
+        best, chosen = self._tried(remedies, editable), list[Finding]()
+        for finding in editable if best is None and len(editable) > 1 else ():
+            if better := self._tried(remedies, [*chosen, finding]):
+                best, chosen = better, [*chosen, finding]
+        if best is None:
+            reasons = [
+                each.reason
+                for each in not_run
+                if not any(one.id in each.reason for one in self._report.findings)
+            ]
+            return Repair(left=[(each, remedies.advice(each)) for each in self._open], not_checked=reasons)
+        draft, after = best
+        _write_folder(draft, output)
+        left = _unsettled(after)
+        repaired = [each for each in self._open if self._is_repaired(each, after)]
+        unseen = [
+            each
+            for each in self._open
+            if each not in repaired and each.cause not in {one.cause for one in left}
+        ]
+        reasons = [each.reason for each in after.not_run if not any(one.id in each.reason for one in left)]
+        return Repair(
+            draft.edits,
+            draft.removed,
+            repaired,
+            [(each, remedies.advice(each)) for each in left + unseen],
+            reasons,
+        )
+
+
+def _unsettled(report: Report) -> list[Finding]:
+    return [each for each in report.findings if each.blocks or each.is_open]
+
+
+def check_output(output: Path, *models: str | None) -> None:
+    for folder in (find_model(each).folder.resolve() for each in models if each):
+        if output.resolve().is_relative_to(folder):
+            raise InputError(
+                f"{output} lies in {folder}, which is never written to. Name another folder with -o."
+            )
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise InputError(f"{output} exists, and is no empty folder. Name a new one with -o.")
+
+
+def _write_folder(draft: Draft, output: Path) -> None:
+    try:
+        output.absolute().parent.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix=".parity-", dir=output.absolute().parent))
+        try:
+            (whole := scratch / "copy").mkdir()
+            draft.write(whole)
+            whole.replace(output.resolve())
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    except OSError as error:
+        raise InputError(f"{output} cannot be written: {error.strerror}. Choose another path.") from None

@@ -1,0 +1,106 @@
+"""Ties each finding of a baseline to the change behind it, so that its ID follows that change alone."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from parity.causes import Cause
+from parity.compare.changes.listing import SETTING, TEMPLATES, Change, Reading, TokenizerState
+from parity.compare.changes.settings import cause_of, subject_of
+from parity.compare.invariants import InspectedModel
+from parity.explain import Evidence, metadata_evidence
+from parity.explain.causes.pipeline import PART_CAUSES, REBUILT, stage_name
+from parity.explain.diagnosis import Diagnosis
+from parity.models.pipeline import as_written
+from parity.report.schema import Difference
+from parity.severity import Circumstances, Seen
+from parity.storage import digest
+
+_OF_TEMPLATES = (
+    *(Cause.TEMPLATE_SOURCE, Cause.TEMPLATE_RENDERER, Cause.TEMPLATE_HIDDEN_INPUTS),
+    *(Cause.TEMPLATE_DROPS_CONTENT, Cause.LOSS_MASK),
+)
+_OF_LOADERS = (
+    *(Cause.CLASS_REBUILDS_PIPELINE, Cause.PREFIX_AFTER_SPECIAL, Cause.PREFIX_AT_START),
+    *(Cause.REGEX_PATCHED, Cause.SAVE_CHANGES_BEHAVIOUR, Cause.LOADER_ROUTING),
+)
+"""These causes lie in a key or a file that makes transformers build other parts."""
+
+
+def state_of(inspected: InspectedModel, settings: dict[str, object]) -> TokenizerState:
+    templates, written = inspected.facts.chat_templates, as_written(inspected.model)
+    return TokenizerState(
+        Reading.of(inspected.pipeline),
+        Reading.of(written),
+        templates,
+        digest(templates),
+        settings,
+        inspected.model,
+    )
+
+
+def _behind(evidence: Evidence, changes: Sequence[Change]) -> list[Change]:
+    cause = evidence.diagnosis.cause
+    settings = [
+        each
+        for each in changes
+        if each.part.startswith(SETTING) and cause_of(each.part.removeprefix(SETTING)) is cause
+    ]
+    own = [each for each in settings if subject_of(each.part.removeprefix(SETTING)) == evidence.subject]
+    if evidence.subject:
+        return own
+    parts = {part for part, its_cause in PART_CAUSES.items() if its_cause is cause}
+    parts |= {TEMPLATES} if cause in _OF_TEMPLATES else set(REBUILT) if cause in _OF_LOADERS else set()
+    return [each for each in changes if each.part in parts] + own or settings
+
+
+def tied(evidence: Sequence[Evidence], changes: Sequence[Change]) -> list[Evidence]:
+    """Where no listed change accounts for a piece of evidence, its ID stays that of its own cases."""
+    return [
+        replace(each, changes=tuple(_behind(each, changes))) if each.is_change else each for each in evidence
+    ]
+
+
+def _change_of(difference: Difference, changes: Sequence[Change]) -> Change | None:
+    is_template = difference.part.startswith("chat template")
+    found = (
+        each
+        for each in changes
+        if (each.part == TEMPLATES if is_template else stage_name(each.part) == difference.part)
+    )
+    return next(found, None)
+
+
+def undecided_evidence(
+    differences: Sequence[Difference], changes: Sequence[Change], state: str
+) -> list[Evidence]:
+    """`state` stands in for the digest of a file that no listed change covers."""
+    evidence = {}
+    for difference in (each for each in differences if each.outcome == "undecided"):
+        change = _change_of(difference, changes) or Change(difference.part, state, [])
+        cause = (
+            Cause.TEMPLATE_SOURCE if change.part == TEMPLATES else PART_CAUSES.get(change.part, Cause.UNKNOWN)
+        )
+        summary = f"{difference.subject} differs from the baseline: {difference.detail}"
+        fix = "Review that change, and then undo it or accept it with `parity accept`."
+        diagnosis = Diagnosis(cause, summary, difference.part, key=f"undecided:{difference.part}", fix=fix)
+        found = metadata_evidence(diagnosis, Circumstances(Seen.UNDECIDED_CHANGE), {})
+        evidence[difference.part] = replace(found, changes=(change,), quotes_no_data=True, earlier={1: None})
+    return list(evidence.values())
+
+
+def covering_every_change(
+    evidence: list[Evidence], differences: Sequence[Difference], changes: Sequence[Change]
+) -> list[Evidence]:
+    """A change of behaviour that no finding was tied to joins each error, so that no waiver outlives it."""
+    errors = [each for each in evidence if each.severity == "error" or each.is_undecided]
+    covered = {change.part for each in errors for change in each.changes}
+    harmful = (
+        _change_of(each, changes)
+        for each in differences
+        if each.outcome == "changes-behaviour" and each.reader == "built"
+    )
+    loose = tuple({each.part: each for each in harmful if each and each.part not in covered}.values())
+    return [
+        replace(each, changes=each.changes + loose) if each.changes and each.severity == "error" else each
+        for each in evidence
+    ]

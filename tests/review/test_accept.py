@@ -1,0 +1,149 @@
+"""From a red check to a green one: the list of changes, their IDs, and `parity accept`."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from parity.report import read_report
+from parity.report.html import render_html
+from parity.report.terminal import render_terminal
+from tests.findings import errors
+
+REASON = ("--reason", 'trained with it: "run 7"\nsee the card')
+
+
+def ids_by_cause(report):
+    return {each.cause: each.id for each in errors(report)}
+
+
+@pytest.mark.parametrize("kind", ["base", "against"])
+def test_a_fine_tune_goes_from_red_to_green_and_red_again_on_a_new_change(
+    parity_cli, tiny_model, fine_tune, kind
+):
+    assert parity_cli("record", tiny_model, "-o", "s.jsonl").exit_code == 0
+    baseline = (f"--{kind}", tiny_model if kind == "base" else "s.jsonl")
+
+    def check():
+        done = parity_cli("check", fine_tune, *baseline, "--backend", "rust", "--report", "r.json")
+        gate = parity_cli("gate", "r.json", "--model", fine_tune, "--require", "hf,rust,baseline")
+        assert gate.exit_code == done.exit_code, gate.stdout
+        return done.exit_code, sorted(
+            each.cause for each in read_report(Path("r.json")).findings if each.blocks
+        )
+
+    assert check() == (1, ["added-token-drift", "template-source"])
+    assert parity_cli("accept", "r.json", *REASON).exit_code == 0
+    policy = Path("pyproject.toml").read_text()
+    assert '# added-token-drift: added tokens: added "<plan>" as' in policy
+    assert check() == (0, [])
+    assert "nothing new" in parity_cli("accept", "r.json", *REASON).stdout
+    page = render_html(read_report(Path("r.json")))
+    assert (
+        "Checked on 20" in page
+        and "run 7" in page
+        and read_report(Path("r.json")).models[0].files["config.json"] in page
+    )
+
+    fine_tune.set_template(fine_tune.template.replace("Plan first.", "Plan it first."))
+    assert check() == (1, ["template-source"])
+    parity_cli("accept", "r.json", *REASON)
+    with fine_tune.editing() as document:
+        document["added_tokens"][-2]["lstrip"] = True
+    assert check() == (1, ["added-token-drift"])
+
+
+def test_an_id_follows_its_change_alone(check, diff, tiny_model, fine_tune):
+    ids = ids_by_cause(diff(tiny_model, fine_tune))
+    for options in (
+        {"suites": ["chat"], "seed": 7},
+        {"suites": ["edge", "invariants"], "backends": ["tokenizers"]},
+    ):
+        assert ids_by_cause(check(fine_tune, base=str(tiny_model), **options)) == ids
+    fine_tune.set("generation_config.json", eos_token_id=[9])
+    with fine_tune.editing() as document:
+        document["normalizer"] = {"type": "Lowercase"}
+    later = ids_by_cause(diff(tiny_model, fine_tune))
+    assert ids.items() < later.items() and {"normalizer-changed", "eos-pad-drift"} <= later.keys()
+
+
+def test_the_diff_says_what_changed_and_only_the_terminal_cuts_it(diff, tiny_model, fine_tune):
+    for number in range(30):
+        fine_tune.add_token(f"<t{number}>")
+    fine_tune.set(model_max_length=77)
+    with fine_tune.editing() as document:
+        document["model"]["merges"].append(document["model"]["merges"].pop(0))
+    report = diff(tiny_model, fine_tune)
+    shown, page = render_terminal(report), render_html(report)
+    for words in (
+        'added "<plan>" as',
+        "(special)",
+        "+{{- bos_token }}Plan first.",
+        "a chat now",
+        "and is 77",
+        "from rank 0 to",
+    ):
+        assert words in shown, shown
+    assert "and 22 more" in shown and "<t29>" not in shown.partition("error:")[0] and "&lt;t29&gt;" in page
+
+
+POLICIES = {
+    "none": "",
+    "comments": '# Ours.\n[project]\nname = "x"  # kept\n\n[tool.parity]\nrequire = ["hf"]   # so\n\n[tool.ruff]\n',
+    "inline": '[tool.parity]\nwaivers = [\n    { finding = "000000000000", reason = "old" },  # why\n]\n',
+    "windows": '\ufeff[tool.parity]\r\n\r\n[[tool.parity.waivers]]\r\nfinding = "000000000000"\r\nreason = "old"\r\n',
+    "dotted": 'tool.parity.promote = ["loss-mask"]\n',
+}
+
+
+@pytest.mark.parametrize("name", POLICIES)
+def test_the_policy_keeps_its_comments_and_layout(parity_cli, tiny_model, fine_tune, name):
+    (path := Path("pyproject.toml")).write_bytes(POLICIES[name].encode())
+    parity_cli("diff", tiny_model, fine_tune, "--report", "r.json")
+    assert parity_cli("accept", "r.json", *REASON).exit_code == 0
+    text = path.read_bytes().decode()
+    lines = iter(text.splitlines(keepends=True))
+    assert all(line in lines for line in POLICIES[name].splitlines(keepends=True)), text
+    assert tomllib.loads(text.removeprefix("\ufeff"))["tool"]["parity"]["waivers"][-1]["reason"] == REASON[1]
+    assert parity_cli("diff", tiny_model, fine_tune).exit_code == 0
+
+
+def test_one_id_and_bad_usage(parity_cli, tiny_model, fine_tune):
+    parity_cli("diff", tiny_model, fine_tune, "--report", "r.json")
+    for arguments in (("0" * 12, *REASON), ("--reason", " "), (*REASON, "--expires", "2020-01-01")):
+        assert parity_cli("accept", "r.json", *arguments).exit_code == 2
+    assert not Path("pyproject.toml").exists()
+    parity_cli("accept", "r.json", ids_by_cause(read_report(Path("r.json")))["template-source"], *REASON)
+    done = parity_cli("diff", tiny_model, fine_tune)
+    assert done.exit_code == 1 and "1 error" in done.stdout and "1 waived" in done.stdout
+
+
+def test_an_undecided_change_names_its_line_and_can_be_accepted(parity_cli, tiny_model, copy_of):
+    folder = copy_of("tiny")
+    folder.set_template(folder.template + "\n{%- if messages[-1].content | reverse == 'arbez' %}!{% endif %}")
+    check = ("check", folder, "--base", tiny_model, "--backend", "rust", "--report", "r.json")
+    gate = ("gate", "r.json", "--model", folder, "--require", "hf,rust,baseline")
+    done = parity_cli(*check)
+    assert (done.exit_code, parity_cli(*gate).exit_code) == (3, 3)
+    assert f"line {folder.template.count(chr(10)) + 1} of this one" in done.stdout
+    parity_cli("accept", "r.json", *REASON)
+    assert (parity_cli(*check).exit_code, parity_cli(*gate).exit_code) == (0, 0)
+    Path("pyproject.toml").write_text(Path("pyproject.toml").read_text() + "expires = 2020-01-01\n")
+    assert parity_cli(*gate).exit_code == 1
+
+
+def test_a_healthy_model_is_quiet_and_ignore_silences_the_rest(parity_cli, model_folder, needs_vllm):
+    check = ("check", model_folder("tinyllama"), "--report", "r.json")
+    check += tuple(f"--suite={each}" for each in ("tabular", "chat", "turns", "streaming", "invariants"))
+    shown = parity_cli(*check).stdout
+    assert shown.count("warning: ") == 3 and "pad is EOS" in shown and "not proven" in shown
+    findings = read_report(Path("r.json")).findings
+    assert len(findings) > 8
+    Path("pyproject.toml").write_text('[tool.parity]\nignore = ["eos-pad-drift"]\n')
+    shown = parity_cli(*check).stdout
+    assert shown.count("warning: ") == 2 and "1 ignored" in shown
+    assert parity_cli("report", "r.json").stdout.count("\nwarning: ") == len(findings)
+
+
+def test_ignore_never_silences_an_error(diff, tiny_model, fine_tune):
+    assert len(errors(diff(tiny_model, fine_tune, ignore=["added-token-drift", "template-source"]))) == 2

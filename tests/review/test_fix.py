@@ -1,0 +1,120 @@
+"""`parity fix`."""
+
+from pathlib import Path
+
+import pytest
+
+from parity.models import resolve_model
+from tests.hub_layout import MISTRAL
+from tests.run import mutations
+
+ONLY = ("--suite", "edge", "--suite", "invariants", "--report", "r.json")
+
+
+def fix(parity_cli, model):
+    before = resolve_model(model).digests()
+    done = parity_cli("fix", "r.json", "--model", model, "-o", "fixed")
+    assert resolve_model(model).digests() == before
+    return done
+
+
+@pytest.mark.parametrize("kind", ["base", "against"])
+def test_it_undoes_what_was_not_accepted_and_nothing_else(parity_cli, tiny_model, fine_tune, kind):
+    parity_cli("record", tiny_model, "-o", "s.jsonl")
+    check = ("--backend", "rust", f"--{kind}", tiny_model if kind == "base" else "s.jsonl", *ONLY)
+    parity_cli("check", fine_tune, *check)
+    parity_cli("accept", "r.json", "--reason", "trained so")
+    fine_tune.set("generation_config.json", eos_token_id=[9], temperature=0.3)
+    with fine_tune.editing() as document:
+        document["normalizer"] = {"type": "Lowercase"}
+    assert parity_cli("check", fine_tune, *check).exit_code == 1
+    done = fix(parity_cli, fine_tune)
+    assert done.exit_code == 0 and "edit: tokenizer.json: normalizer" in done.stdout, done.stdout
+    assert parity_cli("check", "fixed", *check).exit_code == 0
+    assert (
+        "Plan first." in Path("fixed/chat_template.jinja").read_text()
+        and "<plan>" in Path("fixed/tokenizer.json").read_text()
+    )
+    assert "0.3" in Path("fixed/generation_config.json").read_text()
+
+
+def test_what_a_snapshot_cannot_give_back_is_left(parity_cli, tiny_model, copy_of):
+    parity_cli("record", tiny_model, "-o", "s.jsonl")
+    folder = copy_of("tiny").set("generation_config.json", eos_token_id=[9])
+    with folder.editing() as document:
+        del document["model"]["merges"][-5:]
+    parity_cli("check", folder, "--backend", "rust", "--against", "s.jsonl", *ONLY)
+    done = fix(parity_cli, folder)
+    assert (
+        done.exit_code == 1
+        and "repaired: eos-pad-drift" in done.stdout
+        and "left: merges-changed" in done.stdout
+    )
+
+
+def test_with_no_baseline_it_repairs_only_what_needs_none(parity_cli, copy_of):
+    folder = copy_of("tinyllama")
+    parity_cli("check", folder, "--backend", "tokenizers", *ONLY)
+    done = fix(parity_cli, folder)
+    assert (
+        done.exit_code == 1
+        and "how the model was trained" in done.stdout
+        and done.stdout.count("choice") == 2
+    )
+    assert not Path("fixed").exists()
+    folder = copy_of("tiny")
+    with folder.editing() as document:
+        document["truncation"] = {
+            "direction": "Right",
+            "max_length": 4,
+            "strategy": "LongestFirst",
+            "stride": 0,
+        }
+    assert parity_cli("check", folder, "--backend", "tokenizers", *ONLY).exit_code == 1
+    assert fix(parity_cli, folder).exit_code == 0
+
+
+def test_with_a_baseline_it_ships_the_pipeline_that_training_built(parity_cli, model_folder, copy_of):
+    folder = copy_of("tinyllama")
+    check = ("--backend", "tokenizers", "--base", model_folder("tinyllama"), *ONLY)
+    assert parity_cli("check", folder, *check).exit_code == 1
+    assert fix(parity_cli, folder).exit_code == 0 and parity_cli("check", "fixed", *check).exit_code == 0
+
+
+def test_a_serve_flag_is_printed(parity_cli, tiny_model, needs_vllm):
+    Path("other.jinja").write_text("{{ messages[0].content }}")
+    parity_cli(
+        "check",
+        tiny_model,
+        "--suite",
+        "chat",
+        "--serve-args",
+        "--chat-template other.jinja",
+        "--report",
+        "r.json",
+    )
+    done = fix(parity_cli, tiny_model)
+    assert done.exit_code == 1 and "flag  Serve without --chat-template" in done.stdout
+
+
+def test_it_refuses_a_stale_report_and_a_folder_in_use(parity_cli, tiny_model, fine_tune):
+    parity_cli("diff", tiny_model, fine_tune, "--report", "r.json")
+    for output in (fine_tune, fine_tune / "fixed", tiny_model / "fixed", "."):
+        assert parity_cli("fix", "r.json", "--model", fine_tune, "-o", output).exit_code == 2
+    done = fix(parity_cli, fine_tune.set(model_max_length=77))
+    assert done.exit_code == 2 and "as it is now" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "swap_two_ids",
+        "cut_the_merges_short",
+        "flip_lstrip",
+        "a_token_in_the_config_only",
+        "another_eos_token",
+        "no_template",
+    ],
+)
+def test_damaged_folders_are_repaired(model_folder, edit, tmp_path, pool):
+    assert mutations.repaired(str(model_folder(MISTRAL)), edit, 0, tmp_path, pool) == "repaired"
