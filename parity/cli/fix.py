@@ -67,6 +67,8 @@ def _lines(repair: Repair, report: Report, output: Path) -> list[str]:
     if not repair.edits:
         why = "no edit of the folder helps" if repair.exit_code else "there is nothing to repair"
         return [*lines, f"{verdict}: {why}, so no copy was written"]
+    if any(each.changed for each in repair.repaired):
+        lines.append("If the model was trained with one of these changes, accept that and run this again.")
     removed = f", and delete {visible(', '.join(repair.removed))} there" if repair.removed else ""
     return [
         *lines,

@@ -13,6 +13,8 @@ from parity.models.files import MISTRAL_WEIGHTS, matches
 from parity.storage import read_bytes
 from parity.text import as_json
 
+_MOST_COMPARED = 2_000
+
 
 class Draft:
     def __init__(self, model: Model) -> None:
@@ -85,6 +87,14 @@ class Draft:
 def _in_words(was: Any, now: Any) -> str:
     if ABSENT in (was, now):
         return f"added as {as_json(now, 100)}" if was == ABSENT else f"removed (it was {as_json(was, 100)})"
+    if isinstance(was, list) and isinstance(now, list) and max(len(was), len(now)) <= _MOST_COMPARED:
+        gone, new = (
+            [each for each in ours if each not in theirs] for ours, theirs in ((was, now), (now, was))
+        )
+        if said := [
+            f"{verb} {as_json(each, 300)}" for verb, each in (("removed", gone), ("added", new)) if each
+        ]:
+            return ", ".join(said)
     if isinstance(was, list | dict) and isinstance(now, list | dict) and min(len(was), len(now)) > 20:
         return f"replaced ({len(was):,} entries, now {len(now):,})"
     return f"{as_json(was, 100)} becomes {as_json(now, 100)}"

@@ -57,7 +57,7 @@ def target_of(
 
     A report starts no interpreter, calls no server and runs no code, unless the user names those again.
     """
-    recorded = list(dict.fromkeys(cell.backend for cell in entry.cells))
+    recorded = list(dict.fromkeys([entry.reference, *(cell.backend for cell in entry.cells)]))
     usable = [each for each in recorded if each in named or (is_built_in(each) and not reaches_outside(each))]
     missing = [
         f"{each}, which a report does not start: name it with --backend"

@@ -9,8 +9,8 @@ from parity.report.schema import ModelReport, Report
 from parity.text import plural, visible
 
 _FOLDED = {
-    "upstream": ("known upstream fault", "that any model has"),
-    "unchosen": ("hazard", "of routes and inputs that this run did not choose"),
+    "upstream": ("known upstream fault", "of the libraries, whatever the model"),
+    "unchosen": ("hazard", "of routes and uses that this run did not choose"),
 }
 _LONGEST_SHARED_LINE = 200
 

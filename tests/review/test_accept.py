@@ -89,9 +89,10 @@ def test_the_diff_says_what_changed_and_only_the_terminal_cuts_it(diff, tiny_mod
 
 POLICIES = {
     "none": "",
-    "comments": '# Ours.\n[project]\nname = "x"  # kept\n\n[tool.parity]\nrequire = ["hf"]   # so\n\n[tool.ruff]\n',
+    "comments": '# Ours.\n[project]\nname = "x"  # kept\n\n[tool.parity]\nignore = []   # so\n\n[tool.z]\n',
     "inline": '[tool.parity]\nwaivers = [\n    { finding = "000000000000", reason = "old" },  # why\n]\n',
-    "windows": '\ufeff[tool.parity]\r\n\r\n[[tool.parity.waivers]]\r\nfinding = "000000000000"\r\nreason = "old"\r\n',
+    "windows": "\ufeff[tool.parity]\r\n\r\n[[tool.parity.waivers]]\r\n"
+    'finding = "000000000000"\r\nreason = "old"\r\n',
     "dotted": 'tool.parity.promote = ["loss-mask"]\n',
 }
 
@@ -133,13 +134,13 @@ def test_an_undecided_change_names_its_line_and_can_be_accepted(parity_cli, tiny
 
 
 def test_a_healthy_model_is_quiet_and_ignore_silences_the_rest(parity_cli, model_folder, needs_vllm):
-    check = ("check", model_folder("tinyllama"), "--report", "r.json")
+    check = ("check", model_folder("smollm2"), "--report", "r.json")
     check += tuple(f"--suite={each}" for each in ("tabular", "chat", "turns", "streaming", "invariants"))
     shown = parity_cli(*check).stdout
-    assert shown.count("warning: ") == 3 and "pad is EOS" in shown and "not proven" in shown
+    assert shown.count("warning: ") == 3 and "no entry for some bytes" in shown and "not proven" in shown
     findings = read_report(Path("r.json")).findings
     assert len(findings) > 8
-    Path("pyproject.toml").write_text('[tool.parity]\nignore = ["eos-pad-drift"]\n')
+    Path("pyproject.toml").write_text('[tool.parity]\nignore = ["lossy-bytes"]\n')
     shown = parity_cli(*check).stdout
     assert shown.count("warning: ") == 2 and "1 ignored" in shown
     assert parity_cli("report", "r.json").stdout.count("\nwarning: ") == len(findings)

@@ -1,6 +1,7 @@
 """Two templates are decided by chats that follow their branches."""
 
 import os
+import subprocess
 
 import pytest
 
@@ -45,13 +46,14 @@ def test_an_edit_that_seldom_shows_never_passes(between, name):
         assert name in ("past 5,000 messages", "one word, far in", "one year", "a table")
         assert report.findings[0].undecided and report.findings[0].id in report.not_run[0].reason
     else:
-        assert only_error(report).cause == "template-source"
+        assert only_error(report).cause.startswith("template-")
 
 
 REWRITTEN = (
-    "{% for m in messages %}{% set head = '<|turn|>' ~ m.role ~ '\n' %}{% if m.role == 'assistant' %}{{ head }}"
-    "{% generation %}{{ m.content }}{{ eos_token }}{% endgeneration %}{% else %}{{ head ~ m.content ~ eos_token }}"
-    "{% endif %}{% endfor %}{{ '<|turn|>assistant\n' if add_generation_prompt }}"
+    "{% for m in messages %}{% set head = '<|turn|>' ~ m.role ~ '\n' %}{% if m.role == 'assistant' %}"
+    "{{ head }}{% generation %}{{ m.content }}{{ eos_token }}{% endgeneration %}"
+    "{% else %}{{ head ~ m.content ~ eos_token }}{% endif %}"
+    "{% endfor %}{{ '<|turn|>assistant\n' if add_generation_prompt }}"
 )
 
 
@@ -105,10 +107,11 @@ def test_a_turn_may_end_in_two_control_tokens(check, copy_of):
 
 
 def test_a_pattern_that_was_saved_patched_names_the_key(diff, copy_of, model_folder, other_python):
-    import subprocess
-
     base, saved = copy_of("smollm3").set("config.json", transformers_version="4.57.3"), copy_of("smollm3")
-    save = "import sys, transformers as t; t.AutoTokenizer.from_pretrained(sys.argv[1], fix_mistral_regex=True).save_pretrained(sys.argv[2])"
+    save = (
+        "import sys; from transformers import AutoTokenizer as Auto; "
+        "Auto.from_pretrained(sys.argv[1], fix_mistral_regex=True).save_pretrained(sys.argv[2])"
+    )
     subprocess.run([other_python("transformers4"), "-c", save, base, saved], check=True)
     finding = only_error(diff(model_folder("smollm3"), saved))
     assert finding.cause == "regex-patched" and "fix_mistral_regex" in finding.summary

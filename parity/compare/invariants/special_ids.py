@@ -64,6 +64,7 @@ def _pads_with_eos(inspected: InspectedModel, _: None) -> Iterator[Violation]:
         yield Violation(
             "pad is EOS, so masking padding by ID also hides every EOS from the loss",
             values={"pad": pad, "eos": pad},
+            incidental=True,  # Most models do so. Trained rows show whether a trainer masked by ID.
         )
 
 

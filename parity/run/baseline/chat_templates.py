@@ -84,7 +84,7 @@ def compare_templates(pair: Pair, old: Facts, new: Facts, outcome: Outcome) -> l
         searched = None
         # Another change, such as a new token, may part the two on a chat that both render alike.
         if may_be_alike and not only_marks and all(map(_is_rendered_alike, shown)):
-            searched = _search(pair.other, [before or "", after or ""], chats)
+            searched = _search(pair.other, [before or "", after or ""], _rendered_by(pair.reference, chats))
         if searched:
             found = [replace(chat, template=given) for chat in searched.differing + searched.kept]
             shown += next(mismatches_by_batch(pair, [list(found)], outcome))
@@ -108,8 +108,13 @@ def _is_rendered_alike(mismatch: Mismatch) -> bool:
     return mismatch.expected.text is not None and mismatch.expected.text == mismatch.actual.text
 
 
+def _rendered_by(side: Side, chats: list[Chat]) -> list[Chat]:
+    asked = [chat for chat in chats if side.can(chat) and not chat.continue_final_message]
+    return [chat for chat, answer in zip(asked, side.answer(asked), strict=True) if not answer.is_refusal]
+
+
 def _search(side: Side, templates: list[str], chats: list[Chat]) -> _Searched | None:
-    seeds: list[Any] = msgspec.to_builtins([chat for chat in chats if not chat.continue_final_message])
+    seeds: list[Any] = msgspec.to_builtins(chats)
     try:
         found = (
             side.call("search_templates", templates, seeds, FROZEN_DATE) if isinstance(side, Loaded) else None
@@ -171,9 +176,7 @@ def with_rendered_chat(
         *(each.case for each in shown if isinstance(each.case, Chat) and each.case.template is None),
     ]
     rendered = ([_rendered(side.ask(replace(chat, template=each))) for each in (old, new)] for chat in chats)
-    before, after = next(
-        (each for each in rendered if each[0] != each[1]), [_rendered(side.ask(_SAMPLE))] * 2
-    )
+    before, after = next((each for each in rendered if each[0] != each[1]), (None, None))
     return [replace(each, before=before, after=after) if each.part == TEMPLATES else each for each in changes]
 
 
