@@ -104,10 +104,15 @@ class Transformers(Adapter):
 
         from .template_search import search
 
-        with frozen_clock(date):
-            return search(
-                _compile_jinja_template("").environment, templates, self.tokenizer.special_tokens_map, seeds
+        def render(chat: Json, template: str) -> Any:
+            options = template_arguments({"continue_final_message": False, **chat})
+            return self.tokenizer.apply_chat_template(
+                chat["messages"], chat_template=template, tokenize=False, **options
             )
+
+        environment = _compile_jinja_template("").environment
+        with frozen_clock(date):
+            return search(environment, templates, self.tokenizer.special_tokens_map, seeds, render)
 
     def mask(self, case: Json) -> Json:
         options = {**case["template_kwargs"], "tools": case["tools"], "chat_template": case["template"]}

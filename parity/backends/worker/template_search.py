@@ -7,7 +7,8 @@ The search is seeded and bounded by a count, so its result is the same on every 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -23,9 +24,13 @@ _ENOUGH_DIFFERENCES = 5
 _MOST_CONSTANTS = 60
 _SMALL_CHAT = 4_000
 
+Render = Callable[[Json, str], Any]
+"""Renders a chat with a template as transformers does, which tidies the messages first."""
+
 
 class _Search:
-    def __init__(self, environment: Any, sources: list[str], tokens: Json) -> None:
+    def __init__(self, environment: Any, sources: list[str], tokens: Json, render: Render) -> None:
+        self._sources, self._render_really = sources, render
         self.templates, self._tokens = [Traced(environment, each) for each in sources], tokens
         self.edit = Edit(*(each.tree for each in self.templates))
         self.maker = ChatMaker(environment, sources)
@@ -53,6 +58,13 @@ class _Search:
         except Exception as error:
             return None, type(error) is TemplateError  # `raise_exception` raises this very class.
 
+    def _really_differs(self, chat: Json) -> bool:
+        texts = []
+        for source in self._sources:
+            with suppress(Exception):
+                texts.append(self._render_really(chat, source))
+        return len(texts) == 1 or len(set(texts)) == 2
+
     def attempt(self, chats: Iterable[Json], well_formed: bool = True) -> None:
         """A chat that breaks the old template shows nothing. Nor does a malformed one that breaks the new."""
         for chat in chats:
@@ -62,7 +74,7 @@ class _Search:
             (was, old_is_sound), (now, new_is_sound) = (self._render(each, chat) for each in self.templates)
             left = [untaken - each.taken for untaken, each in zip(self.untaken, self.templates)]
             if was != now and old_is_sound and (new_is_sound or well_formed):
-                self.differing.append(chat)
+                self.differing += [chat] if self._really_differs(chat) else []
             elif old_is_sound and new_is_sound and left != self.untaken:
                 self.untaken = left
                 self.kept.append(chat)
@@ -80,8 +92,8 @@ class _Search:
         ]
 
 
-def search(environment: Any, sources: list[str], tokens: Json, seeds: list[Json]) -> Json:
-    found = _Search(environment, sources, tokens)
+def search(environment: Any, sources: list[str], tokens: Json, seeds: list[Json], render: Render) -> Json:
+    found = _Search(environment, sources, tokens, render)
     maker, constants = found.maker, found.edit.constants()
     words = [each for each in constants if isinstance(each, str) and each.strip()]
     numbers = [each for each in constants if type(each) is int]
