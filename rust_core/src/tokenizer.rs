@@ -144,6 +144,20 @@ impl Tokenizer {
         trace::trace(pipeline, model, text.to_utf8(&mut Vec::new())?, split_special_tokens)
     }
 
+    /// Returns what `trace` does, and far sooner, given the text's own IDs.
+    #[doc(hidden)]
+    pub fn trace_encoded(
+        &self,
+        text: Text,
+        ids: &[TokenId],
+        split_special_tokens: bool,
+    ) -> Result<Vec<TracedToken>> {
+        match self.encoder.place(text.to_utf8(&mut Vec::new())?, ids, split_special_tokens) {
+            Some(placed) => Ok(placed),
+            None => self.trace(text, split_special_tokens),
+        }
+    }
+
     /// Returns a token as the vocabulary spells it, or the text that it matched if it is an added one.
     pub fn spelling<'a>(&'a self, token: &'a TracedToken) -> &'a str {
         token.spelling(&self.encoder.model)

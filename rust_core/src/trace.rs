@@ -69,7 +69,8 @@ pub fn trace(
     Ok(traced)
 }
 
-fn count_in_characters(text: &str, tokens: &mut [TracedToken]) {
+/// Turns offsets in bytes into offsets in characters.
+pub fn count_in_characters(text: &str, tokens: &mut [TracedToken]) {
     let mut count = 0;
     let character_of_byte = text.bytes().map(|byte| {
         count += u32::from(!is_continuation(byte));

@@ -1,17 +1,38 @@
 """The part of `test_vllm.py` that runs inside vLLM's processes."""
 
+import hashlib
 import json
 import os
 import sys
+from importlib import import_module
 from pathlib import Path
 
 from parity.tokenizer.counts import calls
+
+SCHEMA = {"type": "object", "properties": {"port": {"type": "string"}}, "required": ["port"]}
+GRAMMAR_BACKENDS = ("Xgrammar", "Guidance", "Outlines")
 
 
 async def report_calls(request, call_next):
     response = await call_next(request)
     response.headers["core-calls"] = json.dumps(calls)
     return response
+
+
+def allowed_tokens(backend, config, tokenizer):
+    """Walks a JSON schema as vLLM's engine does, and returns a digest of the tokens allowed at each step."""
+    from vllm.v1.structured_output.backend_types import StructuredOutputOptions
+    from vllm.v1.structured_output.utils import allocate_token_bitmask
+
+    module = import_module(f"vllm.v1.structured_output.backend_{backend.lower()}")
+    engine = getattr(module, f"{backend}Backend")(config, tokenizer=tokenizer, vocab_size=len(tokenizer))
+    grammar = engine.compile_grammar(StructuredOutputOptions.JSON, json.dumps(SCHEMA))
+    bitmask, steps = allocate_token_bitmask(1, len(tokenizer)), []
+    for piece in ['{"', "port", '":', '▁"', "é", "你", '"}']:
+        grammar.fill_bitmask(bitmask, 0)
+        accepted = grammar.accept_tokens("x", [tokenizer.convert_tokens_to_ids(piece)])
+        steps.append([accepted, hashlib.sha256(bitmask.numpy().tobytes()).hexdigest()])
+    return steps
 
 
 def run(model, text, mode, **overrides):
@@ -24,7 +45,8 @@ def run(model, text, mode, **overrides):
     from vllm.v1.engine.detokenizer import IncrementalDetokenizer
 
     config = ModelConfig(model=model, tokenizer_mode=mode, **overrides)
-    renderer = renderer_from_config(VllmConfig(model_config=config, device_config=DeviceConfig("cpu")))
+    config = VllmConfig(model_config=config, device_config=DeviceConfig("cpu"))
+    renderer = renderer_from_config(config)
     tokenizer = renderer.tokenizer
     ids = tokenizer.encode(text)
 
@@ -71,6 +93,7 @@ def run(model, text, mode, **overrides):
     return {
         "results": results,
         "answered": answered,
+        "grammars": {backend: allowed_tokens(backend, config, tokenizer) for backend in GRAMMAR_BACKENDS},
         "untouched": untouched,
         "detokenizer": type(detokenizer()).__name__,
     }

@@ -13,6 +13,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from tests.servers import render_server
+from tests.tokenizer.in_vllm import GRAMMAR_BACKENDS
 
 pytestmark = [
     pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed"),
@@ -65,6 +66,14 @@ def test_the_core_answers_each_operation_as_stock_does(runs, way):
     assert answered["completion"] == answered["chat"] == answered["truncated"] == ["encode"]
     assert answered["decode"] == ["decode"]
     assert all("stream" in answered[name] for name in ("stream", "broken stream", "stream without spaces"))
+
+
+@pytest.mark.parametrize("way", ["mode", "variable"])
+@pytest.mark.parametrize("backend", GRAMMAR_BACKENDS)
+def test_structured_output_allows_the_same_tokens(runs, way, backend):
+    steps = runs[way]["grammars"][backend]
+    assert steps == runs["not asked"]["grammars"][backend]
+    assert all(accepted for accepted, _ in steps) and len({mask for _, mask in steps}) > 3
 
 
 def test_a_real_render_server_answers_from_the_core(model, tmp_path):

@@ -94,13 +94,28 @@ impl Shared<Py<PyInt>> {
     /// through the list is never freed.
     #[inline]
     pub fn list<'py>(&self, py: Python<'py>, ids: &[TokenId]) -> PyResult<Bound<'py, PyList>> {
-        let int = |&id: &TokenId| match self.get(id, || PyInt::new(py, id).unbind()) {
-            Some(shared) => shared.bind(py).clone(),
-            None => PyInt::new(py, id),
-        };
-        let list = PyList::new(py, ids.iter().map(int))?;
-        // SAFETY: it is a live list. CPython allows any to be untracked, and checks for that when freeing one.
-        unsafe { ffi::PyObject_GC_UnTrack(list.as_ptr().cast()) };
-        Ok(list)
+        PyList::new(py, ids.iter().map(|&id| self.int(py, id))).map(untracked)
     }
+
+    /// Builds a Python list of pairs, of which the cycle collector is not told either.
+    pub fn pairs<'py>(&self, py: Python<'py>, pairs: &[(u32, u32)]) -> PyResult<Bound<'py, PyList>> {
+        let pair = |&(start, end)| PyTuple::new(py, [self.int(py, start), self.int(py, end)]).map(untracked);
+        PyList::new(py, pairs.iter().map(pair).collect::<PyResult<Vec<_>>>()?).map(untracked)
+    }
+
+    #[inline(always)]
+    fn int<'py>(&self, py: Python<'py>, value: u32) -> Bound<'py, PyInt> {
+        match self.get(value, || PyInt::new(py, value).unbind()) {
+            Some(shared) => shared.bind(py).clone(),
+            None => PyInt::new(py, value),
+        }
+    }
+}
+
+#[inline(always)]
+fn untracked<T>(container: Bound<'_, T>) -> Bound<'_, T> {
+    // SAFETY: it is a live list or tuple. CPython allows either to be untracked, and checks for that when
+    // freeing one.
+    unsafe { ffi::PyObject_GC_UnTrack(container.as_ptr().cast()) };
+    container
 }

@@ -131,7 +131,9 @@ impl Encoding {
 
     #[getter]
     fn offsets<'py>(&self, py: Python<'py>) -> Column<'py> {
-        self.column(py, "offsets", || self.traced(py, |token| token.offsets))
+        self.column(py, "offsets", || {
+            self.call.engine.ints.pairs(py, &self.traced(py, |token| token.offsets)?)
+        })
     }
 
     #[getter]

@@ -49,8 +49,12 @@ impl Call {
         let mut tokens = Vec::new();
         for (index, word) in strings.zip(0..) {
             let text = convert::text(self.strings.bind(py).get_borrowed_item(index)?)?;
+            let (tokenizer, ids) = (&self.engine.tokenizer, self.ids.span(index..index + 1));
             let traced =
-                work_on(py, &[text], || self.engine.tokenizer.trace(text, self.split_special_tokens))?;
+                work_on(py, &[text], || tokenizer.trace_encoded(text, ids, self.split_special_tokens))?;
+            if !self.is_pretokenized {
+                return Ok(traced);
+            }
             let word = Some(word).filter(|_| self.is_pretokenized);
             tokens.extend(traced.into_iter().map(|token| TracedToken { word: word.or(token.word), ..token }));
         }

@@ -1,8 +1,11 @@
 //! Turns a word, as it stands in the text, straight into the symbols that BPE starts from.
 
+use std::hint::select_unpredictable;
+
 use super::seeds::Seeds;
 use super::whole_words::WholeWords;
 use crate::model::{Merge, Model};
+use crate::pages::Pages;
 use crate::unicode::{code_at, sole_character};
 use crate::{Result, TokenId, byte_alphabet};
 
@@ -23,16 +26,42 @@ impl Alphabet {
             words.prefetch(word);
         }
     }
-    /// Gives the symbols that a word starts out as. The word must be valid UTF-8.
+
+    /// Returns the symbols that a word starts out as. The word must be valid UTF-8.
     #[inline]
-    pub fn symbols(&self, model: &Model, word: &[u8], symbols: &mut Vec<TokenId>) -> Result<()> {
-        symbols.clear();
-        match self {
-            Self::Bytes(bytes) => bytes.symbols(word, symbols),
-            Self::Characters(characters) => characters.symbols(model, word, symbols),
-            Self::Spelled => model.symbols(&String::from_utf8_lossy(word), |id, _| symbols.push(id))?,
+    pub fn symbols<'r>(&self, model: &Model, word: &[u8], room: &'r mut Room) -> Result<&'r [TokenId]> {
+        let count = match self {
+            Self::Bytes(bytes) => bytes.symbols(word, room.for_bytes(word.len())),
+            Self::Characters(characters) => characters.symbols(model, word, room.for_bytes(word.len())),
+            Self::Spelled => {
+                room.spelled.clear();
+                model.symbols(&String::from_utf8_lossy(word), |id, _| room.spelled.push(id))?;
+                return Ok(&room.spelled);
+            }
+        };
+        Ok(&room.by_byte[..count])
+    }
+}
+
+/// Where a word's symbols are written.
+pub struct Room {
+    /// A very long word's symbols are most of its memory, so they lie on huge pages.
+    by_byte: Pages<TokenId>,
+    spelled: Vec<TokenId>,
+}
+
+impl Room {
+    pub fn new() -> Self {
+        Self { by_byte: Pages::zeroed(1 << 10), spelled: Vec::new() }
+    }
+
+    /// Returns room for one symbol for each byte of a word.
+    #[inline]
+    fn for_bytes(&mut self, bytes: usize) -> &mut [TokenId] {
+        if self.by_byte.len() < bytes {
+            self.by_byte = Pages::zeroed(bytes + bytes / 8);
         }
-        Ok(())
+        &mut self.by_byte
     }
 }
 
@@ -94,25 +123,42 @@ impl Bytes {
         Some(Self { ids, seeds: Seeds::new(model, merges, &raw, &ids), whole_words })
     }
 
+    /// Writes the word's symbols, and returns their number.
     #[inline]
-    fn symbols(&self, word: &[u8], symbols: &mut Vec<TokenId>) {
+    fn symbols(&self, word: &[u8], symbols: &mut [TokenId]) -> usize {
         if let Some(id) = self.whole_words.as_ref().and_then(|words| words.get(word)) {
-            return symbols.push(id);
+            symbols[0] = id;
+            return 1;
         }
-        let mut at = 0;
+        let (mut at, mut count) = (0, 0);
+        // Whether a character has a seed cannot be guessed, so its bytes are always written, and then
+        // perhaps taken back.
+        let write = |byte: u8, symbols: &mut [TokenId], count: usize| {
+            let id = self.ids[usize::from(byte)];
+            symbols[count] = id.unwrap_or(0);
+            count + usize::from(id.is_some())
+        };
         while at < word.len() {
+            if word[at].is_ascii() {
+                (at, count) = (at + 1, write(word[at], symbols, count));
+                continue;
+            }
             let (code, len) = code_at(word, at);
             // Outside the word there is no neighbour, so any byte may stand in.
             let byte = |at: usize| word.get(at).copied().unwrap_or(b'0');
-            match (len > 1).then(|| self.seeds.get(code, byte(at.wrapping_sub(1)), byte(at + len))).flatten()
-            {
-                Some(id) => symbols.push(id),
-                None => {
-                    word[at..at + len].iter().for_each(|&byte| symbols.extend(self.ids[usize::from(byte)]))
+            let (seed, is_safe) = self.seeds.get(code, byte(at.wrapping_sub(1)), byte(at + len));
+            let spelled = match word[at..at + len] {
+                [first, second, third] => {
+                    let count = write(first, symbols, count);
+                    let count = write(second, symbols, count);
+                    write(third, symbols, count)
                 }
-            }
-            at += len;
+                ref bytes => bytes.iter().fold(count, |count, &byte| write(byte, symbols, count)),
+            };
+            symbols[count] = select_unpredictable(is_safe, seed, symbols[count]);
+            (at, count) = (at + len, select_unpredictable(is_safe, count + 1, spelled));
         }
+        count
     }
 }
 
@@ -144,9 +190,14 @@ impl Characters {
             .then_some(Self { ids })
     }
 
+    /// Writes the word's symbols, and returns their number.
     #[inline]
-    fn symbols(&self, model: &Model, word: &[u8], symbols: &mut Vec<TokenId>) {
-        let mut at = 0;
+    fn symbols(&self, model: &Model, word: &[u8], symbols: &mut [TokenId]) -> usize {
+        let (mut at, mut count) = (0, 0);
+        let mut write = |id| {
+            symbols[count] = id;
+            count += 1;
+        };
         while at < word.len() {
             let (code, len) = code_at(word, at);
             let bytes = &word[at..at + len];
@@ -155,10 +206,13 @@ impl Characters {
                 None => model.vocab.id(&String::from_utf8_lossy(bytes)),
             };
             match id {
-                Some(id) => symbols.push(id),
-                None => symbols.extend(bytes.iter().filter_map(|&byte| model.byte_tokens[usize::from(byte)])),
+                Some(id) => write(id),
+                None => {
+                    bytes.iter().filter_map(|&byte| model.byte_tokens[usize::from(byte)]).for_each(&mut write)
+                }
             }
             at += len;
         }
+        count
     }
 }

@@ -113,27 +113,27 @@ impl Cache {
         let (slots, seeds) = (&*self.slots, self.seeds);
         for (&end, query) in ends.iter().zip(queries) {
             let len = end as usize - start;
-            *query = match (MASKS.get(len), padded.get(start..start + 16)) {
+            let key = match (MASKS.get(len), padded.get(start..start + 16)) {
                 (Some(mask), Some(bytes)) => {
                     let [low, high]: Key = bytemuck::pod_read_unaligned(bytes);
-                    let key =
-                        [u64::from_le(low) & mask[0], u64::from_le(high) & mask[1] | (len as u64) << 56];
-                    Query { key, hash: hash(key, seeds) }
+                    [u64::from_le(low) & mask[0], u64::from_le(high) & mask[1] | (len as u64) << 56]
                 }
-                _ => self.long_query(&padded[start..end as usize]),
+                _ => self.long_key(&padded[start..end as usize]).into(),
             };
-            prefetch_index(slots, query.hash as usize & (slots.len() - 1));
+            let hash = hash(key, seeds);
+            *query = Query { key, hash };
+            prefetch_index(slots, hash as usize & (slots.len() - 1));
             start = end as usize;
         }
     }
 
+    /// A pair comes back in registers. An array would put every word's key on the stack.
     #[cold]
-    fn long_query(&self, word: &[u8]) -> Query {
-        if !is_worth_keeping(word) {
-            return Query { key: [0, HASHED], hash: 0 };
+    fn long_key(&self, word: &[u8]) -> (u64, u64) {
+        match is_worth_keeping(word) {
+            true => (self.hasher.hash_one(word), HASHED | word.len() as u64),
+            false => (0, HASHED),
         }
-        let key = [self.hasher.hash_one(word), HASHED | word.len() as u64];
-        Query { key, hash: hash(key, self.seeds) }
     }
 
     /// Answers queries up to the first that is not an easy hit, and gives their number.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::alphabet::Alphabet;
+use super::alphabet::{Alphabet, Room};
 use crate::model::{LONG_WORD, Merger, Model, Token, merge_word};
 use crate::{Result, TokenId};
 
@@ -20,14 +20,13 @@ pub struct Misses {
     merger: Box<Merger>,
     /// The misses that are in the merger.
     merging: Vec<usize>,
-    symbols: Vec<TokenId>,
     tokens: Vec<Token>,
 }
 
 impl Misses {
     pub fn new() -> Self {
-        let (misses, bytes, ids, merging, symbols, tokens) = Default::default();
-        Self { misses, bytes, ids, merger: Merger::new(), merging, symbols, tokens }
+        let (misses, bytes, ids, merging, tokens) = Default::default();
+        Self { misses, bytes, ids, merger: Merger::new(), merging, tokens }
     }
 
     pub fn len(&self) -> usize {
@@ -57,19 +56,19 @@ impl Misses {
         self.misses.iter().filter_map(|miss| Some((miss.slot?, &self.ids[miss.ids.clone()])))
     }
 
-    pub fn resolve(&mut self, model: &Model, alphabet: &Alphabet) -> Result<()> {
+    pub fn resolve(&mut self, model: &Model, alphabet: &Alphabet, room: &mut Room) -> Result<()> {
         for index in 0..self.misses.len() {
-            alphabet.symbols(model, &self.bytes[self.misses[index].bytes.clone()], &mut self.symbols)?;
-            if let [id] = self.symbols[..] {
+            let symbols = alphabet.symbols(model, &self.bytes[self.misses[index].bytes.clone()], room)?;
+            if let [id] = *symbols {
                 self.misses[index].ids = self.ids.len()..self.ids.len() + 1;
                 self.ids.push(id);
-            } else if self.symbols.len() >= LONG_WORD {
+            } else if symbols.len() >= LONG_WORD {
                 self.finish_merging(model);
-                merge_word(&mut self.merger, &model.pairs, &self.symbols, &mut self.tokens);
+                merge_word(&mut self.merger, &model.pairs, symbols, &mut self.tokens);
                 self.misses[index].ids = self.ids.len()..self.ids.len() + self.tokens.len();
                 self.ids.extend(self.tokens.iter().map(|token| token.id));
             } else {
-                while !self.merger.add(&self.symbols) {
+                while !self.merger.add(symbols) {
                     self.finish_merging(model);
                 }
                 self.merging.push(index);

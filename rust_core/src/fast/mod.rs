@@ -5,6 +5,7 @@ mod cache;
 mod chunks;
 mod misses;
 mod output;
+mod placing;
 mod plan;
 mod seeds;
 mod whole_words;

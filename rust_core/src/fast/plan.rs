@@ -26,6 +26,7 @@ pub struct Plan {
     /// How much of the pipeline still runs.
     pub depth: Depth,
     pub tracks_origins: bool,
+    pub merges_only_text: bool,
     pub marking: Option<Marking>,
     pub cutter: Cutter,
     pub alphabet: Alphabet,
@@ -36,6 +37,7 @@ impl Plan {
         let plain = Self {
             depth: pipeline.full_depth(),
             tracks_origins: pipeline.needs_origins(),
+            merges_only_text: model.merges_only_text(merges),
             marking: None,
             cutter: Cutter::None,
             alphabet: Alphabet::Spelled,

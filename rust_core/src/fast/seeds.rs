@@ -67,12 +67,12 @@ impl Seeds {
         table
     }
 
-    /// Returns the character's token, if the character may start out as that token between these two bytes.
+    /// Returns the character's token, and whether it may start out as that token between these two bytes.
     #[inline(always)]
-    pub fn get(&self, code: u32, before: u8, after: u8) -> Option<TokenId> {
-        let seed = self.seeds.get(code as usize)?;
+    pub fn get(&self, code: u32, before: u8, after: u8) -> (TokenId, bool) {
+        let seed = self.seeds.get(code as usize).copied().unwrap_or_default();
         let risky = |set: u16, byte: u8| self.sets[usize::from(set)][usize::from(byte / 64)] >> (byte % 64);
-        ((risky(seed.before, before) | risky(seed.after, after)) & 1 == 0).then_some(seed.id)
+        (seed.id, (risky(seed.before, before) | risky(seed.after, after)) & 1 == 0)
     }
 }
 

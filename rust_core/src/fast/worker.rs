@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Encoder;
+use super::alphabet::Room;
 use super::cache::{Answer, Cache, MOST_WAITING, Query, is_worth_keeping};
 use super::misses::Misses;
 use super::output::Output;
@@ -22,6 +23,7 @@ pub struct Worker {
     queries: [Query; MOST_IN_GROUP],
     cache: Cache,
     misses: Misses,
+    symbols: Room,
 }
 
 impl Worker {
@@ -34,6 +36,7 @@ impl Worker {
             queries: [Query::default(); _],
             cache: Cache::new(),
             misses: Misses::new(),
+            symbols: Room::new(),
         })
     }
 
@@ -46,7 +49,7 @@ impl Worker {
         }
         if self.output.capacity().max(self.utf8.capacity()).max(self.padded.capacity()) > KEPT_ITEMS {
             (self.output, self.utf8, self.padded) = Default::default();
-            self.misses = Misses::new();
+            (self.misses, self.symbols) = (Misses::new(), Room::new());
         }
     }
 
@@ -137,7 +140,7 @@ impl Worker {
     #[inline(never)]
     fn settle(&mut self, encoder: &Encoder) -> Result<()> {
         if self.misses.len() > 0 {
-            self.misses.resolve(&encoder.model, &encoder.plan.alphabet)?;
+            self.misses.resolve(&encoder.model, &encoder.plan.alphabet, &mut self.symbols)?;
             self.cache.complete(self.misses.for_cache());
         }
         self.output.settle(|miss| self.misses.ids(miss));

@@ -15,6 +15,8 @@ pub fn check(tokenizer: &Tokenizer, text: &str) {
         let (Ok(batch), Ok(traced)) = (batch, tokenizer.trace(text.into(), flag)) else { continue };
         let ids: Vec<u32> = traced.iter().map(|token| token.id).collect();
         assert!(batch.rows().eq([&ids, &ids]), "the fast path and the plain one differ on {text:?}");
+        let placed = tokenizer.trace_encoded(text.into(), &ids, flag);
+        assert_eq!(placed.ok().as_ref(), Some(&traced), "offsets from IDs differ on {text:?}");
 
         let strategy = TruncationStrategy::LongestFirst;
         let truncation = Truncation { direction: Side::Left, max_length: ids.len() + 3, strategy, stride: 1 };
