@@ -97,6 +97,8 @@ class Backend:
         self._seconds = _case_seconds()
         self._lock = threading.RLock()
         self._process: WorkerProcess | None = None
+        self._in_memory: Mapping[str, Any] | None = None
+        """The model that the worker used last."""
         self._closed = False
         self.answers_so_far = 0
 
@@ -128,7 +130,8 @@ class Backend:
     def _answer_into(
         self, answers: list[Answer], model: Mapping[str, Any], cases: Sequence[Case]
     ) -> WorkerLostError | None:
-        self.call(model, "load")  # So that loading is not held to one case's time.
+        if model is not self._in_memory:
+            self.call(model, "load")  # So that loading is not held to one case's time.
         try:
             self._send({"request": "answer", "model": model, "cases": cases})
             for _ in cases:
@@ -146,6 +149,7 @@ class Backend:
             self._process = WorkerProcess(
                 self.spec.entry.adapter, self.spec.python, self._environment, self._log
             )
+        self._in_memory = request["model"]
         self._process.send(msgspec.json.encode(request), self._seconds)
 
     def _receive(self, seconds: float, request: str) -> _Reply:
@@ -171,7 +175,7 @@ class Backend:
     def _discard(self) -> None:
         if self._process is not None:
             self._process.close()
-            self._process = None
+            self._process = self._in_memory = None
 
     def close(self) -> None:
         self._closed = True

@@ -56,20 +56,23 @@ class Pool:
         """Loads a model in a backend's worker. Raises `NotRunError` if the backend cannot be asked."""
         spec = parse_backend(name)
         switched = spec.entry.sees_switches and not reference
-        backend = self._backends.get(
-            (name, switched, options.trust_remote_code),
-            lambda: Backend(
-                spec, trust_remote_code=options.trust_remote_code, keep_switches=switched, log=self._log
-            ),
-        )
-        if self._closed:
-            backend.close()
+
+        def worker(number: int) -> Backend:
+            backend = self._backends.get(
+                (name, switched, options.trust_remote_code, number),
+                lambda: Backend(
+                    spec, trust_remote_code=options.trust_remote_code, keep_switches=switched, log=self._log
+                ),
+            )
+            if self._closed:
+                backend.close()
+            return backend
 
         def load() -> Loaded:
             request = describe_for_worker(model, options) | {"url": spec.url}
-            return Loaded(backend, model, request, msgspec.json.decode(options.template_kwargs))
+            return Loaded(worker, model, request, msgspec.json.decode(options.template_kwargs))
 
-        return self._loaded.get((backend, model, options), load)
+        return self._loaded.get((worker(0), model, options), load)
 
     def answers_so_far(self) -> int:
         return sum(backend.answers_so_far for backend in self._backends.values())

@@ -1,12 +1,14 @@
 """One side of a comparison: a backend with a model loaded, or answers that were recorded."""
 
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
 from parity.backends.backend import Backend, RefusedError
+from parity.backends.crew import answer_together
 from parity.backends.table import kind_of, traits_of
 from parity.cases import OPERATIONS, Answer, Case, Encode, case_key
 from parity.errors import InputError, NotRunError
@@ -133,10 +135,17 @@ class Loaded(Side):
     model: Model
 
     def __init__(
-        self, backend: Backend, model: Model, request: Mapping[str, Any], template_kwargs: Mapping[str, Any]
+        self,
+        worker: Callable[[int], Backend],
+        model: Model,
+        request: Mapping[str, Any],
+        template_kwargs: Mapping[str, Any],
     ) -> None:
+        """`worker` gives the backend's workers by number. Only a long list of cases needs any but 0."""
+        self._worker, backend = worker, worker(0)
         self._backend, self._request, self._template_kwargs = backend, request, template_kwargs
         self._answers: dict[bytes, Answer] = {}
+        self._asking = threading.Lock()
         self.refusal: str | None = None
         """Why the library would not load the model. It is then the answer to every case."""
         try:
@@ -161,9 +170,10 @@ class Loaded(Side):
         if self.refusal is not None:
             return [Answer(error=self.refusal)] * len(cases)
         keys = [case_key(case) for case in cases]
-        new = {key: case for key, case in zip(keys, cases, strict=True) if key not in self._answers}
-        if new:
-            self._answers.update(zip(new, self._send(list(new.values())), strict=False))
+        if not all(map(self._answers.__contains__, keys)):
+            with self._asking:  # Another thread may be asking the same right now.
+                new = {key: case for key, case in zip(keys, cases, strict=True) if key not in self._answers}
+                self._answers.update(zip(new, self._send(list(new.values())) if new else (), strict=False))
         for key, case in zip(keys, cases, strict=True):
             if self._answers[key].fatal:
                 raise FatalCaseError(self, case, self._answers[key])
@@ -177,6 +187,8 @@ class Loaded(Side):
         cases = [case.as_asked(self.traits.has_request_layer) for case in cases]
         if self._template_kwargs and not self.traits.has_request_layer:
             cases = [case.with_template_defaults(self._template_kwargs) for case in cases]
+        if self._backend.spec.entry.starts_quickly:
+            return answer_together(self._worker, self._request, cases)
         return self._backend.answer(self._request, cases)
 
     def forget(self) -> None:

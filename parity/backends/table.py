@@ -53,6 +53,8 @@ class BuiltIn:
     """It loads a model through transformers alone, so a failure to load is no reimplementation's."""
     sees_switches: bool = False
     """Its worker keeps the environment's switches, since they are part of how it is served."""
+    starts_quickly: bool = False
+    """More of its workers are worth starting for a long list of cases."""
     can_be_named: bool = True
     """The user may give its name to `--backend`."""
 
@@ -89,6 +91,7 @@ BUILT_IN = {
         ".hf:Transformers",
         snippet=Snippet(Library.TRANSFORMERS, (IMPORT_TRANSFORMERS, f"tokenizer = {_AUTO}")),
         is_transformers=True,
+        starts_quickly=True,
     ),
     TOKENIZER_JSON_READER: BuiltIn(
         ".readers:Tokenizers",

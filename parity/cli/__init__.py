@@ -1,5 +1,7 @@
 """The `parity` command. Each subcommand is imported only when it is used, so that the gate starts fast."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -96,6 +98,7 @@ def main() -> None:
         if signal.getsignal(ending) is not signal.SIG_IGN:  # `nohup` must keep working.
             signal.signal(ending, signal.default_int_handler)  # A scan then saves its progress.
     collect_seldom()
+    atexit.register(gc.freeze)  # Otherwise Python walks every vocabulary once more before it exits.
     try:
         commands(prog_name="parity")
     except Exception as error:

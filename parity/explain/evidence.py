@@ -218,6 +218,8 @@ def violation_evidence(
 ) -> list[Evidence]:
     """Holds the probes, each given with its place, to a rule."""
     by_key: defaultdict[str, list[tuple[Probe | None, str | None, Violation]]] = defaultdict(list)
+    probes = list(probes)
+    inspected.side.answer([case for probe, _ in probes for case in rule.asks(inspected, probe)])
     for probe, place in probes:
         for violation in rule.judge(inspected, probe):
             by_key[violation.key].append((probe, place, violation))

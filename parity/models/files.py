@@ -6,9 +6,12 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
+from typing import Any
+
+import msgspec
 
 from parity.errors import InputError
-from parity.storage import decode_text, parse_json, read_bytes
+from parity.storage import decode_text, parse_json, read_bytes, read_json
 
 TOKENIZER_CONFIG = "tokenizer_config.json"
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
@@ -137,6 +140,26 @@ def _sha256(path: Path) -> str:
         raise InputError(f"{path} cannot be read: {error.strerror}. {RESTORE}") from None
 
 
+class _Outline(msgspec.Struct):
+    """A tokenizer.json whose tables are skipped over, which is ten times as quick as reading them."""
+
+    model: dict[str, msgspec.Raw]
+    added_tokens: Any = None
+
+
+def _outline(content: bytes) -> _Outline | None:
+    try:
+        return msgspec.json.decode(content.decode(), type=_Outline)
+    except (ValueError, RecursionError):  # Reading it in full will say what is wrong.
+        return None
+
+
+def listed_added_tokens(path: Path) -> Any:
+    """Returns the value of `added_tokens` in a tokenizer.json, as it is written."""
+    outline = _outline(read_bytes(path))
+    return outline.added_tokens if outline else read_json(path, RESTORE).get("added_tokens")
+
+
 def check_readable(folder: Path, names: Iterable[str]) -> None:
     """Refuses truncated files and Git LFS pointers before a loader meets them, so the error can name them."""
     for name in names:
@@ -150,6 +173,8 @@ def check_readable(folder: Path, names: Iterable[str]) -> None:
             raise InputError(
                 f"{path} starts with a byte order mark, which transformers refuses. Save it as plain UTF-8."
             )
+        if name == "tokenizer.json" and _outline(content):
+            continue
         document = parse_json(decode_text(content, path), path, RESTORE)
         if name != "modules.json" and not isinstance(document, dict):
             raise InputError(f"{path} holds no JSON object. {RESTORE}")

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from parity.memo import once
 from parity.models.locate import Model
 from parity.storage import digest
 
@@ -25,7 +26,7 @@ _MEMBERS = {
 _EMPTY_MODEL = {"type": "BPE", "vocab": {}, "merges": []}
 _KEPT_MODELS = 6
 _models: OrderedDict[tuple[str, ...], Any] = OrderedDict()
-_models_lock = threading.Lock()
+_models_lock, _reading_lock = threading.Lock(), threading.Lock()
 
 
 class Pipeline:
@@ -44,11 +45,13 @@ class Pipeline:
         options = dict(document["model"])
         added = document.get("added_tokens") or []
         merges = options.pop("merges", [])
+        if merges and isinstance(merges[0], str):
+            merges = [pair.split(" ") for pair in merges]
         return Pipeline(
             {
                 **{stage: document.get(stage) for stage in STAGES},
                 "vocabulary": options.pop("vocab"),
-                "merges": [tuple(pair.split(" ") if isinstance(pair, str) else pair) for pair in merges],
+                "merges": list(map(tuple, merges)),
                 "model_options": options,
                 "added_tokens": {token["content"]: token["id"] for token in added},
                 "added_flags": {token["content"]: {flag: token[flag] for flag in FLAGS} for token in added},
@@ -116,6 +119,7 @@ class Pipeline:
         kept = {part: value for part, value in self.digests.items() if part not in parts}
         return self.with_parts_of(Pipeline(self.parts | parts, kept), parts)
 
+    @once
     def by_merging(self) -> "Pipeline":
         """Returns this pipeline with `ignore_merges` off, so that every word is built by merges."""
         options = self.parts["model_options"]
@@ -136,12 +140,12 @@ class Pipeline:
         tokenizer.add_tokens([tokenizers.AddedToken(token, **flags[token]) for token in added])
         return tokenizer
 
-    def _model(self) -> Any:
+    def _model(self, built: Any = None) -> Any:
         # Building the model is the one slow step, and most hybrids share it.
         key = tuple(self.digests[part] for part in ("model_options", *TABLES))
         with _models_lock:
             if key not in _models:
-                _models[key] = _from_document({"model": self._model_document()}).model
+                _models[key] = built or _from_document({"model": self._model_document()}).model
                 if len(_models) > _KEPT_MODELS:
                     _models.popitem(last=False)
             _models.move_to_end(key)
@@ -161,9 +165,14 @@ class Pipeline:
         return model
 
 
-@lru_cache(maxsize=8)
 def as_written(model: Model) -> Pipeline | None:
     """Returns the pipeline in a model's tokenizer.json, or None if it has none that `tokenizers` reads."""
+    with _reading_lock:  # A second thread that asks waits for the first, and does not read the file too.
+        return _as_written(model)
+
+
+@lru_cache(maxsize=8)
+def _as_written(model: Model) -> Pipeline | None:
     import tokenizers
 
     try:
@@ -172,7 +181,9 @@ def as_written(model: Model) -> Pipeline | None:
         if isinstance(error, KeyboardInterrupt):
             raise
         return None
-    return Pipeline.parse(tokenizer.to_str())
+    pipeline = Pipeline.parse(tokenizer.to_str())
+    pipeline._model(tokenizer.model)
+    return pipeline
 
 
 def _from_document(document: dict[str, Any]) -> Any:

@@ -10,12 +10,13 @@ from parity.compare.changes.settings import STOP_IDS
 from parity.data.discovery import LOG_KINDS
 from parity.errors import NotRunError
 from parity.explain import Comparison
+from parity.models.pipeline import as_written
 from parity.run import audits
 from parity.run.baseline import source
 from parity.run.baseline.base_model import compare_with_base
 from parity.run.baseline.snapshot import compare_with_snapshot, recorded_cases
 from parity.run.baseline.structure import fingerprint
-from parity.run.baseline.written_files import unchosen_reader
+from parity.run.baseline.written_files import load_readers, unchosen_reader
 from parity.run.comparing import HELLO, compare_suite, comparison_with
 from parity.run.logs import check_log
 from parity.run.outcome import Outcome
@@ -112,6 +113,12 @@ class _CheckCell(PlannedCell):
 class SuiteCell(_CheckCell):
     """Compares a backend with the reference on a suite's cases. The reference itself is audited."""
 
+    def work_ahead(self, session: Session) -> None:
+        reference = session.reference()
+        if self.backend != reference.name and not session.traits(self.backend).remote:
+            asked = (each for case in session.suite(self.suite).cases for each in case.questions())
+            reference.answer(list(filter(reference.can, asked)))
+
     def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
         suite, is_reference = session.suite(self.suite), side is session.reference()
         outcome.profile, outcome.coverage = suite.profile.name if suite.profile else None, suite.coverage
@@ -184,6 +191,9 @@ class InvariantsCell(_CheckCell):
     only_changes: bool = False
     """Only the rules that the baseline kept and this model breaks are reported."""
 
+    def work_ahead(self, session: Session) -> None:
+        as_written(session.model)
+
     def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
         evidence = source.audit_against_baseline(session, outcome, self.only_changes)
         chosen = (session.target.reference, *session.target.backends)
@@ -195,6 +205,11 @@ class InvariantsCell(_CheckCell):
 @dataclass(frozen=True)
 class BaselineCell(_CheckCell):
     """Holds the reference against the baseline. Other backends answer the cases that a snapshot recorded."""
+
+    def work_ahead(self, session: Session) -> None:
+        if base := session.base():
+            as_written(base)
+            load_readers(session, base)
 
     def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
         self._compare_tokenizer(side, session, outcome)

@@ -24,6 +24,9 @@ class PlannedCell:
     def prepare(self, session: Session) -> None:
         """Does work that must run in the caller's thread, where Ctrl-C arrives, before any cell starts."""
 
+    def work_ahead(self, session: Session) -> None:
+        """Does work that the session keeps and `run` will need, while the backends are still starting."""
+
     def run(self, session: Session, outcome: Outcome) -> None:
         """Fills in the outcome as it goes, so that what was found before a failure is kept."""
         raise NotImplementedError

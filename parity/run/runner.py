@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -85,11 +86,24 @@ class Runner:
                     model.outcome(key)
                     on_done((model, key))
 
-        threads = ThreadPoolExecutor(len(by_backend) or 1)
+        waiting = deque(jobs)
+
+        def work_ahead() -> None:
+            with suppress(Exception):  # The cell that needs this work meets the same error, and reports it.
+                while not self._stopped:
+                    model, key = waiting.popleft()
+                    model.plan()[key].work_ahead(model.session)
+
+        threads = ThreadPoolExecutor(len(by_backend) + 1)
         try:
-            for running in [threads.submit(run_in_order, each) for each in by_backend.values()]:
+            cells = [threads.submit(run_in_order, each) for each in by_backend.values()]
+            ahead = threads.submit(work_ahead)
+            for running in cells:
                 running.result()
+            waiting.clear()
+            ahead.result()
         finally:
+            waiting.clear()
             threads.shutdown(wait=False)
 
     def run_ahead(self, jobs: Sequence[Job]) -> None:

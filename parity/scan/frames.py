@@ -10,6 +10,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from parity.backends.crew import usable_cores
 from parity.errors import InputError
 from parity.models import Profile
 from parity.records import Example, Layout, TableOptions, build_frames
@@ -20,7 +21,7 @@ from parity.run import DataFile
 from parity.run.session import Session
 from parity.scan.batch import RowBatch
 from parity.scan.corpus import Corpus, serialization_versions
-from parity.scan.parallel import ParallelBackend, map_in_order, usable_cores
+from parity.scan.parallel import ParallelBackend, map_in_order
 from parity.scan.scanner import ScanOptions, open_corpus, start_backends
 from parity.scan.tokens import Reference, Tokens, tokenizer_digest
 from parity.storage import draft_of

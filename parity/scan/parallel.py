@@ -1,6 +1,5 @@
 """Runs one backend on several cores. It gets another worker only if batches keep waiting."""
 
-import os
 import threading
 import time
 from collections import deque
@@ -19,10 +18,6 @@ _WORTH_A_WORKER_SECONDS = 5
 
 T = TypeVar("T")
 Result = TypeVar("Result")
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class ParallelBackend:

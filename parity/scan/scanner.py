@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 
 from parity.backends import SWITCHES, Loaded, RefusedError
+from parity.backends.crew import usable_cores
 from parity.compare.invariants.content import missing_bytes
 from parity.compare.invariants.row_filters import VocabularyFacts
 from parity.data.chunks import CHUNK_BYTES
@@ -25,7 +26,7 @@ from parity.run.trained import frame_profile
 from parity.scan.batch import RowBatch
 from parity.scan.checker import Checker, ScanSettings
 from parity.scan.corpus import Corpus, Progress
-from parity.scan.parallel import map_in_order, usable_cores
+from parity.scan.parallel import map_in_order
 from parity.scan.resume import RunningTotal
 from parity.scan.store import Store
 from parity.scan.tally import Tally

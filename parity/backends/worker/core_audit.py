@@ -45,7 +45,7 @@ class OnCore:
         return self._audited("pad", case, "encode")
 
     def chat(self, case: Json) -> Any:
-        return self._audited("chat", case, "encode")
+        return self._audited("chat", case, "encode", not case.get("text_only"))
 
     def mask(self, case: Json) -> Any:
         return self._audited("mask", case, "encode")

@@ -92,11 +92,13 @@ class Transformers(Adapter):
             clean_up_tokenization_spaces=case["clean_up"],
         )
 
-    def chat(self, case: Json) -> Rendered:
+    def chat(self, case: Json) -> Rendered | str:
         options = {**template_arguments(case), "chat_template": case["template"]}
         render = self.tokenizer.apply_chat_template
         with frozen_clock(case["date"]):
             text = render(case["messages"], tokenize=False, **options)
+            if case.get("text_only"):
+                return str(text)
             return Rendered(render(case["messages"], tokenize=True, return_dict=False, **options), text)
 
     def search_templates(self, templates: list[str], seeds: list[Json], date: str) -> Json:

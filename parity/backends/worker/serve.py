@@ -13,7 +13,7 @@ import traceback
 from collections import OrderedDict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from importlib import import_module, metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -106,6 +106,7 @@ def _error_kind(error: BaseException) -> str | None:
     return "invalid-prefix" if "Invalid prefix" in str(error) else None
 
 
+@cache
 def _version(package: str) -> str | None:
     try:
         return metadata.version(package)

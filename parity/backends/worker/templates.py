@@ -5,9 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from .adapter import Json, Unavailable
+
+
+@cache
+def _stopped_at_noon(date: str) -> type[datetime]:
+    noon = datetime.fromisoformat(f"{date}T12:00:00")
+
+    class Frozen(datetime):
+        @classmethod
+        def now(cls, tz: Any = None) -> Any:
+            return noon
+
+    return Frozen
 
 
 @contextmanager
@@ -16,14 +29,7 @@ def frozen_clock(date: str) -> Iterator[None]:
 
     if not hasattr(chat_template_utils, "datetime"):
         raise Unavailable("this transformers reads the clock in a new place, so it cannot be frozen")
-    noon = datetime.fromisoformat(f"{date}T12:00:00")
-
-    class Frozen(datetime):
-        @classmethod
-        def now(cls, tz: Any = None) -> Any:
-            return noon
-
-    before, chat_template_utils.datetime = chat_template_utils.datetime, Frozen
+    before, chat_template_utils.datetime = chat_template_utils.datetime, _stopped_at_noon(date)
     try:
         yield
     finally:

@@ -17,6 +17,7 @@ from huggingface_hub import constants as hub
 from starlette.datastructures import State
 from vllm.entrypoints.cli import launch
 from vllm.plugins import load_general_plugins
+from vllm.renderers import base as renderer_base
 from vllm.transformers_utils.config import get_config
 
 from . import vllm_config
@@ -40,7 +41,7 @@ def _arguments(model: Json, flags: list[str], config_folder: str) -> Namespace:
         args.tokenizer_mode = model["tokenizer_mode"]
     args.trust_remote_code = args.trust_remote_code or model["trust_remote_code"]
     args.runner = "generate" if args.runner == "auto" else args.runner
-    args.renderer_num_workers = 1  # Each one costs a deep copy of the tokenizer.
+    args.renderer_num_workers = 1
     return args
 
 
@@ -68,7 +69,11 @@ def _state_of_server(args: Namespace, loop: asyncio.AbstractEventLoop) -> Any:
         await fill_state(config, state, args)
         return asyncio.sleep(0)
 
+    # vLLM's pool of deep copies of the tokenizer grows on demand, and each copy takes as long as a load.
+    fill_pool = getattr(renderer_base, "maybe_make_thread_pool", None)
+    one_copy = {"maybe_make_thread_pool": lambda tokenizer, copies: fill_pool(tokenizer)} if fill_pool else {}
     with (
+        patch.dict(vars(renderer_base), one_copy),
         patch.dict(entry, build_and_serve_renderer=build),
         patch.dict(
             inspect.unwrap(entry["setup_server"]).__globals__,

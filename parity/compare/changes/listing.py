@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from parity.compare.changes.merges import moved_merges
+from parity.compare.changes.merges import changed_merges
 from parity.compare.changes.settings import changed_settings
 from parity.models import Model
-from parity.models.pipeline import FLAGS, PARTS, Pipeline
+from parity.models.pipeline import FLAGS, PARTS, TABLES, Pipeline
 from parity.storage import digest
 from parity.text import plural
 
@@ -78,10 +78,15 @@ def _json(value: object) -> str:
 
 
 def _of_part(part: str, old: TokenizerState, new: TokenizerState, rows: int | None) -> Change | None:
-    found = {}
+    found, seen, last_states = {}, None, None
     for reader, was, now in (("as built", old.built, new.built), ("as written", old.written, new.written)):
-        if was.digests and now.digests and (seen := _as_read(part, was, now, rows)):
-            found[reader] = seen
+        if was.digests and now.digests:
+            # A table takes long to compare, and is nearly always the same for both readers.
+            states = was.digests.get(part), now.digests.get(part), part in was.parts
+            seen = seen if part in TABLES and states == last_states else _as_read(part, was, now, rows)
+            last_states = states
+            if seen:
+                found[reader] = seen
     if not found:
         return None
     distinct = {tuple(lines): state for lines, state in found.values()}
@@ -156,14 +161,16 @@ def _flags(was: Reading, now: Reading) -> Iterator[str]:
 
 
 def _merges(old: list[tuple[str, str]], new: list[tuple[str, str]]) -> Iterator[str]:
-    was, now = ({pair: rank for rank, pair in enumerate(each)} for each in (old, new))
-    yield from (f"removed {_json(pair)}, at rank {rank}" for pair, rank in was.items() if pair not in now)
-    yield from (f"added {_json(pair)}, at rank {rank}" for pair, rank in now.items() if pair not in was)
-    yield from (
-        f"moved {_json(pair)} from rank {was[pair]} to {now[pair]}" for pair in moved_merges(was, now)
-    )
-    if len(old) - len(was) != len(new) - len(now):
-        yield f"{len(old) - len(was)} merges stood twice, and {len(new) - len(now)} do now"
+    for pair, was, now in changed_merges(old, new):
+        if now is None:
+            yield f"removed {_json(pair)}, at rank {was}"
+        elif was is None:
+            yield f"added {_json(pair)}, at rank {now}"
+        else:
+            yield f"moved {_json(pair)} from rank {was} to {now}"
+    twice = [len(each) - len(set(each)) for each in (old, new)]
+    if twice[0] != twice[1]:
+        yield "{} merges stood twice, and {} do now".format(*twice)
 
 
 def _template_diff(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[str]:

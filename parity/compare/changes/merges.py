@@ -7,9 +7,8 @@ merges can only affect each other if they want the same symbol, or if one enable
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
-from itertools import islice, pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count, islice, pairwise
 
 from parity.models.pipeline import Pipeline
 from parity.models.spelling import token_bytes
@@ -17,12 +16,12 @@ from parity.models.spelling import token_bytes
 Merge = tuple[str, str]
 _MOST = 100
 _MOST_MOVED = 2000
-_MOST_TRIES = 150_000
+_FEW_TRIES, _MOST_TRIES = 2_500, 150_000
 
 
 class _Ranks:
     def __init__(self, pipeline: Pipeline) -> None:
-        self.of: dict[Merge, int] = {merge: rank for rank, merge in enumerate(pipeline["merges"])}
+        self.of: dict[Merge, int] = dict(zip(pipeline["merges"], count(), strict=False))
         """A merge that is listed twice has its last rank."""
         self._lives: dict[Merge, bool] = {}
 
@@ -55,7 +54,7 @@ class _Change:
             for merge in ours.of
             if merge not in theirs.of
         ]
-        self.shared = sorted(self.old.of.keys() & self.new.of.keys(), key=self.old.of.__getitem__)
+        self.shared = sorted(filter(self.new.of.__contains__, self.old.of), key=self.old.of.__getitem__)
         self.moved = _out_of_order(self.shared, self.new.of)
         self.by_left: defaultdict[str, list[Merge]] = defaultdict(list)
         self.by_right: defaultdict[str, list[Merge]] = defaultdict(list)
@@ -99,15 +98,18 @@ class _Change:
 
 def _out_of_order(merges: list[Merge], ranks: dict[Merge, int]) -> list[Merge]:
     """Returns the fewest merges whose moving explains the new order: those outside a longest rising run."""
-    order = [ranks[merge] for merge in merges]
+    order = list(map(ranks.__getitem__, merges))
     if order == sorted(order):
         return []
     ends: list[int] = []
     levels = []
     for rank in order:
-        level = bisect_left(ends, rank)
-        ends[level : level + 1] = [rank]
-        levels.append(level)
+        if not ends or rank > ends[-1]:
+            levels.append(len(ends))
+            ends.append(rank)
+        else:
+            levels.append(level := bisect_left(ends, rank))
+            ends[level] = rank
     moved, wanted = [], len(ends) - 1
     for merge, level in zip(reversed(merges), reversed(levels), strict=True):
         if level == wanted:
@@ -117,7 +119,16 @@ def _out_of_order(merges: list[Merge], ranks: dict[Merge, int]) -> list[Merge]:
     return moved[::-1]
 
 
-_change = lru_cache(maxsize=2)(_Change)
+_changes: dict[tuple[str, str], _Change] = {}
+
+
+def _change(old: Pipeline, new: Pipeline) -> _Change:
+    """Keeps the last one, since each reader of a model asks about the same two lists."""
+    key = old.digests["merges"], new.digests["merges"]
+    change = _changes.get(key) or _Change(old, new)
+    _changes.clear()
+    _changes[key] = change
+    return change
 
 
 def _is_plain_bpe(pipeline: Pipeline) -> bool:
@@ -178,12 +189,18 @@ def fragments(old: Pipeline, new: Pipeline) -> Iterator[list[bytes]]:
     if not is_plain:
         yield [token_bytes(left, old) + token_bytes(right, old) for left, right in changed]
         return
-    before, after = (each.by_merging().tokenizer.model.tokenize for each in (old, new))
+    only_merges = {"vocabulary", "model_options"}.isdisjoint(old.differing_parts(new))
+
+    def merged(pipeline: Pipeline, ranks: _Ranks, run: str, is_among_few: bool) -> Sequence[object]:
+        if is_among_few and only_merges:  # Building the library's model takes longer than these do.
+            return [*ranks.states(run)][-1]
+        return [each.id for each in pipeline.by_merging().tokenizer.model.tokenize(run)]
+
     for runs in _searches(change, changed, old.vocabulary):
         differing = (
             run
-            for run in islice(runs, _MOST_TRIES)
-            if [each.id for each in before(run)] != [each.id for each in after(run)]
+            for at, run in enumerate(islice(runs, _MOST_TRIES))
+            if merged(old, change.old, run, at < _FEW_TRIES) != merged(new, change.new, run, at < _FEW_TRIES)
         )
         yield [token_bytes(run, old) for run in islice(differing, _MOST)]
 
@@ -199,20 +216,10 @@ def unreachable_entries(pipeline: Pipeline) -> Iterator[str]:
         )
 
 
-def moved_merges(
-    old: Mapping[tuple[str, str], int], new: Mapping[tuple[str, str], int]
-) -> list[tuple[str, str]]:
-    """Returns the fewest merges without which both lists are in one order. Each maps a merge to its rank."""
-    shared = sorted((pair for pair in new if pair in old), key=new.__getitem__)
-    ends: list[int] = []
-    lengths = []
-    for pair in shared:
-        lengths.append(length := bisect_left(ends, old[pair]))
-        ends[length : length + 1] = [old[pair]]
-    moved, wanted = [], len(ends) - 1
-    for pair, length in zip(reversed(shared), reversed(lengths), strict=True):
-        if length == wanted:
-            wanted -= 1
-        else:
-            moved.append(pair)
-    return moved[::-1]
+def changed_merges(old: list[Merge], new: list[Merge]) -> Iterator[tuple[Merge, int | None, int | None]]:
+    """Yields each merge that was removed, added or moved, with its old rank and its new one."""
+    was, now = (dict(zip(each, count(), strict=False)) for each in (old, new))
+    yield from ((pair, rank, None) for pair, rank in was.items() if pair not in now)
+    yield from ((pair, None, rank) for pair, rank in now.items() if pair not in was)
+    shared = sorted(filter(was.__contains__, now), key=now.__getitem__)
+    yield from ((pair, was[pair], now[pair]) for pair in _out_of_order(shared, was))

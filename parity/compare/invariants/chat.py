@@ -1,11 +1,11 @@
 """Rules for chat templates."""
 
 from collections.abc import Iterator
-from copy import deepcopy
 from itertools import takewhile
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec import to_builtins
+from msgspec.structs import asdict, replace
 
 from parity.cases import Answer, Chat, Encode
 from parity.cases.suites.chat import TOOLS, assistant, parts, system, tool_exchange, user
@@ -81,7 +81,7 @@ def _bos_differs_by_route(inspected: InspectedModel, chat: Chat) -> Iterator[Vio
 
 def _marked(messages: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], dict[str, str]]:
     """Returns a copy with a marker after each piece of content, and what each marker stands in."""
-    messages, markers = deepcopy(messages), dict[str, str]()
+    messages, markers = to_builtins(messages), dict[str, str]()
 
     def mark(holder: Any, key: str, what: str) -> None:
         if isinstance(holder, dict) and isinstance(holder.get(key), str) and holder[key].strip():
@@ -115,10 +115,23 @@ def as_plain_text(messages: list[dict[str, Any]], separator: str = "\n") -> list
     ]
 
 
+class _TextOnly(Chat, frozen=True, tag="chat"):
+    """Tells a backend that it may leave out the IDs, which take most of a chat's time."""
+
+    text_only: bool = True
+
+
+def _for_its_text(chat: Chat, messages: list[dict[str, Any]]) -> Chat:
+    chat = replace(chat, messages=messages)
+    return _TextOnly(**asdict(chat)) if type(chat) is Chat else chat
+
+
 def _drops_content(inspected: InspectedModel, chat: Chat) -> Iterator[Violation]:
     messages, markers = _marked(chat.messages)
-    text = inspected.side.ask(replace(chat, messages=messages)).text
+    text = inspected.side.ask(_for_its_text(chat, messages)).text
     lost = {what: marker for marker, what in markers.items() if text is not None and marker not in text}
+    if not lost:
+        return
     reshaped = {
         "given as a string": as_plain_text(messages),
         "when the user speaks last": [*messages, _QUESTION],
@@ -149,12 +162,17 @@ def _reads_clock(inspected: InspectedModel, chat: Chat) -> Iterator[Violation]:
         )
 
 
-def _prompt_is_no_prefix(inspected: InspectedModel, chat: Chat) -> Iterator[Violation]:
+def _whole_and_prompt(_: InspectedModel, chat: Chat) -> list[Chat]:
     if len(chat.messages) < 2 or chat.messages[-1].get("role") != "assistant":
-        return
+        return []
     whole = replace(chat, add_generation_prompt=False, continue_final_message=False)
-    prompt = replace(whole, messages=chat.messages[:-1], add_generation_prompt=True)
-    trained, served = inspected.side.answer([whole, prompt])
+    return [whole, replace(whole, messages=chat.messages[:-1], add_generation_prompt=True)]
+
+
+def _prompt_is_no_prefix(inspected: InspectedModel, chat: Chat) -> Iterator[Violation]:
+    if not (asked := _whole_and_prompt(inspected, chat)):
+        return
+    trained, served = inspected.side.answer(asked)
     if trained.ids is None or served.ids is None or trained.ids[: len(served.ids)] == served.ids:
         return
     in_text = not (trained.text or "").startswith(served.text or "")
@@ -217,6 +235,7 @@ RULES = (
             Chat([_QUESTION, *tool_exchange("look_up_tide", "6.2 m")], tools=TOOLS),
         ),
         rows=EVERY_CHAT,
+        asks=lambda _, chat: [_for_its_text(chat, _marked(chat.messages)[0])],
         seen=Seen.LOST_CONTENT,
     ),
     Rule(
@@ -235,6 +254,7 @@ RULES = (
         _prompt_is_no_prefix,
         _chats(*_ANSWERED),
         rows=EVERY_CHAT,
+        asks=_whole_and_prompt,
     ),
     Rule(
         "one-template",

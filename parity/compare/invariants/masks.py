@@ -1,7 +1,7 @@
 """The rule for the assistant mask, from which a trainer makes its labels."""
 
 from collections.abc import Iterator
-from itertools import groupby, pairwise
+from itertools import accumulate, groupby, pairwise, starmap
 
 from msgspec.structs import replace
 
@@ -15,8 +15,8 @@ from parity.compare.invariants.special_ids import turn_ending
 
 def _runs(mask: list[int]) -> list[range]:
     """Cuts a mask into stretches that are in turn trained and not trained."""
-    stretches = (list(places) for _, places in groupby(range(len(mask)), mask.__getitem__))
-    return [range(places[0], places[-1] + 1) for places in stretches]
+    ends = accumulate((len(list(bits)) for _, bits in groupby(mask)), initial=0)
+    return list(starmap(range, pairwise(ends)))
 
 
 def _untrained_ends(inspected: InspectedModel, ids: list[int], mask: list[int]) -> Iterator[int]:
@@ -35,14 +35,16 @@ def _untrained_ends(inspected: InspectedModel, ids: list[int], mask: list[int]) 
             yield end
 
 
-def _trains_no_stop(inspected: InspectedModel, chat: Chat) -> Iterator[Violation]:
-    question = Mask.of(chat)
+def _mask_if_any(inspected: InspectedModel, chat: Chat) -> list[Mask]:
     is_answered = chat.messages[-1].get("role") == "assistant"
-    if not (is_answered and inspected.facts.marks_answers(chat.template, chat.tools)):
+    has_marks = is_answered and inspected.facts.marks_answers(chat.template, chat.tools)
+    return [Mask.of(chat)] if has_marks and inspected.side.can(Mask.of(chat)) else []
+
+
+def _trains_no_stop(inspected: InspectedModel, chat: Chat) -> Iterator[Violation]:
+    if not (asked := _mask_if_any(inspected, chat)):
         return
-    if not inspected.side.can(question):
-        return
-    marked = inspected.side.ask(question)
+    (marked,) = inspected.side.answer(asked)
     if marked.ids is None or marked.mask is None:
         return
     if not any(marked.mask):
@@ -68,5 +70,6 @@ RULES = (
         _trains_no_stop,
         lambda inspected: answered_conversations() if inspected.facts.marks_answers() else (),
         rows=EVERY_CHAT,
+        asks=_mask_if_any,
     ),
 )

@@ -72,6 +72,7 @@ BOUNDARY = Rule(
     "End the prompt where a token ends: move its last space to the start of the completion.",
     _breaks_boundary,
     rows=WITH_BROKEN_BOUNDARY,
+    asks=lambda _, row: row.cases(),
     seen=Seen.BROKEN_GENERATION_RULE,
 )
 RULES = (

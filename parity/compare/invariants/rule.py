@@ -81,6 +81,8 @@ class Rule:
     probes: Callable[[InspectedModel], Iterable[Probe | None]] = _no_probes
     rows: RowFilter | None = None
     """The user's rows that it also judges, in `check` and in `scan`."""
+    asks: Callable[[InspectedModel, Any], Iterable[Case]] = lambda inspected, probe: ()
+    """What `judge` is sure to ask about a row. That is asked for all rows at once, which is far quicker."""
     seen: Seen = Seen.BROKEN_INVARIANT
     concerns_other_readers: bool = False
     """Breaking it matters only to a reader that this run did not choose."""

@@ -10,7 +10,7 @@ from parity.causes import Cause
 from parity.compare.invariants.rule import InspectedModel, Rule, Violation, only_metadata
 from parity.models import Model
 from parity.models.declared import declared
-from parity.models.files import TOKENIZER_CONFIG, routes_to_mistral_common
+from parity.models.files import TOKENIZER_CONFIG, listed_added_tokens, routes_to_mistral_common
 from parity.severity import Seen
 
 
@@ -76,7 +76,7 @@ def _beyond_embedding(inspected: InspectedModel, _: None) -> Iterator[Violation]
 
 
 def _declarations(model: Model) -> Iterator[tuple[str, Any, Any]]:
-    listed = model.settings("tokenizer.json").get("added_tokens")
+    listed = "tokenizer.json" in model.files and listed_added_tokens(model.folder / "tokenizer.json")
     for token in listed if isinstance(listed, list) else ():
         yield "tokenizer.json", token.get("content"), token.get("id")
     decoder = model.settings(TOKENIZER_CONFIG).get("added_tokens_decoder")

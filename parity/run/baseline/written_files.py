@@ -14,6 +14,7 @@ from parity.compare.invariants import InspectedModel
 from parity.errors import NotRunError
 from parity.explain import Comparison, Evidence, metadata_evidence, mismatch_evidence
 from parity.explain.diagnosis import Diagnosis
+from parity.models import Model
 from parity.models.files import (
     MISTRAL_TOKENIZERS,
     TOKENIZER_CONFIG,
@@ -37,6 +38,13 @@ from parity.run.session import Session
 from parity.severity import Circumstances, Seen
 
 _PROCESSOR_FILES = ("chat_template.json", "processor_config.json")
+
+
+def load_readers(session: Session, base: Model) -> None:
+    """Loads both tokenizer.json files in the library that reads them as written, if they differ."""
+    digests = [each.digests().get("tokenizer.json") for each in (base, session.model)]
+    for model in (base, session.model) if all(digests) and digests[0] != digests[1] else ():
+        session.load(TOKENIZER_JSON_READER, model, reference=True)
 
 
 def compare_files(session: Session, old: InspectedModel, outcome: Outcome) -> list[Evidence]:
