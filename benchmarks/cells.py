@@ -41,10 +41,10 @@ class Cell:
 
 CELLS = {
     "lists": Cell("JSONL records to lists", "lists", "records", "MB/s", (3, 2)),
-    "flat": Cell("JSONL records to a flat buffer", "flat", "records", "MB/s", (2, 1.25)),
-    "english": Cell("English document", "document", "english", "MB/s", (2, 1.1)),
-    "code": Cell("Code document", "document", "code", "MB/s", (2, 1.1)),
-    "chinese": Cell("Chinese document", "document", "chinese", "MB/s", (2, 1.1)),
+    "flat": Cell("JSONL records to a flat buffer", "flat", "records", "MB/s", (2, 2)),
+    "english": Cell("English document", "document", "english", "MB/s", (2, 1.3)),
+    "code": Cell("Code document", "document", "code", "MB/s", (2, 1.3)),
+    "chinese": Cell("Chinese document", "document", "chinese", "MB/s", (2, 1.3)),
     "single": Cell("One record, one call", "single", "records", "µs a call", (2, 1.25)),
     "decode": Cell("Batch decode", "decode", "records", "ns a token", (1.5, 1.5)),
     "stream": Cell("Streaming decode", "stream", "records", "ns a token", (8, 2)),
@@ -56,6 +56,15 @@ CELLS = {
     "call": Cell(
         "tokenizer(records) in transformers",
         "call",
+        "records",
+        "MB/s",
+        (5, 5),
+        share=1 / 3,
+        in_transformers=True,
+    ),
+    "offsets": Cell(
+        "tokenizer(records) with offsets",
+        "offsets",
         "records",
         "MB/s",
         (5, 5),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from html import escape
+from statistics import median
 
 from benchmarks.cells import CELLS
 from benchmarks.engines import REFERENCE
@@ -34,7 +35,7 @@ def _shapes(results: Results) -> Iterator[str]:
             if outcome := Outcome.of(field := results[model].get(name, [])):
                 reference = next(entry for entry in field if entry.engine == REFERENCE)
                 for place, entry in enumerate([outcome.ours, outcome.peer, reference]):
-                    speed = CELLS[name].figure(min(entry.costs), entry.size)
+                    speed = CELLS[name].figure(median(entry.costs), entry.size)
                     bars.append(
                         (_LEFT + column * _PANEL, _TOP + row * _ROW + place * (_BAR + 1), place, speed, entry)
                     )

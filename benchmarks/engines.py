@@ -262,6 +262,9 @@ class Transformers(Engine):
     def call(self, texts: list[str]) -> Any:
         return self.tokenizer(texts)
 
+    def offsets(self, texts: list[str]) -> Any:
+        return self.tokenizer(texts, return_offsets_mapping=True)["offset_mapping"]
+
 
 class Swapped(Transformers):
     def load(self, path: Path) -> None:

@@ -30,6 +30,8 @@ def digest(engine: Engine, job: str, output: Any) -> str:
             return hashlib.sha256("".join(filter(None, chain.from_iterable(output))).encode()).hexdigest()
         case "lists" | "call":
             ids = chain.from_iterable(output["input_ids"] if job == "call" else output)
+        case "offsets":
+            ids = chain.from_iterable(chain.from_iterable(output))
         case "flat" | "document":
             ids = engine.ids(output)
         case _:

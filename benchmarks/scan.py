@@ -23,10 +23,10 @@ import psutil
 from benchmarks.scan_data import ROWS_IN_A_MEGABYTE, write_table
 from benchmarks.scan_trained import write_trained_rows
 from parity import records_to_jsonl
+from parity.backends.crew import usable_cores
 from parity.errors import ParityError
 from parity.models import resolve_model
 from parity.report import Report, read_report
-from parity.scan.parallel import usable_cores
 
 TINYLLAMA = "TinyLlama/TinyLlama-1.1B-Chat-v1.0"
 LEAST_SPEED, LEAST_SPEEDUP, MOST_GROWTH = 0.8, 10, 1.2

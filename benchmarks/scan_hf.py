@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import count, islice
 from pathlib import Path
 
-from parity.scan.parallel import usable_cores
+from parity.backends.crew import usable_cores
 
 _BATCH = 256
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from statistics import quantiles
+from statistics import median
 
 from benchmarks.cells import CELLS
 from benchmarks.engines import REFERENCE
+from benchmarks.estimate import Ratio
 from benchmarks.pages import markdown_table, number
 from benchmarks.race import Entry
 
@@ -24,20 +25,11 @@ class Outcome:
     @classmethod
     def of(cls, field: list[Entry]) -> "Outcome | None":
         peers = [entry for entry in field if entry.costs and not entry.is_ours]
-        return cls(_ours(field), min(peers, key=lambda entry: min(entry.costs))) if peers else None
+        return min((cls(_ours(field), peer) for peer in peers), key=lambda each: each.ratio, default=None)
 
     @property
-    def ratio(self) -> float:
-        return min(self.peer.costs) / min(self.ours.costs)
-
-    @property
-    def spread(self) -> str:
-        """The interquartile range of our ratio to the peer, over single rounds."""
-        ratios = [theirs / ours for theirs, ours in zip(self.peer.costs, self.ours.costs, strict=False)]
-        if len(ratios) < 2:
-            return ""
-        low, _, high = quantiles(ratios, method="inclusive")
-        return f"{number(low)}–{number(high)}"
+    def ratio(self) -> Ratio:
+        return Ratio.of(self.peer.costs, self.ours.costs)
 
 
 def _ours(field: list[Entry]) -> Entry:
@@ -50,22 +42,23 @@ def _model_rows(model: str, cells: dict[str, list[Entry]]) -> Iterator[list[str]
             continue
         cell, target = CELLS[name], CELLS[name].target(model)
         figures = {
-            entry.engine + entry.method: number(cell.figure(min(entry.costs), entry.size))
+            entry.engine + entry.method: number(cell.figure(median(entry.costs), entry.size))
             for entry in field
             if entry.costs
         }
         ours, peer = (figures[entry.engine + entry.method] for entry in (outcome.ours, outcome.peer))
         inexact = "" if outcome.peer.digest == field[0].digest else " (other result)"
         verdict = (
-            "" if target is None else f"{target:g}× " + ("met" if outcome.ratio >= target else "**short**")
+            ""
+            if target is None
+            else f"{target:g}× " + ("met" if outcome.ratio.value >= target else "**short**")
         )
         yield [
             f"{cell.title}, {cell.unit}",
             ours,
             f"{peer} {outcome.peer.engine}{inexact}",
             figures.get(REFERENCE + cell.job, ""),
-            f"**{number(outcome.ratio)}×**",
-            outcome.spread,
+            *outcome.ratio.cells(),
             verdict,
         ]
 
@@ -73,7 +66,7 @@ def _model_rows(model: str, cells: dict[str, list[Entry]]) -> Iterator[list[str]
 def _scaling_rows(results: Results) -> Iterator[list[str]]:
     def ratio(cells: dict[str, list[Entry]], slow: str, fast: str) -> float | None:
         return (
-            min(_ours(cells[slow]).costs) / min(_ours(cells[fast]).costs)
+            Ratio.of(_ours(cells[slow]).costs, _ours(cells[fast]).costs).value
             if {slow, fast} <= cells.keys()
             else None
         )

@@ -55,5 +55,5 @@ def test_an_engine_that_fails_leaves_its_cause_and_its_log(model_folder):
     flags = "--kv-cache-memory-bytes 1"
     report, _ = smoke("failing-cpu", model_folder("tiny"), *ON_CPU, "--dummy-weights", "--serve-args", flags)
     log, reason = REPORTS / "failing-cpu" / "engine.log", report.not_run[0].reason
-    assert report.verdict == "incomplete" and "KV cache" in reason and str(log) in reason
+    assert report.verdict == "incomplete" and "memory" in reason and "cache" in reason and str(log) in reason
     assert "Traceback" in log.read_text()

@@ -1,5 +1,6 @@
 """The benchmark's checks and arithmetic. Nothing here asserts a speed."""
 
+import random
 from xml.etree import ElementTree
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from benchmarks import chart, race, table, training
 from benchmarks.cells import CELLS
 from benchmarks.engines import ENGINES, OURS, REFERENCE
+from benchmarks.estimate import Ratio
 from parity.errors import ParityError
 
 
@@ -55,10 +57,17 @@ def test_a_loss_is_shown_as_one():
     ]
     results = {"SmolLM3": {"flat": field}}
     text = table.markdown(results, [])
-    assert "| 50.0 | 100 gigatoken (other result) | 1.00 | **0.50×** |" in text
-    assert "1.25× **short**" in text
+    assert "| 33.3 | 50.0 gigatoken (other result) | 1.00 | **0.88×** | 0.56–1.19 | 2× **short** |" in text
     assert "fastokens on SmolLM3: `it cannot`" in text
-    assert {"50.0 parity", "100 gigatoken"} <= set(ElementTree.fromstring(chart.svg(results)).itertext())
+    assert {"33.3 parity", "50.0 gigatoken"} <= set(ElementTree.fromstring(chart.svg(results)).itertext())
+
+
+@pytest.mark.parametrize("rounds", range(1, 10))
+def test_a_ratio_lies_inside_its_own_spread(rounds):
+    rng = random.Random(rounds)
+    for _ in range(200):
+        ratio = Ratio.of(*([rng.lognormvariate(0, 1) for _ in range(rounds)] for _ in range(2)))
+        assert ratio.low <= ratio.value * (1 + 1e-12) and ratio.value <= ratio.high * (1 + 1e-12)
 
 
 def test_a_race_of_trainers_shows_a_loss_as_one(tmp_path):
