@@ -6,7 +6,7 @@ SOURCES := pyproject.toml constraints.txt Cargo.toml Cargo.lock \
 OTHER_VERSIONS := .envs/transformers4/.ready .envs/tokenizers1/.ready .envs/llamafactory/.ready \
 	.envs/synthesizer/.ready
 
-.PHONY: setup parity quick test lint lint-python composed bench bench-scan gpu-smoke cpu-smoke old-vllm schema
+.PHONY: setup parity quick test lint lint-python composed bench bench-scan gpu-smoke cpu-smoke old-vllm llama.cpp dynamo schema
 
 ## The virtual environment, the pinned dependencies and the Rust build.
 setup: .venv/.ready
@@ -64,6 +64,13 @@ cpu-smoke: setup .envs/vllm-cpu/.ready
 old-vllm: setup .envs/vllm026/.ready
 	$(BIN)/pytest --parity -q suites --parity-strict --parity-backend vllm@.envs/vllm026/bin/python $(ARGS)
 
+## llama.cpp from conda-forge, which needs micromamba. With it, `make test` runs the tests of GGUF files too.
+llama.cpp: .envs/llama.cpp/.ready
+
+## The tests against a real Dynamo front end, which has an environment of its own.
+dynamo: setup .envs/dynamo/.ready
+	PARITY_DYNAMO=.envs/dynamo $(BIN)/pytest -q -rs tests/backends/test_dynamo.py $(ARGS)
+
 PACKAGES_transformers4 := transformers==4.57.6 tokenizers==0.22.2 jinja2 sentencepiece protobuf pytest hypothesis datasets msgspec platformdirs
 PACKAGES_tokenizers1 := tokenizers==1.0.0
 PACKAGES_synthesizer := nemo-safe-synthesizer==0.1.16 transformers==5.12.0 datasets==5.2.0 scikit-learn tenacity jinja2
@@ -77,6 +84,15 @@ PACKAGES_vllm026 := vllm==0.26.0
 # The trainings borrow its templates, and take torch and the rest from .venv.
 .envs/llamafactory/.ready: Makefile | $(BIN)/uv
 	$(UV) --python $(BIN)/python --no-deps --target $(@D) llamafactory==0.9.5 omegaconf==2.4.0 peft==0.22.0
+	touch $@
+
+.envs/llama.cpp/.ready:
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$(@D)" --channel conda-forge 'llama.cpp=9222=cpu*'
+	touch $@
+
+# Its front end needs few of its dependencies, and takes those from .venv.
+.envs/dynamo/.ready: | $(BIN)/uv
+	$(UV) --python $(BIN)/python --no-deps --target $(@D) ai-dynamo==1.6.1 ai-dynamo-runtime==1.6.1
 	touch $@
 
 .envs/vllm-cpu/.ready: | $(BIN)/uv

@@ -65,14 +65,14 @@ def _plugins(folder):
 
 
 @contextmanager
-def running(command, log: Path, **environment):
-    """Starts a server that takes `--port`. Yields its URL and its process."""
+def running(command, log: Path, ready="Application startup complete", port_flag="--port", **environment):
+    """Starts a server, and waits until it has logged `ready`. Yields its URL and its process."""
     port = free_port()
     quiet = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "GLOO_SOCKET_IFNAME": "lo"}
     quiet |= {"VLLM_HOST_IP": "127.0.0.1", "VLLM_LOOPBACK_IP": "127.0.0.1"}
     with log.open("w") as output:
         server = subprocess.Popen(
-            [*map(str, command), "--port", str(port)],
+            [*map(str, command), port_flag, str(port)],
             env=os.environ | quiet | environment,
             stdout=output,
             stderr=output,
@@ -80,7 +80,7 @@ def running(command, log: Path, **environment):
         )
     try:
         deadline = time.monotonic() + 600
-        while "Application startup complete" not in log.read_text():
+        while ready not in log.read_text():
             assert server.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.2)
         yield f"http://127.0.0.1:{port}", server

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -20,6 +21,11 @@ def allowed_skips():
     if not SHARED.is_dir():
         # Other people's test data may not be committed.
         yield r"^\.\./shared/.* is not beside this checkout"
+    # Dynamo is 240 MB, and has a target of its own.
+    yield r"^not run: it needs the Dynamo of `make dynamo`"
+    if not shutil.which("micromamba"):
+        # CI takes llama.cpp from conda-forge.
+        yield r"^llama-server is not installed"
     if os.geteuid() != 0:
         # Only root can install a browser.
         yield r"^Chromium is not installed"

@@ -11,6 +11,7 @@ from parity.backends.backend import Backend
 from parity.backends.serve_args import read_serve_flags
 from parity.backends.side import Loaded
 from parity.backends.spec import parse_backend
+from parity.backends.worker.gguf_file import tokenizer_digest
 from parity.memo import Memo
 from parity.models import Model
 from parity.scratch import ScratchFolder
@@ -25,6 +26,8 @@ class LoadOptions(msgspec.Struct, frozen=True, omit_defaults=True):
     """The words that follow the model in `vllm serve`."""
     serve_files: tuple[str, ...] = ()
     """The digests of the files that those words name."""
+    gguf_pattern: str | None = None
+    """A name of a split pattern to try in the place of a GGUF file's own."""
     template_kwargs: str = "{}"
     """What training passed to the chat template, as JSON. A server is not given it."""
 
@@ -70,6 +73,8 @@ class Pool:
 
         def load() -> Loaded:
             request = describe_for_worker(model, options) | {"url": spec.url}
+            if spec.file:  # With its digest, so that a worker never answers from a file as it used to be.
+                request |= {"file": spec.file, "file_digest": tokenizer_digest(Path(spec.file))}
             return Loaded(worker, model, request, msgspec.json.decode(options.template_kwargs))
 
         return self._loaded.get((worker(0), model, options), load)

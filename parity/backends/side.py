@@ -21,6 +21,13 @@ from parity.redaction import private
 _OPERATIONS = {*OPERATIONS, "generate"}
 
 
+class GgufInfo(msgspec.Struct, frozen=True):
+    digest: str
+    """The SHA-256 of its tokenizer and its templates. The weights are no part of it."""
+    pre: str | None = None
+    """The name of its split pattern."""
+
+
 class BackendInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     """Describes the backend that really answered."""
 
@@ -42,6 +49,8 @@ class BackendInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     """What its answers cannot show."""
     parsers: dict[str, str] = {}
     """The name of its `tool` parser and of its `reasoning` parser, where it is known to have one."""
+    gguf: GgufInfo | None = None
+    """The GGUF file that it was started for."""
     traits: dict[str, Any] = {}
     """The traits that its adapter declared, beyond those in the table of backends."""
 
@@ -69,10 +78,10 @@ class Side:
     @property
     def label(self) -> str:
         """What a finding's sentences call this side. It holds no address and no path."""
-        return "the server" if self.traits.remote else self.kind
+        return self.traits.program or ("the server" if self.traits.remote else self.kind)
 
     def can(self, case: Case) -> bool:
-        return case.needs <= self.operations
+        return case.needs <= self.operations and case.fits_final_answer(self.traits.final_answer)
 
     def answer(self, cases: Sequence[Case]) -> list[Answer]:
         raise NotImplementedError
@@ -85,6 +94,10 @@ class Side:
 
     def pipeline(self) -> Pipeline | None:
         """Returns the pipeline that this side is believed to run, if that is known."""
+        return None
+
+    def served_template(self) -> str | None:
+        """Returns the chat template that a running server says it uses, if it tells."""
         return None
 
     def config_stop_ids(self, model: Model) -> list[int] | None:
@@ -224,7 +237,6 @@ class Loaded(Side):
 
     @once
     def served_template(self) -> str | None:
-        """Returns the chat template that a running server says it uses, if it tells."""
         try:
             template = self.call("chat_template")
         except RefusedError:  # A plug-in need not have that method.

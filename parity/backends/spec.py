@@ -7,7 +7,17 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from parity.backends.table import BUILT_IN, ENGINE, NAMES, SERVER, BuiltIn, kind_of, traits_of
+from parity.backends.table import (
+    BUILT_IN,
+    ENGINE,
+    GGUF,
+    NAMES,
+    SERVER,
+    BuiltIn,
+    gguf_file_of,
+    kind_of,
+    traits_of,
+)
 from parity.errors import InputError
 from parity.names import did_you_mean
 
@@ -26,6 +36,8 @@ class BackendSpec:
     entry: BuiltIn
     """Its row in the table of backends. A plug-in gets a row with the defaults."""
     python: str | None = None
+    file: str | None = None
+    """The GGUF file that it is started for."""
 
     @property
     def url(self) -> str | None:
@@ -41,6 +53,8 @@ def parse_backend(name: str) -> BackendSpec:
     if name.startswith(("http://", "https://")):
         _check_url(name)
         return BackendSpec(name, BUILT_IN[SERVER])
+    if kind_of(name) == GGUF:
+        return BackendSpec(name, BUILT_IN[GGUF], file=_gguf_path(name))
     kind, python = kind_of(name), _interpreter(name) if "@" in name else None
     if kind in (*NAMES, ENGINE):
         return BackendSpec(name, BUILT_IN[kind], python)
@@ -49,7 +63,9 @@ def parse_backend(name: str) -> BackendSpec:
         return BackendSpec(name, BuiltIn(plugged[kind]), python)
     known = [*NAMES, *plugged]
     hint = did_you_mean(kind, known)
-    raise InputError(f"There is no backend {kind!r}.{hint} Use {', '.join(known)}, NAME@PYTHON or a URL.")
+    raise InputError(
+        f"There is no backend {kind!r}.{hint} Use {', '.join(known)}, NAME@PYTHON, gguf:FILE or a URL."
+    )
 
 
 def check_choice(name: str) -> None:
@@ -89,6 +105,13 @@ def _check_url(url: str) -> None:
         raise InputError("A backend's URL is not usable. Write it as http://host:8000.")
     if parts.username or parts.password or parts.query:
         raise InputError("A backend's URL holds a login or a query. Put the key in PARITY_API_KEY instead.")
+
+
+def _gguf_path(name: str) -> str:
+    path = os.path.expanduser(gguf_file_of(name) or "")  # noqa: PTH111 (Path's raises on an unknown user)
+    if not os.path.isfile(path):  # noqa: PTH113 (Path's raises on a name that is too long)
+        raise InputError(f"{name}: there is no file {path!r}. Name one, as in gguf:out/model-Q4_K_M.gguf.")
+    return str(Path(path).absolute())
 
 
 def _interpreter(name: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import asdict, replace
@@ -14,7 +14,13 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """What a backend is like. An adapter may declare any of these in a dict named `traits`."""
 
     remote: bool = False
-    """It is a server that someone else started, so it may run on other files than the model's."""
+    """It is a server that was not given the model's folder, so it may run on other files."""
+    program: str | None = None
+    """What a finding calls it, if it is a server and not vLLM."""
+    has_own_tokenizer: bool = False
+    """Its tokenizer is a conversion of the model's, and it reads none of the model's files."""
+    final_answer: Literal["as-asked", "continued", "closed"] = "as-asked"
+    """What it does with a chat's last assistant message. It is asked only chats that want the same."""
     concurrent: bool = False
     """One worker sends many requests at once, so a scan starts no second one."""
     has_request_layer: bool = False
@@ -61,7 +67,7 @@ class BuiltIn:
 
 TRANSFORMERS, RUST_CORE, VLLM = "hf", "rust", "vllm"
 TOKENIZER_JSON_READER, SENTENCEPIECE_READER = "tokenizers", "sentencepiece"
-SERVER, ENGINE = "server", "vllm-engine"
+SERVER, ENGINE, GGUF = "server", "vllm-engine", "gguf"
 DEFAULT_BACKENDS = (RUST_CORE, VLLM)
 
 IMPORT_TRANSFORMERS = "from transformers import AutoTokenizer"
@@ -141,10 +147,11 @@ BUILT_IN = {
         snippet=_file_reader(Library.FASTOKENS, "from fastokens import Tokenizer", _FROM_JSON),
     ),
     SERVER: BuiltIn(
-        ".vllm_server:Server",
+        ".any_server:recognised",
         replace(_VLLM_OVER_HTTP, remote=True, always_streams_slowly=True),
         can_be_named=False,
     ),
+    GGUF: BuiltIn(".llama_cpp:Gguf", replace(_VLLM_OVER_HTTP, remote=True), can_be_named=False),
     ENGINE: BuiltIn(
         ".vllm_engine:Engine",
         Traits(has_request_layer=True, takes_serve_args=True, reads_saved_copy=False),
@@ -155,8 +162,16 @@ NAMES = tuple(name for name, backend in BUILT_IN.items() if backend.can_be_named
 
 
 def kind_of(name: str) -> str:
-    """Returns a backend's key in the table, without its interpreter or its address."""
-    return SERVER if name.startswith(("http://", "https://")) else name.partition("@")[0]
+    """Returns a backend's key in the table, without its interpreter, its address or its file."""
+    if name.startswith(("http://", "https://")):
+        return SERVER
+    return GGUF if gguf_file_of(name) is not None else name.partition("@")[0]
+
+
+def gguf_file_of(name: str) -> str | None:
+    """Returns the FILE of a backend that is written as `gguf:FILE`."""
+    kind, colon, file = name.partition(":")
+    return file if colon and kind == GGUF else None
 
 
 def traits_of(name: str, declared: Mapping[str, Any] | None = None) -> Traits:

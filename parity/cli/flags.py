@@ -135,7 +135,7 @@ backend_flags = group(
         "backends",
         metavar="BACKEND",
         multiple=True,
-        help=f"{', '.join(NAMES)}, NAME@PYTHON or a server's URL. May be repeated.  "
+        help=f"{', '.join(NAMES)}, NAME@PYTHON, gguf:FILE or a server's URL. May be repeated.  "
         f"[default: {', '.join(DEFAULT_BACKENDS)}]",
     ),
     reference_flag,

@@ -41,7 +41,7 @@ class Comparison:
             reference, other = "the baseline", "this model"
         elif reference == other:
             other = "the saved copy" if self.before_saving else f"the other {other}"
-        return diagnosis.naming(reference, other)
+        return diagnosis.naming(reference, other, self.other.traits.program or "vLLM")
 
     @once
     def reference_pipeline(self) -> Pipeline | None:
@@ -69,7 +69,7 @@ class Comparison:
     @once
     def restarted(self, options: LoadOptions) -> Side | None:
         """Returns the other side as it is with other options, if it starts with them."""
-        if self.other.model is None or not self.other.traits.takes_serve_args:
+        if self.other.model is None or not (self.other.traits.takes_serve_args or self.other.info.gguf):
             return None
         try:
             loaded = self.pool.load(self.other.name, self.other.model, options)

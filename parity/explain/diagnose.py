@@ -6,7 +6,17 @@ from parity.backends import Loaded, Local
 from parity.cases import Answer, Batch, Chat, Decode, Encode, Mask, Pad, PaddedChat, Stream
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
-from parity.explain.causes import folder, inputs, masks, nulls, pipeline, serving, streams, templates
+from parity.explain.causes import (
+    conversions,
+    folder,
+    inputs,
+    masks,
+    nulls,
+    pipeline,
+    serving,
+    streams,
+    templates,
+)
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
 from parity.models.pipeline import Pipeline
@@ -53,7 +63,9 @@ def _explain(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
     if found := folder.explain_by_folder(comparison, mismatch):
         return [found]
     if isinstance(case, Chat):
-        return _explain_chat(comparison, mismatch, case)
+        return _explain_added_tokens(comparison, mismatch) or _explain_chat(comparison, mismatch, case)
+    if by_conversion := conversions.explain_conversion(comparison, mismatch):
+        return by_conversion
     if isinstance(case, Batch | Pad):
         for single in (Encode(text, isinstance(case, Pad)) for text in case.texts):
             if comparison.pair.can(single) and (alone := comparison.pair.differs(single)):
@@ -68,9 +80,23 @@ def _explain(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
                 return by_parts
             if others := _explain_on_one_pipeline(comparison, rest, left):
                 return by_parts + others
-    return _explain_on_one_pipeline(comparison, comparison.pair, mismatch) or _explain_by_omission(
-        comparison, mismatch
+    return (
+        conversions.explain_by_pattern_name(comparison, mismatch)
+        or _explain_on_one_pipeline(comparison, comparison.pair, mismatch)
+        or _explain_by_omission(comparison, mismatch)
     )
+
+
+def _explain_added_tokens(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
+    """Takes apart what a server adds to a rendered chat, and what is left to explain without that."""
+    if not comparison.other.traits.has_own_tokenizer or isinstance(
+        comparison.other, conversions.AddingNothing
+    ):
+        return []
+    bare = conversions.adding_nothing(comparison)
+    adds = not mismatch.expected.is_refusal and not bare.other.ask(mismatch.case).agrees_with(mismatch.actual)
+    left = bare.pair.differs(mismatch.case)
+    return [conversions.ADDED_TO_CHATS] * adds + (diagnose(bare, left) if left else [])
 
 
 def _explain_padded(comparison: Comparison, mismatch: Mismatch, chat: PaddedChat) -> list[Diagnosis]:
@@ -123,7 +149,7 @@ def _explain_chat(comparison: Comparison, mismatch: Mismatch, chat: Chat) -> lis
         )
     is_proven = by_input and all(each.proof for each in by_input)
     if comparison.other.traits.remote and text is not None and mismatch.actual.ids and not is_proven:
-        return [serving.unknown_template(), *by_encoding]
+        return [serving.unknown_template(comparison, chat), *by_encoding]
     return by_input and by_input + by_encoding
 
 

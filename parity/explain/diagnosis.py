@@ -7,7 +7,7 @@ from parity.causes import Cause
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`summary` and `proof` may hold {reference}, {other} and {both}, which become the sides' names."""
+    """`summary` and `proof` may hold {reference}, {other}, {both} and {server}, which become names."""
 
     cause: Cause
     summary: str
@@ -33,11 +33,15 @@ class Diagnosis:
     def identity(self) -> tuple[Cause, str]:
         return self.cause, self.key
 
-    def naming(self, reference: str, other: str) -> "Diagnosis":
+    def naming(self, reference: str, other: str, server: str = "vLLM") -> "Diagnosis":
         """Returns the diagnosis with the two sides' names in its sentences."""
 
         def named(sentence: str) -> str:
             sentence = sentence.replace("{both}", "{reference} and {other}")
-            return sentence.replace("{reference}", reference).replace("{other}", other)
+            return (
+                sentence.replace("{reference}", reference)
+                .replace("{other}", other)
+                .replace("{server}", server)
+            )
 
         return replace(self, summary=named(self.summary), proof=self.proof and named(self.proof))

@@ -8,8 +8,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from parity.backends import Traits, kind_of, traits_of
+from parity.backends.ggufs import about_unchecked_ggufs, changed_ggufs
 from parity.backends.serve_args import ServeFlags
-from parity.backends.table import DEFAULT_BACKENDS, ENGINE, TRANSFORMERS
+from parity.backends.table import DEFAULT_BACKENDS, ENGINE, GGUF, TRANSFORMERS
 from parity.cases.suites import BUILT_IN, INVARIANTS, needs_saved_copy
 from parity.errors import InputError
 from parity.explain.finding import Waiver
@@ -77,9 +78,12 @@ def judge(
         == (model.serve_args, model.tokenizer_mode, model.reference)
     ]
     ran = replace(model, cells=[cell for each in alike for cell in each.cells])
+    ggufs = {name: digest for entry in entries for name, digest in entry.ggufs.items()}
+    unchecked = about_unchecked_ggufs(found, ggufs)
     reasons = [
         *_changed_files(model.files, files, ""),
         *_changed_kind(model, found),
+        *map(Reason, changed_ggufs(found, ggufs)),
         *dict.fromkeys(reason for entry in entries for reason in _changed_base(entry)),
         *_uncompared_base(report, found),
         *_stale_copy(found),
@@ -102,6 +106,8 @@ def judge(
         reasons.append(Reason("a baseline is required, and the folder was only compared with itself"))
     if "trained" in required and not any(each.rows for entry in entries for each in entry.trained):
         reasons.append(Reason(_NO_TRAINED_ROWS))
+    if unchecked and GGUF in kinds:
+        reasons.append(Reason(unchecked, True))
     if "gpu" in required and (problem := _no_gpu_run(model)):
         reasons.append(Reason(f"a smoke run on a GPU is required, and {problem}", True))
     notes = [
@@ -118,7 +124,7 @@ def judge(
             "note: an earlier release wrote this report, and it is judged by the suites which that one had. "
             f"Check again to run {', '.join(later_suites)} too"
         )
-    notes += [f"note: {note}" for note in model.notes]
+    notes += [f"note: {note}" for note in dict.fromkeys([*model.notes, *filter(None, [unchecked])])]
     if spared := [each for each in _DEFAULT_REQUIRED if each not in (*kinds, kind_of(model.reference))]:
         notes.append(f"note: {' and '.join(spared)} did not have to run")
     if model.hardware and model.hardware.weights == "dummy":

@@ -97,6 +97,10 @@ def weights_among(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(name for name in names if "/" not in name and matches(name, patterns)))
 
 
+def ggufs_among(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(name for name in names if name.lower().endswith(".gguf") and "/." not in f"/{name}"))
+
+
 def has_model_weights(weights: Collection[str]) -> bool:
     """vLLM loads weights of any name. Beside an adapter's, an unusual name is a part such as a head."""
     if any(matches(name, ADAPTER_WEIGHTS) for name in weights):

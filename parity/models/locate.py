@@ -31,6 +31,8 @@ class Model:
     """Whether the hub was out of reach, so that this is the cached copy of a branch that may have moved."""
     weights: tuple[str, ...] = ()
     """The names of its weights files, which are never read."""
+    ggufs: tuple[str, ...] = ()
+    """The paths of its GGUF files. For a hub model they are listed, and not fetched."""
     host: "Model | None" = None
     """The model that this tokenizer is served with, if that is in another folder, as for an adapter."""
 
@@ -125,7 +127,14 @@ def checked(model: Model) -> Model:
 
 def model_in_folder(folder: Path, name: str | None = None) -> Model:
     names, weights = files.list_files(folder), files.weights_among(path.name for path in folder.glob("*"))
-    return Model(name or str(folder), folder.absolute(), tuple(names), weights=weights)
+    near = (
+        path.relative_to(folder).as_posix()
+        for depth in ("", "*/")
+        for path in folder.glob(f"{depth}*.[gG][gG][uU][fF]")
+    )
+    return Model(
+        name or str(folder), folder.absolute(), tuple(names), weights=weights, ggufs=files.ggufs_among(near)
+    )
 
 
 def _download(name: str, repo: str, revision: str | None) -> Model:
@@ -150,7 +159,7 @@ def _download(name: str, repo: str, revision: str | None) -> Model:
     if unfetched := sorted({*names, *weights} - fetched.keys()):
         with suppress(InputError):
             write_atomically(_unfetched_list(folder), "\n".join(unfetched).encode())
-    return Model(name, folder, tuple(names), repo, info.sha, weights=weights)
+    return Model(name, folder, tuple(names), repo, info.sha, weights=weights, ggufs=files.ggufs_among(listed))
 
 
 def _remember_revision(snapshot: Path, revision: str) -> None:

@@ -43,6 +43,8 @@ class Release:
     """The baseline of a folder with no weights to tell an adapter from a merged model, if none was given."""
     adapter: Model | None = None
     """The adapter's own folder, which may hold configs that vLLM does not read."""
+    found: Model | None = None
+    """The folder as it was named, before its kind was looked at."""
     unfound_base: str | None = None
     """The base model that a folder with no tokenizer names, if the one given had to stand in for it."""
 
@@ -168,7 +170,7 @@ def resolve_release(name: str, base: str | None, has_snapshot: bool, find: Finde
         release = _adapter(found, base, find)
     else:
         release = _model(found, has_snapshot or base is not None, find)
-    return replace(release, files=digests, kind=kind)
+    return replace(release, files=digests, kind=kind, found=found)
 
 
 def _model(found: Model, has_baseline: bool, find: Finder) -> Release:

@@ -26,7 +26,7 @@ SHOWN_FIELDS: dict[type, str] = {
     schema.ModelReport: (
         "name verdict hub_id revision files profile depth tokenizer_mode baseline reference "
         "backends cells coverage differences hardware scan required required_suites required_operations "
-        "notes trained logs places bridges changes folder_kind serve_args template_kwargs"
+        "notes trained logs places bridges changes folder_kind serve_args template_kwargs ggufs"
     ),
     schema.Cell: "suite backend status operations note",
     schema.NotRun: "model backend suites reason",

@@ -178,6 +178,8 @@ class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
     revision: str | None = None
     files: dict[str, str] = {}
     """The SHA-256 of each file that can affect tokenization; for weights, only `present`."""
+    ggufs: dict[str, str] = {}
+    """The digest of the tokenizer in each checked GGUF, by its path in the folder or as `file:PATH`."""
     folder_kind: str | None = None
     """What it was checked as: `model`, `tokenizer` (saved alone), `adapter`, `artifact` or `run`."""
     profile: str | None = None

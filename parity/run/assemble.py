@@ -38,6 +38,7 @@ class ModelResult:
     findings: list[tuple[Finding, MergedEvidence]]
     notes: list[str]
     serve_flags: ServeFlags
+    ggufs: dict[str, str]
 
 
 def assemble_report(
@@ -116,6 +117,7 @@ def _model_report(result: ModelResult) -> ModelReport:
         hub_id=release.model.hub_id if release else None,
         revision=release.model.revision if release else None,
         files=release.files if release else {},
+        ggufs=result.ggufs,
         folder_kind=release.kind if release else None,
         profile=_first(outcome.profile for outcome in answered),
         seed=target.seed,

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from parity.backends import FatalCaseError, Loaded, RefusedError, Side
-from parity.cases import Case, Encode
+from parity.cases import Case, Chat, Encode, case_key
 from parity.cases.suites import Suite
+from parity.cases.suites.suite import unique
 from parity.compare import Mismatch, Pair
 from parity.errors import ModelUnavailableError, NotRunError
 from parity.explain import Comparison, Evidence, mismatch_evidence
@@ -29,6 +31,8 @@ def comparison_with(session: Session, side: Side) -> Comparison:
 def compare_suite(comparison: Comparison, suite: Suite, outcome: Outcome) -> None:
     """Compares those of a suite's cases that both sides can answer, and diagnoses the mismatches."""
     would_not_load = isinstance(comparison.other, Loaded) and comparison.other.refusal is not None
+    if suite.own_data and comparison.other.traits.final_answer == "continued":
+        suite = _up_to_last_answers(suite, comparison.other)
     cases: list[Case] = [HELLO] if would_not_load else list(filter(comparison.pair.can, suite.cases))
     mismatches = outcome.count(comparison.pair.ask_both(cases))
     own_data = suite.own_data and not would_not_load
@@ -41,6 +45,17 @@ def compare_suite(comparison: Comparison, suite: Suite, outcome: Outcome) -> Non
             evidence = [each.under(chosen=False) for each in evidence]
     outcome.differing += len(mismatches)
     outcome.evidence += evidence
+
+
+def _up_to_last_answers(suite: Suite, side: Side) -> Suite:
+    """Puts its prompt in the place of each chat whose last answer the side would continue."""
+    cases, origins = [], dict(suite.origins)
+    for case in suite.cases:
+        is_cut = isinstance(case, Chat) and len(case.messages) > 1 and not side.can(case)
+        cases.append(case.without_final_answer() if is_cut and isinstance(case, Chat) else case)
+        if is_cut and case_key(case) in origins:
+            origins.setdefault(case_key(cases[-1]), origins[case_key(case)])
+    return replace(suite, cases=unique(cases), origins=origins)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from parity.backends.ggufs import about_unchecked_ggufs, checked_ggufs
 from parity.cases.suites import BUILT_IN
 from parity.errors import InputError, ParityError
 from parity.explain import Finding
@@ -73,7 +74,13 @@ class ModelRun:
         with suppress(InputError):  # Each cell has already said why.
             release = self.session.release()
         target, flags = self.session.target, self.session.serve_flags()
-        return ModelResult(self.name, target, self.policy, release, outcomes, findings, notes, flags)
+        ggufs: dict[str, str] = {}
+        if release and release.found:
+            ggufs = checked_ggufs(
+                release.found, (info for each in outcomes.values() for info in each.backends.values())
+            )
+            notes += filter(None, [about_unchecked_ggufs(release.found, ggufs)])
+        return ModelResult(self.name, target, self.policy, release, outcomes, findings, notes, flags, ggufs)
 
     def _with_repro(self, finding: Finding, merged: MergedEvidence, folder: Path | None) -> Finding:
         if folder is None or finding.witness.redacted or not merged.shown.sides:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from parity.backends import LoadOptions, kind_of, traits_of
 from parity.backends.serve_args import ServeFlags, read_serve_flags, split_serve_args
 from parity.backends.spec import check_choice, is_built_in
-from parity.backends.table import DEFAULT_BACKENDS, TRANSFORMERS
+from parity.backends.table import DEFAULT_BACKENDS, TRANSFORMERS, gguf_file_of
 from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS
 from parity.cases.suites.suite import Depth
 from parity.data import ReadOptions
@@ -118,7 +118,7 @@ class Target(Policy, frozen=True, kw_only=True):
             self.generate,
             split_serve_args(self.serve_args),
             tuple(flags.files.values()),
-            msgspec.json.encode(self.template_kwargs).decode(),
+            template_kwargs=msgspec.json.encode(self.template_kwargs).decode(),
         )
 
     def serve_flags(self) -> ServeFlags:
@@ -201,6 +201,8 @@ def read_suite_file(path: Path) -> Target:
         return folder_name(beside(name)) if is_path else name
 
     def backend(name: str) -> str:
+        if file := gguf_file_of(name):
+            return name.removesuffix(file) + beside(file)
         kind, _, python = name.partition("@")
         is_relative = python.startswith(".") or (
             "/" in python and (path.parent / python).exists() and python[0] != "/"

@@ -169,6 +169,8 @@ def _able_sides(session: Session, scan: Scan) -> dict[str, Loaded]:
             if side.refusal is not None:
                 raise NotRunError("it cannot load the model")
             require_able(side, scan.corpus.kind)
+            if is_chats and side.traits.final_answer == "continued":
+                raise NotRunError("it continues a chat's last answer. Start it with --no-prefill-assistant")
             sides[name] = side
         except NotRunError as error:
             scan.tally.not_run[name] = str(error)

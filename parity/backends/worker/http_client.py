@@ -74,7 +74,7 @@ class Client:
         try:
             return json.loads(text)
         except (ValueError, RecursionError):
-            raise Unavailable(f"{path} did not answer in JSON. Is this a vLLM server?") from None
+            raise Unavailable(f"{path} did not answer in JSON. Is this a model's server?") from None
 
     def call_for_text(self, path: str, body: Json | None = None) -> str:
         waited = 0.0
@@ -96,6 +96,13 @@ class Client:
                 time.sleep(wait)
         raise Unavailable(f"{problem}, on each of {len(_WAITS) + 1} tries")
 
+    def is_busy(self, path: str) -> bool:
+        """Asks once, with no second try."""
+        try:
+            return self._exchange(path, None).status in _BUSY
+        except HTTPError:
+            return True
+
     def _accept(self, path: str, status: int, text: str) -> str:
         if status == 200:
             return text
@@ -107,8 +114,9 @@ class Client:
         if status < 400:
             raise Unavailable(f"{path} redirects (HTTP {status}). Name the server's own address")
         try:
-            message = str(json.loads(text)["error"]["message"])
-        except (ValueError, KeyError, TypeError, RecursionError):
+            problem = json.loads(text)
+            message = str(problem.get("error", problem)["message"])
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             message = text
         raise Refusal(status, (message.replace(self.key, "***") if self.key else message)[:300])
 
@@ -121,5 +129,7 @@ class Client:
             for chunk in response.stream():
                 content += chunk
                 if len(content) > _LARGEST_REPLY:
-                    raise Unavailable(f"{path} sent over {_LARGEST_REPLY >> 20} MiB. Is this a vLLM server?")
+                    raise Unavailable(
+                        f"{path} sent over {_LARGEST_REPLY >> 20} MiB. Is this a model's server?"
+                    )
         return _Reply(response.status, content.decode("utf-8", "replace"), _retry_after(response))

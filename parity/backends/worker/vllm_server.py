@@ -2,36 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
-from .adapter import Adapter, Json, Rendered, Unavailable
+from .adapter import Json, Rendered, Unavailable
 from .chat_client import ONLY_TOKENIZE, TOOLS_BY_TOKENIZE, ChatClient, by_tokenize
 from .client_message import joined, reply_body, with_stable_ids
-from .http_client import CONNECTIONS, Client, Refusal
+from .http_client import Client, Refusal
+from .http_server import HttpServer, token_ids
 
-_ABSENT = (403, 404, 405, 501)
 _HELLO = {"text": "Hello", "add_special_tokens": True, "truncate": None}
 
 
-class Server(Adapter):
-    reads = "other"
-    independent = False
-    concurrency = CONNECTIONS
+class NoRouteToIds(Unavailable):
+    pass
 
-    def __init__(self, model: Json, client: Client | None = None) -> None:
-        self.client = client or Client(model["url"])
-        self.name, self.context = self._served_model(model)
-        self.missing: list[str] = []
-        self.tokenizes = self._offers("/tokenize", lambda: self._tokenize(_HELLO))
-        self.renders = self._offers("/v1/completions/render", lambda: self._render(_HELLO))
+
+class Server(HttpServer):
+    def __init__(self, model: Json, client: Client, cards: dict[str, Json] | None = None) -> None:
+        super().__init__(model, client, cards)
+        self.tokenizes = self._offers("/tokenize", lambda: token_ids(self._tokenize(_HELLO)))
+        self.renders = self._offers("/v1/completions/render", lambda: token_ids(self._render(_HELLO)))
         self.generates = bool(model["generate"]) and self._offers(
-            "return_token_ids", lambda: self._complete(_HELLO)
+            "return_token_ids", lambda: token_ids(self._complete(_HELLO))
         )
         if not model["generate"]:
             self.missing.append("generation (not asked for)")
         if not (self.tokenizes or self.renders or self.generates):
-            raise Unavailable("it has no /tokenize and no render route. On a full engine, add --generate")
+            raise NoRouteToIds("it has no /tokenize and no render route. On a full engine, add --generate")
         tokenize = self._tokenize_chat if self.tokenizes else None
         routes = (
             ("render", self.renders, self._render_chat),
@@ -41,7 +38,7 @@ class Server(Adapter):
         hello = self.encode({**_HELLO, "route": "default"})
         offered = {
             "encode": True,
-            "chat": True,
+            "chat": self._answers_chats(),
             "encode:render chat:render": self.renders and self.tokenizes,
             "encode:engine chat:engine": self.generates and (self.tokenizes or self.renders),
             "ids encode:truncate": self.renders or self.generates,
@@ -61,16 +58,17 @@ class Server(Adapter):
 
     def details(self) -> Json:
         return {
+            **super().details(),
             "versions": {"vllm": str(self.version)} if self.version else {},
-            "python": None,
             "tokenizer_class": self.tokenizer_class and str(self.tokenizer_class),
-            "served_name": self.name,
-            "live_clock": True,
             "context": self.context,
-            "not_offered": self.missing,
             "notes": self._notes(),
             "parsers": {"tool": "the server's"} if self._parses_calls() else {},
         }
+
+    def _answers_chats(self) -> bool:
+        """vLLM does on every route. If it refuses them, that is an answer."""
+        return True
 
     def _parses_calls(self) -> bool:
         return "reply" in self.operations and self.chats["render"].tool_choice == "auto"
@@ -92,58 +90,11 @@ class Server(Adapter):
             return [ONLY_TOKENIZE]
         return [TOOLS_BY_TOKENIZE] if any(client.loses_tools for client in self.chats.values()) else []
 
-    def _optional(self, path: str) -> Json:
-        try:
-            reply = self.client.call(path)
-        except Refusal:
-            return {}
-        return reply if isinstance(reply, dict) else {}
-
-    def _served_model(self, model: Json) -> tuple[str, int | None]:
-        listed = self._optional("/v1/models").get("data")
-        cards = {card["id"]: card for card in listed or [] if isinstance(card, dict) and "id" in card}
-        name = model["served_name"]
-        if name is None:
-            matching = [key for key, card in cards.items() if model["name"] in (key, card.get("root"))]
-            names = matching[:1] or list(cards)
-            if len(names) != 1:
-                raise Unavailable(f"it lists the models {list(cards)}. Name one with --served-model-name")
-            name = names[0]
-        elif cards and name not in cards:
-            raise Unavailable(f"it does not serve {name!r}, only {list(cards)}. Check --served-model-name")
-        context = cards.get(name, {}).get("max_model_len")
-        return name, context if isinstance(context, int) else None
-
-    def _offers(self, route: str, probe: Callable[[], object]) -> bool:
-        try:
-            probe()
-        except (Refusal, LookupError, TypeError) as error:
-            if isinstance(error, Refusal) and error.status >= 500 and error.status not in _ABSENT:
-                raise Unavailable(f"{route} fails on a plain request ({error})") from None
-            self.missing.append(route)
-            return False
-        return True
-
     def _derender_sees_prompt(self) -> bool:
         """Before 0.35 the route decodes in one shot and ignores the prompt, so it is no stream."""
         fields = self._optional("/openapi.json").get("components", {}).get("schemas", {})
         request = fields.get("DerenderCompletionRequest")
         return request is None or "prompt_token_ids" in request.get("properties", {})
-
-    def _post(self, path: str, body: Json) -> Any:
-        try:
-            return self.client.call(path, {"model": self.name, **body})
-        except Refusal as refusal:
-            if refusal.status >= 500 and self.operations:
-                self._confirm_alive(refusal)
-            raise
-
-    def _confirm_alive(self, refusal: Refusal) -> None:
-        """An engine that has died fails every request, and that is no answer to this one."""
-        try:
-            self.client.call_for_text("/health")
-        except Refusal:
-            raise Unavailable("the server is no longer healthy", refusal) from None
 
     def _tokenize(self, case: Json) -> Any:
         body = {"prompt": case["text"], "add_special_tokens": case["add_special_tokens"]}
@@ -230,3 +181,36 @@ class Server(Adapter):
     def reply(self, case: Json) -> Json:
         written = self.decode({"ids": case["output"]}) if "decode" in self.operations else ""
         return {"message": with_stable_ids(self._derender_chat(case), written)}
+
+
+class UnknownServer(Server):
+    """A server that does not say it is vLLM. It is asked only by those of vLLM's routes that it answers."""
+
+    traits: ClassVar[Json] = {"may_be_rust_front_end": False, "program": "the server"}
+
+    def __init__(self, model: Json, client: Client, cards: dict[str, Json]) -> None:
+        try:
+            super().__init__(model, client, cards)
+        except NoRouteToIds:
+            raise Unavailable(
+                "it is not vLLM, llama.cpp or Dynamo, and none of vLLM's routes gave a prompt's IDs"
+                + ("" if model["generate"] else ". If it takes return_token_ids, add --generate")
+            ) from None
+
+    def _answers_chats(self) -> bool:
+        """It must tell two chats apart, since it might read only a key that we do not send."""
+        routes = ((self.renders, self._render_chat), (self.generates, self._complete_chat))
+        ask = next((route for offered, route in routes if offered), self._tokenize_chat)
+
+        def probe() -> None:
+            chats = ({"messages": [{"role": "user", "content": each}], "max_tokens": 1} for each in "ab")
+            first, second = (token_ids(ask(each).ids) for each in chats)
+            if first == second:
+                raise LookupError("the same IDs")
+
+        return self._offers("chats", probe)
+
+    def _notes(self) -> list[str]:
+        return [
+            "it is not vLLM, llama.cpp or Dynamo, so it was asked only by those of vLLM's routes that it has"
+        ]

@@ -55,6 +55,10 @@ class Operation(msgspec.Struct, frozen=True, tag_field="operation"):
         """Returns the case that an adapter is sent: a server's, or one that stands for training."""
         return self
 
+    def fits_final_answer(self, treatment: str) -> bool:
+        """Tells whether a backend can be asked this, given its trait `final_answer`."""
+        return True
+
     def on_date(self, date: str) -> Self | None:
         """Returns the same case on another day, or None if the date is no input of this operation."""
         return None

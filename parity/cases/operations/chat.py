@@ -31,6 +31,15 @@ class Chat(Operation, frozen=True, tag="chat"):
     def questions(self) -> list[Any]:
         return [self if self.route == "default" else replace(self, route="default")]
 
+    def fits_final_answer(self, treatment: str) -> bool:
+        if treatment == "as-asked" or not self.messages or self.messages[-1].get("role") != "assistant":
+            return treatment == "as-asked" or not self.continue_final_message
+        return self.continue_final_message == (treatment == "continued")
+
+    def without_final_answer(self) -> Self:
+        """Returns the prompt that a server is sent for the last message."""
+        return replace(self, messages=self.messages[:-1], add_generation_prompt=True)
+
     def on_date(self, date: str) -> Self:
         return replace(self, date=date)
 

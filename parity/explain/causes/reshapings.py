@@ -24,6 +24,7 @@ Json = dict[str, Any]
 _TOOL_KEYS = ("type", "function")
 _FUNCTION_KEYS = ("name", "description", "parameters")
 _MESSAGE_KEYS = ("role", "content", "tool_calls", "tool_call_id")
+_NO_PARAMETERS = {"type": "object", "properties": {}}
 _REASONING_KEYS = ("reasoning", "reasoning_content")
 
 
@@ -110,9 +111,9 @@ def _with_nulls(tool: Json, function: Json) -> tuple[Json, Json]:
     return tool, dict(items)
 
 
-def described_tools(chat: Chat) -> Chat:
+def described_tools(chat: Chat, parameters: Json | None = None) -> Chat:
     """Returns the chat with a value wherever the server would put a null into a tool."""
-    filler = {"description": "", "parameters": {"type": "object", "properties": {}}}
+    filler = {"description": "", "parameters": _NO_PARAMETERS if parameters is None else parameters}
 
     def described(tool: Json, function: Json) -> tuple[Json, Json]:
         completed = _with_nulls(tool, function)[1].items()
@@ -208,7 +209,7 @@ def _developer_as_system(chat: Chat) -> Chat:
 def _call_order(outer: Sequence[str], inner: Sequence[str]) -> Reshaping:
     return Reshaping(
         "call-key-order",
-        f"vLLM reorders a tool call's keys, and writes `{inner[0]}` before `{inner[1]}`",
+        f"{{server}} reorders a tool call's keys, and writes `{inner[0]}` before `{inner[1]}`",
         "each call's keys in the server's order",
         f"In the training data, write each call's keys in the order {', '.join(outer)}, and its function's "
         f"in the order {', '.join(inner)}. Or have the template print them one by one.",
@@ -219,21 +220,21 @@ def _call_order(outer: Sequence[str], inner: Sequence[str]) -> Reshaping:
 
 ADDED_NULL = Reshaping(
     "tool-added-null",
-    "vLLM gives a tool that has no `description` or no `parameters` that key, as null",
+    "{server} gives a tool that has no `description` or no `parameters` that key, as null",
     "those nulls added",
     "Give every tool a `description` and `parameters`, in training and in requests.",
     partial(_tools, _with_nulls),
 )
 PARSED_ARGUMENTS = Reshaping(
     "arguments",
-    "vLLM parses a tool call's arguments, and transformers hands the template their text",
+    "{server} parses a tool call's arguments, and transformers hands the template their text",
     "the arguments as an object",
     "Parse tool calls' arguments before you apply the template in training.",
     partial(_calls, _parsed_arguments),
 )
 JOINED_PARTS = Reshaping(
     "parts",
-    "vLLM joins content parts into one string, and transformers hands the list to the template",
+    "{server} joins content parts into one string, and transformers hands the list to the template",
     "the content as a string",
     "Train on content as strings.",
     partial(_messages, _joined),
@@ -265,7 +266,7 @@ RESHAPINGS = (
     ),
     Reshaping(
         "tool-dropped-key",
-        "vLLM drops a tool's keys that the API does not have, such as the `return` of get_json_schema",
+        "{server} drops a tool's keys that the API does not have, such as the `return` of get_json_schema",
         "those keys left out",
         "In the training data, give a tool's function only `name`, `description` and `parameters`.",
         partial(
@@ -279,14 +280,14 @@ RESHAPINGS = (
     ADDED_NULL,
     Reshaping(
         "tool-strict",
-        "vLLM keeps a tool's `strict` in the prompt as the function's last key, and drops it anywhere else",
+        "{server} keeps a tool's `strict` in the prompt as the function's last key, and drops any other",
         "`strict` as the server has it",
         "Leave `strict` out, in training and in requests. Or write it last in the function, in both.",
         partial(_tools, _strict_last),
     ),
     Reshaping(
         "tool-key-order",
-        "vLLM reorders a tool's keys",
+        "{server} reorders a tool's keys",
         "each tool's keys in the server's order",
         "In the training data, write each tool's keys in the order type, function, and its function's in "
         "the order name, description, parameters.",
@@ -302,7 +303,7 @@ RESHAPINGS = (
     ),
     Reshaping(
         "call-dropped-key",
-        "vLLM drops a tool call's keys that the API does not have",
+        "{server} drops a tool call's keys that the API does not have",
         "those keys left out",
         "In the training data, give a call only `id`, `type` and a function of `name` and `arguments`.",
         partial(
@@ -322,8 +323,8 @@ RESHAPINGS = (
     ),
     Reshaping(
         "reasoning",
-        "vLLM hands the template a message's reasoning as both `reasoning` and `reasoning_content`, and "
-        "drops `thinking`",
+        "{server} hands the template a message's reasoning as both `reasoning` and `reasoning_content`, "
+        "and drops `thinking`",
         "the reasoning fields as the server has them",
         "In the training data, put reasoning under both `reasoning` and `reasoning_content`, and under no "
         "other key. Send it as `reasoning`.",
@@ -331,7 +332,7 @@ RESHAPINGS = (
     ),
     Reshaping(
         "message-dropped-key",
-        "vLLM drops a message's keys that the API does not have, and the template reads one of them",
+        "{server} drops a message's keys that the API does not have, and the template reads one of them",
         "those keys left out",
         "Move what those keys hold into the message's `content`, in training and in requests.",
         partial(
@@ -347,7 +348,7 @@ RESHAPINGS = (
     ),
     Reshaping(
         "developer-role",
-        "vLLM makes a `developer` message a `system` one, since the template does not name that role",
+        "{server} makes a `developer` message a `system` one, since the template does not name that role",
         "that role as `system`",
         "In the training data, give such instructions as one `system` message, at the start.",
         _developer_as_system,
@@ -356,7 +357,7 @@ RESHAPINGS = (
     CONTENT_FORMAT,
     Reshaping(
         "message-null",
-        "vLLM makes a null `content` an empty string, and drops a message's other nulls and empty lists",
+        "{server} makes a null `content` an empty string, and drops a message's other nulls and empty lists",
         "those values as the server has them",
         'In the training data, write "" for a content that is null or missing, and leave out other nulls and '
         "an empty `tool_calls`.",
@@ -364,9 +365,27 @@ RESHAPINGS = (
     ),
     Reshaping(
         "no-tools",
-        "vLLM takes an empty list of tools for none, and the template tells the two apart",
+        "{server} takes an empty list of tools for none, and the template tells the two apart",
         "no list",
         "In training, pass tools=None where a chat has no tools.",
         lambda chat: replace(chat, tools=chat.tools or None),
     ),
 )
+
+OF_OTHER_SERVERS = (
+    Reshaping(
+        "tool-added-empty",
+        "{server} gives a tool that has no `description` or no `parameters` an empty one",
+        "those added",
+        ADDED_NULL.fix,
+        partial(described_tools, parameters={}),
+    ),
+    Reshaping(
+        "tool-strict-dropped",
+        "{server} drops a tool's `strict`",
+        "`strict` left out",
+        "Leave `strict` out of the training data's tools.",
+        partial(_tools, lambda tool, function: (_without(tool, "strict"), _without(function, "strict"))),
+    ),
+)
+"""These are tried before the others, on a server that is not vLLM."""

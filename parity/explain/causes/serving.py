@@ -10,7 +10,7 @@ from itertools import product
 import msgspec
 from msgspec.structs import replace
 
-from parity.backends import Loaded, Side
+from parity.backends import Side
 from parity.backends.serve_args import CONTEXT, TOKENIZER_MODE
 from parity.cases import Answer, Case, Chat, case_key
 from parity.causes import Cause
@@ -133,8 +133,9 @@ def _by_reshapings(comparison: Comparison, pair: Pair, mismatch: Mismatch) -> li
     def is_served_alike(variant: Chat) -> bool:
         return server.can(variant) and server.ask(variant).ids == served.ids
 
+    known = (*reshapings.OF_OTHER_SERVERS, *RESHAPINGS) if server.traits.program else RESHAPINGS
     for reproduces in (lambda variant: trained(variant).ids == served.ids, printed):
-        if chosen := _fewest(chat, is_served_alike, reproduces):
+        if chosen := _fewest(chat, known, is_served_alike, reproduces):
             as_json = printed(_reshaped(chat, chosen)) if reproduces is printed else None
             if reshapings.CONTENT_FORMAT in chosen and not _takes_strings(trained, chat):
                 chosen[chosen.index(reshapings.CONTENT_FORMAT)] = reshapings.ONLY_PARTS
@@ -155,12 +156,15 @@ def _reshaped(chat: Chat, chosen: Sequence[Reshaping]) -> Chat:
 
 
 def _fewest(
-    chat: Chat, is_served_alike: Callable[[Chat], bool], reproduces: Callable[[Chat], object]
+    chat: Chat,
+    known: Sequence[Reshaping],
+    is_served_alike: Callable[[Chat], bool],
+    reproduces: Callable[[Chat], object],
 ) -> list[Reshaping]:
     choices = dict.fromkeys(each.choice for each in RESHAPINGS if each.choice)
     for picked in product(*([each for each in RESHAPINGS if each.choice == name] for name in choices)):
         chosen, current = list[Reshaping](), chat
-        for reshaping in (each for each in RESHAPINGS if each.choice is None or each in picked):
+        for reshaping in (each for each in known if each.choice is None or each in picked):
             # A change that the server makes itself cannot change its answer.
             changed = reshaping.apply(current)
             if case_key(changed) != case_key(current) and is_served_alike(changed):
@@ -251,7 +255,7 @@ def _of_a_running_server(
             pair.reference, partial(Chat.with_template_defaults, defaults={"enable_thinking": value})
         )
         yield _Trial(thinking_default(value), Pair(thinking, pair.other), chat)
-    if isinstance(comparison.other, Loaded) and (template := comparison.other.served_template()):
+    if template := comparison.other.served_template():
         with_theirs = _Given(pair.reference, lambda each: replace(each, template=template))
         yield _Trial(OTHER_TEMPLATE, Pair(with_theirs, pair.other), chat)
 
@@ -287,8 +291,17 @@ def _flag_diagnosis(flag: str, together: list[str]) -> Diagnosis:
     )
 
 
-def unknown_template() -> Diagnosis:
+def unknown_template(comparison: Comparison, chat: Chat) -> Diagnosis:
     """What is left for a running server whose tokenizer agrees, once no reshaping gives its IDs."""
+    if program := comparison.other.traits.program:
+        facts, theirs = comparison.reference.facts(), comparison.other.served_template()
+        if facts and theirs and theirs.strip() == (facts.template_for(None, chat.tools) or "").strip():
+            summary = (
+                f"{program} has the model's chat template, and its own template engine renders it otherwise"
+            )
+            return Diagnosis(Cause.TEMPLATE_RENDERER, summary, "chat template", key="engine")
+        summary = f"{program} renders this chat with another template, other arguments or another engine"
+        return Diagnosis(Cause.TEMPLATE_SOURCE, summary, "chat template")
     return Diagnosis(
         Cause.TEMPLATE_SOURCE,
         "the server renders chats with another template than the model's, or with other default arguments",

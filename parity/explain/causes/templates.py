@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -123,27 +124,47 @@ def _like_json(value: object, spell_constant: Callable[[object], str]) -> str:
     return spell_constant(value) if is_constant else json.dumps(value, ensure_ascii=False)
 
 
+def _like_llama_cpp(value: object) -> str:
+    """As Python, except that a text with an apostrophe is spelled as JSON, and any other is not escaped."""
+    if isinstance(value, dict):
+        return (
+            "{"
+            + ", ".join(f"{_like_llama_cpp(key)}: {_like_llama_cpp(each)}" for key, each in value.items())
+            + "}"
+        )
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_like_llama_cpp, value)) + "]"
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False) if "'" in value else f"'{value}'"
+    return str(value)
+
+
 def explain_printed_objects(comparison: Comparison, mismatch: Mismatch, chat: Chat) -> Diagnosis | None:
     """The `string` filter spells a tool as Python in Jinja, and as JSON in minijinja."""
-    text = mismatch.expected.text
-    if text is None or not comparison.other.traits.may_be_rust_front_end:
-        return None
-    respellings = []
-    for spell_constant in (json.dumps, str, lambda constant: str(constant).lower()):
-        respelled = text
+    text, traits = mismatch.expected.text, comparison.other.traits
+    spellings: list[Callable[[object], str]] = [_like_llama_cpp] * traits.has_own_tokenizer
+    if traits.may_be_rust_front_end:
+        constants = (json.dumps, str, lambda constant: str(constant).lower())
+        spellings += [partial(_like_json, spell_constant=each) for each in constants]
+    for spell in spellings if text is not None else ():
+        respelled = text or ""
         for tool in chat.tools or ():
-            respelled = respelled.replace(str(tool), _like_json(tool, spell_constant))
-        respellings.append(respelled)
-    if not any(
-        each != text and comparison.other.ask(Encode(each)).ids == mismatch.actual.ids for each in respellings
-    ):
-        return None
+            respelled = respelled.replace(str(tool), spell(tool))
+        if respelled != text and comparison.other.ask(Encode(respelled)).ids == mismatch.actual.ids:
+            return _printed_objects(
+                traits.program, "with other quotes" if spell is _like_llama_cpp else "as JSON"
+            )
+    return None
+
+
+def _printed_objects(program: str | None, how: str) -> Diagnosis:
+    printer = f"the template engine of {program}" if program else "vLLM's Rust front end"
     return Diagnosis(
         Cause.TEMPLATE_RENDERER,
-        "vLLM's Rust front end prints a tool as JSON, where transformers prints a Python dict",
+        f"{printer} prints a tool {how}, where transformers prints a Python dict",
         _STAGE,
-        "with each tool spelled as JSON, the text that {reference} renders gives the same IDs",
+        f"with each tool spelled {how}, the text that {{reference}} renders gives the same IDs",
         key="printed-objects",
-        fix="Use `tojson` in the template, for training too, or serve tool calls by the Python front end.",
+        fix="Use `tojson` in the template, for training too, or serve tool calls by vLLM's Python front end.",
         by_design=True,
     )
