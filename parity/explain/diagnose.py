@@ -138,8 +138,6 @@ def _explain_chat(comparison: Comparison, mismatch: Mismatch, chat: Chat) -> lis
         return [found, *by_encoding]
     if found := templates.explain_missing_template(comparison, mismatch):
         return [found]
-    if found := templates.explain_printed_objects(comparison, mismatch, chat):
-        return [found, *by_encoding]
     by_input = inputs.explain_by_input(comparison, pair, mismatch)
     if not by_input and text is None:
         by_input = inputs.explain_by_input(

@@ -61,7 +61,7 @@ def test_the_report_is_the_same_for_any_number_of_workers(pytester, suite_file, 
 def test_a_model_from_the_command_line(pytester, model_folder):
     result, report = run(pytester, "--parity-model", model_folder("smollm2"), "--parity-backend", "rust")
     assert (result.ret, report.verdict) == (0, "pass")
-    assert result.parseoutcomes()["passed"] == len(report.models[0].cells) == 17
+    assert result.parseoutcomes()["passed"] == len(report.models[0].cells) == 19
 
 
 @pytest.mark.parametrize("arguments", [("-k", "edge"), ("-k", "edge", "-n", "2")])

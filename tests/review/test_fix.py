@@ -89,7 +89,7 @@ def test_a_serve_flag_is_printed(parity_cli, tiny_model, needs_vllm):
         "--suite",
         "chat",
         "--serve-args",
-        "--chat-template other.jinja",
+        f"--chat-template {Path('other.jinja').absolute()}",
         "--report",
         "r.json",
     )

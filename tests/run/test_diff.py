@@ -35,7 +35,7 @@ def test_mutation(model_folder, tmp_path, pool, model, name):
 
 def test_a_difference_with_no_witness_and_no_proof_is_incomplete(diff, model_folder, copy_of):
     folder = copy_of("smollm2")
-    folder.set_template("{% if messages | length == 997 %}!{% endif %}" + folder.template)
+    folder.set_template("{% if messages[-1].content | reverse == 'arbez' %}!{% endif %}" + folder.template)
     report = diff(model_folder("smollm2"), folder)
     assert report.verdict == "incomplete" and "chat template" in report.not_run[0].reason
 

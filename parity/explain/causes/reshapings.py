@@ -38,6 +38,8 @@ class Reshaping:
     apply: Callable[[Chat], Chat]
     choice: str | None = None
     """A server makes at most one of the reshapings that share this name."""
+    comes_last: bool = False
+    """The server makes it after its others, so a request that has it already would be served otherwise."""
 
     def diagnosis(self, proof: str, by_design: bool) -> Diagnosis:
         return Diagnosis(
@@ -195,6 +197,14 @@ def _with_both_names(message: Json) -> Json:
     return kept | dict.fromkeys(_REASONING_KEYS, reasoning)
 
 
+def _reasoning_in_content(message: Json) -> Json:
+    reasoning = next(filter(None, map(message.get, _REASONING_KEYS)), None)
+    if reasoning is None or isinstance(message.get("content"), list):
+        return message
+    content = f"<think>{reasoning}</think>{message.get('content') or ''}"
+    return _without(message, *_REASONING_KEYS) | {"content": content}
+
+
 def _developer_as_system(chat: Chat) -> Chat:
     if all(message.get("role") != "developer" for message in chat.messages):
         return chat
@@ -254,6 +264,13 @@ ONLY_PARTS = Reshaping(
     CONTENT_FORMAT.change,
     'In the training data, write each content as [{"type": "text", "text": …}].',
     CONTENT_FORMAT.apply,
+)
+STRICT_DROPPED = Reshaping(
+    "tool-strict-dropped",
+    "{server} drops a tool's `strict`",
+    "`strict` left out",
+    "Leave `strict` out of your tools, in training and in requests.",
+    partial(_tools, lambda tool, function: (_without(tool, "strict"), _without(function, "strict"))),
 )
 
 RESHAPINGS = (
@@ -379,13 +396,26 @@ OF_OTHER_SERVERS = (
         "those added",
         ADDED_NULL.fix,
         partial(described_tools, parameters={}),
+        "missing description",
     ),
     Reshaping(
-        "tool-strict-dropped",
-        "{server} drops a tool's `strict`",
-        "`strict` left out",
-        "Leave `strict` out of the training data's tools.",
-        partial(_tools, lambda tool, function: (_without(tool, "strict"), _without(function, "strict"))),
+        "tool-description-last",
+        "{server} gives a tool that has no `description` an empty one, as its last key",
+        "that added",
+        ADDED_NULL.fix,
+        partial(
+            _tools, lambda tool, function: (tool, function | {"description": function.get("description", "")})
+        ),
+        "missing description",
+        comes_last=True,
+    ),
+    STRICT_DROPPED,
+    Reshaping(
+        "reasoning-in-content",
+        "{server} writes a message's reasoning into its content, between <think> and </think>",
+        "the reasoning there",
+        "In the training data, write reasoning into the content in that way. Or send none back.",
+        partial(_messages, _reasoning_in_content),
     ),
 )
-"""These are tried before the others, on a server that is not vLLM."""
+"""These are tried too, on a server that is not vLLM."""

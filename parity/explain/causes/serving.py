@@ -72,6 +72,8 @@ def explain_chat(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat: C
         return []
     if found := _by_reshapings(comparison, pair, mismatch):
         return found
+    if printed := explain_printed_objects(comparison, mismatch, chat):
+        return [printed]
     trials = (_of_the_request, _of_the_renderer, _of_a_running_server)
     for trial in (each for make in trials for each in make(comparison, pair, mismatch, chat)):
         if (rest := _left_after(comparison, trial.pair, trial.case)) is not None:
@@ -112,7 +114,10 @@ def _left_after(comparison: Comparison, pair: Pair, case: Case) -> list[Diagnosi
         return None
     if (left := pair.differs(case)) is None:
         return [] if pair.agrees_on(case) else None
-    return _by_reshapings(comparison, pair, left) or None
+    if found := _by_reshapings(comparison, pair, left):
+        return found
+    printed = isinstance(case, Chat) and explain_printed_objects(comparison, left, case)
+    return [printed] if printed else None
 
 
 def _by_reshapings(comparison: Comparison, pair: Pair, mismatch: Mismatch) -> list[Diagnosis]:
@@ -161,13 +166,14 @@ def _fewest(
     is_served_alike: Callable[[Chat], bool],
     reproduces: Callable[[Chat], object],
 ) -> list[Reshaping]:
-    choices = dict.fromkeys(each.choice for each in RESHAPINGS if each.choice)
-    for picked in product(*([each for each in RESHAPINGS if each.choice == name] for name in choices)):
+    known = sorted(known, key=lambda each: each.comes_last)
+    choices = dict.fromkeys(each.choice for each in known if each.choice)
+    for picked in product(*([each for each in known if each.choice == name] for name in choices)):
         chosen, current = list[Reshaping](), chat
         for reshaping in (each for each in known if each.choice is None or each in picked):
             # A change that the server makes itself cannot change its answer.
             changed = reshaping.apply(current)
-            if case_key(changed) != case_key(current) and is_served_alike(changed):
+            if case_key(changed) != case_key(current) and (reshaping.comes_last or is_served_alike(changed)):
                 chosen, current = [*chosen, reshaping], changed
         if chosen and reproduces(current):
             for reshaping in reversed(chosen):
@@ -205,6 +211,17 @@ def _of_the_request(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat
     if mismatch.actual.is_refusal and (described := reshapings.described_tools(chat)) != chat:
         proof = "with a description and parameters for each tool, {both} agree"
         yield _Trial(_diagnosis(reshapings.ADDED_NULL, chat, proof), pair, described)
+    if mismatch.actual.is_refusal and (lax := reshapings.STRICT_DROPPED.apply(chat)) != chat:
+        diagnosis = Diagnosis(
+            Cause.TEMPLATE_RENDERER,
+            "{other} refuses a `strict` tool whose schema allows other properties",
+            "request",
+            "without `strict` it takes the chat",
+            "strict-refused",
+            reshapings.STRICT_DROPPED.fix,
+            by_design=True,
+        )
+        yield _Trial(diagnosis, pair, lax)
 
 
 def _of_the_renderer(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat: Chat) -> Iterator[_Trial]:

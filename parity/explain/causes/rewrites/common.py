@@ -52,7 +52,8 @@ def in_messages(chat: Chat, change: Callable[[str], str]) -> Chat:
 def _over_context(comparison: Comparison, mismatch: Mismatch) -> bool:
     context, length = comparison.other.info.context, len(mismatch.expected.ids or [])
     refused = mismatch.actual.error_kind is ErrorKind.BAD_REQUEST
-    return refused and context is not None and mismatch.expected.ids is not None and not 0 < length < context
+    is_outside = context is not None and (not 0 < length < context or mismatch.case.input_text == "")
+    return refused and mismatch.expected.ids is not None and is_outside
 
 
 SPECIAL_TEXT = Diagnosis(

@@ -36,6 +36,13 @@ def _cut_bos(comparison: Comparison, mismatch: Mismatch) -> bool:
     )
 
 
+def _drops_nul(comparison: Comparison, mismatch: Mismatch) -> bool:
+    case = mismatch.case
+    if not (comparison.other.traits.program and isinstance(case, Encode) and "\0" in case.text):
+        return False
+    return not comparison.other.ask(Encode("\0")).ids
+
+
 @cache
 def _unassigned() -> Any:
     from tokenizers import Regex, normalizers
@@ -49,6 +56,19 @@ def _assigned_only(text: str) -> str:
 
 ENCODING = (
     OUTSIDE_LIMITS,
+    Rewrite(
+        Diagnosis(
+            Cause.INPUT_HANDLING,
+            "{other} takes NUL characters out of a prompt",
+            stage="request",
+            proof="without them {both} agree",
+            key="nul",
+            fix="Take NUL characters out of the training data too.",
+            by_design=True,
+        ),
+        _drops_nul,
+        lambda _, case: replace(case, text=case.text.replace("\0", "")),
+    ),
     Rewrite(
         Diagnosis(
             Cause.BOS_EOS_COUNT,
