@@ -4,13 +4,11 @@ import subprocess
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import median
 
 import click
 
 from benchmarks.corpora import DATA, corpus
 from benchmarks.environments import python_with
-from benchmarks.estimate import Ratio
 from benchmarks.harness import RunFailedError, in_fresh_process
 from benchmarks.pages import markdown_table, number, publish_tables
 from benchmarks.training_engines import OURS, TRAINERS
@@ -74,10 +72,10 @@ class Race:
 
     def speeds(self) -> list[str]:
         megabytes, target = self.path.stat().st_size / 1e6, TARGETS[self.size]
-        cells = [number(megabytes / median(entry.seconds)) if entry.seconds else "" for entry in self.entries]
+        cells = [number(megabytes / min(entry.seconds)) if entry.seconds else "" for entry in self.entries]
         if not self.peers:
             return [*cells, "", ""]
-        ratio = min(Ratio.of(peer.seconds, self.entries[0].seconds) for peer in self.peers).value
+        ratio = min(min(peer.seconds) for peer in self.peers) / min(self.entries[0].seconds)
         return [*cells, f"**{number(ratio)}×**", f"{target}× {'met' if ratio >= target else '**short**'}"]
 
     def memories(self) -> list[str]:

@@ -34,7 +34,7 @@ def log_evidence(
             if each.identity in by_cause:
                 by_cause[each.identity][1].add(rows)
             else:
-                by_cause[each.identity] = each, FaultyRows(rows.sample, rows.places, rows.count, rows.digest)
+                by_cause[each.identity] = each, FaultyRows(rows.places, rows.count, rows.digest, rows.sample)
     return [*(_of_all(*each) for each in by_cause.values()), *evidence]
 
 

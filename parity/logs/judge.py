@@ -66,7 +66,7 @@ class LogJudge:
                 has_text = output.text is not None or output.calls
                 tally.count(Count.OUTPUTS if has_text else Count.OUTPUTS_WITHOUT_TEXT)
                 if has_text and (kind := self.output_fault(output, side)):
-                    tally.add_fault(kind, FaultyRows(output, [place(number)], 1, digest(output)))
+                    tally.add_fault(kind, FaultyRows([place(number)], 1, digest(output), output))
         return cases
 
     def _prompt(self, prompt: LoggedPrompt, place: str, side: Side, tally: LogTally) -> Case:
@@ -84,7 +84,7 @@ class LogJudge:
                 if _kept(answer, prompt.ids) > _kept(expected, prompt.ids):
                     closest, expected = case, answer
         kind = f"{PROMPT}:{kind_of_difference(expected, Answer(prompt.ids))}"
-        rows = FaultyRows(DifferingPrompt(closest, prompt.ids), [place], 1, digest([prompt.case, prompt.ids]))
+        rows = FaultyRows([place], 1, digest([prompt.case, prompt.ids]), DifferingPrompt(closest, prompt.ids))
         tally.add_fault(kind, rows)
         return closest
 
@@ -97,7 +97,7 @@ class LogJudge:
     def _rollout(self, row: Rollout, place: Callable[[], str], tally: LogTally) -> None:
         def add(kind: str, turns: LoggedTurns, turn: int, position: int) -> None:
             where = f"{place()}, turn {turn}, position {position}"
-            tally.add_fault(kind, FaultyRows(turns, [where], 1, digest(turns)))
+            tally.add_fault(kind, FaultyRows([where], 1, digest(turns), turns))
 
         if not row.turns:
             tally.count(Count.SEQUENCES if row.sequence else Count.ROWS_OF_TEXT)

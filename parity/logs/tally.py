@@ -6,12 +6,11 @@ import msgspec
 
 from parity.cases import TokenIds
 from parity.cases.logged import LoggedOutput, LoggedTurns, Request
+from parity.counting import CountedRows
 from parity.logs.faults import PROMPT
 
 MOST_BREAKS = 1000
-_MOST_PLACES = 5
 _MOST_KINDS = 200
-_DIGEST_BITS = 256
 
 
 class Count(StrEnum):
@@ -45,19 +44,8 @@ class DifferingPrompt(msgspec.Struct, frozen=True, tag_field="operation", tag="p
     logged: TokenIds
 
 
-class FaultyRows(msgspec.Struct):
-    """All the rows with one kind of fault. The first stands for them."""
-
+class FaultyRows(CountedRows):
     sample: DifferingPrompt | LoggedOutput | LoggedTurns
-    places: list[str]
-    count: int
-    digest: str
-    """The sum of the faults' digests, so that it does not matter how the rows were batched."""
-
-    def add(self, later: "FaultyRows") -> None:
-        self.count += later.count
-        self.places = (self.places + later.places)[:_MOST_PLACES]
-        self.digest = f"{(int(self.digest, 16) + int(later.digest, 16)) % (1 << _DIGEST_BITS):064x}"
 
 
 class LogTally(msgspec.Struct):

@@ -6,29 +6,17 @@ import msgspec
 
 from parity.cases.trained_row import TrainedRow
 from parity.causes import Cause
+from parity.counting import CountedRows
 from parity.trained import foreign
 from parity.trained.faults import KINDS, Excuse, Fault
 from parity.trained.judge import Count, Judgement
 
-_MOST_PLACES = 5
-_DIGEST_BITS = 256
 _MOST_IMBALANCE = 8
 
 
-class FaultyRows(msgspec.Struct):
-    """All the rows with one kind of fault. The first stands for them."""
-
+class FaultyRows(CountedRows):
     row: TrainedRow
     fault: Fault
-    places: list[str]
-    count: int
-    digest: str
-    """The sum of the rows' digests, so that it does not matter how they were batched."""
-
-    def add(self, later: "FaultyRows") -> None:
-        self.count += later.count
-        self.places = (self.places + later.places)[:_MOST_PLACES]
-        self.digest = f"{(int(self.digest, 16) + int(later.digest, 16)) % (1 << _DIGEST_BITS):064x}"
 
 
 class TrainedTally(msgspec.Struct):
@@ -41,7 +29,7 @@ class TrainedTally(msgspec.Struct):
     def add_row(self, row: TrainedRow, place: str, judgement: Judgement) -> None:
         digest = hashlib.sha256(msgspec.json.encode(row)).hexdigest() if judgement.faults else ""
         faulty = {
-            kind: FaultyRows(row, fault, [place], 1, digest) for kind, fault in judgement.faults.items()
+            kind: FaultyRows([place], 1, digest, row, fault) for kind, fault in judgement.faults.items()
         }
         self.add(TrainedTally(judgement.counts, faulty))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from parity.backends import LoadOptions, Pool
+from parity.backends import LoadOptions, Pool, crew
 from parity.cases import Encode
 from parity.errors import NotRunError
 from parity.models import resolve_model
@@ -177,3 +177,14 @@ def test_a_dead_workers_last_words_are_redacted(check, plug_in, model_folder, tm
     name = plug_in("panics", faulty('os.write(2, b"the secret"); os._exit(101)'))
     report = check(model_folder("smollm2"), backends=[name], suites=["edge"], redact=True)
     assert "exited with 101 (redacted)" in report.not_run[0].reason
+
+
+def test_a_long_list_is_shared_among_workers_and_keeps_its_order(model_folder, monkeypatch):
+    monkeypatch.setattr(crew, "LEAST_SHARE", 5)
+    monkeypatch.setattr(crew, "usable_cores", lambda: 3)
+    cases, model = [Encode(f"tide {number}") for number in range(17)], resolve_model(model_folder("tiny"))
+    with Pool() as pool:
+        side = pool.load("hf", model, LoadOptions())
+        together = side.answer(cases)
+        assert [each.answers_so_far for each in pool._backends.values()] == [6, 6, 5]
+        assert together == list(map(side.answer_again, cases))

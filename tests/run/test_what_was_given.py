@@ -110,7 +110,7 @@ def ids_of(model, text):
     return Tokenizer.from_file(str(model / "tokenizer.json")).encode(text).ids
 
 
-@pytest.mark.parametrize(("wrong_entries", "code"), [(0, 0), (1, 2)])
+@pytest.mark.parametrize(("wrong_entries", "code"), [(0, 0), (1, 1)])
 def test_a_log_of_several_requests_is_not_judged_by_its_first(run_cli, model_folder, wrong_entries, code):
     model = model_folder("tiny")
     right = {"prompt": "tide", "prompt_token_ids": ids_of(model, "tide")}

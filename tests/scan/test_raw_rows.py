@@ -99,7 +99,8 @@ def test_a_prompt_that_is_served_otherwise_than_trained_fails(run, copy_of):
     folder = copy_of("tiny")
     folder.set_template(folder.template.replace("<|turn|>assistant\\n", "<|turn|>assistant\\nSure: "))
     report = run("chats", save("a.parquet", [CHAT]), folder)
-    assert [(each.severity, each.cause) for each in report.findings] == [("error", "template-source")]
+    found = [(each.severity, each.cause) for each in report.findings]
+    assert found == [("error", "template-source"), ("warning", "turn-drift")]
 
 
 def test_backends_are_asked_the_prompt_too(run, plug_in):

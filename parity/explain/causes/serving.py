@@ -16,6 +16,7 @@ from parity.cases import Answer, Case, Chat, case_key
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
 from parity.explain.causes import reshapings
+from parity.explain.causes.chat_edits import described_tools
 from parity.explain.causes.reshapings import RESHAPINGS, Reshaping
 from parity.explain.causes.templates import OTHER_TEMPLATE, explain_printed_objects, thinking_default
 from parity.explain.comparison import Comparison
@@ -208,7 +209,7 @@ def _of_the_request(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat
             f"Serve with --default-chat-template-kwargs {shlex.quote(shown)}.",
         )
         yield _Trial(diagnosis, pair, sent)
-    if mismatch.actual.is_refusal and (described := reshapings.described_tools(chat)) != chat:
+    if mismatch.actual.is_refusal and (described := described_tools(chat)) != chat:
         proof = "with a description and parameters for each tool, {both} agree"
         yield _Trial(_diagnosis(reshapings.ADDED_NULL, chat, proof), pair, described)
     if mismatch.actual.is_refusal and (lax := reshapings.STRICT_DROPPED.apply(chat)) != chat:
