@@ -50,6 +50,7 @@ _MESSAGES: tuple[Json, ...] = (
     {"role": "assistant", "content": "Yes.", "reasoning_content": "Why not.", "thinking": "Why not."},
 )
 _SYSTEM, _USER, _ASSISTANT, _, _RESULT, _CALLING = _MESSAGES[:6]
+_REASONED = _MESSAGES[-1]
 
 
 def chat_of(messages: Sequence[Json], **options: Any) -> Json:
@@ -171,11 +172,13 @@ class ChatMaker:
                 )
 
     def around_a_call(self) -> Iterator[Json]:
-        """Yields a call with each key beside it, and with each variable naming it."""
+        """Yields a call with each key beside it, and with each variable naming it, on and off."""
         result = {"name": _FUNCTION["name"], "response": {"knots": 6}}
         yield from (chat_of([_USER, {**_CALLING, key: [result]}], tools=[_TOOL]) for key in self.keys)
         for name in self.variables:
             yield chat_of([_USER, _CALLING, _RESULT], template_kwargs={name: [_FUNCTION["name"]]})
+            exchange = [_USER, {**_REASONED, **_CALLING}, _RESULT, _REASONED]
+            yield from (chat_of(exchange, template_kwargs={name: each}) for each in (True, False))
 
     def varied(self, chat: Json) -> Json:
         copy: Json = json.loads(json.dumps(chat))
