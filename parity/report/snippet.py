@@ -10,10 +10,10 @@ from parity.cases.snippets import literal
 from parity.explain.finding import Witness
 
 
-def _as_comment(case: Case) -> str:
+def _as_comment(case: Case, backend: BackendInfo) -> str:
     """Describes the case for a side that is a server, or that has no short call."""
     request = case.http_request()
-    if request is None:
+    if request is None or backend.traits.get("program"):  # The request is spelled for vLLM.
         return f"# {literal(case)}"
     path, fields = request
     if "messages" in fields:
@@ -28,7 +28,7 @@ def _asking(case: Case, backend: BackendInfo, model: str | None) -> list[str]:
     loader = built_in.snippet if built_in and model is not None else None
     call = case.snippet(loader.library) if loader else None
     if loader is None or call is None:
-        return [_as_comment(case)]
+        return [_as_comment(case, backend)]
     names = {
         "model": literal(model),
         "mode": literal("auto" if backend.uses_harmony else backend.mode or "auto"),

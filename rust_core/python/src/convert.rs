@@ -72,6 +72,11 @@ pub fn read_ids(source: &Bound<'_, PyAny>, ids: &mut Vec<TokenId>) -> PyResult<(
     source.try_iter()?.try_for_each(|item| item?.extract().map(|id| ids.push(id)))
 }
 
+/// Rows repeat the offsets near their start, so those tuples are shared. Each new one would count towards the
+/// next walk of the cycle collector.
+const SHARED_STARTS: u32 = 4096;
+const SHARED_LENGTHS: u32 = 16;
+
 /// One Python object for each token ID, made when it is first needed and then shared.
 pub struct Shared<T>(Box<[OnceLock<T>]>);
 
@@ -97,9 +102,21 @@ impl Shared<Py<PyInt>> {
         PyList::new(py, ids.iter().map(|&id| self.int(py, id))).map(untracked)
     }
 
-    /// Builds a Python list of pairs, of which the cycle collector is not told either.
+    /// Builds a Python list of offsets, of which the cycle collector is not told either.
     pub fn pairs<'py>(&self, py: Python<'py>, pairs: &[(u32, u32)]) -> PyResult<Bound<'py, PyList>> {
-        let pair = |&(start, end)| PyTuple::new(py, [self.int(py, start), self.int(py, end)]).map(untracked);
+        static COMMON: OnceLock<Shared<Py<PyTuple>>> = OnceLock::new();
+        let common = COMMON.get_or_init(|| Shared::new((SHARED_STARTS * SHARED_LENGTHS) as usize));
+        let pair = |&(start, end): &(u32, u32)| {
+            let is_common = start < SHARED_STARTS && end.wrapping_sub(start) < SHARED_LENGTHS;
+            let slot = is_common.then(|| &common.0[(start * SHARED_LENGTHS + end - start) as usize]);
+            if let Some(shared) = slot.and_then(OnceLock::get) {
+                return Ok(shared.bind(py).clone());
+            }
+            // Making a tuple may run the collector and so any Python code, which must not find a slot locked.
+            let made = untracked(PyTuple::new(py, [self.int(py, start), self.int(py, end)])?);
+            slot.map(|slot| slot.set(made.clone().unbind()));
+            Ok(made)
+        };
         PyList::new(py, pairs.iter().map(pair).collect::<PyResult<Vec<_>>>()?).map(untracked)
     }
 

@@ -39,7 +39,9 @@ impl Encoder {
         let mut visit =
             |piece: Piece, added| place_word(piece, added).ok_or_else(|| Error::Input(String::new()));
         self.pipeline.run(Piece::input(text, true), depth, split_special, &mut visit).ok()?;
-        count_in_characters(text, &mut placed);
+        if !text.is_ascii() {
+            count_in_characters(text, &mut placed);
+        }
         (placed.len() == ids.len()).then_some(placed)
     }
 

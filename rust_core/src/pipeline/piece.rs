@@ -49,9 +49,13 @@ impl<'a> Piece<'a> {
     }
 
     /// Returns the part of the input that gave the character at this byte.
+    #[inline]
     pub fn span(&self, at: usize) -> Span {
         match self.origin {
             Origin::Untracked => (0, 0),
+            Origin::Verbatim if self.text.as_bytes().get(at).is_some_and(u8::is_ascii) => {
+                (self.start + at as u32, self.start + at as u32 + 1)
+            }
             Origin::Verbatim => {
                 let (start, end) = (self.text.floor_char_boundary(at), self.text.ceil_char_boundary(at + 1));
                 (self.start + start as u32, self.start + end as u32)

@@ -111,7 +111,12 @@ impl Rewrite {
                 if scheme.marks(piece, *mark) {
                     draft.push_char(*mark, piece.span(0))?;
                 }
-                map_characters(piece, |c| [if c == ' ' { *mark } else { c }], &mut draft)?;
+                let mut done = 0;
+                for (at, _) in text.match_indices(' ') {
+                    draft.keep(piece, std::mem::replace(&mut done, at + 1)..at);
+                    draft.push_char(*mark, piece.span(at))?;
+                }
+                draft.keep(piece, done..text.len());
             }
         }
         Ok(Some(draft))
