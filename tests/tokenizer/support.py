@@ -83,7 +83,8 @@ def sample_texts(count, seed=0):
     rng = random.Random(seed)
     lines = prose().splitlines(keepends=True)
     mixed = [random_text(rng, rng.choice([1, 3, 10, 40, 150])) for _ in range(count)]
-    return ["", *mixed, *("".join(lines[at : at + 4]) for at in rng.sample(range(len(lines)), count // 4))]
+    starts = rng.sample(range(len(lines)), min(count // 4, len(lines)))
+    return ["", *mixed, *("".join(lines[at : at + 4]) for at in starts)]
 
 
 def train(document, size=900, **options):
