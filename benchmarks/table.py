@@ -89,8 +89,9 @@ def _scaling_rows(results: Results) -> Iterator[list[str]]:
 def markdown(results: Results, not_run: list[str]) -> str:
     head = ["Cell", "Ours", "Best peer", REFERENCE, "Ratio", "Spread", "Target"]
     parts = [
-        f"### {model}\n\n{markdown_table(head, *_model_rows(model, cells))}"
+        f"### {model}\n\n{markdown_table(head, *rows)}"
         for model, cells in results.items()
+        if (rows := list(_model_rows(model, cells)))
     ]
     written = {model: cells for model, cells in results.items() if not model.endswith("rebuilt")}
     if scaling := list(_scaling_rows(written)):
@@ -117,4 +118,6 @@ def markdown(results: Results, not_run: list[str]) -> str:
             if entry.version and not entry.is_ours
         }
     )
-    return "\n\n".join([*parts, f"Peers: {', '.join(versions)}."]) + "\n"
+    if versions:
+        parts.append(f"Peers: {', '.join(versions)}.")
+    return "\n\n".join(parts) + "\n"

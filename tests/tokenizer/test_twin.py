@@ -8,6 +8,7 @@ import json
 import random
 
 import pytest
+import tokenizers
 
 import parity
 from parity.models.spelling import BYTE_SYMBOLS
@@ -92,3 +93,36 @@ def test_one_letter_at_the_end_that_changes_the_whole_word():
     letters = [chr(0x4E00 + n) for n in range(1200)]
     merges = list(itertools.pairwise(letters))[::-1]
     check(letters, merges, ["".join(letters), "".join(letters[:-1]), "".join(letters[:300])], list)
+
+
+def check_huge(alphabet, merges, texts, **pipeline):
+    """The slow twin would take hours on words that are merged in blocks, so `tokenizers` judges them."""
+    tokens = list(dict.fromkeys([*alphabet, *map("".join, merges)]))
+    vocab = {token: n for n, token in enumerate(tokens)}
+    model = {"type": "BPE", "vocab": vocab, "merges": merges, "byte_fallback": True}
+    document = json.dumps({"model": model, **pipeline})
+    theirs = tokenizers.Tokenizer.from_str(document).encode_batch_fast(texts)
+    assert parity.Tokenizer.from_str(document).encode_batch(texts) == [each.ids for each in theirs], merges
+
+
+def test_huge_words_are_merged_in_blocks():
+    for seed in range(len(ROUNDS) // 10):
+        rng = random.Random(seed)
+        letters = rng.sample("aé©中丸举。😀", rng.randrange(1, 5))
+        short = ["".join(rng.choices(letters, k=12)) for _ in range(6)]
+        merges = random_merges(rng, list(map(spell_bytes, short)))
+        texts = ["a", "".join(rng.choices(letters, k=rng.randrange(66_000, 90_000))), "é"]
+        check_huge(BYTE_SYMBOLS.values(), merges, texts, pre_tokenizer=f.byte_level(use_regex=False))
+
+
+@pytest.mark.parametrize("ring", [7, 1200, 1201])
+def test_a_block_that_changes_tokens_far_before_it(ring):
+    letters = [chr(0x4E00 + n) for n in range(ring)]
+    merges = list(itertools.pairwise([*letters, letters[0]]))[::-1]
+    word = "".join(letters) * (50_000 // ring)
+    check_huge([*letters, *f.BYTE_TOKENS], merges, [word, word[1:], word[2:]])
+
+
+def test_huge_words_of_huge_tokens():
+    merges = [("a" * 2**power,) * 2 for power in range(13)]
+    check_huge(["a", *f.BYTE_TOKENS], merges, ["a" * 150_001])

@@ -1,13 +1,19 @@
 //! Turns a word, as it stands in the text, straight into the symbols that BPE starts from.
 
 use std::hint::select_unpredictable;
+use std::ops::Range;
 
 use super::seeds::Seeds;
 use super::whole_words::WholeWords;
 use crate::model::{Merge, Model};
-use crate::pages::Pages;
-use crate::unicode::{code_at, sole_character};
+use crate::unicode::{code_at, is_continuation, sole_character};
 use crate::{Result, TokenId, byte_alphabet};
+
+/// A longer word is turned into symbols in blocks of about this many bytes.
+pub const BLOCK: usize = 1 << 16;
+
+/// Writes the symbols of a range of a word's bytes, and returns their number.
+type BlockWriter<'a> = Box<dyn Fn(Range<usize>, &mut [TokenId]) -> usize + 'a>;
 
 pub enum Alphabet {
     Bytes(Box<Bytes>),
@@ -29,39 +35,58 @@ impl Alphabet {
 
     /// Returns the symbols that a word starts out as. The word must be valid UTF-8.
     #[inline]
-    pub fn symbols<'r>(&self, model: &Model, word: &[u8], room: &'r mut Room) -> Result<&'r [TokenId]> {
+    pub fn symbols<'r>(
+        &self,
+        model: &Model,
+        word: &[u8],
+        room: &'r mut Vec<TokenId>,
+    ) -> Result<&'r [TokenId]> {
+        if room.len() < word.len() {
+            room.resize(word.len(), 0);
+        }
         let count = match self {
-            Self::Bytes(bytes) => bytes.symbols(word, room.for_bytes(word.len())),
-            Self::Characters(characters) => characters.symbols(model, word, room.for_bytes(word.len())),
+            Self::Bytes(bytes) => match bytes.whole_word(word) {
+                Some(id) => {
+                    room[0] = id;
+                    1
+                }
+                None => bytes.symbols(word, 0..word.len(), room),
+            },
+            Self::Characters(characters) => characters.symbols(model, word, room),
             Self::Spelled => {
-                room.spelled.clear();
-                model.symbols(&String::from_utf8_lossy(word), |id, _| room.spelled.push(id))?;
-                return Ok(&room.spelled);
+                room.clear();
+                model.symbols(&String::from_utf8_lossy(word), |id, _| room.push(id))?;
+                room.len()
             }
         };
-        Ok(&room.by_byte[..count])
-    }
-}
-
-/// Where a word's symbols are written.
-pub struct Room {
-    /// A very long word's symbols are most of its memory, so they lie on huge pages.
-    by_byte: Pages<TokenId>,
-    spelled: Vec<TokenId>,
-}
-
-impl Room {
-    pub fn new() -> Self {
-        Self { by_byte: Pages::zeroed(1 << 10), spelled: Vec::new() }
+        Ok(&room[..count])
     }
 
-    /// Returns room for one symbol for each byte of a word.
-    #[inline]
-    fn for_bytes(&mut self, bytes: usize) -> &mut [TokenId] {
-        if self.by_byte.len() < bytes {
-            self.by_byte = Pages::zeroed(bytes + bytes / 8);
-        }
-        &mut self.by_byte
+    /// Returns a function that appends the same symbols, one block on each call, and false when none is left.
+    /// Returns `None` if the word can only be read whole.
+    pub fn in_blocks<'a>(
+        &'a self,
+        model: &'a Model,
+        word: &'a [u8],
+    ) -> Option<impl FnMut(&mut Vec<TokenId>) -> bool + 'a> {
+        let write: BlockWriter = match self {
+            Self::Bytes(bytes) if bytes.whole_word(word).is_none() => {
+                Box::new(|block, room| bytes.symbols(word, block, room))
+            }
+            Self::Characters(characters) => {
+                Box::new(|block, room| characters.symbols(model, &word[block], room))
+            }
+            _ => return None,
+        };
+        let mut done = 0;
+        Some(move |symbols: &mut Vec<TokenId>| {
+            let end = (done + BLOCK..word.len()).find(|&at| !is_continuation(word[at])).unwrap_or(word.len());
+            let (block, before) = (std::mem::replace(&mut done, end)..end, symbols.len());
+            symbols.resize(before + block.len(), 0);
+            let count = write(block.clone(), &mut symbols[before..]);
+            symbols.truncate(before + count);
+            !block.is_empty()
+        })
     }
 }
 
@@ -123,14 +148,15 @@ impl Bytes {
         Some(Self { ids, seeds: Seeds::new(model, merges, &raw, &ids), whole_words })
     }
 
-    /// Writes the word's symbols, and returns their number.
     #[inline]
-    fn symbols(&self, word: &[u8], symbols: &mut [TokenId]) -> usize {
-        if let Some(id) = self.whole_words.as_ref().and_then(|words| words.get(word)) {
-            symbols[0] = id;
-            return 1;
-        }
-        let (mut at, mut count) = (0, 0);
+    fn whole_word(&self, word: &[u8]) -> Option<TokenId> {
+        self.whole_words.as_ref()?.get(word)
+    }
+
+    /// Writes the symbols of a part of the word, and returns their number.
+    #[inline(always)]
+    fn symbols(&self, word: &[u8], part: Range<usize>, symbols: &mut [TokenId]) -> usize {
+        let (mut at, mut count) = (part.start, 0);
         // Whether a character has a seed cannot be guessed, so its bytes are always written, and then
         // perhaps taken back.
         let write = |byte: u8, symbols: &mut [TokenId], count: usize| {
@@ -138,7 +164,7 @@ impl Bytes {
             symbols[count] = id.unwrap_or(0);
             count + usize::from(id.is_some())
         };
-        while at < word.len() {
+        while at < part.end {
             if word[at].is_ascii() {
                 (at, count) = (at + 1, write(word[at], symbols, count));
                 continue;

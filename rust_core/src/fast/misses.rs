@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::alphabet::{Alphabet, Room};
-use crate::model::{LONG_WORD, Merger, Model, Token, merge_word};
+use super::alphabet::Alphabet;
+use crate::model::{LONG_WORD, Merger, Model, Token, merge_in_blocks, merge_word};
 use crate::{Result, TokenId};
 
 struct Miss {
@@ -56,7 +56,7 @@ impl Misses {
         self.misses.iter().filter_map(|miss| Some((miss.slot?, &self.ids[miss.ids.clone()])))
     }
 
-    pub fn resolve(&mut self, model: &Model, alphabet: &Alphabet, room: &mut Room) -> Result<()> {
+    pub fn resolve(&mut self, model: &Model, alphabet: &Alphabet, room: &mut Vec<TokenId>) -> Result<()> {
         for index in 0..self.misses.len() {
             let symbols = alphabet.symbols(model, &self.bytes[self.misses[index].bytes.clone()], room)?;
             if let [id] = *symbols {
@@ -76,6 +76,18 @@ impl Misses {
         }
         self.finish_merging(model);
         Ok(())
+    }
+
+    /// Appends the IDs of a huge word straight to `ids`, or returns false. No miss may be waiting.
+    pub fn merge_huge(
+        &mut self,
+        model: &Model,
+        alphabet: &Alphabet,
+        word: &[u8],
+        ids: &mut Vec<TokenId>,
+    ) -> bool {
+        let blocks = alphabet.in_blocks(model, word);
+        blocks.is_some_and(|blocks| merge_in_blocks(&mut self.merger, &model.pairs, blocks, ids))
     }
 
     fn finish_merging(&mut self, model: &Model) {

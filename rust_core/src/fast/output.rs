@@ -75,6 +75,11 @@ impl Output {
         self.len = 0;
     }
 
+    /// Returns the settled IDs, to which more may be appended while nothing is open.
+    pub fn settled_ids(&mut self) -> &mut Vec<TokenId> {
+        &mut self.settled
+    }
+
     pub fn settled(&self) -> (&[TokenId], &[usize]) {
         (&self.settled, &self.row_ends)
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Encoder;
-use super::alphabet::Room;
+use super::alphabet::BLOCK;
 use super::cache::{Answer, Cache, MOST_WAITING, Query, is_worth_keeping};
 use super::misses::Misses;
 use super::output::Output;
@@ -23,7 +23,7 @@ pub struct Worker {
     queries: [Query; MOST_IN_GROUP],
     cache: Cache,
     misses: Misses,
-    symbols: Room,
+    symbols: Vec<TokenId>,
 }
 
 impl Worker {
@@ -36,7 +36,7 @@ impl Worker {
             queries: [Query::default(); _],
             cache: Cache::new(),
             misses: Misses::new(),
-            symbols: Room::new(),
+            symbols: Vec::new(),
         })
     }
 
@@ -48,8 +48,8 @@ impl Worker {
             (self.cache, self.misses) = (Cache::new(), Misses::new());
         }
         if self.output.capacity().max(self.utf8.capacity()).max(self.padded.capacity()) > KEPT_ITEMS {
-            (self.output, self.utf8, self.padded) = Default::default();
-            (self.misses, self.symbols) = (Misses::new(), Room::new());
+            (self.output, self.utf8, self.padded, self.symbols) = Default::default();
+            self.misses = Misses::new();
         }
     }
 
@@ -112,12 +112,23 @@ impl Worker {
                     break;
                 }
                 let word_start = done.checked_sub(1).map_or(start, |before| self.ends[before] as usize);
-                self.encode_word(encoder, word_start..self.ends[done] as usize, done);
+                let word = word_start..self.ends[done] as usize;
+                if word.len() <= BLOCK || !self.encode_huge_word(encoder, word.clone())? {
+                    self.encode_word(encoder, word, done);
+                }
                 done += 1;
             }
             start = self.ends[count - 1] as usize;
         }
         Ok(())
+    }
+
+    /// Returns false if the word has to wait among the misses, like any other.
+    #[cold]
+    fn encode_huge_word(&mut self, encoder: &Encoder, word: Range<usize>) -> Result<bool> {
+        self.settle(encoder)?;
+        let ids = self.output.settled_ids();
+        Ok(self.misses.merge_huge(&encoder.model, &encoder.plan.alphabet, &self.padded[word], ids))
     }
 
     #[inline(always)]

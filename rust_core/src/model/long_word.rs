@@ -19,12 +19,46 @@ use crate::TokenId;
 pub const LONG_WORD: usize = 192;
 const STEP: usize = 56;
 const REMEMBERED_WINDOWS: usize = 512;
+/// How many tokens at the end of one block are merged again with the next.
+const OVERLAP: usize = 16;
+const MOST_SYMBOLS_IN_OVERLAP: usize = 1 << 14;
 
 /// Replaces `tokens` by what the symbols merge into. The merger is empty before and after.
 pub fn merge_word(merger: &mut Merger, pairs: &Pairs, symbols: &[TokenId], tokens: &mut Vec<Token>) {
     if symbols.len() >= LONG_WORD || !merge_at_once(merger, pairs, symbols, tokens) {
         merge_in_windows(merger, pairs, symbols, tokens);
     }
+}
+
+/// Appends the IDs of a word while holding only one block of its symbols, since fresh memory for all of them
+/// would take as long as merging does. `append_block` returns false when no block is left.
+///
+/// This fails, and appends nothing, if a block changes tokens that lie too far before it.
+pub fn merge_in_blocks(
+    merger: &mut Merger,
+    pairs: &Pairs,
+    mut append_block: impl FnMut(&mut Vec<TokenId>) -> bool,
+    ids: &mut Vec<TokenId>,
+) -> bool {
+    let (mut symbols, mut tokens, ids_before) = (Vec::new(), Vec::new(), ids.len());
+    let mut first_end = None;
+    while append_block(&mut symbols) {
+        merge_word(merger, pairs, &symbols, &mut tokens);
+        let joins = first_end.is_none() || first_end == tokens.get(1).map(|second| second.start);
+        let finished = tokens.len().saturating_sub(OVERLAP);
+        let start = tokens.get(finished).map_or(0, |token| token.start);
+        if !joins || symbols.len() - start as usize > MOST_SYMBOLS_IN_OVERLAP {
+            ids.truncate(ids_before);
+            return false;
+        }
+        if finished > 0 {
+            first_end = Some(tokens[finished + 1].start - start);
+            ids.extend(tokens.drain(..finished).map(|token| token.id));
+            symbols.drain(..start as usize);
+        }
+    }
+    ids.extend(tokens.iter().map(|token| token.id));
+    true
 }
 
 /// Merges the whole word in one go, and fails if it is too long for the merger.

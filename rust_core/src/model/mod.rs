@@ -8,7 +8,7 @@ mod pairs;
 mod vocab;
 
 pub use byte_map::{ByteMap, pack};
-pub use long_word::{LONG_WORD, merge_word};
+pub use long_word::{LONG_WORD, merge_in_blocks, merge_word};
 pub use merge::{Merger, Token};
 pub use pairs::{Merge, NO_MERGE, Pairs};
 use serde::Serialize;
