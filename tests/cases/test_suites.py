@@ -1,8 +1,9 @@
 import pytest
+from tokenizers import Regex, pre_tokenizers
 
 from parity.cases import Encode
 from parity.cases.suites import BUILT_IN
-from parity.cases.suites.boundaries import unicode_suite
+from parity.cases.suites.boundaries import class_edges, scalars, unicode_suite
 from parity.run import Target
 from parity.run.session import Session
 
@@ -38,3 +39,11 @@ def test_the_stated_coverage_is_what_the_reference_produces(session):
 def test_full_depth_holds_every_scalar_value(session):
     cases = unicode_suite(session(depth="full").suite_inputs()).cases
     assert len(set().union(*(case.text for case in cases if isinstance(case, Encode)))) == 0x110000 - 0x800
+
+
+@pytest.mark.parametrize("name", [r"\p{Lu}", r"\p{Cn}", r"\s", r"\w", r"\p{Han}"])
+def test_the_unicode_suite_holds_both_ends_of_every_run_of_a_class(name):
+    characters = "".join(scalars(range(0x34000)))
+    runs = pre_tokenizers.Split(Regex(f"{name}+"), "isolated").pre_tokenize_str(characters)
+    ends = {run[end] for run, _ in runs for end in (0, -1)} - {characters[-1]}
+    assert len(ends) > 10 and ends <= set(class_edges())

@@ -60,13 +60,13 @@ def in_context(character: str) -> str:
 @cache
 def class_edges() -> list[str]:
     """Returns the characters on both sides of every class boundary in the reference's regex engine."""
-    from tokenizers import Regex, pre_tokenizers
+    from tokenizers import Regex, normalizers
 
     characters = "".join(scalars(chain(*_USED_PLANES)))
     points = {*range(0x300), *range(0, 0x20000, _BLOCK), *range(0x20000, 0x34000, _BLOCK**2), 0x10FFFF}
     for name in _CLASSES:
-        runs = pre_tokenizers.Split(Regex(f"{name}+"), "isolated").pre_tokenize_str(characters)
-        points |= {ord(run[end]) for run, _ in runs for end in (0, -1)}
+        insides_of_runs = "|".join(f"(?<={each}){each}+(?={each})" for each in (name, f"[^{name}]"))
+        points |= set(map(ord, normalizers.Replace(Regex(insides_of_runs), "").normalize_str(characters)))
     return scalars(sorted(points))
 
 
