@@ -72,3 +72,17 @@ def test_files_that_make_auto_leave_transformers(check, copy_of):
     assert (only_error(report).cause, only_error(report).proven) == ("loader-routing", True)
     pinned = check(folder, backends=["vllm"], suites=["tabular", "invariants"], tokenizer_mode="hf")
     assert not errors(pinned) and finding_of(pinned, "loader-routing").severity == "warning"
+
+
+@pytest.mark.parametrize("method", ["awq", "newer-than-vllm"])
+def test_a_quantized_model_is_served_with_its_own_config(check, copy_of, method):
+    folder = copy_of("tinyllama").set(
+        "config.json",
+        model_type="llama",
+        architectures=["LlamaForCausalLM"],
+        vocab_size=32_000,
+        max_position_embeddings=1_234,
+        quantization_config={"quant_method": method, "bits": 4, "group_size": 128, "zero_point": True},
+    )
+    report = check(folder, backends=["vllm"], suites=["tabular"])
+    assert (report.verdict, report.models[0].backends[1].context) == ("pass", 1_234)

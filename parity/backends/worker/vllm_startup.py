@@ -6,7 +6,10 @@ import asyncio
 import inspect
 import socket
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -15,10 +18,11 @@ from .vllm_no_device import TokenizerOnly, skip_model_code
 # isort: split
 from huggingface_hub import constants as hub
 from starlette.datastructures import State
+from vllm.config import ModelConfig
 from vllm.entrypoints.cli import launch
 from vllm.plugins import load_general_plugins
 from vllm.renderers import base as renderer_base
-from vllm.transformers_utils.config import get_config
+from vllm.transformers_utils import config as config_loading
 
 from . import vllm_config
 from .adapter import BadUsage, Json, Unavailable, Unsupported
@@ -52,11 +56,30 @@ def _config_folders(model: Json) -> Iterator[str]:
     model_type = vllm_config.own_config(model).get("model_type") or "llama"
     folder = vllm_config.stand_in_folder(model, model_type, TokenizerOnly.__name__)
     try:
-        get_config(folder, trust_remote_code=False)
+        config_loading.get_config(folder, trust_remote_code=False)
     except Exception:
         # vLLM picks nothing by a type that it cannot read. The loader reads the folder's own config.
         folder = vllm_config.stand_in_folder(model, "llama", TokenizerOnly.__name__)
     yield folder
+
+
+@contextmanager
+def _without_needless_waits(args: Namespace) -> Iterator[None]:
+    """Shortens the steps of vLLM's start-up that bear on no answer. Another version may lack any of them."""
+    shortcuts: list[tuple[object, str, Callable[[Any], Any]]] = [
+        # The pool of deep copies of the tokenizer grows on demand, and each copy takes as long as a load.
+        (renderer_base, "maybe_make_thread_pool", lambda fill: lambda tokenizer, copies: fill(tokenizer)),
+        # This imports the GPU kernels, and the front end then throws its result away.
+        (ModelConfig, "_verify_quantization", lambda _: lambda config: None),
+    ]
+    if Path(args.tokenizer or args.model).is_dir():
+        # vLLM sleeps for two seconds before it looks again for a config that the folder does not have.
+        shortcuts.append((config_loading, "with_retry", lambda retry: partial(retry, retry_delay=0)))
+    with ExitStack() as patches:
+        for owner, name, shorten in shortcuts:
+            if hasattr(owner, name):
+                patches.enter_context(patch.object(owner, name, shorten(getattr(owner, name))))
+        yield
 
 
 def _state_of_server(args: Namespace, loop: asyncio.AbstractEventLoop) -> Any:
@@ -69,11 +92,8 @@ def _state_of_server(args: Namespace, loop: asyncio.AbstractEventLoop) -> Any:
         await fill_state(config, state, args)
         return asyncio.sleep(0)
 
-    # vLLM's pool of deep copies of the tokenizer grows on demand, and each copy takes as long as a load.
-    fill_pool = getattr(renderer_base, "maybe_make_thread_pool", None)
-    one_copy = {"maybe_make_thread_pool": lambda tokenizer, copies: fill_pool(tokenizer)} if fill_pool else {}
     with (
-        patch.dict(vars(renderer_base), one_copy),
+        _without_needless_waits(args),
         patch.dict(entry, build_and_serve_renderer=build),
         patch.dict(
             inspect.unwrap(entry["setup_server"]).__globals__,
