@@ -23,8 +23,19 @@ def swap(hf_tokenizer: T) -> T:
     core = build_core(real, name)
     description = copy.deepcopy(real)
     description.encode_special_tokens = real.encode_special_tokens
+    return _copy_on(hf_tokenizer, Backend(description, name, core))
+
+
+def swap_unshared(hf_tokenizer: T) -> T:
+    """Swaps a tokenizer that nobody else holds. Its backend is taken over, which spares a slow copy."""
+    if is_swapped(hf_tokenizer):
+        return hf_tokenizer
+    return _copy_on(hf_tokenizer, Backend(_real_backend(hf_tokenizer), _name(hf_tokenizer)))
+
+
+def _copy_on(hf_tokenizer: T, backend: Backend) -> T:
     # Through the memo, it also replaces the backend in the inner tokenizers that vLLM's wrappers keep.
-    return copy.deepcopy(hf_tokenizer, {id(real): Backend(description, name, core)})
+    return copy.deepcopy(hf_tokenizer, {id(_real_backend(hf_tokenizer)): backend})
 
 
 def swap_in_place(hf_tokenizer: Any) -> None:

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from parity.tokenizer.patching import USE_RUST, maybe_patch
-from parity.tokenizer.swapping import swap
+from parity.tokenizer.swapping import swap_unshared
 
 MODE = "parity"
 
@@ -18,7 +18,7 @@ class Loader:
 
         # vLLM's `hf` mode makes choices of its own, so load just as that does. The result is still a
         # `TokenizersBackend`, without which vLLM would stream through its slow detokenizer.
-        return swap(get_tokenizer(name, *args, tokenizer_mode="hf", **options))
+        return swap_unshared(get_tokenizer(name, *args, tokenizer_mode="hf", **options))
 
 
 def register() -> None:
