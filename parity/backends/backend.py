@@ -134,8 +134,8 @@ class Backend:
             self.call(model, "load")  # So that loading is not held to one case's time.
         try:
             self._send({"request": "answer", "model": model, "cases": cases})
-            for _ in cases:
-                answers.append(self._receive(self._seconds, "answer").as_answer())
+            for left in range(len(cases), 0, -1):
+                answers.append(self._receive(self._seconds, "answer", left).as_answer())
                 self.answers_so_far += 1
         except WorkerLostError as lost:
             self._discard()
@@ -152,10 +152,10 @@ class Backend:
         self._in_memory = request["model"]
         self._process.send(msgspec.json.encode(request), self._seconds)
 
-    def _receive(self, seconds: float, request: str) -> _Reply:
+    def _receive(self, seconds: float, request: str, expected: int = 1) -> _Reply:
         assert self._process is not None
         try:
-            reply = msgspec.json.decode(self._process.receive(seconds), type=_Reply)
+            reply = msgspec.json.decode(self._process.receive(seconds, expected), type=_Reply)
         except msgspec.DecodeError as error:
             raise WorkerLostError(f"sent no usable reply ({private(error, 'redacted')})") from None
         except KeyboardInterrupt:

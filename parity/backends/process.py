@@ -25,6 +25,7 @@ importlib.import_module("parity_worker.serve").main(sys.argv[2])
 _PACKAGE = Path(__file__).parent / "worker" / "__init__.py"
 _LAST_WORDS = 300
 _PIPE_BYTES = 1 << 20
+_MANY_LINES, _GATHERING_SECONDS = 200, 0.005
 
 
 class WorkerLostError(Exception):
@@ -71,8 +72,11 @@ class WorkerProcess:
             except BrokenPipeError:
                 raise self._died() from None
 
-    def receive(self, timeout: float) -> bytes:
+    def receive(self, timeout: float, expected: int = 1) -> bytes:
+        """Returns the next line. `expected` counts those that are still to come, with this one."""
         deadline = time.monotonic() + timeout
+        if not self._lines and expected >= _MANY_LINES:
+            time.sleep(_GATHERING_SECONDS)  # Waking for each line would take the core from the worker.
         while not self._lines:
             self._wait(self._replies, select.POLLIN, deadline, timeout)
             chunk = os.read(self._replies, _PIPE_BYTES)

@@ -191,7 +191,7 @@ class InvariantsCell(_CheckCell):
     only_changes: bool = False
     """Only the rules that the baseline kept and this model breaks are reported."""
 
-    def work_ahead(self, session: Session) -> None:
+    def read_ahead(self, session: Session) -> None:
         as_written(session.model)
 
     def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:

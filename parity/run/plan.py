@@ -24,6 +24,9 @@ class PlannedCell:
     def prepare(self, session: Session) -> None:
         """Does work that must run in the caller's thread, where Ctrl-C arrives, before any cell starts."""
 
+    def read_ahead(self, session: Session) -> None:
+        """Reads files that `run` will need. That takes no backend, so it comes before any `work_ahead`."""
+
     def work_ahead(self, session: Session) -> None:
         """Does work that the session keeps and `run` will need, while the backends are still starting."""
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -86,13 +87,14 @@ class Runner:
                     model.outcome(key)
                     on_done((model, key))
 
-        waiting = deque(jobs)
+        planned = [(model.plan()[key], model.session) for model, key in jobs]
+        waiting = deque(partial(cell.read_ahead, session) for cell, session in planned)
+        waiting += (partial(cell.work_ahead, session) for cell, session in planned)
 
         def work_ahead() -> None:
             with suppress(Exception):  # The cell that needs this work meets the same error, and reports it.
                 while not self._stopped:
-                    model, key = waiting.popleft()
-                    model.plan()[key].work_ahead(model.session)
+                    waiting.popleft()()
 
         threads = ThreadPoolExecutor(len(by_backend) + 1)
         try:

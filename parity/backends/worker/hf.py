@@ -42,8 +42,12 @@ class Transformers(Adapter):
     packages: tuple[str, ...] = ("transformers", "tokenizers")
     reads = "transformers"
     independent = False
+    uses_threads = False
+    """Nearly every case is one text, and handing it to a pool of threads costs a tenth of its time."""
 
     def __init__(self, model: Json) -> None:
+        if not self.uses_threads:
+            os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
         self.model = model
         self.tokenizer = self._load()
 
@@ -131,6 +135,7 @@ class Transformers(Adapter):
 class Swapped(OnCore, Transformers):
     operations = (*Transformers.operations, "stream")
     packages = ("tokenizer-parity", "transformers")
+    uses_threads = True  # How the core shares out a text is among what is checked.
 
     def __init__(self, model: Json) -> None:
         try:
