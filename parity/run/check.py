@@ -6,6 +6,7 @@ from parity.backends import Loaded, traits_of
 from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS, TURNS, Suite, needs_saved_copy
 from parity.cases.suites.own_data import as_chat
 from parity.compare import Pair
+from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.settings import STOP_IDS
 from parity.data.discovery import LOG_KINDS
 from parity.errors import NotRunError
@@ -208,7 +209,9 @@ class BaselineCell(_CheckCell):
 
     def work_ahead(self, session: Session) -> None:
         if base := session.base():
-            as_written(base)
+            old, new = as_written(base), as_written(session.model)
+            if old and new and "merges" in old.differing_parts(new):
+                why_harmless("merges", old, new)  # It keeps its comparison of the two lists.
             load_readers(session, base)
 
     def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:

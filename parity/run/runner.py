@@ -4,7 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -30,6 +30,8 @@ from parity.run.session import Session
 from parity.run.target import Target
 
 Job = tuple[ModelRun, CellKey]
+_HEAD_START_SECONDS = 0.1
+"""Reading a large file holds the GIL for long stretches, which would put off the start of each worker."""
 _LEFT_OUT = "it was deselected, or the run stopped before it"
 
 
@@ -91,7 +93,8 @@ class Runner:
         waiting = deque(partial(cell.read_ahead, session) for cell, session in planned)
         waiting += (partial(cell.work_ahead, session) for cell, session in planned)
 
-        def work_ahead() -> None:
+        def work_ahead(cells: list[Future[None]]) -> None:
+            wait(cells, _HEAD_START_SECONDS)
             with suppress(Exception):  # The cell that needs this work meets the same error, and reports it.
                 while not self._stopped:
                     waiting.popleft()()
@@ -99,7 +102,7 @@ class Runner:
         threads = ThreadPoolExecutor(len(by_backend) + 1)
         try:
             cells = [threads.submit(run_in_order, each) for each in by_backend.values()]
-            ahead = threads.submit(work_ahead)
+            ahead = threads.submit(work_ahead, cells)
             for running in cells:
                 running.result()
             waiting.clear()
