@@ -158,7 +158,7 @@ class Backend:
             reply = msgspec.json.decode(self._process.receive(seconds, expected), type=_Reply)
         except msgspec.DecodeError as error:
             raise WorkerLostError(f"sent no usable reply ({private(error, 'redacted')})") from None
-        except KeyboardInterrupt:
+        except BaseException:
             self._discard()  # Its remaining replies would be taken for the next request's.
             raise
         detail = reply.shown_detail(request)

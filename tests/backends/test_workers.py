@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from parity.backends import LoadOptions, Pool, crew
+from parity.backends.process import WorkerProcess
 from parity.cases import Encode
 from parity.errors import NotRunError
 from parity.models import resolve_model
@@ -188,3 +189,17 @@ def test_a_long_list_is_shared_among_workers_and_keeps_its_order(model_folder, m
         together = side.answer(cases)
         assert [each.answers_so_far for each in pool._backends.values()] == [6, 6, 5]
         assert together == list(map(side.answer_again, cases))
+
+
+@pytest.mark.parametrize("fault", [KeyboardInterrupt, MemoryError])
+def test_a_reply_that_was_never_read_does_not_answer_the_next_case(model_folder, monkeypatch, fault):
+    def fail(*_):
+        raise fault
+
+    with Pool() as pool:
+        side = pool.load("tokenizers", resolve_model(model_folder("smollm2")), LoadOptions())
+        expected = side.ask(Encode("second"))
+        with monkeypatch.context() as patches, pytest.raises(fault):
+            patches.setattr(WorkerProcess, "receive", fail)
+            side.ask(Encode("first"))
+        assert side.answer_again(Encode("second")) == expected

@@ -69,7 +69,9 @@ def test_only_the_download_has_no_time_limit(pool, tiny_model, monkeypatch):
         WorkerProcess.receive,
     )
     monkeypatch.setattr(
-        WorkerProcess, "receive", lambda self, limit: limits.append(limit) or receive(self, limit)
+        WorkerProcess,
+        "receive",
+        lambda self, limit, lines: limits.append(limit) or receive(self, limit, lines),
     )
     for request in ("download", "start"):
         with pytest.raises(RefusedError):  # This adapter has neither.
