@@ -94,3 +94,4 @@ def test_smollm3_passes_and_its_tools_are_named(served):
     assert (errors(report), report.not_run) == ([], [])
     assert "dynamo" in report.models[0].backends[1].versions
     assert any(each.proven and "Dynamo prints a tool as JSON" in each.summary for each in report.findings)
+    assert any(each.proven and "an empty one, as its last key" in each.summary for each in report.findings)

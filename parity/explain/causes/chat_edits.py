@@ -86,6 +86,13 @@ def with_nulls(tool: Json, function: Json) -> tuple[Json, Json]:
     return tool, dict(items)
 
 
+def empty_description_last(tool: Json, function: Json) -> tuple[Json, Json]:
+    """A null counts as no description, as it does in a request."""
+    if function.get("description") is not None:
+        return tool, function
+    return tool, without(function, "description") | {"description": ""}
+
+
 def described_tools(chat: Chat, parameters: Json | None = None) -> Chat:
     """Returns the chat with a value wherever the server would put a null into a tool."""
     filler = {"description": "", "parameters": _NO_PARAMETERS if parameters is None else parameters}

@@ -234,10 +234,7 @@ OF_OTHER_SERVERS = (
         "{server} gives a tool that has no `description` an empty one, as its last key",
         "that added",
         ADDED_NULL.fix,
-        partial(
-            edits.in_tools,
-            lambda tool, function: (tool, function | {"description": function.get("description", "")}),
-        ),
+        partial(edits.in_tools, edits.empty_description_last),
         "missing description",
         comes_last=True,
     ),
