@@ -24,10 +24,6 @@ class Routes:
         self.loop = asyncio.new_event_loop()
         self.state = start(model, self.loop)
         online = self.state.online_renderer
-        # A template in a request is one of our own experiments.
-        online.trust_request_chat_template = self.state.serving_tokenization.trust_request_chat_template = (
-            True
-        )
         self._prompt: str | None = None
         self._preprocess, online.preprocess_chat = online.preprocess_chat, self._keep_prompt
 

@@ -31,7 +31,11 @@ from .vllm_parser import parse_serve_args
 
 
 def _arguments(model: Json, flags: list[str], config_folder: str) -> Namespace:
-    args = parse_serve_args(model["name"], flags, is_harmless)
+    # A template in a request is one of our own experiments.
+    trusted = [*flags, "--trust-request-chat-template"]
+    args = parse_serve_args(
+        model["name"], trusted, lambda name: is_harmless(name) and name != "trust_request_chat_template"
+    )
     args.model, args.served_model_name = config_folder, [model["name"]]
     on_hub = model["source"] != model["folder"]
     if on_hub and args.revision:
