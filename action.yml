@@ -15,7 +15,7 @@ inputs:
   serve-args:
     description: What follows the model in your `vllm serve MODEL ARGS`. Both the check and the gate get it.
   vllm-version:
-    description: The version of vLLM that you serve with, in quotes, as in "0.35.0". Without it the newest is installed.
+    description: The version of vLLM that you serve with, in quotes, as in "0.36.0". Without it the newest is installed.
   args:
     description: More arguments for `parity check`, one on each line, as in --tokenizer-mode=hf.
   require:

@@ -11,12 +11,11 @@ import msgspec
 
 from parity.backends.process import WorkerLostError, WorkerProcess
 from parity.backends.spec import BackendSpec
+from parity.backends.variables import TOKENIZER_SWITCHES
 from parity.cases import Answer, Case
 from parity.errors import InputError, NotRunError, ParityError
 from parity.redaction import WITHHELD, private
 
-SWITCHES = ("PARITY_USE_RUST", "NRL_USE_FASTOKENS", "VLLM_USE_FASTOKENS")
-"""The environment variables that change which tokenizer a process runs on. Reports record them."""
 TIMEOUT_VARIABLE = "PARITY_TIMEOUT"
 _CASE_SECONDS = 60.0
 _LOAD_FACTOR = 15
@@ -30,6 +29,7 @@ _REQUESTS_WITHOUT_DATA = (
     "save",
     "versions",
     "source",
+    "max_model_len",
     "require_device",
     _DOWNLOAD,
     "start",
@@ -87,7 +87,7 @@ class Backend:
         self, spec: BackendSpec, *, trust_remote_code: bool, keep_switches: bool, log: Path | None = None
     ) -> None:
         self.spec, self._log = spec, log
-        dropped: tuple[str, ...] = () if keep_switches else SWITCHES
+        dropped: tuple[str, ...] = () if keep_switches else TOKENIZER_SWITCHES
         if spec.python:
             dropped += ("PYTHONPATH", "PYTHONHOME")
         self._environment = {name: value for name, value in os.environ.items() if name not in dropped} | QUIET

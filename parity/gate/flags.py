@@ -1,8 +1,10 @@
-"""Holds a deployment's flags for `vllm serve` against those that a model was checked with."""
+"""Compares a deployment's flags and environment variables with those that a model was checked with."""
 
 import shlex
 
 from parity.backends.serve_args import ServeFlags
+from parity.backends.table import traits_of
+from parity.backends.variables import Variables, current_variables, differing_variables
 from parity.report import ModelReport
 
 _LONGEST_SHOWN = 200
@@ -38,3 +40,20 @@ def flags_to_serve_with(model: ModelReport) -> list[str]:
     checked = _checked(model)
     shown = " ".join(_shown(checked, flag) for flag in checked.significant)
     return [f"note: it was checked with {shown}, so serve it with that"] if shown else []
+
+
+def other_variables(model: ModelReport, checked: Variables) -> list[str]:
+    """Returns a sentence for each variable that is set differently here, where the deployment's must be."""
+    if not any(traits_of(each.name, each.traits).takes_serve_args for each in model.backends):
+        return []  # The check started no vLLM, so its variables had no effect.
+    deployed = current_variables()
+    return [
+        f"the gate's environment has {_assignment(name, deployed)}, and the check had "
+        f"{_assignment(name, checked)}. Run both with the variables that you serve with"
+        for name in differing_variables(checked, deployed)
+    ]
+
+
+def _assignment(name: str, variables: Variables) -> str:
+    value = variables.get(name)
+    return f"no {name}" if value is None else f"{name}={shlex.quote(value)}"[:_LONGEST_SHOWN]

@@ -14,7 +14,7 @@ from parity.backends.table import DEFAULT_BACKENDS, ENGINE, GGUF, TRANSFORMERS
 from parity.cases.suites import BUILT_IN, INVARIANTS, needs_saved_copy
 from parity.errors import InputError
 from parity.explain.finding import Waiver
-from parity.gate.flags import flags_to_serve_with, other_flags
+from parity.gate.flags import flags_to_serve_with, other_flags, other_variables
 from parity.gate.policy import Policy, has_expired, waivers_in
 from parity.models.locate import Model, find_model
 from parity.models.release import folder_kind, holds_an_adapter, release_digests
@@ -88,6 +88,7 @@ def judge(
         *_uncompared_base(report, found),
         *_stale_copy(found),
         *map(Reason, other_flags(model, deployed)),
+        *map(Reason, other_variables(model, report.environment.switches)),
         *_findings(report, entries, policy),
         *(
             Reason(f"not run: {not_run_text(each)}", True)

@@ -1,10 +1,9 @@
 """What a report or a repro file records of the machine that made it."""
 
-import os
 import platform
 from importlib.metadata import PackageNotFoundError, version
 
-from parity.backends import SWITCHES
+from parity.backends.variables import current_variables
 from parity.report import Environment
 
 _PACKAGES = ("tokenizer-parity", "pandas", "hypothesis", "tokenizers")
@@ -17,7 +16,6 @@ def this_environment() -> Environment:
             packages[name] = version(name)
         except PackageNotFoundError:
             continue
-    switches = {name: os.environ.get(name) for name in SWITCHES}
     return Environment(
-        platform.python_version(), f"{platform.system()} {platform.machine()}", packages, switches
+        platform.python_version(), f"{platform.system()} {platform.machine()}", packages, current_variables()
     )

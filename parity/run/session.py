@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from parity.backends import Loaded, LoadOptions, Pool, RefusedError, Traits, traits_of
-from parity.backends.serve_args import CONTEXT, ServeFlags
+from parity.backends.context import served_context
+from parity.backends.serve_args import ServeFlags
 from parity.backends.spec import is_built_in
 from parity.backends.table import TRANSFORMERS
 from parity.cases.suites import BUILT_IN, Suite, SuiteInputs, own_data, tables
@@ -148,14 +149,11 @@ class Session:
         limits = (self.target.context, self._served_context(), self.model.context_length(), stated)
         return next((limit for limit in limits if isinstance(limit, int) and limit > 0), NO_LIMIT)
 
+    @once
     def _served_context(self) -> int | None:
-        """Returns what vLLM makes of the user's `--max-model-len`, if that was given."""
-        if CONTEXT not in self.serve_flags().flags:
-            return None
-        for name in (each for each in self.target.backends if traits_of(each).takes_serve_args):
-            with suppress(NotRunError):
-                return self.load(name).info.context
-        return None
+        reference = self.target.reference
+        chosen = dict.fromkeys([reference, *self.target.backends])
+        return served_context(chosen, lambda name: self.load(name, reference=name == reference))
 
     def run_options(self) -> TableOptions | None:
         run = self.release().run

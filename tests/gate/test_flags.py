@@ -3,10 +3,12 @@
 import msgspec
 import pytest
 
+from parity.backends import SWITCHES, BackendInfo
 from parity.backends.serve_args import read_serve_flags, split_serve_args
 from parity.errors import InputError
-from parity.gate.flags import flags_to_serve_with, other_flags
+from parity.gate.flags import flags_to_serve_with, other_flags, other_variables
 from parity.report import ModelReport
+from parity.run.environment import this_environment
 from parity.run.target import Target, read_suite_file
 
 CHECKED = """--chat-template a.jinja --default-chat-template-kwargs '{"a": 1, "b": 2}' -tp 2"""
@@ -137,3 +139,34 @@ def test_template_arguments_do_not_change_a_snapshot(check, command, copy_of, tm
         folder, suites=["chat"], against=str(tmp_path / "trained.jsonl"), template_kwargs={"mood": "calm"}
     )
     assert report.verdict == "pass", report.findings
+
+
+def checked_on(backend):
+    return ModelReport(name="m", verdict="pass", backends=[BackendInfo(backend)])
+
+
+@pytest.mark.parametrize("name", SWITCHES)
+def test_a_variable_must_be_the_same_at_the_check_and_at_the_gate(name, monkeypatch):
+    unset = this_environment().switches
+    monkeypatch.setenv(name, "1")
+    given = this_environment().switches
+    assert other_variables(checked_on("vllm"), given) == []
+    assert f"has {name}=1, and the check had no {name}" in other_variables(checked_on("vllm"), unset)[0]
+    assert other_variables(checked_on("rust"), unset) == []
+    monkeypatch.delenv(name)
+    assert f"has no {name}, and the check had {name}=1" in other_variables(checked_on("vllm-rs"), given)[0]
+
+
+def test_a_switch_that_is_off_is_as_one_that_is_not_set(monkeypatch):
+    unset = this_environment().switches
+    monkeypatch.setenv("VLLM_USE_RUST_FRONTEND", "0")
+    assert other_variables(checked_on("vllm"), unset) == []
+    monkeypatch.setenv("VLLM_PLUGINS", "")  # vLLM then loads no plugin, and otherwise all.
+    assert len(other_variables(checked_on("vllm"), unset)) == 1
+
+
+def test_a_report_of_the_first_release_blocks_only_on_a_variable_that_is_set_here(monkeypatch):
+    recorded = {"PARITY_USE_RUST": "1", "NRL_USE_FASTOKENS": None, "VLLM_USE_FASTOKENS": None}
+    assert other_variables(checked_on("vllm"), recorded) == []
+    monkeypatch.setenv("VLLM_USE_RUST_FRONTEND", "1")
+    assert len(other_variables(checked_on("vllm"), recorded)) == 1

@@ -16,7 +16,8 @@ _RANDOM_END = re.compile(r"[0-9A-Za-z]{9,}$")
 
 def reply_body(case: Json) -> Json:
     chat = {**case, "add_generation_prompt": True, "continue_final_message": False, "template": None}
-    return {**chat_body(chat), "skip_special_tokens": case["skip_special_tokens"]}
+    # Clients leave this option out, and so get the default of the server's generation_config.json.
+    return {**chat_body(chat), **({} if case["skip_special_tokens"] else {"skip_special_tokens": False})}
 
 
 def joined(deltas: Iterable[Json]) -> Json:

@@ -18,6 +18,11 @@ def stand_in(model: Json) -> Json:
     return {"vocab_size": model["config"]["vocab_size"] or _ROOM, "max_position_embeddings": _ROOM}
 
 
+def unless_stand_in(max_model_len: int | None) -> int | None:
+    """Returns None for the length that stands in where neither a config nor a flag gives one."""
+    return None if max_model_len == _ROOM else max_model_len
+
+
 def own_config(model: Json) -> Json:
     path = Path(model["folder"], "config.json")
     return dict(json.loads(path.read_bytes())) if path.is_file() else {}

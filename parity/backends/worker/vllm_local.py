@@ -27,6 +27,7 @@ from .core_audit import OnCore, on_core
 from .http_client import Refusal
 from .introspect import facts_of, pipeline_of
 from .templates import frozen_clock
+from .vllm_config import unless_stand_in
 from .vllm_replies import Replies, engine_request, parsers_of
 
 _HARMONY_DATE = "VLLM_SYSTEM_START_DATE"
@@ -137,6 +138,9 @@ class Vllm(Adapter):
             "notes": notes,
             "parsers": parsers_of(self.routes.state),
         }
+
+    def max_model_len(self) -> int | None:
+        return unless_stand_in(self.model_config.max_model_len)
 
     def close(self) -> None:
         self.routes.close()

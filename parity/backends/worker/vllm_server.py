@@ -9,6 +9,7 @@ from .chat_client import ONLY_TOKENIZE, TOOLS_BY_TOKENIZE, ChatClient, by_tokeni
 from .client_message import joined, reply_body, with_stable_ids
 from .http_client import Client, Refusal
 from .http_server import HttpServer, token_ids
+from .vllm_config import unless_stand_in
 
 _HELLO = {"text": "Hello", "add_special_tokens": True, "truncate": None}
 
@@ -65,6 +66,9 @@ class Server(HttpServer):
             "notes": self._notes(),
             "parsers": {"tool": "the server's"} if self._parses_calls() else {},
         }
+
+    def max_model_len(self) -> int | None:
+        return unless_stand_in(self.context)
 
     def _answers_chats(self) -> bool:
         """vLLM does on every route. If it refuses them, that is an answer."""

@@ -25,6 +25,7 @@ class Reply(Operation, frozen=True, tag="reply"):
     tokens_per_delta: Annotated[int, msgspec.Meta(ge=1)] | None = None
     """With a number, the reply is streamed, and the client puts it together."""
     skip_special_tokens: bool = True
+    """True leaves it to the server, as clients do, and a server skips them unless it is set up not to."""
 
     def unusual_options(self) -> dict[str, object]:
         return {"stream": self.tokens_per_delta}

@@ -1,0 +1,43 @@
+"""The environment variables that are part of a deployment, as its flags are. It needs no vLLM."""
+
+import os
+from collections.abc import Mapping
+
+TOKENIZER_SWITCHES = ("PARITY_USE_RUST", "NRL_USE_FASTOKENS", "VLLM_USE_FASTOKENS")
+"""These change which tokenizer a process runs on, so they must never reach the reference."""
+_OFF_BY_DEFAULT = (
+    *TOKENIZER_SWITCHES,
+    "VLLM_USE_RUST_FRONTEND",
+    "VLLM_USE_MODELSCOPE",
+    "VLLM_GPT_OSS_HARMONY_SYSTEM_INSTRUCTIONS",
+)
+SWITCHES = (
+    *_OFF_BY_DEFAULT,
+    "VLLM_SYSTEM_START_DATE",
+    "VLLM_GPT_OSS_SYSTEM_TOOL_MCP_LABELS",
+    "VLLM_RUST_FRONTEND_PATH",
+    "VLLM_MODEL_REDIRECT_PATH",
+    "VLLM_PLUGINS",
+)
+"""Every variable that may change a prompt's IDs or a reply's text. Reports record them."""
+
+Variables = Mapping[str, str | None]
+
+
+def current_variables() -> dict[str, str | None]:
+    return {name: os.environ.get(name) for name in SWITCHES}
+
+
+def differing_variables(checked: Variables, deployed: Variables) -> list[str]:
+    names = [name for name in SWITCHES if _meaning(name, checked) != _meaning(name, deployed)]
+    if checked.keys() <= set(TOKENIZER_SWITCHES):
+        # The first release recorded only these, and its reports passed where none of them was set.
+        return [name for name in names if _meaning(name, deployed) is not None]
+    return names
+
+
+def _meaning(name: str, variables: Variables) -> str | None:
+    value = variables.get(name)
+    if value is None or name not in _OFF_BY_DEFAULT:
+        return value
+    return None if value.strip() in ("", "0") else value.strip().lower()
