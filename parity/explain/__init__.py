@@ -2,14 +2,12 @@
 
 from parity.explain.comparison import Comparison
 from parity.explain.evidence import Evidence, metadata_evidence, mismatch_evidence, violation_evidence
-from parity.explain.finding import Finding, SideResult, Witness
+from parity.explain.finding import Finding
 
 __all__ = [
     "Comparison",
     "Evidence",
     "Finding",
-    "SideResult",
-    "Witness",
     "metadata_evidence",
     "mismatch_evidence",
     "violation_evidence",

@@ -16,16 +16,18 @@ from parity.backends import Side
 from parity.cases import Answer, case_key
 from parity.cases.operations.padded_chat import as_digested
 from parity.cases.suites import EDITION
+from parity.cases.witness import Witness
 from parity.causes import Cause
 from parity.compare import Mismatch
 from parity.compare.changes.listing import Change
-from parity.compare.invariants import InspectedModel, Probe, Rule, Violation
+from parity.compare.inspected import InspectedModel
+from parity.compare.verdicts import Violation
 from parity.explain.comparison import Comparison
 from parity.explain.diagnose import diagnose
 from parity.explain.diagnosis import Diagnosis
-from parity.explain.finding import Witness
 from parity.explain.smallest import smallest_mismatch, smallest_violation, violation_diagnosis
 from parity.explain.witness import make_witness
+from parity.rules import Probe, Rule
 from parity.severity import Circumstances, Seen, Severity, severity_of
 
 _CAUSED_BY_SAVING = (Cause.SAVE_CHANGES_BEHAVIOUR, Cause.UNLOADABLE_ACROSS_VERSIONS)
@@ -221,7 +223,7 @@ def violation_evidence(
     probes = list(probes)
     inspected.side.answer([case for probe, _ in probes for case in rule.asks(inspected, probe)])
     for probe, place in probes:
-        for violation in rule.judge(inspected, probe):
+        for violation in rule.violations(inspected, probe):
             by_key[violation.key].append((probe, place, violation))
     return [
         Evidence(

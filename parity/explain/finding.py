@@ -1,53 +1,12 @@
-"""A finding and its witness, as reports and repro files store them."""
+"""A finding and its waiver, as reports and repro files store them."""
 
 import datetime
 from importlib import import_module
-from typing import Any
 
 import msgspec
 
-from parity.cases import Answer, Case
-from parity.cases.completion import Completion
-from parity.cases.logged import LoggedOutput, LoggedTurns
-from parity.cases.played_turn import PlayedTurn
-from parity.cases.table_probe import TableProbe
-from parity.cases.trained_row import TrainedRow
+from parity.cases.witness import Witness
 from parity.severity import Concern, Severity
-
-WitnessInput = Case | TableProbe | TrainedRow | Completion | PlayedTurn | LoggedOutput | LoggedTurns
-
-
-class SideResult(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What one side made of the input."""
-
-    name: str
-    ids: list[int] | None = None
-    pieces: list[str] | None = None
-    bytes: list[str] | None = None
-    """For each ID, the bytes that it stands for, in hex."""
-    text: str | None = None
-    error: str | None = None
-    mask: list[int] | None = None
-    message: dict[str, Any] | None = None
-
-    def as_answer(self) -> Answer:
-        return Answer(self.ids, self.text, self.error, mask=self.mask, message=self.message)
-
-
-class Witness(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The smallest input that shows a finding, with what each side made of it."""
-
-    case: WitnessInput | None = None
-    text: str | None = None
-    """The input, where it is text."""
-    sides: list[SideResult] = []
-    position: int | None = None
-    """Where the sides first differ, in IDs or in characters."""
-    values: dict[str, Any] = {}
-    """For metadata: the values that conflict, by where each stands."""
-    origin: str | None = None
-    """The file and row of the user's data that it was shrunk from."""
-    redacted: bool = False
 
 
 class Waiver(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -62,6 +21,8 @@ class Waiver(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     """A digest of the cause and of every differing case. One more such case gives another ID."""
+    rule: str = ""
+    """The rule that was broken. `parity rules NAME` describes it."""
     model: str
     severity: Severity
     cause: str

@@ -5,15 +5,17 @@ from typing import Any
 
 from parity.backends import RefusedError
 from parity.cases.shrink import shrink
+from parity.cases.witness import Witness
 from parity.causes import Cause
 from parity.compare import Mismatch
-from parity.compare.invariants import InspectedModel, Probe, Rule, Violation
+from parity.compare.inspected import InspectedModel
+from parity.compare.verdicts import Violation
 from parity.errors import NotRunError
 from parity.explain.comparison import Comparison
 from parity.explain.diagnose import diagnose
 from parity.explain.diagnosis import Diagnosis
-from parity.explain.finding import Witness
 from parity.explain.witness import violation_witness, witness_of
+from parity.rules import Probe, Rule
 
 
 def smallest_mismatch(
@@ -66,7 +68,7 @@ def smallest_violation(
         try:
             same = [
                 each
-                for each in rule.judge(inspected, smaller)
+                for each in rule.violations(inspected, smaller)
                 if each.key == violation.key and (each.proof or not violation.proof)
             ]
         except (NotRunError, RefusedError):

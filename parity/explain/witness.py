@@ -5,13 +5,15 @@ from typing import Any
 
 from parity.backends import Recorded, RefusedError
 from parity.cases import Answer
+from parity.cases.witness import SideResult, Witness, WitnessInput
 from parity.compare import Mismatch
-from parity.compare.invariants import InspectedModel, Probe, Violation
+from parity.compare.inspected import InspectedModel
+from parity.compare.verdicts import Violation
 from parity.errors import NotRunError
 from parity.explain.comparison import Comparison
-from parity.explain.finding import SideResult, Witness, WitnessInput
 from parity.models.pipeline import Pipeline
 from parity.models.spelling import token_bytes
+from parity.rules import Probe
 from parity.sequences import first_difference
 
 _UNKNOWN_PIECE = "?"

@@ -6,7 +6,8 @@ from dataclasses import replace
 from parity.backends import Side
 from parity.cases import Answer
 from parity.cases.logged import LoggedOutput, LoggedTurns
-from parity.explain import Evidence, Witness
+from parity.cases.witness import Witness
+from parity.explain import Evidence
 from parity.explain.diagnosis import Diagnosis
 from parity.explain.evidence import IdPart
 from parity.explain.witness import make_witness, side_result

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from rapidfuzz.distance import Levenshtein
 
-from parity.explain.finding import SideResult
+from parity.cases.witness import SideResult
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from jinja2.sandbox import SandboxedEnvironment
 from markupsafe import Markup
 
 from parity import text
-from parity.explain.finding import Finding, Witness
+from parity.cases.witness import Witness
+from parity.explain.finding import Finding
 from parity.report import change_text, finding_text, record_text, scan_text, summary, trained_text
 from parity.report.alignment import Column, align, window
 from parity.report.schema import Report

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from parity.backends import BackendInfo
 from parity.backends.serve_args import ServeFlags
 from parity.cases.suites import Coverage
+from parity.cases.witness import SideResult, Witness
 from parity.compare.changes.listing import Change
-from parity.explain.finding import Finding, SideResult, Waiver, Witness
+from parity.explain.finding import Finding, Waiver
 from parity.logs.tally import Break
 from parity.report import schema
 from parity.turns.bridges import Bridge

@@ -7,7 +7,7 @@ from parity.backends.table import BUILT_IN, IMPORT_TRANSFORMERS
 from parity.backends.worker.wire_form import wire_messages
 from parity.cases import Case
 from parity.cases.snippets import literal
-from parity.explain.finding import Witness
+from parity.cases.witness import Witness
 
 
 def _as_comment(case: Case, backend: BackendInfo) -> str:

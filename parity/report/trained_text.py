@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from rich.cells import cell_len
 
 from parity.cases.trained_row import TrainedRow
-from parity.explain.finding import SideResult, Witness
+from parity.cases.witness import SideResult, Witness
 from parity.report.alignment import Token, tokens
 from parity.report.schema import TrainedSummary
 from parity.text import clipped, plural, visible

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from parity.backends import Side
 from parity.cases.suites import Suite
-from parity.compare.invariants import RULES, InspectedModel, Probe, Rule, tables
+from parity.compare.inspected import InspectedModel
 from parity.explain import Evidence, violation_evidence
 from parity.records import ROUTES, build_frames
 from parity.records.frames import DoesNotFitError
+from parity.rules import RULES, Probe, Rule, tables
 from parity.run.outcome import Outcome
 
 

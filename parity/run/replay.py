@@ -13,17 +13,17 @@ from parity.cases import Answer, Case
 from parity.cases.logged import LoggedOutput, LoggedTurns
 from parity.cases.played_turn import PlayedTurn
 from parity.cases.trained_row import TrainedRow
+from parity.cases.witness import SideResult, Witness
 from parity.compare import Mismatch, Pair
 from parity.compare.changes.settings import changed_settings, settings_since, then_and_now
-from parity.compare.invariants import RULES, Probe
 from parity.compare.pair import expected_answers
 from parity.errors import InputError, ModelUnavailableError, NotRunError
-from parity.explain import SideResult, Witness
 from parity.explain.witness import make_witness, side_result, violation_witness
 from parity.logs.evidence import fault_of, log_witness
 from parity.logs.judge import LogJudge
 from parity.models.locate import HUB_ID
 from parity.redaction import private
+from parity.rules import RULES, Probe
 from parity.run.environment import this_environment
 from parity.run.logs import log_facts
 from parity.run.repro_file import Repro, ReproSide
@@ -185,7 +185,9 @@ class _Replayer:
         inspected, probe = inspect_model(side), self.repro.finding.witness.case
         assert probe is None or isinstance(probe, Probe)
         try:
-            violations = [each for each in rule.judge(inspected, probe) if f"{rule.name}:{each.key}" == key]
+            violations = [
+                each for each in rule.violations(inspected, probe) if f"{rule.name}:{each.key}" == key
+            ]
         except (AttributeError, IndexError):
             raise InputError(
                 f"The repro file's input does not suit its invariant, {rule.name}. Run the check again."

@@ -7,14 +7,14 @@ from typing import Any
 
 from parity.backends import Side
 from parity.causes import Cause
-from parity.compare.invariants import ROW_RULES, Rule
-from parity.compare.invariants.raw_rows import BOUNDARY
 from parity.data import BadLines
 from parity.data.discovery import Kind
 from parity.errors import NotRunError
 from parity.explain import Evidence, metadata_evidence
 from parity.explain.diagnosis import Diagnosis
 from parity.explain.evidence import IdPart
+from parity.rules import ROW_RULES, Rule
+from parity.rules.raw_rows import BOUNDARY
 from parity.run.outcome import Outcome
 from parity.run.target import Target
 from parity.severity import Circumstances, Seen

@@ -9,10 +9,10 @@ from parity.cases import Answer, Chat, Encode
 from parity.cases.completion import Completion
 from parity.cases.operations.padded_chat import as_digested
 from parity.cases.suites.own_data import as_chat, prompt_of
-from parity.compare.invariants import Rule
 from parity.data.texts import whole_text
 from parity.explain import Evidence, violation_evidence
 from parity.explain.evidence import digest_of_all
+from parity.rules import Rule
 from parity.run.outcome import Outcome
 from parity.run.rows import FlaggedRows, RowAudit
 from parity.run.session import Session

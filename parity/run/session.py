@@ -13,7 +13,7 @@ from parity.backends.serve_args import ServeFlags
 from parity.backends.spec import is_built_in
 from parity.backends.table import TRANSFORMERS
 from parity.cases.suites import BUILT_IN, Suite, SuiteInputs, own_data, tables
-from parity.compare.invariants import InspectedModel
+from parity.compare.inspected import InspectedModel
 from parity.data import Dataset, read_chats, read_examples, read_table
 from parity.data.discovery import Kind
 from parity.errors import InputError, ModelUnavailableError, NotRunError

@@ -9,12 +9,13 @@ from jinja2 import TemplateError
 from parity.backends.worker.templates import frozen_clock
 from parity.cases import FROZEN_DATE, Case, Chat, Decode, Encode
 from parity.cases.suites import edge
+from parity.cases.witness import SideResult, Witness
 from parity.causes import Cause
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.templates import same_template
 from parity.errors import ParityError
 from parity.explain.causes.pipeline import PART_CAUSES, stage_name
-from parity.explain.finding import Finding, SideResult, Witness
+from parity.explain.finding import Finding
 from parity.explain.witness import make_witness
 from parity.models.pipeline import Pipeline
 from parity.models.profiles import PROFILES

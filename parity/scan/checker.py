@@ -8,13 +8,13 @@ from parity.backends import FatalCaseError, Loaded, LoadOptions, RefusedError
 from parity.cases import Case
 from parity.cases.operations.padded_chat import as_digested
 from parity.compare import Mismatch, Pair
-from parity.compare.invariants.row_filters import VocabularyFacts
 from parity.compare.pair import kind_of_difference
 from parity.data.discovery import KINDS_WITH_IDS
 from parity.errors import NotRunError, ParityError
 from parity.logs.judge import LogFacts
 from parity.models import Profile
 from parity.records import TableOptions
+from parity.rules.row_filters import VocabularyFacts
 from parity.scan import lengths, prefilters
 from parity.scan.batch import RowBatch
 from parity.scan.logs import LogBatches

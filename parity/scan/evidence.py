@@ -8,11 +8,12 @@ import msgspec
 from parity.cases import Case, Chat, case_key
 from parity.causes import Cause
 from parity.compare import Mismatch
-from parity.compare.invariants import InspectedModel, Rule
-from parity.compare.invariants.row_filters import EVERY_CHAT
+from parity.compare.inspected import InspectedModel
 from parity.explain import Comparison, Evidence, mismatch_evidence, violation_evidence
 from parity.explain.diagnosis import Diagnosis
 from parity.explain.witness import witness_of
+from parity.rules import Rule
+from parity.rules.row_filters import EVERY_CHAT
 from parity.run.rows import FlaggedRows, RowAudit
 from parity.scan import lengths, prefilters
 from parity.scan.scanner import Scan

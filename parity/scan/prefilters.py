@@ -2,8 +2,8 @@
 
 from parity.cases import case_key
 from parity.cases.completion import Completion
-from parity.compare.invariants import ROW_RULES
-from parity.compare.invariants.row_filters import (
+from parity.rules import ROW_RULES
+from parity.rules.row_filters import (
     WITH_BROKEN_BOUNDARY,
     WITH_SPECIAL_TEXT,
     VocabularyFacts,

@@ -9,8 +9,6 @@ from itertools import chain, islice
 
 from parity.backends import SWITCHES, Loaded, RefusedError
 from parity.backends.crew import usable_cores
-from parity.compare.invariants.content import missing_bytes
-from parity.compare.invariants.row_filters import VocabularyFacts
 from parity.data.chunks import CHUNK_BYTES
 from parity.data.discovery import LOG_KINDS, Kind, find_sources
 from parity.data.kinds import guess_kind
@@ -18,6 +16,8 @@ from parity.errors import InputError, NotRunError
 from parity.records import TableOptions
 from parity.records.frames import NO_LIMIT, room_for_records
 from parity.redaction import is_redacting
+from parity.rules.content import missing_bytes
+from parity.rules.row_filters import VocabularyFacts
 from parity.run import DataFile, TableFile
 from parity.run.logs import log_facts
 from parity.run.rows import require_able

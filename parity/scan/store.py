@@ -53,7 +53,7 @@ def size_limit() -> int:
 def code_version() -> str:
     """Digests the code that makes entries. A checkout changes without changing its release number."""
     package = Path(__file__).parent.parent
-    parts = ("backends/worker", "compare/invariants", "data", "logs", "records", "scan", "trained")
+    parts = ("backends/worker", "rules", "data", "logs", "records", "scan", "trained")
     sources = (path for part in parts for path in sorted((package / part).glob("*.py")))
     return digest([__version__, *(hashlib.sha256(path.read_bytes()).hexdigest() for path in sources)])
 

@@ -6,11 +6,11 @@ import msgspec
 
 from parity.cases import Case, Encode
 from parity.cases.table_probe import TableProbe
-from parity.compare.invariants import tables
 from parity.explain import Evidence, violation_evidence
 from parity.records import build_frames, generation_prompts
 from parity.records.frames import NO_LIMIT
 from parity.records.generation import HISTORY
+from parity.rules import tables
 from parity.run.session import Session
 from parity.scan import lengths, prefilters
 from parity.scan.evidence import summed

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from parity.backends import Loaded, RefusedError
 from parity.backends.worker.many import digest_of
 from parity.cases import Answer, Case, Chat
-from parity.compare.invariants.row_filters import roles_cut_short
 from parity.errors import NotRunError
+from parity.rules.row_filters import roles_cut_short
 from parity.scan.batch import RowBatch
 from parity.scan.corpus import serialization_versions
 from parity.scan.parallel import ParallelBackend

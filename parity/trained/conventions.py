@@ -2,7 +2,7 @@
 
 from parity.backends import Side
 from parity.cases.trained_row import WITHHELD
-from parity.compare.invariants import InspectedModel
+from parity.compare.inspected import InspectedModel
 from parity.errors import NotRunError
 from parity.models import Profile
 from parity.models.spelling import Spelling

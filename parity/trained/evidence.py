@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from parity.backends import Side
 from parity.cases import Answer
 from parity.cases.trained_row import TrainedRow, spans_within
-from parity.explain import Evidence, Witness
+from parity.cases.witness import Witness
+from parity.explain import Evidence
 from parity.explain.diagnosis import Diagnosis
 from parity.explain.witness import side_result
 from parity.redaction import private

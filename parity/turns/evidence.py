@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from parity.backends import Side
 from parity.cases.played_turn import PlayedTurn
-from parity.explain import Evidence, Witness
+from parity.cases.witness import Witness
+from parity.explain import Evidence
 from parity.explain.diagnosis import Diagnosis
 from parity.explain.evidence import digest_of_all
 from parity.explain.witness import make_witness, side_result

@@ -5,7 +5,7 @@ from typing import Any
 
 from parity.backends.worker.introspect import ROLES
 from parity.causes import Cause
-from parity.compare.invariants import InspectedModel
+from parity.compare.inspected import InspectedModel
 from parity.models import Facts, Model
 from parity.models.declared import as_ids, declared
 from parity.models.files import CONFIG, GENERATION_CONFIG, MISTRAL_CONFIG, routes_to_mistral_common

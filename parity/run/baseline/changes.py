@@ -6,7 +6,7 @@ from dataclasses import replace
 from parity.causes import Cause
 from parity.compare.changes.listing import SETTING, TEMPLATES, Change, Reading, TokenizerState
 from parity.compare.changes.settings import cause_of, subject_of
-from parity.compare.invariants import InspectedModel
+from parity.compare.inspected import InspectedModel
 from parity.explain import Evidence, metadata_evidence
 from parity.explain.causes.pipeline import PART_CAUSES, REBUILT, stage_name
 from parity.explain.diagnosis import Diagnosis

@@ -10,7 +10,7 @@ from parity.compare.changes.settings import (
     settings_of,
     written_settings,
 )
-from parity.compare.invariants import InspectedModel
+from parity.compare.inspected import InspectedModel
 from parity.models.files import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG
 from parity.run.baseline.snapshot_file import Described
 

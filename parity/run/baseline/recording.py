@@ -9,13 +9,13 @@ from parity.cases import case_key
 from parity.cases.suites import Suite, needs_saved_copy
 from parity.compare.changes.listing import TEMPLATES
 from parity.compare.changes.settings import settings_of
-from parity.compare.invariants import RULES
 from parity.data.discovery import LOG_KINDS
 from parity.errors import InputError, NotRunError
 from parity.models.files import RESTORE
 from parity.models.pipeline import STAGES, as_written
 from parity.records import build_frames
 from parity.records.frames import DoesNotFitError
+from parity.rules import RULES
 from parity.run import audits
 from parity.run.baseline.snapshot_file import (
     SNAPSHOT_VERSION,

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from parity.compare.changes.listing import TokenizerState, list_changes
 from parity.compare.changes.settings import STOP_IDS, settings_of, settings_since
-from parity.compare.invariants import RULES
 from parity.explain import Evidence
 from parity.memo import once
 from parity.models.files import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG
 from parity.report import Baseline
+from parity.rules import RULES
 from parity.run import audits
 from parity.run.baseline.changes import state_of, tied
 from parity.run.baseline.recorded_settings import recorded_settings, records_stop_ids

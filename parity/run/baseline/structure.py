@@ -8,7 +8,7 @@ from parity.compare import Mismatch, Pair
 from parity.compare.changes.candidates import candidates
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.settings import written_settings
-from parity.compare.invariants import InspectedModel
+from parity.compare.inspected import InspectedModel
 from parity.explain import Comparison, Evidence, mismatch_evidence
 from parity.explain.causes.pipeline import run, stage_name
 from parity.models.pipeline import Pipeline, as_written

@@ -10,7 +10,7 @@ from parity.causes import Cause
 from parity.compare import Pair
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.templates import same_template
-from parity.compare.invariants import InspectedModel
+from parity.compare.inspected import InspectedModel
 from parity.errors import NotRunError
 from parity.explain import Comparison, Evidence, metadata_evidence, mismatch_evidence
 from parity.explain.diagnosis import Diagnosis

@@ -8,9 +8,11 @@ from msgspec.structs import replace
 from parity.cases import Chat, Decode, Mask
 from parity.cases.suites.chat import answered_conversations
 from parity.causes import Cause
-from parity.compare.invariants.row_filters import EVERY_CHAT
-from parity.compare.invariants.rule import InspectedModel, Rule, Violation
-from parity.compare.invariants.special_ids import turn_ending
+from parity.compare.inspected import InspectedModel
+from parity.compare.verdicts import Violation
+from parity.rules.row_filters import EVERY_CHAT
+from parity.rules.rule import Rule
+from parity.rules.special_ids import turn_ending
 
 
 def _runs(mask: list[int]) -> list[range]:

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from parity.cases import Answer
 from parity.cases.table_probe import TableProbe
 from parity.causes import Cause
-from parity.compare.invariants.rule import InspectedModel, Rule, Violation
+from parity.compare.inspected import InspectedModel
+from parity.compare.verdicts import Violation
 from parity.models import Profile
 from parity.records import GenerationPrompt, Layout, Route, build_frames, generation_prompts
 from parity.records.frames import (
@@ -19,6 +20,7 @@ from parity.records.frames import (
 )
 from parity.records.generation import HISTORY
 from parity.redaction import private
+from parity.rules.rule import Rule
 from parity.severity import Seen
 
 A_GROUP = "a group"

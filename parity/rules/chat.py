@@ -10,9 +10,11 @@ from msgspec.structs import asdict, replace
 from parity.cases import Answer, Chat, Encode
 from parity.cases.suites.chat import TOOLS, assistant, parts, system, tool_exchange, user
 from parity.causes import Cause
-from parity.compare.invariants.row_filters import EVERY_CHAT
-from parity.compare.invariants.rule import InspectedModel, Rule, Violation, only_metadata
+from parity.compare.inspected import InspectedModel
+from parity.compare.verdicts import Violation
 from parity.models.files import TOKENIZER_CONFIG
+from parity.rules.row_filters import EVERY_CHAT
+from parity.rules.rule import Rule, only_metadata
 from parity.severity import Seen
 from parity.storage import digest
 

@@ -6,10 +6,12 @@ from functools import lru_cache
 from parity.cases import Answer, Chat, Decode, Encode
 from parity.cases.suites.chat import assistant, user
 from parity.causes import Cause
-from parity.compare.invariants.row_filters import WITH_MISSING_BYTE, WITH_SPECIAL_TEXT, answers_in, any_of
-from parity.compare.invariants.rule import InspectedModel, Rule, Violation, only_metadata
+from parity.compare.inspected import InspectedModel
+from parity.compare.verdicts import Violation
 from parity.models.pipeline import Pipeline
 from parity.models.spelling import bytes_without_entry
+from parity.rules.row_filters import WITH_MISSING_BYTE, WITH_SPECIAL_TEXT, answers_in, any_of
+from parity.rules.rule import Rule, only_metadata
 from parity.severity import Seen
 
 _TURNS = Chat([user("a"), assistant("b"), user("c")], False)

@@ -7,8 +7,10 @@ from msgspec.structs import replace
 from parity.cases import Encode
 from parity.cases.completion import Completion
 from parity.causes import Cause
-from parity.compare.invariants.row_filters import STARTS_WITH_SPECIAL_TEXT, WITH_BROKEN_BOUNDARY
-from parity.compare.invariants.rule import InspectedModel, Rule, Violation
+from parity.compare.inspected import InspectedModel
+from parity.compare.verdicts import Violation
+from parity.rules.row_filters import STARTS_WITH_SPECIAL_TEXT, WITH_BROKEN_BOUNDARY
+from parity.rules.rule import Rule
 from parity.severity import Seen
 
 

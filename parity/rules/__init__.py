@@ -1,7 +1,7 @@
 """Invariants catch what no comparison can: a wrong answer on which all backends agree."""
 
-from parity.compare.invariants import chat, content, masks, raw_rows, special_ids, tables
-from parity.compare.invariants.rule import InspectedModel, Probe, Rule, Violation
+from parity.rules import chat, content, masks, raw_rows, special_ids, tables
+from parity.rules.rule import Probe, Rule
 
 RULES = {
     rule.name: rule
@@ -20,4 +20,4 @@ RULES = {
 ROW_RULES = [rule for rule in RULES.values() if rule.rows]
 """The rules that also judge the user's own rows."""
 
-__all__ = ["ROW_RULES", "RULES", "InspectedModel", "Probe", "Rule", "Violation"]
+__all__ = ["ROW_RULES", "RULES", "Probe", "Rule"]

@@ -7,10 +7,12 @@ from typing import Any
 from parity.cases import Answer, Chat, Encode
 from parity.cases.suites.chat import assistant, user
 from parity.causes import Cause
-from parity.compare.invariants.rule import InspectedModel, Rule, Violation, only_metadata
+from parity.compare.inspected import InspectedModel
+from parity.compare.verdicts import Violation
 from parity.models import Model
 from parity.models.declared import declared
 from parity.models.files import TOKENIZER_CONFIG, listed_added_tokens, routes_to_mistral_common
+from parity.rules.rule import Rule, only_metadata
 from parity.severity import Seen
 
 

@@ -1,0 +1,49 @@
+"""A model as one backend loaded it, which is all that a rule may look at."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from parity.backends import Side
+from parity.memo import once
+from parity.models import Facts, Model, Profile
+from parity.models.declared import as_ids
+from parity.models.pipeline import Pipeline
+from parity.models.stopping import StopIds, stop_ids
+from parity.records.frames import NO_LIMIT
+
+ServedAs = Literal["chat", "completions"]
+
+
+class Use(msgspec.Struct, frozen=True, kw_only=True):
+    """How the model will be served, as far as the user's rows are judged by that."""
+
+    context: int = NO_LIMIT
+    served_as: ServedAs | None = None
+    """What the user said with `--served-as`. By default, a model with a chat template serves chats."""
+    profile: Profile | None = None
+    """The profile by which a table's training frames are built and recognised."""
+
+
+@dataclass(frozen=True)
+class InspectedModel:
+    side: Side
+    model: Model
+    facts: Facts
+    pipeline: Pipeline | None
+    assumed_stop_ids: list[int] | None = None
+    """The stop IDs, where they are known from elsewhere, such as the baseline of a tokenizer saved alone."""
+    source_of_stop_ids: Model | None = None
+    """The folder that a flag of `vllm serve` names in place of the model's."""
+    use: Use = Use()  # noqa: RUF009 (it is frozen)
+
+    @once
+    def stops(self) -> StopIds:
+        eos = self.facts.role_id("eos")
+        if self.assumed_stop_ids is not None and self.source_of_stop_ids is None:
+            return StopIds(sorted({*self.assumed_stop_ids, *as_ids(eos)}), [], None)
+        return stop_ids(self.source_of_stop_ids or self.model, eos, self.side.config_stop_ids)
+
+    def piece(self, token_id: int) -> str:
+        return (self.pipeline.pieces if self.pipeline else {}).get(token_id, f"#{token_id}")
