@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from parity.callback.trainer_callback import ParityCallback as ParityCallback
     from parity.errors import InputError as InputError
     from parity.errors import ParityError as ParityError
-    from parity.explain.finding import Finding as Finding
     from parity.plugin.fixture import ParityFixture as ParityFixture
     from parity.records import records_to_jsonl as records_to_jsonl
+    from parity.report.finding import Finding as Finding
     from parity.runtime import Artifact as Artifact
     from parity.runtime import load_artifact as load_artifact
     from parity.runtime import require_parity as require_parity
@@ -36,7 +36,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Artifact": "parity.runtime",
     "BPETokenizer": "parity.training",
-    "Finding": "parity.explain.finding",
+    "Finding": "parity.report.finding",
     "InputError": "parity.errors",
     "ParityCallback": "parity.callback.trainer_callback",
     "ParityError": "parity.errors",

@@ -14,10 +14,20 @@ from parity.backends.spec import check_kind
 from parity.errors import ParityError
 from parity.gate import judge, project_policy
 from parity.gate.judge import NOT_BACKENDS, Decision
+from parity.report import finding
 from parity.report.summary import totals
 from parity.report.terminal import render_terminal
 
 StrPath = str | os.PathLike[str]
+
+
+class Finding(finding.Finding, frozen=True, kw_only=True):
+    """A finding that shows as HTML in a notebook."""
+
+    def _repr_html_(self) -> str:
+        from parity.report.html import render_finding
+
+        return render_finding(self)
 
 
 class Report(stored.Report, frozen=True, kw_only=True):
@@ -25,7 +35,9 @@ class Report(stored.Report, frozen=True, kw_only=True):
 
     @classmethod
     def _of(cls, report: stored.Report) -> Self:
-        return cls(**asdict(report))
+        fields = asdict(report)
+        fields["findings"] = [Finding(**asdict(each)) for each in report.findings]
+        return cls(**fields)
 
     def save(self, path: StrPath) -> None:
         """Writes the JSON report, which `parity gate` and `load_report` read."""

@@ -6,12 +6,12 @@ from pathlib import Path
 import click
 
 from parity.errors import InputError
-from parity.explain.finding import Waiver
 from parity.gate import project_policy
 from parity.gate.accepting import add_waivers, file_for_waivers, findings_to_accept
 from parity.gate.policy import has_expired, waivers_in
 from parity.report import read_report
 from parity.report.change_text import one_line
+from parity.report.finding import Waiver
 from parity.report.summary import not_run_text
 from parity.storage import SUITE_SUFFIX
 from parity.text import plural, visible

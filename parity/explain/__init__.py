@@ -1,13 +1,18 @@
-"""From differing cases to findings: one for each cause, with the smallest input that shows it."""
+"""From differing cases to evidence: one piece for each cause, with the smallest input that shows it."""
 
 from parity.explain.comparison import Comparison
-from parity.explain.evidence import Evidence, metadata_evidence, mismatch_evidence, violation_evidence
-from parity.explain.finding import Finding
+from parity.explain.evidence import (
+    Evidence,
+    evidence_of_violation,
+    metadata_evidence,
+    mismatch_evidence,
+    violation_evidence,
+)
 
 __all__ = [
     "Comparison",
     "Evidence",
-    "Finding",
+    "evidence_of_violation",
     "metadata_evidence",
     "mismatch_evidence",
     "violation_evidence",

@@ -24,8 +24,6 @@ class Diagnosis:
     """The backend is meant to treat this shape of input so."""
     concerns_other_readers: bool = False
     """It matters only to a reader that this run did not choose."""
-    first_cause: Cause | None = None
-    """The cause that the first release gave it, where that was another."""
     is_random: bool = False
     """The answer changes from one try to the next, so a shorter input would seldom show it."""
 

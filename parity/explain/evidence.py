@@ -3,20 +3,15 @@
 Shrinking is put off until a witness is asked for, since many suites show the same cause.
 """
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-import msgspec
-
 from parity.backends import Side
 from parity.cases import Answer, case_key
-from parity.cases.operations.padded_chat import as_digested
-from parity.cases.suites import EDITION
-from parity.cases.witness import Witness
+from parity.cases.witness import Witness, WitnessInput
 from parity.causes import Cause
 from parity.compare import Mismatch
 from parity.compare.changes.listing import Change
@@ -27,37 +22,34 @@ from parity.explain.diagnose import diagnose
 from parity.explain.diagnosis import Diagnosis
 from parity.explain.smallest import smallest_mismatch, smallest_violation, violation_diagnosis
 from parity.explain.witness import make_witness
-from parity.rules import Probe, Rule
+from parity.fingerprints import Fingerprints
+from parity.rules import Rule
 from parity.severity import Circumstances, Seen, Severity, severity_of
+from parity.storage import digest
 
 _CAUSED_BY_SAVING = (Cause.SAVE_CHANGES_BEHAVIOUR, Cause.UNLOADABLE_ACROSS_VERSIONS)
+
+SAME_ANSWER, BASELINE_KEPT, ENGINE_AGREES = "same-answer", "baseline-kept", "engine-agrees"
+ROW_FITS, ROWS_USABLE = "row-fits", "rows-usable"
+_WITHOUT_A_JUDGE = (SAME_ANSWER, BASELINE_KEPT, ENGINE_AGREES, ROW_FITS, ROWS_USABLE)
+"""These rules are applied by the run itself, and by no `Rule`."""
 
 CHANGE = "change"
 Identity = tuple[Severity, Cause, str]
 """Evidence with the same identity becomes one finding."""
 
 
-class IdPart(NamedTuple):
-    """What a piece of evidence adds to its finding's ID."""
-
-    identity: Identity
-    digest: str
-    """It is empty where another piece of evidence adds the digest for both."""
-    was_hidden: bool = False
-    """That edition's finding did not show this evidence, so a waiver of that finding does not cover it."""
-
-
 @dataclass(frozen=True)
 class Evidence:
     diagnosis: Diagnosis
     circumstances: Circumstances
-    count: int
-    digest: str
-    """The digest of every case in it, and of the answers."""
+    fingerprints: Fingerprints
+    """Stands for every case in it, with both sides."""
     witness: Callable[[], tuple[Diagnosis, Witness]]
     """Shrinks the first case, and diagnoses what is left of it."""
-    sides: tuple[Side, ...] = ()
-    rule: str | None = None
+    sides: tuple[Side, ...]
+    rule: str
+    """The public name of the rule that was broken."""
     places: list[str] = field(default_factory=list)
     """Where the first of its rows stand in the user's files."""
     baseline_settings: dict[str, Any] | None = None
@@ -71,8 +63,17 @@ class Evidence:
     """Tells apart changes that share a cause, so that each has a finding of its own."""
     changes: tuple[Change, ...] = ()
     """The changes from the baseline that are behind it. With any, its ID follows them and not its cases."""
-    earlier: Mapping[int, IdPart | None] = field(default_factory=dict)
-    """What it added to an ID in each earlier edition, where that differs. None means that it was not seen."""
+    state: str = ""
+    """A digest of what is behind its cases. With one, its ID follows that and not its fingerprints."""
+
+    @property
+    def count(self) -> int:
+        return self.fingerprints.count
+
+    @property
+    def is_violation(self) -> bool:
+        """A `Rule` found it, and can judge its witness again."""
+        return self.rule not in _WITHOUT_A_JUDGE
 
     @property
     def severity(self) -> Severity:
@@ -92,31 +93,13 @@ class Evidence:
             return self.severity, self.diagnosis.cause, f"{CHANGE}:{self.subject}" if self.subject else CHANGE
         return self.severity, self.diagnosis.cause, self.diagnosis.key
 
-    def id_part(self, edition: int = EDITION) -> IdPart | None:
-        return self.earlier.get(edition, IdPart(self.identity, self.digest))
-
-    def with_digests(self, change: Callable[[str], str]) -> "Evidence":
-        """Returns the same evidence with its digest changed alike in every edition."""
-        earlier = {
-            edition: part and part._replace(digest=part.digest and change(part.digest))
-            for edition, part in self.earlier.items()
-        }
-        return replace(self, digest=change(self.digest), earlier=earlier)
-
     def covering(self, state: str) -> "Evidence":
-        """Returns the same evidence with an ID that also follows `state`. Its earlier IDs stay."""
-        earlier = {edition: self.id_part(edition) for edition in range(1, EDITION)}
-        return replace(self, digest=digest_of_all([(self.digest, state)]), earlier=earlier)
+        """Returns the same evidence with an ID that also follows `state`."""
+        return replace(self, state=digest([self.state or self.fingerprints.total, state]))
 
     def under(self, **facts: bool) -> "Evidence":
         """Returns the same evidence with more of its circumstances known."""
         return replace(self, circumstances=replace(self.circumstances, **facts))  # type: ignore[arg-type]
-
-
-def digest_of_all(items: Iterable[object]) -> str:
-    """Returns a digest that does not depend on the order of the items."""
-    lines = sorted(msgspec.json.encode(item, order="deterministic") for item in items)
-    return hashlib.sha256(b"\n".join(lines)).hexdigest()
 
 
 class _Diagnosed(NamedTuple):
@@ -147,7 +130,7 @@ def _stable_answer(answer: Answer) -> object:
 
 def _stable(comparison: Comparison, mismatch: Mismatch) -> object:
     """Leaves out what changes from run to run: a server's date, and the wording of an error."""
-    case = as_digested(mismatch.case)
+    case = mismatch.case
     if comparison.other.info.live_clock and (undated := case.on_date("")):
         case, facts = undated, comparison.reference.facts()
         if facts is None or facts.prints_date:
@@ -160,9 +143,8 @@ def mismatch_evidence(
     mismatches: Sequence[Mismatch],
     own_data: bool = False,
     origins: Mapping[bytes, str] = {},
-    editions: Mapping[bytes, int] = {},
 ) -> list[Evidence]:
-    """Diagnoses each mismatch, and sorts them by cause. `origins` and `editions` are those of a `Suite`."""
+    """Diagnoses each mismatch, and sorts them by cause. `origins` has each case's place, by `case_key`."""
     by_cause: defaultdict[Identity, list[_Diagnosed]] = defaultdict(list)
     for mismatch in mismatches:
         diagnoses = diagnose(comparison, mismatch)
@@ -171,89 +153,92 @@ def mismatch_evidence(
             by_cause[severity_of(facts), *diagnosis.identity].append(
                 _Diagnosed(mismatch, diagnosis, facts, len(diagnoses))
             )
-    return [_evidence_of(comparison, members, origins, editions) for members in by_cause.values()]
+    return [_evidence_of(comparison, members, origins) for members in by_cause.values()]
 
 
 def _evidence_of(
     comparison: Comparison,
     members: list[_Diagnosed],
     origins: Mapping[bytes, str],
-    editions: Mapping[bytes, int],
 ) -> Evidence:
     # The first case that shows this cause alone, and proves it if any does. Text reads best.
     shown = min(
         members,
         key=lambda each: (each.diagnosis.proof is None, each.causes, each.mismatch.case.input_text is None),
     )
-    stable = [(case_key(each.mismatch.case), _stable(comparison, each.mismatch)) for each in members]
+    keys = [case_key(each.mismatch.case) for each in members]
     origin = origins.get(case_key(shown.mismatch.case))
-    evidence = Evidence(
+    return Evidence(
         comparison.named(shown.diagnosis),
         shown.circumstances,
-        len(members),
-        digest_of_all(each for _, each in stable),
+        Fingerprints.of_all(_stable(comparison, each.mismatch) for each in members),
         cache(partial(smallest_mismatch, comparison, shown.mismatch, shown.diagnosis, origin)),
         (comparison.reference, comparison.other),
-        places=[origins[key] for key, _ in stable if key in origins],
+        BASELINE_KEPT if comparison.against_baseline else SAME_ANSWER,
+        places=[origins[key] for key in keys if key in origins],
         is_change=comparison.against_baseline,
         on_saved_copy=comparison.before_saving is not None and shown.diagnosis.cause in _CAUSED_BY_SAVING,
     )
-    earlier = {}
-    for edition in range(1, EDITION):
-        asked_then = [
-            each
-            for member, (key, each) in zip(members, stable, strict=True)
-            if editions.get(key, member.mismatch.case.edition) <= edition
-        ]
-        if len(asked_then) < len(stable):
-            earlier[edition] = IdPart(evidence.identity, digest_of_all(asked_then)) if asked_then else None
-    if (cause := shown.diagnosis.first_cause) and (part := earlier.get(1, evidence.id_part())):
-        earlier[1] = part._replace(identity=(part.identity[0], cause, part.identity[2]))
-    return replace(evidence, earlier=earlier)
 
 
 def violation_evidence(
     inspected: InspectedModel,
     rule: Rule,
-    probes: Iterable[tuple[Probe | None, str | None]],
+    inputs: Iterable[tuple[WitnessInput | None, str | None]],
     own_data: bool = False,
 ) -> list[Evidence]:
-    """Holds the probes, each given with its place, to a rule."""
-    by_key: defaultdict[str, list[tuple[Probe | None, str | None, Violation]]] = defaultdict(list)
-    probes = list(probes)
-    inspected.side.answer([case for probe, _ in probes for case in rule.asks(inspected, probe)])
-    for probe, place in probes:
-        for violation in rule.violations(inspected, probe):
-            by_key[violation.key].append((probe, place, violation))
+    """Has a rule judge the inputs, each given with its place. Each `key` becomes one piece of evidence."""
+    by_key: defaultdict[str, list[Evidence]] = defaultdict(list)
+    inputs = list(inputs)
+    inspected.side.answer([case for judged, _ in inputs for case in rule.asks(inspected, judged)])
+    for judged, place in inputs:
+        for violation in rule.violations(inspected, judged):
+            by_key[violation.key].append(
+                evidence_of_violation(inspected, rule, judged, violation, place, own_data)
+            )
     return [
-        Evidence(
-            violation_diagnosis(rule, members[0][2]),
-            Circumstances(
-                rule.seen,
-                own_data,
-                chosen=not rule.concerns_other_readers,
-                incidental=members[0][2].incidental,
-            ),
-            len(members),
-            digest_of_all(
-                (as_digested(probe), violation.sides, violation.values) for probe, _, violation in members
-            ),
-            cache(partial(smallest_violation, inspected, rule, *members[0])),
-            (inspected.side,),
-            rule.name,
-            [place for _, place, _ in members if place and own_data],
+        replace(
+            members[0],
+            fingerprints=sum((each.fingerprints for each in members), Fingerprints()),
+            places=[place for each in members for place in each.places],
         )
         for members in by_key.values()
     ]
+
+
+def evidence_of_violation(
+    inspected: InspectedModel,
+    rule: Rule,
+    judged: WitnessInput | None,
+    violation: Violation,
+    place: str | None,
+    own_data: bool,
+) -> Evidence:
+    """The rule is asked again only to shrink the witness."""
+    case = violation.case or judged
+    return Evidence(
+        violation_diagnosis(rule, violation),
+        Circumstances(
+            violation.seen or rule.seen,
+            own_data,
+            chosen=not rule.concerns_other_readers,
+            incidental=violation.incidental,
+        ),
+        Fingerprints.of((case, violation.sides, violation.values)),
+        cache(partial(smallest_violation, inspected, rule, case, place, violation)),
+        (inspected.side,),
+        rule.name,
+        [place] if place and own_data else [],
+    )
 
 
 def metadata_evidence(
     diagnosis: Diagnosis,
     circumstances: Circumstances,
     values: Mapping[str, Any],
-    count: int = 1,
+    rule: str,
     origin: str | None = None,
 ) -> Evidence:
     """Returns evidence that has values to show, and no input to shrink."""
     witness = make_witness(None, [], values, origin)
-    return Evidence(diagnosis, circumstances, count, digest_of_all([values]), lambda: (diagnosis, witness))
+    return Evidence(diagnosis, circumstances, Fingerprints.of(values), lambda: (diagnosis, witness), (), rule)

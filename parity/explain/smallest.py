@@ -1,11 +1,11 @@
 """The smallest input that still shows a mismatch or a violation, for the same cause."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from parity.backends import RefusedError
 from parity.cases.shrink import shrink
-from parity.cases.witness import Witness
+from parity.cases.witness import Witness, WitnessInput
 from parity.causes import Cause
 from parity.compare import Mismatch
 from parity.compare.inspected import InspectedModel
@@ -15,7 +15,7 @@ from parity.explain.comparison import Comparison
 from parity.explain.diagnose import diagnose
 from parity.explain.diagnosis import Diagnosis
 from parity.explain.witness import violation_witness, witness_of
-from parity.rules import Probe, Rule
+from parity.rules import Rule
 
 
 def smallest_mismatch(
@@ -51,7 +51,7 @@ def violation_diagnosis(rule: Rule, violation: Violation) -> Diagnosis:
     return Diagnosis(
         violation.cause or rule.cause,
         violation.summary,
-        rule.stage,
+        violation.stage or rule.stage,
         violation.proof,
         key,
         violation.fix or rule.fix,
@@ -59,7 +59,7 @@ def violation_diagnosis(rule: Rule, violation: Violation) -> Diagnosis:
 
 
 def smallest_violation(
-    inspected: InspectedModel, rule: Rule, probe: Probe | None, place: str | None, violation: Violation
+    inspected: InspectedModel, rule: Rule, probe: WitnessInput | None, place: str | None, violation: Violation
 ) -> tuple[Diagnosis, Witness]:
     original = violation
 
@@ -69,15 +69,16 @@ def smallest_violation(
             same = [
                 each
                 for each in rule.violations(inspected, smaller)
-                if each.key == violation.key and (each.proof or not violation.proof)
+                if (each.key, each.seen) == (violation.key, violation.seen)
+                and (each.proof or not violation.proof)
             ]
         except (NotRunError, RefusedError):
             return False
         violation = same[0] if same else violation
         return bool(same)
 
-    if probe is not None:
-        probe = shrink(probe, shows)
+    if probe is not None and hasattr(probe, "simplify"):
+        probe = shrink(cast("Any", probe), shows)
     # Counts in the summary are those of the user's own row.
     diagnosis = replace(violation_diagnosis(rule, violation), summary=original.summary)
     return diagnosis, violation_witness(inspected, probe, violation, place)

@@ -13,7 +13,6 @@ from parity.errors import NotRunError
 from parity.explain.comparison import Comparison
 from parity.models.pipeline import Pipeline
 from parity.models.spelling import token_bytes
-from parity.rules import Probe
 from parity.sequences import first_difference
 
 _UNKNOWN_PIECE = "?"
@@ -35,9 +34,9 @@ def make_witness(
     sides: Sequence[SideResult],
     values: Mapping[str, Any] = {},
     origin: str | None = None,
+    position: int | None = None,
 ) -> Witness:
-    position = None
-    if len(sides) == 2 and not any(side.error for side in sides):
+    if position is None and len(sides) == 2 and not any(side.error for side in sides):
         left, right = (side.text or "" if side.ids is None else side.ids for side in sides)
         position = None if left == right else first_difference(left, right)
     text = probe.input_text if probe else None
@@ -73,7 +72,7 @@ def _pipeline(read: Callable[[], Pipeline | None]) -> Pipeline | None:
 
 
 def violation_witness(
-    inspected: InspectedModel, probe: Probe | None, violation: Violation, origin: str | None = None
+    inspected: InspectedModel, probe: WitnessInput | None, violation: Violation, origin: str | None = None
 ) -> Witness:
     sides = [side_result(name, answer, inspected.pipeline) for name, answer in violation.sides.items()]
-    return make_witness(probe, sides, violation.values, origin)
+    return make_witness(violation.case or probe, sides, violation.values, origin, violation.position)

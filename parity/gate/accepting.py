@@ -10,10 +10,10 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Array
 
 from parity.errors import InputError
-from parity.explain.finding import Finding, Waiver
 from parity.gate.policy import PROJECT_FILE, policy_file
 from parity.names import did_you_mean
 from parity.report import Report
+from parity.report.finding import Finding, Waiver
 from parity.storage import draft_of, read_bytes, read_text
 
 

@@ -13,13 +13,13 @@ from parity.backends.serve_args import ServeFlags
 from parity.backends.table import DEFAULT_BACKENDS, ENGINE, GGUF, TRANSFORMERS
 from parity.cases.suites import BUILT_IN, INVARIANTS, needs_saved_copy
 from parity.errors import InputError
-from parity.explain.finding import Waiver
 from parity.gate.flags import flags_to_serve_with, other_flags, other_variables
 from parity.gate.policy import Policy, has_expired, waivers_in
 from parity.models.locate import Model, find_model
 from parity.models.release import folder_kind, holds_an_adapter, release_digests
 from parity.records import MODES
 from parity.report import ModelReport, Report
+from parity.report.finding import Waiver
 from parity.report.summary import baseline_text, not_run_text
 
 _DEFAULT_REQUIRED = (TRANSFORMERS, *DEFAULT_BACKENDS)

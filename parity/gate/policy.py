@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from parity.backends.spec import check_kind
 from parity.causes import Cause
 from parity.errors import InputError
-from parity.explain.finding import Finding, Waiver
 from parity.names import did_you_mean
+from parity.report.finding import Finding, Waiver
 from parity.settings import convert, read_toml
 
 PROJECT_FILE = "pyproject.toml"

@@ -9,8 +9,8 @@ from parity.cases.logged import LoggedOutput, LoggedTurns
 from parity.cases.witness import Witness
 from parity.explain import Evidence
 from parity.explain.diagnosis import Diagnosis
-from parity.explain.evidence import IdPart
 from parity.explain.witness import make_witness, side_result
+from parity.fingerprints import Fingerprints
 from parity.logs.faults import KINDS
 from parity.logs.judge import LogJudge
 from parity.logs.outputs import plain_decode
@@ -40,10 +40,7 @@ def log_evidence(
 
 
 def _of_all(evidence: Evidence, rows: FaultyRows) -> Evidence:
-    earlier = {
-        edition: part and IdPart(part.identity, rows.digest) for edition, part in evidence.earlier.items()
-    }
-    return replace(evidence, count=rows.count, digest=rows.digest, places=rows.places, earlier=earlier)
+    return replace(evidence, fingerprints=Fingerprints(rows.count, rows.digest), places=rows.places)
 
 
 def _evidence(
@@ -54,9 +51,14 @@ def _evidence(
     witness = log_witness(sample, judge, side, rows.places[0])
     facts = Circumstances(kind.seen, own_data=True)
     return Evidence(
-        diagnosis, facts, rows.count, rows.digest, lambda: (diagnosis, witness), (side,), RULE, rows.places,
-        earlier={1: None},
-    )  # fmt: skip
+        diagnosis,
+        facts,
+        Fingerprints(rows.count, rows.digest),
+        lambda: (diagnosis, witness),
+        (side,),
+        RULE,
+        rows.places,
+    )
 
 
 def log_witness(

@@ -27,6 +27,15 @@ _EMPTY_MODEL = {"type": "BPE", "vocab": {}, "merges": []}
 _KEPT_MODELS = 6
 _models: OrderedDict[tuple[str, ...], Any] = OrderedDict()
 _models_lock, _reading_lock = threading.Lock(), threading.Lock()
+_STAGE_NAMES = {
+    "added_flags": "added tokens' flags",
+    "pre_tokenizer": "pre-tokenizer",
+    "post_processor": "post-processor",
+}
+
+
+def stage_name(part: str) -> str:
+    return _STAGE_NAMES.get(part, part.replace("_", " "))
 
 
 class Pipeline:

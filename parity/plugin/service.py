@@ -14,10 +14,10 @@ from parity.backends import kind_of, parse_backend
 from parity.cases import Case
 from parity.causes import Cause
 from parity.errors import InputError, ModelUnavailableError, ParityError
-from parity.explain import Finding
 from parity.gate import project_policy
 from parity.memo import Memo
 from parity.redaction import WITHHELD, is_redacting, private, traceback_of
+from parity.report.finding import Finding
 from parity.report.finding_text import finding_block, headline, labelled, witness_rows
 from parity.report.redact import without_witness
 from parity.run import Runner, RunOptions, Target, read_suite_file

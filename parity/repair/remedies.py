@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from parity.causes import Cause
 from parity.compare.changes.listing import TokenizerState
 from parity.explain.causes.folder import NEWER_SPELLINGS
-from parity.explain.finding import Finding
 from parity.models.editing import ABSENT
 from parity.models.files import TOKENIZER_CONFIG
 from parity.repair.draft import Draft
 from parity.repair.undoing import TOKENIZER_FILE, undo, write_part
+from parity.report.finding import Finding
 
 _SERVE_FLAG = re.compile(r"[Ss]erve (with|without) --")
 _CHOICES: dict[str, tuple[str, ...]] = {

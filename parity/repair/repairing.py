@@ -13,13 +13,13 @@ from parity.backends.serve_args import TOKENIZER_MODE, replayable_words
 from parity.backends.spec import is_built_in, reaches_outside
 from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS
 from parity.errors import InputError
-from parity.explain.finding import Finding
 from parity.gate import Policy
 from parity.models.locate import find_model
 from parity.models.release import release_digests
 from parity.repair.draft import Draft
 from parity.repair.remedies import Remedies
 from parity.report import ModelReport, Report
+from parity.report.finding import Finding
 from parity.run import Runner, RunOptions, Target
 from parity.run.baseline.source import describe_baseline, states_of
 from parity.run.session import Session
@@ -133,15 +133,11 @@ class Repairer:
     def _is_no_worse(self, after: Report) -> bool:
         """It must have no new kind of error, leave nothing more undecided, and keep what was accepted."""
         before = {(each.cause, each.undecided) for each in self._open}
-        still_there = {each for finding in after.findings for each in finding.ids}
+        still_there = {each.id for each in after.findings}
         ran_before = {(each.suite, each.backend) for each in self._entry.cells if each.status == "pass"}
         return (
             all((each.cause, each.undecided) in before for each in _unsettled(after))
-            and all(
-                each.id in still_there
-                for each in self._accepted
-                if each.changed and each.id not in each.earlier_ids
-            )
+            and all(each.id in still_there for each in self._accepted if each.changed)
             and not any(
                 each.status == "not-run" and (each.suite, each.backend) in ran_before
                 for each in after.models[0].cells

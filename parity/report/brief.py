@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from parity.cases.suites import BASELINE
-from parity.explain.finding import Finding
+from parity.report.finding import Finding
 from parity.report.finding_text import headline
 from parity.report.schema import ModelReport, Report
 from parity.text import plural, visible

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from parity.compare.changes.listing import SETTING, TEMPLATES, Change
-from parity.explain.causes.pipeline import stage_name
-from parity.explain.finding import Finding
+from parity.models.pipeline import stage_name
+from parity.report.finding import Finding
 from parity.report.schema import Report
 from parity.sequences import first_difference
 from parity.text import clipped, plural, quoted, visible

@@ -6,8 +6,8 @@ from rich.cells import cell_len
 
 from parity.backends.spec import reaches_outside
 from parity.cases.witness import SideResult, Witness
-from parity.explain.finding import Finding
 from parity.report.alignment import Token, align, window
+from parity.report.finding import Finding
 from parity.report.trained_text import as_long_as_prompt, marked_rows, trained_side
 from parity.text import as_json, clipped, plural, quoted, visible
 

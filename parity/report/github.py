@@ -4,8 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from parity.explain.finding import Finding
 from parity.report.brief import has_own_line
+from parity.report.finding import Finding
 from parity.report.markdown import render_markdown
 from parity.report.schema import Report
 from parity.report.summary import not_run_text

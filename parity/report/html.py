@@ -8,9 +8,9 @@ from markupsafe import Markup
 
 from parity import text
 from parity.cases.witness import Witness
-from parity.explain.finding import Finding
 from parity.report import change_text, finding_text, record_text, scan_text, summary, trained_text
 from parity.report.alignment import Column, align, window
+from parity.report.finding import Finding
 from parity.report.schema import Report
 
 _MOST_TOKENS = 120

@@ -13,9 +13,9 @@ from parity.backends.serve_args import ServeFlags
 from parity.cases.suites import Coverage
 from parity.cases.witness import SideResult, Witness
 from parity.compare.changes.listing import Change
-from parity.explain.finding import Finding, Waiver
 from parity.logs.tally import Break
 from parity.report import schema
+from parity.report.finding import Finding, Waiver
 from parity.turns.bridges import Bridge
 
 # A field that is not listed falls back to its default, unless it is a single number or a truth value.
@@ -40,8 +40,8 @@ SHOWN_FIELDS: dict[type, str] = {
     schema.SpecialText: "text first",
     schema.LengthBin: "",
     Finding: (
-        "id model severity cause proof stage summary fix backends suites witness repro waiver earlier_ids "
-        "changed concerns"
+        "id rule model severity cause proof stage summary fix backends suites witness repro waiver "
+        "earlier_ids changed concerns"
     ),
 }
 # These describe the tools, the model, the flags and the policy. A witness is redacted with its finding.

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from parity.explain.finding import Finding
+from parity.report.finding import Finding
 from parity.report.schema import ModelReport, ScanSummary
 from parity.text import plural, visible
 

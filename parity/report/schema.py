@@ -15,8 +15,8 @@ from parity.backends.serve_args import ServeFlags
 from parity.backends.table import TRANSFORMERS
 from parity.cases.suites import Coverage
 from parity.compare.changes.listing import Change
-from parity.explain.finding import Finding, Waiver
 from parity.logs.tally import Break
+from parity.report.finding import Finding, Waiver
 from parity.turns.bridges import Bridge
 
 SCHEMA_VERSION = 1

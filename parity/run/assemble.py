@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from parity.backends import traits_of
 from parity.backends.serve_args import ServeFlags
 from parity.cases.suites import BUILT_IN
-from parity.explain import Finding
 from parity.gate import Policy
 from parity.gate.policy import leftover_waivers
 from parity.models.release import Release
 from parity.redaction import is_redacting
 from parity.report import Cell, Environment, ModelReport, NotRun, Report, verdict_of
+from parity.report.finding import Finding
 from parity.report.redact import with_shown_fields
 from parity.report.schema import MOST_PLACES, SCHEMA_VERSION, RunKind
 from parity.run.findings import MergedEvidence

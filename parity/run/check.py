@@ -27,7 +27,6 @@ from parity.run.rows_in_memory import audit_rows
 from parity.run.session import Session
 from parity.run.trained import check_trained, note_if_unasked, own_rows
 from parity.run.turns import play_own_chats, play_probes
-from parity.storage import digest
 
 _ALONE = "there are no configs and no weights here, so the model's stop IDs were not compared"
 _BASELINE_ALONE = "the baseline has no configs, so its EOS was taken for its only stop ID"
@@ -248,7 +247,7 @@ class BaselineCell(_CheckCell):
             ]
         # Only a few cases of a change are kept, so an ID that is made of cases must also follow the rest.
         state = fingerprint(session.inspected())
-        outcome.evidence = [each.with_digests(lambda old: digest([old, state])) for each in outcome.evidence]
+        outcome.evidence = [each.covering(state) for each in outcome.evidence]
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ def compare_suite(comparison: Comparison, suite: Suite, outcome: Outcome) -> Non
     cases: list[Case] = [HELLO] if would_not_load else list(filter(comparison.pair.can, suite.cases))
     mismatches = outcome.count(comparison.pair.ask_both(cases))
     own_data = suite.own_data and not would_not_load
-    evidence = mismatch_evidence(comparison, mismatches, own_data, suite.origins, suite.editions)
+    evidence = mismatch_evidence(comparison, mismatches, own_data, suite.origins)
     original = comparison.before_saving
     if would_not_load and original is not None:
         outcome.not_applicable = f"{comparison.other.name} cannot load the saved copy"

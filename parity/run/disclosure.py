@@ -3,8 +3,8 @@
 from parity.backends import Side
 from parity.backends.spec import is_built_in
 from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS
-from parity.explain import Finding
 from parity.redaction import is_redacting
+from parity.report.finding import Finding
 from parity.report.redact import with_shown_fields, without_answers, without_witness
 from parity.run.findings import Member, MergedEvidence
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import get_args
 
 from parity.backends import kind_of
-from parity.cases.suites import BUILT_IN, EDITION
-from parity.explain import Evidence, Finding
-from parity.explain.evidence import Identity, IdPart
+from parity.explain import Evidence
+from parity.explain.evidence import Identity
 from parity.gate import Policy
+from parity.report.finding import Finding
 from parity.run.outcome import Outcome
 from parity.run.plan import CellKey
 from parity.severity import Concern, concern_of
@@ -24,7 +24,6 @@ class MergedEvidence:
 
     members: list[Member]
     id: str
-    earlier_ids: list[str]
 
     @property
     def shown(self) -> Evidence:
@@ -32,7 +31,7 @@ class MergedEvidence:
         return min(
             (each for _, each in self.members),
             key=lambda each: (
-                each.rule is not None and each.is_change,
+                each.is_violation and each.is_change,
                 each.diagnosis.proof is None,
                 each.own_data,
             ),
@@ -51,7 +50,7 @@ class MergedEvidence:
         backends = [side.name for _, each in self.members for side in each.sides[-1:]]
         return Finding(
             id=self.id,
-            earlier_ids=self.earlier_ids,
+            rule=self.shown.rule,
             model=model,
             severity=severity,
             promoted=severity != self.shown.severity,
@@ -72,33 +71,23 @@ class MergedEvidence:
             ignored=severity == "warning"
             and diagnosis.cause in policy.ignore
             and not self.shown.is_undecided,
-            waiver=policy.waiver_in_force([self.id, *self.earlier_ids]),
+            waiver=policy.waiver_in_force([self.id]),
         )
 
 
-def _id_part(member: Member, edition: int) -> IdPart | None:
-    (suite, _), evidence = member
-    return None if suite in BUILT_IN and BUILT_IN[suite].edition > edition else evidence.id_part(edition)
-
-
-def _ids(members: Iterable[Member], edition: int) -> dict[Identity, str]:
-    """Returns the ID that an edition gives each finding."""
-    parts: dict[Identity, list[tuple[str, str, str]]] = {}
-    for member in members:
-        (suite, backend), evidence = member
-        if edition == EDITION and evidence.changes:
-            known = parts.setdefault(evidence.identity, [])
-            known += {("", each.part, each.digest) for each in evidence.changes} - set(known)
-        elif (part := _id_part(member, edition)) and part.digest:
-            # An interpreter's path and a server's port are no part of what was found.
-            parts.setdefault(part.identity, []).append((suite, kind_of(backend), part.digest))
-    return {identity: digest([identity[1:], sorted(each)])[:_ID_LENGTH] for identity, each in parts.items()}
+def _id(identity: Identity, members: Iterable[Member]) -> str:
+    parts = set()
+    for (suite, backend), evidence in members:
+        # An interpreter's path and a server's port are no part of what was found.
+        parts |= {("", each.part, each.digest) for each in evidence.changes} or {
+            (suite, kind_of(backend), evidence.state or evidence.fingerprints.total)
+        }
+    return digest([identity[1:], sorted(parts)])[:_ID_LENGTH]
 
 
 def merge_evidence(outcomes: Mapping[CellKey, Outcome]) -> list[MergedEvidence]:
     """Errors come first, and then the order of the plan. An error absorbs the warnings of its own cause."""
     everything = [(key, each) for key, outcome in outcomes.items() for each in outcome.evidence]
-    ids = {edition: _ids(everything, edition) for edition in range(1, EDITION + 1)}
     by_identity: dict[Identity, list[Member]] = {}
     for member in everything:
         by_identity.setdefault(member[1].identity, []).append(member)
@@ -106,12 +95,5 @@ def merge_evidence(outcomes: Mapping[CellKey, Outcome]) -> list[MergedEvidence]:
     for identity, members in by_identity.items():
         if identity[0] == "warning" and ("error", *identity[1:]) in by_identity:
             continue
-        current, earlier = ids[EDITION][identity], []
-        for edition in range(1, EDITION):
-            parts = [part for each in members if (part := _id_part(each, edition))]
-            then = {part.identity for part in parts}
-            # A waiver of one earlier finding must not cover another, nor what that finding did not show.
-            if len(then) == 1 and not any(part.was_hidden for part in parts):
-                earlier.append(ids[edition][then.pop()])
-        merged.append(MergedEvidence(members, current, sorted(set(earlier) - {current})))
+        merged.append(MergedEvidence(members, _id(identity, members)))
     return sorted(merged, key=lambda each: each.shown.severity != "error")

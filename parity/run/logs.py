@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 from parity.backends import BackendInfo, Loaded, Recorded
@@ -17,8 +16,8 @@ from parity.explain import Comparison, Evidence
 from parity.explain.causes.logs import another_vocabulary, explain_logged_ids
 from parity.explain.diagnose import diagnose
 from parity.explain.diagnosis import Diagnosis
-from parity.explain.evidence import IdPart
 from parity.explain.witness import witness_of
+from parity.fingerprints import Fingerprints
 from parity.logs.evidence import log_evidence, what_was_not_compared, why_nothing_is_shown
 from parity.logs.judge import LogFacts, LogJudge
 from parity.logs.tally import Count, DifferingPrompt, LogTally
@@ -122,15 +121,12 @@ def _explained(session: Session, prompt: DifferingPrompt, place: str) -> list[Ev
         evidence = Evidence(
             diagnosis,
             Circumstances(Seen.MISMATCH, own_data=True),
-            1,
-            "",
+            Fingerprints(1),
             partial(lambda *shown: shown, diagnosis, witness),
             (comparison.reference, log),
+            "same-answer",
         )
-        # The first release had only the guess.
-        found.append(
-            replace(evidence, earlier={1: None if found else IdPart(("error", *guess.identity), "")})
-        )
+        found.append(evidence)
     return found
 
 

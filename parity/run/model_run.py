@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from parity.backends.ggufs import about_unchecked_ggufs, checked_ggufs
 from parity.cases.suites import BUILT_IN
 from parity.errors import InputError, ParityError
-from parity.explain import Finding
 from parity.gate import Policy
 from parity.memo import once
+from parity.report.finding import Finding
 from parity.run.assemble import ModelResult
 from parity.run.comparing import noting_what_stops
 from parity.run.disclosure import disclosed

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from parity.cases import Answer, Case
 from parity.cases.suites import Suite
 from parity.compare.pair import expected_answers
-from parity.explain import Finding
+from parity.report.finding import Finding
 from parity.run.comparing import compare_suite, comparison_with
 from parity.run.findings import merge_evidence
 from parity.run.model_run import ModelRun, run_cell

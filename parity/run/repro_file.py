@@ -12,10 +12,11 @@ from msgspec.structs import replace
 from parity.backends import BackendInfo, Recorded, Side
 from parity.backends.serve_args import ServeFlags
 from parity.errors import InputError
-from parity.explain import Evidence, Finding
+from parity.explain import Evidence
 from parity.models.locate import folder_name
 from parity.redaction import private
 from parity.report import Environment
+from parity.report.finding import Finding
 from parity.run.environment import this_environment
 from parity.storage import (
     REGRESSION_SUFFIX,
@@ -76,7 +77,7 @@ def make_repro(finding: Finding, evidence: Evidence, under_test: Side, tokenizer
         parity_repro=REPRO_VERSION,
         finding=finding,
         sides=list(map(described, evidence.sides)),
-        rule=evidence.rule and evidence.diagnosis.key,
+        rule=evidence.diagnosis.key if evidence.is_violation else None,
         baseline_settings=evidence.baseline_settings,
         tokenizer_mode=tokenizer_mode,
         environment=this_environment(),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import chain, zip_longest
+from itertools import chain
 from typing import Any
 
 from parity.backends import Side
@@ -12,7 +12,7 @@ from parity.data.discovery import Kind
 from parity.errors import NotRunError
 from parity.explain import Evidence, metadata_evidence
 from parity.explain.diagnosis import Diagnosis
-from parity.explain.evidence import IdPart
+from parity.fingerprints import Fingerprints
 from parity.rules import ROW_RULES, Rule
 from parity.rules.raw_rows import BOUNDARY
 from parity.run.outcome import Outcome
@@ -30,8 +30,6 @@ class FlaggedRows:
     """Where the first few of them stand."""
     details: list[Any]
     """For the first of those places, the reference's refusal or the number of tokens."""
-    first_digest: str | None = None
-    """The digest that the first release gave these rows, if that was another and covered them all."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,7 @@ def require_able(side: Side, kind: Kind) -> None:
 
 
 def judge_rows(audit: RowAudit, outcome: Outcome) -> None:
-    by_rule = {rule.name: _violations(audit, rule) for rule in ROW_RULES}
+    by_rule = {rule.name: audit.violations_of(rule) for rule in ROW_RULES}
     if by_rule[BOUNDARY.name]:  # That rule guesses where a prompt ends, and would only say the same.
         del by_rule["prompt-is-prefix"]
     outcome.evidence += chain.from_iterable(by_rule.values())
@@ -90,19 +88,8 @@ def judge_left_out(name: str, rows: int, refused: int, bad_lines: BadLines, outc
         )
 
 
-def _violations(audit: RowAudit, rule: Rule) -> list[Evidence]:
-    """Where a released finding is now split, the part that has kept its cause keeps its waivers."""
-    found = audit.violations_of(rule)
-    if rule.first_judge is None or all(each.diagnosis.cause is rule.cause for each in found):
-        return found
-    found.sort(key=lambda each: each.diagnosis.cause is not rule.cause)
-    released = [each.id_part() for each in audit.violations_of(replace(rule, judge=rule.first_judge))]
-    return [replace(each, earlier={1: part}) for each, part in zip_longest(found, released[:1])]
-
-
 def _covering(evidence: Evidence, rows: FlaggedRows) -> Evidence:
-    earlier = {1: IdPart(evidence.identity, rows.first_digest)} if rows.first_digest else {}
-    return replace(evidence, count=rows.count, digest=rows.digest, places=rows.places, earlier=earlier)
+    return replace(evidence, fingerprints=Fingerprints(rows.count, rows.digest), places=rows.places)
 
 
 def _too_long(audit: RowAudit, rows: FlaggedRows) -> Evidence:
@@ -111,7 +98,9 @@ def _too_long(audit: RowAudit, rows: FlaggedRows) -> Evidence:
     fix = f"Raise --context, or split the {noun}. Nothing is truncated."
     diagnosis = Diagnosis(Cause.INPUT_HANDLING, summary, "length", key="too-long", fix=fix)
     values = {"tokens": tokens, "room": audit.context}
-    found = metadata_evidence(diagnosis, Circumstances(Seen.DOES_NOT_FIT), values, origin=rows.places[0])
+    found = metadata_evidence(
+        diagnosis, Circumstances(Seen.DOES_NOT_FIT), values, "row-fits", origin=rows.places[0]
+    )
     return _covering(found, rows)
 
 
@@ -123,7 +112,9 @@ def _refused(audit: RowAudit, rows: FlaggedRows) -> Evidence:
     fix = "Reshape those inputs, or drop them."
     diagnosis = Diagnosis(Cause.INPUT_HANDLING, summary, "input", key="refused", fix=fix)
     errors = dict(zip(rows.places, rows.details, strict=False))
-    return _covering(metadata_evidence(diagnosis, Circumstances(Seen.UNCHECKED_ROWS, True), errors), rows)
+    return _covering(
+        metadata_evidence(diagnosis, Circumstances(Seen.UNCHECKED_ROWS, True), errors, "rows-usable"), rows
+    )
 
 
 def _bad_lines(name: str, left_out: BadLines) -> Evidence:
@@ -135,7 +126,6 @@ def _bad_lines(name: str, left_out: BadLines) -> Evidence:
     fix = "Mend or remove those lines."
     diagnosis = Diagnosis(Cause.INPUT_HANDLING, summary, "input", key=f"bad-lines:{name}", fix=fix)
     problems = {line.place: line.problem for line in left_out.first}
-    found = metadata_evidence(diagnosis, Circumstances(Seen.UNCHECKED_ROWS), problems, left_out.count)
+    found = metadata_evidence(diagnosis, Circumstances(Seen.UNCHECKED_ROWS), problems, "rows-usable")
     found = replace(found, quotes_no_data=True)
-    # The first few lines are all that `found` holds, and they are all there is if no more were left out.
-    return found if left_out.count == len(problems) else replace(found, digest=left_out.digest)
+    return replace(found, fingerprints=Fingerprints(left_out.count, left_out.digest))

@@ -7,11 +7,10 @@ import msgspec
 
 from parity.cases import Answer, Chat, Encode
 from parity.cases.completion import Completion
-from parity.cases.operations.padded_chat import as_digested
 from parity.cases.suites.own_data import as_chat, prompt_of
 from parity.data.texts import whole_text
 from parity.explain import Evidence, violation_evidence
-from parity.explain.evidence import digest_of_all
+from parity.fingerprints import Fingerprints
 from parity.rules import Rule
 from parity.run.outcome import Outcome
 from parity.run.rows import FlaggedRows, RowAudit
@@ -80,10 +79,8 @@ def _refused(rows: list[_Row]) -> FlaggedRows | None:
     if not refused:
         return None
     shown = {row.place: row.answer.error for row in refused[:_SHOWN_ROWS]}
-    # The first release digested only the rows that it showed.
-    first_digest = digest_of_all([shown]) if len(refused) == len(shown) else None
-    digest = digest_of_all(row.case for row in refused)
-    return FlaggedRows(len(refused), digest, list(shown), list(shown.values()), first_digest)
+    digest = Fingerprints.of_all(row.case for row in refused).total
+    return FlaggedRows(len(refused), digest, list(shown), list(shown.values()))
 
 
 def _too_long(rows: list[_Row], context: int) -> FlaggedRows | None:
@@ -91,4 +88,4 @@ def _too_long(rows: list[_Row], context: int) -> FlaggedRows | None:
     if not over:
         return None
     places, tokens = [row.place for row in over[:_SHOWN_ROWS]], len(over[0].answer.ids or [])
-    return FlaggedRows(len(over), digest_of_all(as_digested(row.case) for row in over), places, [tokens])
+    return FlaggedRows(len(over), Fingerprints.of_all(row.case for row in over).total, places, [tokens])

@@ -16,9 +16,9 @@ from msgspec.structs import replace
 
 from parity.backends import Pool
 from parity.errors import InputError
-from parity.explain import Finding
 from parity.gate import Policy
 from parity.report import NotRun, Report
+from parity.report.finding import Finding
 from parity.report.schema import RunKind, numbered_name
 from parity.run.assemble import assemble_report
 from parity.run.check import plan_check, plan_diff

@@ -14,11 +14,11 @@ from parity.causes import Cause
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.templates import same_template
 from parity.errors import ParityError
-from parity.explain.causes.pipeline import PART_CAUSES, stage_name
-from parity.explain.finding import Finding
+from parity.explain.causes.pipeline import PART_CAUSES
 from parity.explain.witness import make_witness
-from parity.models.pipeline import Pipeline
+from parity.models.pipeline import Pipeline, stage_name
 from parity.models.profiles import PROFILES
+from parity.report.finding import Finding
 from parity.runtime.artifacts import Artifact
 from parity.sequences import first_difference
 from parity.severity import Circumstances, Seen, severity_of

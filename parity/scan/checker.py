@@ -6,7 +6,6 @@ import msgspec
 
 from parity.backends import FatalCaseError, Loaded, LoadOptions, RefusedError
 from parity.cases import Case
-from parity.cases.operations.padded_chat import as_digested
 from parity.compare import Mismatch, Pair
 from parity.compare.pair import kind_of_difference
 from parity.data.discovery import KINDS_WITH_IDS
@@ -171,6 +170,6 @@ def _add(
     answers = [mismatch.expected, mismatch.actual]
     sample = SampleRow(mismatch.case, answers)  # type: ignore[arg-type]
     # Not an error's wording, which changes from run to run.
-    identity = msgspec.json.encode([as_digested(asked or batch.cases[row]), answers[0].ids, answers[1].ids])
+    identity = msgspec.json.encode([asked or batch.cases[row], answers[0].ids, answers[1].ids])
     buckets = tally.differing.setdefault(backend, RowBuckets())
     buckets.add(kind_of_difference(*answers), single(row, batch.place(row), sample, identity))

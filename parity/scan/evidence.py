@@ -12,6 +12,7 @@ from parity.compare.inspected import InspectedModel
 from parity.explain import Comparison, Evidence, mismatch_evidence, violation_evidence
 from parity.explain.diagnosis import Diagnosis
 from parity.explain.witness import witness_of
+from parity.fingerprints import Fingerprints
 from parity.rules import Rule
 from parity.rules.row_filters import EVERY_CHAT
 from parity.run.rows import FlaggedRows, RowAudit
@@ -48,7 +49,9 @@ def summed(found: Iterable[tuple[Evidence, RowBucket]]) -> list[Evidence]:
             total.add(bucket)
         shown = min((each for each, _ in members), key=lambda each: each.diagnosis.proof is None)
         places = [place for _, place in total.places]
-        totals.append(replace(shown, count=total.count, digest=total.digest.hex(), places=places))
+        totals.append(
+            replace(shown, fingerprints=Fingerprints(total.count, total.digest.hex()), places=places)
+        )
     return totals
 
 
@@ -76,7 +79,7 @@ def _as_seen(comparison: Comparison, bucket: RowBucket, diagnosis: Diagnosis) ->
     witness = witness_of(comparison, Mismatch(bucket.sample.case, *bucket.sample.answers), bucket.first_place)
     sides = (comparison.reference, comparison.other)
     named, facts = comparison.named(diagnosis), Circumstances(Seen.MISMATCH, own_data=True)
-    return Evidence(named, facts, 1, "", lambda: (named, witness), sides)
+    return Evidence(named, facts, Fingerprints(1), lambda: (named, witness), sides, "same-answer")
 
 
 def undiagnosed_evidence(comparison: Comparison, buckets: RowBuckets) -> list[Evidence]:
@@ -106,8 +109,6 @@ def audit_of(inspected: InspectedModel, scan: Scan) -> RowAudit:
         return None
 
     refused = flagged(prefilters.REFUSED, lambda sample: sample.answers[0].error)
-    if refused and (by_words := flagged(prefilters.REFUSALS, lambda _: None)):
-        refused = replace(refused, first_digest=by_words.digest)
     return RowAudit(
         corpus.name,
         corpus.kind,

@@ -9,7 +9,6 @@ import msgspec
 
 from parity.cases import Answer, Chat, Encode, PaddedChat
 from parity.cases.completion import Completion
-from parity.cases.operations.padded_chat import as_digested
 from parity.logs.tally import LogTally
 from parity.report.schema import MOST_PLACES
 from parity.trained.tally import TrainedTally
@@ -59,7 +58,7 @@ class RowBucket(msgspec.Struct):
 def single(position: int, place: str, sample: SampleRow, identity: bytes | None = None) -> RowBucket:
     encoded = msgspec.json.encode(sample)
     if identity is None and isinstance(sample.case, PaddedChat):
-        identity = msgspec.json.encode(msgspec.structs.replace(sample, case=as_digested(sample.case)))
+        identity = msgspec.json.encode(msgspec.structs.replace(sample, case=sample.case))
     return RowBucket(
         1, hashlib.sha256(identity or encoded).digest(), [(position, place)], sample, len(encoded)
     )

@@ -15,6 +15,7 @@ from parity.compare import Mismatch, Pair
 from parity.errors import NotRunError
 from parity.explain import Comparison, Evidence, metadata_evidence, mismatch_evidence
 from parity.explain.diagnosis import Diagnosis
+from parity.explain.evidence import ENGINE_AGREES
 from parity.explain.witness import witness_of
 from parity.run.comparing import compare_suite, comparison_with
 from parity.run.outcome import Outcome
@@ -115,4 +116,6 @@ class Judge:
 
 def _failure(cause: Cause, summary: str, values: dict[str, Any], key: str = "engine") -> Evidence:
     diagnosis = Diagnosis(cause, summary, "engine", key=key)
-    return metadata_evidence(diagnosis, Circumstances(Seen.MISMATCH), msgspec.to_builtins(values))
+    return metadata_evidence(
+        diagnosis, Circumstances(Seen.MISMATCH), msgspec.to_builtins(values), ENGINE_AGREES
+    )

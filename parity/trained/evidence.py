@@ -12,6 +12,7 @@ from parity.cases.witness import Witness
 from parity.explain import Evidence
 from parity.explain.diagnosis import Diagnosis
 from parity.explain.witness import side_result
+from parity.fingerprints import Fingerprints
 from parity.redaction import private
 from parity.severity import Circumstances
 from parity.text import plural
@@ -37,8 +38,7 @@ def _evidence(name: str, rows: FaultyRows, model: Conventions, side: Side) -> Ev
     return Evidence(
         diagnosis,
         Circumstances(kind.seen, own_data=True),
-        rows.count,
-        rows.digest,
+        Fingerprints(rows.count, rows.digest),
         cache(partial(_smallest, diagnosis, rows, model, side)),
         (side,),
         RULE,

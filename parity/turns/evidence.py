@@ -8,8 +8,8 @@ from parity.cases.played_turn import PlayedTurn
 from parity.cases.witness import Witness
 from parity.explain import Evidence
 from parity.explain.diagnosis import Diagnosis
-from parity.explain.evidence import digest_of_all
 from parity.explain.witness import make_witness, side_result
+from parity.fingerprints import Fingerprints
 from parity.models.pipeline import Pipeline
 from parity.severity import Circumstances, Seen, severity_of
 from parity.turns.faults import KINDS, Fault
@@ -46,17 +46,15 @@ def _evidence(members: list[FaultyTurn], side: Side, pipeline: Pipeline | None) 
         kind.cause, kind.summary + fault.detail, kind.stage, fault.proof, key, kind.fix, kind.known_fault
     )
     witness = turn_witness(shown.turn, fault, pipeline, shown.place)
-    turns = {digest_of_all([(each.turn, each.fault.values.get("lost"))]) for each in members}
+    turns = {Fingerprints.of((each.turn, each.fault.values.get("lost"))) for each in members}
     return Evidence(
         diagnosis,
         shown.circumstances,
-        len(turns),
-        digest_of_all(turns),
+        sum(turns, Fingerprints()),
         lambda: (diagnosis, witness),
         (side,),
         RULE,
         list(dict.fromkeys(each.place for each in members if each.place)),
-        earlier={1: None},
     )
 
 

@@ -91,7 +91,9 @@ def test_evidence_that_does_not_say_whose_data_it_holds_is_withheld(both, tiny_m
     def judge_rows(_, outcome):
         values = {WORD: [WORD], "first ID": int(NUMBER), "tokens": 12}
         diagnosis = Diagnosis(Cause.INPUT_HANDLING, "a new rule is broken", "input")
-        outcome.evidence.append(metadata_evidence(diagnosis, Circumstances(Seen.DOES_NOT_FIT), values))
+        outcome.evidence.append(
+            metadata_evidence(diagnosis, Circumstances(Seen.DOES_NOT_FIT), values, "row-fits")
+        )
 
     monkeypatch.setattr(checking, "judge_rows", judge_rows)
     (texts := tmp_path / "t.txt").write_text("x")

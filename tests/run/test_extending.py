@@ -1,56 +1,34 @@
 """What a later release or a plug-in adds must not disturb what users already have."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 import pytest
 
-from parity.cases import Encode, case_key
-from parity.cases.suites import BUILT_IN, EDITION, BuiltInSuite, Suite
-from parity.explain.finding import Waiver
+from parity.cases import Encode
+from parity.cases.suites import BUILT_IN, BuiltInSuite, Suite
 from parity.gate import Policy, judge
 from parity.report import read_report, write_report
 from parity.report.terminal import render_terminal
 from tests.findings import faulty, only_error
 
 TINY = Path(__file__).parents[1] / "formats" / "artifact-1" / "tokenizer"
-DROPS_TIDES = faulty('ids = ids[:-1] if "tide" in text else ids')
 
 
 @pytest.fixture
 def probes(monkeypatch):
     """Replaces the built-in suites by small ones."""
 
-    def set_suite(name, texts, later=(), edition=1):
-        suite = Suite(list(map(Encode, [*texts, *later])))
-        suite = replace(suite, editions={case_key(Encode(text)): EDITION for text in later})
-        monkeypatch.setitem(BUILT_IN, name, BuiltInSuite(lambda _: suite, edition=edition))
+    def set_suite(name, texts):
+        monkeypatch.setitem(BUILT_IN, name, BuiltInSuite(lambda _: Suite(list(map(Encode, texts)))))
 
     return set_suite
-
-
-def test_a_waiver_outlives_new_probes_and_suites_but_not_a_new_mismatch(check, plug_in, probes):
-    backend = plug_in("drops", DROPS_TIDES)
-    probes("edge", ["high tide"])
-    released = only_error(check(TINY, backends=[backend], suites=["edge"]))
-    waivers = [Waiver(released.id, "known")]
-
-    probes("edge", ["high tide"], later=["low tide"])
-    probes("later", ["neap tide"], edition=EDITION)
-    report = check(TINY, backends=[backend], suites=["edge", "later"], waivers=waivers)
-    (finding,) = report.findings
-    assert (report.verdict, finding.cases, finding.earlier_ids) == ("pass", 3, [released.id])
-    assert finding.id != released.id and not report.unused_waivers
-
-    probes("edge", ["high tide", "spring tide"], later=["low tide"])
-    assert check(TINY, backends=[backend], suites=["edge", "later"], waivers=waivers).verdict == "fail"
 
 
 def test_the_gate_judges_a_report_by_the_suites_of_its_release(check, probes, tmp_path):
     write_report(check(TINY), tmp_path / "report.json")
     report = read_report(tmp_path / "report.json")
-    probes("later", ["tide"], edition=EDITION)
+    probes("later", ["tide"])
 
     decision = judge(report, str(TINY), ["hf", "rust"], Policy())
     assert decision.exit_code == 0 and any("Check again to run later" in note for note in decision.notes)

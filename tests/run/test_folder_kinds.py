@@ -47,9 +47,7 @@ def test_each_change_of_an_adapter_has_a_finding(cli, copy_of, base, tmp_path):
     tokens, template = errors(cli.report)
     assert {tokens.cause, template.cause} == {"wrong-tokenizer-served"}
     assert tokens.witness.text == "<plan>" and "template" in template.summary
-    # 0.1.0 had one ID for both, and showed only the first.
-    assert len(tokens.earlier_ids) == 1 and not template.earlier_ids
-    for waived in (tokens.id, template.id, *tokens.earlier_ids):
+    for waived in (tokens.id, template.id):
         cli.waive(waived)
         assert cli.release(folder) == FAIL
     cli.waive(tokens.id, template.id)

@@ -10,7 +10,7 @@ from parity.cases.suites.own_data import as_chat
 from parity.data import ReadOptions, read_chats, read_texts
 from parity.data.discovery import find_sources
 from parity.data.kinds import guess_kind
-from parity.explain.finding import Waiver
+from parity.report.finding import Waiver
 from tests.findings import errors, faulty, finding_of, only_error
 
 SOUND = {"prompt": "When?", "completion": " the tide"}

@@ -5,7 +5,7 @@ operation gains no field. A new option is a new operation.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 
@@ -22,9 +22,6 @@ ServerRoute = Literal["default", "render", "engine"]
 
 class Operation(msgspec.Struct, frozen=True, tag_field="operation"):
     """A subclass holds one input with all its options. Its tag names the adapter's method that answers."""
-
-    edition: ClassVar[int] = 1
-    """The edition that added it. A waiver from an earlier one does not depend on its cases."""
 
     @property
     def operation(self) -> str:

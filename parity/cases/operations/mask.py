@@ -1,7 +1,7 @@
 """Asks which IDs of a conversation the chat template marks as the assistant's, and so as trained."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -15,8 +15,6 @@ from parity.text import as_json
 
 class Mask(Operation, frozen=True, tag="mask"):
     """Its answer has the conversation's IDs and text, and transformers' assistant mask."""
-
-    edition: ClassVar[int] = 2
 
     messages: list[dict[str, Any]]
     tools: list[dict[str, Any]] | None = None

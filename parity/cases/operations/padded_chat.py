@@ -25,8 +25,3 @@ class PaddedChat(Chat, frozen=True, tag="padded-chat"):
 
     def http_request(self) -> tuple[str, dict[str, Any]]:
         return self.as_asked(is_served=True).http_request()
-
-
-def as_digested(row: Any) -> Any:
-    """Returns a row as a finding's ID covers it. 0.1.0 dropped the nulls, and its waivers must hold."""
-    return row.as_asked(is_served=True) if isinstance(row, PaddedChat) else row

@@ -1,6 +1,6 @@
 """Asks what a client receives when the model answers a conversation with given IDs."""
 
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -13,8 +13,6 @@ from parity.text import as_json
 
 class Reply(Operation, frozen=True, tag="reply"):
     """Its answer is the assistant's message, as the server's detokenizer and parsers make it."""
-
-    edition: ClassVar[int] = 2
 
     messages: list[dict[str, Any]]
     output: TokenIds

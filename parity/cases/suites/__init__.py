@@ -8,9 +8,6 @@ from parity.cases.suites import boundaries, chat, edge, fuzz, streaming, tables,
 from parity.cases.suites.suite import Coverage, Suite, SuiteInputs
 from parity.records import MODES
 
-EDITION = 2
-"""Counts the releases that changed the built-in probes. Raise it at the first such change after a release."""
-
 
 @dataclass(frozen=True)
 class BuiltInSuite:
@@ -19,8 +16,6 @@ class BuiltInSuite:
     """The reference has a cell too, in which it is held to the record contract or to its own saved copy."""
     on_saved_copy: bool = False
     """Backends answer from a copy of the model that the reference saved."""
-    edition: int = 1
-    """The edition that added it. A waiver from an earlier one does not depend on what this suite finds."""
 
 
 TURNS = "turns"
@@ -29,7 +24,7 @@ TURNS = "turns"
 BUILT_IN: dict[str, BuiltInSuite] = {
     **{mode: BuiltInSuite(partial(tables.sample_suite, mode), audits_reference=True) for mode in MODES},
     "chat": BuiltInSuite(chat.suite),
-    TURNS: BuiltInSuite(lambda inputs: Suite([]), audits_reference=True, edition=2),
+    TURNS: BuiltInSuite(lambda inputs: Suite([]), audits_reference=True),
     "edge": BuiltInSuite(edge.suite),
     "streaming": BuiltInSuite(streaming.suite),
     "added-tokens": BuiltInSuite(boundaries.added_token_suite),
@@ -50,7 +45,6 @@ def needs_saved_copy(suite: str) -> bool:
 __all__ = [
     "BASELINE",
     "BUILT_IN",
-    "EDITION",
     "INVARIANTS",
     "TURNS",
     "Coverage",

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from parity.cases import Case, Chat, Decode, Encode, Mask, Stream, case_key
+from parity.cases import Case, Chat, Decode, Encode, Mask, Stream
 from parity.cases.suites.suite import Suite, SuiteInputs, by_each_route, unique
 from parity.models import Facts
 
@@ -143,6 +143,5 @@ def suite(inputs: SuiteInputs) -> Suite:
         cases += [Encode(answer.text), Encode(answer.text, True)]
         for skip in (False, True):
             cases += [Decode(answer.ids, skip), Stream(answer.ids, reply, skip)]
-    later = by_each_route(written_by_people())
-    cases = by_each_route(unique(cases)) + later + mask_cases(inputs.facts, answered_conversations())
-    return Suite(cases, editions=dict.fromkeys(map(case_key, later), 2))
+    cases = by_each_route(unique(cases)) + by_each_route(written_by_people())
+    return Suite(cases + mask_cases(inputs.facts, answered_conversations()))

@@ -76,8 +76,6 @@ class Suite:
     """The digest of the table's values, whatever pandas makes of them as JSON."""
     note: str | None = None
     """Why there are no cases."""
-    editions: dict[bytes, int] = field(default_factory=dict)
-    """The edition that added each probe which the first release lacked, by `case_key`."""
 
 
 def unique(cases: Iterable[Case]) -> list[Case]:

@@ -11,7 +11,7 @@ from parity.compare.pair import expected_answers
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
 from parity.models.files import TOKENIZER_CONFIG
-from parity.models.pipeline import PARTS, TABLES, Pipeline, as_written
+from parity.models.pipeline import PARTS, TABLES, Pipeline, as_written, stage_name
 
 PART_CAUSES = {
     "added_tokens": Cause.ADDED_TOKEN_DRIFT,
@@ -26,18 +26,9 @@ PART_CAUSES = {
     "vocabulary": Cause.VOCABULARY_CHANGED,
     "merges": Cause.MERGES_CHANGED,
 }
-_STAGE_NAMES = {
-    "added_flags": "added tokens' flags",
-    "pre_tokenizer": "pre-tokenizer",
-    "post_processor": "post-processor",
-}
 REBUILT = ("normalizer", "pre_tokenizer", "decoder", "model_options", *TABLES)
 # The dummy prefix is made by one of these two, so either alone doubles it or loses it.
 _PREFIX_MAKERS = ("normalizer", "pre_tokenizer")
-
-
-def stage_name(part: str) -> str:
-    return _STAGE_NAMES.get(part, part.replace("_", " "))
 
 
 def run(pipeline: Pipeline, case: Case) -> Answer | None:
@@ -169,7 +160,7 @@ def _name(comparison: Comparison, parts: list[str]) -> Iterator[Diagnosis]:
             part == "pre_tokenizer" and (edited is None or part in edited) and _was_saved_patched(comparison)
         ):
             summary = "it was saved with fix_mistral_regex=True, which replaced the split pattern"
-            yield replace(found, cause=Cause.REGEX_PATCHED, summary=summary, first_cause=found.cause)
+            yield replace(found, cause=Cause.REGEX_PATCHED, summary=summary)
         elif part in ("truncation", "padding"):
             yield replace(found, summary=f"tokenizer.json has {part} switched on, which transformers hides")
         elif edited is None or part in edited:

@@ -17,9 +17,8 @@ from parity.compare.changes.settings import (
 )
 from parity.explain import Comparison, Evidence
 from parity.explain.diagnosis import Diagnosis
-from parity.explain.evidence import CHANGE, IdPart
 from parity.models import Model
-from parity.run.baseline.changed_settings import NEW_SINCE_FIRST_EDITION, settings_evidence
+from parity.run.baseline.changed_settings import settings_evidence
 from parity.run.baseline.changes import covering_every_change, state_of, tied, undecided_evidence
 from parity.run.baseline.chat_templates import compare_templates, with_rendered_chat
 from parity.run.baseline.structure import (
@@ -54,7 +53,6 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
         new = replace(new, source_of_stop_ids=None)
     before = settings_of(old)
     after = settings_since(before, new)
-    newly_compared = [*NEW_SINCE_FIRST_EDITION]
     if is_served:
         names = [*_SERVED_SETTINGS]
         if before[MISTRAL_ROUTING] and session.target.load_options.tokenizer_mode == "auto":
@@ -65,7 +63,6 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
             before[LACKS_CONFIG], after[LACKS_CONFIG] = False, True
             names.append(LACKS_CONFIG)
         before, after = ({name: each[name] for name in names} for each in (before, after))
-        newly_compared.append(MISTRAL_ROUTING)
     changes, first = list_changes(state_of(old, dict(before)), state_of(new, after)), len(outcome.differences)
     probes = [case for case in plain_probes(old) if not (is_served and isinstance(case, Pad))]
 
@@ -81,7 +78,7 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
         if before.get(name) != after.get(name) and any(isinstance(each.case, shown_by) for each in plain):
             before[name] = after[name]
     evidence = explained(comparison, mismatches + plain, outcome)
-    evidence += settings_evidence(before, after, new.side, outcome, evidence, newly_compared)
+    evidence += settings_evidence(before, after, new.side, outcome)
     in_files = compare_files(session, old, outcome)
     differences = outcome.differences[first:]
     evidence, in_files = tied(evidence, changes), tied(in_files, changes)
@@ -92,11 +89,7 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
     if is_served:
         # Nothing serves these files, so a difference in them alone concerns only other readers.
         causes = {each.diagnosis.cause for each in evidence}
-        in_files = [
-            replace(each.under(chosen=False), earlier={1: None})
-            for each in in_files
-            if each.diagnosis.cause not in causes
-        ]
+        in_files = [each.under(chosen=False) for each in in_files if each.diagnosis.cause not in causes]
         evidence = _served_instead(evidence, _BESIDE if base is release.beside else _ADAPTER)
         # Only a few cases of a change are kept, so its ID must also follow the tokenizer that is served.
         served = fingerprint(old)
@@ -121,21 +114,12 @@ def _served_instead(evidence: list[Evidence], words: tuple[str, str]) -> list[Ev
     def renamed(diagnosis: Diagnosis) -> Diagnosis:
         return replace(diagnosis, cause=cause, summary=f"{opening}: {diagnosis.summary}", fix=fix)
 
-    # 0.1.0 made one finding of all the errors, and showed only this one.
-    errors = (each for each in evidence if each.severity == "error" and each.id_part(1))
-    shown = min(errors, key=lambda each: each.diagnosis.proof is None, default=None)
-
     def served(each: Evidence) -> Evidence:
         def witness() -> Any:
             diagnosis, smallest = each.witness()
             return renamed(diagnosis), smallest
 
-        if part := each.id_part(1):
-            was_hidden = part.identity[2] == CHANGE and shown is not None and each.identity != shown.identity
-            part = IdPart((each.severity, cause, part.identity[2]), part.digest, was_hidden)
         subject = f"{each.diagnosis.cause.value} {each.subject}".strip()
-        return replace(
-            each, diagnosis=renamed(each.diagnosis), witness=witness, subject=subject, earlier={1: part}
-        )
+        return replace(each, diagnosis=renamed(each.diagnosis), witness=witness, subject=subject)
 
     return list(map(served, evidence))

@@ -8,9 +8,10 @@ from parity.compare.changes.listing import SETTING, TEMPLATES, Change, Reading, 
 from parity.compare.changes.settings import cause_of, subject_of
 from parity.compare.inspected import InspectedModel
 from parity.explain import Evidence, metadata_evidence
-from parity.explain.causes.pipeline import PART_CAUSES, REBUILT, stage_name
+from parity.explain.causes.pipeline import PART_CAUSES, REBUILT
 from parity.explain.diagnosis import Diagnosis
-from parity.models.pipeline import as_written
+from parity.explain.evidence import BASELINE_KEPT
+from parity.models.pipeline import as_written, stage_name
 from parity.report.schema import Difference
 from parity.severity import Circumstances, Seen
 from parity.storage import digest
@@ -83,8 +84,8 @@ def undecided_evidence(
         summary = f"{difference.subject} differs from the baseline: {difference.detail}"
         fix = "Review that change, and then undo it or accept it with `parity accept`."
         diagnosis = Diagnosis(cause, summary, difference.part, key=f"undecided:{difference.part}", fix=fix)
-        found = metadata_evidence(diagnosis, Circumstances(Seen.UNDECIDED_CHANGE), {})
-        evidence[difference.part] = replace(found, changes=(change,), quotes_no_data=True, earlier={1: None})
+        found = metadata_evidence(diagnosis, Circumstances(Seen.UNDECIDED_CHANGE), {}, BASELINE_KEPT)
+        evidence[difference.part] = replace(found, changes=(change,), quotes_no_data=True)
     return list(evidence.values())
 
 

@@ -17,9 +17,10 @@ from parity.compare.changes.listing import TEMPLATES, Reading, TokenizerState, l
 from parity.compare.changes.settings import SERVED_STOPS, settings_since, then_and_now
 from parity.compare.changes.templates import same_text
 from parity.explain import Comparison, Evidence, metadata_evidence, mismatch_evidence
-from parity.explain.causes.pipeline import PART_CAUSES, REBUILT, stage_name
+from parity.explain.causes.pipeline import PART_CAUSES, REBUILT
 from parity.explain.diagnosis import Diagnosis
-from parity.models.pipeline import PARTS, as_written
+from parity.explain.evidence import BASELINE_KEPT
+from parity.models.pipeline import PARTS, as_written, stage_name
 from parity.records import MODES
 from parity.report.schema import Difference
 from parity.run.baseline.changed_settings import settings_evidence
@@ -80,16 +81,14 @@ def compare_with_snapshot(
     if is_whole:
         then = recorded_settings(snapshot.described, inspected)
         now = settings_since(then, inspected)
-        outcome.evidence += settings_evidence(then, now, inspected.side, outcome, outcome.evidence)
+        outcome.evidence += settings_evidence(then, now, inspected.side, outcome)
         if not records_stop_ids(snapshot.described):
             outcome.notes.append(INFERRED)
         _compare_file(session, snapshot, comparison, outcome)
     elif records_stop_ids(snapshot.described):  # No pinned answer shows where generation stops.
         then = {name: snapshot.described.settings[name] for name in SERVED_STOPS}
         now = {name: value for name, value in settings_since(then, inspected).items() if name in then}
-        outcome.evidence += settings_evidence(
-            then, now, inspected.side, outcome, outcome.evidence, SERVED_STOPS
-        )
+        outcome.evidence += settings_evidence(then, now, inspected.side, outcome)
     for table in snapshot.of_kind(Table):
         suite = _table_today(session, snapshot, table.suite) if table.suite in running else None
         if suite is not None and suite.table_digest == table.digest:
@@ -205,6 +204,7 @@ def _compare_table(
             Diagnosis(Cause.INPUT_HANDLING, summary, "frames", key="frames", fix=fix),
             Circumstances(Seen.CHANGE),
             values,
+            BASELINE_KEPT,
         )
     ]
 
@@ -227,8 +227,7 @@ def _compare_templates(comparison: Comparison, snapshot: Snapshot, outcome: Outc
     ):
         pair = Pair(WithTemplates(snapshot.side(), comparison.other), comparison.other)
         mismatches = compare_templates(pair, old, new, outcome)
-        found = explained(replace(comparison, pair=pair), mismatches, outcome)
-        outcome.evidence += [replace(each, earlier={1: None}) for each in found]
+        outcome.evidence += explained(replace(comparison, pair=pair), mismatches, outcome)
         return mismatches
     return []
 

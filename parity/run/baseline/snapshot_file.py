@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec.structs import replace
 
 from parity.backends import BackendInfo, Recorded
-from parity.cases import Answer, Case, PaddedChat
+from parity.cases import Answer, Case
 from parity.cases.trained_row import TrainedRow
 from parity.errors import InputError
 from parity.models import Facts, Profile
@@ -18,7 +17,7 @@ from parity.redaction import private
 from parity.storage import check_version, digest, nested_too_deep, parse_json, read_text, write_atomically
 
 SNAPSHOT_VERSION = 2
-"""Format 2 adds trained rows and new operations. A snapshot with neither is written as format 1."""
+"""Format 1 is still read. It has no trained rows, masks, replies or padded chats."""
 Kind = TypeVar("Kind")
 _RESTORE = "Restore it, or record it again with `parity record`."
 
@@ -126,15 +125,8 @@ class Snapshot:
         return side
 
 
-def _needs_format_2(snapshot: Snapshot) -> bool:
-    return bool(snapshot.of_kind(Trained)) or any(
-        line.case.edition > 1 or isinstance(line.case, PaddedChat) for line in snapshot.of_kind(Answered)
-    )
-
-
 def write_snapshot(snapshot: Snapshot, path: Path) -> None:
-    header = replace(snapshot.header, parity_snapshot=SNAPSHOT_VERSION if _needs_format_2(snapshot) else 1)
-    lines = [header, *snapshot.lines, End(len(snapshot.lines))]
+    lines = [snapshot.header, *snapshot.lines, End(len(snapshot.lines))]
     write_atomically(path, b"".join(msgspec.json.encode(line) + b"\n" for line in lines))
 
 

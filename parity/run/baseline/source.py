@@ -94,14 +94,11 @@ def audit_against_baseline(session: Session, outcome: Outcome, only_new: bool) -
             judged += [] if only_new else [each]
             continue
         change = replace(each.under(kept_by_baseline=True), is_change=True)
-        as_released = each if is_adapter else change
         if is_adapter and (each.rule in _IDLE_IN_AN_ADAPTER or key == _EOS_NOT_DECLARED):
             change = each
         elif each.rule == "stops":
             is_idle = stops_alike and (key == _EOS_NOT_DECLARED or not before.knew_stop_ids)
             change = each if is_idle else replace(change, subject=STOP_IDS)
-        if change is not as_released:
-            change = replace(change, earlier={**change.earlier, 1: as_released.id_part(1)})
         judged.append(change)
     old, new = states_of(session)
     return tied(judged, list_changes(old, new)) if old and any(each.is_change for each in judged) else judged

@@ -10,8 +10,8 @@ from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.settings import written_settings
 from parity.compare.inspected import InspectedModel
 from parity.explain import Comparison, Evidence, mismatch_evidence
-from parity.explain.causes.pipeline import run, stage_name
-from parity.models.pipeline import Pipeline, as_written
+from parity.explain.causes.pipeline import run
+from parity.models.pipeline import Pipeline, as_written, stage_name
 from parity.report.schema import Difference, Reader
 from parity.run.outcome import Outcome
 from parity.storage import digest

@@ -14,6 +14,7 @@ from parity.compare.inspected import InspectedModel
 from parity.errors import NotRunError
 from parity.explain import Comparison, Evidence, metadata_evidence, mismatch_evidence
 from parity.explain.diagnosis import Diagnosis
+from parity.explain.evidence import BASELINE_KEPT
 from parity.models import Model
 from parity.models.files import (
     MISTRAL_TOKENIZERS,
@@ -102,7 +103,10 @@ def unreadable_file() -> Evidence:
     summary = "tokenizer.json is gone or unreadable, so those who read it cannot load the model"
     values = {"baseline": "has a usable tokenizer.json", "now": "has none"}
     return metadata_evidence(
-        Diagnosis(Cause.LOADER_ROUTING, summary, "loader", key="removed"), Circumstances(Seen.CHANGE), values
+        Diagnosis(Cause.LOADER_ROUTING, summary, "loader", key="removed"),
+        Circumstances(Seen.CHANGE),
+        values,
+        BASELINE_KEPT,
     )
 
 

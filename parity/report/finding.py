@@ -1,7 +1,6 @@
 """A finding and its waiver, as reports and repro files store them."""
 
 import datetime
-from importlib import import_module
 
 import msgspec
 
@@ -43,7 +42,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     """A warning that the policy made an error."""
     waiver: Waiver | None = None
     earlier_ids: list[str] = []
-    """The other IDs that earlier releases gave this same finding. A waiver of one of them still holds."""
+    """Only reports of earlier releases have these: the IDs that 0.1.0 gave the same finding."""
     changed: list[str] = []
     """The parts whose change from the baseline it shows. Its ID then follows those changes alone."""
     undecided: bool = False
@@ -64,7 +63,3 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def is_open(self) -> bool:
         return self.undecided and self.waiver is None
-
-    def _repr_html_(self) -> str:
-        html: str = import_module("parity.report.html").render_finding(self)  # The views import this module.
-        return html
