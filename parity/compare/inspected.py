@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from parity.backends import Side
+from parity.cases import Decode, Encode
 from parity.memo import once
 from parity.models import Facts, Model, Profile
 from parity.models.declared import as_ids
@@ -44,6 +45,13 @@ class InspectedModel:
         if self.assumed_stop_ids is not None and self.source_of_stop_ids is None:
             return StopIds(sorted({*self.assumed_stop_ids, *as_ids(eos)}), [], None)
         return stop_ids(self.source_of_stop_ids or self.model, eos, self.side.config_stop_ids)
+
+    def round_trip(self, text: str) -> str | None:
+        return self.side.ask(Decode(self.side.ask(Encode(text)).ids or [])).text
+
+    def likely_ids(self, text: str) -> list[int]:
+        """Predicts a text's IDs, so that their decoding can be asked for in the same batch as they are."""
+        return self.pipeline.tokenizer.encode(text, add_special_tokens=False).ids if self.pipeline else []
 
     def piece(self, token_id: int) -> str:
         return (self.pipeline.pieces if self.pipeline else {}).get(token_id, f"#{token_id}")

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from parity.cases import Chat
 from parity.cases.logged import LoggedPrompt
+from parity.compare.chats import as_plain_text
 from parity.data import BadRecordError
 from parity.data.json_records import parse_value
-from parity.rules.chat import as_plain_text
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d? [A-Z][a-z]+ \d{4}|[A-Z][a-z]+ \d\d?, \d{4}")
 _DATE_FORMATS = ("%Y-%m-%d", "%d %B %Y", "%d %b %Y", "%B %d, %Y", "%b %d, %Y")

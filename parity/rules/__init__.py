@@ -1,23 +1,33 @@
-"""Invariants catch what no comparison can: a wrong answer on which all backends agree."""
+"""Every rule. Each is the `RULE` of one file here, whose docstring is its page in the manual."""
 
-from parity.rules import chat, content, masks, raw_rows, special_ids, tables
-from parity.rules.rule import Probe, Rule
+from dataclasses import replace
+from importlib import import_module
+from pkgutil import iter_modules
 
-RULES = {
-    rule.name: rule
-    for rule in (
-        *chat.RULES,
-        *special_ids.RULES,
-        *content.RULES,
-        *masks.RULES,
-        *raw_rows.RULES,
-        tables.FITS,
-        tables.ROUTE,
-    )
-}
+from parity.rules import no_special_text, row_filters
+from parity.rules.rule import Probe, Rule, no_probes
 
+_MODULES = [import_module(f"{__name__}.{each.name}") for each in iter_modules(__path__)]
 
-ROW_RULES = [rule for rule in RULES.values() if rule.rows]
+RULES: dict[str, Rule] = {each.RULE.name: each.RULE for each in _MODULES if hasattr(each, "RULE")}
+"""The rules by name, in the order of their files' names."""
+
+INVARIANTS = {name: rule for name, rule in RULES.items() if rule.probes is not no_probes}
+"""The rules that need no data. They catch what no comparison can: a wrong answer on which all agree."""
+
+ROW_RULES = [
+    replace(RULES["content-kept"], rows=row_filters.EVERY_CHAT),
+    replace(RULES["prompt-is-prefix"], rows=row_filters.EVERY_CHAT),
+    replace(
+        RULES["no-special-text"],
+        rows=row_filters.WITH_SPECIAL_TEXT,
+        first_judge=no_special_text._holds_special_text,
+    ),
+    replace(RULES["bytes-kept"], rows=row_filters.WITH_MISSING_BYTE),
+    replace(RULES["mask-stops"], rows=row_filters.EVERY_CHAT),
+    replace(RULES["completion-boundary"], rows=row_filters.WITH_BROKEN_BOUNDARY),
+    replace(RULES["bos-not-in-texts"], rows=row_filters.STARTS_WITH_SPECIAL_TEXT),
+]
 """The rules that also judge the user's own rows."""
 
-__all__ = ["ROW_RULES", "RULES", "Probe", "Rule"]
+__all__ = ["INVARIANTS", "ROW_RULES", "RULES", "Probe", "Rule"]

@@ -3,16 +3,15 @@
 `check` judges every row. `scan` cannot afford to, so it judges the first row of each kind.
 """
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
 import msgspec
 
 from parity.cases import Chat, Encode
+from parity.compare.special_text import any_of
 
 _END_LENGTH = 200
 
@@ -34,12 +33,6 @@ class RowFilter:
     """Given many rows as JSON, returns False if none of them can have a kind. This is only for speed."""
     needs_answer: bool = False
     """A row that the reference refuses is passed over, and rows that it cuts short are kinds apart."""
-
-
-@lru_cache(maxsize=16)
-def any_of(texts: tuple[str, ...]) -> re.Pattern[str]:
-    """Returns a pattern that matches each of the texts, the longest first, and nothing else."""
-    return re.compile("|".join(map(re.escape, sorted(filter(None, texts), key=len, reverse=True))) or "(?!)")
 
 
 def _as_json(text: str) -> bytes:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from parity.cases import Case
+from parity.cases import Case, Chat
 from parity.cases.completion import Completion
 from parity.cases.table_probe import TableProbe
 from parity.causes import Cause
@@ -16,8 +16,16 @@ from parity.severity import Seen
 Probe = Case | TableProbe | Completion
 
 
+def no_probes(inspected: InspectedModel) -> Iterable[Probe | None]:
+    return ()
+
+
 def only_metadata(inspected: InspectedModel) -> Iterable[Probe | None]:
     return [None]
+
+
+def if_templated(*chats: Chat) -> Callable[[InspectedModel], Iterable[Chat]]:
+    return lambda inspected: chats if inspected.facts.chat_templates else ()
 
 
 @dataclass(frozen=True)
@@ -26,9 +34,12 @@ class Rule:
     cause: Cause
     stage: str
     fix: str
-    judge: Callable[[InspectedModel, Any], Iterable[Verdict]]
-    """Judges one input. It must also take the `case` of each violation that it gives."""
-    probes: Callable[[InspectedModel], Iterable[Probe | None]] = lambda inspected: ()
+    judge: Callable[[InspectedModel, Any], Iterable[Verdict]] = lambda inspected, probe: ()
+    """Judges one input. It must also take the `case` of each violation that it gives.
+
+    A rule has none if one model cannot show that it is broken, as with a comparison of two backends.
+    """
+    probes: Callable[[InspectedModel], Iterable[Probe | None]] = no_probes
     """Our own inputs, on which the `invariants` suite tries it."""
     takes: tuple[type, ...] = ()
     """The types of the user's inputs that it judges."""

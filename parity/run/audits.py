@@ -9,7 +9,9 @@ from parity.compare.inspected import InspectedModel
 from parity.explain import Evidence, violation_evidence
 from parity.records import ROUTES, build_frames
 from parity.records.frames import DoesNotFitError
-from parity.rules import RULES, Probe, Rule, tables
+from parity.rules import INVARIANTS, Probe, Rule, fits
+from parity.rules.route import RULE as ROUTE
+from parity.rules.route import route_probes
 from parity.run.outcome import Outcome
 
 
@@ -30,7 +32,7 @@ def audit_model(inspected: InspectedModel, outcome: Outcome) -> list[Evidence]:
     # Under dropout any two encodings differ, which each rule with an input would put down to its own cause.
     is_random = bool(inspected.pipeline and inspected.pipeline.dropout)
     evidence = []
-    for rule in RULES.values():
+    for rule in INVARIANTS.values():
         probes = [(probe, None) for probe in rule.probes(inspected) if probe is None or not is_random]
         evidence += _judge(outcome, inspected, rule, probes, False)
     return evidence
@@ -55,7 +57,7 @@ def audit_table(
     except DoesNotFitError:
         if suite.own_data:
             outcome.evidence += _judge(
-                outcome, inspected, tables.FITS, tables.fit_probes(inspected, layout, profile), True
+                outcome, inspected, fits.RULE, fits.fit_probes(inspected, layout, profile), True
             )
     for route in ROUTES:
         is_chosen = route == layout.options.route
@@ -63,7 +65,5 @@ def audit_table(
             continue
         # Our own table may end an opening badly for some vocabulary. That says nothing of the user's.
         binds = is_chosen and (suite.own_data or (route_was_chosen and route != "ids"))
-        for each in _judge(
-            outcome, inspected, tables.ROUTE, tables.route_probes(layout, profile, route), suite.own_data
-        ):
+        for each in _judge(outcome, inspected, ROUTE, route_probes(layout, profile, route), suite.own_data):
             outcome.evidence.append(each.under(chosen=binds))

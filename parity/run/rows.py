@@ -14,7 +14,7 @@ from parity.explain import Evidence, metadata_evidence
 from parity.explain.diagnosis import Diagnosis
 from parity.fingerprints import Fingerprints
 from parity.rules import ROW_RULES, Rule
-from parity.rules.raw_rows import BOUNDARY
+from parity.rules.completion_boundary import RULE as BOUNDARY
 from parity.run.outcome import Outcome
 from parity.run.target import Target
 from parity.severity import Circumstances, Seen

@@ -16,7 +16,7 @@ from parity.errors import InputError, NotRunError
 from parity.records import TableOptions
 from parity.records.frames import NO_LIMIT, room_for_records
 from parity.redaction import is_redacting
-from parity.rules.content import missing_bytes
+from parity.rules.bytes_kept import missing_bytes
 from parity.rules.row_filters import VocabularyFacts
 from parity.run import DataFile, TableFile
 from parity.run.logs import log_facts
@@ -196,7 +196,7 @@ def _settings(session: Session, scan: Scan, sides: dict[str, Loaded]) -> ScanSet
         log_facts=log_facts(session, corpus.kind) if corpus.kind in LOG_KINDS else None,
         vocabulary=VocabularyFacts(
             tuple(token.content for token in inspected.facts.special_tokens),
-            missing_bytes(inspected.pipeline),
+            missing_bytes(inspected),
         ),
         redact=is_redacting(),
     )

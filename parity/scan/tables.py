@@ -10,7 +10,8 @@ from parity.explain import Evidence, violation_evidence
 from parity.records import build_frames, generation_prompts
 from parity.records.frames import NO_LIMIT
 from parity.records.generation import HISTORY
-from parity.rules import tables
+from parity.rules import fits
+from parity.rules.route import RULE as ROUTE
 from parity.run.session import Session
 from parity.scan import lengths, prefilters
 from parity.scan.evidence import summed
@@ -56,21 +57,21 @@ def table_evidence(session: Session, scan: Scan) -> list[Evidence]:
         (each, bucket)
         for bucket in tally.found(prefilters.OPENINGS).kinds.values()
         for probe in [_probe(session, scan, bucket.sample.records, bucket.sample.text)]
-        for each in violation_evidence(inspected, tables.ROUTE, [(probe, bucket.first_place)], True)
+        for each in violation_evidence(inspected, ROUTE, [(probe, bucket.first_place)], True)
     )
     first_group = _first_group(session, scan)
     if first_group.options.route == "ids" or scan.first is None:
         return too_long + merged_openings
-    return too_long + violation_evidence(inspected, tables.ROUTE, [(first_group, scan.first.place(0))], True)
+    return too_long + violation_evidence(inspected, ROUTE, [(first_group, scan.first.place(0))], True)
 
 
 def _does_not_fit(session: Session, scan: Scan, bucket: RowBucket) -> list[Evidence]:
     probe = _probe(session, scan, bucket.sample.records or [bucket.sample.text or ""])
-    found = violation_evidence(session.inspected(), tables.FITS, [(probe, bucket.first_place)], True)
+    found = violation_evidence(session.inspected(), fits.RULE, [(probe, bucket.first_place)], True)
     assert scan.settings is not None
     # The probe holds only the start of a group, and the summary is to give the length of all of it.
-    summary = tables.too_long_summary(tables.A_GROUP, bucket.sample.tokens, scan.context, scan.settings.room)
-    of_a_group = f"{tables.FITS.name}:{tables.A_GROUP}"
+    summary = fits.too_long_summary(fits.A_GROUP, bucket.sample.tokens, scan.context, scan.settings.room)
+    of_a_group = f"{fits.RULE.name}:{fits.A_GROUP}"
     return [_with_summary(each, summary) if each.diagnosis.key == of_a_group else each for each in found]
 
 

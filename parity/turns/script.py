@@ -11,7 +11,7 @@ from parity.cases import Chat, Decode
 from parity.cases.played_turn import Message, PlayedTurn
 from parity.compare.drift import words_lost
 from parity.compare.inspected import InspectedModel
-from parity.rules.row_filters import any_of
+from parity.compare.special_text import any_of
 from parity.sequences import first_difference
 from parity.turns.messages import END_THINK, THINK, Call, answer_and_reasoning, calls_of
 

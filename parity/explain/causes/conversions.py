@@ -9,13 +9,13 @@ from parity.backends import Side
 from parity.cases import Answer, Case, Chat, Decode, Encode
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
+from parity.compare.special_text import any_of
 from parity.explain.causes.pipeline import run
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
 from parity.memo import once
 from parity.models.pipeline import Pipeline
 from parity.models.spelling import WORD_MARK, token_bytes
-from parity.rules.row_filters import any_of
 
 _PREFIX_EVERYWHERE = {
     "type": "Sequence",

@@ -15,7 +15,7 @@ from parity.models.files import RESTORE
 from parity.models.pipeline import STAGES, as_written
 from parity.records import build_frames
 from parity.records.frames import DoesNotFitError
-from parity.rules import RULES
+from parity.rules import INVARIANTS
 from parity.run import audits
 from parity.run.baseline.snapshot_file import (
     SNAPSHOT_VERSION,
@@ -80,7 +80,7 @@ def record(
             digests,
             settings_of(inspected),
             broken,
-            list(RULES),
+            list(INVARIANTS),
             written.digests if written else {},
         ),
         Tokens(facts),

@@ -10,7 +10,7 @@ from parity.explain import Evidence
 from parity.memo import once
 from parity.models.files import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG
 from parity.report import Baseline
-from parity.rules import RULES
+from parity.rules import INVARIANTS
 from parity.run import audits
 from parity.run.baseline.changes import state_of, tied
 from parity.run.baseline.recorded_settings import recorded_settings, records_stop_ids
@@ -76,7 +76,7 @@ def _audit_of_baseline(session: Session) -> _Audit | None:
     if base is None:
         return None
     before = inspect_model(session.load(session.inspected().side.name, base, reference=True))
-    return _Audit(RULES, audits.broken_rules(audits.audit_model(before, Outcome())), before.stops().ids)
+    return _Audit(INVARIANTS, audits.broken_rules(audits.audit_model(before, Outcome())), before.stops().ids)
 
 
 def audit_against_baseline(session: Session, outcome: Outcome, only_new: bool) -> list[Evidence]:

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from parity.cases import Case, Chat, Encode, ErrorKind, TokenPrompt
 from parity.causes import Cause
 from parity.compare import Mismatch
+from parity.compare.special_text import any_of
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
-from parity.rules.row_filters import any_of
 
 
 @dataclass(frozen=True)

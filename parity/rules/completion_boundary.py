@@ -1,15 +1,20 @@
-"""Rules for what a trainer makes of raw rows, which it tokenizes itself."""
+"""In a row with a `prompt` and a `completion`, the prompt's IDs are the start of the row's IDs.
+
+Why it matters: A trainer tokenizes the two as one text, and a server gets the prompt alone. If they differ,
+the model is asked to continue IDs that it was not trained on. This is an error.
+
+Example: The prompt `"Answer: "` ends in a space, which merges with the completion `"yes"` into the token `"
+yes"`.
+
+Fix: End the prompt where a token ends: move its last space to the start of the completion.
+"""
 
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
-from parity.cases import Encode
 from parity.cases.completion import Completion
 from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
-from parity.rules.row_filters import STARTS_WITH_SPECIAL_TEXT, WITH_BROKEN_BOUNDARY
 from parity.rules.rule import Rule
 from parity.severity import Seen
 
@@ -49,42 +54,13 @@ def _breaks_boundary(inspected: InspectedModel, row: Completion) -> Iterator[Vio
         )
 
 
-def _doubles_bos(inspected: InspectedModel, row: Encode) -> Iterator[Violation]:
-    bos = inspected.facts.roles.get("bos")
-    if bos is None or not row.text.startswith(bos.content):
-        return
-    bare, added = inspected.side.answer([replace(row, add_special_tokens=each) for each in (False, True)])
-    if (
-        bare.ids
-        and added.ids
-        and bare.ids[0] == bos.id
-        and added.ids[: len(bare.ids) + 1] == [bos.id, *bare.ids]
-    ):
-        yield Violation(
-            f"texts already start with {bos.content}, and a trainer or a server adds a second one",
-            sides={"as written": bare, "with special tokens added": added},
-            proof="with add_special_tokens=False none is added",
-        )
-
-
-BOUNDARY = Rule(
+RULE = Rule(
     "completion-boundary",
     Cause.BOUNDARY_MERGE,
     "pre-tokenizer or merges",
     "End the prompt where a token ends: move its last space to the start of the completion.",
     _breaks_boundary,
-    rows=WITH_BROKEN_BOUNDARY,
+    takes=(Completion,),
     asks=lambda _, row: row.cases(),
     seen=Seen.BROKEN_GENERATION_RULE,
-)
-RULES = (
-    BOUNDARY,
-    Rule(
-        "bos-not-in-texts",
-        Cause.BOS_EOS_COUNT,
-        "post-processor",
-        "Give the trainer the messages, take BOS out of the texts, or encode with add_special_tokens=False.",
-        _doubles_bos,
-        rows=STARTS_WITH_SPECIAL_TEXT,
-    ),
 )

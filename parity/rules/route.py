@@ -1,4 +1,12 @@
-"""Rules of the record contract: every record fits, and generation sees what training saw."""
+"""The prompt that generates a table's records is the start of what training saw.
+
+Why it matters: Otherwise the model is asked to continue IDs that it was not trained on. For the `--route`
+that you chose, this is an error.
+
+Example: Training put BOS before the prompt. The prompt is sent as text, and the tokenizer adds none.
+
+Fix: Send the training prompt as IDs (`--route ids`), and end a record's opening on a token boundary.
+"""
 
 from collections.abc import Iterator
 
@@ -13,17 +21,11 @@ from parity.models import Profile
 from parity.records import GenerationPrompt, Layout, Route, build_frames, generation_prompts
 from parity.records.frames import (
     NO_LIMIT,
-    DoesNotFitError,
-    PromptDoesNotFitError,
     frame_prompt,
-    room_for_records,
 )
 from parity.records.generation import HISTORY
-from parity.redaction import private
 from parity.rules.rule import Rule
 from parity.severity import Seen
-
-A_GROUP = "a group"
 
 
 def route_probes(layout: Layout, profile: Profile, route: Route) -> Iterator[tuple[TableProbe, str]]:
@@ -33,38 +35,6 @@ def route_probes(layout: Layout, profile: Profile, route: Route) -> Iterator[tup
         if group.records:
             probe = TableProbe.of(layout, profile, group.records[: HISTORY if series else 1], group.opening)
             yield replace(probe, options=replace(probe.options, route=route)), layout.place(group.records[0])
-
-
-def fit_probes(
-    inspected: InspectedModel, layout: Layout, profile: Profile
-) -> Iterator[tuple[TableProbe, str]]:
-    """Yields the rows, or in grouped mode the groups, that do not fit, each with its place."""
-    prompt, *records = inspected.side.encode([profile.fill(layout.schema), *layout.records])
-    room = room_for_records(profile, prompt)
-    for group in layout.groups:
-        for unit in (
-            [group.records] if layout.options.mode == "grouped" else [[each] for each in group.records]
-        ):
-            if sum(len(records[record]) for record in unit) > room:
-                label = private(f" (group {group.key!r})", "") if layout.options.mode == "grouped" else ""
-                yield TableProbe.of(layout, profile, unit, group.opening), layout.place(unit[0]) + label
-
-
-def too_long_summary(what: str, tokens: int, context: int, room: int) -> str:
-    return f"{what} takes {tokens} tokens, and a context of {context} has room for {room}"
-
-
-def _does_not_fit(inspected: InspectedModel, probe: TableProbe) -> Iterator[Violation]:
-    try:
-        build_frames(probe.layout(), probe.profile, inspected.side.encode)
-    except DoesNotFitError as error:
-        what = A_GROUP if probe.options.mode == "grouped" else "a record"
-        what = "the prompt" if isinstance(error, PromptDoesNotFitError) else what
-        yield Violation(
-            too_long_summary(what, error.length, probe.profile.context, error.room),
-            key=what,
-            values={"tokens": error.length, "room": error.room},
-        )
 
 
 def _breaks_route(inspected: InspectedModel, probe: TableProbe) -> Iterator[Violation]:
@@ -109,15 +79,7 @@ def _misframed(
     return " and ".join(faults) + " of the training prompt" if faults else "adds other special tokens", proof
 
 
-FITS = Rule(
-    "fits",
-    Cause.INPUT_HANDLING,
-    "frames",
-    "Raise --context, shorten the row or split the group. Nothing is truncated.",
-    _does_not_fit,
-    seen=Seen.DOES_NOT_FIT,
-)
-ROUTE = Rule(
+RULE = Rule(
     "route",
     Cause.BOUNDARY_MERGE,
     "generation prompt",

@@ -1,4 +1,12 @@
-"""The rule for the assistant mask, from which a trainer makes its labels."""
+"""A template's `{% generation %}` marks cover the answer and the token that ends it.
+
+Why it matters: A trainer makes its loss mask from these marks. If the stop token lies outside them, the model
+does not learn to stop. A template without marks keeps this rule.
+
+Example: The template has `{% endgeneration %}` before `<|im_end|>`.
+
+Fix: Put the answer, and the token that ends it, between `{% generation %}` and `{% endgeneration %}`.
+"""
 
 from collections.abc import Iterator
 from itertools import accumulate, groupby, pairwise, starmap
@@ -6,13 +14,14 @@ from itertools import accumulate, groupby, pairwise, starmap
 from msgspec.structs import replace
 
 from parity.cases import Chat, Decode, Mask
-from parity.cases.suites.chat import answered_conversations
+from parity.cases.suites.chat import (
+    answered_conversations,
+)
 from parity.causes import Cause
+from parity.compare.chats import turn_ending
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
-from parity.rules.row_filters import EVERY_CHAT
 from parity.rules.rule import Rule
-from parity.rules.special_ids import turn_ending
 
 
 def _runs(mask: list[int]) -> list[range]:
@@ -63,15 +72,13 @@ def _trains_no_stop(inspected: InspectedModel, chat: Chat) -> Iterator[Violation
         )
 
 
-RULES = (
-    Rule(
-        "mask-stops",
-        Cause.LOSS_MASK,
-        "assistant mask",
-        "Put the answer, and the token that ends it, between {% generation %} and {% endgeneration %}.",
-        _trains_no_stop,
-        lambda inspected: answered_conversations() if inspected.facts.marks_answers() else (),
-        rows=EVERY_CHAT,
-        asks=_mask_if_any,
-    ),
+RULE = Rule(
+    "mask-stops",
+    Cause.LOSS_MASK,
+    "assistant mask",
+    "Put the answer, and the token that ends it, between {% generation %} and {% endgeneration %}.",
+    _trains_no_stop,
+    lambda inspected: answered_conversations() if inspected.facts.marks_answers() else (),
+    takes=(Chat,),
+    asks=_mask_if_any,
 )

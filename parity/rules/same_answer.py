@@ -1,0 +1,16 @@
+"""Every backend gives the same IDs and text as the reference, for the same input.
+
+Why it matters: The reference stands for training, and a backend for serving. Where they differ, the model is
+served IDs that it was not trained on. The finding's cause says why they differ.
+
+Example: transformers rebuilds a Llama tokenizer's pre-tokenizer as it loads it, and `tokenizers` reads the
+file as it is. A text that starts with a space gets different IDs.
+
+Fix: Follow the finding's own fix, which depends on its cause. `parity repro` replays the input.
+"""
+
+from parity.causes import Cause
+from parity.rules.rule import Rule
+from parity.severity import Seen
+
+RULE = Rule("same-answer", Cause.UNKNOWN, "encode", Cause.UNKNOWN.fix, seen=Seen.MISMATCH)
