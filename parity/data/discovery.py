@@ -9,10 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
+import msgspec
+
 from parity.data.decoding import head_text
 from parity.data.options import FORMATS, ReadOptions
-from parity.data.sources import Source, listed
+from parity.data.sources import Source, listed, quoted
 from parity.errors import InputError
+from parity.storage import read_bytes
 
 Kind = Literal["table", "texts", "chats", "trained", "requests", "rollouts"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -27,7 +30,7 @@ _SUFFIXES = {
 }  # fmt: skip
 _COMPRESSION = re.compile(r"\.(gz|gzip|zst|zstd)$")
 # Spark, the hub and `save_to_disk` put these beside the data.
-_BESIDE_DATA = re.compile(r"[._~]|(readme|licen[cs]e)(\.\w+)?$|(dataset_(infos?|dict)|state)\.json$", re.I)
+_is_beside = re.compile(r"(?i)[._~]|(readme|licen[cs]e)(\.\w+)?$|(dataset_(infos?|dict)|state)\.json$").match
 _SIGNATURES = {rb"PAR1(\x15|.{0,8}\0)": "parquet", rb"ARROW1\0\0|\xff\xff\xff\xff": "arrow"}
 _REFUSED = {
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": (
@@ -41,6 +44,17 @@ _REFUSED = {
     rb"%PDF-\d|\x89PNG": "a document or an image. Check the path",
     rb"version https://git-lfs\.": "a Git LFS pointer, not the data. Run `git lfs pull` in its repository",
 }
+
+
+class _Shard(msgspec.Struct):
+    filename: str
+
+
+class _Saved(msgspec.Struct):
+    """What `datasets` keeps in a data set's `state.json`, and in the `dataset_dict.json` above its splits."""
+
+    shards: list[_Shard] = msgspec.field(default=[], name="_data_files")
+    splits: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -142,18 +156,25 @@ def _data_files(folder: Path, options: ReadOptions, notes: list[str]) -> list[Pa
     def refuse(error: OSError) -> None:
         raise InputError(f"{printable(error.filename)} cannot be read: {error.strerror}. Check its rights.")
 
-    everything, visited = [], set()
+    def skip(paths: set[Path], why: str) -> None:
+        if ordered := sorted(paths, key=lambda path: (not _format_by_suffix(path.name), path)):
+            names = listed([printable(path.relative_to(folder)) for path in ordered])
+            notes.append(f"{printable(folder)}: these are not read, since {why}: {names}.")
+
+    wanted = FORMATS if options.format is None else (options.format,)
+    everything, left_over, visited = set[Path](), set[Path](), set[Path]()
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         visited.add(Path(parent).resolve())
+        if "arrow" in wanted and (saved := _saved_parts(Path(parent), names, folders)):
+            left_over |= {Path(parent, name) for name in {*names, *folders} - saved if not _is_beside(name)}
+            names, folders[:] = [*saved.intersection(names)], saved.intersection(folders)
         hidden = [name for name in folders if name.startswith((".", "_"))]
         folders[:] = sorted(
             name for name in {*folders} - {*hidden} if Path(parent, name).resolve() not in visited
         )
-        everything += [Path(parent, name) for name in names + hidden]
-    everything.sort(key=_natural_order)
-    files = [path for path in everything if not _BESIDE_DATA.match(path.name)]
-    wanted = FORMATS if options.format is None else (options.format,)
-    chosen = [path for path in files if _format_by_suffix(path.name) in wanted]
+        everything |= {Path(parent, name) for name in names + hidden}
+    files = {path for path in everything if not _is_beside(path.name)}
+    chosen = {path for path in files if _format_by_suffix(path.name) in wanted}
     if not chosen and options.format is not None:
         chosen = files
     if not chosen:
@@ -161,14 +182,29 @@ def _data_files(folder: Path, options: ReadOptions, notes: list[str]) -> list[Pa
             f"{printable(folder)} holds no data files. Check the path, or add --format if their names have "
             "no usual suffix."
         )
-    if skipped := sorted(
-        set(everything) - set(chosen), key=lambda path: (not _format_by_suffix(path.name), path)
-    ):
-        notes.append(
-            f"{printable(folder)}: these are not read, since their names do not mark them as data: "
-            f"{listed([printable(path.relative_to(folder)) for path in skipped])}."
+    skip(left_over, "`load_from_disk` does not load them")
+    skip(everything - chosen, "their names do not mark them as data")
+    return sorted(chosen, key=_natural_order)
+
+
+def _saved_parts(folder: Path, files: list[str], folders: list[str]) -> set[str]:
+    """Returns the shards or the splits that `save_to_disk` lists, if it wrote this folder."""
+    if "state.json" in files and "dataset_info.json" in files:
+        index, present = folder / "state.json", files
+    elif "dataset_dict.json" in files:
+        index, present = folder / "dataset_dict.json", folders
+    else:
+        return set()
+    try:
+        saved = msgspec.json.decode(read_bytes(index), type=_Saved)
+    except msgspec.DecodeError:
+        raise InputError(f"{printable(index)} is damaged. Save the data set again.") from None
+    parts = {*saved.splits, *(shard.filename for shard in saved.shards)}
+    if missing := sorted(parts.difference(present)):
+        raise InputError(
+            f"{printable(index)} lists {quoted(missing[0])}, which is missing. Copy the folder again."
         )
-    return chosen
+    return parts
 
 
 def _natural_order(path: Path) -> tuple[list[str], str]:
