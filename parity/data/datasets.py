@@ -34,19 +34,19 @@ class Dataset(Generic[Items]):
 
 
 def read_texts(sources: Sequence[str], options: ReadOptions) -> Dataset[list[str]]:
-    return _collect(open_texts(sources, options), _joined)
+    return read_all(open_texts(sources, options))
 
 
 def read_examples(sources: Sequence[str], options: ReadOptions) -> Dataset[list[Example]]:
-    return _collect(open_examples(sources, options), _joined)
+    return read_all(open_examples(sources, options))
 
 
 def read_chats(sources: Sequence[str], options: ReadOptions) -> Dataset[list[Conversation]]:
-    return _collect(open_chats(sources, options), _joined)
+    return read_all(open_chats(sources, options))
 
 
 def read_all(reader: Reader[list[Item]]) -> Dataset[list[Item]]:
-    return _collect(reader, _joined)
+    return _collect(reader, lambda parts: list(chain.from_iterable(parts)))
 
 
 def read_table(sources: Sequence[str], options: ReadOptions) -> Dataset["DataFrame"]:
@@ -56,23 +56,27 @@ def read_table(sources: Sequence[str], options: ReadOptions) -> Dataset["DataFra
     return _collect(reader, lambda parts: pd.concat(parts) if parts else pd.DataFrame(columns=reader.columns))
 
 
-def _joined(parts: list[list[Item]]) -> list[Item]:
-    return list(chain.from_iterable(parts))
-
-
 def _collect(reader: Reader[Items], join: Callable[[list[Items]], Items]) -> Dataset[Items]:
+    def too_large(how: str = f"is over the limit of {MAX_FILE_BYTES >> 20} MiB") -> InputError:
+        return InputError(
+            f"{reader.name} {how}, and this command holds all its data in memory. "
+            "Give it a sample, and check the whole with `parity scan`, which streams it."
+        )
+
     parts, places = [], []
     bad_lines, size = BadLines(), 0
     with reader:
-        for chunk in reader:
-            size += chunk.size
-            if size > MAX_FILE_BYTES:
-                raise InputError(
-                    f"{reader.name} is over the limit of {MAX_FILE_BYTES >> 20} MiB for data that is held in "
-                    "memory. Use `parity scan`, which streams it."
-                )
-            bad_lines.add(chunk)
-            if len(chunk):
-                parts.append(chunk.items)
-                places.append(chunk.with_items(None))
-        return Dataset(reader.name, join(parts), bad_lines, reader.notes, places)
+        if reader.is_known_to_exceed(MAX_FILE_BYTES):
+            raise too_large()
+        try:
+            for chunk in reader:
+                if (size := size + chunk.size) > MAX_FILE_BYTES:
+                    raise too_large()
+                bad_lines.add(chunk)
+                if len(chunk):
+                    parts.append(chunk.items)
+                    places.append(chunk.with_items(None))
+            return Dataset(reader.name, join(parts), bad_lines, reader.notes, places)
+        except MemoryError:
+            parts.clear()
+            raise too_large("does not fit in the memory that is free") from None

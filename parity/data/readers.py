@@ -64,6 +64,14 @@ class Reader(Generic[Items]):
         """Returns each file's name, and the SHA-256 of its bytes."""
         return [(source.name, source.digest()) for source in self._sources]
 
+    def is_known_to_exceed(self, limit: int) -> bool:
+        """Tells whether the records take more bytes than this, as far as that shows without parsing them."""
+        for source, file_format in self._files:
+            # Texts and chats may be a small column of a large file.
+            if file_format not in ARROW_FORMATS or self._kind not in ("texts", "chats"):
+                limit -= source.unpacked_size(limit)
+        return limit < 0
+
     @property
     def notes(self) -> list[str]:
         """The notes tell the user what was assumed or skipped. They are complete after one iteration."""

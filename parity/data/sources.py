@@ -12,7 +12,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, cast
 
-from parity.data.chunks import MAX_COLUMNS
+from parity.data.chunks import CHUNK_BYTES, MAX_COLUMNS
 from parity.data.options import ID_COLUMNS
 from parity.errors import InputError
 from parity.redaction import private
@@ -88,6 +88,14 @@ class Source:
     def head(self, size: int) -> bytes:
         with self.open() as content:
             return content.read(size)
+
+    def unpacked_size(self, limit: int) -> int:
+        """Counts the uncompressed bytes, and stops once they are over the limit."""
+        with self.open() as content:
+            size = self.size if content is self._file else 0
+            while content is not self._file and size <= limit and (block := content.read(CHUNK_BYTES)):
+                size += len(block)
+        return size
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:

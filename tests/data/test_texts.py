@@ -231,10 +231,47 @@ def test_bad_arguments_are_named(save, name, options, message):
         texts(name, **options)
 
 
-def test_limits_of_size(save, monkeypatch):
-    monkeypatch.setattr(datasets, "MAX_FILE_BYTES", 100)
-    with pytest.raises(InputError, match="parity scan"):
-        texts(save("a.txt.gz", gzip.compress(b"a" * 200)))
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, zstd])
+@pytest.mark.parametrize("read", [read_texts, read_table])
+def test_too_much_data_is_refused_before_it_is_parsed(save, monkeypatch, read, pack):
+    names = [save(name, pack(b"a,a\n" + b"1,2\n" * 49)) for name in ("a.csv", "b.csv")]
+    monkeypatch.setattr(datasets, "MAX_FILE_BYTES", 400)
+    with pytest.raises(InputError, match="used twice"):
+        read(names, ReadOptions())
+    monkeypatch.setattr(datasets, "MAX_FILE_BYTES", 399)
+    with pytest.raises(InputError, match=r"over the limit.*parity scan"):
+        read(names, ReadOptions())
+
+
+def test_only_the_column_that_is_read_counts_against_the_limit(save, monkeypatch):
+    table = pa.table({"text": ["tide"], "image": [bytes(5000)]})
+    monkeypatch.setattr(datasets, "MAX_FILE_BYTES", 2000)
+    assert texts(save("a.arrow", columnar(pa.ipc.new_file, table))).items == ["tide"]
+    with pytest.raises(InputError, match="over the limit"):
+        read_table([save("a.parquet", columnar(pq.ParquetWriter, table))], ReadOptions())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
+def test_running_out_of_memory_is_a_message(save):
+    code = """
+import resource
+from parity.data import ReadOptions, read_chats
+from parity.errors import InputError
+resource.setrlimit(resource.RLIMIT_DATA, (150 << 20,) * 2)
+try:
+    read_chats(["a.jsonl.gz"], ReadOptions())
+except InputError as error:
+    print(error)
+"""
+    chat = json.dumps({"messages": [{"role": "user", "content": "tide " * 2000}]}) + "\n"
+    save("a.jsonl.gz", gzip.compress(chat.encode() * 100) * 200)
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    said = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert said.startswith("a.jsonl.gz does not fit in the memory")
+
+
+def test_a_line_has_a_limit(save, monkeypatch):
+    save("a.txt.gz", gzip.compress(b"a" * 200))
     monkeypatch.setattr(decoding, "MAX_RECORD_BYTES", 100)
     with pytest.raises(InputError, match="a line over the limit"):
         list(open_texts(["a.txt.gz"], ReadOptions(), 10))
