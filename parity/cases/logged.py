@@ -33,6 +33,10 @@ class LoggedOutput(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="o
     calls: list[dict[str, Any]] = []
     stop: list[str] = []
     echo: bool = False
+    echoed: str = ""
+    """The text that `echo` puts before the output, where the request shows it."""
+    stop_ids: list[int] = []
+    """The IDs that stop this request, beside the model's own."""
 
     @property
     def input_text(self) -> None:
@@ -45,6 +49,10 @@ class LoggedOutput(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="o
 class LoggedRequest(msgspec.Struct, frozen=True, omit_defaults=True, tag="request"):
     prompts: list[LoggedPrompt]
     outputs: list[LoggedOutput] = []
+    gap: str | None = None
+    """Why the row, or a part of it, cannot be compared."""
+    apart: bool = False
+    """It is plainly no request that the model saw."""
 
 
 class LoggedTurns(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="operation", tag="turns"):
@@ -53,6 +61,8 @@ class LoggedTurns(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="op
     prompt: TokenIds
     output: TokenIds
     next_prompt: TokenIds
+    turn: int = 2
+    """The turn that `next_prompt` opens, counted from 1."""
 
     @property
     def input_text(self) -> None:

@@ -17,7 +17,7 @@ Decoder = Callable[[list[int]], str]
 _TOKENS_OF_CONTEXT = 8
 _EXCERPT_LENGTH = 60
 
-_MARKUP = re.compile(r"<[|｜/]{0,2}[\w▁:.-]{1,40}[|｜]?>|\[/?[A-Z][A-Z_]{2,40}\]")
+MARKUP = re.compile(r"<[|｜/]{0,2}[\w▁:.-]{1,40}[|｜]?>|\[/?[A-Z][A-Z_]{2,40}\]")
 _ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+|\\[nrtbf\\]")
 _NUMBER = r"\d{1,40}(?:\.\d{1,40})?(?:[eE][+-]?\d{1,3})?"
 _WORDS = re.compile(rf"(?P<number>{_NUMBER})|[^\W\d]+|[^\x00-\x7f\s]")
@@ -95,7 +95,7 @@ def words_lost(was: str, now: str) -> tuple[str, ...]:
 
 
 def has_markup(text: str) -> bool:
-    return _MARKUP.search(text) is not None
+    return MARKUP.search(text) is not None
 
 
 def _through_end_of_answer(following: list[int], history: list[int], decode: Decoder) -> list[int]:
@@ -103,13 +103,13 @@ def _through_end_of_answer(following: list[int], history: list[int], decode: Dec
     stop = history[-1]
     ends = [place for place, token in enumerate(following) if token == stop]
     count = history.count(stop)
-    if len(ends) < count or not _MARKUP.fullmatch(decode([stop]).strip()):
+    if len(ends) < count or not MARKUP.fullmatch(decode([stop]).strip()):
         return following
     return following[: ends[count - 1] + 1]
 
 
 def _words(text: str) -> list[str]:
-    plain = _MARKUP.sub(" ", _ESCAPES.sub(_unescaped, text))
+    plain = MARKUP.sub(" ", _ESCAPES.sub(_unescaped, text))
     return [
         f"{Decimal(found[0]).normalize():f}" if found["number"] else _PYTHON_LITERALS.get(found[0], found[0])
         for found in _WORDS.finditer(plain)

@@ -1,22 +1,26 @@
 """Tells whether files hold a table, texts, chats, trained rows or a log, where the user does not say."""
 
 import re
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
+from parity.data.chunks import CHUNK_BYTES
 from parity.data.discovery import DataFiles, Kind, format_of
-from parity.data.fields import first_records, values_by_field
+from parity.data.fields import first_records, record_chunks, values_by_field
 from parity.data.json_records import looks_like_turns
-from parity.data.log_shapes import log_kind
-from parity.data.options import CSV_FORMATS, ID_COLUMNS, ReadOptions
+from parity.data.log_shapes import BODY_KEYS, PROMPT_ID_KEYS, log_kind
+from parity.data.options import CSV_FORMATS, ID_COLUMNS, JSON_FORMATS, ReadOptions
 from parity.data.sources import Source
 from parity.errors import InputError
 
 _TEXT_FIELDS = {"text", "prompt", "content"}
 _COMPLETION_FIELDS = {"prompt", "completion"}
+_LOG_FIELDS = {*BODY_KEYS, *PROMPT_ID_KEYS, "turns"}
 
 
 def guess_kind(files: DataFiles, options: ReadOptions) -> Kind:
-    """Judges by the first records of the first file that is not empty."""
+    """Judges by the first records of the first file that is not empty. A table must hold no log."""
     source = next((each for each in files.sources if each.head(1)), files.sources[0])
     unclear_format = None
     try:
@@ -48,15 +52,18 @@ def guess_kind(files: DataFiles, options: ReadOptions) -> Kind:
     is_corpus = ("text" in fields and file_format not in CSV_FORMATS) or fields.keys() >= _COMPLETION_FIELDS
     is_one_text = len(fields) == 1 and fields.keys() <= _TEXT_FIELDS
     is_bare = any(isinstance(record, str) for record in chunk.items) and not fields
-    return "texts" if options.field is not None or is_corpus or is_one_text or is_bare else "table"
+    if options.field is not None or is_corpus or is_one_text or is_bare:
+        return "texts"
+    kinds = (_log_in(each, format_of(each, "table", options), options) for each in files.sources)
+    return next(filter(None, kinds), "table")
 
 
 def check_is_a_table(source: Source, file_format: str, options: ReadOptions) -> None:
     """Refuses a log of requests, and notes a column of IDs. As a table's cells, IDs are only digits."""
+    if kind := _log_in(source, file_format, options):
+        raise InputError(f"{source.name} holds logged {kind}, and is no table. Check it with --{kind}.")
     if file_format not in CSV_FORMATS:
         records = first_records(Source(source.name, source.path), file_format, options).items
-        if kind := _log_kind(records):
-            raise InputError(f"{source.name} holds logged {kind}, and is no table. Check it with --{kind}.")
         if values_by_field(records).keys() >= _COMPLETION_FIELDS:
             source.note(
                 "`prompt` and `completion` were checked as cells. --texts or --chats checks them as trained."
@@ -71,6 +78,27 @@ def _is_ids(value: Any) -> bool:
         return re.match(r"\[+\s*-?\d+\s*[,\]]", value) is not None
     first = value[0] if isinstance(value, list) and value else None
     return type(first) is int or (isinstance(first, list) and bool(first) and type(first[0]) is int)
+
+
+def _log_in(source: Source, file_format: str, options: ReadOptions) -> Kind | None:
+    """A log may open with any number of other lines, so a file that could be one is read to its end."""
+    copy = Source(source.name, source.path)
+    records = first_records(copy, file_format, options).items if copy.head(1) else []
+    if file_format in JSON_FORMATS:
+        may_be_one = any(key.encode() in block for block in _blocks(copy) for key in PROMPT_ID_KEYS)
+    else:
+        may_be_one = any(name.partition(".")[0] in _LOG_FIELDS for name in values_by_field(records))
+    chunks = record_chunks(copy, file_format, options, CHUNK_BYTES) if may_be_one else ()
+    return _log_kind(records) or next(filter(None, (_log_kind(chunk.items) for chunk in chunks)), None)
+
+
+def _blocks(source: Source) -> Iterator[bytes]:
+    """Yields the file in blocks that overlap, so that no key is cut in two."""
+    with source.open() as content:
+        last = b""
+        for block in iter(partial(content.read, CHUNK_BYTES), b""):
+            yield last[-64:] + block
+            last = block
 
 
 def _log_kind(records: list[Any]) -> Kind | None:

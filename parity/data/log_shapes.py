@@ -1,6 +1,9 @@
 """The keys by which a record of a server's log, or of a trainer's rollouts, is known."""
 
+import json
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Literal
 
 PROMPT_ID_KEYS = ("prompt_token_ids", "prompt_ids")
@@ -10,9 +13,61 @@ OUTPUT_ID_KEYS = (
 )
 ROLLOUT_KEYS = ("rollout_id", "trajectory_id", "episode_id")
 RESPONSE_MASKS = ("response_mask", "loss_masks", "loss_mask")
+BODY_KEYS = ("request", "body", "response", "chunks", "choices")
+_JSON_KEYS = frozenset(
+    (
+        *(*BODY_KEYS, *PROMPT_ID_KEYS, *OUTPUT_ID_KEYS, *RESPONSE_MASKS),
+        *("messages", "message", "tools", "documents", "chat_template_kwargs", "error", "stop_token_ids"),
+        *("add_generation_prompt", "continue_final_message", "add_special_tokens", "echo"),
+        *("created", "truncate_prompt_tokens", "turns", "tokens", "response_length"),
+    )
+)
+_EVENT = re.compile(r"(data|event|id|retry|):")
 _MOST_DEPTH = 5
 
 Record = dict[str, Any]
+
+
+def unpacked(entry: Any, depth: int = _MOST_DEPTH) -> Any:
+    """Reads what a log holds as text: a body, a stream's events, or the cells and dotted names of a CSV."""
+    if not isinstance(entry, dict) or not depth:
+        return entry
+    record: Record = {}
+    for key, value in entry.items():
+        outer, _, inner = key.partition(".")
+        if inner and outer in BODY_KEYS and outer not in entry:
+            record.setdefault(outer, {})[inner] = value
+        else:
+            record[key] = value
+    for key in record.keys() & _JSON_KEYS:
+        # Beside the output's IDs, `response` is the model's own text, even if that is JSON.
+        if not (key == "response" and first_given(record, OUTPUT_ID_KEYS)):
+            record[key] = _from_text(record[key])
+        if key in BODY_KEYS:
+            record[key] = unpacked(record[key], depth - 1)
+    return record
+
+
+def _from_text(value: Any) -> Any:
+    if isinstance(value, list) and value and all(isinstance(each, str) for each in value):
+        lines = [line for each in value for line in _lines(each)]
+    elif isinstance(value, str) and _EVENT.match(value.lstrip()):
+        lines = _lines(value)
+    else:
+        return _parsed(value) if isinstance(value, str) else value
+    events = (line.removeprefix("data:").strip() for line in lines)
+    return [_parsed(each) for each in events if each.startswith("{")] or value
+
+
+def _lines(text: str) -> list[str]:
+    """Unlike `splitlines`, it leaves whole a JSON string that holds U+2028."""
+    return re.split("[\r\n]+", text)
+
+
+def _parsed(text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads({"True": "true", "False": "false", "": "null"}.get(text, text))
+    return text
 
 
 def parts_of(entry: Any, depth: int = _MOST_DEPTH) -> Iterator[Record]:
@@ -21,7 +76,7 @@ def parts_of(entry: Any, depth: int = _MOST_DEPTH) -> Iterator[Record]:
         yield from parts_of(entry[0], depth - 1)
     elif isinstance(entry, dict) and depth:
         yield entry
-        for key in ("request", "body", "response", "chunks", "choices"):
+        for key in BODY_KEYS:
             yield from parts_of(entry.get(key), depth - 1)
 
 
@@ -59,7 +114,8 @@ def turns_in(value: Any, depth: int = _MOST_DEPTH) -> Iterator[Record]:
 def log_kind(record: Any) -> Literal["requests", "rollouts"] | None:
     if not isinstance(record, dict):
         return None
-    has_ids = any(turns_in(record))
+    record = unpacked(record)
+    has_ids = any(isinstance(first_given(each, PROMPT_ID_KEYS), list) for each in turns_in(record))
     if "response_length" in record and isinstance(record.get("tokens"), list):
         return "rollouts"
     is_one_request = has_ids and any(

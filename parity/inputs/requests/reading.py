@@ -1,0 +1,232 @@
+"""Reads logged requests of the OpenAI API, with the IDs and the text that the server reported."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from parity.backends.worker.client_message import joined
+from parity.cases import FROZEN_DATE, Chat, Encode, TokenIds, TokenPrompt
+from parity.cases.logged import LoggedOutput, LoggedPrompt, LoggedRequest
+from parity.data import BadRecordError, Source
+from parity.data.json_records import TOO_DEEP
+from parity.data.log_shapes import (
+    OUTPUT_ID_KEYS,
+    PROMPT_ID_KEYS,
+    Record,
+    first_given,
+    parts_of,
+    request_in,
+    served_ids,
+    turns_in,
+    unpacked,
+)
+from parity.storage import nested_too_deep
+
+_MEDIA = ("image", "image_url", "image_embeds", "input_audio", "audio_url", "video_url", "file")
+_UNFOLLOWED = ("truncation_side", "suffix", "prompt_embeds", "mm_processor_kwargs")
+_STATUS_KEYS = ("status", "status_code", "http_status", "code")
+_HOUSEKEEPING = re.compile(
+    r"^(GET|HEAD|OPTIONS)\b|(^|/)(health\w*|heartbeat|ping|keep-?alive|live(z|ness)|read(yz|iness)|metrics)\b",
+    re.IGNORECASE,
+)
+_ROUTE_KEYS = (
+    "method",
+    "path",
+    "url",
+    "uri",
+    "route",
+    "endpoint",
+    "event",
+    "type",
+    "request",
+    "msg",
+    "message",
+)
+_LAST_SECOND = 10**11
+
+
+def logged_request(record: Record, file: Source) -> LoggedRequest:
+    record = unpacked(record)
+    if nested_too_deep(record):
+        raise BadRecordError(TOO_DEEP)
+    try:
+        row = _row(record)
+        msgspec.json.encode(row)
+    except (msgspec.ValidationError, AttributeError, TypeError, ValueError, OverflowError, OSError):
+        raise BadRecordError(
+            "a request or a response with a value of the wrong type. In a CSV cell, write a list as JSON"
+        ) from None
+    return row
+
+
+def _row(record: Record) -> LoggedRequest:
+    request, parts = request_in(record), list(parts_of(record))
+    was_served = any(turns_in(record)) or any(part.get("choices") for part in parts)
+    if not was_served and any(re.fullmatch(r"4\d\d(\.0)?", str(each)) for each in _statuses(parts)):
+        return LoggedRequest([], gap="the server rejected the request", apart=True)
+    if request is None:
+        if was_served or not any(map(_is_housekeeping, parts)):
+            raise BadRecordError("no request with `messages` or a `prompt`")
+        return LoggedRequest([], gap="a health check, or another call that has no prompt", apart=True)
+    if unfollowed := [key for key in _UNFOLLOWED if request.get(key) not in (None, "", "left", {})]:
+        return LoggedRequest([], gap=f"a request with `{unfollowed[0]}` cannot be replayed")
+    if _has_media(request):
+        return LoggedRequest(
+            [], gap="a chat has an image, a sound or a file, whose tokens no tokenizer makes"
+        )
+    choices = _choices(record)
+    row = LoggedRequest(list(_prompts(record, request, choices)), list(_outputs(request, choices)))
+    if any(_has_text(each) and not each["token_ids"] for each in choices):
+        return replace(row, gap="an output has no token_ids. Log with return_token_ids")
+    return row
+
+
+def _statuses(parts: list[Record]) -> Iterator[Any]:
+    for holder in (*parts, *(part.get("error") for part in parts)):
+        if isinstance(holder, dict):
+            yield from map(holder.get, _STATUS_KEYS)
+            if holder.get("type") == "invalid_request_error":  # OpenAI's own errors hold no status.
+                yield 400
+
+
+def _is_housekeeping(part: Record) -> bool:
+    return any(isinstance(each, str) and _HOUSEKEEPING.search(each) for each in map(part.get, _ROUTE_KEYS))
+
+
+def _has_media(request: Record) -> bool:
+    contents = (each.get("content") for each in request.get("messages") or ())
+    parts = (part for each in contents if isinstance(each, list) for part in each)
+    return any(isinstance(part, dict) and part.get("type") in _MEDIA for part in parts)
+
+
+def _has_text(choice: Record) -> bool:
+    return bool(
+        choice["text"] or any(map((choice["message"] or {}).get, ("content", "reasoning", "tool_calls")))
+    )
+
+
+def _chunks(record: Record) -> list[Record]:
+    """Returns the chunks of a stream. A whole response is a stream of one."""
+    lists = (part.get(key) for part in parts_of(record) for key in ("response", "chunks", "body"))
+    chunks = next((each for each in lists if isinstance(each, list)), None)
+    return [part for part in parts_of(record) if part.get("choices")][:1] if chunks is None else chunks
+
+
+def _choices(record: Record) -> list[Record]:
+    """Returns each choice whole. A stream's chunks are put together."""
+    by_index: dict[int, list[Record]] = {}
+    for chunk in _chunks(record):
+        for number, choice in enumerate(chunk.get("choices") or ()):
+            by_index.setdefault(choice.get("index", number), []).append(choice)
+    if not by_index and _flat_output(record):
+        by_index[0] = [_flat_output(record)]
+    return [_whole(pieces) for _, pieces in sorted(by_index.items())]
+
+
+def _flat_output(record: Record) -> Record:
+    """Reads an output that stands beside its prompt's IDs. With none of those, `token_ids` are the prompt."""
+    part = next((each for each in parts_of(record) if first_given(each, PROMPT_ID_KEYS) is not None), {})
+    texts = (part.get(key) for key in ("text", "completion", "output", "response", "content"))
+    text = max((each for each in texts if isinstance(each, str)), key=bool, default=None)
+    message = part.get("message") if isinstance(part.get("message"), dict) else None
+    output = {"token_ids": first_given(part, OUTPUT_ID_KEYS), "text": text, "message": message}
+    return output if any(output.values()) else {}
+
+
+def _whole(pieces: list[Record]) -> Record:
+    messages = [each.get("message") or each.get("delta") for each in pieces]
+    texts = [each["text"] for each in pieces if each.get("text") is not None]
+    return {
+        "prompt_token_ids": next(filter(None, (each.get("prompt_token_ids") for each in pieces)), None),
+        "token_ids": [token for each in pieces for token in each.get("token_ids") or ()],
+        "message": joined(filter(None, messages)) if any(messages) else None,
+        "text": "".join(texts) if texts else None,
+        "stop_reason": pieces[-1].get("stop_reason"),
+    }
+
+
+def _outputs(request: Record, choices: list[Record]) -> Iterator[LoggedOutput]:
+    stop = request.get("stop") or []
+    if isinstance(stop, str):
+        with suppress(msgspec.MsgspecError):  # In a cell, a list can only stand as JSON.
+            stop = msgspec.json.decode(stop, type=list[str])
+    last = request["messages"][-1].get("content") if request.get("messages") else request["prompt"]
+    for choice in choices:
+        message = choice["message"] or {}
+        stopped_on = [choice["stop_reason"]] if type(choice["stop_reason"]) is int else []
+        if choice["token_ids"]:
+            fields = {
+                "ids": choice["token_ids"],
+                "text": message.get("content", choice["text"]),
+                "reasoning": message.get("reasoning", ""),
+                "calls": message.get("tool_calls", []),
+                "stop": [stop] if isinstance(stop, str) else stop,
+                "echo": bool(request.get("echo")),
+                "echoed": last if request.get("echo") and isinstance(last, str) else "",
+                "stop_ids": [*(request.get("stop_token_ids") or ()), *stopped_on],
+            }
+            yield msgspec.convert(fields, LoggedOutput)
+
+
+def _prompts(record: Record, request: Record, choices: list[Record]) -> Iterator[LoggedPrompt]:
+    truncate = msgspec.convert(request.get("truncate_prompt_tokens"), int | None, strict=False)
+    truncate = truncate if truncate and truncate > 0 else None  # -1 stands for the whole context.
+    of_choices = [each["prompt_token_ids"] for each in choices]
+    reported = [served_ids(record), *(each.get("prompt_token_ids") for each in _chunks(record)), *of_choices]
+    if request.get("messages"):
+        chat = _chat(request, list(parts_of(record)))
+        options = bool(request.get("add_special_tokens")), truncate, request.get("tool_choice") == "none"
+        yield from (LoggedPrompt(chat, ids, *options) for ids in _distinct(reported))
+        return
+    prompt = request["prompt"]
+    prompts = prompt if isinstance(prompt, list) and prompt and not isinstance(prompt[0], int) else [prompt]
+    samples = len(choices) // len(prompts)
+    for number, each in enumerate(prompts):
+        case = (
+            Encode(each, request.get("add_special_tokens") is not False, truncate=truncate)
+            if isinstance(each, str)
+            else TokenPrompt(msgspec.convert(each, TokenIds)[-(truncate or 0) :])
+        )
+        own = of_choices[number * samples : (number + 1) * samples] if len(prompts) > 1 else reported
+        yield from (LoggedPrompt(case, ids) for ids in _distinct(own))
+
+
+def _distinct(reported: list[Any]) -> Sequence[list[int] | None]:
+    """A response may state a prompt's IDs in several places, and each must be right."""
+    lists = dict.fromkeys(tuple(msgspec.convert(each, TokenIds)) for each in reported if each)
+    return list(map(list, lists)) or [None]
+
+
+def _chat(request: Record, parts: list[Record]) -> Chat:
+    keys = ("messages", "add_generation_prompt", "continue_final_message", "tools")
+    fields = {key: request[key] for key in keys if request.get(key) is not None}
+    variables = _template_variables(request)
+    fields.setdefault("tools", variables.pop("tools", None))
+    template = request.get("chat_template") or None
+    return msgspec.convert(
+        {**fields, "template_kwargs": variables, "date": _date(parts), "template": template}, Chat
+    )
+
+
+def _date(parts: list[Record]) -> str:
+    created = next((part["created"] for part in parts if type(part.get("created")) in (int, float)), None)
+    if created is None or not 0 < created < math.inf:
+        return FROZEN_DATE
+    while created > _LAST_SECOND:  # Gateways also count in milliseconds and in nanoseconds.
+        created //= 1000
+    return str(datetime.fromtimestamp(created, UTC).date())
+
+
+def _template_variables(request: Record) -> Record:
+    """Returns what vLLM hands the template of a request, beside its messages."""
+    variables = dict(msgspec.convert(request.get("chat_template_kwargs") or {}, Record))
+    variables |= {key: request[key] for key in ("documents", "reasoning_effort") if request.get(key)}
+    if effort := request.get("reasoning_effort"):
+        variables.setdefault("enable_thinking", effort != "none")
+    return variables

@@ -1,0 +1,34 @@
+"""Rollouts. A turn is correct if its prompt starts with the last prompt and the IDs that were sampled."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from parity.cases.logged import LoggedTurns
+from parity.compare.inspected import InspectedModel
+from parity.inputs.kind import DataKind, RowParts
+from parity.inputs.rollouts.reading import RolloutReader, RolloutRow
+from parity.sequences import first_difference
+
+
+def _parts(inspected: InspectedModel, rows: Sequence[RolloutRow], wanted: range) -> list[RowParts]:
+    return [_parts_of(rows[at]) for at in wanted]
+
+
+def _parts_of(row: RolloutRow) -> RowParts:
+    if row.gap is not None:
+        return RowParts.not_compared(row.gap)
+    if row.sequence is not None:
+        ids = row.sequence.ids
+        ends = [end for _, end in row.sequence.trained if end < len(ids) and min(ids) >= 0]
+        return RowParts([row.sequence, *(LoggedTurns([], ids[:end], ids) for end in ends)])
+    figures = Counter[str]()
+    for each in row.turns:
+        if each.turn > 1:
+            history = each.prompt + each.output
+            is_kept = each.next_prompt[: len(history)] == history
+            unkept = 0 if is_kept else len(history) - first_difference(history, each.next_prompt)
+            figures.update(turns=1, tokens=len(history), broken_turns=int(not is_kept), unkept_tokens=unkept)
+    return RowParts(row.turns, figures=figures)
+
+
+KIND = DataKind("rollouts", RolloutRow, RolloutReader, _parts)

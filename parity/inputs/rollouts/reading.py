@@ -1,0 +1,172 @@
+"""Reads rollouts: a row of turns, a row for each turn, or a row that a trainer joined into one sequence."""
+
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from datetime import datetime
+from functools import partial
+from itertools import chain, count, islice, pairwise
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from parity.cases import TokenIds
+from parity.cases.logged import LoggedTurns
+from parity.cases.trained_row import TrainedRow
+from parity.data import BadRecordError, Chunk, Reader, ReadOptions, Source
+from parity.data.fields import record_chunks
+from parity.data.log_shapes import (
+    OUTPUT_ID_KEYS,
+    PROMPT_ID_KEYS,
+    RESPONSE_MASKS,
+    ROLLOUT_KEYS,
+    Record,
+    first_given,
+    parts_of,
+    turns_in,
+    unpacked,
+)
+from parity.data.options import ID_COLUMNS
+from parity.data.readers import Names
+from parity.errors import InputError
+from parity.inputs.rollouts.joining import LooseTurn, TurnIndex, first_turn
+from parity.trained.layouts import trained_row
+
+_GROUP_KEYS = (*ROLLOUT_KEYS, "session_id", "conversation_id")
+_SAMPLE_KEYS = ("attempt_id", "sample_index", "sample_idx", "sample_id", "repetition_id")
+_NUMBER_KEYS = ("turn", "turn_index", "turn_idx", "turn_id")
+_TIME_KEYS = ("sequence_id", "timestamp", "created", "created_at", "start_time", "time")
+_TEXT_ALONE = "text alone proves nothing about drift. Log each turn's prompt_token_ids and token_ids"
+_NO_ROLLOUT = "a turn names no rollout, so no second turn can be found for it. Give each row a rollout_id"
+
+
+class RolloutRow(msgspec.Struct, frozen=True, omit_defaults=True):
+    turns: list[LoggedTurns] = []
+    """Each prompt in the row, with the turn before it."""
+    sequence: TrainedRow | None = None
+    """In place of turns, the one sequence that a trainer joined them into."""
+    gap: str | None = None
+    """Why the row cannot be compared."""
+
+
+class RolloutReader(Reader[list[RolloutRow]]):
+    """From the first turn that has a row of its own, the files are read twice: to join, and to give rows."""
+
+    def __init__(self, names: Names, options: ReadOptions, chunk_bytes: int) -> None:
+        super().__init__(names, options, "records", chunk_bytes)
+
+    def _chunks(self) -> Iterator[Chunk[list[RolloutRow]]]:
+        chunks = self._unjoined()
+        for given, chunk in enumerate(chunks):
+            if any(isinstance(each, LooseTurn) for each in chunk.items):
+                yield from self._joined(chain([chunk], chunks), given)
+                return
+            yield chunk
+
+    def _joined(self, rest: Iterator[Chunk[list[Any]]], given: int) -> Iterator[Chunk[list[RolloutRow]]]:
+        def as_row(item: RolloutRow | LooseTurn) -> RolloutRow:
+            if isinstance(item, RolloutRow):
+                return item
+            found = index.joined(next(rows), item.prompt)
+            return RolloutRow(gap=found) if isinstance(found, str) else RolloutRow([found])
+
+        try:
+            with closing(TurnIndex()) as index:
+                loose = (
+                    (chunk.file, each)
+                    for chunk in rest
+                    for each in chunk.items
+                    if isinstance(each, LooseTurn)
+                )
+                for row, (file, turn) in enumerate(loose):
+                    index.add(row, file, turn)
+                index.join()
+                rows = count()
+                yield from (chunk.convert(as_row) for chunk in islice(self._unjoined(), given, None))
+        except sqlite3.OperationalError as error:
+            raise InputError(
+                f"{self.name} cannot be sorted on disk: {error}. Set TMPDIR to a folder with room."
+            ) from None
+
+    def _unjoined(self) -> Iterator[Chunk[list[Any]]]:
+        for source, file_format in self._files:
+            for chunk in record_chunks(source, file_format, self._options, self._chunk_bytes):
+                yield chunk.convert(partial(_row, source))
+
+
+def _row(file: Source, record: Any) -> RolloutRow | LooseTurn:
+    if not isinstance(record, dict):
+        raise BadRecordError("not a JSON object, as a record must be")
+    record = unpacked(record)
+    found = list(turns_in(record))
+    if sequence := _as_one_sequence(record, found):
+        return RolloutRow(sequence=replace(sequence, sampled=True))
+    if not found:
+        return RolloutRow(gap=_TEXT_ALONE)
+    if any(turn.get("messages") for turn in found):
+        file.note("the turns' `messages` were not rendered: each prompt is compared with the turn before.")
+    numbers = {number: turn for turn in found if (number := _number(turn)) is not None}
+    if len(numbers) == len(found):
+        found = [numbers[each] for each in sorted(numbers)]
+    turns = [(_ids(first_given(each, PROMPT_ID_KEYS), "a prompt"), _output_of(each)) for each in found]
+    if len(turns) > 1:
+        pairs = enumerate(pairwise(turns), 2)
+        return RolloutRow([LoggedTurns(*last, prompt, turn) for turn, (last, (prompt, _)) in pairs])
+    labels = {key: value for key, value in (found[0] | record).items() if value != ""}
+    if (rollout := first_given(labels, _GROUP_KEYS)) is not None:
+        # A CSV shard holds as text what a JSON shard holds as a number.
+        name = ascii([str(each) for each in (rollout, *map(labels.get, _SAMPLE_KEYS))])
+        return LooseTurn(name, _number(labels), _time(labels), *turns[0])
+    is_in_a_list = not any(each is found[0] for each in parts_of(record)) and found[0] not in record.values()
+    return RolloutRow([first_turn(turns[0][0])]) if is_in_a_list else RolloutRow(gap=_NO_ROLLOUT)
+
+
+def _number(turn: Record) -> int | None:
+    number = re.fullmatch(r"(\d{1,18})(\.0)?", str(first_given(turn, _NUMBER_KEYS)))
+    return int(number[1]) if number else None
+
+
+def _time(turn: Record) -> float | None:
+    if (time := first_given(turn, _TIME_KEYS)) is None:
+        return None
+    with suppress(ValueError):
+        return float(str(time))
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(str(time)).timestamp()
+    return None
+
+
+def _ids(value: Any, whose: str) -> list[int]:
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], list):
+        value = value[0]  # Some frameworks wrap each row in a batch of one.
+    try:
+        return msgspec.convert(value, TokenIds, strict=False)
+    except msgspec.ValidationError:
+        raise BadRecordError(
+            f"the IDs of {whose} are missing, or are not one list of whole numbers"
+        ) from None
+
+
+def _output_of(turn: Record) -> list[int]:
+    choices = turn.get("choices")
+    holder = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else turn
+    return _ids(first_given(holder, OUTPUT_ID_KEYS), "an output")
+
+
+def _as_one_sequence(record: Record, turns: list[Record]) -> TrainedRow | None:
+    mask = first_given(record, RESPONSE_MASKS)
+    if len(turns) == 1 and turns[0] is record and mask is not None:
+        response = _output_of(record)
+        ids, length = _ids(first_given(record, PROMPT_ID_KEYS), "a prompt") + response, len(response)
+    elif not turns and record.get("tokens") is not None and "response_length" in record:
+        ids, (length,) = _ids(record["tokens"], "the row"), _ids([record["response_length"]], "the response")
+    elif not turns and first_given(record, ID_COLUMNS) is not None:
+        return trained_row(record)
+    else:
+        return None
+    flags = [1] * min(length, len(ids)) if mask is None else _ids(mask, "the mask")
+    if len(flags) != len(ids):
+        flags = [0] * (len(ids) - length) + flags
+    return trained_row({"input_ids": ids, "loss_mask": flags, "attention_mask": record.get("attention_mask")})

@@ -1,0 +1,137 @@
+"""A logged output's IDs spell all of the text that was logged beside them, and nothing else.
+
+Why it matters: The IDs are what the model wrote, and the text is what the client got. A server may leave out
+only the stop token, a stop string, an unfinished last character, white space at the ends, and the marks that
+a parser reads.
+
+Example: A gateway drops the last chunks of a stream, so the logged answer is half of what its IDs spell.
+
+Fix: Check that the server runs this tokenizer, that its parsers read this model's format, and that the log
+pairs each text with its own IDs.
+"""
+
+import codecs
+import re
+from collections.abc import Iterator
+
+from parity.cases import Answer, Decode
+from parity.cases.logged import LoggedOutput
+from parity.causes import Cause
+from parity.compare.drift import words_lost
+from parity.compare.inspected import InspectedModel
+from parity.compare.parsed_output import Match, marks_with, match_message
+from parity.compare.verdicts import Agreed, NotCompared, Verdict, Violation
+from parity.memo import once
+from parity.models.spelling import Spelling
+from parity.rules.rule import Rule
+from parity.severity import Seen
+
+_NO_PROOF = {
+    Match.UNREAD_CALLS: "tool calls are written in a format that could not be compared with the logged calls",
+    Match.HIDDEN_REASONING: "the output's IDs hold reasoning that the log leaves out. Log `reasoning` too",
+}
+
+
+def _judge(inspected: InspectedModel, output: LoggedOutput) -> Iterator[Verdict]:
+    if output.text is None and not output.calls:
+        yield NotCompared("an output has IDs, and no text to compare them with")
+        return
+    # A decoder skips an ID that it does not know, so the text would not show one.
+    is_known = not inspected.pipeline or all(map(inspected.pipeline.pieces.__contains__, output.ids))
+    found = _best_match(inspected, output, clean_up=False) if is_known else Match.DIFFERENT
+    if found is Match.EQUAL:
+        yield Agreed()
+    elif found in _NO_PROOF:
+        yield NotCompared(_NO_PROOF[found])
+    elif output.echo and not output.echoed:
+        yield NotCompared("with `echo`, the logged text also holds a prompt that was not sent as one text")
+    else:
+        yield _violation(inspected, output, is_known)
+
+
+def _violation(inspected: InspectedModel, output: LoggedOutput, is_known: bool) -> Violation:
+    spelled, text = inspected.side.ask(Decode(output.ids, True)), output.text or ""
+    key, summary, cause, proof = "output", "the logged output IDs do not spell the logged text", None, None
+    if is_known and _best_match(inspected, output, clean_up=True) is Match.EQUAL:
+        key, cause = "output-cleaned", Cause.DECODE_OPTIONS
+        summary = "the logged text has lost spaces that the output IDs spell"
+        proof = "with clean_up_tokenization_spaces=True they give the logged text"
+    elif is_known and _is_part(output, spelled.text or ""):
+        key, cause = "output-lost", Cause.OUTPUT_PARSER
+        summary = "the logged text lacks a part of what the output IDs spell"
+    return Violation(
+        summary,
+        key,
+        {"the IDs spell": spelled, "the log": Answer(text=text)},
+        {name: each for name in ("reasoning", "calls") if (each := getattr(output, name))},
+        proof,
+        cause,
+        cause.fix if cause is Cause.DECODE_OPTIONS else None,
+    )
+
+
+def _is_part(output: LoggedOutput, spelled: str) -> bool:
+    arguments = (str((each.get("function") or {}).get("arguments")) for each in output.calls)
+    texts = (output.reasoning, output.text or "")
+    return all(each.strip() in spelled for each in texts) and not words_lost(" ".join(arguments), spelled)
+
+
+def _best_match(inspected: InspectedModel, output: LoggedOutput, clean_up: bool) -> Match:
+    best, logged = Match.DIFFERENT, output.text or ""
+    for written in _as_a_server_ends(inspected, output, clean_up):
+        for text in dict.fromkeys((logged, logged.removeprefix(output.echoed))):
+            found = match_message(
+                _bare(written), _bare(output.reasoning), _bare(text), output.calls, _marks(inspected)
+            )
+            if found is Match.EQUAL:
+                return found
+            best = min(best, found, key=lambda each: each.value)
+    return best
+
+
+def _as_a_server_ends(inspected: InspectedModel, output: LoggedOutput, clean_up: bool) -> Iterator[str]:
+    """Yields each text that a server may make of the IDs. A parser switches skipping off by itself."""
+    for ids in _endings(inspected, output):
+        for skip in (True, False):
+            text = inspected.side.ask(Decode(ids, skip, clean_up)).text or ""
+            yield from (text, text.rstrip("\ufffd"))
+            for stop in filter(None, output.stop):
+                # With `min_tokens`, a server passes over the first ones.
+                for at in {text.find(stop), text.rfind(stop)} - {-1}:
+                    yield from (text[:at], text[: at + len(stop)])
+
+
+def _endings(inspected: InspectedModel, output: LoggedOutput) -> Iterator[list[int]]:
+    yield (ids := output.ids)
+    if ids and ids[-1] in (*inspected.stops().ids, *output.stop_ids):
+        yield (ids := ids[:-1])
+    if inspected.pipeline:
+        # With byte fallback, an unfinished character would also spoil the whole ones before it.
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        decoder.decode(Spelling(inspected.pipeline).of(ids[-4:]))
+        unfinished = decoder.getstate()[0]
+        if unfinished and Spelling(inspected.pipeline).of(ids[-len(unfinished) :]) == unfinished:
+            yield ids[: -len(unfinished)]
+
+
+def _bare(text: str) -> str:
+    """Servers trim the ends, and differ in how many U+FFFD they write for a run of stray bytes."""
+    return re.sub("\ufffd+", "\ufffd", text).strip()
+
+
+@once
+def _marks(inspected: InspectedModel) -> re.Pattern[str]:
+    return marks_with(token.content for token in inspected.facts.special_tokens)
+
+
+RULE = Rule(
+    "logged-output",
+    Cause.WRONG_TOKENIZER_SERVED,
+    "decoder",
+    "Check that the server runs this tokenizer and the right parsers, and that the log pairs each whole text "
+    "with its own IDs.",
+    _judge,
+    takes=(LoggedOutput,),
+    asks=lambda inspected, output: [Decode(output.ids, True)],
+    seen=Seen.MISMATCH,
+)
