@@ -1,5 +1,7 @@
 """A row as a trainer fed it to the model. Snapshots and reports store it, so a new field needs a default."""
 
+import re
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import msgspec
@@ -43,6 +45,12 @@ class TrainedRow(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="ope
     """The model wrote the answers itself, as in reinforcement learning."""
     withheld: list[str] | None = None
     """In a row that was stored without its text, the faults that the text showed before it was taken out."""
+    stops: list[int] | None = None
+    """In such a row, the tokens that ended its trained answers. The first release did not store them."""
+    misfits: dict[str, int] = {}
+    """The length of each column that should have one value for each ID, and does not."""
+    continued: bool = False
+    """The trainer has split its last document, and trains the rest of it elsewhere."""
 
     def __post_init__(self) -> None:
         if any(not start < stop <= len(self.ids) for start, stop in self.trained):
@@ -79,3 +87,7 @@ def spans_within(spans: list[Span], start: int, stop: int) -> list[Span]:
     """Returns the parts of the spans that lie between two positions, counted from the first."""
     clipped = ((max(first, start) - start, min(last, stop) - start) for first, last in spans)
     return [(first, last) for first, last in clipped if first < last]
+
+
+def spans_of(mask: Iterable[int]) -> list[Span]:
+    return [run.span() for run in re.finditer(b"\x01+", bytes(mask))]

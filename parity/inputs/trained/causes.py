@@ -1,0 +1,313 @@
+"""Names the cause of a difference that was found. Nothing here decides whether there is one."""
+
+import re
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from parity.cases import Chat, Encode
+from parity.causes import Cause
+from parity.inputs.trained.reading import Conventions
+from parity.sequences import first_difference
+from parity.severity import Seen
+
+_RECOGNISABLE_BYTES, _MOST_CUTS = 24, 12
+_PLACEHOLDER = re.compile(r"(control_|reserved_special_token_|unused)\d")
+_CONTROL_CHARACTER = re.compile(rb"[\x00-\x06\x0e-\x1a]")
+
+
+class Fault(NamedTuple):
+    key: str
+    position: int | None = None
+    served: list[int] | None = None
+    """The IDs with which the document must start."""
+    token: int | None = None
+    proven: bool = False
+    values: dict[str, object] | None = None
+
+
+@dataclass(frozen=True)
+class FaultKind:
+    cause: Cause
+    stage: str
+    summary: str
+    """It may hold {token}, an added token. It never holds the user's text."""
+    fix: str | None = None
+    proof: str | None = None
+    seen: Seen = Seen.WRONG_TRAINED_ROW
+
+
+def _stale(summary: str) -> FaultKind:
+    return FaultKind(Cause.STALE_TOKEN_IDS, "vocabulary", summary, Cause.STALE_TOKEN_IDS.fix)
+
+
+def _bos(summary: str, fix: str, seen: Seen = Seen.WRONG_TRAINED_ROW) -> FaultKind:
+    proof = "with BOS as it is served, the row starts as the served prompt does"
+    return FaultKind(Cause.BOS_EOS_COUNT, "special IDs", summary, fix, proof, seen)
+
+
+def _labels(summary: str, fix: str, seen: Seen = Seen.WRONG_TRAINED_ROW) -> FaultKind:
+    return FaultKind(Cause.LOSS_MASK, "labels", summary, fix, seen=seen)
+
+
+_DOUBTFUL = Seen.DOUBTFUL_TRAINED_ROW
+_ADD_BOS = "Prepare the rows with add_special_tokens=True, or put BOS before each document."
+_NO_EXTRA_BOS = "Give the trainer the messages, or encode a rendered chat with add_special_tokens=False."
+_ONE_TEMPLATE = "Train with the model's chat template, or ship the one that training used."
+_ENCODE_WHOLE = "Encode each prompt in one piece, as a server does, or send the server IDs."
+_RAISE_LIMIT = "Raise the trainer's length limit, or drop the rows that exceed it."
+_IN_ORDER = "If packing cut them, check the rows before they are shuffled."
+
+# Findings, waivers and snapshots store these keys, so they never change.
+OF_IDS = {
+    "unknown": FaultKind(
+        Cause.UNKNOWN,
+        "IDs",
+        "the rows hold other IDs than the served prompt, the answer and a stop token",
+        "Find the step of data preparation that writes the marked token.",
+    ),
+    "unknown-id": _stale("the rows hold IDs that this tokenizer does not have"),
+    "foreign": _stale("read with this tokenizer, the IDs spell a text that it would never split so"),
+    "other-text": _stale("the IDs do not spell the source that stands beside them"),
+    "other-tokens": _stale("the IDs spell the served text, in other tokens than this tokenizer gives it"),
+    "token-spelled-out": _stale("the IDs spell {token} in pieces, and this tokenizer has one ID for it"),
+    "bos-doubled": _bos("the rows start with {token} twice", _NO_EXTRA_BOS),
+    "bos-extra": _bos("the rows start with {token}, and the served prompt does not", _NO_EXTRA_BOS),
+    "bos-lost": _bos("the served prompt starts with {token}, and the rows do not", _ADD_BOS),
+    "bos-absent-for-completions": _bos(
+        "a completion's prompt is served with {token} first, and the rows lack it", _ADD_BOS, _DOUBTFUL
+    ),
+    "eos-doubled": FaultKind(
+        Cause.BOS_EOS_COUNT,
+        "special IDs",
+        "a second {token} follows the one that ends the answer",
+        "Give the trainer the messages and not a rendered chat, to which it appends EOS.",
+    ),
+    "merged-boundary": FaultKind(
+        Cause.BOUNDARY_MERGE,
+        "pre-tokenizer or merges",
+        "the prompt's end and the answer's start were trained as one token, which is never served",
+        "End the prompt where a token ends: move its last space to the start of the answer.",
+        "the prompt and its answer, encoded as one text, give the stored IDs",
+    ),
+    "encoded-apart": FaultKind(
+        Cause.BOUNDARY_MERGE,
+        "pre-tokenizer or merges",
+        "the prompt was encoded in pieces, which do not join as the served prompt does",
+        _ENCODE_WHOLE,
+        "encoded in two pieces, the text that differs gives the stored IDs",
+    ),
+    "prefix-after-special": FaultKind(
+        Cause.PREFIX_AFTER_SPECIAL,
+        "pre-tokenizer",
+        "the trained and the served prompt differ only in spaces, first after {token}",
+        _ENCODE_WHOLE,
+    ),
+    "other-template": FaultKind(
+        Cause.TEMPLATE_SOURCE,
+        "chat template",
+        "the IDs before a trained answer are not the prompt that the chat template renders",
+        _ONE_TEMPLATE,
+    ),
+    "other-history": FaultKind(
+        Cause.TEMPLATE_SOURCE,
+        "chat template",
+        "if each row is one conversation, its earlier answers are served otherwise than they were trained",
+        f"{_ONE_TEMPLATE} To settle it, keep `messages` or `seq_lengths` beside the IDs.",
+        seen=_DOUBTFUL,
+    ),
+    **{
+        f"thinking-{state}": FaultKind(
+            Cause.TEMPLATE_HIDDEN_INPUTS,
+            "chat template",
+            f"the rows were rendered with enable_thinking={value}, and the served prompt is not",
+            Cause.TEMPLATE_HIDDEN_INPUTS.fix,
+            "with that argument, the template renders the stored IDs",
+        )
+        for state, value in (("on", True), ("off", False))
+    },
+    "start-cut": FaultKind(
+        Cause.INPUT_HANDLING,
+        "length",
+        "truncation took the start of the prompt, which a server keeps",
+        f"{_RAISE_LIMIT} {_IN_ORDER}",
+        "the stored IDs are the end of the whole source's",
+    ),
+    "refused": FaultKind(
+        Cause.INPUT_HANDLING,
+        "input",
+        "the reference cannot serve a prompt of the rows' source, so that one was not compared",
+        "Ship the chat template that training used, and choose a reference that renders chats.",
+        seen=Seen.UNCHECKED_ROWS,
+    ),
+}
+OF_MASK = {
+    "trains-nothing": _labels(
+        "no token of the document is trained",
+        "Drop such rows, raise the length limit, or correct the mask that hides their answers.",
+    ),
+    "labels-shifted": _labels(
+        "the labels are the IDs moved by one position",
+        "Store each label at its own token's position. transformers shifts them itself.",
+    ),
+    "labels-differ": _labels(
+        "the labels or a mask are out of step with the IDs", "Make them from the final IDs, one for each."
+    ),
+    "stop-as-padding": _labels(
+        "the {token} after an answer is masked as padding",
+        "Append EOS to each answer, and mask padding by position or give it a token of its own.",
+    ),
+    "stop-masked": _labels(
+        "the {token} that ends an answer is not trained",
+        "Train the token that ends each answer, or the model does not learn to stop.",
+    ),
+    "answer-masked": _labels(
+        "the loss mask leaves out a part of a trained answer or text",
+        "Train each answer from its first token to its stop token.",
+    ),
+    "prompt-trained": _labels(
+        "the loss mask covers a part of the prompt", "Train on whole answers, or on the whole text."
+    ),
+    "end-is-no-stop": _labels(
+        "an answer ends in {token}, which does not stop generation",
+        "Add that token to eos_token_id in generation_config.json, or end the answers with EOS.",
+    ),
+    "answer-cut": _labels(
+        "an answer is cut off, or ends without a token that stops generation",
+        f"{_RAISE_LIMIT} End each answer with EOS. {_IN_ORDER}",
+    ),
+    "answer-shortened": _labels("a stop token comes before the end of the source's answer", _RAISE_LIMIT),
+    "row-cut": _labels(
+        "a document breaks off, though longer rows show that the length limit did not cut it",
+        f"Find the step of data preparation that cuts it. {_IN_ORDER}",
+    ),
+    "sample-cut": _labels(
+        "a sampled answer ends without a token that stops generation",
+        "Raise the limit on new tokens, unless a stop string ended it.",
+        _DOUBTFUL,
+    ),
+    "never-stops": _labels("a text trains no token that stops generation", "End each document with EOS."),
+    "trains-padding": _labels("padding is trained", "Set the labels of padding to -100.", _DOUBTFUL),
+}
+KINDS = OF_IDS | OF_MASK
+
+NOT_COMPARED = {
+    "refused": "the reference does not render the row's chat",
+    "other-history": "the row may hold several chats. Keep `messages` or `seq_lengths` beside the IDs",
+    "tools": "the row's tools cannot be read back from its IDs. Keep `messages` and `tools` beside them",
+    "unmarked": "this template's turns cannot be read back from IDs. Keep `messages` beside them",
+    "many-answers": "the conversation has too many answers to render a prompt for each",
+    "piece": "packing split a document, and the rest of it is not in the rows nearby",
+    "plain": (
+        "the row is a plain document, and the model is served with a chat template that the row does not "
+        "use. If no chats are served, pass --served-as completions"
+    ),
+}
+
+
+def unlikely_tokens(ids: list[int], model: Conventions) -> int:
+    """Counts the placeholder tokens and control characters, which another tokenizer's IDs often spell."""
+    pieces = map(model.inspected.piece, model.special.intersection(ids))
+    controls = set(_CONTROL_CHARACTER.findall(model.spelling.of(ids)))
+    return sum(bool(_PLACEHOLDER.search(piece)) for piece in pieces) + len(controls)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A document that does not start with the prompt that is served."""
+
+    ids: list[int]
+    served: list[int]
+    at: int
+    case: Encode | Chat
+    whole: list[int]
+    """The IDs of the whole source. It is empty where the prompt was read back from the row."""
+    model: Conventions
+
+    def explained(self) -> Fault:
+        return self._cause()._replace(position=self.at, served=self.served)
+
+    def _cause(self) -> Fault:
+        model, case = self.model, self.case
+        text, served = model.spelling.of(self.ids), model.spelling.of(self.served)
+        if text[: len(served)] == served[: len(text)]:
+            return self._other_tokens()
+        if not model.pipeline.byte_level and (fault := self._other_spaces(text, served)):
+            return fault
+        if self.ids[0] not in model.first_tokens:
+            kept = model.spelling.of(self.ids[:-1] or self.ids)
+            if model.spelling.of(self.whole).find(kept) > 0:
+                return Fault("start-cut", proven=True)
+            if isinstance(case, Chat) and not self.whole and self.at == 0:
+                return Fault("start-cut")
+        if not isinstance(case, Chat):
+            return Fault("other-text" if self.whole else "foreign")
+        if self.whole and self._lacks_content(case, text, served):
+            return Fault("other-text")
+        for state, value in (("on", True), ("off", False)):
+            other = replace(case, template_kwargs=case.template_kwargs | {"enable_thinking": value})
+            ids = model.inspected.side.ask(other).ids if self.whole else None
+            if ids and self.ids[: len(ids)] == ids:
+                return Fault(f"thinking-{state}", proven=True)
+        at = first_difference(text, served)
+        answers = (
+            [str(each["content"]).encode() for each in case.messages if each["role"] == "assistant"]
+            if not self.whole
+            else []
+        )
+        is_in_an_answer = any(0 <= text.find(each, max(at - len(each), 0)) <= at for each in answers if each)
+        return Fault("other-history" if is_in_an_answer else "other-template")
+
+    @staticmethod
+    def _lacks_content(chat: Chat, text: bytes, served: bytes) -> bool:
+        """Only an earlier answer's end is looked for, since a template may drop its reasoning."""
+        for number, message in enumerate(each for each in chat.messages if each.get("role") != "system"):
+            content = text_of(message).strip().encode()
+            if message.get("role") == "assistant":
+                content = content.rpartition(b">")[2].strip()[-_RECOGNISABLE_BYTES:]
+            if (at := served.find(content)) + len(content) > len(text):  # Truncation may have taken it.
+                content = b"" if number else content[:_RECOGNISABLE_BYTES]
+            if at >= 0 and content not in text:
+                return True
+        return False
+
+    def _other_spaces(self, text: bytes, served: bytes) -> Fault | None:
+        """SentencePiece puts a space before each piece of text that it encodes."""
+        ids, added = self.ids, self.model.added
+        stored, wanted = text.replace(b" ", b""), served.replace(b" ", b"")
+        if stored[: len(wanted)] != wanted[: len(stored)]:
+            return None
+        at = first_difference(text, served)
+        token = min(bisect_right(self.model.spelling.offsets(ids), at), len(ids)) - 1
+        if token and ids[token - 1] in added:
+            return Fault("prefix-after-special", token=ids[token - 1])
+        is_added = text[at : at + 1] == b" " and added.isdisjoint(ids[token : token + 2])
+        return Fault("encoded-apart") if is_added else None
+
+    def _other_tokens(self) -> Fault:
+        """The text is the same, and is split otherwise."""
+        model, ids = self.model, self.ids
+        ours, theirs = model.spelling.offsets(ids), model.spelling.offsets(self.served)
+        first, cuts = bisect_right(theirs, ours[self.at]) - 1, set(ours)
+        rejoins = next((at for at in range(first + 1, len(theirs)) if theirs[at] in cuts), None)
+        if added := [token for token in self.served[first:rejoins][:_MOST_CUTS] if token in model.added]:
+            return Fault("token-spelled-out", token=added[0])
+        if rejoins is None:
+            count = len(self.served) + 1
+            return Fault("merged-boundary", proven=self.whole[:count] == ids[:count])
+        is_a_prompt = isinstance(self.case, Chat) or len(self.whole) > len(self.served) + 1
+        apart = ids[self.at : bisect_left(ours, theirs[rejoins])]
+        for cut in range(1, min(len(apart), _MOST_CUTS) if is_a_prompt else 0):
+            halves = [model.spelling.text_of(half) for half in (apart[:cut], apart[cut:])]
+            if [token for half in model.inspected.side.encode(halves) for token in half] == apart:
+                return Fault("encoded-apart", proven=True)
+        return Fault("other-tokens" if self.whole or isinstance(self.case, Chat) else "foreign")
+
+
+def text_of(message: dict[str, object]) -> str:
+    content = message.get("content")
+    if isinstance(content, list):
+        return "".join(str(part.get("text") or "") for part in content if isinstance(part, dict))
+    return content if isinstance(content, str) else ""

@@ -1,0 +1,364 @@
+"""Reads a record in any trainer's layout as a row, and a chat back from a row's IDs."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import groupby, pairwise
+from typing import Any
+
+import msgspec
+
+from parity.cases import FROZEN_DATE, Chat
+from parity.cases.trained_row import Position, RowSource, Span, StoredIds, TrainedRow, spans_of, spans_within
+from parity.compare.inspected import InspectedModel
+from parity.data import BadRecordError, Chunk, Reader, ReadOptions, Source
+from parity.data.chats import conversation_beside
+from parity.data.chunks import CHUNK_BYTES
+from parity.data.fields import record_chunks
+from parity.data.options import ID_COLUMNS
+from parity.data.readers import Names
+from parity.errors import NotRunError
+from parity.memo import once
+from parity.models.spelling import Spelling
+from parity.records.frames import IGNORED_LABEL
+
+CONTINUED = "parity_continued"
+"""The column in which the callback says that the trainer splits documents."""
+_SAMPLED_MASK = "token_loss_mask"
+_MASKS = ("completion_mask", "assistant_masks", "assistant_tokens_mask", "loss_mask", _SAMPLED_MASK)
+_LENGTHS = ("input_lengths", "input_length")
+_PER_TOKEN = (*_MASKS, "shift_labels", "attention_mask", "position_ids")
+_READ_COLUMNS = frozenset((*ID_COLUMNS, *_PER_TOKEN, *_LENGTHS, "labels", "seq_lengths", CONTINUED))
+_CHAT_COLUMNS = ("messages", "conversations")
+_CHAT_SETTINGS = ("tools", "functions", "chat_template_kwargs", "system")
+_GAP_IN_AN_ARRAY = re.compile(r"(?<=[\w\]])\.?\s+(?=[-\w\[])|\.(?=\s*\])")
+
+
+def open_trained(
+    names: Names, options: ReadOptions, chunk_bytes: int = CHUNK_BYTES
+) -> Reader[list[TrainedRow]]:
+    def row_of(record: dict[str, Any], file: Source) -> TrainedRow:
+        source, columns = _source(record, file, options.field)
+        row = trained_row(record, source)
+        read = _READ_COLUMNS.union(columns if row.source else ())
+        file.note_unread(name for name, value in record.items() if name not in read and value is not None)
+        return row
+
+    def read(file: Source, form: str, options: ReadOptions, size: int) -> Iterator[Chunk[list[TrainedRow]]]:
+        for records in record_chunks(file, form, options, size):
+            chunk = records.convert(lambda record: [row_of(each, file) for each in _unbatched(record)])
+            numbers = [number for number, rows in zip(chunk.numbers, chunk.items, strict=True) for _ in rows]
+            yield replace(chunk.with_items([row for rows in chunk.items for row in rows]), numbers=numbers)
+
+    return Reader(names, options, "records", chunk_bytes, read)
+
+
+def _unbatched(record: object) -> list[dict[str, Any]]:
+    """A record whose IDs are a list of lists is a batch, in which each column has a value for each row."""
+    if not isinstance(record, dict):
+        raise BadRecordError("not a JSON object, as a record must be")
+    record = {name: _parsed(name, cell) if name in _READ_COLUMNS else cell for name, cell in record.items()}
+    ids = next((record[name] for name in ID_COLUMNS if record.get(name) is not None), None)
+    if not (isinstance(ids, list) and ids and isinstance(ids[0], list)):
+        return [record]
+    split = {name: each for name, each in record.items() if isinstance(each, list) and len(each) == len(ids)}
+    return [record | {name: each[at] for name, each in split.items()} for at in range(len(ids))]
+
+
+def _parsed(name: str, cell: Any) -> Any:
+    """In a text cell, a list stands as JSON or as numpy prints it."""
+    if not isinstance(cell, str):
+        return cell
+    if "..." in cell:
+        raise BadRecordError(f"`{name}` was shortened to `...` when it was saved. Save the rows as Parquet")
+    try:
+        text = _GAP_IN_AN_ARRAY.sub(lambda gap: "," if gap[0] != "." else "", cell.lower())
+        return msgspec.json.decode(text or "null")
+    except (msgspec.MsgspecError, RecursionError):
+        raise BadRecordError(f"`{name}` is not a list of whole numbers") from None
+
+
+def _column(record: Mapping[str, Any], name: str, kind: Any) -> Any:
+    value = _parsed(name, record.get(name))
+    try:
+        if isinstance(value, list) and len(value) == 1 and isinstance(value[0], list):
+            value = value[0]  # NeMo-RL wraps each row in a batch of one.
+        value = [value] if name in _LENGTHS and type(value) is int else value
+        return None if value is None else msgspec.convert(value, kind, strict=False)
+    except (msgspec.MsgspecError, RecursionError):
+        raise BadRecordError(f"`{name}` is not a list of whole numbers") from None
+
+
+def trained_row(record: Mapping[str, Any], source: RowSource | None = None) -> TrainedRow:
+    """Raises `BadRecordError` if the record holds no usable IDs. Its values are lists, and not tensors."""
+    column = next((name for name in ID_COLUMNS if record.get(name) is not None), None)
+    if column is None:
+        raise BadRecordError("no `input_ids`")
+    ids: list[int] = _column(record, column, StoredIds)
+    labels: list[int] | None = _column(record, "labels", StoredIds)
+    read = {name: _column(record, name, list[int | bool]) for name in _PER_TOKEN}
+    misfits = {name: len(each) for name, each in read.items() if each is not None and len(each) != len(ids)}
+    given = {name: each for name, each in read.items() if each and name not in misfits}
+    if shifted := given.get("shift_labels"):  # transformers takes these in place of `labels`.
+        labels = [IGNORED_LABEL, *shifted[:-1]]
+    masks = [given[name] for name in _MASKS if name in given]
+    if labels is not None:  # They overrule masks, as in the trainers.
+        trained = spans_of(map(IGNORED_LABEL.__ne__, labels[: len(ids)]))
+    else:
+        trained = spans_of(map(all, zip(*masks, strict=True)) if masks else [True] * len(ids))
+    start, stop = _unpadded(record, given.get("attention_mask"), len(ids))
+    lengths = _column(record, "seq_lengths", list[Position]) or _lengths(given, start, stop)
+    if sum(lengths) > stop - start:
+        misfits["seq_lengths"] = sum(lengths)
+    is_in_step = labels is None or (
+        len(labels) == len(ids) and all(labels[first:last] == ids[first:last] for first, last in trained)
+    )
+    has_loss_column = labels is not None or bool(masks)
+    return TrainedRow(
+        ids[start:stop],
+        spans_within(trained, start, stop),
+        source if len(lengths) < 2 else None,
+        lengths,
+        None if is_in_step or labels is None else labels[start:stop] + labels[len(ids) :],
+        ids[stop] if stop < len(ids) else None,
+        has_loss_column and bool(trained) and (trained[0][0] < start or trained[-1][1] > stop),
+        record.get(_SAMPLED_MASK) is not None,
+        misfits=misfits,
+        continued=record.get(CONTINUED) is True or bool(shifted and shifted[-1] != IGNORED_LABEL),
+    )
+
+
+def _unpadded(record: Mapping[str, Any], attention: list[int] | None, count: int) -> Span:
+    if attention is not None:
+        attended = bytes(map(bool, attention))
+        return max(attended.find(1), 0), attended.rfind(1) + 1
+    lengths = next(filter(None, (_column(record, name, list[Position]) for name in _LENGTHS)), [count])
+    return 0, min(lengths[0], count)
+
+
+def _lengths(columns: Mapping[str, list[int]], start: int, stop: int) -> list[int]:
+    if positions := columns.get("position_ids"):
+        restarts = [at for at, position in enumerate(positions[start:stop]) if position == 0 and at]
+        return [last - first for first, last in pairwise([0, *restarts, stop - start])] if restarts else []
+    attention = columns.get("attention_mask", [1])
+    if max(attention) > 1:  # LLaMA-Factory and axolotl number the documents in this mask.
+        return [len(list(run)) for _, run in groupby(attention[start:stop])]
+    return []
+
+
+def _source(
+    record: dict[str, Any], file: Source, field: str | None
+) -> tuple[RowSource | None, Sequence[str]]:
+    """Returns the source that TRL would have used, or the one in `field`, with the columns that hold it."""
+    prompt, completion = record.get("prompt"), record.get("completion")
+    columns: Sequence[str]
+    if field is None and isinstance(prompt, str) and isinstance(completion, str):
+        return RowSource(prompt=prompt, text=completion), ("prompt", "completion")
+    if field is None and isinstance(prompt, list) and isinstance(completion, list):
+        value, columns = prompt + completion, ("prompt", "completion")
+    elif name := next(filter(record.get, [field] if field else [*_CHAT_COLUMNS, "text"]), None):
+        value, columns = record[name], (name,)
+    else:
+        return None, ()
+    if isinstance(value, str) and columns[0] not in _CHAT_COLUMNS:
+        return RowSource(text=value), columns
+    try:
+        chat = conversation_beside(file, value, record)
+    except BadRecordError:
+        file.note(f"some rows have no conversation in {file.cite(columns[0])}, and are judged by their IDs.")
+        return None, ()
+    return RowSource(chat.messages, chat.tools, chat.template_kwargs), (*columns, *_CHAT_SETTINGS)
+
+
+_START, _END, _CONTENT = "start", "end", "zq{}jx"
+_PROBES = [
+    roles.split()
+    for roles in (
+        "user assistant user assistant",
+        "system user assistant",
+        "user assistant tool tool assistant",
+        "user user assistant assistant user assistant",
+    )
+]
+_LONGEST_OPENING, _DATED_BYTES = 6, 4096
+_DATE_FIELDS = {"Y": r"\d{4}", "B": "[A-Za-z]+", "b": "[A-Za-z]+", "A": "[A-Za-z]+", "a": "[A-Za-z]+"}
+
+
+def _any_of(texts: Iterable[bytes]) -> re.Pattern[bytes]:
+    return re.compile(b"|".join(map(re.escape, sorted(filter(None, texts), key=len)[::-1])) or b"(?!)")
+
+
+@dataclass(frozen=True)
+class Marks:
+    """What a chat template writes around the turns' contents."""
+
+    between: dict[tuple[str, str], bytes]
+    """The text from the content of one role to that of the next."""
+    tokens: frozenset[int]
+    """The special tokens that end any content."""
+    following: dict[str, re.Pattern[bytes]]
+    """For each role, matches the mark that follows its content, in a group named after the next role."""
+    first_turn: re.Pattern[bytes]
+    """Finds a turn in a row that does not start as a chat does."""
+    header: bytes
+    """The generation prompt."""
+    openings: list[list[int]]
+    """The IDs with which a conversation starts."""
+    opens_like_a_turn: bool
+    ending: list[int]
+    """The IDs after the last answer's text."""
+
+
+class Conventions:
+    """What a model's served prompts look like."""
+
+    def __init__(self, inspected: InspectedModel) -> None:
+        facts, pipeline = inspected.facts, inspected.pipeline
+        if pipeline is None:
+            raise NotRunError("trained rows can be read only with a tokenizer that is built on `tokenizers`")
+        self.inspected, self.pipeline, self.spelling = inspected, pipeline, Spelling(pipeline)
+        self.bos, self.pad = facts.role_id("bos"), facts.role_id("pad")
+        self.stops = frozenset(inspected.stops().ids)
+        self.added = frozenset(token.id for token in facts.added_tokens) | self.stops
+        self.special = frozenset(token.id for token in facts.special_tokens) | self.stops
+        self.added_text = _any_of(map(self.spelling.__getitem__, self.added))
+        self.stop_text = _any_of(map(self.spelling.__getitem__, self.stops))
+        self.serves_chats = bool(facts.chat_templates) and inspected.use.served_as != "completions"
+        self.date_formats = re.findall(
+            r"""strftime_now\(\s*["']([^"']+)""", "".join(facts.chat_templates.values())
+        )
+        stop = self.spelling.text_of(sorted(self.stops)[:1])
+        first, later = inspected.side.encode([" a", f"{stop} a"], True)
+        self.completion_bos = self.leading_bos(first)
+        self._adds_space = [b"  a" in self.spelling.of(ids) for ids in (first, later)]
+        self.chat = self._marks(FROZEN_DATE, False) if facts.chat_templates else None
+        self.openings = [
+            *filter(None, [first[: self.completion_bos]]),
+            *(self.chat.openings if self.chat else ()),
+        ]
+        self.first_tokens = frozenset(opening[0] for opening in self.openings)
+
+    def leading_bos(self, ids: list[int]) -> int:
+        return next((at for at, token in enumerate(ids) if token != self.bos), len(ids))
+
+    def is_blank(self, token: int) -> bool:
+        return token >= 0 and not self.spelling[token].strip()
+
+    def last_token(self, ids: list[int]) -> int | None:
+        return next((token for token in reversed(ids) if not self.is_blank(token)), None)
+
+    def opens(self, ids: list[int], at: int = 0) -> bool:
+        return any(ids[at : at + len(opening)] == opening for opening in self.openings)
+
+    def typed(self, text: bytes, is_start: bool = False) -> str:
+        """Returns the text that was encoded, without the spaces that SentencePiece added to it."""
+        if self._adds_space[1]:
+            text = re.sub(b"(%b) " % self.added_text.pattern, rb"\1", text)
+        return (text.removeprefix(b" ") if is_start and self._adds_space[0] else text).decode(errors="ignore")
+
+    def date_in(self, text: bytes) -> str:
+        """Returns the day on which a prompt was rendered, if the template prints it."""
+        for each in self.date_formats:
+            pattern = re.sub("%(.)", lambda field: _DATE_FIELDS.get(field[1], r"\d\d"), re.escape(each))
+            for found in re.findall(pattern, text[:_DATED_BYTES].decode(errors="ignore")):
+                with suppress(ValueError, re.error):
+                    return datetime.strptime(found, each).date().isoformat()
+        return FROZEN_DATE
+
+    def read_chat(self, ids: list[int]) -> Chat | None:
+        """Reads turns for as long as the template's marks follow each other. Returns None if none does."""
+        if self.chat is None:
+            return None
+        text = self.spelling.of(ids[self.leading_bos(ids) :])
+        date = self.date_in(text)
+        for thinking_off in (False, True):
+            marks = self._marks(date, thinking_off)
+            if marks and (found := marks.following[_START].match(text)) and found.lastgroup:
+                break
+        else:
+            marks, thinking_off, found = self.chat, False, self.chat.first_turn.search(text)
+        if not (ids[0] in self.first_tokens or marks.first_turn.search(text)):
+            return None
+        if found is None:
+            is_cut_early = text and marks.between[_START, "user"].startswith(text)
+            return Chat([{"role": "user", "content": "?"}], False, date=date) if is_cut_early else None
+        turns: list[tuple[str, bytes]] = [("user", b"")] if found.lastgroup == "assistant" else []
+        while found and (role := found.lastgroup):
+            start, found = found.end(), marks.following[role].search(text, found.end())
+            turns.append((role, text[start : found.start()] if found else text[start:] + b"?"))
+        # A row that was cut gets a stand-in for the rest of its last turn, or for the next turn.
+        rest, last = text[found.start() :] if found else b"", turns[-1][0]
+        if not self.spelling.of(marks.ending).startswith(rest):
+            cut = (
+                pair[1] for pair, mark in marks.between.items() if pair[0] == last and mark.startswith(rest)
+            )
+            turns += [(role, b"?") for role in cut][:1]
+        messages = [{"role": role, "content": self.typed(content)} for role, content in turns]
+        return Chat(messages, False, False, None, {"enable_thinking": False} if thinking_off else {}, date)
+
+    @once
+    def _marks(self, date: str, thinking_off: bool) -> Marks | None:
+        """Returns None where the template's turns are not marked clearly enough to be read back."""
+
+        def render(roles: list[str], is_prompt: bool = False) -> list[int]:
+            turns = [{"role": role, "content": _CONTENT.format(at)} for at, role in enumerate(roles)]
+            chat = Chat(
+                turns, is_prompt, False, None, {"enable_thinking": False} if thinking_off else {}, date
+            )
+            return (self.inspected.side.ask(chat).ids if self.inspected.side.can(chat) else None) or []
+
+        between, rendered = dict[tuple[str, str], bytes](), list(map(render, _PROBES))
+        for roles, ids in zip(_PROBES, rendered, strict=True):
+            parts = re.split(
+                _CONTENT.format(r"(\d)").encode(), self.spelling.of(ids[self.leading_bos(ids) :])
+            )
+            is_in_order = list(map(int, parts[1::2])) == list(range(len(roles)))
+            if is_in_order and all(map(bytes.strip, parts[2:-1:2])):
+                between = (
+                    dict(reversed([*zip(pairwise([_START, *roles, _END]), parts[::2], strict=True)]))
+                    | between
+                )
+            elif not between:
+                return None
+        plain, ending = rendered[0], between.pop(("assistant", _END))
+        offsets, first = self.spelling.offsets(plain), between[_START, "user"]
+        tokens = self.special.intersection([*plain, *rendered[1], *self.stops, self.bos, self.pad])
+        special = _any_of(map(self.spelling.__getitem__, tokens))
+
+        def loosely(role: str, mark: bytes) -> bytes:
+            """Matches other whitespace too, so that a trainer's own version of a mark is still found."""
+            words = rb"\s*".join(map(re.escape, special.sub(rb" \g<0> ", mark).split()))
+            before, after = mark[: len(mark) - len(mark.lstrip())], mark[len(mark.rstrip()) :]
+            return b"(?P<%b>(?:%b)?%b(?:%b)?)" % (role.encode(), before, words, after)
+
+        def following(role: str) -> re.Pattern[bytes]:
+            marks = sorted(between.items(), key=lambda each: -len(each[1]))
+            found = [loosely(later, mark) for (earlier, later), mark in marks if earlier == role]
+            return re.compile(b"|".join(found if role == _START else [*found, special.pattern]))
+
+        later_turn = between["assistant", "user"].removeprefix(ending)
+        turn_marks = loosely("user", later_turn), loosely("assistant", between["user", "assistant"])
+        sizes = range(1, _LONGEST_OPENING)
+        later = {tuple(plain[at : at + size]) for size in sizes for at in range(1, len(plain))}
+        openings = [
+            next((ids[:size] for size in sizes if tuple(ids[:size]) not in later), []) for ids in rendered[:2]
+        ]
+        through_first_mark = offsets[self.leading_bos(plain)] + len(first.rstrip())
+        return Marks(
+            dict(sorted(between.items(), key=lambda each: each[0][1] not in ("user", "assistant"))),
+            tokens,
+            {role: following(role) for role, _ in between},
+            re.compile(b"|".join(turn_marks if later_turn.strip() else turn_marks[1:])),
+            self.spelling.of(render(["user"], True)).removeprefix(self.spelling.of(render(["user"]))),
+            [*filter(None, [openings[0] or plain[: bisect_left(offsets, through_first_mark)], openings[1]])],
+            not openings[0],
+            plain[bisect_left(offsets, offsets[-1] - len(ending)) :],
+        )
+
+
+@once
+def conventions_of(inspected: InspectedModel) -> Conventions:
+    return Conventions(inspected)

@@ -1,0 +1,40 @@
+"""A trained document fits into the context with which the model is served.
+
+Why it matters: the server refuses a request that is as long as those that the model was trained for.
+
+Example: conversations of 8,000 tokens are trained, and the model is served with `--max-model-len 4096`.
+
+Fix: raise `--context`, or split the document.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from parity.cases.trained_row import TrainedRow
+from parity.causes import Cause
+from parity.compare.inspected import InspectedModel
+from parity.compare.verdicts import Verdict, Violation
+from parity.inputs.trained import Document, documents_in
+from parity.rules.rule import Rule
+from parity.severity import Seen
+
+
+def _judge(inspected: InspectedModel, given: Document | TrainedRow) -> Iterator[Verdict]:
+    for document in documents_in(inspected, given):
+        edges, room = (0, *document.seams, len(document.row.ids)), inspected.use.context
+        tokens = max(stop - start for start, stop in pairwise(edges))
+        if tokens > room and not document.is_frame:
+            values = {"tokens": tokens, "room": room}
+            summary = "a trained document is longer than the context"
+            yield Violation(summary, "too-long", values=values, case=document.row)
+
+
+RULE = Rule(
+    "trained-length",
+    Cause.INPUT_HANDLING,
+    "length",
+    "Raise --context, or split the document.",
+    _judge,
+    takes=(Document, TrainedRow),
+    seen=Seen.DOES_NOT_FIT,
+)

@@ -1,0 +1,37 @@
+"""Each trained span of a row covers a whole answer with its stop token.
+
+Why it matters: a model learns only the tokens that the loss covers. If the stop token is masked or cut off,
+it does not learn to stop. A span may also cover the whole text before the answer, and may skip whole turns
+or a whole reasoning block.
+
+Example: the pad token is EOS, and the collator masks every pad token, so no EOS is ever trained.
+
+Fix: make the labels from the final IDs, and train each answer from its first token to its stop token.
+"""
+
+from collections.abc import Iterator
+
+from parity.cases.trained_row import TrainedRow
+from parity.causes import Cause
+from parity.compare.inspected import InspectedModel
+from parity.compare.verdicts import Verdict
+from parity.inputs.trained import Document, documents_in
+from parity.inputs.trained.causes import OF_MASK
+from parity.rules.rule import Rule
+from parity.severity import Seen
+
+
+def _judge(inspected: InspectedModel, given: Document | TrainedRow) -> Iterator[Verdict]:
+    for document in documents_in(inspected, given):
+        yield from document.violations(OF_MASK)
+
+
+RULE = Rule(
+    "trained-mask",
+    Cause.LOSS_MASK,
+    "labels",
+    Cause.LOSS_MASK.fix,
+    _judge,
+    takes=(Document, TrainedRow),
+    seen=Seen.WRONG_TRAINED_ROW,
+)
