@@ -50,6 +50,7 @@ class _ModelOptions(TypedDict, total=False):
     max_sequences: int
     profile: StrPath
     context: int
+    served_as: Literal["chat", "completions"]
     route: Literal["ids", "prefill", "text"]
     field: str
     format: str

@@ -10,9 +10,15 @@ from msgspec.structs import replace
 from parity.backends import Pool
 from parity.callback.job import JOB, MODEL, ROWS, Job
 from parity.cases import Chat, Mask
+from parity.cases.trained_row import TrainedRow
 from parity.compare.changes.harmless import why_harmless
+from parity.compare.verdicts import Verdict, Violation
 from parity.data import ReadOptions
+from parity.data.chunks import CHUNK_BYTES
+from parity.data.datasets import read_all
+from parity.engine.judging import verdicts_on
 from parity.errors import ParityError
+from parity.inputs.trained import KIND
 from parity.models.editing import ABSENT, FolderEdit
 from parity.models.pipeline import as_written
 from parity.redaction import private, set_redacting
@@ -21,9 +27,7 @@ from parity.run.baseline.recording import REPLACED_TEMPLATES, record, trained_li
 from parity.run.baseline.snapshot_file import Answered, Described, Line, Part, Snapshot, write_snapshot
 from parity.run.outcome import Outcome
 from parity.run.session import Session
-from parity.run.trained import TrainedRows, judgements_of
 from parity.storage import digest
-from parity.trained.reading import read_trained
 
 _SET_BY_EACH_CALL = ("truncation", "padding")
 
@@ -43,21 +47,23 @@ def record_job(folder: Path, pool: Pool, suites: list[str] | None = None) -> Non
         if not (isinstance(line, Part) and line.as_written)
     ]
     if (folder / ROWS).stat().st_size:
-        lines += trained_lines(
-            served, "trained:batches", _rows(served, folder / ROWS, job.trainer), job.redact
-        )
+        rows = _rows(served, folder / ROWS)
+        places = [f"the batches of {job.trainer}, row {number}" for number in range(1, len(rows) + 1)]
+        lines += trained_lines(served, "trained:batches", rows, places, job.redact)
     write_snapshot(Snapshot(replace(recorded.header, model=job.model), lines), Path(job.snapshot))
 
 
-def _rows(session: Session, path: Path, trainer: str) -> TrainedRows:
-    read = read_trained([str(path)], ReadOptions())
+def _rows(session: Session, path: Path) -> list[TrainedRow]:
+    read = read_all(KIND.open([str(path)], ReadOptions(), CHUNK_BYTES))
     if read.bad_lines.count:
         raise ParityError(f"a row of the batches cannot be recorded: {read.bad_lines.first[0].problem}")
-    places = [f"the batches of {trainer}, row {number}" for number in range(1, len(read.items) + 1)]
     # Nobody named these columns as the source. A script may have put them into a prompt of its own.
-    judged = zip(read.items, judgements_of(session, read.items), strict=True)
-    rows = [replace(row, source=None) if "other-text" in each.faults else row for row, each in judged]
-    return TrainedRows(trainer, rows, places)
+    judged = zip(read.items, verdicts_on(session.inspected_for("trained"), KIND, read.items), strict=True)
+    return [replace(row, source=None) if any(map(_is_another_text, each)) else row for row, each in judged]
+
+
+def _is_another_text(verdict: Verdict) -> bool:
+    return isinstance(verdict, Violation) and verdict.key == "other-text"
 
 
 def _edited(session: Session, edit: FolderEdit) -> Session:

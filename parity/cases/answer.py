@@ -33,6 +33,14 @@ class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
     def is_refusal(self) -> bool:
         return self.error is not None and not self.fatal
 
+    def without_wording(self) -> object:
+        """Returns what `agrees_with` compares, which no library's choice of words changes."""
+        return self.error is not None or (
+            self.text if self.ids is None else self.ids,
+            self.mask,
+            self.message,
+        )
+
     def agrees_with(self, other: "Answer") -> bool:
         """Tells whether two answers show no difference. Two refusals show none, and no parity either."""
         if self.fatal or other.fatal:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from parity.scan.store import GB, SECTIONS, Entry, Store, size_limit
+from parity.engine.store import GB, SECTIONS, Entry, Store, size_limit
 from parity.storage import cache_folder
 from parity.text import visible
 

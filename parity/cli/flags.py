@@ -105,6 +105,11 @@ data_flags = group(
     click.option(
         "--trained", metavar="FILE", multiple=True, help="Rows as your trainer prepared them, with input_ids."
     ),
+    click.option(
+        "--served-as",
+        type=click.Choice(["chat", "completions"]),
+        help="What clients send, and so what trained rows must look like.  [default: chat, with a template]",
+    ),
     table_flags,
     field_flag,
     reading_flags,

@@ -14,14 +14,14 @@ from parity.cli.scan import work_flags
 from parity.errors import InputError
 from parity.records import build_frames, generation_prompts
 from parity.records.frames import FRAMES_VERSION
+from parity.run.rows.streaming import ScanOptions
 from parity.run.session import Session
-from parity.scan.scanner import ScanOptions
 from parity.storage import check_writable, write_atomically
 from parity.text import plural
 
 
 def _write_parquet(session: Session, output: Path, flags: shared.Flags) -> None:
-    from parity.scan.frames import write_frames
+    from parity.run.rows.frames import write_frames
 
     with progress_bar() as progress:
         options = ScanOptions(flags["workers"], cache=not flags["no_cache"], progress=progress, say=say)

@@ -12,8 +12,8 @@ from parity.data.discovery import KINDS, Kind
 from parity.errors import InputError
 from parity.run import Runner
 from parity.run.options import TABLE_KEYS
-from parity.scan.cells import scan_report
-from parity.scan.scanner import ScanOptions
+from parity.run.rows.streaming import ScanOptions
+from parity.run.scan import scan_report
 
 work_flags = shared.group(
     click.option(
@@ -60,7 +60,7 @@ def scan(model: str, files: tuple[str, ...], read_as: str | None, **flags: Any) 
     FILE is a file, a folder or a glob, or - for stdin. An interrupted scan resumes when it is run again.
     """
     if flags["ray"] is not None:
-        from parity.scan.cluster import check_address
+        from parity.engine.cluster import check_address
 
         check_address(flags["ray"])
     kind = _name_the_data(files, read_as, flags)

@@ -5,11 +5,13 @@ from typing import Literal
 
 import msgspec
 
-from parity.backends import Side
+from parity.backends import Loaded, Side
 from parity.cases import Decode, Encode
+from parity.errors import InputError
 from parity.memo import once
 from parity.models import Facts, Model, Profile
 from parity.models.declared import as_ids
+from parity.models.files import RESTORE
 from parity.models.pipeline import Pipeline
 from parity.models.stopping import StopIds, stop_ids
 from parity.records.frames import NO_LIMIT
@@ -55,3 +57,11 @@ class InspectedModel:
 
     def piece(self, token_id: int) -> str:
         return (self.pipeline.pieces if self.pipeline else {}).get(token_id, f"#{token_id}")
+
+
+def inspect_model(side: Loaded) -> InspectedModel:
+    if side.refusal is not None:
+        raise InputError(f"transformers cannot load {side.model.name}: {side.refusal}. {RESTORE}")
+    facts = side.facts()
+    assert facts is not None
+    return InspectedModel(side, side.model, facts, side.pipeline())

@@ -41,7 +41,10 @@ def expected_answers(reference: Side, cases: Sequence[Case]) -> list[Answer]:
 
 def kind_of_difference(expected: Answer, actual: Answer) -> str:
     """Returns a key that is the same for rows with the same mismatch, which are then diagnosed once."""
-    left, right = expected.ids, actual.ids
+    left, right = (
+        list(map(ord, each.text)) if each.ids is None and each.text is not None else each.ids
+        for each in (expected, actual)
+    )
     if left is None or right is None:
         kind: object = (expected.error, actual.error, actual.fatal)
     else:

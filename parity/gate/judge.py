@@ -25,7 +25,7 @@ from parity.report.summary import baseline_text, not_run_text
 _DEFAULT_REQUIRED = (TRANSFORMERS, *DEFAULT_BACKENDS)
 NOT_BACKENDS = ("baseline", "trained", "gpu")
 _NO_TRAINED_ROWS = (
-    "trained rows are required, and the check judged none. "
+    "trained rows are required, and the check compared none. "
     "Check --against the snapshot that parity.ParityCallback() wrote, or with --trained"
 )
 
@@ -105,7 +105,7 @@ def judge(
         )
     elif "baseline" in required and compared.baseline and compared.baseline.is_itself:
         reasons.append(Reason("a baseline is required, and the folder was only compared with itself"))
-    if "trained" in required and not any(each.rows for entry in entries for each in entry.trained):
+    if "trained" in required and not any(entry.compared("trained") for entry in entries):
         reasons.append(Reason(_NO_TRAINED_ROWS))
     if unchecked and GGUF in kinds:
         reasons.append(Reason(unchecked, True))
@@ -252,7 +252,7 @@ def _lapse_since(waiver: Waiver, finding_ids: Sequence[str], policy: Policy) -> 
 def _shortfalls(report: Report, model: ModelReport, backend: str, policy: Policy) -> Iterator[Reason]:
     cells = [cell for cell in model.cells if backend in (cell.backend, kind_of(cell.backend))]
     ran = [cell for cell in cells if cell.status != "not-run"]
-    if not any(cell.cases for cell in ran):
+    if not any(cell.counts.compared for cell in ran):
         yield Reason(f"the required backend {backend} did not run", True)
         return
     traits = _traits(model, backend)
@@ -291,6 +291,6 @@ def _no_gpu_run(model: ModelReport) -> str | None:
     ran = {
         cell.suite
         for cell in model.cells
-        if cell.backend == ENGINE and cell.status != "not-run" and cell.cases
+        if cell.backend == ENGINE and cell.status != "not-run" and cell.counts.compared
     }
     return None if ran >= {f"smoke:{mode}" for mode in MODES} else "this one did not cover all three modes"

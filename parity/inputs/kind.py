@@ -43,3 +43,5 @@ class DataKind:
     """How many rows before and after a row may be needed to judge it."""
     with_file_in_view: Callable[[Violation, Mapping[str, int]], Violation] = lambda violation, _: violation
     """Names a violation's cause better, given the figures of the whole file. It cannot excuse it."""
+    holds_ids: bool = True
+    """Its rows have IDs of their own, so a row counts as compared only if a rule says that it agrees."""

@@ -22,6 +22,7 @@ from parity.report.finding_text import finding_block, headline, labelled, witnes
 from parity.report.redact import without_witness
 from parity.run import Runner, RunOptions, Target, read_suite_file
 from parity.run.assemble import NOTHING_APPLIES
+from parity.run.check import read_own_data
 from parity.run.model_run import ModelRun
 from parity.run.own_case import judge_case
 from parity.run.replay import Choices, replay
@@ -106,7 +107,7 @@ class Service:
         self._models[run.name] = run
         try:
             with suppress(ModelUnavailableError):  # Its tests say so, and may be optional.
-                run.session.read_own_data()
+                read_own_data(run.session)
             return {"model": run.name, "cells": list(run.plan())}
         except InputError:
             self.runner.discard(run)

@@ -45,10 +45,14 @@ class Layout:
 
     @property
     def schema(self) -> str:
-        return ",".join(f'"{column}":<unk>' for column in self.columns)
+        return schema_of(self.columns)
 
     def place(self, record: int) -> str:
         return self.row_place(self.rows[record])
+
+
+def schema_of(columns: list[str]) -> str:
+    return ",".join(f'"{column}":<unk>' for column in columns)
 
 
 def arrange(table: "DataFrame", options: TableOptions, name: str, place: Place | None = None) -> Layout:

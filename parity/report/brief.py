@@ -1,11 +1,12 @@
 """What a short view says of warnings, and of what a pass does and does not prove."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from parity.backends.table import ENGINE
 from parity.cases.suites import BASELINE
 from parity.report.finding import Finding
 from parity.report.finding_text import headline
-from parity.report.schema import ModelReport, Report
+from parity.report.schema import Cell, ModelReport, Report
 from parity.text import plural, visible
 
 _FOLDED = {
@@ -36,36 +37,48 @@ def warning_lines(warnings: Sequence[Finding]) -> list[str]:
 
 
 def what_was_proven(report: Report, model: ModelReport) -> list[tuple[str, str]]:
-    compared = [cell for cell in model.cells if cell.backend != model.reference and cell.cases]
-    backends = ", ".join(dict.fromkeys(cell.backend for cell in compared))
-    cases = plural(sum(cell.cases for cell in compared), "case")
+    """Each claim states the count that is behind it, and one with none is listed as not proven."""
+
+    def agreed(cells: Iterable[Cell]) -> int:
+        return sum(cell.counts.agreed for cell in cells)
+
+    def rows(data: str) -> int:
+        return agreed(cell for cell in model.cells if cell.data == data and cell.backend == model.reference)
+
+    compared = [cell for cell in model.cells if cell.backend != model.reference and cell.counts.agreed]
+    backends, baseline = ", ".join(dict.fromkeys(cell.backend for cell in compared)), model.baseline
+    kept = agreed(cell for cell in model.cells if cell.suite == BASELINE and cell.backend == model.reference)
+    kept = kept if baseline and not baseline.is_itself else 0
+    pins = baseline and baseline.answers_only
+    on_engine = agreed(cell for cell in model.cells if cell.backend == ENGINE) if model.hardware else 0
+    claims = [
+        (f"{backends} and {model.reference} agree on", agreed(compared), "input"),
+        (
+            "it gives the answers that its snapshot pins, on"
+            if pins
+            else "it tokenizes as its baseline does, on",
+            kept,
+            "input",
+        ),
+        ("the IDs and the loss mask are what serving calls for, in", rows("trained"), "trained row"),
+        ("the logged IDs are those of training, in", rows("requests"), "request"),
+        ("each prompt continues the turn before, in", rows("rollouts"), "row"),
+        (f"a real engine on {model.hardware and model.hardware.device} agrees on", on_engine, "input"),
+    ]
+    invariants = agreed(cell for cell in model.cells if cell.backend == model.reference)
+    proven = [f"{claim} {plural(count, noun)}" for claim, count, noun in claims if count]
+    proven = proven or [f"the rules hold on {plural(invariants, 'input')}"] * bool(invariants)
     accepted = [each for each in report.findings_of(model.name) if each.waiver]
     but = f", but for the {plural(len(accepted), 'finding')} that you accepted" if accepted else ""
-    has_baseline = (
-        model.baseline
-        and not model.baseline.is_itself
-        and any(each.suite == BASELINE for each in model.cells)
-    )
-    has_trained_rows = any(each.rows for each in model.trained)
-    proven = {
-        f"{backends} and {model.reference} agree on {cases}, with no error": compared,
-        "it tokenizes as its baseline does": has_baseline
-        and model.baseline
-        and not model.baseline.answers_only,
-        "it gives the answers that its snapshot pins": has_baseline
-        and model.baseline
-        and model.baseline.answers_only,
-        "the rows that were trained on are what it would serve": has_trained_rows,
-        f"a real engine agrees, on {model.hardware and model.hardware.device}": model.hardware,
-    }
     serves = any(each.mode or each.live_clock for each in model.backends)
     unproven = {
-        "that training used this tokenizer (--against or --base)": not has_baseline,
-        "the IDs that the trainer fed the model (--trained, or ParityCallback)": not has_trained_rows,
+        "that training used this tokenizer (--against or --base)": not kept,
+        "the IDs that the trainer fed the model (--trained, or ParityCallback)": not rows("trained"),
         "how a server reads it (--backend vllm)": not serves,
         "the flags that you serve with, if any (--serve-args)": serves and not model.serve_args,
     }
-    rows = [("proven", "; ".join(each for each, holds in proven.items() if holds) or "the invariants hold")]
-    rows = [(label, text + but) for label, text in rows]
-    rows.append(("not proven", "; ".join(each for each, holds in unproven.items() if holds)))
-    return [(label, visible(text)) for label, text in rows if text]
+    lines = [
+        ("proven", proven and "; ".join(proven) + but),
+        ("not proven", "; ".join(each for each, holds in unproven.items() if holds)),
+    ]
+    return [(label, visible(text)) for label, text in lines if text]

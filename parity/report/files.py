@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from parity.errors import InputError
+from parity.report.migration import with_counts
 from parity.report.schema import SCHEMA_VERSION, Report, verdict_of
 from parity.storage import check_version, is_stream, nested_too_deep, pretty_json, read_json, write_atomically
 
@@ -42,7 +43,7 @@ def read_report(path: Path) -> Report:
     if nested_too_deep(document):
         raise InputError(f"{path} is nested too deep to be a report. {_RERUN}")
     try:
-        report = msgspec.convert(document, Report)
+        report = with_counts(msgspec.convert(document, Report))
     except (msgspec.ValidationError, UnicodeError) as error:
         raise InputError(f"{path} is not a whole report: {error}. {_RERUN}") from None
     if problem := _contradiction(report):
@@ -61,6 +62,8 @@ def _contradiction(report: Report) -> str | None:
         answered = {backend.name for backend in model.backends}
         for cell in model.cells:
             where = f"{cell.suite} on {cell.backend}"
+            if not cell.counts.adds_up:
+                return f"the counts of {where} do not add up"
             if cell.status == "fail" and not any(
                 each.blocks and cell.suite in each.suites for each in findings
             ):

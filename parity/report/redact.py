@@ -13,7 +13,7 @@ from parity.backends.serve_args import ServeFlags
 from parity.cases.suites import Coverage
 from parity.cases.witness import SideResult, Witness
 from parity.compare.changes.listing import Change
-from parity.logs.tally import Break
+from parity.counting import Counts
 from parity.report import schema
 from parity.report.finding import Finding, Waiver
 from parity.turns.bridges import Bridge
@@ -25,18 +25,18 @@ SHOWN_FIELDS: dict[type, str] = {
         "timings"
     ),
     schema.ModelReport: (
-        "name verdict hub_id revision files profile depth tokenizer_mode baseline reference "
+        "name verdict hub_id revision files profile depth served_as tokenizer_mode baseline reference "
         "backends cells coverage differences hardware scan required required_suites required_operations "
         "notes trained logs places bridges changes folder_kind serve_args template_kwargs ggufs"
     ),
-    schema.Cell: "suite backend status operations note",
+    schema.Cell: "suite backend status operations note counts data",
     schema.NotRun: "model backend suites reason",
     schema.Baseline: "kind name files revision",
     schema.Difference: "reader part outcome detail",
     schema.ScanSummary: "source data lengths special_texts places",
     schema.TrainedSummary: "name",
     schema.LogSummary: "name kind breaks",
-    Break: "place cause reason",
+    schema.Break: "place cause reason",
     schema.SpecialText: "text first",
     schema.LengthBin: "",
     Finding: (
@@ -49,6 +49,7 @@ SHOWN_WHOLE = (
     BackendInfo,
     Bridge,
     Change,
+    Counts,
     Coverage,
     schema.Environment,
     schema.Hardware,

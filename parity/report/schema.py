@@ -15,7 +15,7 @@ from parity.backends.serve_args import ServeFlags
 from parity.backends.table import TRANSFORMERS
 from parity.cases.suites import Coverage
 from parity.compare.changes.listing import Change
-from parity.logs.tally import Break
+from parity.counting import Counts
 from parity.report.finding import Finding, Waiver
 from parity.turns.bridges import Bridge
 
@@ -49,6 +49,16 @@ class Cell(msgspec.Struct, frozen=True, omit_defaults=True):
     note: str | None = None
     refused: int = 0
     """The cases that either side refused. They are not among `cases`."""
+    counts: Counts = Counts()
+    """What became of each input: of each row of the user's data, and otherwise of each case."""
+    data: str | None = None
+    """The kind of the user's data that it read, such as `chats` or `trained`."""
+
+    @property
+    def is_complete(self) -> bool:
+        if self.status == "not-applicable":
+            return True
+        return self.status != "not-run" and (self.data is None or self.counts.covers_its_file)
 
 
 class NotRun(msgspec.Struct, frozen=True):
@@ -148,6 +158,16 @@ class TrainedSummary(msgspec.Struct, frozen=True, kw_only=True):
     trained_tokens: int
 
 
+class Break(msgspec.Struct, frozen=True):
+    place: str
+    turn: int
+    """The turn whose prompt breaks the rule, counted from 1."""
+    position: int
+    """How many IDs of the history it keeps."""
+    cause: str
+    reason: str
+
+
 class LogSummary(msgspec.Struct, frozen=True, kw_only=True):
     """One file of logged requests or of rollouts, as far as it was judged."""
 
@@ -185,6 +205,8 @@ class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
     profile: str | None = None
     seed: int = 0
     depth: str = "quick"
+    served_as: str | None = None
+    """What the user said that clients send: `chat` or `completions`."""
     tokenizer_mode: str = "auto"
     serve_args: ServeFlags | None = None
     """The flags of `vllm serve` that a backend was started with."""
@@ -211,6 +233,11 @@ class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
     required_suites: list[str] | None = None
     required_operations: dict[str, list[str]] = {}
     notes: list[str] = []
+
+    def compared(self, data: str) -> int:
+        """Returns how many rows of one kind of data were compared with what they must be."""
+        own = (cell for cell in self.cells if cell.data == data and cell.backend == self.reference)
+        return sum(cell.counts.compared for cell in own)
 
     @property
     def given_as(self) -> str:
@@ -261,9 +288,5 @@ def verdict_of(findings: Iterable[Finding], not_run: Iterable[NotRun], cells: It
     if any(finding.blocks for finding in findings):
         return "fail"
     cells = list(cells)
-    ran_nothing = not any(cell.cases for cell in cells)
-    return (
-        "incomplete"
-        if ran_nothing or any(not_run) or any(cell.status == "not-run" for cell in cells)
-        else "pass"
-    )
+    is_proof = any(cell.counts.compared for cell in cells) and all(cell.is_complete for cell in cells)
+    return "pass" if is_proof and not any(not_run) else "incomplete"

@@ -22,13 +22,22 @@ def matrix(model: ModelReport) -> tuple[list[str], dict[str, list[Cell | None]]]
 def cell_text(cell: Cell | None) -> str:
     if cell is None:
         return ""
+    counts = cell.counts
     text = {
-        "pass": f"ok {cell.cases:,}",
-        "fail": f"FAIL {cell.differing:,}/{cell.cases + cell.refused:,}",
+        "pass": f"ok {counts.compared:,}",
+        "fail": f"FAIL {counts.differed:,}/{counts.read:,}",
         "not-run": "not run",
         "not-applicable": "n/a",
     }[cell.status]
-    return f"{text}, {cell.refused:,} refused" if cell.refused else text
+    return f"{text}, {counts.uncompared:,} not compared" if counts.uncompared else text
+
+
+def account_text(cell: Cell) -> str:
+    counts = cell.counts
+    parts = [f"{counts.agreed:,} agreed", f"{counts.differed:,} differed"]
+    parts += [f"{count:,} not compared ({reason})" for reason, count in counts.not_compared.items()]
+    parts += [f"{count:,} counted apart ({reason})" for reason, count in counts.apart.items()]
+    return visible(f"{plural(counts.read, 'row')} of {cell.suite}: {', '.join(parts)}")
 
 
 def baseline_text(model: ModelReport) -> str:
@@ -64,6 +73,8 @@ def model_facts(model: ModelReport) -> list[tuple[str, str]]:
                 f"{_share(coverage.merges_fired, coverage.merges_live)} merges that can fire",
             )
         )
+    own = (cell for cell in model.cells if cell.data and cell.backend == model.reference)
+    rows += [("rows", account_text(cell)) for cell in own]
     if model.scan:
         rows += scan_facts(model.scan)
     rows += [("trained", trained_text(each)) for each in model.trained]

@@ -56,7 +56,7 @@ def assemble_report(
     not_run = [*not_run, *(entry for result in results for entry in _not_run(result))]
     models = list(map(_model_report, results))
     cells = [cell for model in models for cell in model.cells]
-    if not not_run and not any(cell.cases for cell in cells):
+    if not not_run and not any(cell.counts.compared for cell in cells):
         not_run.append(NotRun(None, None, [], _NOTHING_RAN))
     unused, expired = leftover_waivers(
         [each for result in results for each in result.policy.waivers], findings
@@ -122,6 +122,7 @@ def _model_report(result: ModelResult) -> ModelReport:
         profile=_first(outcome.profile for outcome in answered),
         seed=target.seed,
         depth=target.depth,
+        served_as=target.served_as,
         tokenizer_mode=flags.tokenizer_mode(target.tokenizer_mode),
         serve_args=used_flags if used_flags.flags else None,
         template_kwargs=target.template_kwargs,
@@ -155,11 +156,11 @@ def _places(result: ModelResult) -> dict[str, list[str]]:
 
 def _cell(key: CellKey, outcome: Outcome, failed: bool) -> Cell:
     operations = {name: count for name, count in sorted(outcome.operations.items()) if count}
-    cell = Cell(*key, "pass", sum(operations.values()), operations, outcome.differing, outcome.frames)
-    cell = replace(cell, refused=outcome.refused)
+    counts = outcome.rows or outcome.cases
+    cell = Cell(*key, "pass", sum(operations.values()), operations, counts.differed, outcome.frames)
+    cell = replace(cell, refused=outcome.refused, counts=counts, data=outcome.data)
     if failed:
-        differing = outcome.differing or sum(each.count for each in outcome.evidence)
-        return replace(cell, status="fail", differing=differing)
+        return replace(cell, status="fail")
     if outcome.not_run is not None:
         return replace(cell, status="not-run")
     if outcome.not_applicable is not None:

@@ -4,12 +4,10 @@ from dataclasses import dataclass, replace
 
 from parity.backends import Loaded, traits_of
 from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS, TURNS, Suite, needs_saved_copy
-from parity.cases.suites.own_data import as_chat
 from parity.compare import Pair
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.settings import STOP_IDS
-from parity.data.discovery import LOG_KINDS
-from parity.errors import NotRunError
+from parity.errors import InputError, NotRunError
 from parity.explain import Comparison
 from parity.models.pipeline import as_written
 from parity.run import audits
@@ -19,14 +17,12 @@ from parity.run.baseline.snapshot import compare_with_snapshot, recorded_cases
 from parity.run.baseline.structure import fingerprint
 from parity.run.baseline.written_files import load_readers, unchosen_reader
 from parity.run.comparing import HELLO, compare_suite, comparison_with
-from parity.run.logs import check_log
 from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
-from parity.run.rows import judge_rows, note_if_uncompared, require_able
-from parity.run.rows_in_memory import audit_rows
+from parity.run.rows.cells import RowsCell, own_rows
+from parity.run.rows.recorded import recorded_rows, recorded_suites
 from parity.run.session import Session
-from parity.run.trained import check_trained, note_if_unasked, own_rows
-from parity.run.turns import play_own_chats, play_probes
+from parity.run.turns import play_probes
 
 _ALONE = "there are no configs and no weights here, so the model's stop IDs were not compared"
 _BASELINE_ALONE = "the baseline has no configs, so its EOS was taken for its only stop ID"
@@ -38,10 +34,8 @@ def plan_check(session: Session) -> list[PlannedCell]:
     for suite in session.suite_names():
         has_reference_cell = suite not in BUILT_IN or BUILT_IN[suite].audits_reference
         for backend in everyone if has_reference_cell else target.under_test:
-            if session.kind_of(suite) == "trained":
-                plan.append(TrainedCell(suite, backend))
-            elif session.kind_of(suite) in LOG_KINDS:
-                plan.append(LogCell(suite, backend))
+            if suite in target.own_suites:
+                plan.append(RowsCell(suite, backend))
             elif suite == TURNS:
                 plan.append(TurnsCell(suite, backend))
             elif traits_of(backend).reads_saved_copy or not needs_saved_copy(suite):
@@ -50,9 +44,19 @@ def plan_check(session: Session) -> list[PlannedCell]:
         plan.append(InvariantsCell(INVARIANTS, target.reference))
     if target.against:
         plan += [BaselineCell(BASELINE, backend) for backend in everyone]
+        plan += [
+            RowsCell(each, backend, recorded_rows) for each in _recorded(session) for backend in everyone
+        ]
     elif target.base or (session.is_available() and session.release().names_a_baseline):
         plan.append(BaselineCell(BASELINE, target.reference))
     return plan + _what_cannot_run(session, plan)
+
+
+def _recorded(session: Session) -> list[str]:
+    try:
+        return recorded_suites(session)
+    except InputError:
+        return []  # The baseline's own cell meets the same error, and reports it.
 
 
 def _what_cannot_run(session: Session, plan: list[PlannedCell]) -> list[PlannedCell]:
@@ -74,11 +78,17 @@ def plan_diff(session: Session) -> list[PlannedCell]:
     return [InvariantsCell(INVARIANTS, reference, only_changes=True), DiffCell(BASELINE, reference)]
 
 
+def read_own_data(session: Session) -> None:
+    """Opens the user's files now, so that a mistyped column is not found only after vLLM has started."""
+    for suite in session.target.own_suites:
+        own_rows(session, suite)
+
+
 def read_inputs(session: Session) -> None:
     """Raises whatever is wrong with the user's input, before any backend has been started."""
     session.release()
     session.base()
-    session.read_own_data()
+    read_own_data(session)
     source.snapshot_of(session)
 
 
@@ -129,19 +139,6 @@ class SuiteCell(_CheckCell):
             compare_suite(comparison, suite, outcome)
         if suite.layout is not None and not outcome.errors:
             audits.audit_table(session.inspected(), side, suite, outcome, session.target.route is not None)
-        if self.suite in session.target.own_suites:
-            dataset = session.dataset(self.suite)
-            outcome.notes += dataset.notes
-            for each in (session.reference(), side) if side.refusal is None else ():
-                require_able(each, session.target.own_suites[self.suite][0])
-            if is_reference:
-                judge_rows(audit_rows(session, self.suite, outcome), outcome)
-                note_if_uncompared(session.target, outcome)
-            if session.kind_of(self.suite) == "chats" and side.refusal is None:
-                chats = [(as_chat(each), dataset.place(at)) for at, each in enumerate(dataset.items)]
-                play_own_chats(session, side, chats, outcome)
-            if not len(dataset.items):
-                raise NotRunError(f"{dataset.name} holds nothing to check")
         if not outcome.was_answered:
             outcome.not_applicable = suite.note or f"{side.name} has none of this suite's operations"
 
@@ -153,24 +150,6 @@ class SuiteCell(_CheckCell):
         saved = session.load(side.name, session.saved_copy(), reference=side is original.reference)
         comparison = replace(original, pair=Pair(original.reference, saved), before_saving=original)
         compare_suite(comparison, session.suite(self.suite), outcome)
-
-
-@dataclass(frozen=True)
-class TrainedCell(_CheckCell):
-    """Holds the rows that a trainer prepared against the prompts that a backend would serve."""
-
-    def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
-        outcome.notes += session.dataset(self.suite).notes
-        check_trained(session, own_rows(session, self.suite), side, outcome)
-        note_if_unasked(side.name, outcome)
-
-
-@dataclass(frozen=True)
-class LogCell(_CheckCell):
-    """Judges logged requests or rollouts, and has a backend answer the logged requests again."""
-
-    def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
-        check_log(session, self.suite, side, outcome)
 
 
 @dataclass(frozen=True)
@@ -215,8 +194,6 @@ class BaselineCell(_CheckCell):
 
     def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
         self._compare_tokenizer(side, session, outcome)
-        for rows in source.recorded_rows(session):
-            check_trained(session, rows, side, outcome)
         if not (outcome.was_answered or outcome.refused or outcome.not_run):
             outcome.not_applicable = f"the snapshot holds no case that {side.name} answers"
 

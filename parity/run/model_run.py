@@ -91,7 +91,8 @@ class ModelRun:
         flags = self.session.serve_flags()
         mode = flags.tokenizer_mode(target.tokenizer_mode)
         repro = make_repro(replace(finding, model=target.model), merged.shown, under_test, mode)
-        write_repro(replace(repro, serve_args=flags, template_kwargs=target.template_kwargs), path)
+        options = {"served_as": target.served_as, "template_kwargs": target.template_kwargs}
+        write_repro(replace(repro, serve_args=flags, **options), path)
         return finding
 
 

@@ -7,6 +7,8 @@ from parity.backends import BackendInfo
 from parity.cases.suites import Coverage
 from parity.compare import Compared, Mismatch
 from parity.compare.changes.listing import Change
+from parity.counting import Counts
+from parity.data.discovery import Kind
 from parity.explain import Evidence
 from parity.report.schema import Baseline, Difference, Hardware, LogSummary, ScanSummary, TrainedSummary
 from parity.turns.bridges import Bridge
@@ -19,6 +21,9 @@ class Outcome:
     refused: int = 0
     """How many more cases either side refused."""
     differing: int = 0
+    data: Kind | None = None
+    rows: Counts | None = None
+    """For the user's data, the account of its rows. Each may have several cases."""
     frames: int = 0
     evidence: list[Evidence] = field(default_factory=list)
     differences: list[Difference] = field(default_factory=list)
@@ -39,6 +44,13 @@ class Outcome:
     trained: list[TrainedSummary] = field(default_factory=list)
     logs: list[LogSummary] = field(default_factory=list)
     bridges: list[Bridge] = field(default_factory=list)
+
+    @property
+    def cases(self) -> Counts:
+        differed = min(self.differing or sum(each.count for each in self.errors), self.operations.total())
+        return Counts.of(self.operations.total() - differed, differed) + Counts.left_out(
+            "a side refuses it", self.refused
+        )
 
     @property
     def errors(self) -> list[Evidence]:

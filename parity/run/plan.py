@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 from parity.run.outcome import Outcome
 from parity.run.session import Session
@@ -16,6 +17,9 @@ class PlannedCell:
 
     suite: str
     backend: str
+
+    needs_every_backend: ClassVar[bool] = False
+    """It waits for the slowest backend to start, so it runs after the cells that do not."""
 
     @property
     def key(self) -> CellKey:

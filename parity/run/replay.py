@@ -1,5 +1,6 @@
 """Replays a repro file here, as far as this machine has its backends and its model."""
 
+import dataclasses
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,28 +17,18 @@ from parity.cases.trained_row import TrainedRow
 from parity.cases.witness import SideResult, Witness
 from parity.compare import Mismatch, Pair
 from parity.compare.changes.settings import changed_settings, settings_since, then_and_now
+from parity.compare.inspected import inspect_model
 from parity.compare.pair import expected_answers
+from parity.compare.verdicts import NotCompared, Violation
+from parity.engine.judging import is_error
 from parity.errors import InputError, ModelUnavailableError, NotRunError
 from parity.explain.witness import make_witness, side_result, violation_witness
-from parity.logs.evidence import fault_of, log_witness
-from parity.logs.judge import LogJudge
 from parity.models.locate import HUB_ID
-from parity.redaction import private
-from parity.rules import RULES, Probe
+from parity.rules import RULES
 from parity.run.environment import this_environment
-from parity.run.logs import log_facts
 from parity.run.repro_file import Repro, ReproSide
-from parity.run.session import Session, inspect_model
+from parity.run.session import Session
 from parity.run.target import Target
-from parity.run.trained import conventions_of
-from parity.run.turns import script_of
-from parity.severity import Seen
-from parity.trained.evidence import trained_witness
-from parity.trained.faults import KINDS
-from parity.trained.judge import Count, judge_rows
-from parity.turns.evidence import turn_witness
-from parity.turns.faults import KINDS as TURN_KINDS
-from parity.turns.play import Player
 
 
 @dataclass(frozen=True)
@@ -104,6 +95,7 @@ class _Replayer:
             model=model,
             tokenizer_mode=self.choices.tokenizer_mode or recorded_mode,
             serve_args=serve_args,
+            served_as=self.repro.served_as,
             template_kwargs=recorded_kwargs if kwargs is None else kwargs,
             trust_remote_code=self.choices.trust_remote_code,
             served_model_name=self.choices.served_model_name,
@@ -175,77 +167,41 @@ class _Replayer:
         witness = self.repro.finding.witness
         return Replay(replace(witness, sides=list(map(_marked, witness.sides))), False, False, self.notes)
 
-    def invariant(self, key: str) -> Replay:
-        side, rule = (
-            self.load(self.repro.sides[0], self.choices.backend or self.choices.reference),
-            RULES.get(key.partition(":")[0]),
-        )
-        if side is None or rule is None or side.facts() is None:
+    def violation(self, key: str) -> Replay:
+        """Judges the input again. If the file names no rule of today's, all that take it do."""
+        case, chosen = self.repro.finding.witness.case, self.choices.backend or self.choices.reference
+        side = self.load(self.repro.sides[0], chosen, as_served=isinstance(case, PlayedTurn))
+        named = RULES.get(key.partition(":")[0])
+        takers = [rule for rule in RULES.values() if isinstance(case, rule.takes)]
+        if side is None or side.refusal is not None or not (named or takers):
             return self.recorded_only()
-        inspected, probe = inspect_model(side), self.repro.finding.witness.case
-        assert probe is None or isinstance(probe, Probe)
+        holds_ids = isinstance(case, TrainedRow | LoggedOutput | LoggedTurns)
+        inspected = self._session.inspected_for("trained") if holds_ids else self._session.inspected()
+        if isinstance(case, PlayedTurn):
+            inspected = dataclasses.replace(inspected, side=side)
+        elif side.facts() is not None:
+            inspected = dataclasses.replace(inspect_model(side), use=inspected.use)
+        else:
+            return self.recorded_only()
+        # Such an input is mended only if it keeps every rule. One of ours may break others on any model.
+        rules = takers if holds_ids or isinstance(case, PlayedTurn) or named is None else [named]
         try:
-            violations = [
-                each for each in rule.violations(inspected, probe) if f"{rule.name}:{each.key}" == key
-            ]
+            verdicts = [(rule, each) for rule in rules for each in rule.judge(inspected, case)]
         except (AttributeError, IndexError):
             raise InputError(
-                f"The repro file's input does not suit its invariant, {rule.name}. Run the check again."
+                f"The repro file's input does not suit its rule, {key}. Run the check again."
             ) from None
-        witness = (
-            violation_witness(inspected, probe, violations[0]) if violations else make_witness(probe, [])
-        )
-        refuses = not violations and isinstance(probe, Case) and side.ask(probe).error is not None
-        if refuses:
-            self.notes.append("this input is now refused, which is no fix")
-        return Replay(witness, bool(violations), not refuses, self.notes)
-
-    def trained_row(self, row: TrainedRow, kind: str) -> Replay:
-        side = self.load(self.repro.sides[0], self.choices.backend or self.choices.reference)
-        if side is None or side.refusal is not None or kind not in KINDS:
-            return self.recorded_only()
-        if kind in (row.withheld or ()):
-            self.notes.append("the row's text is withheld, so this fault can be seen only by recording again")
-            return self.recorded_only()
-        model = conventions_of(self._session)
-        (judgement,) = judge_rows([row], model, side)
-        fault, others = judgement.faults.get(kind), list(judgement.faults.values())
-        is_unseen = KINDS[kind].needs_text and not (
-            judgement.counts[Count.PROMPTS] or kind.startswith("foreign")
-        )
-        if fault is None and (others or is_unseen):
-            summary = KINDS[others[0].kind].summary.format(token=private(others[0].token)) if others else None
-            self.notes.append(f"{summary or 'the prompt cannot be compared'} here, which is no fix")
-        witness = trained_witness(row, fault, model, side)
-        return Replay(witness, fault is not None, not (others or is_unseen), self.notes)
-
-    def played_turn(self, turn: PlayedTurn, kind: str) -> Replay:
-        side = self.load(self.repro.sides[0], self.choices.backend or self.choices.reference, as_served=True)
-        if side is None or side.refusal is not None or "chat" not in side.operations:
-            return self.recorded_only()
-        script = script_of(self._session)
-        result = Player(script, side).judge(turn)
-        fault = next((each for each in result.faults if each.kind == kind), None)
-        worse = [
-            each
-            for each in result.faults
-            if TURN_KINDS[each.kind].seen is Seen.LOST_ANSWER and each.by_parser
-        ]
-        is_refused = result.played is None or result.played.next_prompt.is_refusal
-        if fault is None and (worse or is_refused):
-            summary = TURN_KINDS[worse[0].kind].summary if worse else "the conversation is refused"
-            self.notes.append(f"{summary} here, which is no fix")
-        witness = turn_witness(turn, fault, script.inspected.pipeline)
-        return Replay(witness, fault is not None, not (worse or is_refused), self.notes)
-
-    def logged(self, sample: LoggedOutput | LoggedTurns) -> Replay:
-        side = self.load(self.repro.sides[0], self.choices.backend or self.choices.reference)
-        if side is None or side.refusal is not None:
-            return self.recorded_only()
-        judge = LogJudge(side, log_facts(self._session, "rollouts"))
-        return Replay(
-            log_witness(sample, judge, side), fault_of(sample, judge, side) is not None, True, self.notes
-        )
+        broken = [(rule, each) for rule, each in verdicts if isinstance(each, Violation)]
+        errors = [each for rule, each in broken if is_error(rule, each)]
+        same = [each for rule, each in broken if each.key == key.partition(":")[2] and named in (None, rule)]
+        if shown := same or (errors if named is None else []):
+            return Replay(violation_witness(inspected, case, shown[0]), True, True, self.notes)
+        doubts = [each.summary for each in errors if len(rules) > 1]
+        doubts += [each.reason for _, each in verdicts if isinstance(each, NotCompared) and not each.apart]
+        if isinstance(case, Case) and side.ask(case).error is not None:
+            doubts.append("this input is now refused")
+        self.notes += [f"{each} here, which is no fix" for each in doubts[:1]]
+        return Replay(make_witness(case, []), False, not doubts, self.notes)
 
     def settings(self, then: dict[str, Any]) -> Replay:
         side = self.load(self.repro.sides[0], self.choices.backend or self.choices.reference)
@@ -315,14 +271,8 @@ def replay(repro: Repro, choices: Choices, pool: Pool) -> Replay:
     replayer, case = _Replayer(repro, choices, pool), repro.finding.witness.case
     replayer.note_environment()
     try:
-        if repro.rule is not None and isinstance(case, TrainedRow):
-            result = replayer.trained_row(case, repro.rule.partition(":")[2])
-        elif repro.rule is not None and isinstance(case, PlayedTurn):
-            result = replayer.played_turn(case, repro.rule.partition(":")[2])
-        elif repro.rule is not None and isinstance(case, LoggedOutput | LoggedTurns):
-            result = replayer.logged(case)
-        elif repro.rule is not None:
-            result = replayer.invariant(repro.rule)
+        if repro.rule is not None:
+            result = replayer.violation(repro.rule)
         elif repro.baseline_settings is not None:
             result = replayer.settings(repro.baseline_settings)
         elif not isinstance(case, Case):

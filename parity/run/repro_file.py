@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from parity.backends import BackendInfo, Recorded, Side
 from parity.backends.serve_args import ServeFlags
+from parity.compare.inspected import ServedAs
 from parity.errors import InputError
 from parity.explain import Evidence
 from parity.models.locate import folder_name
@@ -49,6 +50,7 @@ class Repro(msgspec.Struct, frozen=True, kw_only=True):
     rule: str | None = None
     """The invariant that was broken, and how: `name:key`."""
     baseline_settings: dict[str, Any] | None = None
+    served_as: ServedAs | None = None
     tokenizer_mode: str = "auto"
     serve_args: ServeFlags = ServeFlags()
     template_kwargs: dict[str, Any] = {}

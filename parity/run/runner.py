@@ -78,7 +78,7 @@ class Runner:
     def run(self, jobs: Sequence[Job], on_done: Callable[[Job], None] = lambda job: None) -> None:
         """Runs each backend's cells in a thread of its own, so that one's start does not hold up the rest."""
         by_backend: dict[str, list[Job]] = {}
-        for model, key in jobs:
+        for model, key in sorted(jobs, key=lambda job: job[0].plan()[job[1]].needs_every_backend):
             cell = model.plan()[key]
             cell.prepare(model.session)
             by_backend.setdefault(cell.backend, []).append((model, key))

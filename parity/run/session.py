@@ -13,15 +13,15 @@ from parity.backends.serve_args import ServeFlags
 from parity.backends.spec import is_built_in
 from parity.backends.table import TRANSFORMERS
 from parity.cases.suites import BUILT_IN, Suite, SuiteInputs, own_data, tables
-from parity.compare.inspected import InspectedModel
+from parity.compare.inspected import InspectedModel, Use, inspect_model
 from parity.data import Dataset, read_chats, read_examples, read_table
-from parity.data.discovery import Kind
+from parity.data.chunks import CHUNK_BYTES
+from parity.data.datasets import read_all
+from parity.data.discovery import KINDS_WITH_IDS, Kind
 from parity.errors import InputError, ModelUnavailableError, NotRunError
-from parity.logs.requests import read_requests
-from parity.logs.rollouts import read_rollouts
+from parity.inputs import trained
 from parity.memo import once
 from parity.models import Model, Profile, choose_profile
-from parity.models.files import RESTORE
 from parity.models.locate import model_in_folder
 from parity.models.release import Release, find_baseline, resolve_release
 from parity.models.watch import Watch
@@ -29,29 +29,13 @@ from parity.records import Layout, TableOptions, arrange
 from parity.records.frames import NO_LIMIT
 from parity.run.target import TableFile, Target
 from parity.storage import digest
-from parity.trained.reading import read_trained
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 RUN_SUITE = "run"
 """The name of the suite that is made of a table with the columns of a training run."""
-_READERS = {
-    "table": read_table,
-    "texts": read_examples,
-    "chats": read_chats,
-    "trained": read_trained,
-    "requests": read_requests,
-    "rollouts": read_rollouts,
-}
-
-
-def inspect_model(side: Loaded) -> InspectedModel:
-    if side.refusal is not None:
-        raise InputError(f"transformers cannot load {side.model.name}: {side.refusal}. {RESTORE}")
-    facts = side.facts()
-    assert facts is not None
-    return InspectedModel(side, side.model, facts, side.pipeline())
+_READERS = {"table": read_table, "texts": read_examples, "chats": read_chats}
 
 
 class Session:
@@ -90,10 +74,10 @@ class Session:
         return find_baseline(self.target.base, self.watch.find)
 
     def load(self, backend: str, model: Model | None = None, *, reference: bool = False) -> Loaded:
-        return self.pool.load(backend, model or self.model, self._load_options(), reference=reference)
+        return self.pool.load(backend, model or self.model, self.load_options(), reference=reference)
 
     @once
-    def _load_options(self) -> LoadOptions:
+    def load_options(self) -> LoadOptions:
         self.serve_flags()
         return self.target.load_options
 
@@ -105,7 +89,7 @@ class Session:
     def plain_reference(self) -> Loaded:
         """Returns the reference without training's template arguments, which are no part of a snapshot."""
         self.reference()
-        options = replace(self._load_options(), template_kwargs="{}")
+        options = replace(self.load_options(), template_kwargs="{}")
         return self.pool.load(self.target.reference, self.model, options, reference=True)
 
     def traits(self, backend: str) -> Traits:
@@ -141,7 +125,19 @@ class Session:
         )
         return replace(profile, context=self.target.context or profile.context)
 
-    def context_of(self, kind: Kind) -> int:
+    @once
+    def inspected_for(self, kind: Kind) -> InspectedModel:
+        """Returns the model as the reference reads it, with what judging one kind of data depends on."""
+        profile = None
+        if kind == "table" or self.target.profile:
+            profile = self.profile()
+        elif kind in KINDS_WITH_IDS:
+            with suppress(InputError):  # A model with no EOS has no profile, and so no frames.
+                profile = self.profile()
+        use = Use(context=self._context_of(kind), served_as=self.target.served_as, profile=profile)
+        return dataclasses.replace(self.inspected(), use=use)
+
+    def _context_of(self, kind: Kind) -> int:
         """Returns how many tokens fit. Tables are held to the profile, and other rows to the model."""
         if kind == "table" or self.target.profile:
             return self.profile().context
@@ -177,7 +173,10 @@ class Session:
 
     @once
     def dataset(self, name: str) -> Dataset[Any]:
+        """Reads a data set whole, as a snapshot stores it. A check streams it instead."""
         kind, data = self.target.own_suites[name]
+        if kind == "trained":
+            return read_all(trained.KIND.open(data.sources, data.read_options, CHUNK_BYTES))
         dataset: Dataset[Any] = _READERS[kind](data.sources, data.read_options)  # type: ignore[assignment]
         return dataset
 
@@ -188,11 +187,6 @@ class Session:
         return arrange(
             table.items, data.options(self.target.route, self.run_options()), table.name, table.place
         )
-
-    def read_own_data(self) -> None:
-        """Reads the user's files now, so that a mistyped column is not found only after vLLM has started."""
-        for name, (kind, _) in self.target.own_suites.items():
-            self.layout(name) if kind == "table" else self.dataset(name)
 
     @once
     def suite_names(self) -> list[str]:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from parity.cases.suites import Suite
 from parity.run.comparing import compare_suite, comparison_with
-from parity.run.logs import check_log
 from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
+from parity.run.rows.cells import RowsCell
 from parity.run.session import Session
 
 _SUITE = "input:given"
@@ -18,7 +18,8 @@ def plan_text(text: str, session: Session) -> list[PlannedCell]:
 
 def plan_log(session: Session) -> list[PlannedCell]:
     """Plans the one log that the target names."""
-    return [_LogCell(_SUITE, backend) for backend in (session.target.reference, *session.target.under_test)]
+    (suite,) = session.target.own_suites
+    return [_LogCell(suite, backend) for backend in (session.target.reference, *session.target.under_test)]
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,8 @@ class _TextCell(PlannedCell):
 
 
 @dataclass(frozen=True)
-class _LogCell(PlannedCell):
+class _LogCell(RowsCell):
     def run(self, session: Session, outcome: Outcome) -> None:
-        (name,), is_reference = session.target.own_suites, self.backend == session.target.reference
-        session.inspected()
-        check_log(session, name, session.reference() if is_reference else session.load(self.backend), outcome)
-        if outcome.not_applicable and session.kind_of(name) == "requests":
+        super().run(session, outcome)
+        if outcome.not_applicable and outcome.data == "requests":
             outcome.not_run = outcome.not_applicable

@@ -13,6 +13,7 @@ from parity.backends.spec import check_choice, is_built_in
 from parity.backends.table import DEFAULT_BACKENDS, TRANSFORMERS, gguf_file_of
 from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS
 from parity.cases.suites.suite import Depth
+from parity.compare.inspected import ServedAs
 from parity.data import ReadOptions
 from parity.data.discovery import KINDS, Kind
 from parity.errors import InputError
@@ -92,6 +93,8 @@ class Target(Policy, frozen=True, kw_only=True):
     trained: list[DataFile] = []
     requests: list[DataFile] = []
     rollouts: list[DataFile] = []
+    served_as: ServedAs | None = None
+    """Whether clients send chats or completions. By default, chats where the model has a template."""
     tokenizer_mode: str = "auto"
     serve_args: str | list[str] = ""
     """What follows the model in `vllm serve MODEL ARGS`."""

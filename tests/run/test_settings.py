@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from parity.backends import LoadOptions
+from parity.compare.inspected import inspect_model
 from parity.models import resolve_model
 from parity.run.baseline.snapshot_file import read_snapshot, write_snapshot
-from parity.run.session import inspect_model
 from tests.findings import errors, finding_of, only_error
 from tests.releases import tokenizer_alone, write_json
 

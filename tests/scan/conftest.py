@@ -4,8 +4,8 @@ import pytest
 from parity.redaction import set_redacting
 from parity.report import read_report, write_report
 from parity.run import DataFile, Runner, RunOptions, TableFile, Target
-from parity.scan.cells import scan_report
-from parity.scan.scanner import ScanOptions
+from parity.run.rows.streaming import ScanOptions
+from parity.run.scan import scan_report
 
 SMALL_BATCH = 4096
 
@@ -44,7 +44,7 @@ def scan(pool, model_folder, tmp_path):
 @pytest.fixture
 def asked(monkeypatch):
     """The name of the backend for each batch that one was sent."""
-    from parity.scan import checker, tokens
+    from parity.engine import checker, tokens
 
     names, real = [], tokens.ask
 

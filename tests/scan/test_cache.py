@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from parity.engine import corpus
+from parity.engine.store import Store
 from parity.report import read_report
-from parity.scan import corpus
-from parity.scan.store import Store
 from tests.findings import faulty, only_error
 from tests.scan.corpora import DIFFERS, csv, jsonl, visits
 
@@ -129,8 +129,8 @@ def test_xdist_workers_share_one_cache(pytester, scan, model_folder, cache_dir, 
     pytester.makepyfile(f"""
         import pytest
         from parity.run import Runner, RunOptions, TableFile, Target
-        from parity.scan.cells import scan_report
-        from parity.scan.scanner import ScanOptions
+        from parity.run.scan import scan_report
+        from parity.run.rows.streaming import ScanOptions
 
         @pytest.fixture(scope="session")
         def runner():

@@ -15,10 +15,10 @@ from parity.backends import LoadOptions
 from parity.data import ReadOptions
 from parity.data.discovery import find_sources
 from parity.data.kinds import guess_kind
+from parity.engine.parallel import ParallelBackend, map_in_order
 from parity.errors import InputError
 from parity.models import resolve_model
 from parity.report import read_report
-from parity.scan.parallel import ParallelBackend, map_in_order
 from tests.findings import faulty, only_error
 from tests.scan.corpora import DIFFERS, chat, csv, jsonl, visits
 

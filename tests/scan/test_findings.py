@@ -11,12 +11,12 @@ from transformers import AutoTokenizer
 
 from parity import records_to_jsonl
 from parity.cases import Chat
+from parity.engine import tally
 from parity.errors import InputError
 from parity.report.html import render_html
 from parity.report.markdown import render_markdown
 from parity.report.terminal import render_terminal
 from parity.run import DataFile
-from parity.scan import tally
 from tests.findings import errors, faulty, finding_of, only_error
 from tests.scan.corpora import DIFFERS, chat, csv, jsonl, visits
 from tests.servers import render_server

@@ -9,9 +9,9 @@ import pytest
 from parity.records import build_frames
 from parity.records.frames import DoesNotFitError
 from parity.run import TableFile, Target
+from parity.run.rows.frames import write_frames
+from parity.run.rows.streaming import ScanOptions
 from parity.run.session import Session
-from parity.scan.frames import write_frames
-from parity.scan.scanner import ScanOptions
 from tests.scan.corpora import csv, visits
 
 SAMPLES = Path(__file__).parent / "samples"

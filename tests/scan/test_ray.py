@@ -136,7 +136,7 @@ def test_a_worker_that_dies_too_often_leaves_the_scan_incomplete(cluster, model_
     (notes / "loads").write_text("another-node\n")  # The witness waits for a second node.
     (notes / "doom").touch()
     # Each restart costs seconds, so here none is allowed.
-    impatient = "import parity.cli, parity.scan.cluster as cluster; cluster._RETRIES = 0; parity.cli.main()"
+    impatient = "import parity.cli, parity.engine.cluster as cluster; cluster._RETRIES = 0; parity.cli.main()"
     arguments = [model_folder("tiny"), "visits.csv", "--backend", "witness", "--no-cache", "--ray", address]
     done = subprocess.run(
         [sys.executable, "-c", impatient, "scan", *arguments, "--report", "r.json"],

@@ -14,8 +14,8 @@ from parity.report.terminal import render_terminal
 from parity.run import DataFile, Runner, RunOptions, Target, read_suite_file
 from parity.run.replay import Choices, replay
 from parity.run.repro_file import read_repro
-from parity.scan.cells import scan_report
-from parity.scan.scanner import ScanOptions
+from parity.run.rows.streaming import ScanOptions
+from parity.run.scan import scan_report
 from tests.findings import errors, faulty, only_error
 from tests.tiny_model import TEMPLATE
 from tests.trained.rows import CHAT, chat_row, pair_row, seen, write_rows

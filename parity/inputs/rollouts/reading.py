@@ -32,7 +32,7 @@ from parity.data.options import ID_COLUMNS
 from parity.data.readers import Names
 from parity.errors import InputError
 from parity.inputs.rollouts.joining import LooseTurn, TurnIndex, first_turn
-from parity.trained.layouts import trained_row
+from parity.inputs.trained import trained_row
 
 _GROUP_KEYS = (*ROLLOUT_KEYS, "session_id", "conversation_id")
 _SAMPLE_KEYS = ("attempt_id", "sample_index", "sample_idx", "sample_id", "repetition_id")

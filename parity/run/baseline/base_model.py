@@ -15,6 +15,7 @@ from parity.compare.changes.settings import (
     settings_of,
     settings_since,
 )
+from parity.compare.inspected import inspect_model
 from parity.explain import Comparison, Evidence
 from parity.explain.diagnosis import Diagnosis
 from parity.models import Model
@@ -32,7 +33,7 @@ from parity.run.baseline.structure import (
 )
 from parity.run.baseline.written_files import compare_files
 from parity.run.outcome import Outcome
-from parity.run.session import Session, inspect_model
+from parity.run.session import Session
 from parity.storage import digest
 
 _SHOWN_BY = {"padding_side": Pad, "clean_up_tokenization_spaces": Decode}

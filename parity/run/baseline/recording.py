@@ -7,10 +7,13 @@ from msgspec.structs import replace
 
 from parity.cases import case_key
 from parity.cases.suites import Suite, needs_saved_copy
+from parity.cases.trained_row import TrainedRow
 from parity.compare.changes.listing import TEMPLATES
 from parity.compare.changes.settings import settings_of
 from parity.data.discovery import LOG_KINDS
+from parity.engine.judging import verdicts_on
 from parity.errors import InputError, NotRunError
+from parity.inputs import trained
 from parity.models.files import RESTORE
 from parity.models.pipeline import STAGES, as_written
 from parity.records import build_frames
@@ -32,7 +35,6 @@ from parity.run.baseline.snapshot_file import (
 )
 from parity.run.outcome import Outcome
 from parity.run.session import Session
-from parity.run.trained import TrainedRows, own_rows, withheld
 from parity.storage import digest
 
 REPLACED_TEMPLATES = "replaced_chat_templates"
@@ -50,10 +52,15 @@ def frames_of(session: Session, suite: Suite) -> list[list[int]]:
         return []
 
 
-def trained_lines(session: Session, suite: str, data: TrainedRows, withhold: bool) -> list[Trained]:
+def trained_lines(
+    session: Session, suite: str, rows: Sequence[TrainedRow], places: Sequence[str], withhold: bool
+) -> list[Trained]:
     """Returns the lines that store a trainer's rows. With `withhold` they hold none of the user's text."""
-    rows = withheld(session, data.rows) if withhold else data.rows
-    return [Trained(suite, place, row) for row, place in zip(rows, data.places, strict=True)]
+    if withhold:
+        inspected = session.inspected_for("trained")
+        verdicts = verdicts_on(inspected, trained.KIND, rows)
+        rows = [trained.without_text(inspected, *each) for each in zip(rows, verdicts, strict=True)]
+    return [Trained(suite, place, row) for row, place in zip(rows, places, strict=True)]
 
 
 def record(
@@ -96,7 +103,9 @@ def record(
         if session.kind_of(name) in LOG_KINDS:
             continue  # A log is no part of how the model tokenizes.
         if session.kind_of(name) == "trained":
-            lines += trained_lines(session, name, own_rows(session, name), withhold)
+            data = session.dataset(name)
+            places = list(map(data.place, range(len(data.items))))
+            lines += trained_lines(session, name, data.items, places, withhold)
             continue
         suite = session.suite(name)
         if needs_saved_copy(name):

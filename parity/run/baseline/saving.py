@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from parity.cases import Case, Encode
+from parity.cases.suites.own_data import as_chat
+from parity.counting import Counts
+from parity.data.texts import whole_text
 from parity.errors import InputError, NotRunError
 from parity.run.baseline import recording
 from parity.run.baseline.snapshot_file import Snapshot, write_snapshot
-from parity.run.outcome import Outcome
-from parity.run.rows import judge_left_out, require_able
-from parity.run.rows_in_memory import audit_rows
 from parity.run.session import Session
 from parity.storage import check_writable
 
@@ -19,8 +20,9 @@ def save_snapshot(session: Session, path: Path, withhold: bool, say: Callable[[s
     if withhold and raw:
         raise InputError("Only --trained can be stored without its text. Drop --table, --texts and --chats.")
     session.release()
-    session.read_own_data()
-    for dataset in map(session.dataset, session.target.own_suites):
+    for name in session.target.own_suites:
+        dataset = session.dataset(name)
+        session.layout(name) if session.kind_of(name) == "table" else None
         for message in (*dataset.notes, *dataset.bad_lines.messages()):
             say(message)
     snapshot = recording.record(session, session.suite_names(), withhold=withhold)
@@ -32,13 +34,19 @@ def save_snapshot(session: Session, path: Path, withhold: bool, say: Callable[[s
 
 def _account_for_rows(session: Session, name: str, say: Callable[[str], None]) -> None:
     """Says what a snapshot lacks of one data set. It must hold as many of the rows as a check must."""
-    kind, outcome = session.target.own_suites[name][0], Outcome()
-    require_able(session.reference(), kind)
-    audit = audit_rows(session, name, outcome)
-    if refused := audit.refused:
-        say(f"{audit.name}: {refused.count:,} of {audit.rows:,} refused, first at {refused.places[0]}")
-    judge_left_out(audit.name, audit.rows, refused.count if refused else 0, audit.bad_lines, outcome)
-    if outcome.not_run is not None:
-        raise NotRunError(f"No snapshot was written: {outcome.not_run}.")
-    if kind == "table" and audit.rows and not recording.frames_of(session, session.suite(name)):
-        say(f"{audit.name} does not fit the context, so it has no frames. `parity check` names the rows")
+    kind, data, reference = session.kind_of(name), session.dataset(name), session.reference()
+    if kind == "table":
+        cases: list[Case] = list(map(Encode, session.layout(name).records))
+    else:
+        cases = [as_chat(each) if kind == "chats" else Encode(whole_text(each)) for each in data.items]
+    if not all(map(reference.can, cases)):
+        raise NotRunError(f"{reference.name} cannot be given these rows, so choose another reference")
+    refused = [row for row, answer in enumerate(reference.answer(cases)) if answer.is_refusal]
+    if refused:
+        say(f"{data.name}: {len(refused):,} of {len(cases):,} refused, first at {data.place(refused[0])}")
+    counts = Counts.of(len(cases) - len(refused)) + Counts.left_out("the reference refuses it", len(refused))
+    counts += Counts.left_out("the line cannot be read", data.bad_lines.count)
+    if counts.read and (reason := counts.shortfall(data.name)):
+        raise NotRunError(f"No snapshot was written: {reason}.")
+    if kind == "table" and cases and not recording.frames_of(session, session.suite(name)):
+        say(f"{data.name} does not fit the context, so it has no frames. `parity check` names the rows")

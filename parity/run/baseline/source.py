@@ -6,6 +6,7 @@ from pathlib import Path
 
 from parity.compare.changes.listing import TokenizerState, list_changes
 from parity.compare.changes.settings import STOP_IDS, settings_of, settings_since
+from parity.compare.inspected import inspect_model
 from parity.explain import Evidence
 from parity.memo import once
 from parity.models.files import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG
@@ -16,10 +17,9 @@ from parity.run.baseline.changes import state_of, tied
 from parity.run.baseline.recorded_settings import recorded_settings, records_stop_ids
 from parity.run.baseline.recording import record
 from parity.run.baseline.snapshot import states_since
-from parity.run.baseline.snapshot_file import Snapshot, Trained, read_snapshot, write_snapshot
+from parity.run.baseline.snapshot_file import Snapshot, read_snapshot, write_snapshot
 from parity.run.outcome import Outcome
-from parity.run.session import Session, inspect_model
-from parity.run.trained import TrainedRows
+from parity.run.session import Session
 
 _IDLE_IN_AN_ADAPTER = ("own-pad", "roles-agree")
 """Trainers give an adapter's tokenizer a pad token, and vLLM never pads."""
@@ -37,19 +37,6 @@ def snapshot_of(session: Session) -> Snapshot | None:
         write_snapshot(recorded, Path(target.against))
     session.watch.add_file(Path(target.against))
     return read_snapshot(Path(target.against))
-
-
-@once
-def recorded_rows(session: Session) -> list[TrainedRows]:
-    """Returns the trained rows in the target's snapshot, by data set."""
-    snapshot, by_suite = snapshot_of(session), dict[str, list[Trained]]()
-    # A snapshot that this run recorded holds the rows that it judges anyway.
-    for line in snapshot.of_kind(Trained) if snapshot and not session.updates_snapshot else ():
-        by_suite.setdefault(line.suite, []).append(line)
-    return [
-        TrainedRows(f"the snapshot's {suite}", [each.row for each in lines], [each.place for each in lines])
-        for suite, lines in by_suite.items()
-    ]
 
 
 @dataclass(frozen=True)

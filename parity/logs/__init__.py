@@ -1,1 +1,0 @@
-"""Reads and judges logged requests and rollouts."""

@@ -1,0 +1,113 @@
+"""The user's rows as cells of a run. They are streamed once, and each backend's cell reports its part."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from parity.backends import Loaded
+from parity.cases import Chat
+from parity.cases.suites import Suite
+from parity.counting import Counts
+from parity.data.discovery import KINDS_WITH_IDS
+from parity.engine.checker import CHATS_TO_PLAY
+from parity.engine.comparing import topic_of
+from parity.engine.store import Store
+from parity.engine.tally import Answered
+from parity.errors import NotRunError
+from parity.memo import once
+from parity.run.comparing import compare_suite, comparison_with
+from parity.run.outcome import Outcome
+from parity.run.plan import PlannedCell
+from parity.run.rows import evidence, summaries, tables
+from parity.run.rows.streaming import Rows, ScanOptions, open_rows, stream
+from parity.run.session import Session
+from parity.run.turns import play_own_chats
+
+_UNCOMPARED = "no backend but the reference was chosen, so the IDs of your rows were compared with nothing"
+
+
+@once
+def own_rows(session: Session, suite: str) -> Rows:
+    """Opens one of the target's data sets, which shows what is wrong with it before any backend starts."""
+    return open_rows(session, *session.target.own_suites[suite], Store(None), ScanOptions(cache=False))
+
+
+@once
+def checked(session: Session, rows: Rows) -> Rows:
+    return stream(session, rows, Store(None), None)
+
+
+@dataclass(frozen=True)
+class RowsCell(PlannedCell):
+    open: Callable[[Session, str], Rows] = own_rows
+
+    needs_every_backend = True
+
+    def rows(self, session: Session) -> Rows:
+        session.release()
+        return checked(session, self.open(session, self.suite))
+
+    def run(self, session: Session, outcome: Outcome) -> None:
+        report_rows(session, self.rows(session), self.backend, outcome)
+
+
+def report_rows(session: Session, rows: Rows, backend: str, outcome: Outcome) -> None:
+    tally, reference = rows.tally, session.target.reference
+    outcome.notes += rows.contents.notes
+    if rows.first is None:
+        raise NotRunError(f"{rows.name} holds nothing to check")
+    if rows.settings is None:
+        raise NotRunError(tally.not_run[reference])
+    answered, stopped = tally.answered.get(backend, Answered()), tally.not_run.get(backend)
+    stopped = stopped or tally.not_run.get(reference)
+    outcome.operations.update(answered.operations)
+    outcome.refused += answered.refused
+    outcome.data, outcome.rows = rows.kind, account(rows, backend)
+    if rows.kind == "table":
+        outcome.profile, outcome.frames = session.profile().name, tally.figures.get("frames", 0)
+    side = session.load(backend, reference=backend == reference)
+    if backend == reference:
+        _judged_by_rules(session, rows, outcome)
+    else:
+        _compared(session, rows, side, outcome, is_alive=stopped is None)
+    if rows.kind == "chats" and stopped is None:
+        shapes = tally.found(CHATS_TO_PLAY).kinds.values()
+        chats = [
+            (each.sample.case, each.first_place) for each in shapes if isinstance(each.sample.case, Chat)
+        ]
+        play_own_chats(session, side, chats, outcome)
+    was_never_asked = backend != reference and not (answered.rows.compared or answered.rows.uncompared)
+    if was_never_asked and stopped is None:
+        outcome.not_applicable = f"the rows hold no prompt that {backend} can be asked for"
+    else:
+        outcome.not_run = stopped or outcome.rows.shortfall(rows.name)
+
+
+def account(rows: Rows, backend: str) -> Counts:
+    """Accounts for every line that was read, also where it was no row or a backend stopped before it."""
+    counts, bad = rows.tally.answered.get(backend, Answered()).rows, rows.bad_lines.count
+    counts += Counts.left_out("the backend did not run to the end", rows.tally.rows - counts.read)
+    return counts + Counts.left_out("the line cannot be read", bad)
+
+
+def _judged_by_rules(session: Session, rows: Rows, outcome: Outcome) -> None:
+    outcome.evidence += evidence.of_rules(session, rows)
+    if rows.kind == "table":
+        outcome.evidence += tables.table_evidence(session, rows)
+    outcome.evidence += evidence.of_unusable_rows(rows)
+    summaries.add_summary(rows, outcome)
+    target = session.target
+    if rows.kind not in KINDS_WITH_IDS and not (target.under_test or target.against or target.base):
+        outcome.notes.append(_UNCOMPARED)
+
+
+def _compared(session: Session, rows: Rows, side: Loaded, outcome: Outcome, is_alive: bool) -> None:
+    comparison, buckets = comparison_with(session, side), rows.tally.found(topic_of(side.name))
+    try:
+        outcome.evidence += evidence.of_mismatches(comparison, buckets)
+    except NotRunError:
+        outcome.evidence += evidence.of_stopped_backend(comparison, buckets)
+        raise
+    if side.refusal is not None:
+        compare_suite(comparison, Suite([], own_data=True), outcome)
+    elif is_alive and rows.kind == "table":
+        compare_suite(comparison, Suite(tables.prompts(session, rows), own_data=True), outcome)

@@ -1,0 +1,44 @@
+"""Finds out why a log holds other IDs for a request than the reference gives it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+from parity.backends import BackendInfo, Recorded
+from parity.compare import Mismatch, Pair
+from parity.errors import NotRunError
+from parity.explain import Comparison, Evidence
+from parity.explain.causes.logs import another_vocabulary, explain_logged_ids
+from parity.explain.diagnose import diagnose
+from parity.explain.diagnosis import Diagnosis
+from parity.explain.witness import witness_of
+from parity.fingerprints import Fingerprints
+from parity.rules import Rule
+from parity.run.comparing import comparison_with
+from parity.run.session import Session
+from parity.severity import Circumstances, Seen
+
+
+def logged_evidence(session: Session, rule: Rule, mismatch: Mismatch, place: str) -> Iterator[Evidence]:
+    log = Recorded(BackendInfo("the log", ["encode", "chat", "ids"]), [(mismatch.case, mismatch.actual)])
+    comparison = Comparison(Pair(session.reference(), log), session.pool, session.target.load_options)
+    witness = witness_of(comparison, mismatch, place)
+    diagnoses = [explain_logged_ids(comparison, mismatch, session.model)]
+    if not diagnoses[0].proof:
+        foreign = another_vocabulary(comparison, mismatch)
+        diagnoses = _as_a_backend_shows(session, mismatch) or [foreign or diagnoses[0]]
+    facts, sides = Circumstances(Seen.MISMATCH, own_data=True), (comparison.reference, log)
+    for diagnosis in map(comparison.named, diagnoses):
+        shown = partial(lambda *each: each, diagnosis, witness)
+        yield Evidence(diagnosis, facts, Fingerprints(), shown, sides, rule.name)
+
+
+def _as_a_backend_shows(session: Session, mismatch: Mismatch) -> list[Diagnosis]:
+    """A log cannot be asked again. A backend that gives the logged IDs can, and so proves their cause."""
+    for name in session.target.under_test:
+        with suppress(NotRunError):
+            side = session.load(name)
+            if side.can(mismatch.case) and side.ask(mismatch.case).ids == mismatch.actual.ids:
+                comparison = comparison_with(session, side)
+                return list(map(comparison.named, diagnose(comparison, mismatch)))
+    return []

@@ -1,0 +1,36 @@
+"""The trained rows that a snapshot holds. They go through the engine like those of a file."""
+
+import msgspec
+
+from parity.engine.batch import RowBatch
+from parity.memo import once
+from parity.run.baseline.snapshot_file import Trained
+from parity.run.baseline.source import snapshot_of
+from parity.run.rows.streaming import Rows
+from parity.run.session import Session
+
+_PREFIX = "snapshot:"
+
+
+def _lines(session: Session) -> list[Trained]:
+    # A snapshot that this run records holds only rows that it judges anyway.
+    snapshot = None if session.updates_snapshot else snapshot_of(session)
+    return snapshot.of_kind(Trained) if snapshot else []
+
+
+def recorded_suites(session: Session) -> list[str]:
+    return list(dict.fromkeys(_PREFIX + line.suite for line in _lines(session)))
+
+
+@once
+def recorded_rows(session: Session, suite: str) -> Rows:
+    name = suite.removeprefix(_PREFIX)
+    lines = [line for line in _lines(session) if line.suite == name]
+    batch = RowBatch(
+        kind="trained",
+        content=msgspec.json.encode([line.row for line in lines]),
+        files=[],
+        numbers=list(range(len(lines))),
+        places=[line.place for line in lines],
+    )
+    return Rows(f"the snapshot's {name}", "trained", iter([batch]))

@@ -1,0 +1,56 @@
+"""`parity scan` as an ordinary run: one data set, with a cell for each backend, and a cache."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+from parity.data.discovery import Kind
+from parity.memo import once
+from parity.report import Report
+from parity.run.outcome import Outcome
+from parity.run.plan import PlannedCell
+from parity.run.rows.cells import report_rows
+from parity.run.rows.streaming import Rows, ScanOptions, open_rows, start_backends, stream
+from parity.run.rows.summaries import scan_summary
+from parity.run.runner import Runner
+from parity.run.session import Session
+from parity.run.target import Target
+
+
+def scan_report(runner: Runner, target: Target, kind: Kind | None, options: ScanOptions) -> Report:
+    """Scans the one data set that `target` names. With no `kind`, its first records tell what it holds."""
+    runner.add(target, partial(_plan, kind, options))
+    runner.run(runner.jobs())
+    return runner.report()
+
+
+def _plan(kind: Kind | None, options: ScanOptions, session: Session) -> list[PlannedCell]:
+    target = session.target
+    (suite,) = target.own_suites
+    name = f"scan:{suite.partition(':')[2]}"
+    return [_ScanCell(name, backend, kind, options) for backend in (target.reference, *target.under_test)]
+
+
+@once
+def _scanned(session: Session, kind: Kind | None, options: ScanOptions) -> Rows:
+    target, store = session.target, options.store()
+    ((_, data),) = target.own_suites.values()
+    session.release()
+    start_backends(session, [target.reference, *target.under_test])
+    options.progress("reading", 0)
+    rows = stream(session, open_rows(session, kind, data, store, options), store, options)
+    options.progress("explaining", 1)
+    return rows
+
+
+@dataclass(frozen=True)
+class _ScanCell(PlannedCell):
+    kind: Kind | None
+    options: ScanOptions = field(repr=False)
+
+    def prepare(self, session: Session) -> None:
+        _scanned(session, self.kind, self.options)
+
+    def run(self, session: Session, outcome: Outcome) -> None:
+        rows = _scanned(session, self.kind, self.options)
+        outcome.scan = scan_summary(rows)
+        report_rows(session, rows, self.backend, outcome)
