@@ -1,7 +1,7 @@
 """A model as one backend loaded it, which is all that a rule may look at."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 import msgspec
 
@@ -40,13 +40,18 @@ class InspectedModel:
     source_of_stop_ids: Model | None = None
     """The folder that a flag of `vllm serve` names in place of the model's."""
     use: Use = Use()  # noqa: RUF009 (it is frozen)
+    reference: Side = cast("Side", None)  # noqa: RUF009
+    """The side that loaded the model. It stays when `side` is replaced, to judge another backend."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reference", self.reference or self.side)
 
     @once
     def stops(self) -> StopIds:
         eos = self.facts.role_id("eos")
         if self.assumed_stop_ids is not None and self.source_of_stop_ids is None:
             return StopIds(sorted({*self.assumed_stop_ids, *as_ids(eos)}), [], None)
-        return stop_ids(self.source_of_stop_ids or self.model, eos, self.side.config_stop_ids)
+        return stop_ids(self.source_of_stop_ids or self.model, eos, self.reference.config_stop_ids)
 
     def round_trip(self, text: str) -> str | None:
         return self.side.ask(Decode(self.side.ask(Encode(text)).ids or [])).text

@@ -24,22 +24,22 @@ from parity.severity import Seen
 
 
 @once
-def missing_bytes(inspected: InspectedModel) -> bytes:
+def _missing_bytes(inspected: InspectedModel) -> bytes:
     pipeline = inspected.pipeline
     return bytes_without_entry(pipeline) if pipeline and pipeline.byte_level else b""
 
 
 def _byte_probes(inspected: InspectedModel) -> list[Encode]:
-    return [Encode(f"a{chr(byte)}b") for byte in missing_bytes(inspected) if byte < 0x80]
+    return [Encode(f"a{chr(byte)}b") for byte in _missing_bytes(inspected) if byte < 0x80]
 
 
 def _may_hold_missing_byte(inspected: InspectedModel, rows: bytes) -> bool:
-    written = (as_in_json(chr(byte)) if byte < 0x80 else bytes([byte]) for byte in missing_bytes(inspected))
+    written = (as_in_json(chr(byte)) if byte < 0x80 else bytes([byte]) for byte in _missing_bytes(inspected))
     return any(each in rows for each in written)
 
 
 def _texts_at_risk(inspected: InspectedModel, row: Encode | Chat) -> list[str]:
-    missing = set(missing_bytes(inspected))
+    missing = set(_missing_bytes(inspected))
     return [text for text in row.contents() if missing and not missing.isdisjoint(text.encode())]
 
 

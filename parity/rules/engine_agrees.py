@@ -1,4 +1,4 @@
-"""A running vLLM engine uses the IDs that the checks predict, and stops where they predict.
+"""A running vLLM engine uses the IDs that the checks predict, and returns the text that its IDs spell.
 
 Why it matters: The other checks run vLLM's request layer without a model. `parity smoke` runs the whole
 engine, so it also sees what happens after that layer.

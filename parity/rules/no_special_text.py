@@ -93,7 +93,7 @@ def _misuses_special_text(inspected: InspectedModel, row: Encode | Chat) -> Iter
 
 
 def _holds_special_text(
-    inspected: InspectedModel, row: Encode | Chat, meant: Collection[str] = ()
+    inspected: InspectedModel, row: Encode | Chat, meant: Collection[str]
 ) -> Iterator[Violation]:
     for text in row.contents():
         held = {

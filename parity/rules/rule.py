@@ -10,7 +10,6 @@ from parity.cases.table_probe import TableProbe
 from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Verdict, Violation
-from parity.rules.row_filters import RowFilter
 from parity.severity import Seen
 
 Probe = Case | TableProbe | Completion
@@ -51,8 +50,6 @@ class Rule:
     """What kind of thing a violation is, from which its severity follows."""
     concerns_other_readers: bool = False
     """Breaking it matters only to a reader that this run did not choose."""
-    rows: RowFilter | None = None
-    first_judge: Callable[[InspectedModel, Any], Iterable[Violation]] | None = None
 
     def violations(self, inspected: InspectedModel, probe: object) -> list[Violation]:
         return [each for each in self.judge(inspected, probe) if isinstance(each, Violation)]

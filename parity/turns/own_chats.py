@@ -8,7 +8,6 @@ from parity.cases import Chat
 from parity.cases.played_turn import PlayedTurn
 from parity.turns.messages import answer_and_reasoning, calls_of
 from parity.turns.play import Player
-from parity.turns.script import Script
 
 MOST_TURNS = 200
 
@@ -44,11 +43,14 @@ def answers_in(chats: Sequence[tuple[Chat, str]], with_last: bool) -> list[Answe
     return [every[number] for number in sorted(range(len(every)), key=lambda number: number not in firsts)]
 
 
-def own_turns(
-    script: Script, player: Player, answers: Sequence[Answered]
-) -> Iterator[tuple[PlayedTurn, str]]:
+def chat_shape(chat: Chat) -> str:
+    """Returns the same text for chats whose answers have the same shapes."""
+    return repr(sorted({repr(each.shape) for each in answers_in([(chat, "")], with_last=True)}))
+
+
+def own_turns(player: Player, answers: Sequence[Answered]) -> Iterator[tuple[PlayedTurn, str]]:
     for chat, place, at in answers[:MOST_TURNS]:
         prompt = Chat(chat.messages[:at], tools=chat.tools, template_kwargs=chat.template_kwargs)
         then = list(takewhile(lambda each: each.get("role") != "assistant", chat.messages[at + 1 :]))
-        if turn := script.turn(prompt, chat.messages[at], then):
-            yield script.with_calls_shown(turn, player.reads_calls), f"{place}, message {at + 1}"
+        if turn := player.script.turn(prompt, chat.messages[at], then):
+            yield player.script.with_calls_shown(turn, player.reads_calls), f"{place}, message {at + 1}"

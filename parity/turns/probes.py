@@ -12,7 +12,6 @@ from parity.cases.played_turn import Message, PlayedTurn
 from parity.cases.suites.chat import assistant, system, user
 from parity.turns.messages import END_THINK, REASONING_KEYS, THINK
 from parity.turns.play import Player
-from parity.turns.script import Script
 
 # Its keys are in the order that servers restore, so that the two forms of a chat render alike.
 _TOOL = {
@@ -55,19 +54,19 @@ def _with_calls(message: Message, count: int) -> tuple[Message, list[Message]]:
     return message | {"tool_calls": calls}, results
 
 
-def probe_turns(script: Script, player: Player) -> Iterator[PlayedTurn]:
+def probe_turns(player: Player) -> Iterator[PlayedTurn]:
     """Yields the plainest turns first, since a fault's first turn is the one that is shown."""
-    for number, mode in enumerate(script.modes(Chat([_QUESTION]), player.side)):
-        turns = _Probes(script, player, mode).turns()
+    for number, mode in enumerate(player.script.modes(Chat([_QUESTION]), player.side)):
+        turns = _Probes(player, mode).turns()
         yield from (replace(each, is_likely=False) for each in turns) if number else turns
 
 
 class _Probes:
-    def __init__(self, script: Script, player: Player, prompt: Chat) -> None:
-        self._script, self._player, self._prompt = script, player, prompt
+    def __init__(self, player: Player, prompt: Chat) -> None:
+        self._script, self._player, self._prompt = player.script, player, prompt
         self._with_tool = replace(prompt, tools=[_TOOL])
-        self._opened = (script.render(prompt) or "").rstrip()
-        self._template = script.inspected.facts.template_for() or ""
+        self._opened = (self._script.render(prompt) or "").rstrip()
+        self._template = self._script.inspected.facts.template_for() or ""
         self._reasoning_key = self._find_reasoning_key()
 
     def _find_reasoning_key(self) -> str | None:

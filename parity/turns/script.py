@@ -41,7 +41,7 @@ class Script:
     """Asks the reference alone. A side under test is given the same answers as any other."""
 
     def __init__(self, inspected: InspectedModel) -> None:
-        self.inspected, self._reference = inspected, inspected.side
+        self.inspected, self._reference = inspected, inspected.reference
         stop_ids = inspected.stops().ids
         self._stops = any_of(
             tuple(each.content for each in inspected.facts.added_tokens if each.id in stop_ids)
