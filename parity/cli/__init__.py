@@ -25,6 +25,7 @@ _COMMANDS = {
     "accept": "accept",
     "fix": "fix",
     "report": "report",
+    "rules": "rules",
     "frames": "frames",
     "scan": "scan",
     "cache": "cache",

@@ -1,0 +1,18 @@
+import pytest
+
+from parity.cases import Encode
+from tests.rules.inputs import chat
+from tests.tiny_model import END
+
+
+def test_a_text_that_quotes_a_special_token(broken, tiny):
+    assert not broken("no-special-text", tiny, Encode("It ends with <|end."), chat())
+    assert broken("no-special-text", tiny, Encode(f"It ends with {END}.")) == {""}
+
+
+@pytest.mark.parametrize(("special", "keys"), [(True, {"tags"}), (False, set())])
+def test_a_tag_in_an_answer_must_survive_decoding(broken, tiny, special, keys):
+    assert (
+        broken("no-special-text", tiny.add_token("<plan>", special=special), chat(answer="<plan>Wait."))
+        == keys
+    )
