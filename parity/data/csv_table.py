@@ -15,7 +15,7 @@ from parity.data.sources import Source
 from parity.data.tables import Table, require_same_columns
 from parity.errors import InputError
 
-_COMMA_NUMBER = re.compile(r" *[-+]?([0-9]+|[0-9]{1,3}(\.[0-9]{3})+),[0-9]+([eE][-+]?[0-9]+)? *")
+_COMMA_NUMBER = re.compile(r" *[-+]?([0-9]+|[0-9]{1,3}([.\s][0-9]{3})+),[0-9]+([eE][-+]?[0-9]+)? *")
 _THOUSANDS = re.compile(r" *[-+]?[1-9][0-9]{0,2},[0-9]{3} *")
 
 
@@ -87,7 +87,7 @@ class CsvTable(Table):
                 source, count = sources[chunk.file], sum(map(bool, map(is_number, cells.values())))
                 numbers[name] += count
                 for line, cell in cells.items():
-                    if _COMMA_NUMBER.fullmatch(cell):
+                    if self._options.decimal != "," and _COMMA_NUMBER.fullmatch(cell):
                         if has_bare_commas or not _THOUSANDS.fullmatch(cell):
                             first_comma.setdefault(
                                 name, f"{source.at(line)}: the numbers in {source.cite(name)}"

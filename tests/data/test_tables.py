@@ -124,6 +124,15 @@ def test_a_doubt_names_the_flag_that_settles_it(save, content, message, options,
     assert json.loads(records("t.csv", **options).split("\n")[0]) == first
 
 
+@pytest.mark.parametrize("mark", [".", " ", "\xa0", "\u202f"])
+def test_grouped_thousands_do_not_hide_a_decimal_comma(save, mark):
+    save("t.csv", f"a;b\n2,5;1\n3,5;2\n4,5;3\n1{mark}200,75;4\n")
+    with pytest.raises(InputError, match=r"line 2: .*--decimal"):
+        records("t.csv")
+    (note,) = read_table(["t.csv"], ReadOptions(decimal=",")).notes
+    assert note.startswith("t.csv, line 5: this cell of 'a' is no number")
+
+
 def test_a_legacy_byte_far_into_the_file_is_found(save):
     content = b"a,b\n" + b"x,some plain words\n" * 70_000 + b"x,caf\xe9\n"
     with pytest.raises(InputError, match="line 70002: not UTF-8"):
