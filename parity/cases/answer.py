@@ -1,9 +1,10 @@
 """What a backend made of a case. Snapshots store it, so a new field needs a default."""
 
 from enum import StrEnum
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
+from msgspec.structs import force_setattr
 
 
 class ErrorKind(StrEnum):
@@ -13,6 +14,24 @@ class ErrorKind(StrEnum):
     """A server answered with HTTP 400."""
     INVALID_PREFIX = "invalid-prefix"
     """A stream found that text which it had already sent was no longer the start of its output."""
+
+
+class _Fixed(list[int]):
+    """A list that cannot be changed. As with a tuple, `+=` gives a new one."""
+
+    __slots__ = ()
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("An answer is remembered and shared, so change a copy of it.")
+
+    append = extend = insert = remove = pop = clear = sort = reverse = _refuse
+    __setitem__ = __delitem__ = __imul__ = _refuse
+
+    def __iadd__(self, more: Any) -> Any:  # type: ignore[misc]
+        return [*self, *more]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Fixed, (list(self),)
 
 
 class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -28,6 +47,12 @@ class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
     """For each ID, 1 if it is trained and 0 if it is not."""
     message: dict[str, Any] | None = None
     """The message that a server's parsers made of a model's output."""
+
+    def __post_init__(self) -> None:
+        if type(self.ids) is list:
+            force_setattr(self, "ids", _Fixed(self.ids))
+        if type(self.mask) is list:
+            force_setattr(self, "mask", _Fixed(self.mask))
 
     @property
     def is_refusal(self) -> bool:

@@ -58,6 +58,8 @@ def diagnose(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
 
 def _explain(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
     case = mismatch.case
+    if not _shows_unedited(comparison.pair, mismatch):
+        return []
     if by_flags := serving.explain_by_loader_flags(comparison, mismatch):
         return by_flags
     if found := folder.explain_by_folder(comparison, mismatch):
@@ -85,6 +87,14 @@ def _explain(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
         or _explain_on_one_pipeline(comparison, comparison.pair, mismatch)
         or _explain_by_omission(comparison, mismatch)
     )
+
+
+def _shows_unedited(pair: Pair, mismatch: Mismatch) -> bool:
+    """The control of every proof. If the sides agree with no edit, then any edit would seem to cure them."""
+    if not pair.can(mismatch.case):
+        return True  # A recorded side cannot be asked, so each proof has only its own control.
+    again = pair.differs(mismatch.case)
+    return again is not None and again.expected.agrees_with(mismatch.expected)
 
 
 def _explain_added_tokens(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
@@ -167,11 +177,17 @@ def _explain_by_omission(comparison: Comparison, mismatch: Mismatch) -> list[Dia
     if ours is None or not comparison.other.info.independent or not isinstance(mismatch.case, Encode):
         return []
     for feature, variant in _omissions(ours).items():
-        if (answer := pipeline.run(variant, mismatch.case)) and answer.agrees_with(mismatch.actual):
+        if pipeline.edit_reproduces(ours, variant, mismatch):
             stage = {"ignore_merges": "model", "the normalizer": "normalizer"}.get(feature, "pre-tokenizer")
             proof = f"without {feature}, {{reference}} gives the same IDs"
             return [
-                Diagnosis(Cause.IMPLEMENTATION_GAP, f"{{other}} leaves out {feature}", stage, proof, feature)
+                Diagnosis(
+                    Cause.IMPLEMENTATION_GAP,
+                    f"{{other}} leaves out {feature}",
+                    stage,
+                    proof,
+                    f"omits:{stage}",
+                )
             ]
     return []
 

@@ -5,8 +5,10 @@ import json
 import pytest
 
 from parity.causes import Cause
+from parity.report import read_report
 from parity.run import DataFile, TableFile
 from tests.findings import errors, faulty, finding_of, only_error
+from tests.ggufs import LLAMA_SERVER, write_gguf
 
 
 def ids_of(finding):
@@ -109,6 +111,17 @@ def test_regex_patched(check, copy_of, other_python):
     folder = copy_of("smollm3").set("config.json", transformers_version="4.57.3").set(fix_mistral_regex=True)
     report = check(folder, backends=[f"hf@{other_python('transformers4')}"], suites=["tabular"])
     assert (only_error(report).cause, only_error(report).proven) == ("regex-patched", True)
+
+
+@pytest.mark.skipif(not LLAMA_SERVER, reason="llama-server is not installed: make llama.cpp")
+def test_regex_patched_against_a_gguf_of_tokenizer_json(command, copy_of, tmp_path):
+    folder = copy_of("smollm3").set("config.json", model_type="mistral", transformers_version="4.57.3")
+    file = write_gguf(tmp_path / "model.gguf", folder.path, "llama-bpe", add_bos=False)
+    folder.set(fix_mistral_regex=True)
+    options = (f"--backend=gguf:{file}", "--suite=tabular", "--report=r.json")
+    command("check", folder, *options, PARITY_LLAMA_SERVER=LLAMA_SERVER)
+    finding = only_error(read_report(tmp_path / "r.json"))
+    assert (finding.cause, finding.proven) == ("regex-patched", True)
 
 
 def test_an_id_beyond_the_embedding(check, copy_of):

@@ -134,8 +134,8 @@ def suite(inputs: SuiteInputs) -> Suite:
         return Suite([], note="the model has no chat template")
     chats = conversations(inputs.special_texts(3))
     cases: list[Case] = list(chats)
-    reply = inputs.encode(["Around 14:50, at 6.2 m 🌊"])[0]
-    reply += [token.id for role, token in inputs.facts.roles.items() if role == "eos"]
+    stop = [token.id for role, token in inputs.facts.roles.items() if role == "eos"]
+    reply = inputs.encode(["Around 14:50, at 6.2 m 🌊"])[0] + stop
     for answer in inputs.render(chats):
         if answer.ids is None or answer.text is None:
             continue

@@ -10,7 +10,7 @@ from parity.cases import Answer, Case, Chat, Decode, Encode
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
 from parity.compare.special_text import any_of
-from parity.explain.causes.pipeline import run
+from parity.explain.causes.pipeline import edit_reproduces, run
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
 from parity.memo import once
@@ -98,7 +98,7 @@ def explain_conversion(comparison: Comparison, mismatch: Mismatch) -> list[Diagn
         bare = comparison.pair.differs(replace(case, add_special_tokens=False))
         return explain_conversion(comparison, bare) if bare else []
     return (
-        list(_by_prefixes(ours, case, mismatch.actual))
+        list(_by_prefixes(ours, mismatch, case))
         or list(_by_added_tokens(comparison, ours, mismatch, case))
         or list(_by_unicode(comparison, case))
     )
@@ -109,15 +109,15 @@ def _gives(pipeline: Pipeline, case: Case, answer: Answer) -> bool:
     return found is not None and found.agrees_with(answer)
 
 
-def _by_prefixes(ours: Pipeline, case: Encode, served: Answer) -> Iterator[Diagnosis]:
+def _by_prefixes(ours: Pipeline, mismatch: Mismatch, case: Encode) -> Iterator[Diagnosis]:
     if ours.byte_level:
         return
     theirs = ours.replacing(normalizer=_PREFIX_EVERYWHERE, pre_tokenizer=None)
-    if not _gives(theirs, case, served):
+    if not edit_reproduces(ours, theirs, mismatch):
         return
     proof = "with a dummy prefix before each stretch of text, {reference} gives the same IDs"
     led = replace(case, text=f"x{case.text}")
-    if not _gives(theirs, led, run(ours, led) or served):
+    if not _gives(theirs, led, run(ours, led) or mismatch.actual):
         summary = "{other} puts a dummy prefix (▁) after each special token, and {reference} does not"
         yield Diagnosis(
             Cause.PREFIX_AFTER_SPECIAL, summary, "pre-tokenizer", proof, "converted", _SERVE_ELSEWHERE
@@ -148,7 +148,7 @@ def _by_added_tokens(
         return
     plain = {"lstrip": False, "rstrip": False, "single_word": False}
     flags = {token: each | plain for token, each in ours["added_flags"].items()}
-    if flags != ours["added_flags"] and _gives(ours.replacing(added_flags=flags), case, mismatch.actual):
+    if flags != ours["added_flags"] and edit_reproduces(ours, ours.replacing(added_flags=flags), mismatch):
         yield Diagnosis(
             Cause.ADDED_TOKEN_FLAGS,
             "a GGUF has no place for an added token's lstrip, rstrip or single_word",

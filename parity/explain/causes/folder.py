@@ -34,13 +34,12 @@ NEWER_SPELLINGS = {
 @dataclass(frozen=True)
 class Experiment:
     cause: Cause
+    key: str
     summary: str
     proof: str
     edit: FolderEdit
     on_both: bool = False
     fix: str | None = None
-    key: str | None = None
-    """Finding IDs hold the summary as it was released, so a reworded summary keeps the old one here."""
 
 
 def explain_by_folder(comparison: Comparison, mismatch: Mismatch) -> Diagnosis | None:
@@ -51,16 +50,29 @@ def explain_by_folder(comparison: Comparison, mismatch: Mismatch) -> Diagnosis |
     for experiment in (
         _within(comparison, model, mismatch) if same_folder or base is None else _between(base, model)
     ):
-        other = comparison.edited(comparison.other, experiment.edit)
-        reference = (
-            comparison.edited(comparison.reference, experiment.edit)
-            if experiment.on_both
-            else comparison.reference
-        )
-        if other and reference and Pair(reference, other).agrees_on(mismatch.case):
-            summary, key = experiment.summary, experiment.key or experiment.summary
-            return Diagnosis(experiment.cause, summary, "loader", experiment.proof, key, experiment.fix)
+        if _cures(comparison, experiment.edit, mismatch, experiment.on_both):
+            return Diagnosis(
+                experiment.cause,
+                experiment.summary,
+                "loader",
+                experiment.proof,
+                experiment.key,
+                experiment.fix,
+            )
     return None
+
+
+def _cures(comparison: Comparison, edit: FolderEdit, mismatch: Mismatch, on_both: bool = False) -> bool:
+    """Tells whether the sides agree on edited copies, and still differ on copies with no edit."""
+
+    def agree_after(edit: FolderEdit) -> bool:
+        reference = comparison.edited(comparison.reference, edit) if on_both else comparison.reference
+        # A server reads none of our copies, so only the reference can move towards it.
+        stays = on_both and comparison.other.traits.remote
+        other = comparison.other if stays else comparison.edited(comparison.other, edit)
+        return reference is not None and other is not None and Pair(reference, other).agrees_on(mismatch.case)
+
+    return agree_after(edit) and (edit == FolderEdit() or not agree_after(FolderEdit()))
 
 
 def _within(comparison: Comparison, model: Model, mismatch: Mismatch) -> Iterator[Experiment]:
@@ -75,6 +87,7 @@ def _within(comparison: Comparison, model: Model, mismatch: Mismatch) -> Iterato
     ):
         yield Experiment(
             Cause.LOADER_ROUTING,
+            "mistral-common",
             f"{' and '.join(routing)} make vLLM load mistral-common in place of transformers",
             "without those files {both} agree",
             FolderEdit(tuple((name, None) for name in routing)),
@@ -84,6 +97,7 @@ def _within(comparison: Comparison, model: Model, mismatch: Mismatch) -> Iterato
     if uses_mistral_common and not versioned and isinstance(mismatch.case, Chat):
         yield Experiment(
             Cause.LOADER_ROUTING,
+            "mistral-version",
             "mistral-common takes a file named tokenizer.model for version 1, "
             "whose chats have no control tokens",
             "named tokenizer.model.v3, it gives the same IDs",
@@ -93,6 +107,7 @@ def _within(comparison: Comparison, model: Model, mismatch: Mismatch) -> Iterato
     if config.get("fix_mistral_regex"):
         yield Experiment(
             Cause.REGEX_PATCHED,
+            "fix_mistral_regex",
             "fix_mistral_regex makes transformers replace the split pattern",
             "without that key {both} agree",
             FolderEdit.setting(fix_mistral_regex=ABSENT),
@@ -101,17 +116,18 @@ def _within(comparison: Comparison, model: Model, mismatch: Mismatch) -> Iterato
     if isinstance(mismatch.case, Pad):
         yield Experiment(
             Cause.LOADER_ROUTING,
+            "padding_side",
             "{both} load classes that pad on different sides",
             "with padding_side set, {both} agree",
             FolderEdit.setting(padding_side="left"),
             on_both=True,
-            key="the two sides load classes that pad on different sides",
         )
     if config.get("add_prefix_space") is not None and any(
         map(_is_version_4, (comparison.reference, comparison.other))
     ):
         yield Experiment(
             Cause.LOADER_ROUTING,
+            "add_prefix_space",
             "add_prefix_space makes transformers 4 convert tokenizer.model and ignore tokenizer.json",
             "with that key null {both} agree",
             FolderEdit.setting(add_prefix_space=None),
@@ -129,7 +145,12 @@ def _between(base: Model, model: Model) -> Iterator[Experiment]:
     if before == after:
         summary = "the files are the same, and the spelling of the model's name picks another class"
         yield Experiment(
-            Cause.LOADER_ROUTING, summary, "under neutral names {both} agree", FolderEdit(), on_both=True
+            Cause.LOADER_ROUTING,
+            "name",
+            summary,
+            "under neutral names {both} agree",
+            FolderEdit(),
+            on_both=True,
         )
     old, new = base.settings(TOKENIZER_CONFIG), model.settings(TOKENIZER_CONFIG)
     for key, cause in _SETTINGS.items():
@@ -138,6 +159,7 @@ def _between(base: Model, model: Model) -> Iterator[Experiment]:
             fix = f"Put {key} back, unless the model was trained with this change."
             yield Experiment(
                 cause,
+                key,
                 summary,
                 "with that key put back {both} agree",
                 FolderEdit.setting(**{key: was}),
@@ -148,6 +170,7 @@ def _between(base: Model, model: Model) -> Iterator[Experiment]:
         if before.get(name) != after.get(name):
             yield Experiment(
                 Cause.LOADER_ROUTING,
+                name,
                 f"{name} was {'removed' if name not in after else 'changed' if name in before else 'added'}, "
                 "so transformers loads the tokenizer in another way",
                 f"with {name} as it was, {{both}} agree",
@@ -163,8 +186,7 @@ def explain_refusal(comparison: Comparison, mismatch: Mismatch) -> Diagnosis:
     config = other.model.settings(TOKENIZER_CONFIG)
     suspects = {key: value for key, value in NEWER_SPELLINGS.items() if config.get(key) not in (None, value)}
     for changes in (*({key: value} for key, value in suspects.items()), suspects):
-        mended = comparison.edited(other, FolderEdit.setting(**changes)) if changes else None
-        if mended and Pair(comparison.reference, mended).agrees_on(mismatch.case):
+        if changes and _cures(comparison, FolderEdit.setting(**changes), mismatch):
             how = " and ".join(
                 f"remove {key}" if value == ABSENT else f"set {key} to {value or 'null'}"
                 for key, value in changes.items()

@@ -9,6 +9,8 @@ from parity.explain.diagnosis import Diagnosis
 def explain_by_input(comparison: Comparison, pair: Pair, mismatch: Mismatch) -> list[Diagnosis]:
     """Diagnoses by the fewest rewrites after which `pair` agrees. If no set of them helps, it gives none."""
     case = mismatch.case
+    if pair.can(case) and not pair.differs(case):
+        return []
     rewrites = [each for each in REWRITES.get(type(case), ()) if each.applies(comparison, mismatch)]
 
     def cures(chosen: list[Rewrite]) -> bool:

@@ -27,7 +27,7 @@ def explain_logged_ids(comparison: Comparison, mismatch: Mismatch, model: Model)
         return Diagnosis(Cause.TEMPLATE_RENDERER, summary, "chat template")
     as_text = case if isinstance(case, Encode) else Encode(text)
     toggled = replace(as_text, add_special_tokens=not as_text.add_special_tokens)
-    if reference.ask(toggled).ids == logged:
+    if reference.ask(as_text).ids == expected.ids and reference.ask(toggled).ids == logged:
         summary = "the log has other special tokens around the prompt"
         proof = f"with add_special_tokens={toggled.add_special_tokens}, {{reference}} gives the logged IDs"
         return Diagnosis(Cause.BOS_EOS_COUNT, summary, "post-processor", proof)

@@ -37,6 +37,15 @@ def run(pipeline: Pipeline, case: Case) -> Answer | None:
     return expected_answers(side, [case])[0] if asked and all(map(side.can, asked)) else None
 
 
+def edit_reproduces(ours: Pipeline, edited: Pipeline, mismatch: Mismatch) -> bool:
+    """Tells whether a pipeline gives the reference's answer as it is, and the other's once it is edited."""
+    after = run(edited, mismatch.case)
+    if after is None or not after.agrees_with(mismatch.actual):
+        return False
+    before = run(ours, mismatch.case)
+    return before is not None and before.agrees_with(mismatch.expected)
+
+
 def believed_pipelines(comparison: Comparison) -> Iterator[Pipeline]:
     """Yields the pipelines that the other side may be running. A server does not say which it runs."""
     if own := comparison.other.pipeline():

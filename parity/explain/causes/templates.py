@@ -45,6 +45,8 @@ def explain_by_template(comparison: Comparison, mismatch: Mismatch, chat: Chat) 
         (comparison.other, mismatch.expected, comparison.reference),
         (comparison.reference, mismatch.actual, comparison.other),
     ):
+        if side.can(chat) and _same_rendering(side.ask(chat), wanted, donor):
+            continue  # It needs no edit to render this, so no edit would prove anything.
         for variant, diagnosis in _variants(side, donor, chat):
             if side.can(variant) and _same_rendering(side.ask(variant), wanted, donor):
                 return diagnosis
