@@ -17,6 +17,7 @@ from parity.compare import Mismatch
 from parity.compare.changes.listing import Change
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
+from parity.explain.behind import Probed, stable_answer, state_behind_mismatch, state_behind_violation
 from parity.explain.comparison import Comparison
 from parity.explain.diagnose import diagnose
 from parity.explain.diagnosis import Diagnosis
@@ -65,6 +66,8 @@ class Evidence:
     """The changes from the baseline that are behind it. With any, its ID follows them and not its cases."""
     state: str = ""
     """A digest of what is behind its cases. With one, its ID follows that and not its fingerprints."""
+    probed: tuple[Probed, ...] = ()
+    """Our probes with their answers. With no `state`, its ID follows the edits between those answers."""
 
     @property
     def count(self) -> int:
@@ -74,6 +77,10 @@ class Evidence:
     def is_violation(self) -> bool:
         """A `Rule` found it, and can judge its witness again."""
         return self.rule not in _WITHOUT_A_JUDGE
+
+    @property
+    def is_of_rows(self) -> bool:
+        return self.own_data or self.rule in (ROW_FITS, ROWS_USABLE)
 
     @property
     def severity(self) -> Severity:
@@ -123,19 +130,14 @@ def _circumstances(
     )
 
 
-def _stable_answer(answer: Answer) -> object:
-    stable = answer.error is not None or answer.ids or answer.text
-    return stable if answer.mask is None and answer.message is None else (stable, answer.mask, answer.message)
-
-
-def _stable(comparison: Comparison, mismatch: Mismatch) -> object:
-    """Leaves out what changes from run to run: a server's date, and the wording of an error."""
+def _undated(comparison: Comparison, mismatch: Mismatch) -> Probed:
+    """Leaves out a server's date, and the answers if they may hold it."""
     case = mismatch.case
     if comparison.other.info.live_clock and (undated := case.on_date("")):
         case, facts = undated, comparison.reference.facts()
         if facts is None or facts.prints_date:
-            return case
-    return case, [_stable_answer(mismatch.expected), _stable_answer(mismatch.actual)]
+            return Probed(case, Answer(), Answer())
+    return Probed(case, mismatch.expected, mismatch.actual)
 
 
 def mismatch_evidence(
@@ -167,11 +169,12 @@ def _evidence_of(
         key=lambda each: (each.diagnosis.proof is None, each.causes, each.mismatch.case.input_text is None),
     )
     keys = [case_key(each.mismatch.case) for each in members]
+    probed = [_undated(comparison, each.mismatch) for each in members]
     origin = origins.get(case_key(shown.mismatch.case))
-    return Evidence(
+    evidence = Evidence(
         comparison.named(shown.diagnosis),
         shown.circumstances,
-        Fingerprints.of_all(_stable(comparison, each.mismatch) for each in members),
+        Fingerprints.of_all((case, *map(stable_answer, answers)) for case, *answers in probed),
         cache(partial(smallest_mismatch, comparison, shown.mismatch, shown.diagnosis, origin)),
         (comparison.reference, comparison.other),
         BASELINE_KEPT if comparison.against_baseline else SAME_ANSWER,
@@ -179,6 +182,11 @@ def _evidence_of(
         is_change=comparison.against_baseline,
         on_saved_copy=comparison.before_saving is not None and shown.diagnosis.cause in _CAUSED_BY_SAVING,
     )
+    if evidence.own_data or evidence.is_change:
+        return evidence
+    on_the_folder = comparison if evidence.on_saved_copy else comparison.before_saving or comparison
+    state = state_behind_mismatch(on_the_folder, shown.diagnosis)
+    return replace(evidence, state=state, probed=tuple(probed))
 
 
 def violation_evidence(
@@ -201,6 +209,7 @@ def violation_evidence(
             members[0],
             fingerprints=sum((each.fingerprints for each in members), Fingerprints()),
             places=[place for each in members for place in each.places],
+            probed=tuple(probed for each in members for probed in each.probed),
         )
         for members in by_key.values()
     ]
@@ -216,7 +225,7 @@ def evidence_of_violation(
 ) -> Evidence:
     """The rule is asked again only to shrink the witness."""
     case = violation.case or judged
-    return Evidence(
+    evidence = Evidence(
         violation_diagnosis(rule, violation),
         Circumstances(
             violation.seen or rule.seen,
@@ -230,6 +239,13 @@ def evidence_of_violation(
         rule.name,
         [place] if place and own_data else [],
     )
+    if own_data:
+        return evidence
+    if case is None:
+        return replace(evidence, state=evidence.fingerprints.total)
+    state = state_behind_violation(inspected.side, case, evidence.diagnosis.stage)
+    expected, *_, actual = *violation.sides.values(), *[Answer()] * (2 - len(violation.sides))
+    return replace(evidence, state=state, probed=(Probed(case, expected, actual),))
 
 
 def metadata_evidence(

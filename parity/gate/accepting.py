@@ -2,8 +2,11 @@
 
 import codecs
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import date
 from pathlib import Path
+from typing import Any
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
@@ -15,6 +18,8 @@ from parity.names import did_you_mean
 from parity.report import Report
 from parity.report.finding import Finding, Waiver
 from parity.storage import draft_of, read_bytes, read_text
+
+_FINGERPRINTS_IN_A_LINE = 5
 
 
 def findings_to_accept(report: Report, ids: Sequence[str]) -> list[Finding]:
@@ -36,32 +41,60 @@ def file_for_waivers(start: Path) -> Path:
     return policy_file(start) or next(filter(Path.is_file, nearest), start / PROJECT_FILE)
 
 
+def waiver_of(finding: Finding, reason: str, expires: date | None) -> Waiver:
+    return Waiver(finding.id, reason, expires, name=finding.name or None, covers=tuple(finding.fingerprints))
+
+
 def add_waivers(path: Path, waivers: Sequence[tuple[Waiver, str]]) -> None:
     """Each waiver comes with one line, which becomes its comment. An older one of the same ID makes way."""
+    with _listed_in(path) as listed:
+        ids = {waiver.finding for waiver, _ in waivers}
+        for at in reversed([at for at, each in enumerate(listed) if each.get("finding") in ids]):
+            del listed[at]
+        for waiver, line in waivers:
+            if isinstance(listed, Array):
+                (entry := tomlkit.inline_table()).update(_keys(waiver))
+                listed.add_line(entry, comment=line)
+            else:
+                (table := tomlkit.table()).add(tomlkit.comment(line)).update(_keys(waiver))
+                listed.append(table)
+        if isinstance(listed, Array):
+            listed.add_line(indent="")
+
+
+def rewrite_waivers(path: Path, by_old_id: Mapping[str, Waiver]) -> None:
+    """Points waivers at other findings. Each keeps its place, its comments, its reason and its expiry."""
+    with _listed_in(path) as listed:
+        for entry in listed:
+            if waiver := by_old_id.get(entry["finding"]):
+                keys = _keys(waiver)
+                entry.update({key: keys[key] for key in ("finding", "name", "covers") if key in keys})
+
+
+def _keys(waiver: Waiver) -> dict[str, Any]:
+    covers, per_line = tomlkit.array(), _FINGERPRINTS_IN_A_LINE
+    if len(waiver.covers) <= per_line:
+        covers.extend(waiver.covers)
+    else:
+        for start in range(0, len(waiver.covers), per_line):
+            covers.add_line(*waiver.covers[start : start + per_line])
+        covers.add_line(indent="")
+    keys = {"finding": waiver.finding, "name": waiver.name, "reason": waiver.reason}
+    return {
+        key: value for key, value in (keys | {"expires": waiver.expires, "covers": covers}).items() if value
+    }
+
+
+@contextmanager
+def _listed_in(path: Path) -> Iterator[Any]:
+    """Yields the file's list of waivers, and then saves the file."""
     old = read_text(path) if path.exists() else ""
     try:
         document = tomlkit.parse(old.replace("\r\n", "\n"))
         policy = document
         if path.name == PROJECT_FILE:
             policy = document.setdefault("tool", tomlkit.table(True)).setdefault("parity", tomlkit.table())
-        listed = policy.setdefault("waivers", tomlkit.aot())
-        ids = {waiver.finding for waiver, _ in waivers}
-        for at in reversed([at for at, each in enumerate(listed) if each.get("finding") in ids]):
-            del listed[at]
-        for waiver, line in waivers:
-            keys = {
-                "finding": waiver.finding,
-                "reason": waiver.reason,
-                **({"expires": waiver.expires} if waiver.expires else {}),
-            }
-            if isinstance(listed, Array):
-                (entry := tomlkit.inline_table()).update(keys)
-                listed.add_line(entry, comment=line)
-            else:
-                (table := tomlkit.table()).add(tomlkit.comment(line)).update(keys)
-                listed.append(table)
-        if isinstance(listed, Array):
-            listed.add_line(indent="")
+        yield policy.setdefault("waivers", tomlkit.aot())
         text = tomlkit.dumps(document)
     except (TOMLKitError, AttributeError, TypeError, ValueError) as error:
         raise InputError(

@@ -50,6 +50,11 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
                     f"{where}, waiver {number}: {waiver.finding!r} is no finding's ID. "
                     "Copy the 12 characters that the report shows as its `id`."
                 )
+            for entry in (each for each in waiver.covers if not _FINDING_ID.fullmatch(each)):
+                raise InputError(
+                    f"{where}, waiver {number}: {entry!r} in `covers` is no fingerprint. "
+                    "Remove the waiver, and write it again with `parity accept`."
+                )
             if not waiver.reason.strip():
                 raise InputError(
                     f"{where}, waiver {number}: its `reason` is empty. Say why this finding is accepted."
@@ -73,11 +78,10 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     def promotes(self, cause: str) -> bool:
         return cause in self.promote or (self.warnings_as_errors and cause not in self.ignore)
 
-    def waiver_in_force(self, finding_ids: Sequence[str]) -> Waiver | None:
-        """Returns a waiver of any of one finding's IDs that has not expired."""
-        return next(
-            (each for each in self.waivers if each.finding in finding_ids and not has_expired(each)), None
-        )
+    def waiver_in_force(self, ids: Sequence[str], fingerprints: Sequence[str] = ()) -> Waiver | None:
+        """Returns a waiver of one finding that has not expired."""
+        holding = (each for each in self.waivers if each.applies_to(ids, fingerprints))
+        return next((each for each in holding if not has_expired(each)), None)
 
 
 def has_expired(waiver: Waiver) -> bool:
@@ -88,10 +92,30 @@ def leftover_waivers(
     waivers: Sequence[Waiver], findings: Sequence[Finding]
 ) -> tuple[list[Waiver], list[Waiver]]:
     """Returns the waivers that match no finding, and those that match one but have expired."""
-    found, distinct = {each for finding in findings for each in finding.ids}, list(dict.fromkeys(waivers))
-    return [each for each in distinct if each.finding not in found], [
-        each for each in distinct if each.finding in found and has_expired(each)
+    used = {waiver: any(each.is_covered_by(waiver) for each in findings) for waiver in waivers}
+    return [each for each in used if not used[each]], [
+        each for each in used if used[each] and has_expired(each)
     ]
+
+
+def lapse_since_check(finding: Finding, policy: Policy) -> str | None:
+    """Says why the waiver that a finding had in the check no longer holds, if it does not.
+
+    A report has only a copy of a waiver, so the policies that can be read here have the last word.
+    """
+    assert finding.waiver is not None
+    file = finding.waiver.file
+    in_its_file = waivers_in(Path(file)) if file else None
+    for waivers in (policy.waivers, in_its_file or []):
+        matching = list(filter(finding.is_covered_by, waivers))
+        if matching and all(map(has_expired, matching)):
+            return f"the waiver expired on {matching[0].expires}"
+    listed = [*policy.waivers, *(in_its_file or [])]
+    if any(map(finding.is_covered_by, listed)):
+        return None
+    if any(each.finding == finding.waiver.finding for each in listed):
+        return "the waiver was edited, and no longer covers this finding"
+    return None if in_its_file is None else f"the waiver was taken out of {file}"
 
 
 def policy_file(start: Path) -> Path | None:

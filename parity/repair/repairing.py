@@ -106,7 +106,9 @@ class Repairer:
         carried = [each.waiver for each in findings if each.waiver]
         promoted = [each.cause for each in findings if each.promoted]
         self._policy = policy.joined(Policy(waivers=carried, promote=promoted))
-        self._accepted = [each for each in findings if self._policy.waiver_in_force(each.ids)]
+        self._accepted = [
+            each for each in findings if self._policy.waiver_in_force(each.ids, each.fingerprints)
+        ]
         self._open = [
             each
             for each in findings

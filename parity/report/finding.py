@@ -1,6 +1,8 @@
 """A finding and its waiver, as reports and repro files store them."""
 
 import datetime
+from collections import Counter
+from collections.abc import Sequence
 
 import msgspec
 
@@ -15,13 +17,25 @@ class Waiver(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     """The last day on which it holds, in UTC."""
     file: str | None = None
     """The policy that it was read from. Users do not write this key: the gate reads that file again."""
+    name: str | None = None
+    """The finding's name. It is for the reader, and covers nothing."""
+    covers: tuple[str, ...] = ()
+    """The fingerprints that the finding had. With these, the waiver holds while no other has come."""
+
+    def applies_to(self, ids: Sequence[str], fingerprints: Sequence[str]) -> bool:
+        """The arguments are one finding's. Two equal rows are two differences."""
+        return self.finding in ids or (bool(fingerprints) and Counter(fingerprints) <= Counter(self.covers))
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
     id: str
-    """A digest of the cause and of every differing case. One more such case gives another ID."""
+    """A digest of the rule, the subject and the differences. Another difference gives another ID."""
     rule: str = ""
     """The rule that was broken. `parity rules NAME` describes it."""
+    name: str = ""
+    """The rule and the subject, in words. It stays while the differences come and go."""
+    fingerprints: list[str] = []
+    """A short digest of each difference. It is empty for over 50, and for a change from the baseline."""
     model: str
     severity: Severity
     cause: str
@@ -55,6 +69,9 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def ids(self) -> tuple[str, ...]:
         return self.id, *self.earlier_ids
+
+    def is_covered_by(self, waiver: Waiver) -> bool:
+        return waiver.applies_to(self.ids, self.fingerprints)
 
     @property
     def blocks(self) -> bool:

@@ -1,13 +1,14 @@
 """One finding as lines of plain text. No line starts with the user's text."""
 
 import shlex
+from collections.abc import Sequence
 
 from rich.cells import cell_len
 
 from parity.backends.spec import reaches_outside
 from parity.cases.witness import SideResult, Witness
 from parity.report.alignment import Token, align, window
-from parity.report.finding import Finding
+from parity.report.finding import Finding, Waiver
 from parity.report.trained_text import as_long_as_prompt, marked_rows, trained_side
 from parity.text import as_json, clipped, plural, quoted, visible
 
@@ -42,6 +43,21 @@ def replay_command(finding: Finding) -> str | None:
     # A repro file never starts an interpreter or calls a server by itself, so these are named again.
     named = [name for name in finding.backends[:1] if reaches_outside(name)]
     return visible(shlex.join(["parity", "repro", finding.repro, *(f"--backend={name}" for name in named)]))
+
+
+def unused_waiver_note(waiver: Waiver, findings: Sequence[Finding]) -> str:
+    """Only this release's `parity accept` writes a name, so a waiver without one may be an older one's."""
+    if waiver.name is None:
+        return (
+            f"The waiver of {waiver.finding} matches no finding. If an earlier release gave that ID, "
+            "it needs migrating: run `parity accept REPORT --migrate OLD_REPORT`, with that release's report."
+        )
+    if named := [each.id for each in findings if each.name == waiver.name and each.waiver is None]:
+        return (
+            f'The waiver of {waiver.finding} no longer covers "{waiver.name}", which now shows differences '
+            f"that were not accepted. Review {' and '.join(dict.fromkeys(named))}, and accept it again."
+        )
+    return f'The waiver of {waiver.finding}, "{waiver.name}", matches no finding. Remove it.'
 
 
 def _padded(text: str, width: int) -> str:
@@ -130,6 +146,7 @@ def finding_rows(finding: Finding, with_bytes: bool = False) -> Rows:
         "fix": visible(finding.fix),
         "replay": replay_command(finding),
         "waiver": finding.waiver and visible(finding.waiver.reason),
+        "name": visible(finding.name),
         "id": visible(finding.id),
     }
     return rows + [(label, value) for label, value in optional.items() if value]

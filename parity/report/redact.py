@@ -41,7 +41,7 @@ SHOWN_FIELDS: dict[type, str] = {
     schema.LengthBin: "",
     Finding: (
         "id rule model severity cause proof stage summary fix backends suites witness repro waiver "
-        "earlier_ids changed concerns"
+        "name fingerprints earlier_ids changed concerns"
     ),
 }
 # These describe the tools, the model, the flags and the policy. A witness is redacted with its finding.

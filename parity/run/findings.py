@@ -1,13 +1,16 @@
 """Merges the evidence of a model's cells into findings, one for each cause, and gives each its ID."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
 from parity.backends import kind_of
+from parity.cases.suites import BUILT_IN
 from parity.explain import Evidence
-from parity.explain.evidence import Identity
+from parity.explain.evidence import CHANGE, Identity
+from parity.fingerprints import MOST_LISTED, Fingerprints
 from parity.gate import Policy
+from parity.memo import once
 from parity.report.finding import Finding
 from parity.run.outcome import Outcome
 from parity.run.plan import CellKey
@@ -23,7 +26,55 @@ class MergedEvidence:
     """All the evidence of one finding, each piece with the cell that it came from."""
 
     members: list[Member]
-    id: str
+
+    @property
+    def name(self) -> str:
+        shown = self._named()
+        _, cause, key = shown.identity
+        detail = key.removeprefix(CHANGE if shown.is_change else shown.rule).removeprefix(":")
+        rows = " in your rows" if self._rows() else ""
+        return f"{shown.rule}: {cause}{detail and f' ({detail})'}{rows}"
+
+    @property
+    def id(self) -> str:
+        if changes := {("", each.part, each.digest) for _, of in self.members for each in of.changes}:
+            return digest([self.shown.identity[1:], sorted(changes)])[:_ID_LENGTH]
+        totals = {backend: each.total for backend, each in self._differences().items()}
+        return digest([self._subject(), totals])[:_ID_LENGTH]
+
+    @property
+    def fingerprints(self) -> list[str]:
+        """One for each difference, or none if they are too many. A change is covered only as a whole."""
+        by_backend = self._differences()
+        listed = [(backend, each) for backend, found in by_backend.items() for each in found.listed]
+        is_whole = len(listed) == sum(each.count for each in by_backend.values()) <= MOST_LISTED
+        if self.shown.is_change or self.shown.changes or not is_whole:
+            return []
+        return sorted(digest([self._subject(), *each])[:_ID_LENGTH] for each in listed)
+
+    def _named(self) -> Evidence:
+        return next((each for _, each in self._rows()), self.shown)
+
+    def _subject(self) -> object:
+        return self._named().rule, *self._named().identity[1:]
+
+    def _rows(self) -> list[Member]:
+        return [(cell, each) for cell, each in self.members if each.is_of_rows and not each.is_change]
+
+    @once
+    def _differences(self) -> dict[str, Fingerprints]:
+        """By the kind of backend, since an interpreter's path and a server's port are no part of them."""
+        rows, by_backend = self._rows(), dict[str, list[Member]]()
+        for member in rows or self.members:
+            (_, backend), evidence = member
+            is_the_models = evidence.is_violation and evidence.state
+            by_backend.setdefault("" if is_the_models else kind_of(backend), []).append(member)
+        return {
+            backend: sum((each.fingerprints for _, each in members), Fingerprints())
+            if rows
+            else _on_probes(members)
+            for backend, members in by_backend.items()
+        }
 
     @property
     def shown(self) -> Evidence:
@@ -51,6 +102,8 @@ class MergedEvidence:
         return Finding(
             id=self.id,
             rule=self.shown.rule,
+            name=self.name,
+            fingerprints=self.fingerprints,
             model=model,
             severity=severity,
             promoted=severity != self.shown.severity,
@@ -71,29 +124,38 @@ class MergedEvidence:
             ignored=severity == "warning"
             and diagnosis.cause in policy.ignore
             and not self.shown.is_undecided,
-            waiver=policy.waiver_in_force([self.id]),
+            waiver=policy.waiver_in_force([self.id], self.fingerprints),
         )
 
 
-def _id(identity: Identity, members: Iterable[Member]) -> str:
-    parts = set()
-    for (suite, backend), evidence in members:
-        # An interpreter's path and a server's port are no part of what was found.
-        parts |= {("", each.part, each.digest) for each in evidence.changes} or {
-            (suite, kind_of(backend), evidence.state or evidence.fingerprints.total)
-        }
-    return digest([identity[1:], sorted(parts)])[:_ID_LENGTH]
+def _on_probes(members: Sequence[Member]) -> Fingerprints:
+    if states := {each.state for _, each in members if each.state}:
+        return Fingerprints.of_all(states)
+    fixed = [each for (suite, _), each in members if not (suite in BUILT_IN and BUILT_IN[suite].varies)]
+    distinct = set()
+    for evidence in fixed or [each for _, each in members]:
+        edits = {Fingerprints.of(edit) for probed in evidence.probed for edit in probed.edits()}
+        distinct |= edits or {evidence.fingerprints}
+    return sum(distinct, Fingerprints())
+
+
+def _apart_from_rows(members: list[Member]) -> list[list[Member]]:
+    """A waiver of the rows also covers the probes beside them, so only a proof puts the two together."""
+    rows, probes = ([each for each in members if each[1].is_of_rows == of_rows] for of_rows in (True, False))
+    is_one = members[0][1].is_change or any(each.diagnosis.proof for _, each in probes)
+    return [members] if is_one else list(filter(None, (rows, probes)))
 
 
 def merge_evidence(outcomes: Mapping[CellKey, Outcome]) -> list[MergedEvidence]:
     """Errors come first, and then the order of the plan. An error absorbs the warnings of its own cause."""
-    everything = [(key, each) for key, outcome in outcomes.items() for each in outcome.evidence]
     by_identity: dict[Identity, list[Member]] = {}
-    for member in everything:
-        by_identity.setdefault(member[1].identity, []).append(member)
-    merged = []
-    for identity, members in by_identity.items():
-        if identity[0] == "warning" and ("error", *identity[1:]) in by_identity:
-            continue
-        merged.append(MergedEvidence(members, _id(identity, members)))
+    for key, outcome in outcomes.items():
+        for evidence in outcome.evidence:
+            by_identity.setdefault(evidence.identity, []).append((key, evidence))
+    merged = [
+        MergedEvidence(together)
+        for identity, members in by_identity.items()
+        if identity[0] == "error" or ("error", *identity[1:]) not in by_identity
+        for together in _apart_from_rows(members)
+    ]
     return sorted(merged, key=lambda each: each.shown.severity != "error")

@@ -3,10 +3,13 @@
 import json
 import shutil
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
+from tokenizers import Tokenizer
+
 HERE = Path(__file__).parent
-RELEASE = HERE / "0.1.0"
+RELEASE, LAST_RELEASE = HERE / "0.1.0", HERE / "bf01128"
 TINYLLAMA = "TinyLlama/TinyLlama-1.1B-Chat-v1.0"
 PLUG_INS = (
     *("Exact", "Strips", "DoublesBos", "RefusesAccents", "TrimsOutput", "OwnTemplate"),
@@ -19,6 +22,7 @@ TABLE = {"tables": [{"file": "visits.csv"}]}
 GROUPS = {"tables": [{"file": "visits.csv", "group_by": "name", "order_by": "visit"}]}
 SERIES = {"tables": [{"file": "visits.csv", "group_by": "name", "timestamp": "time"}]}
 SNAPSHOT = "trained.jsonl"
+_KINDS = ("texts", "chats", "trained", "requests", "rollouts")
 
 
 def _check(model, backends, suites, **more):
@@ -84,6 +88,16 @@ SETUPS = {
     "vllm in built-in suites": _check(TINYLLAMA, "vllm", "chat streaming invariants", promoted=True),
     "vllm in chats": _check(TINYLLAMA, "vllm", "tabular", chats=[{"file": "parts.jsonl"}]),
 }
+SETUPS_OF_LAST_RELEASE = {
+    "trained with one more space": _check("model", "rust", "invariants", trained=[{"file": "spaced.jsonl"}]),
+    "trained with no stop token": _check(
+        "model", "rust", "invariants", trained=[{"file": "unstopped.jsonl"}]
+    ),
+    "requests with two BOS": _check("model", "rust", "invariants", requests=[{"file": "two-bos.jsonl"}]),
+    "requests with other text": _check("model", "rust", "invariants", requests=[{"file": "retold.jsonl"}]),
+    "rollouts that drift": _check("model", "rust", "invariants", rollouts=[{"file": "drifting.jsonl"}]),
+    "promoted turns": _check("template", "rust", "turns", promoted=True),
+}
 LISTENING = _check("model", "listens", "edge chat streaming")
 
 
@@ -95,7 +109,7 @@ def arguments_of(setup):
     arguments += [f"--backend={name}" for name in setup["backends"]]
     arguments += [f"--suite={name}" for name in setup.get("suites", ())]
     arguments += [f"--{key}={setup[key]}" for key in ("base", "against", "context") if key in setup]
-    for key, flag in (("texts", "texts"), ("chats", "chats"), ("tables", "table")):
+    for key, flag in {"tables": "table", **{kind: kind for kind in _KINDS}}.items():
         for data in setup.get(key, ()):
             arguments += [
                 f"--{flag if name == 'file' else name.replace('_', '-')}={value}"
@@ -113,6 +127,7 @@ def lay_out(folder):
         shutil.copy(RELEASE / SNAPSHOT, folder)
     _write_models(folder)
     _write_data(folder)
+    _write_ids(folder)
     site = folder / "site"
     (info := site / "released_plug_ins-0.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: released-plug-ins\nVersion: 0\n")
@@ -191,3 +206,43 @@ def _write_data(folder):
     }
     for name, lines in files.items():
         (folder / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+
+
+def _write_ids(folder):
+    tokenizer = Tokenizer.from_file(str(folder / "model" / "tokenizer.json"))
+    bos, answer = tokenizer.id_to_token(0), "The tide is high."
+
+    def ids(text):
+        return tokenizer.encode(text, add_special_tokens=False).ids
+
+    def prompt(question, space=""):
+        return ids(f"{bos}<|turn|>user\n{space}{question}<|end|><|turn|>assistant\n")
+
+    def trained(question, space="", stop=True):
+        start, output = prompt(question, space), ids(f"{answer}<|end|>")
+        messages = [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+        labels = [-100] * len(start) + output[:-1] + [output[-1] if stop else -100]
+        return {"input_ids": start + output, "labels": labels, "messages": messages}
+
+    def request(question, before=(), text=answer):
+        choice = {"token_ids": ids(f"{answer}<|end|>"), "message": {"role": "assistant", "content": text}}
+        response = {"prompt_token_ids": [*before, *prompt(question)], "choices": [choice]}
+        return {"request": {"messages": [{"role": "user", "content": question}]}, "response": response}
+
+    def rollout(question):
+        spelled = [token for letter in answer for token in ids(letter)] + ids("<|end|>")
+        later = prompt(question) + ids(f"{answer}<|end|><|turn|>user\nWhy?<|end|><|turn|>assistant\n")
+        turns = ((prompt(question), spelled), (later, ids("The moon.<|end|>")))
+        return {"turns": [{"prompt_token_ids": start, "token_ids": output} for start, output in turns]}
+
+    files = {
+        "sound.jsonl": trained,
+        "spaced.jsonl": partial(trained, space=" "),
+        "unstopped.jsonl": partial(trained, stop=False),
+        "two-bos.jsonl": partial(request, before=[0]),
+        "retold.jsonl": partial(request, text="The sea is calm."),
+        "drifting.jsonl": rollout,
+    }
+    for name, row_of in files.items():
+        rows = map(row_of, ("Hello", "When is the tide high?", "And the day after?"))
+        (folder / name).write_text("".join(f"{json.dumps(row)}\n" for row in rows))

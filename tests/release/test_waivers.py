@@ -1,90 +1,148 @@
-"""A waiver that names a finding's ID in 0.1.0 keeps matching that finding, whatever ID it has now."""
+"""A waiver of an earlier release still holds, or `parity accept --migrate` carries it over."""
 
 import json
+import shutil
+import tomllib
+from pathlib import Path
 
-import msgspec
 import pytest
 
-from tests.release.setups import RELEASE, SETUPS, arguments_of
+from parity.report import read_report
+from tests.release.record_samples import FORMATS, REPORTED, WAIVED, stored_report
+from tests.release.setups import RELEASE, SETUPS, SETUPS_OF_LAST_RELEASE, arguments_of
 
-FOUND = json.loads((RELEASE / "findings.json").read_text())
-ON_VLLM = [name for name, setup in SETUPS.items() if "vllm" in setup.get("backends", ())]
+FOUND_BY_FIRST_RELEASE = json.loads((RELEASE / "findings.json").read_text())
+OF_BASELINES = [
+    *("base and a template", "snapshot and a merge", "snapshot and an added token", "adapter"),
+    *("diff of an added token", "diff of a normalizer", "diff of stop IDs", "diff of the EOS"),
+]
+NOW_SPLIT = ["plug-in that strips", "plug-in that refuses"]
+"""One finding was of probes and of rows, with no proof. The old report shows only a probe."""
 
 
-def policy_for(name):
-    """Waives the release's errors. It promotes only their causes, since a later release may warn of more."""
-    errors = {id_: found.split()[1] for id_, found in FOUND[name].items() if found.startswith("error")}
-    assert errors
-    return {
-        "promote": sorted(set(errors.values())) if SETUPS[name].get("promoted") else [],
-        "waivers": [{"finding": id_, "reason": cause} for id_, cause in errors.items()],
-    }
+def waive(ids):
+    waivers = (f'[[tool.parity.waivers]]\nfinding = "{each}"\nreason = "meant"\n' for each in ids)
+    Path("pyproject.toml").write_text("".join(waivers))
+
+
+def open_findings(report):
+    return [each for each in report.findings if each.blocks or each.is_open]
+
+
+def old_ids(name):
+    return [each.id for each in open_findings(read_report(stored_report(name)))]
 
 
 @pytest.fixture
-def run(workspace, check, diff, command):
-    """Runs a set-up under a policy, and returns the report as its JSON holds it."""
-
-    def scan(setup, policy):
-        (workspace / "pyproject.toml").write_text(
-            f"[tool.parity]\npromote = {policy['promote']}\n"
-            + "".join(
-                '[[tool.parity.waivers]]\nfinding = "{finding}"\nreason = "{reason}"\n'.format(**each)
-                for each in policy["waivers"]
-            )
-        )
-        command(*arguments_of(setup), "--report=report.json")
-        return json.loads((workspace / "report.json").read_text())
-
-    def run_setup(setup, policy):
-        if setup["command"] == "scan":
-            return scan(setup, policy)
-        if setup["command"] == "diff":
-            return msgspec.to_builtins(diff(setup["base"], setup["model"], **policy))
-        keys = {key: value for key, value in setup.items() if key not in ("command", "promoted")}
-        return msgspec.to_builtins(check(**keys, **policy))
+def run(workspace, run_cli):
+    def run_setup(name, *more):
+        setup = (SETUPS | SETUPS_OF_LAST_RELEASE)[name]
+        promotion = ["--warnings-as-errors"] if setup.get("promoted") else []
+        run_cli(*arguments_of(setup), *promotion, *more, "--report=new.json")
+        return read_report(Path("new.json"))
 
     return run_setup
 
 
-def assert_waived(report, policy, verdicts=("pass",)):
-    findings = report["findings"]
-    seen = [(each["id"], each["severity"], each["cause"], each["summary"]) for each in findings]
-    waived = {(each["waiver"]["finding"], each["cause"]) for each in findings if each["waiver"]}
-    assert waived == {(each["finding"], each["reason"]) for each in policy["waivers"]}, seen
-    assert report["verdict"] in verdicts and not report["unused_waivers"], (seen, report["not_run"])
+@pytest.fixture
+def migrate(run_cli):
+    def migrate_from(old_report, *more):
+        done = run_cli("accept", "new.json", "--migrate", old_report, *more)
+        assert done.exit_code == 0, done.output
+        return done.stdout
+
+    return migrate_from
 
 
-@pytest.mark.parametrize("name", [name for name in SETUPS if name not in ON_VLLM])
-def test_released_waivers_match(run, name):
-    policy = policy_for(name)
-    # A snapshot holds only a digest of the added tokens' flags, so 0.1.0 left that change undecided.
-    verdicts = ("pass", "incomplete") if name == "snapshot and an added token" else ("pass",)
-    if name == "plug-in that trims output":  # It renders no chat, so the chats that it is given did not run.
-        verdicts = ("incomplete",)
-    assert_waived(run(SETUPS[name], policy), policy, verdicts)
+@pytest.mark.parametrize("name", OF_BASELINES)
+def test_a_waiver_of_a_change_from_the_baseline_holds_as_it_is(run, name):
+    waive(old_ids(name))
+    report = run(name)
+    assert not open_findings(report) and not report.unused_waivers
 
 
-@pytest.mark.parametrize("name", ON_VLLM)
-def test_released_waivers_match_on_vllm(run, name, model_folder, needs_vllm, monkeypatch):
-    monkeypatch.setenv("PARITY_MODEL_DIR", str(model_folder("tinyllama").parents[1]))
-    policy = policy_for(name)
-    report = run(SETUPS[name], policy)
-    # A later probe shows one more warning, and one set-up makes every warning an error.
-    later = [each for each in report["findings"] if each["severity"] == "error" and not each["waiver"]]
-    assert all("null `content`" in each["summary"] for each in later), later
-    assert_waived(report, policy, ("fail",) if later else ("pass",))
+@pytest.mark.parametrize("name", [name for name in REPORTED if name not in OF_BASELINES + NOW_SPLIT])
+def test_any_other_waiver_is_carried_over(run, migrate, name):
+    waive(old_ids(name))
+    assert run(name).verdict == "fail"
+    said = migrate(stored_report(name))
+    report = run(name)
+    assert not open_findings(report) and not report.unused_waivers, said
+
+
+@pytest.mark.parametrize("name", NOW_SPLIT)
+def test_rows_that_the_old_report_did_not_show_are_listed(run, migrate, name):
+    waive(old_ids(name))
+    run(name)
+    said = migrate(stored_report(name))
+    (left,) = open_findings(run(name))
+    assert left.name.endswith("in your rows") and f"no waiver covers {left.id}" in said
+
+
+@pytest.mark.parametrize("name", ["adapter", "diff of a normalizer", "snapshot and a merge"])
+def test_a_waiver_of_the_first_release_is_carried_over(run, migrate, name):
+    ids = [each for each, found in FOUND_BY_FIRST_RELEASE[name].items() if found.startswith("error")]
+    assert set(ids).isdisjoint(old_ids(name))
+    waive(ids)
+    assert run(name).verdict == "fail"
+    said = migrate(stored_report(name))
+    assert run(name).verdict == "pass", said
 
 
 @pytest.mark.parametrize(
-    ("waived", "found"),
+    ("file", "old", "new", "why"),
     [
-        ("backend in texts", "backend in a table"),
-        ("plug-in in chats", "plug-in in the chat suite"),
-        ("diff of an added token", "diff of a merge"),
+        ("notes.txt", "Hello", "Hello at 12:30", "more inputs show it now"),
+        ("notes.txt", "12:30", "noon", "or other rows"),
+        ("notes.txt", "12", "xx", "another difference"),
+        ("rebuilt/chat_template.jinja", "no such role", "no role", "other files, flags or baselines"),
+        ("pyproject.toml", old_ids("backend in texts")[0], "0" * 12, "the old report has no such finding"),
     ],
 )
-def test_a_released_waiver_covers_no_other_finding(run, waived, found):
-    policy = policy_for(waived)
-    report = run(SETUPS[found], policy)
-    assert report["verdict"] == "fail" and report["unused_waivers"]
+def test_what_is_not_the_same_difference_is_left_and_listed(run, migrate, file, old, new, why):
+    waive(old_ids("backend in texts"))
+    Path(file).write_text(Path(file).read_text().replace(old, new))
+    policy = Path("pyproject.toml").read_text()
+    (finding,) = open_findings(run("backend in texts"))
+    said = migrate(stored_report("backend in texts"))
+    assert why in said and f"no waiver covers {finding.id}" in said
+    assert Path("pyproject.toml").read_text() == policy
+
+
+def test_a_withheld_example_is_not_taken_for_the_same(run, migrate):
+    waive(old_ids("backend in texts"))
+    run("backend in texts", "--redact")
+    assert "without --redact" in migrate(stored_report("backend in texts"))
+
+
+@pytest.mark.parametrize(("stored", "file"), [("project", "pyproject.toml"), ("suite", "tides.parity.toml")])
+def test_only_the_ids_change_in_the_file(workspace, run_cli, migrate, stored, file):
+    before = (FORMATS / f"{stored}.toml").read_text()
+    shutil.copy(FORMATS / f"{stored}.toml", file)
+    run_cli(*WAIVED.split(), "--report=new.json")
+    where = [f"--suite-file={file}"] if stored == "suite" else []
+    said = migrate(FORMATS / "report.json", *where)
+    after = Path(file).read_text()
+    assert "still holds" in said and "is now" in said
+    lines = iter(after.splitlines())
+    assert all(line in lines for line in before.splitlines() if "finding =" not in line), after
+    assert [each for each in after.splitlines() if "#" in each and each.partition("#")[2] not in before] == []
+    old, new = (tomllib.loads(each) for each in (before, after))
+    old, new = ((each.get("tool") or {"parity": each})["parity"]["waivers"] for each in (old, new))
+    assert [(each["reason"], each.get("expires")) for each in old] == [
+        (each["reason"], each.get("expires")) for each in new
+    ]
+    assert "Rewrote 0 waivers" in migrate(FORMATS / "report.json", *where) and Path(file).read_text() == after
+
+
+def test_bad_usage(run, run_cli):
+    run("backend in texts")
+    old = stored_report("backend in texts")
+    for arguments, words in (
+        (("new.json",), "--reason is missing"),
+        (("new.json", "--migrate", old, "--reason=meant"), "keeps each waiver's reason"),
+        ((old, "--migrate", "new.json"), "give the new report first"),
+        (("new.json", "--migrate", "notes.txt"), "notes.txt"),
+    ):
+        done = run_cli("accept", *arguments)
+        assert done.exit_code == 2 and words in done.output

@@ -1,6 +1,6 @@
 """What every operation says about itself: how it is compared, shrunk and shown.
 
-Reports, snapshots and repro files store cases, and a finding's ID is a digest of them. So a released
+Reports, snapshots and repro files store cases, and a waiver covers a user's row by its digest. So a released
 operation gains no field. A new option is a new operation.
 """
 

@@ -16,22 +16,27 @@ class BuiltInSuite:
     """The reference has a cell too, in which it is held to the record contract or to its own saved copy."""
     on_saved_copy: bool = False
     """Backends answer from a copy of the model that the reference saved."""
+    varies: bool = False
+    """Its probes depend on the seed or on the depth."""
 
 
 TURNS = "turns"
 """The suite that plays conversations. Each step depends on the last answer, so it has no fixed cases."""
 
 BUILT_IN: dict[str, BuiltInSuite] = {
-    **{mode: BuiltInSuite(partial(tables.sample_suite, mode), audits_reference=True) for mode in MODES},
+    **{
+        mode: BuiltInSuite(partial(tables.sample_suite, mode), audits_reference=True, varies=True)
+        for mode in MODES
+    },
     "chat": BuiltInSuite(chat.suite),
     TURNS: BuiltInSuite(lambda inputs: Suite([]), audits_reference=True),
     "edge": BuiltInSuite(edge.suite),
     "streaming": BuiltInSuite(streaming.suite),
     "added-tokens": BuiltInSuite(boundaries.added_token_suite),
     "vocabulary": BuiltInSuite(vocabulary.suite),
-    "unicode": BuiltInSuite(boundaries.unicode_suite),
-    "long": BuiltInSuite(boundaries.long_suite),
-    "fuzz": BuiltInSuite(fuzz.suite),
+    "unicode": BuiltInSuite(boundaries.unicode_suite, varies=True),
+    "long": BuiltInSuite(boundaries.long_suite, varies=True),
+    "fuzz": BuiltInSuite(fuzz.suite, varies=True),
     "reload": BuiltInSuite(edge.reload_suite, audits_reference=True, on_saved_copy=True),
 }
 INVARIANTS, BASELINE = "invariants", "baseline"

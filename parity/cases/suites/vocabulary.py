@@ -106,6 +106,6 @@ def suite(inputs: SuiteInputs) -> Suite:
     if inputs.pipeline is None:
         return Suite(cases)
     texts, coverage = sweep(inputs.pipeline)
-    for ids in inputs.encode(inputs.random("vocabulary").sample(texts, min(len(texts), 4))):
+    for ids in inputs.encode(texts[:: len(texts) // 4 + 1]):
         cases += [Decode(ids, True), Stream([], ids)]
     return Suite([*map(Encode, texts), *cases], coverage=coverage)

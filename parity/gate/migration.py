@@ -1,0 +1,80 @@
+"""Finds today's finding that shows the same difference as one in an earlier release's report."""
+
+from parity.backends import kind_of
+from parity.cases.suites import BUILT_IN
+from parity.report import ModelReport, Report
+from parity.report.finding import Finding
+
+
+class NotCarriedError(Exception):
+    """Says why a waiver cannot be carried over."""
+
+
+def successor(old_id: str, old: Report, new: Report) -> Finding:
+    """A report shows one example of a finding, so all else that the reports hold must be equal too."""
+    shown = [each for each in old.findings if old_id in each.ids]
+    if not shown:
+        raise NotCarriedError(
+            "the old report has no such finding. Give the report of the check that it is for"
+        )
+    found = {each.id: each for finding in shown for each in _successors(finding, old, new)}
+    if len(found) > 1:
+        raise NotCarriedError(f"it fits {' and '.join(found)} alike. Accept those that you mean")
+    return next(iter(found.values()))
+
+
+def _successors(then: Finding, old: Report, new: Report) -> list[Finding]:
+    checked = [_conditions(each) for each in old.models if each.name == then.model]
+    models = [each.name for each in new.models if _conditions(each) in checked]
+    if not models:
+        raise NotCarriedError(
+            "the two reports are of other files, flags or baselines. Run the same check with both releases"
+        )
+    found = [each for each in new.findings if each.model in models and each.cause == then.cause]
+    if not found:
+        raise NotCarriedError(f"the new report has no finding with the cause {then.cause}")
+    if then.witness.redacted or all(each.witness.redacted for each in found):
+        raise NotCarriedError("a report withholds its example. Run both checks without --redact")
+    if not (found := [each for each in found if _same_example(then, each)]):
+        raise NotCarriedError(f"the new report shows another difference for {then.cause}")
+    if not (found := [each for each in found if _kinds(each) <= _kinds(then)]):
+        raise NotCarriedError("more backends show it now")
+    if not (found := [each for each in found if _covers_as_much(then, old, each, new)]):
+        raise NotCarriedError("more inputs show it now, or other rows")
+    return found
+
+
+def _conditions(model: ModelReport) -> object:
+    baseline = model.baseline and model.baseline.files
+    return model.files, model.ggufs, baseline, model.serve_args, model.tokenizer_mode, model.template_kwargs
+
+
+def _kinds(finding: Finding) -> set[str]:
+    return set(map(kind_of, finding.backends))
+
+
+def _same_example(then: Finding, now: Finding) -> bool:
+    old, new = (
+        (
+            witness.case,
+            witness.values,
+            [(side.ids, side.text, side.error is None, side.mask, side.message) for side in witness.sides],
+        )
+        for witness in (then.witness, now.witness)
+    )
+    return old == new
+
+
+def _covers_as_much(then: Finding, old: Report, now: Finding, new: Report) -> bool:
+    """A proven cause is the same however many of our probes show it. The user's rows must be the same."""
+    places = _places(now, new)
+    if now.proven and not places:
+        return True
+    if places and not BUILT_IN.keys() & then.suites <= set(now.suites):
+        return False  # Fewer probes would make room in the count for more rows.
+    return now.cases <= then.cases and all(map(str.__eq__, places, _places(then, old) or ["no row"]))
+
+
+def _places(finding: Finding, report: Report) -> list[str]:
+    model = next(each for each in report.models if each.name == finding.model)
+    return model.places.get(finding.id) or (model.scan.places.get(finding.id, []) if model.scan else [])
