@@ -40,7 +40,7 @@ def imports_by_module(package):
     paths = {
         ".".join(path.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__"): path
         for path in package.rglob("*.py")
-        if path != package / "__init__.py" and path.parent != package / "trained"
+        if path != package / "__init__.py"
     }
 
     def imported(path):

@@ -239,6 +239,7 @@ def _write_ids(folder):
         "sound.jsonl": trained,
         "spaced.jsonl": partial(trained, space=" "),
         "unstopped.jsonl": partial(trained, stop=False),
+        "served.jsonl": request,
         "two-bos.jsonl": partial(request, before=[0]),
         "retold.jsonl": partial(request, text="The sea is calm."),
         "drifting.jsonl": rollout,

@@ -152,3 +152,42 @@ def test_a_mistyped_fingerprint_is_refused(workspace, parity_cli):
     Path("pyproject.toml").write_text(f"[tool.parity]\nwaivers = [{waiver}]\n")
     done = parity_cli("check", "model")
     assert done.exit_code == 2 and "'all' in `covers` is no fingerprint" in done.output
+
+
+@pytest.mark.parametrize("rows", ["--trained=sound.jsonl", "--requests=served.jsonl"])
+def test_a_waiver_of_one_more_space_does_not_cover_a_system_prompt(run, accept, rows):
+    check = ("check", "model", "--backend=rust", "--suite=invariants", rows)
+    assert run(*check).verdict == "pass"
+    edit("model/chat_template.jinja", "{{ message.content }}", "{{ ' ' * loop.first + message.content }}")
+    assert run(*check).verdict == "fail"
+    accept()
+    assert run(*check).verdict == "pass"
+    edit(
+        "model/chat_template.jinja",
+        "{{- bos_token }}",
+        "{{- bos_token + '<|turn|>system\\nBe brief.<|end|>' }}",
+    )
+    assert run(*check).verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("model", "backend", "flag", "file"),
+    [
+        ("rebuilt", "tokenizers", "--texts", "notes.txt"),
+        ("rebuilt", "tokenizers", "--table", "visits.csv"),
+        ("drops-system", "rust", "--chats", "support.jsonl"),
+        ("model", "rust", "--trained", "spaced.jsonl"),
+        ("model", "rust", "--requests", "two-bos.jsonl"),
+        ("model", "rust", "--rollouts", "drifting.jsonl"),
+    ],
+)
+def test_one_fault_has_one_id_in_a_check_in_a_scan_and_under_another_name(run, model, backend, flag, file):
+    def ids(command, name, *more):
+        return {
+            each.id: each.name
+            for each in errors(run(command, model, f"--backend={backend}", flag, name, *more))
+        }
+
+    checked = ids("check", file, "--suite=tabular")
+    renamed = Path(file).rename(f"renamed-{file}")
+    assert checked and ids("scan", renamed, "--workers=1", "--no-cache") == checked
