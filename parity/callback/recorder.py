@@ -37,7 +37,7 @@ def record_job(folder: Path, pool: Pool, suites: list[str] | None = None) -> Non
     target = Target(model=str(folder / MODEL), suites=suites, trust_remote_code=job.runs_own_code)
     served = _as_it_lived(Session(target, pool))
     if job.template is None:
-        recorded = record(served, served.suite_names())
+        recorded = record(served, served.suites.names())
     else:
         recorded = _with_trainers_template(served, job.template)
     # A live tokenizer has no file that could be read as written.
@@ -58,7 +58,9 @@ def _rows(session: Session, path: Path) -> list[TrainedRow]:
     if read.bad_lines.count:
         raise ParityError(f"a row of the batches cannot be recorded: {read.bad_lines.first[0].problem}")
     # Nobody named these columns as the source. A script may have put them into a prompt of its own.
-    judged = zip(read.items, verdicts_on(session.inspected_for("trained"), KIND, read.items), strict=True)
+    judged = zip(
+        read.items, verdicts_on(session.sides.inspected_for("trained"), KIND, read.items), strict=True
+    )
     return [replace(row, source=None) if any(map(_is_another_text, each)) else row for row, each in judged]
 
 
@@ -67,12 +69,12 @@ def _is_another_text(verdict: Verdict) -> bool:
 
 
 def _edited(session: Session, edit: FolderEdit) -> Session:
-    copy = edit.apply(session.model, session.pool.new_folder())
+    copy = edit.apply(session.files.model, session.pool.new_folder())
     return Session(replace(session.target, model=str(copy.folder)), session.pool)
 
 
 def _runs_as_saved(session: Session) -> bool:
-    built, saved = session.inspected().pipeline, as_written(session.model)
+    built, saved = session.sides.inspected().pipeline, as_written(session.files.model)
     if built is None or saved is None:
         return True
     differing = (part for part in built.differing_parts(saved) if part not in _SET_BY_EACH_CALL)
@@ -84,8 +86,10 @@ def _as_it_lived(saved: Session) -> Session:
     if _runs_as_saved(saved):
         return saved
     config = saved.pool.new_folder() / "config.json"
-    config.write_bytes(msgspec.json.encode(_without_names(saved.model.settings("config.json"))))
-    options = {name: value for name, value in saved.inspected().facts.options.items() if value is not None}
+    config.write_bytes(msgspec.json.encode(_without_names(saved.files.model.settings("config.json"))))
+    options = {
+        name: value for name, value in saved.sides.inspected().facts.options.items() if value is not None
+    }
     plain = FolderEdit.setting(
         **options, tokenizer_class="PreTrainedTokenizerFast", auto_map=ABSENT, fix_mistral_regex=ABSENT
     )
@@ -113,7 +117,7 @@ def _with_trainers_template(served: Session, template: str) -> Snapshot:
     file = served.pool.new_folder() / "chat_template.jinja"
     file.write_text(template, encoding="utf-8")
     trained = _edited(served, FolderEdit(((file.name, file),)))
-    recorded, own = record(trained, trained.suite_names()), served.inspected()
+    recorded, own = record(trained, trained.suites.names()), served.sides.inspected()
     broken = {*recorded.described.broken_invariants, *audits.broken_rules(audits.audit_model(own, Outcome()))}
     digests = recorded.described.digests | {REPLACED_TEMPLATES: digest(own.facts.chat_templates)}
     described = replace(recorded.described, digests=digests, broken_invariants=sorted(broken))

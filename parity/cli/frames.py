@@ -57,9 +57,9 @@ def frames(model: str, output: Path | None, **flags: Any) -> None:
             _write_parquet(session, output, flags)
             return
         (name,) = session.target.own_suites
-        layout = session.layout(name)
-        say_what_was_left_out(session.dataset(name).notes, session.dataset(name).bad_lines)
-        profile, encode = session.profile(), session.reference().encode
+        layout = session.suites.layout(name)
+        say_what_was_left_out(session.suites.dataset(name).notes, session.suites.dataset(name).bad_lines)
+        profile, encode = session.sides.profile(), session.sides.reference().encode
         built = build_frames(layout, profile, encode)
         document = {
             "frames_version": FRAMES_VERSION,

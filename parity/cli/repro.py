@@ -143,7 +143,7 @@ def _from_input(planner: Planner, case: Encode | None, flags: shared.Flags) -> N
         lines = labelled([(each.kind, log_text(each)) for each in model.logs])
         lines += labelled([("note", visible(note)) for note in model.notes]) if model.logs else []
         if case and not report.findings and report.models[0].backends:
-            reference = runner.add(target).session.reference()
+            reference = runner.add(target).session.sides.reference()
             result = side_result(reference.name, reference.ask(case), reference.pipeline())
             lines = labelled(
                 [

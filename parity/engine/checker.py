@@ -25,7 +25,7 @@ from parity.errors import NotRunError, ParityError
 from parity.inputs.kinds import ROW_KINDS
 from parity.memo import once
 from parity.records import TableOptions
-from parity.turns.own_chats import MOST_TURNS, answers_in
+from parity.turns.own_chats import MOST_TURNS, chat_shape
 
 REFUSALS, MERGED_OPENINGS, SPECIAL_TEXTS, CHATS_TO_PLAY = "refusals", "openings", "special-texts", "chats"
 """The topics of a tally that are no rule's and no backend's."""
@@ -133,7 +133,7 @@ class Checker:
         assert isinstance(case, Chat)
         lengths.note_if_too_long(tally, ledger, batch, row, case, len(answer.ids), self._settings.room)
         self._note_special_texts(tally, batch, row, case)
-        shape = repr(sorted({repr(each.shape) for each in answers_in([(case, "")], with_last=True)}))
+        shape = chat_shape(case)
         if shape not in tally.found(CHATS_TO_PLAY).kinds:
             tally.note(CHATS_TO_PLAY, shape, row, batch.place(row), Sample(case), None)
         elif row < MOST_TURNS:

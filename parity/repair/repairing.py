@@ -167,7 +167,7 @@ class Repairer:
         )
 
     def _tried(self, remedies: Remedies, findings: list[Finding]) -> tuple[Draft, Report] | None:
-        draft = Draft(self._session.model)
+        draft = Draft(self._session.files.model)
         for finding in findings:
             remedies.apply(finding, draft)
         try:

@@ -23,9 +23,10 @@ def _judge(
     own_data: bool,
 ) -> list[Evidence]:
     probes = list(probes)
-    if probes:
-        outcome.operations["invariant"] += len(probes)
-    return violation_evidence(inspected, rule, probes, own_data)
+    evidence = violation_evidence(inspected, rule, probes, own_data)
+    broken = sum(bool(rule.violations(inspected, probe)) for probe, _ in probes) if evidence else 0
+    outcome.count_judged("invariant", len(probes), broken)
+    return evidence
 
 
 def audit_model(inspected: InspectedModel, outcome: Outcome) -> list[Evidence]:

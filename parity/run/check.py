@@ -31,7 +31,7 @@ _BASELINE_ALONE = "the baseline has no configs, so its EOS was taken for its onl
 def plan_check(session: Session) -> list[PlannedCell]:
     target, plan = session.target, list[PlannedCell]()
     everyone = [target.reference, *target.under_test]
-    for suite in session.suite_names():
+    for suite in session.suites.names():
         has_reference_cell = suite not in BUILT_IN or BUILT_IN[suite].audits_reference
         for backend in everyone if has_reference_cell else target.under_test:
             if suite in target.own_suites:
@@ -47,7 +47,7 @@ def plan_check(session: Session) -> list[PlannedCell]:
         plan += [
             RowsCell(each, backend, recorded_rows) for each in _recorded(session) for backend in everyone
         ]
-    elif target.base or (session.is_available() and session.release().names_a_baseline):
+    elif target.base or (session.files.is_available() and session.files.release().names_a_baseline):
         plan.append(BaselineCell(BASELINE, target.reference))
     return plan + _what_cannot_run(session, plan)
 
@@ -67,7 +67,7 @@ def _what_cannot_run(session: Session, plan: list[PlannedCell]) -> list[PlannedC
     if BASELINE in reasons:
         reasons[BASELINE] = "there is no baseline. Give a snapshot (against) or a base model (base)"
     if target.suites is None and BASELINE not in planned:
-        reasons = {suite: no_backend for suite in session.suite_names() if suite not in planned}
+        reasons = {suite: no_backend for suite in session.suites.names() if suite not in planned}
     if not plan and not reasons:
         reasons["suites"] = "no suite, no data and no baseline was chosen"
     return [_ImpossibleCell(suite, target.reference, reason) for suite, reason in reasons.items()]
@@ -86,8 +86,8 @@ def read_own_data(session: Session) -> None:
 
 def read_inputs(session: Session) -> None:
     """Raises whatever is wrong with the user's input, before any backend has been started."""
-    session.release()
-    session.base()
+    session.files.release()
+    session.files.base()
     read_own_data(session)
     source.snapshot_of(session)
 
@@ -104,10 +104,10 @@ class _ImpossibleCell(PlannedCell):
 class _CheckCell(PlannedCell):
     def run(self, session: Session, outcome: Outcome) -> None:
         is_reference = self.backend == session.target.reference
-        session.release()
-        side = session.reference() if is_reference else session.load(self.backend)
-        inspected = session.inspected()
-        if session.reference().refusal is None:
+        session.files.release()
+        side = session.sides.reference() if is_reference else session.sides.load(self.backend)
+        inspected = session.sides.inspected()
+        if session.sides.reference().refusal is None:
             self.run_on(side, session, outcome)
         elif is_reference:
             comparison = Comparison(Pair(inspected.side, side), session.pool, session.target.load_options)
@@ -124,13 +124,13 @@ class SuiteCell(_CheckCell):
     """Compares a backend with the reference on a suite's cases. The reference itself is audited."""
 
     def work_ahead(self, session: Session) -> None:
-        reference = session.reference()
-        if self.backend != reference.name and not session.traits(self.backend).remote:
-            asked = (each for case in session.suite(self.suite).cases for each in case.questions())
+        reference = session.sides.reference()
+        if self.backend != reference.name and not session.sides.traits(self.backend).remote:
+            asked = (each for case in session.suites.build(self.suite).cases for each in case.questions())
             reference.answer(list(filter(reference.can, asked)))
 
     def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
-        suite, is_reference = session.suite(self.suite), side is session.reference()
+        suite, is_reference = session.suites.build(self.suite), side is session.sides.reference()
         outcome.profile, outcome.coverage = suite.profile.name if suite.profile else None, suite.coverage
         comparison = comparison_with(session, side)
         if needs_saved_copy(self.suite) and side.refusal is None:
@@ -138,7 +138,9 @@ class SuiteCell(_CheckCell):
         elif not is_reference:
             compare_suite(comparison, suite, outcome)
         if suite.layout is not None and not outcome.errors:
-            audits.audit_table(session.inspected(), side, suite, outcome, session.target.route is not None)
+            audits.audit_table(
+                session.sides.inspected(), side, suite, outcome, session.target.route is not None
+            )
         if not outcome.was_answered:
             outcome.not_applicable = suite.note or f"{side.name} has none of this suite's operations"
 
@@ -147,9 +149,11 @@ class SuiteCell(_CheckCell):
     ) -> None:
         if not side.traits.reads_saved_copy:  # A plug-in's traits are known only once it has loaded.
             return
-        saved = session.load(side.name, session.saved_copy(), reference=side is original.reference)
+        saved = session.sides.load(
+            side.name, session.sides.saved_copy(), reference=side is original.reference
+        )
         comparison = replace(original, pair=Pair(original.reference, saved), before_saving=original)
-        compare_suite(comparison, session.suite(self.suite), outcome)
+        compare_suite(comparison, session.suites.build(self.suite), outcome)
 
 
 @dataclass(frozen=True)
@@ -171,12 +175,14 @@ class InvariantsCell(_CheckCell):
     """Only the rules that the baseline kept and this model breaks are reported."""
 
     def read_ahead(self, session: Session) -> None:
-        as_written(session.model)
+        as_written(session.files.model)
 
     def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
         evidence = source.audit_against_baseline(session, outcome, self.only_changes)
         chosen = (session.target.reference, *session.target.backends)
-        if not self.only_changes and not any(session.traits(name).reads_file_as_written for name in chosen):
+        if not self.only_changes and not any(
+            session.sides.traits(name).reads_file_as_written for name in chosen
+        ):
             evidence = unchosen_reader(session, outcome) + evidence
         outcome.evidence += evidence
 
@@ -186,8 +192,8 @@ class BaselineCell(_CheckCell):
     """Holds the reference against the baseline. Other backends answer the cases that a snapshot recorded."""
 
     def work_ahead(self, session: Session) -> None:
-        if base := session.base():
-            old, new = as_written(base), as_written(session.model)
+        if base := session.files.base():
+            old, new = as_written(base), as_written(session.files.model)
             if old and new and "merges" in old.differing_parts(new):
                 why_harmless("merges", old, new)  # It keeps its comparison of the two lists.
             load_readers(session, base)
@@ -198,32 +204,32 @@ class BaselineCell(_CheckCell):
             outcome.not_applicable = f"the snapshot holds no case that {side.name} answers"
 
     def _compare_tokenizer(self, side: Loaded, session: Session, outcome: Outcome) -> None:
-        snapshot, base = source.snapshot_of(session), session.base()
+        snapshot, base = source.snapshot_of(session), session.files.base()
         outcome.baseline = source.describe_baseline(session)
-        if side is not session.reference():
+        if side is not session.sides.reference():
             assert snapshot is not None
             for own_data in (False, True):
                 recorded = Suite(recorded_cases(snapshot, own_data), own_data)
                 compare_suite(comparison_with(session, side), recorded, outcome)
             return
         if snapshot is not None:
-            compare_with_snapshot(session, snapshot, session.suite_names(), outcome)
-        for other in filter(None, (base, session.release().beside)):
+            compare_with_snapshot(session, snapshot, session.suites.names(), outcome)
+        for other in filter(None, (base, session.files.release().beside)):
             compare_with_base(session, other, outcome)
-        if outcome.baseline and session.model.is_tokenizer_alone:
+        if outcome.baseline and session.files.model.is_tokenizer_alone:
             outcome.notes.append(_ALONE)
         elif source.baseline_lacks_configs(session):
             outcome.notes.append(_BASELINE_ALONE)
         if snapshot is not None and base is not None:
             outcome.notes.append(f"it was also held against the snapshot {session.target.against}")
-        if session.inspected().source_of_stop_ids is not None:
+        if session.sides.inspected().source_of_stop_ids is not None:
             # A replay reads the model's own files, so it could not show this change.
             outcome.evidence = [
                 replace(each, sides=()) if each.subject.endswith(STOP_IDS) else each
                 for each in outcome.evidence
             ]
         # Only a few cases of a change are kept, so an ID that is made of cases must also follow the rest.
-        state = fingerprint(session.inspected())
+        state = fingerprint(session.sides.inspected())
         outcome.evidence = [each.covering(state) for each in outcome.evidence]
 
 
@@ -231,7 +237,7 @@ class BaselineCell(_CheckCell):
 class DiffCell(BaselineCell):
     def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
         super().run_on(side, session, outcome)
-        if missing := session.release().unfound_base:
+        if missing := session.files.release().unfound_base:
             raise NotRunError(
                 f"{session.target.model} has no tokenizer of its own, and the base model that it names, "
                 f"{missing}, cannot be had. So {session.target.base} was only compared with itself"

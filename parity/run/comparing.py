@@ -22,9 +22,11 @@ HELLO = Encode("Hello")
 @once
 def comparison_with(session: Session, side: Side) -> Comparison:
     """Returns the comparison of a side with the reference."""
-    base = session.base() if side.traits.remote else None
-    base_side = session.load(session.inspected().side.name, base, reference=True) if base else None
-    pair = Pair(session.reference(), side)
+    base = session.files.base() if side.traits.remote else None
+    base_side = (
+        session.sides.load(session.sides.inspected().side.name, base, reference=True) if base else None
+    )
+    pair = Pair(session.sides.reference(), side)
     return Comparison(pair, session.pool, session.target.load_options, base=base_side)
 
 
@@ -43,7 +45,6 @@ def compare_suite(comparison: Comparison, suite: Suite, outcome: Outcome) -> Non
         if original.other is not comparison.reference:
             # The folder under test loads. Only a copy that nobody asked for does not.
             evidence = [each.under(chosen=False) for each in evidence]
-    outcome.differing += len(mismatches)
     outcome.evidence += evidence
 
 

@@ -60,7 +60,7 @@ class ModelRun:
 
     def result(self, outcomes: Mapping[CellKey, Outcome], repro_folder: Path | None) -> ModelResult:
         """Does the last work that needs a backend or a file: it shrinks witnesses and saves repro files."""
-        watch, findings, notes = self.session.watch, [], []
+        watch, findings, notes = self.session.files.watch, [], []
         for merged in merge_evidence({} if watch.change() else outcomes):
             finding = self.finding(merged)
             try:
@@ -72,8 +72,8 @@ class ModelRun:
             outcomes, findings = {key: Outcome(not_run=change) for key in outcomes}, []
         release = None
         with suppress(InputError):  # Each cell has already said why.
-            release = self.session.release()
-        target, flags = self.session.target, self.session.serve_flags()
+            release = self.session.files.release()
+        target, flags = self.session.target, self.session.sides.serve_flags()
         ggufs: dict[str, str] = {}
         if release and release.found:
             ggufs = checked_ggufs(
@@ -87,8 +87,8 @@ class ModelRun:
             return finding
         path, target = folder / f"{repro_name(finding)}.json", self.session.target
         finding = replace(finding, repro=str(path))
-        under_test = self.session.inspected().side
-        flags = self.session.serve_flags()
+        under_test = self.session.sides.inspected().side
+        flags = self.session.sides.serve_flags()
         mode = flags.tokenizer_mode(target.tokenizer_mode)
         repro = make_repro(replace(finding, model=target.model), merged.shown, under_test, mode)
         options = {"served_as": target.served_as, "template_kwargs": target.template_kwargs}
@@ -102,14 +102,14 @@ def run_cell(cell: PlannedCell, session: Session) -> Outcome:
         with noting_what_stops(session, outcome, own_data=cell.suite not in BUILT_IN):
             cell.run(session, outcome)
     except InputError:
-        if not session.watch.change():  # A file that is half written is no fault of the input.
+        if not session.files.watch.change():  # A file that is half written is no fault of the input.
             raise
-    if change := session.watch.change():
+    if change := session.files.watch.change():
         return Outcome(not_run=change)
     if outcome.refused and not (outcome.operations.total() or outcome.not_run or outcome.not_applicable):
         outcome.not_run = "every case was refused, so nothing was compared"
     reference = session.target.reference
     for name in {reference, cell.backend} - outcome.backends.keys() if outcome.was_answered else ():
         with suppress(ParityError):
-            outcome.backends[name] = session.load(name, reference=name == reference).info
+            outcome.backends[name] = session.sides.load(name, reference=name == reference).info
     return outcome

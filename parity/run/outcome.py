@@ -20,7 +20,8 @@ class Outcome:
     """How many cases of each operation were compared."""
     refused: int = 0
     """How many more cases either side refused."""
-    differing: int = 0
+    cases: Counts = Counts()  # noqa: RUF009 (it is frozen)
+    """The account of the cases that were asked."""
     data: Kind | None = None
     rows: Counts | None = None
     """For the user's data, the account of its rows. Each may have several cases."""
@@ -46,13 +47,6 @@ class Outcome:
     bridges: list[Bridge] = field(default_factory=list)
 
     @property
-    def cases(self) -> Counts:
-        differed = min(self.differing or sum(each.count for each in self.errors), self.operations.total())
-        return Counts.of(self.operations.total() - differed, differed) + Counts.left_out(
-            "a side refuses it", self.refused
-        )
-
-    @property
     def errors(self) -> list[Evidence]:
         return [each for each in self.evidence if each.severity == "error"]
 
@@ -61,7 +55,22 @@ class Outcome:
         return bool(self.operations or self.refused or self.evidence or self.not_applicable)
 
     def count(self, compared: Compared) -> list[Mismatch]:
-        """Counts the answers and the refusals, and returns the mismatches."""
+        """Accounts for the cases that two sides were asked, and returns the mismatches."""
         self.operations.update(case.operation for case in compared.answered)
-        self.refused += compared.refused
+        differed = len(compared.mismatches)
+        # A refusal is a difference where the other side answers.
+        one_sided = sum(each.expected.is_refusal or each.actual.is_refusal for each in compared.mismatches)
+        self.cases += Counts.of(len(compared.answered) + one_sided - differed, differed)
+        self.refused += one_sided
+        self.count_refused(compared.refused - one_sided)
         return compared.mismatches
+
+    def count_judged(self, operation: str, judged: int, differed: int) -> None:
+        """Accounts for inputs that a rule judged."""
+        if judged:
+            self.operations[operation] += judged
+            self.cases += Counts.of(judged - differed, differed)
+
+    def count_refused(self, count: int) -> None:
+        self.refused += count
+        self.cases += Counts.left_out("the reference refuses it", count)

@@ -28,9 +28,9 @@ class _TestCell(PlannedCell):
     case: Case
 
     def run(self, session: Session, outcome: Outcome) -> None:
-        session.release()
-        session.inspected()
-        comparison = comparison_with(session, session.load(self.backend))
+        session.files.release()
+        session.sides.inspected()
+        comparison = comparison_with(session, session.sides.load(self.backend))
         compare_suite(comparison, Suite([self.case], own_data=True), outcome)
 
 
@@ -49,5 +49,5 @@ def judge_case(model: ModelRun, case: Case) -> Judged:
             for (_, backend), each in outcomes.items()
             if each.not_run and not each.refused
         },
-        expected_answers(session.reference(), [case])[0] if was_compared else None,
+        expected_answers(session.sides.reference(), [case])[0] if was_compared else None,
     )

@@ -104,8 +104,10 @@ class _Replayer:
         self._session = session = Session(target, self.pool)
         try:
             is_reference = recorded is self.repro.sides[0] and not as_served
-            side = session.load(
-                chosen or name, session.saved_copy() if recorded.saved_copy else None, reference=is_reference
+            side = session.sides.load(
+                chosen or name,
+                session.sides.saved_copy() if recorded.saved_copy else None,
+                reference=is_reference,
             )
         except (NotRunError, ModelUnavailableError) as error:
             self.notes.append(f"{chosen or name} did not run: {error}")
@@ -117,7 +119,7 @@ class _Replayer:
                 raise
             self.notes.append(f"{name} did not run: {error}")
             return None
-        self._note_changes(recorded, side, session.model.digests())
+        self._note_changes(recorded, side, session.files.model.digests())
         return side
 
     def _serve_args(self) -> str | list[str] | None:
@@ -176,7 +178,9 @@ class _Replayer:
         if side is None or side.refusal is not None or not (named or takers):
             return self.recorded_only()
         holds_ids = isinstance(case, TrainedRow | LoggedOutput | LoggedTurns)
-        inspected = self._session.inspected_for("trained") if holds_ids else self._session.inspected()
+        inspected = (
+            self._session.sides.inspected_for("trained") if holds_ids else self._session.sides.inspected()
+        )
         if isinstance(case, PlayedTurn):
             inspected = dataclasses.replace(inspected, side=side)
         elif side.facts() is not None:

@@ -146,7 +146,7 @@ class Runner:
 
     def inputs_changed(self) -> bool:
         """Tells whether a model or a baseline was written to during the run."""
-        return any(model.session.watch.change() for model in self._models.values())
+        return any(model.session.files.watch.change() for model in self._models.values())
 
     def close(self) -> None:
         self._stopped = True

@@ -34,7 +34,7 @@ def _plan(kind: Kind | None, options: ScanOptions, session: Session) -> list[Pla
 def _scanned(session: Session, kind: Kind | None, options: ScanOptions) -> Rows:
     target, store = session.target, options.store()
     ((_, data),) = target.own_suites.values()
-    session.release()
+    session.files.release()
     start_backends(session, [target.reference, *target.under_test])
     options.progress("reading", 0)
     rows = stream(session, open_rows(session, kind, data, store, options), store, options)

@@ -27,8 +27,8 @@ class _TextCell(PlannedCell):
     text: str
 
     def run(self, session: Session, outcome: Outcome) -> None:
-        suite = Suite(session.suite_inputs().round_trips([self.text]), True)
-        compare_suite(comparison_with(session, session.load(self.backend)), suite, outcome)
+        suite = Suite(session.suites.inputs().round_trips([self.text]), True)
+        compare_suite(comparison_with(session, session.sides.load(self.backend)), suite, outcome)
         if not outcome.was_answered:
             outcome.not_run = f"{self.backend} cannot encode a text"
 

@@ -27,18 +27,18 @@ _RULES = [rule for rule in RULES.values() if PlayedTurn in rule.takes]
 
 
 def play_probes(session: Session, side: Loaded, outcome: Outcome) -> None:
-    if not session.inspected().facts.chat_templates:
+    if not session.sides.inspected().facts.chat_templates:
         outcome.not_applicable = "the model has no chat template"
     elif "chat" not in side.operations:
         outcome.not_applicable = f"{side.name} renders no chats"
     else:
-        inspected = replace(session.inspected(), side=side)
+        inspected = replace(session.sides.inspected(), side=side)
         _play(inspected, ((turn, None) for turn in probe_turns(player_of(inspected))), outcome)
         if not outcome.was_answered:
             outcome.not_applicable = (
                 "the template writes no answer that ends in a token which stops generation"
             )
-        elif side is session.reference():
+        elif side is session.sides.reference():
             outcome.bridges = bridges_of(session)
 
 
@@ -46,9 +46,9 @@ def play_own_chats(
     session: Session, side: Loaded, chats: Sequence[tuple[Chat, str]], outcome: Outcome
 ) -> None:
     """Plays them on the reference, and on a side with a parser. Any other would only repeat the first."""
-    inspected = replace(session.inspected(), side=side)
+    inspected = replace(session.sides.inspected(), side=side)
     player = player_of(inspected)
-    if side is not session.reference() and not player.parsers:
+    if side is not session.sides.reference() and not player.parsers:
         return
     answers = answers_in(chats, with_last=bool(player.parsers))
     _play(inspected, own_turns(player, answers), outcome)
@@ -70,9 +70,9 @@ def _play(
             (turn, place)
         )
         if (played := player.play(turn)) and not played.is_refused:
-            outcome.operations[TURN] += 1
+            outcome.count_judged(TURN, 1, any(rule.violations(inspected, turn) for rule in _RULES))
         elif place is None:  # The user's chats that are refused have been counted.
-            outcome.refused += 1
+            outcome.count_refused(1)
     evidence = [
         _marked_if_known(each)
         for (_, _, own_data), group in alike.items()
@@ -80,7 +80,6 @@ def _play(
         for each in violation_evidence(inspected, rule, group, own_data)
     ]
     outcome.evidence += evidence
-    outcome.differing += max((each.count for each in evidence if each.severity == "error"), default=0)
 
 
 def _marked_if_known(evidence: Evidence) -> Evidence:
@@ -93,7 +92,7 @@ def _marked_if_known(evidence: Evidence) -> Evidence:
 @once
 def bridges_of(session: Session) -> list[Bridge]:
     """Returns the reference's bridge to a user's turn and to a tool's result, as far as it has them."""
-    inspected = session.inspected()
+    inspected = session.sides.inspected()
     if inspected.pipeline is None or not inspected.facts.chat_templates:
         return []
     player, spelling, bridges = player_of(inspected), Spelling(inspected.pipeline), {}

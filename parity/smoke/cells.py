@@ -32,9 +32,9 @@ def _prompts(session: Session, part: str) -> list[Prompt]:
     """Returns a chat, or a mode's first generation prompts by the `ids` route and the legacy `text` route."""
     if part == _CHAT:
         chat = Chat(_MESSAGES)
-        has_template = session.inspected().facts.chat_templates
-        return [chat] if has_template and session.inspected().side.ask(chat).ids else []
-    suite, encode = session.suite(part), session.inspected().side.encode
+        has_template = session.sides.inspected().facts.chat_templates
+        return [chat] if has_template and session.sides.inspected().side.ask(chat).ids else []
+    suite, encode = session.suites.build(part), session.sides.inspected().side.encode
     layout, profile = suite.layout, suite.profile
     assert layout is not None and profile is not None
     by_route = partial(
@@ -45,7 +45,7 @@ def _prompts(session: Session, part: str) -> list[Prompt]:
 
 @once
 def _engine_run(session: Session, engine: EngineOptions) -> EngineRun:
-    session.profile()
+    session.sides.profile()
     return run_engines(session, engine, {part: _prompts(session, part) for part in PARTS})
 
 

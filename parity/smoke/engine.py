@@ -108,7 +108,7 @@ def _failure(error: Exception, log: Path | None) -> NotRunError:
 def _engine(session: Session, options: EngineOptions, log: Path | None) -> Iterator[Loaded]:
     """Loads the engine in a pool of its own, whose end frees the device whatever has happened."""
     with Pool(log) as pool:
-        engine = pool.load(options.backend(ENGINE), session.model, session.target.load_options)
+        engine = pool.load(options.backend(ENGINE), session.files.model, session.target.load_options)
         if engine.refusal is not None:
             raise _failure(RefusedError(engine.refusal), log)
         engine.call("require_device", options.device)
@@ -126,12 +126,12 @@ def _weights(session: Session, options: EngineOptions) -> tuple[str, str | None]
     """Returns the weights' folder or hub id, as vLLM is given it, and its revision."""
     if not options.dummy_weights:
         if options.weights is None:
-            return _pinned(session.release().served_base or session.model)
+            return _pinned(session.files.release().served_base or session.files.model)
         hub_id = None if Path(options.weights).exists() else HUB_ID.fullmatch(options.weights)
         return (hub_id["repo"], hub_id["revision"]) if hub_id else (options.weights, None)
     folder = session.pool.new_folder()
     (folder / "config.json").write_text(
-        json.dumps(_TINY_LLAMA | {"vocab_size": session.inspected().facts.size})
+        json.dumps(_TINY_LLAMA | {"vocab_size": session.sides.inspected().facts.size})
     )
     return str(folder), None
 

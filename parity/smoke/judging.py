@@ -51,7 +51,8 @@ class Judge:
             self._judge_swap(stock, swapped)
 
     def _judge_guards(self) -> None:
-        self.outcome.operations["guard"] += 2
+        failed = (not self.run.damage_was_refused) + (self.run.stopped is not None)
+        self.outcome.count_judged("guard", 2, failed)
         if not self.run.damage_was_refused:
             values = {"its digest": "was not checked"}
             self.outcome.evidence.append(_failure(Cause.UNKNOWN, "a damaged artifact was loaded", values))
@@ -75,20 +76,19 @@ class Judge:
             self._hold_to_reference(
                 Stream(made.prompt_ids, made.streamed_ids), Answer(text=made.streamed_text)
             )
-        on_core = comparison_with(self.session, self.session.load(RUST_CORE))
+        on_core = comparison_with(self.session, self.session.sides.load(RUST_CORE))
         compare_suite(on_core, Suite([Decode(made.prompt_ids + made.ids, True), whole]), self.outcome)
 
     def _hold_to_reference(self, case: Case, answer: Answer) -> None:
-        pair = Pair(self.session.reference(), Recorded(self.run.info, [(case, answer)]))
+        pair = Pair(self.session.sides.reference(), Recorded(self.run.info, [(case, answer)]))
         for mismatch in self.outcome.count(pair.ask_both([case] if pair.can(case) else [])):
-            self.outcome.differing += 1
             self.outcome.evidence += self._explained(pair, mismatch)
 
     def _explained(self, pair: Pair, mismatch: Mismatch) -> list[Evidence]:
         """The engine is gone, so causes are tried on its front end. That holds only if it answers alike."""
         session, case = self.session, mismatch.case
         options = msgspec.structs.replace(session.target.load_options, tokenizer_mode=_ENGINES_MODE)
-        front_end = session.pool.load(self.front_end, session.model, options)
+        front_end = session.pool.load(self.front_end, session.files.model, options)
         if front_end.can(case) and case.agree(front_end.ask(case), mismatch.actual):
             on_front_end = Comparison(Pair(pair.reference, front_end), session.pool, options)
             return mismatch_evidence(on_front_end, [Mismatch(case, mismatch.expected, front_end.ask(case))])
@@ -107,7 +107,7 @@ class Judge:
                 "compared. Leave out serve flags that compile, batch or speculate, and run it again"
             )
             return
-        self.outcome.operations["generate"] += 1
+        self.outcome.count_judged("generate", 1, stock != swapped)
         if stock != swapped:
             summary = "greedy output differs with the Rust core swapped in"
             values = {"stock": stock, "on the Rust core": swapped}

@@ -32,8 +32,8 @@ def test_frames(golden, pool, model_folder):
     session = Session(
         Target(model=str(model_folder(golden["model"])), context=settings["context"], tables=[table]), pool
     )
-    layout, profile = session.layout(*session.target.own_suites), session.profile()
-    frames = build_frames(layout, profile, session.reference().encode)
+    layout, profile = session.suites.layout(*session.target.own_suites), session.sides.profile()
+    frames = build_frames(layout, profile, session.sides.reference().encode)
 
     assert (layout.columns, frames.prompt_text, frames.prompt_ids) == (
         golden["columns"],
@@ -51,7 +51,7 @@ def test_frames(golden, pool, model_folder):
         assert example.labels == [-100] * length + example.input_ids[length:]
         assert example.attention_mask == [1] * len(example.input_ids)
     for route in {each["route"] for each in golden["generation"]}:
-        prompts = generation_prompts(layout, profile, frames, route, session.reference().encode)
+        prompts = generation_prompts(layout, profile, frames, route, session.sides.reference().encode)
         assert [each.ids for each in prompts] == [
             each["ids"] for each in golden["generation"] if each["route"] == route
         ]

@@ -187,7 +187,7 @@ def test_a_servers_error_bodies(both, server, tiny_model, tmp_path, text, words)
 def test_the_rows_in_a_snapshot(both, pool, copy_of, tiny_model, tmp_path):
     texts = DataFile(file=str(saved(tmp_path, "t.txt", A)))
     session = Session(Target(model=str(tiny_model), suites=[], texts=[texts]), pool)
-    write_snapshot(record(session, session.suite_names()), tmp_path / "s.jsonl")
+    write_snapshot(record(session, session.suites.names()), tmp_path / "s.jsonl")
     normalizer = {"type": "Replace", "pattern": {"Regex": "(?<=Z[q-r]x[j-k]k)v"}, "content": ""}
     changed = copy_of("tiny").set("tokenizer.json", normalizer=normalizer)
     against = ("--backend", "rust", "--suite", "streaming", "--against", tmp_path / "s.jsonl")

@@ -19,7 +19,11 @@ def inspected(pool):
     def load(folder, backend=None):
         pool.forget_models()
         session = Session(Target(model=str(folder)), pool)
-        return replace(session.inspected(), side=session.load(backend)) if backend else session.inspected()
+        return (
+            replace(session.sides.inspected(), side=session.sides.load(backend))
+            if backend
+            else session.sides.inspected()
+        )
 
     return load
 

@@ -122,7 +122,7 @@ def test_one_stall_starts_no_worker(pool, model_folder, idle_seconds, progress):
             return side
 
     try:
-        assert list(map_in_order(work, [0.7, 0.0], 1)) == [first, first] and not backend._pools
+        assert list(map_in_order(work, [0.7, 0.0], 1)) == [backend.first] * 2 and not backend._pools
     finally:
         backend.close()
 

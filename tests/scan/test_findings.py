@@ -11,6 +11,7 @@ from transformers import AutoTokenizer
 
 from parity import records_to_jsonl
 from parity.cases import Chat
+from parity.counting import Counts
 from parity.engine import tally
 from parity.errors import InputError
 from parity.report.html import render_html
@@ -63,7 +64,8 @@ def test_planted_rows_are_counted_by_cause_and_named(scan, plug_in, table):
     rebuilt, gap = finding_of(report, "class-rebuilds-pipeline"), finding_of(report, "implementation-gap")
     assert len(errors(report)) == 2 and rebuilt.proven and cell(report, "rust").status == "pass"
     assert sorted(places(report, rebuilt)) == ["data.csv, line 401", "data.csv, line 7"]
-    assert rebuilt.cases == 3 and cell(report, name).differing == 4  # The prompt holds <unk> too.
+    assert rebuilt.cases == 3  # The prompt holds <unk> too.
+    assert cell(report, name).counts == Counts.of(agreed=397, differed=3)
     assert (gap.cases, gap.witness.text, gap.witness.origin) == (1, "Qq", "data.csv, line 252")
 
 
@@ -276,7 +278,7 @@ def test_data_that_the_reference_refuses_whole_is_no_pass(scan, check, copy_of):
 
 def test_a_tally_holds_any_integer_of_a_chat():
     kept = tally.Tally()
-    kept.audit("shapes").add("a", tally.single(0, "line 1", tally.SampleRow(Chat([{"wei": 10**20}]))))
+    kept.note("chats", "a", 0, "line 1", tally.Sample(Chat([{"wei": 10**20}])), None)
     assert tally.Tally.from_bytes(kept.to_bytes()) == kept
 
 

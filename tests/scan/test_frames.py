@@ -27,7 +27,9 @@ def frames(pool, model_folder):
         session = Session(Target(model=str(model_folder("tinyllama")), tables=[data], context=context), pool)
 
         def in_memory():
-            built = build_frames(session.layout("table:data"), session.profile(), session.reference().encode)
+            built = build_frames(
+                session.suites.layout("table:data"), session.sides.profile(), session.sides.reference().encode
+            )
             return [{name: getattr(example, name) for name in COLUMNS} for example in built.examples]
 
         def streamed(batch_bytes):

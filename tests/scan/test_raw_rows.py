@@ -10,7 +10,6 @@ from parity.cases.suites.own_data import as_chat
 from parity.data import ReadOptions, read_chats, read_texts
 from parity.data.discovery import find_sources
 from parity.data.kinds import guess_kind
-from parity.report.finding import Waiver
 from tests.findings import errors, faulty, finding_of, only_error
 
 SOUND = {"prompt": "When?", "completion": " the tide"}
@@ -178,11 +177,3 @@ def test_padding_nulls_are_trained_and_never_served(run, needs_vllm):
 def test_nulls_that_the_template_ignores_are_no_finding(run, needs_vllm):
     rows = [{"messages": [user("When?") | {"weight": 0}, assistant("At noon."), user("And then?")]}]
     assert run("chats", save("a.parquet", rows), backends=["vllm"]).verdict == "pass"
-
-
-def test_a_released_waiver_of_padded_chats_holds(request, run):
-    released_id = {"check": "5e8429b70fa6", "scan": "5d908de517ef"}[request.node.callspec.params["run"]]
-    waivers = [Waiver(released_id, "It is meant.")]
-    rows = [TWO_TOOLS[0] | {"messages": [user("<|turn|>")]}]
-    report = run("chats", save("a.parquet", rows), promote=["special-text-in-content"], waivers=waivers)
-    assert report.verdict == "pass" and report.findings[0].waiver

@@ -21,7 +21,9 @@ def recorded(pool, tiny_model, tmp_path):
         session = Session(
             msgspec.convert({"model": str(tiny_model), "suites": [], "trained": trained}, Target), pool
         )
-        write_snapshot(record(session, session.suite_names(), withhold=withhold), tmp_path / "snapshot.jsonl")
+        write_snapshot(
+            record(session, session.suites.names(), withhold=withhold), tmp_path / "snapshot.jsonl"
+        )
         return tmp_path / "snapshot.jsonl"
 
     return run

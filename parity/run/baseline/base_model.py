@@ -43,9 +43,9 @@ _SERVED_SETTINGS = ("bos_token", "eos_token", STOP_IDS, SKIPS_SPECIAL_TOKENS)
 
 def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
     """`base` is the model that this one was trained from, or the one whose tokenizer is served."""
-    new, release = session.inspected(), session.release()
+    new, release = session.sides.inspected(), session.files.release()
     is_served = base in (release.served_base, release.beside)
-    old = inspect_model(session.load(new.side.name, base, reference=True))
+    old = inspect_model(session.sides.load(new.side.name, base, reference=True))
     comparison = Comparison(
         Pair(old.side, new.side), session.pool, session.target.load_options, against_baseline=True
     )
@@ -78,7 +78,7 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
     for name, shown_by in _SHOWN_BY.items():
         if before.get(name) != after.get(name) and any(isinstance(each.case, shown_by) for each in plain):
             before[name] = after[name]
-    evidence = explained(comparison, mismatches + plain, outcome)
+    evidence = explained(comparison, mismatches + plain)
     evidence += settings_evidence(before, after, new.side, outcome)
     in_files = compare_files(session, old, outcome)
     differences = outcome.differences[first:]

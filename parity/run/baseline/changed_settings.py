@@ -46,7 +46,7 @@ def settings_evidence(
     outcome.differences += [
         Difference(BUILT, name, "changes-behaviour", "its value differs") for name in changed
     ]
-    outcome.operations["setting"] += len(new)
+    outcome.count_judged("setting", len(new.keys() | changed), len(changed))
     return evidence
 
 

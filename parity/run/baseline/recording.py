@@ -46,7 +46,7 @@ def frames_of(session: Session, suite: Suite) -> list[list[int]]:
     try:
         return [
             each.input_ids
-            for each in build_frames(suite.layout, suite.profile, session.reference().encode).examples
+            for each in build_frames(suite.layout, suite.profile, session.sides.reference().encode).examples
         ]
     except DoesNotFitError:
         return []
@@ -57,7 +57,7 @@ def trained_lines(
 ) -> list[Trained]:
     """Returns the lines that store a trainer's rows. With `withhold` they hold none of the user's text."""
     if withhold:
-        inspected = session.inspected_for("trained")
+        inspected = session.sides.inspected_for("trained")
         verdicts = verdicts_on(inspected, trained.KIND, rows)
         rows = [trained.without_text(inspected, *each) for each in zip(rows, verdicts, strict=True)]
     return [Trained(suite, place, row) for row, place in zip(rows, places, strict=True)]
@@ -66,7 +66,7 @@ def trained_lines(
 def record(
     session: Session, suites: Sequence[str], answers_only: bool = False, withhold: bool = False
 ) -> Snapshot:
-    inspected, reference, target = session.inspected(), session.plain_reference(), session.target
+    inspected, reference, target = session.sides.inspected(), session.sides.plain_reference(), session.target
     if reference.refusal is not None:
         raise InputError(f"{reference.name} cannot load {target.model}: {reference.refusal}. {RESTORE}")
     pipeline, facts = reference.pipeline(), inspected.facts
@@ -80,10 +80,10 @@ def record(
         facts = replace(facts, chat_templates={})
     digests = (pipeline.digests if pipeline else {}) | {TEMPLATES: digest(inspected.facts.chat_templates)}
     broken = audits.broken_rules(audits.audit_model(inspected, Outcome()))
-    written = as_written(session.model)
+    written = as_written(session.files.model)
     lines: list[Line] = [
         Described(
-            session.model.digests(),
+            session.files.model.digests(),
             digests,
             settings_of(inspected),
             broken,
@@ -100,14 +100,14 @@ def record(
     ]
     seen: set[bytes] = set()
     for name in suites:
-        if session.kind_of(name) in LOG_KINDS:
+        if session.suites.kind_of(name) in LOG_KINDS:
             continue  # A log is no part of how the model tokenizes.
-        if session.kind_of(name) == "trained":
-            data = session.dataset(name)
+        if session.suites.kind_of(name) == "trained":
+            data = session.suites.dataset(name)
             places = list(map(data.place, range(len(data.items))))
             lines += trained_lines(session, name, data.items, places, withhold)
             continue
-        suite = session.suite(name)
+        suite = session.suites.build(name)
         if needs_saved_copy(name):
             continue
         if suite.layout is not None and suite.profile is not None:
@@ -133,13 +133,13 @@ def record(
     header = Header(
         parity_snapshot=SNAPSHOT_VERSION,
         model=target.model,
-        revision=session.model.revision,
+        revision=session.files.model.revision,
         backend=replace(reference.info, name=reference.kind),
         pandas=version("pandas"),
         seed=target.seed,
         depth=target.depth,
         answers_only=answers_only,
     )
-    if changed := session.watch.change(hash_again=True):
+    if changed := session.files.watch.change(hash_again=True):
         raise NotRunError(changed)
     return Snapshot(header, lines)

@@ -16,16 +16,16 @@ from parity.storage import check_writable
 
 def save_snapshot(session: Session, path: Path, withhold: bool, say: Callable[[str], None]) -> Snapshot:
     check_writable(path)
-    raw = [name for name in session.target.own_suites if session.kind_of(name) != "trained"]
+    raw = [name for name in session.target.own_suites if session.suites.kind_of(name) != "trained"]
     if withhold and raw:
         raise InputError("Only --trained can be stored without its text. Drop --table, --texts and --chats.")
-    session.release()
+    session.files.release()
     for name in session.target.own_suites:
-        dataset = session.dataset(name)
-        session.layout(name) if session.kind_of(name) == "table" else None
+        dataset = session.suites.dataset(name)
+        session.suites.layout(name) if session.suites.kind_of(name) == "table" else None
         for message in (*dataset.notes, *dataset.bad_lines.messages()):
             say(message)
-    snapshot = recording.record(session, session.suite_names(), withhold=withhold)
+    snapshot = recording.record(session, session.suites.names(), withhold=withhold)
     for name in raw:
         _account_for_rows(session, name, say)
     write_snapshot(snapshot, path)
@@ -34,9 +34,13 @@ def save_snapshot(session: Session, path: Path, withhold: bool, say: Callable[[s
 
 def _account_for_rows(session: Session, name: str, say: Callable[[str], None]) -> None:
     """Says what a snapshot lacks of one data set. It must hold as many of the rows as a check must."""
-    kind, data, reference = session.kind_of(name), session.dataset(name), session.reference()
+    kind, data, reference = (
+        session.suites.kind_of(name),
+        session.suites.dataset(name),
+        session.sides.reference(),
+    )
     if kind == "table":
-        cases: list[Case] = list(map(Encode, session.layout(name).records))
+        cases: list[Case] = list(map(Encode, session.suites.layout(name).records))
     else:
         cases = [as_chat(each) if kind == "chats" else Encode(whole_text(each)) for each in data.items]
     if not all(map(reference.can, cases)):
@@ -48,5 +52,5 @@ def _account_for_rows(session: Session, name: str, say: Callable[[str], None]) -
     counts += Counts.left_out("the line cannot be read", data.bad_lines.count)
     if counts.read and (reason := counts.shortfall(data.name)):
         raise NotRunError(f"No snapshot was written: {reason}.")
-    if kind == "table" and cases and not recording.frames_of(session, session.suite(name)):
+    if kind == "table" and cases and not recording.frames_of(session, session.suites.build(name)):
         say(f"{data.name} does not fit the context, so it has no frames. `parity check` names the rows")

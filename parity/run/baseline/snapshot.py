@@ -42,7 +42,8 @@ from parity.run.baseline.snapshot_file import (
 from parity.run.baseline.structure import BUILT, WRITTEN, explained
 from parity.run.baseline.written_files import compare_as_written, note_unread_files, unreadable_file
 from parity.run.outcome import Outcome
-from parity.run.session import RUN_SUITE, Session
+from parity.run.session import Session
+from parity.run.suites import RUN_SUITE
 from parity.severity import Circumstances, Seen
 from parity.storage import digest
 
@@ -63,7 +64,7 @@ def recorded_cases(snapshot: Snapshot, own_data: bool) -> list[Case]:
 def compare_with_snapshot(
     session: Session, snapshot: Snapshot, running: Sequence[str], outcome: Outcome
 ) -> None:
-    reference, inspected = session.plain_reference(), session.inspected()
+    reference, inspected = session.sides.plain_reference(), session.sides.inspected()
     comparison = Comparison(
         Pair(snapshot.side(), reference), session.pool, session.target.load_options, against_baseline=True
     )
@@ -74,7 +75,6 @@ def compare_with_snapshot(
         if len(cases) < len(recorded):
             outcome.not_run = f"{reference.name} cannot answer every recorded case. Use --reference hf"
         mismatches = outcome.count(comparison.pair.ask_both(cases))
-        outcome.differing += len(mismatches)
         of_probes += [] if own_data else mismatches
         outcome.evidence += mismatch_evidence(comparison, mismatches, own_data)
     is_whole = not snapshot.header.answers_only
@@ -110,7 +110,7 @@ def compare_with_snapshot(
     old, new = states_since(snapshot, session)
     changes = list_changes(old, new)
     undecided = undecided_evidence(
-        outcome.differences, changes, digest([snapshot.described.files, session.model.digests()])
+        outcome.differences, changes, digest([snapshot.described.files, session.files.model.digests()])
     )
     outcome.evidence = covering_every_change(
         tied(outcome.evidence, changes) + undecided, outcome.differences, changes
@@ -120,7 +120,7 @@ def compare_with_snapshot(
 
 def states_since(snapshot: Snapshot, session: Session) -> tuple[TokenizerState, TokenizerState]:
     """Returns the tokenizer as the snapshot holds it, and as it is now."""
-    described, inspected, facts = snapshot.described, session.inspected(), snapshot.side().facts()
+    described, inspected, facts = snapshot.described, session.sides.inspected(), snapshot.side().facts()
     lines = sorted(snapshot.of_kind(Part), key=lambda line: line.as_written)
     built, written = (
         {line.name: line.value for line in lines if not line.as_written},
@@ -145,8 +145,8 @@ def states_since(snapshot: Snapshot, session: Session) -> tuple[TokenizerState, 
 
 def _table_today(session: Session, snapshot: Snapshot, name: str) -> Suite:
     if name in MODES and snapshot.header.seed != session.target.seed:
-        return BUILT_IN[name].build(replace(session.suite_inputs(), seed=snapshot.header.seed))
-    return session.suite(name)
+        return BUILT_IN[name].build(replace(session.suites.inputs(), seed=snapshot.header.seed))
+    return session.suites.build(name)
 
 
 def _causes(outcome: Outcome) -> set[Cause]:
@@ -155,7 +155,7 @@ def _causes(outcome: Outcome) -> set[Cause]:
 
 def _compare_file(session: Session, snapshot: Snapshot, built: Comparison, outcome: Outcome) -> None:
     """An edit that transformers ignores still reaches those who read tokenizer.json as written."""
-    recorded, now = snapshot.described.written_digests, as_written(session.model)
+    recorded, now = snapshot.described.written_digests, as_written(session.files.model)
     if not recorded or (now is not None and now.digests == recorded):
         return
     if now is None:
@@ -171,7 +171,7 @@ def _compare_file(session: Session, snapshot: Snapshot, built: Comparison, outco
             Difference(WRITTEN, stage_name(part), "undecided", detail) for part in unshown
         ]
         return
-    pair = Pair(Local(then), session.load(TOKENIZER_JSON_READER, reference=True))
+    pair = Pair(Local(then), session.sides.load(TOKENIZER_JSON_READER, reference=True))
     comparison = Comparison(pair, session.pool, built.options, against_baseline=True)
     outcome.evidence += compare_as_written(comparison, built.reference_pipeline(), outcome)
 
@@ -190,7 +190,7 @@ def _compare_table(
     if digest(suite.layout.records) != table.records_digest:
         summary = f"the rows of {table.suite} are written as other records"
         values = values or {"pandas, baseline": snapshot.header.pandas, "pandas, now": version("pandas")}
-    elif frames != frames_of(session, suite) and (changed or not outcome.differing):
+    elif frames != frames_of(session, suite) and (changed or not outcome.cases.differed):
         summary = f"the training frames of {table.suite} changed"
         values = values or {
             "frames, baseline": digest(frames)[:12],
@@ -227,7 +227,7 @@ def _compare_templates(comparison: Comparison, snapshot: Snapshot, outcome: Outc
     ):
         pair = Pair(WithTemplates(snapshot.side(), comparison.other), comparison.other)
         mismatches = compare_templates(pair, old, new, outcome)
-        outcome.evidence += explained(replace(comparison, pair=pair), mismatches, outcome)
+        outcome.evidence += explained(replace(comparison, pair=pair), mismatches)
         return mismatches
     return []
 

@@ -33,9 +33,9 @@ def snapshot_of(session: Session) -> Snapshot | None:
     if target.against is None:
         return None
     if session.updates_snapshot:
-        recorded = record(session, target.pin or session.suite_names(), answers_only=bool(target.pin))
+        recorded = record(session, target.pin or session.suites.names(), answers_only=bool(target.pin))
         write_snapshot(recorded, Path(target.against))
-    session.watch.add_file(Path(target.against))
+    session.files.watch.add_file(Path(target.against))
     return read_snapshot(Path(target.against))
 
 
@@ -55,25 +55,25 @@ def _audit_of_baseline(session: Session) -> _Audit | None:
         if snapshot.header.answers_only:
             return None
         described = snapshot.described
-        stop_ids = recorded_settings(described, session.inspected())[STOP_IDS]
+        stop_ids = recorded_settings(described, session.sides.inspected())[STOP_IDS]
         return _Audit(
             described.checked_invariants, described.broken_invariants, stop_ids, records_stop_ids(described)
         )
-    base = session.base()
+    base = session.files.base()
     if base is None:
         return None
-    before = inspect_model(session.load(session.inspected().side.name, base, reference=True))
+    before = inspect_model(session.sides.load(session.sides.inspected().side.name, base, reference=True))
     return _Audit(INVARIANTS, audits.broken_rules(audits.audit_model(before, Outcome())), before.stops().ids)
 
 
 def audit_against_baseline(session: Session, outcome: Outcome, only_new: bool) -> list[Evidence]:
     """Applies the invariants, and marks those that the baseline kept. `only_new` leaves out the others."""
-    inspected, before = session.inspected(), _audit_of_baseline(session)
+    inspected, before = session.sides.inspected(), _audit_of_baseline(session)
     if before is None:
         return audits.audit_model(inspected, outcome)
     if inspected.model.is_tokenizer_alone:
         inspected = replace(inspected, assumed_stop_ids=before.stop_ids)
-    is_adapter = session.release().served_base is not None and session.target.against is None
+    is_adapter = session.files.release().served_base is not None and session.target.against is None
     stops_alike, judged = inspected.stops().ids == before.stop_ids, []
     for each in audits.audit_model(inspected, outcome):
         key = each.diagnosis.key
@@ -94,31 +94,31 @@ def audit_against_baseline(session: Session, outcome: Outcome, only_new: bool) -
 @once
 def states_of(session: Session) -> tuple[TokenizerState | None, TokenizerState]:
     """Returns the baseline's tokenizer, if there is one, and the model's."""
-    inspected, base = session.inspected(), session.base()
+    inspected, base = session.sides.inspected(), session.files.base()
     if snapshot := snapshot_of(session):
         return states_since(snapshot, session)
     if base is None:
         return None, state_of(inspected, settings_of(inspected))
-    before = inspect_model(session.load(inspected.side.name, base, reference=True))
+    before = inspect_model(session.sides.load(inspected.side.name, base, reference=True))
     settings = settings_of(before)
     return state_of(before, settings), state_of(inspected, settings_since(settings, inspected))
 
 
 def baseline_lacks_configs(session: Session) -> bool:
-    if base := session.base():
+    if base := session.files.base():
         return base.is_tokenizer_alone
     snapshot = snapshot_of(session)
     # A snapshot does not list the configs of the model that its tokenizer is served with.
-    if snapshot is None or snapshot.header.answers_only or session.model.host:
+    if snapshot is None or snapshot.header.answers_only or session.files.model.host:
         return False
     return {CONFIG, GENERATION_CONFIG, ADAPTER_CONFIG}.isdisjoint(snapshot.described.files)
 
 
 def describe_baseline(session: Session) -> Baseline | None:
-    if base := session.base():
-        served = session.release().served_base is not None
+    if base := session.files.base():
+        served = session.files.release().served_base is not None
         has_snapshot = session.target.against is not None and not session.updates_snapshot
-        is_itself = not has_snapshot and base.folder.resolve() == session.model.folder.resolve()
+        is_itself = not has_snapshot and base.folder.resolve() == session.files.model.folder.resolve()
         return Baseline("base-model", base.name, base.digests(), base.revision, served, is_itself)
     snapshot = snapshot_of(session)
     if snapshot is None:

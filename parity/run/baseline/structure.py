@@ -73,9 +73,8 @@ def plain_probes(old: InspectedModel) -> list[Case]:
     return [*(Encode(text, True) for text in texts), Decode(spaced, clean_up=None), Pad(["go", "go on then"])]
 
 
-def explained(comparison: Comparison, mismatches: list[Mismatch], outcome: Outcome) -> list[Evidence]:
+def explained(comparison: Comparison, mismatches: list[Mismatch]) -> list[Evidence]:
     distinct = list({id(each): each for each in mismatches}.values())
-    outcome.differing += len(distinct)
     return mismatch_evidence(comparison, distinct)
 
 

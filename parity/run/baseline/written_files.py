@@ -43,20 +43,20 @@ _PROCESSOR_FILES = ("chat_template.json", "processor_config.json")
 
 def load_readers(session: Session, base: Model) -> None:
     """Loads both tokenizer.json files in the library that reads them as written, if they differ."""
-    digests = [each.digests().get("tokenizer.json") for each in (base, session.model)]
-    for model in (base, session.model) if all(digests) and digests[0] != digests[1] else ():
-        session.load(TOKENIZER_JSON_READER, model, reference=True)
+    digests = [each.digests().get("tokenizer.json") for each in (base, session.files.model)]
+    for model in (base, session.files.model) if all(digests) and digests[0] != digests[1] else ():
+        session.sides.load(TOKENIZER_JSON_READER, model, reference=True)
 
 
 def compare_files(session: Session, old: InspectedModel, outcome: Outcome) -> list[Evidence]:
     """Compares the base model and this one with the libraries that take a file as it is written."""
-    base, model = old.model, session.model
+    base, model = old.model, session.files.model
     before, after = base.digests(), model.digests()
     changed = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
     evidence: list[Evidence] = []
 
     def comparison_of(backend: str) -> Comparison:
-        sides = (session.load(backend, each, reference=True) for each in (base, model))
+        sides = (session.sides.load(backend, each, reference=True) for each in (base, model))
         return Comparison(Pair(*sides), session.pool, session.target.load_options, against_baseline=True)
 
     if "tokenizer.json" in changed and "tokenizer.json" in before and "tokenizer.json" in after:
@@ -74,7 +74,7 @@ def compare_as_written(
     comparison: Comparison, built_before: Pipeline | None, outcome: Outcome
 ) -> list[Evidence]:
     if isinstance(comparison.other, Loaded) and comparison.other.refusal:
-        return explained(comparison, comparison.pair.compare([Encode("Hello")]), outcome)
+        return explained(comparison, comparison.pair.compare([Encode("Hello")]))
     comparison.brought_in_line = _in_line(
         built_before, comparison.reference.pipeline(), comparison.other.pipeline()
     )
@@ -84,7 +84,7 @@ def compare_as_written(
         outcome.differences.append(
             Difference(WRITTEN, "tokenizer.json", "equivalent", "only its spelling differs")
         )
-    return explained(comparison, mismatches, outcome)
+    return explained(comparison, mismatches)
 
 
 def _in_line(built: Pipeline | None, old_file: Pipeline | None, new_file: Pipeline | None) -> frozenset[str]:
@@ -119,13 +119,13 @@ def _compare_sentencepiece(old: InspectedModel, comparison_of: Any, outcome: Out
     sweep: list[Case] = [Decode([token], True) for token in range(old.facts.size)]
     shown = next(filter(None, mismatches_by_batch(comparison.pair, [plain_probes(old), sweep], outcome)), [])
     note_difference(outcome, WRITTEN, "tokenizer.model", bool(shown))
-    return explained(comparison, shown[:CASES_FOR_EACH_PART], outcome)
+    return explained(comparison, shown[:CASES_FOR_EACH_PART])
 
 
 def note_unread_files(before: Mapping[str, str], session: Session, outcome: Outcome) -> None:
     """Marks as undecided the files that changed and whose readers were not run."""
-    after, has_pipeline = session.model.digests(), session.inspected().pipeline is not None
-    runs_code = "auto_map" in session.model.settings(TOKENIZER_CONFIG)
+    after, has_pipeline = session.files.model.digests(), session.sides.inspected().pipeline is not None
+    runs_code = "auto_map" in session.files.model.settings(TOKENIZER_CONFIG)
     decided = {each.part for each in outcome.differences}
     # Where only one of the two is loaded with mistral-common, that is a finding of its own.
     both_routed = bool(routes_to_mistral_common(before) and routes_to_mistral_common(after))
@@ -137,7 +137,7 @@ def note_unread_files(before: Mapping[str, str], session: Session, outcome: Outc
             or (both_routed and matches(name, MISTRAL_TOKENIZERS))
             or (is_vocabulary and not has_pipeline)
             or (name.endswith(".py") and runs_code)
-            or _has_another_template(session.inspected(), name)
+            or _has_another_template(session.sides.inspected(), name)
         )
         if matters and before.get(name) != after.get(name):
             note_difference(outcome, WRITTEN, name, False)
@@ -152,7 +152,7 @@ def _has_another_template(inspected: InspectedModel, name: str) -> bool:
 
 def unchosen_reader(session: Session, outcome: Outcome) -> list[Evidence]:
     """Warns where tokenizer.json as written is not what transformers builds from it."""
-    inspected, written = session.inspected(), as_written(session.model)
+    inspected, written = session.sides.inspected(), as_written(session.files.model)
     built = inspected.pipeline
     if (
         built is None
@@ -161,8 +161,10 @@ def unchosen_reader(session: Session, outcome: Outcome) -> list[Evidence]:
     ):
         return []
     comparison = Comparison(
-        Pair(inspected.side, session.load(TOKENIZER_JSON_READER)), session.pool, session.target.load_options
+        Pair(inspected.side, session.sides.load(TOKENIZER_JSON_READER)),
+        session.pool,
+        session.target.load_options,
     )
     mismatches = compare_pipelines(comparison, WRITTEN, scratch := Outcome())
-    outcome.operations["invariant"] += scratch.operations.total()
+    outcome.count_judged("invariant", scratch.cases.compared, scratch.cases.differed)
     return [each.under(chosen=False) for each in mismatch_evidence(comparison, mismatches)]

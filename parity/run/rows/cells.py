@@ -43,7 +43,7 @@ class RowsCell(PlannedCell):
     needs_every_backend = True
 
     def rows(self, session: Session) -> Rows:
-        session.release()
+        session.files.release()
         return checked(session, self.open(session, self.suite))
 
     def run(self, session: Session, outcome: Outcome) -> None:
@@ -63,8 +63,8 @@ def report_rows(session: Session, rows: Rows, backend: str, outcome: Outcome) ->
     outcome.refused += answered.refused
     outcome.data, outcome.rows = rows.kind, account(rows, backend)
     if rows.kind == "table":
-        outcome.profile, outcome.frames = session.profile().name, tally.figures.get("frames", 0)
-    side = session.load(backend, reference=backend == reference)
+        outcome.profile, outcome.frames = session.sides.profile().name, tally.figures.get("frames", 0)
+    side = session.sides.load(backend, reference=backend == reference)
     if backend == reference:
         _judged_by_rules(session, rows, outcome)
     else:

@@ -61,7 +61,7 @@ def of_rules(session: Session, rows: Rows) -> list[Evidence]:
 
 
 def _violations(session: Session, rows: Rows) -> Iterator[tuple[Evidence, Bucket]]:
-    inspected, kind = session.inspected_for(rows.kind), ROW_KINDS.get(rows.kind)
+    inspected, kind = session.sides.inspected_for(rows.kind), ROW_KINDS.get(rows.kind)
     for rule in RULES.values():
         for bucket in rows.tally.found(rule.name).kinds.values():
             case, violation, place = bucket.sample.case, bucket.sample.violation, bucket.first_place

@@ -109,13 +109,13 @@ def _write(examples: Iterable[list[Example]], description: dict[str, object], pa
 def write_frames(session: Session, data: DataFile, path: Path, options: ScanOptions) -> tuple[Corpus, int]:
     """Writes a table's frames, and returns what was read with the number of examples."""
     store, workers = options.store(), options.workers or usable_cores()
-    session.release()
+    session.files.release()
     start_backends(session, [session.target.reference])
     rows = open_rows(session, "table", data, store, options)
     assert rows.corpus is not None
     with rows.corpus as corpus:
         first, batches = filter(None, [rows.first]), rows.batches
-        profile, side, columns = session.profile(), session.reference(), corpus.contents.columns
+        profile, side, columns = session.sides.profile(), session.sides.reference(), corpus.contents.columns
         assert corpus.options is not None
         (prompt,) = side.encode([profile.fill(schema_of(columns))])
         description: dict[str, object] = {

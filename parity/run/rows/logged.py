@@ -21,9 +21,9 @@ from parity.severity import Circumstances, Seen
 
 def logged_evidence(session: Session, rule: Rule, mismatch: Mismatch, place: str) -> Iterator[Evidence]:
     log = Recorded(BackendInfo("the log", ["encode", "chat", "ids"]), [(mismatch.case, mismatch.actual)])
-    comparison = Comparison(Pair(session.reference(), log), session.pool, session.target.load_options)
+    comparison = Comparison(Pair(session.sides.reference(), log), session.pool, session.target.load_options)
     witness = witness_of(comparison, mismatch, place)
-    diagnoses = [explain_logged_ids(comparison, mismatch, session.model)]
+    diagnoses = [explain_logged_ids(comparison, mismatch, session.files.model)]
     if not diagnoses[0].proof:
         foreign = another_vocabulary(comparison, mismatch)
         diagnoses = _as_a_backend_shows(session, mismatch) or [foreign or diagnoses[0]]
@@ -37,7 +37,7 @@ def _as_a_backend_shows(session: Session, mismatch: Mismatch) -> list[Diagnosis]
     """A log cannot be asked again. A backend that gives the logged IDs can, and so proves their cause."""
     for name in session.target.under_test:
         with suppress(NotRunError):
-            side = session.load(name)
+            side = session.sides.load(name)
             if side.can(mismatch.case) and side.ask(mismatch.case).ids == mismatch.actual.ids:
                 comparison = comparison_with(session, side)
                 return list(map(comparison.named, diagnose(comparison, mismatch)))

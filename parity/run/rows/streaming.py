@@ -85,11 +85,11 @@ def open_rows(
     found = find_sources(data.sources, data.read_options)
     if kind is None:
         kind = guess_kind(found, data.read_options)
-        kind = "table" if session.release().run and kind == "texts" else kind
+        kind = "table" if session.files.release().run and kind == "texts" else kind
         options.say(f"reading {found.name} as {_KIND_NAMES.get(kind, kind)}. --as changes that")
     table: TableOptions | None = None
     if kind == "table" and isinstance(data, TableFile):
-        table = data.options(session.target.route, session.run_options())
+        table = data.options(session.target.route, session.files.run_options())
     corpus = Corpus(kind, found, data.read_options, table, store, options.progress, options.batch_bytes)
     return Rows(corpus.name, kind, corpus.batches(), corpus)
 
@@ -99,7 +99,7 @@ def start_backends(session: Session, names: list[str]) -> None:
 
     def start(name: str) -> None:
         with suppress(Exception, KeyboardInterrupt):
-            session.inspected() if name == session.target.reference else session.load(name)
+            session.sides.inspected() if name == session.target.reference else session.sides.load(name)
 
     for name in names:
         threading.Thread(target=start, args=[name], daemon=True).start()
@@ -153,9 +153,14 @@ def _tallies(
     if options.ray is not None:
         from parity.engine.cluster import tallies_on_ray
 
-        found = tallies_on_ray(options.ray, session.model, settings, batches, options.workers, options.cache)
+        found = tallies_on_ray(
+            options.ray, session.files.model, settings, batches, options.workers, options.cache
+        )
         return stack.enter_context(closing(found))
-    workers, describer = options.workers or usable_cores(), session.load(settings.describer, reference=True)
+    workers, describer = (
+        options.workers or usable_cores(),
+        session.sides.load(settings.describer, reference=True),
+    )
     checker = stack.enter_context(closing(Checker(settings, sides, describer, workers, store)))
     return stack.enter_context(closing(map_in_order(checker.check, batches, workers)))
 
@@ -169,10 +174,10 @@ def _require_able(side: Loaded, kind: Kind) -> None:
 
 def _able_sides(session: Session, rows: Rows) -> dict[str, Loaded]:
     """Returns the backends that can answer these rows, and notes in the tally why any other cannot."""
-    reference = session.reference()
-    if rows.kind == "chats" and not session.inspected().facts.chat_templates:
+    reference = session.sides.reference()
+    if rows.kind == "chats" and not session.sides.inspected().facts.chat_templates:
         raise InputError(
-            f"{session.model.name} has no chat template, so {rows.name} cannot be rendered. Use --texts."
+            f"{session.files.model.name} has no chat template, so {rows.name} cannot be used. Use --texts."
         )
     if reference.refusal is not None:
         raise NotRunError(f"the reference, {reference.name}, cannot load the model: {reference.refusal}")
@@ -180,7 +185,7 @@ def _able_sides(session: Session, rows: Rows) -> dict[str, Loaded]:
     sides = {reference.name: reference}
     for name in session.target.under_test:
         try:
-            side = session.load(name)
+            side = session.sides.load(name)
             if side.refusal is not None:
                 raise NotRunError("it cannot load the model")
             _require_able(side, rows.kind)
@@ -191,19 +196,19 @@ def _able_sides(session: Session, rows: Rows) -> dict[str, Loaded]:
 
 
 def _settings(session: Session, rows: Rows, sides: dict[str, Loaded], is_scan: bool) -> Settings:
-    inspected, reference = session.inspected_for(rows.kind), session.target.reference
+    inspected, reference = session.sides.inspected_for(rows.kind), session.target.reference
     if inspected.pipeline is None and rows.kind in KINDS_WITH_IDS:
         raise NotRunError("token IDs can be read only with a tokenizer that is built on `tokenizers`")
     room = inspected.use.context
     if rows.table:
-        profile = session.profile()
+        profile = session.sides.profile()
         schema = schema_of(rows.contents.columns)
         room = room_for_records(profile, sides[reference].encode([profile.fill(schema)])[0])
     return Settings(
         reference=reference,
         backends=[name for name in sides if name != reference],
         tokenizers={name: identify(side, reference) for name, side in sides.items() if is_scan},
-        load_options=session.load_options(),
+        load_options=session.sides.load_options(),
         describer=inspected.side.name,
         stop_ids=inspected.stops().ids,
         use=inspected.use,

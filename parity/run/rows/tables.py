@@ -26,7 +26,7 @@ def _probe(session: Session, rows: Rows, records: list[str], opening: str | None
     numbers = list(range(len(records)))
     group = Group(None, numbers, opening)
     layout = Layout(rows.name, rows.table, rows.contents.columns, records, numbers, [group], str)
-    return TableProbe.of(layout, session.profile(), numbers, opening)
+    return TableProbe.of(layout, session.sides.profile(), numbers, opening)
 
 
 def _first_group(session: Session, rows: Rows) -> TableProbe:
@@ -40,7 +40,7 @@ def _first_group(session: Session, rows: Rows) -> TableProbe:
 
 def prompts(session: Session, rows: Rows) -> list[Case]:
     """Returns the cases of the table's prompts, which are no rows, and so were in no batch."""
-    probe, encode = _first_group(session, rows), session.reference().encode
+    probe, encode = _first_group(session, rows), session.sides.reference().encode
     layout, chosen = probe.layout(), probe.options.route
     profile = msgspec.structs.replace(probe.profile, context=NO_LIMIT)
     frames = build_frames(layout, profile, encode)
@@ -50,7 +50,7 @@ def prompts(session: Session, rows: Rows) -> list[Case]:
 
 
 def table_evidence(session: Session, rows: Rows) -> list[Evidence]:
-    inspected, tally, first = session.inspected(), rows.tally, _first_group(session, rows)
+    inspected, tally, first = session.sides.inspected(), rows.tally, _first_group(session, rows)
     assert rows.first is not None and rows.settings is not None
     found = summed(
         (each, bucket)
@@ -80,7 +80,7 @@ def _does_not_fit(session: Session, rows: Rows, bucket: Bucket) -> list[Evidence
     sample, settings = bucket.sample, rows.settings
     assert settings is not None
     probe = _probe(session, rows, sample.records or [sample.text or ""])
-    found = violation_evidence(session.inspected(), fits.RULE, [(probe, bucket.first_place)], True)
+    found = violation_evidence(session.sides.inspected(), fits.RULE, [(probe, bucket.first_place)], True)
     # The probe holds only the start of a group, and the summary is to give the length of all of it.
     summary = fits.too_long_summary(fits.A_GROUP, sample.tokens, settings.use.context, settings.room)
     of_a_group = f"{fits.RULE.name}:{fits.A_GROUP}"

@@ -1,0 +1,123 @@
+"""Loads one run's model on each backend, on demand and once, and says how the reference reads it."""
+
+import dataclasses
+import shutil
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from parity.backends import Loaded, LoadOptions, Pool, RefusedError, Traits, traits_of
+from parity.backends.context import served_context
+from parity.backends.serve_args import ServeFlags
+from parity.backends.spec import is_built_in
+from parity.backends.table import TRANSFORMERS
+from parity.compare.inspected import InspectedModel, Use, inspect_model
+from parity.data.discovery import KINDS_WITH_IDS, Kind
+from parity.errors import InputError, NotRunError
+from parity.memo import once
+from parity.models import Model, Profile, choose_profile
+from parity.models.locate import model_in_folder
+from parity.records.frames import NO_LIMIT
+from parity.run.target import Target
+
+if TYPE_CHECKING:
+    pass
+
+from parity.run.model_files import ModelFiles
+
+
+class Sides:
+    def __init__(self, target: Target, pool: Pool, files: ModelFiles) -> None:
+        self._target, self._pool, self._files = target, pool, files
+
+    def load(self, backend: str, model: Model | None = None, *, reference: bool = False) -> Loaded:
+        return self._pool.load(backend, model or self._files.model, self.load_options(), reference=reference)
+
+    @once
+    def load_options(self) -> LoadOptions:
+        self.serve_flags()
+        return self._target.load_options
+
+    @once
+    def serve_flags(self) -> ServeFlags:
+        """Returns the user's flags, with their files as they were when the first backend was loaded."""
+        return self._target.serve_flags()
+
+    def plain_reference(self) -> Loaded:
+        """Returns the reference without training's template arguments, which are no part of a snapshot."""
+        self.reference()
+        options = replace(self.load_options(), template_kwargs="{}")
+        return self._pool.load(self._target.reference, self._files.model, options, reference=True)
+
+    def traits(self, backend: str) -> Traits:
+        """Returns a backend's traits. A plug-in has to be started to declare them, and no other is."""
+        if not is_built_in(backend):
+            with suppress(NotRunError):
+                return self.load(backend, reference=backend == self._target.reference).traits
+        return traits_of(backend)
+
+    def reference(self) -> Loaded:
+        try:
+            return self.load(self._target.reference, reference=True)
+        except NotRunError as error:
+            raise NotRunError(f"the reference, {self._target.reference}, did not run: {error}") from None
+
+    @once
+    def inspected(self) -> InspectedModel:
+        """Returns the model as the reference reads it, or as transformers does if that cannot say."""
+        side = self.reference()
+        if side.refusal is not None or side.info.reads != "transformers":
+            side = self.load(TRANSFORMERS, reference=True)
+        source = self._target.serve_flags().source_of_stop_ids()
+        found = self._files.watch.find(source) if source else None
+        return dataclasses.replace(inspect_model(side), source_of_stop_ids=found)
+
+    @once
+    def profile(self) -> Profile:
+        inspected, pipeline = self.inspected(), self.inspected().pipeline
+        added = {token.content: token.id for token in inspected.facts.added_tokens}
+        choice = self._target.profile or self._files.release().profile
+        profile = choose_profile(
+            choice, self._files.model, inspected.facts, pipeline.token_id if pipeline else added.get
+        )
+        return replace(profile, context=self._target.context or profile.context)
+
+    @once
+    def inspected_for(self, kind: Kind) -> InspectedModel:
+        """Returns the model as the reference reads it, with what judging one kind of data depends on."""
+        profile = None
+        if kind == "table" or self._target.profile:
+            profile = self.profile()
+        elif kind in KINDS_WITH_IDS:
+            with suppress(InputError):  # A model with no EOS has no profile, and so no frames.
+                profile = self.profile()
+        use = Use(context=self._context_of(kind), served_as=self._target.served_as, profile=profile)
+        return dataclasses.replace(self.inspected(), use=use)
+
+    def _context_of(self, kind: Kind) -> int:
+        """Returns how many tokens fit. Tables are held to the profile, and other rows to the model."""
+        if kind == "table" or self._target.profile:
+            return self.profile().context
+        stated = self.inspected().facts.options.get("model_max_length")
+        limits = (self._target.context, self._served_context(), self._files.model.context_length(), stated)
+        return next((limit for limit in limits if isinstance(limit, int) and limit > 0), NO_LIMIT)
+
+    @once
+    def _served_context(self) -> int | None:
+        reference = self._target.reference
+        chosen = dict.fromkeys([reference, *self._target.backends])
+        return served_context(chosen, lambda name: self.load(name, reference=name == reference))
+
+    @once
+    def saved_copy(self) -> Model:
+        """Returns a copy as a training job would leave it: saved by transformers, beside the configs."""
+        folder, side = self._pool.new_folder(), self.inspected().side
+        assert isinstance(side, Loaded)
+        try:
+            side.save(folder)
+        except RefusedError as error:
+            raise NotRunError(f"{side.name} cannot save the tokenizer: {error}") from None
+        for name in {"config.json", "generation_config.json"} & set(self._files.model.files):
+            shutil.copyfile(self._files.model.folder / name, folder / name)
+        return model_in_folder(folder, self._files.model.name)
