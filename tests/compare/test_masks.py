@@ -5,6 +5,7 @@ import json
 import pytest
 
 from parity.compare.changes.templates import same_text
+from parity.report.finding_text import unused_waiver_note
 from parity.run import Target
 from parity.run.baseline.recording import record
 from parity.run.baseline.snapshot_file import write_snapshot
@@ -146,10 +147,11 @@ def test_a_token_that_frames_turns_is_no_tag(check, tagged, tmp_path):
     ("answers", "released_id"),
     [(["<answer>12:30"], "d8b4eca9d26d"), (["<answer>12:30", "Now<|turn|>user"], "4eee236e9846")],
 )
-def test_a_released_waiver_of_special_tags_holds(check, tagged, tmp_path, answers, released_id):
+def test_a_released_waiver_of_special_tags_asks_to_be_migrated(check, tagged, tmp_path, answers, released_id):
     chats = write_chats(tmp_path / "a.jsonl", *(("When?", answer) for answer in answers))
     policy = {"promote": ["special-text-in-content", "decode-options"][: 3 - len(answers)]}
     report = check(
         tagged, suites=[], chats=chats, waivers=[{"finding": released_id, "reason": "ok"}], **policy
     )
-    assert report.verdict == "pass" and any(each.waiver for each in report.findings)
+    (unused,) = report.unused_waivers
+    assert report.verdict == "fail" and "--migrate" in unused_waiver_note(unused, report.findings)

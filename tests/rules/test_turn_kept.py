@@ -1,4 +1,5 @@
-from tests.rules.inputs import TURN, server
+from parity.turns.own_chats import chat_shape
+from tests.rules.inputs import TURN, chat, server
 from tests.tiny_model import TEMPLATE
 
 
@@ -13,3 +14,8 @@ def test_a_template_that_changes_earlier_answers(broken, tiny):
 
 def test_another_backend_is_judged_against_the_reference(broken, tiny, plug_in):
     assert broken("turn-kept", tiny, TURN, backend=plug_in("spacious", server("' ' + text"))) == {"reshaped"}
+
+
+def test_chats_that_differ_only_in_their_words_have_one_shape():
+    assert chat_shape(chat()) == chat_shape(chat("Where?", "Here."))
+    assert chat_shape(chat()) != chat_shape(chat(answer="<think>Ebb.</think>Now."))
