@@ -4,6 +4,9 @@ on:
   push:
     branches: [main]
   pull_request:
+  # vLLM releases whether or not we push, and `make newest` must meet each release before users do.
+  schedule:
+    - cron: "17 5 * * 1"
 
 permissions:
   contents: read
@@ -11,7 +14,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 50
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

@@ -14,14 +14,13 @@ from typing import Any
 
 import msgspec
 
-from parity.backends.worker.vllm_flags import is_harmless
+from parity.backends.worker.vllm_flags import CONFIG, FLAG, MODEL, grouped, is_harmless, spelled, with_dashes
 from parity.errors import InputError
 from parity.models.files import digest_files, list_files
 from parity.storage import read_text
 
-CONFIG, CONTEXT, TOKENIZER_MODE = "--config", "--max-model-len", "--tokenizer-mode"
+CONTEXT, TOKENIZER_MODE = "--max-model-len", "--tokenizer-mode"
 _HIDDEN = "***"
-_FLAG = re.compile(r"(--?[A-Za-z][\w.+-]*)(?:=(.*))?", re.DOTALL)
 _SECRET_NAME = re.compile(
     r"(api|access|private)[-_]?key|^--api-ke?$|(auth|access|session)[-_]?token|hf[-_]?to|secret|password|credential",
     re.IGNORECASE,
@@ -37,6 +36,8 @@ _RUNS_NO_CODE = (
     *("--tool-call-parser", "--reasoning-parser", "--tokenizer", "--tokenizer-revision", TOKENIZER_MODE),
     *("--revision", "--hf-overrides", "--generation-config", "--override-generation-config"),
     *(CONTEXT, "--lora-modules", "--config-format", "--tool-strict-level", "--cohere-format"),
+    *("--disable-sliding-window", "--language-model-only", "--limit-mm-per-prompt", "--mm-processor-kwargs"),
+    "--media-io-kwargs",
 )
 _AUTO_BY_DEFAULT = (TOKENIZER_MODE, "--chat-template-content-format", "--generation-config")
 _OF_STOP_IDS = ("--generation-config", "--hf-config-path")
@@ -58,7 +59,7 @@ class ServeFlags(msgspec.Struct, frozen=True, omit_defaults=True):
         return {
             flag: values
             for flag, values in self.flags.items()
-            if not (flag == CONFIG or is_harmless(_base(flag)))
+            if not (flag == CONFIG or is_harmless(flag))
             and not (flag in _AUTO_BY_DEFAULT and values == ["auto"])
         }
 
@@ -92,18 +93,20 @@ class ServeFlags(msgspec.Struct, frozen=True, omit_defaults=True):
         return ServeFlags({flag: values for flag, values in self.flags.items() if flag not in flags})
 
     def words(self) -> tuple[str, ...]:
-        """Returns a command line with the significant flags, which needs no config file."""
-        return tuple(word for flag, values in self.significant.items() for word in _spell(flag, values))
+        """Returns a command line with the significant flags, which needs no config file and no model."""
+        flags = self.without([MODEL]).significant
+        return tuple(word for flag, values in flags.items() for word in spelled(flag, values))
 
-    def differences(self, other: "ServeFlags") -> list[str]:
+    def differences(self, other: "ServeFlags", harmless_too: bool = False) -> list[str]:
         """Returns the significant flags that differ. A file counts by its content, wherever it lies."""
-        ours, theirs = self._meanings(), other._meanings()
+        ours, theirs = self._meanings(harmless_too), other._meanings(harmless_too)
         return [flag for flag in ours | theirs if ours.get(flag) != theirs.get(flag)]
 
-    def _meanings(self) -> dict[str, str]:
+    def _meanings(self, harmless_too: bool) -> dict[str, str]:
+        harmless = {flag: values for flag, values in self.flags.items() if harmless_too and is_harmless(flag)}
         return {
             flag: self.files.get(flag) or json.dumps(list(map(_as_json, values)), sort_keys=True)
-            for flag, values in self.significant.items()
+            for flag, values in (self.significant | harmless).items()
         }
 
 
@@ -113,7 +116,7 @@ def split_serve_args(given: str | Sequence[str], folder: Path | None = None) -> 
         words = shlex.split(given.replace("\\\n", " ")) if isinstance(given, str) else list(given)
     except ValueError as error:
         raise InputError(f"--serve-args cannot be split into words: {error}. Check its quotes.") from None
-    if words and not _FLAG.fullmatch(words[0]):
+    if words and not FLAG.fullmatch(words[0]):
         raise InputError(
             "--serve-args must start with a flag. Give only the ARGS of `vllm serve MODEL ARGS`."
         )
@@ -121,17 +124,17 @@ def split_serve_args(given: str | Sequence[str], folder: Path | None = None) -> 
         raise InputError(
             f"vLLM reads no file that is named as {CONFIG}=FILE. Write {CONFIG} FILE, there too."
         )
-    spelled = [(flag, _located(flag, _hidden(flag, values), folder)) for flag, values in _grouped(words)]
+    located = [(flag, _located(flag, _hidden(flag, values), folder)) for flag, values in grouped(words)]
     # vLLM would look for the files that a config names in the working directory.
-    in_config = [each for flag, values in spelled if flag == CONFIG for each in _config_flags(values)]
+    in_config = [each for flag, values in located if flag == CONFIG for each in _config_flags(values)]
     moved = [
         (flag, found) for flag, values in in_config if (found := _located(flag, values, folder)) != values
     ]
-    return tuple(word for flag, values in moved + spelled for word in _spell(flag, values))
+    return tuple(word for flag, values in moved + located for word in spelled(flag, values))
 
 
 def read_serve_flags(words: Sequence[str]) -> ServeFlags:
-    given = list(_grouped(words))
+    given = list(grouped(words))
     in_config = [each for flag, values in given if flag == CONFIG for each in _config_flags(values)]
     # A later flag overrides an earlier one, also its opposite, and the command line overrides the config.
     last = {
@@ -146,30 +149,12 @@ def read_serve_flags(words: Sequence[str]) -> ServeFlags:
 def replayable_words(recorded: ServeFlags) -> tuple[str, ...] | None:
     """Returns the words of flags that came from a file, or None if one of them might run code."""
     words = recorded.words()
-    return words if all(_base(flag) in _RUNS_NO_CODE for flag, _ in _grouped(words)) else None
-
-
-def _grouped(words: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
-    starts = [(index, found) for index, word in enumerate(words) if (found := _FLAG.fullmatch(word))]
-    ends = [*(index for index, _ in starts[1:]), len(words)]
-    for (start, found), end in zip(starts, ends, strict=False):
-        attached = [] if found[2] is None else [found[2]]
-        yield _with_dashes(found[1]), [*attached, *words[start + 1 : end]]
-
-
-def _spell(flag: str, values: list[str]) -> list[str]:
-    looks_like_flag = len(values) == 1 and values[0].startswith("-")
-    return [f"{flag}={values[0]}"] if looks_like_flag else [flag, *values]
+    return words if all(_base(flag) in _RUNS_NO_CODE for flag, _ in grouped(words)) else None
 
 
 def _base(flag: str) -> str:
     """vLLM takes a JSON value's keys one by one too, as in `--hf-overrides.model_type llama`."""
     return flag.partition(".")[0]
-
-
-def _with_dashes(flag: str) -> str:
-    base, dot, keys = flag.partition(".")
-    return base.replace("_", "-") + dot + keys
 
 
 def _config_flags(values: list[str]) -> Iterator[tuple[str, list[str]]]:
@@ -188,11 +173,11 @@ def _config_flags(values: list[str]) -> Iterator[tuple[str, list[str]]]:
         raise InputError(f"{values[0]} holds no flags. Write each as `name: value`, on a line of its own.")
     for key, value in document.items():
         if isinstance(value, bool):
-            yield _with_dashes(f"--{key}" if value else f"--no-{key}"), []
+            yield with_dashes(f"--{key}" if value else f"--no-{key}"), []
         elif isinstance(value, dict):
-            yield _with_dashes(f"--{key}"), [json.dumps(value, default=str)]
+            yield with_dashes(f"--{key}"), [json.dumps(value, default=str)]
         else:
-            yield _with_dashes(f"--{key}"), list(map(str, value if isinstance(value, list) else [value]))
+            yield with_dashes(f"--{key}"), list(map(str, value if isinstance(value, list) else [value]))
 
 
 def _hidden(flag: str, values: list[str]) -> list[str]:

@@ -113,7 +113,7 @@ BUILT_IN = {
         ),
     ),
     VLLM: BuiltIn(
-        ".vllm_local:Vllm",
+        ".vllm_choice:chosen_front_end",
         replace(_VLLM_IN_PROCESS, follows_tokenizer_mode=True),
         Snippet(Library.VLLM, _VLLM_LOADER),
         is_transformers=True,

@@ -41,3 +41,7 @@ def _meaning(name: str, variables: Variables) -> str | None:
     if value is None or name not in _OFF_BY_DEFAULT:
         return value
     return None if value.strip() in ("", "0") else value.strip().lower()
+
+
+def lets_vllm_choose_front_end(variables: Variables) -> bool:
+    return _meaning("VLLM_USE_RUST_FRONTEND", variables) == "auto"

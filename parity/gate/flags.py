@@ -4,10 +4,17 @@ import shlex
 
 from parity.backends.serve_args import ServeFlags
 from parity.backends.table import traits_of
-from parity.backends.variables import Variables, current_variables, differing_variables
+from parity.backends.variables import (
+    Variables,
+    current_variables,
+    differing_variables,
+    lets_vllm_choose_front_end,
+)
+from parity.backends.worker.vllm_flags import MODEL, is_harmless, is_same_model
 from parity.report import ModelReport
 
 _LONGEST_SHOWN = 200
+_ADDRESS = ("--host", "--port")
 
 
 def _checked(model: ModelReport) -> ServeFlags:
@@ -15,8 +22,12 @@ def _checked(model: ModelReport) -> ServeFlags:
 
 
 def _shown(flags: ServeFlags, flag: str) -> str:
-    values = flags.significant.get(flag)
+    values = (flags.flags if is_harmless(flag) else flags.significant).get(flag)
     return f"no {flag}" if values is None else shlex.join([flag, *values])[:_LONGEST_SHOWN]
+
+
+def _serves_this_model(deployed: ServeFlags, model: ModelReport) -> bool:
+    return all(is_same_model(name, model.given_as) for name in deployed.flags.get(MODEL, ()))
 
 
 def other_flags(model: ModelReport, deployed: ServeFlags | None) -> list[str]:
@@ -25,7 +36,11 @@ def other_flags(model: ModelReport, deployed: ServeFlags | None) -> list[str]:
         return []
     checked, deployed = _checked(model), deployed.in_mode(deployed.tokenizer_mode("auto"))
     sentences = []
-    for flag in checked.differences(deployed):
+    # vLLM then falls back to its Python front end on any flag that the Rust one lacks.
+    every_flag_counts = lets_vllm_choose_front_end(current_variables())
+    for flag in checked.differences(deployed, every_flag_counts):
+        if flag in _ADDRESS or (flag == MODEL and _serves_this_model(deployed, model)):
+            continue
         then, now = _shown(checked, flag), _shown(deployed, flag)
         if flag in checked.files and flag in deployed.flags and flag not in deployed.files:
             sentences.append(f"the file of {now} is not here, so it cannot be held against the one checked")
@@ -37,7 +52,7 @@ def other_flags(model: ModelReport, deployed: ServeFlags | None) -> list[str]:
 
 
 def flags_to_serve_with(model: ModelReport) -> list[str]:
-    checked = _checked(model)
+    checked = _checked(model).without([MODEL])
     shown = " ".join(_shown(checked, flag) for flag in checked.significant)
     return [f"note: it was checked with {shown}, so serve it with that"] if shown else []
 

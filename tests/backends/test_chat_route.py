@@ -8,6 +8,7 @@ import pytest
 
 from parity.backends import LoadOptions
 from parity.backends.pool import describe_for_worker
+from parity.backends.worker.adapter import Unavailable
 from parity.backends.worker.http_client import Client, Refusal
 from parity.backends.worker.vllm_server import Server
 from parity.models import resolve_model
@@ -68,3 +69,22 @@ def test_a_server_that_offers_only_tokenize_says_what_that_cannot_show(served):
     case |= {"tools": None, "template_kwargs": {}, "template": None, "route": "default"}
     assert plain.chat(case) == whole.chat(case)
     assert "Six each." in whole.decode({"ids": whole.chat(case)})
+
+
+@pytest.mark.parametrize(
+    "key", ["prompt_token_ids", "chat_request", "completion_request", "generate_response"]
+)
+def test_a_server_whose_derender_route_has_renamed_a_key_is_not_run(served, key):
+    class Renamed(Client):
+        """To a server that has renamed a key, ours is an unknown one."""
+
+        def call_for_text(self, path, body=None):
+            if path.endswith("derender"):
+                body = {"old" if name == key else name: value for name, value in body.items()}
+            return super().call_for_text(path, body)
+
+    folder, url = served
+    model = describe_for_worker(resolve_model(folder), LoadOptions())
+    assert {"reply", "stream"} <= set(Server(model, Client(url)).operations)
+    with pytest.raises(Unavailable, match=f"cannot be checked.*derender.*{key}"):
+        Server(model, Renamed(url))

@@ -1,5 +1,6 @@
-"""The `vllm` backend gives the IDs, or the refusal, that a real `vllm launch render` gives.
+"""The `vllm` backend gives the IDs, the text or the refusal that a real `vllm launch render` gives.
 
+That covers each call in vllm_internals.py. `make newest` runs this file on the newest vLLM too.
 The server gets each request as it is written here, through none of our code. PARITY_LONG_TESTS=1 runs the
 long form: every set of flags, every template in TRL's wheel, and more requests.
 """
@@ -11,6 +12,7 @@ import shutil
 from collections import Counter
 from datetime import date
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -18,7 +20,7 @@ import urllib3
 
 from parity.backends import LoadOptions
 from parity.backends.serve_args import split_serve_args
-from parity.cases import Chat, Encode
+from parity.cases import Chat, Decode, Encode, Reply, Stream, TokenPrompt
 from parity.models import resolve_model
 from tests.servers import QUICK_CONFIG, launch_render, stock_templates
 
@@ -126,6 +128,84 @@ def compare_chats(url, side, requests, tool_choice):
     return counts
 
 
+def compare_texts(url, side):
+    """Covers bulk encoding, decoding and the context."""
+    (card,) = urllib3.request("GET", f"{url}/v1/models").json()["data"]
+    assert side.call("max_model_len") == card["max_model_len"]
+    for text in filter(None, TEXTS):
+        for case in (Encode(text), Encode(text, True), Encode(text, True, truncate=3)):
+            body = {"add_special_tokens": case.add_special_tokens, "truncate_prompt_tokens": case.truncate}
+            (theirs,) = served(url, "/v1/completions/render", body | {"prompt": text})
+            assert side.ask(case).ids == theirs["token_ids"]
+        ids = side.ask(Encode(text)).ids
+        assert side.ask(Decode(ids)).text == served(url, "/detokenize", {"tokens": ids})["prompt"]
+        assert (
+            side.ask(TokenPrompt(ids)).ids
+            == served(url, "/v1/completions/render", {"prompt": ids})[0]["token_ids"]
+        )
+    too_long = "ebb " * card["max_model_len"]
+    body = {"prompt": too_long, "add_special_tokens": False}
+    assert side.ask(Encode(too_long)).ids == served(url, "/tokenize", body)["tokens"]
+
+
+def compare_streams(url, side):
+    """Covers both detokenizers. On whole characters, the fast one must agree with the server's slow one."""
+    prompt = side.ask(Encode("Hello", True)).ids
+    for text, skip, slow in product(filter(None, TEXTS), (True, False), (True, False)):
+        if "[INST]" in text and not slow:
+            continue  # The slow one prints a special token that has no role.
+        output = side.ask(Encode(text)).ids
+        body = {
+            "generate_responses": [
+                {"choices": [{"index": 0, "token_ids": output, "finish_reason": "length"}]}
+            ],
+            "prompt_token_ids": [prompt],
+            "completion_request": {"prompt": "x", "skip_special_tokens": skip},
+        }
+        (theirs,) = served(url, "/v1/completions/derender", body)["choices"]
+        assert side.ask(Stream(prompt, output, skip, slow=slow)).text == theirs["text"], (text, skip, slow)
+
+
+def compare_clocks(url, side):
+    """Covers the frozen clock, and the prompt's text, which no route returns."""
+    template, messages = "{{ strftime_now('%Y-%m-%d') }}", [{"role": "user", "content": "a"}]
+    before = date.today()
+    theirs = served(url, "/v1/chat/completions/render", {"messages": messages, "chat_template": template})
+    days = {str(before), str(date.today())}
+    ours = {day: side.ask(Chat(messages, template=template, date=day)) for day in (*days, "2001-02-03")}
+    assert all(answer.text == day for day, answer in ours.items())
+    assert [day for day, answer in ours.items() if answer.ids == theirs["token_ids"]] in [
+        [day] for day in days
+    ]
+
+
+def essence(message):
+    calls = [each["function"] for each in message.get("tool_calls") or ()]
+    texts = [(message.get(key) or "").strip() for key in ("content", "reasoning")]
+    return texts, [(call["name"], json.loads(call["arguments"])) for call in calls]
+
+
+def compare_replies(url, side, stop_id):
+    """Covers the scripted engine: a parsed reply, whole and streamed, is the derender route's."""
+    tools = [{"type": "function", "function": {"name": "tide", "parameters": {"type": "object"}}}]
+    request = {"messages": [{"role": "user", "content": "Tide?"}], "tools": tools, "tool_choice": "auto"}
+    call = '<tool_call>\n{"name": "tide", "arguments": {"port": "Sète"}}\n</tool_call>'
+    prompt, calls = served(url, "/v1/chat/completions/render", request)["token_ids"], 0
+    for text in ("Größe 雪 🙂", call, f"Looking.\n{call}\n{call}", "<think>\nHm.\n</think>\n\nEbb."):
+        output = [*side.ask(Encode(text)).ids, stop_id]
+        body = {
+            "generate_response": {"choices": [{"index": 0, "token_ids": output, "finish_reason": "stop"}]},
+            "prompt_token_ids": prompt,
+            "chat_request": request,
+        }
+        (theirs,) = served(url, "/v1/chat/completions/derender", body)["choices"]
+        calls += len(essence(theirs["message"])[1])
+        for size in (None, 1):
+            ours = side.ask(Reply(request["messages"], output, tools, tokens_per_delta=size))
+            assert essence(ours.message) == essence(theirs["message"]), (text, size)
+    assert calls == 3
+
+
 def in_mistrals_layout(folder):
     data = Path(find_spec("mistral_common").origin).with_name("data")
     shutil.copyfile(data / "mistral_instruct_tokenizer_240323.model.v3", folder / "tokenizer.model.v3")
@@ -189,15 +269,12 @@ def test_the_backend_is_the_server(name, pool, copy_of, tmp_path):
         counts = compare_chats(url, side, requests, tool_choice)
         print(name, dict(counts))
         assert counts["answered"] > size / 4
-        for text in filter(None, TEXTS):
-            for case in (Encode(text), Encode(text, True), Encode(text, True, truncate=3)):
-                body = {
-                    "add_special_tokens": case.add_special_tokens,
-                    "truncate_prompt_tokens": case.truncate,
-                }
-                (theirs,) = served(url, "/v1/completions/render", body | {"prompt": text})
-                assert side.ask(case).ids == theirs["token_ids"]
+        compare_texts(url, side)
+        if name == "config-file":
+            compare_replies(url, side, side.facts().role_id("eos"))
         if name == "defaults":
+            compare_streams(url, side)
+            compare_clocks(url, side)
             chosen = list(templates.values())[:: 1 if LONG else 9]
             requests = [
                 chat_request(rng) | {"chat_template": path.read_text()}

@@ -156,7 +156,7 @@ def test_a_mistyped_flag_is_bad_usage(on_vllm, model_folder, target, words):
 
 
 def test_the_architecture_picks_the_renderer(on_vllm, copy_of):
-    folder = copy_of("smollm2").set("config.json", architectures=["DeepseekV32ForCausalLM"])
+    folder = copy_of("smollm2").set("config.json", architectures=["DeepseekV32ForCausalLM"], index_topk=2048)
     report = on_vllm(folder)
     assert report.models[0].backends[1].mode == "deepseek_v32"
     finding = only_error(report)

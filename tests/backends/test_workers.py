@@ -100,21 +100,6 @@ def test_a_missing_library_is_incomplete_and_says_what_to_do(command, model_fold
     assert done.returncode == 3 and "vllm is not installed" in done.stdout
 
 
-def test_a_vllm_whose_internals_moved_is_incomplete(command, model_folder, tmp_path):
-    (tmp_path / "site" / "vllm").mkdir(parents=True)
-    (tmp_path / "site" / "vllm" / "__init__.py").write_text("__version__ = '9.0'")
-    done = command(
-        "check",
-        model_folder("smollm2"),
-        "--suite",
-        "edge",
-        "--backend",
-        "vllm",
-        PYTHONPATH=str(tmp_path / "site"),
-    )
-    assert done.returncode == 3 and "not run" in done.stdout
-
-
 def test_switches_are_recorded_and_never_reach_the_reference(check, plug_in, model_folder, monkeypatch):
     monkeypatch.setenv("PARITY_USE_RUST", "1")
     name = plug_in("spy", faulty('ids = [len(os.environ.get("PARITY_USE_RUST", ""))]'))

@@ -19,7 +19,7 @@ def _files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, text in {"a.jinja": "A", "same.jinja": "A", "other.jinja": "B"}.items():
         (tmp_path / name).write_text(text)
-    config = "chat_template: same.jinja\ndefault-chat-template-kwargs: {b: 2, a: 1}\nport: 80\nmodel: x\n"
+    config = "chat_template: same.jinja\ndefault-chat-template-kwargs: {b: 2, a: 1}\nport: 80\nmodel: m\n"
     (tmp_path / "serve.yaml").write_text(config)
 
 
@@ -55,6 +55,10 @@ def test_the_same_flags_in_another_spelling_pass(deployed):
         ("--tokenizer-mode mistral", "the check had no --tokenizer-mode"),
         ("--max-model-len 4k", "--max-model-len 4k"),
         ("--a-flag-of-a-later-vllm", "--a-flag-of-a-later-vllm"),
+        ("--log-prompts-reversed", "--log-prompts-reversed"),
+        ("--kv-new-template x", "--kv-new-template"),
+        ("--disable-sliding-window", "--disable-sliding-window"),
+        ("--model org/other", "has --model org/other, and the check had no --model"),
         ("--hf-overrides.model_type gpt_oss", "--hf-overrides.model_type"),
     ],
 )
@@ -170,3 +174,11 @@ def test_a_report_of_the_first_release_blocks_only_on_a_variable_that_is_set_her
     assert other_variables(checked_on("vllm"), recorded) == []
     monkeypatch.setenv("VLLM_USE_RUST_FRONTEND", "1")
     assert len(other_variables(checked_on("vllm"), recorded)) == 1
+
+
+def test_where_vllm_chooses_its_front_end_by_the_flags_they_all_count(monkeypatch):
+    model, deployed = checked_with("-tp 2"), flags("-tp 2 --port 80 --api-server-count 2")
+    assert other_flags(model, deployed) == []
+    monkeypatch.setenv("VLLM_USE_RUST_FRONTEND", "auto")
+    (reason,) = other_flags(model, deployed)
+    assert "has --api-server-count 2" in reason

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Awaitable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 from .adapter import Json
-from .http_client import Refusal
 from .wire_form import chat_body
 
 _RANDOM_END = re.compile(r"[0-9A-Za-z]{9,}$")
@@ -46,16 +43,3 @@ def with_stable_ids(message: Json, written: str) -> Json:
         if (found := _RANDOM_END.search(call["id"])) and call["id"] not in written:
             call["id"] = call["id"][: found.start()] + f"made{number:05}".ljust(len(found[0]), "0")
     return message
-
-
-async def replies_to(handled: Awaitable[Any]) -> list[Json]:
-    """Returns a handler's one reply, or the chunks of its stream. An error in either is a `Refusal`."""
-    reply = await handled
-    if hasattr(reply, "model_dump"):
-        replies = [reply.model_dump()]
-    else:
-        events = [event async for event in reply]
-        replies = [json.loads(each.removeprefix("data:")) for each in events if each.startswith("data: {")]
-    for problem in filter(None, (each.get("error") for each in replies)):
-        raise Refusal(problem["code"], problem["message"])
-    return replies

@@ -29,8 +29,17 @@ class Refusal(Exception):
     """The server understood the request and turned it down."""
 
     def __init__(self, status: int, message: str) -> None:
-        super().__init__(f"HTTP {status}: {message}")
+        super().__init__(f"HTTP {status}: {message[:300]}")
         self.status = status
+
+
+def refusal_message(text: str) -> str:
+    """Returns the message in an error's body."""
+    try:
+        problem = json.loads(text)
+        return str(problem.get("error", problem)["message"])
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return text
 
 
 class _Reply(NamedTuple):
@@ -113,12 +122,8 @@ class Client:
             )
         if status < 400:
             raise Unavailable(f"{path} redirects (HTTP {status}). Name the server's own address")
-        try:
-            problem = json.loads(text)
-            message = str(problem.get("error", problem)["message"])
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-            message = text
-        raise Refusal(status, (message.replace(self.key, "***") if self.key else message)[:300])
+        message = refusal_message(text)
+        raise Refusal(status, message.replace(self.key, "***") if self.key else message)
 
     def _exchange(self, path: str, body: Json | None) -> _Reply:
         method, payload = ("GET", None) if body is None else ("POST", json.dumps(body).encode())

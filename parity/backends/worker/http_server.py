@@ -8,7 +8,8 @@ from typing import Any
 from .adapter import Adapter, Json, Unavailable
 from .http_client import CONNECTIONS, Client, Refusal
 
-_ABSENT = (403, 404, 405, 501)
+ABSENT = (403, 404, 405, 501)
+"""The statuses by which a server says that it does not offer a route."""
 
 
 def optional(client: Client, path: str) -> Json:
@@ -66,7 +67,7 @@ class HttpServer(Adapter):
         try:
             probe()
         except (Refusal, LookupError, TypeError) as error:
-            if isinstance(error, Refusal) and error.status >= 500 and error.status not in _ABSENT:
+            if isinstance(error, Refusal) and error.status >= 500 and error.status not in ABSENT:
                 raise Unavailable(f"{route} fails on a plain request ({error})") from None
             self.missing.append(route)
             return False

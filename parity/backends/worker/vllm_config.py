@@ -33,21 +33,48 @@ def architectures(model: Json) -> list[str]:
     return [str(name) for name in named] if isinstance(named, list) else []
 
 
-def has_whole_config(model: Json) -> bool:
+def _own_config_completed(model: Json, fallback_architecture: str) -> Json:
     """A config that gives no vocabulary size would get its class's default, which is not this model's."""
-    return bool(
-        own_config(model).get("model_type") and architectures(model) and model["config"]["vocab_size"]
-    )
+    own = own_config(model)
+    return {
+        **own,
+        "model_type": own.get("model_type") or "llama",
+        "architectures": architectures(model) or [fallback_architecture],
+        **({} if model["config"]["vocab_size"] else {"vocab_size": _ROOM}),
+    }
 
 
-def stand_in_folder(model: Json, model_type: str, fallback_architecture: str) -> str:
-    """A folder whose config keeps only what vLLM picks a tokenizer and a renderer by."""
+def own_config_folder(model: Json, fallback_architecture: str) -> str | None:
+    """Returns a folder with the model's own config, unless that says too little to start a server on."""
+    completed = _own_config_completed(model, fallback_architecture)
+    if completed == own_config(model):
+        return folder_as_served(model)
+    return _folder_of(model, completed) if model["states_context"] else None
+
+
+def stand_in_folder(model: Json, model_type: str, named: list[str]) -> str:
+    """Returns a folder whose config keeps only what vLLM picks a tokenizer and a renderer by."""
+    return _folder_of(model, {"model_type": model_type, "architectures": named, **stand_in(model)})
+
+
+def _folder_of(model: Json, config: Json) -> str:
     folder = Path(tempfile.mkdtemp(prefix="config-"))
-    config = {"model_type": model_type, "architectures": architectures(model) or [fallback_architecture]}
-    (folder / "config.json").write_text(json.dumps({**config, **stand_in(model)}))
+    (folder / "config.json").write_text(json.dumps(config))
     if "generation_config.json" in model["files"]:
         shutil.copy(Path(model["folder"], "generation_config.json"), folder)
     return str(folder)
+
+
+def folder_with_config(model: Json, fallback_architecture: str) -> str:
+    """Returns one folder with the model's files and a whole config."""
+    served, completed = folder_as_served(model), _own_config_completed(model, fallback_architecture)
+    if completed == own_config(model):
+        return served
+    folder = _folder_of(model, completed if model["states_context"] else stand_in(model) | completed)
+    for file in Path(served).iterdir():
+        if not Path(folder, file.name).exists():
+            Path(folder, file.name).symlink_to(file.absolute())
+    return folder
 
 
 def folder_as_served(model: Json) -> str:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from argparse import Namespace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 # Before torch, since vLLM may have to put CUDA's compatibility libraries on the path.
 import vllm
@@ -14,20 +17,25 @@ import vllm
 import torch
 
 from . import gpu_host
+from . import vllm_internals as internals
 from .adapter import Adapter, Json, NotInstalled, Unavailable
+from .asgi_client import AsgiClient
 from .templates import frozen_clock
+from .vllm_arguments import GivenFlags, parse
 from .vllm_flags import is_about_serving
 from .wire_form import chat_body
 
 _SERVED_NAME = "smoke"
 _GREEDY = {"temperature": 0, "max_tokens": 24, "ignore_eos": True, "skip_special_tokens": True}
 # With these a greedy run repeats exactly.
-_REPEATABLE = {"max_num_seqs": 1, "enforce_eager": True, "enable_prefix_caching": False, "seed": 0}
+_REPEATABLE = "--max-num-seqs 1 --enforce-eager --no-enable-prefix-caching --seed 0"
 # Mistral-7B's weights take 14 GiB in bfloat16, which leaves an A100 of 40 GB room for its cache.
 _SIZES = {
-    "cuda": {"max_model_len": 2048, "gpu_memory_utilization": 0.8},
-    "cpu": {"max_model_len": 2048, "gpu_memory_utilization": 0.1, "kv_cache_memory_bytes": 256 << 20},
+    "cuda": "--max-model-len 2048 --gpu-memory-utilization 0.8",
+    "cpu": f"--max-model-len 2048 --gpu-memory-utilization 0.1 --kv-cache-memory-bytes {256 << 20}",
 }
+# vLLM binds this socket, and nothing listens on it.
+_ADDRESS = "--host 127.0.0.1 --port 0"
 _ENVIRONMENT = {
     # As the `vllm` command sets it. A forked child cannot use CUDA.
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
@@ -58,6 +66,13 @@ class Engine(Adapter):
         for name, value in _ENVIRONMENT.items():
             os.environ.setdefault(name, value)
 
+    def details(self) -> Json:
+        if os.environ.get("VLLM_USE_RUST_FRONTEND", "0") == "0":
+            return {}
+        return {
+            "notes": ["the engine was asked through vLLM's Python front end, despite VLLM_USE_RUST_FRONTEND"]
+        }
+
     def require_device(self, device: str) -> None:
         if device == "cuda" and (reason := gpu_host.why_no_engine(torch.version.cuda)):
             raise Unavailable(reason)
@@ -72,29 +87,32 @@ class Engine(Adapter):
                 "this vLLM is no CPU build. Install one of vLLM's own, and name it with --engine-python"
             )
 
-    def _arguments(self, setup: Json) -> Namespace:
-        """Returns the user's flags laid over our defaults, with the weights that are to be loaded."""
+    @cached_property
+    def _given(self) -> GivenFlags:
+        return GivenFlags(self.model)
+
+    @property
+    def _is_trusted(self) -> bool:
+        return bool(self._given.args.trust_remote_code or self.model["trust_remote_code"])
+
+    def _arguments(self, setup: Json, mode: str) -> Namespace:
+        """Returns the user's flags laid over our defaults, for the artifact and the weights to be loaded."""
         from vllm.platforms import current_platform
 
-        from .vllm_parser import parse_serve_args
-
         dtype = "bfloat16" if torch.bfloat16 in current_platform.supported_dtypes else "float16"
-        defaults = {"dtype": dtype, **_REPEATABLE, **_SIZES[setup["device"]]}
-        args = parse_serve_args(self.model["name"], self.model["serve_args"], is_about_serving, defaults)
-        args.model, args.served_model_name = setup["weights"], [_SERVED_NAME]
-        args.trust_remote_code = args.trust_remote_code or self.model["trust_remote_code"]
+        before = f"--dtype {dtype} {_REPEATABLE} {_SIZES[setup['device']]}".split()
+        artifact = self.parity.load_artifact(setup["artifact"], trust_remote_code=self._is_trusted)
+        after = ["--tokenizer", str(artifact.folder), "--tokenizer-mode", mode, *_ADDRESS.split()]
+        after += ["--served-model-name", _SERVED_NAME, *(["--trust-remote-code"] if self._is_trusted else [])]
+        replaced = ["--tokenizer-revision"]
         if setup["dummy_weights"]:
-            args.load_format, args.revision = "dummy", None
+            after += ["--load-format", "dummy"]
+            replaced.append("--revision")
             os.environ["VLLM_ALLOW_LONG_MAX_MODEL_LEN"] = "1"  # The user's context is the real model's.
-        else:
-            args.revision = args.revision or setup["revision"]
-        return args
-
-    def _on_artifact(self, setup: Json, mode: str) -> Namespace:
-        args = self._arguments(setup)
-        artifact = self.parity.load_artifact(setup["artifact"], trust_remote_code=args.trust_remote_code)
-        args.tokenizer, args.tokenizer_revision, args.tokenizer_mode = str(artifact.folder), None, mode
-        return args
+        elif setup["revision"]:
+            before += ["--revision", setup["revision"]]
+        words = self._given.words(lambda flag: is_about_serving(flag) or flag in replaced)
+        return parse(setup["weights"], [*before, *words, *after])
 
     def _load(self, source: str, revision: str | None, trusted: bool) -> Any:
         from transformers import AutoTokenizer
@@ -103,12 +121,12 @@ class Engine(Adapter):
 
     def save(self, setup: Json) -> None:
         """Saves the tokenizer that the engine is to be given as an artifact."""
-        args = self._arguments(setup)
+        args = self._given.args
         source, revision = setup["served_tokenizer"] or (
             args.tokenizer or self.model["source"],
             args.tokenizer_revision or (None if args.tokenizer else self.model["revision"]),
         )
-        self.parity.save_artifact(self._load(source, revision, args.trust_remote_code), setup["artifact"])
+        self.parity.save_artifact(self._load(source, revision, self._is_trusted), setup["artifact"])
 
     def refusal_of(self, folder: str) -> str | None:
         try:
@@ -119,17 +137,16 @@ class Engine(Adapter):
 
     def download(self, setup: Json) -> None:
         if not Path(setup["weights"]).exists():
-            from .vllm_serving import download_weights
-
-            download_weights(self._on_artifact(setup, "hf"))
+            internals.download_weights(self._arguments(setup, "hf"))
 
     def start(self, setup: Json, mode: str) -> Json:
         from vllm.platforms import current_platform
 
-        from .vllm_serving import Serving
-
-        self.serving = Serving(self._on_artifact(setup, mode))
-        config = self.serving.state.vllm_config
+        loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(loop)
+        with patch.dict(os.environ, VLLM_API_KEY=""):  # The routes would ask us for that key.
+            self.serving = internals.RunningServer(self._arguments(setup, mode), loop)
+        self._client, config = AsgiClient(self.serving.app, loop), self.serving.config
         on_gpu = config.device_config.device_type == "cuda"
         return {
             "device_type": config.device_config.device_type,
@@ -150,7 +167,7 @@ class Engine(Adapter):
         model = self.model
         trained = self._load(model["source"], model["revision"], model["trust_remote_code"])
         try:
-            self.parity.require_parity(trained, self.serving.state.engine_client, texts=texts)
+            self.parity.require_parity(trained, self.serving.engine, texts=texts)
         except self.parity.ParityError as error:
             return str(error)
         return None
@@ -158,7 +175,7 @@ class Engine(Adapter):
     def core_calls(self) -> Any:
         from parity.tokenizer import core_calls
 
-        return core_calls(self.serving.state.engine_client.get_tokenizer())
+        return core_calls(self.serving.engine.get_tokenizer())
 
     def generate(self, case: Json) -> Json:
         """Sends a chat, a text or IDs to the route that a client would use, once whole and once streamed."""
@@ -166,16 +183,18 @@ class Engine(Adapter):
             return self._generate({"prompt": case["ids"] if "ids" in case else case["text"]})
         with frozen_clock(case["date"]):
             generation = self._generate(chat_body(case))
-        if self.serving.state.online_renderer.parser is not None:
+        if self.serving.has_parser:
             # A parser splits the text and drops its markers, so the content is not what the IDs spell.
             generation["text"] = generation["streamed_text"] = None
         return generation
 
     def _generate(self, prompt: Json) -> Json:
         body = {**prompt, **_GREEDY, "model": _SERVED_NAME, "return_token_ids": True}
-        (whole,) = self.serving.post(body)
+        path = "/v1/chat/completions" if "messages" in body else "/v1/completions"
+        whole = self._client.call(path, body)
         (choice,) = whole["choices"]
-        deltas = [each for chunk in self.serving.post({**body, "stream": True}) for each in chunk["choices"]]
+        chunks = self._client.replies(path, {**body, "stream": True})
+        deltas = [each for chunk in chunks for each in chunk["choices"]]
         return {
             "prompt_ids": whole.get("prompt_token_ids") or choice["prompt_token_ids"],
             "ids": choice["token_ids"],

@@ -8,23 +8,22 @@ import sys
 import tempfile
 from contextlib import suppress
 
-from .vllm_startup import start
-
-# isort: split
-from vllm.entrypoints.cli.launch import run_launch_fastapi
-
 from .adapter import BadUsage, Json
+from .vllm_app import App
+from .vllm_arguments import parse
+from .vllm_internals import run_render_server
+
+_LOOPBACK = "127.0.0.1"
+_FLAGS = ("--host", _LOOPBACK, "--enable-tokenizer-info-endpoint", "--disable-uvicorn-access-log")
 
 
 def serve(model: Json, port: int) -> int:
     """Runs until it is interrupted, and returns the exit code."""
-    loop = asyncio.new_event_loop()
     try:
-        args = start(model, loop).args
-        args.host, args.port, args.enable_tokenizer_info_endpoint = "127.0.0.1", port, True
-        args.disable_uvicorn_access_log = True
-        print(f"Starting on http://{args.host}:{port}", file=sys.stderr)
-        loop.run_until_complete(run_launch_fastapi(args))
+        served, *flags = App(model).command_line
+        args = parse(served, [*flags, *_FLAGS, "--port", str(port)])
+        print(f"Starting on http://{_LOOPBACK}:{port}", file=sys.stderr)
+        asyncio.run(run_render_server(args))
     except Exception as error:
         print(f"Error: the server did not start: {error}", file=sys.stderr)
         return 2 if isinstance(error, BadUsage) else 3

@@ -2,58 +2,41 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from functools import cached_property
+from functools import partial
 from typing import Any
-from unittest.mock import patch
 
-from .vllm_routes import Routes
-
-# isort: split
 import vllm
-from vllm import SamplingParams
-from vllm.entrypoints.openai.parser.harmony_utils import get_encoding
-from vllm.renderers import TokenizeParams
-from vllm.tokenizers import TokenizerRegistry, get_tokenizer
-from vllm.tokenizers.registry import tokenizer_args_from_config
-from vllm.v1.engine.detokenizer import IncrementalDetokenizer, SlowIncrementalDetokenizer
 
+from . import vllm_internals as internals
 from .adapter import Adapter, BadUsage, Json, Rendered, Unavailable, Unsupported
 from .chat_client import TOOLS_BY_TOKENIZE, ChatClient
-from .client_message import with_stable_ids
+from .client_message import joined, reply_body, with_stable_ids
 from .core_audit import OnCore, on_core
 from .http_client import Refusal
 from .introspect import facts_of, pipeline_of
-from .templates import frozen_clock
+from .request_keys import unread_keys
+from .vllm_app import App
 from .vllm_config import unless_stand_in
-from .vllm_replies import Replies, engine_request, parsers_of
+from .vllm_flags import NOT_RUN
+from .vllm_releases import driving
 
-_HARMONY_DATE = "VLLM_SYSTEM_START_DATE"
-_NOT_EXERCISED = {
-    "middleware": "--middleware was not run. To see what it does to a request, check the running server",
-    "lora_modules": "the adapters of --lora-modules were not checked. Check each one as a model of its own",
-}
-
-
-@contextmanager
-def _internals() -> Iterator[None]:
-    try:
-        yield
-    except (BadUsage, Unavailable, Unsupported):
-        raise
-    except Exception as error:
-        raise Unavailable(
-            f"vLLM {vllm.__version__} loads the tokenizer, but its front end does not start here, or its "
-            f"internals have moved ({type(error).__name__}: {error}). Upgrade tokenizer-parity, or check a "
-            "running server"
-        ) from None
+_CHAT, _RENDER_CHAT, _RENDER_COMPLETION = (
+    "/v1/chat/completions",
+    "/v1/chat/completions/render",
+    "/v1/completions/render",
+)
+_HELLO = {"messages": [{"role": "user", "content": "a"}], "max_tokens": 1}
+_CHAT_KEYS = (
+    *("add_generation_prompt", "continue_final_message", "chat_template", "chat_template_kwargs"),
+    *("tools", "skip_special_tokens"),
+)
+_COMPLETION_KEYS = ("add_special_tokens", "truncate_prompt_tokens")
 
 
 def _require_harmony_vocabulary() -> None:
+    load = internals.harmony_loader()
     try:
-        get_encoding()
+        load()
     except Exception as error:
         raise Unavailable(
             "vLLM renders this model's chats with Harmony and not with its template, and Harmony's "
@@ -71,79 +54,114 @@ class Vllm(Adapter):
     reads = "transformers"
     independent = False
     mode: str | None = None
+    _replies_were_tested = False
 
-    def __init__(self, model: Json) -> None:
+    def __init__(self, model: Json, notes: tuple[str, ...] = ()) -> None:
         model = {**model, "tokenizer_mode": self.mode or model["tokenizer_mode"]}
+        self._name, self._notes = model["name"], notes
         try:
-            with _internals():
-                self.routes = Routes(model)
+            self.app = App(model)
         except Unavailable:
             # If the loader alone fails too, the fault is the model's, and that is a finding.
             self._load_alone(model)
             raise
-        with _internals():
+        with driving():
             self._describe_route()
             self._self_test()
 
     def _load_alone(self, model: Json) -> None:
-        mode, modes = model["tokenizer_mode"], ["auto", *sorted(TokenizerRegistry.tokenizers)]
+        with driving():
+            from vllm.tokenizers import TokenizerRegistry, get_tokenizer
+
+            mode, modes = model["tokenizer_mode"], ["auto", *sorted(TokenizerRegistry.tokenizers)]
         if self.mode is None and mode.lower() not in modes:
             raise BadUsage(f"vLLM {vllm.__version__} has no tokenizer mode {mode!r}. Use {', '.join(modes)}")
         options = {name: model[name] for name in ("revision", "trust_remote_code")}
         get_tokenizer(model["source"], tokenizer_mode=mode.lower(), **options)
 
     def _describe_route(self) -> None:
-        online = self.routes.state.online_renderer
-        self.renderer, self.model_config = online.renderer, online.model_config
-        self.tokenizer = self.renderer.get_tokenizer()
-        self.chats = ChatClient(self.routes.render_chat, self.routes.tokenize_chat)
-        self.mode = tokenizer_args_from_config(self.model_config)[0]
-        if online.use_harmony:
-            _require_harmony_vocabulary()
-            self.mode = "harmony"
-        elif type(self.renderer).__name__ == "HfRenderer":
+        self.front_end = self.app.front_end
+        self.tokenizer, self.mode = self.front_end.tokenizer, self.front_end.mode
+        self.chats = ChatClient(self._render_chat, self._tokenize_chat)
+        if self.front_end.reads_template:
             self.operations += ("chat:template",)
+        if self.mode == "harmony":
+            _require_harmony_vocabulary()
         if self.mode == "mistral":
             self.reads, self.independent = "other", True
             self.packages = ("vllm", "mistral-common")
-        if self.model_config.runner_type == "pooling":
+        if self.front_end.is_pooling:
             # Such a server never replies. It cuts a prompt at its end, and our reference at the start.
             absent = ("encode:truncate", "reply", "reply:stream")
             self.operations = tuple(name for name in self.operations if name not in absent)
 
     def _self_test(self) -> None:
-        """A call that no longer fits must not pass for a refusal of each case."""
-        ids = Vllm.encode(self, {"text": "a", "add_special_tokens": False, "truncate": None})
+        """A call that no longer fits must pass neither for an answer nor for a refusal of each case."""
+        ids = self.front_end.encode({"prompt": "a"}, add_special_tokens=True)
+        if ids != self.app.post("/tokenize", {"prompt": "a"})["tokens"]:
+            raise RuntimeError("its renderer and /tokenize give different IDs")
         stream = {"prompt": ids, "output": ids, "skip_special_tokens": True, "stop": []}
         for slow in (False, True):
-            Vllm.stream(self, {**stream, "slow": slow})
-        if "chat:template" in self.operations and self.routes.state.online_renderer.parser is None:
-            try:
-                self.routes.render_chat(
-                    {"messages": [{"role": "user", "content": "a"}], "chat_template": "a"}
-                )
-            except Refusal as refusal:
-                if not self.routes.state.args.default_chat_template_kwargs:
-                    raise RuntimeError(f"a plain chat gives {refusal}") from None
+            self.app.engine.stream({**stream, "slow": slow})
+        completion = {"prompt": "a", "max_tokens": 1}
+        if ids and ids != self._render_completion("a"):
+            raise RuntimeError(f"its renderer and {_RENDER_COMPLETION} give different IDs")
+        for path, body, keys in (
+            (_RENDER_CHAT, _HELLO, _CHAT_KEYS),
+            (_RENDER_COMPLETION, completion, _COMPLETION_KEYS),
+        ):
+            if unread := unread_keys(partial(self.app.post, path), body, keys):
+                raise RuntimeError(f"{path} ignores {', '.join(unread)}")
+        if self._parsers() and not self.front_end.has_parser:
+            raise RuntimeError("it did not set up the parsers that the flags name")
+        if self.front_end.reads_template and not self.front_end.has_parser:
+            self._test_template_in_request()
+
+    def _test_template_in_request(self) -> None:
+        try:
+            rendered = self._render_chat({**_HELLO, "chat_template": "b"})
+        except Refusal as refusal:
+            if not self.app.given.args.default_chat_template_kwargs:
+                raise RuntimeError(f"a plain chat gives {refusal}") from None
+        else:
+            if rendered.text != "b":
+                raise RuntimeError("a chat's prompt is not what the request's template gives")
+
+    def _parsers(self) -> dict[str, str]:
+        """Returns the names of the parsers that the flags chose, or that the model's type brings."""
+        if self.mode == "harmony" and self.front_end.has_parser:
+            return {"tool": "harmony", "reasoning": "harmony"}
+        named = {
+            "tool": self.app.args.enable_auto_tool_choice and self.app.args.tool_call_parser,
+            "reasoning": self.front_end.reasoning_parser,
+        }
+        return {role: str(name) for role, name in named.items() if name}
 
     def details(self) -> Json:
-        args = self.routes.state.args
-        notes = [note for name, note in _NOT_EXERCISED.items() if getattr(args, name, None)]
-        if args.exclude_tools_when_tool_choice_none and self.chats.loses_tools:
+        given = self.app.given
+        notes = [*self._notes, *(note for flag, note in NOT_RUN.items() if given.has(flag))]
+        if other := given.other_model(self._name):
+            notes.append(f"the config file names the model {other}, which was not checked")
+        if self.app.config_problem:
+            notes.append(
+                f"vLLM does not start on config.json here ({self.app.config_problem}), so it was given a "
+                "config with only the model's type and architecture, and its context length is not known"
+            )
+        if given.args.exclude_tools_when_tool_choice_none and self.chats.loses_tools:
             notes.append(TOOLS_BY_TOKENIZE)
         return {
             "tokenizer_class": type(self.tokenizer).__name__,
             "mode": self.mode,
-            "context": self.model_config.max_model_len,
+            "context": self.front_end.max_model_len,
             "notes": notes,
-            "parsers": parsers_of(self.routes.state),
+            "parsers": self._parsers(),
         }
 
     def max_model_len(self) -> int | None:
-        return unless_stand_in(self.model_config.max_model_len)
+        return unless_stand_in(self.front_end.max_model_len)
 
     def close(self) -> None:
-        self.routes.close()
+        self.front_end.close()
 
     def facts(self) -> Json:
         return facts_of(self.tokenizer)
@@ -151,67 +169,77 @@ class Vllm(Adapter):
     def pipeline(self) -> str | None:
         return pipeline_of(self.tokenizer)
 
-    def _render(self, prompt: Json, **options: Any) -> Any:
-        """As /tokenize does, this takes a prompt of any length. The context is judged apart."""
-        params = TokenizeParams(max_total_tokens=None, max_output_tokens=0, **options)
-        return self.renderer.render_cmpl([prompt], params)[0]["prompt_token_ids"]
+    def _render_completion(self, prompt: Any, **options: Any) -> Any:
+        (rendered,) = self.app.post(_RENDER_COMPLETION, {"prompt": prompt, "max_tokens": 1, **options})
+        return rendered["token_ids"]
+
+    def _fits(self, length: int) -> bool:
+        """A route refuses a prompt that is empty or too long. The context is judged apart."""
+        return 0 < length < self.front_end.max_model_len
 
     def encode(self, case: Json) -> Any:
-        return self._render(
-            {"prompt": case["text"]},
-            add_special_tokens=case["add_special_tokens"],
-            truncate_prompt_tokens=case["truncate"],
-        )
+        text, limit = case["text"], case["truncate"]
+        options = {"add_special_tokens": case["add_special_tokens"], "truncate_prompt_tokens": limit}
+        if text and limit is not None and self._fits(limit):
+            return self._render_completion(text, **options)
+        return self.front_end.encode({"prompt": text}, **options)
 
     def ids(self, case: Json) -> Any:
-        return self._render({"prompt_token_ids": case["ids"]})
+        if self._fits(len(case["ids"])):
+            return self._render_completion(case["ids"])
+        return self.front_end.encode({"prompt_token_ids": case["ids"]})
 
     def decode(self, case: Json) -> Any:
+        # This is what /detokenize calls. That route cannot skip special tokens.
         return self.tokenizer.decode(case["ids"], skip_special_tokens=case["skip_special_tokens"])
 
-    @contextmanager
-    def _on(self, date: str) -> Iterator[None]:
-        for_harmony = {_HARMONY_DATE: os.environ.get(_HARMONY_DATE, date)}
-        with (
-            frozen_clock(date),
-            patch.dict(os.environ, for_harmony) if self.mode == "harmony" else nullcontext(),
-        ):
-            yield
+    def _render_chat(self, body: Json) -> Rendered:
+        return self._rendered(self.app.post(_RENDER_CHAT, body), "token_ids")
+
+    def _tokenize_chat(self, body: Json) -> Rendered:
+        return self._rendered(self.app.post("/tokenize", body), "tokens")
+
+    def _rendered(self, reply: Json, key: str) -> Rendered:
+        with driving():
+            return Rendered(reply[key], self.front_end.prompt)
 
     def chat(self, case: Json) -> Rendered:
-        with self._on(case["date"]):
+        with self.front_end.on_date(case["date"]):
             return self.chats.send(case)
 
-    @cached_property
-    def _replies(self) -> Replies:
+    def _message(self, body: Json, output: list[int], tokens_per_delta: int | None) -> Json:
+        step = tokens_per_delta or len(output)
+        steps = [output[start : start + step] for start in range(0, len(output), step)]
+        stream = tokens_per_delta is not None
+        replies = self.app.generate(_CHAT, {**body, "stream": stream}, steps)
+        with driving():
+            part = "delta" if stream else "message"
+            return joined(choice[part] for each in replies for choice in each["choices"])
+
+    def _test_replies(self) -> None:
         """Raises `Unavailable` if a plain reply fails, which must not pass for a refusal of each case."""
-        with _internals():
-            replies, hello = Replies(self.routes), [{"role": "user", "content": "a"}]
-            case = {"messages": hello, "output": [0], "tools": None, "template_kwargs": {}}
-            try:
-                self.routes.render_chat({"messages": hello})
-            except Refusal:
-                return replies
-            for size in (None, 1) if self.routes.state.online_renderer.parser is None else ():
-                replies.reply({**case, "skip_special_tokens": True, "tokens_per_delta": size}, "none")
-            return replies
+        try:
+            self._render_chat(_HELLO)
+        except Refusal:
+            return
+        with driving():
+            # A parser may rightly refuse a model that lacks its tags.
+            for size in () if self.front_end.has_parser else (None, 1):
+                self._message({"messages": _HELLO["messages"]}, [0], size)
 
     def reply(self, case: Json) -> Json:
-        with self._on(case["date"]):
-            message = self._replies.reply(case, self.chats.tool_choice)
+        body = reply_body(case)
+        if "tools" in body:
+            body["tool_choice"] = self.chats.tool_choice
+        if not self._replies_were_tested:
+            self._test_replies()
+            self._replies_were_tested = True
+        with self.front_end.on_date(case["date"]):
+            message = self._message(body, case["output"], case["tokens_per_delta"])
         return {"message": with_stable_ids(message, self.tokenizer.decode(case["output"]))}
 
     def stream(self, case: Json) -> str:
-        params = SamplingParams(skip_special_tokens=case["skip_special_tokens"], stop=case["stop"])
-        request = engine_request(case["prompt"], params)
-        start = SlowIncrementalDetokenizer if case["slow"] else IncrementalDetokenizer.from_new_request
-        detokenizer = start(self.tokenizer, request)
-        deltas = []
-        for token in case["output"]:
-            if detokenizer.update([token], False) is not None:
-                break
-            deltas.append(detokenizer.get_next_output_text(False, True))
-        return "".join(deltas) + str(detokenizer.get_next_output_text(True, True))
+        return self.app.engine.stream(case)
 
 
 class VllmMistral(Vllm):

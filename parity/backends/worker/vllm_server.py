@@ -2,16 +2,37 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 from .adapter import Json, Rendered, Unavailable
 from .chat_client import ONLY_TOKENIZE, TOOLS_BY_TOKENIZE, ChatClient, by_tokenize
 from .client_message import joined, reply_body, with_stable_ids
 from .http_client import Client, Refusal
-from .http_server import HttpServer, token_ids
+from .http_server import ABSENT, HttpServer, token_ids
+from .request_keys import unread_keys
 from .vllm_config import unless_stand_in
+from .vllm_releases import cannot_drive, derender_ignores_prompt
 
 _HELLO = {"text": "Hello", "add_special_tokens": True, "truncate": None}
+_CHAT_DERENDER, _COMPLETION_DERENDER = "/v1/chat/completions/derender", "/v1/completions/derender"
+_PROMPT = "prompt_token_ids"
+# For each route, the optional keys that we send, and what we read of a choice in its reply.
+_DERENDER_ROUTES: dict[str, tuple[tuple[str, ...], Callable[[Json], object]]] = {
+    _CHAT_DERENDER: (
+        (_PROMPT, "chat_request", "chat_request.skip_special_tokens"),
+        lambda choice: choice["message"]["content"],
+    ),
+    _COMPLETION_DERENDER: (
+        (_PROMPT, "completion_request.skip_special_tokens"),
+        lambda choice: choice["text"],
+    ),
+}
+_PARSED_BY_DERENDER = (
+    "replies went through the derender route, which keeps special tokens for a parser even where the chat "
+    "route strips them. The `vllm` backend shows that difference"
+)
 
 
 class NoRouteToIds(Unavailable):
@@ -44,23 +65,19 @@ class Server(HttpServer):
             "encode:engine chat:engine": self.generates and (self.tokenizes or self.renders),
             "ids encode:truncate": self.renders or self.generates,
             "decode": self._offers("/detokenize", lambda: self.decode({"ids": hello})),
-            "stream stream:slow": self._offers(
-                "/v1/completions/derender", lambda: self._derender(hello, hello, True)
-            ),
         }
-        if self.renders and self._derenders_chats(hello):
-            offered["reply"] = True
+        self.version = self._vllm_version()
+        offered["stream stream:slow"] = self._derenders(
+            _COMPLETION_DERENDER, self._stream_body(hello, hello, True)
+        )
+        offered["reply"] = self.renders and self._derenders_chats(hello)
         self.operations = tuple(name for names, on in offered.items() if on for name in names.split())
-        self.version = self._optional("/version").get("version")
         self.tokenizer_class = self._optional("/tokenizer_info").get("tokenizer_class")
-        if "stream" in self.operations and not self._derender_sees_prompt():
-            self.operations = tuple(name for name in self.operations if not name.startswith("stream"))
-            self.missing.append("incremental /v1/completions/derender")
 
     def details(self) -> Json:
         return {
             **super().details(),
-            "versions": {"vllm": str(self.version)} if self.version else {},
+            "versions": {"vllm": self.version} if self.version else {},
             "tokenizer_class": self.tokenizer_class and str(self.tokenizer_class),
             "context": self.context,
             "notes": self._notes(),
@@ -69,6 +86,10 @@ class Server(HttpServer):
 
     def max_model_len(self) -> int | None:
         return unless_stand_in(self.context)
+
+    def _vllm_version(self) -> str | None:
+        version = self._optional("/version").get("version")
+        return str(version) if version else None
 
     def _answers_chats(self) -> bool:
         """vLLM does on every route. If it refuses them, that is an answer."""
@@ -84,21 +105,38 @@ class Server(HttpServer):
             "template_kwargs": {},
         }
         try:
-            self._derender_chat({**case, "output": hello, "skip_special_tokens": True})
+            body = self._reply_body({**case, "output": hello, "skip_special_tokens": True})
         except (Refusal, LookupError, TypeError):
+            return False  # It renders no chat, and each chat's own answer says so.
+        return self._derenders(_CHAT_DERENDER, body)
+
+    def _derenders(self, path: str, body: Json) -> bool:
+        """Tells whether it has this route. A vLLM that has it, and does not read our request, is not run."""
+        send, (keys, read) = partial(self._post, path), _DERENDER_ROUTES[path]
+        try:
+            read(send(body)["choices"][0])
+            unread = unread_keys(send, body, keys)
+        except (Refusal, LookupError, TypeError) as error:
+            if self.version and not (isinstance(error, Refusal) and error.status in ABSENT):
+                raise cannot_drive(self.version, f"{path} on a plain request ({error!r})") from None
+            self.missing.append(path)
             return False
-        return True
+        if unread == [_PROMPT] and (not self.version or derender_ignores_prompt(self.version)):
+            # It decodes in one shot. That still shows what its parsers do, but it is no stream.
+            if path == _COMPLETION_DERENDER:
+                self.missing.append(f"incremental {path}")
+            return path == _CHAT_DERENDER
+        if unread and self.version:
+            raise cannot_drive(self.version, f"{path} ignores {', '.join(unread)}")
+        if unread:
+            self.missing.append(path)
+        return not unread
 
     def _notes(self) -> list[str]:
         if not self.chats:
             return [ONLY_TOKENIZE]
-        return [TOOLS_BY_TOKENIZE] if any(client.loses_tools for client in self.chats.values()) else []
-
-    def _derender_sees_prompt(self) -> bool:
-        """Before 0.35 the route decodes in one shot and ignores the prompt, so it is no stream."""
-        fields = self._optional("/openapi.json").get("components", {}).get("schemas", {})
-        request = fields.get("DerenderCompletionRequest")
-        return request is None or "prompt_token_ids" in request.get("properties", {})
+        notes = [TOOLS_BY_TOKENIZE] if any(client.loses_tools for client in self.chats.values()) else []
+        return notes + ([_PARSED_BY_DERENDER] if self._parses_calls() else [])
 
     def _tokenize(self, case: Json) -> Any:
         body = {"prompt": case["text"], "add_special_tokens": case["add_special_tokens"]}
@@ -158,33 +196,35 @@ class Server(HttpServer):
         return self._post("/detokenize", {"tokens": case["ids"]})["prompt"]
 
     def stream(self, case: Json) -> Any:
-        return self._derender(case["prompt"], case["output"], case["skip_special_tokens"])
+        body = self._stream_body(case["prompt"], case["output"], case["skip_special_tokens"])
+        return self._post(_COMPLETION_DERENDER, body)["choices"][0]["text"]
 
-    def _derender(self, prompt: list[int], output: list[int], skip: bool) -> Any:
-        body = {
-            "generate_responses": [
-                {"choices": [{"index": 0, "token_ids": output, "finish_reason": "length"}]}
-            ],
-            "prompt_token_ids": [prompt],
+    def _stream_body(self, prompt: list[int], output: list[int], skip: bool) -> Json:
+        sampled = {"index": 0, "token_ids": output, "finish_reason": "length"}
+        return {
+            "generate_responses": [{"choices": [sampled]}],
+            _PROMPT: [prompt],
             "completion_request": {"model": self.name, "prompt": "x", "skip_special_tokens": skip},
         }
-        return self._post("/v1/completions/derender", body)["choices"][0]["text"]
 
-    def _derender_chat(self, case: Json) -> Json:
+    def _reply_body(self, case: Json) -> Json:
         request = {"model": self.name, **reply_body(case)}
         if "tools" in request:
             request["tool_choice"] = self.chats["render"].tool_choice
+        rendered = self._post("/v1/chat/completions/render", {**request, "max_tokens": 1})
+        # The derender route knows nothing of the server's defaults. The render route names those that differ.
+        skip = rendered["sampling_params"].get("skip_special_tokens", True)
         sampled = {"index": 0, "token_ids": case["output"], "finish_reason": "stop"}
-        body = {
+        return {
             "generate_response": {"choices": [sampled]},
-            "prompt_token_ids": self._render_chat({**request, "max_tokens": 1}).ids,
-            "chat_request": request,
+            _PROMPT: rendered["token_ids"],
+            "chat_request": {**request, "skip_special_tokens": skip},
         }
-        return joined([self._post("/v1/chat/completions/derender", body)["choices"][0]["message"]])
 
     def reply(self, case: Json) -> Json:
         written = self.decode({"ids": case["output"]}) if "decode" in self.operations else ""
-        return {"message": with_stable_ids(self._derender_chat(case), written)}
+        message = self._post(_CHAT_DERENDER, self._reply_body(case))["choices"][0]["message"]
+        return {"message": with_stable_ids(joined([message]), written)}
 
 
 class UnknownServer(Server):
@@ -200,6 +240,9 @@ class UnknownServer(Server):
                 "it is not vLLM, llama.cpp or Dynamo, and none of vLLM's routes gave a prompt's IDs"
                 + ("" if model["generate"] else ". If it takes return_token_ids, add --generate")
             ) from None
+
+    def _vllm_version(self) -> None:
+        """Whatever version it gives is not vLLM's."""
 
     def _answers_chats(self) -> bool:
         """It must tell two chats apart, since it might read only a key that we do not send."""
