@@ -1,8 +1,6 @@
 """Describes the public surface of the installed package as plain data, and compares two descriptions."""
 
 import ast
-import dataclasses
-import inspect
 import json
 import re
 import subprocess
@@ -10,15 +8,16 @@ import sys
 import tempfile
 import tomllib
 from importlib import import_module
+from pathlib import Path
 from types import SimpleNamespace
 
 import click
+import griffe
 import msgspec
 import yaml
 
 import parity
 
-_PROTOCOLS = ("__len__", "__call__", "__iter__", "__getitem__", "__getattr__")
 _DEFAULT_IN_HELP = re.compile(r"\[default[^:\]]*: ([^\];]*)")
 # A case holds these keys too, but the manual never offered them to plug-ins.
 _NOT_FOR_PLUG_INS = {"route", "template", "slow", "clean_up"}
@@ -115,58 +114,22 @@ def pytest_plugin(project):
     }
 
 
-def describe_callable(function):
-    described = {"must be given": []}
-    parameters = inspect.signature(function).parameters.values()
-    for position, each in enumerate(each for each in parameters if each.name not in ("self", "cls")):
-        if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
-            described["*" if each.kind == each.VAR_POSITIONAL else "**"] = {}
-            continue
-        facts = described[each.name] = {}
-        if each.kind != each.KEYWORD_ONLY:
-            facts["position"] = position
-        if each.kind != each.POSITIONAL_ONLY:
-            facts["by name"] = True
-        if each.default is each.empty:
-            described["must be given"].append(each.name)
-        else:
-            facts["default"] = repr(each.default)
-    return described
+def python_api(project):
+    return griffe.load("parity", search_paths=[project], allow_inspection=False, try_relative_path=False)
 
 
-def describe_class(kind):
-    if issubclass(kind, BaseException):
-        bases = [each for each in kind.__mro__[1:] if each.__module__ == "builtins" or _is_exported(each)]
-        return {"is a": [each.__name__ for each in bases]}
-    fields = [each.name for each in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
-    described = dict.fromkeys(fields, "attribute")
-    if inspect.isfunction(kind.__init__):
-        described["__init__"] = describe_callable(kind.__init__)
-    for name in dir(kind):
-        if name in _PROTOCOLS:
-            described[name] = "protocol"
-        elif not name.startswith("_"):
-            member = getattr(kind, name)
-            described[name] = describe_callable(member) if callable(member) else "attribute"
-            if isinstance(inspect.getattr_static(kind, name), classmethod | staticmethod):
-                described[name]["needs no instance"] = True
-    return described
-
-
-def _is_exported(kind):
-    return kind.__name__ in parity.__all__ and getattr(parity, kind.__name__) is kind
-
-
-def names():
-    exported = {name: getattr(parity, name) for name in parity.__all__}
-    return {
-        name: describe_class(value) if inspect.isclass(value) else describe_callable(value)
-        for name, value in exported.items()
-    }
+def broken_calls(stub, current):
+    """Lists what no longer works of the calls and attributes that a stub declares."""
+    released = griffe.visit("parity", Path("documented.pyi"), stub)
+    return [
+        f"{each.obj.name}: {each.kind.value}"
+        for each in griffe.find_breaking_changes(released, current)
+        if each.kind is not griffe.BreakageKind.ATTRIBUTE_CHANGED_VALUE  # A stub gives no values.
+    ]
 
 
 def returned_objects(model, artifact):
-    """The classes that have no public name, and whose objects public functions return."""
+    """The members of the objects that public functions return, and whose classes have no public name."""
     from transformers import AutoTokenizer
 
     swapped = AutoTokenizer.from_pretrained(str(model))
@@ -174,11 +137,9 @@ def returned_objects(model, artifact):
     objects = {
         "Tokenizer.decode_stream()": parity.Tokenizer.from_file(model / "tokenizer.json").decode_stream(),
         "a swapped tokenizer's encoding": swapped("tide").encodings[0],
+        "Artifact.profile": parity.load_artifact(artifact).profile,
     }
-    profile = describe_class(type(parity.load_artifact(artifact).profile))
-    return {name: describe_class(type(value)) for name, value in objects.items()} | {
-        "Artifact.profile": [name for name, kind in profile.items() if kind == "attribute"]
-    }
+    return {name: dir(value) for name, value in objects.items()}
 
 
 def describe_keys(kind):
@@ -260,7 +221,6 @@ def describe(project, model, suite_file, policy):
     described = {
         "commands": commands(),
         "pytest": pytest_plugin(project),
-        "names": names(),
         "returned objects": returned_objects(model, project / "tests" / "formats" / "artifact-1"),
         "suite file": describe_keys(suite_file),
         "policy": describe_keys(policy),

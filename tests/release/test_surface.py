@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+import re
 from functools import reduce
 from pathlib import Path
 
@@ -15,6 +16,9 @@ from tests.release.setups import LISTENING, RELEASE
 
 ROOT = Path(__file__).parents[2]
 RELEASED = json.loads((RELEASE / "surface.json").read_text())
+del RELEASED["names"]  # It also holds names that the manual never showed.
+RELEASED["returned objects"] = {name: list(each) for name, each in RELEASED["returned objects"].items()}
+DOCUMENTED = Path(__file__).with_name("documented.pyi").read_text()
 
 
 @pytest.fixture(scope="module")
@@ -26,12 +30,21 @@ def test_nothing_that_was_released_is_gone_or_changed(current):
     assert list(surface.losses(RELEASED, current)) == []
 
 
+@pytest.fixture(scope="module")
+def python_api():
+    return surface.python_api(ROOT)
+
+
+def test_the_calls_that_the_manual_showed_still_work(python_api):
+    assert surface.broken_calls(DOCUMENTED, python_api) == []
+
+
 def test_the_public_names():
-    released = """Artifact BPETokenizer InputError ParityError ParityFixture Tokenizer
-        UnsupportedTokenizerError load_artifact maybe_patch patch_transformers records_to_jsonl
-        require_parity save_artifact swap unpatch_transformers"""
-    assert set(released.split()) <= {name for name in parity.__all__ if getattr(parity, name)}
+    assert set(re.findall(r"^(?:def|class) (\w+)", DOCUMENTED, re.M)) <= set(parity.__all__)
+    assert all(getattr(parity, name) for name in parity.__all__)
     assert isinstance(parity.__version__, str)
+    for error in (parity.InputError, parity.UnsupportedTokenizerError):
+        assert issubclass(error, parity.ParityError) and issubclass(error, ValueError)
 
 
 def test_no_stored_sample_was_edited():
@@ -78,8 +91,6 @@ def test_a_plug_ins_packages_are_recorded(workspace, check):
         ("commands/check/--context/most", 4096),
         ("commands/gate/must be given", ["argument 1", "--model", "--require"]),
         ("pytest/options/--parity-model/action", "store"),
-        ("names/InputError/is a", ["ParityError", "Exception", "BaseException", "object"]),
-        ("names/Tokenizer/encode/add_special_tokens/default", "True"),
         ("suite file/tables/list/table/group_by", None),
         ("environment", []),
         ("action/inputs/require/default", "hf"),
@@ -95,21 +106,20 @@ def test_a_loss_is_noticed(place, value):
 
 
 @pytest.mark.parametrize(
-    ("later", "breaks"),
+    ("now", "earlier"),
     [
-        (lambda text, special=False, more=None, *, other=1: None, False),
-        (lambda text="", special=False: None, False),
-        (lambda string, special=False: None, True),
-        (lambda text, more=None, special=False: None, True),
-        (lambda text, *, special=False: None, True),
-        (lambda text, /, special=False: None, True),
-        (lambda text, special=True: None, True),
-        (lambda text, special=False, *, other: None, True),
+        ("def swap(", "def exchange("),
+        ("def encode_batch_flat(", "def encode_flat("),
+        ("def load_report(path)", "def load_report(file)"),
+        ("def diff(base, new,", "def diff(new, base,"),
+        ("def load_artifact(folder, *,", "def load_artifact(folder,"),
+        ("def save(self, path)", "def save(self, path=None)"),
+        ("rows=256", "rows=128"),
+        ("    verdict:", "    outcome:"),
     ],
 )
-def test_a_signature_may_only_grow(later, breaks):
-    released = surface.describe_callable(lambda text, special=False: None)
-    assert any(surface.losses(released, surface.describe_callable(later))) == breaks
+def test_a_broken_call_is_noticed(python_api, now, earlier):
+    assert surface.broken_calls(DOCUMENTED.replace(now, earlier), python_api)
 
 
 @pytest.mark.parametrize(
