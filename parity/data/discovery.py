@@ -1,4 +1,4 @@
-"""Turns paths, folders, globs and `-` into files, and tells each file's format."""
+"""Turns paths, folders, globs, URLs and `-` into files, and tells each file's format."""
 
 import glob
 import os
@@ -13,7 +13,8 @@ import msgspec
 
 from parity.data.decoding import head_text
 from parity.data.options import FORMATS, ReadOptions
-from parity.data.sources import Source, listed, quoted
+from parity.data.remote import download, is_url, without_secrets
+from parity.data.sources import CopyFolder, Source, listed, quoted
 from parity.errors import InputError
 from parity.storage import read_bytes
 
@@ -76,11 +77,16 @@ def find_sources(names: Sequence[str], options: ReadOptions) -> DataFiles:
         if name == "-":
             if name not in sources:
                 sources[name] = _standard_input()
-            continue
-        for path in _expand(name, options, notes):
-            if (identity := os.path.realpath(path)) not in sources:
-                sources[identity] = _open(path)
-    first = "standard input" if names[0] == "-" else printable(names[0])
+        elif is_url(name) and not os.path.lexists(name):
+            for source in _downloaded(name, options, notes):
+                twin = sources.setdefault(source.name, source)
+                if twin is not source and twin.digest() != source.digest():
+                    raise InputError(f"Two different files are named {source.name}. Download them first.")
+        else:
+            for path in _expand(name, options, notes):
+                if (identity := os.path.realpath(path)) not in sources:
+                    sources[identity] = _open(path)
+    first = "standard input" if names[0] == "-" else printable(without_secrets(names[0]))
     return DataFiles(
         first if len(names) == 1 else f"{first} and {len(names) - 1} more", [*sources.values()], notes
     )
@@ -133,9 +139,16 @@ def _open(path: Path) -> Source:
     return Source(printable(path), path)
 
 
+def _downloaded(url: str, options: ReadOptions, notes: list[str]) -> Iterator[Source]:
+    folder = CopyFolder()
+    copies = download(url, printable(without_secrets(url)), folder.path)
+    for name in sorted(copies, key=lambda name: _natural_order(Path(name))):
+        copy = copies[name]
+        for path in _data_files(copy, printable(name), options, notes) if copy.is_dir() else [copy]:
+            yield Source(printable(name + str(path).removeprefix(str(copy))), path, folder)
+
+
 def _expand(name: str, options: ReadOptions, notes: list[str]) -> Iterator[Path]:
-    if "://" in name and not os.path.lexists(name):
-        raise InputError(f"{printable(name)} is an address. Download it first, or pipe it to `-`.")
     pattern = os.path.expanduser(name)  # noqa: PTH111
     matches = [pattern] if os.path.lexists(pattern) else glob.glob(pattern, recursive=True)  # noqa: PTH207
     if not matches:
@@ -147,25 +160,26 @@ def _expand(name: str, options: ReadOptions, notes: list[str]) -> Iterator[Path]
             notes.append(f"{printable(name)}: these are not read, since they are hidden: {listed(hidden)}.")
     for path in sorted(map(Path, matches), key=_natural_order):
         if path.is_dir():
-            yield from _data_files(path, options, notes)
+            yield from _data_files(path, printable(path), options, notes)
         else:
             yield path
 
 
-def _data_files(folder: Path, options: ReadOptions, notes: list[str]) -> list[Path]:
+def _data_files(folder: Path, shown: str, options: ReadOptions, notes: list[str]) -> list[Path]:
     def refuse(error: OSError) -> None:
         raise InputError(f"{printable(error.filename)} cannot be read: {error.strerror}. Check its rights.")
 
     def skip(paths: set[Path], why: str) -> None:
         if ordered := sorted(paths, key=lambda path: (not _format_by_suffix(path.name), path)):
             names = listed([printable(path.relative_to(folder)) for path in ordered])
-            notes.append(f"{printable(folder)}: these are not read, since {why}: {names}.")
+            notes.append(f"{shown}: these are not read, since {why}: {names}.")
 
     wanted = FORMATS if options.format is None else (options.format,)
     everything, left_over, visited = set[Path](), set[Path](), set[Path]()
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         visited.add(Path(parent).resolve())
-        if "arrow" in wanted and (saved := _saved_parts(Path(parent), names, folders)):
+        place = "/".join([shown, *map(printable, Path(parent).relative_to(folder).parts)])
+        if "arrow" in wanted and (saved := _saved_parts(Path(parent), place, names, folders)):
             left_over |= {Path(parent, name) for name in {*names, *folders} - saved if not _is_beside(name)}
             names, folders[:] = [*saved.intersection(names)], saved.intersection(folders)
         hidden = [name for name in folders if name.startswith((".", "_"))]
@@ -179,7 +193,7 @@ def _data_files(folder: Path, options: ReadOptions, notes: list[str]) -> list[Pa
         chosen = files
     if not chosen:
         raise InputError(
-            f"{printable(folder)} holds no data files. Check the path, or add --format if their names have "
+            f"{shown} holds no data files. Check the path, or add --format if their names have "
             "no usual suffix."
         )
     skip(left_over, "`load_from_disk` does not load them")
@@ -187,7 +201,7 @@ def _data_files(folder: Path, options: ReadOptions, notes: list[str]) -> list[Pa
     return sorted(chosen, key=_natural_order)
 
 
-def _saved_parts(folder: Path, files: list[str], folders: list[str]) -> set[str]:
+def _saved_parts(folder: Path, shown: str, files: list[str], folders: list[str]) -> set[str]:
     """Returns the shards or the splits that `save_to_disk` lists, if it wrote this folder."""
     if "state.json" in files and "dataset_info.json" in files:
         index, present = folder / "state.json", files
@@ -198,11 +212,11 @@ def _saved_parts(folder: Path, files: list[str], folders: list[str]) -> set[str]
     try:
         saved = msgspec.json.decode(read_bytes(index), type=_Saved)
     except msgspec.DecodeError:
-        raise InputError(f"{printable(index)} is damaged. Save the data set again.") from None
+        raise InputError(f"{shown}/{index.name} is damaged. Save the data set again.") from None
     parts = {*saved.splits, *(shard.filename for shard in saved.shards)}
     if missing := sorted(parts.difference(present)):
         raise InputError(
-            f"{printable(index)} lists {quoted(missing[0])}, which is missing. Copy the folder again."
+            f"{shown}/{index.name} lists {quoted(missing[0])}, which is missing. Copy the folder again."
         )
     return parts
 

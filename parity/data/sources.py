@@ -4,11 +4,10 @@ import gzip
 import hashlib
 import io
 import shutil
-import tempfile
 import weakref
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, cast
 
@@ -32,11 +31,19 @@ def listed(names: list[str]) -> str:
     return ", ".join(names[:30]) + (f" and {len(names) - 30:,} more" if len(names) > 30 else "")
 
 
+class CopyFolder:
+    """A temporary folder that is deleted when it is closed, or when no source refers to it any more."""
+
+    def __init__(self) -> None:
+        scratch = ScratchFolder()
+        self.path, self.close = scratch.path, weakref.finalize(self, scratch.close)
+
+
 class Source:
-    def __init__(self, name: str, path: Path) -> None:
+    def __init__(self, name: str, path: Path, copy: CopyFolder | None = None) -> None:
         self.name = name
         self.path = path
-        """The path of a regular file. For a pipe, that is its temporary copy."""
+        """The path of a regular file. For a pipe or a URL, that is its temporary copy."""
         self.notes: dict[str, str] = {}
         self.unread_fields: dict[str, None] = {}
         self.doubtful_header: list[str] = []
@@ -44,7 +51,7 @@ class Source:
         self.share_read = 1.0
         """How far a library that opens the path by itself has read, from 0 to 1."""
         self._file: IO[bytes] | None = None
-        self._copy: IO[bytes] | None = None
+        self._copy = copy
         with self._reading(), path.open("rb") as file:
             self._magic = file.read(4)
             self.size = file.seek(0, io.SEEK_END)
@@ -52,10 +59,18 @@ class Source:
     @classmethod
     def spool(cls, name: str, pipe: IO[bytes]) -> "Source":
         """Copies a pipe to a temporary file, since it is read more than once."""
-        copy = _temporary_copy(name, pipe)
-        source = cls(name, Path(copy.name))
-        source._copy = copy
-        return source
+        try:
+            folder = CopyFolder()
+            with (folder.path / "copy").open("wb") as copy:
+                shutil.copyfileobj(pipe, copy)
+        except OSError as error:
+            if error.strerror is None:  # The content is damaged, and the disk is not at fault.
+                raise
+            raise InputError(
+                f"{name} cannot be copied to a temporary file: {error.strerror}. "
+                "Set TMPDIR to a folder with room."
+            ) from None
+        return cls(name, folder.path / "copy", folder)
 
     def close(self) -> None:
         if self._copy is not None:
@@ -116,9 +131,9 @@ class Source:
     def unpacked_path(self) -> Iterator[Path]:
         """Gives the path of the uncompressed content, which is a temporary copy if need be."""
         with self.open() as content:
-            copy = None if content is self._file else _temporary_copy(self.name, content)
-        with copy or nullcontext():
-            yield Path(copy.name) if copy else self.path
+            copy = None if content is self._file else Source.spool(self.name, content)
+        with closing(copy) if copy else nullcontext(self) as unpacked:
+            yield unpacked.path
 
     @property
     def bytes_read(self) -> float:
@@ -136,20 +151,3 @@ class Source:
                 ) from None
             said = private(error, "redacted")
             raise InputError(f"{self.name} is damaged or cut short ({said}). Copy it again.") from None
-
-
-def _temporary_copy(name: str, content: IO[bytes]) -> IO[bytes]:
-    try:
-        folder = ScratchFolder()
-        copy = tempfile.NamedTemporaryFile(dir=folder.path)  # noqa: SIM115
-        weakref.finalize(copy, folder.close)
-        shutil.copyfileobj(content, copy)
-        copy.flush()
-    except OSError as error:
-        if error.strerror is None:
-            raise
-        raise InputError(
-            f"{name} cannot be copied to a temporary file: {error.strerror}. "
-            "Set TMPDIR to a folder with room."
-        ) from None
-    return copy
