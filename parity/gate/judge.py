@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -14,12 +13,12 @@ from parity.backends.table import DEFAULT_BACKENDS, ENGINE, GGUF, TRANSFORMERS
 from parity.cases.suites import BUILT_IN, INVARIANTS, needs_saved_copy
 from parity.errors import InputError
 from parity.gate.flags import flags_to_serve_with, other_flags, other_variables
-from parity.gate.policy import Policy, has_expired, waivers_in
+from parity.gate.policy import Policy, has_expired, lapse_since_check
 from parity.models.locate import Model, find_model
 from parity.models.release import folder_kind, holds_an_adapter, release_digests
 from parity.records import MODES
 from parity.report import ModelReport, Report
-from parity.report.finding import Waiver
+from parity.report.finding_text import unused_waiver_note
 from parity.report.summary import baseline_text, not_run_text
 
 _DEFAULT_REQUIRED = (TRANSFORMERS, *DEFAULT_BACKENDS)
@@ -116,7 +115,7 @@ def judge(
         for each in report.findings_of(model.name)
         if each.waiver
     ]
-    notes += [f"the waiver of {each.finding} matches no finding" for each in report.unused_waivers]
+    notes += [unused_waiver_note(each, report.findings) for each in report.unused_waivers]
     if model.name != name:
         notes.append(f"note: the report calls it {model.name}")
     later_suites = [suite for suite in BUILT_IN if suite not in report.built_in_suites]
@@ -212,41 +211,25 @@ def _changed_base(model: ModelReport) -> Iterator[Reason]:
 
 
 def _findings(report: Report, entries: list[ModelReport], policy: Policy) -> Iterator[Reason]:
-    lapsed = {waiver.finding: waiver for waiver in report.expired_waivers}
     # A regression case, or a test of the user's, may spell its model in any way. So it counts for all.
     others = {each.name for each in report.models} - {each.name for each in entries}
     for finding in (each for each in report.findings if each.model not in others):
         is_promoted = policy.promotes(finding.cause) and not (
             finding.ignored and finding.cause not in policy.promote
         )
-        is_error = finding.severity == "error" or finding.undecided or is_promoted
-        later = next((each for each in policy.waivers if each.finding in finding.ids), None)
-        waiver = finding.waiver or next((lapsed[each] for each in finding.ids if each in lapsed), later)
+        if not (finding.severity == "error" or finding.undecided or is_promoted):
+            continue
+        later = next(filter(finding.is_covered_by, policy.waivers), None)
+        waiver = finding.waiver or next(filter(finding.is_covered_by, report.expired_waivers), later)
         what = f"{finding.cause} ({finding.id}): {finding.summary}"
-        if is_error and waiver is not None and has_expired(waiver):
+        if waiver is not None and has_expired(waiver):
             yield Reason(f"the waiver expired on {waiver.expires}, for {what}")
-        elif is_error and finding.waiver and (lapse := _lapse_since(finding.waiver, finding.ids, policy)):
+        elif finding.waiver and (lapse := lapse_since_check(finding, policy)):
             yield Reason(f"{lapse}, for {what}")
         elif finding.blocks:
             yield Reason(f"error: {what}" + (". It was waived after the check: check again" if later else ""))
-        elif is_error and waiver is None and not finding.undecided:
+        elif waiver is None and not finding.undecided:
             yield Reason(f"promoted warning: {what}")
-
-
-def _lapse_since(waiver: Waiver, finding_ids: Sequence[str], policy: Policy) -> str | None:
-    """Says why a waiver no longer holds, if it does not.
-
-    A report has only a copy of a waiver, so the policies that can be read here have the last word.
-    """
-    in_its_file = waivers_in(Path(waiver.file)) if waiver.file else None
-    for waivers in (policy.waivers, in_its_file or []):
-        matching = [each for each in waivers if each.finding in finding_ids]
-        if matching and all(map(has_expired, matching)):
-            return f"the waiver expired on {matching[0].expires}"
-    still_listed = {each.finding for each in (*policy.waivers, *(in_its_file or []))}
-    if in_its_file is not None and still_listed.isdisjoint(finding_ids):
-        return f"the waiver was taken out of {waiver.file}"
-    return None
 
 
 def _shortfalls(report: Report, model: ModelReport, backend: str, policy: Policy) -> Iterator[Reason]:

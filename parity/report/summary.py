@@ -1,6 +1,7 @@
 """The facts that every view of a report states, worded once."""
 
 from parity.backends import BackendInfo
+from parity.report.finding_text import unused_waiver_note
 from parity.report.scan_text import scan_facts
 from parity.report.schema import Cell, ModelReport, NotRun, Report
 from parity.report.trained_text import trained_text
@@ -112,9 +113,7 @@ def not_run_text(entry: NotRun) -> str:
 
 
 def waiver_notes(report: Report) -> list[str]:
-    unused = [
-        f"The waiver of {each.finding} matches no finding. Remove it." for each in report.unused_waivers
-    ]
+    unused = [unused_waiver_note(each, report.findings) for each in report.unused_waivers]
     expired = [f"The waiver of {each.finding} expired on {each.expires}." for each in report.expired_waivers]
     return list(map(visible, expired + unused))
 

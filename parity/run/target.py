@@ -16,6 +16,7 @@ from parity.cases.suites.suite import Depth
 from parity.compare.inspected import ServedAs
 from parity.data import ReadOptions
 from parity.data.discovery import KINDS, Kind
+from parity.data.remote import is_url, without_secrets
 from parity.errors import InputError
 from parity.gate import Policy
 from parity.models.locate import folder_name
@@ -134,7 +135,7 @@ class Target(Policy, frozen=True, kw_only=True):
         named: dict[str, tuple[Kind, DataFile]] = {}
         for kind, key in DATA_KEYS.items():
             for data in getattr(self, key):
-                plain = f"{kind}:{data.name or _stem(data.sources[0])}"
+                plain = f"{kind}:{data.name or _stem(without_secrets(data.sources[0]))}"
                 names = (plain, *(f"{plain}-{count}" for count in range(2, len(named) + 2)))
                 named[next(name for name in names if name not in named)] = kind, data
         return named
@@ -196,6 +197,8 @@ def read_suite_file(path: Path) -> Target:
     target = convert(document, Target, path)
 
     def beside(name: str) -> str:
+        if is_url(name):
+            return name
         given = os.path.expanduser(name)  # noqa: PTH111 (Path.expanduser raises on an unknown user)
         return given if Path(given).is_absolute() else os.path.relpath(path.parent / given)
 
