@@ -58,10 +58,12 @@ def guess_kind(files: DataFiles, options: ReadOptions) -> Kind:
     return next(filter(None, kinds), "table")
 
 
-def check_is_a_table(source: Source, file_format: str, options: ReadOptions) -> None:
+def check_is_a_table(files: list[tuple[Source, str]], options: ReadOptions) -> None:
     """Refuses a log of requests, and notes a column of IDs. As a table's cells, IDs are only digits."""
-    if kind := _log_in(source, file_format, options):
-        raise InputError(f"{source.name} holds logged {kind}, and is no table. Check it with --{kind}.")
+    for source, file_format in files:
+        if kind := _log_in(source, file_format, options):
+            raise InputError(f"{source.name} holds logged {kind}, and is no table. Check it with --{kind}.")
+    source, file_format = files[0]
     if file_format not in CSV_FORMATS:
         records = first_records(Source(source.name, source.path), file_format, options).items
         if values_by_field(records).keys() >= _COMPLETION_FIELDS:

@@ -53,8 +53,11 @@ def _from_text(value: Any) -> Any:
         lines = [line for each in value for line in _lines(each)]
     elif isinstance(value, str) and _EVENT.match(value.lstrip()):
         lines = _lines(value)
+    elif isinstance(value, str):
+        parsed = _parsed(value)
+        return _from_text(parsed) if isinstance(parsed, list) else parsed
     else:
-        return _parsed(value) if isinstance(value, str) else value
+        return value
     events = (line.removeprefix("data:").strip() for line in lines)
     return [_parsed(each) for each in events if each.startswith("{")] or value
 

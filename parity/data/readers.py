@@ -153,7 +153,7 @@ class TableReader(Reader["DataFrame"]):
                 f"{files[0][0].name} and {others[0].name} are in formats that are typed differently, so they "
                 "are not one table. Pick one kind with a glob, or with --format."
             )
-        check_is_a_table(*files[0], self._options)
+        check_is_a_table(files, self._options)
         if self._options.field is not None:
             files[0][0].note("--field had no effect, since a table's records hold all its columns.")
         return tables[formats](files, self._options, self._chunk_bytes)

@@ -5,6 +5,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from parity.report.files import read_report
+from tests.logs import verdicts
 
 
 @pytest.fixture(scope="session")
@@ -25,5 +26,21 @@ def judge(request, run_cli, model_folder):
         report = read_report(Path("report.json"))
         assert done.exit_code == {"pass": 0, "fail": 1, "incomplete": 3}[report.verdict]
         return report
+
+    return run
+
+
+@pytest.fixture
+def inspected(pool, model_folder):
+    return verdicts.inspect(pool, model_folder("smollm2"))
+
+
+@pytest.fixture
+def states(inspected, tmp_path):
+    """Writes each list of rows as a shard, and returns the state of each row."""
+
+    def run(kind, *shards, model=inspected):
+        paths = [verdicts.write(tmp_path / f"{number}.jsonl", rows) for number, rows in enumerate(shards)]
+        return verdicts.states(model, kind, *paths, chunk_bytes=1 << 12)
 
     return run
