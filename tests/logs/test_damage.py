@@ -3,6 +3,7 @@
 import copy
 import json
 import random
+import re
 
 import pytest
 from tokenizers.decoders import DecodeStream
@@ -204,3 +205,43 @@ def test_rollouts(states, model_folder, layout):
     wrong = [each for each in wrong if not trains_what_was_sampled(each)]
     assert all(passes(right)) and len(wrong) > 400
     assert not [turns for turns, passed in zip(wrong, passes(wrong), strict=True) if passed]
+
+
+_TEXT = r"((?!<\|im_).)*"
+_CHATML = re.compile(rf"(<\|im_start\|>(system|user|assistant)\n{_TEXT}(<\|im_end\|>(\n|\Z)|\Z))+", re.DOTALL)
+
+
+def test_joined_rollouts(states, model_folder):
+    """A joined row has no second copy of its text, so what can be damaged is its template and its mask."""
+    draw, server, right = random.Random(4), Server(model_folder("smollm2")), []
+    for _ in range(30):
+        turns, mask = rollout(draw, server), []
+        for each in turns:
+            mask += [0] * (len(each["prompt_token_ids"]) - len(mask)) + [1] * len(each["token_ids"])
+        right.append(list(zip(turns[-1]["prompt_token_ids"] + turns[-1]["token_ids"], mask, strict=True)))
+
+    eos = server.tokenizer.eos_token_id
+
+    def row_of(pairs):
+        ids, mask = map(list, zip(*pairs, strict=True))
+        return {"prompt_ids": ids[:1], "response_ids": ids[1:], "response_mask": mask[1:]}
+
+    def damaged_pairs(pairs):
+        if draw.random() < 0.3:
+            ids, mask = map(list, zip(*pairs, strict=True))
+            return list(zip(ids, [each % 2 for each in damaged(draw, mask, 2)], strict=False))
+        both = damaged(draw, [2 * token + flag for token, flag in pairs], 2 * len(server.tokenizer))
+        return [divmod(each, 2) for each in both]
+
+    def is_a_chat_with_whole_answers(pairs):
+        pairs = pairs[:-1] if pairs[-2:] == [(eos, 1), (eos, 0)] else pairs  # The second is padding.
+        flags = [flag for token, flag in pairs for _ in server.tokenizer.decode([token])]
+        text = "".join(server.tokenizer.decode([token]) for token, _ in pairs)
+        answers = re.finditer(rf"(?<=<\|im_start\|>assistant\n){_TEXT}(<\|im_end\|>)?", text, re.DOTALL)
+        return _CHATML.fullmatch(text) and all(len(set(flags[slice(*each.span())])) < 2 for each in answers)
+
+    wrong = [each for each in map(damaged_pairs, right * 20) if each[1:] and not is_a_chat_with_whole_answers(each)]
+    assert states("rollouts", list(map(row_of, right))) == ["agreed"] * len(right) and len(wrong) > 200
+    found = states("rollouts", list(map(row_of, wrong)))
+    passed = [each for each, state in zip(wrong, found, strict=True) if state in ("agreed", "newline-missing")]
+    assert not [server.tokenizer.decode([token for token, _ in each]) for each in passed]

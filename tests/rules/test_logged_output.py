@@ -68,7 +68,13 @@ def test_any_other_change_is_one(state):
     assert state("<think>Hm.</think>At noon.", "At", reasoning="Hm.") == "output-lost"
     assert state(" noon.", "When? At 1 noon.", echo=True, echoed="When? At") == "output"
     assert state("At noon.", "At noon.", end=[4_000_000]) == "output"
-    assert state("It 's late .", "It's late.") == "output-cleaned"
+
+
+def test_spaces_that_were_cleaned_up_are_named(pool, copy_of):
+    model = copy_of("tiny").set(clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output=True)
+    ids = AutoTokenizer.from_pretrained(str(model)).encode("It is late .", add_special_tokens=False)
+    (found,) = RULES["logged-output"].judge(inspect(pool, model), LoggedOutput(ids, "It is late."))
+    assert found.cause == "decode-options"
 
 
 @pytest.mark.parametrize("written", FORMATS)
