@@ -73,17 +73,3 @@ class LoggedTurns(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="op
             f"a prompt of {plural(len(self.prompt), 'token')} with {len(self.output):,} sampled, "
             f"and a next prompt of {len(self.next_prompt):,}"
         )
-
-
-class Rollout(msgspec.Struct, frozen=True, omit_defaults=True, tag="rollout"):
-    turns: list[tuple[TokenIds, TokenIds]] = []
-    """The prompt and the output of each turn. A row of text alone has none."""
-    earlier_turns: int = 0
-    """How many turns of this rollout came before the first that is held here."""
-    sequence: TokenIds = []
-    """In place of turns, the one sequence that a trainer joined them into."""
-    ends: list[int] = []
-    """Where each sampled run of that sequence ends."""
-
-
-LogRow = LoggedRequest | Rollout

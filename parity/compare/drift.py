@@ -94,10 +94,6 @@ def words_lost(was: str, now: str) -> tuple[str, ...]:
     return tuple(Counter(_words(was)) - Counter(_words(now)))
 
 
-def has_markup(text: str) -> bool:
-    return MARKUP.search(text) is not None
-
-
 def _through_end_of_answer(following: list[int], history: list[int], decode: Decoder) -> list[int]:
     """Cuts the next prompt after the token that ended the answer, which is found by counting."""
     stop = history[-1]

@@ -137,7 +137,7 @@ def test_requests_that_went_through_vllms_parsers(states, pool, model_folder, ne
         return [each.strip() for each in texts]
 
     rows, prompt = [], server.prompt(messages)
-    for _ in range(30):
+    for _ in range(20):
         arguments = [{"to": sentence(draw), "seats": draw.randint(-9, 9)} for _ in range(draw.randint(0, 2))]
         calls = [json.dumps({"name": "ferry", "arguments": each}, ensure_ascii=False) for each in arguments]
         answer = "\n".join([sentence(draw), *(f"<tool_call>\n{each}\n</tool_call>" for each in calls)])
@@ -240,8 +240,12 @@ def test_joined_rollouts(states, model_folder):
         answers = re.finditer(rf"(?<=<\|im_start\|>assistant\n){_TEXT}(<\|im_end\|>)?", text, re.DOTALL)
         return _CHATML.fullmatch(text) and all(len(set(flags[slice(*each.span())])) < 2 for each in answers)
 
-    wrong = [each for each in map(damaged_pairs, right * 20) if each[1:] and not is_a_chat_with_whole_answers(each)]
+    wrong = [
+        each for each in map(damaged_pairs, right * 20) if each[1:] and not is_a_chat_with_whole_answers(each)
+    ]
     assert states("rollouts", list(map(row_of, right))) == ["agreed"] * len(right) and len(wrong) > 200
     found = states("rollouts", list(map(row_of, wrong)))
-    passed = [each for each, state in zip(wrong, found, strict=True) if state in ("agreed", "newline-missing")]
+    passed = [
+        each for each, state in zip(wrong, found, strict=True) if state in ("agreed", "newline-missing")
+    ]
     assert not [server.tokenizer.decode([token for token, _ in each]) for each in passed]

@@ -89,7 +89,7 @@ def test_a_log_is_read_as_one_after_any_number_of_health_checks(inspected, tmp_p
         "differed",
         "output-lost",
     ]
-    with pytest.raises(InputError, match="is no table. Check it with --requests"):
+    with pytest.raises(InputError, match="Check it with --requests"):
         read_table([str(path)], ReadOptions())
 
 

@@ -52,7 +52,7 @@ def test_sound_requests_of_every_shape_pass(judge, exchange, tokenizer):
         exchange(
             {"messages": [{"role": "user", "content": [{"type": "text", "text": ASKED[0]["content"]}]}]}
         ),
-        exchange(output=encode("<think>Hm.</think>At noon.")),
+        exchange(output=encode("<think></think>At noon.")),
     ]
     report = judge("requests", rows)
     assert report.verdict == "pass", [(each.summary, each.witness.origin) for each in report.findings]

@@ -9,7 +9,9 @@ import pytest
 from parity.report.files import read_report
 from tests.findings import errors, finding_of, only_error
 
-OPENING = "<|im_start|>user\nTide?<|im_end|>\n<|im_start|>assistant\n"
+OPENING = (
+    "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nTide?<|im_end|>\n<|im_start|>assistant\n"
+)
 BRIDGE = "\n<|im_start|>user\nAnd then?<|im_end|>\n<|im_start|>assistant\n"
 STOP = "<|im_end|>"
 
@@ -102,11 +104,14 @@ def joined(turns):
     ]
 
 
-def test_a_joined_sequence_shows_only_a_lost_newline(judge, turns):
+def test_a_joined_sequence_is_judged_as_a_trained_row(judge, turns):
     sound = judge("rollouts", joined(turns()))
-    assert sound.verdict == "pass" and "cannot show each turn's prompt" in " ".join(sound.models[0].notes)
-    assert not [each for each in sound.findings if each.cause == "turn-drift"]
+    assert sound.verdict == "pass" and not [each for each in sound.findings if each.cause == "turn-drift"]
     assert finding_of(judge("rollouts", joined(turns(bridge=BRIDGE[1:]))), "turn-drift", "newline").cases == 3
+
+
+def test_single_turns_may_stand_among_longer_rollouts(judge, turns):
+    assert judge("rollouts", [as_row(turns()), *[as_row(turns()[:1])] * 3]).verdict == "pass"
 
 
 def test_single_turns_prove_nothing(judge, turns):

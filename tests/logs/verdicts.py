@@ -2,28 +2,12 @@
 
 import json
 
-from parity.compare.verdicts import NotCompared, Violation, Agreed
+from parity.compare.verdicts import Agreed, NotCompared, Violation
 from parity.data import ReadOptions
-from parity.inputs import requests, rollouts
-from parity.rules import RULES
+from parity.engine.judging import verdicts_on
+from parity.inputs.kinds import ROW_KINDS
 from parity.run import Target
 from parity.run.session import Session
-
-KINDS = {each.KIND.name: each.KIND for each in (requests, rollouts)}
-
-
-def verdicts_on(inspected, kind, rows):
-    def of(each):
-        if isinstance(each, NotCompared):
-            return [each]
-        found = [
-            v for rule in RULES.values() if isinstance(each, rule.takes) for v in rule.judge(inspected, each)
-        ]
-        return found or [NotCompared("none")]
-
-    return [
-        [v for each in row.inputs for v in of(each)] for row in kind.parts(inspected, rows, range(len(rows)))
-    ]
 
 
 def inspect(pool, folder):
@@ -37,11 +21,11 @@ def write(path, rows):
 
 def states(inspected, kind, *paths, chunk_bytes=1 << 20):
     """Returns the state of each row: `agreed`, `apart`, `not compared`, or the key of its first violation."""
-    with KINDS[kind].open(list(map(str, paths)), ReadOptions(), chunk_bytes) as reader:
+    with ROW_KINDS[kind].open(list(map(str, paths)), ReadOptions(), chunk_bytes) as reader:
         chunks = list(reader)
     assert not [line for chunk in chunks for line in chunk.bad_lines]
     return list(
-        map(state_of, verdicts_on(inspected, KINDS[kind], [row for each in chunks for row in each.items]))
+        map(state_of, verdicts_on(inspected, ROW_KINDS[kind], [row for each in chunks for row in each.items]))
     )
 
 
