@@ -122,7 +122,7 @@ def test_requests(states, pool, model_folder, name):
 def test_requests_that_went_through_vllms_parsers(states, pool, model_folder, needs_vllm):
     folder, draw = model_folder("smollm3"), random.Random(2)
     flags = "--enable-auto-tool-choice --tool-call-parser hermes --reasoning-parser qwen3"
-    vllm = Session(Target(model=str(folder), backends=["vllm"], serve_args=flags), pool).load("vllm")
+    vllm = Session(Target(model=str(folder), backends=["vllm"], serve_args=flags), pool).sides.load("vllm")
     server, messages = Server(folder), [{"role": "user", "content": "Tide?"}]
     tools = [{"type": "function", "function": {"name": "ferry", "parameters": {"type": "object"}}}]
 

@@ -11,7 +11,7 @@ from parity.run.session import Session
 
 
 def inspect(pool, folder):
-    return Session(Target(model=str(folder), backends=["rust"]), pool).inspected()
+    return Session(Target(model=str(folder), backends=["rust"]), pool).sides.inspected()
 
 
 def write(path, rows):
