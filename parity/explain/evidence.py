@@ -76,7 +76,7 @@ class Evidence:
     @property
     def is_violation(self) -> bool:
         """A `Rule` found it, and can judge its witness again."""
-        return self.rule not in _WITHOUT_A_JUDGE
+        return self.rule not in _WITHOUT_A_JUDGE and len(self.sides) == 1
 
     @property
     def is_of_rows(self) -> bool:

@@ -93,6 +93,7 @@ class _Replayer:
         recorded_kwargs = self.repro.template_kwargs if self.repro.sides[0].model else {}
         target = Target(
             model=model,
+            backends=[],
             tokenizer_mode=self.choices.tokenizer_mode or recorded_mode,
             serve_args=serve_args,
             served_as=self.repro.served_as,
