@@ -2,6 +2,8 @@
 
 from parity.backends import kind_of
 from parity.cases.suites import BUILT_IN
+from parity.cases.trained_row import TrainedRow
+from parity.cases.witness import Witness
 from parity.report import ModelReport, Report
 from parity.report.finding import Finding
 
@@ -35,7 +37,7 @@ def _successors(then: Finding, old: Report, new: Report) -> list[Finding]:
         raise NotCarriedError(f"the new report has no finding with the cause {then.cause}")
     if then.witness.redacted or all(each.witness.redacted for each in found):
         raise NotCarriedError("a report withholds its example. Run both checks without --redact")
-    if not (found := [each for each in found if _same_example(then, each)]):
+    if not (found := [each for each in found if _same_example(then.witness, each.witness)]):
         raise NotCarriedError(f"the new report shows another difference for {then.cause}")
     if not (found := [each for each in found if _kinds(each) <= _kinds(then)]):
         raise NotCarriedError("more backends show it now")
@@ -53,16 +55,22 @@ def _kinds(finding: Finding) -> set[str]:
     return set(map(kind_of, finding.backends))
 
 
-def _same_example(then: Finding, now: Finding) -> bool:
+def _same_example(then: Witness, now: Witness) -> bool:
+    if isinstance(then.case, TrainedRow) and isinstance(now.case, TrainedRow):
+        return _same_trained_fault(then.case, then.position, now.case, now.position)
     old, new = (
-        (
-            witness.case,
-            witness.values,
-            [(side.ids, side.text, side.error is None, side.mask, side.message) for side in witness.sides],
-        )
-        for witness in (then.witness, now.witness)
+        [(side.ids, side.text, side.error is None, side.mask, side.message) for side in witness.sides]
+        for witness in (then, now)
     )
-    return old == new
+    return (then.case, then.values, old) == (now.case, now.values, new)
+
+
+def _same_trained_fault(then: TrainedRow, then_at: int | None, now: TrainedRow, now_at: int | None) -> bool:
+    """Earlier releases showed only one document of a packed row, and not all that it must be."""
+    if then_at is None or now_at is None:
+        return then == now
+    part = slice(now_at - then_at, now_at - then_at + len(then.ids))
+    return part.start >= 0 and (now.ids[part], now.mask[part]) == (then.ids, then.mask)
 
 
 def _covers_as_much(then: Finding, old: Report, now: Finding, new: Report) -> bool:

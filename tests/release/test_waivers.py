@@ -109,6 +109,15 @@ def test_what_is_not_the_same_difference_is_left_and_listed(run, migrate, file, 
     assert Path("pyproject.toml").read_text() == policy
 
 
+def test_a_trained_row_that_has_changed_is_left(run, migrate):
+    name = "trained with no stop token"
+    waive(old_ids(name))
+    rows = Path("unstopped.jsonl").read_text().splitlines(keepends=True)
+    Path("unstopped.jsonl").write_text("".join(rows[::-1]))
+    run(name)
+    assert "another difference" in migrate(stored_report(name))
+
+
 def test_a_withheld_example_is_not_taken_for_the_same(run, migrate):
     waive(old_ids("backend in texts"))
     run("backend in texts", "--redact")
