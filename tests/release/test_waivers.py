@@ -118,6 +118,13 @@ def test_a_trained_row_that_has_changed_is_left(run, migrate):
     assert "another difference" in migrate(stored_report(name))
 
 
+def test_the_check_and_the_gate_say_that_a_waiver_needs_migrating(run, run_cli):
+    waive(old_ids("backend in texts"))
+    run("backend in texts")
+    for done in (run_cli("report", "new.json"), run_cli("gate", "new.json", "--model=rebuilt")):
+        assert "parity accept REPORT --migrate OLD_REPORT" in done.stdout and "Remove it" not in done.stdout
+
+
 def test_a_withheld_example_is_not_taken_for_the_same(run, migrate):
     waive(old_ids("backend in texts"))
     run("backend in texts", "--redact")

@@ -137,6 +137,33 @@ def test_a_waiver_covers_fewer_rows_and_no_other(run, accept):
     assert verdict(TEXTS[:3]) == "fail"
 
 
+def test_the_gate_agrees_with_the_check_on_what_is_covered(run, accept, parity_cli):
+    check = ("check", "rebuilt", "--backend=tokenizers", "--suite=invariants", "--texts=texts.txt")
+    gate = ("gate", "r.json", "--model=rebuilt", "--require=tokenizers")
+    Path("pyproject.toml").write_text("[tool.parity]\nrequire_suites = []\n")
+    write_texts(TEXTS)
+    run(*check)
+    (waiver,), policy = accept(), Path("pyproject.toml").read_text()
+    write_texts(TEXTS[:3])
+    (finding,) = errors(run(*check, "--redact"))
+    assert finding.id != waiver["finding"] and parity_cli(*gate).exit_code == 0
+    for edited, words in (
+        (policy.replace(finding.fingerprints[0], "0" * 12), "no longer covers this finding"),
+        (policy + "expires = 2020-01-01\n", "expired"),
+        (policy.partition("[[")[0], "taken out"),
+    ):
+        Path("pyproject.toml").write_text(edited)
+        done = parity_cli(*gate)
+        assert done.exit_code == 1 and words in done.stdout
+
+    Path("pyproject.toml").write_text(policy)
+    write_texts([*TEXTS, "At 12:30"])
+    for done in (parity_cli(*check, "--report=r.json"), parity_cli(*gate)):
+        assert done.exit_code == 1 and f'no longer covers "{waiver["name"]}"' in done.stdout
+    write_texts(["No digits here"])
+    assert "matches no finding. Remove it" in parity_cli(*check).stdout
+
+
 def test_over_50_differences_are_covered_only_as_a_whole(run, accept):
     check = ("check", "rebuilt", "--backend=tokenizers", "--suite=invariants", "--texts=texts.txt")
     texts = [f"High at 12:30 on day {day}." for day in range(60)]
