@@ -6,6 +6,7 @@ from parity.cases.trained_row import TrainedRow
 from parity.cases.witness import Witness
 from parity.report import ModelReport, Report
 from parity.report.finding import Finding
+from parity.report.schema import MOST_PLACES
 
 
 class NotCarriedError(Exception):
@@ -76,13 +77,27 @@ def _same_trained_fault(then: TrainedRow, then_at: int | None, now: TrainedRow, 
 def _covers_as_much(then: Finding, old: Report, now: Finding, new: Report) -> bool:
     """A proven cause is the same however many of our probes show it. The user's rows must be the same."""
     places = _places(now, new)
-    if now.proven and not places:
-        return True
-    if places and not BUILT_IN.keys() & then.suites <= set(now.suites):
-        return False  # Fewer probes would make room in the count for more rows.
-    return now.cases <= then.cases and all(map(str.__eq__, places, _places(then, old) or ["no row"]))
+    if not places:
+        return now.proven or now.cases <= then.cases
+    if now.cases > then.cases or not set(places) <= set(_places(then, old)):
+        return False
+    if len(places) < MOST_PLACES:
+        return True  # These are all of its rows.
+    if now.cases == then.cases:
+        return BUILT_IN.keys() & then.suites == BUILT_IN.keys() & now.suites
+    # Earlier releases counted a row once for each way in which they asked it.
+    before = {(cell.suite, kind_of(cell.backend)): cell.differing for cell in _model(then, old).cells}
+    return all(
+        (was := before.get((cell.suite, kind_of(cell.backend)), 0)) > 0 and was % cell.differing == 0
+        for cell in _model(now, new).cells
+        if cell.data and cell.differing and cell.suite in now.suites
+    )
+
+
+def _model(finding: Finding, report: Report) -> ModelReport:
+    return next(each for each in report.models if each.name == finding.model)
 
 
 def _places(finding: Finding, report: Report) -> list[str]:
-    model = next(each for each in report.models if each.name == finding.model)
+    model = _model(finding, report)
     return model.places.get(finding.id) or (model.scan.places.get(finding.id, []) if model.scan else [])

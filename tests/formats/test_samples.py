@@ -79,7 +79,9 @@ def test_snapshot_2(check, tiny_model):
     assert holds(as_json([snapshot.header, *snapshot.lines]), list(map(json.loads, stored)))
     report = check(tiny_model, suites=[], backends=[], against=str(path))
     assert [(each.rows, each.withheld) for each in report.models[0].trained] == [(3, 0), (3, 3)]
-    assert {each.cause for each in report.findings if each.id in report.models[0].places} == {"loss-mask"}
+    # One row leaves its stop token untrained, and another is a plain completion.
+    causes = {each.cause for each in report.findings if each.id in report.models[0].places}
+    assert causes == {"loss-mask", "template-source"}
 
 
 @pytest.mark.parametrize(

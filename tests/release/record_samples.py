@@ -90,6 +90,8 @@ def record(folder, release):
         for kind in (kind for kind, source in REPROS.items() if source == name):
             first = json.loads((folder / "found.json").read_text())["findings"][0]
             store(folder / first["repro"], FORMATS / f"repro-{kind}.json")
+    if (FORMATS / "suite.toml").exists():
+        return
     for name, flags in (("trained.jsonl", ()), ("withheld.jsonl", ("--withhold-text",))):
         run(0, "record", "model", "--suite=turns", "--trained=sound.jsonl", *flags, "-o", "recorded.jsonl")
         store(folder / "recorded.jsonl", FORMATS / f"snapshot-{name}")

@@ -96,6 +96,7 @@ SETUPS_OF_LAST_RELEASE = {
     "requests with two BOS": _check("model", "rust", "invariants", requests=[{"file": "two-bos.jsonl"}]),
     "requests with other text": _check("model", "rust", "invariants", requests=[{"file": "retold.jsonl"}]),
     "rollouts that drift": _check("model", "rust", "invariants", rollouts=[{"file": "drifting.jsonl"}]),
+    "backend in many texts": _check("rebuilt", "tokenizers", "tabular", texts=[{"file": "many.jsonl"}]),
     "promoted turns": _check("template", "rust", "turns", promoted=True),
 }
 LISTENING = _check("model", "listens", "edge chat streaming")
@@ -196,6 +197,7 @@ def _write_data(folder):
         "refused.jsonl": [*chats, chat(("narrator", "Dawn.")), *asked, chat(question, ("critic", "No."))],
         "parts.jsonl": [*chats, chat(("user", parts))],
         "damaged.jsonl": [*texts[:90], '{"text": "cut sho', *texts[90:], '{"text": tide}', texts[0]],
+        "many.jsonl": texts[:20],
         "visits.csv": [
             "name,visit,time,amount,note",
             "Ada,2,2026-03-01 11:00:00,120.5,high tide",

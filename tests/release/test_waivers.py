@@ -93,7 +93,7 @@ def test_a_waiver_of_the_first_release_is_carried_over(run, migrate, name):
     ("file", "old", "new", "why"),
     [
         ("notes.txt", "Hello", "Hello at 12:30", "more inputs show it now"),
-        ("notes.txt", "12:30", "noon", "or other rows"),
+        ("notes.txt", "The tide is", "Hello\nHello\nHello\nThe tide is", "or other rows"),
         ("notes.txt", "12", "xx", "another difference"),
         ("rebuilt/chat_template.jinja", "no such role", "no role", "other files, flags or baselines"),
         ("pyproject.toml", old_ids("backend in texts")[0], "0" * 12, "the old report has no such finding"),
@@ -107,6 +107,15 @@ def test_what_is_not_the_same_difference_is_left_and_listed(run, migrate, file, 
     said = migrate(stored_report("backend in texts"))
     assert why in said and f"no waiver covers {finding.id}" in said
     assert Path("pyproject.toml").read_text() == policy
+
+
+def test_one_more_of_many_rows_is_left(run, migrate):
+    name = "backend in many texts"
+    waive(old_ids(name))
+    with Path("many.jsonl").open("a") as texts:
+        texts.write('{"text": "At 12:30"}\n')
+    run(name)
+    assert "more inputs show it now" in migrate(stored_report(name))
 
 
 def test_a_trained_row_that_has_changed_is_left(run, migrate):
