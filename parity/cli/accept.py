@@ -14,7 +14,7 @@ from parity.gate.accepting import (
     rewrite_waivers,
     waiver_of,
 )
-from parity.gate.migration import NotCarriedError, successor
+from parity.gate.migration import NotCarriedError, successors
 from parity.gate.policy import has_expired, waivers_in
 from parity.report import Report, read_report
 from parity.report.change_text import one_line
@@ -91,22 +91,29 @@ def accept(
 def _migrate(new: Report, old: Report, path: Path, standing: list[Waiver]) -> None:
     if not all(each.name for each in new.findings):
         raise InputError("An earlier release wrote REPORT. Check again, and give the new report first.")
-    carried, left = {}, 0
+    carried, added, left = {}, list[tuple[Waiver, str]](), 0
     for waiver in (each for each in standing if each.name is None):
         if any(each.is_covered_by(waiver) for each in new.findings):
             click.echo(visible(f"{waiver.finding} still holds"))
             continue
         try:
-            finding = successor(waiver.finding, old, new)
+            found = successors(waiver.finding, old, new)
         except NotCarriedError as why:
             left += 1
             click.echo(visible(f"{waiver.finding} was not carried over: {why}"))
         else:
-            carried[waiver.finding] = waiver_of(finding, waiver.reason, waiver.expires)
-            click.echo(visible(f"{waiver.finding} is now {finding.id}  {finding.name}"))
+            first, *more = (
+                (waiver_of(each, waiver.reason, waiver.expires), one_line(new, each)) for each in found
+            )
+            carried[waiver.finding] = first[0]
+            added += more
+            for finding in found:
+                click.echo(visible(f"{waiver.finding} is now {finding.id}  {finding.name}"))
     if carried:
         rewrite_waivers(path, carried)
-    waivers = [*standing, *carried.values()]
+    if added:
+        add_waivers(path, added)
+    waivers = [*standing, *carried.values(), *(each for each, _ in added)]
     for finding in findings_to_accept(new, ()):
         if not any(map(finding.is_covered_by, waivers)):
             click.echo(visible(f"no waiver covers {finding.id}  {finding.name}"))

@@ -1,4 +1,4 @@
-"""Finds today's finding that shows the same difference as one in an earlier release's report."""
+"""Finds today's findings that show the same difference as one in an earlier release's report."""
 
 from parity.backends import kind_of
 from parity.cases.suites import BUILT_IN
@@ -13,20 +13,21 @@ class NotCarriedError(Exception):
     """Says why a waiver cannot be carried over."""
 
 
-def successor(old_id: str, old: Report, new: Report) -> Finding:
+def successors(old_id: str, old: Report, new: Report) -> list[Finding]:
     """A report shows one example of a finding, so all else that the reports hold must be equal too."""
     shown = [each for each in old.findings if old_id in each.ids]
     if not shown:
         raise NotCarriedError(
             "the old report has no such finding. Give the report of the check that it is for"
         )
-    found = {each.id: each for finding in shown for each in _successors(finding, old, new)}
-    if len(found) > 1:
+    found = {each.id: each for finding in shown for each in _alike(finding, old, new)}
+    # One finding may now be two: that of the rows, and that of our probes.
+    if len(found) > len({(each.model, bool(_places(each, new))) for each in found.values()}):
         raise NotCarriedError(f"it fits {' and '.join(found)} alike. Accept those that you mean")
-    return next(iter(found.values()))
+    return list(found.values())
 
 
-def _successors(then: Finding, old: Report, new: Report) -> list[Finding]:
+def _alike(then: Finding, old: Report, new: Report) -> list[Finding]:
     checked = [_conditions(each) for each in old.models if each.name == then.model]
     models = [each.name for each in new.models if _conditions(each) in checked]
     if not models:

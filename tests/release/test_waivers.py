@@ -16,8 +16,8 @@ OF_BASELINES = [
     *("base and a template", "snapshot and a merge", "snapshot and an added token", "adapter"),
     *("diff of an added token", "diff of a normalizer", "diff of stop IDs", "diff of the EOS"),
 ]
-NOW_SPLIT = ["plug-in that strips", "plug-in that refuses"]
-"""One finding was of probes and of rows, with no proof. The old report shows only a probe."""
+NOW_SPLIT = ["plug-in that strips"]
+"""One finding was of probes and rows. The old report shows a probe that is unlike the rows."""
 
 
 def waive(ids):
