@@ -30,7 +30,7 @@ class Model:
     may_be_stale: bool = False
     """Whether the hub was out of reach, so that this is the cached copy of a branch that may have moved."""
     weights: tuple[str, ...] = ()
-    """The names of its weights files, which are never read."""
+    """The names of its weights files, of which only the headers are read."""
     ggufs: tuple[str, ...] = ()
     """The paths of its GGUF files. For a hub model they are listed, and not fetched."""
     host: "Model | None" = None

@@ -1,0 +1,177 @@
+"""Reads the sizes of a model's embeddings from its safetensors headers. No tensor is loaded."""
+
+import re
+from pathlib import Path
+
+import msgspec
+
+from parity.models import files
+from parity.models.locate import Model
+
+_SINGLE, _INDEX, _ADAPTER = "model.safetensors", "model.safetensors.index.json", "adapter_model.safetensors"
+_LONGEST_HEADER = 100_000_000  # The safetensors library has the same limit.
+_LFS_POINTER = b"version "
+
+# Only these modules lead to the language model. A vision tower or a draft layer has tables of its own.
+_PARENTS = (
+    r"(?:(?:base_model|model|language_model|text_model|llm|thinker|transformer|backbone|gpt_neox|encoder"
+    r"|decoder|embeddings?|\w*bert\w*|electra|mpnet)\.)*"
+)
+_WEIGHT = r"(?:\.base_layer|\.modules_to_save)?\.weight"
+_INPUT = re.compile(
+    rf"{_PARENTS}(?:embed_tokens|wte|word_embeddings|tok_embeddings|embed_in|embeddings|shared){_WEIGHT}"
+)
+_OUTPUT = re.compile(
+    rf"{_PARENTS}(?:lm_head(?:\.decoder)?|embed_out|output|output_layer|cls\.predictions\.decoder){_WEIGHT}"
+)
+# With one of these in config.json, the model's code may build more rows than `vocab_size`.
+_OWN_PADDING = ("auto_map", "pad_vocab_size_multiple", "padded_vocab_size", "make_vocab_size_divisible_by")
+
+
+class Weights(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What the headers of a model's weights say of its vocabulary."""
+
+    input_rows: int | None = None
+    output_rows: int | None = None
+    """It is None for a head that is tied, packed or absent."""
+    unread: str | None = None
+    """Why `input_rows` is not known."""
+    is_damaged: bool = False
+    """Whether that reason also keeps the model from loading."""
+
+
+class _Tensor(msgspec.Struct):
+    dtype: str
+    shape: list[int]
+    data_offsets: tuple[int, int]
+
+
+class _Index(msgspec.Struct):
+    weight_map: dict[str, str]
+
+
+class _UnreadError(Exception):
+    pass
+
+
+class _DamagedError(_UnreadError):
+    pass
+
+
+def embedding_rows(model: Model) -> int | None:
+    """Returns the number of rows in the input embedding, or None if the weights do not tell."""
+    return read_weights(model).input_rows
+
+
+def read_weights(model: Model) -> Weights:
+    model = _holder(model)
+    try:
+        tensors = {name: each for file in _files(model) for name, each in _header(model, file).items()}
+    except _UnreadError as error:
+        return Weights(unread=str(error), is_damaged=isinstance(error, _DamagedError))
+    rows = _rows(tensors, _INPUT)
+    if rows is None:
+        whose = "they hold" if model.has_weights else "the adapter holds"
+        return Weights(unread=f"{whose} no single, unpacked embedding under a known name")
+    is_tied = model.config_value("tie_word_embeddings") is True
+    return Weights(rows, None if is_tied else _rows(tensors, _OUTPUT))
+
+
+def configured_rows(model: Model) -> int | None:
+    """Returns the `vocab_size` with which these weights are loaded. An adapter's is set by who loads it."""
+    model = _holder(model)
+    config = model.settings(files.CONFIG)
+    inner = config.get("text_config")
+    rows = (inner if isinstance(inner, dict) else config).get("vocab_size")
+    return rows if type(rows) is int and model.has_weights else None
+
+
+def misfit_with_config(model: Model, weights: Weights) -> str | None:
+    """Says which embedding has another size than `config.json` gives it, if one has."""
+    wanted = configured_rows(model)
+    may_pad = any(map(_holder(model).config_value, _OWN_PADDING))
+    for which, rows in (("input", weights.input_rows), ("output", weights.output_rows)):
+        if wanted is None or rows is None:
+            continue
+        # Llama 3.2 Vision has rows for tokens that it reads and never writes.
+        if rows < wanted or (rows > wanted and not may_pad and weights.output_rows != wanted):
+            return f"config.json has vocab_size {wanted}, and the {which} embedding has {rows} rows"
+    return None
+
+
+def _holder(model: Model) -> Model:
+    """An artifact keeps its tokenizer in a folder beside the weights."""
+    host = model.host
+    return host if host and not model.weights and host.folder == model.folder.parent else model
+
+
+def _files(model: Model) -> list[str]:
+    """Returns the files that a loader would read."""
+    names = [name for name in model.weights if name.endswith(".safetensors")]
+    if model.has_weights:
+        names = [name for name in names if not files.matches(name, files.ADAPTER_WEIGHTS)]
+    for name in (_SINGLE, _ADAPTER):
+        if name in names:
+            return [name]
+    if (model.folder / _INDEX).is_file() and not (shards := _shards(model.folder / _INDEX)).isdisjoint(names):
+        return sorted(shards)
+    if not names:
+        raise _UnreadError("there is no safetensors file")
+    return [name for name in names if not files.matches(name, files.MISTRAL_WEIGHTS)] or names
+
+
+def _shards(index: Path) -> set[str]:
+    try:
+        with index.open("rb") as file:
+            content = file.read(_LONGEST_HEADER)
+        _refuse_placeholder(_INDEX, content)
+        return set(msgspec.json.decode(content, type=_Index).weight_map.values())
+    except OSError as error:
+        raise _UnreadError(f"{_INDEX} cannot be opened: {error.strerror}") from None
+    except (ValueError, RecursionError):
+        raise _DamagedError(f"{_INDEX} is damaged: it is not JSON with a weight_map") from None
+
+
+def _refuse_placeholder(name: str, start: bytes) -> None:
+    if not start or start.startswith(_LFS_POINTER):
+        raise _UnreadError(f"{name} is {'a Git LFS pointer' if start else 'empty'}")
+
+
+def _header(model: Model, name: str) -> dict[str, _Tensor]:
+    path = model.folder / name
+    if "/" in name:
+        raise _UnreadError(f"{_INDEX} names files in another folder")
+    if name not in model.weights and not model.hub_id and name.endswith(".safetensors"):
+        raise _DamagedError(f"{name} is missing, though {_INDEX} lists it")
+    try:
+        if not path.is_file():
+            raise _UnreadError(f"{name} was not downloaded")
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            start = file.read(8)
+            _refuse_placeholder(name, start)
+            length = int.from_bytes(start, "little")
+            if length > min(size - 8, _LONGEST_HEADER):
+                raise _DamagedError(f"{name} is cut short, or is not a safetensors file")
+            entries = msgspec.json.decode(file.read(length), type=dict[str, object])
+        entries.pop("__metadata__", None)
+        tensors = msgspec.convert(entries, dict[str, _Tensor])
+    except OSError as error:
+        raise _UnreadError(f"{name} cannot be opened: {error.strerror}") from None
+    except (ValueError, RecursionError):
+        raise _DamagedError(f"{name} has a damaged header") from None
+    whole = 8 + length + max((each.data_offsets[1] for each in tensors.values()), default=0)
+    if size < whole:
+        raise _DamagedError(f"{name} is cut short: it has {size} of {whole} bytes")
+    return tensors
+
+
+def _rows(tensors: dict[str, _Tensor], names: re.Pattern[str]) -> int | None:
+    """Quantizers pack a matrix into integers or into one column, whose length is no count of tokens."""
+    found = {
+        each.shape[0]
+        for name, each in tensors.items()
+        if names.fullmatch(name) and each.dtype.startswith(("F", "BF")) and len(each.shape) == 2
+        if each.shape[1] > 1
+    }
+    return found.pop() if len(found) == 1 else None
