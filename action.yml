@@ -6,21 +6,22 @@ inputs:
     description: The model's folder or hub id.
     required: true
   against:
-    description: The snapshot that `parity.ParityCallback()` or `parity record` made at training time.
+    description: The snapshot from training, if it is not in the model's folder or its parent, where it is found.
   base:
     description: The base model, where there is no snapshot.
   backends:
     description: Backends, separated by commas.
     default: rust,vllm
   serve-args:
-    description: What follows the model in your `vllm serve MODEL ARGS`. Both the check and the gate get it.
+    description: What follows the model in your `vllm serve MODEL ARGS`. The check and the gate both use it.
   vllm-version:
     description: The version of vLLM that you serve with, in quotes, as in "0.36.0". Without it the newest is installed.
   args:
     description: More arguments for `parity check`, one on each line, as in --tokenizer-mode=hf.
   require:
-    description: What the gate requires. `baseline` needs `against` or `base`, and `trained` a snapshot with trained rows.
-    default: hf,rust,vllm,baseline
+    description: The backends that must have run, separated by commas. Without it they are hf, rust and vllm.
+  without:
+    description: What the release may lack, of `baseline` and `trained`. The gate needs both unless they are named here.
   report:
     description: Where the JSON report is written.
     default: parity-report.json
@@ -67,11 +68,12 @@ runs:
         SERVE_ARGS: ${{ inputs.serve-args }}
         ARGS: ${{ inputs.args }}
         REQUIRE: ${{ inputs.require }}
+        WITHOUT: ${{ inputs.without }}
         REPORT: ${{ inputs.report }}
       run: |
         flags=(--report="$REPORT" ${AGAINST:+--against="$AGAINST"} ${BASE:+--base="$BASE"})
         IFS=', ' read -ra backends <<<"$BACKENDS"
         for backend in "${backends[@]}"; do flags+=(--backend="$backend"); done
         while read -r argument; do flags+=(${argument:+"$argument"}); done <<<"$ARGS"
-        parity check "${flags[@]}" ${SERVE_ARGS:+--serve-args="$SERVE_ARGS"} -- "$MODEL"
-        parity gate --model="$MODEL" --require="$REQUIRE" ${SERVE_ARGS:+--serve-args="$SERVE_ARGS"} -- "$REPORT"
+        flags+=(${REQUIRE:+--require="$REQUIRE"} ${WITHOUT:+--without="$WITHOUT"})
+        parity check --gate "${flags[@]}" ${SERVE_ARGS:+--serve-args="$SERVE_ARGS"} -- "$MODEL"

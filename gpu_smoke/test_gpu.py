@@ -18,4 +18,4 @@ def test_on_a_gpu(name, model_folder):
         model_folder(name)  # Skips a model that cannot be had.
     report, cells = smoke(name, HUB_IDS[name], "--weights", HUB_IDS[name])
     assert all(cell.operations.get("generate") for cell in cells), report.not_run
-    assert judge(report, HUB_IDS[name], ["gpu"], Policy()).reasons == []
+    assert judge(report, HUB_IDS[name], ["gpu"], Policy(), without=["baseline", "trained"]).reasons == []

@@ -56,6 +56,7 @@ class Cause(StrEnum):
         "added-token-drift",
         "List the same added tokens in every file, with IDs that leave no gap.",
     )
+    WEIGHTS_MISMATCH = ("weights-mismatch", "Save the weights, config.json and the tokenizer together.")
     ADDED_TOKEN_FLAGS = (
         "added-token-flags",
         "Add tokens with explicit flags, and keep them the same in every file.",

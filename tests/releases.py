@@ -58,7 +58,9 @@ class Commands:
         return "trained.jsonl"
 
     def gate(self, model, *flags):
-        return self.run("gate", "report.json", "--model", model, *flags)
+        """These tests have no trained rows, and need a baseline only where they say so."""
+        without = "trained" if "--require=baseline" in flags else "baseline,trained"
+        return self.run("gate", "report.json", "--model", model, f"--without={without}", *flags)
 
     def release(self, model, *flags):
         """Checks and gates a model, and returns both exit codes."""

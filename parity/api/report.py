@@ -1,7 +1,7 @@
 """A report as Python programs hold it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -11,9 +11,10 @@ from parity import report as stored
 from parity.backends import kind_of
 from parity.backends.serve_args import read_serve_flags, split_serve_args
 from parity.backends.spec import check_kind
-from parity.errors import ParityError
+from parity.errors import InputError, ParityError
 from parity.gate import judge, project_policy
-from parity.gate.judge import NOT_BACKENDS, Decision
+from parity.gate.judge import NEEDED_BY_DEFAULT, NOT_BACKENDS, Decision
+from parity.names import did_you_mean
 from parity.report import finding
 from parity.report.summary import totals
 from parity.report.terminal import render_terminal
@@ -44,12 +45,17 @@ class Report(stored.Report, frozen=True, kw_only=True):
         stored.write_report(self, Path(path))
 
     def gate(
-        self, model: StrPath, require: Sequence[str] = (), serve_args: str | Sequence[str] | None = None
+        self,
+        model: StrPath,
+        require: Sequence[str] = (),
+        serve_args: str | Sequence[str] | None = None,
+        without: Sequence[str] = (),
     ) -> None:
-        """Raises `ParityError`, with every reason, unless this very folder passed this check."""
-        decision = decide(
-            self, os.fspath(model), [require] if isinstance(require, str) else require, serve_args
-        )
+        """Raises `ParityError`, with every reason, unless this very folder passed this check.
+
+        The check must have had a baseline and trained rows, unless `without` names `baseline` or `trained`.
+        """
+        decision = decide(self, os.fspath(model), require, serve_args, without)
         if reasons := [reason.text for reason in decision.reasons]:
             error = ParityError("\n  ".join([f"The release of {decision.model} is blocked:", *reasons]))
             error.reasons, error.finding = (
@@ -57,6 +63,10 @@ class Report(stored.Report, frozen=True, kw_only=True):
                 next((each for each in self.findings if each.blocks), None),
             )
             raise error
+
+    def __bool__(self) -> bool:
+        """Only a report that passed is true, so `assert parity.check(...)` cannot pass by accident."""
+        return self.verdict == "pass"
 
     def __repr__(self) -> str:
         return f"<parity.Report {self.verdict}: {totals(self)}>"
@@ -70,17 +80,41 @@ class Report(stored.Report, frozen=True, kw_only=True):
         return render_fragment(self)
 
 
-def decide(
-    report: stored.Report, model: str, require: Sequence[str], serve_args: str | Sequence[str] | None
-) -> Decision:
-    """An entry of `require` may hold several names, with commas between them."""
-    required = [name.strip() for names in require for name in names.split(",") if name.strip()]
-    in_report = {kind_of(cell.backend) for each in report.models for cell in each.cells}
-    for kind in set(map(kind_of, required)) - in_report - set(NOT_BACKENDS):
+def _names(given: Sequence[str]) -> list[str]:
+    entries = [given] if isinstance(given, str) else given
+    return [name.strip() for names in entries for name in names.split(",") if name.strip()]
+
+
+def read_demands(
+    require: Sequence[str], without: Sequence[str], known_backends: Collection[str] = ()
+) -> tuple[list[str], list[str]]:
+    """Returns the names in `--require` and in `--without`. An entry may hold several, between commas."""
+    required, excused = _names(require), _names(without)
+    for kind in set(map(kind_of, required)) - {*known_backends, *NOT_BACKENDS}:
         check_kind(kind)
+    for name in excused:
+        if name not in NEEDED_BY_DEFAULT:
+            raise InputError(
+                f"--without takes `baseline` and `trained`, and not {name!r}."
+                + (did_you_mean(name, NEEDED_BY_DEFAULT) or " To choose the backends, use --require.")
+            )
+        if name in required:
+            raise InputError(f"`{name}` is in both --require and --without. Keep it in one.")
+    return required, excused
+
+
+def decide(
+    report: stored.Report,
+    model: str,
+    require: Sequence[str],
+    serve_args: str | Sequence[str] | None,
+    without: Sequence[str],
+) -> Decision:
+    in_report = {kind_of(cell.backend) for each in report.models for cell in each.cells}
+    required, excused = read_demands(require, without, in_report)
     words = serve_args if isinstance(serve_args, str | None) else list(serve_args)
     deployed = None if words is None else read_serve_flags(split_serve_args(words))
-    return judge(report, model, required, project_policy(Path.cwd()), deployed)
+    return judge(report, model, required, project_policy(Path.cwd()), deployed, excused)
 
 
 def load_report(path: StrPath) -> Report:

@@ -1,16 +1,25 @@
 """`parity check` and `parity diff`."""
 
+from contextlib import suppress
 from typing import Any
 
 import click
 
+from parity.api.report import decide, read_demands
 from parity.api.running import diff_target, run
+from parity.backends.serve_args import TOKENIZER_MODE, split_serve_args
 from parity.cli import flags as shared
+from parity.cli.gate import require_flag, show_decision, without_flag
 from parity.cli.running import finish, showing_progress
+from parity.report.schema import EXIT_CODES
 
+_STRICTEST_FIRST = (EXIT_CODES["fail"], EXIT_CODES["incomplete"], EXIT_CODES["pass"])
 baseline_flags = shared.group(
     click.option(
-        "--against", metavar="SNAPSHOT", help="The baseline: what `parity record` saved at training time."
+        "--against",
+        metavar="SNAPSHOT",
+        help="The baseline: what ParityCallback or `parity record` saved at training time.  "
+        "[default: parity_snapshot.jsonl in MODEL, or else in its parent]",
     ),
     click.option("--base", metavar="MODEL", help="The baseline: the model that this one was trained from."),
 )
@@ -24,12 +33,30 @@ baseline_flags = shared.group(
 @shared.data_flags
 @shared.log_flags
 @shared.output_flags
-def check(model: str, **flags: Any) -> None:
+@click.option(
+    "--gate", is_flag=True, help="Then decide on the release, as `parity gate` does, with these flags."
+)
+@require_flag
+@without_flag
+def check(model: str, gate: bool, require: tuple[str, ...], without: tuple[str, ...], **flags: Any) -> None:
     """Check that every backend tokenizes a model as the reference does.
 
     MODEL is a hub id or a folder: a model, a LoRA adapter, a saved artifact or a Safe-Synthesizer run.
     """
-    finish(run("check", shared.target_from(model, flags), flags, showing_progress), flags)
+    if (require or without) and not gate:
+        raise click.UsageError("--require and --without tell the gate what to demand. Add --gate.")
+    read_demands(require, without)  # A mistyped name must not cost a whole check.
+    report = run("check", shared.target_from(model, flags), flags, showing_progress)
+    if not gate or not report.models[0].files:  # A model that cannot be had leaves nothing to gate.
+        finish(report, flags)
+    with suppress(click.exceptions.Exit):
+        finish(report, flags)
+    mode = [TOKENIZER_MODE, flags["tokenizer_mode"]] if flags["tokenizer_mode"] not in (None, "auto") else []
+    decision = decide(report, model, require, [*split_serve_args(flags["serve_args"] or ""), *mode], without)
+    click.echo("\nThe gate:")
+    show_decision(decision)
+    codes = (EXIT_CODES[report.verdict], decision.exit_code)
+    raise click.exceptions.Exit(min(codes, key=_STRICTEST_FIRST.index))
 
 
 @click.command()

@@ -33,7 +33,7 @@ def _serves_this_model(deployed: ServeFlags, model: ModelReport) -> bool:
 def other_flags(model: ModelReport, deployed: ServeFlags | None) -> list[str]:
     """Returns a sentence for each flag in which the deployment differs, unless it is known to be harmless."""
     if deployed is None:
-        return []
+        return _unnamed_flags(model)
     checked, deployed = _checked(model), deployed.in_mode(deployed.tokenizer_mode("auto"))
     sentences = []
     # vLLM then falls back to its Python front end on any flag that the Rust one lacks.
@@ -51,10 +51,11 @@ def other_flags(model: ModelReport, deployed: ServeFlags | None) -> list[str]:
     return sentences
 
 
-def flags_to_serve_with(model: ModelReport) -> list[str]:
+def _unnamed_flags(model: ModelReport) -> list[str]:
     checked = _checked(model).without([MODEL])
     shown = " ".join(_shown(checked, flag) for flag in checked.significant)
-    return [f"note: it was checked with {shown}, so serve it with that"] if shown else []
+    way_out = "Give the gate the flags of your `vllm serve` line with --serve-args"
+    return [f"the check had {shown}, and its pass holds only with that. {way_out}"] if shown else []
 
 
 def other_variables(model: ModelReport, checked: Variables) -> list[str]:

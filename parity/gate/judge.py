@@ -1,7 +1,7 @@
 """Holds a report against a folder. Whatever cannot be confirmed blocks."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -12,10 +12,11 @@ from parity.backends.serve_args import ServeFlags
 from parity.backends.table import DEFAULT_BACKENDS, ENGINE, GGUF, TRANSFORMERS
 from parity.cases.suites import BUILT_IN, INVARIANTS, needs_saved_copy
 from parity.errors import InputError
-from parity.gate.flags import flags_to_serve_with, other_flags, other_variables
+from parity.gate.flags import other_flags, other_variables
 from parity.gate.policy import Policy, has_expired, lapse_since_check
 from parity.models.locate import Model, find_model
 from parity.models.release import folder_kind, holds_an_adapter, release_digests
+from parity.models.weights import Weights, misfit_with_config, read_weights
 from parity.records import MODES
 from parity.report import ModelReport, Report
 from parity.report.finding_text import unused_waiver_note
@@ -23,10 +24,12 @@ from parity.report.summary import baseline_text, not_run_text
 
 _DEFAULT_REQUIRED = (TRANSFORMERS, *DEFAULT_BACKENDS)
 NOT_BACKENDS = ("baseline", "trained", "gpu")
-_NO_TRAINED_ROWS = (
-    "trained rows are required, and the check compared none. "
-    "Check --against the snapshot that parity.ParityCallback() wrote, or with --trained"
-)
+NEEDED_BY_DEFAULT = {
+    "baseline": "nothing shows that training used this tokenizer",
+    "trained": "nothing shows that the model was trained on the IDs that it will be served",
+}
+"""What a release needs unless `--without` names it, and what is unknown without it."""
+_USE_THE_CALLBACK = "Train with parity.ParityCallback(), or check with"
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,12 @@ class Decision:
 
 
 def judge(
-    report: Report, name: str, require: Sequence[str], policy: Policy, deployed: ServeFlags | None = None
+    report: Report,
+    name: str,
+    require: Sequence[str],
+    policy: Policy,
+    deployed: ServeFlags | None = None,
+    without: Collection[str] = (),
 ) -> Decision:
     found = find_model(name)
     files = release_digests(found)
@@ -79,9 +87,11 @@ def judge(
     ran = replace(model, cells=[cell for each in alike for cell in each.cells])
     ggufs = {name: digest for entry in entries for name, digest in entry.ggufs.items()}
     unchecked = about_unchecked_ggufs(found, ggufs)
+    weights = read_weights(found)
     reasons = [
         *_changed_files(model.files, files, ""),
         *_changed_kind(model, found),
+        *map(Reason, _changed_weights(model.weights, weights, found)),
         *map(Reason, changed_ggufs(found, ggufs)),
         *dict.fromkeys(reason for entry in entries for reason in _changed_base(entry)),
         *_uncompared_base(report, found),
@@ -98,14 +108,13 @@ def judge(
     ]
     if model.verdict != "pass" and not reasons:
         reasons.append(Reason(f"the verdict is {model.verdict}", model.verdict == "incomplete"))
-    if "baseline" in required and compared.baseline is None:
-        reasons.append(
-            Reason("a baseline is required, and the report had none. Check with --against or --base")
-        )
-    elif "baseline" in required and compared.baseline and compared.baseline.is_itself:
-        reasons.append(Reason("a baseline is required, and the folder was only compared with itself"))
-    if "trained" in required and not any(entry.compared("trained") for entry in entries):
-        reasons.append(Reason(_NO_TRAINED_ROWS))
+    lacking, excused = _lacking(compared, entries), set(without) - set(required)
+    for each in (each for each in lacking if each not in excused):
+        optional = ",".join(name for name in lacking if name not in required)
+        way_out = "" if each in required else f". To release it all the same, give --without {optional}"
+        if each in required and each in without:
+            way_out = ". The policy's `require` names it, which --without does not override"
+        reasons.append(Reason(lacking[each] + way_out))
     if unchecked and GGUF in kinds:
         reasons.append(Reason(unchecked, True))
     if "gpu" in required and (problem := _no_gpu_run(model)):
@@ -129,9 +138,26 @@ def judge(
         notes.append(f"note: {' and '.join(spared)} did not have to run")
     if model.hardware and model.hardware.weights == "dummy":
         notes.append("note: the smoke run had dummy weights")
-    if deployed is None:
-        notes += flags_to_serve_with(model)
-    return Decision(name, baseline_text(compared), reasons, notes)
+    if weights.unread and not weights.is_damaged:
+        notes.append(f"note: the weights were not read here: {weights.unread}")
+    notes += [f"without {each}: {NEEDED_BY_DEFAULT[each]}" for each in lacking if each in excused]
+    return Decision(name, baseline_text(compared) if compared.baseline else None, reasons, notes)
+
+
+def _lacking(compared: ModelReport, entries: list[ModelReport]) -> dict[str, str]:
+    """Returns which of `NEEDED_BY_DEFAULT` the checks did not have, each with the way to get it."""
+    lacking = {}
+    if compared.baseline is None or compared.baseline.is_itself:
+        problem = "the folder was only compared with itself" if compared.baseline else "the check had none"
+        lacking["baseline"] = (
+            f"a baseline is required, and {problem}. "
+            f"{_USE_THE_CALLBACK} --against TRAINING_SNAPSHOT or --base BASE_MODEL"
+        )
+    if not any(entry.compared("trained") for entry in entries):
+        lacking["trained"] = (
+            f"trained rows are required, and the check compared none. {_USE_THE_CALLBACK} --trained FILE"
+        )
+    return lacking
 
 
 def _carried(entries: list[ModelReport]) -> Policy:
@@ -176,7 +202,7 @@ def _changed_files(then: dict[str, str], now: dict[str, str], whose: str) -> Ite
     for name in sorted(then.keys() | now.keys()):
         if then.get(name) != now.get(name):
             change = "removed" if name not in now else "changed" if name in then else "added"
-            yield Reason(f"{name}{whose and f' of {whose}'} was {change} after the check")
+            yield Reason(f"{name}{whose and f' of {whose}'} was {change} after the check. Check it again")
 
 
 def _changed_kind(model: ModelReport, found: Model) -> Iterator[Reason]:
@@ -188,6 +214,21 @@ def _changed_kind(model: ModelReport, found: Model) -> Iterator[Reason]:
         yield Reason(
             f"the folder was checked as the kind `{then}`, and is now of the kind `{now}`. Check it again"
         )
+
+
+def _changed_weights(then: Weights | None, now: Weights, found: Model) -> Iterator[str]:
+    """Weights may be quantized or added after the check, as long as their embeddings keep their size."""
+    if then is None or then == now:
+        return
+    if now.is_damaged:
+        yield f"{now.unread}. Copy the weights again"
+    sizes = (("input", then.input_rows, now.input_rows), ("output", then.output_rows, now.output_rows))
+    for which, old, new in sizes:
+        if old and new and old != new:
+            yield f"the {which} embedding had {old} rows at the check, and now has {new}. Check it again"
+            return
+    if misfit := misfit_with_config(found, now):
+        yield f"the check did not see these weights: {misfit}. Check it again"
 
 
 def _uncompared_base(report: Report, found: Model) -> Iterator[Reason]:
@@ -236,7 +277,11 @@ def _shortfalls(report: Report, model: ModelReport, backend: str, policy: Policy
     cells = [cell for cell in model.cells if backend in (cell.backend, kind_of(cell.backend))]
     ran = [cell for cell in cells if cell.status != "not-run"]
     if not any(cell.counts.compared for cell in ran):
-        yield Reason(f"the required backend {backend} did not run", True)
+        others = ",".join(dict.fromkeys(kind_of(each.name) for each in model.backends))
+        instead = f", or require only those that ran: --require {others}" if others else ""
+        way_out = f"Check with --backend {backend} where it is installed"
+        way_out += "" if backend in (*policy.require, *policy.require_operations) else instead
+        yield Reason(f"the required backend {backend} did not run. {way_out}", True)
         return
     traits = _traits(model, backend)
     of_its_release = [*(each for each in BUILT_IN if each in report.built_in_suites), INVARIANTS]
@@ -253,7 +298,9 @@ def _shortfalls(report: Report, model: ModelReport, backend: str, policy: Policy
             if each != INVARIANTS and (traits.reads_saved_copy or not needs_saved_copy(each))
         ]
     if missing := [suite for suite in suites if suite not in {cell.suite for cell in ran}]:
-        yield Reason(f"{backend} did not run the required suites {', '.join(missing)}", True)
+        yield Reason(
+            f"{backend} did not run the required suites {', '.join(missing)}. Check with all suites", True
+        )
     operations = policy.require_operations
     wanted = operations.get(backend, operations.get(kind_of(backend), traits.required_operations))
     if missing := [name for name in wanted if not any(cell.operations.get(name) for cell in ran)]:

@@ -13,6 +13,7 @@ from parity.models.files import ADAPTER_CONFIG
 from parity.models.locate import Model, checked, model_in_folder
 from parity.models.profiles import Profile
 from parity.models.synthesizer_run import SynthesizerRun
+from parity.models.weights import Weights, read_weights
 
 Finder = Callable[[str], Model]
 FolderKind = Literal["model", "tokenizer", "adapter", "artifact", "run"]
@@ -47,6 +48,7 @@ class Release:
     """The folder as it was named, before its kind was looked at."""
     unfound_base: str | None = None
     """The base model that a folder with no tokenizer names, if the one given had to stand in for it."""
+    weights: Weights | None = None
 
     @property
     def names_a_baseline(self) -> bool:
@@ -170,7 +172,7 @@ def resolve_release(name: str, base: str | None, has_snapshot: bool, find: Finde
         release = _adapter(found, base, find)
     else:
         release = _model(found, has_snapshot or base is not None, find)
-    return replace(release, files=digests, kind=kind, found=found)
+    return replace(release, files=digests, kind=kind, found=found, weights=read_weights(found))
 
 
 def _model(found: Model, has_baseline: bool, find: Finder) -> Release:

@@ -72,7 +72,7 @@ def what_was_proven(report: Report, model: ModelReport) -> list[tuple[str, str]]
     but = f", but for the {plural(len(accepted), 'finding')} that you accepted" if accepted else ""
     serves = any(each.mode or each.live_clock for each in model.backends)
     unproven = {
-        "that training used this tokenizer (--against or --base)": not kept,
+        "that training used this tokenizer (ParityCallback, --against or --base)": not kept,
         "the IDs that the trainer fed the model (--trained, or ParityCallback)": not rows("trained"),
         "how a server reads it (--backend vllm)": not serves,
         "the flags that you serve with, if any (--serve-args)": serves and not model.serve_args,

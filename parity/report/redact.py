@@ -14,6 +14,7 @@ from parity.cases.suites import Coverage
 from parity.cases.witness import SideResult, Witness
 from parity.compare.changes.listing import Change
 from parity.counting import Counts
+from parity.models.weights import Weights
 from parity.report import schema
 from parity.report.finding import Finding, Waiver
 from parity.turns.bridges import Bridge
@@ -27,7 +28,7 @@ SHOWN_FIELDS: dict[type, str] = {
     schema.ModelReport: (
         "name verdict hub_id revision files profile depth served_as tokenizer_mode baseline reference "
         "backends cells coverage differences hardware scan required required_suites required_operations "
-        "notes trained logs places bridges changes folder_kind serve_args template_kwargs ggufs"
+        "notes trained logs places bridges changes folder_kind serve_args template_kwargs ggufs weights"
     ),
     schema.Cell: "suite backend status operations note counts data",
     schema.NotRun: "model backend suites reason",
@@ -55,6 +56,7 @@ SHOWN_WHOLE = (
     schema.Hardware,
     ServeFlags,
     Waiver,
+    Weights,
     Witness,
 )
 _SHOWN_VALUES = ("tokens", "room")

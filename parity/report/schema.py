@@ -16,6 +16,7 @@ from parity.backends.table import TRANSFORMERS
 from parity.cases.suites import Coverage
 from parity.compare.changes.listing import Change
 from parity.counting import Counts
+from parity.models.weights import Weights
 from parity.report.finding import Finding, Waiver
 from parity.turns.bridges import Bridge
 
@@ -200,6 +201,8 @@ class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
     """The SHA-256 of each file that can affect tokenization; for weights, only `present`."""
     ggufs: dict[str, str] = {}
     """The digest of the tokenizer in each checked GGUF, by its path in the folder or as `file:PATH`."""
+    weights: Weights | None = None
+    """The sizes of the embeddings, or why they were not read. Earlier releases did not look."""
     folder_kind: str | None = None
     """What it was checked as: `model`, `tokenizer` (saved alone), `adapter`, `artifact` or `run`."""
     profile: str | None = None

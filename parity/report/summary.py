@@ -1,6 +1,7 @@
 """The facts that every view of a report states, worded once."""
 
 from parity.backends import BackendInfo
+from parity.models.weights import Weights
 from parity.report.finding_text import unused_waiver_note
 from parity.report.scan_text import scan_facts
 from parity.report.schema import Cell, ModelReport, NotRun, Report
@@ -8,7 +9,7 @@ from parity.report.trained_text import trained_text
 from parity.report.turn_text import bridge_text, log_text
 from parity.text import plural, visible
 
-NO_BASELINE = "none, so a folder that was damaged before the check would pass"
+NO_BASELINE = "none, so this check cannot show that training used this tokenizer"
 
 
 def matrix(model: ModelReport) -> tuple[list[str], dict[str, list[Cell | None]]]:
@@ -53,6 +54,13 @@ def baseline_text(model: ModelReport) -> str:
     return visible(f"{baseline.kind.replace('-', ' ')} {baseline.name}{scope}")
 
 
+def weights_text(weights: Weights) -> str:
+    if weights.unread:
+        return visible(f"not read: {weights.unread}")
+    head = "is tied, packed or absent" if weights.output_rows is None else f"{weights.output_rows:,}"
+    return f"the input embedding has {weights.input_rows:,} rows, and the output embedding {head}"
+
+
 def backend_text(backend: BackendInfo) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in backend.versions.items())
     operations = " ".join(name for name in backend.operations if ":" not in name)
@@ -64,6 +72,8 @@ def backend_text(backend: BackendInfo) -> str:
 def model_facts(model: ModelReport) -> list[tuple[str, str]]:
     rows = [(backend.name, backend_text(backend)) for backend in model.backends]
     rows.append(("baseline", baseline_text(model)))
+    if model.weights:
+        rows.append(("weights", weights_text(model.weights)))
     if coverage := model.coverage:
         is_decoded = any(cell.suite == "vocabulary" and "decode" in cell.operations for cell in model.cells)
         decoded = " (all decoded)" if is_decoded else ""

@@ -118,6 +118,7 @@ def _model_report(result: ModelResult) -> ModelReport:
         revision=release.model.revision if release else None,
         files=release.files if release else {},
         ggufs=result.ggufs,
+        weights=release.weights if release else None,
         folder_kind=release.kind if release else None,
         profile=_first(outcome.profile for outcome in answered),
         seed=target.seed,

@@ -110,7 +110,10 @@ def test_auto_stays_with_python_where_vllm_would(command, model_folder, tmp_path
 
 
 def test_the_gate_takes_a_rust_front_ends_report_only_in_that_environment(command, tiny_model):
-    rust, gate = {"VLLM_USE_RUST_FRONTEND": "1"}, ("gate", "r.json", "--model", tiny_model)
+    rust, gate = (
+        {"VLLM_USE_RUST_FRONTEND": "1"},
+        ("gate", "r.json", "--model", tiny_model, "--without=baseline,trained"),
+    )
     assert command("check", tiny_model, "--report", "r.json", **rust).returncode == 0
     assert command(*gate, **rust).returncode == 0
     blocked = command(*gate)

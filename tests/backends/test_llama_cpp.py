@@ -121,7 +121,9 @@ def test_the_gate_is_bound_to_the_tokenizer_and_not_to_the_weights(command, copy
     assert {each.pid for each in psutil.process_iter() if _is_live_server(each)} <= before
 
     def gate(required="gguf"):
-        done = command("gate", "r.json", "--model", folder, "--require", required)
+        done = command(
+            "gate", "r.json", "--model", folder, "--require", required, "--without=baseline,trained"
+        )
         return done.returncode, done.stdout
 
     write_gguf(file, folder, "llama-bpe", add_bos=False, weight=0.5)

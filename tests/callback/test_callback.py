@@ -230,7 +230,9 @@ def test_a_number_of_rows_that_is_none_is_refused():
 def test_the_gate_can_demand_trained_rows(check, model_folder):
     model = str(model_folder("tiny"))
     report, policy = check(model, suites=["edge", "invariants"]), Policy(require_suites=[])
-    assert not judge(report, model, ["hf", "rust"], policy).reasons
+    assert not judge(report, model, ["hf", "rust"], policy, without=["baseline", "trained"]).reasons
     for required, carried in ((["hf", "rust", "trained"], []), (["hf", "rust"], ["trained"])):
-        decision = judge(report, model, required, policy.joined(Policy(require=carried)))
+        decision = judge(
+            report, model, required, policy.joined(Policy(require=carried)), without=["baseline"]
+        )
         assert decision.exit_code == 1 and "trained rows are required" in decision.reasons[0].text

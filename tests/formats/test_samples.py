@@ -93,6 +93,7 @@ def test_a_report_of_the_last_release(path):
 
 def test_a_waived_report_of_the_last_release_passes_the_gate(workspace, run_cli):
     gate = ("gate", LAST / "report.json", "--model", "added-token", "--require", "hf,rust,baseline")
+    gate += ("--without=trained",)
     shutil.copy(LAST / "project.toml", "pyproject.toml")
     done = run_cli(*gate)
     assert done.exit_code == 0, done.stdout

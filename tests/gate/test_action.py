@@ -63,7 +63,12 @@ def test_it_stops_in_an_image_with_another_vllm(needs_vllm):
 
 def test_the_check_and_the_gate_get_the_same_serve_flags_as_text(commands_of):
     flags = '--default-chat-template-kwargs \'{"a": "$(exit 9) *"}\' \\\n  --max-model-len 99\n'
-    check, gate = commands_of(CHECK, model="m", serve_args=flags)
-    assert (check[0], gate[0]) == ("check", "gate")
-    assert f"--serve-args={flags}" in check and f"--serve-args={flags}" in gate
+    (check,) = commands_of(CHECK, model="m", serve_args=flags)
+    assert check[:2] == ["check", "--gate"] and f"--serve-args={flags}" in check
     assert "--serve-args" not in str(commands_of(CHECK, model="m"))
+
+
+def test_it_gates_strictly_unless_told_what_to_go_without(commands_of):
+    (strict,), (lenient,) = (commands_of(CHECK, model="m", without=each) for each in ("", "trained"))
+    assert not [each for each in strict if each.startswith(("--without", "--against", "--base"))]
+    assert set(lenient) - set(strict) == {"--without=trained"}

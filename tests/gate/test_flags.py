@@ -6,7 +6,7 @@ import pytest
 from parity.backends import SWITCHES, BackendInfo
 from parity.backends.serve_args import read_serve_flags, split_serve_args
 from parity.errors import InputError
-from parity.gate.flags import flags_to_serve_with, other_flags, other_variables
+from parity.gate.flags import other_flags, other_variables
 from parity.report import ModelReport
 from parity.run.environment import this_environment
 from parity.run.target import Target, read_suite_file
@@ -74,7 +74,13 @@ def test_a_file_that_changed_and_a_flag_that_went(tmp_path):
         "the file of --chat-template a.jinja was changed after the check"
     ]
     assert len(other_flags(model, flags(""))) == 2
-    assert other_flags(model, None) == [] and "--chat-template a.jinja" in flags_to_serve_with(model)[0]
+
+
+def test_flags_that_were_checked_must_be_named():
+    (reason,) = other_flags(checked_with(CHECKED), None)
+    assert "--chat-template a.jinja" in reason and "--serve-args" in reason and "-tp" not in reason
+    assert other_flags(checked_with("", tokenizer_mode="hf"), None)
+    assert other_flags(checked_with("-tp 2 --port 80"), None) == []
 
 
 def test_our_own_tokenizer_mode_counts_as_the_flag():

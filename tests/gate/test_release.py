@@ -25,9 +25,10 @@ pytestmark = pytest.mark.xdist_group("release")
 @pytest.fixture(scope="module")
 def checked(model_folder, tmp_path_factory, needs_vllm):
     root = tmp_path_factory.mktemp("release")
-    Folder(model_folder("smollm2"), root / "model").resave()
+    Folder(model_folder("smollm2"), root / "checkpoint").resave()
+    shutil.copytree(root / "checkpoint", root / "model")
     for arguments in (
-        "record model -o trained.jsonl",
+        "record checkpoint -o trained.jsonl",
         "check model --against trained.jsonl --report report.json",
     ):
         subprocess.run([sys.executable, "-m", "parity", *arguments.split()], cwd=root, check=True)
@@ -36,9 +37,11 @@ def checked(model_folder, tmp_path_factory, needs_vllm):
 
 @pytest.fixture
 def gate(checked, command, tmp_path):
-    """In a deploy job: another folder, with copies of the model and the report."""
+    """In a deploy job: another folder, with copies of the model and the report. It has no trained rows."""
     shutil.copytree(checked, tmp_path, dirs_exist_ok=True)
-    return lambda *more, model="model": command("gate", "report.json", "--model", model, *more)
+    return lambda *more, model="model": command(
+        "gate", "report.json", "--model", model, "--without=trained", *more
+    )
 
 
 def edit_report(tmp_path, change):
@@ -73,11 +76,11 @@ def test_every_changed_removed_or_added_file_is_listed_at_once(gate, tmp_path):
 
 def test_dropping_vllm_blocks_and_no_baseline_is_said(gate, command):
     assert command("check", "model", "--backend", "rust", "--report", "report.json").returncode == 0
-    done = gate()
+    done = gate("--without=baseline")
     assert done.returncode == 3 and "required backend vllm did not run" in done.stdout
-    done = gate("--require", "hf,rust")
-    assert done.returncode == 0 and "damaged before the check would pass" in done.stdout
-    assert gate("--require", "hf,rust,baseline").returncode == 1
+    done = gate("--require", "hf,rust", "--without=baseline")
+    assert done.returncode == 0 and "without baseline: nothing shows" in done.stdout
+    assert gate("--require", "hf,rust").returncode == 1
 
 
 def test_leaving_suites_out_blocks(gate, command, tmp_path):
@@ -92,7 +95,7 @@ def test_leaving_suites_out_blocks(gate, command, tmp_path):
         "rust",
     ]
     subprocess.run([*pytest_run, "-k", "edge", "--parity-report", "report.json"], cwd=tmp_path, check=True)
-    done = gate("--require", "rust")
+    done = gate("--require", "rust", "--without=baseline")
     assert done.returncode == 3 and "deselected" in done.stdout
     assert (
         command(
@@ -100,7 +103,7 @@ def test_leaving_suites_out_blocks(gate, command, tmp_path):
         ).returncode
         == 0
     )
-    done = gate("--require", "rust")
+    done = gate("--require", "rust", "--without=baseline")
     assert done.returncode == 3 and "required suites tabular" in done.stdout
 
 
@@ -127,7 +130,7 @@ def test_a_killed_worker_blocks(gate, tmp_path):
             assert run.poll() is None
             time.sleep(0.01)
         os.kill(workers[0].pid, signal.SIGKILL)
-    done = gate("--require", "rust")
+    done = gate("--require", "rust", "--without=baseline")
     assert (run.returncode, done.returncode) == (3, 3) and "SIGKILL" in done.stdout
 
 
@@ -238,7 +241,9 @@ def test_a_truncated_report_is_refused(gate, tmp_path):
 
 
 def test_the_gate_imports_neither_transformers_nor_vllm(gate, command):
-    done = command("gate", "report.json", "--model", "model", PYTHONPROFILEIMPORTTIME="1")
+    done = command(
+        "gate", "report.json", "--model", "model", "--without=trained", PYTHONPROFILEIMPORTTIME="1"
+    )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (
         done.returncode == 0
@@ -270,7 +275,8 @@ def test_the_actions_script(gate, tmp_path):
         "BASE": "",
         "ARGS": "--tokenizer-mode=hf\n\n--seed=0\n",
         "BACKENDS": "rust",
-        "REQUIRE": "hf,rust,baseline",
+        "REQUIRE": "hf,rust",
+        "WITHOUT": "trained",
         "REPORT": "r.json",
     }
     inputs["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"

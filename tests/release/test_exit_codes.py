@@ -39,13 +39,18 @@ def test_a_run(workspace, command, arguments, code):
 @pytest.fixture
 def gate(workspace, command):
     shutil.copy(RELEASE / "report.json", workspace)
-    return lambda arguments: command("gate", *arguments.split())
+    return lambda arguments: command("gate", *arguments.split(), "--without=trained")  # It had no such rows.
 
 
 def test_the_gate_passes_a_report_of_the_release(gate):
     """It holds every suite that 0.1.0 had, and none that was added since."""
     done = gate("report.json --model model --require baseline")
     assert done.returncode == 0, done.stdout
+
+
+def test_the_gate_asks_it_for_trained_rows_and_names_the_way_out(gate, command):
+    done = command("gate", "report.json", "--model", "model")
+    assert done.returncode == 1 and done.stdout.count("reason:") == 1 and "--without trained" in done.stdout
 
 
 def test_the_gate_passes_it_under_a_policy_of_the_release(gate, workspace):
@@ -79,7 +84,9 @@ def test_the_names_of_backends_causes_and_suites_are_still_known(gate, workspace
 def test_the_environment_names_the_models_and_the_cache(gate, workspace, command):
     shutil.copytree(workspace / "model", workspace / "mirror" / "tides" / "tiny")
     places = {"PARITY_MODEL_DIR": "mirror", "HF_HUB_OFFLINE": "1"}
-    assert command("gate", "report.json", "--model", "tides/tiny", **places).returncode == 0
+    assert (
+        command("gate", "report.json", "--model", "tides/tiny", "--without=trained", **places).returncode == 0
+    )
     assert "elsewhere" in command("cache", PARITY_CACHE_DIR="elsewhere").stdout
 
 

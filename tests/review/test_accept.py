@@ -26,7 +26,9 @@ def test_a_fine_tune_goes_from_red_to_green_and_red_again_on_a_new_change(
 
     def check():
         done = parity_cli("check", fine_tune, *baseline, "--backend", "rust", "--report", "r.json")
-        gate = parity_cli("gate", "r.json", "--model", fine_tune, "--require", "hf,rust,baseline")
+        gate = parity_cli(
+            "gate", "r.json", "--model", fine_tune, "--require", "hf,rust,baseline", "--without=trained"
+        )
         assert gate.exit_code == done.exit_code, gate.stdout
         return done.exit_code, sorted(
             each.cause for each in read_report(Path("r.json")).findings if each.blocks
@@ -123,7 +125,7 @@ def test_an_undecided_change_names_its_line_and_can_be_accepted(parity_cli, tiny
     folder = copy_of("tiny")
     folder.set_template(folder.template + "\n{%- if messages[-1].content | reverse == 'arbez' %}!{% endif %}")
     check = ("check", folder, "--base", tiny_model, "--backend", "rust", "--report", "r.json")
-    gate = ("gate", "r.json", "--model", folder, "--require", "hf,rust,baseline")
+    gate = ("gate", "r.json", "--model", folder, "--require", "hf,rust,baseline", "--without=trained")
     done = parity_cli(*check)
     assert (done.exit_code, parity_cli(*gate).exit_code) == (3, 3)
     assert f"line {folder.template.count(chr(10)) + 1} of this one" in done.stdout

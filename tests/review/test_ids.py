@@ -139,7 +139,7 @@ def test_a_waiver_covers_fewer_rows_and_no_other(run, accept):
 
 def test_the_gate_agrees_with_the_check_on_what_is_covered(run, accept, parity_cli):
     check = ("check", "rebuilt", "--backend=tokenizers", "--suite=invariants", "--texts=texts.txt")
-    gate = ("gate", "r.json", "--model=rebuilt", "--require=tokenizers")
+    gate = ("gate", "r.json", "--model=rebuilt", "--require=tokenizers", "--without=baseline,trained")
     Path("pyproject.toml").write_text("[tool.parity]\nrequire_suites = []\n")
     write_texts(TEXTS)
     run(*check)

@@ -18,7 +18,7 @@ def test_record_check_save_and_gate(tiny_model, fine_tune):
     assert isinstance(report, parity.Report) and report.verdict == "pass"
     report.save("r.json")
     assert parity.load_report("r.json") == report
-    report.gate(tiny_model, require=["hf", "rust", "baseline"])
+    report.gate(tiny_model, require=["hf", "rust"], without=["baseline", "trained"])
     with pytest.raises(parity.ParityError) as blocked:
         report.gate(fine_tune, require=["vllm", "trained"])
     assert len(blocked.value.reasons) > 3 and all(

@@ -12,6 +12,7 @@ from parity.report import read_report, write_report
 from parity.report.terminal import render_terminal
 from tests.findings import faulty, only_error
 
+UNTRAINED = ("baseline", "trained")
 TINY = Path(__file__).parents[1] / "formats" / "artifact-1" / "tokenizer"
 
 
@@ -30,11 +31,13 @@ def test_the_gate_judges_a_report_by_the_suites_of_its_release(check, probes, tm
     report = read_report(tmp_path / "report.json")
     probes("later", ["tide"])
 
-    decision = judge(report, str(TINY), ["hf", "rust"], Policy())
+    decision = judge(report, str(TINY), ["hf", "rust"], Policy(), without=UNTRAINED)
     assert decision.exit_code == 0 and any("Check again to run later" in note for note in decision.notes)
-    assert judge(report, str(TINY), ["rust"], Policy(require_suites=["later"])).exit_code == 3
+    assert (
+        judge(report, str(TINY), ["rust"], Policy(require_suites=["later"]), without=UNTRAINED).exit_code == 3
+    )
     of_this_release = msgspec.structs.replace(report, built_in_suites=list(BUILT_IN))
-    assert judge(of_this_release, str(TINY), ["rust"], Policy()).exit_code == 3
+    assert judge(of_this_release, str(TINY), ["rust"], Policy(), without=UNTRAINED).exit_code == 3
 
 
 def test_a_plug_in_declares_its_traits(check, plug_in):
@@ -43,7 +46,9 @@ def test_a_plug_in_declares_its_traits(check, plug_in):
     report = check(TINY, backends=[backend], suites=["tabular", "reload"])
     cells = {cell.suite: cell.status for cell in report.models[0].cells if cell.backend == backend}
     assert cells == {"tabular": "pass", "reload": "not-applicable"}
-    decision = judge(report, str(TINY), [backend], Policy(require_suites=["tabular", "reload"]))
+    decision = judge(
+        report, str(TINY), [backend], Policy(require_suites=["tabular", "reload"]), without=UNTRAINED
+    )
     assert [reason.text for reason in decision.reasons] == [f"{backend} answered no case of chat"]
 
 

@@ -134,7 +134,7 @@ def test_two_checks_of_one_model_add_up_at_the_gate(pool, copy_of):
         runner.add(Target(model=model, backends=["rust"], suites=suites, require_suites=["invariants"]))
         runner.add(Target(model=model, backends=[], suites=["invariants"], **second))
         runner.run(runner.jobs())
-        return judge(runner.report(), model, ["hf", "baseline"], Policy()).exit_code
+        return judge(runner.report(), model, ["hf", "baseline"], Policy(), without=["trained"]).exit_code
 
     base = str(copy_of("tiny"))
     assert exit_code(base=base) == 0

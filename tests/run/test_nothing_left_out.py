@@ -147,10 +147,10 @@ def test_the_gate_reads_a_waivers_policy_again(run_cli, model_folder, copy_of, l
     policy.write_text(f"[tool.parity]\n{NO_SUITES}{waiver}")
     assert run_cli("diff", model_folder("tiny"), model, "--report", "r.json").exit_code == 0
     policy.write_text(f"[tool.parity]\n{NO_SUITES}{later(waiver)}")
-    done = run_cli("gate", "r.json", "--model", model)
+    done = run_cli("gate", "r.json", "--model", model, "--without=trained")
     assert done.exit_code == code and words in done.stdout
     policy.unlink()
-    assert run_cli("gate", "r.json", "--model", model).exit_code == 0
+    assert run_cli("gate", "r.json", "--model", model, "--without=trained").exit_code == 0
 
 
 def test_the_gate_reads_a_suite_files_waiver_again(run_cli, check, model_folder, copy_of):
@@ -161,9 +161,9 @@ def test_the_gate_reads_a_suite_files_waiver_again(run_cli, check, model_folder,
     waiver = f'[[waivers]]\nfinding = "{only_error(check(model, **target)).id}"\nreason = "trained so"\n'
     suite_file.write_text(f'model = "{model}"\n{waiver}')
     write_report(check(model, **target, waivers=read_suite_file(suite_file).waivers), Path("r.json"))
-    assert run_cli("gate", "r.json", "--model", model, "--require", "hf").exit_code == 0
+    assert run_cli("gate", "r.json", "--model", model, "--require", "hf", "--without=trained").exit_code == 0
     suite_file.write_text(f'model = "{model}"\n{waiver}expires = {YESTERDAY}')
-    assert run_cli("gate", "r.json", "--model", model, "--require", "hf").exit_code == 1
+    assert run_cli("gate", "r.json", "--model", model, "--require", "hf", "--without=trained").exit_code == 1
 
 
 def wait_for(condition):

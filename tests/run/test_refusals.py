@@ -41,7 +41,12 @@ def test_a_template_that_renders_no_chat_is_an_error(run_cli, copy_of, template)
     model = copy_of("tiny").set_template(template)
     assert run_cli("check", model, *CHAT_SUITES).exit_code == 1
     assert finding_of(read_report(Path("r.json")), "template-source", "renders no").severity == "error"
-    assert run_cli("gate", "r.json", "--model", model, "--require", "rust").exit_code == 1
+    assert (
+        run_cli(
+            "gate", "r.json", "--model", model, "--require", "rust", "--without=baseline,trained"
+        ).exit_code
+        == 1
+    )
 
 
 def test_a_named_template_that_renders_no_chat_is_an_error(check, copy_of):
@@ -63,7 +68,12 @@ def test_a_cell_of_nothing_but_refusals_did_not_run(run_cli, copy_of):
     (cell,) = read_report(Path("r.json")).models[0].cells
     assert (done.exit_code, cell.status, cell.cases, cell.operations) == (3, "not-run", 0, {})
     assert cell.refused > 30 and "ok" not in done.stdout.split()
-    assert run_cli("gate", "r.json", "--model", model, "--require", "rust").exit_code == 3
+    assert (
+        run_cli(
+            "gate", "r.json", "--model", model, "--require", "rust", "--without=baseline,trained"
+        ).exit_code
+        == 3
+    )
 
 
 def test_a_waived_failure_to_load_is_no_pass(check, plug_in, model_folder):

@@ -45,7 +45,7 @@ def test_an_adapter_is_compared_with_its_base(check, adapter):
 def test_the_gate_also_watches_an_adapters_base(check, adapter):
     folder, _, base = adapter
     report = check(folder, suites=["invariants"])
-    assert judge(report, str(folder), [], ANY_CHECK).exit_code == 0
+    assert judge(report, str(folder), [], ANY_CHECK, without=["baseline", "trained"]).exit_code == 0
     base.set(legacy=True)
     assert (
         "tokenizer_config.json of the base model was changed"
@@ -116,11 +116,13 @@ def test_a_run_with_its_own_tokenizer(check, run, model_folder):
 
 def test_an_adapter_with_no_tokenizer_needs_a_snapshot_for_a_baseline(check, adapter, command, tmp_path):
     folder = str(adapter[0])
-    (reason,) = judge(check(folder, suites=["invariants"]), folder, ["baseline"], ANY_CHECK).reasons
+    (reason,) = judge(
+        check(folder, suites=["invariants"]), folder, ["baseline"], ANY_CHECK, without=["trained"]
+    ).reasons
     assert "compared with itself" in reason.text
     command("record", folder, "--suite", "invariants", "-o", "s.jsonl")
     report = check(folder, suites=["invariants"], against=str(tmp_path / "s.jsonl"))
-    assert judge(report, folder, ["baseline"], ANY_CHECK).exit_code == 0
+    assert judge(report, folder, ["baseline"], ANY_CHECK, without=["trained"]).exit_code == 0
 
 
 def test_a_snapshot_knows_a_runs_rows_for_the_users_data(run, command, tmp_path):

@@ -1,0 +1,59 @@
+"""The embeddings in the weights have the size that `config.json` states, and a row for every token.
+
+Why it matters: A model whose weights have another size than its config cannot be loaded, and an ID with no
+row crashes it. This is an error, and so is a safetensors file that is damaged, cut short or missing from
+its shards. Only the headers are read. Spare rows beyond the tokenizer's IDs are fine. Weights that are
+packed, pickled or not downloaded are not compared, and the report says so.
+
+Example: An adapter with three new tokens was merged into a base model that was not resized. `config.json`
+has `vocab_size` 49155, and the embedding has 49152 rows.
+
+Fix: Call `resize_token_embeddings` before you load the adapter or train, and save the weights, the config
+and the tokenizer together.
+"""
+
+from collections.abc import Iterator
+
+from parity.causes import Cause
+from parity.compare.inspected import InspectedModel
+from parity.compare.verdicts import Violation
+from parity.models.weights import configured_rows, misfit_with_config, read_weights
+from parity.rules.rule import Rule
+from parity.severity import Seen
+
+
+def _if_readable(inspected: InspectedModel) -> list[None]:
+    weights = read_weights(inspected.model)
+    return [None] if weights.is_damaged or not weights.unread else []
+
+
+def _misfits(inspected: InspectedModel, _: None) -> Iterator[Violation]:
+    model, last = inspected.model, inspected.facts.size - 1
+    weights, configured = read_weights(model), configured_rows(model)
+    rows = {"input": weights.input_rows, "output": weights.output_rows}
+    values = {f"rows of the {which} embedding": each for which, each in rows.items() if each is not None}
+    values["the highest ID"] = last
+    if weights.is_damaged and weights.unread:
+        fix = "Copy, download or save the weights again."
+        yield Violation(weights.unread, "damaged", values={"damage": weights.unread}, fix=fix)
+    elif misfit := misfit_with_config(model, weights):
+        yield Violation(misfit, "config", values=values | {"config.json vocab_size": configured})
+    elif configured is None:  # Otherwise the rows are the config's, which `in-embedding` compares.
+        # An adapter has no config to show whether its head is meant to be the shorter one.
+        for which in rows if model.has_weights else ["input"]:
+            if (count := rows[which]) is not None and last >= count:
+                summary = f"the tokenizer has the ID {last}, and the {which} embedding has {count} rows"
+                yield Violation(summary, "tokenizer", values=values)
+                return
+
+
+RULE = Rule(
+    "weights-fit",
+    Cause.WEIGHTS_MISMATCH,
+    "weights",
+    "Call resize_token_embeddings before you load the adapter or train, and save the weights, the config "
+    "and the tokenizer together.",
+    _misfits,
+    _if_readable,
+    seen=Seen.DOES_NOT_FIT,
+)
