@@ -27,6 +27,7 @@ def checked(model_folder, tmp_path_factory, needs_vllm):
     root = tmp_path_factory.mktemp("release")
     Folder(model_folder("smollm2"), root / "checkpoint").resave()
     shutil.copytree(root / "checkpoint", root / "model")
+    (root / "checkpoint" / "trainer_state.json").write_text("{}")
     for arguments in (
         "record checkpoint -o trained.jsonl",
         "check model --against trained.jsonl --report report.json",
