@@ -83,6 +83,7 @@ class DiffOptions(_OutputOptions, total=False):
 class RecordOptions(_ModelOptions, total=False):
     base: StrPath
     chats: Files
+    keep_text: bool
     withhold_text: bool
 
 
@@ -115,9 +116,8 @@ def record(model: StrPath, path: StrPath, **options: Unpack[RecordOptions]) -> N
     flags = _as_flags(options, RecordOptions)
     with Pool() as pool:
         session = Session(target_of(os.fspath(model), flags), pool)
-        save_snapshot(
-            session, Path(path), bool(flags.get("withhold_text")), logging.getLogger("parity").warning
-        )
+        of_text = {name: bool(flags.get(name)) for name in ("keep_text", "withhold_text")}
+        save_snapshot(session, Path(path), logging.getLogger("parity").warning, **of_text)
 
 
 def _as_flags(options: Mapping[str, Any], kind: Any = None) -> dict[str, Any]:

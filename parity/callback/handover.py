@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,15 +41,21 @@ def write_job(job: Job, tokenizer: Any, model: Any, rows: list[Row]) -> Path:
 
 
 class Recorder:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, snapshot: Path) -> None:
+        self._snapshot = snapshot
         self._folder, self._log = folder, tempfile.TemporaryFile()  # noqa: SIM115 (`wait` closes it)
         command = [sys.executable, "-P", "-m", "parity.callback.recorder", str(folder)]
         self._process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log
         )
 
-    def wait(self) -> None:
-        """Raises `ParityError` unless the snapshot was written."""
+    def ends_within(self, seconds: float) -> bool:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(seconds)
+        return self._process.returncode is not None
+
+    def wait(self) -> bytes:
+        """Returns the snapshot. Raises `ParityError` unless it was written."""
         with self._log:
             try:
                 code = self._process.wait(_LONGEST_WAIT)
@@ -64,3 +71,4 @@ class Recorder:
                 self._log.seek(0)
                 last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
                 raise ParityError(last_words or f"the recorder exited with {code}")
+        return self._snapshot.read_bytes()

@@ -23,34 +23,61 @@ from parity.models.editing import ABSENT, FolderEdit
 from parity.models.pipeline import as_written
 from parity.redaction import private, set_redacting
 from parity.run import Target, audits
-from parity.run.baseline.recording import REPLACED_TEMPLATES, record, trained_lines
-from parity.run.baseline.snapshot_file import Answered, Described, Line, Part, Snapshot, write_snapshot
+from parity.run.baseline.kept_rows import keep
+from parity.run.baseline.origin import origin_of
+from parity.run.baseline.recording import (
+    REPLACED_TEMPLATES,
+    record,
+    stand_in_lines,
+    trained_lines,
+    without_folders,
+)
+from parity.run.baseline.snapshot_file import (
+    Answered,
+    Described,
+    Line,
+    Origin,
+    Part,
+    Snapshot,
+    write_snapshot,
+)
 from parity.run.outcome import Outcome
 from parity.run.session import Session
 from parity.storage import digest
 
 _SET_BY_EACH_CALL = ("truncation", "padding")
+_SUITE = "trained:batches"
 
 
 def record_job(folder: Path, pool: Pool, suites: list[str] | None = None) -> None:
     job = msgspec.json.decode((folder / JOB).read_bytes(), type=Job)
     target = Target(model=str(folder / MODEL), suites=suites, trust_remote_code=job.runs_own_code)
     served = _as_it_lived(Session(target, pool))
-    if job.template is None:
-        recorded = record(served, served.suites.names())
-    else:
-        recorded = _with_trainers_template(served, job.template)
+    trained = served if job.template is None else _with_template(served, job.template)
+    recorded = record(trained, trained.suites.names())
+    if trained is not served:
+        recorded = _letting_own_template_pass(recorded, served)
     # A live tokenizer has no file that could be read as written.
     lines: list[Line] = [
         replace(line, written_digests={}) if isinstance(line, Described) else line
         for line in recorded.lines
         if not (isinstance(line, Part) and line.as_written)
     ]
+    origin = Origin("callback", shape=origin_of(served).shape)
+    header = replace(recorded.header, model=without_folders(job.model), origin=origin)
     if (folder / ROWS).stat().st_size:
         rows = _rows(served, folder / ROWS)
         places = [f"the batches of {job.trainer}, row {number}" for number in range(1, len(rows) + 1)]
-        lines += trained_lines(served, "trained:batches", rows, places, job.redact)
-    write_snapshot(Snapshot(replace(recorded.header, model=job.model), lines), Path(job.snapshot))
+        if not job.redact:
+            with_text = trained_lines(served, _SUITE, rows, places, withhold=False)
+            header = replace(header, kept_rows=keep(Snapshot(header, [*lines, *with_text])))
+        withheld = trained_lines(served, _SUITE, rows, places, withhold=True)
+        if trained is not served:  # Either template may be shipped, and the text is needed to judge each.
+            others = trained_lines(trained, _SUITE, rows, places, withhold=True)
+            pairs = zip(withheld, others, strict=True)
+            withheld = [replace(line, with_trainers_template=other.row) for line, other in pairs]
+        lines += [*withheld, *stand_in_lines(trained, _SUITE, rows)]
+    write_snapshot(Snapshot(header, lines), Path(job.snapshot))
 
 
 def _rows(session: Session, path: Path) -> list[TrainedRow]:
@@ -108,16 +135,19 @@ def _without_names(config: dict[str, object]) -> dict[str, object]:
     }
 
 
-def _with_trainers_template(served: Session, template: str) -> Snapshot:
-    """Records the trainer's template so that the tokenizer's own passes too, if it gives the same prompts.
+def _with_template(session: Session, template: str) -> Session:
+    file = session.pool.new_folder() / "chat_template.jinja"
+    file.write_text(template, encoding="utf-8")
+    return _edited(session, FolderEdit(((file.name, file),)))
+
+
+def _letting_own_template_pass(recorded: Snapshot, served: Session) -> Snapshot:
+    """The tokenizer's own template may be shipped in place of the trainer's, if it gives the same prompts.
 
     Such a template is made to mark and end an example otherwise, so only plain prompts are recorded. The
     trained rows show whether the two differ on the user's own chats, tools included.
     """
-    file = served.pool.new_folder() / "chat_template.jinja"
-    file.write_text(template, encoding="utf-8")
-    trained = _edited(served, FolderEdit(((file.name, file),)))
-    recorded, own = record(trained, trained.suites.names()), served.sides.inspected()
+    own = served.sides.inspected()
     broken = {*recorded.described.broken_invariants, *audits.broken_rules(audits.audit_model(own, Outcome()))}
     digests = recorded.described.digests | {REPLACED_TEMPLATES: digest(own.facts.chat_templates)}
     described = replace(recorded.described, digests=digests, broken_invariants=sorted(broken))

@@ -24,15 +24,19 @@ from parity.text import plural, visible
 @shared.remote_code_flag
 @shared.suite_flags
 @shared.data_flags
-@click.option("--withhold-text", is_flag=True, help="Store the rows of --trained without your text.")
+@click.option("--keep-text", is_flag=True, help="Store the rows of --trained with your text.")
+@click.option("--withhold-text", is_flag=True, help="Refuse to store any of your text.")
 def record(model: str, output: Path, **flags: Any) -> None:
     """Save how a model tokenizes here, for `parity check --against` elsewhere.
 
-    Run it in the training image. Your own data, if you give any, is stored in the snapshot.
+    Run it on the trainer's checkpoint, in the training image. The rows of --trained are stored without your
+    text. With --texts, --chats, --table or --keep-text the file holds your text: only you can read it,
+    and it is not written into a model's folder.
     """
     with Pool() as pool:
+        session = Session(shared.target_from(model, flags), pool)
         snapshot = save_snapshot(
-            Session(shared.target_from(model, flags), pool), output, flags["withhold_text"], say
+            session, output, say, keep_text=flags["keep_text"], withhold_text=flags["withhold_text"]
         )
     counts = plural(len(snapshot.of_kind(Answered)), "case"), plural(len(snapshot.of_kind(Frame)), "frame")
     rows = f", with {plural(len(snapshot.of_kind(Trained)), 'trained row')}," if flags["trained"] else ""

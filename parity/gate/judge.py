@@ -16,6 +16,7 @@ from parity.gate.flags import other_flags, other_variables
 from parity.gate.policy import Policy, has_expired, lapse_since_check
 from parity.models.locate import Model, find_model
 from parity.models.release import folder_kind, holds_an_adapter, release_digests
+from parity.models.snapshot_place import digest_of_snapshot_with
 from parity.models.weights import Weights, misfit_with_config, read_weights
 from parity.records import MODES
 from parity.report import ModelReport, Report
@@ -92,6 +93,7 @@ def judge(
         *_changed_files(model.files, files, ""),
         *_changed_kind(model, found),
         *map(Reason, _changed_weights(model.weights, weights, found)),
+        *_changed_snapshot(entries, found),
         *map(Reason, changed_ggufs(found, ggufs)),
         *dict.fromkeys(reason for entry in entries for reason in _changed_base(entry)),
         *_uncompared_base(report, found),
@@ -203,6 +205,13 @@ def _changed_files(then: dict[str, str], now: dict[str, str], whose: str) -> Ite
         if then.get(name) != now.get(name):
             change = "removed" if name not in now else "changed" if name in then else "added"
             yield Reason(f"{name}{whose and f' of {whose}'} was {change} after the check. Check it again")
+
+
+def _changed_snapshot(entries: list[ModelReport], found: Model) -> Iterator[Reason]:
+    """A release may leave its snapshot behind, but it may not carry another than the one that was checked."""
+    then = {each.baseline.snapshot_in_folder for each in entries if each.baseline} - {None}
+    if then and digest_of_snapshot_with(found) not in (None, *then):
+        yield Reason("parity_snapshot.jsonl was changed after the check. Check it again")
 
 
 def _changed_kind(model: ModelReport, found: Model) -> Iterator[Reason]:

@@ -16,6 +16,8 @@ from parity.storage import decode_text, parse_json, read_bytes, read_json
 TOKENIZER_CONFIG = "tokenizer_config.json"
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 MISTRAL_CONFIG, ADAPTER_CONFIG = "params.json", "adapter_config.json"
+SNAPSHOT = "parity_snapshot.jsonl"
+"""It travels with a model, and no loader reads it."""
 _VOCABULARIES = (
     "tokenizer.json",
     "tokenizer.*.json",

@@ -146,7 +146,7 @@ def _download(name: str, repo: str, revision: str | None) -> Model:
         names, weights = sorted(filter(files.affects_tokenization, listed)), files.weights_among(listed)
         fetched = {
             file: Path(hf_hub_download(repo, file, revision=info.sha))
-            for file in names
+            for file in (*names, *{files.SNAPSHOT}.intersection(listed))
             if not files.matches(file, files.MISTRAL_WEIGHTS)
         }
     except Exception as error:  # The client's errors share no root across its versions.

@@ -85,7 +85,7 @@ def target_of(
         model=model,
         backends=[each for each in usable if each != entry.reference],
         reference=entry.reference,
-        against=baseline.name if baseline and baseline.kind == "snapshot" else None,
+        against=(baseline.name if baseline.kind == "snapshot" else baseline.snapshot) if baseline else None,
         base=baseline.name if baseline and baseline.kind == "base-model" else None,
         suites=built_in or [INVARIANTS],
         depth="full" if entry.depth == "full" else "quick",

@@ -78,9 +78,15 @@ class Baseline(msgspec.Struct, frozen=True):
     served: bool = False
     """The base model's tokenizer is the one that will be served, as for a LoRA adapter."""
     is_itself: bool = False
-    """It is the folder under test, or was recorded from it by this very run."""
+    """It is the folder under test, or was recorded from that folder or from a copy of it."""
     answers_only: bool = False
     """It is a snapshot that pins the answers of some suites, and not the whole tokenizer."""
+    snapshot: str | None = None
+    """The snapshot that was compared, by itself or beside the base model."""
+    origin: Literal["callback", "checkpoint", "folder", "suite-file"] | None = None
+    """Where that snapshot came from. One of an earlier release does not say."""
+    snapshot_in_folder: str | None = None
+    """The SHA-256 of the parity_snapshot.jsonl in the model's folder, or else in its parent."""
 
 
 class Difference(msgspec.Struct, frozen=True):

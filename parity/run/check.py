@@ -42,7 +42,7 @@ def plan_check(session: Session) -> list[PlannedCell]:
                 plan.append(SuiteCell(suite, backend))
     if target.suites is None or INVARIANTS in target.suites:
         plan.append(InvariantsCell(INVARIANTS, target.reference))
-    if target.against:
+    if target.against or (session.files.is_available() and session.files.snapshot()):
         plan += [BaselineCell(BASELINE, backend) for backend in everyone]
         plan += [
             RowsCell(each, backend, recorded_rows) for each in _recorded(session) for backend in everyone
@@ -220,8 +220,7 @@ class BaselineCell(_CheckCell):
             outcome.notes.append(_ALONE)
         elif source.baseline_lacks_configs(session):
             outcome.notes.append(_BASELINE_ALONE)
-        if snapshot is not None and base is not None:
-            outcome.notes.append(f"it was also held against the snapshot {session.target.against}")
+        outcome.notes += source.notes_on_snapshot(session)
         if session.sides.inspected().source_of_stop_ids is not None:
             # A replay reads the model's own files, so it could not show this change.
             outcome.evidence = [

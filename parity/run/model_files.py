@@ -1,33 +1,60 @@
-"""Finds the folders of one run: the model, what is served with it, and its base."""
+"""Finds the files of one run: the model, what is served with it, its base and its snapshot."""
 
-from typing import TYPE_CHECKING
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
 
-from parity.errors import InputError, ModelUnavailableError
+from parity.errors import ModelUnavailableError
 from parity.memo import once
 from parity.models import Model
+from parity.models.files import SNAPSHOT
 from parity.models.release import Release, find_baseline, resolve_release
+from parity.models.snapshot_place import snapshot_with
 from parity.models.watch import Watch
 from parity.records import TableOptions
 from parity.run.target import Target
 
-if TYPE_CHECKING:
-    pass
+_ON_THE_HUB = re.compile(rf"([\w./-]+@[0-9a-f]{{40}})/{SNAPSHOT}")
+
+
+class SnapshotFile(NamedTuple):
+    path: Path
+    name: str
+    """What a report calls it, and what `--against` takes."""
+    is_in_parent: bool = False
 
 
 class ModelFiles:
-    def __init__(self, target: Target) -> None:
-        self._target, self.watch = target, Watch()
+    def __init__(self, target: Target, finds_snapshot: bool) -> None:
+        self._target, self._finds_snapshot, self.watch = target, finds_snapshot, Watch()
+
+    @once
+    def _find(self, name: str) -> Model:
+        return self.watch.find(name)
+
+    def found(self) -> Model:
+        """Returns the folder as it was named, whatever its kind."""
+        return self._find(self._target.model)
 
     @once
     def release(self) -> Release:
-        release = resolve_release(
-            self._target.model, self._target.base, self._target.against is not None, self.watch.find
-        )
-        if self._target.against and self._target.base and release.served_base is None:
-            raise InputError(
-                "A run has one baseline. Give a snapshot (against) or a base model (base), not both."
-            )
-        return release
+        return resolve_release(self._target.model, self._target.base, self.snapshot() is not None, self._find)
+
+    @once
+    def snapshot(self) -> SnapshotFile | None:
+        """Returns the snapshot that was named, or else the one that travels with the model."""
+        if named := self._target.against:
+            on_hub = _ON_THE_HUB.fullmatch(named)
+            return SnapshotFile(self._find(on_hub[1]).folder / SNAPSHOT if on_hub else Path(named), named)
+        model = self.found()
+        path = snapshot_with(model) if self._finds_snapshot else None
+        if path is None:
+            return None
+        if model.hub_id:
+            return SnapshotFile(path, f"{model.hub_id}@{model.revision}/{SNAPSHOT}")
+        name = str(path) if Path(model.name).is_absolute() else os.path.relpath(path)
+        return SnapshotFile(path, name, is_in_parent=path.parent != model.folder)
 
     def is_available(self) -> bool:
         """Tells whether the model can be had. If it cannot, each of its cells says so."""

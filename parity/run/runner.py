@@ -64,8 +64,10 @@ class Runner:
     def model_run(self, name: str, target: Target, planner: Planner | None = None) -> ModelRun:
         """Returns a run of one model on this run's workers, which is not part of the report."""
         options = self.options
-        session = Session(target, self.pool, updates_snapshot=options.update_snapshots)
         planner = planner or (plan_diff if options.kind == "diff" else plan_check)
+        session = Session(
+            target, self.pool, updates_snapshot=options.update_snapshots, finds_snapshot=planner is plan_check
+        )
         return ModelRun(name, session, planner, options.policy.joined(target))
 
     def discard(self, model: ModelRun) -> None:

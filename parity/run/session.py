@@ -8,8 +8,11 @@ from parity.run.target import Target
 
 
 class Session:
-    def __init__(self, target: Target, pool: Pool, *, updates_snapshot: bool = False) -> None:
-        self.target, self.pool, self.updates_snapshot = target, pool, updates_snapshot
-        self.files = ModelFiles(target)
+    def __init__(
+        self, target: Target, pool: Pool, *, updates_snapshot: bool = False, finds_snapshot: bool = False
+    ) -> None:
+        self.target, self.pool = target, pool
+        self.updates_snapshot = updates_snapshot and target.against is not None
+        self.files = ModelFiles(target, finds_snapshot)
         self.sides = Sides(target, pool, self.files)
         self.suites = Suites(target, self.files, self.sides)

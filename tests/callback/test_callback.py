@@ -5,13 +5,17 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from parity.callback.recorder import record_job
+from parity.errors import InputError
 from parity.gate import Policy, judge
+from parity.run.baseline.kept_rows import kept_for
 from parity.run.baseline.snapshot_file import Trained, read_snapshot
 from tests.findings import errors
 
@@ -62,7 +66,8 @@ def trained(trainings, pool):
         if not out.exists():
             pytest.skip("its tokenizer, or .envs/llamafactory, is missing. `make test` creates the latter")
         if not (out / SNAPSHOT).exists():
-            record_job(out / "job", pool, suites=["chat", "edge"])
+            with on_the_training_machine(out):
+                record_job(out / "job", pool, suites=["chat", "edge"])
         assert read(out, "warnings") == []
         return out
 
@@ -88,8 +93,15 @@ def read(out, name):
     return json.loads((out / f"{name}.json").read_text())
 
 
+def on_the_training_machine(out):
+    """Elsewhere a check has only the published snapshot."""
+    return patch.dict(os.environ, PARITY_CACHE_DIR=str(out.with_name(f"cache of {out.name}")))
+
+
 def recorded_rows(out):
-    return [line.row for line in read_snapshot(out / SNAPSHOT).of_kind(Trained)]
+    snapshot = read_snapshot(out / SNAPSHOT)
+    with on_the_training_machine(out):
+        return [line.row for line in (kept_for(snapshot) or snapshot).of_kind(Trained)]
 
 
 def test_importing_parity_loads_no_trainer():
@@ -98,11 +110,9 @@ def test_importing_parity_loads_no_trainer():
 
 
 def test_a_sound_fine_tune_goes_from_the_callback_to_a_green_gate(trainings, command):
-    out = trainings / "padded"
-    assert len(recorded_rows(out)) == 5 and not (out / "job").exists()
-    checked = command(
-        "check", out / "model", "--against", out / SNAPSHOT, "--backend=rust", "--report=r.json"
-    )
+    out = trainings / "published"
+    assert len(recorded_rows(out)) == 4 and not (out / "job").exists()
+    checked = command("check", out / "model", "--backend=rust", "--report=r.json")
     assert checked.returncode == 0, checked.stdout
     gated = command("gate", "r.json", "--model", out / "model", "--require", ",".join(REQUIRED))
     assert gated.returncode == 0, gated.stdout
@@ -188,9 +198,49 @@ def test_merged_weights_with_the_base_tokenizer_are_blocked(release, trained, mo
     assert reasons and {"stale-token-ids", "template-source"} <= {each.cause for each in errors(report)}
 
 
-def test_a_redacted_snapshot_holds_neither_the_text_nor_its_ids(trained):
-    assert SECRET in (trained("texts") / SNAPSHOT).read_text()
-    out = trained("redacted")
+@pytest.mark.parametrize("name", ["padded", "not redacted"])
+def test_kept_rows_lie_outside_the_output_folder_and_are_used_there(trained, release, name):
+    out = trained(name)
+    assert SECRET not in (out / SNAPSHOT).read_text()
+    assert release(name)[0].models[0].trained[0].with_source == 0
+    with on_the_training_machine(out):
+        (kept,) = Path(os.environ["PARITY_CACHE_DIR"]).rglob("*.jsonl")
+        report, reasons = release(name)
+    assert SECRET in kept.read_text() and kept.stat().st_mode & 0o077 == 0
+    assert not reasons and report.models[0].trained[0].with_source >= 5
+
+
+def test_a_push_uploads_the_snapshot_and_none_of_the_text(trainings):
+    uploaded = [each for each in (trainings / "hub").rglob("*") if each.is_file()]
+    assert not [each for each in uploaded if SECRET.encode() in each.read_bytes()]
+    text = (trainings / "hub" / SNAPSHOT).read_text()
+    assert not [each for each in (trainings, tempfile.gettempdir(), ROOT) if f"{each}/" in text]
+    assert max(token for row in recorded_rows(trainings / "hub") for token in row.ids) <= 3
+
+
+def test_every_saved_folder_has_the_snapshot_and_the_earlier_one_is_kept(trainings):
+    out = trainings / "published"
+    for folder in (out / "checkpoint-2", out / "checkpoint-4", out / "model", trainings / "elsewhere"):
+        assert (folder / SNAPSHOT).read_bytes() == (out / SNAPSHOT).read_bytes()
+    assert read_snapshot(out / SNAPSHOT).header.origin.kind == "callback"
+    assert (out / "_parity_snapshot.1.jsonl").read_text().startswith("an earlier run")
+
+
+def test_after_a_failure_no_snapshot_in_the_parent_stands_for_the_run(trainings, check):
+    with pytest.raises(InputError, match="failed to record"):
+        check(trainings / "another run" / "model", suites=[])
+
+
+def test_the_trainers_own_template_may_be_shipped(release, trained, tmp_path):
+    out = trained("substituted")
+    shipped = shutil.copytree(out / "model", tmp_path / "shipped")
+    (shipped / "chat_template.jinja").write_text(json.loads((out / "job/job.json").read_text())["template"])
+    assert release("substituted")[1] and not release("substituted", shipped)[1]
+
+
+@pytest.mark.parametrize("name", ["texts", "redacted", "JSON tools"])
+def test_a_snapshot_holds_neither_the_text_nor_its_ids(trained, name):
+    out = trained(name)
     assert SECRET not in (out / SNAPSHOT).read_text()
     assert max(token for row in recorded_rows(out) for token in row.ids) <= 3  # Only special tokens are left.
 
@@ -206,7 +256,10 @@ def test_a_redacted_snapshot_holds_neither_the_text_nor_its_ids(trained):
 )
 def test_its_own_failure_ends_no_run_and_leaves_no_older_snapshot(trainings, name, words):
     (warning,) = read(trainings / name, "warnings")
-    assert words in warning and SECRET not in warning and not (trainings / name / SNAPSHOT).exists()
+    assert words in warning and SECRET not in warning
+    for folder in (trainings / name, trainings / name / "model"):
+        assert not (folder / SNAPSHOT).exists()
+        assert (folder / "_parity_snapshot.1.jsonl").read_text() == "from an earlier run"
     alone = "tokenizing collator alone" if name == "no tokenizer" else "padded alone"
     assert read(trainings / name, "seen") == read(trainings / alone, "seen")
 

@@ -13,12 +13,14 @@ import shutil
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
 import torch
 import trl
 from datasets import Dataset, IterableDataset
+from huggingface_hub.utils import filter_repo_objects
 from tokenizers import normalizers
 from transformers import (
     AutoTokenizer,
@@ -72,8 +74,11 @@ ENDS_OTHERWISE = (
 class KeptJob:
     """Stands in for the recorder's process."""
 
-    def __init__(self, folder):
-        shutil.move(folder, Path(json.loads((folder / "job.json").read_text())["snapshot"]).parent / "job")
+    def __init__(self, folder, snapshot):
+        shutil.move(folder, snapshot.parent / "job")
+
+    def ends_within(self, seconds):
+        return True
 
     def wait(self):
         pass
@@ -140,6 +145,7 @@ def train(name, rows, tokenizer=None, kind=Sft, callback=None, real_recorder=Fal
     trainer.save_model(str(out / "model"))
     (out / "seen.json").write_text(json.dumps(seen))
     (out / "warnings.json").write_text(json.dumps(warnings))
+    return trainer
 
 
 def stream(rows):
@@ -169,7 +175,7 @@ def padded_beforehand(tokenizer, instruction=""):
 
 def layouts():
     """Trains each with the callback and without."""
-    for suffix, callback in (("", {}), (" alone", False)):
+    for suffix, callback in (("", {"keep_text": True}), (" alone", False)):
         tokenizer = load()
         by_id = {
             "data_collator": DataCollatorForLanguageModeling(tokenizer, mlm=False),
@@ -177,7 +183,7 @@ def layouts():
         }
         tokenizing = {"data_collator": tokenizing_collator(tokenizer)}
         for name, rows, options in (
-            ("padded", CHATS, {"real_recorder": True, "callback": callback if suffix else {"rows": 5}}),
+            ("padded", CHATS, {"callback": callback and callback | {"rows": 5}}),
             ("packed", CHATS, {"packing": True, "max_length": 160}),
             ("wrapped", CHATS * 4, {"packing": True, "packing_strategy": "wrapped", "max_length": 100}),
             ("padding-free", CHATS, {"padding_free": True, "max_length": None, "shuffle_dataset": True}),
@@ -225,6 +231,7 @@ def scripts_and_data():
         [row | {"tools": [tool(f"day{at % 2}", type="string")]} for at, row in enumerate(CHATS)],
     )
     train("redacted", CHATS, callback={"redact": True})
+    train("not redacted", CHATS, callback={"redact": False})
     train("substituted", LONG_CHATS, with_stock_template("qwen3"), assistant_only_loss=True)
     train(
         "substituted and packed",
@@ -292,14 +299,16 @@ def llama_factory():
 
 def failures():
     def older_snapshot(name):
-        (ROOT / name).mkdir()
-        (ROOT / name / "parity_snapshot.jsonl").write_text("from an earlier run")
+        (ROOT / name / "model").mkdir(parents=True)
+        for folder in (ROOT / name, ROOT / name / "model"):
+            (folder / "parity_snapshot.jsonl").write_text("from an earlier run")
         return name
 
     with patch.object(sample, "rows_of", side_effect=RuntimeError(SECRET)):
         train(older_snapshot("fails on a batch"), CHATS, callback={"redact": True})
     with patch.object(trainer_callback, "write_job", side_effect=OSError("No space left on device")):
-        train(older_snapshot("fails to hand over"), CHATS)
+        trainer = train(older_snapshot("fails to hand over"), CHATS)
+        trainer.save_model(str(ROOT / older_snapshot("another run") / "model"))
     with patch.object(trainer_callback, "write_job", return_value=ROOT / "no such job"):
         train(older_snapshot("recorder fails"), CHATS, real_recorder=True)
     parts = {"data_collator": tokenizing_collator(load()), "processing_class": None}
@@ -308,11 +317,31 @@ def failures():
     train("checkpointed", CHATS, save_strategy="steps", save_steps=1)
 
 
+def published():
+    """Trains with no argument, into the folder of an earlier run, and copies what a push would upload."""
+
+    def upload_folder(folder_path, ignore_patterns, **_):
+        names = [str(each.relative_to(out)) for each in Path(folder_path).rglob("*") if each.is_file()]
+        for name in filter_repo_objects(names, ignore_patterns=ignore_patterns):
+            (ROOT / "hub" / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(out / name, ROOT / "hub" / name)
+
+    (out := ROOT / "published").mkdir()
+    (out / "parity_snapshot.jsonl").write_text(f"an earlier run's rows, about {SECRET}")
+    trainer = train("published", CHATS, real_recorder=True, save_strategy="steps", save_steps=2)
+    (out / "seen.json").unlink()
+    trainer.save_model(output_dir=str(ROOT / "elsewhere"))
+    trainer.hub_model_id = "org/model"
+    with patch("transformers.trainer.hf_api", lambda: SimpleNamespace(upload_folder=upload_folder)):
+        trainer.push_to_hub()
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     layouts()
     scripts_and_data()
     failures()
+    published()
     real_tokenizers()
     if find_spec("llamafactory"):
         llama_factory()

@@ -120,7 +120,9 @@ def test_an_adapter_with_no_tokenizer_needs_a_snapshot_for_a_baseline(check, ada
         check(folder, suites=["invariants"]), folder, ["baseline"], ANY_CHECK, without=["trained"]
     ).reasons
     assert "compared with itself" in reason.text
-    command("record", folder, "--suite", "invariants", "-o", "s.jsonl")
+    checkpoint = shutil.copytree(folder, tmp_path / "checkpoint-1")
+    (checkpoint / "trainer_state.json").write_text("{}")
+    command("record", checkpoint, "--suite", "invariants", "-o", "s.jsonl")
     report = check(folder, suites=["invariants"], against=str(tmp_path / "s.jsonl"))
     assert judge(report, folder, ["baseline"], ANY_CHECK, without=["trained"]).exit_code == 0
 

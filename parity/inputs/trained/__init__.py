@@ -15,6 +15,7 @@ from parity.inputs.kind import DataKind, RowParts
 from parity.inputs.trained.causes import NOT_COMPARED
 from parity.inputs.trained.expected import Document, is_frame
 from parity.inputs.trained.reading import Conventions, conventions_of, open_trained, trained_row
+from parity.memo import once
 
 __all__ = ["KIND", "Document", "documents_in", "trained_row", "without_text"]
 
@@ -286,8 +287,23 @@ def _with_file_in_view(violation: Violation, figures: Mapping[str, int]) -> Viol
 KIND = DataKind("trained", TrainedRow, open_trained, _parts, _REACH, _with_file_in_view)
 
 
+@once
+def _structural_tokens(inspected: InspectedModel) -> frozenset[int]:
+    """Other added tokens may be the user's words, or the codes of a recording."""
+    model, facts, profile = conventions_of(inspected), inspected.facts, inspected.use.profile
+    templates = "".join(facts.chat_templates.values())
+    marks = b"".join(model.chat.between.values()) if model.chat else b""
+    written = (
+        token.id
+        for token in facts.added_tokens
+        if token.content in templates or token.content.encode() in marks
+    )
+    framing = (profile.bos_id, profile.eos_id) if profile else ()
+    return model.added & {*written, *framing, *model.stops, model.bos, model.pad}
+
+
 def without_text(inspected: InspectedModel, row: TrainedRow, verdicts: Sequence[Verdict]) -> TrainedRow:
-    """Keeps the added tokens, the mask, the lengths, and the names of what the comparison found.
+    """Keeps the template's tokens, the mask, the lengths, and the names of what the comparison found.
 
     What depends only on how the model is shipped, its context and its stop tokens, is judged again later.
     """
@@ -299,13 +315,14 @@ def without_text(inspected: InspectedModel, row: TrainedRow, verdicts: Sequence[
     ends = {token for start, stop in row.trained for token in model.stops.intersection(row.ids[start:stop])}
     if "end-is-no-stop" in found and model.chat:
         ends |= model.added.intersection(model.chat.ending)
+    shown = _structural_tokens(inspected)
     return replace(
         row,
-        ids=[token if token in model.added else WITHHELD for token in row.ids],
+        ids=[token if token in shown else WITHHELD for token in row.ids],
         labels=None,
         misfits={},
         source=None,
-        padded_with=row.padded_with if row.padded_with in model.added else None,
+        padded_with=row.padded_with if row.padded_with in shown else None,
         withheld=sorted(set(found) - {"too-long", "end-is-no-stop"}),
         stops=sorted(ends),
     )

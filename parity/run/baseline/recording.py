@@ -14,12 +14,14 @@ from parity.data.discovery import LOG_KINDS
 from parity.engine.judging import verdicts_on
 from parity.errors import InputError, NotRunError
 from parity.inputs import trained
+from parity.inputs.trained.stand_ins import stand_in
 from parity.models.files import RESTORE
 from parity.models.pipeline import STAGES, as_written
 from parity.records import build_frames
 from parity.records.frames import DoesNotFitError
 from parity.rules import INVARIANTS
 from parity.run import audits
+from parity.run.baseline.origin import origin_of
 from parity.run.baseline.snapshot_file import (
     SNAPSHOT_VERSION,
     Answered,
@@ -39,6 +41,7 @@ from parity.storage import digest
 
 REPLACED_TEMPLATES = "replaced_chat_templates"
 """The key of the digest of the tokenizer's own templates, where a trainer used another in their place."""
+_MOST_STAND_INS = 64
 
 
 def frames_of(session: Session, suite: Suite) -> list[list[int]]:
@@ -60,11 +63,34 @@ def trained_lines(
         inspected = session.sides.inspected_for("trained")
         verdicts = verdicts_on(inspected, trained.KIND, rows)
         rows = [trained.without_text(inspected, *each) for each in zip(rows, verdicts, strict=True)]
-    return [Trained(suite, place, row) for row, place in zip(rows, places, strict=True)]
+    return [Trained(suite, without_folders(place), row) for row, place in zip(rows, places, strict=True)]
+
+
+def stand_in_lines(session: Session, suite: str, rows: Sequence[TrainedRow]) -> list[Answered]:
+    """Returns a prompt of each shape that the rows have, for the shipped model and its backends."""
+    inspected, reference = session.sides.inspected_for("trained"), session.sides.plain_reference()
+    templates = "".join(inspected.facts.chat_templates.values())
+    parts = trained.KIND.parts(inspected, rows, range(len(rows)))
+    prompts = (
+        stand_in(prompt, templates)
+        for part in parts
+        for each in part.inputs
+        if isinstance(each, trained.Document)
+        for prompt in each.served
+    )
+    cases = list(filter(reference.can, {case_key(each): each for each in prompts}.values()))[:_MOST_STAND_INS]
+    answered = zip(cases, reference.answer(cases), strict=True)
+    return [Answered(suite, case, answer) for case, answer in answered if not answer.is_refusal]
+
+
+def without_folders(name: str) -> str:
+    """A snapshot is published, so it does not say where on a machine or a server a file lay."""
+    is_local_detail = name.startswith(("/", "~", "..")) or "://" in name
+    return name.rstrip("/").rpartition("/")[2] if is_local_detail else name
 
 
 def record(
-    session: Session, suites: Sequence[str], answers_only: bool = False, withhold: bool = False
+    session: Session, suites: Sequence[str], answers_only: bool = False, withhold: bool = True
 ) -> Snapshot:
     inspected, reference, target = session.sides.inspected(), session.sides.plain_reference(), session.target
     if reference.refusal is not None:
@@ -106,6 +132,7 @@ def record(
             data = session.suites.dataset(name)
             places = list(map(data.place, range(len(data.items))))
             lines += trained_lines(session, name, data.items, places, withhold)
+            lines += stand_in_lines(session, name, data.items) if withhold else []
             continue
         suite = session.suites.build(name)
         if needs_saved_copy(name):
@@ -132,13 +159,14 @@ def record(
         ]
     header = Header(
         parity_snapshot=SNAPSHOT_VERSION,
-        model=target.model,
+        model=without_folders(target.model),
         revision=session.files.model.revision,
         backend=replace(reference.info, name=reference.kind),
         pandas=version("pandas"),
         seed=target.seed,
         depth=target.depth,
         answers_only=answers_only,
+        origin=origin_of(session),
     )
     if changed := session.files.watch.change(hash_again=True):
         raise NotRunError(changed)

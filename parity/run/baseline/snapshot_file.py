@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
@@ -12,14 +12,26 @@ from parity.cases.trained_row import TrainedRow
 from parity.errors import InputError
 from parity.models import Facts, Profile
 from parity.models.pipeline import PARTS
+from parity.models.snapshot_place import NOT_RECORDED
 from parity.records import TableOptions
 from parity.redaction import private
-from parity.storage import check_version, digest, nested_too_deep, parse_json, read_text, write_atomically
+from parity.storage import check_version, digest, draft_of, nested_too_deep, parse_json, read_text
 
 SNAPSHOT_VERSION = 2
 """Format 1 is still read. It has no trained rows, masks, replies or padded chats."""
 Kind = TypeVar("Kind")
 _RESTORE = "Restore it, or record it again with `parity record`."
+
+
+class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
+    kind: Literal["callback", "checkpoint", "folder", "suite-file"]
+    """`parity record` tells a trainer's checkpoint from another folder. `--parity-update` writes the last."""
+    files: str | None = None
+    """The digest of the folder's tokenizer files and configs."""
+    place: str | None = None
+    """The digest of where the folder lay."""
+    shape: dict[str, int] = {}
+    """The sizes in config.json that no merging and no quantizing changes."""
 
 
 class Header(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,6 +44,10 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     depth: str
     answers_only: bool = False
     """It pins its cases and frames, and a difference that none of them shows is let pass."""
+    origin: Origin | None = None
+    """Earlier releases stated none."""
+    kept_rows: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{32}$")] | None = None
+    """The name under which the machine that trained keeps the rows with their text."""
 
 
 class _Line(msgspec.Struct, frozen=True, tag_field="kind"):
@@ -84,12 +100,14 @@ class Frame(_Line, frozen=True, tag="frame"):
     input_ids: list[int]
 
 
-class Trained(_Line, frozen=True, tag="trained"):
+class Trained(_Line, frozen=True, omit_defaults=True, tag="trained"):
     """A row that a trainer fed the model."""
 
     suite: str
     place: str
     row: TrainedRow
+    with_trainers_template: TrainedRow | None = None
+    """A row without its text, as it was judged for a model that ships the trainer's own template."""
 
 
 class End(_Line, frozen=True, tag="end"):
@@ -125,9 +143,13 @@ class Snapshot:
         return side
 
 
-def write_snapshot(snapshot: Snapshot, path: Path) -> None:
+def write_snapshot(snapshot: Snapshot, path: Path, holds_text: bool = False) -> None:
     lines = [snapshot.header, *snapshot.lines, End(len(snapshot.lines))]
-    write_atomically(path, b"".join(msgspec.json.encode(line) + b"\n" for line in lines))
+    with draft_of(path) as draft:
+        if holds_text and draft != path:
+            draft.touch(0o600)
+        with draft.open("ab") as file:
+            file.write(msgspec.json.Encoder().encode_lines(lines))
 
 
 def read_snapshot(path: Path) -> Snapshot:
@@ -135,6 +157,11 @@ def read_snapshot(path: Path) -> Snapshot:
     numbered = [(number, text) for number, text in enumerate(read_text(path).split("\n"), 1) if text.strip()]
     if not numbered or not numbered[0][1].lstrip().startswith('{"'):
         raise InputError(f"{path} is not a parity snapshot. Make one with `parity record`.")
+    if numbered[0][1] == NOT_RECORDED.decode().strip():
+        raise InputError(
+            f"{path} says that ParityCallback failed to record this model's training. The training's log has "
+            "the reason. Remove the file, and record the trainer's checkpoint with `parity record`."
+        )
     lines: list[Any] = []
     for number, text in numbered:
         document = parse_json(text, path, _RESTORE, number)

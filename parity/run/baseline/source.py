@@ -1,42 +1,80 @@
 """Finds a run's baseline, and says what it is."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
+
+from msgspec import structs
 
 from parity.compare.changes.listing import TokenizerState, list_changes
 from parity.compare.changes.settings import STOP_IDS, settings_of, settings_since
 from parity.compare.inspected import inspect_model
+from parity.errors import InputError
 from parity.explain import Evidence
 from parity.memo import once
 from parity.models.files import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG
+from parity.models.snapshot_place import digest_of_snapshot_with, is_left_over, snapshot_with
 from parity.report import Baseline
 from parity.rules import INVARIANTS
 from parity.run import audits
 from parity.run.baseline.changes import state_of, tied
+from parity.run.baseline.kept_rows import kept_for
+from parity.run.baseline.origin import is_from_this_folder, other_shape
 from parity.run.baseline.recorded_settings import recorded_settings, records_stop_ids
-from parity.run.baseline.recording import record
+from parity.run.baseline.saving import update_snapshot
 from parity.run.baseline.snapshot import states_since
-from parity.run.baseline.snapshot_file import Snapshot, read_snapshot, write_snapshot
+from parity.run.baseline.snapshot_file import Snapshot, read_snapshot
 from parity.run.outcome import Outcome
 from parity.run.session import Session
+from parity.storage import read_bytes
 
 _IDLE_IN_AN_ADAPTER = ("own-pad", "roles-agree")
 """Trainers give an adapter's tokenizer a pad token, and vLLM never pads."""
 _EOS_NOT_DECLARED = "stops:eos"
+_KEPT_ROWS = "the trained rows were read with their text, which ParityCallback kept on this machine"
+_NO_KEPT_ROWS = "the trained rows were judged without their text, which is on the machine that trained"
 
 
 @once
 def snapshot_of(session: Session) -> Snapshot | None:
-    """Reads the target's snapshot, after recording it again if the run was asked to."""
-    target = session.target
-    if target.against is None:
+    """Reads the run's snapshot, after recording it again if the run was asked to."""
+    file = session.files.snapshot()
+    if file is None:
         return None
     if session.updates_snapshot:
-        recorded = record(session, target.pin or session.suites.names(), answers_only=bool(target.pin))
-        write_snapshot(recorded, Path(target.against))
-    session.files.watch.add_file(Path(target.against))
-    return read_snapshot(Path(target.against))
+        update_snapshot(session, file.path)
+    session.files.watch.add_file(file.path)
+    snapshot = read_snapshot(file.path)
+    if file.is_in_parent and (difference := other_shape(snapshot.header.origin, session.files.model)):
+        raise InputError(
+            f"{file.name}, in the parent of the model's folder, is the snapshot of another model: "
+            f"{difference}. Name this model's snapshot with --against, or move one of the two."
+        )
+    if session.target.against is None and is_left_over(file.path, session.files.found()):
+        raise InputError(
+            f"{file.name} is from an earlier run than the weights beside it. Remove it, and the parent "
+            "folder's is used. If it does belong to these weights, name it with --against."
+        )
+    return snapshot
+
+
+def _is_from_itself(session: Session, snapshot: Snapshot) -> bool:
+    return session.updates_snapshot or is_from_this_folder(snapshot.header.origin, session)
+
+
+def notes_on_snapshot(session: Session) -> Iterator[str]:
+    file, snapshot = session.files.snapshot(), snapshot_of(session)
+    if file is None or snapshot is None:
+        return
+    if session.target.against is None:
+        yield f"found the snapshot {file.name}"
+    elif (own := snapshot_with(session.files.found())) and read_bytes(own) != read_bytes(file.path):
+        yield f"the model has a snapshot of its own, and {file.name} was compared in its place"
+    if session.files.base() is not None:
+        yield f"it was compared with both the base model and the snapshot {file.name}"
+    if _is_from_itself(session, snapshot):
+        yield f"{file.name} was recorded from this folder or a copy of it, so it shows nothing about training"
+    if snapshot.header.kept_rows:
+        yield _KEPT_ROWS if kept_for(snapshot) else _NO_KEPT_ROWS
 
 
 @dataclass(frozen=True)
@@ -51,14 +89,18 @@ class _Audit:
 
 
 def _audit_of_baseline(session: Session) -> _Audit | None:
-    if snapshot := snapshot_of(session):
-        if snapshot.header.answers_only:
-            return None
-        described = snapshot.described
-        stop_ids = recorded_settings(described, session.sides.inspected())[STOP_IDS]
-        return _Audit(
-            described.checked_invariants, described.broken_invariants, stop_ids, records_stop_ids(described)
-        )
+    snapshot, is_served = snapshot_of(session), session.files.release().served_base is not None
+    of_base = None if snapshot and is_served else _audit_of_base(session)
+    if snapshot is None or snapshot.header.answers_only:
+        return of_base
+    described = snapshot.described
+    stop_ids = recorded_settings(described, session.sides.inspected())[STOP_IDS]
+    # What either baseline kept, the model must keep.
+    broken = [key for key in described.broken_invariants if of_base is None or key in of_base.broken]
+    return _Audit(described.checked_invariants, broken, stop_ids, records_stop_ids(described))
+
+
+def _audit_of_base(session: Session) -> _Audit | None:
     base = session.files.base()
     if base is None:
         return None
@@ -73,7 +115,7 @@ def audit_against_baseline(session: Session, outcome: Outcome, only_new: bool) -
         return audits.audit_model(inspected, outcome)
     if inspected.model.is_tokenizer_alone:
         inspected = replace(inspected, assumed_stop_ids=before.stop_ids)
-    is_adapter = session.files.release().served_base is not None and session.target.against is None
+    is_adapter = session.files.release().served_base is not None and session.files.snapshot() is None
     stops_alike, judged = inspected.stops().ids == before.stop_ids, []
     for each in audits.audit_model(inspected, outcome):
         key = each.diagnosis.key
@@ -115,19 +157,31 @@ def baseline_lacks_configs(session: Session) -> bool:
 
 
 def describe_baseline(session: Session) -> Baseline | None:
-    if base := session.files.base():
-        served = session.files.release().served_base is not None
-        has_snapshot = session.target.against is not None and not session.updates_snapshot
-        is_itself = not has_snapshot and base.folder.resolve() == session.files.model.folder.resolve()
-        return Baseline("base-model", base.name, base.digests(), base.revision, served, is_itself)
-    snapshot = snapshot_of(session)
-    if snapshot is None:
-        return None
-    return Baseline(
-        "snapshot",
-        str(session.target.against),
-        snapshot.described.files,
-        snapshot.header.revision,
-        is_itself=session.updates_snapshot,
-        answers_only=snapshot.header.answers_only,
+    release, base = session.files.release(), session.files.base()
+    file, snapshot, described = session.files.snapshot(), snapshot_of(session), None
+    if file and snapshot:
+        header = snapshot.header
+        described = Baseline(
+            "snapshot",
+            file.name,
+            snapshot.described.files,
+            header.revision,
+            is_itself=_is_from_itself(session, snapshot),
+            answers_only=header.answers_only,
+            snapshot=file.name,
+            origin=header.origin.kind if header.origin else None,
+            snapshot_in_folder=digest_of_snapshot_with(session.files.found()),
+        )
+    if base is None:
+        return described
+    is_itself = base.folder.resolve() == release.model.folder.resolve()
+    return structs.replace(
+        described or Baseline("base-model", base.name, {}),
+        kind="base-model",
+        name=base.name,
+        files=base.digests(),
+        revision=base.revision,
+        served=release.served_base is not None,
+        is_itself=is_itself and (described is None or described.is_itself),
+        answers_only=False,
     )

@@ -96,7 +96,7 @@ def _judged_by_rules(session: Session, rows: Rows, outcome: Outcome) -> None:
     outcome.evidence += evidence.of_unusable_rows(rows)
     summaries.add_summary(rows, outcome)
     target = session.target
-    if rows.kind not in KINDS_WITH_IDS and not (target.under_test or target.against or target.base):
+    if rows.kind not in KINDS_WITH_IDS and not (target.under_test or session.files.snapshot() or target.base):
         outcome.notes.append(_UNCOMPARED)
 
 
