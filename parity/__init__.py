@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from parity.api.running import check as check
     from parity.api.running import diff as diff
     from parity.api.running import record as record
+    from parity.api.running import scan as scan
     from parity.callback.trainer_callback import ParityCallback as ParityCallback
     from parity.errors import InputError as InputError
     from parity.errors import ParityError as ParityError
@@ -54,6 +55,7 @@ _HOMES = {
     "records_to_jsonl": "parity.records",
     "require_parity": "parity.runtime",
     "save_artifact": "parity.runtime",
+    "scan": "parity.api.running",
     "swap": "parity.tokenizer",
     "unpatch_transformers": "parity.tokenizer",
 }

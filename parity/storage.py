@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from parity.errors import InputError
 MAX_FILE_BYTES = 1 << 30
 MAX_NESTING = 100
 SUITE_SUFFIX, REGRESSION_SUFFIX = ".parity.toml", ".parity.json"
+OWN_FOLDER = ".parity"
 CACHE_VARIABLE = "PARITY_CACHE_DIR"
 _LFS_POINTER = b"version https://git-lfs."
 
@@ -115,16 +116,34 @@ def check_writable(path: Path) -> None:
         raise InputError(f"{path} cannot be written: {folder} is not a writable folder. Choose another path.")
 
 
+def create_private(path: Path) -> None:
+    """Makes a new, empty file that only its owner can read."""
+    path.touch(0o600, exist_ok=False)
+
+
+def make_folder(folder: Path) -> None:
+    """Makes a folder for our output. One in `.parity` may hold users' text, so git is told to ignore it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for own in (each for each in (folder, *folder.parents) if each.name == OWN_FOLDER):
+        with suppress(FileExistsError), (own / ".gitignore").open("x") as file:
+            file.write("*\n")
+
+
 @contextmanager
-def draft_of(path: Path) -> Iterator[Path]:
-    """Yields a file to write, which takes the place of `path` if the block succeeds."""
+def draft_of(path: Path, *, private: bool = False) -> Iterator[Path]:
+    """Yields a file to write, which takes the place of `path` if the block succeeds.
+
+    A `private` one, which is for users' text, can be read by its owner alone.
+    """
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
         if is_stream(path):
             yield path
             return
         try:
+            if private:
+                create_private(draft)
             yield draft
             with draft.open("rb") as file:
                 os.fsync(file.fileno())
@@ -137,8 +156,8 @@ def draft_of(path: Path) -> Iterator[Path]:
         ) from None
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    with draft_of(path) as draft, draft.open("ab") as file:
+def write_atomically(path: Path, content: bytes, *, private: bool = False) -> None:
+    with draft_of(path, private=private) as draft, draft.open("ab") as file:
         file.write(content)
 
 

@@ -10,25 +10,25 @@ import msgspec
 import pytest
 
 from parity.backends.worker.collector import collect_seldom
-from parity.redaction import set_redacting
+from parity.redaction import CI_VARIABLES, in_ci, redacting, set_redacting
 from tests.folders import Folder
 
 ROOT = Path(__file__).resolve().parent.parent
 _PLUG_IN_NUMBERS = count()
 collect_seldom()
 
-
-@pytest.fixture(autouse=True)
-def _not_on_github(monkeypatch):
-    """Runs that fail on purpose must leave nothing in the real job's summary."""
-    for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY"):
-        monkeypatch.delenv(name, raising=False)
+# Runs that fail on purpose must show their text, and leave nothing in the real job's summary. This comes
+# before any fixture or subprocess. `make parity` does not load this file, and so runs as a user's CI does.
+if in_ci():
+    os.environ["TESTS_RUN_IN_CI"] = "1"
+for name in (*CI_VARIABLES, "GITHUB_STEP_SUMMARY"):
+    os.environ.pop(name, None)
 
 
 @pytest.fixture(autouse=True)
 def _redaction_ends_with_the_test():
     yield
-    set_redacting(False)
+    set_redacting(None)
 
 
 @pytest.fixture(scope="session")
@@ -51,11 +51,11 @@ def check(pool, tmp_path):
     from parity.run import Runner, RunOptions, Target
 
     def run(model, kind="check", redact=False, **target):
-        set_redacting(redact)
         runner = Runner(RunOptions(kind, repro_folder=tmp_path / "repro"), pool)
         runner.add(msgspec.convert({"model": str(model), "backends": ["rust"], **target}, Target))
-        runner.run(runner.jobs())
-        return runner.report()
+        with redacting(redact):
+            runner.run(runner.jobs())
+            return runner.report()
 
     return run
 

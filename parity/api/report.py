@@ -15,6 +15,7 @@ from parity.errors import InputError, ParityError
 from parity.gate import judge, project_policy
 from parity.gate.judge import NEEDED_BY_DEFAULT, NOT_BACKENDS, Decision
 from parity.names import did_you_mean
+from parity.redaction import redacting
 from parity.report import finding
 from parity.report.summary import totals
 from parity.report.terminal import render_terminal
@@ -117,6 +118,7 @@ def decide(
     return judge(report, model, required, project_policy(Path.cwd()), deployed, excused)
 
 
-def load_report(path: StrPath) -> Report:
-    """Reads a JSON report of this release or of any earlier one."""
-    return Report._of(stored.read_report(Path(path)))
+def load_report(path: StrPath, *, show_text: bool = False) -> Report:
+    """Reads a JSON report of this release or of any earlier one. In CI, users' text needs `show_text`."""
+    with redacting(show_text=show_text):
+        return Report._of(stored.read_report(Path(path)))

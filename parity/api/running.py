@@ -1,39 +1,50 @@
-"""`check`, `diff` and `record`."""
+"""`check`, `scan`, `diff` and `record`."""
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
 from parity.api.report import Report, StrPath
 from parity.backends import Pool
 from parity.cases.suites import INVARIANTS
-from parity.data.discovery import KINDS
-from parity.errors import InputError
+from parity.data.discovery import KINDS, Kind
+from parity.data.given_rows import as_files
+from parity.engine.corpus import Progress
+from parity.errors import InputError, ParityError
 from parity.gate import project_policy
 from parity.names import did_you_mean
-from parity.redaction import is_redacting, set_redacting
+from parity.redaction import is_redacting, redacting, traceback_of
 from parity.report import write_report
 from parity.report.files import withdraw_report
 from parity.report.schema import RunKind
 from parity.run import Runner, RunOptions, Target
 from parity.run.baseline.saving import save_snapshot
 from parity.run.check import read_inputs
-from parity.run.options import target_of
+from parity.run.options import TABLE_KEYS, target_of
 from parity.run.plan import Planner
 from parity.run.repro_file import default_repro_folder
+from parity.run.rows.streaming import ScanOptions
 from parity.run.runner import Job
+from parity.run.scan import scan_report
 from parity.run.session import Session
 from parity.storage import check_writable
 
-Files = StrPath | Sequence[StrPath] | None
+Files = StrPath | Iterable[Any] | None
+"""A file, a folder or a glob, several of those, or rows, such as a `datasets.Dataset`."""
+_DATA = (*KINDS, "files")
 Watcher = Callable[[Runner, int, list[Job]], AbstractContextManager[object]]
 """Is told the runner, the number of cells and the list of those that are done, for as long as they run."""
 
 
-class _ModelOptions(TypedDict, total=False):
+class _PrivacyOptions(TypedDict, total=False):
+    redact: bool
+    show_text: bool
+
+
+class _ModelOptions(_PrivacyOptions, total=False):
     reference: str
     trust_remote_code: bool
     suites: Sequence[str] | None
@@ -60,10 +71,9 @@ class _ModelOptions(TypedDict, total=False):
     header_line: int
 
 
-class _OutputOptions(TypedDict, total=False):
+class _OutputOptions(_PrivacyOptions, total=False):
     report: StrPath
     repro_dir: StrPath
-    redact: bool
     warnings_as_errors: bool
 
 
@@ -74,6 +84,16 @@ class CheckOptions(_ModelOptions, _OutputOptions, total=False):
     generate: bool
     requests: Files
     rollouts: Files
+
+
+class ScanCallOptions(CheckOptions, total=False):
+    backends: Sequence[str]
+    serve_args: str | Sequence[str]
+    chats: Files
+    workers: int
+    no_cache: bool
+    restart: bool
+    ray: str
 
 
 class DiffOptions(_OutputOptions, total=False):
@@ -101,20 +121,35 @@ def check(
     The arguments are the flags of `parity check`. A mismatch is the report's verdict, and raises nothing.
     """
     named = {"backends": backends, "base": base, "against": against, "serve_args": serve_args, "chats": chats}
-    flags = _as_flags(options, CheckOptions) | _as_flags(named)
-    return _reported("check", target_of(os.fspath(model), flags), flags)
+    with _call(CheckOptions, options, **named) as flags:
+        return _saved(run("check", target_of(os.fspath(model), flags), flags), flags)
+
+
+def scan(
+    model: StrPath, files: Files = None, read_as: Kind | None = None, **options: Unpack[ScanCallOptions]
+) -> Report:
+    """Checks every row of a corpus of any size. The arguments are those of `parity scan`."""
+    with _call(ScanCallOptions, options, files=files) as flags:
+        if read_as not in (None, *KINDS):
+            raise InputError(f"`read_as` names no kind of data. Use one of {', '.join(KINDS)}.")
+        if not isinstance(workers := flags.get("workers", 1), int) or workers < 1:
+            raise InputError("`workers` is no number of processes. Give 1 or more.")
+        for name in {"suites", "depth", "seed"}.intersection(flags):
+            raise InputError(f"A scan runs no built-in suite. Leave out `{name}`.")
+        say = logging.getLogger("parity").info
+        report = run_scan(os.fspath(model), flags["files"] or (), read_as, flags, lambda *_: None, say)
+        return _saved(report, flags)
 
 
 def diff(base: StrPath, new: StrPath, **options: Unpack[DiffOptions]) -> Report:
     """Tells whether a tokenizer changed in behaviour. `report.models[0].changes` lists what changed."""
-    flags = _as_flags(options, DiffOptions)
-    return _reported("diff", diff_target(os.fspath(base), os.fspath(new), flags), flags)
+    with _call(DiffOptions, options) as flags:
+        return _saved(run("diff", diff_target(os.fspath(base), os.fspath(new), flags), flags), flags)
 
 
 def record(model: StrPath, path: StrPath, **options: Unpack[RecordOptions]) -> None:
     """Saves how a model tokenizes here, for `check(against=path)`. Notes go to the logger `parity`."""
-    flags = _as_flags(options, RecordOptions)
-    with Pool() as pool:
+    with _call(RecordOptions, options) as flags, Pool() as pool:
         session = Session(target_of(os.fspath(model), flags), pool)
         of_text = {name: bool(flags.get(name)) for name in ("keep_text", "withhold_text")}
         save_snapshot(session, Path(path), logging.getLogger("parity").warning, **of_text)
@@ -130,29 +165,30 @@ def _as_flags(options: Mapping[str, Any], kind: Any = None) -> dict[str, Any]:
             return list(map(plain, value))
         return os.fspath(value) if isinstance(value, os.PathLike) else value
 
-    flags = {name: plain(value) for name, value in options.items()}
+    flags = {name: value if name in _DATA else plain(value) for name, value in options.items()}
     return flags | {
-        name: [flags[name]] for name in (*KINDS, "backends", "suites") if isinstance(flags.get(name), str)
+        name: [flags[name]] for name in ("backends", "suites") if isinstance(flags.get(name), str)
     }
 
 
 @contextmanager
-def _redacting(is_asked: bool) -> Iterator[None]:
-    before = is_redacting()
-    if is_asked:
-        set_redacting(True)
-    try:
-        yield
-    finally:
-        if is_asked:
-            set_redacting(before)
-
-
-def _reported(kind: RunKind, target: Target, flags: Mapping[str, Any]) -> Report:
+def _call(kind: Any, options: Mapping[str, Any], **named: Any) -> Iterator[dict[str, Any]]:
+    """Yields a call's flags. Its choice about users' text, and the files of its rows, last for the block."""
+    flags = _as_flags(options, kind) | _as_flags(named)
     if flags.get("report"):
         withdraw_report(Path(flags["report"]))
-    with _redacting(bool(flags.get("redact"))):
-        report = run(kind, target, flags)
+    with redacting(bool(flags.get("redact")), bool(flags.get("show_text"))), ExitStack() as cleanup:
+        for name in (each for each in _DATA if flags.get(each) is not None):
+            flags[name] = as_files(flags[name], name, cleanup)
+        try:
+            yield flags
+        except Exception as error:
+            if isinstance(error, ParityError) or not is_redacting():
+                raise
+            raise ParityError(f"This is a fault in tokenizer-parity.\n{traceback_of(error)}") from None
+
+
+def _saved(report: Report, flags: Mapping[str, Any]) -> Report:
     if flags.get("report"):
         write_report(report, Path(flags["report"]))
     return report
@@ -184,3 +220,39 @@ def run_target(
 def run(kind: RunKind, target: Target, flags: Mapping[str, Any], watcher: Watcher | None = None) -> Report:
     with Runner(run_options(kind, flags, target.model, target.base)) as runner:
         return run_target(runner, target, watcher=watcher)
+
+
+def run_scan(
+    model: str,
+    files: Sequence[str],
+    read_as: Kind | None,
+    flags: dict[str, Any],
+    progress: Progress,
+    say: Callable[[str], None],
+) -> Report:
+    if (ray := flags.get("ray")) is not None:
+        from parity.engine.cluster import check_address
+
+        check_address(ray)
+    kind = _name_the_data(files, read_as, flags)
+    target, cache = target_of(model, flags), not flags.get("no_cache")
+    options = ScanOptions(
+        flags.get("workers"), ray, cache, bool(flags.get("restart")), progress=progress, say=say
+    )
+    with Runner(run_options("scan", flags, model)) as runner:
+        return Report._of(scan_report(runner, target, kind, options))
+
+
+def _name_the_data(files: Sequence[str], read_as: str | None, flags: dict[str, Any]) -> Kind | None:
+    """Leaves all the files under the flag of one kind of data. Gives that kind, if it was said."""
+    named = {kind for kind in KINDS if flags.get(kind) or kind == read_as}
+    if len(named) > 1:
+        raise InputError("A scan reads one kind of data. Run one for each kind.")
+    sources = (*(name for kind in KINDS for name in flags.get(kind) or ()), *files)
+    if not sources:
+        raise InputError("There is nothing to scan. Name a file, a folder or a glob, or - for stdin.")
+    if not named and any(flags.get(key) for key in (*TABLE_KEYS, "route")):
+        named = {"table"}
+    kind = next(iter(named), None)
+    flags[kind or "table"] = sources
+    return kind

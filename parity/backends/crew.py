@@ -7,6 +7,7 @@ from typing import Any
 
 from parity.backends.backend import Backend
 from parity.cases import Answer, Case
+from parity.redaction import carried
 
 LEAST_SHARE = 2_500
 """Fewer cases than this take less time than a worker needs to start."""
@@ -27,7 +28,8 @@ def answer_together(
     # In turns, since cases of one kind stand together, and some kinds take far longer.
     threads = ThreadPoolExecutor(count)
     try:
-        shares = list(threads.map(lambda at: worker(at).answer(model, cases[at::count]), range(count)))
+        answer_share = carried(lambda at: worker(at).answer(model, cases[at::count]))
+        shares = list(threads.map(answer_share, range(count)))
     finally:
         threads.shutdown(wait=False)
     answers: list[Answer] = []

@@ -15,6 +15,7 @@ from parity.backends.worker.gguf_file import tokenizer_digest
 from parity.backends.worker.vllm_flags import MODEL
 from parity.memo import Memo
 from parity.models import Model
+from parity.redaction import is_redacting
 from parity.scratch import ScratchFolder
 
 
@@ -79,7 +80,8 @@ class Pool:
                 request |= {"file": spec.file, "file_digest": tokenizer_digest(Path(spec.file))}
             return Loaded(worker, model, request, msgspec.json.decode(options.template_kwargs))
 
-        return self._loaded.get((worker(0), model, options), load)
+        # A side keeps its answers and failures, whose words were chosen for one kind of reader.
+        return self._loaded.get((worker(0), model, options, is_redacting()), load)
 
     def answers_so_far(self) -> int:
         return sum(backend.answers_so_far for backend in self._backends.values())

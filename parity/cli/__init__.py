@@ -6,6 +6,7 @@ import io
 import os
 import signal
 import sys
+from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import click
 
 from parity import __version__
 from parity.backends.worker.collector import collect_seldom
+from parity.cli.privacy import PRIVACY_OPTIONS
 from parity.errors import NotRunError, ParityError
 from parity.redaction import traceback_of
 
@@ -33,6 +35,7 @@ _COMMANDS = {
     "smoke": "smoke",
     "render-server": "render_server",
 }
+_WITHOUT_USERS_TEXT = ("rules", "cache", "render-server")
 _BAD_INPUT, _NOT_RUN, _INTERRUPTED = 2, 3, 130
 
 
@@ -52,11 +55,13 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return (
-            getattr(import_module(f"{__name__}.{_COMMANDS[cmd_name]}"), cmd_name.replace("-", "_"))
-            if cmd_name in _COMMANDS
-            else None
-        )
+        if cmd_name not in _COMMANDS:
+            return None
+        module = import_module(f"{__name__}.{_COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
+        if cmd_name not in _WITHOUT_USERS_TEXT and PRIVACY_OPTIONS[0] not in command.params:
+            command.params += PRIVACY_OPTIONS
+        return command
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -100,10 +105,11 @@ def main() -> None:
             signal.signal(ending, signal.default_int_handler)  # A scan then saves its progress.
     collect_seldom()
     atexit.register(gc.freeze)  # Otherwise Python walks every vocabulary once more before it exits.
-    try:
-        commands(prog_name="parity")
-    except Exception as error:
-        # Python would exit with 1, which means that a tokenizer differs.
-        click.echo(traceback_of(error), err=True, nl=False)
-        click.echo("parity: this is a fault in tokenizer-parity, and nothing was decided", err=True)
-        sys.exit(_NOT_RUN)
+    with ExitStack() as until_the_end:
+        try:
+            commands(prog_name="parity", obj=until_the_end)
+        except Exception as error:
+            # Python would exit with 1, which means that a tokenizer differs.
+            click.echo(traceback_of(error), err=True, nl=False)
+            click.echo("parity: this is a fault in tokenizer-parity, and nothing was decided", err=True)
+            sys.exit(_NOT_RUN)

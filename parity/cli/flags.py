@@ -1,6 +1,5 @@
 """Flags that several commands share, and the target that they describe."""
 
-import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,7 +13,6 @@ from parity.data import FORMATS, ReadOptions
 from parity.data.discovery import KINDS
 from parity.records import MODES, ROUTES
 from parity.records.options import DATE_ORDERS
-from parity.redaction import set_redacting
 from parity.run import Target
 from parity.run.options import given, target_of
 
@@ -22,13 +20,6 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 Flags = dict[str, Any]
 PATH = click.Path(path_type=Path)
 _POSITIVE = click.IntRange(min=1)
-
-
-def _redact(context: click.Context, option: click.Parameter, is_given: bool) -> bool:
-    set_redacting(is_given)
-    if is_given:  # A library's log line may quote a cell.
-        logging.disable()
-    return is_given
 
 
 def group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -179,13 +170,6 @@ suite_flags = group(
 output_flags = group(
     click.option("--report", type=PATH, metavar="FILE", help="Write the JSON report here."),
     click.option("--repro-dir", type=PATH, metavar="DIR", help="Write repro files here.  [default: .parity]"),
-    click.option(
-        "--redact",
-        is_flag=True,
-        is_eager=True,
-        callback=_redact,
-        help="Keep your own text out of the report and the log.",
-    ),
     click.option("--warnings-as-errors", is_flag=True, help="Fail on warnings too."),
     click.option("-v", "--verbose", is_flag=True, help="Show warnings in full."),
 )

@@ -14,6 +14,7 @@ from parity.cli.scan import work_flags
 from parity.errors import InputError
 from parity.records import build_frames, generation_prompts
 from parity.records.frames import FRAMES_VERSION
+from parity.redaction import is_redacting
 from parity.run.rows.streaming import ScanOptions
 from parity.run.session import Session
 from parity.storage import check_writable, write_atomically
@@ -51,6 +52,8 @@ def frames(model: str, output: Path | None, **flags: Any) -> None:
         raise InputError("Frames are made from a table. Name one with --table.")
     if output is not None:
         check_writable(output)
+    elif is_redacting():
+        raise InputError("The frames hold your rows, which are withheld here. Add -o FILE, or --show-text.")
     with Pool() as pool:
         session = Session(shared.target_from(model, flags), pool)
         if output is not None and output.suffix.lower() in (".parquet", ".pq"):
@@ -77,4 +80,4 @@ def frames(model: str, output: Path | None, **flags: Any) -> None:
     if output is None:
         sys.stdout.buffer.write(content)
     else:
-        write_atomically(output, content)
+        write_atomically(output, content, private=True)

@@ -9,6 +9,8 @@ import click
 from parity.report import in_toto, read_report
 from parity.report.html import render_html
 from parity.report.markdown import render_markdown
+from parity.report.paths import for_showing
+from parity.report.redact import report_holds_text
 from parity.report.terminal import render_terminal
 from parity.storage import pretty_json, read_bytes, write_atomically
 
@@ -27,7 +29,7 @@ from parity.storage import pretty_json, read_bytes, write_atomically
 )
 def report(path: Path, form: str, output: Path | None) -> None:
     """Show a JSON report as text, a web page, Markdown or an in-toto statement."""
-    loaded = read_report(path)
+    loaded = for_showing(read_report(path))
     if output is not None and output.exists() and output.samefile(path):
         raise click.UsageError("--output names the report itself. Name another file.")
     if form == "in-toto":
@@ -41,4 +43,4 @@ def report(path: Path, form: str, output: Path | None) -> None:
     if output is None:
         sys.stdout.buffer.write(content)
     else:
-        write_atomically(output, content)
+        write_atomically(output, content, private=form != "in-toto" and report_holds_text(loaded))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import click
+from msgspec.structs import replace
 
 from parity.api.running import run_options, run_target
 from parity.backends import Pool
@@ -20,7 +21,9 @@ from parity.data.fields import first_records
 from parity.data.log_shapes import log_kind, request_in, served_ids
 from parity.errors import InputError
 from parity.explain.witness import make_witness, side_result
+from parity.redaction import is_redacting
 from parity.report.finding_text import finding_block, headline, labelled, witness_rows
+from parity.report.redact import finding_holds_text, stored_finding_without_text
 from parity.report.scan_text import place_rows
 from parity.report.schema import EXIT_CODES
 from parity.report.snippet import render_snippet
@@ -90,6 +93,10 @@ def _kind_of_log(file: Path) -> Kind | None:
 
 
 def _extras(recorded: Repro, flags: shared.Flags) -> None:
+    if (flags["snippet"] or flags["save"]) and is_redacting() and finding_holds_text(recorded.finding):
+        raise InputError(
+            "--snippet and --save would copy your text, which is withheld here. Add --show-text."
+        )
     if flags["snippet"]:
         sides = [
             (side.backend, side.model and ((not side.is_baseline and flags["model"]) or side.model))
@@ -114,17 +121,18 @@ def _from_file(recorded: Repro, flags: shared.Flags) -> NoReturn:
     with Pool() as pool:
         result = replay(recorded, choices, pool)
     if not flags["snippet"]:
-        rows = witness_rows(result.witness, with_bytes=True) + [
+        witness = replace(result.witness, origin=recorded.finding.witness.origin)
+        finding = replace(recorded.finding, witness=witness)
+        finding = stored_finding_without_text(finding) if is_redacting() else finding
+        rows = witness_rows(finding.witness, with_bytes=True) + [
             ("here", visible(note)) for note in result.notes
         ]
         if not result.notes:
             rows.append(("here", "the versions and files are as recorded"))
         if result.differs:
-            rows.append(("fix", visible(recorded.finding.fix)))
+            rows.append(("fix", visible(finding.fix)))
         click.echo(
-            "\n".join(
-                [f"recorded: {headline(recorded.finding)}", *labelled(rows), _VERDICTS[result.exit_code]]
-            )
+            "\n".join([f"recorded: {headline(finding)}", *labelled(rows), _VERDICTS[result.exit_code]])
         )
     _extras(recorded, flags)
     raise click.exceptions.Exit(result.exit_code)
@@ -142,7 +150,7 @@ def _from_input(planner: Planner, case: Encode | None, flags: shared.Flags) -> N
         model = report.models[0]
         lines = labelled([(each.kind, log_text(each)) for each in model.logs])
         lines += labelled([("note", visible(note)) for note in model.notes]) if model.logs else []
-        if case and not report.findings and report.models[0].backends:
+        if case and not is_redacting() and not report.findings and report.models[0].backends:
             reference = runner.add(target).session.sides.reference()
             result = side_result(reference.name, reference.ask(case), reference.pipeline())
             lines = labelled(
@@ -169,5 +177,6 @@ def _from_input(planner: Planner, case: Encode | None, flags: shared.Flags) -> N
         _extras(read_repro(Path(path)), flags)
     for flag in ("snippet", "save"):
         if flags[flag] and not saved:
-            say(f"--{flag} has no effect, since no error with a repro file was found")
+            hint = ". None is written of withheld text: add --show-text" if is_redacting() else ""
+            say(f"--{flag} has no effect, since no error with a repro file was found{hint}")
     raise click.exceptions.Exit(EXIT_CODES[report.verdict])

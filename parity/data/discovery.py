@@ -12,6 +12,7 @@ from typing import Literal, get_args
 import msgspec
 
 from parity.data.decoding import head_text
+from parity.data.given_rows import ROWS_NAME
 from parity.data.options import FORMATS, ReadOptions
 from parity.data.remote import download, is_url, without_secrets
 from parity.data.sources import CopyFolder, Source, listed, quoted
@@ -86,7 +87,7 @@ def find_sources(names: Sequence[str], options: ReadOptions) -> DataFiles:
             for path in _expand(name, options, notes):
                 if (identity := os.path.realpath(path)) not in sources:
                     sources[identity] = _open(path)
-    first = "standard input" if names[0] == "-" else printable(without_secrets(names[0]))
+    first = "standard input" if names[0] == "-" else _shown(without_secrets(names[0]))
     return DataFiles(
         first if len(names) == 1 else f"{first} and {len(names) - 1} more", [*sources.values()], notes
     )
@@ -95,6 +96,10 @@ def find_sources(names: Sequence[str], options: ReadOptions) -> DataFiles:
 def printable(name: object) -> str:
     """Escapes the control characters, and the bytes that are not UTF-8, which a file's name can hold."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(name))
+
+
+def _shown(path: str | Path) -> str:
+    return ROWS_NAME if Path(path).name == ROWS_NAME else printable(path)
 
 
 def format_of(source: Source, kind: str, options: ReadOptions) -> str:
@@ -136,7 +141,7 @@ def _open(path: Path) -> Source:
             return Source.spool(printable(path), pipe)
     if not path.is_file():
         raise InputError(f"{printable(path)} is not a regular file, or is a broken link. Check the path.")
-    return Source(printable(path), path)
+    return Source(_shown(path), path)
 
 
 def _downloaded(url: str, options: ReadOptions, notes: list[str]) -> Iterator[Source]:

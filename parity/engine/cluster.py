@@ -99,7 +99,8 @@ class ScanWorker:
             os.environ.pop(name, None)
             if value is not None:
                 os.environ[name] = value
-        set_redacting(setup.settings.redact)
+        self._redacts = setup.settings.redact
+        set_redacting(self._redacts)
         os.environ["RAYON_NUM_THREADS"] = "1"  # Each of a node's other cores has a worker of its own.
         self._batch_files, self._pool, self._not_run = batch_files, Pool(), dict[str, str]()
         self._checker: Checker | None = None
@@ -139,6 +140,7 @@ class ScanWorker:
     def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:
         import ray
 
+        set_redacting(self._redacts)  # Ray may call this in another thread than the one that made the worker.
         tally = Tally(batches=1)
         if self._checker is not None:
             packed = ray.get(self._batch_files.fetch.remote(int(row["item"])))

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from parity.backends import Loaded, LoadOptions, Pool
 from parity.errors import NotRunError, ParityError
+from parity.redaction import carried
 
 _PATIENCE_SECONDS = 0.3
 _MOST_SLACK_SECONDS = 10
@@ -77,7 +78,7 @@ class ParallelBackend:
             if self._workers_to_go > 0:
                 self._workers_to_go -= 1
                 self._pools.append(pool := Pool())
-                threading.Thread(target=self._load, args=[pool], daemon=True).start()
+                threading.Thread(target=carried(self._load), args=[pool], daemon=True).start()
 
     def _load(self, pool: Pool) -> None:
         try:
@@ -103,7 +104,7 @@ def map_in_order(work: Callable[[T], Result], items: Iterable[T], workers: int) 
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:
-            pending.append(threads.submit(work, item))
+            pending.append(threads.submit(carried(work), item))
             while pending and (len(pending) > 2 * workers + 2 or pending[0].done()):
                 yield pending.popleft().result()
         while pending:

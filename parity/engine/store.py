@@ -15,7 +15,7 @@ import msgspec
 
 from parity import __version__
 from parity.errors import InputError
-from parity.storage import CACHE_VARIABLE, digest
+from parity.storage import CACHE_VARIABLE, create_private, digest
 
 FORMAT_VERSION = 1
 SIZE_VARIABLE = "PARITY_CACHE_GB"
@@ -121,6 +121,7 @@ class Store:
             if shutil.disk_usage(path.parent).free < _SPARE_BYTES:
                 return self._stop(f"the disk of {self.folder} is nearly full, so nothing more is kept there")
             try:
+                create_private(draft)
                 draft.write_bytes(_HEADER + _checksum(key, body) + body)
                 draft.replace(path)
             finally:

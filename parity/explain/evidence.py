@@ -10,7 +10,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from parity.backends import Side
-from parity.cases import Answer, case_key
+from parity.cases import Answer, Case, case_key
 from parity.cases.witness import Witness, WitnessInput
 from parity.causes import Cause
 from parity.compare import Mismatch
@@ -21,7 +21,13 @@ from parity.explain.behind import Probed, stable_answer, state_behind_mismatch, 
 from parity.explain.comparison import Comparison
 from parity.explain.diagnose import diagnose
 from parity.explain.diagnosis import Diagnosis
-from parity.explain.smallest import smallest_mismatch, smallest_violation, violation_diagnosis
+from parity.explain.smallest import (
+    same_mismatch,
+    same_violation,
+    smallest_mismatch,
+    smallest_violation,
+    violation_diagnosis,
+)
 from parity.explain.witness import make_witness
 from parity.fingerprints import Fingerprints
 from parity.rules import Rule
@@ -68,6 +74,8 @@ class Evidence:
     """A digest of what is behind its cases. With one, its ID follows that and not its fingerprints."""
     probed: tuple[Probed, ...] = ()
     """Our probes with their answers. With no `state`, its ID follows the edits between those answers."""
+    witness_for: Callable[[Case], Witness | None] = lambda case: None
+    """Runs another input, and gives its witness if it shows the same."""
 
     @property
     def count(self) -> int:
@@ -181,6 +189,7 @@ def _evidence_of(
         places=[origins[key] for key in keys if key in origins],
         is_change=comparison.against_baseline,
         on_saved_copy=comparison.before_saving is not None and shown.diagnosis.cause in _CAUSED_BY_SAVING,
+        witness_for=partial(same_mismatch, comparison, shown.mismatch, shown.diagnosis),
     )
     if evidence.own_data or evidence.is_change:
         return evidence
@@ -238,6 +247,7 @@ def evidence_of_violation(
         (inspected.side,),
         rule.name,
         [place] if place and own_data else [],
+        witness_for=partial(same_violation, inspected, rule, violation),
     )
     if own_data:
         return evidence

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from parity.backends import RefusedError
+from parity.cases import Case
 from parity.cases.shrink import shrink
 from parity.cases.witness import Witness, WitnessInput
 from parity.causes import Cause
@@ -23,23 +24,36 @@ def smallest_mismatch(
 ) -> tuple[Diagnosis, Witness]:
     def shows(case: Any) -> bool:
         nonlocal mismatch, diagnosis
-        try:
-            smaller = comparison.pair.differs(case) if comparison.pair.can(case) else None
-            if smaller is None or _refusals(smaller) != _refusals(mismatch):
-                return False
-            same = [each for each in diagnose(comparison, smaller) if each.identity == diagnosis.identity]
-        except NotRunError:
-            return False
-        if not same or (diagnosis.proof and not same[0].proof):
-            return False
-        mismatch, diagnosis = smaller, same[0]
-        return True
+        found = _mismatch_again(comparison, mismatch, diagnosis, case)
+        mismatch, diagnosis = found or (mismatch, diagnosis)
+        return found is not None
 
     # Each try of a fatal case would cost two workers, and dropout seldom shows on a short text.
     if not mismatch.actual.fatal and not diagnosis.is_random:
         shrink(mismatch.case, shows)
     same_vocabulary = diagnosis.cause is not Cause.WRONG_TOKENIZER_SERVED
     return comparison.named(diagnosis), witness_of(comparison, mismatch, origin, same_vocabulary)
+
+
+def same_mismatch(
+    comparison: Comparison, mismatch: Mismatch, diagnosis: Diagnosis, case: Case
+) -> Witness | None:
+    found = None if mismatch.actual.fatal else _mismatch_again(comparison, mismatch, diagnosis, case)
+    same_vocabulary = diagnosis.cause is not Cause.WRONG_TOKENIZER_SERVED
+    return witness_of(comparison, found[0], None, same_vocabulary) if found else None
+
+
+def _mismatch_again(
+    comparison: Comparison, mismatch: Mismatch, diagnosis: Diagnosis, case: Case
+) -> tuple[Mismatch, Diagnosis] | None:
+    try:
+        other = comparison.pair.differs(case) if comparison.pair.can(case) else None
+        if other is None or _refusals(other) != _refusals(mismatch):
+            return None
+        same = [each for each in diagnose(comparison, other) if each.identity == diagnosis.identity]
+    except NotRunError:
+        return None
+    return (other, same[0]) if same and (same[0].proof or not diagnosis.proof) else None
 
 
 def _refusals(mismatch: Mismatch) -> tuple[bool, bool]:
@@ -65,20 +79,28 @@ def smallest_violation(
 
     def shows(smaller: Any) -> bool:
         nonlocal violation
-        try:
-            same = [
-                each
-                for each in rule.violations(inspected, smaller)
-                if (each.key, each.seen) == (violation.key, violation.seen)
-                and (each.proof or not violation.proof)
-            ]
-        except (NotRunError, RefusedError):
-            return False
-        violation = same[0] if same else violation
-        return bool(same)
+        same = _violation_again(inspected, rule, violation, smaller)
+        violation = same or violation
+        return same is not None
 
     if probe is not None and hasattr(probe, "simplify"):
         probe = shrink(cast("Any", probe), shows)
     # Counts in the summary are those of the user's own row.
     diagnosis = replace(violation_diagnosis(rule, violation), summary=original.summary)
     return diagnosis, violation_witness(inspected, probe, violation, place)
+
+
+def same_violation(inspected: InspectedModel, rule: Rule, violation: Violation, case: Case) -> Witness | None:
+    found = _violation_again(inspected, rule, violation, case) if isinstance(case, rule.takes) else None
+    return violation_witness(inspected, case, found) if found else None
+
+
+def _violation_again(
+    inspected: InspectedModel, rule: Rule, violation: Violation, probe: Any
+) -> Violation | None:
+    try:
+        found = list(rule.violations(inspected, probe))
+    except (NotRunError, RefusedError):
+        return None
+    same = (each for each in found if (each.key, each.seen) == (violation.key, violation.seen))
+    return next((each for each in same if each.proof or not violation.proof), None)

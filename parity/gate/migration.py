@@ -38,7 +38,9 @@ def _alike(then: Finding, old: Report, new: Report) -> list[Finding]:
     if not found:
         raise NotCarriedError(f"the new report has no finding with the cause {then.cause}")
     if then.witness.redacted or all(each.witness.redacted for each in found):
-        raise NotCarriedError("a report withholds its example. Run both checks without --redact")
+        raise NotCarriedError(
+            "a report withholds its example. Run each step without --redact, in CI with --show-text"
+        )
     if not (found := [each for each in found if _same_example(then.witness, each.witness)]):
         raise NotCarriedError(f"the new report shows another difference for {then.cause}")
     if not (found := [each for each in found if _kinds(each) <= _kinds(then)]):

@@ -49,7 +49,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="Record each suite file's snapshot again, to accept a change.",
     )
     add("--parity-depth", choices=("quick", "full"), help="`full` adds every Unicode scalar value.")
-    add("--parity-redact", action="store_true", help="Keep your own text out of the report and the log.")
+    add("--parity-redact", action="store_true", help="Withhold your own text, as is the default in CI.")
+    add("--parity-show-text", action="store_true", help="Show your own text in CI too.")
     add("--parity-warnings-as-errors", action="store_true", help="Fail on warnings too.")
 
 

@@ -4,20 +4,23 @@ One `Service` holds the workers and the results. It lives in pytest's main proce
 workers reach it through a socket, so vLLM starts once and the report is the same for any `-n`.
 """
 
+from contextlib import ExitStack
+
 import pytest
 
+from parity import redaction
 from parity.backends.worker.collector import collect_seldom
 from parity.errors import InputError
 from parity.plugin import redacting
 from parity.plugin.collection import Collection
 from parity.plugin.link import LINK, Link
-from parity.redaction import set_redacting
 
 
 def activate(config: pytest.Config) -> None:
-    if config.getoption("parity_redact"):
-        set_redacting(True)
-        config.add_cleanup(lambda: set_redacting(False))
+    choice = ExitStack()
+    choice.enter_context(redaction.redacting(config.option.parity_redact, config.option.parity_show_text))
+    config.add_cleanup(choice.close)
+    if redaction.is_redacting():
         config.pluginmanager.register(redacting, "parity-redacting")
     worker_input = getattr(config, "workerinput", None)
     if worker_input is not None:

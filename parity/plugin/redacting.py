@@ -1,4 +1,4 @@
-"""Under `--parity-redact`, keeps out of the log what pytest itself would print of a parity test."""
+"""Where users' text is withheld, keeps out of the log what pytest itself would print of a parity test."""
 
 import warnings
 from collections.abc import Generator

@@ -8,6 +8,7 @@ from parity.errors import ParityError
 from parity.plugin.collection import PROPERTY
 from parity.plugin.link import Listener
 from parity.plugin.service import Service
+from parity.redaction import carried
 from parity.report import NotRun, Report, github, write_report
 from parity.report.terminal import render_terminal
 from parity.run.plan import CellKey
@@ -30,7 +31,7 @@ class Reporting:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        self._listener = self._listener or Listener(self._service.handle)
+        self._listener = self._listener or Listener(carried(self._service.handle))
         node.workerinput["parity_address"] = self._listener.address
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:

@@ -12,14 +12,13 @@ from msgspec.structs import replace
 
 from parity.backends import kind_of, parse_backend
 from parity.cases import Case
-from parity.causes import Cause
 from parity.errors import InputError, ModelUnavailableError, ParityError
 from parity.gate import project_policy
 from parity.memo import Memo
-from parity.redaction import WITHHELD, is_redacting, private, traceback_of
+from parity.redaction import is_redacting, private, traceback_of
 from parity.report.finding import Finding
 from parity.report.finding_text import finding_block, headline, labelled, witness_rows
-from parity.report.redact import without_witness
+from parity.report.redact import finding_holds_text, stored_finding_without_text
 from parity.run import Runner, RunOptions, Target, read_suite_file
 from parity.run.assemble import NOTHING_APPLIES
 from parity.run.check import read_own_data
@@ -46,14 +45,6 @@ def _failed(findings: Iterable[Finding]) -> Reply:
         "status": "fail",
         "message": "\n".join(line for each in findings for line in finding_block(replace(each, id=""))),
     }
-
-
-def _redacted_regression(finding: Finding) -> Finding:
-    """Redacts a finding from a repro file, whose sentences were written with the user's text let in."""
-    bare = without_witness(finding)
-    fix = next((cause.fix for cause in Cause if cause == finding.cause), WITHHELD)
-    witness = replace(bare.witness, origin=None)
-    return replace(bare, summary=WITHHELD, proof=finding.proof and WITHHELD, fix=fix, witness=witness)
 
 
 class Service:
@@ -166,8 +157,9 @@ class Service:
                 repro=path,
                 waiver=None,
                 suites=["regression"],
+                holds_user_text=finding_holds_text(repro.finding),
             )
-            self.regressions[path] = found = _redacted_regression(found) if is_redacting() else found
+            self.regressions[path] = found = stored_finding_without_text(found) if is_redacting() else found
             return {
                 "status": "fail",
                 "message": "\n".join([headline(found), *labelled(witness_rows(found.witness) + notes)]),

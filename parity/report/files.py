@@ -8,7 +8,10 @@ from typing import Any
 import msgspec
 
 from parity.errors import InputError
+from parity.redaction import is_redacting, private
 from parity.report.migration import with_counts
+from parity.report.paths import as_stored_in, for_storing
+from parity.report.redact import report_holds_text, stored_report_without_text
 from parity.report.schema import SCHEMA_VERSION, Report, verdict_of
 from parity.storage import check_version, is_stream, nested_too_deep, pretty_json, read_json, write_atomically
 
@@ -16,7 +19,7 @@ _RERUN = "Run the check again to write a new report."
 
 
 def write_report(report: Report, path: Path) -> None:
-    write_atomically(path, pretty_json(report))
+    write_atomically(path, pretty_json(for_storing(report, path)), private=report_holds_text(report))
 
 
 def withdraw_report(path: Path) -> None:
@@ -38,17 +41,18 @@ def withdraw_report(path: Path) -> None:
 
 
 def read_report(path: Path) -> Report:
+    """Where users' text is withheld, it is taken out of a report that holds some."""
     document = read_json(path, _RERUN)
     check_version(document, "schema_version", SCHEMA_VERSION, "report", path)
     if nested_too_deep(document):
         raise InputError(f"{path} is nested too deep to be a report. {_RERUN}")
     try:
-        report = with_counts(msgspec.convert(document, Report))
+        report = with_counts(msgspec.convert(as_stored_in(document, path), Report))
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise InputError(f"{path} is not a whole report: {error}. {_RERUN}") from None
+        raise InputError(f"{path} is not a whole report: {private(error)}. {_RERUN}") from None
     if problem := _contradiction(report):
         raise InputError(f"{path} is inconsistent: {problem}. {_RERUN}")
-    return report
+    return stored_report_without_text(report) if is_redacting() else report
 
 
 def _contradiction(report: Report) -> str | None:

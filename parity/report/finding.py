@@ -65,6 +65,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     """Short views fold the warnings that do not concern this model in particular."""
     ignored: bool = False
     """A warning that the policy silences."""
+    holds_user_text: bool | None = None
+    """Its example or its sentences may quote the user's data. Earlier releases did not say."""
 
     @property
     def ids(self) -> tuple[str, ...]:

@@ -102,7 +102,8 @@ def _alone(side: SideResult, position: int | None) -> str:
 
 def describe_input(witness: Witness) -> str | None:
     if witness.case is not None:
-        return witness.case.describe()
+        is_stand_in = witness.redacted and witness.origin
+        return witness.case.describe() + (" (a stand-in that shows the same)" if is_stand_in else "")
     return "(redacted)" if witness.redacted else None
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from parity.report.brief import has_own_line
 from parity.report.finding import Finding
 from parity.report.markdown import render_markdown
+from parity.report.paths import for_showing
 from parity.report.schema import Report
 from parity.report.summary import not_run_text
 from parity.text import visible
@@ -36,6 +37,7 @@ def annotations(report: Report) -> list[str]:
 
 def publish(report: Report) -> list[str]:
     """Appends the summary, and returns the lines to print. Does nothing elsewhere."""
+    report = for_showing(report)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with suppress(OSError), Path(summary).open("a", encoding="utf-8") as file:
             file.write(render_markdown(report))

@@ -1,8 +1,10 @@
-"""Rebuilds a report and its findings for `--redact`, from the fields that are known to hold no users' text.
+"""Rebuilds a report and its findings from the fields that are known to hold no users' text.
 
-Sentences stay, since users' text gets into one only through `redaction.private`.
+The sentences of a run that withholds text stay, since text gets into one only through `redaction.private`.
+Those of a stored file were written with the text let in, so they go.
 """
 
+import re
 from typing import Any, TypeVar
 
 import msgspec
@@ -10,11 +12,13 @@ from msgspec.structs import replace
 
 from parity.backends import BackendInfo
 from parity.backends.serve_args import ServeFlags
-from parity.cases.suites import Coverage
+from parity.cases.suites import BUILT_IN, INVARIANTS, Coverage
 from parity.cases.witness import SideResult, Witness
+from parity.causes import Cause
 from parity.compare.changes.listing import Change
 from parity.counting import Counts
 from parity.models.weights import Weights
+from parity.redaction import WITHHELD
 from parity.report import schema
 from parity.report.finding import Finding, Waiver
 from parity.turns.bridges import Bridge
@@ -60,6 +64,9 @@ SHOWN_WHOLE = (
     Witness,
 )
 _SHOWN_VALUES = ("tokens", "room")
+SUITES_OF_PROBES = {*BUILT_IN, INVARIANTS, "smoke"}
+_PLACE = re.compile(r".*?, (line|row) [\d,]*\d")
+_STORED_SENTENCE = f"{WITHHELD}, since it may quote your data. --show-text shows it"
 T = TypeVar("T")
 
 
@@ -92,4 +99,68 @@ def without_witness(finding: Finding) -> Finding:
     bare = Witness(
         sides=sides, position=witness.position, values=values, origin=witness.origin, redacted=True
     )
-    return replace(with_shown_fields(finding), witness=bare)
+    return replace(with_shown_fields(finding), witness=bare, holds_user_text=False)
+
+
+def _only_probes(suites: list[str]) -> bool:
+    return all(suite.partition(":")[0] in SUITES_OF_PROBES for suite in suites)
+
+
+def finding_holds_text(finding: Finding) -> bool:
+    if finding.holds_user_text is None:
+        return not (finding.witness.redacted or _only_probes(finding.suites))
+    return finding.holds_user_text
+
+
+def report_holds_text(report: schema.Report) -> bool:
+    """A run that read the user's data may quote it in a note too."""
+    read_data = any(cell.data or ":" in cell.suite for model in report.models for cell in model.cells)
+    return not report.redacted and (read_data or any(map(finding_holds_text, report.findings)))
+
+
+def _place_alone(place: str) -> str:
+    """What follows a file and a line may be a group's name."""
+    return found[0] if (found := _PLACE.match(place)) else WITHHELD
+
+
+def stored_finding_without_text(finding: Finding) -> Finding:
+    if not finding_holds_text(finding):
+        return finding
+    bare, origin = without_witness(finding), finding.witness.origin
+    return replace(
+        bare,
+        summary=_STORED_SENTENCE,
+        proof=finding.proof and WITHHELD,
+        fix=next((cause.fix for cause in Cause if cause == finding.cause), WITHHELD),
+        witness=replace(bare.witness, origin=origin and _place_alone(origin)),
+    )
+
+
+def stored_report_without_text(report: schema.Report) -> schema.Report:
+    if not report_holds_text(report):
+        return report
+    return replace(
+        with_shown_fields(report),
+        models=[_stored_model_without_text(with_shown_fields(each)) for each in report.models],
+        findings=list(map(stored_finding_without_text, report.findings)),
+        not_run=[replace(each, reason=_STORED_SENTENCE) for each in report.not_run],
+        redacted=True,
+    )
+
+
+def _stored_model_without_text(model: schema.ModelReport) -> schema.ModelReport:
+    def places(by_finding: dict[str, list[str]]) -> dict[str, list[str]]:
+        return {key: list(map(_place_alone, each)) for key, each in by_finding.items()}
+
+    def log(summary: schema.LogSummary) -> schema.LogSummary:
+        breaks = [replace(each, place=_place_alone(each.place), reason=WITHHELD) for each in summary.breaks]
+        return replace(summary, breaks=breaks)
+
+    return replace(
+        model,
+        cells=[each if _only_probes([each.suite]) else replace(each, note=None) for each in model.cells],
+        scan=model.scan and replace(model.scan, special_texts=[], places=places(model.scan.places)),
+        logs=list(map(log, model.logs)),
+        places=places(model.places),
+        notes=[_STORED_SENTENCE] if model.notes else [],
+    )

@@ -1,25 +1,60 @@
-"""Decides how much of a finding `--redact` shows. A witness is the user's unless it is known to be ours."""
+"""Decides what is shown of a finding. A witness is the user's unless it is known to be ours."""
 
-from parity.backends import Side
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from parity.backends import RefusedError, Side
 from parity.backends.spec import is_built_in
-from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS
+from parity.cases import Decode, Encode, Stream
+from parity.cases.suites import BASELINE
+from parity.errors import NotRunError
+from parity.explain import Evidence
 from parity.redaction import is_redacting
 from parity.report.finding import Finding
-from parity.report.redact import with_shown_fields, without_answers, without_witness
+from parity.report.redact import SUITES_OF_PROBES, with_shown_fields, without_answers, without_witness
 from parity.run.findings import Member, MergedEvidence
+from parity.run.stand_ins import shape_of, stand_ins
 
-_SUITES_OF_PROBES = {*BUILT_IN, INVARIANTS, "smoke"}
 
-
-def disclosed(finding: Finding, merged: MergedEvidence) -> Finding:
-    """Returns the finding as it may be shown and stored."""
+def disclosed(finding: Finding, merged: MergedEvidence, has_data: bool) -> Finding:
+    """Returns the finding as it may be shown and stored. `has_data` says that the run read the user's."""
+    shown = merged.shown
+    is_ours, may_remember = (
+        _is_ours(next(member for member in merged.members if member[1] is shown)),
+        any(map(_may_remember, shown.sides)),
+    )
     if not is_redacting():
-        return finding
-    if not _is_ours(next(member for member in merged.members if member[1] is merged.shown)):
-        return without_witness(finding)
-    if any(map(_may_remember, merged.shown.sides)):
-        return without_answers(finding)
-    return with_shown_fields(finding)
+        return replace(
+            finding, holds_user_text=not is_ours or shown.quotes_no_data or (may_remember and has_data)
+        )
+    if not is_ours:
+        found = next(filter(None, map(shown.witness_for, stand_ins(finding.witness.case))), None)
+        if found is None:
+            return _with_shapes(finding, shown)
+        finding = replace(finding, witness=replace(found, origin=finding.witness.origin, redacted=True))
+    return (
+        without_answers(finding)
+        if may_remember
+        else replace(with_shown_fields(finding), holds_user_text=False)
+    )
+
+
+def _with_shapes(finding: Finding, evidence: Evidence) -> Finding:
+    """Puts the shape of each side's IDs in their place."""
+    bare, witness, pipeline = without_witness(finding), finding.witness, None
+    with suppress(NotRunError, RefusedError):
+        pipeline = next(filter(None, (side.pipeline() for side in evidence.sides)), None)
+    if pipeline is None:
+        return bare
+    is_plain_text = isinstance(witness.case, Encode | Decode | Stream)
+    sides = [
+        replace(each, text=shape_of(own, witness.position, pipeline, is_plain_text=is_plain_text))
+        if own.ids
+        else each
+        for own, each in zip(witness.sides, bare.witness.sides, strict=True)
+    ]
+    return replace(bare, witness=replace(bare.witness, sides=sides))
 
 
 def _is_ours(member: Member) -> bool:
@@ -31,7 +66,7 @@ def _is_ours(member: Member) -> bool:
         return False
     if suite == BASELINE:  # A snapshot holds the user's rows too. Only what was asked of sides says whose.
         return bool(evidence.sides)
-    return suite.partition(":")[0] in _SUITES_OF_PROBES
+    return suite.partition(":")[0] in SUITES_OF_PROBES
 
 
 def _may_remember(side: Side) -> bool:

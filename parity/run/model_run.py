@@ -46,7 +46,8 @@ class ModelRun:
         return outcome
 
     def finding(self, merged: MergedEvidence) -> Finding:
-        return disclosed(merged.finding(self.name, self.policy), merged)
+        has_data = bool(self.session.target.own_suites)
+        return disclosed(merged.finding(self.name, self.policy), merged, has_data)
 
     def blocking_findings(self, key: CellKey) -> list[Finding]:
         """Returns the findings that fail one cell."""

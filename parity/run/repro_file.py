@@ -18,8 +18,10 @@ from parity.models.locate import folder_name
 from parity.redaction import private
 from parity.report import Environment
 from parity.report.finding import Finding
+from parity.report.paths import as_stored_in, for_storing
 from parity.run.environment import this_environment
 from parity.storage import (
+    OWN_FOLDER,
     REGRESSION_SUFFIX,
     cache_folder,
     check_version,
@@ -92,15 +94,15 @@ def repro_name(finding: Finding) -> str:
 
 
 def write_repro(repro: Repro, path: Path) -> None:
-    write_atomically(path, pretty_json(repro))
+    write_atomically(path, pretty_json(for_storing(repro, path)), private=True)
 
 
-def parse_repro(document: object, path: Path) -> Repro:
+def parse_repro(document: Any, path: Path) -> Repro:
     check_version(document, "parity_repro", REPRO_VERSION, "repro file", path)
     try:
         if nested_too_deep(document):
             raise msgspec.ValidationError("it is nested too deep")
-        repro = msgspec.convert(document, Repro)
+        repro = msgspec.convert(as_stored_in(document, path), Repro)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise InputError(f"{path} is not a whole repro file: {private(error)}. {_RERUN}") from None
     compares = repro.rule is None and repro.baseline_settings is None
@@ -126,7 +128,7 @@ def default_repro_folder(models: Iterable[str | None]) -> Path:
     in_a_model = any(model and here.is_relative_to(Path(model).resolve()) for model in models)
     if in_a_model or not os.access(here, os.W_OK):
         return cache_folder() / "repro"
-    return Path(".parity")
+    return Path(OWN_FOLDER)
 
 
 def with_folders(repro: Repro, move: Callable[[ReproSide], str | None]) -> Repro:

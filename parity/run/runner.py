@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from parity.backends import Pool
 from parity.errors import InputError
 from parity.gate import Policy
+from parity.redaction import carried
 from parity.report import NotRun, Report
 from parity.report.finding import Finding
 from parity.report.schema import RunKind, numbered_name
@@ -103,8 +104,8 @@ class Runner:
 
         threads = ThreadPoolExecutor(len(by_backend) + 1)
         try:
-            cells = [threads.submit(run_in_order, each) for each in by_backend.values()]
-            ahead = threads.submit(work_ahead, cells)
+            cells = [threads.submit(carried(run_in_order), each) for each in by_backend.values()]
+            ahead = threads.submit(carried(work_ahead), cells)
             for running in cells:
                 running.result()
             waiting.clear()
@@ -121,7 +122,7 @@ class Runner:
             with suppress(BaseException):
                 self.run(jobs)
 
-        threading.Thread(target=quietly, daemon=True).start()
+        threading.Thread(target=carried(quietly), daemon=True).start()
 
     def report(
         self,

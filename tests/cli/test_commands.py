@@ -121,9 +121,7 @@ def test_redaction_keeps_the_users_text_out_of_everything(command, model_folder,
     done = command(*arguments, "--redact", "-v", "--report", "r.json")
     finding = read_report(tmp_path / "r.json").findings[0]
     assert done.returncode == 1 and finding.witness.origin == "texts.txt, line 1"
-    assert (finding.witness.text, finding.witness.case, finding.witness.sides[0].ids, finding.repro) == (
-        None,
-    ) * 4
+    assert finding.witness.text.strip().startswith("Example") and finding.repro is None
     assert not any(
         "Zebulon" in text
         for text in (done.stdout, done.stderr, *(each.read_text() for each in tmp_path.rglob("*.json")))

@@ -1,4 +1,3 @@
-import logging
 import signal
 import sys
 from contextlib import chdir
@@ -9,6 +8,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from parity.cli import main
+from parity.redaction import redacting
 from parity.report import Report, read_report
 from tests.redaction.canaries import spellings_in
 
@@ -27,16 +27,16 @@ def tokenizer(tiny_model):
 
 
 @pytest.fixture
-def run(pool, tokenizer, tmp_path, monkeypatch, capfd):
+def in_ci(pool, tmp_path, monkeypatch):
     """Runs the `parity` command as on GitHub, but in this process and on the workers that tests share."""
-    monkeypatch.setattr("parity.run.runner.Pool", lambda: pool)
+    for module in ("run.runner", "cli.repro", "cli.record", "cli.fix", "cli.frames"):
+        monkeypatch.setattr(f"parity.{module}.Pool", lambda: pool)
     monkeypatch.setattr(pool, "close", lambda: None)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setenv("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     monkeypatch.setenv("PARITY_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
-    numbers = count()
 
     def parity(*arguments):
         monkeypatch.setattr(sys, "argv", ["parity", *map(str, arguments)])
@@ -44,13 +44,21 @@ def run(pool, tokenizer, tmp_path, monkeypatch, capfd):
             main()
         return end.value.code
 
+    return parity
+
+
+@pytest.fixture
+def run(in_ci, tokenizer, tmp_path, capfd):
+    """Runs a command that ends in a report, in a folder of its own."""
+    parity, numbers = in_ci, count()
+
     def run(*arguments):
         (folder := tmp_path / f"run{next(numbers)}").mkdir()
         with chdir(folder):
             exit_code, report = parity(*arguments, "-v", "--report", "r.json"), None
-            logging.disable(logging.NOTSET)
             if (folder / "r.json").exists():
-                report = read_report(folder / "r.json")
+                with redacting(show_text=True):
+                    report = read_report(folder / "r.json")
                 for view in ("html", "in-toto"):  # The text and the Markdown have been written already.
                     assert parity("report", "r.json", "--format", view) == 0
         written = [path.read_text() for path in folder.rglob("*") if path.is_file()]
@@ -62,7 +70,7 @@ def run(pool, tokenizer, tmp_path, monkeypatch, capfd):
 
 @pytest.fixture
 def both(run):
-    """Runs a command without `--redact` and with it. The second must leak nothing, and decide the same."""
+    """Runs a command with `--show-text` and without it. The second must leak nothing, and decide the same."""
 
     def decided(done):
         findings = done.report.findings if done.report else []
@@ -70,7 +78,7 @@ def both(run):
 
     def both(*arguments):
         # In this order, so that the second would meet whatever the first left in a cache.
-        plain, redacted = run(*arguments), run(*arguments, "--redact")
+        plain, redacted = run(*arguments, "--show-text"), run(*arguments)
         assert not redacted.leaks, (arguments, redacted.output[:3000])
         assert decided(redacted) == decided(plain), arguments
         return plain, redacted

@@ -1,4 +1,4 @@
-"""Canaries stand wherever users' text can. `--redact` lets none out, and without it they do show."""
+"""Canaries stand wherever users' text can. CI lets none out, and with `--show-text` they do show."""
 
 import json
 import threading
@@ -245,10 +245,12 @@ class TestInAClass:
 @pytest.mark.slow
 def test_pytest_under_xdist_and_in_junit(pytester, run, plug_in, tokenizer, tiny_model, tmp_path):
     backend, texts = plug_in("echo", echoing("a refusal")), saved(tmp_path, "t.txt", A)
-    run("check", tiny_model, "--backend", backend, "--suite", "streaming", "--texts", texts)
+    run("check", tiny_model, "--backend", backend, "--suite", "streaming", "--texts", texts, "--show-text")
     (repro,) = tmp_path.glob("run0/.parity/*.json")
     stored = json.loads(repro.read_text())
     stored["finding"]["summary"] += A
+    for side in stored["sides"]:
+        side["model"] = str(tiny_model)
     saved(pytester.path, "case.parity.json", json.dumps(stored))
     settings = f'model = "{tiny_model}"\nbackends = ["{backend}"]\nsuites = []\n'
     saved(pytester.path, "own.parity.toml", f'{settings}[[texts]]\nfile = "{texts}"\n')
@@ -266,12 +268,12 @@ def test_pytest_under_xdist_and_in_junit(pytester, run, plug_in, tokenizer, tiny
         written = {path for path in pytester.path.rglob("*") if path.is_file()} - inputs
         return {path.name: path.read_text() for path in written if path.suffix != ".pyc"}
 
-    redacted = outputs("--parity-redact", "-n1")
+    redacted = outputs("-n1")
     assert {name: text for name, text in redacted.items() if spellings_in(text, tokenizer)} == {}
     assert read_report(pytester.path / "r.json").verdict == "fail"
     for words in ("test_parameters[1]", "test_own.py:19: AssertionError", "t.txt, line 1", "t.csv, line 3"):
         assert words in redacted["stdout"] and words in redacted["junit.xml"]
-    plain = outputs()
+    plain = outputs("--parity-show-text")
     assert all(
         spellings_in(plain[name], tokenizer) for name in ("stdout", "junit.xml", "r.json", "summary.md")
     )

@@ -106,7 +106,7 @@ def in_chromium(page, tmp_path):
         "--disable-background-networking",
         f"--user-data-dir={tmp_path / 'profile'}",
     ]
-    flags += ["--no-sandbox"] * (os.geteuid() == 0 or "CI" in os.environ)
+    flags += ["--no-sandbox"] * (os.geteuid() == 0 or "TESTS_RUN_IN_CI" in os.environ)
     return subprocess.run(
         [browser, *flags, "--dump-dom", (tmp_path / "page.html").as_uri()],
         capture_output=True,

@@ -98,7 +98,7 @@ def _examples(packer: _Packer, encoded: Iterator[tuple[RowBatch, Tokens]]) -> It
 
 def _write(examples: Iterable[list[Example]], description: dict[str, object], path: Path) -> int:
     schema, count = _SCHEMA.with_metadata({"parity": msgspec.json.encode(description)}), 0
-    with draft_of(path) as draft, pq.ParquetWriter(draft, schema, compression="zstd") as writer:
+    with draft_of(path, private=True) as draft, pq.ParquetWriter(draft, schema, compression="zstd") as writer:
         for some in filter(None, examples):
             columns = {name: [getattr(example, name) for example in some] for name in schema.names}
             writer.write_table(pa.table(columns, schema))

@@ -25,7 +25,7 @@ from parity.errors import InputError, NotRunError
 from parity.records import TableOptions
 from parity.records.frames import room_for_records
 from parity.records.layout import schema_of
-from parity.redaction import is_redacting
+from parity.redaction import carried, is_redacting
 from parity.run.session import Session
 from parity.run.target import DataFile, TableFile
 from parity.storage import cache_folder, digest
@@ -102,7 +102,7 @@ def start_backends(session: Session, names: list[str]) -> None:
             session.sides.inspected() if name == session.target.reference else session.sides.load(name)
 
     for name in names:
-        threading.Thread(target=start, args=[name], daemon=True).start()
+        threading.Thread(target=carried(start), args=[name], daemon=True).start()
 
 
 def stream(session: Session, rows: Rows, store: Store, scan: ScanOptions | None) -> Rows:
