@@ -61,7 +61,8 @@ def test_a_saved_case_is_collected_by_pytest(command, broken, pytester):
     folder, path = broken
     command("repro", path, "--save", pytester.path / "cases")
     pytester.runpytest_subprocess("--parity").assert_outcomes(failed=1)
-    assert "<unk>," not in pytester.runpytest_subprocess("--parity", "--parity-redact").stdout.str()
+    # It is one of our probes, and so no text of the user's.
+    assert "<unk>," in pytester.runpytest_subprocess("--parity", "--parity-redact").stdout.str()
     folder.set(tokenizer_class="PreTrainedTokenizerFast")
     pytester.runpytest_subprocess("--parity").assert_outcomes(passed=1)
 
