@@ -19,7 +19,8 @@ inputs:
   args:
     description: More arguments for `parity check`, one on each line, as in --tokenizer-mode=hf.
   require:
-    description: The backends that must have run, separated by commas. Without it they are hf, rust and vllm.
+    description: The backends that must have run, separated by commas.
+    default: hf,rust,vllm,baseline
   without:
     description: What the release may lack, of `baseline` and `trained`. The gate needs both unless they are named here.
   report:
@@ -75,5 +76,7 @@ runs:
         IFS=', ' read -ra backends <<<"$BACKENDS"
         for backend in "${backends[@]}"; do flags+=(--backend="$backend"); done
         while read -r argument; do flags+=(${argument:+"$argument"}); done <<<"$ARGS"
+        # The gate needs a baseline anyway. Named here too, it would contradict `without: baseline`.
+        [ "$REQUIRE" != hf,rust,vllm,baseline ] || REQUIRE=hf,rust,vllm
         flags+=(${REQUIRE:+--require="$REQUIRE"} ${WITHOUT:+--without="$WITHOUT"})
         parity check --gate "${flags[@]}" ${SERVE_ARGS:+--serve-args="$SERVE_ARGS"} -- "$MODEL"

@@ -69,6 +69,6 @@ def test_the_check_and_the_gate_get_the_same_serve_flags_as_text(commands_of):
 
 
 def test_it_gates_strictly_unless_told_what_to_go_without(commands_of):
-    (strict,), (lenient,) = (commands_of(CHECK, model="m", without=each) for each in ("", "trained"))
+    (strict,), (lenient,) = (commands_of(CHECK, model="m", without=each) for each in ("", "baseline"))
     assert not [each for each in strict if each.startswith(("--without", "--against", "--base"))]
-    assert set(lenient) - set(strict) == {"--without=trained"}
+    assert set(lenient) - set(strict) == {"--without=baseline"} and "--require=hf,rust,vllm" in lenient
