@@ -21,7 +21,12 @@ _VERDICTS = {0: "PASS", 1: "FAIL", 3: "INCOMPLETE"}
 @click.argument("report", type=shared.PATH)
 @click.option("--model", required=True, metavar="MODEL", help="The folder or hub id that the report is of.")
 @click.option(
-    "-o", "--output", type=shared.PATH, required=True, metavar="FOLDER", help="A new folder for the copy."
+    "-o",
+    "--output",
+    type=shared.PATH,
+    required=True,
+    metavar="FOLDER",
+    help="A new or empty folder for the copy.",
 )
 @click.option(
     "--backend",
@@ -42,7 +47,8 @@ def fix(
 ) -> None:
     """Write a repaired copy of a model's small files, check it again, and say what is left.
 
-    The model itself is never written to, and an accepted change is never undone. Exits as that check does.
+    The model itself is never written to. It undoes no change that you accepted, or that the weights or the
+    training show to be intended. Exits as that check does.
     """
     loaded = read_report(report)
     entry = entry_for(loaded, model)

@@ -1,107 +1,109 @@
-"""Writes waivers into a policy file, and keeps its comments and its layout."""
+"""Decides what `parity accept` takes, and which of the changes that it took have vanished since."""
 
-import codecs
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from pathlib import Path
-from typing import Any
 
-import tomlkit
-from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import Array
+from msgspec.structs import replace
 
+from parity.compare.changes.listing import Change
 from parity.errors import InputError
-from parity.gate.policy import PROJECT_FILE, policy_file
+from parity.gate.policy import has_expired, policy_file, project_files
 from parity.names import did_you_mean
-from parity.report import Report
+from parity.report import Baseline, ModelReport, Report
 from parity.report.finding import Finding, Waiver
-from parity.storage import draft_of, read_bytes, read_text
+from parity.storage import digest
 
-_FINGERPRINTS_IN_A_LINE = 5
+_ADDED_TOKENS = "added_tokens"
+
+
+def unsettled(report: Report) -> list[Finding]:
+    """Returns the findings that keep the report from passing."""
+    return [each for each in report.findings if each.blocks or each.is_open]
 
 
 def findings_to_accept(report: Report, ids: Sequence[str]) -> list[Finding]:
-    """With no ID, these are all that keep the report from passing."""
-    known = {each: finding for finding in report.findings for each in finding.ids}
+    """With no ID, these are the changes from the baseline. A fault is taken only by its ID."""
+    known = [each for finding in report.findings for each in finding.ids]
     for missing in (each for each in ids if each not in known):
         raise InputError(
             f"The report has no finding {missing!r}.{did_you_mean(missing, known)} Copy its `id`."
         )
-    chosen = [known[each] for each in ids] or [
-        each for each in report.findings if each.blocks or each.is_open
-    ]
-    return list({each.id: each for each in chosen}.values())
+    if ids:
+        return [each for each in report.findings if set(each.ids) & set(ids)]
+    return [each for each in unsettled(report) if each.is_change]
 
 
 def file_for_waivers(start: Path) -> Path:
     """Returns the project's policy, or else its nearest pyproject.toml, or else a new one here."""
-    nearest = (folder / PROJECT_FILE for folder in (start, *start.parents))
-    return policy_file(start) or next(filter(Path.is_file, nearest), start / PROJECT_FILE)
+    paths = project_files(start)
+    return policy_file(start) or next(filter(Path.is_file, paths), paths[0])
 
 
-def waiver_of(finding: Finding, reason: str, expires: date | None) -> Waiver:
-    return Waiver(finding.id, reason, expires, name=finding.name or None, covers=tuple(finding.fingerprints))
+def waiver_of(report: Report, finding: Finding, path: Path, reason: str, expires: date | None) -> Waiver:
+    """`path` is the file that it is for."""
+    waiver = Waiver(
+        finding.id, reason, expires, name=finding.name or None, covers=tuple(finding.fingerprints)
+    )
+    model = next((each for each in report.models if each.name == finding.model), None)
+    if not (finding.is_change and model and model.baseline):
+        return waiver
+    if (before := _state_of(finding.changed, model.baseline)) is None:
+        return waiver
+    return replace(
+        waiver,
+        model=_named_from(path, model.given_as),
+        changed=tuple(finding.changed),
+        baseline=before,
+        vocab_size=model.baseline.resized_to if _ADDED_TOKENS in finding.changed else None,
+    )
 
 
-def add_waivers(path: Path, waivers: Sequence[tuple[Waiver, str]]) -> None:
-    """Each waiver comes with one line, which becomes its comment. An older one of the same ID makes way."""
-    with _listed_in(path) as listed:
-        ids = {waiver.finding for waiver, _ in waivers}
-        for at in reversed([at for at, each in enumerate(listed) if each.get("finding") in ids]):
-            del listed[at]
-        for waiver, line in waivers:
-            if isinstance(listed, Array):
-                (entry := tomlkit.inline_table()).update(_keys(waiver))
-                listed.add_line(entry, comment=line)
-            else:
-                (table := tomlkit.table()).add(tomlkit.comment(line)).update(_keys(waiver))
-                listed.append(table)
-        if isinstance(listed, Array):
-            listed.add_line(indent="")
+def vanished(
+    waivers: Iterable[Waiver], model: str, baseline: Baseline | None, changes: Sequence[Change]
+) -> Iterator[Waiver]:
+    """Yields the waivers of this model whose parts are now just as they were before the accepted change.
+
+    A baseline that has the change itself, as the training's snapshot does, yields none.
+    """
+    for waiver in waivers:
+        if baseline is None or waiver.baseline is None or has_expired(waiver):
+            continue
+        # A merge writes a new folder. Its resized embedding still tells which model it is.
+        is_resized_alike = waiver.vocab_size is not None and waiver.vocab_size == baseline.resized_to
+        if (
+            (is_resized_alike or waiver.model in (model, _named_from(Path(waiver.file or ""), model)))
+            and waiver.baseline == _state_of(waiver.changed, baseline)
+            and not any(each.part in waiver.changed for each in changes)
+        ):
+            yield waiver
 
 
-def rewrite_waivers(path: Path, by_old_id: Mapping[str, Waiver]) -> None:
-    """Points waivers at other findings. Each keeps its place, its comments, its reason and its expiry."""
-    with _listed_in(path) as listed:
-        for entry in listed:
-            if waiver := by_old_id.get(entry["finding"]):
-                keys = _keys(waiver)
-                entry.update({key: keys[key] for key in ("finding", "name", "covers") if key in keys})
+def vanished_unseen(report: Report, models: Sequence[ModelReport], waivers: Sequence[Waiver]) -> list[str]:
+    """Says what has vanished and is not in the report, since the check ran without these waivers."""
+    found = (
+        each for model in models for each in vanished(waivers, model.given_as, model.baseline, model.changes)
+    )
+    seen = {each.summary for each in report.findings}
+    return [text for text in dict.fromkeys(map(vanished_text, found)) if text not in seen]
 
 
-def _keys(waiver: Waiver) -> dict[str, Any]:
-    covers, per_line = tomlkit.array(), _FINGERPRINTS_IN_A_LINE
-    if len(waiver.covers) <= per_line:
-        covers.extend(waiver.covers)
-    else:
-        for start in range(0, len(waiver.covers), per_line):
-            covers.add_line(*waiver.covers[start : start + per_line])
-        covers.add_line(indent="")
-    keys = {"finding": waiver.finding, "name": waiver.name, "reason": waiver.reason}
-    return {
-        key: value for key, value in (keys | {"expires": waiver.expires, "covers": covers}).items() if value
-    }
+def vanished_text(waiver: Waiver) -> str:
+    return (
+        f"the change that the waiver of {waiver.finding} accepted for {waiver.model} is gone: "
+        f"the model now has the baseline's {', '.join(waiver.changed)}"
+    )
 
 
-@contextmanager
-def _listed_in(path: Path) -> Iterator[Any]:
-    """Yields the file's list of waivers, and then saves the file."""
-    old = read_text(path) if path.exists() else ""
-    try:
-        document = tomlkit.parse(old.replace("\r\n", "\n"))
-        policy = document
-        if path.name == PROJECT_FILE:
-            policy = document.setdefault("tool", tomlkit.table(True)).setdefault("parity", tomlkit.table())
-        yield policy.setdefault("waivers", tomlkit.aot())
-        text = tomlkit.dumps(document)
-    except (TOMLKitError, AttributeError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{path} cannot take a waiver ({error}). Make `waivers` a list of tables there."
-        ) from None
-    mark = codecs.BOM_UTF8 if old and read_bytes(path).startswith(codecs.BOM_UTF8) else b""
-    with draft_of(path.resolve()) as draft:
-        draft.write_bytes(mark + (text.replace("\n", "\r\n") if "\r\n" in old else text).encode())
-        if old:
-            shutil.copymode(path, draft)
+def _state_of(parts: Sequence[str], baseline: Baseline) -> str | None:
+    if not parts or not set(parts) <= baseline.parts.keys():
+        return None
+    return digest({part: baseline.parts[part] for part in parts})[:12]
+
+
+def _named_from(policy: Path, model: str) -> str:
+    """Names a folder by its path from the policy, so that neither the working folder nor the checkout counts."""
+    if os.path.isdir(folder := os.path.expanduser(model)):  # noqa: PTH111, PTH112 (Path's methods may raise)
+        return os.path.relpath(folder, policy.parent)
+    return model.partition("@")[0]

@@ -13,6 +13,7 @@ from parity.backends.table import DEFAULT_BACKENDS, ENGINE, GGUF, TRANSFORMERS
 from parity.cases.suites import BUILT_IN, INVARIANTS, needs_saved_copy
 from parity.errors import InputError
 from parity.gate.flags import other_flags, other_variables
+from parity.gate.accepting import vanished_unseen
 from parity.gate.policy import Policy, has_expired, lapse_since_check
 from parity.models.locate import Model, find_model
 from parity.models.release import folder_kind, holds_an_adapter, release_digests
@@ -101,6 +102,7 @@ def judge(
         *map(Reason, other_flags(model, deployed)),
         *map(Reason, other_variables(model, report.environment.switches)),
         *_findings(report, entries, policy),
+        *map(Reason, vanished_unseen(report, entries, policy.waivers)),
         *(
             Reason(f"not run: {not_run_text(each)}", True)
             for each in report.not_run

@@ -91,10 +91,10 @@ def has_expired(waiver: Waiver) -> bool:
 def leftover_waivers(
     waivers: Sequence[Waiver], findings: Sequence[Finding]
 ) -> tuple[list[Waiver], list[Waiver]]:
-    """Returns the waivers that match no finding, and those that match one but have expired."""
-    used = {waiver: any(each.is_covered_by(waiver) for each in findings) for waiver in waivers}
-    return [each for each in used if not used[each]], [
-        each for each in used if used[each] and has_expired(each)
+    """Returns the waivers that match no finding, and those that match one but have expired unrenewed."""
+    covered = {waiver: [each for each in findings if each.is_covered_by(waiver)] for waiver in waivers}
+    return [each for each in covered if not covered[each]], [
+        each for each in covered if has_expired(each) and any(one.waiver is None for one in covered[each])
     ]
 
 
@@ -118,9 +118,19 @@ def lapse_since_check(finding: Finding, policy: Policy) -> str | None:
     return None if in_its_file is None else f"the waiver was taken out of {file}"
 
 
+def project_files(start: Path) -> list[Path]:
+    """Returns where a pyproject.toml may be, nearest first. One above the git root is another project's."""
+    paths = []
+    for folder in (start, *start.parents):
+        paths.append(folder / PROJECT_FILE)
+        if os.path.lexists(folder / ".git"):
+            break
+    return paths
+
+
 def policy_file(start: Path) -> Path | None:
     """Returns the nearest pyproject.toml that has a `[tool.parity]` table."""
-    for path in (folder / PROJECT_FILE for folder in (start, *start.parents)):
+    for path in project_files(start):
         tools = read_toml(path).get("tool") if path.is_file() else None
         if isinstance(tools, dict) and "parity" in tools:
             return path

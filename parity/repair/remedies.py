@@ -1,16 +1,19 @@
 """Decides what can be done about each finding: an edit, a flag, or a choice that only the user can make."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from parity.causes import Cause
 from parity.compare.changes.listing import TokenizerState
 from parity.explain.causes.folder import NEWER_SPELLINGS
+from parity.models.declared import as_ids
 from parity.models.editing import ABSENT
-from parity.models.files import TOKENIZER_CONFIG
+from parity.models.files import CONFIG, GENERATION_CONFIG, TOKENIZER_CONFIG
 from parity.repair.draft import Draft
 from parity.repair.undoing import TOKENIZER_FILE, undo, write_part
 from parity.report.finding import Finding
+from parity.rules import stops
 
 _SERVE_FLAG = re.compile(r"[Ss]erve (with|without) --")
 _CHOICES: dict[str, tuple[str, ...]] = {
@@ -45,19 +48,27 @@ class Remedies:
     state: TokenizerState
     accepted: frozenset[str]
     """The changed parts that a waiver covers. No edit touches them."""
+    intended: Mapping[str, str]
+    """Nor these, which the weights or the training show to be intended. Each has the reason."""
+
+    @property
+    def _kept(self) -> set[str]:
+        return {*self.accepted, *self.intended}
 
     def apply(self, finding: Finding, draft: Draft) -> None:
-        cause, parts = finding.cause, [each for each in finding.changed if each not in self.accepted]
+        cause, parts = finding.cause, [each for each in finding.changed if each not in self._kept]
         if finding.changed:
             for part in parts if self.baseline else ():
                 assert self.baseline is not None
                 undo(part, self.baseline, self.state, draft)
+        elif finding.rule == stops.RULE.name:
+            self._declare_eos(draft)
         elif not finding.proven:
             return
         elif cause == Cause.BAKED_TRUNCATION_PADDING:
-            for part in sorted({"truncation", "padding"} - self.accepted):
+            for part in sorted({"truncation", "padding"} - self._kept):
                 write_part(part, None, draft)
-        elif cause == Cause.MODEL_OPTIONS_CHANGED and "model_options" not in self.accepted:
+        elif cause == Cause.MODEL_OPTIONS_CHANGED and "model_options" not in self._kept:
             if draft.read(TOKENIZER_FILE, "model", "dropout") != ABSENT:
                 draft.set(TOKENIZER_FILE, "model", "dropout", to=None)
         elif cause == Cause.UNLOADABLE_ACROSS_VERSIONS:
@@ -67,19 +78,26 @@ class Remedies:
         elif cause == Cause.CLASS_REBUILDS_PIPELINE and self.baseline is not None:
             self._write_what_training_built(self.baseline, draft)
 
+    def _declare_eos(self, draft: Draft) -> None:
+        """Adds EOS to the IDs on which `generate()` stops. vLLM stops on it already."""
+        file = GENERATION_CONFIG if GENERATION_CONFIG in draft.model.files else CONFIG
+        declared = as_ids(draft.read(file, "eos_token_id"))
+        if (eos := self.state.settings["eos_token"]) and eos[1] not in declared:
+            draft.set(file, "eos_token_id", to=[eos[1], *declared])
+
     def _write_what_training_built(self, baseline: TokenizerState, draft: Draft) -> None:
         built, written = self.state.built, self.state.written
         for part in ("normalizer", "pre_tokenizer", "decoder", "model_options"):
             is_trained = built.digests.get(part) == baseline.built.digests.get(part)
-            if (
-                is_trained
-                and built.digests.get(part) != written.digests.get(part)
-                and part not in self.accepted
-            ):
+            if is_trained and built.digests.get(part) != written.digests.get(part) and part not in self._kept:
                 write_part(part, built.parts[part], draft)
 
     def advice(self, finding: Finding) -> list[tuple[str, str]]:
         """Says what the user can do about a finding that no edit mended."""
+        reasons = [self.intended[part] for part in finding.changed if part in self.intended]
+        if reasons and finding.is_change:
+            accept = f"If it was trained so, run: parity accept REPORT {finding.id} --reason TEXT"
+            return [("kept", f"This looks intended, and was not undone: {reasons[0]}."), ("fix", accept)]
         if _SERVE_FLAG.search(finding.fix):
             return [("flag", finding.fix)]
         if self.baseline is None and finding.cause in _CHOICES:

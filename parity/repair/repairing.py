@@ -1,6 +1,5 @@
 """Repairs a copy of a model, and keeps only the edits that a new check shows to do no harm."""
 
-import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,16 +11,23 @@ from parity.backends import Pool
 from parity.backends.serve_args import TOKENIZER_MODE, replayable_words
 from parity.backends.spec import is_built_in, reaches_outside
 from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS
+from parity.compare.changes.listing import list_changes
 from parity.errors import InputError
 from parity.gate import Policy
+from parity.gate.accepting import unsettled
+from parity.models.files import CONFIG
 from parity.models.locate import find_model
 from parity.models.release import release_digests
 from parity.repair.draft import Draft
+from parity.repair.intent import Intent
 from parity.repair.remedies import Remedies
 from parity.report import ModelReport, Report
 from parity.report.finding import Finding
+from parity.rules import accepted_kept, trained_ids, trained_template
 from parity.run import Runner, RunOptions, Target
-from parity.run.baseline.source import describe_baseline, states_of
+from parity.run.baseline.snapshot_file import Trained
+from parity.run.baseline.source import describe_baseline, snapshot_of, states_of
+from parity.run.rows.recorded import recorded_suites
 from parity.run.session import Session
 
 _REPAIRABLE_KINDS = (None, "model", "tokenizer")
@@ -121,7 +127,33 @@ class Repairer:
         if then and now and then.files != now.files:
             raise InputError(f"The baseline {then.name} has changed since the check. Run the check again.")
         accepted = frozenset(part for each in self._accepted for part in each.changed)
-        return Remedies(*states_of(self._session), accepted)
+        (old, new), snapshot = states_of(self._session), snapshot_of(self._session)
+        if old is None:
+            return Remedies(old, new, accepted, {})
+        intended = Intent(
+            old,
+            new,
+            accepted,
+            old_is_trained=bool(snapshot and snapshot.of_kind(Trained)),
+            config_changed=bool(then and then.files.get(CONFIG) != self._entry.files.get(CONFIG)),
+            rows_agree=self._own_rows_agree(),
+        ).reasons()
+        if snapshot:  # Beside a base model, it has some of the changes that the report lists.
+            as_trained = {each.part for each in self._entry.changes} - {
+                each.part for each in list_changes(old, new)
+            }
+            intended |= dict.fromkeys(as_trained, "the snapshot has this change too")
+        return Remedies(old, new, accepted, intended)
+
+    def _own_rows_agree(self) -> bool:
+        """A snapshot's rows do not count, since the check of the copy judges them again."""
+        cells = [each for each in self._entry.cells if each.data == "trained" and each.counts.compared]
+        own = {each.suite for each in cells} - set(recorded_suites(self._session))
+        # A wrong loss mask says nothing against the tokenizer.
+        return bool(own) and not any(
+            own & set(each.suites) and each.rule in (trained_ids.RULE.name, trained_template.RULE.name)
+            for each in self._open
+        )
 
     def _check(self, draft: Draft) -> Report:
         draft.write_as_served(folder := self._pool.new_folder())
@@ -138,7 +170,7 @@ class Repairer:
         still_there = {each.id for each in after.findings}
         ran_before = {(each.suite, each.backend) for each in self._entry.cells if each.status == "pass"}
         return (
-            all((each.cause, each.undecided) in before for each in _unsettled(after))
+            all((each.cause, each.undecided) in before for each in unsettled(after))
             and all(each.id in still_there for each in self._accepted if each.changed)
             and not any(
                 each.status == "not-run" and (each.suite, each.backend) in ran_before
@@ -148,6 +180,8 @@ class Repairer:
 
     def _is_repaired(self, finding: Finding, after: Report) -> bool:
         """A finding counts as repaired only where the cells that showed it have run again."""
+        if finding.rule == accepted_kept.RULE.name:  # No edit brings it back, and no waiver names the copy.
+            return False
         ran = {(each.suite, each.backend) for each in after.models[0].cells if each.status != "not-run"}
         showed = {
             (each.suite, each.backend)
@@ -156,7 +190,7 @@ class Repairer:
         }
         is_left = any(
             each.cause == finding.cause and (each.changed == finding.changed or not finding.changed)
-            for each in _unsettled(after)
+            for each in unsettled(after)
         )
         return not is_left and (
             showed <= ran
@@ -195,7 +229,7 @@ class Repairer:
             return Repair(left=[(each, remedies.advice(each)) for each in self._open], not_checked=reasons)
         draft, after = best
         _write_folder(draft, output)
-        left = _unsettled(after)
+        left = unsettled(after)
         repaired = [each for each in self._open if self._is_repaired(each, after)]
         unseen = [
             each
@@ -212,29 +246,26 @@ class Repairer:
         )
 
 
-def _unsettled(report: Report) -> list[Finding]:
-    return [each for each in report.findings if each.blocks or each.is_open]
-
-
 def check_output(output: Path, *models: str | None) -> None:
     for folder in (find_model(each).folder.resolve() for each in models if each):
         if output.resolve().is_relative_to(folder):
             raise InputError(
                 f"{output} lies in {folder}, which is never written to. Name another folder with -o."
             )
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+    # A new volume comes with a lost+found.
+    if output.exists() and (
+        not output.is_dir() or any(each.name != "lost+found" for each in output.iterdir())
+    ):
         raise InputError(f"{output} exists, and is no empty folder. Name a new one with -o.")
 
 
 def _write_folder(draft: Draft, output: Path) -> None:
+    """Moves the files in once all are written. The folder itself stays, since it may be a mount point."""
     try:
-        output.absolute().parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=".parity-", dir=output.absolute().parent))
-        try:
-            (whole := scratch / "copy").mkdir()
-            draft.write(whole)
-            whole.replace(output.resolve())
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+        output.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".parity-", dir=output) as scratch:
+            draft.write(Path(scratch))
+            for path in sorted(Path(scratch).iterdir()):
+                path.rename(output / path.name)
     except OSError as error:
         raise InputError(f"{output} cannot be written: {error.strerror}. Choose another path.") from None

@@ -7,7 +7,11 @@ from collections.abc import Sequence
 import msgspec
 
 from parity.cases.witness import Witness
+from parity.causes import Cause
 from parity.severity import Concern, Severity
+
+RULE_OF_CHANGES = "baseline-kept"
+"""It is spelled out here, so that the gate need not import the rules."""
 
 
 class Waiver(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -21,6 +25,14 @@ class Waiver(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     """The finding's name. It is for the reader, and covers nothing."""
     covers: tuple[str, ...] = ()
     """The fingerprints that the finding had. With these, the waiver holds while no other has come."""
+    model: str | None = None
+    """For a change from the baseline, the model that had it: a hub id, or a path from the policy's folder."""
+    changed: tuple[str, ...] = ()
+    """The parts that had changed. It is an error if that model loses the change."""
+    baseline: str | None = None
+    """A digest of those parts as the baseline had them."""
+    vocab_size: int | None = None
+    """For added tokens, the size to which the embedding had grown. It tells the model in any folder."""
 
     def applies_to(self, ids: Sequence[str], fingerprints: Sequence[str]) -> bool:
         """The arguments are one finding's. Two equal rows are two differences."""
@@ -74,6 +86,12 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
     def is_covered_by(self, waiver: Waiver) -> bool:
         return waiver.applies_to(self.ids, self.fingerprints)
+
+    @property
+    def is_change(self) -> bool:
+        """It is a change from the baseline, which training may have had. Any other error is a fault."""
+        differs = bool(self.changed) or self.undecided or self.rule == RULE_OF_CHANGES
+        return differs and self.cause != Cause.WRONG_TOKENIZER_SERVED
 
     @property
     def blocks(self) -> bool:

@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from parity.backends.spec import reaches_outside
 from parity.cases.witness import SideResult, Witness
 from parity.report.alignment import Token, align, window
-from parity.report.finding import Finding, Waiver
+from parity.report.finding import RULE_OF_CHANGES, Finding, Waiver
 from parity.report.trained_text import as_long_as_prompt, marked_rows, trained_side
 from parity.text import as_json, clipped, plural, quoted, visible
 
@@ -56,6 +56,11 @@ def unused_waiver_note(waiver: Waiver, findings: Sequence[Finding]) -> str:
         return (
             f'The waiver of {waiver.finding} no longer covers "{waiver.name}", which now shows differences '
             f"that were not accepted. Review {' and '.join(dict.fromkeys(named))}, and accept it again."
+        )
+    if waiver.changed or waiver.name.startswith(RULE_OF_CHANGES):
+        return (
+            f'The waiver of {waiver.finding}, "{waiver.name}", accepts a change of {waiver.model or "a model"} '
+            "that this check does not show. Keep it as long as that model was trained with the change."
         )
     return f'The waiver of {waiver.finding}, "{waiver.name}", matches no finding. Remove it.'
 

@@ -87,6 +87,10 @@ class Baseline(msgspec.Struct, frozen=True):
     """Where that snapshot came from. One of an earlier release does not say."""
     snapshot_in_folder: str | None = None
     """The SHA-256 of the parity_snapshot.jsonl in the model's folder, or else in its parent."""
+    parts: dict[str, str] = {}
+    """A short digest of each of its parts and settings that the model's was compared with."""
+    resized_to: int | None = None
+    """The model's `vocab_size`, where that is above the base model's."""
 
 
 class Difference(msgspec.Struct, frozen=True):

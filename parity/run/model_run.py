@@ -13,6 +13,7 @@ from parity.gate import Policy
 from parity.memo import once
 from parity.report.finding import Finding
 from parity.run.assemble import ModelResult
+from parity.run.baseline.accepted import vanished_evidence
 from parity.run.comparing import noting_what_stops
 from parity.run.disclosure import disclosed
 from parity.run.findings import MergedEvidence, merge_evidence
@@ -35,6 +36,7 @@ class ModelRun:
     def outcome(self, key: CellKey) -> Outcome:
         """Runs a cell of the plan, the first time that it is asked for."""
         outcome = run_cell(self.plan()[key], self.session)
+        outcome.evidence += vanished_evidence(self.policy.waivers, self.session.target.model, outcome)
         undecided = merge_evidence(
             {key: Outcome(evidence=[each for each in outcome.evidence if each.is_undecided])}
         )

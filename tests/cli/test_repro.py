@@ -69,6 +69,7 @@ def test_a_saved_case_is_collected_by_pytest(command, broken, pytester):
 
 def test_every_finding_of_a_diff_replays(command, diff, model_folder, copy_of):
     folder = copy_of("smollm2").set("generation_config.json", eos_token_id=0).add_token("<plan>")
+    folder.set("config.json", vocab_size=49153)
     paths = [each.repro for each in diff(model_folder("smollm2"), folder).findings]
     assert len(paths) == 2
     assert [command("repro", path).returncode for path in paths] == [1, 1]

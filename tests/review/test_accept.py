@@ -1,14 +1,17 @@
 """From a red check to a green one: the list of changes, their IDs, and `parity accept`."""
 
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from parity.cli.accept import accept
 from parity.report import read_report
 from parity.report.html import render_html
 from parity.report.terminal import render_terminal
 from tests.findings import errors
+from tests.releases import adapter
 
 REASON = ("--reason", 'trained with it: "run 7"\nsee the card')
 
@@ -150,3 +153,55 @@ def test_a_healthy_model_is_quiet_and_ignore_silences_the_rest(parity_cli, model
 
 def test_ignore_never_silences_an_error(diff, tiny_model, fine_tune):
     assert len(errors(diff(tiny_model, fine_tune, ignore=["added-token-drift", "template-source"]))) == 2
+
+
+def test_with_no_id_it_takes_changes_and_lists_the_faults(parity_cli, tiny_model, fine_tune):
+    size = len(fine_tune.read("tokenizer.json")["model"]["vocab"])
+    fine_tune.set("config.json", vocab_size=size)
+    Path("rows.jsonl").write_text('{"input_ids": [0, 9000, 1]}\n')
+    check = ("check", fine_tune, "--base", tiny_model, "--backend=rust", "--suite=invariants")
+    check += ("--trained=rows.jsonl", "--report=r.json")
+
+    def blocking():
+        parity_cli(*check)
+        return {each.id: each.rule for each in read_report(Path("r.json")).findings if each.blocks}
+
+    faults = {key: rule for key, rule in blocking().items() if rule != "baseline-kept"}
+    assert {"in-embedding", "trained-ids"} <= set(faults.values())
+    said = parity_cli("accept", "r.json", *REASON, "--dry-run").stdout
+    assert said.count("would accept") == 2 and not Path("pyproject.toml").exists()
+    said = parity_cli("accept", "r.json", *REASON).stdout
+    assert all(f"left {each}" in said for each in faults) and blocking() == faults
+    parity_cli("accept", "r.json", *faults, *REASON)
+    assert not blocking()
+
+
+def test_an_adapter_whose_tokens_are_not_served_is_a_fault(parity_cli, tiny_model, fine_tune, tmp_path):
+    folder = adapter(tmp_path / "adapter", tiny_model, fine_tune)
+    parity_cli("check", folder, "--backend=rust", "--suite=invariants", "--report=r.json")
+    assert "wrong-tokenizer-served" in parity_cli("accept", "r.json", *REASON).stdout
+    assert not Path("pyproject.toml").exists()
+
+
+def test_nothing_above_the_git_root_is_read_or_written(parity_cli, tiny_model, fine_tune, monkeypatch):
+    (above := Path("pyproject.toml").absolute()).write_text("[tool.parity]\nno_such_key = 1\n")
+    for folder in ("project/.git", "project/src"):
+        Path(folder).mkdir(parents=True)
+    monkeypatch.chdir("project/src")
+    assert parity_cli("diff", tiny_model, fine_tune, "--report", "r.json").exit_code == 1
+    assert parity_cli("accept", "r.json", *REASON).exit_code == 0
+    assert above.read_text() == "[tool.parity]\nno_such_key = 1\n" and Path("pyproject.toml").exists()
+
+
+def test_several_at_once_lose_no_waiver(parity_cli, tiny_model, fine_tune):
+    parity_cli("diff", tiny_model, fine_tune.set(model_max_length=77), "--report", "r.json")
+    ids, before = [each.id for each in errors(read_report(Path("r.json")))], set(Path().iterdir())
+
+    def run(finding_id):
+        accept.main(["r.json", finding_id, *REASON], standalone_mode=False)
+
+    with ThreadPoolExecutor(2 * len(ids)) as threads:
+        list(threads.map(run, ids * 2))
+    waivers = tomllib.loads(Path("pyproject.toml").read_text())["tool"]["parity"]["waivers"]
+    assert sorted(each["finding"] for each in waivers) == sorted(ids) and len(ids) == 3
+    assert set(Path().iterdir()) - before == {Path("pyproject.toml")}

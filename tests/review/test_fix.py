@@ -1,10 +1,16 @@
 """`parity fix`."""
 
+import json
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
+from transformers import AutoTokenizer, GenerationConfig
 
 from parity.models import resolve_model
+from parity.report import read_report
+from tests.findings import only_error
 from tests.hub_layout import MISTRAL
 from tests.run import mutations
 
@@ -118,3 +124,65 @@ def test_it_refuses_a_stale_report_and_a_folder_in_use(parity_cli, tiny_model, f
 )
 def test_damaged_folders_are_repaired(model_folder, edit, tmp_path, pool):
     assert mutations.repaired(str(model_folder(MISTRAL)), edit, 0, tmp_path, pool) == "repaired"
+
+
+def kept_by_fix(parity_cli, base, folder, *flags):
+    """Returns the causes of the changes that `fix` calls intended. It must have nothing else to undo."""
+    assert parity_cli("check", folder, "--base", base, "--backend=rust", *ONLY[2:], *flags).exit_code == 1
+    done = fix(parity_cli, folder)
+    assert done.exit_code == 1 and not Path("fixed").exists(), done.stdout
+    findings = read_report(Path("r.json")).findings
+    return {each.cause for each in findings if f"parity accept REPORT {each.id}" in done.stdout}
+
+
+@pytest.mark.parametrize("shown_by", ["config.json", "the weights", "the template"])
+def test_new_tokens_with_their_template_and_eos_are_kept(parity_cli, copy_of, shown_by):
+    base, folder = copy_of("tiny"), copy_of("tiny").add_token("<|eot|>", special=True)
+    size = len(base.read("tokenizer.json")["model"]["vocab"])
+    folder.set(eos_token="<|eot|>").set("generation_config.json", eos_token_id=size)
+    if shown_by == "the template":
+        (base / "chat_template.jinja").unlink()
+    else:
+        folder.set_template(folder.template.replace("{{- eos_token }}", "{{- '<|eot|>' }}"))
+        base.set("config.json", vocab_size=size)
+        folder.set("config.json", vocab_size=size + (shown_by == "config.json"))
+    if shown_by == "the weights":
+        save_file({"model.embed_tokens.weight": np.zeros((size + 1, 2), "f4")}, folder / "model.safetensors")
+    assert kept_by_fix(parity_cli, base, folder) == {"added-token-drift", "template-source", "eos-pad-drift"}
+
+
+def trained_row(folder):
+    messages = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "The tide is high."}]
+    ids = AutoTokenizer.from_pretrained(str(folder)).apply_chat_template(messages, return_dict=False)
+    Path("rows.jsonl").write_text(json.dumps({"input_ids": ids, "messages": messages}) + "\n")
+    return "--trained=rows.jsonl"
+
+
+def test_a_template_that_the_trained_rows_match_is_kept(parity_cli, copy_of, tiny_model):
+    folder = copy_of("tiny")
+    folder.set_template(folder.template.replace("{{- bos_token }}", "{{- bos_token }}Plan first."))
+    assert kept_by_fix(parity_cli, tiny_model, folder, trained_row(folder)) == {"template-source"}
+
+
+def test_a_stray_token_is_undone_into_a_folder_that_stays(parity_cli, copy_of, tiny_model):
+    folder = copy_of("tiny").add_token("<plan>")
+    parity_cli("diff", tiny_model, folder, "--report=r.json")
+    Path("fixed/lost+found").mkdir(parents=True)
+    inode = Path("fixed").stat().st_ino  # A mount point cannot be replaced.
+    assert fix(parity_cli, folder).exit_code == 0 and Path("fixed").stat().st_ino == inode
+    assert "<plan>" not in Path("fixed/tokenizer.json").read_text() and not list(Path("fixed").glob(".*"))
+
+
+@pytest.mark.parametrize("declared_in_training", [True, False])
+def test_a_stop_token_that_generate_lost(parity_cli, copy_of, declared_in_training):
+    trained = copy_of("tiny").add_token("<|eot|>", special=True).set(eos_token="<|eot|>")
+    eos = trained.read("tokenizer.json")["added_tokens"][-1]["id"]
+    trained.set("generation_config.json", eos_token_id=[eos, 1] if declared_in_training else 1)
+    rows = () if declared_in_training else (trained_row(trained),)
+    assert parity_cli("record", trained, "--suite=added-tokens", *rows, "-o", "s.jsonl").exit_code == 0
+    check = ("--backend=rust", "--against=s.jsonl", *ONLY[2:])
+    assert parity_cli("check", trained.set("generation_config.json", eos_token_id=1), *check).exit_code == 1
+    finding = only_error(read_report(Path("r.json")))
+    assert "generate() does not" in finding.summary and not finding.is_change
+    assert fix(parity_cli, trained).exit_code == 0 and parity_cli("check", "fixed", *check).exit_code == 0
+    assert GenerationConfig.from_pretrained("fixed").eos_token_id == [eos, 1]

@@ -51,7 +51,8 @@ def run(workspace, parity_cli):
 @pytest.fixture
 def accept(parity_cli):
     def accept_all():
-        assert parity_cli("accept", "r.json", "--reason=meant").exit_code == 0
+        ids = [each.id for each in errors(read_report(Path("r.json")))]
+        assert parity_cli("accept", "r.json", *ids, "--reason=meant").exit_code == 0
         return tomllib.loads(Path("pyproject.toml").read_text())["tool"]["parity"]["waivers"]
 
     return accept_all

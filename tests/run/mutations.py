@@ -421,6 +421,8 @@ def _answer(folder, reader, case):
 def witness_holds(finding, base, new):
     """Asks the libraries directly. A setting's witness is its two values."""
     case = finding.witness.case
+    if finding.rule == "in-embedding":
+        return len(_auto(new)) > json.loads(Path(new, "config.json").read_text())["vocab_size"]
     if case is None:
         return len({json.dumps(value) for value in finding.witness.values.values()}) > 1
     return any(_answer(base, reader, case) != _answer(new, reader, case) for reader in finding.backends)

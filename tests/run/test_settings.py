@@ -98,8 +98,11 @@ def against(request, cli):
 def test_a_generation_config_without_the_key_loses_a_stop_id(cli, copy_of, against):
     baseline = against(model(copy_of))
     assert cli.release(model(copy_of, generation=NO_KEY), *baseline) == FAIL
-    finding = only_error(cli.report)
-    assert finding.cause == "eos-pad-drift" and "are [1], and the baseline's are [1, 3]" in finding.summary
+    finding = finding_of(cli.report, "eos-pad-drift", "are [1], and the baseline's are [1, 3]")
+    # Against a snapshot it is also a fault that generate() no longer stops at all.
+    assert [each.rule for each in errors(cli.report) if each != finding] == ["stops"] * (
+        "--against" in baseline
+    )
     assert cli.run("repro", finding.repro) == 1
 
 
@@ -111,8 +114,10 @@ def test_weights_that_lost_their_configs(cli, copy_of, against):
 
 def test_the_same_stop_ids_however_they_are_declared(cli, copy_of, against):
     baseline = against(model(copy_of))
-    for config, generation in (((1, 3), NO_FILE), (1, (3, 1)), ((1, 3), 3), (NO_KEY, (1, 3))):
+    for config, generation in (((1, 3), NO_FILE), (1, (3, 1)), (NO_KEY, (1, 3))):
         assert cli.release(model(copy_of, config, generation), *baseline) == PASS, cli.report.findings
+    # vLLM adds the tokenizer's EOS, and generate() does not.
+    assert cli.release(model(copy_of, (1, 3), 3), *baseline) == (FAIL if "--against" in baseline else PASS)
 
 
 def test_a_config_that_was_never_obeyed_is_no_change(cli, copy_of, against):
@@ -122,7 +127,7 @@ def test_a_config_that_was_never_obeyed_is_no_change(cli, copy_of, against):
 
 def test_the_default_of_the_configs_class_is_a_stop_id(cli, copy_of, against):
     assert cli.release(model(copy_of, NO_KEY, NO_FILE), *against(model(copy_of, 1, 1))) == FAIL
-    assert "stop IDs are [1, 2]" in only_error(cli.report).summary
+    assert finding_of(cli.report, "eos-pad-drift", "stop IDs are [1, 2]").blocks
 
 
 def ending_turns_with_3(folder):

@@ -54,10 +54,14 @@ class TokenizerState:
     settings: dict[str, Any]
     model: Model | None = None
 
+    @property
+    def vocab_size(self) -> int | None:
+        size = self.model.configured.config_value("vocab_size") if self.model else None
+        return size if type(size) is int else None
+
 
 def list_changes(old: TokenizerState, new: TokenizerState) -> list[Change]:
-    rows = new.model.configured.config_value("vocab_size") if new.model else None
-    changes = [_of_part(part, old, new, rows if type(rows) is int else None) for part in PARTS]
+    changes = [_of_part(part, old, new, new.vocab_size) for part in PARTS]
     if old.templates_digest != new.templates_digest:
         lines = (
             [_ONLY_DIGEST]

@@ -20,7 +20,13 @@ from parity.explain import Comparison, Evidence
 from parity.explain.diagnosis import Diagnosis
 from parity.models import Model
 from parity.run.baseline.changed_settings import settings_evidence
-from parity.run.baseline.changes import covering_every_change, state_of, tied, undecided_evidence
+from parity.run.baseline.changes import (
+    covering_every_change,
+    note_what_was_compared,
+    state_of,
+    tied,
+    undecided_evidence,
+)
 from parity.run.baseline.chat_templates import compare_templates, with_rendered_chat
 from parity.run.baseline.structure import (
     BUILT,
@@ -64,7 +70,8 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
             before[LACKS_CONFIG], after[LACKS_CONFIG] = False, True
             names.append(LACKS_CONFIG)
         before, after = ({name: each[name] for name in names} for each in (before, after))
-    changes, first = list_changes(state_of(old, dict(before)), state_of(new, after)), len(outcome.differences)
+    states = state_of(old, dict(before)), state_of(new, after)
+    changes, first = list_changes(*states), len(outcome.differences)
     probes = [case for case in plain_probes(old) if not (is_served and isinstance(case, Pad))]
 
     mismatches = compare_pipelines(comparison, BUILT, outcome) + compare_templates(
@@ -95,6 +102,8 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
         # Only a few cases of a change are kept, so its ID must also follow the tokenizer that is served.
         served = fingerprint(old)
         evidence = [each.covering(served) for each in evidence]
+    else:
+        note_what_was_compared(*states, outcome)
     outcome.evidence += evidence + in_files + undecided
 
 

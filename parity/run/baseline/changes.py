@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import msgspec
+
 from parity.causes import Cause
 from parity.compare.changes.listing import SETTING, TEMPLATES, Change, Reading, TokenizerState
-from parity.compare.changes.settings import cause_of, subject_of
+from parity.compare.changes.settings import cause_of, comes_from_configs, subject_of
 from parity.compare.inspected import InspectedModel
 from parity.explain import Evidence, metadata_evidence
 from parity.explain.causes.pipeline import PART_CAUSES, REBUILT
 from parity.explain.diagnosis import Diagnosis
 from parity.explain.evidence import BASELINE_KEPT
-from parity.models.pipeline import as_written, stage_name
+from parity.models.pipeline import PARTS, as_written, stage_name
 from parity.report.schema import Difference
+from parity.run.outcome import Outcome
 from parity.severity import Circumstances, Seen
 from parity.storage import digest
 
@@ -37,6 +40,25 @@ def state_of(inspected: InspectedModel, settings: dict[str, object]) -> Tokenize
         settings,
         inspected.model,
     )
+
+
+def note_what_was_compared(old: TokenizerState, new: TokenizerState, outcome: Outcome) -> None:
+    """Puts into the report what tells a vanished change from one that the baseline has too."""
+    if outcome.baseline is None:
+        return
+    is_alone = new.model is not None and new.model.is_tokenizer_alone
+    states: dict[str, object] = {
+        part: [old.built.digests.get(part), old.written.digests.get(part)] for part in PARTS
+    }
+    states |= {
+        SETTING + name: value
+        for name, value in old.settings.items()
+        if not (is_alone and comes_from_configs(name))
+    }
+    parts = {part: digest(state)[:8] for part, state in (states | {TEMPLATES: old.templates_digest}).items()}
+    was, now = old.vocab_size, new.vocab_size
+    resized_to = now if was and now and now > was else None
+    outcome.baseline = msgspec.structs.replace(outcome.baseline, parts=parts, resized_to=resized_to)
 
 
 def _behind(evidence: Evidence, changes: Sequence[Change]) -> list[Change]:

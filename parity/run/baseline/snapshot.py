@@ -24,12 +24,19 @@ from parity.models.pipeline import PARTS, as_written, stage_name
 from parity.records import MODES
 from parity.report.schema import Difference
 from parity.run.baseline.changed_settings import settings_evidence
-from parity.run.baseline.changes import covering_every_change, state_of, tied, undecided_evidence
+from parity.run.baseline.changes import (
+    covering_every_change,
+    note_what_was_compared,
+    state_of,
+    tied,
+    undecided_evidence,
+)
 from parity.run.baseline.chat_templates import (
     WithTemplates,
     compare_templates,
     with_rendered_chat,
 )
+from parity.run.baseline.lost_stop import lost_stop_token
 from parity.run.baseline.recorded_settings import INFERRED, recorded_settings, records_stop_ids
 from parity.run.baseline.recording import REPLACED_TEMPLATES, frames_of
 from parity.run.baseline.snapshot_file import (
@@ -84,6 +91,8 @@ def compare_with_snapshot(
         outcome.evidence += settings_evidence(then, now, inspected.side, outcome)
         if not records_stop_ids(snapshot.described):
             outcome.notes.append(INFERRED)
+        if session.files.release().served_base is None:  # An adapter has no configs of its own.
+            outcome.evidence += lost_stop_token(snapshot, then, inspected)
         _compare_file(session, snapshot, comparison, outcome)
     elif records_stop_ids(snapshot.described):  # No pinned answer shows where generation stops.
         then = {name: snapshot.described.settings[name] for name in SERVED_STOPS}
@@ -116,6 +125,7 @@ def compare_with_snapshot(
         tied(outcome.evidence, changes) + undecided, outcome.differences, changes
     )
     outcome.changes += with_rendered_chat(changes, reference, [old.templates, new.templates], of_probes)
+    note_what_was_compared(old, new, outcome)
 
 
 def states_since(snapshot: Snapshot, session: Session) -> tuple[TokenizerState, TokenizerState]:

@@ -122,6 +122,11 @@ def audit_against_baseline(session: Session, outcome: Outcome, only_new: bool) -
         if each.rule not in before.checked or key in before.broken:
             judged += [] if only_new else [each]
             continue
+        if (
+            each.severity == "error"
+        ):  # It is a fault whatever the baseline did, so no change's waiver covers it.
+            judged.append(each)
+            continue
         change = replace(each.under(kept_by_baseline=True), is_change=True)
         if is_adapter and (each.rule in _IDLE_IN_AN_ADAPTER or key == _EOS_NOT_DECLARED):
             change = each
