@@ -103,7 +103,7 @@ def _state_of(parts: Sequence[str], baseline: Baseline) -> str | None:
 
 
 def _named_from(policy: Path, model: str) -> str:
-    """Names a folder by its path from the policy, so that neither the working folder nor the checkout counts."""
+    """Names a folder by its path from the policy, which is the same in every checkout."""
     if os.path.isdir(folder := os.path.expanduser(model)):  # noqa: PTH111, PTH112 (Path's methods may raise)
         return os.path.relpath(folder, policy.parent)
     return model.partition("@")[0]

@@ -12,8 +12,8 @@ from parity.backends.serve_args import ServeFlags
 from parity.backends.table import DEFAULT_BACKENDS, ENGINE, GGUF, TRANSFORMERS
 from parity.cases.suites import BUILT_IN, INVARIANTS, needs_saved_copy
 from parity.errors import InputError
-from parity.gate.flags import other_flags, other_variables
 from parity.gate.accepting import vanished_unseen
+from parity.gate.flags import other_flags, other_variables
 from parity.gate.policy import Policy, has_expired, lapse_since_check
 from parity.models.locate import Model, find_model
 from parity.models.release import folder_kind, holds_an_adapter, release_digests

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import get_args
 
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from parity.backends.serve_args import TOKENIZER_MODE, replayable_words
 from parity.backends.spec import is_built_in, reaches_outside
 from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS
 from parity.compare.changes.listing import list_changes
+from parity.compare.inspected import ServedAs
 from parity.errors import InputError
 from parity.gate import Policy
 from parity.gate.accepting import unsettled
@@ -27,7 +29,7 @@ from parity.rules import accepted_kept, trained_ids, trained_template
 from parity.run import Runner, RunOptions, Target
 from parity.run.baseline.snapshot_file import Trained
 from parity.run.baseline.source import describe_baseline, snapshot_of, states_of
-from parity.run.rows.recorded import recorded_suites
+from parity.run.rows.recorded import is_recorded
 from parity.run.session import Session
 
 _REPAIRABLE_KINDS = (None, "model", "tokenizer")
@@ -79,7 +81,7 @@ def target_of(
     missing += [
         f"{each}, since a report does not hold your data"
         for each in suites
-        if each not in (*built_in, BASELINE)
+        if each not in (*built_in, BASELINE) and not is_recorded(each)
     ]
     words = replayable_words(entry.serve_args.without([TOKENIZER_MODE])) if entry.serve_args else ()
     if words is None and serve_args is None:
@@ -99,6 +101,7 @@ def target_of(
         tokenizer_mode=entry.tokenizer_mode if serve_args is None else "auto",
         serve_args=list(words or ()) if serve_args is None else serve_args,
         template_kwargs=entry.template_kwargs,
+        served_as=next((each for each in get_args(ServedAs) if each == entry.served_as), None),
     )
     return target, missing
 
@@ -148,7 +151,7 @@ class Repairer:
     def _own_rows_agree(self) -> bool:
         """A snapshot's rows do not count, since the check of the copy judges them again."""
         cells = [each for each in self._entry.cells if each.data == "trained" and each.counts.compared]
-        own = {each.suite for each in cells} - set(recorded_suites(self._session))
+        own = {each.suite for each in cells if not is_recorded(each.suite)}
         # A wrong loss mask says nothing against the tokenizer.
         return bool(own) and not any(
             own & set(each.suites) and each.rule in (trained_ids.RULE.name, trained_template.RULE.name)

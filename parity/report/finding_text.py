@@ -59,8 +59,8 @@ def unused_waiver_note(waiver: Waiver, findings: Sequence[Finding]) -> str:
         )
     if waiver.changed or waiver.name.startswith(RULE_OF_CHANGES):
         return (
-            f'The waiver of {waiver.finding}, "{waiver.name}", accepts a change of {waiver.model or "a model"} '
-            "that this check does not show. Keep it as long as that model was trained with the change."
+            f'The waiver of {waiver.finding}, "{waiver.name}", accepts a change that this check does not '
+            f"show. Keep it if {waiver.model or 'a model'} was trained with that change."
         )
     return f'The waiver of {waiver.finding}, "{waiver.name}", matches no finding. Remove it.'
 

@@ -18,7 +18,7 @@ RULE = Rule(
     "accepted-kept",
     Cause.UNKNOWN,
     "baseline",
-    "Ship the tokenizer and the configs that training used: a merge or a copy may have put the base model's in "
-    "their place. Only if the model was trained again without this change, remove the waiver.",
+    "Ship the tokenizer and the configs that training used: a merge or a copy may have put the base model's "
+    "in their place. Only if the model was trained again without this change, remove the waiver.",
     seen=Seen.CHANGE,
 )

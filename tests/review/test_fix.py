@@ -164,6 +164,12 @@ def test_a_template_that_the_trained_rows_match_is_kept(parity_cli, copy_of, tin
     assert kept_by_fix(parity_cli, tiny_model, folder, trained_row(folder)) == {"template-source"}
 
 
+def test_what_the_trainings_snapshot_has_too_is_kept(parity_cli, copy_of, tiny_model):
+    folder = copy_of("tiny").add_token("<plan>")
+    assert parity_cli("record", folder, "--suite=added-tokens", "-o", "s.jsonl").exit_code == 0
+    assert kept_by_fix(parity_cli, tiny_model, folder, "--against=s.jsonl") == {"added-token-drift"}
+
+
 def test_a_stray_token_is_undone_into_a_folder_that_stays(parity_cli, copy_of, tiny_model):
     folder = copy_of("tiny").add_token("<plan>")
     parity_cli("diff", tiny_model, folder, "--report=r.json")

@@ -13,7 +13,8 @@ from parity.report.finding import Waiver
 OLD = '{ finding = "000000000000", reason = "a ] and a }" }'
 NEW = Waiver("1" * 12, 'so: "7"\n\x7f\\ é 🌊', date(2099, 1, 1), name="a", covers=("2" * 12,) * 7)
 SPELLINGS = {
-    "dotted keys": '[tool]\nparity.require = ["hf"]\nparity.promote = ["turn-drift"]\nruff.line-length = 100\n',
+    "dotted keys": '[tool]\nparity.require = ["hf"]\nparity.promote = ["turn-drift"]\n'
+    "ruff.line-length = 100\n",
     "inline table": '[tool]\nparity = { require = ["hf"] }\n',
     "empty inline table": "[tool]\nparity = {}\nz = { a = nan }\n",
     "inline tools": "tool = { ruff = { line-length = 100 } }\n",

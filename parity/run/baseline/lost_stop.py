@@ -19,7 +19,7 @@ _KEY = f"{RULE.name}:eos"
 
 
 def lost_stop_token(snapshot: Snapshot, then: dict[str, Any], inspected: InspectedModel) -> list[Evidence]:
-    """`then` holds the snapshot's settings. Another EOS than theirs is a change, with a finding of its own."""
+    """`then` holds the snapshot's settings. Another EOS than theirs is a change, and is found as one."""
     eos, stops = inspected.facts.role_id("eos"), replace(inspected, source_of_stop_ids=None).stops()
     if eos is None or stops.file is None or eos in stops.declared or (then["eos_token"] or [])[1:] != [eos]:
         return []

@@ -122,9 +122,7 @@ def audit_against_baseline(session: Session, outcome: Outcome, only_new: bool) -
         if each.rule not in before.checked or key in before.broken:
             judged += [] if only_new else [each]
             continue
-        if (
-            each.severity == "error"
-        ):  # It is a fault whatever the baseline did, so no change's waiver covers it.
+        if each.severity == "error":  # It is a fault by itself, which no waiver of a change may cover.
             judged.append(each)
             continue
         change = replace(each.under(kept_by_baseline=True), is_change=True)

@@ -21,6 +21,10 @@ def _lines(session: Session) -> list[Trained]:
     return (kept_for(snapshot) or snapshot).of_kind(Trained) if snapshot else []
 
 
+def is_recorded(suite: str) -> bool:
+    return suite.startswith(_PREFIX)
+
+
 def recorded_suites(session: Session) -> list[str]:
     return list(dict.fromkeys(_PREFIX + line.suite for line in _lines(session)))
 
