@@ -1,15 +1,15 @@
 """Decides what `parity accept` takes, and which of the changes that it took have vanished since."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from parity.compare.changes.listing import Change
 from parity.errors import InputError
 from parity.gate.policy import has_expired, policy_file, project_files
+from parity.models.locate import HUB_ID
 from parity.names import did_you_mean
 from parity.report import Baseline, ModelReport, Report
 from parity.report.finding import Finding, Waiver
@@ -49,42 +49,35 @@ def waiver_of(report: Report, finding: Finding, path: Path, reason: str, expires
     model = next((each for each in report.models if each.name == finding.model), None)
     if not (finding.is_change and model and model.baseline):
         return waiver
-    if (before := _state_of(finding.changed, model.baseline)) is None:
+    changed = tuple(each for each in finding.changed if each in model.baseline.changed_to)
+    if not changed:
         return waiver
     return replace(
         waiver,
         model=_named_from(path, model.given_as),
-        changed=tuple(finding.changed),
-        baseline=before,
-        vocab_size=model.baseline.resized_to if _ADDED_TOKENS in finding.changed else None,
+        changed=changed,
+        baseline=_state_of(changed, model.baseline.parts),
+        vocab_size=model.baseline.resized_to if _ADDED_TOKENS in changed else None,
     )
 
 
-def vanished(
-    waivers: Iterable[Waiver], model: str, baseline: Baseline | None, changes: Sequence[Change]
-) -> Iterator[Waiver]:
-    """Yields the waivers of this model whose parts are now just as they were before the accepted change.
-
-    A baseline that has the change itself, as the training's snapshot does, yields none.
-    """
+def vanished(waivers: Iterable[Waiver], model: str, baseline: Baseline | None) -> Iterator[Waiver]:
+    """Yields the waivers of this model whose parts are again as they were before the accepted change."""
+    if baseline is None:
+        return
     for waiver in waivers:
-        if baseline is None or waiver.baseline is None or has_expired(waiver):
+        if waiver.baseline != _state_of(waiver.changed, baseline.parts | baseline.changed_to):
             continue
         # A merge writes a new folder. Its resized embedding still tells which model it is.
         is_resized_alike = waiver.vocab_size is not None and waiver.vocab_size == baseline.resized_to
-        if (
-            (is_resized_alike or waiver.model in (model, _named_from(Path(waiver.file or ""), model)))
-            and waiver.baseline == _state_of(waiver.changed, baseline)
-            and not any(each.part in waiver.changed for each in changes)
-        ):
+        is_named = waiver.model in (model, _named_from(Path(waiver.file or ""), model))
+        if (is_resized_alike or is_named) and not has_expired(waiver):
             yield waiver
 
 
 def vanished_unseen(report: Report, models: Sequence[ModelReport], waivers: Sequence[Waiver]) -> list[str]:
     """Says what has vanished and is not in the report, since the check ran without these waivers."""
-    found = (
-        each for model in models for each in vanished(waivers, model.given_as, model.baseline, model.changes)
-    )
+    found = (each for model in models for each in vanished(waivers, model.given_as, model.baseline))
     seen = {each.summary for each in report.findings}
     return [text for text in dict.fromkeys(map(vanished_text, found)) if text not in seen]
 
@@ -92,18 +85,17 @@ def vanished_unseen(report: Report, models: Sequence[ModelReport], waivers: Sequ
 def vanished_text(waiver: Waiver) -> str:
     return (
         f"the change that the waiver of {waiver.finding} accepted for {waiver.model} is gone: "
-        f"the model now has the baseline's {', '.join(waiver.changed)}"
+        f"the model is as before that change in {', '.join(waiver.changed)}"
     )
 
 
-def _state_of(parts: Sequence[str], baseline: Baseline) -> str | None:
-    if not parts or not set(parts) <= baseline.parts.keys():
-        return None
-    return digest({part: baseline.parts[part] for part in parts})[:12]
+def _state_of(parts: Sequence[str], digests: Mapping[str, str]) -> str:
+    return digest({part: digests.get(part) for part in parts})[:12]
 
 
 def _named_from(policy: Path, model: str) -> str:
     """Names a folder by its path from the policy, which is the same in every checkout."""
-    if os.path.isdir(folder := os.path.expanduser(model)):  # noqa: PTH111, PTH112 (Path's methods may raise)
+    folder = os.path.expanduser(model)  # noqa: PTH111 (Path.expanduser may raise)
+    if os.path.isdir(folder) or not HUB_ID.fullmatch(model):  # noqa: PTH112 (Path.is_dir may raise)
         return os.path.relpath(folder, policy.parent)
     return model.partition("@")[0]

@@ -16,7 +16,7 @@ from parity.compare.changes.listing import list_changes
 from parity.compare.inspected import ServedAs
 from parity.errors import InputError
 from parity.gate import Policy
-from parity.gate.accepting import unsettled
+from parity.gate.accepting import unsettled, vanished
 from parity.models.files import CONFIG
 from parity.models.locate import find_model
 from parity.models.release import release_digests
@@ -183,8 +183,10 @@ class Repairer:
 
     def _is_repaired(self, finding: Finding, after: Report) -> bool:
         """A finding counts as repaired only where the cells that showed it have run again."""
-        if finding.rule == accepted_kept.RULE.name:  # No edit brings it back, and no waiver names the copy.
-            return False
+        if finding.rule == accepted_kept.RULE.name:  # No waiver names the copy, so its check may not tell.
+            return not any(
+                vanished(self._report.unused_waivers, self._entry.given_as, after.models[0].baseline)
+            )
         ran = {(each.suite, each.backend) for each in after.models[0].cells if each.status != "not-run"}
         showed = {
             (each.suite, each.backend)

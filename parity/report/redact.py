@@ -36,7 +36,7 @@ SHOWN_FIELDS: dict[type, str] = {
     ),
     schema.Cell: "suite backend status operations note counts data",
     schema.NotRun: "model backend suites reason",
-    schema.Baseline: "snapshot origin snapshot_in_folder kind name files revision parts",
+    schema.Baseline: "snapshot origin snapshot_in_folder kind name files revision parts changed_to",
     schema.Difference: "reader part outcome detail",
     schema.ScanSummary: "source data lengths special_texts places",
     schema.TrainedSummary: "name",

@@ -89,6 +89,8 @@ class Baseline(msgspec.Struct, frozen=True):
     """The SHA-256 of the parity_snapshot.jsonl in the model's folder, or else in its parent."""
     parts: dict[str, str] = {}
     """A short digest of each of its parts and settings that the model's was compared with."""
+    changed_to: dict[str, str] = {}
+    """The model's digest of those of them that differ."""
     resized_to: int | None = None
     """The model's `vocab_size`, where that is above the base model's."""
 

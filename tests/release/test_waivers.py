@@ -146,6 +146,8 @@ def test_only_the_ids_change_in_the_file(workspace, run_cli, migrate, stored, fi
     shutil.copy(FORMATS / f"{stored}.toml", file)
     run_cli(*WAIVED.split(), "--report=new.json")
     where = [f"--suite-file={file}"] if stored == "suite" else []
+    assert "Would rewrite" in migrate(FORMATS / "report.json", *where, "--dry-run")
+    assert Path(file).read_text() == before
     said = migrate(FORMATS / "report.json", *where)
     after = Path(file).read_text()
     assert "still holds" in said and "is now" in said

@@ -34,7 +34,17 @@ def test_a_merge_that_dropped_the_new_tokens(cli, copy_of, tiny_model, tuned):
     assert cli.run("accept", "report.json", "--reason=meant") == 0 and f"left {finding.id}" in cli.output
 
 
-def test_the_gate_misses_it_though_the_check_had_no_policy(cli, copy_of, tiny_model, tuned):
+def test_it_is_no_change_to_accept_against_the_trainings_snapshot(cli, tiny_model, tuned):
+    snapshot = cli.record(tuned, "--suite=added-tokens")
+    shutil.copy(tiny_model / "tokenizer.json", tuned / "tokenizer.json")
+    for more in ((), ("--base", tiny_model)):
+        assert cli.release(tuned, "--against", snapshot, *more) == FAIL
+        assert [each.rule for each in errors(cli.report) if not each.is_change] == ["accepted-kept"]
+    assert cli.run("fix", "report.json", "--model", tuned, "-o", "fixed") == 0, cli.output
+    assert "<plan>" in Path("fixed/tokenizer.json").read_text()
+
+
+def test_the_gate_sees_it_though_the_check_had_no_policy(cli, copy_of, tiny_model, tuned):
     policy, merged = Path("pyproject.toml").read_text(), copy_of("tiny").set("config.json", vocab_size=449)
     Path("pyproject.toml").write_text(POLICY)
     assert cli.diff(tiny_model, merged) == PASS

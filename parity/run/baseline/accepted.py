@@ -17,7 +17,7 @@ from parity.severity import Circumstances
 
 
 def vanished_evidence(waivers: Iterable[Waiver], model: str, outcome: Outcome) -> Iterator[Evidence]:
-    for waiver in vanished(waivers, model, outcome.baseline, outcome.changes):
+    for waiver in vanished(waivers, model, outcome.baseline):
         cause, key = _cause(waiver.changed[0]), f"{RULE.name}:{waiver.finding}"
         diagnosis = Diagnosis(cause, vanished_text(waiver), RULE.stage, key=key, fix=RULE.fix)
         values = {"the waiver": waiver.finding, "its reason": waiver.reason}

@@ -103,7 +103,7 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
         served = fingerprint(old)
         evidence = [each.covering(served) for each in evidence]
     else:
-        note_what_was_compared(*states, outcome)
+        note_what_was_compared(*states, changes, outcome)
     outcome.evidence += evidence + in_files + undecided
 
 

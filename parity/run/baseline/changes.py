@@ -42,23 +42,30 @@ def state_of(inspected: InspectedModel, settings: dict[str, object]) -> Tokenize
     )
 
 
-def note_what_was_compared(old: TokenizerState, new: TokenizerState, outcome: Outcome) -> None:
-    """Puts into the report what tells a vanished change from one that the baseline has too."""
+def note_what_was_compared(
+    old: TokenizerState, new: TokenizerState, changes: Sequence[Change], outcome: Outcome
+) -> None:
+    """Puts into the report what tells whether an accepted change has vanished."""
     if outcome.baseline is None:
         return
     is_alone = new.model is not None and new.model.is_tokenizer_alone
-    states: dict[str, object] = {
-        part: [old.built.digests.get(part), old.written.digests.get(part)] for part in PARTS
+    names = [name for name in old.settings if not (is_alone and comes_from_configs(name))]
+    parts, now = _digests(old, names), _digests(new, names)
+    outcome.baseline = msgspec.structs.replace(
+        outcome.baseline,
+        parts=parts,
+        changed_to={each.part: now[each.part] for each in changes if each.part in now},
+        resized_to=new.vocab_size if 0 < (old.vocab_size or 0) < (new.vocab_size or 0) else None,
+    )
+
+
+def _digests(state: TokenizerState, settings: Sequence[str]) -> dict[str, str]:
+    values: dict[str, object] = {
+        **{part: [state.built.digests.get(part), state.written.digests.get(part)] for part in PARTS},
+        **{SETTING + name: state.settings.get(name) for name in settings},
+        TEMPLATES: state.templates_digest,
     }
-    states |= {
-        SETTING + name: value
-        for name, value in old.settings.items()
-        if not (is_alone and comes_from_configs(name))
-    }
-    parts = {part: digest(state)[:8] for part, state in (states | {TEMPLATES: old.templates_digest}).items()}
-    was, now = old.vocab_size, new.vocab_size
-    resized_to = now if was and now and now > was else None
-    outcome.baseline = msgspec.structs.replace(outcome.baseline, parts=parts, resized_to=resized_to)
+    return {part: digest(value)[:8] for part, value in values.items()}
 
 
 def _behind(evidence: Evidence, changes: Sequence[Change]) -> list[Change]:

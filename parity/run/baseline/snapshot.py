@@ -125,7 +125,7 @@ def compare_with_snapshot(
         tied(outcome.evidence, changes) + undecided, outcome.differences, changes
     )
     outcome.changes += with_rendered_chat(changes, reference, [old.templates, new.templates], of_probes)
-    note_what_was_compared(old, new, outcome)
+    note_what_was_compared(old, new, changes, outcome)
 
 
 def states_since(snapshot: Snapshot, session: Session) -> tuple[TokenizerState, TokenizerState]:
