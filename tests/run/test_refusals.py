@@ -80,7 +80,7 @@ def test_a_minority_of_the_data_is_incomplete(rows_through, command_name):
     assert "510 of 511 refused" in finding_of(report, "input-handling").summary
     cells = [cell for cell in report.models[0].cells if ":" in cell.suite]
     assert [cell.refused for cell in cells] == [510, 510] and all(cell.cases < 10 for cell in cells)
-    assert "510 refused" in render_html(report) and "510 refused" in render_markdown(report)
+    assert all("510 not compared" in view(report) for view in (render_html, render_markdown))
 
 
 @BOTH_COMMANDS
@@ -89,7 +89,7 @@ def test_a_minority_of_the_data_is_incomplete(rows_through, command_name):
     [
         (chats("pirate", 1) * 9 + chats("user", 2), 3),
         (chats("user", 2) + ["{cut"] * 9, 3),
-        (chats("pirate", 2) + chats("user", 9), 0),
+        (chats("pirate", 2) + chats("user", 38), 0),
     ],
     ids=["one refused chat many times", "unreadable lines", "a few refused"],
 )
@@ -107,7 +107,7 @@ def test_more_rows_with_a_waived_problem_get_a_new_id(rows_through, command_name
     def policy(waivers=""):
         Path("pyproject.toml").write_text(f'[tool.parity]\npromote = ["input-handling"]\n{waivers}')
 
-    sound = chats("user", 60)
+    sound = chats("user", 500)
     policy()
     finding = only_error(rows_through(command_name, "chats", sound + problem(25))[1])
     policy(f'[[tool.parity.waivers]]\nfinding = "{finding.id}"\nreason = "known"\n')

@@ -115,7 +115,7 @@ def test_a_snapshot_repeats_and_is_refused_when_cut(recorded, model_folder, tmp_
     for cut, words in (
         (content[:-300], "cut short"),
         (content[: content.rindex(b"\n", 0, -300)], "cut short"),
-        (content.replace(b":1,", b":99,", 1), "Upgrade"),
+        (content.replace(b":2,", b":99,", 1), "Upgrade"),
     ):
         path.write_bytes(cut)
         with pytest.raises(InputError, match=words):

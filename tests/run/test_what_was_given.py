@@ -89,7 +89,7 @@ def test_a_field_that_picks_nothing_is_noted(tmp_path, read, name):
         (chats("pirate", 9) + chats("user", 1), (), 3, "only 1 of the 10"),
         (chats("user", 1) + ["{cut"] * 9, (), 3, "only 1 of the 10"),
         (chats("user", 3), ("--reference", "tokenizers"), 3, "has no `chat`"),
-        (chats("pirate", 1) + chats("user", 9), (), 0, "1 of 10 refused"),
+        (chats("pirate", 1) + chats("user", 19), (), 0, "1 of 20 refused"),
     ],
     ids=["mostly refused", "mostly unreadable", "no chat", "one refused"],
 )

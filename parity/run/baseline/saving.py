@@ -44,7 +44,7 @@ def _account_for_rows(session: Session, name: str, say: Callable[[str], None]) -
     else:
         cases = [as_chat(each) if kind == "chats" else Encode(whole_text(each)) for each in data.items]
     if not all(map(reference.can, cases)):
-        raise NotRunError(f"{reference.name} cannot be given these rows, so choose another reference")
+        raise NotRunError(f"{reference.name} has no `{cases[0].operation}`, so choose another reference")
     refused = [row for row, answer in enumerate(reference.answer(cases)) if answer.is_refusal]
     if refused:
         say(f"{data.name}: {len(refused):,} of {len(cases):,} refused, first at {data.place(refused[0])}")
