@@ -86,7 +86,11 @@ def account(rows: Rows, backend: str) -> Counts:
     """Accounts for every line that was read, also where it was no row or a backend stopped before it."""
     counts, bad = rows.tally.answered.get(backend, Answered()).rows, rows.bad_lines.count
     counts += Counts.left_out("the backend did not run to the end", rows.tally.rows - counts.read)
-    return counts + Counts.left_out("the line cannot be read", bad)
+    # A backend is asked about only some rows with IDs, so there the reference's cell answers for the file.
+    is_apart = (
+        rows.kind in KINDS_WITH_IDS and rows.settings is not None and backend != rows.settings.reference
+    )
+    return counts + Counts.left_out("the line cannot be read", bad, is_apart)
 
 
 def _judged_by_rules(session: Session, rows: Rows, outcome: Outcome) -> None:
