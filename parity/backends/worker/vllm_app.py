@@ -89,6 +89,7 @@ def _command_line(model: Json, set_up: _SetUp, words: list[str], given: Namespac
     before = [] if set_up.runs_model_code else ["--runner", "generate"]
     after = ["--language-model-only"] if set_up.runs_model_code else []
     after += [*spelled("--served-model-name", [model["name"]]), "--renderer-num-workers", "1"]
+    after += ["--fingerprint-mode", "none"]  # A reply's fingerprint is a digest for which vLLM loads kernels.
     if given and given.revision and on_hub:
         served = model["source"]
     elif not (given and given.tokenizer):

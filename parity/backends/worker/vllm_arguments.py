@@ -60,7 +60,9 @@ class GivenFlags:
         if any(flag == MODEL and not is_same_model(values[0], model["name"]) for flag, values in given):
             raise BadUsage(f"{MODEL} in --serve-args names another model. Check that one, or leave it out")
         with driving():
-            in_config = [parser.load_config_file(values[0]) for flag, values in given if flag == CONFIG]
+            in_config = [
+                internals.config_words(parser, values[0]) for flag, values in given if flag == CONFIG
+            ]
         self._flags = [*(each for config in in_config for each in grouped(config)), *given]
 
     def has(self, name: str) -> bool:

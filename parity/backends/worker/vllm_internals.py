@@ -40,6 +40,10 @@ def with_serve_flags(parser: Any) -> Any:
     return import_module("vllm.entrypoints.cli.launch").make_arg_parser(parser)
 
 
+def config_words(parser: Any, file: str) -> list[str]:
+    return list(parser.load_config_file(file))
+
+
 def validate(args: Namespace) -> None:
     import_module("vllm.entrypoints.cli.launch").validate_parsed_serve_args(args)
 
@@ -55,6 +59,10 @@ def use_no_device() -> None:
 
     class NoDevice(UnspecifiedPlatform):  # type: ignore[misc]
         device_type = "cpu"
+
+        @classmethod
+        def import_kernels(cls) -> None:
+            """A CPU build's kernels may need instructions that this machine lacks."""
 
     platforms.current_platform = NoDevice()
 
