@@ -27,6 +27,7 @@ from parity.compare.special_text import (
 )
 from parity.compare.verdicts import Violation
 from parity.memo import once
+from parity.models.files import GENERATION_CONFIG
 from parity.rules.rule import Rule
 
 _TURNS = Chat([user("a"), assistant("b"), user("c")], False)
@@ -61,6 +62,11 @@ def _tagged_answers(inspected: InspectedModel, row: Encode | Chat) -> dict[str, 
     return {answer: tags for answer, held in found.items() if held and (tags := held - _framing(inspected))}
 
 
+@once
+def _strips_special_tokens(inspected: InspectedModel) -> bool:
+    return inspected.model.settings(GENERATION_CONFIG).get("skip_special_tokens") is not False
+
+
 def _both_ways(inspected: InspectedModel, text: str) -> list[Encode]:
     split = Encode(text, split_special_tokens=True)
     return [Encode(text), split] if inspected.side.can(split) else [Encode(text)]
@@ -77,7 +83,7 @@ def _asks(inspected: InspectedModel, row: Encode | Chat) -> Iterator[Case]:
 def _misuses_special_text(inspected: InspectedModel, row: Encode | Chat) -> Iterator[Violation]:
     tagged = _tagged_answers(inspected, row)
     yield from _holds_special_text(inspected, row, set().union(*tagged.values()))
-    for answer in tagged:
+    for answer in tagged if _strips_special_tokens(inspected) else ():
         ids = inspected.side.ask(Encode(answer)).ids or []
         kept, stripped = inspected.side.answer([Decode(ids), Decode(ids, True)])
         if kept.text != stripped.text:
