@@ -5,7 +5,8 @@ from itertools import pairwise
 from typing import Any
 
 Row = dict[str, Any]
-_PER_TOKEN = ("input_ids", "labels", "attention_mask", "position_ids", "completion_mask", "assistant_masks")
+_LOSS = ("labels", "shift_labels", "completion_mask", "assistant_masks")
+PER_TOKEN = ("input_ids", "attention_mask", "position_ids", *_LOSS)
 _IGNORED = -100
 
 
@@ -18,7 +19,7 @@ def rows_of(batch: object) -> list[Row]:
         return []
     # A classifier's labels, and an attention mask in four dimensions, have no value for each token.
     columns = {
-        name: batch[name].tolist() for name in _PER_TOKEN if getattr(batch.get(name), "shape", ()) == shape
+        name: batch[name].tolist() for name in PER_TOKEN if getattr(batch.get(name), "shape", ()) == shape
     }
     rows = (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
     return [sequence for row in rows for sequence in _sequences(row)]
@@ -35,11 +36,14 @@ def _sequences(row: Row) -> list[Row]:
     sequences = [{name: values[start:end] for name, values in row.items()} for start, end in cuts]
     while len(sequences) > 1 and _is_padding(sequences[-1]):
         sequences.pop()
+    for sequence in sequences[:-1] if "shift_labels" in row else ():
+        sequence["shift_labels"][-1] = _IGNORED  # That label belongs to the next sequence.
     return [each | {"seq_lengths": [len(each["input_ids"])]} for each in sequences]
 
 
 def _is_padding(sequence: Row) -> bool:
-    return len(set(sequence["input_ids"])) == 1 and set(sequence.get("labels", ())) <= {_IGNORED}
+    labels = sequence.get("shift_labels") or sequence.get("labels") or ()
+    return len(set(sequence["input_ids"])) == 1 and set(labels) <= {_IGNORED}
 
 
 def spellings(row: Row) -> list[tuple[int, ...]]:

@@ -5,8 +5,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from parity.callback.batches import Row, rows_of
+from parity.callback.batches import PER_TOKEN, Row, rows_of
 from parity.callback.sources import NotingCollator, holds_ids, noted_sources, sources_in_table, with_source
+from parity.cases.trained_row import CONTINUED
 from parity.scratch import ScratchFolder
 
 MOST_TOKENS = 1_000_000
@@ -62,13 +63,41 @@ class Sample:
 
     def rows(self) -> list[Row]:
         """Returns the rows so far, each with its source if that can be had."""
+        args = self._trainer.args
+        if getattr(args, "packing", False) and getattr(args, "packing_strategy", "bfd") not in ("bfd", "ffd"):
+            return self._split_rows()
         if self._notes is not None:
             sources = noted_sources(self._notes)
         elif holds_ids(dataset := self._trainer.train_dataset):
             sources = sources_in_table(dataset, self._rows, self._text_field)
         else:
             sources = {}
-        return [with_source(row, sources) for row in self._rows]
+        # Under DeepSpeed Ulysses, this process is given only the start of each row.
+        is_sharded = (getattr(getattr(args, "parallelism_config", None), "sp_size", None) or 1) > 1
+        return [with_source(row, sources) | {CONTINUED: is_sharded} for row in self._rows]
+
+    def _split_rows(self) -> list[Row]:
+        """Packing that splits documents leaves rows that can be compared only in their order.
+
+        The batches are shuffled. TRL's own collator only pads, so the data set's first rows stand for them.
+        """
+        trainer, args, dataset = self._trainer, self._trainer.args, self._trainer.train_dataset
+        if holds_ids(dataset) and type(trainer.data_collator).__module__.startswith("trl."):
+            table, count = dataset.data.table, min(self._most_rows, MOST_TOKENS // args.max_length + 1)
+            names = [name for name in table.column_names if name in (*PER_TOKEN, "seq_lengths")]
+            rows, is_in_order = table.select(names).slice(0, count).to_pylist(), "seq_lengths" not in names
+            if len(table) <= count:
+                return list(rows)
+        else:
+            is_mixed = (
+                getattr(args, "shuffle_dataset", False)
+                or max(args.world_size, args.dataloader_num_workers) > 1
+            )
+            rows, is_in_order = (
+                self._rows,
+                self._notes is not None and not is_mixed and args.packing_strategy == "wrapped",
+            )
+        return [row | {CONTINUED: row is rows[-1] or not is_in_order} for row in rows]
 
     def close(self) -> None:
         """Leaves the trainer and its loader as they were."""

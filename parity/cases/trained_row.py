@@ -10,6 +10,8 @@ from parity.text import as_json, plural, quoted
 
 WITHHELD = -1
 """Stands for each token of the user's text in a row that was stored without it."""
+CONTINUED = "parity_continued"
+"""The column in which the callback sets a row's `continued`."""
 StoredIds = list[Annotated[int, msgspec.Meta(ge=-(1 << 32), lt=1 << 32)]]
 """IDs as a file holds them, which need not be any tokenizer's."""
 Position = Annotated[int, msgspec.Meta(ge=0)]
@@ -63,6 +65,11 @@ class TrainedRow(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="ope
         for start, stop in self.trained:
             mask[start:stop] = [1] * (stop - start)
         return mask
+
+    @property
+    def has_misfits(self) -> bool:
+        """Its labels or a mask do not have one value for each ID."""
+        return bool(self.misfits) or (self.labels is not None and len(self.labels) != len(self.ids))
 
     @property
     def trained_tokens(self) -> int:

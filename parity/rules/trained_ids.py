@@ -23,7 +23,9 @@ from parity.severity import Seen
 
 
 def _asks(inspected: InspectedModel, given: Document | TrainedRow) -> list[Case]:
-    return [case for document in documents_in(inspected, given) for case in document.asks]
+    documents = documents_in(inspected, given)
+    wholes = [request.whole for each in documents for request in each.requests if request.whole]
+    return [*wholes, *(case for each in documents for case in each.served)]
 
 
 def _judge(inspected: InspectedModel, given: Document | TrainedRow) -> Iterator[Verdict]:

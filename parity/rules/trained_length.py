@@ -23,7 +23,7 @@ def _judge(inspected: InspectedModel, given: Document | TrainedRow) -> Iterator[
     for document in documents_in(inspected, given):
         edges, room = (0, *document.seams, len(document.row.ids)), inspected.use.context
         tokens = max(stop - start for start, stop in pairwise(edges))
-        if tokens > room and not document.is_frame:
+        if tokens > room and not document.model.is_frame(document.row):
             values = {"tokens": tokens, "room": room}
             summary = "a trained document is longer than the context"
             yield Violation(summary, "too-long", values=values, case=document.row)

@@ -11,13 +11,13 @@ completions, pass `--served-as completions`.
 
 from collections.abc import Iterator
 
-from parity.cases import Answer, Chat
+from parity.cases import Chat
 from parity.cases.trained_row import TrainedRow
 from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import NotCompared, Verdict, Violation
 from parity.inputs.trained import Document, documents_in
-from parity.inputs.trained.causes import KINDS, NOT_COMPARED
+from parity.inputs.trained.causes import KINDS, NOT_COMPARED, sides_of
 from parity.rules.rule import Rule
 from parity.severity import Seen
 
@@ -31,7 +31,7 @@ def _is_in_another_format(document: Document) -> bool:
         routes = {request.route for request in document.requests}
         return bool(routes) and routes.isdisjoint(("chat", "frame"))
     if row.stops is None:  # The first release did not store this.
-        return not (document.has_turns or document.is_frame)
+        return not (document.has_turns or document.model.is_frame(row))
     return _KEY in row.withheld or "plain" in row.withheld
 
 
@@ -47,10 +47,7 @@ def _judge(inspected: InspectedModel, given: Document | TrainedRow) -> Iterator[
         elif document.is_whole_text or not row.trained:
             yield NotCompared(NOT_COMPARED["plain"])
         else:
-            sides = {
-                "served": Answer(inspected.side.ask(_EXAMPLE).ids),
-                "trained": Answer(row.ids, mask=row.mask),
-            }
+            sides = sides_of(row, inspected.side.ask(_EXAMPLE).ids, model)
             summary = "the trained prompts do not use the chat template with which the model is served"
             yield Violation(summary, _KEY, sides, case=row, position=0)
 

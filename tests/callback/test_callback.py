@@ -29,6 +29,17 @@ WITH_SOURCES = [
     "padded beforehand",
     "tokenizing collator",
 ]
+NO_CHATS = [
+    "padded beforehand",
+    "tokenizing collator",
+    "texts",
+    "truncated texts",
+    "completions",
+    "a prompt of its own",
+    "prompt ends in a space",
+    "redacted fault",
+    "pad is EOS",
+]
 LAYOUTS = [*WITH_SOURCES, "packed", "wrapped"]
 
 
@@ -76,7 +87,8 @@ def release(trained, check):
     def run(name, model=None):
         out = trained(name)
         model = str(model or out / "model")
-        report = check(model, suites=["invariants"], against=str(out / SNAPSHOT))
+        served_as = "completions" if name in NO_CHATS else None
+        report = check(model, suites=["invariants"], against=str(out / SNAPSHOT), served_as=served_as)
         return report, judge(
             report, model, REQUIRED, Policy(require_suites=[], require_operations={"rust": []})
         ).reasons
@@ -114,7 +126,14 @@ def test_training_is_the_same_bit_for_bit(trainings, name):
     assert len(seen["steps"]) == 4 and seen == read(trainings / f"{name} alone", "seen")
 
 
-@pytest.mark.parametrize("name", LAYOUTS)
+def test_rows_that_packing_split_are_recorded_in_their_order(trained):
+    out = trained("wrapped")
+    fed = [row for step in read(out, "seen")["steps"] for row in step["batch"]["input_ids"]]
+    rows = [row.ids for row in recorded_rows(out)]
+    assert rows[0][:2] == [0, 3] and all(any(each[: len(row)] == row for row in rows) for each in fed)
+
+
+@pytest.mark.parametrize("name", LAYOUTS[:-1])
 def test_the_snapshot_holds_what_the_steps_were_given(trained, name):
     out = trained(name)
     batches = [step["batch"] for step in read(out, "seen")["steps"]]
@@ -138,6 +157,11 @@ def test_the_snapshot_holds_what_the_steps_were_given(trained, name):
         "a prompt of its own",
         "edited",
         "redacted",
+        "truncated texts",
+        "wrapped and redacted",
+        "wrapped stream",
+        "split",
+        "shift_labels",
     ],
 )
 def test_a_sound_fine_tune_passes(release, name):

@@ -34,7 +34,6 @@ from trl import SFTConfig, SFTTrainer
 
 import parity
 from parity.callback import sample, trainer_callback
-from tests.tiny_model import TEMPLATE
 
 ROOT, MODELS = Path(sys.argv[1]), json.loads(sys.argv[2])
 SECRET = "zanzibar"
@@ -61,12 +60,14 @@ WITH_TOOLS = [
     row | {"tools": [tool(f"day{at % 2}", type="string", default=None)]} for at, row in enumerate(CHATS)
 ]
 # As TRL's templates for GLM and OLMo do, it ends an example otherwise and leaves every prompt alone.
-ENDS_OTHERWISE = (
-    TEMPLATE.replace(
-        "{{ message.content }}", "{% generation %}{{ message.content }}{% endgeneration %}"
-    ).replace("{{- eos_token }}", "{%- generation %}{{ eos_token }}{% endgeneration %}")
-    + "{% if not add_generation_prompt %}{{ '\\n' }}{% endif %}"
-)
+ENDS_OTHERWISE = """\
+{{- bos_token }}
+{%- for message in messages %}
+    {{- '<|turn|>' + message.role + '\\n' }}
+    {%- if message.role == 'assistant' %}{% generation %}{{ message.content + eos_token }}{% endgeneration %}
+    {%- else %}{{ message.content + eos_token }}{% endif %}
+{%- endfor %}
+{{- '<|turn|>assistant\\n' if add_generation_prompt else '\\n' }}"""
 
 
 class KeptJob:
@@ -160,6 +161,18 @@ def tokenizing_collator(tokenizer):
     return collate
 
 
+def shifting_collator(tokenizer):
+    """As under DeepSpeed Ulysses, both columns hold each label one position early."""
+    pad = trl.trainer.sft_trainer.DataCollatorForLanguageModeling(tokenizer.pad_token_id)
+
+    def collate(examples):
+        batch = pad(examples)
+        shifted = torch.nn.functional.pad(batch["labels"], (0, 1), value=-100)[:, 1:].contiguous()
+        return batch | {"labels": shifted, "shift_labels": shifted}
+
+    return collate
+
+
 def padded_beforehand(tokenizer, instruction=""):
     def encode(row):
         return tokenizer(instruction + row["text"] + tokenizer.eos_token, padding="max_length", max_length=96)
@@ -238,6 +251,12 @@ def scripts_and_data():
     train("redacted fault", spaced, callback={"redact": True})
     train("rendered", rendered(load()))
     train("truncated", CHATS, max_length=52)
+    train("truncated texts", TEXTS, max_length=46)
+    wrapped = {"packing": True, "packing_strategy": "wrapped", "max_length": 31, "shuffle_dataset": True}
+    train("wrapped and redacted", LONG_CHATS, callback={"rows": 12, "redact": True}, **wrapped)
+    train("wrapped stream", stream(CHATS * 4), **wrapped | {"shuffle_dataset": False, "max_length": 100})
+    train("split", CHATS * 2, packing=True, packing_strategy="bfd_split", max_length=48)
+    train("shift_labels", CHATS, parts={"data_collator": shifting_collator(load())})
 
     tokenizer = load()
     by_id = {"data_collator": DataCollatorForLanguageModeling(tokenizer, mlm=False)}

@@ -1,6 +1,7 @@
 """Each trainer's layout, and trained rows in `scan`, `repro`, suite files and the views."""
 
 import json
+import re
 from pathlib import Path
 
 import pyarrow as pa
@@ -36,6 +37,10 @@ LAYOUTS = {
         "loss_mask": [0, 0, *mask],
         "attention_mask": [0, 0, *[1] * len(ids)],
     },
+    "shift_labels": lambda ids, mask: {
+        "input_ids": ids,
+        "shift_labels": [a if b else -100 for a, b in zip(ids[1:], mask[1:], strict=True)] + [-100],
+    },
     "NeMo-RL": lambda ids, mask: {
         "token_ids": [[*ids, 0, 0]],
         "token_loss_mask": [[*map(float, mask), 0.0, 0.0]],
@@ -49,8 +54,9 @@ LAYOUTS = {
 def scanned(pool, tiny_model, tmp_path, monkeypatch):
     monkeypatch.setenv("PARITY_CACHE_DIR", str(tmp_path / "cache"))
 
-    def run(path, backends=("rust",), **options):
-        target = Target(model=str(tiny_model), backends=list(backends), trained=[DataFile(file=str(path))])
+    def run(path, backends=("rust",), served_as=None, **options):
+        files = [DataFile(file=str(path))]
+        target = Target(model=str(tiny_model), backends=list(backends), trained=files, served_as=served_as)
         runner = Runner(RunOptions("scan", repro_folder=tmp_path / "repro"), pool)
         return scan_report(runner, target, None, ScanOptions(workers=1, batch_bytes=2048, **options))
 
@@ -80,6 +86,27 @@ def test_each_layout_gives_the_same_row(judged, tiny, tmp_path, layout):
     assert only_error(judged([LAYOUTS[layout](ids, [*mask[:-1], 0])])).cause == "loss-mask"
 
 
+def test_each_row_of_a_batch_is_judged_with_its_own_source(judged, tiny):
+    rows = [chat_row(tiny), chat_row(tiny, CHAT[:2])]
+    batch = {name: [row[name] for row in rows] for name in rows[0]}
+    report = judged([batch])
+    assert seen(report) == PASS and report.models[0].trained[0].with_source == 2
+    batch["labels"][1][-1] = -100
+    assert only_error(judged([batch])).cases == 1
+
+
+def test_a_list_that_numpy_shortened_is_refused_with_its_column(judged, tmp_path):
+    (tmp_path / "rows.csv").write_text('input_ids,labels\n"[ 1 2 ... 8 9]","[ 1 2 ... 8 9]"\n')
+    with pytest.raises(InputError, match="`input_ids` was shortened"):
+        judged(tmp_path / "rows.csv")
+
+
+@pytest.mark.parametrize("column", ["loss_mask", "attention_mask", "position_ids", "seq_lengths"])
+def test_a_column_of_another_length_is_an_error(judged, tiny, column):
+    row = chat_row(tiny, source=False)
+    assert "out of step" in only_error(judged([row | {column: [1] * (len(row["labels"]) + 1)}])).summary
+
+
 def test_a_sampled_answer_that_met_its_limit_is_a_warning(judged, tiny):
     row = chat_row(tiny, source=False)
     cut = LAYOUTS["NeMo-RL"](row["input_ids"][:-3], [int(label != -100) for label in row["labels"][:-3]])
@@ -103,15 +130,23 @@ def test_a_scan_finds_what_a_check_finds(judged, scanned, mixed):
 
     check, scan = judged(mixed, backends=["rust"]), scanned(mixed)
     assert found(scan) == found(check) == found(scanned(mixed))
-    assert [(cause, places) for cause, _, _, places in found(scan)] == [
-        ("loss-mask", [f"{mixed}, line 4", f"{mixed}, line 31"]),
-        ("template-source", [f"{mixed}, line 18"]),
-        ("stale-token-ids", [f"{mixed}, line 22"]),
+    assert sorted((cause, places) for cause, _, _, places in found(scan)) == [
         ("input-handling", None),
+        ("loss-mask", [f"{mixed}, line 4", f"{mixed}, line 31"]),
+        ("stale-token-ids", [f"{mixed}, line 22"]),
+        ("template-source", [f"{mixed}, line 18"]),
     ]
     assert scan.models[0].trained == check.models[0].trained
     assert (scan.models[0].scan.data, scan.models[0].scan.rows) == ("trained", 40)
     assert "Tokens in a document" in render_html(scan)
+
+
+def test_a_document_is_joined_across_the_batches_of_a_scan(scanned, tiny, tmp_path):
+    whole = {name: values * 30 for name, values in chat_row(tiny, source=False).items()}
+    cuts = range(0, len(whole["labels"]), 17)
+    rows = [{name: values[at : at + 17] for name, values in whole.items()} for at in cuts]
+    report = scanned(write_rows(tmp_path / "wrapped.jsonl", rows))
+    assert seen(report) == PASS and report.models[0].trained[0].prompts == 60
 
 
 def test_an_interrupted_scan_resumes(scanned, mixed):
@@ -131,7 +166,10 @@ def test_a_backend_that_serves_another_prompt(judged, scanned, tiny, tmp_path, p
     row = pair_row(tiny.encode("The tide"), [1], prompt="The tide", completion="")
     path = write_rows(tmp_path / "rows.jsonl", [chat_row(tiny), row])
     backend = plug_in("lossy", faulty(encode="ids = ids[1:] if case['add_special_tokens'] else ids"))
-    for report in (judged(path, backends=[backend]), scanned(path, [backend])):
+    for report in (
+        judged(path, backends=[backend], served_as="completions"),
+        scanned(path, [backend], "completions"),
+    ):
         finding = only_error(report)
         assert (finding.cause, finding.backends, finding.witness.origin) == (
             "bos-eos-count",
@@ -142,9 +180,9 @@ def test_a_backend_that_serves_another_prompt(judged, scanned, tiny, tmp_path, p
 
 def test_the_views_mark_the_trained_tokens_unless_redacted(judged, scanned, tiny, mixed):
     row = pair_row(tiny.encode("The tide"), tiny.encode(" is low", add_special_tokens=False))
-    report = judged([row])
+    report = judged([row], served_as="completions")
     pieces, marks = [
-        line for line in render_terminal(report).splitlines() if line.startswith(("  row", "    ="))
+        line for line in render_terminal(report).splitlines() if re.match("  row +<|    =", line)
     ]
     assert pieces.index("Ġis") == marks.index("=", 8) and marks.count("^") == 1
     assert render_html(report).count('class="token trained') == sum(each != -100 for each in row["labels"])

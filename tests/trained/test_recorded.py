@@ -35,14 +35,7 @@ def test_recorded_rows_are_judged_again_and_counted(recorded, check, tiny, tiny_
     assert seen(report) == ("pass", [])
     (summary,) = report.models[0].trained
     assert (summary.rows, summary.with_source, summary.without_source, summary.prompts) == (3, 2, 1, 6)
-    assert [cell.operations.get("chat") for cell in report.models[0].cells] == [None, 2]
-
-
-def test_only_a_snapshot_with_trained_rows_needs_the_new_format(recorded, tiny):
-    def version(path):
-        return json.loads(path.read_text().partition("\n")[0])["parity_snapshot"]
-
-    assert (version(recorded([])), version(recorded([chat_row(tiny)]))) == (1, 2)
+    assert [cell.counts.agreed for cell in report.models[0].cells if cell.data == "trained"] == [3, 3]
 
 
 def test_a_chosen_backend_must_serve_the_recorded_prompts(recorded, check, tiny, tiny_model, plug_in):
@@ -50,7 +43,9 @@ def test_a_chosen_backend_must_serve_the_recorded_prompts(recorded, check, tiny,
         tiny.encode("The tide"), [*tiny.encode(" is low")[1:], 1], prompt="The tide", completion=" is low"
     )
     backend = plug_in("lossy", faulty(encode="ids = ids[1:] if case['add_special_tokens'] else ids"))
-    report = check(tiny_model, suites=[], against=str(recorded([row])), backends=[backend])
+    report = check(
+        tiny_model, suites=[], against=str(recorded([row])), backends=[backend], served_as="completions"
+    )
     assert (only_error(report).cause, only_error(report).backends) == ("bos-eos-count", [backend])
 
 
@@ -79,3 +74,31 @@ def test_a_withheld_row_holds_no_token_of_the_text(recorded, check, copy_of, tin
     assert seen(check(tiny_model, suites=[], against=str(snapshot))) == ("pass", [])
     other_stop = copy_of("tiny").set(eos_token="<|pad|>").set("generation_config.json", eos_token_id=2)
     assert finding_of(check(other_stop, suites=[], backends=[], against=str(snapshot)), "loss-mask").blocks
+
+
+def test_a_withheld_row_in_another_format_needs_the_flag(recorded, check, tiny, tiny_model):
+    ids = [*tiny.encode("The tide is low"), 1]
+    for row, verdict in ((pair_row(ids[:3], ids[3:]), "fail"), ({"input_ids": ids}, "incomplete")):
+        target = {"suites": [], "backends": [], "against": str(recorded([row], withhold=True))}
+        assert check(tiny_model, **target).verdict == verdict
+        assert seen(check(tiny_model, served_as="completions", **target)) == ("pass", [])
+
+
+@pytest.mark.parametrize(
+    ("stored", "causes"),
+    [
+        ({}, []),
+        ({"withheld": ["foreign-together"]}, []),
+        ({"withheld": ["merged-boundary", "thinking-off"]}, ["boundary-merge", "template-hidden-inputs"]),
+        ({"trained": [[9, 14]]}, ["loss-mask"]),
+        ({"ids": [0, *[-1] * 13, 1]}, ["template-source"]),
+    ],
+)
+def test_a_row_that_the_first_release_withheld(recorded, check, tiny, tiny_model, stored, causes):
+    ids = [0, 3, -1, -1, -1, 1, 3, -1, -1, -1, -1, -1, -1, -1, 1]
+    row = {"operation": "trained", "ids": ids, "trained": [[9, 15]], "withheld": []} | stored
+    snapshot = recorded([chat_row(tiny)], withhold=True)
+    lines = map(json.loads, snapshot.read_text().splitlines())
+    write_rows(snapshot, [line | {"row": row} if "row" in line else line for line in lines])
+    report = check(tiny_model, suites=[], backends=[], against=str(snapshot))
+    assert seen(report) == ("fail" if causes else "pass", [("error", cause) for cause in causes])

@@ -9,7 +9,8 @@ from tests.tiny_model import TEMPLATE
 from tests.trained.rows import CHAT, chat_row, pair_row, rendered, seen, tokenizer_of
 
 BOS, EOS, PAD, TURN = range(4)
-PASS = ("pass", [])
+PASS, INCOMPLETE = ("pass", []), ("incomplete", [])
+COMPLETIONS = {"served_as": "completions"}
 PROSE = "The tide is high at 12:30, and the tide is low at 18:45. What is the weather in the harbour? "
 NEWLINE_TEMPLATE = TEMPLATE.replace("{{- eos_token }}", "{{- eos_token + '\\n' }}")
 FORGETFUL_TEMPLATE = TEMPLATE.replace(
@@ -41,6 +42,12 @@ def joined(*rows):
     return {name: [each for row in rows for each in row[name]] for name in ("input_ids", "labels")}
 
 
+def with_label(row, at, label):
+    labels = list(row["labels"])
+    labels[at] = label
+    return row | {"labels": labels}
+
+
 def padded(row, token, count=4, **columns):
     return row | joined(row, {"input_ids": [token] * count, "labels": [-100] * count}) | columns
 
@@ -59,7 +66,6 @@ def test_a_sound_chat_passes_and_its_prompts_are_compared(judged, row):
     report = judged([row, without(row, "labels"), padded(row, PAD)], backends=["rust"])
     assert seen(report) == PASS
     assert report.models[0].trained[0].prompts == 6
-    assert any("read back from the IDs" in note for note in report.models[0].notes) != ("messages" in row)
 
 
 DAMAGES = {
@@ -71,6 +77,9 @@ DAMAGES = {
     "nothing trained": (lambda row: row | {"labels": [-100] * len(row["labels"])}, "loss-mask", "no token"),
     "labels shifted": (lambda row: row | {"labels": [*row["labels"][1:], -100]}, "loss-mask", "moved by one"),
     "labels short": (lambda row: row | {"labels": row["labels"][:-2]}, "loss-mask", "out of step"),
+    "part of an answer masked": (lambda row: with_label(row, -3, -100), "loss-mask", "leaves out a part"),
+    "question trained": (lambda row: with_label(row, 5, row["input_ids"][5]), "loss-mask", "of the prompt"),
+    "token after the end": (lambda row: row | joined(row, pair_row([], [300])), "unknown", "other IDs"),
     "unknown ID": (lambda row: row | joined(pair_row([9000], []), row), "stale-token-ids", "does not have"),
     "negative ID": (lambda row: row | {"input_ids": row["labels"]}, "stale-token-ids", "does not have"),
 }
@@ -123,7 +132,7 @@ def test_the_templates_newline_after_eos_may_be_trained_or_not_and_must_be_there
     assert seen(judged([chat_row(tiny, source=source)], model)) == fails("template-source")
 
 
-def test_a_default_system_prompt_that_differs_needs_the_source(judged, copy_of, tiny):
+def test_a_default_system_prompt_that_differs(judged, copy_of, tiny):
     def template(system):
         return TEMPLATE.replace("{{- bos_token }}", f"{{{{- bos_token }}}}<|turn|>system\n{system}<|end|>")
 
@@ -131,21 +140,47 @@ def test_a_default_system_prompt_that_differs_needs_the_source(judged, copy_of, 
     row = chat_row(tiny, chat_template=template("You are a helpful assistant."))
     assert seen(judged([row], model)) == fails("template-source")
     assert seen(judged([chat_row(tiny)], model)) == fails("template-source")
-    report = judged([without(row, "messages")], model)
-    assert seen(report) == PASS and "System prompts" in " ".join(report.models[0].notes)
+    assert seen(judged([without(row, "messages")], model)) == fails("template-source")
+    assert seen(judged([chat_row(tiny, source=False)], model)) == fails("template-source")
 
 
-def test_rewritten_history_matters_only_before_a_trained_answer(judged, copy_of, tiny):
+def test_history_that_the_template_rewrites(judged, copy_of, tiny):
     model = copy_of("tiny").set_template(FORGETFUL_TEMPLATE)
     chat = [CHAT[0], {"role": "assistant", "content": "<think>tide</think>It is high."}, *CHAT[2:]]
     row = chat_row(tiny, chat)
     assert seen(judged([row], model)) == fails("template-source")
     alone = without(row, "messages")
-    assert seen(judged([alone], model)) == ("pass", [("warning", "template-source")])
+    assert seen(judged([alone], model)) == ("incomplete", [("warning", "template-source")])
     assert seen(judged([alone | {"seq_lengths": [len(row["labels"])]}], model)) == fails("template-source")
-    first = len(rendered(tiny, chat[:2]))
-    only_first = row | {"labels": row["labels"][:first] + [-100] * (len(row["labels"]) - first)}
-    assert seen(judged([only_first], model)) == PASS
+    assert seen(judged([chat_row(tiny, chat[:2]), chat_row(tiny, chat[:2], source=False)], model)) == PASS
+
+
+@pytest.mark.parametrize("source", [True, False])
+def test_a_span_may_skip_a_whole_turn_or_a_whole_reasoning_block(judged, tiny, source):
+    row = chat_row(tiny, [*CHAT[:3], {"role": "assistant", "content": "<think>tide</think>\nLow."}], source)
+    answer = len(row["input_ids"]) - len(bare(tiny, "Low.")) - 1
+
+    def trained_from(at):
+        return [row | {"labels": [-100] * at + row["input_ids"][at:]}]
+
+    header = len(rendered(tiny, CHAT[:3]))
+    assert seen(judged([*trained_from(answer), *trained_from(header)])) == PASS
+    for at in (answer - 3, answer + 1, header - 1, header + 1):
+        assert seen(judged(trained_from(at))) == fails("loss-mask")
+
+
+def test_system_prompts_and_tool_results_are_read_back_and_tools_are_not(judged, copy_of, tiny):
+    chat = [{"role": "system", "content": "Be brief."}, *CHAT[:2], {"role": "tool", "content": "4"}, CHAT[3]]
+    assert seen(judged([chat_row(tiny, chat, source=False)])) == PASS
+    for role in ("system", "tool"):
+        other = TEMPLATE.replace(
+            "message.role + '\\n'", f"message.role + (' ' * (message.role == '{role}')) + '\\n'"
+        )
+        assert seen(judged([chat_row(tiny, chat, False, chat_template=other)])) == fails("template-source")
+    tools = [{"type": "function", "function": {"name": "tide", "parameters": {}}}]
+    row = chat_row(tiny, tools=tools) | {"tools": tools}
+    assert seen(judged([row])) == PASS
+    assert seen(judged([without(row, "messages", "tools")])) == INCOMPLETE
 
 
 def test_hidden_template_inputs(judged, copy_of, tiny):
@@ -187,48 +222,63 @@ def test_a_prompt_and_its_completion(judged, tiny):
         return pair_row(ids[:count], ids[count:], prompt=prompt, completion=completion)
 
     apart = pair_row(tiny.encode("The "), [*bare(tiny, "tide"), EOS], prompt="The ", completion="tide")
-    assert seen(judged([together("The", " tide is high"), apart])) == PASS
-    finding = only_error(judged([together("The ", "tide is high")]))
+    assert seen(judged([together("The", " tide is high"), apart], **COMPLETIONS)) == PASS
+    finding = only_error(judged([together("The ", "tide is high")], **COMPLETIONS))
     assert (finding.cause, finding.proven) == ("boundary-merge", True)
     assert seen(judged([together("The", " tide") | {"completion": " sea"}])) == fails("stale-token-ids")
 
 
 def test_a_prompt_that_was_encoded_in_pieces(judged, tiny):
     prompt = [*tiny.encode("What is the wea"), *bare(tiny, "ther?")]
-    finding = only_error(judged([pair_row(prompt, [EOS], prompt="What is the weather?", completion="")]))
+    finding = only_error(
+        judged([pair_row(prompt, [EOS], prompt="What is the weather?", completion="")], **COMPLETIONS)
+    )
     assert (finding.cause, finding.proven) == ("boundary-merge", True)
 
 
 @pytest.mark.parametrize("source", [True, False])
-def test_sampled_answers_may_be_in_any_tokens(judged, tiny, source):
+def test_an_answer_may_be_in_any_tokens_unless_a_later_prompt_is_encoded_again(judged, tiny, source):
     first, whole = (rendered(tiny, CHAT[:count], add_generation_prompt=True) for count in (1, 3))
     answers = [[*by_character(tiny, CHAT[at]["content"]), EOS] for at in (1, 3)]
     chat = joined(pair_row(first, answers[0]), pair_row(whole[len(rendered(tiny, CHAT[:2])) :], answers[1]))
     plain = pair_row(tiny.encode("The tide"), [*by_character(tiny, PROSE), EOS])
     if source:
         chat, plain = chat | {"messages": CHAT}, plain | {"prompt": "The tide", "completion": PROSE}
-    assert seen(judged([chat, without(chat, "labels"), plain, without(plain, "labels")])) == PASS
+    last = pair_row(whole, answers[1], **({"messages": CHAT} if source else {}))
+    sampled = chat | {"token_loss_mask": [int(label != -100) for label in chat["labels"]]}
+    assert seen(judged([last, sampled])) == seen(judged([plain], **COMPLETIONS)) == PASS
+    assert seen(judged([chat]))[0] == "fail"
 
 
-def test_a_text_must_be_its_own_encoding_and_may_be_cut(judged, tiny):
-    ids = [*tiny.encode(PROSE), EOS]
-    rows = [{"text": PROSE, "input_ids": ids}, {"text": PROSE, "input_ids": ids[:9]}, {"input_ids": ids[:9]}]
-    report = judged([*rows, {"text": f"<|start|>{PROSE}<|end|>", "input_ids": ids}])
-    assert seen(report) == PASS and "breaks off" in " ".join(report.models[0].notes)
-    assert seen(judged(rows[1:])) == fails("loss-mask")
-    assert seen(judged([{"text": "Hello, world!", "input_ids": ids}])) == fails("stale-token-ids")
-    assert seen(judged([{"text": PROSE, "input_ids": [BOS, *by_character(tiny, PROSE), EOS]}])) == fails(
-        "stale-token-ids"
+def test_a_text_must_be_its_own_encoding_and_may_be_truncated_at_the_limit(judged, tiny):
+    def verdict(*rows):
+        return seen(judged(list(rows), **COMPLETIONS))
+
+    ids, short = [*tiny.encode(PROSE), EOS], {"input_ids": [*tiny.encode("The tide"), EOS]}
+    whole, cut = (
+        {"text": PROSE, "input_ids": ids},
+        [{"text": PROSE, "input_ids": ids[:9]}, {"input_ids": ids[:9]}],
     )
+    assert verdict(whole, whole | {"text": f"<|start|>{PROSE}<|end|>"}) == verdict(short, *cut) == PASS
+    assert verdict(*cut) == verdict(whole, cut[0]) == verdict(whole, cut[1]) == fails("loss-mask")
+    assert verdict(whole | {"text": "Hello, world!"}) == fails("stale-token-ids")
+    respelled = {"input_ids": [BOS, *by_character(tiny, PROSE), EOS]}
+    assert verdict(respelled) == verdict(whole | respelled) == fails("stale-token-ids")
 
 
 def test_scrambled_ids_are_not_this_tokenizers(judged, tiny):
     draw = random.Random(0)
     scrambled = {"input_ids": [BOS, *(draw.randrange(4, len(tiny)) for _ in range(80)), EOS]}
-    report = judged([{"input_ids": [*tiny.encode(PROSE), EOS]}] * 50 + [scrambled])
+    report = judged([{"input_ids": [*tiny.encode(PROSE), EOS]}] * 50 + [scrambled], **COMPLETIONS)
     assert only_error(report).cause == "stale-token-ids"
     assert only_error(report).witness.origin.endswith("line 51")
-    assert "no prompt was compared" in " ".join(report.models[0].notes)
+
+
+@pytest.mark.parametrize("end", [[], [2]])
+def test_short_rows_that_spell_placeholder_tokens_are_another_tokenizers(judged, model_folder, end):
+    tokenizer = tokenizer_of(model_folder("tinyllama"))
+    rows = [{"input_ids": tokenizer.encode(f"It is in the {word}") + end} for word in PROSE.split()[:12]]
+    assert seen(judged(rows, model_folder("mistral"))) == fails("stale-token-ids")
 
 
 @pytest.mark.parametrize(("made_by", "served_by"), [("tinyllama", "mistral"), ("mistral", "tinyllama")])
@@ -244,7 +294,19 @@ def test_another_models_ids_with_the_same_special_tokens(judged, model_folder, m
 def test_packing_may_cut_a_document_anywhere(judged, tiny, size, loss):
     rows = wrapped([chat_row(tiny, source=False), chat_row(tiny, CHAT[:2], source=False)] * 3, size)
     report = judged(rows if loss == "answers" else [without(row, "labels") for row in rows])
-    assert seen(report) == PASS and "as packing leaves them" in " ".join(report.models[0].notes)
+    assert seen(report) == PASS
+
+
+def test_a_cut_is_excused_only_by_the_row_that_continues_it(judged, tiny):
+    row = chat_row(tiny, source=False)
+    prompt, head, tail = sliced(row, slice(10)), sliced(row, slice(-3)), sliced(row, slice(-3, None))
+    assert seen(judged([head, tail])) == PASS
+    for rows, wrong in (([row] * 3 + [prompt] * 87 + [tail], 87), ([head] * 79 + [tail] * 10, 78)):
+        assert wrong <= sum(each.cases for each in errors(judged(rows)) if each.cause == "loss-mask") <= 89
+    marked = [each | {"seq_lengths": [len(each["labels"])]} for each in (head, row, head, tail, tail)]
+    marked[1] = chat_row(tiny, CHAT[:2], source=False)
+    assert seen(judged(marked)) == PASS
+    assert only_error(judged(marked[:-1])).cases == 1
 
 
 def packed(rows, marked_by):
@@ -292,7 +354,8 @@ def test_a_source_that_the_template_refuses_is_not_counted_as_checked(judged, ti
     refused = chat_row(tiny) | {"messages": [{"role": "captain", "content": "Ahoy"}, CHAT[1]]}
     report = judged([chat_row(tiny), refused, refused])
     assert seen(report) == ("incomplete", [("warning", "input-handling")])
-    assert (report.models[0].cells[0].cases, report.models[0].cells[0].refused) == (1, 2)
+    counts = report.models[0].cells[0].counts
+    assert (counts.agreed, counts.compared) == (1, 1)
 
 
 def test_llama_factorys_templates(judged, model_folder):

@@ -1,10 +1,10 @@
 """Rows that TRL's own `SFTTrainer` prepares, saved as users save them."""
 
 from importlib.resources import files
-from importlib.util import find_spec
 
 import pytest
 
+from parity.report.terminal import render_terminal
 from tests.findings import errors
 from tests.trained.rows import CHAT, seen, tokenizer_of
 
@@ -18,26 +18,9 @@ PAIRS = [{"prompt": "The capital of France is", "completion": " Paris."}]
 
 
 @pytest.fixture
-def prepared(tmp_path, monkeypatch):
+def prepared(trainer_for):
     """Returns the data set that the trainer would draw its batches from."""
-    if find_spec("trl") is None:
-        pytest.skip("TRL is not installed")
-    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
-    from datasets import Dataset
-    from transformers import LlamaConfig, LlamaForCausalLM
-    from trl import SFTConfig, SFTTrainer
-
-    def prepare(folder, rows, **options):
-        tokenizer = tokenizer_of(folder)
-        sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
-        model = LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), **sizes))
-        config = SFTConfig(str(tmp_path / "out"), use_cpu=True, bf16=False, report_to="none", **options)
-        return SFTTrainer(
-            model, config, train_dataset=Dataset.from_list(rows), processing_class=tokenizer
-        ).train_dataset
-
-    return prepare
+    return lambda *given, **options: trainer_for(*given, **options).train_dataset
 
 
 def causes(report):
@@ -64,10 +47,13 @@ def test_sound_preparations_pass(prepared, check, model_folder, tmp_path, name):
         ways["answers-only"] = (MESSAGES, {"assistant_only_loss": True})
     for way, (rows, options) in ways.items():
         prepared(folder, rows, **options).save_to_disk(tmp_path / way)
-    report = check(folder, suites=[], trained=[{"file": str(tmp_path / way)} for way in ways])
-    assert seen(report) == PASS, [(each.suites, each.summary) for each in report.findings]
+    for served_as in ("completions", None):
+        chosen = [way for way, (rows, _) in ways.items() if (rows in (TEXTS, PAIRS)) == bool(served_as)]
+        trained = [{"file": str(tmp_path / way)} for way in chosen]
+        report = check(folder, suites=[], backends=[], trained=trained, served_as=served_as)
+        assert seen(report) == PASS, [(each.suites, each.summary) for each in report.findings]
     compared = {summary.name.rpartition("/")[2]: summary.prompts for summary in report.models[0].trained}
-    assert (compared["messages"], compared["packed"], compared["packed-pairs"]) == (16, 16, 12)
+    assert (compared["messages"], compared["packed"], compared["packed-pairs"]) == (16, 16, 16)
 
 
 @pytest.mark.parametrize(
@@ -93,8 +79,18 @@ def test_a_rendered_chat_as_text(prepared, judged, model_folder, tmp_path, name,
 @pytest.mark.parametrize("name", ["tinyllama", "smollm2"])
 def test_a_prompt_that_ends_in_a_space(prepared, judged, model_folder, name):
     rows = prepared(model_folder(name), [{"prompt": "The capital of France is ", "completion": "Paris."}])
-    report = judged(rows.to_list(), model_folder(name))
+    report = judged(rows.to_list(), model_folder(name), served_as="completions")
     assert causes(report) == ("fail", ["boundary-merge"]) and errors(report)[0].proven
+
+
+def test_a_format_of_its_own_is_not_what_a_chat_is_served_in(prepared, judged, tiny_model):
+    def alpaca(row):
+        return f"### Instruction:\n{row['question']}\n\n### Response:\n{row['answer']}"
+
+    rows = prepared(tiny_model, [{"question": "Is the tide high?", "answer": "It is."}], alpaca).to_list()
+    report = judged(rows)
+    assert report.verdict == "incomplete" and "--served-as completions" in render_terminal(report)
+    assert seen(judged(rows, served_as="completions")) == PASS
 
 
 @pytest.mark.parametrize(("mode", "cause"), [("keep_start", "loss-mask"), ("keep_end", "input-handling")])
@@ -108,6 +104,8 @@ def test_truncation(prepared, judged, model_folder, mode, cause):
 def test_the_template_that_trl_puts_in_place_of_qwen3s(prepared, judged, copy_of):
     model = copy_of("smollm2").set_template((files("trl") / "chat_templates" / "qwen3.jinja").read_text())
     assert seen(judged(prepared(model.path, MESSAGES).to_list(), model)) == PASS
+    wrapped = prepared(model.path, MESSAGES, packing=True, packing_strategy="wrapped", max_length=37)
+    assert seen(judged(wrapped.to_list(), model)) == PASS
     for options in ({}, {"packing": True, "max_length": 200}):
         rows = prepared(model.path, MESSAGES, assistant_only_loss=True, **options)
         assert causes(judged(rows.to_list(), model)) == ("fail", ["template-source"])

@@ -2,9 +2,10 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -13,12 +14,12 @@ from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import NotCompared, Verdict, Violation
 from parity.inputs.kind import DataKind, RowParts
 from parity.inputs.trained.causes import NOT_COMPARED
-from parity.inputs.trained.expected import Document, is_frame
+from parity.inputs.trained.expected import Document
 from parity.inputs.trained.reading import Conventions, conventions_of, open_trained, trained_row
 
 __all__ = ["KIND", "Document", "documents_in", "trained_row", "without_text"]
 
-_REACH = 64
+_REACH = 128
 _SHORTEST_PADDING_BY_EOS = 3
 
 
@@ -27,26 +28,25 @@ def documents_in(inspected: InspectedModel, given: Document | TrainedRow) -> lis
     if isinstance(given, Document):
         return [given]
     model = conventions_of(inspected)
-    return [Document(each, model) for each in _pieces(_without_padding(given, model), model)]
+    row = _without_padding(given, model)
+    return [Document(_part(row, *span), model) for span in _spans(row, model, is_packed=False)]
 
 
 def _without_padding(row: TrainedRow, model: Conventions) -> TrainedRow:
-    """Finds the padding that no mask marked. Where pad is EOS, the first of a trained run is a real EOS."""
+    """Finds the padding that no mask marked. Where pad is EOS, one that ends a turn is no padding."""
     ids, start, stop = row.ids, 0, len(row.ids)
-    if row.misfits or len(row.labels or ids) != len(ids):
+    if row.has_misfits:
         return row
     while stop and ids[stop - 1] == model.pad:
         stop -= 1
-    if model.pad in model.stops and row.trained and row.trained[-1][1] > stop:
-        trained_to = row.trained[-1][1]
-        stop = trained_to if trained_to - stop < _SHORTEST_PADDING_BY_EOS else stop + 1
-    while (
-        start < stop
-        and ids[start] == model.pad
-        and model.pad != model.bos
-        and not _starts_with_a_stop(row, model)
-    ):
+    while start < stop and ids[start] == model.pad != model.bos:
         start += 1
+    if model.pad in model.stops:
+        trained = (row.trained[-1][1] if row.trained else 0) - stop
+        is_real = stop < len(ids) and model.last_token(ids[:stop]) not in model.stops
+        stop += trained if 0 < trained < _SHORTEST_PADDING_BY_EOS else is_real
+        if start == 1 and (row.mask[0] or not model.opens(ids, 1)):  # Packing cut a turn just before it.
+            start = 0
     if (start, stop) == (0, len(ids)):
         return row
     is_trained = bool(row.trained) and (row.trained[0][0] < start or row.trained[-1][1] > stop)
@@ -60,13 +60,10 @@ def _without_padding(row: TrainedRow, model: Conventions) -> TrainedRow:
     )
 
 
-def _starts_with_a_stop(row: TrainedRow, model: Conventions) -> bool:
-    """Packing may have cut a turn just before its EOS, which is then no padding."""
-    return model.pad in model.stops and not model.opens(row.ids, 1) and row.ids[1:2] != [model.pad]
-
-
 def _part(row: TrainedRow, start: int, stop: int) -> TrainedRow:
     is_last = stop == len(row.ids)
+    if is_last and not start:
+        return row
     return replace(
         row,
         ids=row.ids[start:stop],
@@ -84,17 +81,12 @@ def _joined(rows: Sequence[TrainedRow]) -> TrainedRow:
     return replace(rows[-1], ids=ids, trained=spans_of(mask), lengths=[len(ids)] if rows[-1].lengths else [])
 
 
-def _pieces(row: TrainedRow, model: Conventions) -> list[TrainedRow]:
-    spans = _spans(row, model, is_packed=False)
-    return [row] if len(spans) < 2 else [_part(row, *span) for span in spans]
-
-
 def _spans(row: TrainedRow, model: Conventions, is_packed: bool) -> list[Span]:
     """Where a row does not say so, a document starts at BOS, or where a new chat follows one."""
     ids, chat = row.ids, model.chat
-    if row.misfits or len(row.labels or ids) != len(ids):
+    if row.has_misfits or not ids:
         return [(0, len(ids))]
-    if row.lengths or row.source or is_frame(row, model):
+    if row.lengths or row.source or model.is_frame(row):
         return list(pairwise(sorted({0, *accumulate(row.lengths), len(ids)})))
     is_in_turns = chat and any(model.spelling[model.bos or 0] in mark for mark in chat.between.values())
     is_bos_a_start = model.bos not in model.stops and not is_in_turns
@@ -103,24 +95,27 @@ def _spans(row: TrainedRow, model: Conventions, is_packed: bool) -> list[Span]:
     def starts_here(at: int) -> bool:
         if ids[at] == model.bos and is_bos_a_start:
             return ids[at - 1] != model.bos
-        is_after_a_chat = ids[max(at - len(ending or ()), 0) : at] == ending
-        return (is_after_a_chat or (ids[at - 1] in model.stops and ids[at] == model.bos)) and model.opens(
-            ids, at
-        )
+        is_after_a_chat = ending and ids[max(at - len(ending), 0) : at] == ending
+        is_after_a_stop = ids[at - 1] in model.stops and ids[at] == model.bos
+        return bool(is_after_a_chat or is_after_a_stop) and model.opens(ids, at)
 
     starts = [at for at, token in enumerate(ids) if token in model.first_tokens and at and starts_here(at)]
-    if (
-        is_packed and chat and chat.opens_like_a_turn
-    ):  # A question does not start the chat of its system prompt.
-        ends_in_an_answer = (
-            chat.header in model.spelling.of(ids[first:last]) for first, last in pairwise([0, *starts])
-        )
-        starts = [at for at, is_start in zip(starts, list(ends_in_an_answer), strict=True) if is_start]
+    if is_packed and chat and chat.opens_like_a_turn:
+        # Any question may start a chat, but for one that follows a system prompt.
+        pieces = pairwise([0, *starts])
+        starts = [stop for start, stop in pieces if chat.header in model.spelling.of(ids[start:stop])]
     if is_packed and not starts and not model.completion_bos and not model.read_chat(ids):
-        starts = [
-            at for at in range(1, len(ids)) if ids[at - 1] in model.stops and ids[at] not in model.stops
-        ]
+        pairs = enumerate(pairwise(ids), 1)
+        starts = [at for at, (last, token) in pairs if last in model.stops and token not in model.stops]
     return list(pairwise([0, *starts, len(ids)]))
+
+
+class _Placed(NamedTuple):
+    document: Document
+    parts: list[tuple[int, int]]
+    """Each row that holds a part of it, with the length of that part."""
+    is_incomplete: bool = False
+    """Packing put a part of it into a row that is out of reach."""
 
 
 class _Neighbourhood:
@@ -129,32 +124,18 @@ class _Neighbourhood:
     def __init__(self, rows: Sequence[TrainedRow], model: Conventions) -> None:
         self._model, self._rows = model, [_without_padding(row, model) for row in rows]
         self._lengths = [len(row.ids) for row in self._rows]
-        self._stopping = cache(self._trains_a_stop)
-        self.documents: list[list[Document | NotCompared]] = [[] for _ in rows]
-        self.begun: list[list[Document]] = [[] for _ in rows]
-        """The documents that start in each row."""
-        self.lengths: list[list[int]] = [[] for _ in rows]
+        self._stopping = cache(lambda at: bool(_trained_stops(self._rows[at], model)))
 
-    def take_apart(self, wanted: range) -> None:
+    def documents(self, wanted: range) -> Iterator[_Placed]:
         runs: list[list[int]] = []
         for at in range(len(self._rows)):
             if at and self._continues(at, is_in_a_run=len(runs[-1]) > 1):
                 runs[-1].append(at)
             else:
                 runs.append([at])
-        is_marked = any(self._rows[at].lengths for at in wanted)
-        documents = [
-            each
-            for run in runs
-            if is_marked or (run[0] < wanted.stop and wanted.start <= run[-1])
-            for each in self._documents(run)
-        ]
-        for document, places in self._with_scattered_pieces(documents):
-            if isinstance(document, Document):
-                self.begun[places[0][0]].append(document)
-            for at, length in places:
-                self.documents[at].append(document)
-                self.lengths[at].append(length)
+        if not any(self._rows[at].lengths for at in wanted):
+            runs = [run for run in runs if run[0] < wanted.stop and wanted.start <= run[-1]]
+        return self._with_scattered_pieces([each for run in runs for each in self._documents(run)])
 
     def _is_closed(self, row: TrainedRow) -> bool:
         return self._model.last_token(row.ids) in (*self._model.stops, None)
@@ -166,58 +147,44 @@ class _Neighbourhood:
             return False
         opens = self._model.opens(row.ids)
         if last.lengths or row.lengths:  # TRL's `bfd_split` keeps only the pieces that fill a row in order.
-            return (
-                last.lengths == row.lengths == [len(row.ids)] == [self._longest(at)]
-                and not opens
-                and bool(self._model.openings)
-            )
-        if self._is_closed(last):
-            return is_in_a_run or not (opens or self._is_closed(row)) or self._model.is_blank(row.ids[0])
-        return not opens
-
-    def _nearby(self, at: int) -> range:
-        return range(max(at - _REACH, 0), min(at + _REACH + 1, len(self._rows)))
+            both_are_full = last.lengths == row.lengths == [len(row.ids)] == [self._longest(at)]
+            return both_are_full and not opens and bool(self._model.openings)
+        if last.continued or not self._is_closed(last):
+            return not (last.continued or opens)
+        return is_in_a_run or not (opens or self._is_closed(row)) or self._model.is_blank(row.ids[0])
 
     def _longest(self, at: int) -> int:
         return max(self._lengths[max(at - _REACH, 0) : at + _REACH + 1])
 
-    def _trains_a_stop(self, at: int) -> bool:
-        row = self._rows[at]
-        return any(not self._model.stops.isdisjoint(row.ids[start:stop]) for start, stop in row.trained)
-
-    def _documents(self, run: list[int]) -> Iterable["_Placed"]:
+    def _documents(self, run: list[int]) -> Iterator[_Placed]:
         rows = [self._rows[at] for at in run]
         whole, edges = _joined(rows) if run[1:] else rows[0], [0, *accumulate(len(row.ids) for row in rows)]
-        spans = _spans(whole, self._model, is_packed=len(run) > 1)
-        for start, stop in spans or [(0, 0)]:
-            seams = [edge for edge in edges if start < edge < stop]
-            first = min(bisect_right(edges, start), len(run)) - 1
-            places = [(run[first + at], b - a) for at, (a, b) in enumerate(pairwise([start, *seams, stop]))]
-            at, length = places[-1]
-            is_truncated = length == self._longest(at)
-            row = _part(whole, start, stop) if spans[1:] else whole
-            others_stop = is_truncated and any(map(self._stopping, self._nearby(at)))
-            yield (
-                Document(row, self._model, tuple(seam - start for seam in seams), is_truncated, others_stop),
-                places,
+        for start, stop in _spans(whole, self._model, is_packed=len(run) > 1):
+            seams = tuple(edge - start for edge in edges if start < edge < stop)
+            first = run[min(bisect_right(edges, start), len(run)) - 1]
+            parts = [(at, b - a) for at, (a, b) in enumerate(pairwise([0, *seams, stop - start]), first)]
+            last, length = parts[-1]
+            is_full, nearby = length == self._longest(last), range(len(self._rows))[max(last - _REACH, 0) :]
+            others_stop = is_full and any(map(self._stopping, nearby[: min(last, _REACH) + _REACH + 1]))
+            document = Document(_part(whole, start, stop), self._model, seams, is_full, others_stop)
+            follows_a_split = not start and first and self._rows[first - 1].continued
+            yield _Placed(
+                document, parts, len(parts) >= _REACH or bool(follows_a_split and _lacks_its_start(document))
             )
 
-    def _with_scattered_pieces(
-        self, documents: list["_Placed"]
-    ) -> Iterable[tuple[Document | NotCompared, "_Places"]]:
+    def _with_scattered_pieces(self, placed: list[_Placed]) -> Iterator[_Placed]:
         """`bfd_split` packs a document's last piece anywhere. Each piece completes at most one document."""
         marked = {
-            at: each for at, (each, _) in enumerate(documents) if each.row.lengths and _is_loose(each.row)
+            at: each for at, (each, _, _) in enumerate(placed) if each.row.lengths and _is_loose(each.row)
         }
         opening = [at for at, each in marked.items() if self._model.opens(each.row.ids)]
-        heads = [at for at in opening if marked[at].may_be_truncated]
         tails = sorted(marked.keys() - opening) if opening else []
         head_of: dict[int, int] = {}
 
         @cache
         def completed(head: int, tail: int) -> Document | None:
             first, last = marked[head], marked[tail]
-            if abs(documents[head][1][-1][0] - documents[tail][1][0][0]) > _REACH:
+            if abs(placed[head].parts[-1][0] - placed[tail].parts[0][0]) > _REACH:
                 return None
             joined = Document(_joined([first.row, last.row]), self._model, (*first.seams, len(first.row.ids)))
             return None if joined.outcome.faults or joined.outcome.not_compared else joined
@@ -231,20 +198,25 @@ class _Neighbourhood:
                         return True
             return False
 
-        for head in sorted(heads, key=lambda at: not marked[at].outcome.faults) if tails else ():
-            match(head, set())
+        heads = [at for at in opening if tails and marked[at].may_be_truncated]
+        has_blank_tails = any(self._model.last_token(marked[at].row.ids) is None for at in tails)
+        for head in sorted(heads, key=lambda at: not marked[at].outcome.is_cut):
+            if marked[head].outcome.is_cut or head_of or has_blank_tails:  # A whole chat shows no split.
+                match(head, set())
         tail_of = {head: tail for tail, head in head_of.items()}
-        for at, (document, places) in enumerate(documents):
+        for at, each in enumerate(placed):
             if at in tail_of:
-                yield completed(at, tail_of[at]) or document, places + documents[tail_of[at]][1]
+                yield _Placed(
+                    completed(at, tail_of[at]) or each.document, each.parts + placed[tail_of[at]].parts
+                )
+            elif at in tails and at not in head_of:
+                yield each._replace(is_incomplete=_lacks_its_start(each.document))
+            elif at in marked and at not in head_of and each.document.seams:
+                yield each._replace(
+                    is_incomplete=each.document.outcome.is_cut and bool(each.document.outcome.faults)
+                )
             elif at not in head_of:
-                is_lost = len(places) >= _REACH or (at in tails and _may_be_a_piece(document))
-                yield NotCompared(NOT_COMPARED["piece"]) if is_lost else document, places
-
-
-_Places = list[tuple[int, int]]
-"""Each row that holds a part of a document, with the length of that part."""
-_Placed = tuple[Document, _Places]
+                yield each
 
 
 def _is_loose(row: TrainedRow) -> bool:
@@ -252,18 +224,26 @@ def _is_loose(row: TrainedRow) -> bool:
     return bool(row.ids) and not (row.source or row.labels or row.misfits) and row.withheld is None
 
 
-def _may_be_a_piece(document: Document) -> bool:
-    """A piece shows no fault but that its start is missing."""
+def _lacks_its_start(document: Document) -> bool:
     keys = {fault.key for fault in document.outcome.faults}
-    return "start-cut" in keys or (document.chat is None and document.is_whole_text and "bos-lost" in keys)
+    is_readable = document.chat is not None or not (keys or document.model.serves_chats)
+    return "start-cut" in keys or not (is_readable or document.model.opens(document.row.ids))
+
+
+def _trained_stops(row: TrainedRow, model: Conventions) -> set[int]:
+    return {token for start, stop in row.trained for token in model.stops.intersection(row.ids[start:stop])}
 
 
 def _parts(inspected: InspectedModel, rows: Sequence[TrainedRow], wanted: range) -> list[RowParts]:
-    around = _Neighbourhood(rows, conventions_of(inspected))
-    around.take_apart(wanted)
+    held: dict[int, list[tuple[_Placed, int]]] = {at: [] for at in wanted}
+    for placed in _Neighbourhood(rows, conventions_of(inspected)).documents(wanted):
+        for at, length in placed.parts:
+            held.get(at, []).append((placed, length))
     parts = []
-    for at in wanted:
-        row, served = rows[at], [case for document in around.begun[at] for case in document.served]
+    for at, pieces in held.items():
+        row, piece = rows[at], NotCompared(NOT_COMPARED["piece"])
+        inputs = [piece if each.is_incomplete else each.document for each, _ in pieces]
+        served = [case for each, _ in pieces if each.parts[0][0] == at for case in each.document.served]
         figures = Counter(
             with_source=int(row.source is not None),
             without_source=int(row.source is None),
@@ -272,7 +252,7 @@ def _parts(inspected: InspectedModel, rows: Sequence[TrainedRow], wanted: range)
             tokens=len(row.ids),
             trained_tokens=row.trained_tokens,
         )
-        parts.append(RowParts(around.documents[at], served, around.lengths[at], figures))
+        parts.append(RowParts(inputs, served, [length for _, length in pieces], figures))
     return parts
 
 
@@ -296,7 +276,9 @@ def without_text(inspected: InspectedModel, row: TrainedRow, verdicts: Sequence[
     model, names = conventions_of(inspected), {reason: name for name, reason in NOT_COMPARED.items()}
     found = [each.key for each in verdicts if isinstance(each, Violation)]
     found += [names.get(each.reason, "refused") for each in verdicts if isinstance(each, NotCompared)]
-    ends = {token for start, stop in row.trained for token in model.stops.intersection(row.ids[start:stop])}
+    if model.chat and not model.serves_chats and not (model.is_frame(row) or model.read_chat(row.ids)):
+        found.append("plain")  # It may yet be checked as a model that serves chats.
+    ends = _trained_stops(row, model)
     if "end-is-no-stop" in found and model.chat:
         ends |= model.added.intersection(model.chat.ending)
     return replace(

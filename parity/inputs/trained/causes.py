@@ -2,14 +2,18 @@
 
 import re
 from bisect import bisect_left, bisect_right
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from parity.cases import Chat, Encode
+from parity.cases import Answer, Chat, Encode
+from parity.cases.trained_row import TrainedRow
 from parity.causes import Cause
+from parity.compare.verdicts import Violation
 from parity.inputs.trained.reading import Conventions
+from parity.redaction import private
 from parity.sequences import first_difference
 from parity.severity import Seen
 
@@ -25,7 +29,7 @@ class Fault(NamedTuple):
     """The IDs with which the document must start."""
     token: int | None = None
     proven: bool = False
-    values: dict[str, object] | None = None
+    values: Mapping[str, object] = {}
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ _NO_EXTRA_BOS = "Give the trainer the messages, or encode a rendered chat with a
 _ONE_TEMPLATE = "Train with the model's chat template, or ship the one that training used."
 _ENCODE_WHOLE = "Encode each prompt in one piece, as a server does, or send the server IDs."
 _RAISE_LIMIT = "Raise the trainer's length limit, or drop the rows that exceed it."
-_IN_ORDER = "If packing cut them, check the rows before they are shuffled."
+_IN_ORDER = "If packing cut them, check the rows in the order of packing, or use ParityCallback."
 
 # Findings, waivers and snapshots store these keys, so they never change.
 OF_IDS = {
@@ -207,6 +211,26 @@ NOT_COMPARED = {
 }
 
 
+def sides_of(row: TrainedRow, served: list[int] | None, model: Conventions) -> dict[str, Answer]:
+    expected = {} if served is None else {f"served ({model.inspected.side.label})": Answer(served)}
+    return expected | {"trained": Answer(row.ids, mask=row.mask)}
+
+
+def violation(fault: Fault, row: TrainedRow, model: Conventions) -> Violation:
+    kind, token = KINDS[fault.key], "a special token"
+    token = token if fault.token is None else private(model.inspected.piece(fault.token), token)
+    shown = (
+        kind.summary.format(token=token),
+        fault.key,
+        sides_of(row, fault.served, model),
+        dict(fault.values),
+    )
+    proof = kind.proof if fault.proven else None
+    return Violation(
+        *shown, proof, kind.cause, kind.fix, kind.stage, kind.seen, case=row, position=fault.position
+    )
+
+
 def unlikely_tokens(ids: list[int], model: Conventions) -> int:
     """Counts the placeholder tokens and control characters, which another tokenizer's IDs often spell."""
     pieces = map(model.inspected.piece, model.special.intersection(ids))
@@ -218,26 +242,27 @@ def unlikely_tokens(ids: list[int], model: Conventions) -> int:
 class Difference:
     """A document that does not start with the prompt that is served."""
 
-    ids: list[int]
+    row: TrainedRow
     served: list[int]
     at: int
     case: Encode | Chat
     whole: list[int]
     """The IDs of the whole source. It is empty where the prompt was read back from the row."""
     model: Conventions
+    is_plain_text: bool
 
     def explained(self) -> Fault:
         return self._cause()._replace(position=self.at, served=self.served)
 
     def _cause(self) -> Fault:
         model, case = self.model, self.case
-        text, served = model.spelling.of(self.ids), model.spelling.of(self.served)
+        text, served = model.spelling.of(self.row.ids), model.spelling.of(self.served)
         if text[: len(served)] == served[: len(text)]:
             return self._other_tokens()
         if not model.pipeline.byte_level and (fault := self._other_spaces(text, served)):
             return fault
-        if self.ids[0] not in model.first_tokens:
-            kept = model.spelling.of(self.ids[:-1] or self.ids)
+        if self.row.ids[0] not in model.first_tokens:
+            kept = model.spelling.of(self.row.ids[:-1] or self.row.ids)
             if model.spelling.of(self.whole).find(kept) > 0:
                 return Fault("start-cut", proven=True)
             if isinstance(case, Chat) and not self.whole and self.at == 0:
@@ -249,14 +274,12 @@ class Difference:
         for state, value in (("on", True), ("off", False)):
             other = replace(case, template_kwargs=case.template_kwargs | {"enable_thinking": value})
             ids = model.inspected.side.ask(other).ids if self.whole else None
-            if ids and self.ids[: len(ids)] == ids:
+            if ids and self.row.ids[: len(ids)] == ids:
                 return Fault(f"thinking-{state}", proven=True)
+        if self.whole or ((self.row.source or self.row.lengths) and not self.row.sampled):
+            return Fault("other-template")
         at = first_difference(text, served)
-        answers = (
-            [str(each["content"]).encode() for each in case.messages if each["role"] == "assistant"]
-            if not self.whole
-            else []
-        )
+        answers = (text_of(each).encode() for each in case.messages if each["role"] == "assistant")
         is_in_an_answer = any(0 <= text.find(each, max(at - len(each), 0)) <= at for each in answers if each)
         return Fault("other-history" if is_in_an_answer else "other-template")
 
@@ -275,7 +298,7 @@ class Difference:
 
     def _other_spaces(self, text: bytes, served: bytes) -> Fault | None:
         """SentencePiece puts a space before each piece of text that it encodes."""
-        ids, added = self.ids, self.model.added
+        ids, added = self.row.ids, self.model.added
         stored, wanted = text.replace(b" ", b""), served.replace(b" ", b"")
         if stored[: len(wanted)] != wanted[: len(stored)]:
             return None
@@ -288,7 +311,7 @@ class Difference:
 
     def _other_tokens(self) -> Fault:
         """The text is the same, and is split otherwise."""
-        model, ids = self.model, self.ids
+        model, ids = self.model, self.row.ids
         ours, theirs = model.spelling.offsets(ids), model.spelling.offsets(self.served)
         first, cuts = bisect_right(theirs, ours[self.at]) - 1, set(ours)
         rejoins = next((at for at in range(first + 1, len(theirs)) if theirs[at] in cuts), None)
@@ -297,7 +320,7 @@ class Difference:
         if rejoins is None:
             count = len(self.served) + 1
             return Fault("merged-boundary", proven=self.whole[:count] == ids[:count])
-        is_a_prompt = isinstance(self.case, Chat) or len(self.whole) > len(self.served) + 1
+        is_a_prompt = isinstance(self.case, Chat) or (self.whole and not self.is_plain_text)
         apart = ids[self.at : bisect_left(ours, theirs[rejoins])]
         for cut in range(1, min(len(apart), _MOST_CUTS) if is_a_prompt else 0):
             halves = [model.spelling.text_of(half) for half in (apart[:cut], apart[cut:])]

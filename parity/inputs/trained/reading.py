@@ -11,8 +11,18 @@ from typing import Any
 
 import msgspec
 
-from parity.cases import FROZEN_DATE, Chat
-from parity.cases.trained_row import Position, RowSource, Span, StoredIds, TrainedRow, spans_of, spans_within
+from parity.cases import FROZEN_DATE, Chat, Encode
+from parity.cases.trained_row import (
+    CONTINUED,
+    WITHHELD,
+    Position,
+    RowSource,
+    Span,
+    StoredIds,
+    TrainedRow,
+    spans_of,
+    spans_within,
+)
 from parity.compare.inspected import InspectedModel
 from parity.data import BadRecordError, Chunk, Reader, ReadOptions, Source
 from parity.data.chats import conversation_beside
@@ -25,8 +35,6 @@ from parity.memo import once
 from parity.models.spelling import Spelling
 from parity.records.frames import IGNORED_LABEL
 
-CONTINUED = "parity_continued"
-"""The column in which the callback says that the trainer splits documents."""
 _SAMPLED_MASK = "token_loss_mask"
 _MASKS = ("completion_mask", "assistant_masks", "assistant_tokens_mask", "loss_mask", _SAMPLED_MASK)
 _LENGTHS = ("input_lengths", "input_length")
@@ -174,6 +182,7 @@ def _source(
 
 
 _START, _END, _CONTENT = "start", "end", "zq{}jx"
+_CONTENTS, _NO_THINKING = re.compile(rb"zq(\d)jx"), {"enable_thinking": False}
 _PROBES = [
     roles.split()
     for roles in (
@@ -227,9 +236,8 @@ class Conventions:
         self.added_text = _any_of(map(self.spelling.__getitem__, self.added))
         self.stop_text = _any_of(map(self.spelling.__getitem__, self.stops))
         self.serves_chats = bool(facts.chat_templates) and inspected.use.served_as != "completions"
-        self.date_formats = re.findall(
-            r"""strftime_now\(\s*["']([^"']+)""", "".join(facts.chat_templates.values())
-        )
+        self._templates = "".join(facts.chat_templates.values())
+        self.date_formats = re.findall(r"""strftime_now\(\s*["']([^"']+)""", self._templates)
         stop = self.spelling.text_of(sorted(self.stops)[:1])
         first, later = inspected.side.encode([" a", f"{stop} a"], True)
         self.completion_bos = self.leading_bos(first)
@@ -253,6 +261,19 @@ class Conventions:
     def opens(self, ids: list[int], at: int = 0) -> bool:
         return any(ids[at : at + len(opening)] == opening for opening in self.openings)
 
+    def can_ask(self, case: Encode | Chat) -> bool:
+        side = self.inspected.side  # A server prints its own date, and not that of the rows.
+        is_dated = self.date_formats and side.info.live_clock and isinstance(case, Chat)
+        return side.can(case) and not is_dated
+
+    def is_frame(self, row: TrainedRow) -> bool:
+        """A table's training frame is a prompt, and then records between BOS and EOS."""
+        profile, start = self.inspected.use.profile, row.trained[0][0] if len(row.trained) == 1 else 0
+        if profile is None or row.source is not None or start <= 1 or row.ids[start] != profile.bos_id:
+            return False
+        opening = row.ids[start + 1 : start + 3]
+        return self.spelling.of(opening).lstrip().startswith(b"{") or opening[:1] == [WITHHELD]
+
     def typed(self, text: bytes, is_start: bool = False) -> str:
         """Returns the text that was encoded, without the spaces that SentencePiece added to it."""
         if self._adds_space[1]:
@@ -265,12 +286,13 @@ class Conventions:
             pattern = re.sub("%(.)", lambda field: _DATE_FIELDS.get(field[1], r"\d\d"), re.escape(each))
             for found in re.findall(pattern, text[:_DATED_BYTES].decode(errors="ignore")):
                 with suppress(ValueError, re.error):
-                    return datetime.strptime(found, each).date().isoformat()
+                    if found not in self._templates:  # A knowledge cutoff looks the same.
+                        return datetime.strptime(found, each).date().isoformat()
         return FROZEN_DATE
 
     def read_chat(self, ids: list[int]) -> Chat | None:
         """Reads turns for as long as the template's marks follow each other. Returns None if none does."""
-        if self.chat is None:
+        if self.chat is None or not ids:
             return None
         text = self.spelling.of(ids[self.leading_bos(ids) :])
         date = self.date_in(text)
@@ -290,14 +312,17 @@ class Conventions:
             start, found = found.end(), marks.following[role].search(text, found.end())
             turns.append((role, text[start : found.start()] if found else text[start:] + b"?"))
         # A row that was cut gets a stand-in for the rest of its last turn, or for the next turn.
-        rest, last = text[found.start() :] if found else b"", turns[-1][0]
-        if not self.spelling.of(marks.ending).startswith(rest):
-            cut = (
-                pair[1] for pair, mark in marks.between.items() if pair[0] == last and mark.startswith(rest)
-            )
-            turns += [(role, b"?") for role in cut][:1]
+        rest, (last, content) = text[found.start() :] if found else b"", turns[-1]
+        if not (self.spelling.of(marks.ending).startswith(rest) or self.stop_text.fullmatch(rest)):
+            for (earlier, later), mark in marks.between.items():
+                if earlier == last and mark.lstrip().startswith(rest):
+                    turns[-1:] = [
+                        (last, content.removesuffix(mark.removesuffix(mark.lstrip()))),
+                        (later, b"?"),
+                    ]
+                    break
         messages = [{"role": role, "content": self.typed(content)} for role, content in turns]
-        return Chat(messages, False, False, None, {"enable_thinking": False} if thinking_off else {}, date)
+        return Chat(messages, False, False, None, dict(_NO_THINKING if thinking_off else {}), date)
 
     @once
     def _marks(self, date: str, thinking_off: bool) -> Marks | None:
@@ -305,28 +330,26 @@ class Conventions:
 
         def render(roles: list[str], is_prompt: bool = False) -> list[int]:
             turns = [{"role": role, "content": _CONTENT.format(at)} for at, role in enumerate(roles)]
-            chat = Chat(
-                turns, is_prompt, False, None, {"enable_thinking": False} if thinking_off else {}, date
-            )
+            chat = Chat(turns, is_prompt, False, None, dict(_NO_THINKING if thinking_off else {}), date)
             return (self.inspected.side.ask(chat).ids if self.inspected.side.can(chat) else None) or []
 
         between, rendered = dict[tuple[str, str], bytes](), list(map(render, _PROBES))
         for roles, ids in zip(_PROBES, rendered, strict=True):
-            parts = re.split(
-                _CONTENT.format(r"(\d)").encode(), self.spelling.of(ids[self.leading_bos(ids) :])
-            )
-            is_in_order = list(map(int, parts[1::2])) == list(range(len(roles)))
-            if is_in_order and all(map(bytes.strip, parts[2:-1:2])):
-                between = (
-                    dict(reversed([*zip(pairwise([_START, *roles, _END]), parts[::2], strict=True)]))
-                    | between
-                )
+            parts = _CONTENTS.split(self.spelling.of(ids[self.leading_bos(ids) :]))
+            if list(map(int, parts[1::2])) == list(range(len(roles))) and all(
+                map(bytes.strip, parts[2:-1:2])
+            ):
+                for pair, mark in zip(pairwise([_START, *roles, _END]), parts[::2], strict=True):
+                    between.setdefault(pair, mark)
             elif not between:
                 return None
+        header = self.spelling.of(render(["user"], True)).removeprefix(self.spelling.of(render(["user"])))
         plain, ending = rendered[0], between.pop(("assistant", _END))
         offsets, first = self.spelling.offsets(plain), between[_START, "user"]
         tokens = self.special.intersection([*plain, *rendered[1], *self.stops, self.bos, self.pad])
         special = _any_of(map(self.spelling.__getitem__, tokens))
+        if header and special.search(between["user", "assistant"].partition(header)[2]):
+            return None  # As in Harmony, an answer has marks of its own.
 
         def loosely(role: str, mark: bytes) -> bytes:
             """Matches other whitespace too, so that a trainer's own version of a mark is still found."""
@@ -352,7 +375,7 @@ class Conventions:
             tokens,
             {role: following(role) for role, _ in between},
             re.compile(b"|".join(turn_marks if later_turn.strip() else turn_marks[1:])),
-            self.spelling.of(render(["user"], True)).removeprefix(self.spelling.of(render(["user"]))),
+            header,
             [*filter(None, [openings[0] or plain[: bisect_left(offsets, through_first_mark)], openings[1]])],
             not openings[0],
             plain[bisect_left(offsets, offsets[-1] - len(ending)) :],
