@@ -183,6 +183,13 @@ def test_system_prompts_and_tool_results_are_read_back_and_tools_are_not(judged,
     assert seen(judged([without(row, "messages", "tools")])) == INCOMPLETE
 
 
+def test_answers_with_marks_of_their_own_need_the_source(judged, copy_of, tiny):
+    template = TEMPLATE.replace("message.role + '\\n'", "message.role + '\\n<|pad|>'")
+    model, row = copy_of("tiny").set_template(template), chat_row(tiny, chat_template=template)
+    assert seen(judged([row], model)) == PASS
+    assert seen(judged([without(row, "messages")], model)) == INCOMPLETE
+
+
 def test_hidden_template_inputs(judged, copy_of, tiny):
     template = TEMPLATE.replace(
         "{{- bos_token }}",

@@ -343,12 +343,14 @@ class Conventions:
                     between.setdefault(pair, mark)
             elif not between:
                 return None
-        header = self.spelling.of(render(["user"], True)).removeprefix(self.spelling.of(render(["user"])))
+        prompt = self.spelling.of(render(["user"], True))
+        header = prompt.removeprefix(self.spelling.of(render(["user"])))
         plain, ending = rendered[0], between.pop(("assistant", _END))
         offsets, first = self.spelling.offsets(plain), between[_START, "user"]
         tokens = self.special.intersection([*plain, *rendered[1], *self.stops, self.bos, self.pad])
         special = _any_of(map(self.spelling.__getitem__, tokens))
-        if header and special.search(between["user", "assistant"].partition(header)[2]):
+        asked, answered = _CONTENTS.split(prompt)[-1], between["user", "assistant"]
+        if asked[: len(answered)] != answered[: len(asked)] or special.search(answered, len(asked)):
             return None  # As in Harmony, an answer has marks of its own.
 
         def loosely(role: str, mark: bytes) -> bytes:
