@@ -18,6 +18,7 @@ from parity.explain.causes.pipeline import PART_CAUSES
 from parity.explain.witness import make_witness
 from parity.models.pipeline import Pipeline, stage_name
 from parity.models.profiles import PROFILES
+from parity.redaction import WITHHELD, is_redacting
 from parity.report.finding import Finding
 from parity.runtime.artifacts import Artifact
 from parity.sequences import first_difference
@@ -44,13 +45,15 @@ class Question(NamedTuple):
     stage: str
     cause: Cause = Cause.WRONG_TOKENIZER_SERVED
     case: Case | None = None
+    is_withheld: bool = False
 
 
-def require_parity(trained: Any, served: Any, *, texts: Sequence[str] = ()) -> None:
+def require_parity(trained: Any, served: Any, *, texts: Sequence[str] = (), show_text: bool = False) -> None:
     """Raises `ParityError` at the first difference between two tokenizers, or if it cannot compare them.
 
     Each is a transformers tokenizer, a `vllm.LLM` or a loaded artifact. `texts` are checked too:
     pass the prompt that you are about to send, and a record or two. The error's `finding` has the difference.
+    In CI it quotes your texts only with `show_text`.
     """
     if isinstance(texts, str):
         texts = [texts]
@@ -59,26 +62,30 @@ def require_parity(trained: Any, served: Any, *, texts: Sequence[str] = ()) -> N
     )
     schema = ",".join(f'"{column}":<unk>' for column in _COLUMNS)
     prompts = [profile.fill(schema, prefill) for profile in templates for prefill in ("", " " + _RECORDS[0])]
-    subject = "the tokenizers"
+    subject, is_withheld = "the tokenizers", False
+    withheld = len(texts) if is_redacting() and not show_text else 0
     try:
         ours, theirs = map(_tokenizer_of, (trained, served))
-        for question in _questions(ours, theirs, [*texts, *prompts]):
-            subject = question.subject
+        for question in _questions(ours, theirs, [*texts, *prompts], withheld):
+            subject, is_withheld = question.subject, question.is_withheld
             if (expected := question.ask(ours)) != (actual := question.ask(theirs)):
+                if is_withheld:
+                    how = f"{subject}. show_text=True shows it."
+                    raise _differs(how, question.cause, question.stage, Witness(redacted=True))
                 witness = _witness(question.case, expected, actual)
                 raise _differs(
                     f"{subject}: {_divergence(expected, actual)}", question.cause, question.stage, witness
                 )
-        subject = "their structure"
+        subject, is_withheld = "their structure", False
         if part := _structural_difference(ours, theirs):
             name, cause = stage_name(part), PART_CAUSES.get(part, Cause.TEMPLATE_SOURCE)
             raise _differs(f"its {name}. `parity diff` finds an input that shows it.", cause, name, Witness())
     except (ParityError, KeyboardInterrupt):
         raise
     except BaseException as error:  # A Rust panic is no Exception.
-        raise ParityError(
-            f"Cannot compare {subject} ({type(error).__name__}: {error}). Pass two tokenizers, or a vllm.LLM."
-        ) from error
+        said = f"{type(error).__name__}: {WITHHELD if is_withheld else error}"
+        message = f"Cannot compare {subject} ({said}). Pass two tokenizers, or a vllm.LLM."
+        raise ParityError(message) from (None if is_withheld else error)
 
 
 def _witness(case: Case | None, expected: Any, actual: Any) -> Witness:
@@ -126,7 +133,8 @@ def _tokenizer_of(holder: Any) -> Any:
     return holder.get_tokenizer() if hasattr(holder, "get_tokenizer") else holder
 
 
-def _questions(ours: Any, theirs: Any, prompts: list[str]) -> Iterator[Question]:
+def _questions(ours: Any, theirs: Any, prompts: list[str], withheld: int) -> Iterator[Question]:
+    """The first `withheld` prompts are the user's, and are named by their number."""
     # A trainer uses EOS for a missing pad token, and a server never pads.
     both_pad = ours.pad_token_id is not None and theirs.pad_token_id is not None
     for role in ("bos", "eos", "unk", "pad") if both_pad else ("bos", "eos", "unk"):
@@ -135,13 +143,26 @@ def _questions(ours: Any, theirs: Any, prompts: list[str]) -> Iterator[Question]
     yield Question("its vocabulary", methodcaller("get_vocab"), "vocabulary", Cause.VOCABULARY_CHANGED)
     special = [str(token) for token in ours.all_special_tokens[:6]]
     samples = [*prompts, *_RECORDS, "".join(_RECORDS), _RECORDS[0].partition(",")[0] + ',"']
-    for text in (*samples, *edge.texts(special)):
+    for number, text in enumerate((*samples, *edge.texts(special)), 1):
         ids = list(ours.encode(text, add_special_tokens=True))
+        own = f"item {number} of `texts`" if number <= withheld else None
         for switch in (False, True):
             encode = methodcaller("encode", text, add_special_tokens=switch)
             decode = methodcaller("decode", ids, skip_special_tokens=switch)
-            yield Question(f"the IDs of {quoted(text)}", encode, "encode", case=Encode(text, switch))
-            yield Question(f"the text of {as_json(ids)}", decode, "decode", case=Decode(ids, switch))
+            yield Question(
+                f"the IDs of {own or quoted(text)}",
+                encode,
+                "encode",
+                case=Encode(text, switch),
+                is_withheld=bool(own),
+            )
+            yield Question(
+                f"the text of {own or as_json(ids)}",
+                decode,
+                "decode",
+                case=Decode(ids, switch),
+                is_withheld=bool(own),
+            )
     if getattr(ours, "chat_template", None):
         yield Question("its chat template", _render, "chat template", Cause.TEMPLATE_SOURCE, Chat(_CHAT))
 

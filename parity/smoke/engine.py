@@ -22,6 +22,7 @@ from parity.models.locate import HUB_ID
 from parity.redaction import private
 from parity.report.schema import Hardware
 from parity.run.session import Session
+from parity.storage import make_folder
 
 Prompt = TokenPrompt | Encode | Chat
 _LOGGED_EXCEPTION = re.compile(r"\bERROR\b.*?\] ([\w.]*(?:Error|Exception): .{1,500})")
@@ -88,7 +89,7 @@ def _emptied(log: Path | None) -> Path | None:
     """Returns None if the log cannot be written, since the run matters more."""
     try:
         if log is not None:
-            log.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(log.parent)
             log.write_bytes(b"")
     except OSError:
         return None

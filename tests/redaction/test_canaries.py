@@ -131,7 +131,7 @@ def test_trained_rows(both, copy_of, tokenizer, tmp_path, command):
 
 
 @pytest.mark.parametrize("way", ECHOES)
-def test_a_backend_that_echoes_its_input(both, plug_in, tiny_model, tmp_path, way):
+def test_a_backend_that_echoes_its_input(both, run, pool, plug_in, tiny_model, tmp_path, way):
     random, backend = Canaries(way), ("--backend", plug_in("echo", echoing(way)))
     leaks = set()
     for command, kind in zip(("check", "scan"), ("texts", random.choice(["table", "chats"])), strict=True):
@@ -139,7 +139,11 @@ def test_a_backend_that_echoes_its_input(both, plug_in, tiny_model, tmp_path, wa
         records = [{"text": random.word()}] if kind == "texts" else random.records(kind)[:1]
         path = saved(tmp_path, f"{kind}.jsonl", as_file(records, "jsonl"))
         only = ("--suite", "added-tokens") if command == "check" else ONLY_DATA[command]
-        plain, redacted = both(command, tiny_model, *backend, f"--{kind}", path, *only)
+        arguments = (command, tiny_model, *backend, f"--{kind}", path, *only)
+        if way == "a stale answer" and command == "check":  # Both runs must meet it with a canary in mind.
+            run(*arguments)
+            pool.forget_models()
+        plain, redacted = both(*arguments)
         assert len(redacted.report.not_run) == len(plain.report.not_run)
         leaks |= plain.leaks
     assert "ids" in leaks if way in ("wrong IDs", "a mask", "a stale answer") else "text" in leaks
@@ -203,17 +207,17 @@ def test_a_finding_on_our_own_probes_keeps_its_witness(both, copy_of, tiny_model
 
 
 def test_a_fault_of_ours_shows_where_it_is_and_not_what_it_met(both, tiny_model, tmp_path, monkeypatch):
-    def judge_rows(*_):
+    def of_rules(*_):
         try:
             int(A)
         except ValueError as error:
             raise KeyError(B) from error
 
-    monkeypatch.setattr("parity.run.check.judge_rows", judge_rows)
+    monkeypatch.setattr("parity.run.rows.evidence.of_rules", of_rules)
     texts = ("--texts", saved(tmp_path, "t.txt", "x"))
     plain, redacted = both("check", tiny_model, "--backend", "rust", "--suite", "streaming", *texts)
     assert plain.leaks and redacted.exit_code == 3
-    assert "in judge_rows" in redacted.output and "KeyError: (redacted)" in redacted.output
+    assert "in of_rules" in redacted.output and "KeyError: (redacted)" in redacted.output
 
 
 USERS_TESTS = f"""

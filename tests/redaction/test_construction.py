@@ -10,7 +10,6 @@ from parity.causes import Cause
 from parity.explain import metadata_evidence
 from parity.explain.diagnosis import Diagnosis
 from parity.report import Cell, Report, redact
-from parity.run import check as checking
 from parity.severity import Circumstances, Seen
 from tests.redaction.canaries import NUMBER, WORD
 from tests.redaction.interpolations import unknown_values
@@ -88,14 +87,12 @@ def test_a_field_that_is_not_listed_is_withheld(monkeypatch):
 
 
 def test_evidence_that_does_not_say_whose_data_it_holds_is_withheld(both, tiny_model, tmp_path, monkeypatch):
-    def judge_rows(_, outcome):
+    def of_rules(*_):
         values = {WORD: [WORD], "first ID": int(NUMBER), "tokens": 12}
         diagnosis = Diagnosis(Cause.INPUT_HANDLING, "a new rule is broken", "input")
-        outcome.evidence.append(
-            metadata_evidence(diagnosis, Circumstances(Seen.DOES_NOT_FIT), values, "row-fits")
-        )
+        return [metadata_evidence(diagnosis, Circumstances(Seen.DOES_NOT_FIT), values, "row-fits")]
 
-    monkeypatch.setattr(checking, "judge_rows", judge_rows)
+    monkeypatch.setattr("parity.run.rows.evidence.of_rules", of_rules)
     (texts := tmp_path / "t.txt").write_text("x")
     plain, redacted = both("check", tiny_model, "--backend", "rust", "--suite", "streaming", "--texts", texts)
     assert plain.leaks == {"text", "number"} and redacted.report.findings[0].witness.values == {"tokens": 12}

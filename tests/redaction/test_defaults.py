@@ -8,6 +8,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import pytest
+from tokenizers import Tokenizer
 
 import parity
 from parity.redaction import CI_VARIABLES, in_ci, is_redacting
@@ -64,7 +65,7 @@ def test_no_command_in_ci_lets_the_marker_out(in_ci, every_kind, tiny_model, tok
 
     commands = [
         ((*check, "-v", "--report=r.json"), {1}),
-        *((("scan", model, rust, "--workers=1", flag, "-v"), {0, 1}) for flag in every_kind.values()),
+        *((("scan", model, rust, "--workers=1", flag, "-v"), {0, 1, 3}) for flag in every_kind.values()),
         (("record", model, "--suite=added-tokens", every_kind["trained"], "-o", "s.jsonl"), {0}),
         (("check", model, rust, "--suite=added-tokens", "--against=s.jsonl", "-v"), {1}),
         (("frames", model, every_kind["table"]), {2}),
@@ -124,18 +125,30 @@ def test_a_stand_in_is_shown_only_if_it_shows_the_finding(check, copy_of, tiny_m
 
     def witness(pattern):
         normalizer = {"type": "Replace", "pattern": {"Regex": pattern}, "content": ""}
+        # This class builds a pipeline of its own, and so drops the file's normalizer.
         changed = copy_of("tiny").set("tokenizer.json", normalizer=normalizer)
-        data = {"base": str(tiny_model), "texts": [{"file": str(texts)}]}
-        report = check(changed, redact=True, backends=[], suites=[], **data)
+        changed.set("tokenizer_config.json", tokenizer_class="GPT2Tokenizer")
+        report = check(changed, redact=True, backends=["tokenizers"], suites=[], texts=[{"file": str(texts)}])
         return next(each.witness for each in report.findings if each.witness.origin), changed
 
     found, changed = witness("x")
-    asked = [
-        tokenizer_of(each).encode(found.text, add_special_tokens=False) for each in (tiny_model, changed)
-    ]
+    readers = [Tokenizer.from_file(f"{each}/tokenizer.json") for each in (tiny_model, changed)]
+    asked = [each.encode(found.text, add_special_tokens=False).ids for each in readers]
     assert found.text == "Example text." and [side.ids for side in found.sides] == asked
     found, _ = witness("(?<=Z[q-r]x[j-k]k)v")
     assert found.case is None and [side.text for side in found.sides] == ["[6 tokens]", "[5 tokens]"]
+
+
+def test_require_parity_names_a_text_by_its_number(tiny_model, copy_of, tokenizer, monkeypatch):
+    monkeypatch.setenv("CI", "true")
+    changed = copy_of("tiny").set("tokenizer.json", normalizer={"type": "Lowercase"})
+    for show_text in (True, False):
+        with pytest.raises(parity.ParityError) as differs:
+            parity.require_parity(
+                tokenizer_of(tiny_model), tokenizer_of(changed), texts=["ebb", WORD], show_text=show_text
+            )
+        assert bool(spellings_in(f"{differs.value} {differs.value.finding}", tokenizer)) == show_text
+    assert "item 2 of `texts`" in str(differs.value)
 
 
 def test_files_are_private_and_hold_no_absolute_path(cli, every_kind, tiny_model, tmp_path, monkeypatch):

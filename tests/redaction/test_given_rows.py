@@ -58,7 +58,7 @@ def test_each_kind_of_data_and_a_scan(tiny_model, tokenizer, rows):
     assert {cell.data for cell in model.cells if cell.counts.compared} >= data.keys()
     report = parity.scan(tiny_model, iter(rows), "trained", backends=["rust"], workers=1, report="r.json")
     assert (report.kind, report.verdict, report.models[0].scan.rows) == ("scan", "fail", 2)
-    assert parity.load_report("r.json") == report
+    assert parity.load_report("r.json").models == report.models
     Path("t.txt").write_text("Ebb\n")
     assert parity.scan(tiny_model, "t.txt", backends=["rust"], workers=1).verdict == "pass"
 

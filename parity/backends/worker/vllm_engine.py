@@ -167,7 +167,7 @@ class Engine(Adapter):
         model = self.model
         trained = self._load(model["source"], model["revision"], model["trust_remote_code"])
         try:
-            self.parity.require_parity(trained, self.serving.engine, texts=texts)
+            self.parity.require_parity(trained, self.serving.engine, texts=texts, show_text=True)
         except self.parity.ParityError as error:
             return str(error)
         return None
