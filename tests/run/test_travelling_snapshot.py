@@ -13,7 +13,7 @@ from parity.gate import Policy, judge
 from parity.run import Runner, RunOptions, Target
 from parity.run.baseline.snapshot_file import Trained, read_snapshot
 from parity.run.model_files import ModelFiles
-from tests.findings import errors
+from tests.findings import errors, finding_of
 from tests.releases import write_json
 from tests.tiny_model import TEMPLATE
 from tests.trained.rows import CHAT, chat_row, rendered, tokenizer_of, write_rows
@@ -88,7 +88,9 @@ def test_it_is_found_on_the_hub(training, checked, monkeypatch, tmp_path):
 def test_the_bases_tokenizer_fails_though_it_equals_the_base(training, checked, tiny_model):
     shutil.copyfile(tiny_model / "tokenizer.json", training.model / "tokenizer.json")
     shutil.copyfile(tiny_model / "tokenizer_config.json", training.model / "tokenizer_config.json")
-    assert checked(training.model, base=str(tiny_model)).verdict == "fail"
+    assert finding_of(
+        checked(training.model, base=str(tiny_model)), "stale-token-ids", "does not have"
+    ).blocks
     training.snapshot.unlink()
     assert checked(training.model, base=str(tiny_model)).verdict == "pass"
 

@@ -59,11 +59,19 @@ def trained_lines(
     session: Session, suite: str, rows: Sequence[TrainedRow], places: Sequence[str], withhold: bool
 ) -> list[Trained]:
     """Returns the lines that store a trainer's rows. With `withhold` they hold none of the user's text."""
-    if withhold:
-        inspected = session.sides.inspected_for("trained")
-        verdicts = verdicts_on(inspected, trained.KIND, rows)
-        rows = [trained.without_text(inspected, *each) for each in zip(rows, verdicts, strict=True)]
-    return [Trained(suite, without_folders(place), row) for row, place in zip(rows, places, strict=True)]
+    lines = [Trained(suite, without_folders(place), row) for row, place in zip(rows, places, strict=True)]
+    if not withhold:
+        return lines
+    inspected = session.sides.inspected_for("trained")
+    verdicts = verdicts_on(inspected, trained.KIND, rows)
+    bare = [trained.without_text(inspected, *each) for each in zip(rows, verdicts, strict=True)]
+    added = {token.id for token in inspected.facts.added_tokens}
+    hidden = [added.intersection(row.ids).difference(kept.ids) for row, kept in zip(rows, bare, strict=True)]
+    highest = max(set().union(*hidden), default=None)
+    return [
+        replace(line, row=row, highest_id=highest if ids else None)
+        for line, row, ids in zip(lines, bare, hidden, strict=True)
+    ]
 
 
 def stand_in_lines(session: Session, suite: str, rows: Sequence[TrainedRow]) -> list[Answered]:

@@ -15,7 +15,7 @@ from parity.models.pipeline import PARTS
 from parity.models.snapshot_place import NOT_RECORDED
 from parity.records import TableOptions
 from parity.redaction import private
-from parity.storage import check_version, digest, draft_of, nested_too_deep, parse_json, read_text
+from parity.storage import check_version, digest, nested_too_deep, parse_json, read_text, write_atomically
 
 SNAPSHOT_VERSION = 2
 """Format 1 is still read. It has no trained rows, masks, replies or padded chats."""
@@ -108,6 +108,8 @@ class Trained(_Line, frozen=True, omit_defaults=True, tag="trained"):
     row: TrainedRow
     with_trainers_template: TrainedRow | None = None
     """A row without its text, as it was judged for a model that ships the trainer's own template."""
+    highest_id: int | None = None
+    """For a row from which added tokens were withheld, the highest such ID of all the rows."""
 
 
 class End(_Line, frozen=True, tag="end"):
@@ -145,11 +147,7 @@ class Snapshot:
 
 def write_snapshot(snapshot: Snapshot, path: Path, holds_text: bool = False) -> None:
     lines = [snapshot.header, *snapshot.lines, End(len(snapshot.lines))]
-    with draft_of(path) as draft:
-        if holds_text and draft != path:
-            draft.touch(0o600)
-        with draft.open("ab") as file:
-            file.write(msgspec.json.Encoder().encode_lines(lines))
+    write_atomically(path, msgspec.json.Encoder().encode_lines(lines), private=holds_text)
 
 
 def read_snapshot(path: Path) -> Snapshot:

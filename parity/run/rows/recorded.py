@@ -1,8 +1,11 @@
 """The trained rows that a snapshot holds. They go through the engine like those of a file."""
 
 import msgspec
+from msgspec.structs import replace
 
+from parity.cases.trained_row import TrainedRow
 from parity.compare.changes.listing import TEMPLATES
+from parity.compare.inspected import InspectedModel
 from parity.engine.batch import RowBatch
 from parity.memo import once
 from parity.run.baseline.kept_rows import kept_for
@@ -29,17 +32,23 @@ def recorded_suites(session: Session) -> list[str]:
     return list(dict.fromkeys(_PREFIX + line.suite for line in _lines(session)))
 
 
+def _as_shipped(line: Trained, inspected: InspectedModel, has_trainers_template: bool) -> TrainedRow:
+    """Returns a row with the faults that it has for the shipped template and vocabulary."""
+    row = (has_trainers_template and line.with_trainers_template) or line.row
+    if line.highest_id is None or line.highest_id < inspected.facts.size:
+        return row
+    return replace(row, withheld=["unknown-id"])
+
+
 @once
 def recorded_rows(session: Session, suite: str) -> Rows:
-    name = suite.removeprefix(_PREFIX)
+    name, snapshot, inspected = suite.removeprefix(_PREFIX), snapshot_of(session), session.sides.inspected()
     lines = [line for line in _lines(session) if line.suite == name]
-    snapshot, shipped = snapshot_of(session), digest(session.sides.inspected().facts.chat_templates)
+    shipped = digest(inspected.facts.chat_templates)
     is_trainers = snapshot is not None and snapshot.described.digests.get(TEMPLATES) == shipped
     batch = RowBatch(
         kind="trained",
-        content=msgspec.json.encode(
-            [(is_trainers and line.with_trainers_template) or line.row for line in lines]
-        ),
+        content=msgspec.json.encode([_as_shipped(line, inspected, is_trainers) for line in lines]),
         files=[],
         numbers=list(range(len(lines))),
         places=[line.place for line in lines],
