@@ -23,9 +23,12 @@ class MarkedToken(NamedTuple):
 
 
 def trained_text(summary: TrainedSummary) -> str:
+    rows = f"{plural(summary.rows, 'row')} of {summary.name}"
+    tokens = f"{summary.trained_tokens:,} of {plural(summary.tokens, 'token')} trained"
+    if summary.rows and summary.withheld == summary.rows:
+        return visible(f"{rows}, compared when they were recorded and stored without their text; {tokens}")
     return visible(
-        f"{plural(summary.rows, 'row')} of {summary.name}, {summary.with_source:,} with their source; "
-        f"{summary.trained_tokens:,} of {plural(summary.tokens, 'token')} trained; "
+        f"{rows}, {summary.with_source:,} with their source; {tokens}; "
         f"{plural(summary.prompts, 'served prompt')} compared"
     )
 

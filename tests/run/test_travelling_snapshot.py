@@ -16,7 +16,7 @@ from parity.run.model_files import ModelFiles
 from tests.findings import errors, finding_of
 from tests.releases import write_json
 from tests.tiny_model import TEMPLATE
-from tests.trained.rows import CHAT, chat_row, rendered, tokenizer_of, write_rows
+from tests.trained.rows import CHAT, chat_row, pair_row, rendered, tokenizer_of, write_rows
 
 NAME, SECRET = "parity_snapshot.jsonl", "zanzibar"
 SHAPE = {"hidden_size": 8, "num_hidden_layers": 1}
@@ -167,6 +167,15 @@ def test_stand_ins_show_a_template_and_a_backend_that_differ_on_the_rows(trainin
     }
     (training.model / "chat_template.jinja").write_text(TEMPLATE.replace("tools\\n", "functions\\n"))
     assert "template-source" in {each.cause for each in errors(checked(training.model))}
+
+
+def test_a_template_that_came_only_after_training_fails_the_rows(cli, checked, copy_of, tiny_model, tmp_path):
+    (bare := copy_of("tiny")).path.joinpath("chat_template.jinja").unlink()
+    ids = [*tokenizer_of(tiny_model).encode("The tide is low"), 1]
+    rows = write_rows(tmp_path / "rows.jsonl", [pair_row(ids[:3], ids[3:])])
+    snapshot = cli.record(bare, "--suite=invariants", "--trained", rows)
+    assert checked(bare, against=snapshot).verdict == "pass"
+    assert finding_of(checked(tiny_model, against=snapshot), "template-source", "trained prompts").blocks
 
 
 @pytest.mark.parametrize("asked", [("--texts", "t.txt"), ("--trained", "rows.jsonl", "--keep-text")])

@@ -292,8 +292,11 @@ def without_text(inspected: InspectedModel, row: TrainedRow, verdicts: Sequence[
     model, names = conventions_of(inspected), {reason: name for name, reason in NOT_COMPARED.items()}
     found = [each.key for each in verdicts if isinstance(each, Violation)]
     found += [names.get(each.reason, "refused") for each in verdicts if isinstance(each, NotCompared)]
-    if model.chat and not model.serves_chats and not (model.is_frame(row) or model.read_chat(row.ids)):
-        found.append("plain")  # It may yet be checked as a model that serves chats.
+    may_be_a_chat = (
+        model.read_chat(row.ids) if model.chat else model.added.intersection(row.ids[1:-1]) - model.stops
+    )
+    if not (model.serves_chats or model.is_frame(row) or may_be_a_chat):
+        found.append("plain")  # It may yet be shipped with a template, or checked as one that serves chats.
     ends = _trained_stops(row, model)
     if "end-is-no-stop" in found and model.chat:
         ends |= model.added.intersection(model.chat.ending)
