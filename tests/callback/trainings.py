@@ -9,6 +9,7 @@ import json
 import logging
 import pickle
 import random
+import re
 import shutil
 import sys
 from importlib.util import find_spec
@@ -36,6 +37,7 @@ from trl import SFTConfig, SFTTrainer
 
 import parity
 from parity.callback import sample, trainer_callback
+from tests.tiny_model import TEMPLATE
 
 ROOT, MODELS = Path(sys.argv[1]), json.loads(sys.argv[2])
 SECRET = "zanzibar"
@@ -62,14 +64,15 @@ WITH_TOOLS = [
     row | {"tools": [tool(f"day{at % 2}", type="string", default=None)]} for at, row in enumerate(CHATS)
 ]
 # As TRL's templates for GLM and OLMo do, it ends an example otherwise and leaves every prompt alone.
-ENDS_OTHERWISE = """\
-{{- bos_token }}
-{%- for message in messages %}
-    {{- '<|turn|>' + message.role + '\\n' }}
-    {%- if message.role == 'assistant' %}{% generation %}{{ message.content + eos_token }}{% endgeneration %}
-    {%- else %}{{ message.content + eos_token }}{% endif %}
-{%- endfor %}
-{{- '<|turn|>assistant\\n' if add_generation_prompt else '\\n' }}"""
+ENDS_OTHERWISE = (
+    re.sub(
+        r"{{ message.content }}|{{- eos_token }}",
+        r"{%- if message.role == 'assistant' %}{% generation %}\g<0>{% endgeneration %}"
+        r"{% else %}\g<0>{% endif %}",
+        TEMPLATE,
+    )
+    + "{% if not add_generation_prompt %}{{ '\\n' }}{% endif %}"
+)
 
 
 class KeptJob:
