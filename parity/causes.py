@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import Self
 
 COPY_BASE_FILES = (
-    "Copy the base model's tokenizer files unchanged, unless the model was trained with this change."
+    "Ship the baseline's tokenizer files unchanged, unless the model was trained with this change."
 )
 
 

@@ -38,7 +38,10 @@ def put(snapshot: bytes | None, folder: Path) -> None:
     file = folder / SNAPSHOT
     if snapshot is None and (folder.resolve().parent / SNAPSHOT).exists():
         snapshot = NOT_RECORDED
-    if not folder.is_dir() or (file.is_file() and file.read_bytes() == snapshot):
+    if not folder.is_dir():
+        return
+    if file.is_file() and file.read_bytes() == snapshot:
+        file.touch()  # A second run may record the same bytes, and an older file counts as left over.
         return
     set_aside(folder)
     if snapshot is not None:

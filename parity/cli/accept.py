@@ -7,7 +7,7 @@ import click
 
 from parity.errors import InputError
 from parity.gate import project_policy
-from parity.gate.accepting import file_for_waivers, findings_to_accept, unsettled, waiver_of
+from parity.gate.accepting import file_for_waivers, findings_to_accept, is_plain_change, unsettled, waiver_of
 from parity.gate.migration import NotCarriedError, successors
 from parity.gate.policy import has_expired, waivers_in
 from parity.gate.policy_text import PolicyText, locked
@@ -101,12 +101,12 @@ class _Edit:
         faults = {
             each.id: one_line(report, each)
             for each in unsettled(report)
-            if not each.is_change and not any(map(each.is_covered_by, in_force))
+            if not is_plain_change(report, each) and not any(map(each.is_covered_by, in_force))
         }
         lines += [f"left {finding_id}  {line}" for finding_id, line in faults.items()]
         if faults:
             lines.append(
-                "What is left is a fault, and no change from the baseline. Fix it, or accept it by its ID: "
+                "What is left is a fault, and no change of training. Fix it, or accept it by its ID: "
                 "parity accept REPORT ID --reason TEXT"
             )
         for entry in report.not_run:

@@ -52,7 +52,7 @@ def fix(
     """
     loaded = read_report(report)
     entry = entry_for(loaded, model)
-    target, missing = target_of(entry, model, backends, serve_args)
+    target, missing = target_of(loaded, entry, model, backends, serve_args)
     target = replace(target, trust_remote_code=trust_remote_code)
     target.check()
     check_output(output, model, target.base)

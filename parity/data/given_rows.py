@@ -23,7 +23,7 @@ ROWS_NAME = "<dataset>"
 def as_files(given: Any, argument: str, cleanup: ExitStack) -> list[str]:
     """Returns the files that hold what was given: strings and paths name files, and all else is a row."""
     if isinstance(given, str | os.PathLike):
-        return [os.fspath(given)]
+        given = [given]
     if isinstance(given, Mapping | bytes) or not (
         isinstance(given, Iterable) or hasattr(given, "__getitem__")
     ):

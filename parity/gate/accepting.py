@@ -32,7 +32,14 @@ def findings_to_accept(report: Report, ids: Sequence[str]) -> list[Finding]:
         )
     if ids:
         return [each for each in report.findings if set(each.ids) & set(ids)]
-    return [each for each in unsettled(report) if each.is_change]
+    return [each for each in unsettled(report) if is_plain_change(report, each)]
+
+
+def is_plain_change(report: Report, finding: Finding) -> bool:
+    """Other token IDs than the training itself recorded are a fault: the weights were learnt for those."""
+    baseline = next((each.baseline for each in report.models if each.name == finding.model), None)
+    is_trainings = baseline is not None and (baseline.kind, baseline.origin) == ("snapshot", "callback")
+    return finding.is_change and not (is_trainings and {_ADDED_TOKENS, "vocabulary"} & set(finding.changed))
 
 
 def file_for_waivers(start: Path) -> Path:
@@ -54,7 +61,7 @@ def waiver_of(report: Report, finding: Finding, path: Path, reason: str, expires
         return waiver
     return replace(
         waiver,
-        model=_named_from(path, model.given_as),
+        model=_named_from(path, report.located(model.given_as)),
         changed=changed,
         baseline=_state_of(changed, model.baseline.parts),
         vocab_size=model.baseline.resized_to if _ADDED_TOKENS in changed else None,
@@ -77,7 +84,9 @@ def vanished(waivers: Iterable[Waiver], model: str, baseline: Baseline | None) -
 
 def vanished_unseen(report: Report, models: Sequence[ModelReport], waivers: Sequence[Waiver]) -> list[str]:
     """Says what has vanished and is not in the report, since the check ran without these waivers."""
-    found = (each for model in models for each in vanished(waivers, model.given_as, model.baseline))
+    found = (
+        each for model in models for each in vanished(waivers, report.located(model.given_as), model.baseline)
+    )
     seen = {each.summary for each in report.findings}
     return [text for text in dict.fromkeys(map(vanished_text, found)) if text not in seen]
 

@@ -59,7 +59,7 @@ def entry_for(report: Report, model: str) -> ModelReport:
 
 
 def target_of(
-    entry: ModelReport, model: str, named: Sequence[str], serve_args: str | None
+    report: Report, entry: ModelReport, model: str, named: Sequence[str], serve_args: str | None
 ) -> tuple[Target, list[str]]:
     """Returns the check that a report records, and what of it cannot be run again.
 
@@ -89,12 +89,13 @@ def target_of(
             "One of the report's flags of `vllm serve` might run code. Give them with --serve-args."
         )
     baseline = entry.baseline
+    snapshot = baseline and (baseline.name if baseline.kind == "snapshot" else baseline.snapshot)
     target = Target(
         model=model,
         backends=[each for each in usable if each != entry.reference],
         reference=entry.reference,
-        against=(baseline.name if baseline.kind == "snapshot" else baseline.snapshot) if baseline else None,
-        base=baseline.name if baseline and baseline.kind == "base-model" else None,
+        against=report.located(snapshot) if isinstance(snapshot, str) else None,
+        base=report.located(baseline.name) if baseline and baseline.kind == "base-model" else None,
         suites=built_in or [INVARIANTS],
         depth="full" if entry.depth == "full" else "quick",
         seed=entry.seed,

@@ -19,7 +19,7 @@ _RUN_FOLDER = "run_folder"
 """The key of the run's working directory, as seen from the file."""
 _HERE, _HOME = ".//", "~//"
 _REST = r"""[^\s"'`,;:()\[\]]*(?<!\.)"""
-_ABSOLUTE = re.compile(rf"(?<![\w./~<>*$%)\]}}-])/(?!/){_REST}")
+_NOT_BEFORE = r"(?<![\w./~<>*$%)\]}-])"
 _STORED = re.compile(rf"(?<![\w./])[.~]//{_REST}")
 # These hold inputs, answers and templates, in which a slash starts no path.
 _VERBATIM = {
@@ -57,7 +57,10 @@ def _with_paths(value: object, spell: Callable[[str], str]) -> Any:
         # A route such as /v1/models starts in no folder of this machine.
         return spell(path) if path.strip("/") and os.path.lexists(Path(*Path(path).parts[:2])) else path
 
-    return _rewritten(msgspec.to_builtins(value), partial(_ABSOLUTE.sub, lambda found: spelled(found[0])))
+    # A path ends at a space, but for those in the working directory's own path.
+    starts = "|".join(re.escape(str(folder)) for folder in (Path.cwd(), *Path.cwd().parents))
+    absolute = re.compile(f"{_NOT_BEFORE}(?!//)(?:{starts}){_REST}")
+    return _rewritten(msgspec.to_builtins(value), partial(absolute.sub, lambda found: spelled(found[0])))
 
 
 def _stored(path: str, here: Path) -> str:
@@ -89,8 +92,8 @@ def for_storing(value: msgspec.Struct, file: Path) -> Any:
     document, run_folder = _with_paths(value, spell), _stored(str(here), folder)
     # From far away, the way to the working directory spells its whole path.
     is_discreet = _is_near(folder, here) or run_folder.startswith(_HOME)
-    if any(each.startswith(_HERE if is_discreet else f"{_HERE}..") for each in stored):
-        document[_RUN_FOLDER] = run_folder
+    is_needed = is_discreet or any(each.startswith(f"{_HERE}..") for each in stored)
+    document[_RUN_FOLDER] = run_folder if is_needed else None
     return document
 
 
@@ -100,7 +103,8 @@ def as_stored_in(document: dict[str, Any], file: Path) -> Any:
     if isinstance(run_folder := document.get(_RUN_FOLDER), str):
         starts.insert(0, Path(_restored(run_folder, [file.parent.resolve()])))
     restored = cache(partial(_restored, starts=starts))
-    return _rewritten(document, partial(_STORED.sub, lambda found: restored(found[0])))
+    document = _rewritten(document, partial(_STORED.sub, lambda found: restored(found[0])))
+    return document | {_RUN_FOLDER: None if starts[0] == starts[-1] else str(starts[0])}
 
 
 def _short(path: str) -> str:

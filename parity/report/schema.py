@@ -4,6 +4,7 @@ Old reports must open in every later release: a new field needs a default, and a
 new `SCHEMA_VERSION` with a migration.
 """
 
+import os
 import re
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -285,8 +286,15 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     built_in_suites: list[str] = msgspec.field(default_factory=lambda: list(_FIRST_SUITES))
     """The suites of the release that wrote the report. The gate demands no others of it."""
     environment: Environment
+    run_folder: str | None = None
+    """The working directory of the run, if it is not the reader's. A file has it relative to itself."""
     timings: dict[str, float] = {}
     """In seconds: `total`, and `finished` since 1970. Nothing else differs between two runs of one check."""
+
+    def located(self, name: str) -> str:
+        """Returns a path that the run was given as it leads from here. Any other name stays as it is."""
+        path = os.path.join(self.run_folder or "", name)  # noqa: PTH118
+        return path if os.path.lexists(path) else name
 
     def findings_of(self, model: str) -> list[Finding]:
         return [finding for finding in self.findings if finding.model == model]

@@ -486,7 +486,7 @@ def repaired(model, name, seed, scratch, pool):
     report, copy = diff(folder), Path(tempfile.mkdtemp(dir=scratch))
     if report.verdict != "fail":
         return None
-    target, _ = target_of(report.models[0], str(folder), [], None)
+    target, _ = target_of(report, report.models[0], str(folder), [], None)
     repair = Repairer(report, report.models[0], target, Policy(), pool).repair(copy)
     pool.forget_models()
     if not repair.edits:

@@ -8,8 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from parity.callback.folders import put, set_aside
 from parity.errors import InputError
 from parity.gate import Policy, judge
+from parity.models.snapshot_place import is_left_over
 from parity.run import Runner, RunOptions, Target
 from parity.run.baseline.snapshot_file import Trained, read_snapshot
 from parity.run.model_files import ModelFiles
@@ -186,3 +188,16 @@ def test_text_that_was_asked_for_is_private_and_never_beside_a_model(training, c
         assert cli.run(*record, path) == 2 and "would be published" in cli.output and not path.exists()
     assert cli.run(*record, "s.jsonl") == 0
     assert "harbour" in Path("s.jsonl").read_text() and Path("s.jsonl").stat().st_mode & 0o077 == 0
+
+
+def test_a_second_run_that_records_the_same_bytes_leaves_no_stale_snapshot(tmp_path):
+    folder = tmp_path / "model"
+    folder.mkdir()
+    for _ in range(2):
+        set_aside(tmp_path)
+        time.sleep(0.02)
+        (folder / "model.safetensors").write_bytes(b"weights")
+        time.sleep(0.02)
+        for each in (tmp_path, folder):
+            put(b"snapshot", each)
+    assert not is_left_over(folder / NAME, SimpleNamespace(folder=folder, weights=["model.safetensors"]))
