@@ -12,7 +12,6 @@ from parity.backends.serve_args import read_serve_flags
 from parity.backends.side import Loaded
 from parity.backends.spec import parse_backend
 from parity.backends.worker.gguf_file import tokenizer_digest
-from parity.backends.worker.vllm_flags import MODEL
 from parity.memo import Memo
 from parity.models import Model
 from parity.redaction import is_redacting
@@ -44,7 +43,7 @@ def describe_for_worker(model: Model, options: LoadOptions) -> dict[str, Any]:
         "revision": model.revision,
         "config": {key: model.config_value(key) for key in ("model_type", "vocab_size")},
         "states_context": model.context_length() is not None,
-        "serve_flags": read_serve_flags(options.serve_args).without([MODEL]).significant,
+        "other_model": read_serve_flags(options.serve_args).other_model(model.name, model.digests()),
         **{key: value for key, value in msgspec.structs.asdict(options).items() if key != "template_kwargs"},
     }
 

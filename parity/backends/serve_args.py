@@ -8,26 +8,39 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from parity.backends.worker.vllm_flags import CONFIG, FLAG, MODEL, grouped, is_harmless, spelled, with_dashes
+from parity.backends.worker.vllm_flags import (
+    CONFIG,
+    FLAG,
+    MODEL,
+    OFF_BY_DEFAULT,
+    grouped,
+    is_harmless,
+    is_same_model,
+    spelled,
+    with_dashes,
+)
 from parity.errors import InputError
 from parity.models.files import digest_files, list_files
 from parity.storage import read_text
 
 CONTEXT, TOKENIZER_MODE = "--max-model-len", "--tokenizer-mode"
 _HIDDEN = "***"
-_SECRET_NAME = re.compile(
-    r"(api|access|private)[-_]?key|^--api-ke?$|(auth|access|session)[-_]?token|hf[-_]?to|secret|password|credential",
+_SECRET_PART = re.compile(
+    r"(api|access|private)[-_]?key|^--api-ke?$|(auth|access|session)[-_]?token|hf[-_]?to(ke?n?)?"
+    r"|secret(key|token)?|password|credential",
     re.IGNORECASE,
 )
+_SECRET_NAME = re.compile(rf"({_SECRET_PART.pattern})s?(?!(?-i:[a-z]))", re.IGNORECASE)
+_IN_THE_PROMPT = ("--chat-template", "--default-chat-template-kwargs")
 _LOGIN = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 _NAMING_FILES = (
-    *(CONFIG, "--chat-template", "--tokenizer", "--hf-config-path", "--generation-config"),
+    *(CONFIG, MODEL, "--chat-template", "--tokenizer", "--hf-config-path", "--generation-config"),
     *("--tool-parser-plugin", "--reasoning-parser-plugin"),
 )
 _RUNS_NO_CODE = (
@@ -59,7 +72,8 @@ class ServeFlags(msgspec.Struct, frozen=True, omit_defaults=True):
         return {
             flag: values
             for flag, values in self.flags.items()
-            if not (flag == CONFIG or is_harmless(flag))
+            if not (flag == CONFIG or is_harmless(flag) or _is_ignored(flag))
+            and not (flag.startswith("--no-") and flag.removeprefix("--no-") in OFF_BY_DEFAULT)
             and not (flag in _AUTO_BY_DEFAULT and values == ["auto"])
         }
 
@@ -97,17 +111,69 @@ class ServeFlags(msgspec.Struct, frozen=True, omit_defaults=True):
         flags = self.without([MODEL]).significant
         return tuple(word for flag, values in flags.items() for word in spelled(flag, values))
 
+    def other_model(self, name: str, digests: Mapping[str, str]) -> str | None:
+        """Returns what `--model` names, unless that is this model or a folder with its tokenizer files."""
+        if self.files.get(MODEL) == _joint_digest(digests):
+            return None
+        return next((each for each in self.flags.get(MODEL, ()) if not is_same_model(each, name)), None)
+
     def differences(self, other: "ServeFlags", harmless_too: bool = False) -> list[str]:
         """Returns the significant flags that differ. A file counts by its content, wherever it lies."""
         ours, theirs = self._meanings(harmless_too), other._meanings(harmless_too)
-        return [flag for flag in ours | theirs if ours.get(flag) != theirs.get(flag)]
+        earlier = other._as_recorded_earlier(self)._meanings(harmless_too)
+        return [flag for flag in ours | theirs if ours.get(flag) not in (theirs.get(flag), earlier.get(flag))]
+
+    def _as_recorded_earlier(self, checked: "ServeFlags") -> "ServeFlags":
+        """Earlier reports hide more values, and take an ignored line of the same config for a flag."""
+        same_config = checked.files.get(CONFIG) == self.files.get(CONFIG)
+        flags = {
+            with_dashes(flag) if same_config and flag not in checked.flags else flag: [
+                _HIDDEN if _SECRET_PART.search(flag) else _scrubbed(each, _SECRET_PART) for each in values
+            ]
+            for flag, values in self.flags.items()
+        }
+        return ServeFlags(flags, self.files)
 
     def _meanings(self, harmless_too: bool) -> dict[str, str]:
-        harmless = {flag: values for flag, values in self.flags.items() if harmless_too and is_harmless(flag)}
-        return {
-            flag: self.files.get(flag) or json.dumps(list(map(_as_json, values)), sort_keys=True)
-            for flag, values in (self.significant | harmless).items()
+        harmless = {
+            flag: values
+            for flag, values in self.flags.items()
+            if harmless_too and is_harmless(flag) and not _is_ignored(flag)
         }
+        return {
+            flag: self.files.get(flag) or json.dumps(values, sort_keys=True)
+            for flag, values in _parsed(self.significant | harmless).items()
+        }
+
+
+def _parsed(flags: Flags) -> dict[str, list[Any]]:
+    """As in vLLM, a flag's dotted keys make one object, which replaces any that is given whole."""
+    whole: dict[str, list[Any]] = {}
+    dotted: dict[str, Any] = {}
+    for flag, values in flags.items():
+        *path, key = flag.removesuffix("+").split(".")
+        if not path or len(values) != 1:
+            whole[flag] = list(map(_as_length if flag == CONTEXT else _as_json, values))
+            continue
+        members = dotted
+        for step in path:
+            if not isinstance(members.get(step), dict):
+                members[step] = {}
+            members = members[step]
+        members[key] = values[0].split(",") if flag.endswith("+") else _as_size(values[0])
+    return whole | {flag: [members] for flag, members in dotted.items()}
+
+
+def _as_length(value: str) -> Any:
+    return -1 if value.lower() == "auto" else _as_size(value)
+
+
+def _as_size(value: str) -> Any:
+    """To vLLM, 8k is 8000 and 8K is 8192."""
+    if not re.fullmatch(r"\d{1,15}((\.\d+)?[kmgt]|[KMGT])", value):
+        return _as_json(value)
+    unit = (1024 if value[-1].isupper() else 1000) ** ("kmgt".index(value[-1].lower()) + 1)
+    return int(float(value[:-1]) * unit)
 
 
 def split_serve_args(given: str | Sequence[str], folder: Path | None = None) -> tuple[str, ...]:
@@ -141,8 +207,11 @@ def read_serve_flags(words: Sequence[str]) -> ServeFlags:
         re.sub(r"^--(no-)?(enable-|disable-)?", "", flag): (flag, values)
         for flag, values in in_config + given
     }
-    flags = {flag: [_scrubbed(each) for each in _hidden(flag, values)] for flag, values in last.values()}
-    digests = {flag: _digest(values[0]) for flag, values in last.values() if values and _names_files(flag)}
+    flags = {
+        flag: values if _is_in_the_prompt(flag) else list(map(_scrubbed, _hidden(flag, values)))
+        for flag, values in last.values()
+    }
+    digests = {flag: digest_of(values[0]) for flag, values in last.values() if values and _names_files(flag)}
     return ServeFlags(flags, {flag: digest for flag, digest in digests.items() if digest})
 
 
@@ -155,6 +224,16 @@ def replayable_words(recorded: ServeFlags) -> tuple[str, ...] | None:
 def _base(flag: str) -> str:
     """vLLM takes a JSON value's keys one by one too, as in `--hf-overrides.model_type llama`."""
     return flag.partition(".")[0]
+
+
+def _is_ignored(flag: str) -> bool:
+    """vLLM ignores `a_b: false` in a config. It is the only flag that is recorded with its underscores."""
+    return "_" in _base(flag)
+
+
+def _is_in_the_prompt(flag: str) -> bool:
+    """Such a value is never hidden, since the gate must see any difference in it."""
+    return any(_abbreviates(_base(flag), name) for name in _IN_THE_PROMPT)
 
 
 def _config_flags(values: list[str]) -> Iterator[tuple[str, list[str]]]:
@@ -173,7 +252,7 @@ def _config_flags(values: list[str]) -> Iterator[tuple[str, list[str]]]:
         raise InputError(f"{values[0]} holds no flags. Write each as `name: value`, on a line of its own.")
     for key, value in document.items():
         if isinstance(value, bool):
-            yield with_dashes(f"--{key}" if value else f"--no-{key}"), []
+            yield with_dashes(f"--{key}") if value else f"--no-{key}", []
         elif isinstance(value, dict):
             yield with_dashes(f"--{key}"), [json.dumps(value, default=str)]
         else:
@@ -181,16 +260,16 @@ def _config_flags(values: list[str]) -> Iterator[tuple[str, list[str]]]:
 
 
 def _hidden(flag: str, values: list[str]) -> list[str]:
-    return [_HIDDEN for _ in values] if _SECRET_NAME.search(flag) else values
+    return [_HIDDEN for _ in values] if _SECRET_NAME.search(flag) and not _is_in_the_prompt(flag) else values
 
 
-def _scrubbed(value: str) -> str:
+def _scrubbed(value: str, names: re.Pattern[str] = _SECRET_NAME) -> str:
     """Hides the secrets inside a value: in a JSON object, and in a URL."""
 
     def hide(members: dict[str, Any]) -> dict[str, Any]:
-        return {key: _HIDDEN if _SECRET_NAME.search(key) else each for key, each in members.items()}
+        return {key: _HIDDEN if names.search(key) else each for key, each in members.items()}
 
-    if _SECRET_NAME.search(value) and isinstance(_as_json(value), dict):
+    if names.search(value) and isinstance(_as_json(value), dict):
         value = json.dumps(json.loads(value, object_hook=hide))
     return _LOGIN.sub(_HIDDEN, value)
 
@@ -225,12 +304,16 @@ def _located(flag: str, values: list[str], folder: Path | None) -> list[str]:
     return list(map(locate, values))
 
 
-def _digest(value: str) -> str | None:
+def _joint_digest(digests: Mapping[str, str]) -> str:
+    return hashlib.sha256(json.dumps(dict(digests), sort_keys=True).encode()).hexdigest()
+
+
+def digest_of(value: str) -> str | None:
     """Returns None for a value that is no path, such as a hub id or a template written out."""
     path = Path(value)
     # `os.path` answers False for a name that is too long, where `Path` raises.
     if os.path.isfile(value):  # noqa: PTH113
         return digest_files(path.parent, [path.name])[path.name]
     if os.path.isdir(value):  # noqa: PTH112
-        return hashlib.sha256(json.dumps(digest_files(path, list_files(path))).encode()).hexdigest()
+        return _joint_digest(digest_files(path, list_files(path)))
     return None

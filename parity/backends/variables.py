@@ -3,6 +3,8 @@
 import os
 from collections.abc import Mapping
 
+from parity.backends.serve_args import digest_of
+
 TOKENIZER_SWITCHES = ("PARITY_USE_RUST", "NRL_USE_FASTOKENS", "VLLM_USE_FASTOKENS")
 """These change which tokenizer a process runs on, so they must never reach the reference."""
 _OFF_BY_DEFAULT = (
@@ -11,12 +13,12 @@ _OFF_BY_DEFAULT = (
     "VLLM_USE_MODELSCOPE",
     "VLLM_GPT_OSS_HARMONY_SYSTEM_INSTRUCTIONS",
 )
+_NAMING_FILES = ("VLLM_RUST_FRONTEND_PATH", "VLLM_MODEL_REDIRECT_PATH")
 SWITCHES = (
     *_OFF_BY_DEFAULT,
     "VLLM_SYSTEM_START_DATE",
     "VLLM_GPT_OSS_SYSTEM_TOOL_MCP_LABELS",
-    "VLLM_RUST_FRONTEND_PATH",
-    "VLLM_MODEL_REDIRECT_PATH",
+    *_NAMING_FILES,
     "VLLM_PLUGINS",
 )
 """Every variable that may change a prompt's IDs or a reply's text. Reports record them."""
@@ -25,7 +27,23 @@ Variables = Mapping[str, str | None]
 
 
 def current_variables() -> dict[str, str | None]:
-    return {name: os.environ.get(name) for name in SWITCHES}
+    files = {_digest_key(name): digest_of(path) for name in _NAMING_FILES if (path := os.environ.get(name))}
+    return {name: os.environ.get(name) for name in SWITCHES} | files
+
+
+def _digest_key(name: str) -> str:
+    return f"{name} (SHA-256)"
+
+
+def variables_with_changed_files(checked: Variables, deployed: Variables) -> list[str]:
+    """An earlier report has no digests, so only its paths are compared."""
+    return [
+        name
+        for name in _NAMING_FILES
+        if (key := _digest_key(name)) in checked
+        and checked.get(name) == deployed.get(name)
+        and checked[key] != deployed.get(key)
+    ]
 
 
 def differing_variables(checked: Variables, deployed: Variables) -> list[str]:

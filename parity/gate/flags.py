@@ -9,8 +9,9 @@ from parity.backends.variables import (
     current_variables,
     differing_variables,
     lets_vllm_choose_front_end,
+    variables_with_changed_files,
 )
-from parity.backends.worker.vllm_flags import MODEL, is_harmless, is_same_model
+from parity.backends.worker.vllm_flags import MODEL, is_harmless
 from parity.report import ModelReport
 
 _LONGEST_SHOWN = 200
@@ -22,12 +23,10 @@ def _checked(model: ModelReport) -> ServeFlags:
 
 
 def _shown(flags: ServeFlags, flag: str) -> str:
-    values = (flags.flags if is_harmless(flag) else flags.significant).get(flag)
-    return f"no {flag}" if values is None else shlex.join([flag, *values])[:_LONGEST_SHOWN]
-
-
-def _serves_this_model(deployed: ServeFlags, model: ModelReport) -> bool:
-    return all(is_same_model(name, model.given_as) for name in deployed.flags.get(MODEL, ()))
+    given = (flags.flags if is_harmless(flag) else flags.significant).items()
+    named = [each for each in given if flag in (each[0], each[0].partition(".")[0])]
+    words = [word for name, values in named for word in (name, *values)]
+    return shlex.join(words)[:_LONGEST_SHOWN] or f"no {flag}"
 
 
 def other_flags(model: ModelReport, deployed: ServeFlags | None) -> list[str]:
@@ -36,10 +35,15 @@ def other_flags(model: ModelReport, deployed: ServeFlags | None) -> list[str]:
         return _unnamed_flags(model)
     checked, deployed = _checked(model), deployed.in_mode(deployed.tokenizer_mode("auto"))
     sentences = []
+    if deployed.other_model(model.given_as, model.files):
+        sentences.append(
+            f"the deployment has {_shown(deployed, MODEL)}, which is neither the model that was checked nor "
+            "a folder with its tokenizer files. Check that one"
+        )
     # vLLM then falls back to its Python front end on any flag that the Rust one lacks.
     every_flag_counts = lets_vllm_choose_front_end(current_variables())
     for flag in checked.differences(deployed, every_flag_counts):
-        if flag in _ADDRESS or (flag == MODEL and _serves_this_model(deployed, model)):
+        if flag in (*_ADDRESS, MODEL):
             continue
         then, now = _shown(checked, flag), _shown(deployed, flag)
         if flag in checked.files and flag in deployed.flags and flag not in deployed.files:
@@ -67,6 +71,9 @@ def other_variables(model: ModelReport, checked: Variables) -> list[str]:
         f"the gate's environment has {_assignment(name, deployed)}, and the check had "
         f"{_assignment(name, checked)}. Run both with the variables that you serve with"
         for name in differing_variables(checked, deployed)
+    ] + [
+        f"the file of {_assignment(name, deployed)} is not as it was at the check. Check again with it"
+        for name in variables_with_changed_files(checked, deployed)
     ]
 
 

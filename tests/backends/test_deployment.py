@@ -4,12 +4,14 @@ import json
 
 import pytest
 
-from parity.backends import LoadOptions
+from parity.backends import LoadOptions, Pool
 from parity.backends.serve_args import split_serve_args
+from parity.backends.worker.vllm_flags import OFF_BY_DEFAULT
 from parity.cases import Encode, Reply
 from parity.errors import InputError
 from parity.models import resolve_model
 from parity.report import read_report
+from parity.run import Runner, RunOptions, Target
 from tests.findings import errors, only_error
 
 pytestmark = [pytest.mark.usefixtures("needs_vllm"), pytest.mark.xdist_group("vllm")]
@@ -80,15 +82,67 @@ def test_flags_that_need_each_other_or_a_gpu_are_accepted(check, tiny_model, fla
     assert check(tiny_model, backends=["vllm"], suites=["chat"], serve_args=flags).verdict == "pass"
 
 
-def test_flags_that_name_another_model(check, tiny_model, tmp_path):
-    def notes(flags):
-        return check(tiny_model, backends=["vllm"], suites=["edge"], serve_args=flags).models[0].notes
+def test_flags_that_name_another_model(check, copy_of, tiny_model, tmp_path):
+    def verdict(flags):
+        return check(tiny_model, backends=["vllm"], suites=["edge"], serve_args=flags).verdict
 
-    (tmp_path / "serve.yaml").write_text("model: org/other")
-    assert any("org/other, which was not" in note for note in notes(f"--config {tmp_path}/serve.yaml"))
-    assert not any("which was not" in note for note in notes(f"--model {tiny_model}"))
-    with pytest.raises(InputError, match="names another model"):
-        notes("--model org/other")
+    folder = copy_of("tiny")
+    (tmp_path / "serve.yaml").write_text(f"model: {folder.path}")
+    assert verdict(f"--config {tmp_path}/serve.yaml") == verdict(f"--model {tiny_model}") == "pass"
+    folder.set_template("other")
+    for flags in (f"--config {tmp_path}/serve.yaml", "--model org/other"):
+        with pytest.raises(InputError, match="names another model"):
+            verdict(flags)
+
+
+def test_a_config_that_vllm_refuses_is_not_run(check, copy_of):
+    rope = {"factor": 4.0, "type": "yarn", "rope_type": "linear"}
+    report = check(copy_of("tiny").set("config.json", rope_scaling=rope), backends=["vllm"], suites=["edge"])
+    assert report.verdict == "incomplete" and "rope_type=linear" in report.not_run[0].reason
+
+
+@pytest.mark.parametrize("flags", ["", "--max-model-len 1M"])
+def test_a_context_of_1m_is_a_real_one(pool, copy_of, flags):
+    folder = copy_of("tiny").set("config.json", max_position_embeddings=1 << 20)
+    side = pool.load("vllm", resolve_model(folder), LoadOptions(serve_args=split_serve_args(flags)))
+    assert side.call("max_model_len") == 1 << 20
+
+
+@pytest.mark.parametrize("flag", ["--tokens-only", "--skip-tokenizer-init"])
+def test_a_server_with_no_tokenizer_is_bad_usage(check, tiny_model, flag):
+    with pytest.raises(InputError, match="no tokenizer to check"):
+        check(tiny_model, backends=["vllm"], suites=["edge"], serve_args=flag)
+
+
+@pytest.mark.parametrize("length", ["2k", "auto"])
+def test_the_rust_front_end_gets_parsed_flags(check, copy_of, tmp_path, length):
+    # A switch that vLLM had on by default would be forwarded, and refused.
+    (tmp_path / "off.yaml").write_text("".join(f"{name}: false\n" for name in OFF_BY_DEFAULT))
+    folder = copy_of("tiny").set_template("{% for m in messages %}{{ m.content }}{% endfor %}{{ mood }}")
+    flags = (
+        f"--trust-remote-code --generation-config vllm --override-generation-config.top_k 2 -O3 "
+        f"--max-model-len {length} --default-chat-template-kwargs.mood calm --tensor-par 2 "
+        f"--config {tmp_path}/off.yaml"
+    )
+    report = check(
+        folder, backends=["vllm-rs"], suites=["chat"], serve_args=flags, template_kwargs={"mood": "calm"}
+    )
+    assert report.verdict == "pass", (report.not_run, report.findings)
+
+
+def test_a_name_is_redirected_as_it_was_typed(copy_of, tiny_model, tmp_path, monkeypatch):
+    """A worker reads its environment once, so this has one of its own."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "typed").symlink_to(tiny_model)
+    other = copy_of("tiny").set_template("other").set("config.json", max_position_embeddings=512)
+    (tmp_path / "redirect.json").write_text(json.dumps({"typed": str(other.path)}))
+    monkeypatch.setenv("VLLM_MODEL_REDIRECT_PATH", str(tmp_path / "redirect.json"))
+    with Pool() as pool:
+        runner = Runner(RunOptions(), pool)
+        runner.add(Target(model="typed", backends=["vllm"], suites=["chat"]))
+        runner.run(runner.jobs())
+        report = runner.report()
+    assert report.verdict == "fail" and report.models[0].backends[1].context == 512
 
 
 @pytest.mark.parametrize("value", ["1", "auto"])

@@ -4,9 +4,10 @@ import msgspec
 import pytest
 
 from parity.backends import SWITCHES, BackendInfo
-from parity.backends.serve_args import read_serve_flags, split_serve_args
+from parity.backends.serve_args import ServeFlags, read_serve_flags, split_serve_args
 from parity.errors import InputError
 from parity.gate.flags import other_flags, other_variables
+from parity.models import resolve_model
 from parity.report import ModelReport
 from parity.run.environment import this_environment
 from parity.run.target import Target, read_suite_file
@@ -58,13 +59,72 @@ def test_the_same_flags_in_another_spelling_pass(deployed):
         ("--log-prompts-reversed", "--log-prompts-reversed"),
         ("--kv-new-template x", "--kv-new-template"),
         ("--disable-sliding-window", "--disable-sliding-window"),
-        ("--model org/other", "has --model org/other, and the check had no --model"),
+        ("--model org/other", "has --model org/other, which is neither"),
         ("--hf-overrides.model_type gpt_oss", "--hf-overrides.model_type"),
     ],
 )
 def test_any_other_flag_blocks(more, words):
     (reason,) = other_flags(checked_with(CHECKED), flags(f"--config serve.yaml {more}"))
     assert words in reason
+
+
+KWARGS = "--default-chat-template-kwargs"
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        ("", "--config off.yaml", True),
+        ("--trust-remote-code", "--config off.yaml", False),
+        ("--max-model-len 8192", "--max-model-len 8K", True),
+        ("--max-model-len 8192", "--max-model-len 8k", False),
+        ("--max-model-len auto", "--max-model-len -1", True),
+        (f"""{KWARGS} '{{"a": {{"b": false}}, "c": ["d"]}}'""", f"{KWARGS}.a.b false {KWARGS}.c+ d", True),
+        (f"""{KWARGS} '{{"a": 1, "b": 2}}'""", f"""{KWARGS}.b 2 {KWARGS} '{{"a": 1}}'""", False),
+        ("", "--config ignored.yaml", True),
+        ("--config dashed.yaml", "--config ignored.yaml", False),
+        ("--config ignored.yaml --no-cohere-is-reasoning-model", "--config ignored.yaml", False),
+        (f"""{KWARGS} '{{"secretary": "Ann"}}'""", f"""{KWARGS} '{{"secretary": "Bob"}}'""", False),
+        (f"{KWARGS}.password Ann", f"{KWARGS}.password Bob", False),
+        ("--hf-overrides.secretary Ann", "--hf-overrides.secretary Bob", False),
+    ],
+)
+def test_flags_count_by_what_vllm_makes_of_them(tmp_path, one, other, same):
+    (tmp_path / "off.yaml").write_text("trust-remote-code: false\nenable-auto-tool-choice: false")
+    (tmp_path / "ignored.yaml").write_text("cohere_is_reasoning_model: false")
+    (tmp_path / "dashed.yaml").write_text("cohere-is-reasoning-model: false")
+    for checked, deployed in ((one, other), (other, one)):
+        assert (other_flags(checked_with(checked), flags(deployed)) == []) == same
+
+
+def test_flags_as_an_earlier_release_recorded_them_pass(tmp_path):
+    (tmp_path / "old.yaml").write_text("cohere_is_reasoning_model: false")
+    deployed = flags(f"""--config old.yaml {KWARGS} '{{"secretary": "Ann"}}'""")
+    recorded = {"--no-cohere-is-reasoning-model": [], KWARGS: ['{"secretary": "***"}']}
+    model = ModelReport(name="m", verdict="pass", serve_args=ServeFlags(recorded, deployed.files))
+    assert other_flags(model, deployed) == []
+
+
+def test_a_config_may_name_only_a_model_with_the_checked_files(copy_of, tiny_model, tmp_path):
+    def reasons(folder):
+        (tmp_path / "named.yaml").write_text(f"model: {folder.path}")
+        model = checked_with("--config named.yaml", files=resolve_model(tiny_model).digests())
+        return other_flags(model, flags("--config named.yaml"))
+
+    folder = copy_of("tiny")
+    assert reasons(folder) == []
+    assert "neither the model that was checked" in reasons(folder.set_template("other"))[0]
+
+
+@pytest.mark.parametrize("name", ["VLLM_MODEL_REDIRECT_PATH", "VLLM_RUST_FRONTEND_PATH"])
+@pytest.mark.parametrize("file", ["a.jinja", "not-there-yet"])
+def test_a_variables_file_counts_by_its_content(name, file, tmp_path, monkeypatch):
+    monkeypatch.setenv(name, file)
+    checked = this_environment().switches
+    assert other_variables(checked_on("vllm"), checked) == []
+    (tmp_path / file).write_text("edited")
+    assert "is not as it was at the check" in other_variables(checked_on("vllm"), checked)[0]
+    assert other_variables(checked_on("vllm"), {each: checked[each] for each in SWITCHES}) == []
 
 
 def test_a_file_that_changed_and_a_flag_that_went(tmp_path):
@@ -99,6 +159,7 @@ def test_our_own_tokenizer_mode_counts_as_the_flag():
         "--config keys.yaml",
         """--kv-transfer-config '{"extra": {"password": "S3CR"}}'""",
         "--model-loader-extra-config.aws_secret_access_key S3CR",
+        """--kv-transfer-config '{"clientSecret": "S3CR", "secretKey": "S3CR", "credentials": "S3CR"}'""",
         "--otlp-traces-endpoint https://me:S3CR@example.invalid",
     ],
 )

@@ -24,6 +24,7 @@ from .vllm_releases import cannot_drive, driving
 
 _TASKS = ("generate", "render")
 _LONGEST_ERROR = 300
+_CODE_IS_MISSING = ("ImportError", "ModuleNotFoundError", "OSError")
 
 
 @cache
@@ -65,12 +66,32 @@ class _SetUp(NamedTuple):
     runs_model_code: bool = False
 
 
+def _redirected_name(model: Json) -> str | None:
+    """Returns the name as it was typed, if vLLM looks it up and loads other files in its place."""
+    name: str = model["source"] if model["source"] != model["folder"] else model["name"]
+    with driving():
+        return None if internals.redirected(name) == name else name
+
+
+def _may_stand_in(model: Json, failure: str, trusts_code: bool) -> bool:
+    """Tells whether a config failed for want of something here. Any other fails in the deployment too."""
+    own = vllm_config.own_config(model)
+    if not (own.get("model_type") and (named := vllm_config.architectures(model))):
+        return True
+    if trusts_code and own.get("auto_map"):
+        return failure.startswith(_CODE_IS_MISSING)
+    return not _is_readable(vllm_config.stand_in_folder(model, own["model_type"], named))
+
+
 def _set_ups(model: Json) -> Iterator[_SetUp]:
     """Yields the ways to try, the truest to the deployment and the quickest first."""
-    if folder := vllm_config.own_config_folder(model, internals.STAND_IN_ARCHITECTURE):
+    redirected = _redirected_name(model)
+    if folder := redirected or vllm_config.own_config_folder(model, internals.STAND_IN_ARCHITECTURE):
         yield _SetUp(folder, True)
         # Some architectures check their config against what only their real class has.
         yield _SetUp(folder, True, runs_model_code=True)
+    if redirected:
+        return
     named = vllm_config.architectures(model) or [internals.STAND_IN_ARCHITECTURE]
     model_type = vllm_config.own_config(model).get("model_type") or "llama"
     folder = vllm_config.stand_in_folder(model, model_type, named)
@@ -92,7 +113,7 @@ def _command_line(model: Json, set_up: _SetUp, words: list[str], given: Namespac
     after += ["--fingerprint-mode", "none"]  # A reply's fingerprint is a digest for which vLLM loads kernels.
     if given and given.revision and on_hub:
         served = model["source"]
-    elif not (given and given.tokenizer):
+    elif not (given and given.tokenizer) and served != _redirected_name(model):
         # Offline, vLLM too reads the cached folder, in which it sees the files that the hub would list.
         by_name = on_hub and not hub.HF_HUB_OFFLINE
         before += ["--tokenizer", model["source"] if by_name else vllm_config.folder_as_served(model)]
@@ -114,8 +135,13 @@ class App:
             self._app = _application()
         self._model, self._client, self.given = model, AsgiClient(self._app, _loop()), GivenFlags(model)
         words = self.given.words(lambda flag: is_harmless(flag) or is_not_run(flag))
-        of_own_config = None
+        of_own_config: str | None = None
+        trusts_code = model["trust_remote_code"] or self.given.args.trust_remote_code
         for set_up in _set_ups(model):
+            if of_own_config and not (
+                set_up.has_own_config or _may_stand_in(model, of_own_config, trusts_code)
+            ):
+                break
             failure = self._start(set_up, words)
             if failure is None:
                 self.config_problem = None if set_up.has_own_config else of_own_config

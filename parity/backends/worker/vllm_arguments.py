@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from . import vllm_internals as internals
 from .adapter import BadUsage, Json
-from .vllm_flags import CONFIG, MODEL, grouped, is_same_model, plain_name, spelled
+from .vllm_flags import CONFIG, MODEL, grouped, plain_name, spelled
 from .vllm_releases import driving
 
 
@@ -57,8 +57,16 @@ class GivenFlags:
         except Exception as error:
             raise BadUsage(f"vLLM does not take these --serve-args: {error}") from None
         given = list(grouped(words))
-        if any(flag == MODEL and not is_same_model(values[0], model["name"]) for flag, values in given):
-            raise BadUsage(f"{MODEL} in --serve-args names another model. Check that one, or leave it out")
+        if other := model.get("other_model"):
+            raise BadUsage(
+                f"--serve-args names another model, {other}, which is no folder with this one's tokenizer "
+                f"files. Check that one, or take `{MODEL}` out of the flags and `model` out of their config"
+            )
+        if self.args.tokens_only or self.args.skip_tokenizer_init:
+            raise BadUsage(
+                "With --tokens-only or --skip-tokenizer-init, vLLM has no tokenizer to check. Give "
+                "--serve-args the flags of the server that tokenizes for it"
+            )
         with driving():
             in_config = [
                 internals.config_words(parser, values[0]) for flag, values in given if flag == CONFIG
@@ -68,10 +76,15 @@ class GivenFlags:
     def has(self, name: str) -> bool:
         return any(plain_name(self._in_full(flag)) == name for flag, _ in self._flags)
 
-    def other_model(self, name: str) -> str | None:
-        """Returns the model that the config file names, unless it is this one."""
-        named = (values[0] for flag, values in self._flags if flag == MODEL)
-        return next((each for each in named if not is_same_model(each, name)), None)
+    def changed(self) -> Json:
+        """Returns the parsed value of each flag that is not at its default."""
+        with driving():
+            defaults = vars(_parse(_shared_parser(), self.args.model, []))
+        return {
+            f"--{name.replace('_', '-')}": value
+            for name, value in vars(self.args).items()
+            if value != defaults.get(name)
+        }
 
     def words(self, is_left_out: Callable[[str], bool] = lambda _: False) -> list[str]:
         """Returns a command line with the same meaning that needs no config file, less some flags."""

@@ -10,17 +10,19 @@ from pathlib import Path
 from .adapter import Json
 
 _ROOM = 1 << 20
-"""For the context, which our long probes exceed on purpose, and for a vocabulary of unknown size."""
+"""For a vocabulary of unknown size."""
+_NO_CONTEXT = _ROOM + 7
+"""Leaves room for our long probes. It is no round number, so that no real length is taken for it."""
 _NO_TENSORS = (2).to_bytes(8, "little") + b"{}"
 
 
 def stand_in(model: Json) -> Json:
-    return {"vocab_size": model["config"]["vocab_size"] or _ROOM, "max_position_embeddings": _ROOM}
+    return {"vocab_size": model["config"]["vocab_size"] or _ROOM, "max_position_embeddings": _NO_CONTEXT}
 
 
 def unless_stand_in(max_model_len: int | None) -> int | None:
     """Returns None for the length that stands in where neither a config nor a flag gives one."""
-    return None if max_model_len == _ROOM else max_model_len
+    return None if max_model_len == _NO_CONTEXT else max_model_len
 
 
 def own_config(model: Json) -> Json:

@@ -83,6 +83,13 @@ _OF_SERVING = """
 """
 SERVING = frozenset(_OF_SERVING.split())
 HARMLESS = SERVING.union(_OF_THE_ENGINE.split())
+OFF_BY_DEFAULT = (
+    *("trust-remote-code", "enable-auto-tool-choice", "exclude-tools-when-tool-choice-none"),
+    *("disable-sliding-window", "language-model-only", "skip-tokenizer-init", "tokens-only"),
+    *("return-tokens-as-token-ids", "enable-prompt-embeds", "trust-request-mm-kwargs", "headless", "grpc"),
+    *("enable-tower-connector-lora", "interleave-mm-strings"),
+)
+"""Switches that count, and that are the same when turned off as when left out."""
 NOT_RUN = {
     "middleware": "--middleware was not run. To see what it does to a request, check the running server",
     "lora-modules": "the adapters of --lora-modules were not checked. Check each one as a model of its own",

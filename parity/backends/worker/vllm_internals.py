@@ -130,6 +130,11 @@ def config_reader() -> Callable[[str], object]:
     return partial(get_config, trust_remote_code=False)
 
 
+def redirected(name: str) -> str:
+    """Returns what VLLM_MODEL_REDIRECT_PATH makes of a model's name. vLLM tells only after its start-up."""
+    return str(import_module("vllm.transformers_utils.utils").maybe_model_redirect(name))
+
+
 def prepare(args: Namespace) -> None:
     """Loads and checks the parsers that the flags name. vLLM does so in the step that binds its socket."""
     home = home_of("setup_server")

@@ -58,7 +58,7 @@ class Vllm(Adapter):
 
     def __init__(self, model: Json, notes: tuple[str, ...] = ()) -> None:
         model = {**model, "tokenizer_mode": self.mode or model["tokenizer_mode"]}
-        self._name, self._notes = model["name"], notes
+        self._notes = notes
         try:
             self.app = App(model)
         except Unavailable:
@@ -140,8 +140,6 @@ class Vllm(Adapter):
     def details(self) -> Json:
         given = self.app.given
         notes = [*self._notes, *(note for flag, note in NOT_RUN.items() if given.has(flag))]
-        if other := given.other_model(self._name):
-            notes.append(f"the config file names the model {other}, which was not checked")
         if self.app.config_problem:
             notes.append(
                 f"vLLM does not start on config.json here ({self.app.config_problem}), so it was given a "

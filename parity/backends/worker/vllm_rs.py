@@ -13,9 +13,17 @@ from typing import ClassVar
 from .adapter import Json, NotInstalled, Unavailable
 from .child_server import ChildServer, DidNotStart
 from .vllm_config import stand_in, unless_stand_in
+from .vllm_flags import is_harmless, plain_name, spelled
 from .vllm_server import Server
 
 _USAGE_ERROR = 2
+_NOT_FOR_RENDERING = (
+    "auto-tool-choice",  # It always takes `tool_choice: auto`.
+    "trust-remote-code",  # It runs no Python.
+    *("generation-config", "override-generation-config"),  # These are defaults for sampling.
+    "sliding-window",  # The engine derives the context.
+    "lora-modules",  # We ask for no adapter.
+)
 
 
 def _installed_binary() -> str:
@@ -32,20 +40,37 @@ def _offers_render(binary: str) -> bool:
     )
 
 
-def _flags(model: Json) -> dict[str, list[str]]:
-    """The user's flags, over what a folder without a config needs. It always takes `tool_choice: auto`."""
-    given = {
-        flag: values for flag, values in model["serve_flags"].items() if flag != "--enable-auto-tool-choice"
-    }
-    overrides = stand_in(model)
-    for value in given.pop("--hf-overrides", ()):
-        overrides.update(json.loads(value))
+def _given_flags(model: Json) -> Json:
+    """As in `vllm serve`, Python parses the flags, and the Rust front end gets their values."""
+    if not model["serve_args"]:
+        return {}
+    from .vllm_app import load_plugins
+    from .vllm_arguments import GivenFlags
+
+    load_plugins()
     return {
-        "--hf-overrides": [json.dumps(overrides)],
-        "--tokenizer-mode": [model["tokenizer_mode"]],
-        "--max-model-len": [str(overrides["max_position_embeddings"])],
+        flag: value
+        for flag, value in GivenFlags(model).changed().items()
+        if not (is_harmless(flag) or plain_name(flag) in _NOT_FOR_RENDERING)
+        and (flag, value) != ("--max-model-len", -1)  # With `auto`, the engine derives it.
+    }
+
+
+def _words(model: Json) -> list[str]:
+    """The user's flags, over what a folder without a config needs."""
+    given = _given_flags(model)
+    overrides = stand_in(model) | given.pop("--hf-overrides", {})
+    flags = {
+        "--hf-overrides": overrides,
+        "--tokenizer-mode": model["tokenizer_mode"],
+        "--max-model-len": overrides["max_position_embeddings"],
         **given,
     }
+    words = []
+    for flag, value in flags.items():
+        text = value if isinstance(value, str) else json.dumps(value, default=str)
+        words += spelled(flag, [] if value is True else [text])
+    return words
 
 
 class RustFrontEnd(Server):
@@ -59,8 +84,7 @@ class RustFrontEnd(Server):
             raise Unavailable(
                 "this vLLM has no `vllm-rs render`, so its Rust front end cannot be checked. Upgrade it"
             )
-        command = [binary, "render", model["folder"]]
-        command += [word for flag, values in _flags(model).items() for word in (flag, *values)]
+        command = [binary, "render", model["folder"], *_words(model)]
         try:
             self.child = ChildServer("vllm-rs", command)
         except DidNotStart as failure:
