@@ -3,6 +3,9 @@
 from itertools import takewhile
 from typing import Any
 
+from msgspec import to_builtins
+from msgspec.structs import asdict, replace
+
 from parity.cases import Chat, Encode
 from parity.cases.suites.chat import assistant, system, user
 from parity.compare.inspected import InspectedModel
@@ -10,6 +13,42 @@ from parity.memo import once
 
 QUESTION, BRIEF, REPLY = user("When is high tide?"), system("Answer in one line."), assistant("At 14:05.")
 ANSWERED = (Chat([QUESTION, REPLY], False), Chat([BRIEF, QUESTION, REPLY], False))
+TOOL_TURNS, PARTS = "tool calls or their results", "content that is given as parts"
+
+
+def marked(messages: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], dict[str, str]]:
+    """Returns a copy with a marker after each piece of content, and what each marker stands in."""
+    messages, markers = to_builtins(messages), dict[str, str]()
+
+    def mark(holder: Any, key: str, what: str) -> None:
+        if isinstance(holder, dict) and isinstance(holder.get(key), str) and holder[key].strip():
+            marker = f"zq{len(markers)}jx"
+            holder[key] += marker
+            markers[marker] = what
+
+    for message in messages:
+        role = message.get("role")
+        known = role in ("system", "developer", "user", "assistant")
+        what = (
+            TOOL_TURNS if role == "tool" else f"{role} messages" if known else "messages of an unknown role"
+        )
+        mark(message, "content", what)
+        for part in message["content"] if isinstance(message.get("content"), list) else ():
+            mark(part, "text", PARTS)
+        for call in message["tool_calls"] if isinstance(message.get("tool_calls"), list) else ():
+            mark(call.get("function") if isinstance(call, dict) else None, "name", TOOL_TURNS)
+    return messages, markers
+
+
+class _TextOnly(Chat, frozen=True, tag="chat"):
+    """Tells a backend that it may leave out the IDs, which take most of a chat's time."""
+
+    text_only: bool = True
+
+
+def for_its_text(chat: Chat, messages: list[dict[str, Any]]) -> Chat:
+    chat = replace(chat, messages=messages)
+    return _TextOnly(**asdict(chat)) if type(chat) is Chat else chat
 
 
 def as_plain_text(messages: list[dict[str, Any]], separator: str = "\n") -> list[dict[str, Any]]:

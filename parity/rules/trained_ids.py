@@ -25,7 +25,8 @@ from parity.severity import Seen
 def _asks(inspected: InspectedModel, given: Document | TrainedRow) -> list[Case]:
     documents = documents_in(inspected, given)
     wholes = [request.whole for each in documents for request in each.requests if request.whole]
-    return [*wholes, *(case for each in documents for case in each.served)]
+    marked = [each.marked_source[0] for each in documents if each.marked_source]
+    return [*wholes, *marked, *(case for each in documents for case in each.served)]
 
 
 def _judge(inspected: InspectedModel, given: Document | TrainedRow) -> Iterator[Verdict]:

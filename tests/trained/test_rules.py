@@ -382,3 +382,87 @@ def test_llama_factorys_templates(judged, model_folder):
     row = chat_row(tokenizer_of(model_folder("mistral")), [first, *CHAT[1:]])
     row["messages"] = [{"role": "system", "content": "Be brief."}, *CHAT]
     assert seen(judged([row], model_folder("mistral"))) == fails("template-source")
+
+
+CALL = {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "tide", "arguments": {}}}]}
+THOUGHT = CHAT[1] | {"reasoning_content": "The moon pulls."}
+
+
+@pytest.mark.parametrize(
+    ("template", "chat"),
+    [
+        (TEMPLATE.replace("message.tool_calls or []", "[]"), [CHAT[0], CALL]),
+        (
+            TEMPLATE.replace("in messages", "in messages if message.role != 'tool'"),
+            [CHAT[0], CALL, {"role": "tool", "content": "4"}, CHAT[1]],
+        ),
+        (TEMPLATE, [CHAT[0], THOUGHT]),
+        (
+            TEMPLATE.replace("message.content }}", "message.content.split('</think>')[-1] }}"),
+            [CHAT[0], CHAT[1] | {"content": "<think>moon</think>High."}],
+        ),
+    ],
+    ids=["call", "result", "reasoning", "reasoning in the content"],
+)
+def test_what_the_template_drops_from_the_source(judged, copy_of, tiny, template, chat):
+    model = copy_of("tiny").set_template(template)
+    assert seen(judged([chat_row(tiny, chat, chat_template=template)], model)) == fails(
+        "template-drops-content"
+    )
+
+
+def test_an_earlier_answer_may_lose_its_reasoning(judged, tiny):
+    assert (
+        seen(judged([chat_row(tiny, [CHAT[0], THOUGHT, *CHAT[2:]]), chat_row(tiny, [CHAT[0], CALL])])) == PASS
+    )
+
+
+@pytest.mark.parametrize("source", [True, False])
+def test_a_chat_with_no_answer_proves_nothing(judged, tiny, source):
+    assert seen(judged([without(chat_row(tiny, CHAT[:1], source), "labels")])) == INCOMPLETE
+
+
+def test_a_zero_inside_the_attention_mask(judged, row):
+    hidden = [int(at != 5) for at in range(len(row["input_ids"]))]
+    assert "attention mask hides" in only_error(judged([row | {"attention_mask": hidden}])).summary
+
+
+def test_a_question_about_arguments_excuses_no_other_prompt(judged, copy_of, tiny):
+    model = copy_of("tiny").set_template(TEMPLATE.replace("bos_token }}", "bos_token }}Be brief."))
+    row = chat_row(tiny, [{"role": "user", "content": 'Say {"arguments": 1}'}, CHAT[1]], source=False)
+    assert seen(judged([row], model)) == fails("template-source")
+
+
+def test_switches_and_tools_of_a_templates_own_are_not_compared_from_ids(judged, copy_of, tiny):
+    template = TEMPLATE.replace(
+        "bos_token }}",
+        "bos_token }}{{ '<tools>' + code_tools if code_tools }}"
+        "{{ 'Be kind.' if not '/bare' in messages[0].content }}",
+    ).replace("message.content }}", "message.content.replace('/bare', '') }}")
+    model, chat = copy_of("tiny").set_template(template), [{"role": "system", "content": "Hi./bare"}, *CHAT]
+    row = chat_row(tiny, chat, chat_template=template)
+    assert seen(judged([row], model)) == PASS
+    for each in (
+        without(row, "messages"),
+        chat_row(tiny, CHAT, False, chat_template=template, code_tools="f"),
+    ):
+        assert seen(judged([each], model)) == INCOMPLETE
+
+
+def test_a_bare_question_and_answer_are_the_source_of_their_chat(judged, tiny):
+    row = chat_row(tiny, CHAT[:2]) | {"prompt": CHAT[0]["content"], "completion": CHAT[1]["content"]}
+    assert seen(judged([row | {"prompt": "An ID"}, without(row, "messages")])) == PASS
+    for column in ("prompt", "completion"):
+        assert seen(judged([without(row, "messages") | {column: "Un café."}])) == fails("stale-token-ids")
+
+
+@pytest.mark.parametrize("source", [True, False])
+def test_a_greeting_may_be_trained_whole(judged, tiny, source):
+    start, greeting = [BOS, *bare(tiny, "<|turn|>assistant\n")], rendered(tiny, CHAT[1:2])
+    rest = pair_row(
+        rendered(tiny, CHAT[1:3], add_generation_prompt=True), [*bare(tiny, CHAT[3]["content"]), EOS]
+    )
+    row = joined(pair_row(start, greeting[len(start) :]), sliced(rest, slice(len(greeting), None)))
+    row |= {"messages": CHAT[1:]} if source else {}
+    assert seen(judged([row, row | rest])) == PASS
+    assert seen(judged([with_label(row, len(start) + 1, -100)])) == fails("loss-mask")

@@ -132,6 +132,12 @@ OF_IDS = {
         )
         for state, value in (("on", True), ("off", False))
     },
+    "content-dropped": FaultKind(
+        Cause.TEMPLATE_DROPS_CONTENT,
+        "chat template",
+        "the chat template drops a part of the source, so the rows lack it",
+        Cause.TEMPLATE_DROPS_CONTENT.fix,
+    ),
     "start-cut": FaultKind(
         Cause.INPUT_HANDLING,
         "length",
@@ -158,6 +164,10 @@ OF_MASK = {
     ),
     "labels-differ": _labels(
         "the labels or a mask are out of step with the IDs", "Make them from the final IDs, one for each."
+    ),
+    "attention-hole": _labels(
+        "the attention mask hides tokens inside the row, which a served model attends to",
+        "Mask padding by position and not by ID, and pad only at the ends of a row.",
     ),
     "stop-as-padding": _labels(
         "the {token} after an answer is masked as padding",
@@ -202,6 +212,8 @@ NOT_COMPARED = {
     "other-history": "the row may hold several chats. Keep `messages` or `seq_lengths` beside the IDs",
     "tools": "the row's tools cannot be read back from its IDs. Keep `messages` and `tools` beside them",
     "unmarked": "this template's turns cannot be read back from IDs. Keep `messages` beside them",
+    "no-answer": "the chat has no answer to a prompt. An answer's role must be `assistant`",
+    "switch": "the row is served so only if its system message holds a switch. Keep `messages` beside it",
     "many-answers": "the conversation has too many answers to render a prompt for each",
     "piece": "packing split a document, and the rest of it is not in the rows nearby",
     "plain": (

@@ -13,10 +13,11 @@ from msgspec.structs import replace
 
 from parity.cases import Chat, Encode
 from parity.cases.trained_row import WITHHELD, TrainedRow, spans_of
+from parity.compare.chats import for_its_text, marked
 from parity.compare.verdicts import Violation
 from parity.inputs.trained import causes
 from parity.inputs.trained.causes import Difference, Fault, text_of
-from parity.inputs.trained.reading import Conventions
+from parity.inputs.trained.reading import HOLE, Conventions
 from parity.records.frames import IGNORED_LABEL, frame_prompt
 from parity.sequences import first_difference
 
@@ -25,7 +26,7 @@ MOST_ANSWERS = 256
 _TOKENS_AT_A_CUT, _REPURPOSED_TOKENS, _LONGEST_PREFILL = 3, 4, 32
 _END_OF_REASONING = re.compile(rb"</[\w:]*think\w*>|\[/THINK\]")
 _PREFILLED_REASONING = re.compile(rb"\s*(<think>\s*(</think>\s*)?)?")
-_TOOLS = re.compile(rb"""["'](parameters|arguments)["']\s*:""")
+_REASONING_KEYS, _REASONING_MARKER = ("reasoning_content", "reasoning", "thinking"), "zqrjx"
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,8 @@ class Document:
         source, model, found = self.row.source, self.model, []
         if self.row.withheld is not None or not self.row.ids or self._unreadable:
             return []
+        if self._asked_and_answered:
+            return [_chat_request(self._asked_and_answered, is_read_back=False)]
         if source and source.messages is None:
             whole = Encode((source.prompt or "") + source.text, True)
             if source.prompt is None:
@@ -133,6 +136,53 @@ class Document:
         elif not found or (found[0].route == "text" and not self.is_whole_text):
             found.append(self._frame_request() or self._plain_request())
         return found
+
+    @cached_property
+    def _asked_and_answered(self) -> Chat | None:
+        """The source as a chat, where its prompt is the last question of the chat that the IDs spell."""
+        source = self.row.source
+        if not (source and source.prompt is not None and self.model.serves_chats and self.chat):
+            return None
+        turns = self.chat.messages
+        at = max((at for at, turn in enumerate(turns) if turn["role"] == "user"), default=None)
+        if at is None or text_of(turns[at]).strip() != source.prompt.strip():
+            return None
+        pair = [{"role": "user", "content": source.prompt}, {"role": "assistant", "content": source.text}]
+        return replace(self.chat, messages=turns[:at] + pair)
+
+    @cached_property
+    def marked_source(self) -> tuple[Chat, dict[str, str]] | None:
+        """The source's chat with a marker after each piece of content, and what each marker stands in."""
+        request = self.requests[-1] if self.requests else None
+        if request is None or request.is_read_back or not isinstance(request.whole, Chat):
+            return None
+        messages, markers = marked(request.whole.messages)
+        for key in _REASONING_KEYS if request.ends_in_an_answer else ():
+            if isinstance(reasoning := messages[-1].get(key), str) and reasoning.strip():
+                messages[-1][key], markers[_REASONING_MARKER] = reasoning + _REASONING_MARKER, "reasoning"
+        return for_its_text(request.whole, messages), markers
+
+    def _dropped(self, start: int, stop: int | None) -> list[Fault]:
+        """Given the last answer's place, finds content that the whole chat and its last prompt both lack."""
+        if self.marked_source is None:
+            return []
+        (chat, lost), request = self.marked_source, self.requests[-1]
+        count = (
+            len(request.prompts[-1].messages)
+            if request.prompts and isinstance(request.prompts[-1], Chat)
+            else 0
+        )
+        for case in (chat, replace(chat, messages=chat.messages[:count], add_generation_prompt=True)):
+            text = self.model.inspected.side.ask(case).text if lost else None
+            lost = {marker: what for marker, what in lost.items() if text is not None and marker not in text}
+        if request.ends_in_an_answer and stop is not None and any(self.mask[start:]):
+            thought, *after = _END_OF_REASONING.split(request.answers[-1].encode())
+            is_reasoned = after and not _PREFILLED_REASONING.fullmatch(thought)
+            if is_reasoned and not _END_OF_REASONING.search(self.text, self.offsets[start]):
+                lost[_REASONING_MARKER] = "reasoning"
+        else:
+            lost.pop(_REASONING_MARKER, None)
+        return [Fault("content-dropped", values={"dropped": sorted(set(lost.values()))})] if lost else []
 
     def _frame_request(self) -> Request | None:
         if not (self.model.is_frame(self.row) and (profile := self.model.inspected.use.profile)):
@@ -183,12 +233,28 @@ class Document:
             result.faults += [] if row.continued else [Fault("trains-nothing")]
         elif result.answers is not None:
             result.faults += _Mask(self, result.answers, result).faults()
+        if result.answers:
+            result.faults += self._dropped(*result.answers[-1])
+        result.not_compared = result.not_compared or self._doubt(result)
         if row.trains_padding:
             result.faults.append(Fault("trains-padding", len(row.ids) - 1))
         is_suspect = result.faults or (model.serves_chats and not self.is_whole_text)
         if is_plain and causes.unlikely_tokens(row.ids, model) > (0 if is_suspect else _REPURPOSED_TOKENS):
             return Outcome([Fault("foreign", 0)])
         return result
+
+    def _doubt(self, result: Outcome) -> str | None:
+        """Returns why finding no fault would prove nothing."""
+        if not self.requests:
+            return "no-answer"
+        if self.requests[-1].route != "chat" or result.answers is None:
+            return None
+        if not (result.answers or self.row.continued):
+            return "no-answer"
+        is_read = self.model.switches and not (self.row.source and self.row.source.messages)
+        first = self.chat.messages[0] if is_read and self.chat else {}
+        is_switched = first.get("role") == "system" and text_of(first).endswith(tuple(self.model.switches))
+        return "switch" if is_switched else None
 
     @cached_property
     def _unreadable(self) -> Fault | None:
@@ -198,6 +264,10 @@ class Document:
         if unknown := set(ids).difference(known, () if row.withheld is None else [WITHHELD]):
             at = min(map(ids.index, unknown))
             return Fault("unknown-id", at, values={"the tokenizer's highest ID": max(known)})
+        if HOLE in row.misfits:
+            at = row.misfits[HOLE]
+            is_a_stop = self.model.pad in stops.intersection(ids[at : at + 1])
+            return Fault("stop-as-padding", at, token=ids[at]) if is_a_stop else Fault("attention-hole", at)
         if row.has_misfits:
             return Fault(
                 "labels-differ", values={"IDs": len(ids), **(row.misfits or {"labels": len(labels)})}
@@ -248,7 +318,13 @@ class _Ids:
         result = Outcome(self._bos_faults(served[0], fault))
         if fault is None:
             self._place_answers(prompts, last, result)
-        elif request.is_read_back and request.route == "chat" and _TOOLS.search(self._document.text):
+        elif (
+            request.is_read_back
+            and request.route == "chat"
+            and model.shows_tools(
+                self._document.text, may_be_calls=bool(prompts) and self._departure(prompts[0]) is None
+            )
+        ):
             result.not_compared = "tools"
         else:
             result.faults.append(fault)
@@ -321,7 +397,17 @@ class _Ids:
         elif left > 0 and document.text.decode(errors="ignore").encode() != self._spell(last):
             fault = Fault("unknown", first_difference(self._ids, last), last)
         result.faults += [fault] if fault else []
-        result.answers = None if fault else answers
+        result.answers = None if fault else answers and self._greeting(answers[0][0]) + answers
+
+    def _greeting(self, first_answer: int) -> list[tuple[int, int | None]]:
+        """Places an answer that opens the chat. No prompt is served for it, but the next one holds it."""
+        document, case, marks = self._document, self._request.prompts[0], self._model.chat
+        if not (marks and isinstance(case, Chat) and case.messages[0].get("role") == "assistant"):
+            return []
+        before, header, _ = document.text.partition(marks.header or b"\0")
+        start = bisect_left(document.offsets, len(before + header))
+        stop = next((at for at in document.stops if at >= start), None)
+        return [(start, stop)] if start < first_answer else []
 
     def _last_answer_fault(self, prompt: list[int], start: int, stop: int | None) -> Fault | None:
         """It must spell the source's answer. Its tokens are free, since no prompt of the row holds them."""

@@ -35,6 +35,7 @@ from parity.memo import once
 from parity.models.spelling import Spelling
 from parity.records.frames import IGNORED_LABEL
 
+HOLE = "first zero inside attention_mask"
 _SAMPLED_MASK = "token_loss_mask"
 _MASKS = ("completion_mask", "assistant_masks", "assistant_tokens_mask", "loss_mask", _SAMPLED_MASK)
 _LENGTHS = ("input_lengths", "input_length")
@@ -118,6 +119,8 @@ def trained_row(record: Mapping[str, Any], source: RowSource | None = None) -> T
     else:
         trained = spans_of(map(all, zip(*masks, strict=True)) if masks else [True] * len(ids))
     start, stop = _unpadded(record, given.get("attention_mask"), len(ids))
+    if 0 in (attended := given.get("attention_mask", [])[start:stop]):
+        misfits[HOLE] = attended.index(0)
     lengths = _column(record, "seq_lengths", list[Position]) or _lengths(given, start, stop)
     if sum(lengths) > stop - start:
         misfits["seq_lengths"] = sum(lengths)
@@ -163,7 +166,8 @@ def _source(
     """Returns the source that TRL would have used, or the one in `field`, with the columns that hold it."""
     prompt, completion = record.get("prompt"), record.get("completion")
     columns: Sequence[str]
-    if field is None and isinstance(prompt, str) and isinstance(completion, str):
+    has_chat = any(map(record.get, _CHAT_COLUMNS))
+    if field is None and isinstance(prompt, str) and isinstance(completion, str) and not has_chat:
         return RowSource(prompt=prompt, text=completion), ("prompt", "completion")
     if field is None and isinstance(prompt, list) and isinstance(completion, list):
         value, columns = prompt + completion, ("prompt", "completion")
@@ -190,8 +194,12 @@ _PROBES = [
         "system user assistant",
         "user assistant tool tool assistant",
         "user user assistant assistant user assistant",
+        "assistant user assistant",
+        "system assistant user assistant",
     )
 ]
+_TOOL_SIGNS = {"tools": rb"""["']parameters["']\s*:""", "<tools>": b"<tools>"}
+_CALL_SIGNS = {"tool_calls": rb"""["'](parameters|arguments)["']\s*:"""}
 _LONGEST_OPENING, _DATED_BYTES = 6, 4096
 _DATE_FIELDS = {"Y": r"\d{4}", "B": "[A-Za-z]+", "b": "[A-Za-z]+", "A": "[A-Za-z]+", "a": "[A-Za-z]+"}
 
@@ -238,11 +246,13 @@ class Conventions:
         self.serves_chats = bool(facts.chat_templates) and inspected.use.served_as != "completions"
         self._templates = "".join(facts.chat_templates.values())
         self.date_formats = re.findall(r"""strftime_now\(\s*["']([^"']+)""", self._templates)
+        self.switches = re.findall(r"""["'](/\w+)["']\s+in\b""", self._templates)
+        """Words in a system message that the template obeys and does not write."""
         stop = self.spelling.text_of(sorted(self.stops)[:1])
         first, later = inspected.side.encode([" a", f"{stop} a"], True)
         self.completion_bos = self.leading_bos(first)
         self._adds_space = [b"  a" in self.spelling.of(ids) for ids in (first, later)]
-        self.chat = self._marks(FROZEN_DATE, False) if facts.chat_templates else None
+        self.chat = self._marks(FROZEN_DATE, False, "") if facts.chat_templates else None
         self.openings = [
             *filter(None, [first[: self.completion_bos]]),
             *(self.chat.openings if self.chat else ()),
@@ -290,24 +300,30 @@ class Conventions:
                         return datetime.strptime(found, each).date().isoformat()
         return FROZEN_DATE
 
+    def shows_tools(self, text: bytes, may_be_calls: bool) -> bool:
+        """Tells whether a text holds what this template would write for tools, or for calls of them."""
+        signs = _TOOL_SIGNS | (_CALL_SIGNS if may_be_calls else {})
+        return any(word in self._templates and re.search(sign, text) for word, sign in signs.items())
+
     def read_chat(self, ids: list[int]) -> Chat | None:
         """Reads turns for as long as the template's marks follow each other. Returns None if none does."""
         if self.chat is None or not ids:
             return None
         text = self.spelling.of(ids[self.leading_bos(ids) :])
         date = self.date_in(text)
-        for thinking_off in (False, True):
-            marks = self._marks(date, thinking_off)
+        turns: list[tuple[str, bytes]] = []
+        for thinking_off, switch in ((False, ""), (True, ""), *((False, each) for each in self.switches)):
+            marks = self._marks(date, thinking_off, switch)
             if marks and (found := marks.following[_START].match(text)) and found.lastgroup:
                 break
         else:
-            marks, thinking_off, found = self.chat, False, self.chat.first_turn.search(text)
+            marks, thinking_off, switch, found = self.chat, False, "", self.chat.first_turn.search(text)
+            turns += [("user", b"")] if found and found.lastgroup == "assistant" else []
         if not (ids[0] in self.first_tokens or marks.first_turn.search(text)):
             return None
         if found is None:
             is_cut_early = text and marks.between[_START, "user"].startswith(text)
             return Chat([{"role": "user", "content": "?"}], False, date=date) if is_cut_early else None
-        turns: list[tuple[str, bytes]] = [("user", b"")] if found.lastgroup == "assistant" else []
         while found and (role := found.lastgroup):
             start, found = found.end(), marks.following[role].search(text, found.end())
             turns.append((role, text[start : found.start()] if found else text[start:] + b"?"))
@@ -322,14 +338,16 @@ class Conventions:
                     ]
                     break
         messages = [{"role": role, "content": self.typed(content)} for role, content in turns]
+        messages[0]["content"] += switch
         return Chat(messages, False, False, None, dict(_NO_THINKING if thinking_off else {}), date)
 
     @once
-    def _marks(self, date: str, thinking_off: bool) -> Marks | None:
+    def _marks(self, date: str, thinking_off: bool, switch: str) -> Marks | None:
         """Returns None where the template's turns are not marked clearly enough to be read back."""
 
         def render(roles: list[str], is_prompt: bool = False) -> list[int]:
             turns = [{"role": role, "content": _CONTENT.format(at)} for at, role in enumerate(roles)]
+            turns[0]["content"] += switch if roles[0] == "system" else ""
             chat = Chat(turns, is_prompt, False, None, dict(_NO_THINKING if thinking_off else {}), date)
             return (self.inspected.side.ask(chat).ids if self.inspected.side.can(chat) else None) or []
 
@@ -345,6 +363,9 @@ class Conventions:
                 return None
         prompt = self.spelling.of(render(["user"], True))
         header = prompt.removeprefix(self.spelling.of(render(["user"])))
+        for role in (_START, "system"):  # Only its header tells a greeting from any other text.
+            if not header.strip() or header.strip() not in between.get((role, "assistant"), b""):
+                between.pop((role, "assistant"), None)
         plain, ending = rendered[0], between.pop(("assistant", _END))
         offsets, first = self.spelling.offsets(plain), between[_START, "user"]
         tokens = self.special.intersection([*plain, *rendered[1], *self.stops, self.bos, self.pad])
