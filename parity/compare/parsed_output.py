@@ -21,6 +21,8 @@ _CALL_SYNTAX = re.compile(
     rf"\s+|{MARKUP.pattern}|:\d+(?=\s*<)|\{{(?!\s*\")|[}}\[\](),;:.=\"'`<>/|｜]"
     r"|(?:functions?|parameter|invoke|name|call|assistant|commentary|analysis|to|json)\b"
 )
+_OPENS_NO_CALL = tuple(".,;:=()]}>/\"'")
+"""Calls have these inside. Before the first call, one is the end of a content that was cut."""
 _OBJECT = re.compile(r'\{\s*["}]')
 _decode_from = json.JSONDecoder(strict=False).raw_decode
 
@@ -87,7 +89,10 @@ def _match_answer(
         rest, found, end = rest[shared:].rpartition(content[shared:].strip())
         if not found or _without(end, marks):
             return Match.DIFFERENT
-    return _match_calls(_without(rest, marks), [each.get("function") or {} for each in calls])
+    rest = _without(rest, marks)
+    if rest.startswith(_OPENS_NO_CALL):
+        return Match.DIFFERENT
+    return _match_calls(rest, [each.get("function") or {} for each in calls])
 
 
 def _match_calls(written: str, functions: list[dict[str, Any]]) -> Match:
