@@ -50,9 +50,17 @@ def other_flags(model: ModelReport, deployed: ServeFlags | None) -> list[str]:
             sentences.append(f"the file of {now} is not here, so it cannot be held against the one checked")
         elif then == now:
             sentences.append(f"the file of {now} was changed after the check")
+        elif model.backends and not _started_vllm(model):
+            sentences.append(
+                f"{now} was not checked, since no vLLM ran. Check with its flags on --backend vllm"
+            )
         else:
             sentences.append(f"the deployment has {now}, and the check had {then}. Check with its flags")
     return sentences
+
+
+def _started_vllm(model: ModelReport) -> bool:
+    return any(traits_of(each.name, each.traits).takes_serve_args for each in model.backends)
 
 
 def _unnamed_flags(model: ModelReport) -> list[str]:
@@ -64,7 +72,7 @@ def _unnamed_flags(model: ModelReport) -> list[str]:
 
 def other_variables(model: ModelReport, checked: Variables) -> list[str]:
     """Returns a sentence for each variable that is set differently here, where the deployment's must be."""
-    if not any(traits_of(each.name, each.traits).takes_serve_args for each in model.backends):
+    if not _started_vllm(model):
         return []  # The check started no vLLM, so its variables had no effect.
     deployed = current_variables()
     return [

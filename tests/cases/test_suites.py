@@ -10,23 +10,23 @@ from parity.run.session import Session
 
 @pytest.fixture
 def session(pool, model_folder):
-    return lambda **target: Session(Target(model=str(model_folder("smollm2")), **target), pool)
+    return lambda **target: Session(Target(model=str(model_folder("smollm2")), **target), pool).suites
 
 
 @pytest.mark.parametrize("name", ["tabular", "grouped", "time-series", "fuzz"])
 def test_the_seed_alone_decides_the_cases(session, name):
-    assert session().suite(name).cases == session().suite(name).cases != session(seed=1).suite(name).cases
+    assert session().build(name).cases == session().build(name).cases != session(seed=1).build(name).cases
 
 
 def test_each_suite_encodes_or_streams_and_decodes(session):
     built = session()
     for name in BUILT_IN.keys() - {"streaming", "turns"}:
-        assert {case.operation for case in built.suite(name).cases} >= {"encode", "decode", "stream"}, name
+        assert {case.operation for case in built.build(name).cases} >= {"encode", "decode", "stream"}, name
 
 
 def test_the_stated_coverage_is_what_the_reference_produces(session):
     built = session()
-    suite = built.suite("vocabulary")
+    suite = built.build("vocabulary")
     produced = {
         token
         for ids in built.reference().encode([each.text for each in suite.cases if isinstance(each, Encode)])
@@ -37,7 +37,7 @@ def test_the_stated_coverage_is_what_the_reference_produces(session):
 
 
 def test_full_depth_holds_every_scalar_value(session):
-    cases = unicode_suite(session(depth="full").suite_inputs()).cases
+    cases = unicode_suite(session(depth="full").inputs()).cases
     assert len(set().union(*(case.text for case in cases if isinstance(case, Encode)))) == 0x110000 - 0x800
 
 

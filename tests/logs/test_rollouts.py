@@ -146,3 +146,47 @@ def test_one_broken_turn_in_100_000(run_cli, model_folder):
     assert done.exit_code == 1 and "rl.jsonl, line 7311, turn 11, position 6" in done.stdout
     assert "1 of 100,000 later turns (0.001%)" in done.stdout
     assert only_error(read_report(Path("report.json"))).cases == 1
+
+
+def streamed(prompt, output, is_chat):
+    chunks = [{"choices": [{"index": 0, "token_ids": [token]}]} for token in output]
+    (chunks[0] if is_chat else chunks[0]["choices"][0])["prompt_token_ids"] = prompt
+    return chunks
+
+
+@pytest.mark.parametrize("is_chat", [False, True])
+@pytest.mark.parametrize(("kept", "state"), [(None, "agreed"), ("At dusk.", "differed")])
+def test_a_streamed_turn_is_all_of_its_chunks(states, turns, is_chat, kept, state):
+    rows = [
+        {"rollout_id": "r", "turn": at, "response": streamed(*each, is_chat)}
+        for at, each in enumerate(turns(kept=kept), 1)
+    ]
+    assert states("rollouts", rows)[1] == state
+
+
+@pytest.mark.parametrize(("kept", "state"), [(None, "agreed"), ("At dusk.", "differed")])
+def test_the_rollouts_of_a_group_are_not_turns_of_each_other(states, turns, kept, state):
+    assert states("rollouts", [{"trajectories": [as_row(turns("Soon.")), as_row(turns(kept=kept))]}]) == [
+        state
+    ]
+
+
+def test_the_samples_of_one_turn_are_not_turns_of_each_other(states, turns):
+    choices = [as_row(turns(answer))["turns"][0] for answer in ("Soon.", "At noon.")]
+    assert states("rollouts", [{"rollout_id": 0, "response": {"choices": choices}}]) == ["not compared"]
+
+
+@pytest.mark.parametrize("kind", ["rollouts", "trained"])
+@pytest.mark.parametrize(("on_the_question", "state"), [(0, "agreed"), (1, "differed")])
+def test_a_mask_of_the_response_alone_is_judged(states, turns, kind, on_the_question, state):
+    (prompt, first), (history, last) = turns()
+    between = len(history) - len(prompt) - len(first)
+    mask = [1] * len(first) + [on_the_question] * between + [1] * len(last)
+    assert states(kind, [{"input_ids": history + last, "response_mask": mask}]) == [state]
+
+
+@pytest.mark.parametrize(("text", "state"), [("At noon.", "agreed"), ("Other words.", "differed")])
+def test_the_outputs_of_the_offline_api_are_judged(states, turns, text, state):
+    (prompt, output), _ = turns()
+    request, made = {"prompt": OPENING, "prompt_token_ids": prompt}, {"text": text, "token_ids": output}
+    assert states("requests", [request | {"outputs": [made]}, request | {"output": made}]) == [state] * 2

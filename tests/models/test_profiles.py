@@ -21,7 +21,7 @@ pad_id = 0
 
 
 def profile_of(pool, folder, **target):
-    return Session(Target(model=str(folder), **target), pool).profile()
+    return Session(Target(model=str(folder), **target), pool).sides.profile()
 
 
 @pytest.mark.parametrize(("name", "pad"), [("tinyllama", 2), ("mistral", 2), ("smollm3", 128012)])

@@ -124,6 +124,10 @@ def _choices(record: Record) -> list[Record]:
     for chunk in _chunks(record):
         for number, choice in enumerate(chunk.get("choices") or ()):
             by_index.setdefault(choice.get("index", number), []).append(choice)
+    # vLLM's offline API has `outputs` in the place of `choices`.
+    offline = record.get("outputs") or [record.get("output")]
+    if not by_index and all(isinstance(each, dict) for each in offline):
+        return [_whole([each | {"token_ids": first_given(each, OUTPUT_ID_KEYS)}]) for each in offline]
     if not by_index and _flat_output(record):
         by_index[0] = [_flat_output(record)]
     return [_whole(pieces) for _, pieces in sorted(by_index.items())]

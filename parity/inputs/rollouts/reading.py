@@ -40,6 +40,8 @@ _NUMBER_KEYS = ("turn", "turn_index", "turn_idx", "turn_id")
 _TIME_KEYS = ("sequence_id", "timestamp", "created", "created_at", "start_time", "time")
 _TEXT_ALONE = "text alone proves nothing about drift. Log each turn's prompt_token_ids and token_ids"
 _NO_ROLLOUT = "a turn names no rollout, so no second turn can be found for it. Give each row a rollout_id"
+_SEVERAL_SAMPLES = "a turn has several samples, and the row does not say which one was continued"
+_DEEPEST = 6
 
 
 class RolloutRow(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -99,7 +101,7 @@ class RolloutReader(Reader[list[RolloutRow]]):
 def _row(file: Source, record: Any) -> RolloutRow | LooseTurn:
     if not isinstance(record, dict):
         raise BadRecordError("not a JSON object, as a record must be")
-    record = unpacked(record)
+    record = _with_streams_joined(unpacked(record))
     found = list(turns_in(record))
     if sequence := _as_one_sequence(record, found):
         return RolloutRow(sequence=replace(sequence, sampled=True))
@@ -107,13 +109,11 @@ def _row(file: Source, record: Any) -> RolloutRow | LooseTurn:
         return RolloutRow(gap=_TEXT_ALONE)
     if any(turn.get("messages") for turn in found):
         file.note("the turns' `messages` were not rendered: each prompt is compared with the turn before.")
-    numbers = {number: turn for turn in found if (number := _number(turn)) is not None}
-    if len(numbers) == len(found):
-        found = [numbers[each] for each in sorted(numbers)]
-    turns = [(_ids(first_given(each, PROMPT_ID_KEYS), "a prompt"), _output_of(each)) for each in found]
-    if len(turns) > 1:
-        pairs = enumerate(pairwise(turns), 2)
-        return RolloutRow([LoggedTurns(*last, prompt, turn) for turn, (last, (prompt, _)) in pairs])
+    if any(len(each["choices"]) > 1 for each in _objects(record) if isinstance(each.get("choices"), list)):
+        return RolloutRow(gap=_SEVERAL_SAMPLES)
+    if len(found) > 1:
+        return RolloutRow([pair for each in _rollouts_in(record) or [found] for pair in _pairs(each)])
+    turns = _in_order(found)
     labels = {key: value for key, value in (found[0] | record).items() if value != ""}
     if (rollout := first_given(labels, _GROUP_KEYS)) is not None:
         # A CSV shard holds as text what a JSON shard holds as a number.
@@ -121,6 +121,59 @@ def _row(file: Source, record: Any) -> RolloutRow | LooseTurn:
         return LooseTurn(name, _number(labels), _time(labels), *turns[0])
     is_in_a_list = not any(each is found[0] for each in parts_of(record)) and found[0] not in record.values()
     return RolloutRow([first_turn(turns[0][0])]) if is_in_a_list else RolloutRow(gap=_NO_ROLLOUT)
+
+
+def _in_order(found: list[Record]) -> list[tuple[list[int], list[int]]]:
+    """Returns the prompt and the output of each turn."""
+    numbers = {number: turn for turn in found if (number := _number(turn)) is not None}
+    if len(numbers) == len(found):
+        found = [numbers[each] for each in sorted(numbers)]
+    return [(_ids(first_given(each, PROMPT_ID_KEYS), "a prompt"), _output_of(each)) for each in found]
+
+
+def _pairs(found: list[Record]) -> list[LoggedTurns]:
+    pairs = enumerate(pairwise(_in_order(found)), 2)
+    return [LoggedTurns(*last, prompt, turn) for turn, (last, (prompt, _)) in pairs]
+
+
+def _objects(value: Any, depth: int = _DEEPEST) -> Iterator[Record]:
+    if isinstance(value, dict):
+        yield value
+    members = list(value.values()) if isinstance(value, dict) else value
+    if depth and isinstance(members, list) and members and not (members is value and type(value[0]) is int):
+        for member in members:
+            yield from _objects(member, depth - 1)
+
+
+def _rollouts_in(record: Record) -> list[list[Record]] | None:
+    """Takes apart a row that holds a group of rollouts, which all start from the same prompt."""
+    lists = (value for each in _objects(record) for value in each.values() if isinstance(value, list))
+    total = len(list(turns_in(record)))
+    for members in (each for each in lists if len(each) > 1 and isinstance(each[0], dict | list)):
+        groups = list(filter(None, (list(turns_in(member)) for member in members)))
+        is_whole = 1 < len(groups) < total == sum(map(len, groups))
+        if is_whole and len({tuple(_in_order(each)[0][0]) for each in groups}) == 1:
+            return groups
+    return None
+
+
+def _with_streams_joined(record: Record) -> Record:
+    """Puts one whole response in the place of each list of chunks, of which only one names a prompt."""
+    for holder in list(_objects(record)):
+        for key in holder.keys() & {"response", "chunks", "body"}:
+            chunks = holder[key]
+            if not (isinstance(chunks, list) and chunks and all(isinstance(each, dict) for each in chunks)):
+                continue
+            prompts = [first_given(each, PROMPT_ID_KEYS) for each in turns_in(chunks)]
+            choices = [each for chunk in chunks for each in _objects(chunk.get("choices"), 1)]
+            if choices and prompts and all(each == prompts[0] for each in prompts):
+                outputs: dict[str, list[int]] = {}
+                for each in choices:
+                    ids = _ids(each.get("token_ids") or [], "an output")
+                    outputs.setdefault(str(each.get("index")), []).extend(ids)
+                whole = [{"token_ids": ids} for ids in outputs.values()]
+                holder[key] = chunks[0] | {"prompt_token_ids": prompts[0], "choices": whole}
+    return record
 
 
 def _number(turn: Record) -> int | None:
