@@ -86,9 +86,8 @@ class ServeFlags(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def of_stop_ids(self) -> "ServeFlags":
         """Returns the flags that may make vLLM read its stop IDs from another folder than the model's."""
-        others = [flag for flag in self.flags if not any(_abbreviates(flag, name) for name in _OF_STOP_IDS)]
-        files = {flag: digest for flag, digest in self.files.items() if flag not in others}
-        return ServeFlags(self.without(others).flags, files)
+        flags = {flag: values for flag, values in self.flags.items() if _abbreviates(flag, *_OF_STOP_IDS)}
+        return ServeFlags(flags, {flag: digest for flag, digest in self.files.items() if flag in flags})
 
     def source_of_stop_ids(self) -> str | None:
         """`--generation-config vllm` and `--override-generation-config` change only how vLLM samples."""
@@ -233,7 +232,7 @@ def _is_ignored(flag: str) -> bool:
 
 def _is_in_the_prompt(flag: str) -> bool:
     """Such a value is never hidden, since the gate must see any difference in it."""
-    return any(_abbreviates(_base(flag), name) for name in _IN_THE_PROMPT)
+    return _abbreviates(_base(flag), *_IN_THE_PROMPT)
 
 
 def _config_flags(values: list[str]) -> Iterator[tuple[str, list[str]]]:
@@ -281,13 +280,13 @@ def _as_json(value: str) -> Any:
         return value
 
 
-def _abbreviates(flag: str, name: str) -> bool:
-    return flag.startswith("--") and name.startswith(flag)
+def _abbreviates(flag: str, *names: str) -> bool:
+    """vLLM takes any unambiguous start of a flag's name."""
+    return flag.startswith("--") and any(name.startswith(flag) for name in names)
 
 
 def _names_files(flag: str) -> bool:
-    """vLLM takes any unambiguous start of a flag's name."""
-    return any(name.startswith(flag) for name in _NAMING_FILES)
+    return _abbreviates(flag, *_NAMING_FILES)
 
 
 def _located(flag: str, values: list[str], folder: Path | None) -> list[str]:

@@ -165,10 +165,7 @@ class Loaded(Side):
             described = backend.call(request, "load")
         except RefusedError as error:
             self.refusal = str(error).replace(str(model.folder), "MODEL")
-            described = {
-                "operations": ["encode"],
-                "independent": not backend.spec.entry.is_transformers,
-            }
+            described = {"operations": ["encode"], "independent": not backend.spec.entry.is_transformers}
         try:
             info = msgspec.convert({**described, "name": backend.spec.name}, BackendInfo)
             super().__init__(info, model)

@@ -22,11 +22,7 @@ from parity.errors import InputError
 from parity.names import did_you_mean
 
 ENTRY_POINT_GROUP = "parity.backends"
-_ALSO = "or choose other backends, such as --backend rust"
-_INSTALL = {
-    "vllm": f"Install the `vllm` extra of tokenizer-parity (Linux only), {_ALSO}",
-    "torch": f"Install the `vllm` extra of tokenizer-parity (Linux only), {_ALSO}",
-}
+_OF_THE_VLLM_EXTRA = ("vllm", "torch")
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,9 @@ class BackendSpec:
     def how_to_install(self, package: str) -> str:
         if self.python:
             return f"{package} is not installed for {self.python}. Install it there"
-        return f"{package} is not installed. {_INSTALL.get(package, f'Run `pip install {package}`, {_ALSO}')}"
+        extra = "Install the `vllm` extra of tokenizer-parity (Linux only)"
+        fix = extra if package in _OF_THE_VLLM_EXTRA else f"Run `pip install {package}`"
+        return f"{package} is not installed. {fix}, or choose other backends, such as --backend rust"
 
 
 def parse_backend(name: str) -> BackendSpec:

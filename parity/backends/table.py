@@ -1,7 +1,6 @@
 """The table of backends. Code outside this package asks for a backend's traits, and never tests its name."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import msgspec
@@ -41,19 +40,17 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """The gate demands answers to these where the backend is required."""
 
 
-@dataclass(frozen=True)
-class Snippet:
+class Snippet(msgspec.Struct, frozen=True):
     """How a standalone program loads a model as a backend does. The lines may hold {model} and {mode}."""
 
     library: Library
     lines: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class BuiltIn:
+class BuiltIn(msgspec.Struct, frozen=True):
     adapter: str
     """The class that answers in the worker, as `.module:Class` inside the `worker` package."""
-    traits: Traits = field(default_factory=Traits)
+    traits: Traits = Traits()
     snippet: Snippet | None = None
     is_transformers: bool = False
     """It loads a model through transformers alone, so a failure to load is no reimplementation's."""
@@ -61,8 +58,6 @@ class BuiltIn:
     """Its worker keeps the environment's switches, since they are part of how it is served."""
     starts_quickly: bool = False
     """More of its workers are worth starting for a long list of cases."""
-    can_be_named: bool = True
-    """The user may give its name to `--backend`."""
 
 
 TRANSFORMERS, RUST_CORE, VLLM = "hf", "rust", "vllm"
@@ -78,9 +73,8 @@ _VLLM_LOADER = (
 )
 _VLLM_PLUGINS = ("from vllm.plugins import load_general_plugins", "load_general_plugins()")
 _STREAMING = ("encode", "decode", "stream")
-_VLLM_IN_PROCESS = Traits(
-    has_request_layer=True, takes_serve_args=True, required_operations=(*_STREAMING, "ids")
-)
+_VLLM_WITH_FLAGS = Traits(has_request_layer=True, takes_serve_args=True)
+_VLLM_IN_PROCESS = replace(_VLLM_WITH_FLAGS, required_operations=(*_STREAMING, "ids"))
 _VLLM_OVER_HTTP = Traits(
     has_request_layer=True, concurrent=True, reads_saved_copy=False, may_be_rust_front_end=True
 )
@@ -124,7 +118,7 @@ BUILT_IN = {
     ),
     "vllm-mistral": BuiltIn(
         ".vllm_local:VllmMistral",
-        Traits(has_request_layer=True, takes_serve_args=True, reads_saved_copy=False),
+        replace(_VLLM_WITH_FLAGS, reads_saved_copy=False),
         Snippet(Library.VLLM, _VLLM_LOADER),
     ),
     "vllm-rs": BuiltIn(
@@ -147,18 +141,13 @@ BUILT_IN = {
         snippet=_file_reader(Library.FASTOKENS, "from fastokens import Tokenizer", _FROM_JSON),
     ),
     SERVER: BuiltIn(
-        ".any_server:recognised",
-        replace(_VLLM_OVER_HTTP, remote=True, always_streams_slowly=True),
-        can_be_named=False,
+        ".any_server:recognised", replace(_VLLM_OVER_HTTP, remote=True, always_streams_slowly=True)
     ),
-    GGUF: BuiltIn(".llama_cpp:Gguf", replace(_VLLM_OVER_HTTP, remote=True), can_be_named=False),
-    ENGINE: BuiltIn(
-        ".vllm_engine:Engine",
-        Traits(has_request_layer=True, takes_serve_args=True, reads_saved_copy=False),
-        can_be_named=False,
-    ),
+    GGUF: BuiltIn(".llama_cpp:Gguf", replace(_VLLM_OVER_HTTP, remote=True)),
+    ENGINE: BuiltIn(".vllm_engine:Engine", replace(_VLLM_WITH_FLAGS, reads_saved_copy=False)),
 }
-NAMES = tuple(name for name, backend in BUILT_IN.items() if backend.can_be_named)
+NAMES = tuple(name for name in BUILT_IN if name not in (SERVER, GGUF, ENGINE))
+"""The user may give these to `--backend` as they are."""
 
 
 def kind_of(name: str) -> str:

@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 
 from parity.backends.worker.http_client import Client
-from parity.backends.worker.http_server import model_cards
 from tests.findings import errors
 from tests.servers import running
 
@@ -61,7 +60,7 @@ def url(model_folder, tmp_path_factory):
             stack.enter_context(worker)
             stack.callback(worker.kill)
         deadline = time.monotonic() + 120
-        while len(model_cards(Client(address, use_key=False))) < len(MODELS):
+        while len(Client(address, use_key=False).model_cards) < len(MODELS):
             assert time.monotonic() < deadline, (scratch / "log").read_text()
             time.sleep(0.5)
         yield address

@@ -37,7 +37,7 @@ class Rendered(NamedTuple):
     """A chat's IDs, with the prompt that they spell where the backend tells it."""
 
     ids: Iterable[int]
-    text: str | None
+    text: str | None = None
 
 
 class Adapter:

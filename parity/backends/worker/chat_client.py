@@ -44,7 +44,7 @@ def by_tokenize(tokenize: Route, case: Json) -> Rendered:
 class ChatClient:
     """Asks one chat route, with the `tool_choice` under which that route puts tools into the prompt."""
 
-    def __init__(self, route: Route, tokenize: Route | None) -> None:
+    def __init__(self, route: Route, tokenize: Route | None = None) -> None:
         self._route, self._tokenize = route, tokenize
 
     @cached_property

@@ -28,10 +28,8 @@ class ChildServer:
         with socket.create_server((_LOOPBACK, 0)) as reserved:
             port = reserved.getsockname()[1]
         self.client = Client(f"http://{_LOOPBACK}:{port}", use_key=False)
-        command, deadline = (
-            [*command, "--host", _LOOPBACK, "--port", str(port)],
-            time.monotonic() + _START_SECONDS,
-        )
+        command = [*command, "--host", _LOOPBACK, "--port", str(port)]
+        deadline = time.monotonic() + _START_SECONDS
         with tempfile.NamedTemporaryFile() as log:
             self._process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
             while (exit_code := self._process.poll()) is None:

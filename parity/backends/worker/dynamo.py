@@ -8,7 +8,7 @@ from typing import ClassVar
 from .adapter import Json, Rendered, Unavailable
 from .chat_client import ChatClient
 from .http_client import Client
-from .http_server import HttpServer, optional, token_ids
+from .http_server import HttpServer, token_ids
 
 _ONE_TOKEN = {"max_tokens": 1, "nvext": {"extra_fields": ["prompt_token_ids"]}}
 
@@ -16,7 +16,7 @@ _ONE_TOKEN = {"max_tokens": 1, "nvext": {"extra_fields": ["prompt_token_ids"]}}
 def dynamo_version(client: Client) -> str | None:
     """Returns None if the server is not Dynamo."""
     with suppress(Unavailable, LookupError, TypeError):
-        about = optional(client, "/openapi.json")["info"]
+        about = client.optional("/openapi.json")["info"]
         return str(about["version"]) if "Dynamo" in about["title"] else None
     return None
 
@@ -25,8 +25,8 @@ class Dynamo(HttpServer):
     operations = ("encode", "ids", "chat")
     traits: ClassVar[Json] = {"program": "Dynamo"}
 
-    def __init__(self, model: Json, client: Client, cards: dict[str, Json], version: str) -> None:
-        super().__init__(model, client, cards)
+    def __init__(self, model: Json, client: Client, version: str) -> None:
+        super().__init__(model, client)
         self.version = version
         if not model["generate"]:
             raise Unavailable(
@@ -35,9 +35,7 @@ class Dynamo(HttpServer):
             )
         if not self._offers("nvext.prompt_token_ids", lambda: token_ids(self.encode({"text": "Hello"}))):
             raise Unavailable(f"Dynamo {version} does not return `prompt_token_ids` in `nvext`. Upgrade it")
-        self._chats = ChatClient(
-            lambda body: Rendered(self._prompt_ids("/v1/chat/completions", body), None), None
-        )
+        self._chats = ChatClient(lambda body: Rendered(self._prompt_ids("/v1/chat/completions", body)))
 
     def details(self) -> Json:
         return {

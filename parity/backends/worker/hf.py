@@ -21,7 +21,9 @@ from transformers import AutoTokenizer
 from .core_audit import OnCore, on_core
 from .introspect import facts_of, pipeline_of
 from .many import encoded_in_batches, encoded_on_core, packed
-from .templates import frozen_clock, template_arguments
+from .templates import frozen_clock
+
+_CHAT_OPTIONS = ("tools", "add_generation_prompt", "continue_final_message")
 
 
 @contextmanager
@@ -96,40 +98,34 @@ class Transformers(Adapter):
             clean_up_tokenization_spaces=case["clean_up"],
         )
 
+    def _apply(self, chat: Json, template: str | None, **options: Any) -> Any:
+        given = {name: chat[name] for name in _CHAT_OPTIONS if name in chat}
+        given = {**chat["template_kwargs"], **given, "chat_template": template}
+        return self.tokenizer.apply_chat_template(chat["messages"], **given, **options)
+
     def chat(self, case: Json) -> Rendered | str:
-        options = {**template_arguments(case), "chat_template": case["template"]}
-        render = self.tokenizer.apply_chat_template
         with frozen_clock(case["date"]):
-            text = render(case["messages"], tokenize=False, **options)
+            text = self._apply(case, case["template"], tokenize=False)
             if case.get("text_only"):
                 return str(text)
-            return Rendered(render(case["messages"], tokenize=True, return_dict=False, **options), text)
+            return Rendered(self._apply(case, case["template"], tokenize=True, return_dict=False), text)
 
     def search_templates(self, templates: list[str], seeds: list[Json], date: str) -> Json:
         from transformers.utils.chat_template_utils import _compile_jinja_template
 
         from .template_search import search
 
-        def render(chat: Json, template: str) -> Any:
-            options = template_arguments({"continue_final_message": False, **chat})
-            return self.tokenizer.apply_chat_template(
-                chat["messages"], chat_template=template, tokenize=False, **options
-            )
-
+        render = partial(self._apply, tokenize=False)
         environment = _compile_jinja_template("").environment
         with frozen_clock(date):
             return search(environment, templates, self.tokenizer.special_tokens_map, seeds, render)
 
     def mask(self, case: Json) -> Json:
-        options = {**case["template_kwargs"], "tools": case["tools"], "chat_template": case["template"]}
-        render = partial(self.tokenizer.apply_chat_template, case["messages"], **options)
+        render = partial(self._apply, case, case["template"])
         with frozen_clock(case["date"]):
             marked = render(tokenize=True, return_dict=True, return_assistant_tokens_mask=True)
-            return {
-                "ids": marked["input_ids"],
-                "mask": marked["assistant_masks"],
-                "text": render(tokenize=False),
-            }
+            text = render(tokenize=False)
+        return {"ids": marked["input_ids"], "mask": marked["assistant_masks"], "text": text}
 
 
 class Swapped(OnCore, Transformers):

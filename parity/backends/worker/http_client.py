@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import os
 import time
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import urllib3
@@ -104,6 +105,19 @@ class Client:
                     raise Unavailable(f"{problem}, and asks for a wait of {waited:.0f} s. Try again later")
                 time.sleep(wait)
         raise Unavailable(f"{problem}, on each of {len(_WAITS) + 1} tries")
+
+    def optional(self, path: str) -> Json:
+        """Returns a route's reply, or nothing if the server has no such route."""
+        try:
+            reply = self.call(path)
+        except Refusal:
+            return {}
+        return reply if isinstance(reply, dict) else {}
+
+    @cached_property
+    def model_cards(self) -> dict[str, Json]:
+        listed = self.optional("/v1/models").get("data")
+        return {card["id"]: card for card in listed or [] if isinstance(card, dict) and "id" in card}
 
     def is_busy(self, path: str) -> bool:
         """Asks once, with no second try."""

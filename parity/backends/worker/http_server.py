@@ -12,20 +12,6 @@ ABSENT = (403, 404, 405, 501)
 """The statuses by which a server says that it does not offer a route."""
 
 
-def optional(client: Client, path: str) -> Json:
-    """Returns a route's reply, or nothing if the server has no such route."""
-    try:
-        reply = client.call(path)
-    except Refusal:
-        return {}
-    return reply if isinstance(reply, dict) else {}
-
-
-def model_cards(client: Client) -> dict[str, Json]:
-    listed = optional(client, "/v1/models").get("data")
-    return {card["id"]: card for card in listed or [] if isinstance(card, dict) and "id" in card}
-
-
 def token_ids(reply: Any) -> list[int]:
     """Raises `LookupError` unless it is a text's IDs. A server may ignore a key that it does not know."""
     if not (isinstance(reply, list) and reply and all(type(each) is int for each in reply)):
@@ -38,20 +24,16 @@ class HttpServer(Adapter):
     independent = False
     concurrency = CONNECTIONS
 
-    def __init__(self, model: Json, client: Client, cards: dict[str, Json] | None = None) -> None:
-        self.client, self.cards = client, model_cards(client) if cards is None else cards
+    def __init__(self, model: Json, client: Client) -> None:
+        self.client, self.cards = client, client.model_cards
         self.name, self.context = self._served_model(model)
         self.missing: list[str] = []
 
     def details(self) -> Json:
         return {"python": None, "served_name": self.name, "live_clock": True, "not_offered": self.missing}
 
-    def _optional(self, path: str) -> Json:
-        return optional(self.client, path)
-
     def _served_model(self, model: Json) -> tuple[str, int | None]:
-        cards = self.cards
-        name = model["served_name"]
+        cards, name = self.cards, model["served_name"]
         if name is None:
             matching = [key for key, card in cards.items() if model["name"] in (key, card.get("root"))]
             names = matching[:1] or list(cards)

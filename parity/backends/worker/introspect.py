@@ -13,10 +13,10 @@ _NO_LIMIT = 1 << 40
 
 
 def facts_of(tokenizer: Any) -> Json:
-    added = {
-        token_id: {"id": token_id, "content": token.content, "special": bool(token.special)}
+    added = [
+        {"id": token_id, "content": token.content, "special": bool(token.special)}
         for token_id, token in sorted(tokenizer.added_tokens_decoder.items())
-    }
+    ]
     roles = {
         role: {"id": token_id, "content": str(getattr(tokenizer, f"{role}_token")), "special": True}
         for role in ROLES
@@ -27,7 +27,7 @@ def facts_of(tokenizer: Any) -> Json:
     limit = tokenizer.model_max_length
     return {
         "size": max(tokenizer.get_vocab().values()) + 1,
-        "added_tokens": list(added.values()),
+        "added_tokens": added,
         "roles": roles,
         "chat_templates": templates if isinstance(templates, dict) else {"default": templates},
         "options": {

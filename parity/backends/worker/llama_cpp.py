@@ -28,14 +28,14 @@ class LlamaCpp(HttpServer):
     operations = ("encode", "chat", "decode")
     independent = True
 
-    def __init__(self, model: Json, client: Client, cards: dict[str, Json] | None = None) -> None:
-        super().__init__(model, client, cards)
+    def __init__(self, model: Json, client: Client) -> None:
+        super().__init__(model, client)
         hello = {"text": "Hello", "add_special_tokens": False}
         if not self._offers("/tokenize", lambda: token_ids(self.encode(hello))):
             raise Unavailable(
                 "it is llama.cpp, and its /tokenize gives no IDs. Name the server's own address"
             )
-        self._properties = self._optional("/props")
+        self._properties = client.optional("/props")
         self.traits = {
             "program": "llama.cpp",
             "has_own_tokenizer": True,

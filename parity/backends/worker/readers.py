@@ -2,18 +2,10 @@
 
 from __future__ import annotations
 
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from .adapter import Adapter, Json, NotInstalled, Unsupported, flatten, join_stream
-
-
-def _library(name: str) -> Any:
-    try:
-        return import_module(name)
-    except ImportError:
-        raise NotInstalled(name) from None
+from .adapter import Adapter, Json, Unsupported, flatten, join_stream
 
 
 def _file(model: Json, name: str) -> str:
@@ -29,8 +21,9 @@ class Tokenizers(Adapter):
     independent = False
 
     def __init__(self, model: Json) -> None:
-        self.library = _library("tokenizers")
-        self.tokenizer = self.library.Tokenizer.from_file(_file(model, "tokenizer.json"))
+        from tokenizers import Tokenizer
+
+        self.tokenizer = Tokenizer.from_file(_file(model, "tokenizer.json"))
         self.compiled = hasattr(self.tokenizer, "compile")  # From 1.0 on, a rewrite with a new interface.
         self.independent = self.compiled
         if self.compiled:
@@ -54,7 +47,9 @@ class Tokenizers(Adapter):
         prompt, skip = case["prompt"], case["skip_special_tokens"]
         if self.compiled:
             return join_stream(self.tokenizer.decode_stream(prompt, skip).step, case["output"])
-        stream = self.library.decoders.DecodeStream(ids=prompt, skip_special_tokens=skip)
+        from tokenizers import decoders
+
+        stream = decoders.DecodeStream(ids=prompt, skip_special_tokens=skip)
         return join_stream(lambda token: stream.step(self.tokenizer, token), case["output"])
 
 
@@ -63,7 +58,9 @@ class Fastokens(Adapter):
     packages = ("fastokens",)
 
     def __init__(self, model: Json) -> None:
-        self.tokenizer = _library("fastokens").Tokenizer.from_file(_file(model, "tokenizer.json"))
+        from fastokens import Tokenizer
+
+        self.tokenizer = Tokenizer.from_file(_file(model, "tokenizer.json"))
 
     def encode(self, case: Json) -> Any:
         options = {name: case[name] for name in ("add_special_tokens", "split_special_tokens")}
@@ -73,7 +70,9 @@ class Fastokens(Adapter):
         return self.tokenizer.decode(case["ids"], case["skip_special_tokens"])
 
     def stream(self, case: Json) -> str:
-        stream = _library("fastokens._native").DecodeStream(case["prompt"], case["skip_special_tokens"])
+        from fastokens._native import DecodeStream
+
+        stream = DecodeStream(case["prompt"], case["skip_special_tokens"])
         return join_stream(lambda token: stream.step(self.tokenizer, token), case["output"])
 
 
@@ -83,15 +82,15 @@ class SentencePiece(Adapter):
     reads = "other"
 
     def __init__(self, model: Json) -> None:
-        names = [name for name in ("spiece.model", "tokenizer.model") if name in model["files"]]
-        path = _file(model, names[-1] if names else "tokenizer.model")
-        self.processor = _library("sentencepiece").SentencePieceProcessor(model_file=path)
+        from sentencepiece import SentencePieceProcessor
+
+        has_only_spiece = "spiece.model" in model["files"] and "tokenizer.model" not in model["files"]
+        path = _file(model, "spiece.model" if has_only_spiece else "tokenizer.model")
+        self.processor = SentencePieceProcessor(model_file=path)
 
     def encode(self, case: Json) -> Any:
-        return self.processor.encode(case["text"], add_bos=case["add_special_tokens"] and self._has_bos())
-
-    def _has_bos(self) -> bool:
-        return bool(self.processor.bos_id() >= 0)
+        add_bos = case["add_special_tokens"] and self.processor.bos_id() >= 0
+        return self.processor.encode(case["text"], add_bos=add_bos)
 
     def decode(self, case: Json) -> Any:
         return self.processor.decode(case["ids"])

@@ -26,8 +26,11 @@ class Site:
     node: nodes.Node
     statement: nodes.Node
     """The innermost statement that holds it."""
-    guards: bool = False
-    """It decides by itself which of that statement's blocks runs."""
+
+    @property
+    def guards(self) -> bool:
+        """It decides by itself which of its statement's blocks runs."""
+        return self.kind == LOOP or self.node is getattr(self.statement, "test", None)
 
     @property
     def ways(self) -> tuple[bool, ...]:
@@ -37,11 +40,8 @@ class Site:
         """Tells whether plain input would take this way if any could, as where a word is to be absent."""
         node = self.node
         if self.kind == EFFECT:
-            name = (
-                node.name
-                if isinstance(node, nodes.Filter)
-                else getattr(getattr(node, "node", None), "attr", "")
-            )
+            method = getattr(getattr(node, "node", None), "attr", "")
+            name = node.name if isinstance(node, nodes.Filter) else method
             return name in _ON_ANY_TEXT and not getattr(node, "args", ())
         if isinstance(node, nodes.Not):
             return replace(self, node=node.node).needs_nothing_rare(not way)
@@ -62,7 +62,7 @@ class Site:
 def _is_plain(node: Any) -> bool:
     """Tells whether an expression is a variable or a part of one, at most trimmed or counted."""
     if isinstance(node, nodes.Filter):
-        return node.name in (*_ON_ANY_TEXT, "length") and not node.args and _is_plain(node.node)
+        return node.name in _ON_ANY_TEXT and not node.args and _is_plain(node.node)
     is_key = isinstance(node, nodes.Getitem) and isinstance(getattr(node.arg, "value", None), str)
     return _is_plain(node.node) if is_key or isinstance(node, nodes.Getattr) else isinstance(node, nodes.Name)
 
@@ -71,8 +71,11 @@ def _filtered(node: nodes.Node, name: str, site: int) -> nodes.Filter:
     return nodes.Filter(node, name, [nodes.Const(site)], [], None, None, lineno=node.lineno)
 
 
-def names_in(node: nodes.Node) -> Iterator[nodes.Name]:
-    yield from [node] if isinstance(node, nodes.Name) else node.find_all(nodes.Name)
+def within(parts: list[nodes.Node], kind: Any) -> Iterator[Any]:
+    """Yields the nodes of a kind. Unlike `find_all`, it looks at the parts themselves too."""
+    for part in parts:
+        yield from [part] if isinstance(part, kind) else ()
+        yield from part.find_all(kind)
 
 
 class Traced:
@@ -92,9 +95,7 @@ class Traced:
         self.template = traced.from_string(self._traced(self.tree, self.tree, False).set_environment(traced))
 
     def _site(self, kind: str, node: nodes.Node, statement: nodes.Node) -> int:
-        self.sites.append(
-            Site(kind, node, statement, kind == LOOP or node is getattr(statement, "test", None))
-        )
+        self.sites.append(Site(kind, node, statement))
         return len(self.sites) - 1
 
     def _traced(self, node: Any, statement: nodes.Node, is_tested: bool) -> Any:
@@ -115,7 +116,8 @@ class Traced:
             site = self._site(LOOP, node.iter, node)
             copy.body.insert(0, nodes.ExprStmt(_filtered(nodes.Const(0), "_runs", site)))
         is_whole_test = node is getattr(statement, "test", None)
-        if (is_logic and not is_whole_test) or not isinstance(node, nodes.Expr) or not any(names_in(node)):
+        reads_variable = isinstance(node, nodes.Expr) and any(within([node], nodes.Name))
+        if (is_logic and not is_whole_test) or not reads_variable:
             return copy
         if is_tested or isinstance(node, (nodes.Compare, nodes.Test)):
             return _filtered(copy, "_holds", self._site(CONDITION, node, statement))
@@ -124,9 +126,7 @@ class Traced:
     def _with_effect(self, node: nodes.Node, copy: Any, statement: nodes.Node) -> Any:
         is_method = isinstance(node, nodes.Call) and isinstance(node.node, nodes.Getattr)
         is_slice = isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice)
-        is_filter = isinstance(node, nodes.Filter) and not any(
-            each.node is None for each in (node, *node.find_all(nodes.Filter))
-        )
+        is_filter = isinstance(node, nodes.Filter) and all(each.node for each in within([node], nodes.Filter))
         if not (is_method or is_slice or is_filter or isinstance(node, _ARITHMETIC)):
             return copy
         site = self._site(EFFECT, node, statement)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from jinja2 import nodes
 
-from .template_branches import Site, names_in
+from .template_branches import Site, within
 
 _BLOCKS = ("body", "elif_", "else_")
 
@@ -31,9 +31,9 @@ def _printed(node: nodes.Node) -> list[nodes.Node]:
     """Takes a sum apart, since an edit often cuts one in two to put a mark in between."""
     if isinstance(node, nodes.Add):
         return _printed(node.left) + _printed(node.right)
-    return (
-        [each for part in node.nodes for each in _printed(part)] if isinstance(node, nodes.Concat) else [node]
-    )
+    if isinstance(node, nodes.Concat):
+        return [each for part in node.nodes for each in _printed(part)]
+    return [node]
 
 
 def _steps(statements: list[Any], outer: tuple[nodes.Node, ...]) -> Iterator[Step]:
@@ -43,25 +43,15 @@ def _steps(statements: list[Any], outer: tuple[nodes.Node, ...]) -> Iterator[Ste
             yield from _steps(statement.body, outer)
         elif isinstance(statement, nodes.Output):
             for each in (part for value in statement.nodes for part in _printed(value)):
-                yield Step(
-                    repr(nodes.Const(each.data) if isinstance(each, nodes.TemplateData) else each),
-                    [each],
-                    inside,
-                )
+                value = nodes.Const(each.data) if isinstance(each, nodes.TemplateData) else each
+                yield Step(repr(value), [each], inside)
         else:
             head = [value for name, value in statement.iter_fields() if name not in _BLOCKS]
-            yield Step(
-                f"{type(statement).__name__}{head}", list(statement.iter_child_nodes(exclude=_BLOCKS)), inside
-            )
+            parts = list(statement.iter_child_nodes(exclude=_BLOCKS))
+            yield Step(f"{type(statement).__name__}{head}", parts, inside)
             for block in (name for name in _BLOCKS if getattr(statement, name, None)):
                 yield from _steps(getattr(statement, block), inside)
                 yield Step(f"end {block}", [], inside)
-
-
-def _within(parts: list[nodes.Node], kind: Any) -> Iterator[Any]:
-    for part in parts:
-        yield from [part] if isinstance(part, kind) else ()
-        yield from part.find_all(kind)
 
 
 def _scoped(step: Step, names: set[str]) -> set[str]:
@@ -75,18 +65,18 @@ def _scoped(step: Step, names: set[str]) -> set[str]:
 
 def _reads(step: Step) -> set[str]:
     """A namespace's attribute counts as a variable of its own."""
-    attributes = (each for each in _within(step.parts, nodes.Getattr) if isinstance(each.node, nodes.Name))
-    names = {each.name for each in _within(step.parts, nodes.Name) if each.ctx == "load"}
+    attributes = (each for each in within(step.parts, nodes.Getattr) if isinstance(each.node, nodes.Name))
+    names = {each.name for each in within(step.parts, nodes.Name) if each.ctx == "load"}
     return _scoped(step, names | {f"{each.node.name}.{each.attr}" for each in attributes})
 
 
 def _writes(step: Step) -> set[str]:
     """A macro's parameters are written by its callers, which are judged themselves."""
-    written = {each.name for each in _within(step.parts, nodes.Name) if each.ctx == "store"}
-    written |= {f"{each.name}.{each.attr}" for each in _within(step.parts, nodes.NSRef)}
+    written = {each.name for each in within(step.parts, nodes.Name) if each.ctx == "store"}
+    written |= {f"{each.name}.{each.attr}" for each in within(step.parts, nodes.NSRef)}
     for holder in step.inside:
         if isinstance(holder, nodes.AssignBlock):
-            written |= {each.name for each in names_in(holder.target)}
+            written |= {each.name for each in within([holder.target], nodes.Name)}
     return _scoped(step, written) | {each.name for each in step.inside if isinstance(each, nodes.Macro)}
 
 
@@ -99,7 +89,7 @@ class Edit:
             self.changed += [] if tag == "equal" else ours[start:stop] + theirs[their_start:their_stop]
         self._steps = ours + theirs
         self._holders = {id(holder) for step in self.changed for holder in step.inside}
-        self._changed_nodes = {id(each) for step in self.changed for each in _within(step.parts, nodes.Node)}
+        self._changed_nodes = {id(each) for step in self.changed for each in within(step.parts, nodes.Node)}
         self._variables = self._changed_variables()
 
     def _changed_variables(self) -> set[str]:
@@ -123,7 +113,7 @@ class Edit:
     def constants(self) -> list[Any]:
         """Returns the texts and numbers in what changed, also those that are worked out from others."""
         parts, values = [part for step in self.changed for part in step.parts], []
-        for expression in _within(parts, nodes.Expr):
+        for expression in within(parts, nodes.Expr):
             with suppress(nodes.Impossible):
                 values += [] if isinstance(expression, nodes.TemplateData) else [expression.as_const()]
         return list(dict.fromkeys(each for each in values if type(each) in (str, int)))

@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 from jinja2 import TemplateError
@@ -51,10 +50,9 @@ class _Search:
         """Returns the text, if any, and whether the template ended as it meant to."""
         traced.taken = set()
         request = {name: chat[name] for name in ("messages", "tools", "add_generation_prompt")}
+        variables = {"documents": None, **self._tokens, **chat["template_kwargs"], **request}
         try:
-            return traced.template.render(
-                {"documents": None, **self._tokens, **chat["template_kwargs"], **request}
-            ), True
+            return traced.template.render(variables), True
         except Exception as error:
             return None, type(error) is TemplateError  # `raise_exception` raises this very class.
 
@@ -98,13 +96,10 @@ def search(environment: Any, sources: list[str], tokens: Json, seeds: list[Json]
     words = [each for each in constants if isinstance(each, str) and each.strip()]
     numbers = [each for each in constants if type(each) is int]
     found.attempt(seeds)
-    found.attempt(
-        chain.from_iterable(
-            map(maker.as_large_as, list(dict.fromkeys([*numbers, 50, *maker.numbers]))[:_MOST_CONSTANTS])
-        )
-    )
-    words.sort(key=lambda each: each not in maker.words)
-    found.attempt(chain.from_iterable(map(maker.holding, words[:_MOST_CONSTANTS])))
+    for number in list(dict.fromkeys([*numbers, 50, *maker.numbers]))[:_MOST_CONSTANTS]:
+        found.attempt(maker.as_large_as(number))
+    for word in sorted(words, key=lambda each: each not in maker.words)[:_MOST_CONSTANTS]:
+        found.attempt(maker.holding(word))
     found.attempt(rich := [*rich_chats(), *maker.around_a_call()], well_formed=False)
     small = rich + [each for each in seeds if len(json.dumps(each)) < _SMALL_CHAT]
     for tries in range(0, _MOST_TRIES, _ROUND):

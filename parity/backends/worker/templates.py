@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
-from .adapter import Json, Unavailable
+from .adapter import Unavailable
 
 
 @cache
@@ -34,12 +34,3 @@ def frozen_clock(date: str) -> Iterator[None]:
         yield
     finally:
         chat_template_utils.datetime = before
-
-
-def template_arguments(case: Json) -> Json:
-    return {
-        **case["template_kwargs"],
-        "add_generation_prompt": case["add_generation_prompt"],
-        "continue_final_message": case["continue_final_message"],
-        "tools": case["tools"],
-    }

@@ -18,7 +18,7 @@ from . import vllm_config
 from . import vllm_internals as internals
 from .adapter import BadUsage, Json, Unavailable, Unsupported
 from .asgi_client import AsgiClient, NoSuchRoute
-from .vllm_arguments import GivenFlags, parse
+from .vllm_arguments import GivenFlags, flags_of_our_options, parse
 from .vllm_flags import is_harmless, is_not_run, spelled
 from .vllm_releases import cannot_drive, driving
 
@@ -86,13 +86,13 @@ def _may_stand_in(model: Json, failure: str, trusts_code: bool) -> bool:
 def _set_ups(model: Json) -> Iterator[_SetUp]:
     """Yields the ways to try, the truest to the deployment and the quickest first."""
     redirected = _redirected_name(model)
-    if folder := redirected or vllm_config.own_config_folder(model, internals.STAND_IN_ARCHITECTURE):
+    if folder := redirected or vllm_config.own_config_folder(model):
         yield _SetUp(folder, True)
         # Some architectures check their config against what only their real class has.
         yield _SetUp(folder, True, runs_model_code=True)
     if redirected:
         return
-    named = vllm_config.architectures(model) or [internals.STAND_IN_ARCHITECTURE]
+    named = vllm_config.architectures(model) or [vllm_config.STAND_IN_ARCHITECTURE]
     model_type = vllm_config.own_config(model).get("model_type") or "llama"
     folder = vllm_config.stand_in_folder(model, model_type, named)
     # vLLM picks nothing by a type that it cannot read. The tokenizer's loader reads the folder's own config.
@@ -118,11 +118,7 @@ def _command_line(model: Json, set_up: _SetUp, words: list[str], given: Namespac
         by_name = on_hub and not hub.HF_HUB_OFFLINE
         before += ["--tokenizer", model["source"] if by_name else vllm_config.folder_as_served(model)]
         before += ["--tokenizer-revision", model["revision"]] if model["revision"] else []
-    if model["tokenizer_mode"] != "auto":
-        after += ["--tokenizer-mode", model["tokenizer_mode"]]
-    if model["trust_remote_code"]:
-        after.append("--trust-remote-code")
-    return [served, *before, *words, *after]
+    return [served, *before, *words, *after, *flags_of_our_options(model)]
 
 
 class App:
@@ -151,7 +147,7 @@ class App:
                 raise BadUsage(f"vLLM does not start with these --serve-args: {failure}")
             if set_up.has_own_config:
                 of_own_config = of_own_config or failure
-        plain = vllm_config.stand_in_folder(model, "llama", [internals.STAND_IN_ARCHITECTURE])
+        plain = vllm_config.stand_in_folder(model, "llama", [vllm_config.STAND_IN_ARCHITECTURE])
         if on_any_model := self._start(_SetUp(plain, False), []):
             raise cannot_drive(vllm.__version__, on_any_model)
         raise Unavailable(

@@ -45,6 +45,12 @@ def parse(model: str, words: Sequence[str]) -> Namespace:
         return _parse(_new_parser(), model, words)
 
 
+def flags_of_our_options(model: Json) -> list[str]:
+    """Returns the flags that stand for parity's own `--tokenizer-mode` and `--trust-remote-code`."""
+    mode = [] if model["tokenizer_mode"] == "auto" else ["--tokenizer-mode", model["tokenizer_mode"]]
+    return [*mode, "--trust-remote-code"] if model["trust_remote_code"] else mode
+
+
 class GivenFlags:
     """The user's `--serve-args`, which vLLM's parser has accepted. `args` is what it made of them."""
 

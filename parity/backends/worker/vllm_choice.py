@@ -8,7 +8,7 @@ from . import vllm_config
 from . import vllm_internals as internals
 from .adapter import Adapter, BadUsage, Json, Unavailable
 from .vllm_app import load_plugins
-from .vllm_arguments import GivenFlags, parse
+from .vllm_arguments import GivenFlags, flags_of_our_options, parse
 from .vllm_local import Vllm
 from .vllm_releases import driving
 from .vllm_rs import ChosenRustFrontEnd
@@ -39,10 +39,7 @@ def chosen_front_end(model: Json) -> Adapter:
 def _choice_of_auto(model: Json, given: GivenFlags) -> tuple[bool, str | None]:
     with driving():
         choose = internals.front_end_chooser()
-    mode = [] if model["tokenizer_mode"] == "auto" else ["--tokenizer-mode", model["tokenizer_mode"]]
-    trust = ["--trust-remote-code"] if model["trust_remote_code"] else []
-    folder = vllm_config.folder_with_config(model, internals.STAND_IN_ARCHITECTURE)
-    args = parse(folder, [*given.words(), *mode, *trust])
+    args = parse(vllm_config.folder_with_config(model), [*given.words(), *flags_of_our_options(model)])
     uses_our_plugin = model["tokenizer_mode"] == "parity" or os.environ.get("PARITY_USE_RUST") == "1"
     try:
         return choose(args, uses_our_plugin)

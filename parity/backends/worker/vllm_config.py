@@ -9,6 +9,7 @@ from pathlib import Path
 
 from .adapter import Json
 
+STAND_IN_ARCHITECTURE = "TokenizerOnly"
 _ROOM = 1 << 20
 """For a vocabulary of unknown size."""
 _NO_CONTEXT = _ROOM + 7
@@ -35,20 +36,20 @@ def architectures(model: Json) -> list[str]:
     return [str(name) for name in named] if isinstance(named, list) else []
 
 
-def _own_config_completed(model: Json, fallback_architecture: str) -> Json:
+def _own_config_completed(model: Json) -> Json:
     """A config that gives no vocabulary size would get its class's default, which is not this model's."""
     own = own_config(model)
     return {
         **own,
         "model_type": own.get("model_type") or "llama",
-        "architectures": architectures(model) or [fallback_architecture],
+        "architectures": architectures(model) or [STAND_IN_ARCHITECTURE],
         **({} if model["config"]["vocab_size"] else {"vocab_size": _ROOM}),
     }
 
 
-def own_config_folder(model: Json, fallback_architecture: str) -> str | None:
+def own_config_folder(model: Json) -> str | None:
     """Returns a folder with the model's own config, unless that says too little to start a server on."""
-    completed = _own_config_completed(model, fallback_architecture)
+    completed = _own_config_completed(model)
     if completed == own_config(model):
         return folder_as_served(model)
     return _folder_of(model, completed) if model["states_context"] else None
@@ -67,9 +68,9 @@ def _folder_of(model: Json, config: Json) -> str:
     return str(folder)
 
 
-def folder_with_config(model: Json, fallback_architecture: str) -> str:
+def folder_with_config(model: Json) -> str:
     """Returns one folder with the model's files and a whole config."""
-    served, completed = folder_as_served(model), _own_config_completed(model, fallback_architecture)
+    served, completed = folder_as_served(model), _own_config_completed(model)
     if completed == own_config(model):
         return served
     folder = _folder_of(model, completed if model["states_context"] else stand_in(model) | completed)

@@ -22,9 +22,9 @@ import vllm
 
 from .adapter import Json
 from .templates import frozen_clock
+from .vllm_config import STAND_IN_ARCHITECTURE
 from .vllm_releases import STATISTICS_KEYWORDS, home_of
 
-STAND_IN_ARCHITECTURE = "TokenizerOnly"
 _HARMONY_DATE = "VLLM_SYSTEM_START_DATE"
 _OUR_PLUGIN = "parity"
 

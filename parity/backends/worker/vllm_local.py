@@ -20,11 +20,9 @@ from .vllm_config import unless_stand_in
 from .vllm_flags import NOT_RUN
 from .vllm_releases import driving
 
-_CHAT, _RENDER_CHAT, _RENDER_COMPLETION = (
-    "/v1/chat/completions",
-    "/v1/chat/completions/render",
-    "/v1/completions/render",
-)
+_CHAT = "/v1/chat/completions"
+_RENDER_CHAT = "/v1/chat/completions/render"
+_RENDER_COMPLETION = "/v1/completions/render"
 _HELLO = {"messages": [{"role": "user", "content": "a"}], "max_tokens": 1}
 _CHAT_KEYS = (
     *("add_generation_prompt", "continue_final_message", "chat_template", "chat_template_kwargs"),

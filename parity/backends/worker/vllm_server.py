@@ -40,8 +40,8 @@ class NoRouteToIds(Unavailable):
 
 
 class Server(HttpServer):
-    def __init__(self, model: Json, client: Client, cards: dict[str, Json] | None = None) -> None:
-        super().__init__(model, client, cards)
+    def __init__(self, model: Json, client: Client) -> None:
+        super().__init__(model, client)
         self.tokenizes = self._offers("/tokenize", lambda: token_ids(self._tokenize(_HELLO)))
         self.renders = self._offers("/v1/completions/render", lambda: token_ids(self._render(_HELLO)))
         self.generates = bool(model["generate"]) and self._offers(
@@ -52,12 +52,11 @@ class Server(HttpServer):
         if not (self.tokenizes or self.renders or self.generates):
             raise NoRouteToIds("it has no /tokenize and no render route. On a full engine, add --generate")
         tokenize = self._tokenize_chat if self.tokenizes else None
-        routes = (
-            ("render", self.renders, self._render_chat),
-            ("engine", self.generates, self._complete_chat),
-        )
-        self.chats = {name: ChatClient(route, tokenize) for name, offered, route in routes if offered}
-        hello = self.encode({**_HELLO, "route": "default"})
+        self._chat_routes = {"render": self._render_chat} if self.renders else {}
+        if self.generates:
+            self._chat_routes["engine"] = self._complete_chat
+        self.chats = {name: ChatClient(route, tokenize) for name, route in self._chat_routes.items()}
+        hello = self.encode(_HELLO)
         offered = {
             "encode": True,
             "chat": self._answers_chats(),
@@ -72,7 +71,7 @@ class Server(HttpServer):
         )
         offered["reply"] = self.renders and self._derenders_chats(hello)
         self.operations = tuple(name for names, on in offered.items() if on for name in names.split())
-        self.tokenizer_class = self._optional("/tokenizer_info").get("tokenizer_class")
+        self.tokenizer_class = self.client.optional("/tokenizer_info").get("tokenizer_class")
 
     def details(self) -> Json:
         return {
@@ -88,7 +87,7 @@ class Server(HttpServer):
         return unless_stand_in(self.context)
 
     def _vllm_version(self) -> str | None:
-        version = self._optional("/version").get("version")
+        version = self.client.optional("/version").get("version")
         return str(version) if version else None
 
     def _answers_chats(self) -> bool:
@@ -157,29 +156,26 @@ class Server(HttpServer):
         body = {**self._completion_body(case), "return_token_ids": True, "temperature": 0}
         return list(self._post("/v1/completions", body)["choices"][0]["prompt_token_ids"])
 
-    def _route(self, case: Json) -> str:
-        if case.get("route", "default") != "default":
-            return str(case["route"])
-        # /tokenize takes no IDs, and ignores truncation without a word.
-        if self.tokenizes and "ids" not in case and case.get("truncate") is None:
-            return "tokenize"
-        return "render" if self.renders else "engine"
-
     def encode(self, case: Json) -> Any:
-        routes = {"tokenize": self._tokenize, "render": self._render, "engine": self._complete}
-        return routes[self._route(case)](case)
+        route = case.get("route", "default")
+        if route == "default":
+            # /tokenize takes no IDs, and ignores truncation without a word.
+            if self.tokenizes and "ids" not in case and case.get("truncate") is None:
+                return self._tokenize(case)
+            route = "render" if self.renders else "engine"
+        return {"render": self._render, "engine": self._complete}[route](case)
 
     ids = encode
 
     def _tokenize_chat(self, body: Json) -> Rendered:
-        return Rendered(self._post("/tokenize", body)["tokens"], None)
+        return Rendered(self._post("/tokenize", body)["tokens"])
 
     def _render_chat(self, body: Json) -> Rendered:
-        return Rendered(self._post("/v1/chat/completions/render", body)["token_ids"], None)
+        return Rendered(self._post("/v1/chat/completions/render", body)["token_ids"])
 
     def _complete_chat(self, body: Json) -> Rendered:
         reply = self._post("/v1/chat/completions", {**body, "return_token_ids": True})
-        return Rendered(reply["prompt_token_ids"], None)
+        return Rendered(reply["prompt_token_ids"])
 
     def chat(self, case: Json) -> Any:
         """/tokenize skips part of what a chat request meets, so it is asked only where nothing else is."""
@@ -189,7 +185,7 @@ class Server(HttpServer):
 
     def chat_template(self) -> str | None:
         """The template in use, if the server was started with --enable-tokenizer-info-endpoint."""
-        template = self._optional("/tokenizer_info").get("chat_template")
+        template = self.client.optional("/tokenizer_info").get("chat_template")
         return template if isinstance(template, str) else None
 
     def decode(self, case: Json) -> Any:
@@ -232,9 +228,9 @@ class UnknownServer(Server):
 
     traits: ClassVar[Json] = {"may_be_rust_front_end": False, "program": "the server"}
 
-    def __init__(self, model: Json, client: Client, cards: dict[str, Json]) -> None:
+    def __init__(self, model: Json, client: Client) -> None:
         try:
-            super().__init__(model, client, cards)
+            super().__init__(model, client)
         except NoRouteToIds:
             raise Unavailable(
                 "it is not vLLM, llama.cpp or Dynamo, and none of vLLM's routes gave a prompt's IDs"
@@ -246,8 +242,7 @@ class UnknownServer(Server):
 
     def _answers_chats(self) -> bool:
         """It must tell two chats apart, since it might read only a key that we do not send."""
-        routes = ((self.renders, self._render_chat), (self.generates, self._complete_chat))
-        ask = next((route for offered, route in routes if offered), self._tokenize_chat)
+        ask = next(iter(self._chat_routes.values()), self._tokenize_chat)
 
         def probe() -> None:
             chats = ({"messages": [{"role": "user", "content": each}], "max_tokens": 1} for each in "ab")
