@@ -1,10 +1,13 @@
 """Cases, which are the plain data that backends answer, and the suites that supply them."""
 
+from typing import get_args
+
+import msgspec
+
 from parity.cases.answer import Answer, ErrorKind
-from parity.cases.operations import OPERATIONS, Case, case_key
-from parity.cases.operations.base import TokenIds
+from parity.cases.operations.base import FROZEN_DATE, Message, TokenIds
 from parity.cases.operations.batches import Batch, Pad
-from parity.cases.operations.chat import FROZEN_DATE, Chat
+from parity.cases.operations.chat import Chat
 from parity.cases.operations.decode import Decode
 from parity.cases.operations.encode import Encode
 from parity.cases.operations.mask import Mask
@@ -12,6 +15,14 @@ from parity.cases.operations.padded_chat import PaddedChat
 from parity.cases.operations.reply import Reply
 from parity.cases.operations.stream import Stream
 from parity.cases.operations.token_prompt import TokenPrompt
+
+Case = Encode | Decode | Stream | Chat | TokenPrompt | Batch | Pad | Mask | PaddedChat | Reply
+OPERATIONS = frozenset(str(kind.__struct_config__.tag) for kind in get_args(Case) if kind is not PaddedChat)
+
+
+def case_key(case: Case) -> bytes:
+    return msgspec.json.encode(case)
+
 
 __all__ = [
     "FROZEN_DATE",
@@ -24,6 +35,7 @@ __all__ = [
     "Encode",
     "ErrorKind",
     "Mask",
+    "Message",
     "Pad",
     "PaddedChat",
     "Reply",

@@ -2,18 +2,15 @@
 
 from typing import Any
 
-import msgspec
-
-from parity.cases.operations.base import with_options
-from parity.cases.operations.chat import Chat
-from parity.cases.operations.encode import Encode
+from parity.cases import Chat, Encode
+from parity.cases.operations.base import Message, StoredInput, with_options
 from parity.cases.shrink import Shrinker
 from parity.text import as_json
 
-Part = str | list[dict[str, Any]]
+Part = str | list[Message]
 
 
-class Completion(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="operation", tag="completion"):
+class Completion(StoredInput, frozen=True, omit_defaults=True, tag="completion"):
     """Its two parts are both texts, or both lists of messages."""
 
     prompt: Part
@@ -43,22 +40,9 @@ class Completion(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="ope
 
     def simplify(self, shrinker: Shrinker) -> None:
         shrinker.reset(tools=None, template_kwargs={})
-        for name in ("prompt", "completion"):
-            shrinker.shorten(name)
-            if isinstance(self.prompt, list):
-                shrinker.shorten_each(
-                    name,
-                    lambda message: message.get("content"),
-                    lambda message, text: message | {"content": text},
-                )
-
-    @property
-    def operation(self) -> str:
-        return "completion"
-
-    @property
-    def input_text(self) -> None:
-        return None
+        shorten = shrinker.shorten if isinstance(self.prompt, str) else shrinker.shorten_with_members
+        shorten("prompt")
+        shorten("completion")
 
     def describe(self) -> str:
         return with_options(

@@ -4,10 +4,8 @@ from typing import Any
 
 import msgspec
 
-from parity.cases.operations.base import TokenIds
-from parity.cases.operations.chat import Chat
-from parity.cases.operations.encode import Encode
-from parity.cases.operations.token_prompt import TokenPrompt
+from parity.cases import Chat, Encode, TokenIds, TokenPrompt
+from parity.cases.operations.base import StoredInput
 from parity.text import as_json, plural, quoted
 
 Request = Chat | Encode | TokenPrompt
@@ -25,7 +23,7 @@ class LoggedPrompt(msgspec.Struct, frozen=True, omit_defaults=True):
     """Its `tool_choice` is `none`, so a server may be set to leave the tools out."""
 
 
-class LoggedOutput(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="operation", tag="output"):
+class LoggedOutput(StoredInput, frozen=True, omit_defaults=True, tag="output"):
     ids: TokenIds
     text: str | None = None
     """A completion's text, or a message's content."""
@@ -37,10 +35,6 @@ class LoggedOutput(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="o
     """The text that `echo` puts before the output, where the request shows it."""
     stop_ids: list[int] = []
     """The IDs that stop this request, beside the model's own."""
-
-    @property
-    def input_text(self) -> None:
-        return None
 
     def describe(self) -> str:
         return f"the output {as_json(self.ids)}, logged as {quoted(self.text or self.reasoning)}"
@@ -55,7 +49,7 @@ class LoggedRequest(msgspec.Struct, frozen=True, omit_defaults=True, tag="reques
     """It is plainly no request that the model saw."""
 
 
-class LoggedTurns(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="operation", tag="turns"):
+class LoggedTurns(StoredInput, frozen=True, omit_defaults=True, tag="turns"):
     """One turn of a rollout, and the prompt of the next."""
 
     prompt: TokenIds
@@ -63,10 +57,6 @@ class LoggedTurns(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="op
     next_prompt: TokenIds
     turn: int = 2
     """The turn that `next_prompt` opens, counted from 1."""
-
-    @property
-    def input_text(self) -> None:
-        return None
 
     def describe(self) -> str:
         return (

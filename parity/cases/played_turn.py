@@ -2,16 +2,12 @@
 
 from typing import Any
 
-import msgspec
-
-from parity.cases.operations.base import with_options
-from parity.cases.operations.chat import Chat
+from parity.cases import Chat, Message
+from parity.cases.operations.base import StoredInput, with_options
 from parity.text import as_json, quoted
 
-Message = dict[str, Any]
 
-
-class PlayedTurn(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="operation", tag="turn"):
+class PlayedTurn(StoredInput, frozen=True, omit_defaults=True, tag="turn"):
     messages: list[Message]
     """The conversation that the model answers."""
     written: str
@@ -37,10 +33,6 @@ class PlayedTurn(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="ope
     @property
     def prompt(self) -> Chat:
         return Chat(self.messages, tools=self.tools, template_kwargs=self.template_kwargs)
-
-    @property
-    def input_text(self) -> None:
-        return None
 
     def describe(self) -> str:
         return with_options(

@@ -3,8 +3,9 @@
 Each try may be a request to a server, so this is a small reducer of our own with a budget.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -74,18 +75,19 @@ class Shrinker:
         """Tries to drop characters or members of the field with this name."""
         fewer(getattr(self.probe, name), lambda items: self.attempt(**{name: items}))
 
-    def shorten_each(self, name: str, read: Callable[[Any], Any], write: Callable[[Any, Any], Any]) -> None:
-        """Tries to shorten the part of each member of a list that `read` takes out and `write` puts back."""
+    def shorten_with_members(self, name: str) -> None:
+        """Tries to shorten a list of texts or of messages, and then each text or content that is left."""
+        self.shorten(name)
         for index, member in enumerate(getattr(self.probe, name)):
+            content = member.get("content") if isinstance(member, dict) else member
+            if isinstance(content, str | list):
+                fewer(cast("Any", content), partial(self._attempt_content, name, index))
 
-            def holds(content: Any, index: int = index, member: Any = member) -> bool:
-                members: Sequence[Any] = getattr(self.probe, name)
-                return self.attempt(
-                    **{name: [*members[:index], write(member, content), *members[index + 1 :]]}
-                )
-
-            if isinstance(read(member), str | list):
-                fewer(read(member), holds)
+    def _attempt_content(self, name: str, index: int, content: Any) -> bool:
+        members = list(getattr(self.probe, name))
+        member = members[index]
+        members[index] = member | {"content": content} if isinstance(member, dict) else content
+        return self.attempt(**{name: members})
 
 
 def shrink(probe: Input, shows: Callable[[Any], bool]) -> Input:

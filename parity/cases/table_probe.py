@@ -2,8 +2,7 @@
 
 import json
 
-import msgspec
-
+from parity.cases.operations.base import StoredInput
 from parity.cases.shrink import Shrinker, fewer
 from parity.models import Profile
 from parity.records import Layout, TableOptions
@@ -11,7 +10,7 @@ from parity.records.layout import Group
 from parity.text import quoted
 
 
-class TableProbe(msgspec.Struct, frozen=True, tag_field="operation", tag="table"):
+class TableProbe(StoredInput, frozen=True, tag="table"):
     profile: Profile
     options: TableOptions
     columns: list[str]
@@ -45,10 +44,6 @@ class TableProbe(msgspec.Struct, frozen=True, tag_field="operation", tag="table"
             return shrinker.attempt(columns=[table.columns[index] for index in kept], rows=rows)
 
         fewer(list(range(table.leading, len(table.columns))), shows_with)
-
-    @property
-    def input_text(self) -> None:
-        return None
 
     def describe(self) -> str:
         return f"{self.options.mode} table {quoted(''.join(self.layout().records))}"

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from parity.cases.operations.base import StoredInput
 from parity.text import as_json, plural, quoted
 
 WITHHELD = -1
@@ -30,7 +31,7 @@ class RowSource(msgspec.Struct, frozen=True, omit_defaults=True):
     """The whole text or, after a prompt, its completion."""
 
 
-class TrainedRow(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="operation", tag="trained"):
+class TrainedRow(StoredInput, frozen=True, omit_defaults=True, tag="trained"):
     ids: StoredIds
     """The IDs, without the padding that an attention mask or a length marked."""
     trained: list[Span]
@@ -74,10 +75,6 @@ class TrainedRow(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="ope
     @property
     def trained_tokens(self) -> int:
         return sum(stop - start for start, stop in self.trained)
-
-    @property
-    def input_text(self) -> None:
-        return None
 
     def describe(self) -> str:
         row, source = f"{plural(len(self.ids), 'token')}, {self.trained_tokens:,} trained", self.source

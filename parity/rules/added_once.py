@@ -9,7 +9,7 @@ Fix: Correct `post_processor` in `tokenizer.json`.
 
 from collections.abc import Iterator
 
-from parity.cases import Answer, Encode
+from parity.cases import Encode
 from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
@@ -18,11 +18,11 @@ from parity.rules.rule import Rule
 
 def _added_twice(inspected: InspectedModel, case: Encode) -> Iterator[Violation]:
     bare, framed = inspected.side.answer([Encode(case.text), Encode(case.text, True)])
+    allowed = 2 if inspected.facts.role_id("bos") == inspected.facts.role_id("eos") else 1
     for role in ("bos", "eos"):
         token = inspected.facts.role_id(role)
-        allowed = 2 if inspected.facts.role_id("bos") == inspected.facts.role_id("eos") else 1
         if token is not None and (framed.ids or []).count(token) - (bare.ids or []).count(token) > allowed:
-            sides: dict[str, Answer] = {"without special tokens": bare, "with them": framed}
+            sides = {"without special tokens": bare, "with them": framed}
             yield Violation(f"the post-processor adds {role.upper()} twice", role, sides)
 
 

@@ -12,9 +12,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from parity.cases import Answer, Chat, Encode
-from parity.cases.suites.chat import (
-    user,
-)
+from parity.cases.suites.chat import user
 from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation

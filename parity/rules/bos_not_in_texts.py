@@ -15,9 +15,7 @@ from msgspec.structs import replace
 from parity.cases import Encode
 from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
-from parity.compare.special_text import (
-    may_hold_special_text,
-)
+from parity.compare.special_text import may_hold_special_text
 from parity.compare.verdicts import Violation
 from parity.rules.rule import Rule
 

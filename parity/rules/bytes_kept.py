@@ -13,9 +13,7 @@ from collections.abc import Iterator
 from parity.cases import Answer, Case, Chat, Decode, Encode
 from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
-from parity.compare.special_text import (
-    as_in_json,
-)
+from parity.compare.special_text import as_in_json
 from parity.compare.verdicts import Violation
 from parity.memo import once
 from parity.models.spelling import bytes_without_entry

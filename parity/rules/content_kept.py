@@ -12,24 +12,9 @@ Fix: Correct the template, or reshape the messages in the same way in training a
 from collections.abc import Iterator
 
 from parity.cases import Chat
-from parity.cases.suites.chat import (
-    TOOLS,
-    parts,
-    tool_exchange,
-    user,
-)
+from parity.cases.suites.chat import BRIEF, QUESTION, REPLY, TOOLS, parts, tool_exchange, user
 from parity.causes import Cause
-from parity.compare.chats import (
-    ANSWERED,
-    BRIEF,
-    PARTS,
-    QUESTION,
-    REPLY,
-    TOOL_TURNS,
-    as_plain_text,
-    for_its_text,
-    marked,
-)
+from parity.compare.chats import ANSWERED, PARTS, TOOL_TURNS, as_plain_text, for_its_text, marked
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
 from parity.rules.rule import Rule, if_templated

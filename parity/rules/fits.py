@@ -16,11 +16,7 @@ from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
 from parity.models import Profile
 from parity.records import Layout, build_frames
-from parity.records.frames import (
-    DoesNotFitError,
-    PromptDoesNotFitError,
-    room_for_records,
-)
+from parity.records.frames import DoesNotFitError, PromptDoesNotFitError, room_for_records
 from parity.redaction import private
 from parity.rules.rule import Rule
 from parity.severity import Seen

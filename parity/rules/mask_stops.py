@@ -14,9 +14,7 @@ from itertools import accumulate, groupby, pairwise, starmap
 from msgspec.structs import replace
 
 from parity.cases import Chat, Decode, Mask
-from parity.cases.suites.chat import (
-    answered_conversations,
-)
+from parity.cases.suites.chat import answered_conversations
 from parity.causes import Cause
 from parity.compare.chats import turn_ending
 from parity.compare.inspected import InspectedModel
@@ -32,9 +30,8 @@ def _runs(mask: list[int]) -> list[range]:
 
 def _untrained_ends(inspected: InspectedModel, ids: list[int], mask: list[int]) -> Iterator[int]:
     """Yields the place of each token that ends an answer and lies just outside its marks."""
-    ends: set[int | None] = {token for token in inspected.stops().ids if token in ids} or {
-        turn_ending(inspected)
-    }
+    stops: list[int | None] = [token for token in inspected.stops().ids if token in ids]
+    ends = stops or [turn_ending(inspected)]
     for answer, after in pairwise(_runs(mask)):
         if not mask[answer.start] or any(ids[place] in ends for place in answer):
             continue

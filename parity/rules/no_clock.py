@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from parity.cases import Chat
+from parity.cases.suites.chat import BRIEF, QUESTION
 from parity.causes import Cause
-from parity.compare.chats import BRIEF, QUESTION
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
 from parity.rules.rule import Rule, if_templated

@@ -14,17 +14,10 @@ import re
 from collections.abc import Collection, Iterator
 
 from parity.cases import Answer, Case, Chat, Decode, Encode
-from parity.cases.suites.chat import (
-    assistant,
-    user,
-)
+from parity.cases.suites.chat import assistant, user
 from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
-from parity.compare.special_text import (
-    any_of,
-    may_hold_special_text,
-    special_texts_of,
-)
+from parity.compare.special_text import any_of, may_hold_special_text, special_texts_of
 from parity.compare.verdicts import Violation
 from parity.memo import once
 from parity.models.files import GENERATION_CONFIG

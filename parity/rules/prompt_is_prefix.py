@@ -24,7 +24,7 @@ def _whole_and_prompt(_: InspectedModel, chat: Chat) -> list[Chat]:
     if len(chat.messages) < 2 or chat.messages[-1].get("role") != "assistant":
         return []
     whole = replace(chat, add_generation_prompt=False, continue_final_message=False)
-    return [whole, replace(whole, messages=chat.messages[:-1], add_generation_prompt=True)]
+    return [whole, whole.without_final_answer()]
 
 
 def _prompt_is_no_prefix(inspected: InspectedModel, chat: Chat) -> Iterator[Violation]:
@@ -34,13 +34,9 @@ def _prompt_is_no_prefix(inspected: InspectedModel, chat: Chat) -> Iterator[Viol
     if trained.ids is None or served.ids is None or trained.ids[: len(served.ids)] == served.ids:
         return
     in_text = not (trained.text or "").startswith(served.text or "")
+    why = "the template renders it differently" if in_text else "its last token merges onward"
     yield Violation(
-        "a prompt is no token prefix of that prompt with its answer"
-        + (
-            ", since the template renders it differently"
-            if in_text
-            else ", since its last token merges onward"
-        ),
+        f"a prompt is no token prefix of that prompt with its answer, since {why}",
         "text" if in_text else "tokens",
         {"with its answer": trained, "prompt": served},
         proof=None if in_text else "as text it is a prefix",

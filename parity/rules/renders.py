@@ -13,13 +13,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from parity.cases import Chat
-from parity.cases.suites.chat import (
-    TOOLS,
-    parts,
-    user,
-)
+from parity.cases.suites.chat import BRIEF, REPLY, TOOLS, parts, user
 from parity.causes import Cause
-from parity.compare.chats import BRIEF, REPLY
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
 from parity.rules.rule import Rule

@@ -12,7 +12,8 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from parity.cases.played_turn import Message, PlayedTurn
+from parity.cases import Message
+from parity.cases.played_turn import PlayedTurn
 from parity.causes import Cause
 from parity.compare.drift import words_lost
 from parity.compare.inspected import InspectedModel
@@ -22,7 +23,6 @@ from parity.severity import Seen
 from parity.turns.messages import calls_of, content_of, reasoning_field_of
 from parity.turns.play import player_of, weighed
 
-_OTHER_PARSER = "Serve with the parser that reads this model's format, as its model card names it."
 _USUAL_FIX, _LOST = Cause.OUTPUT_PARSER.fix, Seen.LOST_ANSWER
 _FAILS = Violation("the server fails on what the model writes", "reply-fails", seen=_LOST)
 _CALL_UNPARSED = Violation("a tool call does not reach the client as a call", "call-unparsed", seen=_LOST)
@@ -88,7 +88,7 @@ RULE = Rule(
     "reply-delivered",
     Cause.OUTPUT_PARSER,
     "output parser",
-    _OTHER_PARSER,
+    "Serve with the parser that reads this model's format, as its model card names it.",
     _loses_part,
     takes=(PlayedTurn,),
     seen=Seen.ALTERED_ANSWER,

@@ -19,10 +19,7 @@ from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
 from parity.models import Profile
 from parity.records import GenerationPrompt, Layout, Route, build_frames, generation_prompts
-from parity.records.frames import (
-    NO_LIMIT,
-    frame_prompt,
-)
+from parity.records.frames import NO_LIMIT, frame_prompt
 from parity.records.generation import HISTORY
 from parity.rules.rule import Rule
 from parity.severity import Seen

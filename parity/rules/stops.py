@@ -27,8 +27,7 @@ def _never_stops(inspected: InspectedModel, _: None) -> Iterator[Violation]:
             "vLLM adds it, and transformers does not"
         )
         yield Violation(summary, "eos", values={"the tokenizer's EOS": eos, **shown})
-    if end_of_turn not in (None, *stops.ids):
-        assert end_of_turn is not None
+    if end_of_turn is not None and end_of_turn not in stops.ids:
         summary = (
             f"{inspected.piece(end_of_turn)}, which ends the assistant's turn, is not among the stop IDs"
         )

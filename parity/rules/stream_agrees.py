@@ -12,7 +12,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from parity.cases.played_turn import Message, PlayedTurn
+from parity.cases import Message
+from parity.cases.played_turn import PlayedTurn
 from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation

@@ -31,8 +31,9 @@ def _declarations(model: Model) -> Iterator[tuple[str, Any, Any]]:
 
 
 def _tables_disagree(inspected: InspectedModel, _: None) -> Iterator[Violation]:
-    for file, content, token_id in _declarations(inspected.model) if inspected.pipeline else ():
-        assert inspected.pipeline is not None
+    if inspected.pipeline is None:
+        return
+    for file, content, token_id in _declarations(inspected.model):
         if (loaded := inspected.pipeline.token_id(content)) != token_id:
             summary = f"{file} gives {content} the ID {token_id}, and it loads as {loaded}"
             yield Violation(summary, values={file: token_id, "as loaded": loaded})

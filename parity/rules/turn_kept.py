@@ -13,8 +13,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from parity.cases import Answer
-from parity.cases.played_turn import Message, PlayedTurn
+from parity.cases import Answer, Message
+from parity.cases.played_turn import PlayedTurn
 from parity.causes import Cause
 from parity.compare.drift import Drift, Effect, words_lost
 from parity.compare.inspected import InspectedModel

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from parity.backends.worker.wire_form import wrapped
-from parity.cases.played_turn import Message
+from parity.cases import Message
 
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 THINK, END_THINK = "<think>", "</think>"

@@ -36,11 +36,9 @@ def answers_in(chats: Sequence[tuple[Chat, str]], with_last: bool) -> list[Answe
         for at, message in enumerate(chat.messages)
         if at and message.get("role") == "assistant" and (with_last or at + 1 < len(chat.messages))
     ]
-    first_of_shape: dict[object, int] = {}
-    for number, each in enumerate(every):
-        first_of_shape.setdefault(each.shape, number)
-    firsts = set(first_of_shape.values())
-    return [every[number] for number in sorted(range(len(every)), key=lambda number: number not in firsts)]
+    firsts: dict[object, Answered] = {}
+    others = [each for each in every if firsts.setdefault(each.shape, each) is not each]
+    return [*firsts.values(), *others]
 
 
 def chat_shape(chat: Chat) -> str:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from parity.backends import Side
-from parity.cases import Answer, Reply
-from parity.cases.played_turn import Message, PlayedTurn
+from parity.cases import Answer, Message, Reply
+from parity.cases.played_turn import PlayedTurn
 from parity.compare.drift import Drift, find_drift
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
@@ -72,12 +72,10 @@ class Player:
             return Played(prompt, reply.output, message, by_parser, Answer(), None)
         sequel = [*turn.messages, message, *_answering(turn.then, message)]
         following = self.side.ask(replace(turn.prompt, messages=sequel))
-        drift = following.ids and find_drift(prompt, reply.output, following.ids, self.script.decode)
-        if not drift or following.ids is None:
-            return Played(prompt, reply.output, message, by_parser, following, None)
+        ids, decode = following.ids or [], self.script.decode
+        drift = find_drift(prompt, reply.output, ids, decode) if ids else None
         # The prompt's last token may merge with what follows, though its text is kept.
-        decode = self.script.decode
-        in_prompt = not (drift.in_output or decode(following.ids).startswith(decode(prompt)))
+        in_prompt = drift is not None and not (drift.in_output or decode(ids).startswith(decode(prompt)))
         return Played(prompt, reply.output, message, by_parser, following, drift, in_prompt)
 
 

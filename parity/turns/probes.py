@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from parity.cases import Chat
-from parity.cases.played_turn import Message, PlayedTurn
-from parity.cases.suites.chat import assistant, system, user
+from parity.cases import Chat, Message
+from parity.cases.played_turn import PlayedTurn
+from parity.cases.suites.chat import BRIEF, QUESTION, assistant, user
 from parity.turns.messages import END_THINK, REASONING_KEYS, THINK
 from parity.turns.play import Player
 
@@ -30,7 +30,6 @@ _TOOL = {
         },
     },
 }
-_QUESTION, _BRIEF = user("When is high tide?"), system("Answer in one line.")
 _ANSWER, _REASONING = "Around 14:05, says Süderoog's gauge 🌊", "Yesterday it peaked fifty minutes earlier."
 _ARGUMENTS: tuple[dict[str, Any], ...] = (
     {"harbour": "Büsum", "draught": 1.5, "overnight": False},
@@ -44,19 +43,19 @@ NEXT_CONTENT = "zq0jx"
 _NEXT_QUESTION = [user(NEXT_CONTENT)]
 
 
-def _with_calls(message: Message, count: int) -> tuple[Message, list[Message]]:
-    """Returns the message with calls, and their results."""
+def _calls_and_results(count: int) -> tuple[Message, list[Message]]:
+    """Returns a message with this many calls, and their results."""
     calls: list[dict[str, Any]] = [
         {"id": call_id, "type": "function", "function": {"name": "book_berth", "arguments": arguments}}
         for call_id, arguments in zip(_CALL_IDS[:count], _ARGUMENTS, strict=False)
     ]
     results = [{"role": "tool", "content": NEXT_CONTENT, "tool_call_id": each["id"]} for each in calls]
-    return message | {"tool_calls": calls}, results
+    return assistant("") | {"tool_calls": calls}, results
 
 
 def probe_turns(player: Player) -> Iterator[PlayedTurn]:
     """Yields the plainest turns first, since a fault's first turn is the one that is shown."""
-    for number, mode in enumerate(player.script.modes(Chat([_QUESTION]), player.side)):
+    for number, mode in enumerate(player.script.modes(Chat([QUESTION]), player.side)):
         turns = _Probes(player, mode).turns()
         yield from (replace(each, is_likely=False) for each in turns) if number else turns
 
@@ -92,32 +91,25 @@ class _Probes:
             turn = replace(turn, written=thought + turn.written.lstrip(), reasoning=_REASONING)
         # A model that is asked to reason does, so its parser may take an answer alone for reasoning.
         is_asked_to = self._reasoning_key is not None and "think" in self._template
-        if (
-            is_asked_to
-            and END_THINK not in turn.written
-            and not reasons
-            and "reasoning" in self._player.parsers
-        ):
+        is_answer_alone = not reasons and END_THINK not in turn.written
+        if is_asked_to and is_answer_alone and "reasoning" in self._player.parsers:
             return None
         return self._script.with_calls_shown(turn, self._player.reads_calls)
 
     def turns(self) -> Iterator[PlayedTurn]:
-        briefed = replace(self._prompt, messages=[_BRIEF, _QUESTION])
+        briefed = replace(self._prompt, messages=[BRIEF, QUESTION])
         reasons, answer = self._reasoning_key is not None, assistant(_ANSWER)
         turns = [self._turn(prompt, answer, _NEXT_QUESTION, False) for prompt in (self._prompt, briefed)]
         turns += [self._turn(self._prompt, answer, _NEXT_QUESTION, True)] if reasons else []
-        if "tool" in self._player.parsers or self._script.render(self._with_tool) not in (
-            None,
-            self._script.render(self._prompt),
-        ):
+        if "tool" in self._player.parsers or self._script.renders_otherwise(self._with_tool, self._prompt):
             turns.append(self._turn(self._with_tool, answer, _NEXT_QUESTION, False))
             turns += [self._call(1, False)] if reasons else []
             if call := self._call(1, reasons):
                 turns += [call, self._call(2, reasons), *self._variations(call)]
         yield from filter(None, turns)
 
-    def _call(self, count: int, reasons: bool, content: str = "") -> PlayedTurn | None:
-        turn = self._turn(self._with_tool, *_with_calls(assistant(content), count), reasons)
+    def _call(self, count: int, reasons: bool) -> PlayedTurn | None:
+        turn = self._turn(self._with_tool, *_calls_and_results(count), reasons)
         # A template that shows one call alone belongs to a model that writes one.
         is_whole = turn and _ARGUMENTS[count - 1]["harbour"] in _unescaped(turn.written)
         return turn if is_whole else None

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from parity.backends import Side
-from parity.cases import Chat, Decode
-from parity.cases.played_turn import Message, PlayedTurn
+from parity.cases import Chat, Decode, Message
+from parity.cases.played_turn import PlayedTurn
 from parity.compare.drift import words_lost
 from parity.compare.inspected import InspectedModel
 from parity.compare.special_text import any_of
@@ -49,6 +49,9 @@ class Script:
 
     def render(self, chat: Chat) -> str | None:
         return self._reference.ask(chat).text
+
+    def renders_otherwise(self, chat: Chat, other: Chat) -> bool:
+        return self.render(chat) not in (None, self.render(other))
 
     def decode(self, ids: list[int]) -> str:
         return self._reference.ask(Decode(ids)).text or ""
@@ -111,7 +114,7 @@ class Script:
         yield prompt
         for thinks in (True, False):
             switched = replace(prompt, template_kwargs={"enable_thinking": thinks})
-            if self.render(switched) not in (None, self.render(prompt)) and side.can(switched):
+            if self.renders_otherwise(switched, prompt) and side.can(switched):
                 yield switched
 
 

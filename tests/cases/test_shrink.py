@@ -1,7 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from parity.cases import Chat, Encode, Stream
+from parity.cases import Batch, Chat, Encode, Stream
+from parity.cases.completion import Completion
 from parity.cases.shrink import shrink
 
 
@@ -29,3 +30,19 @@ def test_messages_and_their_content_shrink():
         lambda chat: any(each["role"] == "user" and "w" in each["content"] for each in chat.messages),
     )
     assert smallest.messages == [{"role": "user", "content": "w"}]
+
+
+def test_each_text_of_a_batch_shrinks():
+    smallest = shrink(
+        Batch(["ebb", "low tide", "high water"]), lambda case: {*"dg"} <= {*"".join(case.texts)}
+    )
+    assert smallest == Batch(["d", "g"])
+
+
+def test_a_completion_shrinks_as_texts_and_as_messages():
+    def shows(case):
+        return "Q" in str(case.prompt) and "Z" in str(case.completion)
+
+    assert shrink(Completion("a Q b", "c Z d"), shows) == Completion("Q", "Z")
+    smallest = shrink(Completion([{"content": None}, {"content": "a Q b"}], [{"content": "c Z d"}]), shows)
+    assert smallest == Completion([{"content": "Q"}], [{"content": "Z"}])

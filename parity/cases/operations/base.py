@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from parity.cases.answer import Answer
 from parity.cases.shrink import Shrinker
@@ -15,17 +16,33 @@ from parity.cases.snippets import Library
 from parity.models.pipeline import Pipeline
 from parity.text import as_json
 
+Message = dict[str, Any]
+Date = Annotated[str, msgspec.Meta(pattern=r"^\d{4}-\d\d-\d\d$")]
+FROZEN_DATE = "2025-07-08"
 TokenIds = list[Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]]
 ServerRoute = Literal["default", "render", "engine"]
 """A server turns text into IDs in several places: /tokenize, its render routes, and its engine."""
 
 
-class Operation(msgspec.Struct, frozen=True, tag_field="operation"):
-    """A subclass holds one input with all its options. Its tag names the adapter's method that answers."""
+class StoredInput(msgspec.Struct, frozen=True, tag_field="operation"):
+    """An input that a report can store and show: an operation, or a row or a turn that a rule judges."""
 
     @property
     def operation(self) -> str:
         return str(self.__struct_config__.tag)
+
+    @property
+    def input_text(self) -> str | None:
+        """The input, where it is one text."""
+        return None
+
+    def describe(self) -> str:
+        """Returns one safe line with the operation, its input and every option that matters."""
+        raise NotImplementedError
+
+
+class Operation(StoredInput, frozen=True):
+    """A subclass holds one input with all its options. Its tag names the adapter's method that answers."""
 
     @property
     def needs(self) -> frozenset[str]:
@@ -38,8 +55,11 @@ class Operation(msgspec.Struct, frozen=True, tag_field="operation"):
         return {}
 
     def questions(self) -> list[Any]:
-        """Returns the cases that the reference is asked, in order to know the right answer to this one."""
-        return [self]
+        """Returns the cases that the reference is asked, in order to know the right answer to this one.
+
+        A route belongs to a server, so the reference is asked without it.
+        """
+        return [self if getattr(self, "route", "default") == "default" else replace(self, route="default")]
 
     def right_answer(self, answers: Sequence[Answer]) -> Answer:
         """Works out the right answer from the reference's answers to `questions`."""
@@ -58,7 +78,7 @@ class Operation(msgspec.Struct, frozen=True, tag_field="operation"):
 
     def on_date(self, date: str) -> Self | None:
         """Returns the same case on another day, or None if the date is no input of this operation."""
-        return None
+        return replace(self, date=date) if "date" in self.__struct_fields__ else None
 
     def answer_with(self, pipeline: Pipeline) -> Answer:
         """Runs the case on a bare pipeline. `backends.Local` lists the operations that can."""
@@ -72,18 +92,9 @@ class Operation(msgspec.Struct, frozen=True, tag_field="operation"):
         """Tries once each way of making this case smaller."""
         raise NotImplementedError
 
-    @property
-    def input_text(self) -> str | None:
-        """The input, where it is one text."""
-        return None
-
     def contents(self) -> list[str]:
         """Returns the texts in the input that are meant to reach the model as they are."""
         return []
-
-    def describe(self) -> str:
-        """Returns one safe line with the operation, its input and every option that matters."""
-        raise NotImplementedError
 
     def snippet(self, library: Library) -> str | None:
         """Returns Python code that asks a library's `tokenizer` this case, if there is a short call."""

@@ -12,8 +12,7 @@ class _SeveralTexts(Operation, frozen=True):
     texts: list[str]
 
     def simplify(self, shrinker: Shrinker) -> None:
-        shrinker.shorten("texts")
-        shrinker.shorten_each("texts", lambda text: text, lambda _, shorter: shorter)
+        shrinker.shorten_with_members("texts")
 
     def describe(self) -> str:
         return f"{self.operation} {as_json(self.texts)}"

@@ -1,35 +1,29 @@
 """Turns a conversation into IDs, through the chat template."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-import msgspec
 from msgspec.structs import replace
 
-from parity.cases.operations.base import Operation, ServerRoute, with_options
+from parity.cases.operations.base import FROZEN_DATE, Date, Message, Operation, ServerRoute, with_options
 from parity.cases.shrink import Shrinker
 from parity.cases.snippets import Library, keywords, literal
 from parity.text import as_json
 
-FROZEN_DATE = "2025-07-08"
-
 
 class Chat(Operation, frozen=True, tag="chat"):
-    messages: list[dict[str, Any]]
+    messages: list[Message]
     add_generation_prompt: bool = True
     continue_final_message: bool = False
     tools: list[dict[str, Any]] | None = None
     template_kwargs: dict[str, Any] = {}
-    date: Annotated[str, msgspec.Meta(pattern=r"^\d{4}-\d\d-\d\d$")] = FROZEN_DATE
+    date: Date = FROZEN_DATE
     template: str | None = None
     """A template to use in place of the folder's."""
     route: ServerRoute = "default"
 
     def unusual_options(self) -> dict[str, object]:
         return {"template": self.template is not None, self.route: self.route != "default"}
-
-    def questions(self) -> list[Any]:
-        return [self if self.route == "default" else replace(self, route="default")]
 
     def fits_final_answer(self, treatment: str) -> bool:
         if treatment == "as-asked" or not self.messages or self.messages[-1].get("role") != "assistant":
@@ -40,20 +34,12 @@ class Chat(Operation, frozen=True, tag="chat"):
         """Returns the prompt that a server is sent for the last message."""
         return replace(self, messages=self.messages[:-1], add_generation_prompt=True)
 
-    def on_date(self, date: str) -> Self:
-        return replace(self, date=date)
-
     def with_template_defaults(self, defaults: Mapping[str, Any]) -> Self:
         return replace(self, template_kwargs={**defaults, **self.template_kwargs})
 
     def simplify(self, shrinker: Shrinker) -> None:
         shrinker.reset(route="default", tools=None, template_kwargs={})
-        shrinker.shorten("messages")
-        shrinker.shorten_each(
-            "messages",
-            lambda message: message.get("content"),
-            lambda message, content: message | {"content": content},
-        )
+        shrinker.shorten_with_members("messages")
 
     def contents(self) -> list[str]:
         return list(_strings_in([[each.get("content"), each.get("tool_calls")] for each in self.messages]))

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from msgspec.structs import replace
-
 from parity.cases.answer import Answer
 from parity.cases.operations.base import Operation, ServerRoute, with_options
 from parity.cases.shrink import Shrinker
@@ -28,9 +26,6 @@ class Encode(Operation, frozen=True, tag="encode"):
             "truncate": self.truncate is not None,
             self.route: self.route != "default",
         }
-
-    def questions(self) -> list[Any]:
-        return [self if self.route == "default" else replace(self, route="default")]
 
     def answer_with(self, pipeline: Pipeline) -> Answer:
         if self.truncate is not None:

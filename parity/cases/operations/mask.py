@@ -1,13 +1,12 @@
 """Asks which IDs of a conversation the chat template marks as the assistant's, and so as trained."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-import msgspec
 from msgspec.structs import replace
 
-from parity.cases.operations.base import Operation, with_options
-from parity.cases.operations.chat import FROZEN_DATE, Chat
+from parity.cases.operations.base import FROZEN_DATE, Date, Message, Operation, with_options
+from parity.cases.operations.chat import Chat
 from parity.cases.shrink import Shrinker
 from parity.cases.snippets import Library, keywords, literal
 from parity.text import as_json
@@ -16,10 +15,10 @@ from parity.text import as_json
 class Mask(Operation, frozen=True, tag="mask"):
     """Its answer has the conversation's IDs and text, and transformers' assistant mask."""
 
-    messages: list[dict[str, Any]]
+    messages: list[Message]
     tools: list[dict[str, Any]] | None = None
     template_kwargs: dict[str, Any] = {}
-    date: Annotated[str, msgspec.Meta(pattern=r"^\d{4}-\d\d-\d\d$")] = FROZEN_DATE
+    date: Date = FROZEN_DATE
     template: str | None = None
     """A template to use in place of the folder's."""
 
@@ -31,20 +30,12 @@ class Mask(Operation, frozen=True, tag="mask"):
         """Returns the case that gives the same IDs and no mask."""
         return Chat(self.messages, False, False, self.tools, self.template_kwargs, self.date, self.template)
 
-    def on_date(self, date: str) -> Self:
-        return replace(self, date=date)
-
     def with_template_defaults(self, defaults: Mapping[str, Any]) -> Self:
         return replace(self, template_kwargs={**defaults, **self.template_kwargs})
 
     def simplify(self, shrinker: Shrinker) -> None:
         shrinker.reset(tools=None, template_kwargs={})
-        shrinker.shorten("messages")
-        shrinker.shorten_each(
-            "messages",
-            lambda message: message.get("content"),
-            lambda message, content: message | {"content": content},
-        )
+        shrinker.shorten_with_members("messages")
 
     def describe(self) -> str:
         return with_options(

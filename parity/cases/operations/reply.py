@@ -1,12 +1,10 @@
 """Asks what a client receives when the model answers a conversation with given IDs."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import msgspec
-from msgspec.structs import replace
 
-from parity.cases.operations.base import Operation, TokenIds, with_options
-from parity.cases.operations.chat import FROZEN_DATE
+from parity.cases.operations.base import FROZEN_DATE, Date, Message, Operation, TokenIds, with_options
 from parity.cases.shrink import Shrinker
 from parity.text import as_json
 
@@ -14,12 +12,12 @@ from parity.text import as_json
 class Reply(Operation, frozen=True, tag="reply"):
     """Its answer is the assistant's message, as the server's detokenizer and parsers make it."""
 
-    messages: list[dict[str, Any]]
+    messages: list[Message]
     output: TokenIds
     """What the model samples. The last ID stops generation."""
     tools: list[dict[str, Any]] | None = None
     template_kwargs: dict[str, Any] = {}
-    date: Annotated[str, msgspec.Meta(pattern=r"^\d{4}-\d\d-\d\d$")] = FROZEN_DATE
+    date: Date = FROZEN_DATE
     tokens_per_delta: Annotated[int, msgspec.Meta(ge=1)] | None = None
     """With a number, the reply is streamed, and the client puts it together."""
     skip_special_tokens: bool = True
@@ -27,9 +25,6 @@ class Reply(Operation, frozen=True, tag="reply"):
 
     def unusual_options(self) -> dict[str, object]:
         return {"stream": self.tokens_per_delta}
-
-    def on_date(self, date: str) -> Self:
-        return replace(self, date=date)
 
     def simplify(self, shrinker: Shrinker) -> None:
         shrinker.reset(tools=None, template_kwargs={}, tokens_per_delta=None)

@@ -9,15 +9,8 @@ from parity.cases.suites.suite import Suite, SuiteInputs, packed, unique
 
 _LEFT = ("", "a", "a ", "a  ", "\n", "1", ".")
 _RIGHT = ("", "b", " b", "  b", "\n", "1", ",")
-_CLASSES = (
-    *(
-        rf"\p{{{name}}}"
-        for name in ("Lu", "Ll", "Lt", "Lm", "Lo", "M", "Nd", "N", "P", "S", "Cc", "Cf", "Cn")
-    ),
-    r"\s",
-    r"\w",
-    r"\p{Han}",
-)
+_PROPERTIES = ("Lu", "Ll", "Lt", "Lm", "Lo", "M", "Nd", "N", "P", "S", "Cc", "Cf", "Cn", "Han")
+_CLASSES = (*(rf"\p{{{name}}}" for name in _PROPERTIES), r"\s", r"\w")
 _SURROGATES = range(0xD800, 0xE000)
 # Unicode assigns in blocks of 16, so this stride meets every script that a later version adds.
 _BLOCK = 16
@@ -70,15 +63,12 @@ def class_edges() -> list[str]:
     return scalars(sorted(points))
 
 
-def unicode_texts(characters: list[str]) -> list[str]:
-    return packed([in_context(character) for character in characters], "\n", 64)
-
-
 def unicode_suite(inputs: SuiteInputs) -> Suite:
-    texts = unicode_texts(scalars(range(0x110000)) if inputs.depth == "full" else class_edges())
+    characters = scalars(range(0x110000)) if inputs.depth == "full" else class_edges()
+    texts = packed([in_context(character) for character in characters], "\n", 64)
     cases: list[Case] = list(map(Encode, texts))
     for ids in inputs.encode(packed(class_edges()[::8], " ", 64)):
-        cases += [Decode(ids), Decode(ids, True), Stream(ids[:0], ids)]
+        cases += [Decode(ids), Decode(ids, True), Stream([], ids)]
     return Suite(cases)
 
 

@@ -4,11 +4,9 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from parity.cases import Case, Chat, Decode, Encode, Mask, Stream
+from parity.cases import Case, Chat, Decode, Encode, Mask, Message, Stream
 from parity.cases.suites.suite import Suite, SuiteInputs, by_each_route, unique
 from parity.models import Facts
-
-Message = dict[str, Any]
 
 # In the key order of the OpenAI API, which servers restore before they render.
 TOOLS = [
@@ -40,6 +38,9 @@ def assistant(content: Any) -> Message:
     return {"role": "assistant", "content": content}
 
 
+QUESTION, BRIEF, REPLY = user("When is high tide?"), system("Answer in one line."), assistant("At 14:05.")
+
+
 def parts(*texts: str) -> list[dict[str, str]]:
     return [{"type": "text", "text": text} for text in texts]
 
@@ -54,8 +55,7 @@ def tool_exchange(name: str, result: str) -> list[Message]:
 
 
 def conversations(special: list[str]) -> list[Chat]:
-    question, brief = user("When is high tide?"), system("Answer in one line.")
-    history = [question, assistant("At 14:05."), user("And tomorrow?")]
+    history = [QUESTION, REPLY, user("And tomorrow?")]
     contents = (
         "", " leading space", "trailing space ", "\nframed\n", "two\r\nlines", "Größe 雪 🙂",
         "{{ 7 * 7 }} {% if %}", "<b>&amp; \"quoted\"</b>",
@@ -63,34 +63,33 @@ def conversations(special: list[str]) -> list[Chat]:
     )  # fmt: skip
     return [
         Chat([user("Hi")]),
-        *(Chat(start + history[:turns]) for start in ([], [brief]) for turns in (1, 3)),
-        *(Chat(start + history[:2], add_generation_prompt=False) for start in ([], [brief])),
-        Chat([question], add_generation_prompt=False),
+        *(Chat(start + history[:turns]) for start in ([], [BRIEF]) for turns in (1, 3)),
+        *(Chat(start + history[:2], add_generation_prompt=False) for start in ([], [BRIEF])),
+        Chat([QUESTION], add_generation_prompt=False),
         *(Chat([user(content)]) for content in contents),
-        *(Chat([question, assistant(content), question]) for content in contents[1:6]),
-        *(Chat([system(content), question]) for content in contents[1:6]),
+        *(Chat([QUESTION, assistant(content), QUESTION]) for content in contents[1:6]),
+        *(Chat([system(content), QUESTION]) for content in contents[1:6]),
         *(
-            Chat([question, assistant(start)], add_generation_prompt=False, continue_final_message=True)
+            Chat([QUESTION, assistant(start)], add_generation_prompt=False, continue_final_message=True)
             for start in ("Sure, ", '{"hour":')
         ),
-        *(Chat([question], template_kwargs={"enable_thinking": thinking}) for thinking in (True, False)),
-        Chat([question, question]),
+        *(Chat([QUESTION], template_kwargs={"enable_thinking": thinking}) for thinking in (True, False)),
+        Chat([QUESTION, QUESTION]),
         Chat([user(parts("First part.", "Second part."))]),
-        Chat([question], tools=TOOLS),
-        Chat([brief, question, *tool_exchange("look_up_tide", "6.2 m")], tools=TOOLS),
+        Chat([QUESTION], tools=TOOLS),
+        Chat([BRIEF, QUESTION, *tool_exchange("look_up_tide", "6.2 m")], tools=TOOLS),
     ]
 
 
 def answered_conversations() -> list[Chat]:
     """Returns whole training examples. A mask rests on offsets, so their answers start and end oddly."""
-    question, reply = user("When is high tide?"), assistant("At 14:05.")
     examples = (
-        [question, reply],
-        [system("Answer in one line."), question, reply],
-        [question, reply, user("And tomorrow?"), assistant("At 14:50.")],
-        *([question, assistant(content)] for content in (" leading space", "雪 Größe 🙂", "\nframed\n")),
+        [QUESTION, REPLY],
+        [BRIEF, QUESTION, REPLY],
+        [QUESTION, REPLY, user("And tomorrow?"), assistant("At 14:50.")],
+        *([QUESTION, assistant(content)] for content in (" leading space", "雪 Größe 🙂", "\nframed\n")),
     )
-    with_tools = [question, *tool_exchange("look_up_tide", "6.2 m"), reply]
+    with_tools = [QUESTION, *tool_exchange("look_up_tide", "6.2 m"), REPLY]
     return [*(Chat(messages, False) for messages in examples), Chat(with_tools, False, tools=TOOLS)]
 
 
@@ -106,7 +105,7 @@ def mask_cases(facts: Facts, chats: Iterable[Chat]) -> list[Case]:
 
 def written_by_people() -> list[Chat]:
     """Returns chats as training data and tool libraries write them, which is not in a server's form."""
-    question, function = user("When is high tide?"), TOOLS[0]["function"]
+    function = TOOLS[0]["function"]
     assert isinstance(function, dict)
     name, parameters = function["name"], function["parameters"]
     functions = (
@@ -118,14 +117,14 @@ def written_by_people() -> list[Chat]:
     tools.append(json.loads(json.dumps(TOOLS[0], sort_keys=True)))
     call = {"id": _CALL_ID, "type": "function", "function": {"name": name, "arguments": {"harbour": "Sète"}}}
     result = {"role": "tool", "content": "6.2 m", "tool_call_id": _CALL_ID}
-    reasoned = assistant("At 14:05.") | {"reasoning_content": "The table says so."}
+    reasoned = REPLY | {"reasoning_content": "The table says so."}
     return [
-        *(Chat([question], tools=[tool]) for tool in tools),
+        *(Chat([QUESTION], tools=[tool]) for tool in tools),
         *(
-            Chat([question, assistant(content) | {"tool_calls": [call]}, result], tools=TOOLS)
+            Chat([QUESTION, assistant(content) | {"tool_calls": [call]}, result], tools=TOOLS)
             for content in ("", None, "Let me look.")
         ),
-        Chat([question, reasoned], add_generation_prompt=False),
+        Chat([QUESTION, reasoned], add_generation_prompt=False),
     ]
 
 

@@ -3,7 +3,7 @@
 import json
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from parity.cases import Case, Chat, Decode, Encode, PaddedChat, case_key
 from parity.cases.suites.suite import Suite, SuiteInputs, unique
@@ -20,9 +20,9 @@ def texts_suite(examples: Dataset[list[Example]], inputs: SuiteInputs) -> Suite:
     origins: dict[bytes, str] = {}
     prompts: list[Case] = []
     for index, example in enumerate(examples.items):
-        served = prompt_of(example)
+        text, served = whole_text(example), prompt_of(example)
         prompts += [served] if served else []
-        for case in filter(None, (Encode(whole_text(example)), Encode(whole_text(example), True), served)):
+        for case in filter(None, (Encode(text), Encode(text, True), served)):
             origins.setdefault(case_key(case), examples.place(index))
     cases = inputs.round_trips(list(map(whole_text, examples.items)))
     return Suite(unique(cases + prompts), True, origins=origins)
@@ -31,14 +31,11 @@ def texts_suite(examples: Dataset[list[Example]], inputs: SuiteInputs) -> Suite:
 def as_chat(conversation: Conversation) -> Chat:
     """A conversation with a completion, or that the assistant ends, is a training example."""
     answered = conversation.prompt_length or conversation.messages[-1].get("role") == "assistant"
-    fields: dict[str, Any] = {
-        name: getattr(conversation, name) for name in ("messages", "tools", "template_kwargs")
-    }
-    fields |= {"add_generation_prompt": not answered}
+    chat = Chat(conversation.messages, not answered, False, conversation.tools, conversation.template_kwargs)
     if padded := conversation.with_nulls:
-        fields |= {**padded, "padded": list(padded)}
+        fields: dict[str, Any] = {**asdict(chat), **padded, "padded": list(padded)}
         return PaddedChat(**fields)
-    return Chat(**fields)
+    return chat
 
 
 def prompt_of(row: Example | Conversation) -> Encode | Chat | None:
