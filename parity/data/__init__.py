@@ -1,23 +1,14 @@
 """Reads users' data. The `read_*` functions hold all of it in memory, and the `open_*` ones stream it."""
 
 from parity.data.chats import Conversation
-from parity.data.chunks import BadLine, BadLines, BadRecordError, Chunk
-from parity.data.datasets import Dataset, read_chats, read_examples, read_table, read_texts
+from parity.data.chunks import BadLines, BadRecordError, Chunk
+from parity.data.datasets import Dataset, read_chats, read_examples, read_table
 from parity.data.options import FORMATS, ReadOptions
-from parity.data.readers import (
-    Reader,
-    TableReader,
-    open_chats,
-    open_examples,
-    open_records,
-    open_table,
-    open_texts,
-)
+from parity.data.readers import Reader, TableReader, open_examples, open_records, open_table
 from parity.data.sources import Source
 
 __all__ = [
     "FORMATS",
-    "BadLine",
     "BadLines",
     "BadRecordError",
     "Chunk",
@@ -27,13 +18,10 @@ __all__ = [
     "Reader",
     "Source",
     "TableReader",
-    "open_chats",
     "open_examples",
     "open_records",
     "open_table",
-    "open_texts",
     "read_chats",
     "read_examples",
     "read_table",
-    "read_texts",
 ]

@@ -35,10 +35,9 @@ def arrow_chunks(
 
     pending: list[pa.RecordBatch] = []
     row = length = 0
+    parts = _parquet_parts if file_format == "parquet" else _ipc_parts
     with _open(source, file_format) as file:
-        for part, source.share_read in (_parquet_parts if file_format == "parquet" else _ipc_parts)(
-            file, columns
-        ):
+        for part, source.share_read in parts(file, columns):
             row_size = max(part.nbytes // max(len(part), 1), 8 * part.num_columns, 1)
             step = max(size // row_size, 1)
             for start in range(0, len(part), step):

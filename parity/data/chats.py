@@ -53,24 +53,30 @@ def _as_trained(
     source: Source, field: str | None, options: ReadOptions, is_columnar: bool, record: Any
 ) -> Conversation:
     """Puts a completion after its prompt, and keeps the nulls that a trainer's template would be handed."""
-    if not isinstance(record, dict) or field not in record:
-        return _conversation(source, field, is_columnar, record)
+    if not isinstance(record, dict):
+        return _conversation(source, record, {}, is_columnar)
+    if "role" in record and field == "content":
+        raise BadRecordError(
+            'one message, not a conversation; list the messages under a key: {"messages": [...]}'
+        )
+    if field not in record:
+        raise BadRecordError("the record lacks the field that holds the messages")
+    turns, settings = record[field], _settings(source, record)
     key, completion = completion_key(field, options, record), []
     if key is not None and looks_like_turns(record[key]):
         prompt, completion = (_unpacked(record[name], is_columnar=False) for name in (field, key))
         if not (isinstance(prompt, list) and prompt and isinstance(completion, list)):
             raise BadRecordError("the prompt and the completion are not both lists of messages")
-        record = record | {field: prompt + completion}
+        turns = prompt + completion
     elif key is not None:
         source.note_unread([key])
-    read = _conversation(source, field, is_columnar, record)
+    read = _conversation(source, turns, settings, is_columnar)
     if completion:
         read = replace(read, prompt_length=len(read.messages) - len(completion))
     if not is_columnar:
         return read
-    settings = _settings(source, record)
     stored = {
-        "messages": record[field],
+        "messages": turns,
         "tools": settings.get("tools"),
         "template_kwargs": settings.get("chat_template_kwargs"),
     }
@@ -85,8 +91,7 @@ def _as_trained(
 
 def conversation_beside(source: Source, turns: Any, record: dict[str, Any]) -> Conversation:
     """Reads turns with the settings that stand beside them, as a client would send them: with no nulls."""
-    settings = {key: value for key, value in record.items() if key.strip().lower() in _SETTINGS}
-    return _conversation(source, "messages", True, {**settings, "messages": turns})
+    return _conversation(source, turns, _settings(source, record), is_columnar=True)
 
 
 def _likely_fields(fields: FieldValues) -> list[str]:
@@ -100,20 +105,10 @@ def _likely_fields(fields: FieldValues) -> list[str]:
     return [name for name, values in fields.items() if any(map(looks_like_turns, values))]
 
 
-def _conversation(source: Source, field: str | None, is_columnar: bool, record: Any) -> Conversation:
-    if nested_too_deep(record):
+def _conversation(source: Source, turns: Any, settings: dict[str, Any], is_columnar: bool) -> Conversation:
+    if nested_too_deep([turns, *settings.values()]):
         raise BadRecordError(TOO_DEEP)
-    if not isinstance(record, dict):
-        turns, record = record, {}
-    elif "role" in record and field == "content":
-        raise BadRecordError(
-            'one message, not a conversation; list the messages under a key: {"messages": [...]}'
-        )
-    elif field not in record:
-        raise BadRecordError("the record lacks the field that holds the messages")
-    else:
-        turns = record[field]
-    turns, settings = _unpacked(turns, is_columnar), _settings(source, record)
+    turns = _unpacked(turns, is_columnar)
     tools, functions, variables = (_unpacked(settings.get(name), is_columnar) for name in _SETTINGS[:3])
     if not isinstance(turns, list) or not turns:
         raise BadRecordError("no list of messages")

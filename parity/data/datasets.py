@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING, Generic
 
-from parity.data.chats import Conversation
-from parity.data.chunks import BadLines, Chunk, Item, Items
+from parity.data.chats import Conversation, chat_chunks
+from parity.data.chunks import CHUNK_BYTES, BadLines, Chunk, Item, Items
 from parity.data.options import ReadOptions
-from parity.data.readers import Reader, open_chats, open_examples, open_table, open_texts
+from parity.data.readers import Reader, open_examples, open_table
 from parity.data.texts import Example
 from parity.errors import InputError
 from parity.storage import MAX_FILE_BYTES
@@ -33,16 +33,12 @@ class Dataset(Generic[Items]):
         return chunk.place(index - chunk.start)
 
 
-def read_texts(sources: Sequence[str], options: ReadOptions) -> Dataset[list[str]]:
-    return read_all(open_texts(sources, options))
-
-
 def read_examples(sources: Sequence[str], options: ReadOptions) -> Dataset[list[Example]]:
     return read_all(open_examples(sources, options))
 
 
 def read_chats(sources: Sequence[str], options: ReadOptions) -> Dataset[list[Conversation]]:
-    return read_all(open_chats(sources, options))
+    return read_all(Reader(sources, options, "chats", CHUNK_BYTES, chat_chunks))
 
 
 def read_all(reader: Reader[list[Item]]) -> Dataset[list[Item]]:

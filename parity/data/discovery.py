@@ -24,6 +24,8 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 LOG_KINDS: tuple[Kind, ...] = ("requests", "rollouts")
 KINDS_WITH_IDS: tuple[Kind, ...] = ("trained", *LOG_KINDS)
 """The rows of these kinds are judged as they stand. Backends are asked only the prompts that they hold."""
+TRAINING_TEXT = "text to train on"
+"""What a tokenizer is trained on. A file of no known format, such as source code, is plain text then."""
 
 _SUFFIXES = {
     ".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json",
@@ -111,17 +113,17 @@ def format_of(source: Source, kind: str, options: ReadOptions) -> str:
     for signature, what in _REFUSED.items():
         if re.match(signature, head, re.S):
             raise InputError(f"{source.name} is {what}.")
-    named = options.format or _format_by_suffix(source.name)
-    if named is not None and (named != "text" or kind == "texts"):
-        return named
+    formats = FORMATS if kind in ("texts", TRAINING_TEXT) else FORMATS[:-1]
+    if (named := options.format or _format_by_suffix(source.name)) in formats:
+        return str(named)
     start = head_text(source, options.encoding).lstrip()
     if not start or re.match(r'(\[\s*)*\{\s*"|\[\s*"', start):
         return "json"
-    if kind == "table":
-        return "csv"
+    if fallback := {"table": "csv", TRAINING_TEXT: "text"}.get(kind):
+        return fallback
     raise InputError(
         f"The format of {source.name} is not clear from its name. "
-        f"Add --format, with one of {', '.join(FORMATS if kind == 'texts' else FORMATS[:-1])}."
+        f"Add --format, with one of {', '.join(formats)}."
     )
 
 

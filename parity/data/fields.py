@@ -37,7 +37,8 @@ def record_chunks(
 
 
 def first_records(source: Source, file_format: str, options: ReadOptions) -> Chunk[list[Any]]:
-    chunks = record_chunks(source, file_format, options, 1 << 16, for_chats=True)
+    """Reads from a copy of the source, since what is assumed in a first look must not become a note."""
+    chunks = record_chunks(Source(source.name, source.path), file_format, options, 1 << 16, for_chats=True)
     return next(filter(len, chunks), Chunk([], source.name, "row", []))
 
 

@@ -29,8 +29,7 @@ def guess_kind(files: DataFiles, options: ReadOptions) -> Kind:
         file_format, unclear_format = format_of(source, "table", options), error
     if file_format == "text":
         return "texts"
-    # A copy is read, since what is assumed here must not become a note.
-    chunk = first_records(Source(source.name, source.path), file_format, options)
+    chunk = first_records(source, file_format, options)
     fields = {name.strip().casefold(): values for name, values in values_by_field(chunk.items).items()}
     if kind := _log_kind(chunk.items):
         return kind
@@ -65,14 +64,12 @@ def check_is_a_table(files: list[tuple[Source, str]], options: ReadOptions) -> N
             raise InputError(f"{source.name} holds logged {kind}, and is no table. Check it with --{kind}.")
     source, file_format = files[0]
     if file_format not in CSV_FORMATS:
-        records = first_records(Source(source.name, source.path), file_format, options).items
-        if values_by_field(records).keys() >= _COMPLETION_FIELDS:
+        fields = values_by_field(first_records(source, file_format, options).items)
+        if fields.keys() >= _COMPLETION_FIELDS:
             source.note(
                 "`prompt` and `completion` were checked as cells. --texts or --chats checks them as trained."
             )
-        source.note_unread_ids(
-            name for name, values in values_by_field(records).items() if _is_ids(values[0])
-        )
+        source.note_unread_ids(name for name, values in fields.items() if _is_ids(values[0]))
 
 
 def _is_ids(value: Any) -> bool:

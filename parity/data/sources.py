@@ -55,6 +55,7 @@ class Source:
         with self._reading(), path.open("rb") as file:
             self._magic = file.read(4)
             self.size = file.seek(0, io.SEEK_END)
+        self._is_compressed = self._magic.startswith((_GZIP, *_ZSTD))
 
     @classmethod
     def spool(cls, name: str, pipe: IO[bytes]) -> "Source":
@@ -106,9 +107,11 @@ class Source:
 
     def unpacked_size(self, limit: int) -> int:
         """Counts the uncompressed bytes, and stops once they are over the limit."""
+        if not self._is_compressed:
+            return self.size
+        size = 0
         with self.open() as content:
-            size = self.size if content is self._file else 0
-            while content is not self._file and size <= limit and (block := content.read(CHUNK_BYTES)):
+            while size <= limit and (block := content.read(CHUNK_BYTES)):
                 size += len(block)
         return size
 
@@ -131,7 +134,7 @@ class Source:
     def unpacked_path(self) -> Iterator[Path]:
         """Gives the path of the uncompressed content, which is a temporary copy if need be."""
         with self.open() as content:
-            copy = None if content is self._file else Source.spool(self.name, content)
+            copy = Source.spool(self.name, content) if self._is_compressed else None
         with closing(copy) if copy else nullcontext(self) as unpacked:
             yield unpacked.path
 

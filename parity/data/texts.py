@@ -24,13 +24,6 @@ def whole_text(example: Example) -> str:
     return example if isinstance(example, str) else "".join(example)
 
 
-def text_chunks(
-    source: Source, file_format: str, options: ReadOptions, size: int
-) -> Iterator[Chunk[list[str]]]:
-    for chunk in example_chunks(source, file_format, options, size):
-        yield chunk.with_items(list(map(whole_text, chunk.items)))
-
-
 def example_chunks(
     source: Source, file_format: str, options: ReadOptions, size: int
 ) -> Iterator[Chunk[list[Any]]]:

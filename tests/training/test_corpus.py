@@ -65,6 +65,16 @@ def test_what_is_left_out_is_named(tmp_path):
         assert merges_of(tmp_path / "a.txt") == merges_of_texts("привет\n\nмир\n\nend")
 
 
+def test_a_prompt_and_its_completion_are_one_text_and_an_empty_file_is_named(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"id": 1, "prompt": "ti", "completion": "de"}')
+    (tmp_path / "b.jsonl").write_text('{"text": ""}')
+    with pytest.warns(UserWarning) as caught:
+        assert merges_of(tmp_path) == merges_of_texts("tide")
+    assert [str(warning.message) for warning in caught] == [f"{tmp_path}/b.jsonl: it holds no records."]
+    with pytest.raises(InputError, match="holds no text"):
+        merges_of(tmp_path / "b.jsonl")
+
+
 def test_a_damaged_line_far_into_a_file_is_found(tmp_path):
     sound = "привет, мир\r\n" * 60_000
     (tmp_path / "a.txt").write_bytes(sound.encode() + b"bad \xff\r\nbad \xfe\r\n" + sound.encode())
