@@ -13,7 +13,7 @@ from parity.storage import check_version, digest, read_bytes, read_json
 MANIFEST = "parity_artifact.json"
 TOKENIZER_FOLDER = "tokenizer"
 VERSION = 1
-_RESTORE = "Restore it from the training run's output."
+RESTORE = "Restore it from the training run's output."
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -31,7 +31,7 @@ def folder_digest(folder: Path) -> str:
             f"{link} is a symbolic link, which a saved tokenizer may not hold. Copy the file itself."
         )
     if "tokenizer_config.json" not in paths:
-        raise InputError(f"{folder} has no tokenizer_config.json. {_RESTORE}")
+        raise InputError(f"{folder} has no tokenizer_config.json. {RESTORE}")
     hashed = hashlib.sha256()
     for name, path in sorted(paths.items()):
         if path.is_file():
@@ -44,19 +44,19 @@ def verify_digest(folder: Path, expected: str, recorded_in: Path) -> None:
     if (actual := folder_digest(folder)) != expected:
         raise InputError(
             f"{folder} was altered: its digest is {actual[:12]}, "
-            f"and {recorded_in.name} records {expected[:12]}. {_RESTORE}"
+            f"and {recorded_in.name} records {expected[:12]}. {RESTORE}"
         )
 
 
 def verified_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
-    document = read_json(path, _RESTORE)
+    document = read_json(path, RESTORE)
     check_version(document, "parity_artifact", VERSION, "artifact", path)
     try:
         manifest = msgspec.convert(document, Manifest)
     except msgspec.ValidationError as error:
-        raise InputError(f"{path} was altered: {error}. {_RESTORE}") from None
+        raise InputError(f"{path} was altered: {error}. {RESTORE}") from None
     if digest(document["profile"]) != manifest.profile_digest:
-        raise InputError(f"{path} was altered: its profile does not match its digest. {_RESTORE}")
+        raise InputError(f"{path} was altered: its profile does not match its digest. {RESTORE}")
     verify_digest(folder / TOKENIZER_FOLDER, manifest.tokenizer_digest, path)
     return manifest

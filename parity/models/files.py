@@ -59,7 +59,6 @@ _MODEL_WEIGHTS = (
     *("model*.safetensors*", "weights*.safetensors", "pytorch_model*", "consolidated*"),
     *("gptq_model*", "*-of-*.safetensors"),
 )
-_ANY_WEIGHTS = ("*.safetensors",)
 
 PRESENT = "present"
 """This stands in for the digest of a weights file, of which only the presence matters."""
@@ -95,7 +94,7 @@ def list_files(folder: Path) -> list[str]:
 
 def weights_among(names: Iterable[str]) -> tuple[str, ...]:
     """Returns the weights files at the top of a folder, which tell what kind of folder it is."""
-    patterns = _MODEL_WEIGHTS + ADAPTER_WEIGHTS + _ANY_WEIGHTS
+    patterns = (*_MODEL_WEIGHTS, *ADAPTER_WEIGHTS, "*.safetensors")
     return tuple(sorted(name for name in names if "/" not in name and matches(name, patterns)))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from parity.errors import InputError
 from parity.models.facts import Facts
@@ -39,24 +40,24 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         return _PLACEHOLDER.sub(lambda found: values[found[0]], self.template)
 
 
-def _sentencepiece_profile(name: str, template: str, context: int) -> Profile:
-    return Profile(
-        name=name,
-        template=template,
-        add_bos=True,
-        add_eos=True,
-        bos_token="<s>",
-        bos_id=1,
-        eos_token="</s>",
-        eos_id=2,
-        context=context,
-    )
-
-
+_TINYLLAMA = Profile(
+    name="tinyllama",
+    template="[INST] {instruction} {schema} [/INST]{prefill}",
+    add_bos=True,
+    add_eos=True,
+    bos_token="<s>",
+    bos_id=1,
+    eos_token="</s>",
+    eos_id=2,
+    context=2048,
+)
 PROFILES = {
-    "tinyllama": _sentencepiece_profile("tinyllama", "[INST] {instruction} {schema} [/INST]{prefill}", 2048),
-    "mistral": _sentencepiece_profile(
-        "mistral", "[INST] {instruction} \n\n {schema} [/INST]{prefill}", 12288
+    "tinyllama": _TINYLLAMA,
+    "mistral": replace(
+        _TINYLLAMA,
+        name="mistral",
+        template="[INST] {instruction} \n\n {schema} [/INST]{prefill}",
+        context=12288,
     ),
     "smollm3": Profile(
         name="smollm3",
@@ -92,7 +93,7 @@ def choose_profile(choice: str | Profile | None, model: Model, facts: Facts, loo
             label = choice if isinstance(choice, str) else profile.name
             raise InputError(f"Profile {label} does not fit {model.name}: {problem}")
     pads = (profile.pad_id, facts.role_id("pad"), profile.eos_id)
-    return msgspec.structs.replace(profile, pad_id=next(pad for pad in pads if pad is not None))
+    return replace(profile, pad_id=next(pad for pad in pads if pad is not None))
 
 
 def _recognise(model: Model, facts: Facts, lookup: TokenLookup) -> Profile | None:
@@ -101,7 +102,7 @@ def _recognise(model: Model, facts: Facts, lookup: TokenLookup) -> Profile | Non
         if known and not _problem(PROFILES[name], facts, lookup):
             # Llama 2 and its kin have TinyLlama's vocabulary, and longer contexts.
             own = model.context_length() if name == "tinyllama" else None
-            return msgspec.structs.replace(PROFILES[name], context=max(PROFILES[name].context, own or 0))
+            return replace(PROFILES[name], context=max(PROFILES[name].context, own or 0))
     return None
 
 

@@ -109,10 +109,8 @@ def release_files(found: Model) -> tuple[Path, list[str]]:
     """Returns the names of the files that make up a release, and the folder that they are relative to."""
     root, kind = found.folder, folder_kind(found)
     if kind == "artifact":
-        return root, [
-            *found.files,
-            *_tree(root, [root / artifact.MANIFEST, root / artifact.TOKENIZER_FOLDER]),
-        ]
+        saved = _tree(root, [root / artifact.MANIFEST, root / artifact.TOKENIZER_FOLDER])
+        return root, [*found.files, *saved]
     if kind == "run" and (adapter := synthesizer_run.adapter_folder(root)):
         # From the adapter's folder, by whichever folder the run is named.
         return adapter, [*files.list_files(adapter), *_tree(adapter, synthesizer_run.sources(adapter))]

@@ -7,12 +7,11 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from parity.errors import InputError
-from parity.models.artifact import TOKENIZER_FOLDER, verify_digest
+from parity.models.artifact import RESTORE, TOKENIZER_FOLDER, verify_digest
 from parity.models.profiles import Profile
 from parity.storage import read_json
 
 METADATA, _SCHEMA, _CONFIG = "metadata_v2.json", "dataset_schema.json", "safe-synthesizer-config.json"
-_RESTORE = "Restore it from the training run's output."
 Document = TypeVar("Document")
 
 
@@ -94,25 +93,22 @@ def sources(adapter: Path) -> list[Path]:
 
 def _read(path: Path, kind: type[Document]) -> Document:
     try:
-        return msgspec.convert(read_json(path, _RESTORE), kind)
+        return msgspec.convert(read_json(path, RESTORE), kind)
     except msgspec.ValidationError as error:
         raise InputError(
-            f"{path}: {error}. {_RESTORE} If a newer release wrote it, upgrade tokenizer-parity."
+            f"{path}: {error}. {RESTORE} If a newer release wrote it, upgrade tokenizer-parity."
         ) from None
 
 
 def read_run(adapter: Path) -> SynthesizerRun:
     metadata, config = _read(adapter / METADATA, _Metadata), _read(adapter.parent / _CONFIG, _Config)
-    prompt, saved, series = (
-        metadata.prompt_config,
-        metadata.tokenizer_representation,
-        config.time_series.is_timeseries,
-    )
+    prompt, saved = metadata.prompt_config, metadata.tokenizer_representation
+    series = config.time_series.is_timeseries
     if saved is not None:
         verify_digest(adapter / TOKENIZER_FOLDER, saved.tokenizer_asset_digest, adapter / METADATA)
         if (saved.workload == "time-series") != series:
             raise InputError(
-                f"{adapter / METADATA}: its workload is {saved.workload}, and {_CONFIG} disagrees. {_RESTORE}"
+                f"{adapter / METADATA}: its workload is {saved.workload}, and {_CONFIG} disagrees. {RESTORE}"
             )
     profile = Profile(
         name="of the run",

@@ -1,7 +1,7 @@
 """The record contract: how a table becomes prompts, records and training frames."""
 
-from parity.records.frames import Example, Frames, build_frames, frame_example
-from parity.records.generation import GenerationPrompt, RuleBreak, generation_prompts
+from parity.records.frames import Example, build_frames, frame_example
+from parity.records.generation import GenerationPrompt, generation_prompts
 from parity.records.jsonl import records_to_jsonl
 from parity.records.layout import Layout, arrange
 from parity.records.options import MODES, ROUTES, Mode, Route, TableOptions
@@ -10,12 +10,10 @@ __all__ = [
     "MODES",
     "ROUTES",
     "Example",
-    "Frames",
     "GenerationPrompt",
     "Layout",
     "Mode",
     "Route",
-    "RuleBreak",
     "TableOptions",
     "arrange",
     "build_frames",

@@ -30,14 +30,5 @@ def records_to_jsonl(frame: "DataFrame") -> str:
 
 
 def record_lines(frame: "DataFrame") -> list[str]:
-    return [line + "\n" for line in _lines(frame)]
-
-
-def record_members(frame: "DataFrame") -> list[str]:
-    """Returns each row's JSON without its braces, so that it can be joined to other columns' JSON."""
-    return [line[1:-1] for line in _lines(frame)]
-
-
-def _lines(frame: "DataFrame") -> list[str]:
     # Not splitlines(): U+2028, U+2029 and U+0085 stand raw inside a record.
-    return records_to_jsonl(frame).split("\n")[:-1]
+    return [line + "\n" for line in records_to_jsonl(frame).split("\n")[:-1]]

@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from parity.errors import InputError
-from parity.records.jsonl import record_members
+from parity.records.jsonl import record_lines
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -61,8 +61,11 @@ class SeriesColumns:
         self.parts = ([] if group_by is None else [group_by], others[:at], [timestamp], others[at + 1 :])
 
     def serialize(self, table: "DataFrame") -> list[list[str]]:
-        """Returns, for each part, its JSON in every row."""
-        return [record_members(table[part]) if part else [""] * len(table) for part in self.parts]
+        """Returns, for each part, its JSON in every row, without the braces and the line end."""
+        return [
+            [line[1:-2] for line in record_lines(table[part])] if part else [""] * len(table)
+            for part in self.parts
+        ]
 
 
 class SeriesFormat:
