@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from parity.cases.suites.own_data import as_chat
-from parity.data import ReadOptions, read_chats, read_texts
+from parity.data import ReadOptions, read_chats, read_examples
 from parity.data.discovery import find_sources
 from parity.data.kinds import guess_kind
 from tests.findings import errors, faulty, finding_of, only_error
@@ -55,10 +55,10 @@ def test_prompts_with_completions_are_no_table(name, spell):
     for row, kind in ((SOUND, "texts"), (CHAT, "chats")):
         save(name, [{"id": "a1", **{spell(key): value for key, value in row.items()}}] * 2)
         assert guess_kind(find_sources([name], ReadOptions()), ReadOptions()) == kind
-        data = (read_texts if kind == "texts" else read_chats)([name], ReadOptions())
+        data = (read_examples if kind == "texts" else read_chats)([name], ReadOptions())
         assert data.notes == [f"{name}: these fields were not checked: 'id'."]
         if kind == "texts":
-            assert data.items[0] == "When? the tide"
+            assert data.items[0] == (row["prompt"], row["completion"])
         else:
             assert (data.items[0].messages, data.items[0].prompt_length) == (
                 row["prompt"] + row["completion"],
@@ -67,7 +67,7 @@ def test_prompts_with_completions_are_no_table(name, spell):
 
 
 def test_a_field_that_was_named_is_read_alone():
-    data = read_texts([save("a.jsonl", [SOUND])], ReadOptions(field="prompt"))
+    data = read_examples([save("a.jsonl", [SOUND])], ReadOptions(field="prompt"))
     assert data.items == ["When?"] and "'completion'" in data.notes[0]
 
 
