@@ -155,7 +155,7 @@ def streamed(prompt, output, is_chat):
 
 
 @pytest.mark.parametrize("is_chat", [False, True])
-@pytest.mark.parametrize(("kept", "state"), [(None, "agreed"), ("At dusk.", "differed")])
+@pytest.mark.parametrize(("kept", "state"), [(None, "agreed"), ("At dusk.", "lost")])
 def test_a_streamed_turn_is_all_of_its_chunks(states, turns, is_chat, kept, state):
     rows = [
         {"rollout_id": "r", "turn": at, "response": streamed(*each, is_chat)}
@@ -164,11 +164,23 @@ def test_a_streamed_turn_is_all_of_its_chunks(states, turns, is_chat, kept, stat
     assert states("rollouts", rows)[1] == state
 
 
-@pytest.mark.parametrize(("kept", "state"), [(None, "agreed"), ("At dusk.", "differed")])
+@pytest.mark.parametrize(("kept", "state"), [(None, "agreed"), ("At dusk.", "lost")])
 def test_the_rollouts_of_a_group_are_not_turns_of_each_other(states, turns, kept, state):
     assert states("rollouts", [{"trajectories": [as_row(turns("Soon.")), as_row(turns(kept=kept))]}]) == [
         state
     ]
+
+
+def test_a_group_of_one_turn_rollouts_has_no_second_turn(states, turns):
+    firsts = [turns(answer)[0] for answer in ("Soon.", "At noon.")]
+    assert states("rollouts", [{"trajectories": [as_row([each]) for each in firsts]}]) == ["apart"]
+    assert states("rollouts", [as_row(firsts)]) == ["lost"]
+
+
+def test_whole_responses_in_a_list_are_no_stream(states, turns):
+    (prompt, output), _ = turns()
+    response = {"prompt_token_ids": prompt, "choices": [{"token_ids": output, "finish_reason": "stop"}]}
+    assert states("rollouts", [{"rollout_id": 0, "response": [response] * 2}]) == ["lost"]
 
 
 def test_the_samples_of_one_turn_are_not_turns_of_each_other(states, turns):
@@ -177,7 +189,7 @@ def test_the_samples_of_one_turn_are_not_turns_of_each_other(states, turns):
 
 
 @pytest.mark.parametrize("kind", ["rollouts", "trained"])
-@pytest.mark.parametrize(("on_the_question", "state"), [(0, "agreed"), (1, "differed")])
+@pytest.mark.parametrize(("on_the_question", "state"), [(0, "agreed"), (1, "prompt-trained")])
 def test_a_mask_of_the_response_alone_is_judged(states, turns, kind, on_the_question, state):
     (prompt, first), (history, last) = turns()
     between = len(history) - len(prompt) - len(first)
@@ -185,8 +197,15 @@ def test_a_mask_of_the_response_alone_is_judged(states, turns, kind, on_the_ques
     assert states(kind, [{"input_ids": history + last, "response_mask": mask}]) == [state]
 
 
-@pytest.mark.parametrize(("text", "state"), [("At noon.", "agreed"), ("Other words.", "differed")])
+@pytest.mark.parametrize(("text", "state"), [("At noon.", "agreed"), ("Other words.", "output")])
 def test_the_outputs_of_the_offline_api_are_judged(states, turns, text, state):
     (prompt, output), _ = turns()
     request, made = {"prompt": OPENING, "prompt_token_ids": prompt}, {"text": text, "token_ids": output}
     assert states("requests", [request | {"outputs": [made]}, request | {"output": made}]) == [state] * 2
+
+
+@pytest.mark.parametrize("other", [{"output": {"role": "assistant"}}, {"outputs": 1}])
+def test_another_field_of_that_name_hides_no_output(states, turns, other):
+    (prompt, output), _ = turns()
+    row = {"prompt": OPENING, "prompt_token_ids": prompt, "token_ids": output, "text": "Other words."}
+    assert states("requests", [row | other]) == ["output"]

@@ -124,13 +124,17 @@ def _choices(record: Record) -> list[Record]:
     for chunk in _chunks(record):
         for number, choice in enumerate(chunk.get("choices") or ()):
             by_index.setdefault(choice.get("index", number), []).append(choice)
-    # vLLM's offline API has `outputs` in the place of `choices`.
-    offline = record.get("outputs") or [record.get("output")]
-    if not by_index and all(isinstance(each, dict) for each in offline):
-        return [_whole([each | {"token_ids": first_given(each, OUTPUT_ID_KEYS)}]) for each in offline]
-    if not by_index and _flat_output(record):
-        by_index[0] = [_flat_output(record)]
-    return [_whole(pieces) for _, pieces in sorted(by_index.items())]
+    if by_index:
+        return [_whole(pieces) for _, pieces in sorted(by_index.items())]
+    return [_whole([each]) for each in _offline_outputs(record) or [_flat_output(record)] if each]
+
+
+def _offline_outputs(record: Record) -> list[Record]:
+    """vLLM's offline API has `outputs` in the place of `choices`."""
+    listed = record["outputs"] if isinstance(record.get("outputs"), list) else [record.get("output")]
+    objects = (each for each in listed if isinstance(each, dict))
+    outputs = (each | {"token_ids": first_given(each, OUTPUT_ID_KEYS)} for each in objects)
+    return [each for each in outputs if each["token_ids"] or each.get("text")]
 
 
 def _flat_output(record: Record) -> Record:

@@ -112,15 +112,19 @@ def _row(file: Source, record: Any) -> RolloutRow | LooseTurn:
     if any(len(each["choices"]) > 1 for each in _objects(record) if isinstance(each.get("choices"), list)):
         return RolloutRow(gap=_SEVERAL_SAMPLES)
     if len(found) > 1:
-        return RolloutRow([pair for each in _rollouts_in(record) or [found] for pair in _pairs(each)])
-    turns = _in_order(found)
+        return RolloutRow([pair for each in _rollouts_in(record, found) for pair in _pairs(each)])
+    (turn,) = _in_order(found)
     labels = {key: value for key, value in (found[0] | record).items() if value != ""}
     if (rollout := first_given(labels, _GROUP_KEYS)) is not None:
         # A CSV shard holds as text what a JSON shard holds as a number.
         name = ascii([str(each) for each in (rollout, *map(labels.get, _SAMPLE_KEYS))])
-        return LooseTurn(name, _number(labels), _time(labels), *turns[0])
-    is_in_a_list = not any(each is found[0] for each in parts_of(record)) and found[0] not in record.values()
-    return RolloutRow([first_turn(turns[0][0])]) if is_in_a_list else RolloutRow(gap=_NO_ROLLOUT)
+        return LooseTurn(name, _number(labels), _time(labels), *turn)
+    return RolloutRow(_pairs(found)) if _is_in_a_list(found[0], record) else RolloutRow(gap=_NO_ROLLOUT)
+
+
+def _is_in_a_list(turn: Record, holder: Any) -> bool:
+    """Tells whether a lone turn stands where further ones would, and so is a whole rollout."""
+    return isinstance(holder, list) or not any(each is turn for each in (*parts_of(holder), *holder.values()))
 
 
 def _in_order(found: list[Record]) -> list[tuple[list[int], list[int]]]:
@@ -132,48 +136,62 @@ def _in_order(found: list[Record]) -> list[tuple[list[int], list[int]]]:
 
 
 def _pairs(found: list[Record]) -> list[LoggedTurns]:
-    pairs = enumerate(pairwise(_in_order(found)), 2)
-    return [LoggedTurns(*last, prompt, turn) for turn, (last, (prompt, _)) in pairs]
+    turns = _in_order(found)
+    pairs = enumerate(pairwise(turns), 2)
+    return [LoggedTurns(*last, prompt, turn) for turn, (last, (prompt, _)) in pairs] or [
+        first_turn(turns[0][0])
+    ]
 
 
 def _objects(value: Any, depth: int = _DEEPEST) -> Iterator[Record]:
+    """Yields each object in a value, at any depth. Lists of IDs and of log probabilities are skipped."""
     if isinstance(value, dict):
         yield value
-    members = list(value.values()) if isinstance(value, dict) else value
-    if depth and isinstance(members, list) and members and not (members is value and type(value[0]) is int):
-        for member in members:
-            yield from _objects(member, depth - 1)
+    elif not (isinstance(value, list) and value) or isinstance(value[0], int | float):
+        return
+    for member in (value.values() if isinstance(value, dict) else value) if depth else ():
+        yield from _objects(member, depth - 1)
 
 
-def _rollouts_in(record: Record) -> list[list[Record]] | None:
-    """Takes apart a row that holds a group of rollouts, which all start from the same prompt."""
+def _rollouts_in(record: Record, turns: list[Record]) -> list[list[Record]]:
+    """Returns the turns of each rollout. A row may hold a group, which all start from the same prompt."""
     lists = (value for each in _objects(record) for value in each.values() if isinstance(value, list))
-    total = len(list(turns_in(record)))
     for members in (each for each in lists if len(each) > 1 and isinstance(each[0], dict | list)):
-        groups = list(filter(None, (list(turns_in(member)) for member in members)))
-        is_whole = 1 < len(groups) < total == sum(map(len, groups))
+        held = [(own, member) for member in members if (own := list(turns_in(member)))]
+        groups = [own for own, _ in held]
+        are_rollouts = any(len(own) > 1 or _is_in_a_list(own[0], member) for own, member in held)
+        is_whole = are_rollouts and len(groups) > 1 and sum(map(len, groups)) == len(turns)
         if is_whole and len({tuple(_in_order(each)[0][0]) for each in groups}) == 1:
             return groups
-    return None
+    return [turns]
 
 
 def _with_streams_joined(record: Record) -> Record:
-    """Puts one whole response in the place of each list of chunks, of which only one names a prompt."""
     for holder in list(_objects(record)):
         for key in holder.keys() & {"response", "chunks", "body"}:
-            chunks = holder[key]
-            if not (isinstance(chunks, list) and chunks and all(isinstance(each, dict) for each in chunks)):
-                continue
-            prompts = [first_given(each, PROMPT_ID_KEYS) for each in turns_in(chunks)]
-            choices = [each for chunk in chunks for each in _objects(chunk.get("choices"), 1)]
-            if choices and prompts and all(each == prompts[0] for each in prompts):
-                outputs: dict[str, list[int]] = {}
-                for each in choices:
-                    ids = _ids(each.get("token_ids") or [], "an output")
-                    outputs.setdefault(str(each.get("index")), []).extend(ids)
-                whole = [{"token_ids": ids} for ids in outputs.values()]
-                holder[key] = chunks[0] | {"prompt_token_ids": prompts[0], "choices": whole}
+            holder[key] = _whole_response(holder[key]) or holder[key]
     return record
+
+
+def _whole_response(chunks: Any) -> Record | None:
+    """Puts a stream together. Returns None for anything else, such as a list of whole responses."""
+    if not (isinstance(chunks, list) and all(isinstance(each, dict) for each in chunks)):
+        return None
+    prompts = [first_given(each, PROMPT_ID_KEYS) for each in turns_in(chunks)]
+    if not prompts or any(each != prompts[0] for each in prompts):
+        return None
+    outputs: dict[str, list[int]] = {}
+    finished = set()
+    for choice in (each for chunk in chunks for each in _objects(chunk.get("choices"), 1)):
+        index, ids = str(choice.get("index")), _ids(choice.get("token_ids") or [], "an output")
+        if ids and index in finished:
+            return None
+        outputs.setdefault(index, []).extend(ids)
+        if choice.get("finish_reason") or choice.get("message"):
+            finished.add(index)
+    # A log that was made without return_token_ids must not pass for an empty output.
+    choices = [{"token_ids": ids or None} for ids in outputs.values()]
+    return chunks[0] | {"prompt_token_ids": prompts[0], "choices": choices} if choices else None
 
 
 def _number(turn: Record) -> int | None:

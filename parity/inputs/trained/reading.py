@@ -36,15 +36,13 @@ from parity.models.spelling import Spelling
 from parity.records.frames import IGNORED_LABEL
 
 HOLE = "first zero inside attention_mask"
-_SAMPLED_MASK = "token_loss_mask"
 _RESPONSE_MASK = "response_mask"
 """verl's mask of the sampled tokens, which covers only the end of the row."""
-_MASKS = ("completion_mask", "assistant_masks", "assistant_tokens_mask", "loss_mask", _SAMPLED_MASK)
+_SAMPLED_MASKS = ("token_loss_mask", _RESPONSE_MASK)
+_MASKS = ("completion_mask", "assistant_masks", "assistant_tokens_mask", "loss_mask", *_SAMPLED_MASKS)
 _LENGTHS = ("input_lengths", "input_length")
 _PER_TOKEN = (*_MASKS, "shift_labels", "attention_mask", "position_ids")
-_READ_COLUMNS = frozenset(
-    (*ID_COLUMNS, *_PER_TOKEN, *_LENGTHS, _RESPONSE_MASK, "labels", "seq_lengths", CONTINUED)
-)
+_READ_COLUMNS = frozenset((*ID_COLUMNS, *_PER_TOKEN, *_LENGTHS, "labels", "seq_lengths", CONTINUED))
 _CHAT_COLUMNS = ("messages", "conversations")
 _CHAT_SETTINGS = ("tools", "functions", "chat_template_kwargs", "system")
 _GAP_IN_AN_ARRAY = re.compile(r"(?<=[\w\]])\.?\s+(?=[-\w\[])|\.(?=\s*\])")
@@ -113,8 +111,8 @@ def trained_row(record: Mapping[str, Any], source: RowSource | None = None) -> T
     ids: list[int] = _column(record, column, StoredIds)
     labels: list[int] | None = _column(record, "labels", StoredIds)
     read = {name: _column(record, name, list[int | bool]) for name in _PER_TOKEN}
-    if (of_response := _column(record, _RESPONSE_MASK, list[int | bool])) is not None:
-        read[_SAMPLED_MASK] = [0] * (len(ids) - len(of_response)) + of_response
+    if (of_response := read[_RESPONSE_MASK]) is not None:
+        read[_RESPONSE_MASK] = [0] * (len(ids) - len(of_response)) + of_response
     misfits = {name: len(each) for name, each in read.items() if each is not None and len(each) != len(ids)}
     given = {name: each for name, each in read.items() if each and name not in misfits}
     if shifted := given.get("shift_labels"):  # transformers takes these in place of `labels`.
@@ -142,7 +140,7 @@ def trained_row(record: Mapping[str, Any], source: RowSource | None = None) -> T
         None if is_in_step or labels is None else labels[start:stop] + labels[len(ids) :],
         ids[stop] if stop < len(ids) else None,
         has_loss_column and bool(trained) and (trained[0][0] < start or trained[-1][1] > stop),
-        read[_SAMPLED_MASK] is not None,
+        any(read[name] is not None for name in _SAMPLED_MASKS),
         misfits=misfits,
         continued=record.get(CONTINUED) is True or bool(shifted and shifted[-1] != IGNORED_LABEL),
     )
