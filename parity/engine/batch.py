@@ -9,8 +9,7 @@ from msgspec.structs import force_setattr
 
 from parity.cases import Encode
 from parity.data.discovery import Kind
-from parity.records import Layout, TableOptions
-from parity.records.layout import Group
+from parity.engine.store import compressed, decompressed
 
 
 class RowBatch(msgspec.Struct, frozen=True, dict=True, kw_only=True):
@@ -77,17 +76,9 @@ class RowBatch(msgspec.Struct, frozen=True, dict=True, kw_only=True):
             return self.places[row]
         return f"{self.files[self.file_of[row] if self.file_of else 0]} {self.numbers[row]}"
 
-    def layout(self, options: TableOptions, columns: list[str]) -> Layout:
-        """Lays out a table's batch as if it were the whole table."""
-        openings, rows = (
-            dict(zip(self.openings, self.texts[self.rows :], strict=True)),
-            list(range(self.rows)),
-        )
-        groups = [
-            Group(key, list(group), openings.get(group.start))
-            for group, key in zip(self.groups, self.keys, strict=False)
-        ]
-        records = self.texts[: self.rows]
-        return Layout(
-            self.files[0], options, columns, records, rows, groups or [Group(None, rows)], self.place
-        )
+    def to_bytes(self) -> bytes:
+        return compressed(msgspec.msgpack.encode(self))
+
+    @staticmethod
+    def from_bytes(content: bytes) -> "RowBatch":
+        return msgspec.msgpack.decode(decompressed(content), type=RowBatch)

@@ -1,26 +1,24 @@
 """Checks one batch, here or on another machine, and gives back only its tally."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import msgspec
 
-from parity.backends import FatalCaseError, Loaded, LoadOptions, RefusedError
+from parity.backends import Loaded, LoadOptions, RefusedError
 from parity.cases import Answer, Case, Chat, Encode
 from parity.cases.completion import Completion
-from parity.compare import Mismatch
 from parity.compare.inspected import InspectedModel, Use, inspect_model
 from parity.compare.special_text import special_texts_in, special_texts_of
 from parity.compare.verdicts import Violation
 from parity.engine import lengths, round_trips
 from parity.engine.batch import RowBatch
-from parity.engine.comparing import REFUSED, Comparer, Requests, as_asked, recorded
+from parity.engine.comparing import REFUSED, Comparer, Questions
 from parity.engine.judging import enter, judge, rules_for
-from parity.engine.ledger import Ledger
 from parity.engine.parallel import ParallelBackend
 from parity.engine.store import Store
-from parity.engine.tally import Sample, Tally, add_numbers
-from parity.engine.tokens import Reference, Tokens, ask
+from parity.engine.tally import Ledger, Sample, Tally, add_numbers
+from parity.engine.tokens import Reference, Tokens
 from parity.errors import NotRunError, ParityError
 from parity.inputs.kinds import ROW_KINDS
 from parity.memo import once
@@ -77,86 +75,82 @@ class Checker:
         return replace(self._described, side=side)
 
     def check(self, batch: RowBatch) -> Tally:
-        tally, ledger = Tally(batches=1, progress=batch.progress, rows=batch.rows), Ledger(batch.rows)
+        tally = Tally(batches=1, progress=batch.progress, rows=batch.rows)
+        ledger = Ledger(tally, batch)
         try:
-            judge_batch = self._judge_parts if batch.kind in ROW_KINDS else self._judge_in_bulk
-            compare = judge_batch(tally, ledger, batch)
+            tokens = None if batch.kind in ROW_KINDS else self._reference.tokens(batch)
+            questions = self._judge_in_bulk(ledger, tokens) if tokens else self._judge_parts(ledger)
         except (NotRunError, RefusedError) as error:
             not_run = {self._settings.reference: _reason(error, batch)}
             return Tally(batches=1, progress=batch.progress, not_run=not_run)
         tally.of(self._settings.reference).rows += ledger.counts()
         for name, backend in self._backends.items():
+            if name in self._stopped:
+                tally.not_run[name] = self._stopped[name]
+                continue
             comparer = Comparer(tally, batch, backend)
             try:
-                if name not in self._stopped:
-                    compare(comparer, name)
-                    tally.of(name).rows += comparer.ledger.counts()
-                    continue
+                if tokens:
+                    comparer.encode(tokens)
+                if questions:
+                    comparer.ask(questions, self._references, is_all=not tokens)
+                tally.of(name).rows += comparer.counts()
             except NotRunError as error:
-                self._stopped[name] = _reason(error, batch)
-            tally.not_run[name] = self._stopped[name]
+                tally.not_run[name] = self._stopped[name] = _reason(error, batch)
         return tally
 
-    def _judge_parts(self, tally: Tally, ledger: Ledger, batch: RowBatch) -> Callable[[Comparer, str], None]:
-        kind, settings = ROW_KINDS[batch.kind], self._settings
+    def _judge_parts(self, ledger: Ledger) -> Questions:
+        batch, tally, settings = ledger.batch, ledger.tally, self._settings
+        kind = ROW_KINDS[batch.kind]
         rows = msgspec.json.decode(batch.content, type=list[kind.row_type])  # type: ignore[name-defined]
         with self._references.worker(batch.progress) as side:
             inspected = self._inspected(side)
             parts = kind.parts(inspected, rows, range(batch.before, batch.before + batch.rows))
             rules = rules_for(inspected, batch.content)
             judged = judge(inspected, rules, [each.inputs for each in parts], kind.holds_ids)
-            enter(tally, ledger, batch, dict(enumerate(judged)))
             requests = {row: list(each.served) for row, each in enumerate(parts)}
-            for row, cases in () if kind.holds_ids else requests.items():
-                answer = side.ask(cases[0])
-                self._enter_raw_row(tally, ledger, batch, row, cases[0], answer)
-                cases += round_trips.of_chat(answer) if settings.round_trips else []
-            asked = {name: as_asked(requests, each.first) for name, each in self._backends.items()}
-            expected = recorded(side, list(asked.values()))
-        for each in parts:
-            add_numbers(tally.figures, each.figures)
+            for row, cases in requests.items():
+                enter(ledger, row, judged[row])
+                add_numbers(tally.figures, parts[row].figures)
+                if not kind.holds_ids:
+                    answer = side.ask(cases[0])
+                    self._enter_chat(ledger, row, cases[0], answer)
+                    cases += round_trips.of_chat(answer) if settings.round_trips else []
+            questions = Questions(requests, side, self._backends.values())
         lengths.count_lengths(tally, (length for each in parts for length in each.lengths), settings.room)
-        counts = ledger.counts()
-        if kind.holds_ids:
-            tally.of(settings.reference).operations[kind.name] = counts.compared
-        else:
-            tally.of(settings.reference).refused = counts.uncompared
-            tally.of(settings.reference).operations["chat"] = counts.compared
-        return lambda comparer, name: comparer.ask(asked[name], expected, self._references, is_all=True)
+        counts, answered = ledger.counts(), tally.of(settings.reference)
+        answered.operations[kind.name if kind.holds_ids else "chat"] = counts.compared
+        answered.refused = 0 if kind.holds_ids else counts.uncompared
+        return questions
 
-    def _enter_raw_row(
-        self, tally: Tally, ledger: Ledger, batch: RowBatch, row: int, case: Case, answer: Answer
-    ) -> None:
+    def _enter_chat(self, ledger: Ledger, row: int, case: Case, answer: Answer) -> None:
         if answer.ids is None:
-            _enter_refusal(tally, ledger, batch, row, case, answer)
+            _enter_refusal(ledger, row, case, answer)
             return
         assert isinstance(case, Chat)
-        lengths.note_if_too_long(tally, ledger, batch, row, case, len(answer.ids), self._settings.room)
-        self._note_special_texts(tally, batch, row, case)
+        lengths.note_if_too_long(ledger, row, case, len(answer.ids), self._settings.room)
+        self._note_special_texts(ledger, row, case)
         shape = chat_shape(case)
-        if shape not in tally.found(CHATS_TO_PLAY).kinds:
-            tally.note(CHATS_TO_PLAY, shape, row, batch.place(row), Sample(case), None)
+        if shape not in ledger.tally.found(CHATS_TO_PLAY).kinds:
+            ledger.note(CHATS_TO_PLAY, shape, row, Sample(case))
         elif row < MOST_TURNS:
-            tally.note(CHATS_TO_PLAY, str(row), row, batch.place(row), Sample(case), None)
+            ledger.note(CHATS_TO_PLAY, str(row), row, Sample(case))
 
-    def _note_special_texts(self, tally: Tally, batch: RowBatch, row: int, case: Encode | Chat) -> None:
+    def _note_special_texts(self, ledger: Ledger, row: int, case: Encode | Chat) -> None:
         for text in special_texts_in(special_texts_of(self._described), case):
-            tally.note(SPECIAL_TEXTS, text, row, batch.place(row), Sample(), None)
+            ledger.note(SPECIAL_TEXTS, text, row, Sample())
 
-    def _judge_in_bulk(
-        self, tally: Tally, ledger: Ledger, batch: RowBatch
-    ) -> Callable[[Comparer, str], None]:
+    def _judge_in_bulk(self, ledger: Ledger, tokens: Tokens) -> Questions | None:
         """Texts and records are encoded as flat arrays, and only the rows that stand out become objects."""
-        settings, tokens = self._settings, self._reference.tokens(batch)
+        batch, tally, settings, questions = ledger.batch, ledger.tally, self._settings, None
         for row in (index for index in tokens.errors if index < batch.rows):
-            _enter_refusal(tally, ledger, batch, row, batch.cases[row], tokens.answer(row))
+            _enter_refusal(ledger, row, batch.cases[row], tokens.answer(row))
         answered = tally.of(settings.reference)
         answered.operations["encode"], answered.refused = batch.size - len(tokens.errors), len(tokens.errors)
-        rules = [rule for rule in rules_for(self._described, batch.content) if issubclass(Encode, rule.takes)]
-        inputs: dict[int, list[object]] = {}
-        for row in range(batch.rows) if rules else ():
+        rules, inputs = rules_for(self._described, batch.content), dict[int, list[object]]()
+        for row in range(batch.rows) if any(issubclass(Encode, rule.takes) for rule in rules) else ():
             inputs[row] = [Encode(batch.texts[row])]
-            self._note_special_texts(tally, batch, row, batch.cases[row])
+            self._note_special_texts(ledger, row, batch.cases[row])
         for index, row in enumerate(batch.openings, batch.rows):
             if row in tokens.errors or tokens.raw(row).startswith(tokens.raw(index)):
                 continue
@@ -165,61 +159,31 @@ class Checker:
             elif settings.table.route == "ids":
                 ledger.differed.add(row)
                 sample = Sample(batch.cases[index], records=[batch.texts[row]])
-                tally.note(MERGED_OPENINGS, "merged", row, batch.place(row), sample, sample)
-        asked: dict[str, Requests] = {}
+                ledger.note(MERGED_OPENINGS, "merged", row, sample, sample)
         if inputs or settings.round_trips:
             with self._references.worker(batch.progress) as side:
                 inspected = self._inspected(side)
-                judged = judge(inspected, rules_for(inspected, batch.content), list(inputs.values()), False)
-                enter(tally, ledger, batch, dict(zip(inputs, judged, strict=True)))
+                judged = judge(inspected, rules, list(inputs.values()), needs_proof=False)
+                for row, verdicts in zip(inputs, judged, strict=True):
+                    enter(ledger, row, verdicts)
                 if settings.round_trips:
-                    requests = round_trips.of_batch(tally, inspected, batch, settings.table, settings.columns)
-                    asked = {name: as_asked(requests, each.first) for name, each in self._backends.items()}
-                expected = recorded(side, list(asked.values()))
+                    requests = round_trips.of_batch(ledger, inspected, settings.table, settings.columns)
+                    questions = Questions(requests, side, self._backends.values())
         is_grouped = settings.table is not None and settings.table.mode == "grouped"
-        (lengths.measure_groups if is_grouped else lengths.measure_rows)(
-            tally, ledger, batch, tokens, settings.room
-        )
+        measure = lengths.measure_groups if is_grouped else lengths.measure_rows
+        measure(ledger, tokens, settings.room)
         tally.figures["groups"] = len(batch.starts) - int(batch.continues)
-
-        def compare(comparer: Comparer, name: str) -> None:
-            self._compare_in_bulk(comparer, batch, tokens, name)
-            if name in asked:
-                rest = round_trips.still_to_ask(asked[name], comparer.ledger.differed)
-                comparer.ask(rest, expected, self._references, is_all=False)
-
-        return compare
-
-    def _compare_in_bulk(self, comparer: Comparer, batch: RowBatch, expected: Tokens, name: str) -> None:
-        def differs(index: int, answer: Answer) -> None:
-            comparer.differs(
-                batch.row_of(index), Mismatch(batch.cases[index], expected.answer(index), answer)
-            )
-
-        with self._backends[name].worker(batch.progress) as side:
-            try:
-                actual = ask(side, batch, expected)
-            except FatalCaseError as fatal:
-                differs(batch.cases.index(fatal.case), fatal.answer)
-                raise
-        for index in expected.rows_unlike(actual):
-            differs(index, actual.answer(index))
-        refused = expected.errors.keys() | actual.errors.keys()
-        for index in refused:
-            comparer.ledger.leave_out(batch.row_of(index), REFUSED)
-        comparer.count({"encode": batch.size - len(refused)}, len(refused))
+        return questions
 
     def close(self) -> None:
         for backend in (self._references, *self._backends.values()):
             backend.close()
 
 
-def _enter_refusal(
-    tally: Tally, ledger: Ledger, batch: RowBatch, row: int, case: Case, answer: Answer
-) -> None:
+def _enter_refusal(ledger: Ledger, row: int, case: Case, answer: Answer) -> None:
     ledger.leave_out(row, REFUSED)
-    sample = Sample(violation=Violation("", values={batch.place(row): answer.error}))
-    tally.note(REFUSALS, "refused", row, batch.place(row), sample, case)
+    sample = Sample(violation=Violation("", values={ledger.batch.place(row): answer.error}))
+    ledger.note(REFUSALS, "refused", row, sample, case)
 
 
 def _reason(error: ParityError, batch: RowBatch) -> str:

@@ -21,7 +21,7 @@ from parity.backends import SWITCHES, Loaded, Pool, RefusedError
 from parity.backends.backend import TIMEOUT_VARIABLE
 from parity.engine.batch import RowBatch
 from parity.engine.checker import Checker, Settings
-from parity.engine.store import Store, code_version, compressed, decompressed
+from parity.engine.store import Store, code_version
 from parity.engine.tally import Tally
 from parity.engine.tokens import identify
 from parity.errors import InputError, NotRunError
@@ -125,11 +125,11 @@ class ScanWorker:
             self._checker = Checker(settings, sides, describer, 1, store)
 
     def _load(self, name: str, model: Model, setup: _WorkerSetup) -> Loaded:
-        settings = setup.settings
+        settings, is_reference = setup.settings, name == setup.settings.reference
         if setup.code != code_version():
             raise NotRunError("tokenizer-parity is not the version that runs here. Install the same one")
-        side = self._pool.load(name, model, settings.load_options, reference=name == settings.reference)
-        if side.refusal is not None or identify(side, settings.reference) != settings.tokenizers[name]:
+        side = self._pool.load(name, model, settings.load_options, reference=is_reference)
+        if side.refusal is not None or identify(side, is_reference) != settings.tokenizers[name]:
             versions = ", ".join(f"{package} {each}" for package, each in side.info.versions.items())
             raise NotRunError(
                 f"{name} loads another tokenizer than here ({side.refusal or versions}). "
@@ -144,8 +144,7 @@ class ScanWorker:
         tally = Tally(batches=1)
         if self._checker is not None:
             packed = ray.get(self._batch_files.fetch.remote(int(row["item"])))
-            encoded = decompressed(msgspec.msgpack.decode(packed, type=tuple[int, bytes]))
-            tally = self._checker.check(msgspec.msgpack.decode(encoded, type=RowBatch))
+            tally = self._checker.check(RowBatch.from_bytes(packed))
         tally.not_run |= self._not_run
         return {"tally": tally.to_bytes()}
 
@@ -175,8 +174,7 @@ def _spool(batches: Iterable[RowBatch], folder: Path) -> int:
     count = 0
     for count, batch in enumerate(batches, 1):
         try:
-            packed = compressed(msgspec.msgpack.encode(batch))
-            (folder / str(count - 1)).write_bytes(msgspec.msgpack.encode(packed))
+            (folder / str(count - 1)).write_bytes(batch.to_bytes())
         except OSError as error:
             raise InputError(
                 f"The batches for Ray cannot be written: {error.strerror}. Set TMPDIR to a folder with room."

@@ -1,18 +1,18 @@
 """Has a backend answer the requests behind a batch's rows, and enters where it differs from the reference."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from parity.backends import FatalCaseError, Loaded, Recorded, Side
-from parity.cases import Case, Chat, case_key
+from parity.cases import Case, Chat, Encode, case_key
 from parity.compare import Mismatch, Pair
 from parity.compare.pair import kind_of_difference
 from parity.compare.verdicts import NotCompared, Violation
 from parity.engine.batch import RowBatch
-from parity.engine.ledger import Ledger
 from parity.engine.parallel import ParallelBackend
-from parity.engine.tally import Sample, Tally, add_numbers
+from parity.engine.tally import Ledger, Sample, Tally, add_numbers
+from parity.engine.tokens import Tokens, ask
 
 REFUSED = NotCompared("the reference refuses it")
 _NOT_ASKED = NotCompared("it holds no request that this backend can be asked", apart=True)
@@ -24,7 +24,7 @@ def topic_of(backend: str) -> str:
     return f"backend:{backend}"
 
 
-def as_asked(requests: Requests, side: Side) -> Requests:
+def _as_asked(requests: Requests, side: Side) -> Requests:
     """A side that would continue a chat's last answer is asked for that answer's prompt."""
 
     def fitted(case: Case) -> Case:
@@ -36,76 +36,94 @@ def as_asked(requests: Requests, side: Side) -> Requests:
     return {row: list(filter(side.can, cases)) for row, cases in requests.items()}
 
 
-def recorded(reference: Side, every: Sequence[Requests]) -> Recorded:
-    """Keeps the reference's answers, so that its worker is free while the backends are asked."""
-    cases = (case for requests in every for of_row in requests.values() for case in of_row)
-    asked = [each for case in cases for each in case.questions() if reference.can(each)]
-    return Recorded(reference.info, list(zip(asked, reference.answer(asked), strict=True)))
+class Questions:
+    """What each backend is asked. It keeps the reference's answers, so that its worker is free meanwhile."""
+
+    def __init__(self, requests: Requests, reference: Side, backends: Iterable[ParallelBackend]) -> None:
+        self.of = {each: _as_asked(requests, each.first) for each in backends}
+        cases = (case for own in self.of.values() for of_row in own.values() for case in of_row)
+        asked = [each for case in cases for each in case.questions() if reference.can(each)]
+        self.expected = Recorded(reference.info, list(zip(asked, reference.answer(asked), strict=True)))
 
 
-class Comparer:
+class Comparer(Ledger):
     """Compares one backend with the reference, on one batch."""
 
     def __init__(self, tally: Tally, batch: RowBatch, backend: ParallelBackend) -> None:
-        self._tally, self._batch, self._backend, self._side = tally, batch, backend, backend.first
-        self.ledger = Ledger(batch.rows)
+        super().__init__(tally, batch)
+        self._backend, self._side = backend, backend.first
 
-    def differs(self, row: int, mismatch: Mismatch) -> None:
+    def _differs(self, row: int, mismatch: Mismatch) -> None:
         case, answers = mismatch.case, (mismatch.expected, mismatch.actual)
-        self.ledger.differed.add(row)
+        self.differed.add(row)
         edits = kind_of_difference(*answers)
         # A server prints its own date, so only the edits are the same from day to day.
         is_dated = isinstance(case, Chat) and self._side.info.live_clock
         sides = edits if is_dated else [each.without_wording() for each in answers]
         violation = Violation("", sides=dict(zip(("expected", "actual"), answers, strict=True)))
-        self._tally.note(
-            topic_of(self._side.name),
-            f"{sorted(case.needs)} {edits}",
-            row,
-            self._batch.place(row),
-            Sample(case, violation),
-            (self._side.kind, case, sides),
-        )
+        topic, kind = topic_of(self._side.name), f"{sorted(case.needs)} {edits}"
+        self.note(topic, kind, row, Sample(case, violation), (self._side.kind, case, sides))
 
-    def count(self, operations: Mapping[str, int], refused: int) -> None:
-        answered = self._tally.of(self._side.name)
+    def _count(self, operations: Mapping[str, int], refused: int) -> None:
+        answered = self.tally.of(self._side.name)
         add_numbers(answered.operations, operations)
         answered.refused += refused
 
-    def ask(self, requests: Requests, expected: Recorded, references: ParallelBackend, is_all: bool) -> None:
+    def encode(self, expected: Tokens) -> None:
+        """Compares the IDs of the whole batch at once."""
+        batch = self.batch
+        with self._backend.worker(batch.progress) as side:
+            try:
+                actual = ask(side, batch, expected)
+            except FatalCaseError as fatal:
+                index = batch.cases.index(fatal.case)
+                self._differs(batch.row_of(index), Mismatch(fatal.case, expected.answer(index), fatal.answer))
+                raise
+        for index in expected.rows_unlike(actual):
+            mismatch = Mismatch(batch.cases[index], expected.answer(index), actual.answer(index))
+            self._differs(batch.row_of(index), mismatch)
+        refused = expected.errors.keys() | actual.errors.keys()
+        for index in refused:
+            self.leave_out(batch.row_of(index), REFUSED)
+        self._count({"encode": batch.size - len(refused)}, len(refused))
+
+    def ask(self, questions: Questions, references: ParallelBackend, is_all: bool) -> None:
         """`is_all` says that the rows were compared in no other way, so that one with no case was not."""
+        expected = questions.expected
         rows_of: dict[bytes, tuple[Case, list[int]]] = {}
-        for row, cases in requests.items():
+        for row, cases in questions.of[self._backend].items():
             able = [case for case in cases if all(map(expected.can, case.questions()))]
+            if row in self.differed:  # Its IDs would only differ again without its special tokens.
+                able = [case for case in able if not isinstance(case, Encode)]
             for case in able:
                 rows_of.setdefault(case_key(case), (case, []))[1].append(row)
             if is_all and not able:
-                self.ledger.leave_out(row, _NOT_ASKED)
+                self.leave_out(row, _NOT_ASKED)
         cases = [case for case, _ in rows_of.values()]
-        with self._backend.worker(self._batch.progress) as side:
+        with self._backend.worker(self.batch.progress) as side:
             try:
                 compared = Pair(expected, side).ask_both(cases)
                 mismatches = self._on_the_servers_date(compared.mismatches, side, references)
             except FatalCaseError as fatal:
                 if fatal.side is side and case_key(fatal.case) in rows_of:
                     mismatch = Mismatch(fatal.case, Pair(expected, side).expected(fatal.case), fatal.answer)
-                    self.differs(rows_of[case_key(fatal.case)][1][0], mismatch)
+                    self._differs(rows_of[case_key(fatal.case)][1][0], mismatch)
                 raise
-        self.count(Counter(case.operation for case in compared.answered), compared.refused)
+        self._count(Counter(case.operation for case in compared.answered), compared.refused)
         for key in rows_of.keys() - map(case_key, compared.answered) if compared.refused else ():
             for row in rows_of[key][1]:
-                self.ledger.leave_out(row, REFUSED)
+                self.leave_out(row, REFUSED)
         for mismatch in mismatches:
             case, rows = rows_of[case_key(mismatch.case)]
             for row in dict.fromkeys(rows):
-                self.differs(row, replace(mismatch, case=case))
+                self._differs(row, replace(mismatch, case=case))
 
     def _on_the_servers_date(
         self, mismatches: list[Mismatch], side: Loaded, references: ParallelBackend
     ) -> list[Mismatch]:
         if not (mismatches and (side.info.live_clock or references.first.info.live_clock)):
             return mismatches
-        with references.worker(self._batch.progress) as reference:
+        with references.worker(self.batch.progress) as reference:
             return [
                 replace(found, case=each.case)
                 for each in mismatches

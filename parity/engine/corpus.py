@@ -13,20 +13,12 @@ from msgspec.structs import replace
 
 from parity.cases import Encode
 from parity.cases.suites.own_data import prompt_of
-from parity.data import (
-    BadLines,
-    Chunk,
-    Reader,
-    ReadOptions,
-    TableReader,
-    open_examples,
-    open_table,
-)
+from parity.data import BadLines, Chunk, Reader, ReadOptions, TableReader, open_examples, open_table
 from parity.data.chunks import CHUNK_BYTES
 from parity.data.discovery import DataFiles, Kind
 from parity.data.texts import whole_text
 from parity.engine.batch import RowBatch
-from parity.engine.store import Store, compressed, decompressed, key_of
+from parity.engine.store import Store, key_of
 from parity.errors import InputError
 from parity.inputs.kinds import ROW_KINDS
 from parity.records import TableOptions
@@ -69,7 +61,14 @@ def _batch(kind: Kind, chunk: Chunk[Any], content: list[Any], **more: Any) -> Ro
     )
 
 
-def batches_of(kind: Kind, chunks: Iterable[Chunk[list[Any]]]) -> Iterator[RowBatch]:
+def _batch_of_texts(chunk: Chunk[list[Any]]) -> RowBatch:
+    prompts = enumerate(map(prompt_of, chunk.items))
+    openings = {row: each.text for row, each in prompts if isinstance(each, Encode)}
+    texts = [*map(whole_text, chunk.items), *openings.values()]
+    return _batch("texts", chunk, texts, openings=list(openings))
+
+
+def _with_neighbours(kind: Kind, chunks: Iterable[Chunk[list[Any]]]) -> Iterator[RowBatch]:
     """Gives each chunk's rows the neighbours that their kind asks for."""
     reach, waiting = ROW_KINDS[kind].reach, deque[Chunk[list[Any]]]()
     before = deque[Any](maxlen=reach)
@@ -115,9 +114,9 @@ class Corpus:
         if kept := self._store.folder and self._store.get("records", self.key, Contents):
             self.contents = kept
             for key in kept.batches:
-                if (packed := self._store.get("records", key, tuple[int, bytes])) is None:
+                if (packed := self._store.get("records", key, bytes)) is None:
                     break
-                yield msgspec.msgpack.decode(decompressed(packed), type=RowBatch)
+                yield RowBatch.from_bytes(packed)
                 done += 1
             else:
                 return
@@ -127,9 +126,9 @@ class Corpus:
         self.contents = contents = Contents(self.contents.columns)
         for batch in self._read():
             if self._store.is_writing:
-                encoded = msgspec.msgpack.encode(batch)
-                contents.batches.append(hashlib.sha256(encoded).hexdigest())
-                self._store.put("records", contents.batches[-1], compressed(encoded))
+                packed = batch.to_bytes()
+                contents.batches.append(hashlib.sha256(packed).hexdigest())
+                self._store.put("records", contents.batches[-1], packed)
             yield batch
         if self._file_states() != self._as_found:
             raise InputError(f"{self.name} changed while it was read. Check it when it is complete.")
@@ -142,23 +141,16 @@ class Corpus:
         return [each and (each.st_size, each.st_mtime_ns) for each in found]
 
     def _read(self) -> Iterator[RowBatch]:
-        if isinstance(self._stream, TableReader):
-            assert self.options is not None
-            self._progress("settling the column types", 0)
-            columns = self._stream.columns
-            if self.options.mode != "tabular":
-                yield from self._in_groups(columns, self.options)
-                return
-            self.contents.columns = list(map(str, columns))
         if self.kind in ROW_KINDS:
-            yield from batches_of(self.kind, self._chunks())
-            return
-        for chunk in self._chunks():
-            is_table = self.kind == "table"
-            prompts = {} if is_table else dict(enumerate(map(prompt_of, chunk.items)))
-            openings = {row: each.text for row, each in prompts.items() if isinstance(each, Encode)}
-            texts = record_lines(chunk.items) if is_table else map(whole_text, chunk.items)
-            yield _batch(self.kind, chunk, [*texts, *openings.values()], openings=list(openings))
+            return _with_neighbours(self.kind, self._chunks())
+        if not isinstance(self._stream, TableReader):
+            return map(_batch_of_texts, self._chunks())
+        assert self.options is not None
+        self._progress("settling the column types", 0)
+        if self.options.mode != "tabular":
+            return self._in_groups(self._stream.columns, self.options)
+        self.contents.columns = list(map(str, self._stream.columns))
+        return (_batch("table", chunk, record_lines(chunk.items)) for chunk in self._chunks())
 
     def _in_groups(self, columns: list[str], options: TableOptions) -> Iterator[RowBatch]:
         from parity.engine.groups import sorted_table

@@ -1,14 +1,13 @@
 """Has the rules judge rows, and enters their verdicts in a tally."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from parity.compare.inspected import InspectedModel
 from parity.compare.pair import kind_of_difference
 from parity.compare.verdicts import Agreed, NotCompared, Verdict, Violation
-from parity.engine.batch import RowBatch
-from parity.engine.ledger import Ledger
-from parity.engine.tally import BY_KEY, Sample, Tally
+from parity.engine.tally import BY_KEY, Ledger, Sample
 from parity.inputs.kind import DataKind
 from parity.rules import RULES
 from parity.rules.rule import Rule
@@ -78,35 +77,32 @@ def is_error(rule: Rule, violation: Violation) -> bool:
     return severity_of(Circumstances(violation.seen or rule.seen, own_data=True)) == "error"
 
 
-def enter(tally: Tally, ledger: Ledger, batch: RowBatch, judged: Mapping[int, Iterable[Judged]]) -> None:
+def enter(ledger: Ledger, row: int, verdicts: Iterable[Judged]) -> None:
     """A row is counted once for each way in which it breaks a rule, however many of its parts do."""
-    for row, verdicts in judged.items():
-        alike: dict[tuple[str, str], list[Sample]] = {}
-        for rule, given, verdict in verdicts:
-            if isinstance(verdict, NotCompared):
-                ledger.leave_out(row, verdict)
-            elif rule and isinstance(verdict, Violation):
-                kind = BY_KEY + verdict.key
-                if verdict.is_mismatch:
-                    kind = kind_of_difference(*verdict.sides.values())
-                alike.setdefault((rule.name, kind), []).append(Sample(verdict.case or given, verdict))
-                if is_error(rule, verdict):
-                    ledger.differed.add(row)
-                    if verdict.turn is not None:
-                        where = batch.place(row), verdict.turn, verdict.position or 0
-                        tally.breaks.append((*where, (verdict.cause or rule.cause).value, verdict.key))
-        for (name, kind), samples in alike.items():
-            place = _place(batch.place(row), samples[0].violation)
-            tally.note(name, kind, row, place, samples[0], list(map(_difference, samples)))
+    alike: dict[tuple[str, str], list[tuple[Any, Violation]]] = {}
+    for rule, given, verdict in verdicts:
+        if isinstance(verdict, NotCompared):
+            ledger.leave_out(row, verdict)
+        elif rule and isinstance(verdict, Violation):
+            kind = (
+                kind_of_difference(*verdict.sides.values()) if verdict.is_mismatch else BY_KEY + verdict.key
+            )
+            alike.setdefault((rule.name, kind), []).append((verdict.case or given, verdict))
+            if is_error(rule, verdict):
+                ledger.differed.add(row)
+                if verdict.turn is not None:
+                    where = ledger.batch.place(row), verdict.turn, verdict.position or 0
+                    ledger.tally.breaks.append((*where, (verdict.cause or rule.cause).value, verdict.key))
+    for (name, kind), broken in alike.items():
+        (case, violation), place = broken[0], ledger.batch.place(row)
+        if violation.turn is not None:
+            place += f", turn {violation.turn}, position {violation.position or 0}"
+        ledger.tally.note(name, kind, row, place, Sample(case, violation), list(starmap(_difference, broken)))
 
 
-def _place(row: str, violation: Violation | None) -> str:
-    if violation is None or violation.turn is None:
-        return row
-    return f"{row}, turn {violation.turn}, position {violation.position or 0}"
-
-
-def _difference(sample: Sample) -> object:
-    assert sample.violation is not None
-    sides = [each.without_wording() for each in sample.violation.sides.values()]
-    return sample.case, sides, list(sample.violation.values.values())
+def _difference(case: object, violation: Violation) -> object:
+    return (
+        case,
+        [each.without_wording() for each in violation.sides.values()],
+        list(violation.values.values()),
+    )

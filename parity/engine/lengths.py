@@ -8,9 +8,7 @@ from itertools import accumulate, pairwise
 
 from parity.cases import Case
 from parity.counting import Counts
-from parity.engine.batch import RowBatch
-from parity.engine.ledger import Ledger
-from parity.engine.tally import GroupPart, Sample, Tally
+from parity.engine.tally import GroupPart, Ledger, Sample, Tally
 from parity.engine.tokens import Tokens
 from parity.redaction import private
 
@@ -42,24 +40,22 @@ def bins(tally: Tally, room: int) -> list[tuple[int, int, int]]:
     ]
 
 
-def note_if_too_long(
-    tally: Tally, ledger: Ledger, batch: RowBatch, row: int, case: Case, length: int, room: int
-) -> None:
+def note_if_too_long(ledger: Ledger, row: int, case: Case, length: int, room: int) -> None:
     if length > room:
         ledger.differed.add(row)
-        tally.note(TOO_LONG, "row", row, batch.place(row), Sample(case, tokens=length), (case, length, room))
+        ledger.note(TOO_LONG, "row", row, Sample(case, tokens=length), (case, length, room))
 
 
-def measure_rows(tally: Tally, ledger: Ledger, batch: RowBatch, tokens: Tokens, room: int) -> None:
-    lengths = tokens.lengths[: batch.rows].tolist()
+def measure_rows(ledger: Ledger, tokens: Tokens, room: int) -> None:
+    lengths = tokens.lengths[: ledger.batch.rows].tolist()
     answered = (each for row, each in enumerate(lengths) if row not in tokens.errors)
-    count_lengths(tally, answered if tokens.errors else lengths, room)
-    for row, length in enumerate(lengths) if tally.longest > room else ():
-        note_if_too_long(tally, ledger, batch, row, batch.cases[row], length, room)
+    count_lengths(ledger.tally, answered if tokens.errors else lengths, room)
+    for row, length in enumerate(lengths) if ledger.tally.longest > room else ():
+        note_if_too_long(ledger, row, ledger.batch.cases[row], length, room)
 
 
-def measure_groups(tally: Tally, ledger: Ledger, batch: RowBatch, tokens: Tokens, room: int) -> None:
-    ends = list(accumulate(tokens.lengths, initial=0))
+def measure_groups(ledger: Ledger, tokens: Tokens, room: int) -> None:
+    tally, batch, ends = ledger.tally, ledger.batch, list(accumulate(tokens.lengths, initial=0))
     sizes = []
     for group, key in zip(batch.groups, batch.keys, strict=True):
         size, is_cut = ends[group.stop] - ends[group.start], batch.continues or batch.unfinished

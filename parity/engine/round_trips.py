@@ -1,6 +1,5 @@
 """What `check` asks of a row beyond its IDs: that those decode and stream alike on every backend."""
 
-from collections.abc import Collection
 from contextlib import suppress
 
 from parity.cases import Answer, Case, Decode, Encode, case_key
@@ -8,10 +7,11 @@ from parity.cases.suites import SuiteInputs, tables
 from parity.compare.inspected import InspectedModel
 from parity.engine.batch import RowBatch
 from parity.engine.comparing import Requests
-from parity.engine.tally import Tally
+from parity.engine.tally import Ledger
 from parity.models import Profile
-from parity.records import TableOptions, build_frames
+from parity.records import Layout, TableOptions, build_frames
 from parity.records.frames import DoesNotFitError
+from parity.records.layout import Group
 
 
 def of_chat(answer: Answer) -> list[Case]:
@@ -19,13 +19,14 @@ def of_chat(answer: Answer) -> list[Case]:
 
 
 def of_batch(
-    tally: Tally, inspected: InspectedModel, batch: RowBatch, table: TableOptions | None, columns: list[str]
+    ledger: Ledger, inspected: InspectedModel, table: TableOptions | None, columns: list[str]
 ) -> Requests:
     def profile() -> Profile:
         assert inspected.use.profile is not None
         return inspected.use.profile
 
-    side, texts = inspected.side, batch.texts[: batch.rows]
+    side, batch = inspected.side, ledger.batch
+    texts = batch.texts[: batch.rows]
     inputs = SuiteInputs(inspected.facts, inspected.pipeline, side.encode, side.answer, profile)
     answers = side.answer(batch.cases[: batch.rows])
     if table is None:
@@ -34,9 +35,9 @@ def of_batch(
             for row, answer in enumerate(answers)
             if answer.ids is not None
         }
-    layout = batch.layout(table, columns)
+    layout = _layout(batch, table, columns)
     with suppress(DoesNotFitError):
-        tally.figures["frames"] = len(build_frames(layout, profile(), side.encode).examples)
+        ledger.tally.figures["frames"] = len(build_frames(layout, profile(), side.encode).examples)
     rows = {case_key(case): row for row, each in reversed(list(enumerate(answers))) for case in of_chat(each)}
     requests: dict[int, list[Case]] = {}
     for case in tables.own_suite(layout, inputs).cases:
@@ -47,9 +48,10 @@ def of_batch(
     return requests
 
 
-def still_to_ask(requests: Requests, differed: Collection[int]) -> Requests:
-    """A row whose IDs differ would show the same again without its special tokens."""
-    return {
-        row: [case for case in cases if row not in differed or not isinstance(case, Encode)]
-        for row, cases in requests.items()
-    }
+def _layout(batch: RowBatch, options: TableOptions, columns: list[str]) -> Layout:
+    """Lays out a table's batch as if it were the whole table."""
+    records, rows = batch.texts[: batch.rows], list(range(batch.rows))
+    openings = dict(zip(batch.openings, batch.texts[batch.rows :], strict=True))
+    keyed = zip(batch.groups, batch.keys, strict=True)
+    groups = [Group(key, list(group), openings.get(group.start)) for group, key in keyed]
+    return Layout(batch.files[0], options, columns, records, rows, groups or [Group(None, rows)], batch.place)

@@ -27,7 +27,7 @@ _USUAL_LIMIT = 20 * GB
 _SPARE_BYTES = GB
 """How much of the disk the cache leaves free."""
 _HEADER = b"parity cache %d\n" % FORMAT_VERSION
-_CHECKSUM_BYTES = 32
+_CHECKSUM_BYTES, _SIZE_BYTES = 32, 8
 _ENTRY_NAME = "[0-9a-f]" * 2 + "/" + "[0-9a-f]" * 64 + "*"
 _ABANDONED_SECONDS = 3600
 
@@ -61,17 +61,17 @@ def key_of(*parts: object) -> str:
     return digest([FORMAT_VERSION, code_version(), *parts])
 
 
-def compressed(content: bytes) -> tuple[int, bytes]:
+def compressed(content: bytes) -> bytes:
     import pyarrow as pa
 
-    return len(content), pa.compress(content, "lz4", asbytes=True)
+    return len(content).to_bytes(_SIZE_BYTES) + bytes(pa.compress(content, "lz4", asbytes=True))
 
 
-def decompressed(packed: tuple[int, bytes]) -> bytes:
+def decompressed(packed: bytes) -> bytes:
     import pyarrow as pa
 
-    content: bytes = pa.decompress(packed[1], packed[0], "lz4", asbytes=True)
-    return content
+    size, body = int.from_bytes(packed[:_SIZE_BYTES]), memoryview(packed)[_SIZE_BYTES:]
+    return bytes(pa.decompress(body, size, "lz4", asbytes=True))
 
 
 class Store:

@@ -3,14 +3,16 @@
 Tallies are added in the order of the rows, so the sum is the same wherever and whenever each was made.
 """
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import TypeVar
 
 import msgspec
 
 from parity.cases.witness import WitnessInput
-from parity.compare.verdicts import Violation
+from parity.compare.verdicts import NotCompared, Violation
 from parity.counting import Counts
+from parity.engine.batch import RowBatch
 from parity.fingerprints import Fingerprints
 
 MOST_PLACES, MOST_BREAKS, MOST_KINDS = 5, 1000, 2000
@@ -65,10 +67,6 @@ class Buckets(msgspec.Struct):
         else:
             self.kinds[kind] = bucket
             self.size += len(msgspec.json.encode(bucket.sample))
-
-    @property
-    def count(self) -> int:
-        return sum(bucket.fingerprints.count for bucket in self.kinds.values())
 
 
 class GroupPart(msgspec.Struct):
@@ -146,6 +144,35 @@ class Tally(msgspec.Struct):
         self.batches += later.batches
         self.rows += later.rows
         self.longest, self.progress = max(self.longest, later.longest), later.progress
+
+
+class Ledger:
+    """Puts each row of a batch in exactly one state, for one backend, and notes differences in the tally.
+
+    Only the rows that did not agree are entered, since most rows are never looked at alone.
+    """
+
+    def __init__(self, tally: Tally, batch: RowBatch) -> None:
+        self.tally, self.batch = tally, batch
+        self.differed: set[int] = set()
+        self._left_out: dict[int, NotCompared] = {}
+
+    def note(self, topic: str, kind: str, row: int, sample: Sample, difference: object = None) -> None:
+        self.tally.note(topic, kind, row, self.batch.place(row), sample, difference)
+
+    def leave_out(self, row: int, why: NotCompared) -> None:
+        if row not in self._left_out or (self._left_out[row].apart and not why.apart):
+            self._left_out[row] = why
+
+    def agreed_among(self, rows: range) -> int:
+        return sum(row not in self.differed and row not in self._left_out for row in rows)
+
+    def counts(self) -> Counts:
+        reasons = Counter(why for row, why in self._left_out.items() if row not in self.differed)
+        counts = Counts.of(self.batch.rows - len(self.differed) - reasons.total(), len(self.differed))
+        for why, count in reasons.items():
+            counts += Counts.left_out(why.reason, count, why.apart)
+        return counts
 
 
 def add_numbers(total: dict[Key, int], more: Mapping[Key, int]) -> None:

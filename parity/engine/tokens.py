@@ -30,7 +30,7 @@ class Tokens(msgspec.Struct, frozen=True, dict=True):
     raw_ids: bytes = b""
     errors: dict[int, str] = {}
     """The refusal of each row that has no IDs."""
-    packed_ids: tuple[int, bytes] | None = None
+    packed_ids: bytes | None = None
     """The cache holds these in place of `raw_ids`. A batch on which all agree is never unpacked."""
 
     @staticmethod
@@ -92,30 +92,16 @@ def ask(side: Loaded, batch: RowBatch, expected: Tokens | None = None) -> Tokens
     return tokens
 
 
-def tokenizer_digest(side: Loaded) -> str:
-    """Digests the tokenizer that really answers: its library, class and files, and the pipeline it built."""
-    pipeline, info = side.pipeline(), replace(side.info, name=side.kind)
-    helpers = side.call("versions", *_ALSO_ANSWER)
-    return digest(
-        [
-            info,
-            helpers,
-            side.call("source"),
-            side.model.digests(),
-            side.facts(),
-            pipeline and pipeline.digests,
-        ]
-    )
-
-
-def identify(side: Loaded, reference: str) -> str:
-    """Digests what a side loaded, so that a scan resumes only on the same tokenizers.
+def identify(side: Loaded, is_reference: bool) -> str:
+    """Digests the tokenizer that really answers, so that a scan resumes only on the same ones.
 
     Only the reference's answers outlive a scan, so only its pipeline is worth the wait.
     """
-    if side.name == reference:
-        return tokenizer_digest(side)
-    return digest([side.info, side.call("source"), side.model.digests()])
+    loaded = [replace(side.info, name=side.kind), side.call("source"), side.model.digests()]
+    if not is_reference:
+        return digest(loaded)
+    pipeline = side.pipeline()
+    return digest([loaded, side.call("versions", *_ALSO_ANSWER), side.facts(), pipeline and pipeline.digests])
 
 
 class Reference:
@@ -134,7 +120,6 @@ class Reference:
         with self._backend.worker(batch.progress) as side:
             tokens = ask(side, batch)
         if self._store.is_writing:
-            self._store.put(
-                "tokens", key, replace(tokens, raw_ids=b"", packed_ids=compressed(tokens.raw_ids))
-            )
+            packed = replace(tokens, raw_ids=b"", packed_ids=compressed(tokens.raw_ids))
+            self._store.put("tokens", key, packed)
         return tokens

@@ -7,7 +7,7 @@ from typing import Any
 
 from parity.cases import Case
 from parity.compare.inspected import InspectedModel
-from parity.compare.verdicts import NotCompared, Violation
+from parity.compare.verdicts import Violation
 from parity.data import Reader, ReadOptions
 from parity.data.readers import Names
 
@@ -24,10 +24,6 @@ class RowParts:
     """The number of tokens in each of its documents."""
     figures: Counter[str] = field(default_factory=Counter)
     """What it adds to the numbers in its file's summary, by their names in the report."""
-
-    @staticmethod
-    def not_compared(reason: str, apart: bool = False) -> "RowParts":
-        return RowParts([NotCompared(reason, apart)])
 
 
 @dataclass(frozen=True)

@@ -14,28 +14,25 @@ from collections.abc import Iterator
 from parity.cases import Case
 from parity.cases.trained_row import TrainedRow
 from parity.causes import Cause
-from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Agreed, NotCompared, Verdict
-from parity.inputs.trained import Document, documents_in
+from parity.inputs.trained import Document, each_document
 from parity.inputs.trained.causes import KINDS, NOT_COMPARED, OF_IDS
 from parity.rules.rule import Rule
 from parity.severity import Seen
 
 
-def _asks(inspected: InspectedModel, given: Document | TrainedRow) -> list[Case]:
-    documents = documents_in(inspected, given)
-    wholes = [request.whole for each in documents for request in each.requests if request.whole]
-    marked = [each.marked_source[0] for each in documents if each.marked_source]
-    return [*wholes, *marked, *(case for each in documents for case in each.served)]
+def _asks(document: Document) -> list[Case]:
+    wholes = [request.whole for request in document.requests if request.whole]
+    marked = [document.marked_source[0]] if document.marked_source else []
+    return [*wholes, *marked, *document.served]
 
 
-def _judge(inspected: InspectedModel, given: Document | TrainedRow) -> Iterator[Verdict]:
-    for document in documents_in(inspected, given):
-        yield from document.violations(OF_IDS)
-        if reason := document.outcome.not_compared:
-            yield NotCompared(NOT_COMPARED[reason])
-        elif all(KINDS[fault.key].seen is not Seen.WRONG_TRAINED_ROW for fault in document.outcome.faults):
-            yield Agreed()
+def _judge(document: Document) -> Iterator[Verdict]:
+    yield from document.violations(OF_IDS)
+    if reason := document.outcome.not_compared:
+        yield NotCompared(NOT_COMPARED[reason])
+    elif all(KINDS[fault.key].seen is not Seen.WRONG_TRAINED_ROW for fault in document.outcome.faults):
+        yield Agreed()
 
 
 RULE = Rule(
@@ -43,8 +40,8 @@ RULE = Rule(
     Cause.UNKNOWN,
     "IDs",
     "Ship the tokenizer and the chat template that prepared these rows.",
-    _judge,
+    each_document(_judge),
     takes=(Document, TrainedRow),
-    asks=_asks,
+    asks=each_document(_asks),
     seen=Seen.WRONG_TRAINED_ROW,
 )

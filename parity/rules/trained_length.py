@@ -12,21 +12,19 @@ from itertools import pairwise
 
 from parity.cases.trained_row import TrainedRow
 from parity.causes import Cause
-from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Verdict, Violation
-from parity.inputs.trained import Document, documents_in
+from parity.inputs.trained import Document, each_document
 from parity.rules.rule import Rule
 from parity.severity import Seen
 
 
-def _judge(inspected: InspectedModel, given: Document | TrainedRow) -> Iterator[Verdict]:
-    for document in documents_in(inspected, given):
-        edges, room = (0, *document.seams, len(document.row.ids)), inspected.use.context
-        tokens = max(stop - start for start, stop in pairwise(edges))
-        if tokens > room and not document.model.is_frame(document.row):
-            values = {"tokens": tokens, "room": room}
-            summary = "a trained document is longer than the context"
-            yield Violation(summary, "too-long", values=values, case=document.row)
+def _judge(document: Document) -> Iterator[Verdict]:
+    edges, room = (0, *document.seams, len(document.row.ids)), document.model.inspected.use.context
+    tokens = max(stop - start for start, stop in pairwise(edges))
+    if tokens > room and not document.model.is_frame(document.row):
+        values = {"tokens": tokens, "room": room}
+        summary = "a trained document is longer than the context"
+        yield Violation(summary, "too-long", values=values, case=document.row)
 
 
 RULE = Rule(
@@ -34,7 +32,7 @@ RULE = Rule(
     Cause.INPUT_HANDLING,
     "length",
     "Raise --context, or split the document.",
-    _judge,
+    each_document(_judge),
     takes=(Document, TrainedRow),
     seen=Seen.DOES_NOT_FIT,
 )

@@ -9,29 +9,19 @@ Example: the pad token is EOS, and the collator masks every pad token, so no EOS
 Fix: make the labels from the final IDs, and train each answer from its first token to its stop token.
 """
 
-from collections.abc import Iterator
-
 from parity.cases.trained_row import TrainedRow
 from parity.causes import Cause
-from parity.compare.inspected import InspectedModel
-from parity.compare.verdicts import Verdict
-from parity.inputs.trained import Document, documents_in
+from parity.inputs.trained import Document, each_document
 from parity.inputs.trained.causes import OF_MASK
 from parity.rules.rule import Rule
 from parity.severity import Seen
-
-
-def _judge(inspected: InspectedModel, given: Document | TrainedRow) -> Iterator[Verdict]:
-    for document in documents_in(inspected, given):
-        yield from document.violations(OF_MASK)
-
 
 RULE = Rule(
     "trained-mask",
     Cause.LOSS_MASK,
     "labels",
     Cause.LOSS_MASK.fix,
-    _judge,
+    each_document(lambda document: document.violations(OF_MASK)),
     takes=(Document, TrainedRow),
     seen=Seen.WRONG_TRAINED_ROW,
 )

@@ -14,9 +14,8 @@ from collections.abc import Iterator
 from parity.cases import Chat
 from parity.cases.trained_row import TrainedRow
 from parity.causes import Cause
-from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import NotCompared, Verdict, Violation
-from parity.inputs.trained import Document, documents_in
+from parity.inputs.trained import Document, each_document
 from parity.inputs.trained.causes import KINDS, NOT_COMPARED, sides_of
 from parity.rules.rule import Rule
 from parity.severity import Seen
@@ -35,21 +34,20 @@ def _is_in_another_format(document: Document) -> bool:
     return _KEY in row.withheld or "plain" in row.withheld
 
 
-def _judge(inspected: InspectedModel, given: Document | TrainedRow) -> Iterator[Verdict]:
-    for document in documents_in(inspected, given):
-        row, model = document.row, document.model
-        if not model.serves_chats or not _is_in_another_format(document):
-            continue
-        if any(KINDS[fault.key].cause is Cause.STALE_TOKEN_IDS for fault in document.outcome.faults):
-            continue  # Another tokenizer's IDs show no format.
-        if model.chat is None:
-            yield NotCompared(NOT_COMPARED["unmarked"])
-        elif document.is_whole_text or not row.trained:
-            yield NotCompared(NOT_COMPARED["plain"])
-        else:
-            sides = sides_of(row, inspected.side.ask(_EXAMPLE).ids, model)
-            summary = "the trained prompts do not use the chat template with which the model is served"
-            yield Violation(summary, _KEY, sides, case=row, position=0)
+def _judge(document: Document) -> Iterator[Verdict]:
+    row, model = document.row, document.model
+    if not model.serves_chats or not _is_in_another_format(document):
+        return
+    if any(KINDS[fault.key].cause is Cause.STALE_TOKEN_IDS for fault in document.outcome.faults):
+        return  # Another tokenizer's IDs show no format.
+    if model.chat is None:
+        yield NotCompared(NOT_COMPARED["unmarked"])
+    elif document.is_whole_text or not row.trained:
+        yield NotCompared(NOT_COMPARED["plain"])
+    else:
+        sides = sides_of(row, model.inspected.side.ask(_EXAMPLE).ids, model)
+        summary = "the trained prompts do not use the chat template with which the model is served"
+        yield Violation(summary, _KEY, sides, case=row, position=0)
 
 
 RULE = Rule(
@@ -58,7 +56,7 @@ RULE = Rule(
     "chat template",
     "Train with the model's chat template, or ship one that renders the trained format. If no chats are "
     "served, pass --served-as completions.",
-    _judge,
+    each_document(_judge),
     takes=(Document, TrainedRow),
     seen=Seen.WRONG_TRAINED_ROW,
 )

@@ -4,13 +4,17 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from parity.data.discovery import Kind
+from parity.engine import lengths
+from parity.engine.checker import SPECIAL_TEXTS
 from parity.memo import once
+from parity.records.frames import NO_LIMIT
+from parity.redaction import private
 from parity.report import Report
+from parity.report.schema import LengthBin, ScanSummary, SpecialText
 from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
 from parity.run.rows.cells import report_rows
 from parity.run.rows.streaming import Rows, ScanOptions, open_rows, start_backends, stream
-from parity.run.rows.summaries import scan_summary
 from parity.run.runner import Runner
 from parity.run.session import Session
 from parity.run.target import Target
@@ -32,12 +36,12 @@ def _plan(kind: Kind | None, options: ScanOptions, session: Session) -> list[Pla
 
 @once
 def _scanned(session: Session, kind: Kind | None, options: ScanOptions) -> Rows:
-    target, store = session.target, options.store()
+    target = session.target
     ((_, data),) = target.own_suites.values()
     session.files.release()
     start_backends(session, [target.reference, *target.under_test])
     options.progress("reading", 0)
-    rows = stream(session, open_rows(session, kind, data, store, options), store, options)
+    rows = stream(session, open_rows(session, kind, data, options), options)
     options.progress("explaining", 1)
     return rows
 
@@ -52,5 +56,29 @@ class _ScanCell(PlannedCell):
 
     def run(self, session: Session, outcome: Outcome) -> None:
         rows = _scanned(session, self.kind, self.options)
-        outcome.scan = scan_summary(rows)
+        outcome.scan = _summary(rows)
         report_rows(session, rows, self.backend, outcome)
+
+
+def _summary(rows: Rows) -> ScanSummary | None:
+    if rows.settings is None:
+        return None
+    tally, context, room = rows.tally, rows.settings.use.context, rows.settings.room
+    bins = [LengthBin(*each) for each in lengths.bins(tally, room)]
+    return ScanSummary(
+        source=rows.name,
+        data=rows.table.mode if rows.table else rows.kind,  # type: ignore[arg-type]
+        rows=tally.rows,
+        groups=tally.figures.get("groups", 0),
+        bad_lines=rows.contents.bad_lines.count,
+        tokens=tally.figures.get(lengths.ALL_TOKENS, 0),
+        context=None if context == NO_LIMIT else context,
+        room=None if context == NO_LIMIT else room,
+        longest=tally.longest,
+        too_long=sum(each.count for each in bins if each.least > room),
+        lengths=bins,
+        special_texts=[
+            SpecialText(private(text), bucket.fingerprints.count, bucket.first_place)
+            for text, bucket in tally.found(SPECIAL_TEXTS).kinds.items()
+        ],
+    )

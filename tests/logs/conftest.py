@@ -2,7 +2,6 @@ import json
 from pathlib import Path
 
 import pytest
-from transformers import AutoTokenizer
 
 from parity.report.files import read_report
 from tests.logs import verdicts
@@ -10,6 +9,8 @@ from tests.logs import verdicts
 
 @pytest.fixture(scope="session")
 def tokenizer(model_folder):
+    from transformers import AutoTokenizer  # `--quick` must set the hub's client up first.
+
     return AutoTokenizer.from_pretrained(model_folder("smollm2"))
 
 

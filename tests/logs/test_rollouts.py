@@ -6,8 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from parity.data import ReadOptions
+from parity.errors import InputError
+from parity.inputs.kinds import ROW_KINDS
 from parity.report.files import read_report
 from tests.findings import errors, finding_of, only_error
+from tests.logs.verdicts import write
 
 OPENING = (
     "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nTide?<|im_end|>\n<|im_start|>assistant\n"
@@ -169,6 +173,14 @@ def test_the_rollouts_of_a_group_are_not_turns_of_each_other(states, turns, kept
     assert states("rollouts", [{"trajectories": [as_row(turns("Soon.")), as_row(turns(kept=kept))]}]) == [
         state
     ]
+
+
+def test_a_stream_without_ids_is_no_empty_output(tmp_path, turns):
+    (prompt, _), _ = turns()
+    chunks = [{"prompt_token_ids": prompt, "choices": [{"delta": {"content": "At noon."}}]}]
+    path = write(tmp_path / "log.jsonl", [{"rollout_id": 0, "response": chunks}])
+    with pytest.raises(InputError, match="the IDs of an output are missing"):
+        list(ROW_KINDS["rollouts"].open([str(path)], ReadOptions(), 1 << 12))
 
 
 def test_a_group_of_one_turn_rollouts_has_no_second_turn(states, turns):

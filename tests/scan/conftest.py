@@ -44,7 +44,7 @@ def scan(pool, model_folder, tmp_path):
 @pytest.fixture
 def asked(monkeypatch):
     """The name of the backend for each batch that one was sent."""
-    from parity.engine import checker, tokens
+    from parity.engine import comparing, tokens
 
     names, real = [], tokens.ask
 
@@ -53,5 +53,5 @@ def asked(monkeypatch):
         return real(side, *rest)
 
     monkeypatch.setattr(tokens, "ask", ask)
-    monkeypatch.setattr(checker, "ask", ask)
+    monkeypatch.setattr(comparing, "ask", ask)
     return names

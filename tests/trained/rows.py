@@ -3,8 +3,6 @@
 import json
 from functools import cache
 
-from transformers import AutoTokenizer
-
 CHAT = [
     {"role": "user", "content": "What is the weather in the harbour?"},
     {"role": "assistant", "content": "The tide is high."},
@@ -15,6 +13,8 @@ CHAT = [
 
 @cache
 def tokenizer_of(folder):
+    from transformers import AutoTokenizer  # `--quick` must set the hub's client up first.
+
     return AutoTokenizer.from_pretrained(str(folder))
 
 

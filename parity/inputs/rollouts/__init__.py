@@ -1,22 +1,17 @@
 """Rollouts. A turn is correct if its prompt starts with the last prompt and the IDs that were sampled."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 from parity.cases.logged import LoggedTurns
-from parity.compare.inspected import InspectedModel
+from parity.compare.verdicts import NotCompared
 from parity.inputs.kind import DataKind, RowParts
 from parity.inputs.rollouts.reading import RolloutReader, RolloutRow
 from parity.sequences import first_difference
 
 
-def _parts(inspected: InspectedModel, rows: Sequence[RolloutRow], wanted: range) -> list[RowParts]:
-    return [_parts_of(rows[at]) for at in wanted]
-
-
 def _parts_of(row: RolloutRow) -> RowParts:
     if row.gap is not None:
-        return RowParts.not_compared(row.gap)
+        return RowParts([NotCompared(row.gap)])
     if row.sequence is not None:
         ids = row.sequence.ids
         ends = [end for _, end in row.sequence.trained if end < len(ids) and min(ids) >= 0]
@@ -31,4 +26,6 @@ def _parts_of(row: RolloutRow) -> RowParts:
     return RowParts(row.turns, figures=figures)
 
 
-KIND = DataKind("rollouts", RolloutRow, RolloutReader, _parts)
+KIND = DataKind(
+    "rollouts", RolloutRow, RolloutReader, lambda _, rows, wanted: [_parts_of(rows[at]) for at in wanted]
+)

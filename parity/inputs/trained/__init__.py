@@ -2,10 +2,10 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -18,19 +18,28 @@ from parity.inputs.trained.expected import Document
 from parity.inputs.trained.reading import Conventions, conventions_of, open_trained, trained_row
 from parity.memo import once
 
-__all__ = ["KIND", "Document", "documents_in", "trained_row", "without_text"]
+__all__ = ["KIND", "Document", "each_document", "trained_row", "without_text"]
 
 _REACH = 128
 _SHORTEST_PADDING_BY_EOS = 3
+T = TypeVar("T")
 
 
-def documents_in(inspected: InspectedModel, given: Document | TrainedRow) -> list[Document]:
-    """Returns what a rule judges. A row that comes with no neighbours has no excuse for a cut."""
-    if isinstance(given, Document):
-        return [given]
-    model = conventions_of(inspected)
-    row = _without_padding(given, model)
-    return [Document(_part(row, *span), model) for span in _spans(row, model, is_packed=False)]
+def each_document(
+    work: Callable[[Document], Iterable[T]],
+) -> Callable[[InspectedModel, Document | TrainedRow], Iterator[T]]:
+    """Lets a rule about one document take a row too. With no neighbours, that has no excuse for a cut."""
+
+    def on_all(inspected: InspectedModel, given: Document | TrainedRow) -> Iterator[T]:
+        if isinstance(given, Document):
+            yield from work(given)
+            return
+        model = conventions_of(inspected)
+        row = _without_padding(given, model)
+        for span in _spans(row, model, is_packed=False):
+            yield from work(Document(_part(row, *span), model))
+
+    return on_all
 
 
 def _without_padding(row: TrainedRow, model: Conventions) -> TrainedRow:

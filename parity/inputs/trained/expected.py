@@ -167,11 +167,8 @@ class Document:
         if self.marked_source is None:
             return []
         (chat, lost), request = self.marked_source, self.requests[-1]
-        count = (
-            len(request.prompts[-1].messages)
-            if request.prompts and isinstance(request.prompts[-1], Chat)
-            else 0
-        )
+        last_prompt = request.prompts[-1] if request.prompts else None
+        count = len(last_prompt.messages) if isinstance(last_prompt, Chat) else 0
         for case in (chat, replace(chat, messages=chat.messages[:count], add_generation_prompt=True)):
             text = self.model.inspected.side.ask(case).text if lost else None
             lost = {marker: what for marker, what in lost.items() if text is not None and marker not in text}
@@ -318,18 +315,19 @@ class _Ids:
         result = Outcome(self._bos_faults(served[0], fault))
         if fault is None:
             self._place_answers(prompts, last, result)
-        elif (
-            request.is_read_back
-            and request.route == "chat"
-            and model.shows_tools(
-                self._document.text, may_be_calls=bool(prompts) and self._departure(prompts[0]) is None
-            )
-        ):
+        elif self._may_hold_tools(prompts):
             result.not_compared = "tools"
         else:
             result.faults.append(fault)
             result.not_compared = fault.key if fault.key == "other-history" else None
         return result
+
+    def _may_hold_tools(self, prompts: list[list[int]]) -> bool:
+        """A chat that was read back from its IDs lacks its tools, and so differs through no fault."""
+        if not (self._request.is_read_back and self._request.route == "chat"):
+            return False
+        may_be_calls = bool(prompts) and self._departure(prompts[0]) is None
+        return self._model.shows_tools(self._document.text, may_be_calls)
 
     def _as_served(self, ids: list[int]) -> list[int]:
         if self._request.route == "frame" and (profile := self._model.inspected.use.profile):
@@ -414,7 +412,7 @@ class _Ids:
         ids, model, whole, spell = self._ids, self._model, self._whole, self._spell
         end, chat = len(ids) if stop is None else stop, model.chat if self._request.route == "chat" else None
         found, before = spell(ids[start:end]), spell(prompt)
-        is_rendered = spell(whole).startswith(before)
+        is_rendered, encode = spell(whole).startswith(before), model.inspected.side.encode
         rest, inner = chat.ending if chat else [], len(model.stop_text.findall(found))
         if is_rendered:
             rest = whole[bisect_left(model.spelling.offsets(whole), len(before)) :]
@@ -425,11 +423,7 @@ class _Ids:
             spellings = self._spellings(rendered, before)
             is_begun = any(each.startswith(found) for each in spellings)
             if found not in spellings and not (is_begun and stop is None):
-                shown = (
-                    whole
-                    if is_rendered
-                    else prompt + model.inspected.side.encode(self._request.answers[-1:])[0]
-                )
+                shown = whole if is_rendered else prompt + encode(self._request.answers[-1:])[0]
                 at = min(first_difference(ids, shown), len(ids) - 1)
                 return Fault("answer-shortened" if is_begun else "other-text", at, shown)
         elif chat:
@@ -525,10 +519,8 @@ class _Mask:
         """Truncation at the trainer's limit is correct where it cuts no trained answer."""
         document, row, end = self.document, self.document.row, len(self.document.mask)
         stops = [stop for start, stop in self.answers if any(document.mask[start : stop and stop + 1])]
-        is_text, ends_in_padding = (
-            document.requests[-1].route == "text",
-            row.padded_with in document.model.stops,
-        )
+        is_text = document.requests[-1].route == "text"
+        ends_in_padding = row.padded_with in document.model.stops
         if ends_in_padding if is_text else not stops or None in stops:
             yield _without_stop(document, end)
         elif not document.may_be_truncated:

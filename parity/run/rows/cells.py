@@ -2,22 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from parity.backends import Loaded
 from parity.cases import Chat
 from parity.cases.suites import Suite
 from parity.counting import Counts
-from parity.data.discovery import KINDS_WITH_IDS
+from parity.data.discovery import KINDS_WITH_IDS, LOG_KINDS
 from parity.engine.checker import CHATS_TO_PLAY
 from parity.engine.comparing import topic_of
-from parity.engine.store import Store
 from parity.engine.tally import Answered
 from parity.errors import NotRunError
 from parity.memo import once
+from parity.report.schema import Break, LogSummary, TrainedSummary
 from parity.run.comparing import compare_suite, comparison_with
 from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
-from parity.run.rows import evidence, summaries, tables
+from parity.run.rows import evidence, tables
 from parity.run.rows.streaming import Rows, ScanOptions, open_rows, stream
 from parity.run.session import Session
 from parity.run.turns import play_own_chats
@@ -28,12 +29,10 @@ _UNCOMPARED = "no backend but the reference was chosen, so the IDs of your rows 
 @once
 def own_rows(session: Session, suite: str) -> Rows:
     """Opens one of the target's data sets, which shows what is wrong with it before any backend starts."""
-    return open_rows(session, *session.target.own_suites[suite], Store(None), ScanOptions(cache=False))
+    return open_rows(session, *session.target.own_suites[suite], ScanOptions(cache=False))
 
 
-@once
-def checked(session: Session, rows: Rows) -> Rows:
-    return stream(session, rows, Store(None), None)
+_checked = once(stream)
 
 
 @dataclass(frozen=True)
@@ -42,12 +41,9 @@ class RowsCell(PlannedCell):
 
     needs_every_backend = True
 
-    def rows(self, session: Session) -> Rows:
-        session.files.release()
-        return checked(session, self.open(session, self.suite))
-
     def run(self, session: Session, outcome: Outcome) -> None:
-        report_rows(session, self.rows(session), self.backend, outcome)
+        session.files.release()
+        report_rows(session, _checked(session, self.open(session, self.suite)), self.backend, outcome)
 
 
 def report_rows(session: Session, rows: Rows, backend: str, outcome: Outcome) -> None:
@@ -61,7 +57,7 @@ def report_rows(session: Session, rows: Rows, backend: str, outcome: Outcome) ->
     stopped = stopped or tally.not_run.get(reference)
     outcome.operations.update(answered.operations)
     outcome.refused += answered.refused
-    outcome.data, outcome.rows = rows.kind, account(rows, backend)
+    outcome.data, outcome.rows = rows.kind, _account(rows, answered.rows, backend == reference)
     if rows.kind == "table":
         outcome.profile, outcome.frames = session.sides.profile().name, tally.figures.get("frames", 0)
     side = session.sides.load(backend, reference=backend == reference)
@@ -82,15 +78,12 @@ def report_rows(session: Session, rows: Rows, backend: str, outcome: Outcome) ->
         outcome.not_run = stopped or outcome.rows.shortfall(rows.name)
 
 
-def account(rows: Rows, backend: str) -> Counts:
+def _account(rows: Rows, counts: Counts, is_reference: bool) -> Counts:
     """Accounts for every line that was read, also where it was no row or a backend stopped before it."""
-    counts, bad = rows.tally.answered.get(backend, Answered()).rows, rows.bad_lines.count
     counts += Counts.left_out("the backend did not run to the end", rows.tally.rows - counts.read)
     # A backend is asked about only some rows with IDs, so there the reference's cell answers for the file.
-    is_apart = (
-        rows.kind in KINDS_WITH_IDS and rows.settings is not None and backend != rows.settings.reference
-    )
-    return counts + Counts.left_out("the line cannot be read", bad, is_apart)
+    is_apart = rows.kind in KINDS_WITH_IDS and not is_reference
+    return counts + Counts.left_out("the line cannot be read", rows.contents.bad_lines.count, is_apart)
 
 
 def _judged_by_rules(session: Session, rows: Rows, outcome: Outcome) -> None:
@@ -98,10 +91,19 @@ def _judged_by_rules(session: Session, rows: Rows, outcome: Outcome) -> None:
     if rows.kind == "table":
         outcome.evidence += tables.table_evidence(session, rows)
     outcome.evidence += evidence.of_unusable_rows(rows)
-    summaries.add_summary(rows, outcome)
+    if rows.kind == "trained":
+        outcome.trained.append(TrainedSummary(**_figures(rows, TrainedSummary)))
+    elif rows.kind in LOG_KINDS:
+        breaks = [Break(*each) for each in rows.tally.breaks]
+        outcome.logs.append(LogSummary(**_figures(rows, LogSummary, kind=rows.kind, breaks=breaks)))
     target = session.target
     if rows.kind not in KINDS_WITH_IDS and not (target.under_test or session.files.snapshot() or target.base):
         outcome.notes.append(_UNCOMPARED)
+
+
+def _figures(rows: Rows, summary: type[LogSummary | TrainedSummary], **given: object) -> dict[str, Any]:
+    figures = {name: rows.tally.figures.get(name, 0) for name in summary.__struct_fields__}
+    return {**figures, "name": rows.name, "rows": rows.tally.rows, **given}
 
 
 def _compared(session: Session, rows: Rows, side: Loaded, outcome: Outcome, is_alive: bool) -> None:

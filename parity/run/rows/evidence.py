@@ -71,22 +71,20 @@ def _violations(session: Session, rows: Rows) -> Iterator[tuple[Evidence, Bucket
                 yield from ((each, bucket) for each in found)
                 continue
             if kind is not None:
-                violation = kind.with_file_in_view(violation, rows.tally.figures | {"rows": rows.tally.rows})
+                violation = kind.with_file_in_view(violation, rows.tally.figures)
             yield evidence_of_violation(inspected, rule, case, violation, place, True), bucket
     for bucket in rows.tally.found(lengths.TOO_LONG).kinds.values() if rows.kind != "table" else ():
         noun, tokens = rows.kind.removesuffix("s"), bucket.sample.tokens
         summary = f"a {noun} takes {tokens} tokens, and the context is {inspected.use.context}"
         fix = f"Raise --context, or split the {noun}. Nothing is truncated."
         diagnosis = Diagnosis(Cause.INPUT_HANDLING, summary, "length", key="too-long", fix=fix)
-        values, facts = (
-            {"tokens": tokens, "room": inspected.use.context},
-            Circumstances(Seen.DOES_NOT_FIT, True),
-        )
+        values = {"tokens": tokens, "room": inspected.use.context}
+        facts = Circumstances(Seen.DOES_NOT_FIT, own_data=True)
         yield metadata_evidence(diagnosis, facts, values, ROW_FITS, bucket.first_place), bucket
 
 
 def of_unusable_rows(rows: Rows) -> Iterator[Evidence]:
-    facts, bad = Circumstances(Seen.UNCHECKED_ROWS, own_data=True), rows.bad_lines
+    facts, bad = Circumstances(Seen.UNCHECKED_ROWS, own_data=True), rows.contents.bad_lines
     diagnosis = partial(Diagnosis, Cause.INPUT_HANDLING, stage="input")
     for bucket in rows.tally.found(REFUSALS).kinds.values():
         assert bucket.sample.violation is not None

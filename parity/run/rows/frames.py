@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -14,7 +13,7 @@ from parity.backends.crew import usable_cores
 from parity.engine.batch import RowBatch
 from parity.engine.corpus import Corpus, serialization_versions
 from parity.engine.parallel import ParallelBackend, map_in_order
-from parity.engine.tokens import Reference, Tokens, tokenizer_digest
+from parity.engine.tokens import Reference, Tokens, identify
 from parity.errors import InputError
 from parity.models import Profile
 from parity.records import Example, Layout, TableOptions, build_frames
@@ -35,7 +34,7 @@ _SCHEMA = pa.schema(
 class _Packer:
     """Packing is greedy, so only the last example so far can still change. Its records are held back."""
 
-    corpus: Corpus
+    name: str
     options: TableOptions
     profile: Profile
     encoded_prompt: list[int]
@@ -58,18 +57,10 @@ class _Packer:
                 self.groups.append(Group(key, []))
             self.groups[-1].records.extend(held + row for row in rows)
         # The IDs are known, so no text is needed.
-        layout = Layout(
-            self.corpus.name,
-            self.options,
-            [],
-            [],
-            list(range(len(self.ids))),
-            self.groups,
-            self.places.__getitem__,
-        )
-        *finished, last = build_frames(
-            layout, self.profile, lambda *_: [self.encoded_prompt, *self.ids]
-        ).examples
+        order = list(range(len(self.ids)))
+        layout = Layout(self.name, self.options, [], [], order, self.groups, self.places.__getitem__)
+        frames = build_frames(layout, self.profile, lambda *_: [self.encoded_prompt, *self.ids])
+        *finished, last = frames.examples
         self._hold_back(last)
         return finished
 
@@ -108,13 +99,12 @@ def _write(examples: Iterable[list[Example]], description: dict[str, object], pa
 
 def write_frames(session: Session, data: DataFile, path: Path, options: ScanOptions) -> tuple[Corpus, int]:
     """Writes a table's frames, and returns what was read with the number of examples."""
-    store, workers = options.store(), options.workers or usable_cores()
+    workers = options.workers or usable_cores()
     session.files.release()
     start_backends(session, [session.target.reference])
-    rows = open_rows(session, "table", data, store, options)
+    rows = open_rows(session, "table", data, options)
     assert rows.corpus is not None
     with rows.corpus as corpus:
-        first, batches = filter(None, [rows.first]), rows.batches
         profile, side, columns = session.sides.profile(), session.sides.reference(), corpus.contents.columns
         assert corpus.options is not None
         (prompt,) = side.encode([profile.fill(schema_of(columns))])
@@ -129,17 +119,16 @@ def write_frames(session: Session, data: DataFile, path: Path, options: ScanOpti
             "files": side.model.digests(),
         }
         with closing(ParallelBackend(side, session.target.load_options, workers, reference=True)) as backend:
-            reference = Reference(backend, tokenizer_digest(side), columns, store)
+            reference = Reference(backend, identify(side, is_reference=True), columns, rows.store)
 
             def encoded() -> Iterator[tuple[RowBatch, Tokens]]:
                 for each in map_in_order(
-                    lambda batch: (batch, reference.tokens(batch)), chain(first, batches), workers
+                    lambda batch: (batch, reference.tokens(batch)), rows.batches, workers
                 ):
                     options.progress("packing", each[0].progress)
                     yield each
 
-            count = _write(
-                _examples(_Packer(corpus, corpus.options, profile, prompt), encoded()), description, path
-            )
-    store.trim()
+            packer = _Packer(corpus.name, corpus.options, profile, prompt)
+            count = _write(_examples(packer, encoded()), description, path)
+    rows.store.trim()
     return corpus, count

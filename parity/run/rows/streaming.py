@@ -1,24 +1,24 @@
 """Streams one data set through the engine: starts the backends, hands out the batches, and keeps the sum."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, suppress
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
 from parity.backends import Loaded, RefusedError
 from parity.backends.crew import usable_cores
 from parity.backends.variables import current_variables
-from parity.data import BadLines
 from parity.data.chunks import CHUNK_BYTES
 from parity.data.discovery import KINDS_WITH_IDS, Kind, find_sources
 from parity.data.kinds import guess_kind
 from parity.engine.batch import RowBatch
 from parity.engine.checker import Checker, Settings
 from parity.engine.corpus import Contents, Corpus, Progress
+from parity.engine.lengths import join_part
 from parity.engine.parallel import map_in_order
-from parity.engine.resume import RunningTotal
-from parity.engine.store import Store
+from parity.engine.store import Store, key_of
 from parity.engine.tally import Tally
 from parity.engine.tokens import identify
 from parity.errors import InputError, NotRunError
@@ -28,8 +28,9 @@ from parity.records.layout import schema_of
 from parity.redaction import carried, is_redacting
 from parity.run.session import Session
 from parity.run.target import DataFile, TableFile
-from parity.storage import cache_folder, digest
+from parity.storage import cache_folder
 
+_SAVE_SECONDS = 2.0
 _KIND_NAMES = {"table": "a table", "trained": "trained rows", "requests": "logged requests"}
 
 
@@ -45,9 +46,6 @@ class ScanOptions:
     progress: Progress = lambda step, share: None
     say: Callable[[str], None] = lambda message: None
 
-    def store(self) -> Store:
-        return Store(cache_folder() if self.cache else None, self.say)
-
 
 @dataclass(eq=False)
 class Rows:
@@ -58,30 +56,26 @@ class Rows:
     batches: Iterator[RowBatch]
     corpus: Corpus | None = None
     """It is None for rows that are held in memory."""
-    first: RowBatch | None = None
+    store: Store = field(default_factory=lambda: Store(None))
     settings: Settings | None = None
     tally: Tally = field(default_factory=Tally)
 
     def __post_init__(self) -> None:
         self.first = next(self.batches, None)
+        self.batches = chain(filter(None, [self.first]), self.batches)
 
     @property
     def contents(self) -> Contents:
         return self.corpus.contents if self.corpus else Contents()
 
     @property
-    def bad_lines(self) -> BadLines:
-        return self.contents.bad_lines
-
-    @property
     def table(self) -> TableOptions | None:
         return self.corpus.options if self.corpus else None
 
 
-def open_rows(
-    session: Session, kind: Kind | None, data: DataFile, store: Store, options: ScanOptions
-) -> Rows:
+def open_rows(session: Session, kind: Kind | None, data: DataFile, options: ScanOptions) -> Rows:
     """Opens the user's files. With no `kind`, their first records tell what they hold."""
+    store = Store(cache_folder() if options.cache else None, options.say)
     found = find_sources(data.sources, data.read_options)
     if kind is None:
         kind = guess_kind(found, data.read_options)
@@ -91,7 +85,7 @@ def open_rows(
     if kind == "table" and isinstance(data, TableFile):
         table = data.options(session.target.route, session.files.run_options())
     corpus = Corpus(kind, found, data.read_options, table, store, options.progress, options.batch_bytes)
-    return Rows(corpus.name, kind, corpus.batches(), corpus)
+    return Rows(corpus.name, kind, corpus.batches(), corpus, store)
 
 
 def start_backends(session: Session, names: list[str]) -> None:
@@ -105,11 +99,10 @@ def start_backends(session: Session, names: list[str]) -> None:
         threading.Thread(target=carried(start), args=[name], daemon=True).start()
 
 
-def stream(session: Session, rows: Rows, store: Store, scan: ScanOptions | None) -> Rows:
+def stream(session: Session, rows: Rows, scan: ScanOptions | None = None) -> Rows:
     """Fills in the rows' tally. With no `scan` it is a check, which also decodes, and caches nothing."""
     options = scan or ScanOptions(cache=False)
-    with ExitStack() as stack:
-        stack.enter_context(rows.corpus) if rows.corpus else None
+    with rows.corpus or nullcontext():
         if rows.first is None:
             return rows
         options.progress("starting the backends", 0)
@@ -121,48 +114,76 @@ def stream(session: Session, rows: Rows, store: Store, scan: ScanOptions | None)
             return rows
         # Nothing shows that a server still runs the tokenizer which answered the earlier rows.
         can_resume = scan is not None and not any(side.traits.remote for side in sides.values())
-        key = digest([rows.corpus.key, current_variables()]) if rows.corpus and can_resume else ""
-        saved = Store(cache_folder() if can_resume else None, options.say)
-        total = RunningTotal(key, settings, saved, options.restart)
-        if total.tally.batches:
-            options.say(f"resuming after {total.tally.rows:,} rows. --restart would check those again")
-        rest = islice(chain([rows.first], rows.batches), total.tally.batches, None)
-        tallies = _tallies(session, settings, sides, rest, store, options, stack)
-        try:
-            total.add_all(tallies, lambda tally: options.progress(f"{tally.rows:,} rows", tally.progress))
-        except KeyboardInterrupt:
-            resumes = ". The same command resumes" if can_resume else ""
-            options.say(f"stopped after {total.tally.rows:,} rows{resumes}")
-            raise
-        total.finish()
+        key = key_of(rows.corpus.key, current_variables(), settings) if rows.corpus and can_resume else ""
+        total = _RunningTotal(key, settings, options)
+        with closing(_tallies(session, rows, total.tally.batches, sides, options)) as tallies:
+            total.add_all(tallies)
         total.tally.not_run |= rows.tally.not_run
         rows.tally = total.tally
-    store.trim()
+    rows.store.trim()
     return rows
 
 
+class _RunningTotal:
+    """Adds up the batches' tallies. With a key, it keeps the sum on disk, so that a scan can be resumed."""
+
+    def __init__(self, key: str, settings: Settings, options: ScanOptions) -> None:
+        self._key, self._settings, self._options = key, settings, options
+        self._store = Store(cache_folder() if key else None, options.say)
+        saved = None if options.restart else self._store.get("progress", key, bytes)
+        self.tally = Tally.from_bytes(saved) if saved else Tally()
+        if saved:
+            options.say(f"resuming after {self.tally.rows:,} rows. --restart would check those again")
+
+    def add_all(self, tallies: Iterator[Tally]) -> None:
+        """Adds the tallies in order, and stops at the first in which the reference did not run."""
+        total, settings, saved, is_whole = self.tally, self._settings, time.monotonic(), True
+        try:
+            for tally in tallies:
+                if tally.not_run:
+                    self._save()  # The next run starts at the batch that failed.
+                is_whole = False
+                if tally.part is not None:
+                    join_part(total, tally.part, settings.room, settings.reference)
+                total.add(tally)
+                is_whole = True
+                if settings.reference in total.not_run:
+                    return
+                if time.monotonic() - saved > _SAVE_SECONDS:
+                    self._save()
+                    saved = time.monotonic()
+                self._options.progress(f"{total.rows:,} rows", total.progress)
+        except BaseException as error:
+            if is_whole:
+                self._save()
+            if isinstance(error, KeyboardInterrupt):
+                resumes = ". The same command resumes" if self._key else ""
+                self._options.say(f"stopped after {total.rows:,} rows{resumes}")
+            raise
+        if not total.not_run:  # The scan reached its end, so the next one starts anew.
+            self._store.remove("progress", self._key)
+
+    def _save(self) -> None:
+        if self.tally.batches and not self.tally.not_run:
+            self._store.put("progress", self._key, self.tally.to_bytes())
+
+
 def _tallies(
-    session: Session,
-    settings: Settings,
-    sides: dict[str, Loaded],
-    batches: Iterator[RowBatch],
-    store: Store,
-    options: ScanOptions,
-    stack: ExitStack,
-) -> Iterator[Tally]:
+    session: Session, rows: Rows, done: int, sides: dict[str, Loaded], options: ScanOptions
+) -> Generator[Tally]:
+    """Yields the tally of each batch after those that are done."""
+    settings, batches = rows.settings, islice(rows.batches, done, None)
+    assert settings is not None
     if options.ray is not None:
         from parity.engine.cluster import tallies_on_ray
 
-        found = tallies_on_ray(
-            options.ray, session.files.model, settings, batches, options.workers, options.cache
-        )
-        return stack.enter_context(closing(found))
-    workers, describer = (
-        options.workers or usable_cores(),
-        session.sides.load(settings.describer, reference=True),
-    )
-    checker = stack.enter_context(closing(Checker(settings, sides, describer, workers, store)))
-    return stack.enter_context(closing(map_in_order(checker.check, batches, workers)))
+        model = session.files.model
+        yield from tallies_on_ray(options.ray, model, settings, batches, options.workers, options.cache)
+        return
+    workers = options.workers or usable_cores()
+    describer = session.sides.load(settings.describer, reference=True)
+    with closing(Checker(settings, sides, describer, workers, rows.store)) as checker:
+        yield from map_in_order(checker.check, batches, workers)
 
 
 def _require_able(side: Loaded, kind: Kind) -> None:
@@ -207,7 +228,7 @@ def _settings(session: Session, rows: Rows, sides: dict[str, Loaded], is_scan: b
     return Settings(
         reference=reference,
         backends=[name for name in sides if name != reference],
-        tokenizers={name: identify(side, reference) for name, side in sides.items() if is_scan},
+        tokenizers={name: identify(side, name == reference) for name, side in sides.items() if is_scan},
         load_options=session.sides.load_options(),
         describer=inspected.side.name,
         stop_ids=inspected.stops().ids,
