@@ -34,33 +34,23 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-_HOMES = {
-    "Artifact": "parity.runtime",
-    "BPETokenizer": "parity.training",
-    "Finding": "parity.report.finding",
-    "InputError": "parity.errors",
-    "ParityCallback": "parity.callback.trainer_callback",
-    "ParityError": "parity.errors",
-    "ParityFixture": "parity.plugin.fixture",
-    "Report": "parity.api.report",
-    "Tokenizer": "parity.tokenizer",
-    "UnsupportedTokenizerError": "parity.tokenizer",
-    "check": "parity.api.running",
-    "diff": "parity.api.running",
-    "load_artifact": "parity.runtime",
-    "load_report": "parity.api.report",
-    "maybe_patch": "parity.tokenizer",
-    "patch_transformers": "parity.tokenizer",
-    "record": "parity.api.running",
-    "records_to_jsonl": "parity.records",
-    "require_parity": "parity.runtime",
-    "save_artifact": "parity.runtime",
-    "scan": "parity.api.running",
-    "swap": "parity.tokenizer",
-    "unpatch_transformers": "parity.tokenizer",
+_NAMES_BY_MODULE = {
+    "api.report": "Report load_report",
+    "api.running": "check diff record scan",
+    "callback.trainer_callback": "ParityCallback",
+    "errors": "InputError ParityError",
+    "plugin.fixture": "ParityFixture",
+    "records": "records_to_jsonl",
+    "report.finding": "Finding",
+    "runtime": "Artifact load_artifact require_parity save_artifact",
+    "tokenizer": (
+        "Tokenizer UnsupportedTokenizerError maybe_patch patch_transformers swap unpatch_transformers"
+    ),
+    "training": "BPETokenizer",
 }
+_HOMES = {name: f"parity.{module}" for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 
-__all__ = list(_HOMES)
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> object:

@@ -1,10 +1,9 @@
 """The exceptions that reach users. Each message names the place, the cause and the fix."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     from parity import Finding
 
 
@@ -13,7 +12,7 @@ class ParityError(Exception):
 
     finding: "Finding | None" = None
     """What differs, where `require_parity` or a report's `gate` found a difference."""
-    reasons: "Sequence[str]" = ()
+    reasons: Sequence[str] = ()
     """Every reason for which a report's `gate` blocked."""
 
 

@@ -27,9 +27,9 @@ class Finding(finding.Finding, frozen=True, kw_only=True):
     """A finding that shows as HTML in a notebook."""
 
     def _repr_html_(self) -> str:
-        from parity.report.html import render_finding
+        from parity.report.html import render_fragment
 
-        return render_finding(self)
+        return render_fragment(self)
 
 
 class Report(stored.Report, frozen=True, kw_only=True):
@@ -59,10 +59,8 @@ class Report(stored.Report, frozen=True, kw_only=True):
         decision = decide(self, os.fspath(model), require, serve_args, without)
         if reasons := [reason.text for reason in decision.reasons]:
             error = ParityError("\n  ".join([f"The release of {decision.model} is blocked:", *reasons]))
-            error.reasons, error.finding = (
-                reasons,
-                next((each for each in self.findings if each.blocks), None),
-            )
+            error.reasons = reasons
+            error.finding = next((each for each in self.findings if each.blocks), None)
             raise error
 
     def __bool__(self) -> bool:

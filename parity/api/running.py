@@ -155,10 +155,8 @@ def record(model: StrPath, path: StrPath, **options: Unpack[RecordOptions]) -> N
         save_snapshot(session, Path(path), logging.getLogger("parity").warning, **of_text)
 
 
-def _as_flags(options: Mapping[str, Any], kind: Any = None) -> dict[str, Any]:
+def _as_flags(options: Mapping[str, Any]) -> dict[str, Any]:
     """Spells paths as text, and one name as a list of one, as the command line gives them."""
-    for name in options.keys() - kind.__annotations__ if kind else ():
-        raise InputError(f"There is no option {name!r}.{did_you_mean(name, kind.__annotations__)}")
 
     def plain(value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -166,15 +164,16 @@ def _as_flags(options: Mapping[str, Any], kind: Any = None) -> dict[str, Any]:
         return os.fspath(value) if isinstance(value, os.PathLike) else value
 
     flags = {name: value if name in _DATA else plain(value) for name, value in options.items()}
-    return flags | {
-        name: [flags[name]] for name in ("backends", "suites") if isinstance(flags.get(name), str)
-    }
+    alone = [name for name in ("backends", "suites") if isinstance(flags.get(name), str)]
+    return flags | {name: [flags[name]] for name in alone}
 
 
 @contextmanager
 def _call(kind: Any, options: Mapping[str, Any], **named: Any) -> Iterator[dict[str, Any]]:
     """Yields a call's flags. Its choice about users' text, and the files of its rows, last for the block."""
-    flags = _as_flags(options, kind) | _as_flags(named)
+    for name in options.keys() - kind.__annotations__:
+        raise InputError(f"There is no option {name!r}.{did_you_mean(name, kind.__annotations__)}")
+    flags = _as_flags({**options, **named})
     if flags.get("report"):
         withdraw_report(Path(flags["report"]))
     with redacting(bool(flags.get("redact")), bool(flags.get("show_text"))), ExitStack() as cleanup:

@@ -18,23 +18,10 @@ from parity.cli.privacy import PRIVACY_OPTIONS
 from parity.errors import NotRunError, ParityError
 from parity.redaction import traceback_of
 
-_COMMANDS = {
-    "check": "check",
-    "diff": "check",
-    "repro": "repro",
-    "record": "record",
-    "gate": "gate",
-    "accept": "accept",
-    "fix": "fix",
-    "report": "report",
-    "rules": "rules",
-    "frames": "frames",
-    "scan": "scan",
-    "cache": "cache",
-    "train": "train",
-    "smoke": "smoke",
-    "render-server": "render_server",
-}
+_COMMANDS = (
+    "check", "diff", "repro", "record", "gate", "accept", "fix", "report", "rules", "frames", "scan", "cache",
+    "train", "smoke", "render-server",
+)  # fmt: skip
 _WITHOUT_USERS_TEXT = ("rules", "cache", "render-server")
 _BAD_INPUT, _NOT_RUN, _INTERRUPTED = 2, 3, 130
 
@@ -57,8 +44,9 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        module = import_module(f"{__name__}.{_COMMANDS[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
+        function = cmd_name.replace("-", "_")
+        module = "check" if function == "diff" else function
+        command: click.Command = getattr(import_module(f"{__name__}.{module}"), function)
         if cmd_name not in _WITHOUT_USERS_TEXT and PRIVACY_OPTIONS[0] not in command.params:
             command.params += PRIVACY_OPTIONS
         return command

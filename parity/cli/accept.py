@@ -142,13 +142,9 @@ class _Edit:
             each.id: each.name for each in unsettled(new) if not any(map(each.is_covered_by, waivers))
         }
         lines += [f"no waiver covers {finding_id}  {name}" for finding_id, name in uncovered.items()]
-        done = (
-            f"{'Would rewrite' if self._dry_run else 'Rewrote'} {plural(carried, 'waiver')} in {self._path}"
-        )
-        return [
-            *lines,
-            self._ending(done + (f", and left {left:,} that could not be carried over" if left else "")),
-        ]
+        done = f"{'Would rewrite' if self._dry_run else 'Rewrote'} {plural(carried, 'waiver')}"
+        rest = f", and left {left:,} that could not be carried over" if left else ""
+        return [*lines, self._ending(f"{done} in {self._path}" + rest)]
 
     def _ending(self, done: str) -> str:
         return f"{done}. {'Nothing was written' if self._dry_run else 'Run the check again'}."

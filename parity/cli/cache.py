@@ -21,27 +21,23 @@ def _amount(entries: Sequence[Entry]) -> str:
     return f"{len(entries):,} {noun}, {sum(entry.size for entry in entries) / 1e6:,.1f} MB"
 
 
-def _show() -> None:
+@click.group(invoke_without_command=True)
+@click.pass_context
+def cache(context: click.Context) -> None:
+    """Show or prune the token cache. PARITY_CACHE_DIR moves it."""
+    if context.invoked_subcommand is None:
+        context.invoke(show)
+
+
+@cache.command()
+def show() -> None:
+    """Show where the cache lies, and what it holds."""
     entries = list(Store(cache_folder()).entries())
     click.echo(f"folder    {visible(str(cache_folder()))}")
     for section in SECTIONS:
         its_entries = [each for each in entries if each.section == section]
         click.echo(f"{section:<10}{_amount(its_entries)}: {_HOLDS[section]}")
     click.echo(f"total     {_amount(entries)}, of at most {size_limit() / GB:g} GB")
-
-
-@click.group(invoke_without_command=True)
-@click.pass_context
-def cache(context: click.Context) -> None:
-    """Show or prune the token cache. PARITY_CACHE_DIR moves it."""
-    if context.invoked_subcommand is None:
-        _show()
-
-
-@cache.command()
-def show() -> None:
-    """Show where the cache lies, and what it holds."""
-    _show()
 
 
 @cache.command()

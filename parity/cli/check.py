@@ -1,6 +1,5 @@
 """`parity check` and `parity diff`."""
 
-from contextlib import suppress
 from typing import Any
 
 import click
@@ -10,7 +9,7 @@ from parity.api.running import diff_target, run
 from parity.backends.serve_args import TOKENIZER_MODE, split_serve_args
 from parity.cli import flags as shared
 from parity.cli.gate import require_flag, show_decision, without_flag
-from parity.cli.running import finish, showing_progress
+from parity.cli.running import show_report, showing_progress
 from parity.report.schema import EXIT_CODES
 
 _STRICTEST_FIRST = (EXIT_CODES["fail"], EXIT_CODES["incomplete"], EXIT_CODES["pass"])
@@ -47,16 +46,14 @@ def check(model: str, gate: bool, require: tuple[str, ...], without: tuple[str, 
         raise click.UsageError("--require and --without tell the gate what to demand. Add --gate.")
     read_demands(require, without)  # A mistyped name must not cost a whole check.
     report = run("check", shared.target_from(model, flags), flags, showing_progress)
+    code = show_report(report, flags)
     if not gate or not report.models[0].files:  # A model that cannot be had leaves nothing to gate.
-        finish(report, flags)
-    with suppress(click.exceptions.Exit):
-        finish(report, flags)
+        raise click.exceptions.Exit(code)
     mode = [TOKENIZER_MODE, flags["tokenizer_mode"]] if flags["tokenizer_mode"] not in (None, "auto") else []
     decision = decide(report, model, require, [*split_serve_args(flags["serve_args"] or ""), *mode], without)
     click.echo("\nThe gate:")
     show_decision(decision)
-    codes = (EXIT_CODES[report.verdict], decision.exit_code)
-    raise click.exceptions.Exit(min(codes, key=_STRICTEST_FIRST.index))
+    raise click.exceptions.Exit(min(code, decision.exit_code, key=_STRICTEST_FIRST.index))
 
 
 @click.command()
@@ -66,4 +63,5 @@ def check(model: str, gate: bool, require: tuple[str, ...], without: tuple[str, 
 @shared.output_flags
 def diff(base: str, new: str, **flags: Any) -> None:
     """Tell whether a model's tokenizer changed in behaviour, with an input that shows it."""
-    finish(run("diff", diff_target(base, new, flags), flags, showing_progress), flags)
+    report = run("diff", diff_target(base, new, flags), flags, showing_progress)
+    raise click.exceptions.Exit(show_report(report, flags))

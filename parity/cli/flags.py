@@ -1,6 +1,7 @@
 """Flags that several commands share, and the target that they describe."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -8,7 +9,7 @@ import click
 import msgspec
 
 from parity.backends.table import DEFAULT_BACKENDS, NAMES
-from parity.cli.progress import say
+from parity.cli.running import say
 from parity.data import FORMATS, ReadOptions
 from parity.data.discovery import KINDS
 from parity.records import MODES, ROUTES
@@ -19,7 +20,8 @@ from parity.run.options import given, target_of
 Command = TypeVar("Command", bound=Callable[..., Any])
 Flags = dict[str, Any]
 PATH = click.Path(path_type=Path)
-_POSITIVE = click.IntRange(min=1)
+_files = partial(click.option, metavar="FILE", multiple=True)
+_number = partial(click.option, metavar="N", type=click.IntRange(min=1))
 
 
 def group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -29,6 +31,10 @@ def group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
         return command
 
     return decorate
+
+
+def _choice(flag: str, values: Sequence[str], **settings: Any) -> Callable[[Command], Command]:
+    return click.option(flag, type=click.Choice(values), **settings)
 
 
 def _json_object(context: click.Context, option: click.Parameter, text: str | None) -> dict[str, Any] | None:
@@ -41,64 +47,37 @@ def _json_object(context: click.Context, option: click.Parameter, text: str | No
 
 
 table_flags = group(
-    click.option(
-        "--mode",
-        type=click.Choice(MODES),
-        help="How the table is framed. By default, as its other flags imply.",
-    ),
+    _choice("--mode", MODES, help="How the table is framed. By default, as its other flags imply."),
     click.option("--group-by", metavar="COLUMN", help="The column whose values make the groups."),
     click.option("--order-by", metavar="COLUMN", help="The order of rows inside a group."),
     click.option("--timestamp", metavar="COLUMN", help="The time column of a time series."),
-    click.option(
-        "--date-order", type=click.Choice(DATE_ORDERS), help="How to read a timestamp such as 01/02/2026."
-    ),
-    click.option(
-        "--decimal", type=click.Choice([".", ","]), help="The decimal mark, where that is in doubt."
-    ),
+    _choice("--date-order", DATE_ORDERS, help="How to read a timestamp such as 01/02/2026."),
+    _choice("--decimal", [".", ","], help="The decimal mark, where that is in doubt."),
     click.option(
         "--profile",
         metavar="NAME|FILE",
         help="tinyllama, mistral, smollm3 or a file. By default it is recognised.",
     ),
-    click.option(
-        "--context", type=_POSITIVE, metavar="N", help="The context length, in place of the profile's."
-    ),
-    click.option(
-        "--max-sequences", type=_POSITIVE, metavar="N", help="The most records, or groups, in one example."
-    ),
-    click.option(
-        "--route", type=click.Choice(ROUTES), help="How generation prompts are sent.  [default: ids]"
-    ),
+    _number("--context", help="The context length, in place of the profile's."),
+    _number("--max-sequences", help="The most records, or groups, in one example."),
+    _choice("--route", ROUTES, help="How generation prompts are sent.  [default: ids]"),
 )
 field_flag = click.option("--field", metavar="NAME", help="The column or key that holds the texts or chats.")
 reading_flags = group(
-    click.option(
-        "--format", type=click.Choice(FORMATS), help="The data's format, where its name does not tell."
-    ),
+    _choice("--format", FORMATS, help="The data's format, where its name does not tell."),
     click.option("--encoding", metavar="NAME", help="The data's encoding, if it is not UTF-8 or UTF-16."),
     click.option("--separator", metavar="CHAR", help="What separates the columns, where that is in doubt."),
-    click.option(
-        "--header-line",
-        type=_POSITIVE,
-        metavar="N",
-        help="The line with the column names, where that is in doubt.",
-    ),
+    _number("--header-line", help="The line with the column names, where that is in doubt."),
 )
-table_flag = click.option(
-    "--table", metavar="FILE", multiple=True, help="Your table: a file, folder or glob, or - for stdin."
-)
+table_flag = _files("--table", help="Your table: a file, folder or glob, or - for stdin.")
 data_flags = group(
     table_flag,
-    click.option("--texts", metavar="FILE", multiple=True, help="Your texts."),
-    click.option(
-        "--chats", metavar="FILE", multiple=True, help="Your chats, as OpenAI messages or ShareGPT."
-    ),
-    click.option(
-        "--trained", metavar="FILE", multiple=True, help="Rows as your trainer prepared them, with input_ids."
-    ),
-    click.option(
+    _files("--texts", help="Your texts."),
+    _files("--chats", help="Your chats, as OpenAI messages or ShareGPT."),
+    _files("--trained", help="Rows as your trainer prepared them, with input_ids."),
+    _choice(
         "--served-as",
-        type=click.Choice(["chat", "completions"]),
+        ["chat", "completions"],
         help="What clients send, and so what trained rows must look like.  [default: chat, with a template]",
     ),
     table_flags,
@@ -106,15 +85,8 @@ data_flags = group(
     reading_flags,
 )
 log_flags = group(
-    click.option(
-        "--requests",
-        metavar="FILE",
-        multiple=True,
-        help="Logged OpenAI requests, with the server's token IDs.",
-    ),
-    click.option(
-        "--rollouts", metavar="FILE", multiple=True, help="Multi-turn rollouts, with their token IDs."
-    ),
+    _files("--requests", help="Logged OpenAI requests, with the server's token IDs."),
+    _files("--rollouts", help="Multi-turn rollouts, with their token IDs."),
 )
 reference_flag = click.option(
     "--reference", metavar="BACKEND", help="The backend that is right by definition.  [default: hf]"
@@ -155,16 +127,9 @@ backend_flags = group(
 )
 suite_flags = group(
     click.option("--suite", "suites", metavar="NAME", multiple=True, help="Only these built-in suites."),
-    click.option(
-        "--depth",
-        type=click.Choice(["quick", "full"]),
-        help="`full` adds every Unicode scalar value.  [default: quick]",
-    ),
-    click.option(
-        "--seed",
-        type=click.IntRange(0, 1 << 62),
-        metavar="N",
-        help="For the tables and the fuzz suite.  [default: 0]",
+    _choice("--depth", ["quick", "full"], help="`full` adds every Unicode scalar value.  [default: quick]"),
+    _number(
+        "--seed", type=click.IntRange(0, 1 << 62), help="For the tables and the fuzz suite.  [default: 0]"
     ),
 )
 output_flags = group(

@@ -9,7 +9,7 @@ import msgspec
 
 from parity.backends import Pool
 from parity.cli import flags as shared
-from parity.cli.progress import progress_bar, say, say_what_was_left_out
+from parity.cli.running import progress_bar, say, say_what_was_left_out
 from parity.cli.scan import work_flags
 from parity.errors import InputError
 from parity.records import build_frames, generation_prompts

@@ -7,7 +7,7 @@ import click
 
 from parity.backends import Pool
 from parity.cli import flags as shared
-from parity.cli.progress import say
+from parity.cli.running import say
 from parity.run.baseline.saving import save_snapshot
 from parity.run.baseline.snapshot_file import Answered, Frame, Trained
 from parity.run.session import Session

@@ -32,12 +32,5 @@ def render_server(model: str, port: int, **flags: Any) -> NoReturn:
     if find_spec(VLLM) is None:
         raise NotRunError(parse_backend(VLLM).how_to_install(VLLM))
     # vLLM reads its environment as it is imported. -P keeps the working directory off the path.
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "parity.backends.worker.vllm_launch",
-        json.dumps(request),
-        str(port),
-    ]
-    os.execve(sys.executable, command, os.environ | QUIET)
+    launcher = [sys.executable, "-P", "-m", "parity.backends.worker.vllm_launch"]
+    os.execve(sys.executable, [*launcher, json.dumps(request), str(port)], os.environ | QUIET)

@@ -33,9 +33,8 @@ def report(path: Path, form: str, output: Path | None) -> None:
     if output is not None and output.exists() and output.samefile(path):
         raise click.UsageError("--output names the report itself. Name another file.")
     if form == "in-toto":
-        content = pretty_json(
-            in_toto.statement(loaded, path.name, hashlib.sha256(read_bytes(path)).hexdigest())
-        )
+        sha256 = hashlib.sha256(read_bytes(path)).hexdigest()
+        content = pretty_json(in_toto.statement(loaded, path.name, sha256))
     elif form == "text":
         content = (render_terminal(loaded, verbose=True) + "\n").encode()
     else:

@@ -13,8 +13,7 @@ from parity.api.running import run_options, run_target
 from parity.backends import Pool
 from parity.cases import Encode
 from parity.cli import flags as shared
-from parity.cli.progress import say
-from parity.cli.running import showing_progress
+from parity.cli.running import say, showing_progress
 from parity.data import ReadOptions, Source
 from parity.data.discovery import Kind
 from parity.data.fields import first_records
@@ -27,8 +26,7 @@ from parity.report.redact import finding_holds_text, stored_finding_without_text
 from parity.report.scan_text import place_rows
 from parity.report.schema import EXIT_CODES
 from parity.report.snippet import render_snippet
-from parity.report.summary import not_run_text
-from parity.report.turn_text import log_text
+from parity.report.summary import log_text, not_run_text
 from parity.run import Runner
 from parity.run.plan import Planner
 from parity.run.replay import Choices, replay
@@ -124,16 +122,13 @@ def _from_file(recorded: Repro, flags: shared.Flags) -> NoReturn:
         witness = replace(result.witness, origin=recorded.finding.witness.origin)
         finding = replace(recorded.finding, witness=witness)
         finding = stored_finding_without_text(finding) if is_redacting() else finding
-        rows = witness_rows(finding.witness, with_bytes=True) + [
-            ("here", visible(note)) for note in result.notes
-        ]
-        if not result.notes:
-            rows.append(("here", "the versions and files are as recorded"))
+        rows = witness_rows(finding.witness, with_bytes=True)
+        notes = result.notes or ["the versions and files are as recorded"]
+        rows += [("here", visible(note)) for note in notes]
         if result.differs:
             rows.append(("fix", visible(finding.fix)))
-        click.echo(
-            "\n".join([f"recorded: {headline(finding)}", *labelled(rows), _VERDICTS[result.exit_code]])
-        )
+        lines = [f"recorded: {headline(finding)}", *labelled(rows), _VERDICTS[result.exit_code]]
+        click.echo("\n".join(lines))
     _extras(recorded, flags)
     raise click.exceptions.Exit(result.exit_code)
 
@@ -150,28 +145,21 @@ def _from_input(planner: Planner, case: Encode | None, flags: shared.Flags) -> N
         model = report.models[0]
         lines = labelled([(each.kind, log_text(each)) for each in model.logs])
         lines += labelled([("note", visible(note)) for note in model.notes]) if model.logs else []
-        if case and not is_redacting() and not report.findings and report.models[0].backends:
+        if case and not is_redacting() and not report.findings and model.backends:
             reference = runner.add(target).session.sides.reference()
             result = side_result(reference.name, reference.ask(case), reference.pipeline())
-            lines = labelled(
-                [
-                    *witness_rows(make_witness(case, [result])),
-                    ("pieces", visible(" ".join(result.pieces or []))),
-                ]
-            )
+            pieces = visible(" ".join(result.pieces or []))
+            lines = labelled([*witness_rows(make_witness(case, [result])), ("pieces", pieces)])
     for finding in report.findings:
         lines += finding_block(finding, place_rows(model, finding), with_bytes=True)
     lines += [f"not run: {not_run_text(entry)}" for entry in report.not_run]
     if not flags["snippet"]:
-        names = ", ".join(each.name for each in report.models[0].backends)
+        names = ", ".join(each.name for each in model.backends)
         agreed = f"AGREE: {names}" if case else f"AGREE: {names}, the log"
         if report.findings:
             agreed = "DIFFERS, only in what is waived or a warning"
-        click.echo(
-            "\n".join(
-                [*lines, {"pass": agreed, "fail": "DIFFERS", "incomplete": "INCOMPLETE"}[report.verdict]]
-            )
-        )
+        verdict = {"pass": agreed, "fail": "DIFFERS", "incomplete": "INCOMPLETE"}[report.verdict]
+        click.echo("\n".join([*lines, verdict]))
     saved = [finding.repro for finding in report.findings if finding.repro is not None and finding.blocks]
     for path in saved:
         _extras(read_repro(Path(path)), flags)

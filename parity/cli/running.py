@@ -1,46 +1,86 @@
-"""What the commands that end in a report have in common."""
+"""What a command says on stderr while it runs, and how one that has a report ends."""
 
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import Any
 
 import click
 
-from parity.cli.flags import Flags
-from parity.cli.progress import progress_bar
+from parity.data import BadLines
 from parity.report import Report, github, write_report
 from parity.report.schema import EXIT_CODES
 from parity.report.terminal import render_terminal
-from parity.run import Runner
-from parity.run.runner import Job
-from parity.text import plural
+from parity.run.runner import Job, Runner
+from parity.text import plural, visible
 
-_PROGRESS_SECONDS = 0.25
+_BAR_SECONDS, _LOG_SECONDS = 0.25, 10
+
+
+def say(message: object) -> None:
+    click.echo(f"parity: {visible(str(message))}", err=True)
+
+
+def say_what_was_left_out(notes: list[str], bad_lines: BadLines) -> None:
+    for line in notes + bad_lines.messages():
+        say(line)
+
+
+@contextmanager
+def _repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
+    finished = threading.Event()
+
+    def repeat() -> None:
+        while not finished.wait(seconds):
+            action()
+
+    threading.Thread(target=repeat, daemon=True).start()
+    try:
+        yield
+    finally:
+        finished.set()
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float], None]]:
+    """Takes the step and the share that is done. A bar on a terminal; in a log, a line now and then."""
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+    )
+    bar = progress.Progress(*columns, console=Console(stderr=True), transient=True)
+    task = bar.add_task("starting", total=1)
+
+    def tell_the_log() -> None:
+        say(f"{bar.tasks[0].completed:.0%}, {bar.tasks[0].description}")
+
+    with bar if sys.stderr.isatty() else _repeating(tell_the_log, _LOG_SECONDS):
+        yield lambda step, share: bar.update(task, description=visible(step), completed=min(share, 0.99))
 
 
 @contextmanager
 def showing_progress(runner: Runner, cells: int, done: list[Job]) -> Iterator[None]:
-    finished = threading.Event()
-    with progress_bar() as advance:
+    def show() -> None:
+        """One suite can take minutes, so the line counts single answers too."""
+        step = f"{len(done)} of {cells} cells, {plural(runner.pool.answers_so_far(), 'answer')}"
+        advance(step, len(done) / max(cells, 1))
 
-        def keep_showing() -> None:
-            """One suite can take minutes, so the line counts single answers too."""
-            while not finished.wait(_PROGRESS_SECONDS):
-                step = f"{len(done)} of {cells} cells, {plural(runner.pool.answers_so_far(), 'answer')}"
-                advance(step, len(done) / max(cells, 1))
-
-        threading.Thread(target=keep_showing, daemon=True).start()
-        try:
-            yield
-        finally:
-            finished.set()
+    with progress_bar() as advance, _repeating(show, _BAR_SECONDS):
+        yield
 
 
-def finish(report: Report, flags: Flags) -> NoReturn:
+def show_report(report: Report, flags: dict[str, Any]) -> int:
+    """Prints the report, writes it where it was asked for, and returns the exit code."""
     click.echo(render_terminal(report, bool(flags.get("verbose")), colour=True))
     if flags.get("report"):
         write_report(report, flags["report"])
     for line in github.publish(report):
         click.echo(line)
-    raise click.exceptions.Exit(EXIT_CODES[report.verdict])
+    return EXIT_CODES[report.verdict]

@@ -6,8 +6,7 @@ import click
 
 from parity.api.running import run_scan
 from parity.cli import flags as shared
-from parity.cli.progress import progress_bar, say
-from parity.cli.running import finish
+from parity.cli.running import progress_bar, say, show_report
 from parity.data.discovery import KINDS, Kind
 
 work_flags = shared.group(
@@ -41,4 +40,4 @@ def scan(model: str, files: tuple[str, ...], read_as: Kind | None, **flags: Any)
     """
     with progress_bar() as progress:
         report = run_scan(model, files, read_as, flags, progress, say)
-    finish(report, flags)
+    raise click.exceptions.Exit(show_report(report, flags))

@@ -10,7 +10,7 @@ from parity.backends import parse_backend
 from parity.backends.table import RUST_CORE, VLLM
 from parity.cli import flags as shared
 from parity.cli.check import baseline_flags
-from parity.cli.running import finish, showing_progress
+from parity.cli.running import show_report, showing_progress
 from parity.models import resolve_model
 from parity.run import Runner
 from parity.smoke import EngineOptions, plan_smoke
@@ -54,4 +54,4 @@ def smoke(model: str, device: Literal["cuda", "cpu"], **flags: Any) -> None:
     )
     with Runner(options) as runner:
         report = run_target(runner, target, partial(plan_smoke, engine), showing_progress)
-    finish(report, flags)
+    raise click.exceptions.Exit(show_report(report, flags))

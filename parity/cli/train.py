@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from parity.cli import flags as shared
-from parity.cli.progress import progress_bar, say
+from parity.cli.running import progress_bar, say
 from parity.text import plural, visible
 from parity.training import BPETokenizer
 from parity.training.folder import assign_roles, check_folder

@@ -37,7 +37,7 @@ def findings_to_accept(report: Report, ids: Sequence[str]) -> list[Finding]:
 
 def is_plain_change(report: Report, finding: Finding) -> bool:
     """Other token IDs than the training itself recorded are a fault: the weights were learnt for those."""
-    baseline = next((each.baseline for each in report.models if each.name == finding.model), None)
+    baseline = model.baseline if (model := report.model_of(finding)) else None
     is_trainings = baseline is not None and (baseline.kind, baseline.origin) == ("snapshot", "callback")
     return finding.is_change and not (is_trainings and {_ADDED_TOKENS, "vocabulary"} & set(finding.changed))
 
@@ -53,11 +53,10 @@ def waiver_of(report: Report, finding: Finding, path: Path, reason: str, expires
     waiver = Waiver(
         finding.id, reason, expires, name=finding.name or None, covers=tuple(finding.fingerprints)
     )
-    model = next((each for each in report.models if each.name == finding.model), None)
+    model = report.model_of(finding)
     if not (finding.is_change and model and model.baseline):
         return waiver
-    changed = tuple(each for each in finding.changed if each in model.baseline.changed_to)
-    if not changed:
+    if not (changed := tuple(each for each in finding.changed if each in model.baseline.changed_to)):
         return waiver
     return replace(
         waiver,

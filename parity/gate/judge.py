@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from parity.backends import Traits, kind_of, traits_of
+from parity.backends import kind_of, traits_of
 from parity.backends.ggufs import about_unchecked_ggufs, changed_ggufs
 from parity.backends.serve_args import ServeFlags
 from parity.backends.table import DEFAULT_BACKENDS, ENGINE, GGUF, TRANSFORMERS
@@ -80,16 +80,12 @@ def judge(
     kinds = set(map(kind_of, backends))
     backends += [each for each in policy.require_operations if each not in (*backends, *kinds)]
     # What one check requires, another may have run, if it was under the same flags.
-    alike = [
-        each
-        for each in entries
-        if (each.serve_args, each.tokenizer_mode, each.reference)
-        == (model.serve_args, model.tokenizer_mode, model.reference)
-    ]
+    alike = [each for each in entries if _set_up(each) == _set_up(model)]
     ran = replace(model, cells=[cell for each in alike for cell in each.cells])
     ggufs = {name: digest for entry in entries for name, digest in entry.ggufs.items()}
     unchecked = about_unchecked_ggufs(found, ggufs)
     weights = read_weights(found)
+    names = {None, *(entry.name for entry in entries)}
     reasons = [
         *_changed_files(model.files, files, ""),
         *_changed_kind(model, found),
@@ -103,11 +99,7 @@ def judge(
         *map(Reason, other_variables(model, report.environment.switches)),
         *_findings(report, entries, policy),
         *map(Reason, vanished_unseen(report, entries, policy.waivers)),
-        *(
-            Reason(f"not run: {not_run_text(each)}", True)
-            for each in report.not_run
-            if each.model in (None, *(entry.name for entry in entries))
-        ),
+        *(Reason(f"not run: {not_run_text(each)}", True) for each in report.not_run if each.model in names),
         *(reason for backend in backends for reason in _shortfalls(report, ran, backend, policy)),
     ]
     if model.verdict != "pass" and not reasons:
@@ -123,11 +115,8 @@ def judge(
         reasons.append(Reason(unchecked, True))
     if "gpu" in required and (problem := _no_gpu_run(model)):
         reasons.append(Reason(f"a smoke run on a GPU is required, and {problem}", True))
-    notes = [
-        f"waived: {each.cause} {each.id}: {each.waiver.reason}"
-        for each in report.findings_of(model.name)
-        if each.waiver
-    ]
+    findings = report.findings_of(model.name)
+    notes = [f"waived: {each.cause} {each.id}: {each.waiver.reason}" for each in findings if each.waiver]
     notes += [unused_waiver_note(each, report.findings) for each in report.unused_waivers]
     if model.name != name:
         notes.append(f"note: the report calls it {model.name}")
@@ -146,6 +135,10 @@ def judge(
         notes.append(f"note: the weights were not read here: {weights.unread}")
     notes += [f"without {each}: {NEEDED_BY_DEFAULT[each]}" for each in lacking if each in excused]
     return Decision(name, baseline_text(compared) if compared.baseline else None, reasons, notes)
+
+
+def _set_up(model: ModelReport) -> object:
+    return model.serve_args, model.tokenizer_mode, model.reference
 
 
 def _lacking(compared: ModelReport, entries: list[ModelReport]) -> dict[str, str]:
@@ -193,10 +186,8 @@ def _entries_for(report: Report, name: str, files: dict[str, str]) -> list[Model
 
 def _stale_copy(model: Model) -> Iterator[Reason]:
     if model.may_be_stale:
-        yield Reason(
-            f"the hub could not be asked whether {model.name} has moved on. Name a commit, as in NAME@SHA",
-            True,
-        )
+        fix = "Name a commit, as in NAME@SHA"
+        yield Reason(f"the hub could not be asked whether {model.name} has moved on. {fix}", True)
 
 
 def _changed_files(then: dict[str, str], now: dict[str, str], whose: str) -> Iterator[Reason]:
@@ -244,11 +235,8 @@ def _changed_weights(then: Weights | None, now: Weights, found: Model) -> Iterat
 
 def _uncompared_base(report: Report, found: Model) -> Iterator[Reason]:
     if report.kind == "scan" and holds_an_adapter(found) and folder_kind(found) != "run":
-        yield Reason(
-            "an adapter is served with its base model's tokenizer, which a scan does not compare. "
-            "Run `parity check`",
-            True,
-        )
+        problem = "an adapter is served with its base model's tokenizer, which a scan does not compare"
+        yield Reason(f"{problem}. Run `parity check`", True)
 
 
 def _changed_base(model: ModelReport) -> Iterator[Reason]:
@@ -294,7 +282,9 @@ def _shortfalls(report: Report, model: ModelReport, backend: str, policy: Policy
         way_out += "" if backend in (*policy.require, *policy.require_operations) else instead
         yield Reason(f"the required backend {backend} did not run. {way_out}", True)
         return
-    traits = _traits(model, backend)
+    # A plug-in's traits come from the report, since it may not be installed here.
+    answered = (each for each in model.backends if backend in (each.name, kind_of(each.name)))
+    traits = traits_of(backend, next((each.traits for each in answered), None))
     of_its_release = [*(each for each in BUILT_IN if each in report.built_in_suites), INVARIANTS]
     suites = of_its_release if policy.require_suites is None else policy.require_suites
     if all(cell.backend == model.reference for cell in cells):
@@ -303,11 +293,9 @@ def _shortfalls(report: Report, model: ModelReport, backend: str, policy: Policy
         if report.kind == "diff":  # It reports only those broken invariants that the base model kept.
             ran = [cell for cell in ran if cell.suite != INVARIANTS]
     else:
-        suites = [
-            each
-            for each in suites
-            if each != INVARIANTS and (traits.reads_saved_copy or not needs_saved_copy(each))
-        ]
+        suites = [each for each in suites if each != INVARIANTS]
+        if not traits.reads_saved_copy:
+            suites = [each for each in suites if not needs_saved_copy(each)]
     if missing := [suite for suite in suites if suite not in {cell.suite for cell in ran}]:
         yield Reason(
             f"{backend} did not run the required suites {', '.join(missing)}. Check with all suites", True
@@ -318,20 +306,11 @@ def _shortfalls(report: Report, model: ModelReport, backend: str, policy: Policy
         yield Reason(f"{backend} answered no case of {', '.join(missing)}", True)
 
 
-def _traits(model: ModelReport, backend: str) -> Traits:
-    """Returns a backend's traits. A plug-in's come from the report, since it may not be installed here."""
-    answered = (each for each in model.backends if backend in (each.name, kind_of(each.name)))
-    return traits_of(backend, next((each.traits for each in answered), None))
-
-
 def _no_gpu_run(model: ModelReport) -> str | None:
     if model.hardware is None:
         return "the report has none. Run `parity smoke` on a GPU"
     if model.hardware.device_type != "cuda" or not model.hardware.cuda:
         return f"this one ran on {model.hardware.device}"
-    ran = {
-        cell.suite
-        for cell in model.cells
-        if cell.backend == ENGINE and cell.status != "not-run" and cell.counts.compared
-    }
+    on_engine = (cell for cell in model.cells if cell.backend == ENGINE)
+    ran = {cell.suite for cell in on_engine if cell.status != "not-run" and cell.counts.compared}
     return None if ran >= {f"smoke:{mode}" for mode in MODES} else "this one did not cover all three modes"

@@ -22,7 +22,7 @@ def successors(old_id: str, old: Report, new: Report) -> list[Finding]:
         )
     found = {each.id: each for finding in shown for each in _alike(finding, old, new)}
     # One finding may now be two: that of the rows, and that of our probes.
-    if len(found) > len({(each.model, bool(_places(each, new))) for each in found.values()}):
+    if len(found) > len({(each.model, bool(_model(each, new).places_of(each))) for each in found.values()}):
         raise NotCarriedError(f"it fits {' and '.join(found)} alike. Accept those that you mean")
     return list(found.values())
 
@@ -79,10 +79,10 @@ def _same_trained_fault(then: TrainedRow, then_at: int | None, now: TrainedRow, 
 
 def _covers_as_much(then: Finding, old: Report, now: Finding, new: Report) -> bool:
     """A proven cause is the same however many of our probes show it. The user's rows must be the same."""
-    places = _places(now, new)
+    places = _model(now, new).places_of(now)
     if not places:
         return now.proven or now.cases <= then.cases
-    if now.cases > then.cases or not set(places) <= set(_places(then, old)):
+    if now.cases > then.cases or not set(places) <= set(_model(then, old).places_of(then)):
         return False
     if len(places) < MOST_PLACES:
         return True  # These are all of its rows.
@@ -99,8 +99,3 @@ def _covers_as_much(then: Finding, old: Report, now: Finding, new: Report) -> bo
 
 def _model(finding: Finding, report: Report) -> ModelReport:
     return next(each for each in report.models if each.name == finding.model)
-
-
-def _places(finding: Finding, report: Report) -> list[str]:
-    model = _model(finding, report)
-    return model.places.get(finding.id) or (model.scan.places.get(finding.id, []) if model.scan else [])

@@ -45,20 +45,8 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         for name in self.require_operations:
             check_kind(name)  # A mistyped name would require nothing.
         for number, waiver in enumerate(self.waivers, 1):
-            if not _FINDING_ID.fullmatch(waiver.finding):
-                raise InputError(
-                    f"{where}, waiver {number}: {waiver.finding!r} is no finding's ID. "
-                    "Copy the 12 characters that the report shows as its `id`."
-                )
-            for entry in (each for each in waiver.covers if not _FINDING_ID.fullmatch(each)):
-                raise InputError(
-                    f"{where}, waiver {number}: {entry!r} in `covers` is no fingerprint. "
-                    "Remove the waiver, and write it again with `parity accept`."
-                )
-            if not waiver.reason.strip():
-                raise InputError(
-                    f"{where}, waiver {number}: its `reason` is empty. Say why this finding is accepted."
-                )
+            if problem := _problem_with(waiver):
+                raise InputError(f"{where}, waiver {number}: {problem}")
 
     def read_from(self, path: Path) -> Self:
         """Returns the same policy, with its waivers naming the file that they stand in."""
@@ -84,6 +72,16 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         return next((each for each in holding if not has_expired(each)), None)
 
 
+def _problem_with(waiver: Waiver) -> str | None:
+    if not _FINDING_ID.fullmatch(waiver.finding):
+        fix = "Copy the 12 characters that the report shows as its `id`."
+        return f"{waiver.finding!r} is no finding's ID. {fix}"
+    for entry in (each for each in waiver.covers if not _FINDING_ID.fullmatch(each)):
+        fix = "Remove the waiver, and write it again with `parity accept`."
+        return f"{entry!r} in `covers` is no fingerprint. {fix}"
+    return None if waiver.reason.strip() else "its `reason` is empty. Say why this finding is accepted."
+
+
 def has_expired(waiver: Waiver) -> bool:
     return waiver.expires is not None and waiver.expires < datetime.now(UTC).date()
 
@@ -93,9 +91,9 @@ def leftover_waivers(
 ) -> tuple[list[Waiver], list[Waiver]]:
     """Returns the waivers that match no finding, and those that match one but have expired unrenewed."""
     covered = {waiver: [each for each in findings if each.is_covered_by(waiver)] for waiver in waivers}
-    return [each for each in covered if not covered[each]], [
-        each for each in covered if has_expired(each) and any(one.waiver is None for one in covered[each])
-    ]
+    unused = [each for each in covered if not covered[each]]
+    expired = [each for each in covered if has_expired(each) and not all(one.waiver for one in covered[each])]
+    return unused, expired
 
 
 def lapse_since_check(finding: Finding, policy: Policy) -> str | None:

@@ -1,6 +1,6 @@
 """The pytest plugin's entry point. Without `--parity` it registers its options and imports nothing more."""
 
-from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 import pytest
@@ -13,45 +13,22 @@ _OFF = "a parity test: run pytest with --parity"
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("parity", "tokenizer parity").addoption
-    add(
-        "--parity",
-        action="store_true",
-        help="Collect *.parity.toml and *.parity.json, and run tests marked `parity`.",
-    )
-    add(
-        "--parity-model",
-        action="append",
-        default=[],
-        metavar="MODEL",
-        help="Check this model, in place of the suite files' models.",
-    )
-    add(
-        "--parity-backend",
-        action="append",
-        default=[],
-        metavar="BACKEND",
-        help="Use these backends, in place of the suite files'.",
-    )
+    switch, repeated = partial(add, action="store_true"), partial(add, action="append", default=[])
+    switch("--parity", help="Collect *.parity.toml and *.parity.json, and run tests marked `parity`.")
+    repeated("--parity-model", metavar="MODEL", help="Check this model, in place of the suite files' models.")
+    repeated("--parity-backend", metavar="BACKEND", help="Use these backends, in place of the suite files'.")
     add(
         "--parity-serve-args",
         metavar='"ARGS"',
         help="The flags of your `vllm serve` line, in place of the suite files'. Join them on with `=`.",
     )
     add("--parity-report", metavar="FILE", help="Write the JSON report here.")
-    add(
-        "--parity-strict",
-        action="store_true",
-        help="Fail what did not run, even where it is marked optional.",
-    )
-    add(
-        "--parity-update",
-        action="store_true",
-        help="Record each suite file's snapshot again, to accept a change.",
-    )
+    switch("--parity-strict", help="Fail what did not run, even where it is marked optional.")
+    switch("--parity-update", help="Record each suite file's snapshot again, to accept a change.")
     add("--parity-depth", choices=("quick", "full"), help="`full` adds every Unicode scalar value.")
-    add("--parity-redact", action="store_true", help="Withhold your own text, as is the default in CI.")
-    add("--parity-show-text", action="store_true", help="Show your own text in CI too.")
-    add("--parity-warnings-as-errors", action="store_true", help="Fail on warnings too.")
+    switch("--parity-redact", help="Withhold your own text, as is the default in CI.")
+    switch("--parity-show-text", help="Show your own text in CI too.")
+    switch("--parity-warnings-as-errors", help="Fail on warnings too.")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -86,10 +63,10 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 
 @pytest.fixture
-def parity_check(request: pytest.FixtureRequest) -> "Iterator[ParityFixture]":
+def parity_check(request: pytest.FixtureRequest) -> "ParityFixture":
     """Compares backends on your own inputs, by its methods `encode`, `decode`, `stream` and `chat`."""
     if not request.config.getoption("parity"):
         pytest.skip(_OFF)
     from parity.plugin.fixture import ParityFixture
 
-    yield ParityFixture(request)
+    return ParityFixture(request)

@@ -9,8 +9,8 @@ import pytest
 from parity.plugin.link import LINK
 from parity.storage import REGRESSION_SUFFIX, SUITE_SUFFIX
 
-PROPERTY = "parity"
-"""Names, on a test's report, what that test stood for."""
+PROPERTIES = {key: f"parity_{key}" for key in ("model", "suite", "backend")}
+"""These name, on a test's report, the cell that the test stood for."""
 
 
 def settle(result: dict[str, Any]) -> None:
@@ -33,46 +33,38 @@ class ParityItem(pytest.Item):
         return self.path, 0, self.nodeid.rpartition("/")[2]
 
 
-class _Model(pytest.Collector):
-    source: dict[str, str]
+class NamedModel(pytest.Collector):
+    """The cells of a model that --parity-model names, or of a suite file's."""
 
     def collect(self) -> Iterator[pytest.Item]:
-        plan = self.config.stash[LINK].ask("plan", **self.source)
-        if "error" in plan:
-            raise self.CollectError(plan["error"])
+        source = {"path": str(self.path)} if isinstance(self, pytest.File) else {"model": self.name}
+        plan = self.config.stash[LINK].ask("plan", **source)
+        if plan["status"] == "fail":
+            raise self.CollectError(plan["message"])
         for suite, backend in plan["cells"]:
             request = {"request": "cell", "model": plan["model"], "suite": suite, "backend": backend}
             item = ParityItem.from_parent(self, name=f"{suite}[{backend}]", request=request)
-            item.user_properties += [
-                (f"{PROPERTY}_{name}", request[name]) for name in ("model", "suite", "backend")
-            ]
+            item.user_properties += [(name, request[key]) for key, name in PROPERTIES.items()]
             yield item
 
 
-class SuiteFile(_Model, pytest.File):
-    @property
-    def source(self) -> dict[str, str]:  # type: ignore[override]
-        return {"path": str(self.path)}
-
-
-class NamedModel(_Model):
-    @property
-    def source(self) -> dict[str, str]:  # type: ignore[override]
-        return {"model": self.name}
+class SuiteFile(NamedModel, pytest.File):
+    pass
 
 
 class RegressionFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
-        yield ParityItem.from_parent(
-            self, name="replay", request={"request": "replay", "path": str(self.path)}
-        )
+        request = {"request": "replay", "path": str(self.path)}
+        yield ParityItem.from_parent(self, name="replay", request=request)
+
+
+def _cell_of(item: pytest.Item) -> dict[str, Any] | None:
+    return item.request if isinstance(item, ParityItem) and item.request["request"] == "cell" else None
 
 
 def is_users_test(item: pytest.Item) -> bool:
-    marked = item.get_closest_marker("parity") is not None or "parity_check" in getattr(
-        item, "fixturenames", ()
-    )
-    return marked and not (isinstance(item, ParityItem) and item.request["request"] == "cell")
+    takes_fixture = "parity_check" in getattr(item, "fixturenames", ())
+    return (takes_fixture or item.get_closest_marker("parity") is not None) and _cell_of(item) is None
 
 
 class Collection:
@@ -98,9 +90,5 @@ class Collection:
         # Before any is deselected, so that the report knows what was left out.
         tests = [item.nodeid for item in items if is_users_test(item)]
         yield
-        cells = [
-            item.request
-            for item in items
-            if isinstance(item, ParityItem) and item.request["request"] == "cell"
-        ]
-        self._link.ask("selected", tests=tests, cells=[] if session.config.option.collectonly else cells)
+        cells = [] if session.config.option.collectonly else list(filter(None, map(_cell_of, items)))
+        self._link.ask("selected", tests=tests, cells=cells)

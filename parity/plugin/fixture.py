@@ -38,9 +38,8 @@ class ParityFixture:
     def stream(
         self, prompt: Sequence[int], output: Sequence[int], *, skip_special_tokens: bool = True
     ) -> str:
-        return str(
-            self._check(Stream(list(map(int, prompt)), list(map(int, output)), skip_special_tokens))["text"]
-        )
+        case = Stream(list(map(int, prompt)), list(map(int, output)), skip_special_tokens)
+        return str(self._check(case)["text"])
 
     def chat(
         self,
@@ -61,11 +60,9 @@ class ParityFixture:
     def _check(self, case: Case) -> Any:
         __tracebackhide__ = True
         try:
-            message = msgspec.json.decode(
-                msgspec.json.encode({"case": case, "settings": self._settings}, enc_hook=str)
-            )
+            message = msgspec.json.encode({"case": case, "settings": self._settings}, enc_hook=str)
         except UnicodeError:
             pytest.fail("The input holds a lone surrogate, which no tokenizer can take.", pytrace=False)
-        result = self._link.ask("compare", **message)
+        result = self._link.ask("compare", **msgspec.json.decode(message))
         settle(result)
         return result["answer"]

@@ -27,9 +27,9 @@ def _numbered(item: Any, number: int) -> Any:
 @pytest.hookimpl(wrapper=True)
 def pytest_pycollect_makeitem() -> Generator[None, Any, Any]:
     made = yield
-    return (
-        [_numbered(item, number) for number, item in enumerate(made, 1)] if isinstance(made, list) else made
-    )
+    if not isinstance(made, list):
+        return made
+    return [_numbered(item, number) for number, item in enumerate(made, 1)]
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

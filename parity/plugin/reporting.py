@@ -5,7 +5,7 @@ from typing import Any
 import pytest
 
 from parity.errors import ParityError
-from parity.plugin.collection import PROPERTY
+from parity.plugin.collection import PROPERTIES
 from parity.plugin.link import Listener
 from parity.plugin.service import Service
 from parity.redaction import carried
@@ -42,10 +42,8 @@ class Reporting:
         if report.when == "call" or not report.passed:
             self._outcomes[report.nodeid] = report.outcome
         named = dict(report.user_properties)
-        if report.when == "call" and f"{PROPERTY}_suite" in named:
-            model, suite, backend = (
-                str(named[f"{PROPERTY}_{name}"]) for name in ("model", "suite", "backend")
-            )
+        if report.when == "call" and PROPERTIES["suite"] in named:
+            model, suite, backend = (str(named[name]) for name in PROPERTIES.values())
             self._completed.add((model, (suite, backend)))
 
     def _not_run(self) -> list[NotRun]:
@@ -67,8 +65,7 @@ class Reporting:
             self._last_words.append(
                 f"--parity-model took the place of these suite files, which did not run: {names}"
             )
-        found_any = bool(service.runner.jobs() or service.users_tests or self._problems)
-        if not found_any:
+        if not (service.runner.jobs() or service.users_tests or self._problems):
             self._last_words.append(_NOTHING)
             session.exitstatus = session.exitstatus or pytest.ExitCode.NO_TESTS_COLLECTED
         try:
@@ -86,12 +83,8 @@ class Reporting:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         report, lines = self._report, self._last_words
         if report is not None and (report.models or report.findings):
-            verbose = self._config.option.verbose > 0
-            lines = [
-                *render_terminal(report, verbose, terminalreporter.hasmarkup).split("\n"),
-                *lines,
-                *github.publish(report),
-            ]
+            shown = render_terminal(report, self._config.option.verbose > 0, terminalreporter.hasmarkup)
+            lines = [*shown.split("\n"), *lines, *github.publish(report)]
         if lines:
             terminalreporter.section("tokenizer parity")
         for line in lines:

@@ -39,12 +39,13 @@ _SUITE_FILE_ONLY = frozenset(
 )
 
 
-def _failed(findings: Iterable[Finding]) -> Reply:
+def _failed(*lines: str) -> Reply:
+    return {"status": "fail", "message": "\n".join(lines)}
+
+
+def _failed_on(findings: Iterable[Finding]) -> Reply:
     """Shows the findings without their IDs, which are known only once all cells have run."""
-    return {
-        "status": "fail",
-        "message": "\n".join(line for each in findings for line in finding_block(replace(each, id=""))),
-    }
+    return _failed(*(line for each in findings for line in finding_block(replace(each, id=""))))
 
 
 class Service:
@@ -56,9 +57,8 @@ class Service:
         if self.report_path:
             check_writable(self.report_path)
         policy = project_policy(config.rootpath)
-        policy = replace(
-            policy, warnings_as_errors=policy.warnings_as_errors or option.parity_warnings_as_errors
-        )
+        if option.parity_warnings_as_errors:
+            policy = replace(policy, warnings_as_errors=True)
         folder = default_repro_folder(option.parity_model)
         self.runner = Runner(RunOptions("check", policy, folder, option.parity_update))
         self.users_tests: list[str] = []
@@ -74,32 +74,30 @@ class Service:
         try:
             reply: Reply = getattr(self, f"_{message.pop('request')}")(**message)
         except ParityError as error:
-            return {"status": "fail", "message": visible(str(error)), "error": visible(str(error))}
+            return _failed(visible(str(error)))
         except Exception as error:  # A fault of ours must fail its test, and not hang an xdist worker.
-            return {"status": "fail", "message": traceback_of(error), "error": traceback_of(error)}
+            return _failed(traceback_of(error))
         return reply
 
     def _with_flags(self, target: Target) -> Target:
+        option = self._option
         target = replace(
             target,
-            backends=self._option.parity_backend or target.backends,
-            serve_args=target.serve_args
-            if self._option.parity_serve_args is None
-            else self._option.parity_serve_args,
-            depth=self._option.parity_depth or target.depth,
+            backends=option.parity_backend or target.backends,
+            serve_args=target.serve_args if option.parity_serve_args is None else option.parity_serve_args,
+            depth=option.parity_depth or target.depth,
         )
         target.check()
         return target
 
     def _plan(self, path: str | None = None, model: str = "") -> Reply:
-        run = self.runner.add(
-            self._with_flags(Target(model=model) if path is None else read_suite_file(Path(path)))
-        )
+        target = Target(model=model) if path is None else read_suite_file(Path(path))
+        run = self.runner.add(self._with_flags(target))
         self._models[run.name] = run
         try:
             with suppress(ModelUnavailableError):  # Its tests say so, and may be optional.
                 read_own_data(run.session)
-            return {"model": run.name, "cells": list(run.plan())}
+            return {"status": "pass", "model": run.name, "cells": list(run.plan())}
         except InputError:
             self.runner.discard(run)
             raise
@@ -112,9 +110,8 @@ class Service:
         # Each xdist worker reports the same selection. The first one starts the work.
         if self._selection.acquire(blocking=False):
             self.users_tests = tests
-            self.runner.run_ahead(
-                [(self._models[each["model"]], (each["suite"], each["backend"])) for each in cells]
-            )
+            jobs = [(self._models[each["model"]], (each["suite"], each["backend"])) for each in cells]
+            self.runner.run_ahead(jobs)
         return _PASSED
 
     def _not_run(self, target: Target, backend: str, reason: str) -> Reply:
@@ -126,7 +123,7 @@ class Service:
         run = self._models[model]
         target, outcome = run.session.target, run.outcome((suite, backend))
         if findings := run.blocking_findings((suite, backend)):
-            return _failed(findings)
+            return _failed_on(findings)
         if outcome.not_run is not None:
             return self._not_run(target, "model" if outcome.model_missing else backend, outcome.not_run)
         if outcome.not_applicable is not None:
@@ -139,14 +136,9 @@ class Service:
         repro = read_repro(Path(path))
         # A server or an interpreter is used only where the command line names one of that kind.
         kind = kind_of(repro.sides[-1].backend.name)
-        result = replay(
-            repro,
-            Choices(
-                backend=next((each for each in self._option.parity_backend if kind_of(each) == kind), None),
-                serve_args=self._option.parity_serve_args,
-            ),
-            self.runner.pool,
-        )
+        backend = next((each for each in self._option.parity_backend if kind_of(each) == kind), None)
+        choices = Choices(backend=backend, serve_args=self._option.parity_serve_args)
+        result = replay(repro, choices, self.runner.pool)
         notes = [("here", visible(note)) for note in result.notes]
         if result.differs:
             found = replace(
@@ -160,15 +152,8 @@ class Service:
                 holds_user_text=finding_holds_text(repro.finding),
             )
             self.regressions[path] = found = stored_finding_without_text(found) if is_redacting() else found
-            return {
-                "status": "fail",
-                "message": "\n".join([headline(found), *labelled(witness_rows(found.witness) + notes)]),
-            }
-        return (
-            _PASSED
-            if result.complete
-            else {"status": "fail", "message": "\n".join(["not run:", *labelled(notes)])}
-        )
+            return _failed(headline(found), *labelled(witness_rows(found.witness) + notes))
+        return _PASSED if result.complete else _failed("not run:", *labelled(notes))
 
     def _compare(self, case: Any, settings: Reply) -> Reply:
         models = [settings["model"]] if "model" in settings else self._option.parity_model
@@ -190,14 +175,11 @@ class Service:
         judged = judge_case(run, asked)
         self.own_findings |= {each.id: each for each in judged.findings}
         if blocking := [each for each in judged.findings if each.blocks]:
-            return _failed(blocking)
+            return _failed_on(blocking)
         if stops := [self._not_run(target, *each) for each in judged.not_run.items()]:
             return min(stops, key=lambda reply: reply["status"] == "skip")
         if judged.answer is None:
             return self._not_run(target, "", f"no backend but the reference answers a {asked.operation} case")
         if (refusal := judged.answer.error) is not None:
-            return {
-                "status": "fail",
-                "message": visible(f"every backend refuses this input: {private(repr(refusal))}"),
-            }
+            return _failed(visible(f"every backend refuses this input: {private(repr(refusal))}"))
         return {"status": "pass", "answer": msgspec.to_builtins(judged.answer)}

@@ -1,6 +1,7 @@
 """Lines up two lists of IDs, so that what differs stands together."""
 
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from rapidfuzz.distance import Levenshtein
 
@@ -43,8 +44,7 @@ def align(left: SideResult, right: SideResult) -> list[Column]:
     columns = []
     for edit in Levenshtein.opcodes(left.ids or [], right.ids or []):
         upper, lower = ours[edit.src_start : edit.src_end], theirs[edit.dest_start : edit.dest_end]
-        for index in range(max(len(upper), len(lower))):
-            columns.append(Column(*(each[index] if index < len(each) else None for each in (upper, lower))))
+        columns += [Column(*pair) for pair in zip_longest(upper, lower)]
     return columns
 
 

@@ -43,31 +43,27 @@ def what_was_proven(report: Report, model: ModelReport) -> list[tuple[str, str]]
         return sum(cell.counts.agreed for cell in cells)
 
     def rows(data: str) -> int:
-        return agreed(cell for cell in model.cells if cell.data == data and cell.backend == model.reference)
+        return agreed(cell for cell in own if cell.data == data)
 
+    own = [cell for cell in model.cells if cell.backend == model.reference]
     compared = [cell for cell in model.cells if cell.backend != model.reference and cell.counts.agreed]
     backends, baseline = ", ".join(dict.fromkeys(cell.backend for cell in compared)), model.baseline
-    kept = agreed(cell for cell in model.cells if cell.suite == BASELINE and cell.backend == model.reference)
-    kept = kept if baseline and not baseline.is_itself else 0
+    has_baseline = baseline and not baseline.is_itself
+    kept = agreed(cell for cell in own if cell.suite == BASELINE) if has_baseline else 0
     pins = baseline and baseline.answers_only
+    as_before = "gives the answers that its snapshot pins" if pins else "tokenizes as its baseline does"
     on_engine = agreed(cell for cell in model.cells if cell.backend == ENGINE) if model.hardware else 0
     claims = [
         (f"{backends} and {model.reference} agree on", agreed(compared), "input"),
-        (
-            "it gives the answers that its snapshot pins, on"
-            if pins
-            else "it tokenizes as its baseline does, on",
-            kept,
-            "input",
-        ),
+        (f"it {as_before}, on", kept, "input"),
         ("the IDs and the loss mask are what serving calls for, in", rows("trained"), "trained row"),
         ("the logged IDs are those of training, in", rows("requests"), "request"),
         ("each prompt continues the turn before, in", rows("rollouts"), "row"),
         (f"a real engine on {model.hardware and model.hardware.device} agrees on", on_engine, "input"),
     ]
-    invariants = agreed(cell for cell in model.cells if cell.backend == model.reference)
     proven = [f"{claim} {plural(count, noun)}" for claim, count, noun in claims if count]
-    proven = proven or [f"the rules hold on {plural(invariants, 'input')}"] * bool(invariants)
+    if not proven and agreed(own):
+        proven = [f"the rules hold on {plural(agreed(own), 'input')}"]
     accepted = [each for each in report.findings_of(model.name) if each.waiver]
     but = f", but for the {plural(len(accepted), 'finding')} that you accepted" if accepted else ""
     serves = any(each.mode or each.live_clock for each in model.backends)

@@ -17,9 +17,8 @@ _LINES_IN_A_SENTENCE = 3
 def change_title(change: Change) -> str:
     if change.part == TEMPLATES:
         return "chat template"
-    return visible(
-        change.part.removeprefix(SETTING) if change.part.startswith(SETTING) else stage_name(change.part)
-    )
+    is_setting = change.part.startswith(SETTING)
+    return visible(change.part.removeprefix(SETTING) if is_setting else stage_name(change.part))
 
 
 def _cut_to_width(lines: Sequence[str], is_diff: bool) -> list[str]:
@@ -42,10 +41,8 @@ def change_rows(change: Change) -> list[tuple[str, str]]:
     rows = [(change_title(change), lines[0]), *(("…", each) for each in lines[1:])] if lines else []
     if change.before is not None and change.after is not None:
         at = first_difference(change.before, change.after)
-        rows += [
-            ("a chat before", quoted(change.before, 240, at)),
-            ("a chat now", quoted(change.after, 240, at)),
-        ]
+        chats = {"a chat before": change.before, "a chat now": change.after}
+        rows += [(label, quoted(chat, 240, at)) for label, chat in chats.items()]
     return rows
 
 

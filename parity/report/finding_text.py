@@ -7,7 +7,7 @@ from rich.cells import cell_len
 
 from parity.backends.spec import reaches_outside
 from parity.cases.witness import SideResult, Witness
-from parity.report.alignment import Token, align, window
+from parity.report.alignment import Column, align, window
 from parity.report.finding import RULE_OF_CHANGES, Finding, Waiver
 from parity.report.trained_text import as_long_as_prompt, marked_rows, trained_side
 from parity.text import as_json, clipped, plural, quoted, visible
@@ -72,28 +72,23 @@ def _padded(text: str, width: int) -> str:
 def _aligned(left: SideResult, right: SideResult, with_bytes: bool) -> Rows:
     columns = align(left, right)
     start, shown = window(columns, 6 if with_bytes else 3, 14 if with_bytes else 8)
-    id_width = [max(len(str(token.id)) for token in (each.left, each.right) if token) for each in shown]
 
-    def cells(token: Token | None, width: int) -> tuple[str, str]:
-        if token is None:
-            return "", ""
-        return f"{token.id:>{width}} {visible(clipped(token.piece, 24))}".rstrip(), visible(
-            clipped(token.hex, 24)
-        )
+    def lines_of(column: Column) -> list[str]:
+        pair, lines = (column.left, column.right), []
+        width = max(len(str(token.id)) for token in pair if token)
+        for token in pair:
+            lines.append(f"{token.id:>{width}} {visible(clipped(token.piece, 24))}".rstrip() if token else "")
+            if with_bytes:
+                lines.append(visible(clipped(token.hex, 24)) if token else "")
+        lines.append("^" * width if column.differs else "")
+        return [_padded(line, max(map(cell_len, lines))) for line in lines]
 
-    table = [
-        [*cells(each.left, width), *cells(each.right, width), "^" * width if each.differs else ""]
-        for each, width in zip(shown, id_width, strict=True)
-    ]
-    labels = [left.name, "  bytes", right.name, "  bytes", ""]
-    lines = [index for index in range(len(labels)) if with_bytes or labels[index] != "  bytes"]
-    widths = [max(cell_len(column[line]) for line in lines) for column in table]
+    labels = [left.name, "  bytes", right.name, "  bytes", ""] if with_bytes else [left.name, right.name, ""]
     rows = []
-    for line in lines:
-        more = "…" if labels[line] else " "
-        body = "   ".join(_padded(column[line], width) for column, width in zip(table, widths, strict=True))
+    for label, *cells in zip(labels, *map(lines_of, shown), strict=True):
+        more = "…" if label else " "
         before, after = f"{more} " if start else "", f" {more}" if start + len(shown) < len(columns) else ""
-        rows.append((labels[line], before + body + after))
+        rows.append((label, before + "   ".join(cells) + after))
     return rows
 
 
@@ -142,11 +137,8 @@ def witness_rows(witness: Witness, with_bytes: bool = False) -> Rows:
 
 
 def finding_rows(finding: Finding, with_bytes: bool = False) -> Rows:
-    rows = [
-        ("seen", where_seen(finding)),
-        ("stage", visible(finding.stage)),
-        *witness_rows(finding.witness, with_bytes),
-    ]
+    rows = [("seen", where_seen(finding)), ("stage", visible(finding.stage))]
+    rows += witness_rows(finding.witness, with_bytes)
     optional = {
         "proof": finding.proof and visible(finding.proof),
         "fix": visible(finding.fix),
@@ -161,11 +153,8 @@ def finding_rows(finding: Finding, with_bytes: bool = False) -> Rows:
 def labelled(rows: Rows, indent: str = "  ") -> list[str]:
     labels = [visible(clipped(label, 40, len(label))).replace("::", ":\\x3a") for label, _ in rows]
     width = max(map(cell_len, labels), default=0)
-    lines = (
-        f"{indent}{_padded(label, width)}  {value}".rstrip()
-        for label, (_, value) in zip(labels, rows, strict=True)
-    )
-    return list(filter(None, lines))
+    lines = [f"{indent}{_padded(label, width)}  {row[1]}" for label, row in zip(labels, rows, strict=True)]
+    return [line.rstrip() for line in lines if line.strip()]
 
 
 def finding_block(finding: Finding, more: Rows | None = None, with_bytes: bool = False) -> list[str]:

@@ -21,19 +21,12 @@ def statement(report: Report, report_name: str, report_sha256: str) -> dict[str,
         )
     tests: dict[str, list[str]] = {"passedTests": [], "warnedTests": [], "failedTests": []}
     for model in report.models:
-        warned = {
-            (suite, name)
-            for each in report.findings_of(model.name)
-            for suite in each.suites
-            for name in each.backends
-        }
-        for cell in model.cells:
-            if cell.status == "not-applicable":
-                continue
-            passed = "warnedTests" if cell.refused or (cell.suite, cell.backend) in warned else "passedTests"
-            tests[passed if cell.status == "pass" else "failedTests"].append(
-                f"{model.name}/{cell.suite}/{cell.backend}"
-            )
+        findings = report.findings_of(model.name)
+        for cell in (each for each in model.cells if each.status != "not-applicable"):
+            is_named = any(cell.suite in each.suites and cell.backend in each.backends for each in findings)
+            passed = "warnedTests" if cell.refused or is_named else "passedTests"
+            name = f"{model.name}/{cell.suite}/{cell.backend}"
+            tests[passed if cell.status == "pass" else "failedTests"].append(name)
     # The predicate has no word for a test that did not run, so an incomplete run has failed.
     result = "FAILED" if report.verdict != "pass" else "WARNED" if report.findings else "PASSED"
     return {

@@ -32,13 +32,9 @@ def _model(model: ModelReport) -> list[str]:
     backends, rows = matrix(model)
     table = [f"| Suite | {' | '.join(map(_cell, backends))} |", "|---" * (len(backends) + 1) + "|"]
     table += [f"| {_cell(suite)} | {' | '.join(map(cell_text, cells))} |" for suite, cells in rows.items()]
-    return [
-        f"## {_code(visible(model.name))}: {model.verdict}",
-        "\n".join(table),
-        _fenced(
-            labelled(model_facts(model) + [row for each in model.changes for row in change_rows(each)], "")
-        ),
-    ]
+    facts = model_facts(model) + [row for each in model.changes for row in change_rows(each)]
+    heading = f"## {_code(visible(model.name))}: {model.verdict}"
+    return [heading, "\n".join(table), _fenced(labelled(facts, ""))]
 
 
 def render_markdown(report: Report) -> str:

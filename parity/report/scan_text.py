@@ -44,12 +44,11 @@ def scan_facts(scan: ScanSummary) -> list[tuple[str, str]]:
     ]
     if more := scan.special_texts[_MOST_SPECIAL_TEXTS:]:
         rows.append(("special text", f"{len(more):,} more are in the JSON report"))
-    return [(label, visible(value)) for label, value in rows]
+    return rows
 
 
 def place_rows(model: ModelReport, finding: Finding) -> list[tuple[str, str]]:
-    places = (model.scan.places if model.scan else model.places).get(finding.id, [])
-    return [("" if at else "first at", visible(place)) for at, place in enumerate(places)]
+    return [("" if at else "first at", visible(place)) for at, place in enumerate(model.places_of(finding))]
 
 
 def histogram_caption(scan: ScanSummary) -> str:

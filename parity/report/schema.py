@@ -255,6 +255,10 @@ class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
         own = (cell for cell in self.cells if cell.data == data and cell.backend == self.reference)
         return sum(cell.counts.compared for cell in own)
 
+    def places_of(self, finding: Finding) -> list[str]:
+        """Returns where a finding's first rows stand in the user's files."""
+        return (self.places | (self.scan.places if self.scan else {})).get(finding.id, [])
+
     @property
     def given_as(self) -> str:
         """The model as it was given, without the number that `numbered_name` added."""
@@ -295,6 +299,10 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
         """Returns a path that the run was given as it leads from here. Any other name stays as it is."""
         path = os.path.join(self.run_folder or "", name)  # noqa: PTH118
         return path if os.path.lexists(path) else name
+
+    def model_of(self, finding: Finding) -> ModelReport | None:
+        """A regression case or a test of the user's may name a model that the run did not check."""
+        return next((model for model in self.models if model.name == finding.model), None)
 
     def findings_of(self, model: str) -> list[Finding]:
         return [finding for finding in self.findings if finding.model == model]

@@ -29,11 +29,8 @@ def _asking(case: Case, backend: BackendInfo, model: str | None) -> list[str]:
     call = case.snippet(loader.library) if loader else None
     if loader is None or call is None:
         return [_as_comment(case, backend)]
-    names = {
-        "model": literal(model),
-        "mode": literal("auto" if backend.uses_harmony else backend.mode or "auto"),
-    }
-    return [*(line.format(**names) for line in loader.lines), call]
+    mode = "auto" if backend.uses_harmony else backend.mode or "auto"
+    return [*(line.format(model=literal(model), mode=literal(mode)) for line in loader.lines), call]
 
 
 def render_snippet(

@@ -19,35 +19,26 @@ def _coloured(text: str, status: str) -> str:
 
 def _matrix(model: ModelReport) -> list[str]:
     backends, rows = matrix(model)
-    table = [["suite", *map(visible, backends)]]
-    table += [[visible(suite).replace("::", ":"), *map(cell_text, cells)] for suite, cells in rows.items()]
-    statuses = [
-        [""] * len(table[0]),
-        *(["", *(cell.status if cell else "" for cell in cells)] for cells in rows.values()),
-    ]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return [
-        "  "
-        + "".join(
-            _coloured(text, status) + " " * (width + 3 - len(text))
-            for text, status, width in zip(*row, widths, strict=True)
-        ).rstrip()
-        for row in zip(table, statuses, strict=True)
-    ]
+    table = [[(name, "") for name in ("suite", *map(visible, backends))]]
+    for suite, cells in rows.items():
+        results = [(cell_text(cell), cell.status if cell else "") for cell in cells]
+        table.append([(visible(suite).replace("::", ":"), ""), *results])
+    lines = ["  "] * len(table)
+    for column in zip(*table, strict=True):
+        width = max(len(text) for text, _ in column) + 3
+        for at, (text, status) in enumerate(column):
+            lines[at] += _coloured(text, status) + " " * (width - len(text))
+    return [line.rstrip() for line in lines]
 
 
 def _model(report: Report, model: ModelReport, verbose: bool) -> list[str]:
-    lines = [
-        f"{_coloured(model.verdict.upper(), model.verdict)}  {click.style(visible(model.name), bold=True)}"
-    ]
+    name = click.style(visible(model.name), bold=True)
+    lines = [f"{_coloured(model.verdict.upper(), model.verdict)}  {name}"]
     if model.backends:
         lines += [*_matrix(model), "", *labelled(model_facts(model))]
     if model.changes:
-        lines += [
-            "",
-            "  changed since the baseline:",
-            *labelled([row for each in model.changes for row in change_rows(each)]),
-        ]
+        rows = [row for each in model.changes for row in change_rows(each)]
+        lines += ["", "  changed since the baseline:", *labelled(rows)]
     findings = report.findings_of(model.name)
     brief = [finding for finding in findings if not (verbose or finding.blocks or finding.is_open)]
     short = [f"  waived: {headline(each)}" for each in brief if each.waiver]
@@ -64,10 +55,9 @@ def _model(report: Report, model: ModelReport, verbose: bool) -> list[str]:
 
 def render_terminal(report: Report, verbose: bool = False, colour: bool = False) -> str:
     lines = [line for model in report.models for line in _model(report, model, verbose)]
-    listed = {model.name for model in report.models}
-    lines += [
-        line for each in report.findings if each.model not in listed for line in (*finding_block(each), "")
-    ]
+    for finding in report.findings:
+        if report.model_of(finding) is None:
+            lines += [*finding_block(finding), ""]
     lines += [f"{_coloured('not run', 'not-run')}: {not_run_text(entry)}" for entry in report.not_run]
     lines += waiver_notes(report)
     if any(each.changed and (each.blocks or each.is_open) for each in report.findings):
@@ -75,9 +65,7 @@ def render_terminal(report: Report, verbose: bool = False, colour: bool = False)
             "With a saved report (--report), `parity accept` keeps a change and `parity fix` undoes it."
         )
     hidden = not verbose and any(not finding.blocks for finding in report.findings)
-    lines.append(
-        f"{_coloured(report.verdict.upper(), report.verdict)}: {totals(report)}"
-        + (". -v shows warnings in full" if hidden else "")
-    )
+    hint = ". -v shows warnings in full" if hidden else ""
+    lines.append(f"{_coloured(report.verdict.upper(), report.verdict)}: {totals(report)}{hint}")
     text = "\n".join(lines)
     return text if colour else click.unstyle(text)

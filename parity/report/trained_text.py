@@ -1,4 +1,4 @@
-"""What trained rows add to every view of a report: their counts, and a row with its trained tokens marked."""
+"""A trained row with its trained tokens marked, for every view of a report."""
 
 from typing import NamedTuple
 
@@ -8,8 +8,7 @@ from rich.cells import cell_len
 from parity.cases.trained_row import TrainedRow
 from parity.cases.witness import SideResult, Witness
 from parity.report.alignment import Token, tokens
-from parity.report.schema import TrainedSummary
-from parity.text import clipped, plural, visible
+from parity.text import clipped, visible
 
 _ON_A_PAGE, _IN_A_TERMINAL = 160, 48
 _LINE_WIDTH = 90
@@ -20,17 +19,6 @@ class MarkedToken(NamedTuple):
     position: int
     token: Token
     is_trained: bool
-
-
-def trained_text(summary: TrainedSummary) -> str:
-    rows = f"{plural(summary.rows, 'row')} of {summary.name}"
-    tokens = f"{summary.trained_tokens:,} of {plural(summary.tokens, 'token')} trained"
-    if summary.rows and summary.withheld == summary.rows:
-        return visible(f"{rows}, compared when they were recorded and stored without their text; {tokens}")
-    return visible(
-        f"{rows}, {summary.with_source:,} with their source; {tokens}; "
-        f"{plural(summary.prompts, 'served prompt')} compared"
-    )
 
 
 def trained_side(witness: Witness) -> SideResult | None:

@@ -1,6 +1,7 @@
 """Stops a job before it generates with a different tokenizer from the one that it was trained with."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from operator import attrgetter, methodcaller
 from typing import Any, NamedTuple
 
@@ -57,11 +58,10 @@ def require_parity(trained: Any, served: Any, *, texts: Sequence[str] = (), show
     """
     if isinstance(texts, str):
         texts = [texts]
-    templates = [each.profile for each in (trained, served) if isinstance(each, Artifact)] + list(
-        PROFILES.values()
-    )
+    own = [each.profile for each in (trained, served) if isinstance(each, Artifact)]
+    profiles = [*own, *PROFILES.values()]
     schema = ",".join(f'"{column}":<unk>' for column in _COLUMNS)
-    prompts = [profile.fill(schema, prefill) for profile in templates for prefill in ("", " " + _RECORDS[0])]
+    prompts = [profile.fill(schema, prefill) for profile in profiles for prefill in ("", " " + _RECORDS[0])]
     subject, is_withheld = "the tokenizers", False
     withheld = len(texts) if is_redacting() and not show_text else 0
     try:
@@ -70,12 +70,11 @@ def require_parity(trained: Any, served: Any, *, texts: Sequence[str] = (), show
             subject, is_withheld = question.subject, question.is_withheld
             if (expected := question.ask(ours)) != (actual := question.ask(theirs)):
                 if is_withheld:
-                    how = f"{subject}. show_text=True shows it."
-                    raise _differs(how, question.cause, question.stage, Witness(redacted=True))
-                witness = _witness(question.case, expected, actual)
-                raise _differs(
-                    f"{subject}: {_divergence(expected, actual)}", question.cause, question.stage, witness
-                )
+                    how, witness = f"{subject}. show_text=True shows it.", Witness(redacted=True)
+                else:
+                    how = f"{subject}: {_divergence(expected, actual)}"
+                    witness = _witness(question.case, expected, actual)
+                raise _differs(how, question.cause, question.stage, witness)
         subject, is_withheld = "their structure", False
         if part := _structural_difference(ours, theirs):
             name, cause = stage_name(part), PART_CAUSES.get(part, Cause.TEMPLATE_SOURCE)
@@ -88,14 +87,14 @@ def require_parity(trained: Any, served: Any, *, texts: Sequence[str] = (), show
         raise ParityError(message) from (None if is_withheld else error)
 
 
+def _differing_tokens(ours: dict[str, int], theirs: dict[str, int]) -> list[str]:
+    return sorted(token for token in ours.keys() | theirs.keys() if ours.get(token) != theirs.get(token))
+
+
 def _witness(case: Case | None, expected: Any, actual: Any) -> Witness:
     if isinstance(expected, dict):
-        tokens = sorted(
-            each for each in expected.keys() | actual.keys() if expected.get(each) != actual.get(each)
-        )
-        expected, actual = (
-            {token: each.get(token) for token in tokens[:_TOKENS_SHOWN]} for each in (expected, actual)
-        )
+        tokens = _differing_tokens(expected, actual)[:_TOKENS_SHOWN]
+        expected, actual = ({token: each.get(token) for token in tokens} for each in (expected, actual))
     answers = {"trained": expected, "served": actual}
     if case is None:
         return make_witness(None, [], answers)
@@ -146,23 +145,12 @@ def _questions(ours: Any, theirs: Any, prompts: list[str], withheld: int) -> Ite
     for number, text in enumerate((*samples, *edge.texts(special)), 1):
         ids = list(ours.encode(text, add_special_tokens=True))
         own = f"item {number} of `texts`" if number <= withheld else None
+        question = partial(Question, is_withheld=bool(own))
         for switch in (False, True):
             encode = methodcaller("encode", text, add_special_tokens=switch)
             decode = methodcaller("decode", ids, skip_special_tokens=switch)
-            yield Question(
-                f"the IDs of {own or quoted(text)}",
-                encode,
-                "encode",
-                case=Encode(text, switch),
-                is_withheld=bool(own),
-            )
-            yield Question(
-                f"the text of {own or as_json(ids)}",
-                decode,
-                "decode",
-                case=Decode(ids, switch),
-                is_withheld=bool(own),
-            )
+            yield question(f"the IDs of {own or quoted(text)}", encode, "encode", case=Encode(text, switch))
+            yield question(f"the text of {own or as_json(ids)}", decode, "decode", case=Decode(ids, switch))
     if getattr(ours, "chat_template", None):
         yield Question("its chat template", _render, "chat template", Cause.TEMPLATE_SOURCE, Chat(_CHAT))
 
@@ -199,32 +187,21 @@ def _structural_difference(ours: Any, theirs: Any) -> str | None:
         return None
     before, after = map(Pipeline.parse, serialized)
     # Truncation and padding are left over from the last call, and the sample texts showed the post-processor.
-    parts = [
-        part
-        for part in before.differing_parts(after)
-        if part not in ("truncation", "padding", "post_processor")
-    ]
+    left_out = ("truncation", "padding", "post_processor")
+    parts = [part for part in before.differing_parts(after) if part not in left_out]
     return next((part for part in parts if not why_harmless(part, before, after)), None)
 
 
 def _divergence(expected: Any, actual: Any) -> str:
     if isinstance(expected, dict):
-        token = min(
-            (each for each in expected.keys() | actual.keys() if expected.get(each) != actual.get(each)),
-            key=lambda each: expected.get(each, actual.get(each)),
-        )
-        return (
-            f"{quoted(token)} is {expected.get(token, 'missing')} in training "
-            f"and {actual.get(token, 'missing')} in serving."
-        )
+        token = min(_differing_tokens(expected, actual), key=(actual | expected).__getitem__)  # By its ID.
+        in_training, in_serving = (each.get(token, "missing") for each in (expected, actual))
+        return f"{quoted(token)} is {in_training} in training and {in_serving} in serving."
     if isinstance(expected, list) != isinstance(actual, list):
-        return (
-            f"only the {'served' if actual is None else 'trained'} tokenizer refuses to render a short chat."
-        )
+        which = "served" if actual is None else "trained"
+        return f"only the {which} tokenizer refuses to render a short chat."
     if not isinstance(expected, list | str):
         return f"{expected} in training and {actual} in serving."
     at = first_difference(expected, actual)
-    return (
-        f"at position {at}, training has {as_json(expected[at : at + 6])} "
-        f"and serving has {as_json(actual[at : at + 6])}."
-    )
+    in_training, in_serving = (as_json(each[at : at + 6]) for each in (expected, actual))
+    return f"at position {at}, training has {in_training} and serving has {in_serving}."
