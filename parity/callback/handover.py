@@ -15,10 +15,23 @@ from typing import Any
 import msgspec
 
 from parity.callback.batches import Row
-from parity.callback.job import JOB, MODEL, ROWS, Job
 from parity.errors import ParityError
 
+JOB, MODEL, ROWS = "job.json", "model", "rows.jsonl"
 _LONGEST_WAIT = 900
+
+
+class Job(msgspec.Struct, frozen=True, kw_only=True):
+    snapshot: str
+    """The file to write."""
+    trainer: str
+    """The name of the trainer's class."""
+    model: str
+    template: str | None
+    """The chat template that the trainer used in place of the tokenizer's."""
+    redact: bool
+    runs_own_code: bool
+    """The tokenizer's class came with the model, and the training script already runs it."""
 
 
 def write_job(job: Job, tokenizer: Any, model: Any, rows: list[Row]) -> Path:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from parity.backends import Pool
-from parity.callback.job import JOB, MODEL, ROWS, Job
+from parity.callback.handover import JOB, MODEL, ROWS, Job
 from parity.cases import Chat, Mask
 from parity.cases.trained_row import TrainedRow
 from parity.compare.changes.harmless import why_harmless
@@ -41,11 +41,12 @@ from parity.run.baseline.snapshot_file import (
     Snapshot,
     write_snapshot,
 )
-from parity.run.outcome import Outcome
 from parity.run.session import Session
 from parity.storage import digest
 
 _SET_BY_EACH_CALL = ("truncation", "padding")
+_NAMES = ("model_type", "model_name", "tokenizer_class")
+"""These keys of config.json can pick a tokenizer's class."""
 _SUITE = "trained:batches"
 
 
@@ -85,9 +86,8 @@ def _rows(session: Session, path: Path) -> list[TrainedRow]:
     if read.bad_lines.count:
         raise ParityError(f"a row of the batches cannot be recorded: {read.bad_lines.first[0].problem}")
     # Nobody named these columns as the source. A script may have put them into a prompt of its own.
-    judged = zip(
-        read.items, verdicts_on(session.sides.inspected_for("trained"), KIND, read.items), strict=True
-    )
+    verdicts = verdicts_on(session.sides.inspected_for("trained"), KIND, read.items)
+    judged = zip(read.items, verdicts, strict=True)
     return [replace(row, source=None) if any(map(_is_another_text, each)) else row for row, each in judged]
 
 
@@ -113,7 +113,8 @@ def _as_it_lived(saved: Session) -> Session:
     if _runs_as_saved(saved):
         return saved
     config = saved.pool.new_folder() / "config.json"
-    config.write_bytes(msgspec.json.encode(_without_names(saved.files.model.settings("config.json"))))
+    settings = saved.files.model.settings("config.json")
+    config.write_bytes(msgspec.json.encode({key: settings[key] for key in settings if key not in _NAMES}))
     options = {
         name: value for name, value in saved.sides.inspected().facts.options.items() if value is not None
     }
@@ -124,15 +125,6 @@ def _as_it_lived(saved: Session) -> Session:
     if not _runs_as_saved(as_written_only):
         raise ParityError("transformers does not load a saved copy of this tokenizer as it was in training")
     return as_written_only
-
-
-def _without_names(config: dict[str, object]) -> dict[str, object]:
-    """These keys can pick a tokenizer's class."""
-    return {
-        key: value
-        for key, value in config.items()
-        if key not in ("model_type", "model_name", "tokenizer_class")
-    }
 
 
 def _with_template(session: Session, template: str) -> Session:
@@ -148,7 +140,7 @@ def _letting_own_template_pass(recorded: Snapshot, served: Session) -> Snapshot:
     trained rows show whether the two differ on the user's own chats, tools included.
     """
     own = served.sides.inspected()
-    broken = {*recorded.described.broken_invariants, *audits.broken_rules(audits.audit_model(own, Outcome()))}
+    broken = {*recorded.described.broken_invariants, *audits.broken_rules(own)}
     digests = recorded.described.digests | {REPLACED_TEMPLATES: digest(own.facts.chat_templates)}
     described = replace(recorded.described, digests=digests, broken_invariants=sorted(broken))
     lines = [described if isinstance(line, Described) else line for line in recorded.lines]

@@ -89,14 +89,9 @@ class Sample:
             if len(table) <= count:
                 return list(rows)
         else:
-            is_mixed = (
-                getattr(args, "shuffle_dataset", False)
-                or max(args.world_size, args.dataloader_num_workers) > 1
-            )
-            rows, is_in_order = (
-                self._rows,
-                self._notes is not None and not is_mixed and args.packing_strategy == "wrapped",
-            )
+            is_parallel = max(args.world_size, args.dataloader_num_workers) > 1
+            is_mixed, rows = getattr(args, "shuffle_dataset", False) or is_parallel, self._rows
+            is_in_order = self._notes is not None and not is_mixed and args.packing_strategy == "wrapped"
         return [row | {CONTINUED: row is rows[-1] or not is_in_order} for row in rows]
 
     def close(self) -> None:

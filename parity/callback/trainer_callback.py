@@ -11,8 +11,7 @@ from weakref import WeakSet
 from transformers import TrainerCallback
 
 from parity.callback.folders import after_each_save, put, set_aside
-from parity.callback.handover import Recorder, write_job
-from parity.callback.job import Job
+from parity.callback.handover import Job, Recorder, write_job
 from parity.callback.sample import Sample
 from parity.errors import InputError, ParityError
 from parity.models.files import SNAPSHOT

@@ -65,9 +65,8 @@ class Draft:
         for name in self._names():
             (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
             if name in self._documents:
-                path.write_text(
-                    json.dumps(self._documents[name], indent=2, ensure_ascii=False) + "\n", "utf-8"
-                )
+                text = json.dumps(self._documents[name], indent=2, ensure_ascii=False)
+                path.write_text(text + "\n", "utf-8")
             elif (content := self._files.get(name)) is not None:
                 path.write_bytes(content)
             else:
@@ -76,10 +75,8 @@ class Draft:
     def write_as_served(self, folder: Path) -> None:
         """Also writes an empty file for each of the weights, whose presence decides how it is loaded."""
         self.write(folder)
-        for name in {
-            *self.model.weights,
-            *(each for each in self.model.files if matches(each, MISTRAL_WEIGHTS)),
-        }:
+        mistral = [each for each in self.model.files if matches(each, MISTRAL_WEIGHTS)]
+        for name in (*self.model.weights, *mistral):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).touch()
 
@@ -88,12 +85,9 @@ def _in_words(was: Any, now: Any) -> str:
     if ABSENT in (was, now):
         return f"added as {as_json(now, 100)}" if was == ABSENT else f"removed (it was {as_json(was, 100)})"
     if isinstance(was, list) and isinstance(now, list) and max(len(was), len(now)) <= _MOST_COMPARED:
-        gone, new = (
-            [each for each in ours if each not in theirs] for ours, theirs in ((was, now), (now, was))
-        )
-        if said := [
-            f"{verb} {as_json(each, 300)}" for verb, each in (("removed", gone), ("added", new)) if each
-        ]:
+        gone, new = [each for each in was if each not in now], [each for each in now if each not in was]
+        moves = (("removed", gone), ("added", new))
+        if said := [f"{verb} {as_json(each, 300)}" for verb, each in moves if each]:
             return ", ".join(said)
     if isinstance(was, list | dict) and isinstance(now, list | dict) and min(len(was), len(now)) > 20:
         return f"replaced ({len(was):,} entries, now {len(now):,})"

@@ -10,15 +10,8 @@ from parity.models.declared import as_ids
 from parity.models.weights import embedding_rows
 
 _ADDED = "added_tokens"
-_SHOWN_BY_ROWS = (
-    _ADDED,
-    "added_flags",
-    "vocabulary",
-    "merges",
-    "normalizer",
-    "pre_tokenizer",
-    "post_processor",
-)
+_OF_SIZE = (_ADDED, "vocabulary", "merges")
+_SHOWN_BY_ROWS = (*_OF_SIZE, "added_flags", "normalizer", "pre_tokenizer", "post_processor", TEMPLATES)
 _ROWS_AGREE = "the trained rows match the model as it is, and a report does not hold them to check a copy"
 
 
@@ -38,9 +31,9 @@ class Intent:
         """Returns each intended part, with what shows it to be."""
         changed, reasons = [each.part for each in list_changes(self.old, self.new)], dict[str, str]()
         if self.rows_agree:
-            reasons |= {part: _ROWS_AGREE for part in changed if part in (*_SHOWN_BY_ROWS, TEMPLATES)}
+            reasons |= {part: _ROWS_AGREE for part in changed if part in _SHOWN_BY_ROWS}
         if grown := self._grown():
-            reasons |= {part: grown for part in changed if part in (_ADDED, "vocabulary", "merges")}
+            reasons |= {part: grown for part in changed if part in _OF_SIZE}
         kept = {*reasons, *self.accepted}
         if TEMPLATES in changed:
             reasons |= self._of_template(kept)

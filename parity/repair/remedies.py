@@ -58,9 +58,9 @@ class Remedies:
     def apply(self, finding: Finding, draft: Draft) -> None:
         cause, parts = finding.cause, [each for each in finding.changed if each not in self._kept]
         if finding.changed:
-            for part in parts if self.baseline else ():
-                assert self.baseline is not None
-                undo(part, self.baseline, self.state, draft)
+            if self.baseline is not None:
+                for part in parts:
+                    undo(part, self.baseline, self.state, draft)
         elif finding.rule == stops.RULE.name:
             self._declare_eos(draft)
         elif not finding.proven:

@@ -23,12 +23,13 @@ from parity.models.release import release_digests
 from parity.repair.draft import Draft
 from parity.repair.intent import Intent
 from parity.repair.remedies import Remedies
-from parity.report import ModelReport, Report
+from parity.report import ModelReport, NotRun, Report
 from parity.report.finding import Finding
 from parity.rules import accepted_kept, trained_ids, trained_template
 from parity.run import Runner, RunOptions, Target
 from parity.run.baseline.snapshot_file import Trained
 from parity.run.baseline.source import describe_baseline, snapshot_of, states_of
+from parity.run.plan import CellKey
 from parity.run.rows.recorded import is_recorded
 from parity.run.session import Session
 
@@ -143,9 +144,8 @@ class Repairer:
             rows_agree=self._own_rows_agree(),
         ).reasons()
         if snapshot:  # Beside a base model, it has some of the changes that the report lists.
-            as_trained = {each.part for each in self._entry.changes} - {
-                each.part for each in list_changes(old, new)
-            }
+            since_training = {each.part for each in list_changes(old, new)}
+            as_trained = {each.part for each in self._entry.changes} - since_training
             intended |= dict.fromkeys(as_trained, "the snapshot has this change too")
         return Remedies(old, new, accepted, intended)
 
@@ -161,9 +161,8 @@ class Repairer:
 
     def _check(self, draft: Draft) -> Report:
         draft.write_as_served(folder := self._pool.new_folder())
-        runner = Runner(
-            RunOptions("diff" if self._report.kind == "diff" else "check", self._policy), self._pool
-        )
+        options = RunOptions("diff" if self._report.kind == "diff" else "check", self._policy)
+        runner = Runner(options, self._pool)
         runner.add(replace(self._target, model=str(folder)))
         runner.run(runner.jobs())
         return runner.report()
@@ -172,52 +171,40 @@ class Repairer:
         """It must have no new kind of error, leave nothing more undecided, and keep what was accepted."""
         before = {(each.cause, each.undecided) for each in self._open}
         still_there = {each.id for each in after.findings}
-        ran_before = {(each.suite, each.backend) for each in self._entry.cells if each.status == "pass"}
+        passed = _cells(self._entry, "pass")
         return (
             all((each.cause, each.undecided) in before for each in unsettled(after))
             and all(each.id in still_there for each in self._accepted if each.changed)
-            and not any(
-                each.status == "not-run" and (each.suite, each.backend) in ran_before
-                for each in after.models[0].cells
-            )
+            and passed.isdisjoint(_cells(after.models[0], "not-run"))
         )
 
     def _is_repaired(self, finding: Finding, after: Report) -> bool:
         """A finding counts as repaired only where the cells that showed it have run again."""
+        copy = after.models[0]
         if finding.rule == accepted_kept.RULE.name:  # No waiver names the copy, so its check may not tell.
-            return not any(
-                vanished(self._report.unused_waivers, self._entry.given_as, after.models[0].baseline)
-            )
-        ran = {(each.suite, each.backend) for each in after.models[0].cells if each.status != "not-run"}
-        showed = {
-            (each.suite, each.backend)
-            for each in self._entry.cells
-            if each.suite in finding.suites and each.status != "pass"
-        }
+            return not any(vanished(self._report.unused_waivers, self._entry.given_as, copy.baseline))
+        ran = _cells(copy, "pass", "fail", "not-applicable")
+        unpassed = _cells(self._entry, "fail", "not-run", "not-applicable")
+        has_run_again = all(cell in ran for cell in unpassed if cell[0] in finding.suites)
+        is_undone = bool(finding.changed) and not any(each.part in finding.changed for each in copy.changes)
         is_left = any(
             each.cause == finding.cause and (each.changed == finding.changed or not finding.changed)
             for each in unsettled(after)
         )
-        return not is_left and (
-            showed <= ran
-            or (
-                bool(finding.changed)
-                and not set(finding.changed) & {each.part for each in after.models[0].changes}
-            )
-        )
+        return not is_left and (has_run_again or is_undone)
 
     def _tried(self, remedies: Remedies, findings: list[Finding]) -> tuple[Draft, Report] | None:
         draft = Draft(self._session.files.model)
         for finding in findings:
             remedies.apply(finding, draft)
+        if not draft.edits:
+            return None
         try:
-            after = self._check(draft) if draft.edits else None
+            after = self._check(draft)
         except InputError:  # The edits left a folder that does not load.
             return None
-        helps = (
-            after and self._is_no_worse(after) and any(self._is_repaired(each, after) for each in findings)
-        )
-        return (draft, after) if after and helps else None
+        helps = self._is_no_worse(after) and any(self._is_repaired(each, after) for each in findings)
+        return (draft, after) if helps else None
 
     def repair(self, output: Path) -> Repair:
         remedies, not_run = self._remedies(), self._report.not_run_of(self._entry.name)
@@ -227,29 +214,25 @@ class Repairer:
             if better := self._tried(remedies, [*chosen, finding]):
                 best, chosen = better, [*chosen, finding]
         if best is None:
-            reasons = [
-                each.reason
-                for each in not_run
-                if not any(one.id in each.reason for one in self._report.findings)
-            ]
+            reasons = _not_checked(not_run, self._report.findings)
             return Repair(left=[(each, remedies.advice(each)) for each in self._open], not_checked=reasons)
         draft, after = best
         _write_folder(draft, output)
         left = unsettled(after)
         repaired = [each for each in self._open if self._is_repaired(each, after)]
-        unseen = [
-            each
-            for each in self._open
-            if each not in repaired and each.cause not in {one.cause for one in left}
-        ]
-        reasons = [each.reason for each in after.not_run if not any(one.id in each.reason for one in left)]
-        return Repair(
-            draft.edits,
-            draft.removed,
-            repaired,
-            [(each, remedies.advice(each)) for each in left + unseen],
-            reasons,
-        )
+        causes = {each.cause for each in left}
+        unseen = [each for each in self._open if each not in repaired and each.cause not in causes]
+        advised = [(each, remedies.advice(each)) for each in left + unseen]
+        return Repair(draft.edits, draft.removed, repaired, advised, _not_checked(after.not_run, left))
+
+
+def _cells(entry: ModelReport, *statuses: str) -> set[CellKey]:
+    return {(each.suite, each.backend) for each in entry.cells if each.status in statuses}
+
+
+def _not_checked(not_run: Sequence[NotRun], findings: Sequence[Finding]) -> list[str]:
+    """Leaves out the reasons that only point to one of the findings."""
+    return [each.reason for each in not_run if not any(one.id in each.reason for one in findings)]
 
 
 def check_output(output: Path, *models: str | None) -> None:

@@ -1,5 +1,6 @@
 """Puts one changed part of a tokenizer back as its baseline has it, in every file that states that part."""
 
+from itertools import product
 from typing import Any
 
 from parity.compare.changes.listing import SETTING, TEMPLATES, TokenizerState
@@ -10,11 +11,9 @@ from parity.models.pipeline import STAGES
 from parity.repair.draft import Draft
 from parity.storage import read_bytes
 
-TOKENIZER_FILE, _ROLES_FILE, _TEMPLATE_FILE = (
-    "tokenizer.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-)
+TOKENIZER_FILE = "tokenizer.json"
+_ROLES_FILE = "special_tokens_map.json"
+_TEMPLATE_FILE = "chat_template.jinja"
 _TEMPLATE_FOLDER = "additional_chat_templates/"
 _LOADER_KEYS = ("tokenizer_class", "legacy", "add_prefix_space", "fix_mistral_regex")
 _TOKEN_LISTS = ("additional_special_tokens", "extra_special_tokens")
@@ -49,17 +48,14 @@ def write_part(part: str, value: Any, draft: Draft) -> None:
         draft.set(TOKENIZER_FILE, "model", "vocab", to=value)
     else:
         as_text = any(isinstance(each, str) for each in draft.read(TOKENIZER_FILE, "model", "merges")[:1])
-        draft.set(
-            TOKENIZER_FILE,
-            "model",
-            "merges",
-            to=[" ".join(each) if as_text else list(each) for each in value],
-        )
+        merges = [" ".join(each) if as_text else list(each) for each in value]
+        draft.set(TOKENIZER_FILE, "model", "merges", to=merges)
 
 
 def _copy_keys(old: TokenizerState, draft: Draft, file: str, *keys: str) -> None:
-    for key in keys if old.model and file in draft.model.files else ():
-        draft.set(file, key, to=old.model.settings(file).get(key, ABSENT) if old.model else ABSENT)
+    if old.model and file in draft.model.files:
+        for key in keys:
+            draft.set(file, key, to=old.model.settings(file).get(key, ABSENT))
 
 
 def _templates(old: TokenizerState, draft: Draft) -> None:
@@ -92,10 +88,8 @@ def _added_tokens(part: str, old: TokenizerState, new: TokenizerState, draft: Dr
             for token in sorted(ids, key=ids.get)
         }
 
-    if (
-        isinstance(written := draft.read(TOKENIZER_FILE, "added_tokens"), list)
-        and "added_flags" in old.written.parts
-    ):
+    written = draft.read(TOKENIZER_FILE, "added_tokens")
+    if isinstance(written, list) and "added_flags" in old.written.parts:
         restored = table(old.written.parts, {each["content"]: each for each in written})
         draft.set(TOKENIZER_FILE, "added_tokens", to=list(restored.values()))
     if isinstance(decoder := draft.read(TOKENIZER_CONFIG, "added_tokens_decoder"), dict):
@@ -107,24 +101,21 @@ def _added_tokens(part: str, old: TokenizerState, new: TokenizerState, draft: Dr
         restored = {str(each.pop("id")): each for each in table(old.built.parts, listed).values()}
         for key in decoder | restored:
             draft.set(TOKENIZER_CONFIG, "added_tokens_decoder", key, to=restored.get(key, ABSENT))
-    gone = (
-        new.built.parts["added_tokens"].keys() - old.built.parts["added_tokens"]
-        if part == "added_tokens"
-        else set()
-    )
+    if part == "added_tokens":
+        _unlist(new.built.parts[part].keys() - old.built.parts[part], draft)
+
+
+def _unlist(gone: set[str], draft: Draft) -> None:
+    """Takes tokens out of the other files that list added tokens."""
     for token in gone:
         draft.set("added_tokens.json", token, to=ABSENT)
-    for file, key in ((file, key) for file in (TOKENIZER_CONFIG, _ROLES_FILE) for key in _TOKEN_LISTS):
+    for file, key in product((TOKENIZER_CONFIG, _ROLES_FILE), _TOKEN_LISTS):
         if isinstance(tokens := draft.read(file, key), list):
-            draft.set(
-                file,
-                key,
-                to=[
-                    each
-                    for each in tokens
-                    if (each["content"] if isinstance(each, dict) else each) not in gone
-                ],
-            )
+            draft.set(file, key, to=[each for each in tokens if _content(each) not in gone])
+
+
+def _content(token: Any) -> Any:
+    return token["content"] if isinstance(token, dict) else token
 
 
 def _setting(name: str, old: TokenizerState, draft: Draft) -> None:
@@ -140,9 +131,8 @@ def _setting(name: str, old: TokenizerState, draft: Draft) -> None:
             draft.set(GENERATION_CONFIG, "eos_token_id", to=value[0] if len(value) == 1 else value)
     elif where:
         file = CONFIG if where == CONFIG else GENERATION_CONFIG
-        plain = (
-            value[0] if key.endswith("_token_id") and isinstance(value, list) and len(value) == 1 else value
-        )
+        is_one_id = key.endswith("_token_id") and isinstance(value, list) and len(value) == 1
+        plain = value[0] if is_one_id else value
         if draft.read(file, key) != ABSENT or (file in draft.model.files and not key.endswith("_token_id")):
             draft.set(file, key, to=ABSENT if plain in (None, []) else plain)
     elif name.endswith("_token"):

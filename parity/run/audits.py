@@ -39,8 +39,8 @@ def audit_model(inspected: InspectedModel, outcome: Outcome) -> list[Evidence]:
     return evidence
 
 
-def broken_rules(evidence: Iterable[Evidence]) -> list[str]:
-    return sorted(each.diagnosis.key for each in evidence)
+def broken_rules(inspected: InspectedModel) -> list[str]:
+    return sorted(each.diagnosis.key for each in audit_model(inspected, Outcome()))
 
 
 def audit_table(
@@ -57,9 +57,8 @@ def audit_table(
         outcome.frames = len(build_frames(layout, profile, side.encode).examples)
     except DoesNotFitError:
         if suite.own_data:
-            outcome.evidence += _judge(
-                outcome, inspected, fits.RULE, fits.fit_probes(inspected, layout, profile), True
-            )
+            probes = fits.fit_probes(inspected, layout, profile)
+            outcome.evidence += _judge(outcome, inspected, fits.RULE, probes, True)
     for route in ROUTES:
         is_chosen = route == layout.options.route
         if not (is_chosen or is_reference) or (route == "prefill" and layout.options.mode != "time-series"):

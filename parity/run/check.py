@@ -8,7 +8,6 @@ from parity.compare import Pair
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.settings import STOP_IDS
 from parity.errors import InputError, NotRunError
-from parity.explain import Comparison
 from parity.models.pipeline import as_written
 from parity.run import audits
 from parity.run.baseline import source
@@ -110,8 +109,7 @@ class _CheckCell(PlannedCell):
         if session.sides.reference().refusal is None:
             self.run_on(side, session, outcome)
         elif is_reference:
-            comparison = Comparison(Pair(inspected.side, side), session.pool, session.target.load_options)
-            compare_suite(comparison, Suite([HELLO]), outcome)
+            compare_suite(session.comparison(inspected.side, side), Suite([HELLO]), outcome)
         else:
             raise NotRunError(f"the reference, {session.target.reference}, cannot load the model")
 
@@ -134,26 +132,17 @@ class SuiteCell(_CheckCell):
         outcome.profile, outcome.coverage = suite.profile.name if suite.profile else None, suite.coverage
         comparison = comparison_with(session, side)
         if needs_saved_copy(self.suite) and side.refusal is None:
-            self._compare_saved_copy(side, comparison, session, outcome)
+            if side.traits.reads_saved_copy:  # A plug-in's traits are known only once it has loaded.
+                saved = session.sides.load(side.name, session.sides.saved_copy(), reference=is_reference)
+                pair = Pair(comparison.reference, saved)
+                compare_suite(replace(comparison, pair=pair, before_saving=comparison), suite, outcome)
         elif not is_reference:
             compare_suite(comparison, suite, outcome)
         if suite.layout is not None and not outcome.errors:
-            audits.audit_table(
-                session.sides.inspected(), side, suite, outcome, session.target.route is not None
-            )
+            route_was_chosen = session.target.route is not None
+            audits.audit_table(session.sides.inspected(), side, suite, outcome, route_was_chosen)
         if not outcome.was_answered:
             outcome.not_applicable = suite.note or f"{side.name} has none of this suite's operations"
-
-    def _compare_saved_copy(
-        self, side: Loaded, original: Comparison, session: Session, outcome: Outcome
-    ) -> None:
-        if not side.traits.reads_saved_copy:  # A plug-in's traits are known only once it has loaded.
-            return
-        saved = session.sides.load(
-            side.name, session.sides.saved_copy(), reference=side is original.reference
-        )
-        comparison = replace(original, pair=Pair(original.reference, saved), before_saving=original)
-        compare_suite(comparison, session.suites.build(self.suite), outcome)
 
 
 @dataclass(frozen=True)
@@ -179,10 +168,8 @@ class InvariantsCell(_CheckCell):
 
     def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
         evidence = source.audit_against_baseline(session, outcome, self.only_changes)
-        chosen = (session.target.reference, *session.target.backends)
-        if not self.only_changes and not any(
-            session.sides.traits(name).reads_file_as_written for name in chosen
-        ):
+        traits = map(session.sides.traits, (session.target.reference, *session.target.backends))
+        if not self.only_changes and not any(each.reads_file_as_written for each in traits):
             evidence = unchosen_reader(session, outcome) + evidence
         outcome.evidence += evidence
 
@@ -213,7 +200,7 @@ class BaselineCell(_CheckCell):
                 compare_suite(comparison_with(session, side), recorded, outcome)
             return
         if snapshot is not None:
-            compare_with_snapshot(session, snapshot, session.suites.names(), outcome)
+            compare_with_snapshot(session, snapshot, outcome)
         for other in filter(None, (base, session.files.release().beside)):
             compare_with_base(session, other, outcome)
         if outcome.baseline and session.files.model.is_tokenizer_alone:

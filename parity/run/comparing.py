@@ -1,16 +1,12 @@
-"""The steps that cells of every kind share: comparing cases, and noting what stopped the work."""
+"""Compares a side with the reference on a suite's cases. Cells of every kind share this."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
-from parity.backends import FatalCaseError, Loaded, RefusedError, Side
+from parity.backends import Loaded, Side
 from parity.cases import Case, Chat, Encode, case_key
 from parity.cases.suites import Suite
 from parity.cases.suites.suite import unique
-from parity.compare import Mismatch, Pair
-from parity.errors import ModelUnavailableError, NotRunError
-from parity.explain import Comparison, Evidence, mismatch_evidence
+from parity.explain import Comparison, mismatch_evidence
 from parity.memo import once
 from parity.run.outcome import Outcome
 from parity.run.session import Session
@@ -23,11 +19,8 @@ HELLO = Encode("Hello")
 def comparison_with(session: Session, side: Side) -> Comparison:
     """Returns the comparison of a side with the reference."""
     base = session.files.base() if side.traits.remote else None
-    base_side = (
-        session.sides.load(session.sides.inspected().side.name, base, reference=True) if base else None
-    )
-    pair = Pair(session.sides.reference(), side)
-    return Comparison(pair, session.pool, session.target.load_options, base=base_side)
+    comparison = session.comparison(session.sides.reference(), side)
+    return replace(comparison, base=session.sides.of_base(base)) if base else comparison
 
 
 def compare_suite(comparison: Comparison, suite: Suite, outcome: Outcome) -> None:
@@ -52,31 +45,10 @@ def _up_to_last_answers(suite: Suite, side: Side) -> Suite:
     """Puts its prompt in the place of each chat whose last answer the side would continue."""
     cases, origins = [], dict(suite.origins)
     for case in suite.cases:
-        is_cut = isinstance(case, Chat) and len(case.messages) > 1 and not side.can(case)
-        cases.append(case.without_final_answer() if is_cut and isinstance(case, Chat) else case)
-        if is_cut and case_key(case) in origins:
-            origins.setdefault(case_key(cases[-1]), origins[case_key(case)])
+        asked = case
+        if isinstance(case, Chat) and len(case.messages) > 1 and not side.can(case):
+            asked = case.without_final_answer()
+            if case_key(case) in origins:
+                origins.setdefault(case_key(asked), origins[case_key(case)])
+        cases.append(asked)
     return replace(suite, cases=unique(cases), origins=origins)
-
-
-@contextmanager
-def noting_what_stops(session: Session, outcome: Outcome, own_data: bool) -> Iterator[None]:
-    """Turns a backend that crashes, or cannot be asked, into an outcome that did not run."""
-    try:
-        yield
-    except FatalCaseError as fatal:
-        outcome.not_run = str(fatal)
-        outcome.evidence += _crash_evidence(session, fatal, own_data)
-    except (NotRunError, RefusedError, ModelUnavailableError) as error:
-        outcome.not_run, outcome.model_missing = str(error), isinstance(error, ModelUnavailableError)
-
-
-def _crash_evidence(session: Session, fatal: FatalCaseError, own_data: bool) -> list[Evidence]:
-    try:
-        comparison = comparison_with(session, fatal.side)
-        if fatal.side is comparison.reference:
-            return []
-        expected = comparison.pair.expected(fatal.case)
-    except NotRunError:
-        return []
-    return mismatch_evidence(comparison, [Mismatch(fatal.case, expected, fatal.answer)], own_data)

@@ -20,24 +20,19 @@ from parity.run.stand_ins import shape_of, stand_ins
 def disclosed(finding: Finding, merged: MergedEvidence, has_data: bool) -> Finding:
     """Returns the finding as it may be shown and stored. `has_data` says that the run read the user's."""
     shown = merged.shown
-    is_ours, may_remember = (
-        _is_ours(next(member for member in merged.members if member[1] is shown)),
-        any(map(_may_remember, shown.sides)),
-    )
+    is_ours = _is_ours(next(member for member in merged.members if member[1] is shown))
+    may_remember = any(map(_may_remember, shown.sides))
     if not is_redacting():
-        return replace(
-            finding, holds_user_text=not is_ours or shown.quotes_no_data or (may_remember and has_data)
-        )
+        holds_text = not is_ours or shown.quotes_no_data or (may_remember and has_data)
+        return replace(finding, holds_user_text=holds_text)
     if not is_ours:
         found = next(filter(None, map(shown.witness_for, stand_ins(finding.witness.case))), None)
         if found is None:
             return _with_shapes(finding, shown)
         finding = replace(finding, witness=replace(found, origin=finding.witness.origin, redacted=True))
-    return (
-        without_answers(finding)
-        if may_remember
-        else replace(with_shown_fields(finding), holds_user_text=False)
-    )
+    if may_remember:
+        return without_answers(finding)
+    return replace(with_shown_fields(finding), holds_user_text=False)
 
 
 def _with_shapes(finding: Finding, evidence: Evidence) -> Finding:

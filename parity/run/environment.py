@@ -1,6 +1,7 @@
 """What a report or a repro file records of the machine that made it."""
 
 import platform
+from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 
 from parity.backends.variables import current_variables
@@ -12,10 +13,8 @@ _PACKAGES = ("tokenizer-parity", "pandas", "hypothesis", "tokenizers")
 def this_environment() -> Environment:
     packages = {}
     for name in _PACKAGES:
-        try:
+        with suppress(PackageNotFoundError):
             packages[name] = version(name)
-        except PackageNotFoundError:
-            continue
     return Environment(
         platform.python_version(), f"{platform.system()} {platform.machine()}", packages, current_variables()
     )

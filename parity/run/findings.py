@@ -28,6 +28,10 @@ class MergedEvidence:
     members: list[Member]
 
     @property
+    def _evidence(self) -> list[Evidence]:
+        return [each for _, each in self.members]
+
+    @property
     def name(self) -> str:
         shown = self._named()
         _, cause, key = shown.identity
@@ -37,7 +41,7 @@ class MergedEvidence:
 
     @property
     def id(self) -> str:
-        if changes := {("", each.part, each.digest) for _, of in self.members for each in of.changes}:
+        if changes := {("", each.part, each.digest) for of in self._evidence for each in of.changes}:
             return digest([self.shown.identity[1:], sorted(changes)])[:_ID_LENGTH]
         totals = {backend: each.total for backend, each in self._differences().items()}
         return digest([self._subject(), totals])[:_ID_LENGTH]
@@ -79,34 +83,24 @@ class MergedEvidence:
     @property
     def shown(self) -> Evidence:
         """The piece whose witness stands for all: a proven one if any is, and one of our probes if any is."""
-        return min(
-            (each for _, each in self.members),
-            key=lambda each: (
-                each.is_violation and each.is_change,
-                each.diagnosis.proof is None,
-                each.own_data,
-            ),
-        )
+        return min(self._evidence, key=_order_of_showing)
 
     def finding(self, model: str, policy: Policy) -> Finding:
         """Shrinks the witness, which asks the backends, and applies the policy."""
-        diagnosis, witness = self.shown.witness()
-        severity = self.shown.under(
-            promoted=policy.promotes(diagnosis.cause) and not self.shown.is_undecided
-        ).severity
+        shown, evidence = self.shown, self._evidence
+        diagnosis, witness = shown.witness()
+        severity = shown.under(promoted=policy.promotes(diagnosis.cause) and not shown.is_undecided).severity
         # A warning is this model's own if any of its evidence is.
-        concerns = min(
-            (concern_of(each.circumstances) for _, each in self.members), key=get_args(Concern).index
-        )
-        backends = [side.name for _, each in self.members for side in each.sides[-1:]]
+        concerns = min((concern_of(each.circumstances) for each in evidence), key=get_args(Concern).index)
+        backends = [side.name for each in evidence for side in each.sides[-1:]]
         return Finding(
             id=self.id,
-            rule=self.shown.rule,
+            rule=shown.rule,
             name=self.name,
             fingerprints=self.fingerprints,
             model=model,
             severity=severity,
-            promoted=severity != self.shown.severity,
+            promoted=severity != shown.severity,
             cause=diagnosis.cause.value,
             proven=diagnosis.proof is not None,
             proof=diagnosis.proof,
@@ -115,17 +109,19 @@ class MergedEvidence:
             fix=diagnosis.fix or diagnosis.cause.fix,
             backends=list(dict.fromkeys(backends or (backend for (_, backend), _ in self.members))),
             suites=list(dict.fromkeys(suite for (suite, _), _ in self.members)),
-            cases=sum(each.count for _, each in self.members),
+            cases=sum(each.count for each in evidence),
             witness=witness,
             known_fault=diagnosis.known_fault,
-            changed=list(dict.fromkeys(change.part for _, each in self.members for change in each.changes)),
-            undecided=self.shown.is_undecided,
+            changed=list(dict.fromkeys(change.part for each in evidence for change in each.changes)),
+            undecided=shown.is_undecided,
             concerns=concerns,
-            ignored=severity == "warning"
-            and diagnosis.cause in policy.ignore
-            and not self.shown.is_undecided,
+            ignored=severity == "warning" and diagnosis.cause in policy.ignore and not shown.is_undecided,
             waiver=policy.waiver_in_force([self.id], self.fingerprints),
         )
+
+
+def _order_of_showing(evidence: Evidence) -> tuple[bool, bool, bool]:
+    return evidence.is_violation and evidence.is_change, evidence.diagnosis.proof is None, evidence.own_data
 
 
 def _on_probes(members: Sequence[Member]) -> Fingerprints:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -80,3 +81,8 @@ class ModelFiles:
         if run is None:
             return None
         return TableOptions(run.mode, run.group_by, run.order_by, run.timestamp, run.max_sequences, run.route)
+
+
+def changed_files(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+    """Returns the files that came, went or have another digest."""
+    return sorted({name for name, _ in before.items() ^ after.items()})

@@ -6,15 +6,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from parity.backends import FatalCaseError, RefusedError
 from parity.backends.ggufs import about_unchecked_ggufs, checked_ggufs
 from parity.cases.suites import BUILT_IN
-from parity.errors import InputError, ParityError
+from parity.compare import Mismatch
+from parity.errors import InputError, ModelUnavailableError, NotRunError, ParityError
+from parity.explain import Evidence, mismatch_evidence
 from parity.gate import Policy
 from parity.memo import once
 from parity.report.finding import Finding
 from parity.run.assemble import ModelResult
-from parity.run.baseline.accepted import vanished_evidence
-from parity.run.comparing import noting_what_stops
+from parity.run.baseline.changes import vanished_evidence
+from parity.run.comparing import comparison_with
 from parity.run.disclosure import disclosed
 from parity.run.findings import MergedEvidence, merge_evidence
 from parity.run.outcome import Outcome
@@ -37,14 +40,12 @@ class ModelRun:
         """Runs a cell of the plan, the first time that it is asked for."""
         outcome = run_cell(self.plan()[key], self.session)
         outcome.evidence += vanished_evidence(self.policy.waivers, self.session.target.model, outcome)
-        undecided = merge_evidence(
-            {key: Outcome(evidence=[each for each in outcome.evidence if each.is_undecided])}
-        )
-        if unaccepted := [each for each in undecided if not self.policy.waiver_in_force([each.id])]:
+        evidence = [each for each in outcome.evidence if each.is_undecided]
+        undecided = merge_evidence({key: Outcome(evidence=evidence)})
+        unaccepted = [each for each in undecided if not self.policy.waiver_in_force([each.id])]
+        if unaccepted and not outcome.not_run:
             changes = ". ".join(f"{each.shown.diagnosis.summary} ({each.id})" for each in unaccepted)
-            outcome.not_run = (
-                outcome.not_run or f"{changes}. Review that change, and then undo it or accept it"
-            )
+            outcome.not_run = f"{changes}. Review that change, and then undo it or accept it"
         return outcome
 
     def finding(self, merged: MergedEvidence) -> Finding:
@@ -79,31 +80,31 @@ class ModelRun:
         target, flags = self.session.target, self.session.sides.serve_flags()
         ggufs: dict[str, str] = {}
         if release and release.found:
-            ggufs = checked_ggufs(
-                release.found, (info for each in outcomes.values() for info in each.backends.values())
-            )
+            answered = (info for each in outcomes.values() for info in each.backends.values())
+            ggufs = checked_ggufs(release.found, answered)
             notes += filter(None, [about_unchecked_ggufs(release.found, ggufs)])
         return ModelResult(self.name, target, self.policy, release, outcomes, findings, notes, flags, ggufs)
 
     def _with_repro(self, finding: Finding, merged: MergedEvidence, folder: Path | None) -> Finding:
         if folder is None or finding.witness.redacted or not merged.shown.sides:
             return finding
-        path, target = folder / f"{repro_name(finding)}.json", self.session.target
+        path = folder / f"{repro_name(finding)}.json"
         finding = replace(finding, repro=str(path))
-        under_test = self.session.sides.inspected().side
-        flags = self.session.sides.serve_flags()
-        mode = flags.tokenizer_mode(target.tokenizer_mode)
-        repro = make_repro(replace(finding, model=target.model), merged.shown, under_test, mode)
-        options = {"served_as": target.served_as, "template_kwargs": target.template_kwargs}
-        write_repro(replace(repro, serve_args=flags, **options), path)
+        write_repro(make_repro(finding, merged.shown, self.session), path)
         return finding
 
 
 def run_cell(cell: PlannedCell, session: Session) -> Outcome:
+    """A backend that crashes, or cannot be asked, gives an outcome that did not run."""
     outcome = Outcome()
     try:
-        with noting_what_stops(session, outcome, own_data=cell.suite not in BUILT_IN):
+        try:
             cell.run(session, outcome)
+        except FatalCaseError as fatal:
+            outcome.not_run = str(fatal)
+            outcome.evidence += _crash_evidence(session, fatal, own_data=cell.suite not in BUILT_IN)
+        except (NotRunError, RefusedError, ModelUnavailableError) as error:
+            outcome.not_run, outcome.model_missing = str(error), isinstance(error, ModelUnavailableError)
     except InputError:
         if not session.files.watch.change():  # A file that is half written is no fault of the input.
             raise
@@ -111,8 +112,19 @@ def run_cell(cell: PlannedCell, session: Session) -> Outcome:
         return Outcome(not_run=change)
     if outcome.refused and not (outcome.operations.total() or outcome.not_run or outcome.not_applicable):
         outcome.not_run = "every case was refused, so nothing was compared"
-    reference = session.target.reference
-    for name in {reference, cell.backend} - outcome.backends.keys() if outcome.was_answered else ():
-        with suppress(ParityError):
-            outcome.backends[name] = session.sides.load(name, reference=name == reference).info
+    if outcome.was_answered:
+        for name in {session.target.reference, cell.backend} - outcome.backends.keys():
+            with suppress(ParityError):
+                outcome.backends[name] = session.sides.chosen(name).info
     return outcome
+
+
+def _crash_evidence(session: Session, fatal: FatalCaseError, own_data: bool) -> list[Evidence]:
+    try:
+        comparison = comparison_with(session, fatal.side)
+        if fatal.side is comparison.reference:
+            return []
+        expected = comparison.pair.expected(fatal.case)
+    except NotRunError:
+        return []
+    return mismatch_evidence(comparison, [Mismatch(fatal.case, expected, fatal.answer)], own_data)

@@ -1,7 +1,8 @@
 """Replays a repro file here, as far as this machine has its backends and its model."""
 
 import dataclasses
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,10 @@ from parity.engine.judging import is_error
 from parity.errors import InputError, ModelUnavailableError, NotRunError
 from parity.explain.witness import make_witness, side_result, violation_witness
 from parity.models.locate import HUB_ID
+from parity.report import Environment
 from parity.rules import RULES
 from parity.run.environment import this_environment
+from parity.run.model_files import changed_files
 from parity.run.repro_file import Repro, ReproSide
 from parity.run.session import Session
 from parity.run.target import Target
@@ -53,7 +56,7 @@ class Replay:
     differs: bool
     complete: bool
     """Every side that can be asked again was asked, and answered."""
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
 
     @property
     def exit_code(self) -> int:
@@ -63,7 +66,7 @@ class Replay:
 class _Replayer:
     def __init__(self, repro: Repro, choices: Choices, pool: Pool) -> None:
         self.repro, self.choices, self.pool = repro, choices, pool
-        self.notes: list[str] = []
+        self.notes = _changes(_machine(repro.environment), _machine(this_environment()))
 
     def load(self, recorded: ReproSide, chosen: str | None, as_served: bool = False) -> Loaded | None:
         name = recorded.backend.name
@@ -105,11 +108,8 @@ class _Replayer:
         self._session = session = Session(target, self.pool)
         try:
             is_reference = recorded is self.repro.sides[0] and not as_served
-            side = session.sides.load(
-                chosen or name,
-                session.sides.saved_copy() if recorded.saved_copy else None,
-                reference=is_reference,
-            )
+            copy = session.sides.saved_copy() if recorded.saved_copy else None
+            side = session.sides.load(chosen or name, copy, reference=is_reference)
         except (NotRunError, ModelUnavailableError) as error:
             self.notes.append(f"{chosen or name} did not run: {error}")
             return None
@@ -145,26 +145,9 @@ class _Replayer:
         then, now = (
             {**info.versions, "class": info.tokenizer_class} for info in (recorded.backend, side.info)
         )
-        self.notes += [
-            f"{side.name}: {name} was {then.get(name)}, and is {now.get(name)}"
-            for name in now
-            if then.get(name) != now[name]
-        ]
-        if changed := sorted(
-            name
-            for name in recorded.files.keys() | files.keys()
-            if recorded.files.get(name) != files.get(name)
-        ):
+        self.notes += [f"{side.name}: {each}" for each in _changes(then, now)]
+        if changed := changed_files(recorded.files, files):
             self.notes.append(f"these files are not as recorded: {', '.join(changed)}")
-
-    def note_environment(self) -> None:
-        then, now = (
-            {"Python": each.python, "the platform": each.platform, **each.packages, **each.switches}
-            for each in (self.repro.environment, this_environment())
-        )
-        self.notes += [
-            f"{name} was {then.get(name)}, and is {now[name]}" for name in now if then.get(name) != now[name]
-        ]
 
     def recorded_only(self) -> Replay:
         witness = self.repro.finding.witness
@@ -179,9 +162,8 @@ class _Replayer:
         if side is None or side.refusal is not None or not (named or takers):
             return self.recorded_only()
         holds_ids = isinstance(case, TrainedRow | LoggedOutput | LoggedTurns)
-        inspected = (
-            self._session.sides.inspected_for("trained") if holds_ids else self._session.sides.inspected()
-        )
+        sides = self._session.sides
+        inspected = sides.inspected_for("trained") if holds_ids else sides.inspected()
         if isinstance(case, PlayedTurn):
             inspected = dataclasses.replace(inspected, side=side)
         elif side.facts() is not None:
@@ -245,9 +227,7 @@ class _Replayer:
             _result(*each, reference)
             for each in zip((reference, other), (expected, actual), shown, self.repro.sides, strict=True)
         ]
-        complete = (other is not None or right.model is None) and (
-            reference is not None or left.model is None
-        )
+        complete = all(live or side.model is None for live, side in ((reference, left), (other, right)))
         if expected.is_refusal and actual.is_refusal:
             self.notes.append("both sides now refuse this input, which is no fix")
             complete = False
@@ -256,6 +236,14 @@ class _Replayer:
             self.notes.append(f"{other.name} was compared with itself. Name another backend")
             complete = False
         return Replay(make_witness(case, sides), not case.agree(expected, actual), complete, self.notes)
+
+
+def _machine(each: Environment) -> dict[str, object]:
+    return {"Python": each.python, "the platform": each.platform, **each.packages, **each.switches}
+
+
+def _changes(then: Mapping[str, object], now: Mapping[str, object]) -> list[str]:
+    return [f"{name} was {then.get(name)}, and is {now[name]}" for name in now if then.get(name) != now[name]]
 
 
 def _marked(side: SideResult) -> SideResult:
@@ -274,7 +262,6 @@ def _result(
 
 def replay(repro: Repro, choices: Choices, pool: Pool) -> Replay:
     replayer, case = _Replayer(repro, choices, pool), repro.finding.witness.case
-    replayer.note_environment()
     try:
         if repro.rule is not None:
             result = replayer.violation(repro.rule)

@@ -20,6 +20,7 @@ from parity.report import Environment
 from parity.report.finding import Finding
 from parity.report.paths import as_stored_in, for_storing
 from parity.run.environment import this_environment
+from parity.run.session import Session
 from parity.storage import (
     OWN_FOLDER,
     REGRESSION_SUFFIX,
@@ -59,31 +60,28 @@ class Repro(msgspec.Struct, frozen=True, kw_only=True):
     environment: Environment
 
 
-def make_repro(finding: Finding, evidence: Evidence, under_test: Side, tokenizer_mode: str) -> Repro:
+def make_repro(finding: Finding, evidence: Evidence, session: Session) -> Repro:
+    target, flags, tested = session.target, session.sides.serve_flags(), session.sides.inspected().side.model
+
     def described(side: Side) -> ReproSide:
-        if isinstance(side, Recorded) or side.model is None or under_test.model is None:
+        if isinstance(side, Recorded) or side.model is None or tested is None:
             return ReproSide(side.info)
-        is_last = side is evidence.sides[-1]
-        if is_last or side.model is under_test.model:
-            model = under_test.model
-            return ReproSide(
-                side.info,
-                finding.model,
-                model.revision,
-                model.digests(),
-                saved_copy=is_last and evidence.on_saved_copy,
-            )
-        return ReproSide(
-            side.info, side.model.name, side.model.revision, side.model.digests(), is_baseline=True
-        )
+        model, is_last = side.model, side is evidence.sides[-1]
+        if not is_last and model is not tested:
+            return ReproSide(side.info, model.name, model.revision, model.digests(), is_baseline=True)
+        is_saved = is_last and evidence.on_saved_copy
+        return ReproSide(side.info, target.model, tested.revision, tested.digests(), saved_copy=is_saved)
 
     return Repro(
         parity_repro=REPRO_VERSION,
-        finding=finding,
+        finding=replace(finding, model=target.model),
         sides=list(map(described, evidence.sides)),
         rule=evidence.diagnosis.key if evidence.is_violation else None,
         baseline_settings=evidence.baseline_settings,
-        tokenizer_mode=tokenizer_mode,
+        served_as=target.served_as,
+        tokenizer_mode=flags.tokenizer_mode(target.tokenizer_mode),
+        serve_args=flags,
+        template_kwargs=target.template_kwargs,
         environment=this_environment(),
     )
 

@@ -142,10 +142,8 @@ class Runner:
             }
             results.append(model.result(outcomes, options.repro_folder))
         report = assemble_report(options.kind, results, findings, not_run, this_environment())
-        return replace(
-            report,
-            timings={"total": round(time.monotonic() - self._started, 2), "finished": int(time.time())},
-        )
+        timings = {"total": round(time.monotonic() - self._started, 2), "finished": int(time.time())}
+        return replace(report, timings=timings)
 
     def inputs_changed(self) -> bool:
         """Tells whether a model or a baseline was written to during the run."""

@@ -1,6 +1,8 @@
 """What the cells of one model's run share."""
 
-from parity.backends import Pool
+from parity.backends import Pool, Side
+from parity.compare import Pair
+from parity.explain import Comparison
 from parity.run.model_files import ModelFiles
 from parity.run.sides import Sides
 from parity.run.suites import Suites
@@ -16,3 +18,6 @@ class Session:
         self.files = ModelFiles(target, finds_snapshot)
         self.sides = Sides(target, pool, self.files)
         self.suites = Suites(target, self.files, self.sides)
+
+    def comparison(self, reference: Side, other: Side, *, against_baseline: bool = False) -> Comparison:
+        return Comparison(Pair(reference, other), self.pool, self.target.load_options, against_baseline)

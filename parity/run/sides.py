@@ -3,7 +3,6 @@
 import dataclasses
 import shutil
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -19,12 +18,8 @@ from parity.memo import once
 from parity.models import Model, Profile, choose_profile
 from parity.models.locate import model_in_folder
 from parity.records.frames import NO_LIMIT
-from parity.run.target import Target
-
-if TYPE_CHECKING:
-    pass
-
 from parity.run.model_files import ModelFiles
+from parity.run.target import Target
 
 
 class Sides:
@@ -44,6 +39,10 @@ class Sides:
         """Returns the user's flags, with their files as they were when the first backend was loaded."""
         return self._target.serve_flags()
 
+    def chosen(self, backend: str) -> Loaded:
+        """Returns the model on one of the run's backends, which may be the reference."""
+        return self.load(backend, reference=backend == self._target.reference)
+
     def plain_reference(self) -> Loaded:
         """Returns the reference without training's template arguments, which are no part of a snapshot."""
         self.reference()
@@ -54,12 +53,12 @@ class Sides:
         """Returns a backend's traits. A plug-in has to be started to declare them, and no other is."""
         if not is_built_in(backend):
             with suppress(NotRunError):
-                return self.load(backend, reference=backend == self._target.reference).traits
+                return self.chosen(backend).traits
         return traits_of(backend)
 
     def reference(self) -> Loaded:
         try:
-            return self.load(self._target.reference, reference=True)
+            return self.chosen(self._target.reference)
         except NotRunError as error:
             raise NotRunError(f"the reference, {self._target.reference}, did not run: {error}") from None
 
@@ -72,6 +71,10 @@ class Sides:
         source = self._target.serve_flags().source_of_stop_ids()
         found = self._files.watch.find(source) if source else None
         return dataclasses.replace(inspect_model(side), source_of_stop_ids=found)
+
+    def of_base(self, base: Model) -> Loaded:
+        """Returns a base model, loaded by the same backend that `inspected` reads this model with."""
+        return self.load(self.inspected().side.name, base, reference=True)
 
     @once
     def profile(self) -> Profile:
@@ -105,9 +108,7 @@ class Sides:
 
     @once
     def _served_context(self) -> int | None:
-        reference = self._target.reference
-        chosen = dict.fromkeys([reference, *self._target.backends])
-        return served_context(chosen, lambda name: self.load(name, reference=name == reference))
+        return served_context(dict.fromkeys([self._target.reference, *self._target.backends]), self.chosen)
 
     @once
     def saved_copy(self) -> Model:

@@ -1,6 +1,6 @@
 """Builds the cases of one run: the built-in suites, and the user's data where a snapshot stores it."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -18,9 +18,6 @@ from parity.run.model_files import ModelFiles
 from parity.run.sides import Sides
 from parity.run.target import TableFile, Target
 from parity.storage import digest
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 RUN_SUITE = "run"
 """The name of the suite that is made of a table with the columns of a training run."""
@@ -58,9 +55,8 @@ class Suites:
     def layout(self, name: str) -> Layout:
         data, table = self._target.own_suites[name][1], self.dataset(name)
         assert isinstance(data, TableFile)
-        return arrange(
-            table.items, data.options(self._target.route, self._files.run_options()), table.name, table.place
-        )
+        options = data.options(self._target.route, self._files.run_options())
+        return arrange(table.items, options, table.name, table.place)
 
     @once
     def names(self) -> list[str]:
@@ -88,7 +84,8 @@ class Suites:
             return tables.own_suite(self._run_layout(), inputs)
         kind, dataset = self._target.own_suites[name][0], self.dataset(name)
         if kind == "table":
-            return tables.own_suite(self.layout(name), inputs, _table_digest(dataset.items))
+            values = digest(dataset.items.to_csv(index=False, lineterminator="\n"))
+            return tables.own_suite(self.layout(name), inputs, values)
         if kind == "chats" and not inputs.facts.chat_templates:
             raise InputError(
                 f"{self._files.model.name} has no chat template, so {dataset.name} cannot be used. "
@@ -100,11 +97,8 @@ class Suites:
         try:
             return BUILT_IN[name].build(inputs)
         except InputError as error:
-            if (
-                self._target.profile
-                or self._files.release().profile
-                or inputs.facts.roles.keys() & {"eos", "sep"}
-            ):
+            has_profile = self._target.profile or self._files.release().profile
+            if has_profile or inputs.facts.roles.keys() & {"eos", "sep"}:
                 raise
             return Suite([], note=str(error))
 
@@ -112,12 +106,5 @@ class Suites:
         run, options = self._files.release().run, self._files.run_options()
         assert run is not None and options is not None
         table = own_data.table_like(run.columns, run.group_by, [run.timestamp, run.order_by])
-        return arrange(
-            table,
-            replace(options, route=self._target.route or options.route),
-            "a table with the run's columns",
-        )
-
-
-def _table_digest(table: "DataFrame") -> str:
-    return digest(table.to_csv(index=False, lineterminator="\n"))
+        options = replace(options, route=self._target.route or options.route)
+        return arrange(table, options, "a table with the run's columns")

@@ -66,20 +66,18 @@ def _play(
     # One fault may be an error in some turns and a warning in others, so those are judged apart.
     alike: dict[tuple[bool, bool, bool], list[tuple[PlayedTurn, str | None]]] = {}
     for turn, place in turns:
-        alike.setdefault((turn.is_likely, player.by_parser(turn), place is not None), []).append(
-            (turn, place)
-        )
+        kind = turn.is_likely, player.by_parser(turn), place is not None
+        alike.setdefault(kind, []).append((turn, place))
         if (played := player.play(turn)) and not played.is_refused:
             outcome.count_judged(TURN, 1, any(rule.violations(inspected, turn) for rule in _RULES))
         elif place is None:  # The user's chats that are refused have been counted.
             outcome.count_refused(1)
-    evidence = [
+    outcome.evidence += [
         _marked_if_known(each)
         for (_, _, own_data), group in alike.items()
         for rule in _RULES
         for each in violation_evidence(inspected, rule, group, own_data)
     ]
-    outcome.evidence += evidence
 
 
 def _marked_if_known(evidence: Evidence) -> Evidence:

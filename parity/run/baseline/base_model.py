@@ -5,7 +5,6 @@ from typing import Any
 
 from parity.cases import Decode, Pad
 from parity.causes import Cause
-from parity.compare import Pair
 from parity.compare.changes.listing import list_changes
 from parity.compare.changes.settings import (
     LACKS_CONFIG,
@@ -16,7 +15,7 @@ from parity.compare.changes.settings import (
     settings_since,
 )
 from parity.compare.inspected import inspect_model
-from parity.explain import Comparison, Evidence
+from parity.explain import Evidence
 from parity.explain.diagnosis import Diagnosis
 from parity.models import Model
 from parity.run.baseline.changed_settings import settings_evidence
@@ -34,7 +33,7 @@ from parity.run.baseline.structure import (
     compare_pipelines,
     explained,
     fingerprint,
-    mismatches_by_batch,
+    mismatches_in,
     plain_probes,
 )
 from parity.run.baseline.written_files import compare_files
@@ -51,10 +50,8 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
     """`base` is the model that this one was trained from, or the one whose tokenizer is served."""
     new, release = session.sides.inspected(), session.files.release()
     is_served = base in (release.served_base, release.beside)
-    old = inspect_model(session.sides.load(new.side.name, base, reference=True))
-    comparison = Comparison(
-        Pair(old.side, new.side), session.pool, session.target.load_options, against_baseline=True
-    )
+    old = inspect_model(session.sides.of_base(base))
+    comparison = session.comparison(old.side, new.side, against_baseline=True)
     if is_served:  # The server's flags bear on the side that is served.
         old = replace(old, source_of_stop_ids=new.source_of_stop_ids)
         new = replace(new, source_of_stop_ids=None)
@@ -74,10 +71,9 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
     changes, first = list_changes(*states), len(outcome.differences)
     probes = [case for case in plain_probes(old) if not (is_served and isinstance(case, Pad))]
 
-    mismatches = compare_pipelines(comparison, BUILT, outcome) + compare_templates(
-        comparison.pair, old.facts, new.facts, outcome
-    )
-    plain = next(mismatches_by_batch(comparison.pair, [probes], outcome))
+    mismatches = compare_pipelines(comparison, BUILT, outcome)
+    mismatches += compare_templates(comparison.pair, old.facts, new.facts, outcome)
+    plain = mismatches_in(comparison.pair, probes, outcome)
     # A padded batch shows a new pad token too, which the settings already name.
     if any(before.get(name) != after.get(name) for name in ("pad_token", "eos_token")):
         plain = [each for each in plain if not isinstance(each.case, Pad)]

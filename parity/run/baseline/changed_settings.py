@@ -14,15 +14,15 @@ from parity.compare.changes.settings import (
     subject_of,
     then_and_now,
 )
-from parity.explain import Evidence, metadata_evidence
+from parity.explain import Evidence
 from parity.explain.diagnosis import Diagnosis
-from parity.explain.evidence import BASELINE_KEPT
 from parity.fingerprints import Fingerprints
 from parity.report.schema import Difference
+from parity.run.baseline.changes import change_evidence
 from parity.run.baseline.structure import BUILT
 from parity.run.outcome import Outcome
-from parity.severity import Circumstances, Seen
 
+Settings = dict[str, Any]
 _PUT_BACK = "Put the baseline's value back, unless the model was trained with this change."
 _FIXES = {
     STOP_IDS: "List the baseline's stop IDs as eos_token_id in generation_config.json, unless the model was "
@@ -31,12 +31,7 @@ _FIXES = {
 }
 
 
-def settings_evidence(
-    old: dict[str, Any],
-    new: dict[str, Any],
-    reader: Side,
-    outcome: Outcome,
-) -> list[Evidence]:
+def settings_evidence(old: Settings, new: Settings, reader: Side, outcome: Outcome) -> list[Evidence]:
     changed, evidence = changed_settings(old, new), []
     for cause in dict.fromkeys(map(cause_of, changed)):
         of_cause = [name for name in changed if cause_of(name) is cause]
@@ -50,9 +45,7 @@ def settings_evidence(
     return evidence
 
 
-def _evidence_of(
-    names: list[str], subject: str, old: dict[str, Any], new: dict[str, Any], reader: Side
-) -> Evidence:
+def _evidence_of(names: list[str], subject: str, old: Settings, new: Settings, reader: Side) -> Evidence:
     served = [name for name in names if name in SERVED_STOPS]
     summary, is_served = f"{', '.join(names)} changed", True
     if STOP_IDS in names:
@@ -60,18 +53,15 @@ def _evidence_of(
     elif names == [LACKS_CONFIG]:
         summary = "the model that is served has weights, and no config.json"
     elif set(names) <= set(DECLARED_STOPS):
-        summary, is_served = (
-            f"{summary}. vLLM stops on the same IDs as before, and other readers may not",
-            False,
-        )
+        summary += ". vLLM stops on the same IDs as before, and other readers may not"
+        is_served = False
     elif names == ["clean_up_tokenization_spaces"]:
         is_served = False  # This transformers ignores it where no input shows it, and older ones do not.
     key = f"settings:{subject}" if subject else "settings"
     fix = _FIXES.get((served or names)[-1], _PUT_BACK)
     diagnosis = Diagnosis(cause_of(names[0]), summary, "settings", key=key, fix=fix)
-    facts = Circumstances(Seen.CHANGE, chosen=is_served)
     return replace(
-        metadata_evidence(diagnosis, facts, then_and_now(names, old, new), BASELINE_KEPT),
+        change_evidence(diagnosis, then_and_now(names, old, new)).under(chosen=is_served),
         fingerprints=Fingerprints.of_all(then_and_now([name], old, new) for name in names),
         sides=(reader,),
         baseline_settings={name: old[name] for name in served or names},

@@ -1,6 +1,6 @@
 """Ties each finding of a baseline to the change behind it, so that its ID follows that change alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -13,8 +13,11 @@ from parity.explain import Evidence, metadata_evidence
 from parity.explain.causes.pipeline import PART_CAUSES, REBUILT
 from parity.explain.diagnosis import Diagnosis
 from parity.explain.evidence import BASELINE_KEPT
+from parity.gate.accepting import vanished, vanished_text
 from parity.models.pipeline import PARTS, as_written, stage_name
+from parity.report.finding import Waiver
 from parity.report.schema import Difference
+from parity.rules.accepted_kept import RULE
 from parity.run.outcome import Outcome
 from parity.severity import Circumstances, Seen
 from parity.storage import digest
@@ -32,14 +35,19 @@ _OF_LOADERS = (
 
 def state_of(inspected: InspectedModel, settings: dict[str, object]) -> TokenizerState:
     templates, written = inspected.facts.chat_templates, as_written(inspected.model)
-    return TokenizerState(
-        Reading.of(inspected.pipeline),
-        Reading.of(written),
-        templates,
-        digest(templates),
-        settings,
-        inspected.model,
-    )
+    readings = Reading.of(inspected.pipeline), Reading.of(written)
+    return TokenizerState(*readings, templates, digest(templates), settings, inspected.model)
+
+
+def change_evidence(diagnosis: Diagnosis, values: Mapping[str, object], seen: Seen = Seen.CHANGE) -> Evidence:
+    """Returns the evidence of a change that has values to show, and no input."""
+    return metadata_evidence(diagnosis, Circumstances(seen), values, BASELINE_KEPT)
+
+
+def _cause_of_part(part: str) -> Cause:
+    if part.startswith(SETTING):
+        return cause_of(part.removeprefix(SETTING))
+    return Cause.TEMPLATE_SOURCE if part == TEMPLATES else PART_CAUSES.get(part, Cause.UNKNOWN)
 
 
 def note_what_was_compared(
@@ -70,11 +78,8 @@ def _digests(state: TokenizerState, settings: Sequence[str]) -> dict[str, str]:
 
 def _behind(evidence: Evidence, changes: Sequence[Change]) -> list[Change]:
     cause = evidence.diagnosis.cause
-    settings = [
-        each
-        for each in changes
-        if each.part.startswith(SETTING) and cause_of(each.part.removeprefix(SETTING)) is cause
-    ]
+    of_cause = [each for each in changes if _cause_of_part(each.part) is cause]
+    settings = [each for each in of_cause if each.part.startswith(SETTING)]
     own = [each for each in settings if subject_of(each.part.removeprefix(SETTING)) == evidence.subject]
     if evidence.subject:
         return own
@@ -91,13 +96,9 @@ def tied(evidence: Sequence[Evidence], changes: Sequence[Change]) -> list[Eviden
 
 
 def _change_of(difference: Difference, changes: Sequence[Change]) -> Change | None:
-    is_template = difference.part.startswith("chat template")
-    found = (
-        each
-        for each in changes
-        if (each.part == TEMPLATES if is_template else stage_name(each.part) == difference.part)
-    )
-    return next(found, None)
+    if difference.part.startswith("chat template"):
+        return next((each for each in changes if each.part == TEMPLATES), None)
+    return next((each for each in changes if stage_name(each.part) == difference.part), None)
 
 
 def undecided_evidence(
@@ -107,13 +108,11 @@ def undecided_evidence(
     evidence = {}
     for difference in (each for each in differences if each.outcome == "undecided"):
         change = _change_of(difference, changes) or Change(difference.part, state, [])
-        cause = (
-            Cause.TEMPLATE_SOURCE if change.part == TEMPLATES else PART_CAUSES.get(change.part, Cause.UNKNOWN)
-        )
+        cause = _cause_of_part(change.part)
         summary = f"{difference.subject} differs from the baseline: {difference.detail}"
         fix = "Review that change, and then undo it or accept it with `parity accept`."
         diagnosis = Diagnosis(cause, summary, difference.part, key=f"undecided:{difference.part}", fix=fix)
-        found = metadata_evidence(diagnosis, Circumstances(Seen.UNDECIDED_CHANGE), {}, BASELINE_KEPT)
+        found = change_evidence(diagnosis, {}, Seen.UNDECIDED_CHANGE)
         evidence[difference.part] = replace(found, changes=(change,), quotes_no_data=True)
     return list(evidence.values())
 
@@ -134,3 +133,13 @@ def covering_every_change(
         replace(each, changes=each.changes + loose) if each.changes and each.severity == "error" else each
         for each in evidence
     ]
+
+
+def vanished_evidence(waivers: Iterable[Waiver], model: str, outcome: Outcome) -> Iterator[Evidence]:
+    """Yields a piece of evidence for each accepted change that the model no longer has."""
+    for waiver in vanished(waivers, model, outcome.baseline):
+        cause, key = _cause_of_part(waiver.changed[0]), f"{RULE.name}:{waiver.finding}"
+        diagnosis = Diagnosis(cause, vanished_text(waiver), RULE.stage, key=key, fix=RULE.fix)
+        values = {"the waiver": waiver.finding, "its reason": waiver.reason}
+        found = metadata_evidence(diagnosis, Circumstances(RULE.seen), values, RULE.name)
+        yield replace(found, quotes_no_data=True, state=waiver.finding)

@@ -1,7 +1,6 @@
 """Decides whether two chat templates behave alike, by chats that follow their own branches."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -19,8 +18,10 @@ from parity.run.baseline.structure import (
     BUILT,
     CASES_FOR_EACH_PART,
     NOT_SHOWN,
-    mismatches_by_batch,
+    first_mismatches,
+    mismatches_in,
     note_difference,
+    note_equivalent,
 )
 from parity.run.outcome import Outcome
 from parity.text import plural
@@ -66,28 +67,27 @@ class WithTemplates(Recorded):
 
 def compare_templates(pair: Pair, old: Facts, new: Facts, outcome: Outcome) -> list[Mismatch]:
     mismatches, special = [], [token.content for token in old.roles.values()]
+    in_both = old.chat_templates.keys() & new.chat_templates.keys()
     for name in sorted(old.chat_templates.keys() | new.chat_templates.keys()):
-        before, after = old.chat_templates.get(name), new.chat_templates.get(name)
+        before, after = old.chat_templates.get(name, ""), new.chat_templates.get(name, "")
         label = "chat template" if name == "default" else f"chat template {name}"
-        may_be_alike = before is not None and after is not None and _prints_same_tokens(pair, after)
-        if may_be_alike and same_template(before or "", after or ""):
+        may_be_alike = name in in_both and _prints_same_tokens(pair, after)
+        if may_be_alike and same_template(before, after):
             if before != after:
-                outcome.differences.append(
-                    Difference(BUILT, label, "equivalent", "only its layout or comments differ")
-                )
+                note_equivalent(outcome, BUILT, label, "only its layout or comments differ")
             continue
         given = None if name == "default" else name
-        batches = list(chat_candidates(before or "", after or "", special, given))
+        batches = list(chat_candidates(before, after, special, given))
         chats = [case for batch in batches for case in batch if isinstance(case, Chat)]
-        only_marks = may_be_alike and same_text(before or "", after or "")
-        shown = next(filter(None, mismatches_by_batch(pair, [] if only_marks else batches, outcome)), [])
+        only_marks = may_be_alike and same_text(before, after)
+        shown = [] if only_marks else first_mismatches(pair, batches, outcome)
         searched = None
         # Another change, such as a new token, may part the two on a chat that both render alike.
         if may_be_alike and not only_marks and all(map(_is_rendered_alike, shown)):
-            searched = _search(pair.other, [before or "", after or ""], _rendered_by(pair.reference, chats))
+            searched = _search(pair.other, [before, after], _rendered_by(pair.reference, chats))
         if searched:
             found = [replace(chat, template=given) for chat in searched.differing + searched.kept]
-            shown += next(mismatches_by_batch(pair, [list(found)], outcome))
+            shown += mismatches_in(pair, found, outcome)
         answered = [replace(chat, template=given) for chat in answered_conversations()]
         remarked = _other_masks(pair, old, answered + chats, outcome)
         rendered_apart = [each for each in shown if not _is_rendered_alike(each)]
@@ -95,12 +95,10 @@ def compare_templates(pair: Pair, old: Facts, new: Facts, outcome: Outcome) -> l
         mismatches += rendered_apart[:1] if searched else []
         if remarked or rendered_apart:
             note_difference(outcome, BUILT, label, True)
+        elif only_marks:
+            note_equivalent(outcome, BUILT, label, ONLY_MARKS)
         else:
-            outcome.differences.append(
-                Difference(BUILT, label, "equivalent", ONLY_MARKS)
-                if only_marks
-                else _verdict(label, searched)
-            )
+            outcome.differences.append(_verdict(label, searched))
     return mismatches
 
 
@@ -114,11 +112,10 @@ def _rendered_by(side: Side, chats: list[Chat]) -> list[Chat]:
 
 
 def _search(side: Side, templates: list[str], chats: list[Chat]) -> _Searched | None:
-    seeds: list[Any] = msgspec.to_builtins(chats)
+    if not isinstance(side, Loaded):
+        return None
     try:
-        found = (
-            side.call("search_templates", templates, seeds, FROZEN_DATE) if isinstance(side, Loaded) else None
-        )
+        found = side.call("search_templates", templates, msgspec.to_builtins(chats), FROZEN_DATE)
     except RefusedError:  # One of the two does not compile, or the side is not transformers.
         return None
     return msgspec.convert(found, _Searched | None)
@@ -136,18 +133,14 @@ def _verdict(label: str, searched: _Searched | None) -> Difference:
         if numbers
     ]
     if lines:
-        return Difference(
-            BUILT, label, "undecided", f"{tried}. None reached what changed in {' and '.join(lines)}", *counts
-        )
+        detail = f"{tried}. None reached what changed in {' and '.join(lines)}"
+        return Difference(BUILT, label, "undecided", detail, *counts)
     if searched.untried_numbers:
         detail = f"{tried}. None was as long as the number {searched.untried_numbers[0]} in the edit"
         return Difference(BUILT, label, "undecided", detail, *counts)
-    rest = (
-        ""
-        if searched.exercised == searched.branches
-        else ". The edit does not touch the others, or no input takes them"
-    )
-    return Difference(BUILT, label, "equivalent", f"{tried}{rest}. That is evidence, and not proof", *counts)
+    if searched.exercised != searched.branches:
+        tried += ". The edit does not touch the others, or no input takes them"
+    return Difference(BUILT, label, "equivalent", f"{tried}. That is evidence, and not proof", *counts)
 
 
 def _prints_same_tokens(pair: Pair, template: str) -> bool:
@@ -157,7 +150,7 @@ def _prints_same_tokens(pair: Pair, template: str) -> bool:
 
 def _other_masks(pair: Pair, old: Facts, chats: list[Chat], outcome: Outcome) -> list[Mismatch]:
     """Returns the chats that keep their IDs and not their mask. New marks are left to the invariants."""
-    (differing,) = mismatches_by_batch(pair, [unique(mask_cases(old, chats))], outcome)
+    differing = mismatches_in(pair, unique(mask_cases(old, chats)), outcome)
     return [each for each in differing if each.expected.ids == each.actual.ids]
 
 
@@ -171,10 +164,8 @@ def with_rendered_chat(
     old, new = (each.get("default") if each else None for each in templates)
     if old is None or new is None or not any(each.part == TEMPLATES for each in changes):
         return changes
-    chats = [
-        _SAMPLE,
-        *(each.case for each in shown if isinstance(each.case, Chat) and each.case.template is None),
-    ]
+    chats = [_SAMPLE]
+    chats += [each.case for each in shown if isinstance(each.case, Chat) and each.case.template is None]
     rendered = ([_rendered(side.ask(replace(chat, template=each))) for each in (old, new)] for chat in chats)
     before, after = next((each for each in rendered if each[0] != each[1]), (None, None))
     return [replace(each, before=before, after=after) if each.part == TEMPLATES else each for each in changes]

@@ -35,7 +35,6 @@ from parity.run.baseline.snapshot_file import (
     Tokens,
     Trained,
 )
-from parity.run.outcome import Outcome
 from parity.run.session import Session
 from parity.storage import digest
 
@@ -47,12 +46,10 @@ _MOST_STAND_INS = 64
 def frames_of(session: Session, suite: Suite) -> list[list[int]]:
     assert suite.layout is not None and suite.profile is not None
     try:
-        return [
-            each.input_ids
-            for each in build_frames(suite.layout, suite.profile, session.sides.reference().encode).examples
-        ]
+        frames = build_frames(suite.layout, suite.profile, session.sides.reference().encode)
     except DoesNotFitError:
         return []
+    return [each.input_ids for each in frames.examples]
 
 
 def trained_lines(
@@ -113,25 +110,13 @@ def record(
     if "chat" not in suites:
         facts = replace(facts, chat_templates={})
     digests = (pipeline.digests if pipeline else {}) | {TEMPLATES: digest(inspected.facts.chat_templates)}
-    broken = audits.broken_rules(audits.audit_model(inspected, Outcome()))
-    written = as_written(session.files.model)
-    lines: list[Line] = [
-        Described(
-            session.files.model.digests(),
-            digests,
-            settings_of(inspected),
-            broken,
-            list(INVARIANTS),
-            written.digests if written else {},
-        ),
-        Tokens(facts),
-    ]
+    broken, written = audits.broken_rules(inspected), as_written(session.files.model)
+    files, of_file = session.files.model.digests(), written.digests if written else {}
+    described = Described(files, digests, settings_of(inspected), broken, list(INVARIANTS), of_file)
+    lines: list[Line] = [described, Tokens(facts)]
     lines += [Part(name, pipeline[name]) for name in kept] if pipeline else []
-    lines += [
-        Part(name, written[name], True)
-        for name in kept
-        if written and written.digests[name] != digests.get(name)
-    ]
+    if written:
+        lines += [Part(name, written[name], True) for name in kept if of_file[name] != digests.get(name)]
     seen: set[bytes] = set()
     for name in suites:
         if session.suites.kind_of(name) in LOG_KINDS:
@@ -145,18 +130,9 @@ def record(
         suite = session.suites.build(name)
         if needs_saved_copy(name):
             continue
-        if suite.layout is not None and suite.profile is not None:
-            layout = suite.layout
-            lines.append(
-                Table(
-                    name,
-                    suite.table_digest,
-                    digest(layout.records),
-                    suite.profile,
-                    layout.options,
-                    layout.columns,
-                )
-            )
+        if (layout := suite.layout) is not None and suite.profile is not None:
+            hashes = suite.table_digest, digest(layout.records)
+            lines.append(Table(name, *hashes, suite.profile, layout.options, layout.columns))
             lines += [Frame(name, ids) for ids in frames_of(session, suite)]
         # A case that is judged by other cases, as a stream is by decoding, has no answer of its own.
         asked = [case for case in suite.cases if reference.can(case) and case.questions() == [case]]

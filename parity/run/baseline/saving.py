@@ -33,7 +33,8 @@ def save_snapshot(
     holds_text = _checked_destination(session, suites, path, keep_text)
     for name in session.target.own_suites:
         dataset = session.suites.dataset(name)
-        session.suites.layout(name) if session.suites.kind_of(name) == "table" else None
+        if session.suites.kind_of(name) == "table":
+            session.suites.layout(name)  # It raises if the table cannot be arranged.
         for message in (*dataset.notes, *dataset.bad_lines.messages()):
             say(message)
     snapshot = recording.record(session, suites, withhold=not keep_text)
@@ -89,11 +90,8 @@ def _is_a_record_of_training(path: Path) -> bool:
 
 def _account_for_rows(session: Session, name: str, say: Callable[[str], None]) -> None:
     """Says what a snapshot lacks of one data set. It must hold as many of the rows as a check must."""
-    kind, data, reference = (
-        session.suites.kind_of(name),
-        session.suites.dataset(name),
-        session.sides.reference(),
-    )
+    kind, data = session.suites.kind_of(name), session.suites.dataset(name)
+    reference = session.sides.reference()
     if kind == "table":
         cases: list[Case] = list(map(Encode, session.suites.layout(name).records))
     else:

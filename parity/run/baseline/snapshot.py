@@ -1,6 +1,5 @@
 """Holds a model against a snapshot."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
 
@@ -16,42 +15,32 @@ from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.listing import TEMPLATES, Reading, TokenizerState, list_changes
 from parity.compare.changes.settings import SERVED_STOPS, settings_since, then_and_now
 from parity.compare.changes.templates import same_text
-from parity.explain import Comparison, Evidence, metadata_evidence, mismatch_evidence
+from parity.explain import Comparison, Evidence, mismatch_evidence
 from parity.explain.causes.pipeline import PART_CAUSES, REBUILT
 from parity.explain.diagnosis import Diagnosis
-from parity.explain.evidence import BASELINE_KEPT
+from parity.models import Facts
 from parity.models.pipeline import PARTS, as_written, stage_name
 from parity.records import MODES
 from parity.report.schema import Difference
 from parity.run.baseline.changed_settings import settings_evidence
 from parity.run.baseline.changes import (
+    change_evidence,
     covering_every_change,
     note_what_was_compared,
     state_of,
     tied,
     undecided_evidence,
 )
-from parity.run.baseline.chat_templates import (
-    WithTemplates,
-    compare_templates,
-    with_rendered_chat,
-)
+from parity.run.baseline.chat_templates import WithTemplates, compare_templates, with_rendered_chat
 from parity.run.baseline.lost_stop import lost_stop_token
 from parity.run.baseline.recorded_settings import INFERRED, recorded_settings, records_stop_ids
 from parity.run.baseline.recording import REPLACED_TEMPLATES, frames_of
-from parity.run.baseline.snapshot_file import (
-    Answered,
-    Frame,
-    Part,
-    Snapshot,
-    Table,
-)
-from parity.run.baseline.structure import BUILT, WRITTEN, explained
+from parity.run.baseline.snapshot_file import Answered, Frame, Snapshot, Table
+from parity.run.baseline.structure import BUILT, WRITTEN, explained, note_equivalent
 from parity.run.baseline.written_files import compare_as_written, note_unread_files, unreadable_file
 from parity.run.outcome import Outcome
 from parity.run.session import Session
 from parity.run.suites import RUN_SUITE
-from parity.severity import Circumstances, Seen
 from parity.storage import digest
 
 _UNSHOWN = "it changed, and no recorded input shows it"
@@ -68,13 +57,9 @@ def recorded_cases(snapshot: Snapshot, own_data: bool) -> list[Case]:
     return [line.case for line in snapshot.of_kind(Answered) if _is_own(line.suite) == own_data]
 
 
-def compare_with_snapshot(
-    session: Session, snapshot: Snapshot, running: Sequence[str], outcome: Outcome
-) -> None:
+def compare_with_snapshot(session: Session, snapshot: Snapshot, outcome: Outcome) -> None:
     reference, inspected = session.sides.plain_reference(), session.sides.inspected()
-    comparison = Comparison(
-        Pair(snapshot.side(), reference), session.pool, session.target.load_options, against_baseline=True
-    )
+    comparison = session.comparison(snapshot.side(), reference, against_baseline=True)
     of_probes: list[Mismatch] = []
     for own_data in (False, True):
         recorded = recorded_cases(snapshot, own_data)
@@ -84,20 +69,16 @@ def compare_with_snapshot(
         mismatches = outcome.count(comparison.pair.ask_both(cases))
         of_probes += [] if own_data else mismatches
         outcome.evidence += mismatch_evidence(comparison, mismatches, own_data)
-    is_whole = not snapshot.header.answers_only
+    (old, new), is_whole = states_since(snapshot, session), not snapshot.header.answers_only
+    now = {name: value for name, value in new.settings.items() if is_whole or name in old.settings}
+    outcome.evidence += settings_evidence(old.settings, now, inspected.side, outcome)
     if is_whole:
-        then = recorded_settings(snapshot.described, inspected)
-        now = settings_since(then, inspected)
-        outcome.evidence += settings_evidence(then, now, inspected.side, outcome)
         if not records_stop_ids(snapshot.described):
             outcome.notes.append(INFERRED)
         if session.files.release().served_base is None:  # An adapter has no configs of its own.
-            outcome.evidence += lost_stop_token(snapshot, then, inspected)
+            outcome.evidence += lost_stop_token(snapshot, old.settings, inspected)
         _compare_file(session, snapshot, comparison, outcome)
-    elif records_stop_ids(snapshot.described):  # No pinned answer shows where generation stops.
-        then = {name: snapshot.described.settings[name] for name in SERVED_STOPS}
-        now = {name: value for name, value in settings_since(then, inspected).items() if name in then}
-        outcome.evidence += settings_evidence(then, now, inspected.side, outcome)
+    running = session.suites.names()
     for table in snapshot.of_kind(Table):
         suite = _table_today(session, snapshot, table.suite) if table.suite in running else None
         if suite is not None and suite.table_digest == table.digest:
@@ -116,41 +97,27 @@ def compare_with_snapshot(
         outcome.differences += _unshown_differences(comparison, snapshot, _causes(outcome))
         of_probes += _compare_templates(comparison, snapshot, outcome)
         note_unread_files(snapshot.described.files, session, outcome)
-    old, new = states_since(snapshot, session)
     changes = list_changes(old, new)
-    undecided = undecided_evidence(
-        outcome.differences, changes, digest([snapshot.described.files, session.files.model.digests()])
-    )
-    outcome.evidence = covering_every_change(
-        tied(outcome.evidence, changes) + undecided, outcome.differences, changes
-    )
+    files = digest([snapshot.described.files, session.files.model.digests()])
+    evidence = tied(outcome.evidence, changes) + undecided_evidence(outcome.differences, changes, files)
+    outcome.evidence = covering_every_change(evidence, outcome.differences, changes)
     outcome.changes += with_rendered_chat(changes, reference, [old.templates, new.templates], of_probes)
     note_what_was_compared(old, new, changes, outcome)
 
 
 def states_since(snapshot: Snapshot, session: Session) -> tuple[TokenizerState, TokenizerState]:
     """Returns the tokenizer as the snapshot holds it, and as it is now."""
-    described, inspected, facts = snapshot.described, session.sides.inspected(), snapshot.side().facts()
-    lines = sorted(snapshot.of_kind(Part), key=lambda line: line.as_written)
-    built, written = (
-        {line.name: line.value for line in lines if not line.as_written},
-        {line.name: line.value for line in lines},
-    )
+    described, inspected, facts = snapshot.described, session.sides.inspected(), snapshot.facts
     settings = recorded_settings(described, inspected)
-    if snapshot.header.answers_only:
+    if snapshot.header.answers_only:  # No pinned answer shows where generation stops, so that is kept.
         settings = {name: settings[name] for name in SERVED_STOPS if records_stop_ids(described)}
     templates_digest = described.digests.get(TEMPLATES, "")
     templates = facts.chat_templates if facts and digest(facts.chat_templates) == templates_digest else None
     now = state_of(inspected, settings_since(settings, inspected))
     digests = {part: each for part, each in described.digests.items() if part in PARTS}
-    then = TokenizerState(
-        Reading(digests, built),
-        Reading(described.written_digests, written),
-        templates,
-        templates_digest,
-        settings,
-    )
-    return then, now
+    built = Reading(digests, snapshot.parts())
+    written = Reading(described.written_digests, snapshot.parts(as_written=True))
+    return TokenizerState(built, written, templates, templates_digest, settings), now
 
 
 def _table_today(session: Session, snapshot: Snapshot, name: str) -> Suite:
@@ -171,18 +138,15 @@ def _compare_file(session: Session, snapshot: Snapshot, built: Comparison, outco
     if now is None:
         outcome.evidence.append(unreadable_file())
         return
-    parts = sorted(snapshot.of_kind(Part), key=lambda line: line.as_written)
-    then = now.replacing(**{line.name: line.value for line in parts})
+    then = now.replacing(**snapshot.parts(as_written=True))
     lost = [part for part in recorded if then.digests.get(part) != recorded[part]]
     detail = "it changed, and the snapshot has only its digest"
     if lost:
-        unshown = [part for part in lost if PART_CAUSES.get(part) not in _causes(outcome)]
-        outcome.differences += [
-            Difference(WRITTEN, stage_name(part), "undecided", detail) for part in unshown
-        ]
+        unshown = [stage_name(part) for part in lost if PART_CAUSES.get(part) not in _causes(outcome)]
+        outcome.differences += [Difference(WRITTEN, part, "undecided", detail) for part in unshown]
         return
-    pair = Pair(Local(then), session.sides.load(TOKENIZER_JSON_READER, reference=True))
-    comparison = Comparison(pair, session.pool, built.options, against_baseline=True)
+    reader = session.sides.load(TOKENIZER_JSON_READER, reference=True)
+    comparison = session.comparison(Local(then), reader, against_baseline=True)
     outcome.evidence += compare_as_written(comparison, built.reference_pipeline(), outcome)
 
 
@@ -200,41 +164,27 @@ def _compare_table(
     if digest(suite.layout.records) != table.records_digest:
         summary = f"the rows of {table.suite} are written as other records"
         values = values or {"pandas, baseline": snapshot.header.pandas, "pandas, now": version("pandas")}
-    elif frames != frames_of(session, suite) and (changed or not outcome.cases.differed):
+    elif frames != (today := frames_of(session, suite)) and (changed or not outcome.cases.differed):
         summary = f"the training frames of {table.suite} changed"
-        values = values or {
-            "frames, baseline": digest(frames)[:12],
-            "frames, now": digest(frames_of(session, suite))[:12],
-        }
+        values = values or {"frames, baseline": digest(frames)[:12], "frames, now": digest(today)[:12]}
     else:
         return []
     fix = "Use the pandas version, the profile and the table's options that training used."
-    return [
-        metadata_evidence(
-            Diagnosis(Cause.INPUT_HANDLING, summary, "frames", key="frames", fix=fix),
-            Circumstances(Seen.CHANGE),
-            values,
-            BASELINE_KEPT,
-        )
-    ]
+    diagnosis = Diagnosis(Cause.INPUT_HANDLING, summary, "frames", key="frames", fix=fix)
+    return [change_evidence(diagnosis, values)]
 
 
 def _compare_templates(comparison: Comparison, snapshot: Snapshot, outcome: Outcome) -> list[Mismatch]:
     """Looks further where the templates changed and no recorded chat shows it."""
     old, new, digests = comparison.reference.facts(), comparison.other.facts(), snapshot.described.digests
-    if (
-        new is None
-        or digest(new.chat_templates) == digests.get(TEMPLATES)
-        or Cause.TEMPLATE_SOURCE in _causes(outcome)
-    ):
+    is_shown = Cause.TEMPLATE_SOURCE in _causes(outcome)
+    if new is None or is_shown or digest(new.chat_templates) == digests.get(TEMPLATES):
         return []
     if digest(new.chat_templates) == digests.get(REPLACED_TEMPLATES):
-        outcome.differences.append(Difference(BUILT, "chat template", "equivalent", _REPLACED))
+        note_equivalent(outcome, BUILT, "chat template", _REPLACED)
     elif old is None or digest(old.chat_templates) != digests.get(TEMPLATES) or not old.chat_templates:
         outcome.differences.append(Difference(BUILT, "chat template", "undecided", _UNSHOWN))
-    elif Cause.LOSS_MASK not in _causes(outcome) or not _differ_only_in_marks(
-        old.chat_templates, new.chat_templates
-    ):
+    elif Cause.LOSS_MASK not in _causes(outcome) or not _differ_only_in_marks(old, new):
         pair = Pair(WithTemplates(snapshot.side(), comparison.other), comparison.other)
         mismatches = compare_templates(pair, old, new, outcome)
         outcome.evidence += explained(replace(comparison, pair=pair), mismatches)
@@ -242,24 +192,22 @@ def _compare_templates(comparison: Comparison, snapshot: Snapshot, outcome: Outc
     return []
 
 
-def _differ_only_in_marks(old: dict[str, str], new: dict[str, str]) -> bool:
-    return old.keys() == new.keys() and all(same_text(old[name], new[name]) for name in old)
+def _differ_only_in_marks(old: Facts, new: Facts) -> bool:
+    then, now = old.chat_templates, new.chat_templates
+    return then.keys() == now.keys() and all(same_text(then[name], now[name]) for name in then)
 
 
 def _unshown_differences(comparison: Comparison, snapshot: Snapshot, causes: set[Cause]) -> list[Difference]:
     """Returns the parts that changed with no finding, so that the waiver of another cannot hide them."""
-    then, now, recorded = (
-        comparison.reference_pipeline(),
-        comparison.other.pipeline(),
-        snapshot.described.digests,
-    )
+    then, now = comparison.reference_pipeline(), comparison.other.pipeline()
+    recorded = snapshot.described.digests
     reasons: dict[str, str | None] = {}
     for part in now.digests if now else ():
         assert then is not None and now is not None
         # The flags' digest changes with every token that comes or goes, and that change's ID covers it.
         is_of_tokens = part == "added_flags" and now.digests["added_tokens"] != recorded.get("added_tokens")
         is_shown = (
-            (is_of_tokens and part not in snapshot.side().parts)
+            (is_of_tokens and part not in snapshot.parts())
             or PART_CAUSES[part] in causes
             or (part in REBUILT and Cause.CLASS_REBUILDS_PIPELINE in causes)
         )
@@ -269,11 +217,6 @@ def _unshown_differences(comparison: Comparison, snapshot: Snapshot, causes: set
                 continue  # The flags of a token that came or went are part of that change.
             reasons[stage_name(part)] = why_harmless(part, then, now) if is_stored else None
     return [
-        Difference(
-            BUILT,
-            part,
-            "equivalent" if reason else "undecided",
-            reason or _UNSHOWN,
-        )
+        Difference(BUILT, part, "equivalent" if reason else "undecided", reason or _UNSHOWN)
         for part, reason in reasons.items()
     ]

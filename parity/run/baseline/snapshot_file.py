@@ -133,12 +133,19 @@ class Snapshot:
     def described(self) -> Described:
         return self.of_kind(Described)[0]
 
+    @property
+    def facts(self) -> Facts | None:
+        return next((line.facts for line in self.of_kind(Tokens)), None)
+
+    def parts(self, *, as_written: bool = False) -> dict[str, Any]:
+        """Returns the stored parts as transformers built them, or as tokenizer.json had them."""
+        lines = sorted(self.of_kind(Part), key=lambda line: line.as_written)
+        return {line.name: line.value for line in lines if as_written or not line.as_written}
+
     def side(self) -> Recorded:
         answers = [(line.case, line.answer) for line in self.of_kind(Answered)]
-        side = Recorded(
-            self.header.backend, answers, next((line.facts for line in self.of_kind(Tokens)), None)
-        )
-        side.parts = {line.name: line.value for line in self.of_kind(Part) if not line.as_written}
+        side = Recorded(self.header.backend, answers, self.facts)
+        side.parts = self.parts()
         side.digests = self.described.digests and self.described.digests | {
             "tokenizer.json": self.described.files.get("tokenizer.json", "")
         }

@@ -104,8 +104,8 @@ def _audit_of_base(session: Session) -> _Audit | None:
     base = session.files.base()
     if base is None:
         return None
-    before = inspect_model(session.sides.load(session.sides.inspected().side.name, base, reference=True))
-    return _Audit(INVARIANTS, audits.broken_rules(audits.audit_model(before, Outcome())), before.stops().ids)
+    before = inspect_model(session.sides.of_base(base))
+    return _Audit(INVARIANTS, audits.broken_rules(before), before.stops().ids)
 
 
 def audit_against_baseline(session: Session, outcome: Outcome, only_new: bool) -> list[Evidence]:
@@ -119,19 +119,16 @@ def audit_against_baseline(session: Session, outcome: Outcome, only_new: bool) -
     stops_alike, judged = inspected.stops().ids == before.stop_ids, []
     for each in audits.audit_model(inspected, outcome):
         key = each.diagnosis.key
+        is_idle = is_adapter and (each.rule in _IDLE_IN_AN_ADAPTER or key == _EOS_NOT_DECLARED)
+        if each.rule == "stops" and stops_alike:
+            is_idle = is_idle or key == _EOS_NOT_DECLARED or not before.knew_stop_ids
         if each.rule not in before.checked or key in before.broken:
             judged += [] if only_new else [each]
-            continue
-        if each.severity == "error":  # It is a fault by itself, which no waiver of a change may cover.
+        elif is_idle or each.severity == "error":  # No waiver of a change may cover a fault by itself.
             judged.append(each)
-            continue
-        change = replace(each.under(kept_by_baseline=True), is_change=True)
-        if is_adapter and (each.rule in _IDLE_IN_AN_ADAPTER or key == _EOS_NOT_DECLARED):
-            change = each
-        elif each.rule == "stops":
-            is_idle = stops_alike and (key == _EOS_NOT_DECLARED or not before.knew_stop_ids)
-            change = each if is_idle else replace(change, subject=STOP_IDS)
-        judged.append(change)
+        else:
+            subject = STOP_IDS if each.rule == "stops" else each.subject
+            judged.append(replace(each.under(kept_by_baseline=True), is_change=True, subject=subject))
     old, new = states_of(session)
     return tied(judged, list_changes(old, new)) if old and any(each.is_change for each in judged) else judged
 
@@ -144,7 +141,7 @@ def states_of(session: Session) -> tuple[TokenizerState | None, TokenizerState]:
         return states_since(snapshot, session)
     if base is None:
         return None, state_of(inspected, settings_of(inspected))
-    before = inspect_model(session.sides.load(inspected.side.name, base, reference=True))
+    before = inspect_model(session.sides.of_base(base))
     settings = settings_of(before)
     return state_of(before, settings), state_of(inspected, settings_since(settings, inspected))
 

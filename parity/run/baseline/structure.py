@@ -1,6 +1,7 @@
 """Compares two readers in structure, and runs both on inputs that are built to show each difference."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from parity.cases import Case, Decode, Encode, Pad
 from parity.cases.suites import edge
@@ -22,11 +23,19 @@ CASES_FOR_EACH_PART = 20
 NOT_SHOWN = "no input was found that shows it, and it could not be shown harmless"
 
 
-def mismatches_by_batch(
-    pair: Pair, batches: Iterable[list[Case]], outcome: Outcome
-) -> Iterator[list[Mismatch]]:
-    for batch in batches:
-        yield outcome.count(pair.ask_both(list(filter(pair.can, batch))))
+def mismatches_in(pair: Pair, cases: Iterable[Case], outcome: Outcome) -> list[Mismatch]:
+    """Compares, and counts, those of the cases that both sides can answer."""
+    return outcome.count(pair.ask_both(list(filter(pair.can, cases))))
+
+
+def first_mismatches(pair: Pair, batches: Iterable[Iterable[Case]], outcome: Outcome) -> list[Mismatch]:
+    """Returns the mismatches of the first batch that has any. The later batches are not asked."""
+    return next(filter(None, (mismatches_in(pair, batch, outcome) for batch in batches)), [])
+
+
+def harmful_parts(old: Pipeline, new: Pipeline) -> Iterator[str]:
+    """Yields the parts that differ, and that cannot be shown to behave alike."""
+    return (part for part in old.differing_parts(new) if not why_harmless(part, old, new))
 
 
 def _shows(part: str, old: Pipeline, new: Pipeline, case: Case) -> bool:
@@ -46,13 +55,14 @@ def compare_pipelines(comparison: Comparison, reader: Reader, outcome: Outcome) 
     mismatches: list[Mismatch] = []
     for part in old.differing_parts(new):
         if reason := why_harmless(part, old, new):
-            outcome.differences.append(Difference(reader, stage_name(part), "equivalent", reason))
+            note_equivalent(outcome, reader, stage_name(part), reason)
             continue
         shown: list[Mismatch] = []
-        for found in mismatches_by_batch(comparison.pair, candidates(part, old, new), outcome):
+        for batch in candidates(part, old, new):
+            found = mismatches_in(comparison.pair, batch, outcome)
             mismatches += found[:1]
             showing = (each for each in found[:500] if _shows(part, old, new, each.case))
-            if shown := [each for _, each in zip(range(CASES_FOR_EACH_PART), showing, strict=False)]:
+            if shown := list(islice(showing, CASES_FOR_EACH_PART)):
                 break
         mismatches += shown
         note_difference(outcome, reader, stage_name(part), bool(shown))
@@ -64,6 +74,10 @@ def note_difference(outcome: Outcome, reader: Reader, part: str, shown: bool) ->
         outcome.differences.append(Difference(reader, part, "changes-behaviour", "an input shows it"))
     else:
         outcome.differences.append(Difference(reader, part, "undecided", NOT_SHOWN))
+
+
+def note_equivalent(outcome: Outcome, reader: Reader, part: str, reason: str) -> None:
+    outcome.differences.append(Difference(reader, part, "equivalent", reason))
 
 
 def plain_probes(old: InspectedModel) -> list[Case]:
