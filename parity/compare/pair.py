@@ -95,7 +95,7 @@ class Pair:
             case = mismatch.case.on_date(date)
             if case is None or not self.can(case):
                 return mismatch
-            (expected,) = expected_answers(self.reference, [case])
+            expected = self.expected(case)
             actual = mismatch.actual if self.other.info.live_clock else self.other.ask(case)
             if case.agree(expected, actual):
                 return None

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from typing import Any
 
 from parity.compare.drift import MARKUP, words_lost
+from parity.compare.special_text import any_of
 from parity.sequences import first_difference
 
 _END_OF_REASONING = r"</(?:\w+:)?think(?:ing)?>|\[/THINK\]|◁/think▷|Here(?: is|'s) my response:|<channel\|>"
@@ -38,8 +39,7 @@ class Match(Enum):
 
 def marks_with(special: Iterable[str]) -> re.Pattern[str]:
     """Returns the pattern of one thing that may stand around the reasoning and the content."""
-    tokens = sorted(filter(None, special), key=len, reverse=True)
-    return re.compile("|".join([r"\s+", _REASONING_MARK, *map(re.escape, tokens)]))
+    return re.compile(rf"\s+|{_REASONING_MARK}|{any_of(tuple(special)).pattern}")
 
 
 def match_message(

@@ -1,6 +1,7 @@
 """Two sides that differ, and the means to try out why."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
 from parity.backends import LoadOptions, Pool, Recorded, Side
 from parity.backends.serve_args import ServeFlags, read_serve_flags
@@ -34,6 +35,16 @@ class Comparison:
     def other(self) -> Side:
         return self.pair.other
 
+    @property
+    def is_served(self) -> bool:
+        """A side passes chats through a server's request layer."""
+        return self.reference.traits.has_request_layer or self.other.traits.has_request_layer
+
+    @property
+    def is_reimplemented(self) -> bool:
+        """A side does not run on the `tokenizers` library."""
+        return self.reference.info.independent or self.other.info.independent
+
     def named(self, diagnosis: Diagnosis) -> Diagnosis:
         """Returns a diagnosis whose sentences name these two sides."""
         reference, other = self.reference.label, self.other.label
@@ -41,7 +52,14 @@ class Comparison:
             reference, other = "the baseline", "this model"
         elif reference == other:
             other = "the saved copy" if self.before_saving else f"the other {other}"
-        return diagnosis.naming(reference, other, self.other.traits.program or "vLLM")
+        names = {"reference": reference, "other": other, "server": self.other.traits.program or "vLLM"}
+        names["both"] = f"{reference} and {other}"
+
+        def filled(sentence: str) -> str:
+            return re.sub(r"{(\w+)}", lambda found: names.get(found[1], found[0]), sentence)
+
+        proof = diagnosis.proof and filled(diagnosis.proof)
+        return replace(diagnosis, summary=filled(diagnosis.summary), proof=proof)
 
     @once
     def reference_pipeline(self) -> Pipeline | None:

@@ -6,37 +6,18 @@ from parity.backends import Loaded, Local
 from parity.cases import Answer, Batch, Chat, Decode, Encode, Mask, Pad, PaddedChat, Stream
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
-from parity.explain.causes import (
-    conversions,
-    folder,
-    inputs,
-    masks,
-    nulls,
-    pipeline,
-    serving,
-    streams,
-    templates,
-)
+from parity.explain.causes import conversions, folder, pipeline, rewrites, serving, streams, templates
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
-from parity.models.pipeline import Pipeline
 
 _PLAIN_TEXTS = [Encode(text) for text in ("The tide turns at noon", "one two three", "Ship it")]
-# What a reimplementation tends to leave out. The reference without it gives the same wrong IDs.
-_GPT2_SPLIT = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
 
 
 def diagnose(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
     """Returns at least one diagnosis. One input may show several causes."""
     if mismatch.actual.fatal:
-        return [
-            Diagnosis(
-                Cause.IMPLEMENTATION_GAP,
-                "{other} crashes or hangs on this input",
-                mismatch.case.operation,
-                key="fatal",
-            )
-        ]
+        summary = "{other} crashes or hangs on this input"
+        return [Diagnosis(Cause.IMPLEMENTATION_GAP, summary, mismatch.case.operation, key="fatal")]
     if isinstance(comparison.other, Loaded) and comparison.other.refusal is not None:
         return [folder.explain_refusal(comparison, mismatch)]
     if comparison.before_saving is not None:
@@ -44,15 +25,14 @@ def diagnose(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
             return diagnose(comparison.before_saving, original)
         stage = diagnose(replace(comparison, before_saving=None), mismatch)[0].stage
         summary = "a copy written by save_pretrained behaves differently"
-        return [
-            Diagnosis(Cause.SAVE_CHANGES_BEHAVIOUR, summary, stage, "on the original folder {both} agree")
-        ]
+        proof = "on the original folder {both} agree"
+        return [Diagnosis(Cause.SAVE_CHANGES_BEHAVIOUR, summary, stage, proof)]
     if isinstance(mismatch.case, Mask):
         return _explain_mask(comparison, mismatch, mismatch.case)
-    if isinstance(mismatch.case, PaddedChat) and nulls.is_served(comparison):
+    if isinstance(mismatch.case, PaddedChat) and comparison.is_served:
         return _explain_padded(comparison, mismatch, mismatch.case)
     if _serves_another_vocabulary(comparison):
-        return [_foreign(comparison, mismatch)]
+        return [_foreign(comparison)]
     return _explain(comparison, mismatch) or [_unexplained(comparison, mismatch)]
 
 
@@ -85,7 +65,7 @@ def _explain(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
     return (
         conversions.explain_by_pattern_name(comparison, mismatch)
         or _explain_on_one_pipeline(comparison, comparison.pair, mismatch)
-        or _explain_by_omission(comparison, mismatch)
+        or pipeline.explain_by_omission(comparison, mismatch)
     )
 
 
@@ -99,9 +79,8 @@ def _shows_unedited(pair: Pair, mismatch: Mismatch) -> bool:
 
 def _explain_added_tokens(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
     """Takes apart what a server adds to a rendered chat, and what is left to explain without that."""
-    if not comparison.other.traits.has_own_tokenizer or isinstance(
-        comparison.other, conversions.AddingNothing
-    ):
+    other = comparison.other
+    if not other.traits.has_own_tokenizer or isinstance(other, conversions.AddingNothing):
         return []
     bare = conversions.adding_nothing(comparison)
     adds = not mismatch.expected.is_refusal and not bare.other.ask(mismatch.case).agrees_with(mismatch.actual)
@@ -111,7 +90,7 @@ def _explain_added_tokens(comparison: Comparison, mismatch: Mismatch) -> list[Di
 
 def _explain_padded(comparison: Comparison, mismatch: Mismatch, chat: PaddedChat) -> list[Diagnosis]:
     sent = chat.as_asked(is_served=True)
-    if found := nulls.explain_by_nulls(comparison, chat):
+    if found := serving.explain_by_nulls(comparison, chat):
         rest = comparison.pair.differs(sent)
         return [found, *(diagnose(comparison, rest) if rest else ())]
     return diagnose(comparison, replace(mismatch, case=sent))
@@ -122,18 +101,19 @@ def _explain_mask(comparison: Comparison, mismatch: Mismatch, case: Mask) -> lis
         Answer(each.ids, each.text, each.error) for each in (mismatch.expected, mismatch.actual)
     )
     if expected.agrees_with(actual):
-        return [masks.explain_mask(comparison, mismatch, case)]
+        return [templates.explain_mask(comparison, mismatch, case)]
     return diagnose(comparison, Mismatch(case.as_chat(), expected, actual))
 
 
 def _explain_on_one_pipeline(comparison: Comparison, pair: Pair, mismatch: Mismatch) -> list[Diagnosis]:
     case = mismatch.case
     faults = streams.explain_stream(comparison, pair, mismatch, case) if isinstance(case, Stream) else []
-    return faults or inputs.explain_by_input(comparison, pair, mismatch)
+    return faults or rewrites.explain_by_input(comparison, pair, mismatch)
 
 
 def _explain_chat(comparison: Comparison, mismatch: Mismatch, chat: Chat) -> list[Diagnosis]:
     pair, by_encoding, text = comparison.pair, [], mismatch.expected.text
+    rendered = Pair(templates.RenderedBy(comparison.reference, comparison.other), comparison.other)
     if text is not None and not comparison.other.info.uses_mistral_common:
         as_text = Encode(text)
         encoded = Mismatch(as_text, Answer(mismatch.expected.ids), comparison.other.ask(as_text))
@@ -141,55 +121,20 @@ def _explain_chat(comparison: Comparison, mismatch: Mismatch, chat: Chat) -> lis
             by_encoding = diagnose(comparison, encoded)
             if encoded.actual.agrees_with(mismatch.actual):
                 return by_encoding
-        pair = Pair(templates.RenderedBy(comparison.reference, comparison.other), comparison.other)
+        pair = rendered
     if by_serving := serving.explain_chat(comparison, pair, mismatch, chat):
         return by_serving + by_encoding
     if found := templates.explain_by_template(comparison, mismatch, chat):
         return [found, *by_encoding]
     if found := templates.explain_missing_template(comparison, mismatch):
         return [found]
-    by_input = inputs.explain_by_input(comparison, pair, mismatch)
+    by_input = rewrites.explain_by_input(comparison, pair, mismatch)
     if not by_input and text is None:
-        by_input = inputs.explain_by_input(
-            comparison,
-            Pair(templates.RenderedBy(comparison.reference, comparison.other), comparison.other),
-            mismatch,
-        )
+        by_input = rewrites.explain_by_input(comparison, rendered, mismatch)
     is_proven = by_input and all(each.proof for each in by_input)
     if comparison.other.traits.remote and text is not None and mismatch.actual.ids and not is_proven:
         return [serving.unknown_template(comparison, chat), *by_encoding]
     return by_input and by_input + by_encoding
-
-
-def _omissions(ours: Pipeline) -> dict[str, Pipeline]:
-    variants = {}
-    if ours["model_options"].get("ignore_merges"):
-        variants["ignore_merges"] = ours.by_merging()
-    if ours["normalizer"] is not None:
-        variants["the normalizer"] = ours.replacing(normalizer=None)
-    if ours.byte_level:
-        variants["the split pattern"] = ours.replacing(pre_tokenizer=_GPT2_SPLIT)
-    return variants
-
-
-def _explain_by_omission(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
-    ours = comparison.reference_pipeline()
-    if ours is None or not comparison.other.info.independent or not isinstance(mismatch.case, Encode):
-        return []
-    for feature, variant in _omissions(ours).items():
-        if pipeline.edit_reproduces(ours, variant, mismatch):
-            stage = {"ignore_merges": "model", "the normalizer": "normalizer"}.get(feature, "pre-tokenizer")
-            proof = f"without {feature}, {{reference}} gives the same IDs"
-            return [
-                Diagnosis(
-                    Cause.IMPLEMENTATION_GAP,
-                    f"{{other}} leaves out {feature}",
-                    stage,
-                    proof,
-                    f"omits:{stage}",
-                )
-            ]
-    return []
 
 
 def _serves_another_vocabulary(comparison: Comparison) -> bool:
@@ -201,14 +146,11 @@ def _serves_another_vocabulary(comparison: Comparison) -> bool:
     return len(differing) == len(_PLAIN_TEXTS) and shared <= 1
 
 
-def _foreign(comparison: Comparison, mismatch: Mismatch) -> Diagnosis:
-    is_base = comparison.base is not None and not Pair(comparison.base, comparison.other).compare(
-        _PLAIN_TEXTS
-    )
+def _foreign(comparison: Comparison) -> Diagnosis:
+    is_base = comparison.base and not Pair(comparison.base, comparison.other).compare(_PLAIN_TEXTS)
+    summary = "the server has another vocabulary than this model"
     proof = "the base model's tokenizer gives the server's answers" if is_base else None
-    return Diagnosis(
-        Cause.WRONG_TOKENIZER_SERVED, "the server has another vocabulary than this model", "vocabulary", proof
-    )
+    return Diagnosis(Cause.WRONG_TOKENIZER_SERVED, summary, "vocabulary", proof)
 
 
 def _unexplained(comparison: Comparison, mismatch: Mismatch) -> Diagnosis:
@@ -217,40 +159,26 @@ def _unexplained(comparison: Comparison, mismatch: Mismatch) -> Diagnosis:
         return found
     if not comparison.other.answer_again(case).agrees_with(mismatch.actual):
         summary = "{other} gives different answers to the same input"
-        return Diagnosis(
-            Cause.IMPLEMENTATION_GAP,
-            summary,
-            case.operation,
-            key="flaky",
-            fix="Switch off its caches and any dropout.",
-        )
+        fix = "Switch off its caches and any dropout."
+        return Diagnosis(Cause.IMPLEMENTATION_GAP, summary, case.operation, key="flaky", fix=fix)
     if isinstance(case, Chat):
-        refuses = mismatch.actual.is_refusal
-        summary = (
-            "{other} refuses a chat that {reference} renders"
-            if refuses
-            else "{both} render this chat differently"
-        )
+        summary = "{both} render this chat differently"
+        if mismatch.actual.is_refusal:
+            summary = "{other} refuses a chat that {reference} renders"
         return Diagnosis(Cause.TEMPLATE_RENDERER, summary, "chat template")
     if isinstance(case, Stream):
         whole = [question for question in case.questions() if comparison.pair.can(question)]
         if decoded := comparison.pair.compare(whole):
             return diagnose(comparison, decoded[-1])[0]
-        return Diagnosis(
-            Cause.STREAMING_DECODE, "streamed text differs from one-shot decoding", "streaming", key="other"
-        )
+        summary = "streamed text differs from one-shot decoding"
+        return Diagnosis(Cause.STREAMING_DECODE, summary, "streaming", key="other")
     stage = "decoder" if isinstance(case, Decode) else _encoding_stage(comparison, mismatch)
     verb = "refuses" if mismatch.actual.error else "differs on"
-    if comparison.other.info.independent or comparison.reference.info.independent:
-        return Diagnosis(
-            Cause.IMPLEMENTATION_GAP,
-            f"{{other}} {verb} this input, and runs on another library than {{reference}}",
-            stage,
-            key=stage,
-        )
-    return Diagnosis(
-        Cause.UNKNOWN, f"{{other}} {verb} this input, and no counterfactual explains it", stage, key=stage
-    )
+    if comparison.is_reimplemented:
+        summary = f"{{other}} {verb} this input, and runs on another library than {{reference}}"
+        return Diagnosis(Cause.IMPLEMENTATION_GAP, summary, stage, key=stage)
+    summary = f"{{other}} {verb} this input, and no counterfactual explains it"
+    return Diagnosis(Cause.UNKNOWN, summary, stage, key=stage)
 
 
 def _encoding_stage(comparison: Comparison, mismatch: Mismatch) -> str:

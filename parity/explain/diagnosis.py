@@ -1,8 +1,12 @@
 """What was found out about one mismatch or one broken invariant."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
 
 from parity.causes import Cause
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -31,15 +35,11 @@ class Diagnosis:
     def identity(self) -> tuple[Cause, str]:
         return self.cause, self.key
 
-    def naming(self, reference: str, other: str, server: str = "vLLM") -> "Diagnosis":
-        """Returns the diagnosis with the two sides' names in its sentences."""
 
-        def named(sentence: str) -> str:
-            sentence = sentence.replace("{both}", "{reference} and {other}")
-            return (
-                sentence.replace("{reference}", reference)
-                .replace("{other}", other)
-                .replace("{server}", server)
-            )
-
-        return replace(self, summary=named(self.summary), proof=self.proof and named(self.proof))
+def fewest(suspects: Sequence[T], suffice: Callable[[list[T]], object]) -> list[T]:
+    """Drops each suspect, from the last one on, without which the others still suffice."""
+    kept = list(suspects)
+    for suspect in reversed(suspects):
+        if suffice(others := [each for each in kept if each is not suspect]):
+            kept = others
+    return kept

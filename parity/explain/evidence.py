@@ -125,19 +125,6 @@ class _Diagnosed(NamedTuple):
     """How many causes this one mismatch shows."""
 
 
-def _circumstances(
-    comparison: Comparison, mismatch: Mismatch, diagnosis: Diagnosis, own_data: bool
-) -> Circumstances:
-    return Circumstances(
-        Seen.CHANGE if comparison.against_baseline else Seen.MISMATCH,
-        own_data,
-        chosen=not diagnosis.concerns_other_readers,
-        by_design=diagnosis.by_design,
-        known_fault=diagnosis.known_fault,
-        reference_refuses=mismatch.expected.error is not None and not mismatch.actual.fatal,
-    )
-
-
 def _undated(comparison: Comparison, mismatch: Mismatch) -> Probed:
     """Leaves out a server's date, and the answers if they may hold it."""
     case = mismatch.case
@@ -159,18 +146,21 @@ def mismatch_evidence(
     for mismatch in mismatches:
         diagnoses = diagnose(comparison, mismatch)
         for diagnosis in diagnoses:
-            facts = _circumstances(comparison, mismatch, diagnosis, own_data)
+            facts = Circumstances(
+                Seen.CHANGE if comparison.against_baseline else Seen.MISMATCH,
+                own_data,
+                chosen=not diagnosis.concerns_other_readers,
+                by_design=diagnosis.by_design,
+                known_fault=diagnosis.known_fault,
+                reference_refuses=mismatch.expected.error is not None and not mismatch.actual.fatal,
+            )
             by_cause[severity_of(facts), *diagnosis.identity].append(
                 _Diagnosed(mismatch, diagnosis, facts, len(diagnoses))
             )
     return [_evidence_of(comparison, members, origins) for members in by_cause.values()]
 
 
-def _evidence_of(
-    comparison: Comparison,
-    members: list[_Diagnosed],
-    origins: Mapping[bytes, str],
-) -> Evidence:
+def _evidence_of(comparison: Comparison, members: list[_Diagnosed], origins: Mapping[bytes, str]) -> Evidence:
     # The first case that shows this cause alone, and proves it if any does. Text reads best.
     shown = min(
         members,

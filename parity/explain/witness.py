@@ -53,10 +53,7 @@ def witness_of(
         ours = None  # A snapshot has only the digest of its vocabulary, and today's would misspell its IDs.
     names = [comparison.reference.name, comparison.other.name]
     if comparison.against_baseline:
-        names = [
-            f"{when} ({side.kind})"
-            for when, side in (("baseline", comparison.reference), ("now", comparison.other))
-        ]
+        names = [f"baseline ({comparison.reference.kind})", f"now ({comparison.other.kind})"]
     elif comparison.before_saving is not None:
         names[1] += " (saved copy)"
     sides = [side_result(names[0], mismatch.expected, ours), side_result(names[1], mismatch.actual, theirs)]

@@ -4,7 +4,7 @@ Each part yields batches, the cheapest and most likely first. A candidate proves
 real readers have been run on it.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, islice, product
 
 from parity.cases import Batch, Case, Decode, Encode
@@ -20,23 +20,17 @@ _MOST_ENTRIES = 200
 _ALPHABET = " \n\r\taAs1.'/é雪"
 
 
-def spellings(fragment: bytes, anchor: str = "") -> list[str]:
+def _spellings(fragment: bytes, anchor: str) -> list[str]:
     """Returns texts in which these bytes may meet, with and without a dummy prefix before them."""
     texts = list(islice(texts_holding(fragment), 6))
-    forms = (
-        "{}",
-        "x{}",
-        "\n{}",
-        "{}\n",
-        "0{}0",
-        *(form for pad in vocabulary.PADS for form in (pad + "{}", "{}" + pad)),
-    )
+    padded = [form for pad in vocabulary.PADS for form in (pad + "{}", "{}" + pad)]
     bare = [text[1:] for text in texts if text.startswith(" ")]
-    return [
-        *bare,
-        *(form.replace("{}", text) for text in texts for form in forms),
-        *(anchor + text for text in texts if anchor),
-    ]
+    anchored = [anchor + text for text in texts if anchor]
+    return [*bare, *_in_forms(texts, "{}", "x{}", "\n{}", "{}\n", "0{}0", *padded), *anchored]
+
+
+def _in_forms(texts: Iterable[str], *forms: str) -> list[str]:
+    return [form.replace("{}", text) for text in texts for form in forms]
 
 
 def _encodes(texts: Iterable[str]) -> list[Case]:
@@ -55,58 +49,41 @@ def _entry_texts(pipeline: Pipeline) -> list[str]:
     return [next(texts_holding(token_bytes(token, pipeline)), "") for token in pipeline.vocabulary]
 
 
-def _changed_keys(old: dict[str, object], new: dict[str, object]) -> list[str]:
-    return sorted(token for token in old.keys() | new.keys() if old.get(token) != new.get(token))[
-        :_MOST_ENTRIES
-    ]
+def _changed_keys(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+    changed = (token for token in {**old, **new} if old.get(token) != new.get(token))
+    return sorted(changed)[:_MOST_ENTRIES]
 
 
 def _vocabulary(old: Pipeline, new: Pipeline) -> Batches:
-    changed = [
-        (token, side)
-        for token in _changed_keys({**old.vocabulary}, {**new.vocabulary})
-        for side in (old, new)
-        if token in side.vocabulary
-    ]
-    yield _encodes(
-        text for token, side in changed for text in spellings(token_bytes(token, side), _anchor(old))[:6]
-    )
+    tokens = _changed_keys(old.vocabulary, new.vocabulary)
+    changed = [(token, side) for token in tokens for side in (old, new) if token in side.vocabulary]
+    fragments = (token_bytes(token, side) for token, side in changed)
+    yield _encodes(text for fragment in fragments for text in _spellings(fragment, _anchor(old))[:6])
     yield [Decode([side.vocabulary[token]] * count) for token, side in changed for count in (1, 2)]
     yield _encodes(packed(_entry_texts(old), "\n", 400))
 
 
 def _merges(old: Pipeline, new: Pipeline) -> Batches:
     for fragments in merges.fragments(old, new):
-        yield _encodes(text for fragment in fragments for text in spellings(fragment, _anchor(old)))
+        yield _encodes(text for fragment in fragments for text in _spellings(fragment, _anchor(old)))
 
 
 def _added_tokens(part: str, old: Pipeline, new: Pipeline) -> Batches:
     tokens = _changed_keys(old[part], new[part])
     if part == "added_flags":
         tokens = [token for token in tokens if token in old[part] and token in new[part]]
-    ids = {
-        side["added_tokens"][token]
-        for token in tokens
-        for side in (old, new)
-        if token in side["added_tokens"]
-    }
+    ids = {side["added_tokens"].get(token) for token in tokens for side in (old, new)} - {None}
     yield _encodes(text for token in tokens[:20] for text in (token, *boundaries.neighbourhoods(token)))
     yield [Decode([token], skip) for token in sorted(ids) for skip in (False, True)]
-    beside = (
-        form.format(token, _anchor(old))
-        for token in tokens
-        for form in ("{0}", "a {0} b", "a{0}b", "{1} {0} {1}")
-    )
-    yield _encodes(beside)
+    forms = ("{0}", "a {0} b", "a{0}b", "{1} {0} {1}")
+    yield _encodes(form.format(token, _anchor(old)) for token in tokens for form in forms)
 
 
 def _text_stage(stage: str, old: Pipeline, new: Pipeline) -> Batches:
     ours, theirs = old.steps(stage), new.steps(stage)
     changed = [step for step in ours + theirs if step not in ours or step not in theirs] or ours
     forms = ("{}", "a{}b", "a {} b", "1{}1", ".{}.", "{}{}")
-    yield _encodes(
-        [*_edge_texts(old), *(form.replace("{}", text) for text in texts_for(changed) for form in forms)]
-    )
+    yield _encodes(_edge_texts(old) + _in_forms(texts_for(changed), *forms))
     if stage == "normalizer":
         yield _encodes(f"a{character}b" for character in _normalized_differently(old, new))
     # A new cut shows only where a merge would have crossed it, so each string meets many neighbours.
@@ -117,11 +94,7 @@ def _text_stage(stage: str, old: Pipeline, new: Pipeline) -> Batches:
     yield _encodes(islice(_cut_differently(old, new, beside), 3000))
     short = ("".join(each) for length in (2, 3, 4) for each in product(_ALPHABET, repeat=length))
     # An entry that one side splits and the other does not is the surest sign of a new split.
-    for texts in (
-        entries,
-        [boundaries.in_context(each) for each in boundaries.class_edges()],
-        short,
-    ):
+    for texts in (entries, [boundaries.in_context(each) for each in boundaries.class_edges()], short):
         yield _encodes(_cut_differently(old, new, texts))
 
 
@@ -154,20 +127,13 @@ def _post_processor(old: Pipeline, new: Pipeline) -> Batches:
 def _decoder(old: Pipeline, new: Pipeline) -> Batches:
     encode = old.replacing(truncation=None, padding=None).tokenizer.encode_batch_fast
     strings = texts_for(old.steps("decoder") + new.steps("decoder"))
-    texts = [
-        *_edge_texts(old),
-        *(form.replace("{}", text) for text in strings for form in ("{}", "a{}b", "{}{}{}", " {} ")),
-    ]
-    runs = [each.ids for each in encode(texts, add_special_tokens=False)] + [
-        list(byte_token_ids(old).values())
-    ]
+    texts = _edge_texts(old) + _in_forms(strings, "{}", "a{}b", "{}{}{}", " {} ")
+    runs = [each.ids for each in encode(texts, add_special_tokens=False)]
+    runs.append(list(byte_token_ids(old).values()))
     yield [Decode(ids, skip) for run in runs for ids in (run, run[1:]) for skip in (False, True)]
     yield vocabulary.decode_sweep(max(old.pieces) + 1)
-    holding = [
-        token
-        for token, piece in old.pieces.items()
-        if any(text.strip() and text in piece for text in strings)
-    ]
+    visible = [text for text in strings if text.strip()]
+    holding = [token for token, piece in old.pieces.items() if any(text in piece for text in visible)]
     yield [Decode([token]) for token in holding[:5000]]
 
 
@@ -180,11 +146,10 @@ def _limits(old: Pipeline, new: Pipeline) -> Batches:
 
 
 def _model_options(old: Pipeline, new: Pipeline) -> Batches:
-    yield _encodes(
-        [*_edge_texts(old), *(f"a{chr(byte)}{chr(byte)}b" for byte in range(256)), boundaries.long_text(5000)]
-    )
+    doubled = (f"a{chr(byte)}{chr(byte)}b" for byte in range(256))
+    yield _encodes([*_edge_texts(old), *doubled, boundaries.long_text(5000)])
     unmerged = (token_bytes(token, old) for token in merges.unreachable_entries(old))
-    yield _encodes(text for fragment in islice(unmerged, 600) for text in spellings(fragment, _anchor(old)))
+    yield _encodes(text for fragment in islice(unmerged, 600) for text in _spellings(fragment, _anchor(old)))
 
 
 def candidates(part: str, old: Pipeline, new: Pipeline) -> Batches:

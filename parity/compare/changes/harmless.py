@@ -17,9 +17,9 @@ def _plain_step(stage: str, step: dict[str, Any]) -> dict[str, Any] | None:
         return None if stage == "post_processor" else {"type": kind}
     if kind == "Replace" and step["pattern"].get("String") == step["content"]:
         return None
-    if (kind == "Prepend" and not step["prepend"]) or (
-        kind == "Strip" and not any(map(step.get, ("strip_left", "strip_right", "start", "stop")))
-    ):
+    if kind == "Prepend" and not step["prepend"]:
+        return None
+    if kind == "Strip" and not any(map(step.get, ("strip_left", "strip_right", "start", "stop"))):
         return None
     if kind == "TemplateProcessing":
         return _plain_template(step)
@@ -29,20 +29,14 @@ def _plain_step(stage: str, step: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _plain_template(step: dict[str, Any]) -> dict[str, Any] | None:
-    def pieces(template: list[dict[str, Any]]) -> list[Any]:
-        return [
-            (
-                step["special_tokens"].get(each["id"], {}).get("ids")
-                if kind == "SpecialToken"
-                else each["id"],
-                each["type_id"],
-            )
-            for piece in template
-            for kind, each in piece.items()
-        ]
+    def plain(piece: dict[str, Any]) -> tuple[Any, int]:
+        ((kind, each),) = piece.items()
+        what = step["special_tokens"].get(each["id"], {}).get("ids") if kind == "SpecialToken" else each["id"]
+        return what, each["type_id"]
 
-    plain = {"type": step["type"], "single": pieces(step["single"]), "pair": pieces(step["pair"])}
-    return None if (plain["single"], plain["pair"]) == ([("A", 0)], [("A", 0), ("B", 1)]) else plain
+    single, pair = list(map(plain, step["single"])), list(map(plain, step["pair"]))
+    adds_nothing = (single, pair) == ([("A", 0)], [("A", 0), ("B", 1)])
+    return None if adds_nothing else {"type": step["type"], "single": single, "pair": pair}
 
 
 def _plain_steps(pipeline: Pipeline, stage: str) -> list[dict[str, Any]]:
@@ -82,26 +76,21 @@ def _can_overlap(one: str, other: str) -> bool:
     return meet or one in other or other in one
 
 
+def changed_flags(old: dict[str, Any], new: dict[str, Any]) -> list[tuple[str, str]]:
+    """Returns each flag that changed, after the added token that it belongs to."""
+    shared = sorted(old.keys() & new.keys())
+    return [(token, flag) for token in shared for flag in FLAGS if old[token][flag] != new[token][flag]]
+
+
 def _added_flags(old: Pipeline, new: Pipeline) -> str | None:
     ours, theirs = old["added_flags"], new["added_flags"]
-    changed = {
-        (token, flag)
-        for token in ours.keys() & theirs.keys()
-        for flag in FLAGS
-        if ours[token][flag] != theirs[token][flag]
-    }
+    changed = changed_flags(ours, theirs)
+    has_normalizer = _plain_steps(old, "normalizer") or _plain_steps(new, "normalizer")
+    if has_normalizer or any(flag != "normalized" for _, flag in changed):
+        return None
     # Tokens that are not normalized are matched first, so the flag also matters where two can compete.
-    edged = any(
-        flags[name]
-        for flags in (*ours.values(), *theirs.values())
-        for name in ("lstrip", "rstrip", "single_word")
-    )
-    if (
-        edged
-        or any(flag != "normalized" for _, flag in changed)
-        or _plain_steps(old, "normalizer")
-        or _plain_steps(new, "normalizer")
-    ):
+    every = (*ours.values(), *theirs.values())
+    if any(flags["lstrip"] or flags["rstrip"] or flags["single_word"] for flags in every):
         return None
     if any(_can_overlap(token, other) for token, _ in changed for other in ours if other != token):
         return None

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from parity.compare.changes.harmless import changed_flags
 from parity.compare.changes.merges import changed_merges
 from parity.compare.changes.settings import changed_settings
 from parity.models import Model
@@ -61,19 +62,14 @@ class TokenizerState:
 
 
 def list_changes(old: TokenizerState, new: TokenizerState) -> list[Change]:
-    changes = [_of_part(part, old, new, new.vocab_size) for part in PARTS]
+    changes = [_of_part(part, old, new) for part in PARTS]
     if old.templates_digest != new.templates_digest:
-        lines = (
-            [_ONLY_DIGEST]
-            if old.templates is None
-            else list(_template_diff(old.templates, new.templates or {}))
-        )
-        changes.append(Change(TEMPLATES, digest([old.templates_digest, new.templates_digest]), lines))
+        diff = [_ONLY_DIGEST] if old.templates is None else _template_diff(old.templates, new.templates or {})
+        changes.append(Change(TEMPLATES, digest([old.templates_digest, new.templates_digest]), list(diff)))
     for name in changed_settings(old.settings, new.settings):
         values = old.settings[name], new.settings.get(name)
-        changes.append(
-            Change(SETTING + name, digest(values), ["was {}, and is {}".format(*map(_json, values))])
-        )
+        line = "was {}, and is {}".format(*map(_json, values))
+        changes.append(Change(SETTING + name, digest(values), [line]))
     return list(filter(None, changes))
 
 
@@ -81,8 +77,8 @@ def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _of_part(part: str, old: TokenizerState, new: TokenizerState, rows: int | None) -> Change | None:
-    found, seen, last_states = {}, None, None
+def _of_part(part: str, old: TokenizerState, new: TokenizerState) -> Change | None:
+    found, seen, last_states, rows = {}, None, None, new.vocab_size
     for reader, was, now in (("as built", old.built, new.built), ("as written", old.written, new.written)):
         if was.digests and now.digests:
             # A table takes long to compare, and is nearly always the same for both readers.
@@ -93,13 +89,9 @@ def _of_part(part: str, old: TokenizerState, new: TokenizerState, rows: int | No
                 found[reader] = seen
     if not found:
         return None
-    distinct = {tuple(lines): state for lines, state in found.values()}
-    is_alike = len(found) == 2 and len(distinct) == 1
-    lines = (
-        [*next(iter(distinct))]
-        if is_alike
-        else [f"{reader}: {line}" for reader, each in found.items() for line in each[0]]
-    )
+    lines, *others = (each for each, _ in found.values())
+    if others != [lines]:  # Unless both readers see the same, each line names its reader.
+        lines = [f"{reader}: {line}" for reader, (each, _) in found.items() for line in each]
     return Change(part, digest({reader: state for reader, (_, state) in found.items()}), lines)
 
 
@@ -109,28 +101,25 @@ def _as_read(part: str, was: Reading, now: Reading, rows: int | None) -> tuple[l
     if digests[0] == digests[1]:
         return None
     if part not in was.parts:
-        # The digest of the flags also changes when a token comes or goes, which is that change's to show.
-        is_shown = part == "added_flags" and was.digests.get("added_tokens") != now.digests.get(
-            "added_tokens"
-        )
         if part == "added_tokens":
             return [_ONLY_DIGEST], [digests, was.digests.get("added_flags"), now.digests.get("added_flags")]
-        return None if is_shown else ([_ONLY_DIGEST], digests)
+        # The digest of the flags also changes when a token comes or goes, which is that change's to show.
+        if part == "added_flags" and was.digests.get("added_tokens") != now.digests.get("added_tokens"):
+            return None
+        return [_ONLY_DIGEST], digests
     if part in ("added_tokens", "added_flags"):
         lines = list(_added_tokens(was, now, rows) if part == "added_tokens" else _flags(was, now))
         return (lines, lines) if lines else None
     old, new = was.parts[part], now.parts[part]
-    if part == "vocabulary" and isinstance(old, dict) and isinstance(new, dict):
-        return list(_entries(old, new)), digests
+    if part == "vocabulary":
+        are_tables = isinstance(old, dict) and isinstance(new, dict)
+        return list(_entries(old, new)) if are_tables else ["its entries changed"], digests
     if part == "merges":
         return list(_merges(old, new)), digests
     if part == "model_options":
         keys = [key for key in old | new if old.get(key) != new.get(key)]
         return [f"{key} was {_json(old.get(key))}, and is {_json(new.get(key))}" for key in keys], digests
-    return ["its entries changed"] if part == "vocabulary" else [
-        f"was {_json(old)}",
-        f"is {_json(new)}",
-    ], digests
+    return [f"was {_json(old)}", f"is {_json(new)}"], digests
 
 
 def _entries(old: Mapping[str, int], new: Mapping[str, int], about: Mapping[str, str] = {}) -> Iterator[str]:
@@ -148,20 +137,16 @@ def _added_tokens(was: Reading, now: Reading, rows: int | None) -> Iterator[str]
     about = {}
     for token, token_id in now.parts["added_tokens"].items():
         flags = [flag for flag in FLAGS if now.parts["added_flags"][token][flag]]
-        outside = (
-            f", outside the embedding of {plural(rows, 'row')}"
-            if rows is not None and token_id >= rows
-            else ""
-        )
-        about[token] = (f" ({', '.join(flags)})" if flags else "") + outside
+        about[token] = f" ({', '.join(flags)})" if flags else ""
+        if rows is not None and token_id >= rows:
+            about[token] += f", outside the embedding of {plural(rows, 'row')}"
     return _entries(was.parts["added_tokens"], now.parts["added_tokens"], about)
 
 
 def _flags(was: Reading, now: Reading) -> Iterator[str]:
     old, new = was.parts["added_flags"], now.parts["added_flags"]
-    for token in sorted(old.keys() & new.keys()):
-        for flag in (each for each in FLAGS if old[token][each] != new[token][each]):
-            yield f"{_json(token)}: {flag} was {_json(old[token][flag])}, and is {_json(new[token][flag])}"
+    for token, flag in changed_flags(old, new):
+        yield f"{_json(token)}: {flag} was {_json(old[token][flag])}, and is {_json(new[token][flag])}"
 
 
 def _merges(old: list[tuple[str, str]], new: list[tuple[str, str]]) -> Iterator[str]:

@@ -48,12 +48,8 @@ class _Ranks:
 class _Change:
     def __init__(self, old: Pipeline, new: Pipeline) -> None:
         self.old, self.new = _Ranks(old), _Ranks(new)
-        self.one_sided = [
-            merge
-            for ours, theirs in ((self.old, self.new), (self.new, self.old))
-            for merge in ours.of
-            if merge not in theirs.of
-        ]
+        self.one_sided = [merge for merge in self.old.of if merge not in self.new.of]
+        self.one_sided += [merge for merge in self.new.of if merge not in self.old.of]
         self.shared = sorted(filter(self.new.of.__contains__, self.old.of), key=self.old.of.__getitem__)
         self.moved = _out_of_order(self.shared, self.new.of)
         self.by_left: defaultdict[str, list[Merge]] = defaultdict(list)
@@ -180,12 +176,8 @@ def _searches(change: _Change, changed: list[Merge], vocabulary: Iterable[str]) 
 def fragments(old: Pipeline, new: Pipeline) -> Iterator[list[bytes]]:
     """Yields lists of bytes that the two lists merge differently."""
     change, is_plain = _change(old, new), _is_plain_bpe(old) and _is_plain_bpe(new)
-    changed = list(
-        islice(
-            (each for each in change.one_sided + change.moved if not is_plain or change.lives(each)),
-            5 * _MOST,
-        )
-    )
+    living = (each for each in change.one_sided + change.moved if not is_plain or change.lives(each))
+    changed = list(islice(living, 5 * _MOST))
     if not is_plain:
         yield [token_bytes(left, old) + token_bytes(right, old) for left, right in changed]
         return
@@ -209,11 +201,9 @@ def unreachable_entries(pipeline: Pipeline) -> Iterator[str]:
     """Yields the entries that only `ignore_merges` can produce."""
     if pipeline["model_options"].get("type") == "BPE":
         model = pipeline.by_merging().tokenizer.model
-        yield from (
-            token
-            for token in pipeline.vocabulary
-            if len(model.tokenize(token)) != 1 and token not in pipeline["added_tokens"]
-        )
+        for token in pipeline.vocabulary:
+            if len(model.tokenize(token)) != 1 and token not in pipeline["added_tokens"]:
+                yield token
 
 
 def changed_merges(old: list[Merge], new: list[Merge]) -> Iterator[tuple[Merge, int | None, int | None]]:

@@ -5,6 +5,7 @@ Templates are only parsed here. They are rendered in the workers, in transformer
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import jinja2
@@ -19,13 +20,7 @@ from parity.cases import Case, Chat
 from parity.cases.suites.chat import TOOLS, assistant, conversations, system, tool_exchange, user
 
 _REQUEST_NAMES = {"messages", "tools", "add_generation_prompt", "raise_exception", "strftime_now"}
-_SCOPED: tuple[type[nodes.Node], ...] = (
-    nodes.Macro,
-    nodes.Import,
-    nodes.FromImport,
-    nodes.Break,
-    nodes.Continue,
-)
+_SCOPED: tuple[Any, ...] = (nodes.Macro, nodes.Import, nodes.FromImport, nodes.Break, nodes.Continue)
 """These may act otherwise between generation marks than outside them."""
 
 
@@ -59,16 +54,13 @@ def _canonical(node: Any) -> Any:
         return repr(node)
     flat: list[Any] = []
     for member in node:
-        for each in member.nodes if isinstance(member, nodes.Output) else [member]:
+        is_output = isinstance(member, nodes.Output)
+        for each in member.nodes if is_output else [member]:
             text = each.data if isinstance(each, nodes.TemplateData) else None
-            if (
-                isinstance(member, nodes.Output)
-                and isinstance(each, nodes.Const)
-                and isinstance(each.value, str)
-            ):
+            if is_output and isinstance(each, nodes.Const) and isinstance(each.value, str):
                 text = each.value
             if text is None:
-                flat.append((isinstance(member, nodes.Output), _canonical(each)))
+                flat.append((is_output, _canonical(each)))
             elif flat and isinstance(flat[-1], str):
                 flat[-1] += text
             elif text:
@@ -148,34 +140,27 @@ def _tested_strings(tree: nodes.Template) -> set[str]:
 def chat_candidates(old: str, new: str, special: list[str], name: str | None) -> Iterator[list[Case]]:
     trees = list(filter(None, map(_tree, (old, new))))
     question, reply, brief = user("When?"), assistant("At noon."), system("Be brief.")
-    exchange = tool_exchange("look_up_tide", "6.2 m")
-    two_calls = exchange[0] | {"tool_calls": exchange[0]["tool_calls"] * 2}
+    call, result = tool_exchange("look_up_tide", "6.2 m")
+    histories = (
+        [question],
+        [question, reply],
+        [question, reply] * 12 + [question],
+        [question, call, result, reply, question],
+    )
     shapes = [
         Chat(start + turns, prompt, tools=tools)
-        for start in ([], [brief])
-        for turns in (
-            [question],
-            [question, reply],
-            [question, reply] * 12 + [question],
-            [question, *exchange, reply, question],
-        )
-        for prompt in (True, False)
-        for tools in (None, TOOLS * 2)
+        for start, turns, prompt, tools in product(([], [brief]), histories, (True, False), (None, TOOLS * 2))
     ]
     odd = [
         [brief],
         [reply],
         [question, brief, question],
-        [question, two_calls],
+        [question, call | {"tool_calls": call["tool_calls"] * 2}],
         [user(" long " * 3000)],
         [user(None)],
-    ]
-    odd += [
-        [question, exchange[0], exchange[1] | {"content": {"content": 6.2}}],
-        [question, exchange[0], exchange[1] | {"tool_call_id": "x"}],
-    ]
-    odd += [
-        [question, exchange[0] | {"tool_calls": [call | {"id": "x"} for call in exchange[0]["tool_calls"]]}]
+        [question, call, result | {"content": {"content": 6.2}}],
+        [question, call, result | {"tool_call_id": "x"}],
+        [question, call | {"tool_calls": [each | {"id": "x"} for each in call["tool_calls"]]}],
     ]
     yield [replace(chat, template=name) for chat in (*conversations(special), *shapes, *map(Chat, odd))]
 

@@ -2,11 +2,10 @@
 
 - `folder`: an edit to a copy of the folder makes the mismatch vanish.
 - `pipeline`: putting one part of the pipeline back does.
-- `templates`: another chat template, or another argument to it, does.
+- `templates`: another chat template, or another argument to it, does. It also explains assistant masks.
 - `conversions`: a tokenizer that was converted for llama.cpp lacks a rule of the model's, or adds one.
-- `masks`: the IDs agree, and other ones of them are marked as the assistant's.
-- `nulls`: leaving out the nulls that Parquet pads a chat with makes the mismatch vanish.
 - `serving`: one of the `reshapings` of a request gives the server's IDs, or dropping a flag does.
+  It also explains the nulls that Parquet pads a chat with, which no client sends.
 - `rewrites`: taking something out of the input does.
 - `logs`: a change to the request makes the reference give the IDs that a server logged.
 - `streams`: it is a known fault of streaming decode.

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -12,6 +13,8 @@ from parity.backends.worker.wire_form import wire_messages, wrapped
 from parity.cases import Chat
 
 Json = dict[str, Any]
+_Change = Callable[[Json, Json], tuple[Json, Json]]
+"""Takes a tool or a call, and its function. Returns both as they become."""
 
 TOOL_KEYS = ("type", "function")
 FUNCTION_KEYS = ("name", "description", "parameters")
@@ -25,36 +28,28 @@ def in_order(members: Json, order: Sequence[str]) -> Json:
     return {key: members[key] for key in order if key in members} | members
 
 
-def in_tools(change: Callable[[Json, Json], tuple[Json, Json]], chat: Chat) -> Chat:
-    """Applies a change to each tool and its function."""
-
-    def changed(tool: Json) -> Json:
-        if not isinstance(tool.get("function"), dict):
-            return tool
-        outer, function = change(tool, tool["function"])
-        return outer | {"function": function}
-
-    return replace(chat, tools=chat.tools and list(map(changed, chat.tools)))
-
-
 def in_messages(change: Callable[[Json], Json], chat: Chat) -> Chat:
     return replace(chat, messages=list(map(change, chat.messages)))
 
 
-def in_calls(change: Callable[[Json, Json], tuple[Json, Json]], chat: Chat) -> Chat:
-    """Applies a change to each tool call and its function."""
+def _each_call(change: Callable[[Any], Any], message: Json) -> Json:
+    calls = message.get("tool_calls")
+    return message | {"tool_calls": list(map(change, calls))} if isinstance(calls, list) else message
 
-    def changed(call: Any) -> Any:
-        if not (isinstance(call, dict) and isinstance(call.get("function"), dict)):
-            return call
-        outer, function = change(call, call["function"])
-        return outer | {"function": function}
 
-    def in_message(message: Json) -> Json:
-        calls = message.get("tool_calls")
-        return message | {"tool_calls": list(map(changed, calls))} if isinstance(calls, list) else message
+def _with_function(change: _Change, holder: Any) -> Any:
+    if not (isinstance(holder, dict) and isinstance(holder.get("function"), dict)):
+        return holder
+    outer, function = change(holder, holder["function"])
+    return outer | {"function": function}
 
-    return in_messages(in_message, chat)
+
+def in_tools(change: _Change, chat: Chat) -> Chat:
+    return replace(chat, tools=chat.tools and [_with_function(change, tool) for tool in chat.tools])
+
+
+def in_calls(change: _Change, chat: Chat) -> Chat:
+    return in_messages(partial(_each_call, partial(_with_function, change)), chat)
 
 
 def without(members: Json, *keys: str) -> Json:
@@ -65,12 +60,26 @@ def only(members: Json, *keys: str) -> Json:
     return {key: value for key, value in members.items() if key in keys}
 
 
-def in_envelopes(chat: Chat) -> Chat:
-    def in_message(message: Json) -> Json:
-        calls = message.get("tool_calls")
-        return message | {"tool_calls": list(map(wrapped, calls))} if isinstance(calls, list) else message
+def tool_of_the_api(tool: Json, function: Json) -> tuple[Json, Json]:
+    options = ("strict", "defer_loading")
+    return only(tool, *TOOL_KEYS, *options), only(function, *FUNCTION_KEYS, *options)
 
-    chat = in_messages(in_message, replace(chat, tools=chat.tools and list(map(wrapped, chat.tools))))
+
+def call_of_the_api(call: Json, function: Json) -> tuple[Json, Json]:
+    return only(call, "id", *TOOL_KEYS), only(function, "name", "arguments")
+
+
+def message_of_the_api(message: Json) -> Json:
+    return only(message, *MESSAGE_KEYS, *REASONING_KEYS, "thinking", "name", "task")
+
+
+def without_strict(tool: Json, function: Json) -> tuple[Json, Json]:
+    return without(tool, "strict"), without(function, "strict")
+
+
+def in_envelopes(chat: Chat) -> Chat:
+    chat = replace(chat, tools=chat.tools and list(map(wrapped, chat.tools)))
+    chat = in_messages(partial(_each_call, wrapped), chat)
     return in_tools(
         lambda tool, function: (tool if "type" in tool else {"type": "function"} | tool, function), chat
     )

@@ -10,7 +10,7 @@ from parity.cases import Answer, Case, Chat, Decode, Encode
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
 from parity.compare.special_text import any_of
-from parity.explain.causes.pipeline import edit_reproduces, run
+from parity.explain.causes.pipeline import edit_reproduces, gives, run
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
 from parity.memo import once
@@ -81,9 +81,8 @@ class AddingNothing(Side):
 @once
 def adding_nothing(comparison: Comparison) -> Comparison:
     other = AddingNothing(comparison.other, comparison.reference)
-    return Comparison(
-        Pair(comparison.reference, other), comparison.pool, comparison.options, base=comparison.base
-    )
+    pair = Pair(comparison.reference, other)
+    return Comparison(pair, comparison.pool, comparison.options, base=comparison.base)
 
 
 def explain_conversion(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
@@ -104,11 +103,6 @@ def explain_conversion(comparison: Comparison, mismatch: Mismatch) -> list[Diagn
     )
 
 
-def _gives(pipeline: Pipeline, case: Case, answer: Answer) -> bool:
-    found = run(pipeline, case)
-    return found is not None and found.agrees_with(answer)
-
-
 def _by_prefixes(ours: Pipeline, mismatch: Mismatch, case: Encode) -> Iterator[Diagnosis]:
     if ours.byte_level:
         return
@@ -117,7 +111,7 @@ def _by_prefixes(ours: Pipeline, mismatch: Mismatch, case: Encode) -> Iterator[D
         return
     proof = "with a dummy prefix before each stretch of text, {reference} gives the same IDs"
     led = replace(case, text=f"x{case.text}")
-    if not _gives(theirs, led, run(ours, led) or mismatch.actual):
+    if not gives(theirs, led, run(ours, led) or mismatch.actual):
         summary = "{other} puts a dummy prefix (▁) after each special token, and {reference} does not"
         yield Diagnosis(
             Cause.PREFIX_AFTER_SPECIAL, summary, "pre-tokenizer", proof, "converted", _SERVE_ELSEWHERE
@@ -216,25 +210,21 @@ def _of_decoding(
     known = [token for token in case.ids if token in ours.pieces]
     if known != case.ids:
         if mismatch.actual.is_refusal and not comparison.other.ask(replace(case, ids=known)).is_refusal:
-            summary, proof = (
-                "{other} refuses to decode an ID outside the vocabulary",
-                "without that ID it answers",
-            )
-            fix = "Decode only the IDs that the server gave."
             yield Diagnosis(
-                Cause.INPUT_HANDLING, summary, "decoder", proof, "unknown-ids", fix, by_design=True
+                Cause.INPUT_HANDLING,
+                "{other} refuses to decode an ID outside the vocabulary",
+                "decoder",
+                "without that ID it answers",
+                "unknown-ids",
+                "Decode only the IDs that the server gave.",
+                by_design=True,
             )
         return
     joined = b"".join(token_bytes(ours.pieces[token], ours) for token in known).decode(errors="replace")
     if joined != mismatch.actual.text:
         return
     proof = "the tokens' bytes, joined as they are, give the text of {other}"
-    if joined != f" {mismatch.expected.text}":
-        if "\ufffd" not in joined:
-            return
-        summary = "{both} replace bytes that are no valid UTF-8 in different ways"
-        yield Diagnosis(Cause.LOSSY_BYTES, summary, "decoder", proof, by_design=True)
-    else:
+    if joined == f" {mismatch.expected.text}":
         yield Diagnosis(
             Cause.DECODE_OPTIONS,
             "/detokenize keeps the first token's leading space, as is right for text that follows a prompt",
@@ -244,3 +234,6 @@ def _of_decoding(
             "Strip that space where you decode a whole text.",
             concerns_other_readers=True,
         )
+    elif "\ufffd" in joined:
+        summary = "{both} replace bytes that are no valid UTF-8 in different ways"
+        yield Diagnosis(Cause.LOSSY_BYTES, summary, "decoder", proof, by_design=True)

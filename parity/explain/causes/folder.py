@@ -1,7 +1,7 @@
 """Causes that lie outside tokenizer.json. Each is proven by loading an edited copy of the folder."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
 
 from parity.backends import Side
 from parity.cases import Chat, Pad
@@ -31,38 +31,16 @@ NEWER_SPELLINGS = {
 }
 
 
-@dataclass(frozen=True)
-class Experiment:
-    cause: Cause
-    key: str
-    summary: str
-    proof: str
-    edit: FolderEdit
-    on_both: bool = False
-    fix: str | None = None
-
-
 def explain_by_folder(comparison: Comparison, mismatch: Mismatch) -> Diagnosis | None:
     model, base = comparison.other.model, comparison.reference.model
     if model is None:
         return None
-    same_folder = base is None or base.folder == model.folder
-    for experiment in (
-        _within(comparison, model, mismatch) if same_folder or base is None else _between(base, model)
-    ):
-        if _cures(comparison, experiment.edit, mismatch, experiment.on_both):
-            return Diagnosis(
-                experiment.cause,
-                experiment.summary,
-                "loader",
-                experiment.proof,
-                experiment.key,
-                experiment.fix,
-            )
-    return None
+    if base is None or base.folder == model.folder:
+        return next(_within(comparison, mismatch, model), None)
+    return next(_between(comparison, mismatch, base, model), None)
 
 
-def _cures(comparison: Comparison, edit: FolderEdit, mismatch: Mismatch, on_both: bool = False) -> bool:
+def _cures(comparison: Comparison, mismatch: Mismatch, edit: FolderEdit, on_both: bool = False) -> bool:
     """Tells whether the sides agree on edited copies, and still differ on copies with no edit."""
 
     def agree_after(edit: FolderEdit) -> bool:
@@ -75,107 +53,77 @@ def _cures(comparison: Comparison, edit: FolderEdit, mismatch: Mismatch, on_both
     return agree_after(edit) and (edit == FolderEdit() or not agree_after(FolderEdit()))
 
 
-def _within(comparison: Comparison, model: Model, mismatch: Mismatch) -> Iterator[Experiment]:
-    """Yields the edits to try where two backends read one folder."""
-    config, uses_mistral_common = model.settings(TOKENIZER_CONFIG), comparison.other.info.uses_mistral_common
+def _within(comparison: Comparison, mismatch: Mismatch, model: Model) -> Iterator[Diagnosis]:
+    """Tries the edits that suit two backends which read one folder."""
+    cures, config = partial(_cures, comparison, mismatch), model.settings(TOKENIZER_CONFIG)
+    uses_mistral_common = comparison.other.info.uses_mistral_common
     routing = routes_to_mistral_common(model.files)
-    if (
-        routing
-        and uses_mistral_common
-        and comparison.other.traits.follows_tokenizer_mode
-        and comparison.options.tokenizer_mode == "auto"
-    ):
-        yield Experiment(
+    is_routed = comparison.other.traits.follows_tokenizer_mode and comparison.options.tokenizer_mode == "auto"
+    removed = FolderEdit(tuple((name, None) for name in routing))
+    if routing and uses_mistral_common and is_routed and cures(removed):
+        yield Diagnosis(
             Cause.LOADER_ROUTING,
-            "mistral-common",
             f"{' and '.join(routing)} make vLLM load mistral-common in place of transformers",
+            "loader",
             "without those files {both} agree",
-            FolderEdit(tuple((name, None) for name in routing)),
-            fix="Serve with --tokenizer-mode hf and check with the same flag, or train with mistral-common.",
+            "mistral-common",
+            "Serve with --tokenizer-mode hf and check with the same flag, or train with mistral-common.",
         )
     versioned = any(matches(name, MISTRAL_TOKENIZERS) for name in model.files)
-    if uses_mistral_common and not versioned and isinstance(mismatch.case, Chat):
-        yield Experiment(
+    as_v3 = FolderEdit((("tokenizer.model", None), ("tokenizer.model.v3", model.folder / "tokenizer.model")))
+    if uses_mistral_common and not versioned and isinstance(mismatch.case, Chat) and cures(as_v3):
+        yield Diagnosis(
             Cause.LOADER_ROUTING,
-            "mistral-version",
             "mistral-common takes a file named tokenizer.model for version 1, "
             "whose chats have no control tokens",
+            "loader",
             "named tokenizer.model.v3, it gives the same IDs",
-            FolderEdit((("tokenizer.model", None), ("tokenizer.model.v3", model.folder / "tokenizer.model"))),
-            fix="Ship the file under its version's name, or serve with --tokenizer-mode hf.",
+            "mistral-version",
+            "Ship the file under its version's name, or serve with --tokenizer-mode hf.",
         )
-    if config.get("fix_mistral_regex"):
-        yield Experiment(
-            Cause.REGEX_PATCHED,
-            "fix_mistral_regex",
-            "fix_mistral_regex makes transformers replace the split pattern",
-            "without that key {both} agree",
-            FolderEdit.setting(fix_mistral_regex=ABSENT),
-            on_both=True,
-        )
-    if isinstance(mismatch.case, Pad):
-        yield Experiment(
-            Cause.LOADER_ROUTING,
-            "padding_side",
-            "{both} load classes that pad on different sides",
-            "with padding_side set, {both} agree",
-            FolderEdit.setting(padding_side="left"),
-            on_both=True,
-        )
-    if config.get("add_prefix_space") is not None and any(
-        map(_is_version_4, (comparison.reference, comparison.other))
+    if config.get("fix_mistral_regex") and cures(FolderEdit.setting(fix_mistral_regex=ABSENT), on_both=True):
+        summary = "fix_mistral_regex makes transformers replace the split pattern"
+        proof = "without that key {both} agree"
+        yield Diagnosis(Cause.REGEX_PATCHED, summary, "loader", proof, "fix_mistral_regex")
+    if isinstance(mismatch.case, Pad) and cures(FolderEdit.setting(padding_side="left"), on_both=True):
+        summary = "{both} load classes that pad on different sides"
+        proof = "with padding_side set, {both} agree"
+        yield Diagnosis(Cause.LOADER_ROUTING, summary, "loader", proof, "padding_side")
+    if (
+        config.get("add_prefix_space") is not None
+        and any(map(_is_version_4, (comparison.reference, comparison.other)))
+        and cures(FolderEdit.setting(add_prefix_space=None), on_both=True)
     ):
-        yield Experiment(
-            Cause.LOADER_ROUTING,
-            "add_prefix_space",
-            "add_prefix_space makes transformers 4 convert tokenizer.model and ignore tokenizer.json",
-            "with that key null {both} agree",
-            FolderEdit.setting(add_prefix_space=None),
-            on_both=True,
-        )
+        summary = "add_prefix_space makes transformers 4 convert tokenizer.model and ignore tokenizer.json"
+        proof = "with that key null {both} agree"
+        yield Diagnosis(Cause.LOADER_ROUTING, summary, "loader", proof, "add_prefix_space")
 
 
 def _is_version_4(side: Side) -> bool:
     return side.info.versions.get("transformers", "").startswith("4.")
 
 
-def _between(base: Model, model: Model) -> Iterator[Experiment]:
-    """Yields the edits to try where one backend reads two folders."""
-    before, after = base.digests(), model.digests()
-    if before == after:
+def _between(comparison: Comparison, mismatch: Mismatch, base: Model, model: Model) -> Iterator[Diagnosis]:
+    """Tries the edits that suit one backend which reads two folders."""
+    cures, before, after = partial(_cures, comparison, mismatch), base.digests(), model.digests()
+    if before == after and cures(FolderEdit(), on_both=True):
         summary = "the files are the same, and the spelling of the model's name picks another class"
-        yield Experiment(
-            Cause.LOADER_ROUTING,
-            "name",
-            summary,
-            "under neutral names {both} agree",
-            FolderEdit(),
-            on_both=True,
-        )
+        yield Diagnosis(Cause.LOADER_ROUTING, summary, "loader", "under neutral names {both} agree", "name")
     old, new = base.settings(TOKENIZER_CONFIG), model.settings(TOKENIZER_CONFIG)
     for key, cause in _SETTINGS.items():
-        if (was := old.get(key, ABSENT)) != (now := new.get(key, ABSENT)):
+        was, now = old.get(key, ABSENT), new.get(key, ABSENT)
+        if was != now and cures(FolderEdit.setting(**{key: was})):
             summary = f"{key} in {TOKENIZER_CONFIG} was {was!r}, and is {now!r}"
             fix = f"Put {key} back, unless the model was trained with this change."
-            yield Experiment(
-                cause,
-                key,
-                summary,
-                "with that key put back {both} agree",
-                FolderEdit.setting(**{key: was}),
-                fix=fix,
-            )
+            yield Diagnosis(cause, summary, "loader", "with that key put back {both} agree", key, fix)
     came_or_went = ("tokenizer.json" in before) != ("tokenizer.json" in after)
     for name in ("config.json", "tokenizer.json") if came_or_went else ("config.json",):
-        if before.get(name) != after.get(name):
-            yield Experiment(
-                Cause.LOADER_ROUTING,
-                name,
-                f"{name} was {'removed' if name not in after else 'changed' if name in before else 'added'}, "
-                "so transformers loads the tokenizer in another way",
-                f"with {name} as it was, {{both}} agree",
-                FolderEdit(((name, base.folder / name if name in before else None),)),
-            )
+        put_back = FolderEdit(((name, base.folder / name if name in before else None),))
+        if before.get(name) != after.get(name) and cures(put_back):
+            how = "removed" if name not in after else "changed" if name in before else "added"
+            summary = f"{name} was {how}, so transformers loads the tokenizer in another way"
+            proof = f"with {name} as it was, {{both}} agree"
+            yield Diagnosis(Cause.LOADER_ROUTING, summary, "loader", proof, name)
 
 
 def explain_refusal(comparison: Comparison, mismatch: Mismatch) -> Diagnosis:
@@ -186,7 +134,7 @@ def explain_refusal(comparison: Comparison, mismatch: Mismatch) -> Diagnosis:
     config = other.model.settings(TOKENIZER_CONFIG)
     suspects = {key: value for key, value in NEWER_SPELLINGS.items() if config.get(key) not in (None, value)}
     for changes in (*({key: value} for key, value in suspects.items()), suspects):
-        if changes and _cures(comparison, FolderEdit.setting(**changes), mismatch):
+        if changes and _cures(comparison, mismatch, FolderEdit.setting(**changes)):
             how = " and ".join(
                 f"remove {key}" if value == ABSENT else f"set {key} to {value or 'null'}"
                 for key, value in changes.items()

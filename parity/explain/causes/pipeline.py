@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from parity.backends import Local, Recorded
-from parity.cases import Answer, Case
+from parity.cases import Answer, Case, Encode
 from parity.causes import COPY_BASE_FILES, Cause
 from parity.compare import Mismatch
 from parity.compare.pair import expected_answers
 from parity.explain.comparison import Comparison
-from parity.explain.diagnosis import Diagnosis
+from parity.explain.diagnosis import Diagnosis, fewest
 from parity.models.files import TOKENIZER_CONFIG
 from parity.models.pipeline import PARTS, TABLES, Pipeline, as_written, stage_name
 
@@ -29,6 +29,7 @@ PART_CAUSES = {
 REBUILT = ("normalizer", "pre_tokenizer", "decoder", "model_options", *TABLES)
 # The dummy prefix is made by one of these two, so either alone doubles it or loses it.
 _PREFIX_MAKERS = ("normalizer", "pre_tokenizer")
+_GPT2_SPLIT = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
 
 
 def run(pipeline: Pipeline, case: Case) -> Answer | None:
@@ -37,13 +38,14 @@ def run(pipeline: Pipeline, case: Case) -> Answer | None:
     return expected_answers(side, [case])[0] if asked and all(map(side.can, asked)) else None
 
 
+def gives(pipeline: Pipeline, case: Case, answer: Answer) -> bool:
+    found = run(pipeline, case)
+    return found is not None and found.agrees_with(answer)
+
+
 def edit_reproduces(ours: Pipeline, edited: Pipeline, mismatch: Mismatch) -> bool:
     """Tells whether a pipeline gives the reference's answer as it is, and the other's once it is edited."""
-    after = run(edited, mismatch.case)
-    if after is None or not after.agrees_with(mismatch.actual):
-        return False
-    before = run(ours, mismatch.case)
-    return before is not None and before.agrees_with(mismatch.expected)
+    return gives(edited, mismatch.case, mismatch.actual) and gives(ours, mismatch.case, mismatch.expected)
 
 
 def believed_pipelines(comparison: Comparison) -> Iterator[Pipeline]:
@@ -71,20 +73,10 @@ def explain_by_parts(comparison: Comparison, mismatch: Mismatch, theirs: Pipelin
     ):
         return []
     parts = _fewest_parts(ours, theirs, differing, case, target)
-    if (
-        comparison.base is not None
-        and theirs is comparison.base.pipeline()
-        and comparison.other.traits.remote
-    ):
+    if comparison.base and theirs is comparison.base.pipeline() and comparison.other.traits.remote:
+        summary = "the server runs the base model's tokenizer"
         proof = "the base model's tokenizer gives the server's answer"
-        return [
-            Diagnosis(
-                Cause.WRONG_TOKENIZER_SERVED,
-                "the server runs the base model's tokenizer",
-                stage_name(parts[0]),
-                proof,
-            )
-        ]
+        return [Diagnosis(Cause.WRONG_TOKENIZER_SERVED, summary, stage_name(parts[0]), proof)]
     return list({each.identity: each for each in _name(comparison, parts)}.values())
 
 
@@ -96,41 +88,49 @@ def explain_by_dropout(comparison: Comparison, mismatch: Mismatch, theirs: Pipel
     ours = comparison.reference_pipeline()
     if ours is None or ours.dropout or not theirs.dropout or mismatch.actual.is_refusal:
         return []
-    answer = run(theirs.with_parts_of(ours, ["model_options"]), mismatch.case)
-    if answer is None or not answer.agrees_with(mismatch.expected):
+    if not gives(theirs.with_parts_of(ours, ["model_options"]), mismatch.case, mismatch.expected):
         return []
     summary = "tokenizer.json has dropout switched on, which skips merges at random"
-    return [
-        Diagnosis(
-            Cause.MODEL_OPTIONS_CHANGED,
-            summary,
-            "model options",
-            "without dropout {both} agree",
-            "dropout",
-            is_random=True,
-        )
-    ]
+    cause, proof = Cause.MODEL_OPTIONS_CHANGED, "without dropout {both} agree"
+    return [Diagnosis(cause, summary, "model options", proof, "dropout", is_random=True)]
+
+
+def explain_by_omission(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
+    """Names a feature that a reimplementation left out. Without it, the reference gives the same IDs."""
+    ours = comparison.reference_pipeline()
+    if ours is None or not comparison.other.info.independent or not isinstance(mismatch.case, Encode):
+        return []
+    for feature, stage, without in _omissions(ours):
+        if edit_reproduces(ours, without, mismatch):
+            summary = f"{{other}} leaves out {feature}"
+            proof = f"without {feature}, {{reference}} gives the same IDs"
+            return [Diagnosis(Cause.IMPLEMENTATION_GAP, summary, stage, proof, f"omits:{stage}")]
+    return []
+
+
+def _omissions(ours: Pipeline) -> Iterator[tuple[str, str, Pipeline]]:
+    if ours["model_options"].get("ignore_merges"):
+        yield "ignore_merges", "model", ours.by_merging()
+    if ours["normalizer"] is not None:
+        yield "the normalizer", "normalizer", ours.replacing(normalizer=None)
+    if ours.byte_level:
+        yield "the split pattern", "pre-tokenizer", ours.replacing(pre_tokenizer=_GPT2_SPLIT)
 
 
 def _fewest_parts(
     ours: Pipeline, theirs: Pipeline, differing: list[str], case: Case, target: Answer
 ) -> list[str]:
     def suffices(parts: Sequence[str]) -> bool:
-        answer = run(ours.with_parts_of(theirs, parts), case)
-        return answer is not None and answer.agrees_with(target)
+        return bool(parts) and gives(ours.with_parts_of(theirs, parts), case, target)
 
     if len(differing) == 1:
         return differing
     if single := next((part for part in differing if suffices([part])), None):
         return [single]
-    parts = differing
-    for part in reversed(differing):
-        if len(parts) > 1 and suffices(fewer := [each for each in parts if each != part]):
-            parts = fewer
-    return parts
+    return fewest(differing, suffices)
 
 
-def edited_parts(comparison: Comparison) -> list[str] | None:
+def _edited_parts(comparison: Comparison) -> list[str] | None:
     """Returns the parts in which the two sides' tokenizer.json differ, or None if that cannot be told."""
     old, new = comparison.reference, comparison.other
     if isinstance(old, Local):
@@ -145,11 +145,11 @@ def edited_parts(comparison: Comparison) -> list[str] | None:
 
 
 def _name(comparison: Comparison, parts: list[str]) -> Iterator[Diagnosis]:
-    edited = edited_parts(comparison)
+    edited = _edited_parts(comparison)
     stages = " and ".join(map(stage_name, parts))
     proof = f"with the {stages} of {{other}}, {{reference}} gives the same answer as {{other}}"
     for part in parts:
-        stage = stage_name(part)
+        stage, is_edited = stage_name(part), edited is None or part in edited
         found = Diagnosis(PART_CAUSES[part], f"the {stage} changed", stage, proof, key=part)
         if part in comparison.brought_in_line:
             summary = (
@@ -165,28 +165,22 @@ def _name(comparison: Comparison, parts: list[str]) -> Iterator[Diagnosis]:
                 fix,
                 concerns_other_readers=True,
             )
-        elif (
-            part == "pre_tokenizer" and (edited is None or part in edited) and _was_saved_patched(comparison)
-        ):
+        elif part == "pre_tokenizer" and is_edited and _was_saved_patched(comparison):
             summary = "it was saved with fix_mistral_regex=True, which replaced the split pattern"
             yield replace(found, cause=Cause.REGEX_PATCHED, summary=summary)
         elif part in ("truncation", "padding"):
             yield replace(found, summary=f"tokenizer.json has {part} switched on, which transformers hides")
-        elif edited is None or part in edited:
-            yield (
-                replace(found, fix=COPY_BASE_FILES)
-                if comparison.against_baseline and part == "added_tokens"
-                else found
-            )
+        elif is_edited and comparison.against_baseline and part == "added_tokens":
+            yield replace(found, fix=COPY_BASE_FILES)
+        elif is_edited:
+            yield found
         elif part not in REBUILT:
-            yield replace(
-                found, summary=f"transformers does not take the {stage} from tokenizer.json as written"
-            )
+            summary = f"transformers does not take the {stage} from tokenizer.json as written"
+            yield replace(found, summary=summary)
         else:
             rebuilt = [each for each in parts if each in REBUILT]
-            what = (
-                "prefix rule" if set(rebuilt) <= set(_PREFIX_MAKERS) and _prefix_moved(comparison) else stage
-            )
+            is_prefix = set(rebuilt) <= set(_PREFIX_MAKERS) and _prefix_moved(comparison)
+            what = "prefix rule" if is_prefix else stage
             summary = f"transformers replaces the {what} that tokenizer.json declares"
             yield Diagnosis(Cause.CLASS_REBUILDS_PIPELINE, summary, stage_name(rebuilt[0]), proof)
 
@@ -201,9 +195,8 @@ def _was_saved_patched(comparison: Comparison) -> bool:
 
 def _prefix_moved(comparison: Comparison) -> bool:
     pipelines = filter(None, (comparison.reference_pipeline(), *believed_pipelines(comparison)))
-    return (
-        len({any(step["type"] == "Prepend" for step in each.steps("normalizer")) for each in pipelines}) > 1
-    )
+    prepends = {any(step["type"] == "Prepend" for step in each.steps("normalizer")) for each in pipelines}
+    return len(prepends) > 1
 
 
 def explain_by_digests(comparison: Comparison) -> Diagnosis | None:
@@ -211,14 +204,10 @@ def explain_by_digests(comparison: Comparison) -> Diagnosis | None:
 
     A snapshot holds only the digests of the vocabulary and the merges, so neither can be put back.
     """
-    current = comparison.other.pipeline()
-    if isinstance(comparison.reference, Recorded) and comparison.reference.digests and current:
+    recorded, current = comparison.reference, comparison.other.pipeline()
+    if isinstance(recorded, Recorded) and recorded.digests and current:
         for part in (*TABLES, *PARTS):
-            if (
-                part not in comparison.reference.parts
-                and comparison.reference.digests.get(part) != current.digests[part]
-            ):
-                return Diagnosis(
-                    PART_CAUSES[part], f"the {stage_name(part)} changed", stage_name(part), key=part
-                )
+            if part not in recorded.parts and recorded.digests.get(part) != current.digests[part]:
+                stage = stage_name(part)
+                return Diagnosis(PART_CAUSES[part], f"the {stage} changed", stage, key=part)
     return None

@@ -92,10 +92,7 @@ STRICT_DROPPED = Reshaping(
     "{server} drops a tool's `strict`",
     "`strict` left out",
     "Leave `strict` out of your tools, in training and in requests.",
-    partial(
-        edits.in_tools,
-        lambda tool, function: (edits.without(tool, "strict"), edits.without(function, "strict")),
-    ),
+    partial(edits.in_tools, edits.without_strict),
 )
 
 RESHAPINGS = (
@@ -111,13 +108,7 @@ RESHAPINGS = (
         "{server} drops a tool's keys that the API does not have, such as the `return` of get_json_schema",
         "those keys left out",
         "In the training data, give a tool's function only `name`, `description` and `parameters`.",
-        partial(
-            edits.in_tools,
-            lambda tool, function: (
-                edits.only(tool, *edits.TOOL_KEYS, "strict", "defer_loading"),
-                edits.only(function, *edits.FUNCTION_KEYS, "strict", "defer_loading"),
-            ),
-        ),
+        partial(edits.in_tools, edits.tool_of_the_api),
     ),
     ADDED_NULL,
     Reshaping(
@@ -148,13 +139,7 @@ RESHAPINGS = (
         "{server} drops a tool call's keys that the API does not have",
         "those keys left out",
         "In the training data, give a call only `id`, `type` and a function of `name` and `arguments`.",
-        partial(
-            edits.in_calls,
-            lambda call, function: (
-                edits.only(call, "id", *edits.TOOL_KEYS),
-                edits.only(function, "name", "arguments"),
-            ),
-        ),
+        partial(edits.in_calls, edits.call_of_the_api),
     ),
     # The Python front end, and the Rust one.
     _call_order(("id", "function", "type"), ("arguments", "name")),
@@ -180,12 +165,7 @@ RESHAPINGS = (
         "{server} drops a message's keys that the API does not have, and the template reads one of them",
         "those keys left out",
         "Move what those keys hold into the message's `content`, in training and in requests.",
-        partial(
-            edits.in_messages,
-            lambda each: edits.only(
-                each, *edits.MESSAGE_KEYS, *edits.REASONING_KEYS, "thinking", "name", "task"
-            ),
-        ),
+        partial(edits.in_messages, edits.message_of_the_api),
     ),
     Reshaping(
         "message-name",

@@ -3,7 +3,6 @@
 import json
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import product
 
@@ -12,15 +11,15 @@ from msgspec.structs import replace
 
 from parity.backends import Side
 from parity.backends.serve_args import CONTEXT, TOKENIZER_MODE
-from parity.cases import Answer, Case, Chat, case_key
+from parity.cases import Answer, Case, Chat, PaddedChat, case_key
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
 from parity.explain.causes import reshapings
 from parity.explain.causes.chat_edits import described_tools
 from parity.explain.causes.reshapings import RESHAPINGS, Reshaping
-from parity.explain.causes.templates import OTHER_TEMPLATE, explain_printed_objects, thinking_default
+from parity.explain.causes.templates import OTHER_TEMPLATE, explain_printed_objects, thinking_defaults
 from parity.explain.comparison import Comparison
-from parity.explain.diagnosis import Diagnosis
+from parity.explain.diagnosis import Diagnosis, fewest
 
 _OTHER_TOKENIZER = (Cause.WRONG_TOKENIZER_SERVED, "makes vLLM load other tokenizer files than the model's")
 _LOADER_FLAGS = {
@@ -43,15 +42,8 @@ _OTHERWISE = {
 }
 _NOT_TRIED = (TOKENIZER_MODE, CONTEXT)
 """The mode and the context have explanations of their own."""
-
-
-@dataclass(frozen=True)
-class _Trial:
-    """A change to the server or to the request, with the diagnosis that holds if it helps."""
-
-    diagnosis: Diagnosis
-    pair: Pair
-    case: Case
+_Trials = Iterator[tuple[Diagnosis, Pair, Chat]]
+"""Each is a diagnosis, with the changed sides or request whose agreement would prove it."""
 
 
 class _Given(Side):
@@ -69,16 +61,14 @@ class _Given(Side):
 
 
 def explain_chat(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat: Chat) -> list[Diagnosis]:
-    if not (comparison.other.traits.has_request_layer or comparison.reference.traits.has_request_layer):
+    if not comparison.is_served:
         return []
-    if found := _by_reshapings(comparison, pair, mismatch):
+    if found := _by_request_layer(comparison, pair, mismatch, chat):
         return found
-    if printed := explain_printed_objects(comparison, mismatch, chat):
-        return [printed]
-    trials = (_of_the_request, _of_the_renderer, _of_a_running_server)
-    for trial in (each for make in trials for each in make(comparison, pair, mismatch, chat)):
-        if (rest := _left_after(comparison, trial.pair, trial.case)) is not None:
-            return [trial.diagnosis, *rest]
+    for trials in (_of_the_request, _of_the_renderer, _of_a_running_server):
+        for diagnosis, sides, sent in trials(comparison, pair, mismatch, chat):
+            if (rest := _left_after(comparison, sides, sent)) is not None:
+                return [diagnosis, *rest]
     return _by_flags(comparison, pair, chat) or _by_arguments_that_break(pair, mismatch, chat)
 
 
@@ -115,10 +105,13 @@ def _left_after(comparison: Comparison, pair: Pair, case: Case) -> list[Diagnosi
         return None
     if (left := pair.differs(case)) is None:
         return [] if pair.agrees_on(case) else None
-    if found := _by_reshapings(comparison, pair, left):
-        return found
-    printed = isinstance(case, Chat) and explain_printed_objects(comparison, left, case)
-    return [printed] if printed else None
+    return _by_request_layer(comparison, pair, left, case) or None
+
+
+def _by_request_layer(comparison: Comparison, pair: Pair, mismatch: Mismatch, case: Case) -> list[Diagnosis]:
+    if not isinstance(case, Chat):
+        return []
+    return _by_reshapings(comparison, pair, mismatch) or explain_printed_objects(comparison, mismatch, case)
 
 
 def _by_reshapings(comparison: Comparison, pair: Pair, mismatch: Mismatch) -> list[Diagnosis]:
@@ -133,7 +126,7 @@ def _by_reshapings(comparison: Comparison, pair: Pair, mismatch: Mismatch) -> li
         variant = replace(variant, route="default")
         return trainer.ask(variant) if trainer.can(variant) else Answer(error="it was not recorded")
 
-    def printed(variant: Chat) -> Diagnosis | None:
+    def printed(variant: Chat) -> list[Diagnosis]:
         return explain_printed_objects(comparison, Mismatch(variant, trained(variant), served), variant)
 
     def is_served_alike(variant: Chat) -> bool:
@@ -142,10 +135,10 @@ def _by_reshapings(comparison: Comparison, pair: Pair, mismatch: Mismatch) -> li
     known = (*reshapings.OF_OTHER_SERVERS, *RESHAPINGS) if server.traits.program else RESHAPINGS
     for reproduces in (lambda variant: trained(variant).ids == served.ids, printed):
         if chosen := _fewest(chat, known, is_served_alike, reproduces):
-            as_json = printed(_reshaped(chat, chosen)) if reproduces is printed else None
+            as_json = printed(_reshaped(chat, chosen)) if reproduces is printed else []
             if reshapings.CONTENT_FORMAT in chosen and not _takes_strings(trained, chat):
                 chosen[chosen.index(reshapings.CONTENT_FORMAT)] = reshapings.ONLY_PARTS
-            return [*(_diagnosis(each, chat) for each in chosen), *([as_json] if as_json else [])]
+            return [*(_diagnosis(each, chat) for each in chosen), *as_json]
     return []
 
 
@@ -177,10 +170,7 @@ def _fewest(
             if case_key(changed) != case_key(current) and (reshaping.comes_last or is_served_alike(changed)):
                 chosen, current = [*chosen, reshaping], changed
         if chosen and reproduces(current):
-            for reshaping in reversed(chosen):
-                if reproduces(_reshaped(chat, fewer := [each for each in chosen if each is not reshaping])):
-                    chosen = fewer
-            return chosen
+            return fewest(chosen, lambda some: reproduces(_reshaped(chat, some)))
     return []
 
 
@@ -196,7 +186,7 @@ def _diagnosis(reshaping: Reshaping, chat: Chat, proof: str | None = None) -> Di
     return reshaping.diagnosis(proof or f"with {reshaping.change}, {{both}} give the same IDs", by_design)
 
 
-def _of_the_request(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat: Chat) -> Iterator[_Trial]:
+def _of_the_request(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat: Chat) -> _Trials:
     kwargs = msgspec.json.decode(comparison.options.template_kwargs)
     if (sent := chat.with_template_defaults(kwargs)) != chat:
         shown = json.dumps(kwargs, ensure_ascii=False)
@@ -208,10 +198,10 @@ def _of_the_request(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat
             "training-arguments",
             f"Serve with --default-chat-template-kwargs {shlex.quote(shown)}.",
         )
-        yield _Trial(diagnosis, pair, sent)
+        yield diagnosis, pair, sent
     if mismatch.actual.is_refusal and (described := described_tools(chat)) != chat:
         proof = "with a description and parameters for each tool, {both} agree"
-        yield _Trial(_diagnosis(reshapings.ADDED_NULL, chat, proof), pair, described)
+        yield _diagnosis(reshapings.ADDED_NULL, chat, proof), pair, described
     if mismatch.actual.is_refusal and (lax := reshapings.STRICT_DROPPED.apply(chat)) != chat:
         diagnosis = Diagnosis(
             Cause.TEMPLATE_RENDERER,
@@ -222,10 +212,10 @@ def _of_the_request(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat
             reshapings.STRICT_DROPPED.fix,
             by_design=True,
         )
-        yield _Trial(diagnosis, pair, lax)
+        yield diagnosis, pair, lax
 
 
-def _of_the_renderer(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat: Chat) -> Iterator[_Trial]:
+def _of_the_renderer(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat: Chat) -> _Trials:
     options, info = comparison.options, comparison.other.info
 
     def with_flags(*words: str) -> Side | None:
@@ -241,7 +231,7 @@ def _of_the_renderer(comparison: Comparison, pair: Pair, mismatch: Mismatch, cha
                 "harmony",
                 "Train on the IDs that Harmony renders. No flag makes vLLM use the template for this model.",
             )
-            yield _Trial(diagnosis, Pair(pair.reference, other), chat)
+            yield diagnosis, Pair(pair.reference, other), chat
     elif info.may_have_own_renderer and comparison.other.traits.follows_tokenizer_mode:
         if other := comparison.restarted(replace(options, tokenizer_mode="hf")):
             chooser = "the model's architecture" if options.tokenizer_mode == "auto" else TOKENIZER_MODE
@@ -253,29 +243,25 @@ def _of_the_renderer(comparison: Comparison, pair: Pair, mismatch: Mismatch, cha
                 "own-renderer",
                 f"Serve with {TOKENIZER_MODE} hf, or train on the IDs that this renderer gives.",
             )
-            yield _Trial(diagnosis, Pair(pair.reference, other), chat)
+            yield diagnosis, Pair(pair.reference, other), chat
     elif (
         mismatch.actual.is_refusal
         and len(mismatch.expected.ids or ()) < (info.context or 0)
         and (other := with_flags("--chat-template-content-format", "string"))
     ):
         diagnosis = _diagnosis(reshapings.CONTENT_FORMAT, chat, "with the `string` format {both} agree")
-        yield _Trial(diagnosis, Pair(pair.reference, other), chat)
+        yield diagnosis, Pair(pair.reference, other), chat
 
 
-def _of_a_running_server(
-    comparison: Comparison, pair: Pair, mismatch: Mismatch, chat: Chat
-) -> Iterator[_Trial]:
+def _of_a_running_server(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat: Chat) -> _Trials:
     if not comparison.other.traits.remote:
         return
-    for value in (True, False) if "enable_thinking" not in chat.template_kwargs else ():
-        thinking = _Given(
-            pair.reference, partial(Chat.with_template_defaults, defaults={"enable_thinking": value})
-        )
-        yield _Trial(thinking_default(value), Pair(thinking, pair.other), chat)
+    for defaults, diagnosis in thinking_defaults(chat):
+        thinking = _Given(pair.reference, partial(Chat.with_template_defaults, defaults=defaults))
+        yield diagnosis, Pair(thinking, pair.other), chat
     if template := comparison.other.served_template():
         with_theirs = _Given(pair.reference, lambda each: replace(each, template=template))
-        yield _Trial(OTHER_TEMPLATE, Pair(with_theirs, pair.other), chat)
+        yield OTHER_TEMPLATE, Pair(with_theirs, pair.other), chat
 
 
 def _by_flags(comparison: Comparison, pair: Pair, case: Case) -> list[Diagnosis]:
@@ -326,4 +312,26 @@ def unknown_template(comparison: Comparison, chat: Chat) -> Diagnosis:
         "chat template",
         fix="Check its flags: give them to --serve-args, with --backend vllm. Or start it with "
         "--enable-tokenizer-info-endpoint, so that its template can be tried.",
+    )
+
+
+def explain_by_nulls(comparison: Comparison, chat: PaddedChat) -> Diagnosis | None:
+    """Returns a diagnosis if only one side is given the nulls, and they change what that side renders."""
+    sides = comparison.reference, comparison.other
+    trainers = [side for side in sides if not side.traits.has_request_layer]
+    sent = chat.as_asked(is_served=True)
+    if (
+        len(trainers) != 1
+        or not trainers[0].can(sent)
+        or trainers[0].ask(sent).agrees_with(trainers[0].ask(chat))
+    ):
+        return None
+    return Diagnosis(
+        Cause.TEMPLATE_RENDERER,
+        "training renders the nulls with which Parquet and Arrow pad objects, and no client sends them",
+        "data set",
+        "without those nulls {both} agree" if comparison.pair.agrees_on(sent) else None,
+        key="padding-nulls",
+        fix="Store `tools` as a JSON string and give the messages the type datasets.Json(), "
+        "or drop the nulls before the template is applied.",
     )

@@ -4,15 +4,11 @@ A mismatch counts as one of them only if the trigger is there, the stream is rig
 what the stream did give is what that fault gives. Anything else is an error like any other.
 """
 
-from dataclasses import dataclass
-
 from msgspec.structs import replace
 
-from parity.backends import Side
-from parity.cases import Decode, ErrorKind, Stream
+from parity.cases import Answer, Decode, ErrorKind, Stream
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
-from parity.compare.pair import expected_answers
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
 
@@ -50,93 +46,82 @@ _UNSKIPPED = _fault(
 )
 
 
-@dataclass
+def explain_stream(comparison: Comparison, pair: Pair, mismatch: Mismatch, case: Stream) -> list[Diagnosis]:
+    if not pair.reference.can(Decode([], case.skip_special_tokens)):
+        return []
+    repair = _Repair(comparison, pair, case, mismatch.actual)
+    is_cured = repair.faults and (not repair.case.output or pair.agrees_on(repair.case))
+    return repair.faults if is_cured and repair.faults_give_the_answer() else []
+
+
 class _Repair:
-    case: Stream
-    faults: list[Diagnosis]
-    bad_in_prompt: int
+    """A stream with each known trigger taken out, as `case`, and the `faults` whose triggers it had."""
 
+    def __init__(self, comparison: Comparison, pair: Pair, case: Stream, answer: Answer) -> None:
+        self._comparison, self._pair, self._answer, self.case = comparison, pair, answer, case
+        other = comparison.other
+        self._is_slow = case.slow or other.traits.always_streams_slowly or other.info.uses_mistral_common
+        self._prompt_text = self._text(case.prompt)
+        self.faults: list[Diagnosis] = []
+        self._drop_unskipped()
+        self._cut_prompt()
+        self._drop_bad_bytes()
 
-def _is_slow(comparison: Comparison, case: Stream) -> bool:
-    return (
-        case.slow
-        or comparison.other.traits.always_streams_slowly
-        or comparison.other.info.uses_mistral_common
-    )
+    def _text(self, ids: list[int]) -> str:
+        return self._pair.reference.ask(Decode(ids, self.case.skip_special_tokens)).text or ""
 
+    def _drop_unskipped(self) -> None:
+        facts, output = self._comparison.reference.facts(), self.case.output
+        if facts and self._is_slow and self.case.skip_special_tokens:
+            shown = {token.id for token in facts.special_tokens if token.content in (self._answer.text or "")}
+            if shown := shown.intersection(output) - {token.id for token in facts.roles.values()}:
+                self.case = replace(self.case, output=[token for token in output if token not in shown])
+                self.faults.append(_UNSKIPPED)
 
-def _text(reference: Side, case: Stream, ids: list[int]) -> str:
-    return reference.ask(Decode(ids, case.skip_special_tokens)).text or ""
+    def _cut_prompt(self) -> None:
+        if self._prompt_text.endswith(_BAD):
+            prompt, output = list(self.case.prompt), list(self.case.output)
+            while prompt and self._text(prompt).endswith(_BAD):
+                output.insert(0, prompt.pop())
+            self.case, start = replace(self.case, prompt=prompt, output=output), self._text(prompt).strip()
+            is_repeated = not self._is_slow or (start and start in (self._answer.text or ""))
+            self.faults.append(_REPEATED if is_repeated else _SWALLOWED)
 
+    def _drop_bad_bytes(self) -> None:
+        prompt, output, skip = self.case.prompt, self.case.output, self.case.skip_special_tokens
+        steps = [Decode([*prompt, *output[:end]], skip) for end in range(len(output) + 1)]
+        sent, *texts = (answer.text or "" for answer in self._pair.reference.answer(steps))
+        kept, clean_at = list[int](), 0
+        for end, text in enumerate(texts, 1):
+            if text.endswith(_BAD):
+                continue
+            if not text.startswith(sent):
+                if _BAD_BYTE not in self.faults:
+                    self.faults.append(_BAD_BYTE)
+                clean_at = end - 1
+            kept += output[clean_at:end]
+            sent, clean_at = text, end
+        if clean_at < len(output):
+            self.faults.append(_UNFLUSHED)
+        self.case = replace(self.case, output=kept)
 
-def _repair(comparison: Comparison, reference: Side, mismatch: Mismatch, case: Stream) -> _Repair:
-    faults, prompt, output = [], list(case.prompt), list(case.output)
-    actual = mismatch.actual.text or ""
-    facts = comparison.reference.facts()
-    if facts and _is_slow(comparison, case) and case.skip_special_tokens:
-        shown = {token for text, token in comparison.special_ids().items() if text in actual} & set(output)
-        shown -= {token.id for token in facts.roles.values()}
-        if shown:
-            faults.append(_UNSKIPPED)
-            output = [token for token in output if token not in shown]
-    given = _text(reference, case, prompt)
-    if given.endswith(_BAD):
-        while prompt and _text(reference, case, prompt).endswith(_BAD):
-            output.insert(0, prompt.pop())
-        start = _text(reference, case, prompt).strip()
-        is_repeated = not _is_slow(comparison, case) or (start and start in actual)
-        faults.append(_REPEATED if is_repeated else _SWALLOWED)
-
-    texts = reference.answer(
-        [Decode(prompt + output[:end], case.skip_special_tokens) for end in range(len(output) + 1)]
-    )
-    kept, sent, clean_at = list[int](), texts[0].text or "", 0
-    for end, answer in enumerate(texts[1:], 1):
-        text = answer.text or ""
-        if text.endswith(_BAD):
-            continue
-        if not text.startswith(sent):
-            faults.append(_BAD_BYTE)
-            clean_at = end - 1
-        kept += output[clean_at:end]
-        sent, clean_at = text, end
-    if clean_at < len(output):
-        faults.append(_UNFLUSHED)
-    return _Repair(replace(case, prompt=prompt, output=kept), list(dict.fromkeys(faults)), given.count(_BAD))
+    def faults_give_the_answer(self) -> bool:
+        if self._answer.text is None:
+            return _BAD_BYTE in self.faults and self._answer.error_kind is ErrorKind.INVALID_PREFIX
+        actual, right = self._answer.text, self._pair.expected(self.case).text or ""
+        if self.faults == [_UNFLUSHED]:
+            return actual == right
+        if _UNSKIPPED in self.faults:
+            for text in self._comparison.special_ids():
+                actual = actual.replace(text, "")
+        actual, right = _squeezed(actual), _squeezed(right)
+        if _REPEATED in self.faults or _SWALLOWED in self.faults:
+            whole = _squeezed(self._text(self.case.prompt + self.case.output))
+            # A slow stream cuts off as many characters as the prompt's text had in U+FFFD.
+            lost = self._prompt_text.count(_BAD) if self._is_slow else 0
+            return actual.endswith(right[lost:]) and whole.endswith(actual)
+        return actual == right
 
 
 def _squeezed(text: str) -> str:
     return text.replace(_BAD, "").replace(" ", "")
-
-
-def _is_what_the_faults_give(
-    comparison: Comparison, reference: Side, mismatch: Mismatch, repair: _Repair
-) -> bool:
-    if mismatch.actual.text is None:
-        return _BAD_BYTE in repair.faults and mismatch.actual.error_kind is ErrorKind.INVALID_PREFIX
-    actual, right = mismatch.actual.text, expected_answers(reference, [repair.case])[0].text or ""
-    if repair.faults == [_UNFLUSHED]:
-        return actual == right
-    if _UNSKIPPED in repair.faults:
-        for text in comparison.special_ids():
-            actual = actual.replace(text, "")
-    if _REPEATED in repair.faults or _SWALLOWED in repair.faults:
-        whole = _text(reference, repair.case, repair.case.prompt + repair.case.output)
-        # A slow stream cuts off as many characters as the prompt's text had in U+FFFD.
-        lost = repair.bad_in_prompt if _is_slow(comparison, repair.case) else 0
-        keeps_output = _squeezed(actual).endswith(_squeezed(right)[lost:])
-        return keeps_output and _squeezed(whole).endswith(_squeezed(actual))
-    return _squeezed(actual) == _squeezed(right)
-
-
-def explain_stream(comparison: Comparison, pair: Pair, mismatch: Mismatch, case: Stream) -> list[Diagnosis]:
-    if not pair.reference.can(Decode([], case.skip_special_tokens)):
-        return []
-    repair = _repair(comparison, pair.reference, mismatch, case)
-    if (
-        repair.faults
-        and (not repair.case.output or pair.agrees_on(repair.case))
-        and _is_what_the_faults_give(comparison, pair.reference, mismatch, repair)
-    ):
-        return repair.faults
-    return []

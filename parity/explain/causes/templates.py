@@ -1,4 +1,4 @@
-"""Causes in how a chat becomes text: the template, and what is passed to it."""
+"""Causes in how a chat becomes text: the template, its generation marks, and what is passed to it."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -7,7 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from parity.backends import BackendInfo, Side
-from parity.cases import Answer, Case, Chat, Encode
+from parity.cases import Answer, Case, Chat, Encode, Mask
 from parity.causes import Cause
 from parity.compare import Mismatch
 from parity.explain.comparison import Comparison
@@ -69,19 +69,13 @@ def _variants(side: Side, donor: Side, chat: Chat) -> Iterator[tuple[Chat, Diagn
     ours, theirs = side.facts(), donor.facts()
     if ours is None:
         return
-    templates = [theirs.chat_templates] if theirs else []
+    named = theirs.chat_templates if theirs else {}
     if theirs is None and donor.model:
-        templates.append({"default": donor.model.settings(TOKENIZER_CONFIG).get("chat_template", "")})
-    for named in templates:
-        name = (
-            chat.template
-            if chat.template in named
-            else "tool_use"
-            if chat.tools and "tool_use" in named
-            else "default"
-        )
-        if named.get(name) and isinstance(named[name], str) and named != ours.chat_templates:
-            yield replace(chat, template=named[name]), OTHER_TEMPLATE
+        named = {"default": donor.model.settings(TOKENIZER_CONFIG).get("chat_template", "")}
+    usual = "tool_use" if chat.tools and "tool_use" in named else "default"
+    template = named.get(chat.template or usual, named.get(usual))
+    if template and isinstance(template, str) and named != ours.chat_templates:
+        yield replace(chat, template=template), OTHER_TEMPLATE
     if theirs is not None:
         tokens = {
             f"{role}_token": theirs.roles[role].content if role in theirs.roles else ""
@@ -91,72 +85,65 @@ def _variants(side: Side, donor: Side, chat: Chat) -> Iterator[tuple[Chat, Diagn
         if tokens:
             cause = Cause.BOS_EOS_COUNT if list(tokens) == ["bos_token"] else Cause.EOS_PAD_DRIFT
             summary = f"the template is given another {' and '.join(tokens)}"
-            found = Diagnosis(
-                cause, summary, _STAGE, "with the same special tokens {both} agree", key="roles"
-            )
+            found = Diagnosis(cause, summary, _STAGE, "with the same special tokens {both} agree", "roles")
             yield replace(chat, template_kwargs=chat.template_kwargs | tokens), found
+    for defaults, diagnosis in thinking_defaults(chat):
+        yield chat.with_template_defaults(defaults), diagnosis
+
+
+def thinking_defaults(chat: Chat) -> Iterator[tuple[dict[str, bool], Diagnosis]]:
+    """Yields each default that a side may have for `enable_thinking`, unless the chat sets that."""
     for value in (True, False) if "enable_thinking" not in chat.template_kwargs else ():
-        yield chat.with_template_defaults({"enable_thinking": value}), thinking_default(value)
-
-
-def thinking_default(value: bool) -> Diagnosis:
-    summary = f"one of {{both}} renders with enable_thinking={value}, which the request did not set"
-    return Diagnosis(Cause.TEMPLATE_HIDDEN_INPUTS, summary, _STAGE, "with that argument {both} agree")
+        summary = f"one of {{both}} renders with enable_thinking={value}, which the request did not set"
+        found = Diagnosis(Cause.TEMPLATE_HIDDEN_INPUTS, summary, _STAGE, "with that argument {both} agree")
+        yield {"enable_thinking": value}, found
 
 
 def explain_missing_template(comparison: Comparison, mismatch: Mismatch) -> Diagnosis | None:
     """Templates differ, and one side refuses the chat, so nothing can be exchanged."""
     ours, theirs = comparison.reference.facts(), comparison.other.facts()
     if ours and theirs and ours.chat_templates != theirs.chat_templates:
-        return Diagnosis(Cause.TEMPLATE_SOURCE, "{both} use different chat templates", _STAGE)
+        return Diagnosis(Cause.TEMPLATE_SOURCE, OTHER_TEMPLATE.summary, _STAGE)
     return None
 
 
-def _like_json(value: object, spell_constant: Callable[[object], str]) -> str:
-    """minijinja's versions differ in how they spell null, true and false."""
+def _printed(value: object, spell: Callable[[object], str]) -> str:
+    """Prints a value as a template engine does that has this spelling for texts, numbers and constants."""
     if isinstance(value, dict):
-        members = (
-            f"{_like_json(key, spell_constant)}: {_like_json(each, spell_constant)}"
-            for key, each in value.items()
-        )
-        return "{" + ", ".join(members) + "}"
+        return "{" + ", ".join(f"{spell(key)}: {_printed(each, spell)}" for key, each in value.items()) + "}"
     if isinstance(value, list):
-        return "[" + ", ".join(_like_json(each, spell_constant) for each in value) + "]"
+        return "[" + ", ".join(_printed(each, spell) for each in value) + "]"
+    return spell(value)
+
+
+def _like_json(spell_constant: Callable[[object], str], value: object) -> str:
+    """minijinja's versions differ in how they spell null, true and false."""
     is_constant = value is None or isinstance(value, bool)
     return spell_constant(value) if is_constant else json.dumps(value, ensure_ascii=False)
 
 
 def _like_llama_cpp(value: object) -> str:
     """As Python, except that a text with an apostrophe is spelled as JSON, and any other is not escaped."""
-    if isinstance(value, dict):
-        return (
-            "{"
-            + ", ".join(f"{_like_llama_cpp(key)}: {_like_llama_cpp(each)}" for key, each in value.items())
-            + "}"
-        )
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_like_llama_cpp, value)) + "]"
     if isinstance(value, str):
         return json.dumps(value, ensure_ascii=False) if "'" in value else f"'{value}'"
     return str(value)
 
 
-def explain_printed_objects(comparison: Comparison, mismatch: Mismatch, chat: Chat) -> Diagnosis | None:
+def explain_printed_objects(comparison: Comparison, mismatch: Mismatch, chat: Chat) -> list[Diagnosis]:
     """The `string` filter spells a tool as Python in Jinja, and as JSON in minijinja."""
-    text, traits = mismatch.expected.text, comparison.other.traits
+    text, traits = mismatch.expected.text or "", comparison.other.traits
     spellings: list[Callable[[object], str]] = [_like_llama_cpp] * traits.has_own_tokenizer
     if traits.may_be_rust_front_end:
         constants = (json.dumps, str, lambda constant: str(constant).lower())
-        spellings += [partial(_like_json, spell_constant=each) for each in constants]
-    for spell in spellings if text is not None else ():
-        respelled = text or ""
+        spellings += [partial(_like_json, each) for each in constants]
+    for spell in spellings:
+        respelled = text
         for tool in chat.tools or ():
-            respelled = respelled.replace(str(tool), spell(tool))
+            respelled = respelled.replace(str(tool), _printed(tool, spell))
         if respelled != text and comparison.other.ask(Encode(respelled)).ids == mismatch.actual.ids:
-            return _printed_objects(
-                traits.program, "with other quotes" if spell is _like_llama_cpp else "as JSON"
-            )
-    return None
+            how = "with other quotes" if spell is _like_llama_cpp else "as JSON"
+            return [_printed_objects(traits.program, how)]
+    return []
 
 
 def _printed_objects(program: str | None, how: str) -> Diagnosis:
@@ -169,4 +156,25 @@ def _printed_objects(program: str | None, how: str) -> Diagnosis:
         key="printed-objects",
         fix="Use `tojson` in the template, for training too, or serve tool calls by vLLM's Python front end.",
         by_design=True,
+    )
+
+
+def explain_mask(comparison: Comparison, mismatch: Mismatch, case: Mask) -> Diagnosis:
+    """Explains two assistant masks that differ over the same IDs."""
+    ours, theirs = comparison.reference.facts(), comparison.other.facts()
+    if ours is None or theirs is None or ours.chat_templates == theirs.chat_templates:
+        summary = "{both} give the same IDs and train on others of them, so their offsets differ"
+        fix = "Make the labels with the library that the template's marks were tried on."
+        return Diagnosis(Cause.LOSS_MASK, summary, "assistant mask", key="offsets", fix=fix)
+    template = ours.template_for(case.template, case.tools)
+    cured = comparison.other.ask(replace(case, template=template)).agrees_with(mismatch.expected)
+    return Diagnosis(
+        Cause.LOSS_MASK,
+        "the chat template of {other} marks other tokens as the assistant's than that of {reference}"
+        if any(mismatch.actual.mask or ())
+        else "the chat template of {other} marks no token as the assistant's, and that of {reference} does",
+        "assistant mask",
+        "with one template {both} agree" if cured else None,
+        key="marks",
+        fix="Put {% generation %} and {% endgeneration %} back where they were.",
     )
