@@ -87,7 +87,7 @@ PACKAGES_vllm026 := vllm==0.26.0
 
 # The trainings borrow its templates, and take torch and the rest from .venv.
 .envs/llamafactory/.ready: Makefile | $(BIN)/uv
-	$(UV) --python $(BIN)/python --no-deps --target $(@D) llamafactory==0.9.5 omegaconf==2.4.0 peft==0.22.0
+	$(UV) --python $(BIN)/python --no-deps --target $(@D) llamafactory==0.9.5 omegaconf==2.4.0
 	touch $@
 
 .envs/llama.cpp/.ready:
