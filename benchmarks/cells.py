@@ -12,6 +12,31 @@ MODELS = {
 }
 """The models by name. A "rebuilt" one uses the pipeline that transformers makes of its tokenizer.json."""
 
+
+@dataclass(frozen=True)
+class Family:
+    """A tokenizer that races on two documents alone, against the peers that are fastest on its kind."""
+
+    source: str
+    peers: tuple[str, ...]
+    target: float
+    split: str = ""
+    """The entry of `split-patterns.json` that takes the place of the source's own pattern."""
+
+
+FAMILIES = {
+    **{
+        f"SmolLM3, split as {split}": Family(MODELS["SmolLM3"], ("fastokens", "gigatoken"), 1.3, split)
+        for split in ("o200k", "qwen3.5", "deepseek-v3")
+    },
+    "MiniLM (WordPiece)": Family("sentence-transformers/all-MiniLM-L6-v2", ("nanotoken",), 1.5),
+    "T5 (Unigram)": Family("google-t5/t5-small", ("splintr",), 2),
+    "Multilingual MiniLM (Unigram)": Family(
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", ("splintr",), 2
+    ),
+}
+MODELS |= {name: family.source for name, family in FAMILIES.items()}
+
 Unit = Literal["MB/s", "µs a call", "ns a token", "ms", "MB"]
 
 
@@ -31,6 +56,8 @@ class Cell:
     """Whether a swapped tokenizer races a stock one, in place of the libraries."""
 
     def target(self, model: str) -> float | None:
+        if model in FAMILIES:
+            return FAMILIES[model].target
         return self.targets and self.targets[model == "SmolLM3"]
 
     def figure(self, cost: float, size: int) -> float:

@@ -243,6 +243,44 @@ class SentencePiece(Engine):
         return self.tokenizer.decode(rows, num_threads=self.threads)
 
 
+class Nanotoken(Engine):
+    module = "nanotoken"
+    requirements = ("nanotoken==0.1.*",)
+
+    def load(self, path: Path) -> None:
+        import_module("numpy")
+        self.tokenizer = self.library.Tokenizer(path)
+
+    def document(self, text: str) -> Any:
+        return self.tokenizer.encode(text, add_special_tokens=False)
+
+    def single(self, texts: list[str]) -> Any:
+        return [self.document(text).tolist() for text in texts][-1]
+
+
+class Splintr(Engine):
+    module = "splintr"
+    requirements = ("splintr-rs==0.22.*",)
+
+    def load(self, path: Path) -> None:
+        self.tokenizer = self.library.from_json(str(path))
+
+    def document(self, text: str) -> Any:
+        return self.tokenizer.encode_raw(text)
+
+    def document_also(self, text: str) -> Any:
+        return self.tokenizer.encode_flat(text)
+
+    def ids(self, output: Any) -> Iterable[int]:
+        if not isinstance(output, bytes):
+            return output  # type: ignore[no-any-return]
+        # The flat call always adds the special tokens. The last of them comes after the text.
+        return array.array("I", output)[len(self.tokenizer.encode("")) - 1 : -1]
+
+    def single(self, texts: list[str]) -> Any:
+        return [self.document(text) for text in texts][-1]
+
+
 class Transformers(Engine):
     module = "transformers"
 
@@ -285,6 +323,8 @@ ENGINES: dict[str, type[Engine]] = {
     "fastokens": Fastokens,
     "tiktoken": Tiktoken,
     "sentencepiece": SentencePiece,
+    "nanotoken": Nanotoken,
+    "splintr": Splintr,
     STOCK: Transformers,
     SWAPPED: Swapped,
 }

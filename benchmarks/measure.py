@@ -17,6 +17,7 @@ from benchmarks.harness import pinned_clock
 
 GREETING = "Hello, world!"
 RECORDS_IN_A_STREAM = 20
+PACKAGES = {"parity.tokenizer": "tokenizer-parity", "splintr": "splintr-rs"}
 
 
 def resident_bytes() -> int:
@@ -64,7 +65,7 @@ def measure(
     clock = pinned_clock(threads)
     job = method.removesuffix("_also")
     runner = ENGINES[engine](threads)
-    found = {"version": version("tokenizer-parity" if "." in runner.module else runner.module)}
+    found = {"version": version(PACKAGES.get(runner.module, runner.module))}
 
     before = resident_bytes() if job == "memory" else 0
     start = clock()

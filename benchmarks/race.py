@@ -3,10 +3,11 @@
 import functools
 import json
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.cells import MODELS, Cell
+from benchmarks.cells import CELLS, FAMILIES, MODELS, Cell
 from benchmarks.corpora import DATA, corpus
 from benchmarks.engines import ENGINES, OURS, REFERENCE, STOCK, SWAPPED
 from benchmarks.environments import python_with
@@ -38,9 +39,23 @@ class Entry:
         return self.engine in (OURS, SWAPPED)
 
 
+def _for_whole_documents(source: Path, split: str) -> bytes:
+    """Returns a tokenizer.json that neither truncates nor pads, and has the named split, if any."""
+    document = json.loads(source.read_bytes()) | {"truncation": None, "padding": None}
+    if split:
+        patterns = json.loads(Path(__file__).with_name("split-patterns.json").read_bytes())[split]
+        steps = document["pre_tokenizer"]["pretokenizers"]
+        steps[:1] = [steps[0] | {"pattern": {"Regex": pattern}} for pattern in patterns]
+    return json.dumps(document, ensure_ascii=False).encode()
+
+
 @functools.cache
 def model_file(model: str) -> Path:
     folder = resolve_model(MODELS[model]).folder
+    if model in FAMILIES:
+        edited = DATA / model / "tokenizer.json"
+        write_atomically(edited, _for_whole_documents(folder / "tokenizer.json", FAMILIES[model].split))
+        return edited
     if not model.endswith("rebuilt"):
         return folder / "tokenizer.json"
     from transformers import AutoTokenizer
@@ -68,6 +83,9 @@ def entries(cell: Cell, model: str) -> list[Entry]:
 
     For a rebuilt model, engines that would only repeat their run on the written one are left out.
     """
+    if model in FAMILIES:
+        names = (REFERENCE, OURS, *FAMILIES[model].peers)
+        return _with_each_method(names, cell.job) if cell in (CELLS["english"], CELLS["code"]) else []
     is_rebuilt = model.endswith("rebuilt")
     if is_rebuilt and (cell.in_transformers or cell.threads > 1 or not cell.has_peers):
         return []
@@ -75,19 +93,18 @@ def entries(cell: Cell, model: str) -> list[Entry]:
         return [Entry(STOCK, cell.job), Entry(SWAPPED, cell.job)]
     if not cell.has_peers:
         return [Entry(OURS, cell.job)]
-    unfit = [STOCK, SWAPPED, "sentencepiece" if model == "SmolLM3" else "tiktoken"]
+    unfit = [STOCK, SWAPPED, "nanotoken", "splintr", "sentencepiece" if model == "SmolLM3" else "tiktoken"]
     if is_rebuilt:
         unfit.append("sentencepiece")
     engines = {name: engine for name, engine in ENGINES.items() if name not in unfit}
     if cell.job in ("load", "memory"):
         return [Entry(name, cell.job) for name, engine in engines.items() if engine.reads_json]
-    methods = (cell.job, f"{cell.job}_also")
-    return [
-        Entry(name, method)
-        for name, engine in engines.items()
-        for method in methods
-        if hasattr(engine, method)
-    ]
+    return _with_each_method(engines, cell.job)
+
+
+def _with_each_method(engines: Iterable[str], job: str) -> list[Entry]:
+    methods = (job, f"{job}_also")
+    return [Entry(name, method) for name in engines for method in methods if hasattr(ENGINES[name], method)]
 
 
 def _run(cell: Cell, model: str, entry: Entry) -> None:

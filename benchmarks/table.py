@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import median
 
-from benchmarks.cells import CELLS
+from benchmarks.cells import CELLS, FAMILIES
 from benchmarks.engines import REFERENCE
 from benchmarks.estimate import Ratio
 from benchmarks.pages import markdown_table, number
@@ -93,7 +93,11 @@ def markdown(results: Results, not_run: list[str]) -> str:
         for model, cells in results.items()
         if (rows := list(_model_rows(model, cells)))
     ]
-    written = {model: cells for model, cells in results.items() if not model.endswith("rebuilt")}
+    written = {
+        model: cells
+        for model, cells in results.items()
+        if not model.endswith("rebuilt") and model not in FAMILIES
+    }
     if scaling := list(_scaling_rows(written)):
         parts.append(f"### Threads and growth\n\n{markdown_table(['Ours against ours', *written], *scaling)}")
     ran = [

@@ -5,8 +5,7 @@ use std::{env, fs, path::PathBuf};
 use regex_syntax::hir::{Class, HirKind};
 
 /// The character classes, in the order of their bits in `src/unicode.rs`.
-const CLASSES: [&str; 8] =
-    [r"[\p{Lu}\p{Lt}]", r"\p{Ll}", r"[\p{Lm}\p{Lo}]", r"\p{M}", r"\p{N}", r"\s", r"\w", PYTHON_WORD];
+const CLASSES: [&str; 5] = [r"\p{L}", r"\p{N}", r"\s", r"\w", PYTHON_WORD];
 /// `\w` in Python 3.11's `re`. Trained tokenizers depend on it, so it may never change.
 const PYTHON_WORD: &str = r"[[\p{L}\p{N}_]&&\p{Age=14.0}]";
 

@@ -22,6 +22,8 @@ _MODEL_OPTIONS = (
     "fuse_unk",
     "byte_fallback",
     "ignore_merges",
+    "max_input_chars_per_word",
+    "alpha",
 )
 _CHANGING_METHODS = frozenset({"add_tokens", "add_special_tokens", "train", "train_from_iterator"})
 
@@ -37,6 +39,9 @@ def build_core(description: Any, name: str) -> _native.Core:
         for token_id, token in description.get_added_tokens_decoder().items()
     ]
     with loading(name):
+        # The JSON does not say that a Unigram model draws its tokens at random.
+        if getattr(description.model, "alpha", None):
+            raise UnsupportedTokenizerError("Unigram sampling is not supported")
         try:
             json = description.to_str()
         except Exception as error:  # It raises nothing narrower.

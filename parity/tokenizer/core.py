@@ -11,7 +11,7 @@ from parity.tokenizer.errors import loading
 
 
 class Tokenizer(Core):
-    """A BPE tokenizer with the results of `tokenizers` 0.23. It never changes, and threads may share it."""
+    """A tokenizer with the results of `tokenizers` 0.23. It never changes, and threads may share it."""
 
     __slots__ = ()
     __module__ = "parity"  # Pickles name the class by this path, which stays when files move.

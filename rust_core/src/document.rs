@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use serde::de::{DeserializeOwned, DeserializeSeed, Error as _, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeOwned, DeserializeSeed, Error as _, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::model::Options;
 use crate::pipeline::AddedToken;
@@ -101,30 +102,50 @@ pub struct ModelSection {
     fuse_unk: Option<bool>,
     byte_fallback: Option<bool>,
     ignore_merges: Option<bool>,
-    max_input_chars_per_word: Option<IgnoredAny>,
+    max_input_chars_per_word: Option<usize>,
+    unk_id: Option<TokenId>,
     vocab: Option<Entries>,
     merges: Option<Merges>,
 }
 
+/// What a model has besides its vocabulary and its options.
+pub enum Kind {
+    Bpe(Merges),
+    WordPiece { max_characters: usize },
+    Unigram { scores: String, unknown: Option<TokenId> },
+}
+
 impl ModelSection {
-    pub fn into_bpe(self) -> Result<(Entries, Merges, Options)> {
-        let vocab = self.vocab.ok_or_else(|| Error::Malformed("the model has no `vocab`".into()))?;
+    pub fn into_parts(self) -> Result<(Entries, Kind, Options)> {
+        let mut vocab = self.vocab.ok_or_else(|| Error::Malformed("the model has no `vocab`".into()))?;
         // Older files leave the type out.
-        let kind = self.kind.as_deref().unwrap_or(match self.merges {
+        let name = self.kind.as_deref().unwrap_or(match self.merges {
             Some(_) => "BPE",
-            None if vocab.scored => "Unigram",
+            None if vocab.scores.is_some() => "Unigram",
             None if self.max_input_chars_per_word.is_some() => "WordPiece",
             None => "WordLevel",
         });
-        if kind != "BPE" {
-            return Err(Error::Unsupported(format!("the model {kind}")));
-        }
-        if self.dropout.is_some_and(|dropout| dropout != 0.0) {
+        if name == "BPE" && self.dropout.is_some_and(|dropout| dropout != 0.0) {
             return Err(Error::Unsupported("BPE dropout".into()));
         }
-        let Some(merges) = self.merges.filter(|_| !vocab.scored) else {
-            return Err(Error::Malformed("a BPE model needs a `vocab` object and `merges`".into()));
+        let (scores, has_spellings) =
+            (vocab.scores.take(), self.unk_token.is_some() && self.continuing_subword_prefix.is_some());
+        let (kind, needs) = match name {
+            "BPE" => {
+                (self.merges.filter(|_| scores.is_none()).map(Kind::Bpe), "a `vocab` object and `merges`")
+            }
+            "WordPiece" => (
+                (self.max_input_chars_per_word.filter(|_| scores.is_none() && has_spellings))
+                    .map(|max_characters| Kind::WordPiece { max_characters }),
+                "a `vocab` object, `unk_token`, `continuing_subword_prefix` and `max_input_chars_per_word`",
+            ),
+            "Unigram" => (
+                scores.map(|scores| Kind::Unigram { scores, unknown: self.unk_id }),
+                "a `vocab` list of tokens and their scores",
+            ),
+            _ => return Err(Error::Unsupported(format!("the model {name}"))),
         };
+        let kind = kind.ok_or_else(|| Error::Malformed(format!("a {name} model needs {needs}")))?;
         let options = Options {
             unk_token: self.unk_token,
             continuing_subword_prefix: self.continuing_subword_prefix.unwrap_or_default(),
@@ -133,7 +154,7 @@ impl ModelSection {
             byte_fallback: self.byte_fallback.unwrap_or_default(),
             ignore_merges: self.ignore_merges.unwrap_or_default(),
         };
-        Ok((vocab, merges, options))
+        Ok((vocab, kind, options))
     }
 }
 
@@ -142,8 +163,8 @@ impl ModelSection {
 pub struct Entries {
     pub text: String,
     pub ends: Vec<(u32, TokenId)>,
-    /// Whether the vocabulary was a list of scored pieces, as in a Unigram model.
-    scored: bool,
+    /// The scores of a Unigram model, as they are written, each followed by a comma.
+    scores: Option<String>,
 }
 
 /// All merges in one string, and for each where its left and its right token end.
@@ -197,9 +218,13 @@ impl<'de> Visitor<'de> for Entries {
         Ok(self)
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, pieces: A) -> Result<Self, A::Error> {
-        IgnoredAny.visit_seq(pieces)?;
-        Ok(Self { scored: true, ..self })
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut pieces: A) -> Result<Self, A::Error> {
+        let mut scores = String::new();
+        while let Some((token, score)) = pieces.next_element::<(String, &RawValue)>()? {
+            self.ends.push((Append(&mut self.text).visit_str(&token)?, self.ends.len() as TokenId));
+            scores.extend([score.get(), ","]);
+        }
+        Ok(Self { scores: Some(scores), ..self })
     }
 }
 

@@ -1,4 +1,4 @@
-//! A BPE tokenizer that gives exactly the results of Hugging Face `tokenizers` 0.23.
+//! A BPE, WordPiece and Unigram tokenizer that gives exactly the results of Hugging Face `tokenizers` 0.23.
 //!
 //! ```
 //! use parity_core::{EncodeOptions, Tokenizer};

@@ -50,24 +50,26 @@ impl Tokenizer {
             simdutf8::basic::from_utf8(&bytes).map_err(|_| Error::Malformed("not valid UTF-8".into()))?;
         let parsed = Document::parse(json)?;
         drop(bytes);
-        Self::new(parsed, &[])
+        Self::new(parsed, None)
     }
 
     /// Loads the contents of a `tokenizer.json`.
     pub fn from_json(json: &str) -> Result<Self> {
-        Self::from_live_json(json, &[])
+        check_size(json.len() as u64)?;
+        Self::new(Document::parse(json)?, None)
     }
 
     /// Loads the JSON of a running `tokenizers.Tokenizer`. `live` holds what that JSON leaves out.
     #[doc(hidden)]
     pub fn from_live_json(json: &str, live: &[LiveToken]) -> Result<Self> {
         check_size(json.len() as u64)?;
-        Self::new(Document::parse(json)?, live)
+        Self::new(Document::parse(json)?, Some(live))
     }
 
-    fn new((section, document): (ModelSection, Document<()>), live: &[LiveToken]) -> Result<Self> {
-        let (model, merges) = Model::new(section)?;
-        let encoder = Encoder::new(Pipeline::new(&document, live, &model.vocab)?, model, &merges);
+    fn new((section, document): (ModelSection, Document<()>), live: Option<&[LiveToken]>) -> Result<Self> {
+        let (model, merges) = Model::new(section, live.is_some())?;
+        let encoder =
+            Encoder::new(Pipeline::new(&document, live.unwrap_or_default(), &model.vocab)?, model, &merges);
         let decoder = Decoder::new(&document.decoder, &encoder)?;
         let processors = Processors::new(&document.post_processor)?;
         let unlimited = document.truncation.is_none() && document.padding.is_none();
@@ -79,7 +81,8 @@ impl Tokenizer {
 
     /// Returns a `tokenizer.json` that behaves as this one does.
     pub fn to_json(&self) -> String {
-        serde_json::json!(self.document.with_model(self.encoder.model.to_json())).to_string()
+        let with_model = |model| serde_json::to_string(&self.document.with_model(model));
+        self.encoder.model.to_json().and_then(with_model).expect("it was read from JSON")
     }
 
     /// Returns one more than the highest ID that the vocabulary or an added token has.

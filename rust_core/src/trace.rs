@@ -1,6 +1,6 @@
 //! The plain way from text to tokens: every step as declared, no cache, and the origin of each token.
 
-use crate::model::{Merger, Model, merge_word};
+use crate::model::{Merger, Model, Parts, merge_word};
 use crate::pipeline::{Piece, Pipeline};
 use crate::unicode::is_continuation;
 use crate::{Result, TokenId};
@@ -10,7 +10,7 @@ use crate::{Result, TokenId};
 pub struct TracedToken {
     /// The token's number in the vocabulary.
     pub id: TokenId,
-    /// The text that an added token matched, or the name of an inserted one. The model's own have none.
+    /// The text that an added token or Unigram's unknown one matched, or the name of an inserted one.
     pub text: Option<Box<str>>,
     /// The characters of the input that the token came from.
     pub offsets: (u32, u32),
@@ -33,7 +33,7 @@ pub fn trace(
     let mut traced = Vec::new();
     let (mut merger, mut symbols, mut bounds, mut tokens) =
         (Merger::new(), Vec::new(), Vec::new(), Vec::new());
-    let mut words = 0..;
+    let (mut words, mut parts) = (0.., Parts::default());
     pipeline.run(Piece::input(text, true), pipeline.full_depth(), split_special, &mut |piece, added| {
         let word = words.next();
         // Fallback bytes of an affix can run past the word. The reference then leaves the range as it is.
@@ -48,6 +48,13 @@ pub fn trace(
                 offsets: origin(0, piece.text.len()),
                 word,
             });
+            return Ok(());
+        }
+        if !model.is_bpe() {
+            traced.extend(model.split(piece.text, &mut parts)?.iter().map(|(id, bytes)| {
+                let text = model.shows_text_for(*id).then(|| piece.text[bytes.clone()].into());
+                TracedToken { id: *id, text, offsets: origin(bytes.start, bytes.end), word }
+            }));
             return Ok(());
         }
         symbols.clear();

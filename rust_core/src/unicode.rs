@@ -1,15 +1,11 @@
 //! Character classes as Unicode 16 has them, whichever version the compiler knows.
 
-pub const UPPER: u8 = 1;
-pub const LOWER: u8 = 1 << 1;
-pub const CASELESS: u8 = 1 << 2;
-pub const MARK: u8 = 1 << 3;
-pub const NUMBER: u8 = 1 << 4;
-pub const SPACE: u8 = 1 << 5;
-pub const WORD: u8 = 1 << 6;
+pub const LETTER: u8 = 1;
+pub const NUMBER: u8 = 1 << 1;
+pub const SPACE: u8 = 1 << 2;
+pub const WORD: u8 = 1 << 3;
 /// `\w` in Python 3.11's `re`, which has Unicode 14.
-pub const PYTHON_WORD: u8 = 1 << 7;
-pub const LETTER: u8 = UPPER | LOWER | CASELESS;
+pub const PYTHON_WORD: u8 = 1 << 4;
 
 static INDEX: &[u8; 0x1100] = include_bytes!(concat!(env!("OUT_DIR"), "/class_index"));
 static PAGES: &[u8; 1 << 16] = include_bytes!(concat!(env!("OUT_DIR"), "/class_pages"));

@@ -113,9 +113,14 @@ def test_switches_are_recorded_and_never_reach_the_reference(check, plug_in, mod
     )
 
 
-def test_a_model_that_the_core_cannot_run_is_still_checked_elsewhere(check, model_folder):
-    report = check(model_folder("bert"), backends=["rust", "tokenizers"], suites=["edge", "tabular"])
-    assert "WordPiece" in report.not_run[0].reason
+def test_a_model_that_the_core_cannot_run_is_still_checked_elsewhere(check, tmp_path):
+    import tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "[UNK]": 1}, "[UNK]"))
+    PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(tmp_path / "words")
+    report = check(tmp_path / "words", backends=["rust", "tokenizers"], suites=["edge", "tabular"])
+    assert "WordLevel" in report.not_run[0].reason
     assert {cell.backend: cell.status for cell in report.models[0].cells if cell.suite == "tabular"} == {
         "hf": "pass",
         "rust": "not-run",

@@ -1,4 +1,5 @@
 import functools
+import json
 import os
 import shutil
 from importlib.util import find_spec
@@ -13,6 +14,9 @@ HUB = {
     "gpt2": "openai-community/gpt2",
     "roberta-base": "FacebookAI/roberta-base",
     "smollm2-135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "bert-cased": "google-bert/bert-base-cased",
+    "t5": "google-t5/t5-small",
+    "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
 }
 
 
@@ -42,13 +46,19 @@ def folder(model_folder, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def load(folder):
-    """A real model by name, `NAME rebuilt` for the pipeline that transformers makes, or `family NAME`."""
+    """A real model by name, or `family NAME`.
+
+    `NAME rebuilt` is the pipeline that transformers makes, and `NAME whole` neither truncates nor pads.
+    """
 
     @functools.cache
     def pair(name):
         match name.split():
             case ["family", family]:
                 return Pair(families.trained(family))
+            case [model, "whole"]:
+                written = json.loads((folder(model) / "tokenizer.json").read_text("utf-8"))
+                return Pair(json.dumps(written | {"truncation": None, "padding": None}))
             case [model, "rebuilt"]:
                 from transformers import AutoTokenizer
 

@@ -1,4 +1,8 @@
-"""The pipelines of today's BPE models, for vocabularies that are trained in the tests."""
+"""The pipelines of today's models, for vocabularies that are trained in the tests."""
+
+import base64
+import functools
+import io
 
 from tokenizers.pre_tokenizers import ByteLevel
 
@@ -13,6 +17,7 @@ _CASED = (
 )
 LLAMA3 = _CONTRACTION + r"|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}" + _TAIL
 QWEN = _CONTRACTION + r"|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}" + _TAIL
+QWEN_WITH_MARKS = QWEN.replace(r"]?\p{L}+", r"]?[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
 GPT_OSS = _CASED.replace("END", _CONTRACTION + "?").replace("DIGITS", r"\p{N}{1,3}")
 TEKKEN = _CASED.replace("END", "").replace("DIGITS", r"\p{N}")
 DEEPSEEK = [
@@ -105,6 +110,7 @@ FAMILIES = {
         split(LLAMA3, "Removed", True), added_tokens=[added_token("</s>", lstrip=True, rstrip=True)]
     ),
     "qwen": _bytes(split(QWEN), normalizer={"type": "NFC"}, post_processor=byte_level(False, False)),
+    "qwen3.5": _bytes(split(QWEN_WITH_MARKS), normalizer={"type": "NFC"}),
     "tekken": _bytes(split(TEKKEN), model={"ignore_merges": True}, post_processor=BOS),
     "gpt-oss": _bytes(split(GPT_OSS), model={"ignore_merges": True}),
     "deepseek": _bytes(*map(split, DEEPSEEK), normalizer=sequence("normalizers")),
@@ -122,6 +128,26 @@ FAMILIES = {
         pre_tokenizer=sequence("pretokenizers", {"type": "Digits", "individual_digits": True}, byte_level())
     ),
 }
+
+
+@functools.cache
+def charsmap():
+    """SentencePiece's usual table of replacements, as its own trainer writes it."""
+    import sentencepiece
+    from sentencepiece import sentencepiece_model_pb2
+
+    written = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(["a b"]), model_writer=written, model_type="char", minloglevel=2
+    )
+    table = sentencepiece_model_pb2.ModelProto.FromString(
+        written.getvalue()
+    ).normalizer_spec.precompiled_charsmap
+    return {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(table).decode()}
+
+
+def bert(clean_text=True, handle_chinese_chars=True, strip_accents=None, lowercase=True):
+    return {"type": "BertNormalizer"} | locals()
 
 
 def trained(name):

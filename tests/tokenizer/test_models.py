@@ -1,11 +1,15 @@
 """Real vocabularies, and each family's pipeline, against `tokenizers` on the same JSON."""
 
 import json
+import pickle
 import random
+import struct
 
 import pytest
+import tokenizers
 
 import parity
+from parity.tokenizer.backend import Backend
 from tests.tokenizer.families import FAMILIES
 from tests.tokenizer.support import FULL, Pair, prose, random_text, sample_texts
 
@@ -18,6 +22,9 @@ REAL = [
     "gpt2",
     "roberta-base",
     "smollm2-135m",
+    "bert",
+    "t5",
+    *(["bert-cased", "t5 rebuilt", "multilingual whole"] if FULL else []),
 ]
 EVERY = [*REAL, *(f"family {name}" for name in FAMILIES)]
 SCALE = 20 if FULL else 1
@@ -79,7 +86,9 @@ def test_a_long_text_is_cut_only_where_that_changes_nothing(load, model):
     load(model).assert_same_ids(texts, add_special_tokens=True)
 
 
-@pytest.mark.parametrize("model", ["tinyllama", "sentencepiece", "smollm3", "gpt2"])
+@pytest.mark.parametrize(
+    "model", ["tinyllama", "sentencepiece", "smollm3", "gpt2", "bert", "t5", "family deepseek"]
+)
 def test_long_words(load, model):
     rng = random.Random(0)
     alphabets = [
@@ -95,7 +104,7 @@ def test_long_words(load, model):
         "的一是不了",
         "abcdefghijklmnopqrstuvwxyz",
     ]
-    lengths = [15, 16, 63, 64, 65, 127, 128, 257, 1025, 5000 * SCALE]
+    lengths = [15, 16, 63, 64, 65, 100, 101, 127, 128, 257, 1025, 5000 * SCALE]
     load(model).assert_same_ids(
         ["".join(rng.choices(letters, k=n)) for letters in alphabets for n in lengths]
     )
@@ -118,6 +127,25 @@ def test_results_do_not_depend_on_cache_threads_or_batch_size(load, model, monke
     assert [
         row.ids for row in load(model).reference.encode_batch(texts[::20], add_special_tokens=False)
     ] == one_by_one[::20]
+
+
+@pytest.mark.parametrize("model", ["bert", "t5"])
+def test_a_pickled_tokenizer_gives_the_same_ids(load, model):
+    texts = sample_texts(200) + [letter * count for letter in "0.-a" for count in range(40)]
+    ours = load(model).ours
+    assert pickle.loads(pickle.dumps(ours)).encode_batch(texts) == ours.encode_batch(texts)
+
+
+def test_ties_between_scores_go_as_in_the_reference_whether_it_is_running_or_read_from_a_file():
+    """The reference's JSON parser can miss a score's last bit, which decides between `a aa` and `aa a`."""
+    rng, texts = random.Random(0), ["a" * count for count in range(1, 40)]
+    for _ in range(60):
+        scores = [-struct.unpack("f", struct.pack("f", rng.uniform(8, 13)))[0] for _ in range(4)]
+        vocab = list(zip(["<unk>", "a", "aa", "aaaaa"], scores, strict=True))
+        running = tokenizers.Tokenizer(tokenizers.models.Unigram(vocab, 0))
+        ours = Backend(running, "the test's tokenizer").encode_batch(texts)
+        assert [row.ids for row in ours] == [row.ids for row in running.encode_batch(texts)]
+        Pair(running.to_str()).assert_same_ids(texts)
 
 
 def test_the_comparison_notices_one_lost_merge(load):

@@ -46,7 +46,7 @@ def test_later_loads_are_swapped_until_it_is_undone(folder):
 
 
 def test_another_algorithm_is_left_as_it_is_with_one_warning(tmp_path, caplog):
-    model = tokenizers.models.WordPiece({"a": 0, "[UNK]": 1})
+    model = tokenizers.models.WordLevel({"a": 0, "[UNK]": 1}, "[UNK]")
     PreTrainedTokenizerFast(tokenizer_object=tokenizers.Tokenizer(model)).save_pretrained(tmp_path)
     parity.patch_transformers()
     for _ in range(2):
@@ -54,7 +54,7 @@ def test_another_algorithm_is_left_as_it_is_with_one_warning(tmp_path, caplog):
         assert (core_calls(tokenizer), tokenizer.encode("a")) == (None, [0])
     (warning,) = [record for record in caplog.records if record.name == "parity"]
     assert warning.levelname == "WARNING"
-    assert "WordPiece" in warning.message
+    assert "WordLevel" in warning.message
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import random
 
 import pytest
 from hypothesis import given, reject
@@ -28,6 +29,7 @@ REGEXES = [
     f.QWEN,
     f.TEKKEN,
     f.GPT_OSS,
+    *f.DEEPSEEK,
 ]
 STRINGS = st.sampled_from([" ", "a", "the", "▁", "\n", "."])
 PATTERNS = st.fixed_dictionaries({"String": STRINGS}) | st.fixed_dictionaries(
@@ -51,12 +53,17 @@ REPLACE = component("Replace", pattern=PATTERNS, content=STRINGS | st.just(""))
 SPLIT = component("Split", pattern=PATTERNS | EMPTY_MATCHES, behavior=BEHAVIORS, invert=FLAG)
 NORMALIZERS = st.just(f.LEGACY) | stage(
     "normalizers",
-    *map(component, ["NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "ByteLevel"]),
+    *map(component, ["NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "ByteLevel", "Nmt"]),
+    st.builds(f.bert, FLAG, FLAG, st.none() | FLAG, FLAG),
+    st.builds(f.charsmap),
     component("Strip", strip_left=FLAG, strip_right=FLAG),
     component("Prepend", prepend=STRINGS),
     REPLACE,
 )
-PRE_TOKENIZERS = st.builds(f.sequence, st.just("pretokenizers"), SPLIT, BYTE_LEVEL) | stage(
+SPLITS = st.lists(SPLIT, min_size=1, max_size=3)
+PRE_TOKENIZERS = st.builds(
+    lambda some, last: f.sequence("pretokenizers", *some, last), SPLITS, BYTE_LEVEL
+) | stage(
     "pretokenizers",
     BYTE_LEVEL,
     METASPACE,
@@ -90,6 +97,7 @@ DECODERS = st.sampled_from(
     *map(component, ["ByteFallback", "Fuse"]),
     component("Strip", content=st.sampled_from(" ▁a"), start=st.integers(0, 2), stop=st.integers(0, 1)),
     component("BPEDecoder", suffix=st.just("</w>")),
+    component("WordPiece", prefix=st.sampled_from(["##", "", "▁"]), cleanup=FLAG),
 )
 ADDED = st.lists(
     st.builds(
@@ -106,6 +114,14 @@ ADDED = st.lists(
 
 @functools.cache
 def vocabulary(kind):
+    if kind == "WordPiece":
+        tokens = dict.fromkeys(token.removesuffix("</w>") for token in vocabulary("affixes")["vocab"])
+        return {"type": kind, "unk_token": "<unk>", "vocab": {token: n for n, token in enumerate(tokens)}}
+    if kind == "Unigram":
+        # Few distinct scores, so that there are many ties.
+        rng = random.Random(0)
+        scored = [[token, -rng.randrange(1, 9) / 3] for token in vocabulary("some fallback")["vocab"]]
+        return {"type": kind, "vocab": scored}
     fallback = {"special_tokens": ["<unk>", *f.BYTE_TOKENS], "limit_alphabet": 70}
     affixes = {"continuing_subword_prefix": "##", "end_of_word_suffix": "</w>"}
     pre_tokenizer, options = {
@@ -128,6 +144,23 @@ MODELS = st.builds(
     fuse_unk=FLAG,
     byte_fallback=FLAG,
     ignore_merges=FLAG,
+)
+OTHER_MODELS = st.tuples(
+    st.just("WordPiece"),
+    st.fixed_dictionaries(
+        {
+            "continuing_subword_prefix": st.sampled_from(["##", "##", "", "a", "@@"]),
+            "max_input_chars_per_word": st.sampled_from([0, 3, 100, 100]),
+        }
+    ),
+) | st.tuples(
+    st.just("Unigram"), st.fixed_dictionaries({"unk_id": st.sampled_from([0, 0, 250]), "byte_fallback": FLAG})
+)
+# Those that the fast path takes, for WordPiece and Unigram.
+USUAL_PRE_TOKENIZERS = (
+    METASPACE
+    | st.sampled_from(["BertPreTokenizer", "Whitespace"]).flatmap(component)
+    | st.builds(f.sequence, st.just("pretokenizers"), component("WhitespaceSplit"), METASPACE)
 )
 
 
@@ -161,10 +194,18 @@ def reference_panic():
     return ()
 
 
-@seeded(1200)
-@given(MODELS, NORMALIZERS, PRE_TOKENIZERS, PROCESSORS, ADDED, st.lists(TEXTS, min_size=1, max_size=3), FLAG)
+@seeded(1800)
+@given(
+    st.tuples(MODELS, PRE_TOKENIZERS) | st.tuples(OTHER_MODELS, PRE_TOKENIZERS | USUAL_PRE_TOKENIZERS),
+    NORMALIZERS,
+    PROCESSORS,
+    ADDED,
+    st.lists(TEXTS, min_size=1, max_size=3),
+    FLAG,
+)
 @pytest.mark.slow
-def test_encoding(model, normalizer, pre_tokenizer, processor, added, texts, split_special):
+def test_encoding(splitting, normalizer, processor, added, texts, split_special):
+    model, pre_tokenizer = splitting
     pair = build(
         model,
         normalizer=normalizer,
@@ -180,7 +221,7 @@ def test_encoding(model, normalizer, pre_tokenizer, processor, added, texts, spl
 
 @seeded(500)
 @given(
-    MODELS,
+    MODELS | OTHER_MODELS,
     NORMALIZERS,
     DECODERS,
     ADDED,

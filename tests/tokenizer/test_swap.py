@@ -29,7 +29,9 @@ EVERYTHING = {
 }
 
 
-@pytest.fixture(scope="module", params=["tinyllama", "mistral", "sentencepiece", "smollm3", "roberta-base"])
+@pytest.fixture(
+    scope="module", params=["tinyllama", "mistral", "sentencepiece", "smollm3", "roberta-base", "bert", "t5"]
+)
 def both(request, folder):
     options = {"add_prefix_space": True} if request.param == "roberta-base" else {}
     stock = AutoTokenizer.from_pretrained(folder(request.param), **options)
@@ -257,7 +259,7 @@ def test_components_changed_after_the_swap(fresh):
 def test_chat_template_with_assistant_mask(both):
     template = (
         "{% for m in messages %}{{ m.role }}: {% if m.role == 'assistant' %}{% generation %}{{ m.content }}"
-        "{% endgeneration %}{% else %}{{ m.content }}{% endif %}{{ eos_token }}{% endfor %}"
+        "{% endgeneration %}{% else %}{{ m.content }}{% endif %}{{ eos_token or sep_token }}{% endfor %}"
     )
     chat = [{"role": "user", "content": TEXTS[0]}, {"role": "assistant", "content": "Très bien 🦜"}]
     options = {"chat_template": template, "return_dict": True, "return_assistant_tokens_mask": True}
@@ -324,12 +326,13 @@ def test_datasets_map_with_several_processes(fresh):
     assert set(mapped["answered"]) == {1}
 
 
-@pytest.mark.parametrize(
-    ("name", "component"), [("google-bert/bert-base-uncased", "WordPiece"), ("google-t5/t5-small", "Unigram")]
-)
-def test_other_algorithms_are_refused_by_name(folder, name, component):
-    with pytest.raises(UnsupportedTokenizerError, match=component):
-        parity.swap(AutoTokenizer.from_pretrained(folder(name)))
+def test_a_unigram_model_that_samples_is_refused(folder):
+    tokenizer = AutoTokenizer.from_pretrained(folder("t5"))
+    if not hasattr(tokenizer.backend_tokenizer.model, "alpha"):
+        return  # This release of tokenizers cannot sample.
+    tokenizer.backend_tokenizer.model.alpha = 0.5
+    with pytest.raises(UnsupportedTokenizerError, match="sampling"):
+        parity.swap(tokenizer)
 
 
 def test_what_else_cannot_be_swapped():

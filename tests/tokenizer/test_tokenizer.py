@@ -37,8 +37,8 @@ def tokenizer(load):
     [
         (tiny({"dropout": 0.1}), "BPE dropout"),
         (tiny({"type": "WordLevel"}), "the model WordLevel"),
-        (json.dumps({"model": {"vocab": [["a", -1.0]]}}), "the model Unigram"),
-        (tiny(normalizer=f.sequence("normalizers", {"type": "Precompiled"})), "the normalizer Precompiled"),
+        (json.dumps({"model": {"vocab": [["a", -1.0], ["a", -2.0]]}}), 'lists "a" twice'),
+        (tiny(normalizer=f.sequence("normalizers", {"type": "Novel"})), "the normalizer Novel"),
         (tiny(pre_tokenizer={"type": "UnicodeScripts"}), "the pre-tokenizer UnicodeScripts"),
         (tiny(post_processor={"type": "Novel"}), "the post-processor Novel"),
         (tiny(decoder={"type": "CTC"}), "the decoder CTC"),

@@ -3,7 +3,7 @@
 import pytest
 from tokenizers.pre_tokenizers import ByteLevel
 
-from tests.tokenizer.families import byte_level, sequence
+from tests.tokenizer.families import bert, byte_level, charsmap, sequence
 from tests.tokenizer.support import FULL, Pair, added_token
 
 # Letters that Unicode 16 added, and some of 17's, which the reference takes for symbols.
@@ -26,17 +26,22 @@ def batches(context):
 
 
 @pytest.mark.parametrize(
-    "model", ["tinyllama", "tinyllama rebuilt", "mistral", "sentencepiece", "smollm3", "gpt2"]
+    "model", ["tinyllama", "tinyllama rebuilt", "mistral", "sentencepiece", "smollm3", "gpt2", "bert", "t5"]
 )
 def test_each_scalar_in_context(load, model):
     for texts in batches("X's aXb X1X123 'X\nX  X"):
         load(model).assert_same_ids(texts)
 
 
-@pytest.mark.parametrize("kind", ["NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents"])
+@pytest.mark.parametrize(
+    "kind",
+    ["NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "Nmt", "uncased", "cased", "Precompiled"],
+)
 def test_normalizers(kind):
-    pair = Pair({"model": BYTES, "normalizer": {"type": kind}, "pre_tokenizer": byte_level(use_regex=False)})
-    for texts in batches("X eX\u0301"):
+    made = {"uncased": bert, "cased": lambda: bert(lowercase=False), "Precompiled": charsmap}
+    normalizer = made[kind]() if kind in made else {"type": kind}
+    pair = Pair({"model": BYTES, "normalizer": normalizer, "pre_tokenizer": byte_level(use_regex=False)})
+    for texts in batches("X eX\u0301 eXe "):
         pair.assert_same_encodings(texts)
 
 

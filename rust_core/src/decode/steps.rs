@@ -25,6 +25,10 @@ pub enum Step {
         #[serde(default)]
         prepend_scheme: PrependScheme,
     },
+    WordPiece {
+        prefix: String,
+        cleanup: bool,
+    },
     #[serde(rename = "BPEDecoder")]
     WordSuffix {
         suffix: String,
@@ -77,6 +81,15 @@ impl Step {
                     *token = token.replace(*replacement, if drops { "" } else { " " });
                 }
             }
+            Self::WordPiece { prefix, cleanup } => {
+                for token in tokens.iter_mut().skip(1) {
+                    match token.starts_with(prefix) {
+                        true => token.replace_range(..prefix.len(), ""),
+                        false => token.insert(0, ' '),
+                    }
+                }
+                tokens.iter_mut().filter(|_| *cleanup).for_each(close_up);
+            }
             Self::WordSuffix { suffix } => {
                 for (index, token) in tokens.iter_mut().rev().enumerate() {
                     *token = token.replace(suffix, if index == 0 { "" } else { " " });
@@ -84,6 +97,18 @@ impl Step {
             }
         }
         if tokens.iter().map(String::len).sum::<usize>() > limit { Err(grown_too_long()) } else { Ok(tokens) }
+    }
+}
+
+/// Takes away the spaces that English has not before punctuation and contractions, within one token.
+fn close_up(token: &mut String) {
+    if !token.as_bytes().windows(2).any(|pair| pair[0] == b' ' && b".?!,'nd".contains(&pair[1])) {
+        return;
+    }
+    for spaced in [" .", " ?", " !", " ,", " ' ", " n't", " 'm", " do not", " 's", " 've", " 're"] {
+        if token.contains(spaced) {
+            *token = token.replace(spaced, if spaced == " do not" { " don't" } else { spaced.trim() });
+        }
     }
 }
 

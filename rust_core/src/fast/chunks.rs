@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Encoder;
 use crate::Text;
 use crate::pipeline::Rewrite;
+use crate::words::Cutter;
 
 /// About how many units of text make one task for a thread.
 pub const CHUNK: usize = 1 << 15;
@@ -18,23 +19,38 @@ impl Encoder {
 
     fn chunk_end(&self, text: Text, start: usize) -> usize {
         let (added, depth) = (&self.pipeline.added, self.plan.depth);
-        // NFC composes nothing across a space. Other steps that still run may look at the whole text.
-        let only_at_spaces = match self.pipeline.normalizers[..depth.normalizers] {
-            _ if depth.steps > 0 => return text.units(),
-            [] => false,
-            [Rewrite::Nfc] if added.normalized.longest() == 0 && self.plan.cuts_by_pattern() => true,
-            _ => return text.units(),
+        let normalizers = &self.pipeline.normalizers[..depth.normalizers];
+        let is_local = added.normalized.longest() == 0 && normalizers.iter().all(Rewrite::is_local);
+        // Other steps that still run may look at the whole text.
+        if depth.steps > 0 || !(normalizers.is_empty() || is_local) {
+            return text.units();
+        }
+        let cuts_at = |at: usize, (before, after): (char, char)| match normalizers {
+            [] => self.plan.cutter.always_cuts(before, after),
+            // NFC composes nothing across a space, and keeps the kind of the character before it.
+            [Rewrite::Nfc] if matches!(self.plan.cutter, Cutter::Pattern(..)) => {
+                after == ' ' && self.plan.cutter.always_cuts(before, after)
+            }
+            _ => {
+                let has_letters = |at| {
+                    text.around(at).is_some_and(|(left, right)| {
+                        left.is_ascii_alphabetic() && right.is_ascii_alphabetic()
+                    })
+                };
+                let cuts = |before| self.plan.cutter.always_cuts(before, ' ');
+                after == ' '
+                    && has_letters(at - 1)
+                    && has_letters(at + 2)
+                    && cuts(before)
+                    && cuts(before.to_ascii_lowercase())
+            }
         };
         let reach = added.raw.longest().max(added.normalized.longest());
         let mut buffer = Vec::new();
         let mut at = start + CHUNK;
         while at + CHUNK / 2 < text.units() {
             // Added tokens strip whitespace at any distance, but not past another character.
-            let cuts = text.around(at).is_some_and(|(before, after)| {
-                !before.is_whitespace()
-                    && (after == ' ' || !only_at_spaces)
-                    && self.plan.cutter.always_cuts(before, after)
-            });
+            let cuts = text.around(at).is_some_and(|pair| !pair.0.is_whitespace() && cuts_at(at, pair));
             if !cuts {
                 at += 1;
                 continue;

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::alphabet::Alphabet;
-use crate::model::{LONG_WORD, Merger, Model, Token, merge_in_blocks, merge_word};
+use crate::model::{LONG_WORD, Merger, Model, Parts, Token, merge_in_blocks, merge_word};
+use crate::pipeline::{Piece, Step, pre_tokenize};
 use crate::{Result, TokenId};
 
 struct Miss {
@@ -21,12 +22,13 @@ pub struct Misses {
     /// The misses that are in the merger.
     merging: Vec<usize>,
     tokens: Vec<Token>,
+    parts: Parts,
 }
 
 impl Misses {
     pub fn new() -> Self {
-        let (misses, bytes, ids, merging, tokens) = Default::default();
-        Self { misses, bytes, ids, merger: Merger::new(), merging, tokens }
+        let (misses, bytes, ids, merging, tokens, parts) = Default::default();
+        Self { misses, bytes, ids, merger: Merger::new(), merging, tokens, parts }
     }
 
     pub fn len(&self) -> usize {
@@ -75,6 +77,22 @@ impl Misses {
             }
         }
         self.finish_merging(model);
+        Ok(())
+    }
+
+    /// Resolves the misses of a model that is not BPE. Each still has to go through these steps.
+    pub fn resolve_by_splitting(&mut self, model: &Model, steps: &[Step]) -> Result<()> {
+        for miss in &mut self.misses {
+            let (text, start) = (String::from_utf8_lossy(&self.bytes[miss.bytes.clone()]), self.ids.len());
+            // The mark that opens an input is in the word already, so no word counts as the first.
+            let mut word = Piece::input(&text, false);
+            word.start = 1;
+            pre_tokenize(steps, word, &mut |word| {
+                self.ids.extend(model.split(word.text, &mut self.parts)?.iter().map(|&(id, _)| id));
+                Ok(())
+            })?;
+            miss.ids = start..self.ids.len();
+        }
         Ok(())
     }
 

@@ -14,10 +14,10 @@ use crate::{Error, TokenId};
 impl Encoder {
     /// Returns what `trace` would, given the text's IDs, or `None` if those do not tell.
     pub fn place(&self, text: &str, ids: &[TokenId], split_special: bool) -> Option<Vec<TracedToken>> {
-        let mut depth = self.plan.merges_only_text.then(|| self.pipeline.full_depth())?;
-        // Spelling a word's bytes as letters moves nothing, so that last step is left out.
+        // For a byte-level model the cutter makes the last splits, and spelling bytes as letters moves nothing.
         let in_bytes = matches!(self.plan.alphabet, Alphabet::Bytes(_));
-        depth.steps -= usize::from(in_bytes);
+        let depth = if in_bytes { self.plan.depth } else { self.pipeline.full_depth() };
+        self.plan.merges_only_text.then_some(())?;
         let (mut placed, mut words) = (Vec::with_capacity(ids.len()), 0..);
         let mut place_word = |piece: Piece, added: Option<TokenId>| {
             let (word, mut start) = (words.next(), 0);
@@ -36,8 +36,18 @@ impl Encoder {
             }
             Some(())
         };
-        let mut visit =
-            |piece: Piece, added| place_word(piece, added).ok_or_else(|| Error::Input(String::new()));
+        let mut visit = |piece: Piece, added: Option<TokenId>| {
+            let placed = match added {
+                None if in_bytes => self
+                    .plan
+                    .cutter
+                    .words(piece.text)
+                    .into_iter()
+                    .try_for_each(|word| place_word(piece.slice(word), None)),
+                _ => place_word(piece, added),
+            };
+            placed.ok_or_else(|| Error::Input(String::new()))
+        };
         self.pipeline.run(Piece::input(text, true), depth, split_special, &mut visit).ok()?;
         if !text.is_ascii() {
             count_in_characters(text, &mut placed);

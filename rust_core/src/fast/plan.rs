@@ -1,7 +1,5 @@
 //! Decides, at load, which of the pipeline's last steps the fast path does itself.
 
-use fearless_simd::Level;
-
 use super::alphabet::{Alphabet, Bytes, Characters};
 use crate::model::{Merge, Model};
 use crate::pipeline::{Behavior, Depth, Pattern, Piece, Pipeline, PrependScheme, Rewrite, Split, Step};
@@ -42,17 +40,19 @@ impl Plan {
             cutter: Cutter::None,
             alphabet: Alphabet::Spelled,
         };
+        if !model.is_bpe() {
+            let Some((joints, marking)) = joints_of_steps(pipeline) else { return plain };
+            return Self {
+                depth: Depth { steps: 0, ..plain.depth },
+                marking,
+                cutter: Cutter::Joints(joints),
+                ..plain
+            };
+        }
         if let [steps @ .., Step::Rewrite(Rewrite::SpellBytes)] = &pipeline.steps[..]
             && let Some(bytes) = Bytes::new(model, merges)
         {
-            let (steps, cutter) = match steps {
-                [steps @ .., Step::Split(Split { pattern: Pattern::Known(known), behavior, invert })]
-                    if matches!((behavior, invert), (Behavior::Isolated, _) | (Behavior::Removed, true)) =>
-                {
-                    (steps, Cutter::Pattern(*known, Level::new()))
-                }
-                _ => (steps, Cutter::None),
-            };
+            let (steps, cutter) = Cutter::of_last_splits(steps);
             let depth = Depth { steps: steps.len(), ..plain.depth };
             return Self { depth, cutter, alphabet: Alphabet::Bytes(Box::new(bytes)), ..plain };
         }
@@ -72,10 +72,41 @@ impl Plan {
             None => plain,
         }
     }
+}
 
-    pub fn cuts_by_pattern(&self) -> bool {
-        matches!(self.cutter, Cutter::Pattern(..))
+/// Returns where the first steps are sure to cut, so that all the steps can wait until a word proves new.
+fn joints_of_steps(pipeline: &Pipeline) -> Option<(Joints, Option<Marking>)> {
+    let characters = |step: Option<&Step>, wanted: Behavior| {
+        let test: fn(char) -> bool = match step {
+            Some(Step::Split(Split { pattern: Pattern::Character(test), behavior, invert: false }))
+                if *behavior == wanted =>
+            {
+                *test
+            }
+            Some(Step::Split(Split { pattern: Pattern::WordsAndSymbols, .. }))
+                if wanted == Behavior::Removed =>
+            {
+                char::is_whitespace
+            }
+            _ => |_| false,
+        };
+        std::array::from_fn::<_, 256, _>(|byte| byte < 0x80 && test(char::from(byte as u8)))
+    };
+    if let [Step::Rewrite(Rewrite::MarkSpaces { mark, scheme }), Step::Split(split)] = &pipeline.steps[..]
+        && split.pattern.is_literal(mark.encode_utf8(&mut [0; 4]))
+        && (split.behavior, split.invert) == (Behavior::MergedWithNext, false)
+    {
+        let marking = Marking { mark: *mark, prepends: false, scheme: *scheme };
+        return Some((Joints::passing(|_, after| after == b' '), Some(marking)));
     }
+    let dropped = characters(pipeline.steps.first(), Behavior::Removed);
+    let isolated = characters(pipeline.steps.get(1), Behavior::Isolated);
+    // Blanks stay in front of the next word, which halves the number of lookups.
+    let cuts = |before: usize, after: usize| {
+        !dropped[before] && (dropped[after] || isolated[before] || isolated[after])
+    };
+    (dropped[usize::from(b' ')] && !pipeline.needs_origins())
+        .then(|| (Joints::passing(|before, after| cuts(before.into(), after.into())), None))
 }
 
 /// Returns the marking of spaces that ends the pipeline, if one does, and the depth without it.

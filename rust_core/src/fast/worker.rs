@@ -8,7 +8,7 @@ use super::cache::{Answer, Cache, MOST_WAITING, Query, is_worth_keeping};
 use super::misses::Misses;
 use super::output::Output;
 use crate::pipeline::Piece;
-use crate::words::{Ends, GROUP, PADDING};
+use crate::words::{Ends, GROUP, Marks, PADDING};
 use crate::{Result, Text, TokenId};
 
 /// Buffers that one odd text has made longer than this are not kept.
@@ -19,6 +19,7 @@ pub struct Worker {
     output: Output,
     utf8: Vec<u8>,
     padded: Vec<u8>,
+    marks: Marks,
     ends: Ends,
     queries: [Query; MOST_IN_GROUP],
     cache: Cache,
@@ -32,6 +33,7 @@ impl Worker {
             output: Output::default(),
             utf8: Vec::new(),
             padded: Vec::new(),
+            marks: Marks::default(),
             ends: [0; _],
             queries: [Query::default(); _],
             cache: Cache::new(),
@@ -48,7 +50,7 @@ impl Worker {
             (self.cache, self.misses) = (Cache::new(), Misses::new());
         }
         if self.output.capacity().max(self.utf8.capacity()).max(self.padded.capacity()) > KEPT_ITEMS {
-            (self.output, self.utf8, self.padded, self.symbols) = Default::default();
+            (self.output, self.utf8, self.padded, self.marks, self.symbols) = Default::default();
             self.misses = Misses::new();
         }
     }
@@ -98,12 +100,13 @@ impl Worker {
     }
 
     fn encode_padded(&mut self, encoder: &Encoder) -> Result<()> {
+        encoder.plan.cutter.mark(&self.padded, &mut self.marks);
         let mut start = 0;
         while start + PADDING < self.padded.len() {
             if self.misses.len() + MOST_IN_GROUP > MOST_WAITING {
                 self.settle(encoder)?;
             }
-            let count = encoder.plan.cutter.cut(&self.padded, start, &mut self.ends);
+            let count = encoder.plan.cutter.cut(&self.padded, &self.marks, start, &mut self.ends);
             self.cache.prepare(&self.padded, start, &self.ends[..count], &mut self.queries);
             let mut done = 0;
             loop {
@@ -151,7 +154,11 @@ impl Worker {
     #[inline(never)]
     fn settle(&mut self, encoder: &Encoder) -> Result<()> {
         if self.misses.len() > 0 {
-            self.misses.resolve(&encoder.model, &encoder.plan.alphabet, &mut self.symbols)?;
+            let Encoder { model, plan, pipeline, .. } = encoder;
+            match model.is_bpe() {
+                true => self.misses.resolve(model, &plan.alphabet, &mut self.symbols)?,
+                false => self.misses.resolve_by_splitting(model, &pipeline.steps[plan.depth.steps..])?,
+            }
             self.cache.complete(self.misses.for_cache());
         }
         self.output.settle(|miss| self.misses.ids(miss));

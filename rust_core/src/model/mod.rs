@@ -1,21 +1,29 @@
-//! The BPE model: from one word, as the vocabulary spells it, to tokens.
+//! The model: from one word, as the vocabulary spells it, to tokens.
 
 mod byte_map;
 mod live_merges;
 mod long_word;
 mod merge;
 mod pairs;
+mod trie;
+mod unigram;
 mod vocab;
+mod word_piece;
+
+use std::ops::Range;
 
 pub use byte_map::{ByteMap, pack};
 pub use long_word::{LONG_WORD, merge_in_blocks, merge_word};
 pub use merge::{Merger, Token};
 pub use pairs::{Merge, NO_MERGE, Pairs};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
+use serde_json::value::{RawValue, to_raw_value};
+use unigram::{Unigram, Way};
 pub use vocab::Vocab;
+use word_piece::WordPiece;
 
-use crate::document::{Merges, ModelSection};
+use crate::document::{Kind, Merges, ModelSection};
 use crate::{Error, Result, TokenId};
 
 /// The width of an ID, chosen so that two IDs and a rank share 64 bits.
@@ -40,7 +48,24 @@ impl Options {
     }
 }
 
+enum Algorithm {
+    Bpe,
+    WordPiece(WordPiece),
+    Unigram(Unigram),
+}
+
+/// A token, and the bytes of its word that it stands for.
+pub type Part = (TokenId, Range<usize>);
+
+/// The room in which a word is split, which is kept from one word to the next.
+#[derive(Default)]
+pub struct Parts {
+    ways: Vec<Way>,
+    parts: Vec<Part>,
+}
+
 pub struct Model {
+    algorithm: Algorithm,
     pub vocab: Vocab,
     pub pairs: Pairs,
     pub options: Options,
@@ -50,14 +75,26 @@ pub struct Model {
 
 impl Model {
     /// Builds the model. It also returns the merges by rank, from which the shortcuts are worked out.
-    pub fn new(section: ModelSection) -> Result<(Self, Vec<Merge>)> {
-        let (entries, merges, options) = section.into_bpe()?;
+    pub fn new(section: ModelSection, is_live: bool) -> Result<(Self, Vec<Merge>)> {
+        let (entries, kind, options) = section.into_parts()?;
         let vocab = Vocab::new(entries)?;
-        let mut merges = resolve(merges, &vocab, options.continuing_subword_prefix.len())?;
+        let mut merges = Vec::new();
+        let algorithm = match kind {
+            Kind::Bpe(written) => {
+                merges = resolve(written, &vocab, options.continuing_subword_prefix.len())?;
+                Algorithm::Bpe
+            }
+            Kind::WordPiece { max_characters } => {
+                Algorithm::WordPiece(WordPiece::new(&vocab, &options, max_characters))
+            }
+            Kind::Unigram { scores, unknown } => {
+                Algorithm::Unigram(Unigram::new(&vocab, scores, unknown, is_live)?)
+            }
+        };
         let byte_tokens = std::array::from_fn(|byte| {
             vocab.id(&format!("<0x{byte:02X}>")).filter(|_| options.byte_fallback)
         });
-        let mut model = Self { vocab, pairs: Pairs::new(&merges), options, byte_tokens };
+        let mut model = Self { algorithm, vocab, pairs: Pairs::new(&merges), options, byte_tokens };
         // Where no token is made in two ways, there is little to gain.
         let mut is_made = vec![false; model.vocab.id_count()];
         let has_repeats =
@@ -69,13 +106,35 @@ impl Model {
         Ok((model, merges))
     }
 
+    pub fn is_bpe(&self) -> bool {
+        matches!(self.algorithm, Algorithm::Bpe)
+    }
+
+    /// Returns the tokens of a word, for a model that is not BPE.
+    #[inline]
+    pub fn split<'r>(&self, word: &str, Parts { ways, parts }: &'r mut Parts) -> Result<&'r [Part]> {
+        parts.clear();
+        match &self.algorithm {
+            Algorithm::Bpe => unreachable!("BPE merges its symbols"),
+            Algorithm::WordPiece(model) => model.split(word, parts)?,
+            Algorithm::Unigram(model) => model.split(self, word, ways, parts)?,
+        }
+        Ok(parts)
+    }
+
+    /// Returns whether a token is shown as the text that it stands for, as Unigram's unknown one is.
+    pub fn shows_text_for(&self, id: TokenId) -> bool {
+        matches!(&self.algorithm, Algorithm::Unigram(model) if model.unknown == Some(id))
+    }
+
     /// Returns whether each token that merges stands for the text that it spells: no affix, fallback byte or
     /// unk.
     pub fn merges_only_text(&self, merges: &[Merge]) -> bool {
         let mut is_text = vec![true; self.vocab.id_count()];
         let unknown = self.options.unk_token.as_ref().and_then(|token| self.vocab.id(token));
         self.byte_tokens.into_iter().chain([unknown]).flatten().for_each(|id| is_text[id as usize] = false);
-        self.options.has_no_affixes()
+        self.is_bpe()
+            && self.options.has_no_affixes()
             && merges.iter().all(|merge| is_text[merge.left as usize] && is_text[merge.right as usize])
     }
 
@@ -119,13 +178,22 @@ impl Model {
         Ok(())
     }
 
-    pub fn to_json(&self) -> Value {
-        let spell = |(left, right)| json!([self.vocab.token(left), self.vocab.token(right)]);
+    pub fn to_json(&self) -> serde_json::Result<Box<RawValue>> {
         let mut model = json!(self.options);
-        model["type"] = "BPE".into();
+        match &self.algorithm {
+            Algorithm::Bpe => {
+                let spell = |(left, right)| json!([self.vocab.token(left), self.vocab.token(right)]);
+                model["type"] = "BPE".into();
+                model["merges"] = self.pairs.in_order().into_iter().map(spell).collect();
+            }
+            Algorithm::WordPiece(word_piece) => {
+                model["type"] = "WordPiece".into();
+                model["max_input_chars_per_word"] = word_piece.max_characters.into();
+            }
+            Algorithm::Unigram(unigram) => return unigram.to_json(self),
+        }
         model["vocab"] = self.vocab.iter().collect();
-        model["merges"] = self.pairs.in_order().into_iter().map(spell).collect();
-        model
+        to_raw_value(&model)
     }
 }
 

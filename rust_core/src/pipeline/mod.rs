@@ -1,6 +1,8 @@
 //! From text to words: added tokens, then the normalizer, added tokens again, and the pre-tokenizer.
 
 mod added;
+mod bert;
+mod charsmap;
 mod pattern;
 mod piece;
 mod pre_tokenizer;
@@ -9,7 +11,7 @@ mod split;
 
 use added::AddedTokens;
 pub use added::{AddedToken, LiveToken};
-pub use pattern::Pattern;
+pub use pattern::{Pattern, SPACES};
 use piece::Draft;
 pub use piece::{Piece, grown_too_long, growth_limit};
 use pre_tokenizer::PreTokenizer;
@@ -121,7 +123,8 @@ fn normalize(normalizers: &[Rewrite], piece: Piece) -> Result<Option<Draft>> {
     Ok(draft)
 }
 
-fn pre_tokenize(steps: &[Step], piece: Piece, visit: &mut dyn FnMut(Piece) -> Result<()>) -> Result<()> {
+/// Visits the words that these steps make of a piece.
+pub fn pre_tokenize(steps: &[Step], piece: Piece, visit: &mut dyn FnMut(Piece) -> Result<()>) -> Result<()> {
     match steps {
         [] => visit(piece),
         [Step::Rewrite(rewrite), rest @ ..] => {

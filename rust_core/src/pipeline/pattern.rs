@@ -10,6 +10,8 @@ use crate::unicode::{self, SPACE, WORD};
 use crate::words::KnownPattern;
 use crate::{Error, Result};
 
+pub const SPACES: &str = " {2,}";
+
 #[derive(Deserialize)]
 pub enum PatternSpec {
     String(String),
@@ -25,10 +27,15 @@ pub enum Pattern {
     Character(fn(char) -> bool),
     /// The regex `\w+|[^\w\s]+`.
     WordsAndSymbols,
+    /// The regex ` {2,}`.
+    Spaces,
     /// Runs of this many characters.
     Length(usize),
     Known(KnownPattern),
-    Regex(Regex),
+    Regex {
+        source: String,
+        regex: Regex,
+    },
 }
 
 impl TryFrom<PatternSpec> for Pattern {
@@ -37,12 +44,14 @@ impl TryFrom<PatternSpec> for Pattern {
     fn try_from(spec: PatternSpec) -> Result<Self, String> {
         match spec {
             PatternSpec::String(text) if !text.is_empty() => Ok(Self::Literal(text)),
+            PatternSpec::Regex(source) if source == SPACES => Ok(Self::Spaces),
             PatternSpec::String(source) | PatternSpec::Regex(source) => {
                 match KnownPattern::recognise(&source) {
                     Some(known) => Ok(Self::Known(known)),
-                    None => {
-                        Regex::new(&source).map(Self::Regex).map_err(|error| format!("{source:?}: {error}"))
-                    }
+                    None => match Regex::new(&source) {
+                        Ok(regex) => Ok(Self::Regex { source, regex }),
+                        Err(error) => Err(format!("{source:?}: {error}")),
+                    },
                 }
             }
         }
@@ -79,6 +88,13 @@ impl Pattern {
                     at = end;
                 }
             }
+            Self::Spaces => {
+                let finder = memmem::Finder::new("  ");
+                while let Some(start) = finder.find(&text.as_bytes()[at..]).map(|gap| at + gap) {
+                    at = text.len() - text[start..].trim_start_matches(' ').len();
+                    visit(start..at)?;
+                }
+            }
             Self::Length(length) => {
                 for end in text.char_indices().map(|(at, _)| at).step_by(*length).chain([text.len()]).skip(1)
                 {
@@ -91,7 +107,7 @@ impl Pattern {
                     visit(std::mem::replace(&mut at, end)..end)?;
                 }
             }
-            Self::Regex(regex) => {
+            Self::Regex { regex, .. } => {
                 let mut region = Region::new();
                 let mut last_end = None;
                 while let Some(found) = search(regex, text, at, &mut region)? {

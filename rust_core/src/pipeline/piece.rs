@@ -118,6 +118,10 @@ impl Draft {
         self.push(character.encode_utf8(&mut [0; 4]), span)
     }
 
+    pub fn make_ascii_lowercase(&mut self) {
+        self.text.make_ascii_lowercase();
+    }
+
     pub fn piece(&self) -> Piece<'_> {
         let origin = self.spans.as_deref().map_or(Origin::Untracked, Origin::Mapped);
         Piece { text: &self.text, start: self.start, origin, limit: self.limit }

@@ -1,9 +1,13 @@
 //! The steps that change text, each keeping track of origins as the reference does.
 
+use std::ops::Range;
+
 use serde::Deserialize;
 use unicode_normalization_alignments::char::is_combining_mark;
 use unicode_normalization_alignments::{IsNormalized, UnicodeNormalization, is_nfc_quick, is_nfkc_quick};
 
+use super::bert::{Bert, for_translation};
+use super::charsmap::Charsmap;
 use super::pattern::Pattern;
 use super::piece::{Draft, Piece};
 use crate::{Result, byte_alphabet};
@@ -38,6 +42,12 @@ pub enum Rewrite {
     Lowercase,
     #[serde(rename = "StripAccents")]
     StripAccents,
+    #[serde(rename = "BertNormalizer")]
+    Bert(Bert),
+    #[serde(rename = "Nmt")]
+    Nmt,
+    #[serde(rename = "Precompiled")]
+    Precompiled(Charsmap),
     #[serde(rename = "Strip")]
     Strip {
         strip_left: bool,
@@ -67,20 +77,61 @@ pub enum Rewrite {
 impl Rewrite {
     /// Returns the new text, or `None` if the piece stays as it is. The piece is not empty.
     pub fn apply(&self, piece: Piece) -> Result<Option<Draft>> {
-        let text = piece.text;
         if self.leaves_alone(piece) {
             return Ok(None);
         }
         let mut draft = Draft::of(piece);
+        if piece.is_tracked() || !self.spares_printable_ascii() {
+            self.rewrite(piece, &mut draft)?;
+            return Ok(Some(draft));
+        }
+        let mut done = 0;
+        while let Some(stretch) = next_unprintable(piece.text.as_bytes(), done) {
+            draft.keep(piece, std::mem::replace(&mut done, stretch.end)..stretch.start);
+            self.rewrite(piece.slice(stretch), &mut draft)?;
+        }
+        draft.keep(piece, done..piece.text.len());
+        if matches!(self, Self::Lowercase | Self::Bert(Bert { lowercase: true, .. })) {
+            draft.make_ascii_lowercase();
+        }
+        Ok(Some(draft))
+    }
+
+    /// Returns whether this step at most lowers the case of printable ASCII, and never looks past two such
+    /// characters.
+    fn spares_printable_ascii(&self) -> bool {
         match self {
-            Self::Nfc => follow_changes(piece, text.nfc(), &mut draft)?,
-            Self::Nfd => follow_changes(piece, text.nfd(), &mut draft)?,
-            Self::Nfkc => follow_changes(piece, text.nfkc(), &mut draft)?,
-            Self::Nfkd => follow_changes(piece, text.nfkd(), &mut draft)?,
-            Self::Lowercase => map_characters(piece, char::to_lowercase, &mut draft)?,
+            Self::Nfc | Self::Nfd | Self::Nfkc | Self::Nfkd => true,
+            Self::Lowercase | Self::StripAccents | Self::Bert(_) | Self::Nmt => true,
+            Self::Precompiled(map) => map.keeps_printable_ascii,
+            _ => false,
+        }
+    }
+
+    /// Returns whether a text can be cut before a space that has two ASCII letters on each side, and its
+    /// halves be rewritten apart. Those five characters then stay such.
+    pub fn is_local(&self) -> bool {
+        self.spares_printable_ascii()
+            || matches!(
+                self,
+                Self::Strip { strip_left: false, .. } | Self::Replace { pattern: Pattern::Spaces, .. }
+            )
+    }
+
+    fn rewrite(&self, piece: Piece, draft: &mut Draft) -> Result<()> {
+        let text = piece.text;
+        match self {
+            Self::Nfc => follow_changes(piece, text.nfc(), draft)?,
+            Self::Nfd => follow_changes(piece, text.nfd(), draft)?,
+            Self::Nfkc => follow_changes(piece, text.nfkc(), draft)?,
+            Self::Nfkd => follow_changes(piece, text.nfkd(), draft)?,
+            Self::Lowercase => map_characters(piece, char::to_lowercase, draft)?,
             Self::StripAccents => {
-                map_characters(piece, |c| Some(c).filter(|&c| !is_combining_mark(c)), &mut draft)?
+                map_characters(piece, |c| Some(c).filter(|&c| !is_combining_mark(c)), draft)?
             }
+            Self::Bert(bert) => bert.rewrite(piece, draft)?,
+            Self::Nmt => map_characters(piece, for_translation, draft)?,
+            Self::Precompiled(map) => follow_changes(piece, map.changes(text).into_iter(), draft)?,
             Self::Strip { strip_left, strip_right } => {
                 let end = if *strip_right { text.trim_end().len() } else { text.len() };
                 let start = if *strip_left { end - text[..end].trim_start().len() } else { 0 };
@@ -119,7 +170,7 @@ impl Rewrite {
                 draft.keep(piece, done..text.len());
             }
         }
-        Ok(Some(draft))
+        Ok(())
     }
 
     /// Returns whether this step is seen to put text at the very start, where that text comes from no
@@ -158,7 +209,19 @@ impl Rewrite {
     }
 }
 
-fn map_characters<New>(piece: Piece, map: impl Fn(char) -> New, draft: &mut Draft) -> Result<()>
+/// Returns the next stretch that is not printable ASCII. It takes in one such character on each side, and
+/// goes on until there are two in a row.
+fn next_unprintable(text: &[u8], from: usize) -> Option<Range<usize>> {
+    let is_printable = |byte: &u8| (b' '..=b'~').contains(byte);
+    // A block is tested with no branch, so that it becomes vector instructions.
+    let is_plain = |block: &&[u8; 32]| block.iter().fold(true, |all, byte| all & is_printable(byte));
+    let near = from + 32 * text[from..].as_chunks().0.iter().take_while(is_plain).count();
+    let first = near + text[near..].iter().position(|byte| !is_printable(byte))?;
+    let pair = text[first..].windows(2).position(|pair| pair.iter().all(is_printable));
+    Some(first.saturating_sub(1)..pair.map_or(text.len(), |len| first + len + 1))
+}
+
+pub fn map_characters<New>(piece: Piece, map: impl Fn(char) -> New, draft: &mut Draft) -> Result<()>
 where
     New: IntoIterator<Item = char>,
 {
@@ -170,7 +233,7 @@ where
 
 /// Applies a list of changes. A change above zero inserts its character. Any other replaces one, and removes
 /// that many more.
-fn follow_changes(
+pub fn follow_changes(
     piece: Piece,
     changes: impl Iterator<Item = (char, isize)>,
     draft: &mut Draft,

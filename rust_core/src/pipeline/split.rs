@@ -18,6 +18,18 @@ pub enum Behavior {
     Contiguous,
 }
 
+impl Behavior {
+    /// Returns whether a match or a gap becomes one part with the match or the gap before it.
+    pub fn joins(self, is_match: bool, follows_match: bool) -> bool {
+        match self {
+            Self::Removed | Self::Isolated => false,
+            Self::MergedWithPrevious => is_match && !follows_match,
+            Self::MergedWithNext => follows_match && !is_match,
+            Self::Contiguous => is_match == follows_match,
+        }
+    }
+}
+
 #[derive(Deserialize)]
 pub struct Split {
     pub pattern: Pattern,
@@ -33,12 +45,7 @@ impl Split {
         let mut follows_match = false;
         let mut add = |range: Range<usize>, matched: bool| {
             let is_match = matched != self.invert;
-            let joins = match self.behavior {
-                Behavior::Removed | Behavior::Isolated => false,
-                Behavior::MergedWithPrevious => is_match && !follows_match,
-                Behavior::MergedWithNext => follows_match && !is_match,
-                Behavior::Contiguous => is_match == follows_match,
-            };
+            let joins = self.behavior.joins(is_match, follows_match);
             follows_match = is_match;
             if joins {
                 part.end = range.end;

@@ -10,7 +10,7 @@ use super::word_table::WordTable;
 use crate::fast::CHUNK;
 use crate::pipeline::Piece;
 use crate::threads::{on_threads, unpoisoned};
-use crate::words::{Cutter, Ends, PADDING};
+use crate::words::{Cutter, Ends, Marks, PADDING};
 use crate::{Error, Result, Text};
 
 /// The most threads that count words. Each has a table of its own, in which the common words take room again.
@@ -94,7 +94,7 @@ impl Counter {
         self.padded.extend_from_slice(&[0; PADDING]);
         let mut start = 0;
         while start < text.len() {
-            let count = self.cutter.cut(&self.padded, start, &mut self.ends);
+            let count = self.cutter.cut(&self.padded, &Marks::default(), start, &mut self.ends);
             self.table.count(&self.padded, start, &self.ends[..count]);
             start = self.ends[count - 1] as usize;
         }

@@ -14,11 +14,10 @@ pub fn cut<S: Simd>(simd: S, pattern: KnownPattern, padded: &[u8], mut at: usize
     let text = &padded[..padded.len() - PADDING];
     let mut count = 0;
     while at < text.len() && count < GROUP {
-        let mut starts = match pattern {
+        let starts = match pattern {
             KnownPattern::Gpt2 => Block::read(simd, &padded[at..]).gpt2_starts(),
             KnownPattern::Llama3 { digits } => Block::read(simd, &padded[at..]).llama3_starts(digits),
             KnownPattern::Hyphenated => super::hyphenated::starts(simd, &padded[at..]),
-            KnownPattern::Cased { .. } => 0,
         } & !1;
         if starts == 0 {
             at = pattern.word_end(text, at);
@@ -26,21 +25,27 @@ pub fn cut<S: Simd>(simd: S, pattern: KnownPattern, padded: &[u8], mut at: usize
             count += 1;
             continue;
         }
-        let (base, found) = (at as u32, starts.count_ones() as usize);
+        count += write_ends(starts, at, &mut ends[count..]);
         at += starts.ilog2() as usize;
-        // Writing a fixed number, some of them rubbish, is cheaper than a loop whose end is a surprise.
-        for group in ends[count..count + 64].as_chunks_mut::<16>().0 {
-            for end in group {
-                *end = base + starts.trailing_zeros();
-                starts &= starts.wrapping_sub(1);
-            }
-            if starts == 0 {
-                break;
-            }
-        }
-        count += found;
     }
     count
+}
+
+/// Writes the position of each bit of a block, and returns their number. There must be room for 64.
+#[inline(always)]
+pub(super) fn write_ends(mut starts: u64, block: usize, ends: &mut [u32]) -> usize {
+    let found = starts.count_ones() as usize;
+    // Writing a fixed number, some of them rubbish, is cheaper than a loop whose end is a surprise.
+    for group in ends[..64].as_chunks_mut::<16>().0 {
+        for end in group {
+            *end = block as u32 + starts.trailing_zeros();
+            starts &= starts.wrapping_sub(1);
+        }
+        if starts == 0 {
+            break;
+        }
+    }
+    found
 }
 
 /// One block's masks, in which every byte of a character has the bit of its class.

@@ -35,6 +35,15 @@ impl Joints {
         table.try_into().ok().map(Self)
     }
 
+    /// Builds the table from a test, which may pass only where one of the two bytes is ASCII.
+    pub fn passing(test: impl Fn(u8, u8) -> bool) -> Self {
+        let mut table = Box::new([0; 1 << 16]);
+        for [before, after] in (0..=u16::MAX).map(u16::to_le_bytes) {
+            table[index(before, after)] = test(before, after).into();
+        }
+        Self(table)
+    }
+
     pub fn always_cuts(&self, before: char, after: char) -> bool {
         let last = before.encode_utf8(&mut [0; 4]).as_bytes()[before.len_utf8() - 1];
         self.0[index(last, after.encode_utf8(&mut [0; 4]).as_bytes()[0])] == 1

@@ -1,9 +1,9 @@
-//! The split patterns of today's byte-level models, written out by hand, one word at a time.
+//! The commonest split patterns, written out by hand, one word at a time. Any other is derived.
 //!
 //! Each matches at every position and looks at nothing before it, so its matches tile the text.
 
 use super::hyphenated;
-use crate::unicode::{self, CASELESS, LETTER, LOWER, MARK, NUMBER, SPACE, UPPER};
+use crate::unicode::{self, LETTER, NUMBER, SPACE};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum KnownPattern {
@@ -12,31 +12,18 @@ pub enum KnownPattern {
     Llama3 {
         digits: usize,
     },
-    /// Words also end where their case rises. gpt-oss has contractions and three digits; Tekken neither.
-    Cased {
-        digits: usize,
-        contractions: bool,
-    },
     /// The default split of tokenizers that are trained here.
     Hyphenated,
 }
 
 const CONTRACTIONS: &str = "'s|'t|'re|'ve|'m|'ll|'d";
 const LEAD: &str = r"[^\r\n\p{L}\p{N}]?";
-const HIGH: &str = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]";
-const LOW: &str = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]";
 const SYMBOLS: &str = r" ?[^\s\p{L}\p{N}]+";
 const BLANKS: &str = r"\s+(?!\S)|\s+";
 
 impl KnownPattern {
-    pub const ALL: [Self; 6] = [
-        Self::Gpt2,
-        Self::Llama3 { digits: 3 },
-        Self::Llama3 { digits: 1 },
-        Self::Cased { digits: 3, contractions: true },
-        Self::Cased { digits: 1, contractions: false },
-        Self::Hyphenated,
-    ];
+    pub const ALL: [Self; 4] =
+        [Self::Gpt2, Self::Llama3 { digits: 3 }, Self::Llama3 { digits: 1 }, Self::Hyphenated];
 
     pub fn recognise(regex: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|known| known.regex() == regex)
@@ -51,11 +38,6 @@ impl KnownPattern {
                 let number = number(digits);
                 format!(r"(?i:{CONTRACTIONS})|{LEAD}\p{{L}}+|{number}|{SYMBOLS}[\r\n]*|\s*[\r\n]+|{BLANKS}")
             }
-            Self::Cased { digits, contractions } => {
-                let ending = if contractions { format!("(?i:{CONTRACTIONS})?") } else { String::new() };
-                let words = format!("{LEAD}{HIGH}*{LOW}+{ending}|{LEAD}{HIGH}+{LOW}*{ending}");
-                format!(r"{words}|{}|{SYMBOLS}[\r\n/]*|\s*[\r\n]+|{BLANKS}", number(digits))
-            }
         }
     }
 
@@ -64,10 +46,10 @@ impl KnownPattern {
         if self == Self::Hyphenated {
             return hyphenated::always_cuts(before, after);
         }
-        // Only a letter, a mark or a contraction can follow a letter in the same word, and only whitespace
+        // Only a letter or a contraction can follow a letter in the same word, and only whitespace
         // looks ahead. Nor does a word go on from a number into whitespace, or take a space after anything
         // but whitespace.
-        unicode::is(before, LETTER) && !unicode::is(after, LETTER | MARK) && after != '\''
+        unicode::is(before, LETTER) && !unicode::is(after, LETTER) && after != '\''
             || unicode::is(before, NUMBER) && unicode::is(after, SPACE)
             || after == ' ' && !unicode::is(before, SPACE)
     }
@@ -93,16 +75,6 @@ impl KnownPattern {
                 .or_else(|| letters(after_lead.unwrap_or(at)))
                 .or_else(|| scan.digits(at, digits))
                 .or_else(|| symbols(b"\r\n")),
-            Self::Cased { digits, contractions } => {
-                // A mark can be the lead or the first letter, and the regex tries it in that order.
-                let starts = || after_lead.into_iter().chain([at]);
-                starts()
-                    .find_map(|from| scan.high_then_low(from))
-                    .or_else(|| starts().find_map(|from| scan.run(from, is_high)))
-                    .map(|end| contraction_end(text, end, true).filter(|_| contractions).unwrap_or(end))
-                    .or_else(|| scan.digits(at, digits))
-                    .or_else(|| symbols(b"\r\n/"))
-            }
         };
         word.unwrap_or_else(|| scan.whitespace(at, self != Self::Gpt2))
     }
@@ -133,14 +105,6 @@ fn is_symbol(class: u8) -> bool {
     class & (LETTER | NUMBER | SPACE) == 0
 }
 
-fn is_high(class: u8) -> bool {
-    class & (UPPER | CASELESS | MARK) != 0
-}
-
-fn is_low(class: u8) -> bool {
-    class & (LOWER | CASELESS | MARK) != 0
-}
-
 struct Scan<'a>(&'a [u8]);
 
 impl Scan<'_> {
@@ -169,16 +133,6 @@ impl Scan<'_> {
     fn digits(&self, from: usize, most: usize) -> Option<usize> {
         let next = |&at: &usize| self.step(at, |class| class & NUMBER != 0);
         std::iter::successors(next(&from), next).take(most).last()
-    }
-
-    /// Matches `HIGH*LOW+`. If no low character follows the high ones, it ends at the last that is both.
-    fn high_then_low(&self, mut at: usize) -> Option<usize> {
-        let mut last_low = None;
-        while let Some(next) = self.step(at, is_high) {
-            last_low = self.step(at, is_low).or(last_low);
-            at = next;
-        }
-        self.run(at, is_low).or(last_low)
     }
 
     /// Matches `\s*[\r\n]+` if `to_last_newline` is set, and then `\s+(?!\S)|\s+`.

@@ -2,12 +2,11 @@
 
 use fearless_simd::Level;
 
-use super::{Cutter, KnownPattern, PADDING};
+use super::{Cutter, KnownPattern};
 
 fn assert_same_words(texts: impl Iterator<Item = String>) {
     let regexes = KnownPattern::ALL.map(|pattern| onig::Regex::new(&pattern.regex()).unwrap());
     for text in texts {
-        let padded = [text.as_bytes(), &[0; PADDING]].concat();
         for (pattern, regex) in KnownPattern::ALL.into_iter().zip(&regexes) {
             let expected: Vec<usize> = regex.find_iter(&text).map(|(_, end)| end).collect();
             let next = |&at: &usize| (at < text.len()).then(|| pattern.word_end(text.as_bytes(), at));
@@ -26,42 +25,52 @@ fn assert_same_words(texts: impl Iterator<Item = String>) {
             assert_eq!(apart, expected, "{pattern:?} in chunks on {text:?}");
 
             for level in [Level::new(), Level::baseline()] {
-                let (mut found, mut ends) = (vec![0], [0; _]);
-                while let Some(&at) = found.last().filter(|&&at| at < text.len()) {
-                    let count = Cutter::Pattern(pattern, level).cut(&padded, at, &mut ends);
-                    found.extend(ends[..count].iter().map(|&end| end as usize));
-                }
-                assert_eq!(found[1..], expected, "{pattern:?} in blocks on {text:?}");
+                let words = Cutter::Pattern(pattern, level).words(&text);
+                let found: Vec<usize> = words.into_iter().map(|word| word.end).collect();
+                assert_eq!(found, expected, "{pattern:?} in blocks on {text:?}");
             }
         }
     }
 }
 
-#[test]
-fn scalar_values_in_context() {
+pub fn scalars_in_context() -> impl Iterator<Item = String> {
     let step = if std::env::var_os("PARITY_FULL_SWEEP").is_some() { 1 } else { 29 };
     let scalars = ('\0'..'\u{3100}').chain(('\u{3100}'..=char::MAX).step_by(step));
-    assert_same_words(
-        scalars.map(|scalar| "X's aXb AXB 1X23 X!X\n'X 'Xe 'lX  X".replace('X', &scalar.to_string())),
-    );
+    scalars.map(|scalar| "X's aXb AXB 1X23 X!X\n'X 'Xe 'lX  X".replace('X', &scalar.to_string()))
+}
+
+#[derive(Default)]
+pub struct Random(u64);
+
+impl Random {
+    pub fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (self.0 >> 33) as usize % bound
+    }
+
+    /// Returns one of the choices that bars separate.
+    pub fn pick<'a>(&mut self, choices: &'a str) -> &'a str {
+        choices.split('|').nth(self.below(choices.split('|').count())).unwrap()
+    }
+
+    /// Returns a text of up to about `len` fragments, of a few kinds, in short or long runs.
+    pub fn runs(&mut self, len: usize) -> String {
+        let fragments = "a|B|s|ll|RE|ſ|'|'|1|!|/| | |\t|\n|\r|\0|é|中|，|-|-|_|я|Ё|\x1c|\u{301}|\u{a0}|٣|😀";
+        let kinds: Vec<&str> = (0..2 + self.below(12)).map(|_| self.pick(fragments)).collect();
+        let longest = [1, 1, 4, len / 6][self.below(4)];
+        (0..self.below(len / (3 + longest)))
+            .map(|_| kinds[self.below(kinds.len())].repeat(1 + self.below(longest)))
+            .collect()
+    }
+}
+
+#[test]
+fn scalar_values_in_context() {
+    assert_same_words(scalars_in_context());
 }
 
 #[test]
 fn random_runs_across_blocks() {
-    let fragments: Vec<&str> =
-        "a|B|s|ll|RE|ſ|'|'|1|!|/| | |\t|\n|\r|\0|é|中|，|-|-|_|я|Ё|\x1c|\u{301}|\u{a0}|٣|😀"
-            .split('|')
-            .collect();
-    let mut state = 1u64;
-    let mut below = move |bound: usize| {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (state >> 33) as usize % bound
-    };
-    assert_same_words((0..20_000).map(|_| {
-        let kinds: Vec<&str> = (0..2 + below(12)).map(|_| fragments[below(fragments.len())]).collect();
-        let longest = [1, 1, 4, 70][below(4)];
-        (0..below(400 / (3 + longest)))
-            .map(|_| kinds[below(kinds.len())].repeat(1 + below(longest)))
-            .collect()
-    }));
+    let mut random = Random::default();
+    assert_same_words((0..20_000).map(|_| random.runs(400)));
 }
