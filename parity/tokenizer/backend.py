@@ -28,6 +28,14 @@ _MODEL_OPTIONS = (
 _CHANGING_METHODS = frozenset({"add_tokens", "add_special_tokens", "train", "train_from_iterator"})
 
 
+def has_scores(description: Any) -> bool:
+    """Tells whether a copy of this tokenizer may break ties otherwise than it does.
+
+    `tokenizers` copies through JSON, and can misread the last bit of a Unigram model's score.
+    """
+    return type(description.model).__name__ == "Unigram"
+
+
 def build_core(description: Any, name: str) -> _native.Core:
     added = [
         (
@@ -163,7 +171,8 @@ class Backend:
             self._watch(name)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Backend":
-        return Backend(copy.deepcopy(self._description, memo), self._name, self._current_core())
+        core = None if has_scores(self._description) else self._current_core()
+        return Backend(copy.deepcopy(self._description, memo), self._name, core)
 
     def __copy__(self) -> "Backend":
         return self.__deepcopy__({})

@@ -1,9 +1,10 @@
 """Puts the Rust core under one transformers tokenizer."""
 
 import copy
+import json
 from typing import Any, TypeVar
 
-from parity.tokenizer.backend import Backend, build_core
+from parity.tokenizer.backend import Backend, build_core, has_scores
 from parity.tokenizer.counts import calls
 from parity.tokenizer.errors import UnsupportedTokenizerError
 
@@ -23,6 +24,10 @@ def swap(hf_tokenizer: T) -> T:
     core = build_core(real, name)
     description = copy.deepcopy(real)
     description.encode_special_tokens = real.encode_special_tokens
+    if has_scores(real):
+        model = json.loads(real.model.__getstate__())
+        scored = list(map(tuple, model["vocab"]))
+        description.model = type(real.model)(scored, model["unk_id"], model["byte_fallback"])
     return _copy_on(hf_tokenizer, Backend(description, name, core))
 
 

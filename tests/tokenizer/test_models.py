@@ -1,5 +1,6 @@
 """Real vocabularies, and each family's pipeline, against `tokenizers` on the same JSON."""
 
+import copy
 import json
 import pickle
 import random
@@ -143,8 +144,10 @@ def test_ties_between_scores_go_as_in_the_reference_whether_it_is_running_or_rea
         scores = [-struct.unpack("f", struct.pack("f", rng.uniform(8, 13)))[0] for _ in range(4)]
         vocab = list(zip(["<unk>", "a", "aa", "aaaaa"], scores, strict=True))
         running = tokenizers.Tokenizer(tokenizers.models.Unigram(vocab, 0))
-        ours = Backend(running, "the test's tokenizer").encode_batch(texts)
-        assert [row.ids for row in ours] == [row.ids for row in running.encode_batch(texts)]
+        both = Backend(running, "the test's tokenizer"), running
+        for pair in (both, map(copy.deepcopy, both)):
+            ours, theirs = ([row.ids for row in each.encode_batch(texts)] for each in pair)
+            assert ours == theirs
         Pair(running.to_str()).assert_same_ids(texts)
 
 

@@ -326,10 +326,9 @@ def test_datasets_map_with_several_processes(fresh):
     assert set(mapped["answered"]) == {1}
 
 
+@pytest.mark.skipif(not hasattr(tokenizers.models.Unigram, "alpha"), reason="this tokenizers cannot sample")
 def test_a_unigram_model_that_samples_is_refused(folder):
     tokenizer = AutoTokenizer.from_pretrained(folder("t5"))
-    if not hasattr(tokenizer.backend_tokenizer.model, "alpha"):
-        return  # This release of tokenizers cannot sample.
     tokenizer.backend_tokenizer.model.alpha = 0.5
     with pytest.raises(UnsupportedTokenizerError, match="sampling"):
         parity.swap(tokenizer)
