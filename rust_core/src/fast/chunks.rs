@@ -20,7 +20,11 @@ impl Encoder {
     fn chunk_end(&self, text: Text, start: usize) -> usize {
         let (added, depth) = (&self.pipeline.added, self.plan.depth);
         let normalizers = &self.pipeline.normalizers[..depth.normalizers];
-        let is_local = added.normalized.longest() == 0 && normalizers.iter().all(Rewrite::is_local);
+        // Each of these may swallow a letter at the start of a word, and we leave room for one.
+        let tables = normalizers.iter().filter(|rewrite| matches!(rewrite, Rewrite::Precompiled(_)));
+        let is_local = added.normalized.longest() == 0
+            && normalizers.iter().all(Rewrite::is_local)
+            && tables.count() < 2;
         // Other steps that still run may look at the whole text.
         if depth.steps > 0 || !(normalizers.is_empty() || is_local) {
             return text.units();

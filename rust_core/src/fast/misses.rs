@@ -82,10 +82,11 @@ impl Misses {
 
     /// Resolves the misses of a model that is not BPE. Each still has to go through these steps.
     pub fn resolve_by_splitting(&mut self, model: &Model, steps: &[Step]) -> Result<()> {
+        let all = simdutf8::basic::from_utf8(&self.bytes).expect("words are whole characters");
         for miss in &mut self.misses {
-            let (text, start) = (String::from_utf8_lossy(&self.bytes[miss.bytes.clone()]), self.ids.len());
+            let (text, start) = (&all[miss.bytes.clone()], self.ids.len());
             // The mark that opens an input is in the word already, so no word counts as the first.
-            let mut word = Piece::input(&text, false);
+            let mut word = Piece::input(text, false);
             word.start = 1;
             pre_tokenize(steps, word, &mut |word| {
                 self.ids.extend(model.split(word.text, &mut self.parts)?.iter().map(|&(id, _)| id));

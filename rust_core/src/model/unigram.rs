@@ -1,5 +1,7 @@
 //! Unigram: the tokens whose scores have the highest sum. Of equal ways, the one that was found first wins.
 
+use std::hint::select_unpredictable;
+
 use serde_json::json;
 use serde_json::value::RawValue;
 
@@ -11,8 +13,7 @@ use crate::{Error, Result, TokenId};
 const UNKNOWN_PENALTY: f64 = 10.0;
 
 pub struct Unigram {
-    trie: Trie,
-    scores: Vec<f64>,
+    trie: Trie<(f64, TokenId)>,
     /// The scores as the file spells them, each followed by a comma. Printed anew, they may read differently.
     written_scores: String,
     pub unknown: Option<TokenId>,
@@ -27,7 +28,9 @@ pub struct Way {
     start: u32,
 }
 
-const UNREACHED: u32 = u32::MAX;
+/// This is the score of what is no token. It is below every sum of real ones.
+const IMPOSSIBLE: f64 = f64::NEG_INFINITY;
+const MAX_SCORE: f64 = 1e100;
 
 impl Unigram {
     /// The last bit of a score can decide a tie. The reference's JSON parser does not always get that bit
@@ -41,11 +44,15 @@ impl Unigram {
         let read = |score: &str| if is_live { score.parse().ok() } else { serde_json::from_str(score).ok() };
         let scores: Vec<f64> = (written_scores.split_terminator(',').map(read).collect::<Option<_>>())
             .ok_or_else(|| Error::Malformed("a token's score is not a number".into()))?;
+        if scores.iter().any(|score| score.abs() > MAX_SCORE) {
+            return Err(Error::Unsupported(format!("a score beyond {MAX_SCORE:e}")));
+        }
         if unknown.is_some_and(|id| id as usize >= scores.len()) {
             return Err(Error::Malformed("the `unk_id` is not in the vocabulary".into()));
         }
         let unknown_score = scores.iter().copied().fold(f64::INFINITY, f64::min) - UNKNOWN_PENALTY;
-        Ok(Self { trie: Trie::new(vocab), scores, written_scores, unknown, unknown_score })
+        let trie = Trie::new(vocab, (IMPOSSIBLE, 0), |id| (scores[id as usize], id));
+        Ok(Self { trie, written_scores, unknown, unknown_score })
     }
 
     pub fn to_json(&self, model: &Model) -> serde_json::Result<Box<RawValue>> {
@@ -65,20 +72,20 @@ impl Unigram {
 
     fn find_ways(&self, word: &str, ways: &mut Vec<Way>) -> Result<()> {
         ways.clear();
-        ways.resize(word.len() + 1, Way { sum: 0.0, id: 0, start: UNREACHED });
+        ways.resize(word.len() + 1, Way { sum: IMPOSSIBLE, id: 0, start: 0 });
+        ways[0].sum = 0.0;
         for (start, character) in word.char_indices() {
-            let (so_far, mut is_known) = (ways[start].sum, false);
-            let beats = |way: Way, sum: f64| way.start == UNREACHED || sum > way.sum;
-            for (id, len) in self.trie.prefixes(ROOT, &word.as_bytes()[start..]) {
-                let sum = self.scores[id as usize] + so_far;
-                if beats(ways[start + len], sum) {
-                    ways[start + len] = Way { sum, id, start: start as u32 };
-                }
-                is_known |= len == character.len_utf8();
+            let (so_far, ahead) = (ways[start].sum, &mut ways[start + 1..]);
+            let (last, mut own_score) = (character.len_utf8() - 1, IMPOSSIBLE);
+            let path = self.trie.path(ROOT, &word.as_bytes()[start..]);
+            for (index, ((_, (score, id)), way)) in path.zip(ahead.iter_mut()).enumerate() {
+                let new = Way { sum: score + so_far, id, start: start as u32 };
+                *way = select_unpredictable(new.sum > way.sum, new, *way);
+                own_score = select_unpredictable(index == last, score, own_score);
             }
-            let (way, sum) = (&mut ways[start + character.len_utf8()], self.unknown_score + so_far);
-            if !is_known && beats(*way, sum) {
-                *way = Way { sum, id: self.unknown()?, start: start as u32 };
+            let sum = self.unknown_score + so_far;
+            if own_score == IMPOSSIBLE && sum > ahead[last].sum {
+                ahead[last] = Way { sum, id: self.unknown()?, start: start as u32 };
             }
         }
         Ok(())

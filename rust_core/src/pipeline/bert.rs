@@ -35,18 +35,25 @@ fn cleaned(character: char) -> Option<char> {
 }
 
 impl Bert {
+    fn kept(&self, character: char) -> Option<char> {
+        if self.clean_text { cleaned(character) } else { Some(character) }
+    }
+
     pub fn rewrite(&self, piece: Piece, draft: &mut Draft) -> Result<()> {
-        let strips_accents = self.strip_accents.unwrap_or(self.lowercase) && !piece.text.is_ascii();
+        if piece.text.is_ascii() {
+            let cased =
+                |character: char| if self.lowercase { character.to_ascii_lowercase() } else { character };
+            return map_characters(piece, |found| self.kept(found).map(cased), draft);
+        }
         let spaced = |character: char| {
             let margin = (self.handle_chinese_chars && is_ideograph(character)).then_some(' ');
-            let kept = if self.clean_text { cleaned(character) } else { Some(character) };
-            [margin, kept, margin].into_iter().flatten()
+            [margin, self.kept(character), margin].into_iter().flatten()
         };
         let cased = |character: char| {
             let lower = self.lowercase.then(|| character.to_lowercase());
             lower.into_iter().flatten().chain((!self.lowercase).then_some(character))
         };
-        if !strips_accents {
+        if !self.strip_accents.unwrap_or(self.lowercase) {
             return map_characters(piece, |character| spaced(character).flat_map(cased), draft);
         }
         let (mut with_spaces, mut decomposed) = (Draft::of(piece), Draft::of(piece));

@@ -4,6 +4,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use unicode_segmentation::UnicodeSegmentation;
 
+use super::piece::{Draft, Piece};
+use super::rewrite::follow_changes;
+use crate::Result;
+
 /// A cluster of characters of up to this many bytes is looked up whole, and a longer one by its characters.
 const WHOLE_CLUSTER: usize = 5;
 
@@ -55,14 +59,25 @@ impl Charsmap {
             node ^= offset(unit);
             if unit & 1 << 8 != 0 {
                 let start = self.units.get(node)? & !(1 << 31);
-                return self.replacements.get(start as usize..)?.split('\0').next();
+                let rest = self.replacements.get(start as usize..)?;
+                return Some(&rest[..rest.bytes().position(|byte| byte == 0).unwrap_or(rest.len())]);
             }
         }
         None
     }
 
+    pub fn rewrite(&self, piece: Piece, draft: &mut Draft) -> Result<()> {
+        let text = piece.text;
+        // In ASCII each character is a cluster of its own, but for CR and LF.
+        if piece.is_tracked() || !text.is_ascii() || text.contains('\r') {
+            return follow_changes(piece, self.changes(text).into_iter(), draft);
+        }
+        let mut characters = (0..text.len()).map(|at| &text[at..=at]);
+        characters.try_for_each(|old| draft.push(self.replacement(old.as_bytes()).unwrap_or(old), (0, 0)))
+    }
+
     /// Returns the changes to a text, in the form that `follow_changes` reads.
-    pub fn changes(&self, text: &str) -> Vec<(char, isize)> {
+    fn changes(&self, text: &str) -> Vec<(char, isize)> {
         let mut changes: Vec<(char, isize)> = Vec::with_capacity(text.len());
         let mut replace = |old: &str, new: &str| {
             let mut unmatched = old.chars();

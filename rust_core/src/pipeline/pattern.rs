@@ -10,6 +10,7 @@ use crate::unicode::{self, SPACE, WORD};
 use crate::words::KnownPattern;
 use crate::{Error, Result};
 
+const SHORT_TEXT: usize = 64;
 pub const SPACES: &str = " {2,}";
 
 #[derive(Deserialize)]
@@ -71,6 +72,16 @@ impl Pattern {
     ) -> Result<()> {
         let mut at = 0;
         match self {
+            // Setting up a vector search takes longer than reading a word does.
+            Self::Literal(literal) if text.len() < SHORT_TEXT => {
+                while at < text.len() {
+                    if text.as_bytes()[at] == literal.as_bytes()[0] && text[at..].starts_with(literal) {
+                        visit(at..at + literal.len())?;
+                        at += literal.len() - 1;
+                    }
+                    at += 1;
+                }
+            }
             Self::Literal(literal) => {
                 return memmem::find_iter(text.as_bytes(), literal)
                     .try_for_each(|at| visit(at..at + literal.len()));

@@ -109,7 +109,7 @@ impl Rewrite {
     }
 
     /// Returns whether a text can be cut before a space that has two ASCII letters on each side, and its
-    /// halves be rewritten apart. Those five characters then stay such.
+    /// halves be rewritten apart.
     pub fn is_local(&self) -> bool {
         self.spares_printable_ascii()
             || matches!(
@@ -131,7 +131,7 @@ impl Rewrite {
             }
             Self::Bert(bert) => bert.rewrite(piece, draft)?,
             Self::Nmt => map_characters(piece, for_translation, draft)?,
-            Self::Precompiled(map) => follow_changes(piece, map.changes(text).into_iter(), draft)?,
+            Self::Precompiled(map) => map.rewrite(piece, draft)?,
             Self::Strip { strip_left, strip_right } => {
                 let end = if *strip_right { text.trim_end().len() } else { text.len() };
                 let start = if *strip_left { end - text[..end].trim_start().len() } else { 0 };

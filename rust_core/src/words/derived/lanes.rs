@@ -8,6 +8,7 @@
 pub type Table<State> = [State; 1 << 16];
 
 const LANES: usize = 8;
+const UNROLLED: usize = 4;
 const LONG_LANE: usize = 256;
 /// The length of input that is run at full speed.
 pub const WINDOW: usize = LANES * LONG_LANE;
@@ -67,10 +68,13 @@ impl<const BACKWARD: bool, State: Number> Pass<'_, BACKWARD, State> {
         let input: &[[Input; LEN]; COUNT] = input.as_chunks().0.try_into().ok()?;
         let states: &mut [[State; LEN]; COUNT] = states.as_chunks_mut().0.try_into().ok()?;
         let mut current = [state; COUNT];
-        for at in Self::order(LEN) {
+        for group in Self::order(LEN / UNROLLED) {
+            // Stores that follow each other into one line of the cache are made two at a time.
             for lane in 0..COUNT {
-                current[lane] = self.step(current[lane], input[lane][at]);
-                states[lane][at] = current[lane];
+                for at in Self::order(UNROLLED).map(|at| group * UNROLLED + at) {
+                    current[lane] = self.step(current[lane], input[lane][at]);
+                    states[lane][at] = current[lane];
+                }
             }
         }
         for lane in Self::order(COUNT) {
