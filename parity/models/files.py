@@ -2,11 +2,12 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -16,6 +17,8 @@ from parity.storage import decode_text, parse_json, read_bytes, read_json
 TOKENIZER_CONFIG = "tokenizer_config.json"
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 MISTRAL_CONFIG, ADAPTER_CONFIG = "params.json", "adapter_config.json"
+PROCESSOR_CONFIG, PREPROCESSOR_CONFIG = "processor_config.json", "preprocessor_config.json"
+MODULES, SENTENCE_CONFIG = "modules.json", "config_sentence_transformers.json"
 SNAPSHOT = "parity_snapshot.jsonl"
 """It travels with a model, and no loader reads it."""
 _VOCABULARIES = (
@@ -40,15 +43,21 @@ _SETTINGS = (
     "generation_config.json",
     "params.json",
     "adapter_config.json",
-    "preprocessor_config.json",
-    "processor_config.json",
+    "*processor_config.json",
+    "audio_tokenizer_config.json",
     "sentence_*_config.json",
+    "config_sentence_transformers.json",
+    "router_config.json",
     "modules.json",
     "chat_template*",
     "*.jinja",
     "*.py",
 )
 _TEMPLATE_FOLDER = "additional_chat_templates"
+_MODULE_FOLDER = re.compile(r"(\w+_)?\d+_[A-Z]\w*")
+"""How sentence-transformers names a module's folder, such as 1_Pooling or query_0_Transformer."""
+_PROCESSOR_FOLDER = re.compile(r"\w+_(tokenizer|processor|extractor)")
+"""A processor saves a second tokenizer under its attribute's name, such as qformer_tokenizer."""
 
 # vLLM switches to mistral-common when it finds one of each, at any depth.
 MISTRAL_WEIGHTS = ("consolidated*.safetensors",)
@@ -70,16 +79,52 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatch(PurePosixPath(name).name, pattern) for pattern in patterns)
 
 
-def affects_tokenization(name: str) -> bool:
-    """Returns whether a file can affect tokenization. `name` is its POSIX path in the model folder."""
-    parts = PurePosixPath(name).parts
-    if any(part.startswith(".") for part in parts):
-        return False
-    if matches(name, MISTRAL_WEIGHTS + MISTRAL_TOKENIZERS):
-        return True
-    if len(parts) > 1:
-        return parts[0] == _TEMPLATE_FOLDER
-    return matches(name, _VOCABULARIES + _SETTINGS)
+class Module(NamedTuple):
+    """One entry of sentence-transformers' modules.json."""
+
+    type: str
+    path: str
+
+    @property
+    def name(self) -> str | None:
+        """The name of its class, if that is one of sentence-transformers' own."""
+        return self.type.rpartition(".")[2] if self.type.startswith("sentence_transformers.") else None
+
+
+def read_modules(path: Path) -> list[Module]:
+    listed = read_json(path, RESTORE)
+    if not isinstance(listed, list) or not all(
+        isinstance(each, dict) and all(isinstance(each.get(key), str) for key in Module._fields)
+        for each in listed
+    ):
+        raise InputError(f"{path} is no list of modules, each with a `type` and a `path`. {RESTORE}")
+    return [Module(each["type"], each["path"]) for each in listed]
+
+
+def deciding_files(names: Collection[str], folder: Path) -> list[str]:
+    """Returns the files that can affect a model's input, of all the POSIX paths in its folder."""
+    named: set[PurePosixPath] = set()
+    with suppress(InputError):  # `check_readable` says what is wrong with it.
+        named = (
+            {PurePosixPath(each.path) for each in read_modules(folder / MODULES)}
+            if MODULES in names
+            else named
+        )
+    patterns = [_MODULE_FOLDER] if MODULES in names else []
+    patterns += [_PROCESSOR_FOLDER] if PROCESSOR_CONFIG in names or PREPROCESSOR_CONFIG in names else []
+
+    def decides(name: str) -> bool:
+        path = PurePosixPath(name)
+        if any(part.startswith(".") for part in path.parts):
+            return False
+        if matches(name, MISTRAL_WEIGHTS + MISTRAL_TOKENIZERS) or _TEMPLATE_FOLDER in path.parts[:-1][:1]:
+            return True
+        is_read = path.parent in named or all(
+            any(each.fullmatch(part) for each in patterns) for part in path.parts[:-1]
+        )
+        return is_read and matches(name, _VOCABULARIES + _SETTINGS)
+
+    return sorted(filter(decides, names))
 
 
 def list_files(folder: Path) -> list[str]:
@@ -87,9 +132,10 @@ def list_files(folder: Path) -> list[str]:
     for parent, children, files in os.walk(folder):
         children[:] = [child for child in children if not child.startswith(".")]
         names += [(Path(parent) / file).relative_to(folder).as_posix() for file in files]
-    if (folder / _TEMPLATE_FOLDER).is_symlink():  # os.walk does not follow links; loaders do
-        names += [f"{_TEMPLATE_FOLDER}/{file.name}" for file in (folder / _TEMPLATE_FOLDER).glob("*")]
-    return sorted(filter(affects_tokenization, names))
+    for link in filter(Path.is_symlink, folder.glob("*/")):  # os.walk does not follow links; loaders do
+        inside = (f"{link.name}/{file.name}" for file in link.glob("*") if not file.is_dir())
+        names += [name for name in inside if not matches(name, MISTRAL_WEIGHTS + MISTRAL_TOKENIZERS)]
+    return deciding_files(names, folder)
 
 
 def weights_among(names: Iterable[str]) -> tuple[str, ...]:
@@ -181,7 +227,9 @@ def check_readable(folder: Path, names: Iterable[str]) -> None:
         if name == "tokenizer.json" and _outline(content):
             continue
         document = parse_json(decode_text(content, path), path, RESTORE)
-        if name != "modules.json" and not isinstance(document, dict):
+        if name == MODULES:
+            read_modules(path)
+        elif not isinstance(document, dict):
             raise InputError(f"{path} holds no JSON object. {RESTORE}")
         if name == "tokenizer.json" and not isinstance(document.get("model"), dict):
             raise InputError(f"{path} has no `model`, so it is not a tokenizer. {RESTORE}")

@@ -65,6 +65,11 @@ class Model:
         document = read_json(self.folder / name, files.RESTORE)
         return document if isinstance(document, dict) else {}
 
+    @once
+    def modules(self) -> list[files.Module]:
+        """Returns the modules of a sentence-transformers model. Any other model has none."""
+        return files.read_modules(self.folder / files.MODULES) if files.MODULES in self.files else []
+
     def config_value(self, key: str) -> Any:
         """Returns a value from config.json, preferring `text_config`, where multimodal models keep it."""
         config = self.settings("config.json")
@@ -143,7 +148,8 @@ def _download(name: str, repo: str, revision: str | None) -> Model:
     try:
         info = HfApi().model_info(repo, revision=revision, timeout=30)
         listed = [file.rfilename for file in info.siblings or []]
-        names, weights = sorted(filter(files.affects_tokenization, listed)), files.weights_among(listed)
+        modules = hf_hub_download(repo, files.MODULES, revision=info.sha) if files.MODULES in listed else ""
+        names, weights = files.deciding_files(listed, Path(modules).parent), files.weights_among(listed)
         fetched = {
             file: Path(hf_hub_download(repo, file, revision=info.sha))
             for file in (*names, *{files.SNAPSHOT}.intersection(listed))
@@ -197,7 +203,7 @@ def _from_cache(name: str, repo: str, revision: str | None, error: Exception) ->
             folder = Path(cached).parent
             stale = revision != folder.name and not constants.HF_HUB_OFFLINE
             listed = [each for each in _cached_files(folder) if not (folder / each).is_dir()]
-            names = tuple(filter(files.affects_tokenization, listed))
+            names = tuple(files.deciding_files(listed, folder))
             return Model(name, folder, names, repo, folder.name, stale, files.weights_among(listed))
     problem = f"refused it (HTTP {status})" if refused else f"could not be asked ({type(error).__name__})"
     raise ModelUnavailableError(

@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from parity.backends.served_kind import served_kind
 from parity.errors import ModelUnavailableError
 from parity.memo import once
 from parity.models import Model
 from parity.models.files import SNAPSHOT
+from parity.models.kind import ModelKind
 from parity.models.release import Release, find_baseline, resolve_release
 from parity.models.snapshot_place import snapshot_with
 from parity.models.watch import Watch
@@ -68,6 +70,11 @@ class ModelFiles:
     @property
     def model(self) -> Model:
         return self.release().model
+
+    @once
+    def kind(self) -> ModelKind:
+        """Returns what the model is served for. One that cannot be had is planned as a text model."""
+        return served_kind(self.model, self._target.serve_flags()) if self.is_available() else "text"
 
     @once
     def base(self) -> Model | None:

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from parity.backends import RefusedError
-from parity.cases.suites import BUILT_IN, Suite, SuiteInputs, own_data, tables
+from parity.cases.suites import BUILT_IN, Suite, SuiteInputs, own_data, suites_for, tables
 from parity.data import Dataset, read_chats, read_examples, read_table
 from parity.data.chunks import CHUNK_BYTES
 from parity.data.datasets import read_all
@@ -40,6 +40,8 @@ class Suites:
             target.seed,
             target.depth,
             target.route or "ids",
+            self._files.kind(),
+            self._files.model,
         )
 
     @once
@@ -63,7 +65,8 @@ class Suites:
         """Returns the names of the suites that supply cases, in the order in which they run."""
         target = self._target
         of_run = [RUN_SUITE] if self._files.is_available() and self._files.release().run else []
-        chosen = [name for name in BUILT_IN if target.suites is None or name in target.suites]
+        wanted = suites_for(self._files.kind()) if target.suites is None else target.suites
+        chosen = [name for name in BUILT_IN if name in wanted]
         return [*of_run, *target.own_suites, *chosen]
 
     def kind_of(self, suite: str) -> Kind | None:
@@ -94,6 +97,8 @@ class Suites:
         return (own_data.texts_suite if kind == "texts" else own_data.chats_suite)(dataset, inputs)
 
     def _built_in(self, name: str, inputs: SuiteInputs) -> Suite:
+        if inputs.kind not in BUILT_IN[name].kinds:
+            return Suite([], note=f"it does not concern {inputs.kind} models")
         try:
             return BUILT_IN[name].build(inputs)
         except InputError as error:

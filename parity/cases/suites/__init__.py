@@ -6,6 +6,7 @@ from functools import partial
 
 from parity.cases.suites import boundaries, chat, edge, fuzz, streaming, tables, vocabulary
 from parity.cases.suites.suite import Coverage, Suite, SuiteInputs
+from parity.models.kind import EVERY_KIND, GENERATING, ModelKind
 from parity.records import MODES
 
 
@@ -18,6 +19,8 @@ class BuiltInSuite:
     """Backends answer from a copy of the model that the reference saved."""
     varies: bool = False
     """Its probes depend on the seed or on the depth."""
+    kinds: frozenset[ModelKind] = EVERY_KIND
+    """The kinds of model that it concerns. For any other it is not planned, and the gate does not ask."""
 
 
 TURNS = "turns"
@@ -25,13 +28,15 @@ TURNS = "turns"
 
 BUILT_IN: dict[str, BuiltInSuite] = {
     **{
-        mode: BuiltInSuite(partial(tables.sample_suite, mode), audits_reference=True, varies=True)
+        mode: BuiltInSuite(
+            partial(tables.sample_suite, mode), audits_reference=True, varies=True, kinds=GENERATING
+        )
         for mode in MODES
     },
-    "chat": BuiltInSuite(chat.suite),
-    TURNS: BuiltInSuite(lambda inputs: Suite([]), audits_reference=True),
+    "chat": BuiltInSuite(chat.suite, kinds=GENERATING),
+    TURNS: BuiltInSuite(lambda inputs: Suite([]), audits_reference=True, kinds=GENERATING),
     "edge": BuiltInSuite(edge.suite),
-    "streaming": BuiltInSuite(streaming.suite),
+    "streaming": BuiltInSuite(streaming.suite, kinds=GENERATING),
     "added-tokens": BuiltInSuite(boundaries.added_token_suite),
     "vocabulary": BuiltInSuite(vocabulary.suite),
     "unicode": BuiltInSuite(boundaries.unicode_suite, varies=True),
@@ -41,6 +46,10 @@ BUILT_IN: dict[str, BuiltInSuite] = {
 }
 INVARIANTS, BASELINE = "invariants", "baseline"
 """The names of two more rows of a report, which have no fixed cases."""
+
+
+def suites_for(kind: ModelKind) -> list[str]:
+    return [name for name, suite in BUILT_IN.items() if kind in suite.kinds]
 
 
 def needs_saved_copy(suite: str) -> bool:
@@ -56,4 +65,5 @@ __all__ = [
     "Suite",
     "SuiteInputs",
     "needs_saved_copy",
+    "suites_for",
 ]

@@ -8,7 +8,8 @@ from typing import Literal
 import msgspec
 
 from parity.cases import Answer, Case, Chat, Decode, Encode, Stream, case_key
-from parity.models import Facts, Profile
+from parity.models import Facts, Model, Profile
+from parity.models.kind import GENERATING, ModelKind
 from parity.models.pipeline import Pipeline
 from parity.records import Layout, Route
 from parity.records.frames import Encoder
@@ -30,6 +31,9 @@ class SuiteInputs:
     seed: int = 0
     depth: Depth = "quick"
     route: Route = "ids"
+    kind: ModelKind = "text"
+    model: Model | None = None
+    """Its files, for a suite whose probes depend on more than the tokenizer."""
 
     def random(self, purpose: str) -> random.Random:
         return random.Random(f"{self.seed}/{purpose}")
@@ -46,7 +50,7 @@ class SuiteInputs:
         for ids in self.encode(texts, True):
             for skip in (False, True):
                 cases.append(Decode(ids, skip))
-                if ids:  # A stream has at least one step.
+                if ids and self.kind in GENERATING:  # A stream has at least one step.
                     cases.append(Stream(prompt, ids[:_STREAMED_TOKENS], skip))
         return cases
 
