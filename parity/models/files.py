@@ -19,6 +19,7 @@ CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 MISTRAL_CONFIG, ADAPTER_CONFIG = "params.json", "adapter_config.json"
 PROCESSOR_CONFIG, PREPROCESSOR_CONFIG = "processor_config.json", "preprocessor_config.json"
 MODULES, SENTENCE_CONFIG = "modules.json", "config_sentence_transformers.json"
+INPUT_CONFIGS, ROUTER_CONFIG = "sentence_*_config.json", "router_config.json"
 SNAPSHOT = "parity_snapshot.jsonl"
 """It travels with a model, and no loader reads it."""
 _VOCABULARIES = (
@@ -45,9 +46,9 @@ _SETTINGS = (
     "adapter_config.json",
     "*processor_config.json",
     "audio_tokenizer_config.json",
-    "sentence_*_config.json",
-    "config_sentence_transformers.json",
-    "router_config.json",
+    INPUT_CONFIGS,
+    SENTENCE_CONFIG,
+    ROUTER_CONFIG,
     "modules.json",
     "chat_template*",
     "*.jinja",
@@ -93,7 +94,7 @@ class Module(NamedTuple):
 
 def read_modules(path: Path) -> list[Module]:
     listed = read_json(path, RESTORE)
-    if not isinstance(listed, list) or not all(
+    if not (isinstance(listed, list) and listed) or not all(
         isinstance(each, dict) and all(isinstance(each.get(key), str) for key in Module._fields)
         for each in listed
     ):
@@ -125,6 +126,14 @@ def deciding_files(names: Collection[str], folder: Path) -> list[str]:
         return is_read and matches(name, _VOCABULARIES + _SETTINGS)
 
     return sorted(filter(decides, names))
+
+
+def is_of_a_second_tokenizer(name: str) -> bool:
+    """Tells whether a file belongs to a tokenizer in a subfolder, which a router or a processor loads."""
+    in_subfolder = "/" in name and not name.startswith(f"{_TEMPLATE_FOLDER}/")
+    return name == ROUTER_CONFIG or (
+        in_subfolder and not matches(name, (CONFIG, *MISTRAL_WEIGHTS, *MISTRAL_TOKENIZERS))
+    )
 
 
 def list_files(folder: Path) -> list[str]:

@@ -10,10 +10,11 @@ from parity.backends import FatalCaseError, RefusedError
 from parity.backends.ggufs import about_unchecked_ggufs, checked_ggufs
 from parity.cases.suites import BUILT_IN
 from parity.compare import Mismatch
-from parity.errors import InputError, ModelUnavailableError, NotRunError, ParityError
+from parity.errors import InputError, ModelUnavailableError, NotRunError, ParityError, UnsupportedError
 from parity.explain import Evidence, mismatch_evidence
 from parity.gate import Policy
 from parity.memo import once
+from parity.models.kind import POOLING
 from parity.report.finding import Finding
 from parity.run.assemble import ModelResult
 from parity.run.baseline.changes import vanished_evidence
@@ -104,6 +105,9 @@ def run_cell(cell: PlannedCell, session: Session) -> Outcome:
             outcome.not_run = str(fatal)
             outcome.evidence += _crash_evidence(session, fatal, own_data=cell.suite not in BUILT_IN)
         except (NotRunError, RefusedError, ModelUnavailableError) as error:
+            if isinstance(error, UnsupportedError) and _is_only_a_default(session):
+                note = f"{cell.backend} was left out, since it does not run this model: {error}"
+                return Outcome(not_applicable=note, notes=[note])
             outcome.not_run, outcome.model_missing = str(error), isinstance(error, ModelUnavailableError)
     except InputError:
         if not session.files.watch.change():  # A file that is half written is no fault of the input.
@@ -117,6 +121,11 @@ def run_cell(cell: PlannedCell, session: Session) -> Outcome:
             with suppress(ParityError):
                 outcome.backends[name] = session.sides.chosen(name).info
     return outcome
+
+
+def _is_only_a_default(session: Session) -> bool:
+    """The default backends are chosen for text models. Most embedders are beyond our Rust core."""
+    return session.target.has_default_backends and session.files.kind() in POOLING
 
 
 def _crash_evidence(session: Session, fatal: FatalCaseError, own_data: bool) -> list[Evidence]:

@@ -1,10 +1,12 @@
 """Builds the cases of one run: the built-in suites, and the user's data where a snapshot stores it."""
 
+import dataclasses
 from typing import Any
 
 from msgspec.structs import replace
 
 from parity.backends import RefusedError
+from parity.cases import Stream
 from parity.cases.suites import BUILT_IN, Suite, SuiteInputs, own_data, suites_for, tables
 from parity.data import Dataset, read_chats, read_examples, read_table
 from parity.data.chunks import CHUNK_BYTES
@@ -13,6 +15,7 @@ from parity.data.discovery import Kind
 from parity.errors import InputError, NotRunError
 from parity.inputs import trained
 from parity.memo import once
+from parity.models.kind import GENERATING
 from parity.records import Layout, arrange
 from parity.run.model_files import ModelFiles
 from parity.run.sides import Sides
@@ -100,12 +103,17 @@ class Suites:
         if inputs.kind not in BUILT_IN[name].kinds:
             return Suite([], note=f"it does not concern {inputs.kind} models")
         try:
-            return BUILT_IN[name].build(inputs)
+            suite = BUILT_IN[name].build(inputs)
         except InputError as error:
             has_profile = self._target.profile or self._files.release().profile
             if has_profile or inputs.facts.roles.keys() & {"eos", "sep"}:
                 raise
             return Suite([], note=str(error))
+        if inputs.kind in GENERATING:
+            return suite
+        return dataclasses.replace(
+            suite, cases=[case for case in suite.cases if not isinstance(case, Stream)]
+        )
 
     def _run_layout(self) -> Layout:
         run, options = self._files.release().run, self._files.run_options()

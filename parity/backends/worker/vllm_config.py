@@ -10,15 +10,24 @@ from pathlib import Path
 from .adapter import Json
 
 STAND_IN_ARCHITECTURE = "TokenizerOnly"
+POOLING_TASKS = {"embedding": "embed", "reranking": "classify", "classification": "classify"}
+"""vLLM's task for each kind of model that does not generate."""
 _ROOM = 1 << 20
 """For a vocabulary of unknown size."""
 _NO_CONTEXT = _ROOM + 7
 """Leaves room for our long probes. It is no round number, so that no real length is taken for it."""
+_BESIDE_THE_CONFIG = ("generation_config.json", "modules.json", "config_sentence_transformers.json")
 _NO_TENSORS = (2).to_bytes(8, "little") + b"{}"
 
 
 def stand_in(model: Json) -> Json:
     return {"vocab_size": model["config"]["vocab_size"] or _ROOM, "max_position_embeddings": _NO_CONTEXT}
+
+
+def runner_flags(model: Json) -> list[str]:
+    """vLLM would tell the runner from the model's class, which is not imported."""
+    task = POOLING_TASKS.get(model.get("kind", ""))
+    return ["--runner", "pooling", "--convert", task] if task else ["--runner", "generate"]
 
 
 def unless_stand_in(max_model_len: int | None) -> int | None:
@@ -63,8 +72,11 @@ def stand_in_folder(model: Json, model_type: str, named: list[str]) -> str:
 def _folder_of(model: Json, config: Json) -> str:
     folder = Path(tempfile.mkdtemp(prefix="config-"))
     (folder / "config.json").write_text(json.dumps(config))
-    if "generation_config.json" in model["files"]:
-        shutil.copy(Path(model["folder"], "generation_config.json"), folder)
+    # vLLM reads these from the folder of the config, and not from that of the tokenizer.
+    for name in model["files"]:
+        if name in _BESIDE_THE_CONFIG or name.startswith("sentence_") or name.endswith("Pooling/config.json"):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(Path(model["folder"], name), folder / name)
     return str(folder)
 
 

@@ -146,6 +146,12 @@ def new_application(args: Namespace, tasks: tuple[str, ...]) -> Any:
     return home_of("build_app").build_app(args, tasks)
 
 
+def new_pooling_application(args: Namespace, tasks: tuple[str, ...], model_config: Any) -> Any:
+    """Which pooling routes there are depends on the model. They would ask us for the API key."""
+    with patch.dict(os.environ, VLLM_API_KEY=""):
+        return home_of("build_app").build_app(args, tasks, model_config)
+
+
 def run_render_server(args: Namespace) -> Any:
     """Returns the coroutine of `vllm launch render`, whose command would not start without a device."""
     return import_module("vllm.entrypoints.cli.launch").run_launch_fastapi(args)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from parity.cases.suites import boundaries, chat, edge, fuzz, streaming, tables, vocabulary
+from parity.cases.suites import boundaries, chat, edge, fuzz, pooling, streaming, tables, vocabulary
 from parity.cases.suites.suite import Coverage, Suite, SuiteInputs
-from parity.models.kind import EVERY_KIND, GENERATING, ModelKind
+from parity.models.kind import EVERY_KIND, GENERATING, POOLING, ModelKind
 from parity.records import MODES
 
 
@@ -25,6 +25,8 @@ class BuiltInSuite:
 
 TURNS = "turns"
 """The suite that plays conversations. Each step depends on the last answer, so it has no fixed cases."""
+POOLING_SUITE = "pooling"
+"""Its cases are compared with the library that trains such a model, in the reference's place."""
 
 BUILT_IN: dict[str, BuiltInSuite] = {
     **{
@@ -43,6 +45,7 @@ BUILT_IN: dict[str, BuiltInSuite] = {
     "long": BuiltInSuite(boundaries.long_suite, varies=True),
     "fuzz": BuiltInSuite(fuzz.suite, varies=True),
     "reload": BuiltInSuite(edge.reload_suite, audits_reference=True, on_saved_copy=True),
+    POOLING_SUITE: BuiltInSuite(pooling.suite, kinds=POOLING),
 }
 INVARIANTS, BASELINE = "invariants", "baseline"
 """The names of two more rows of a report, which have no fixed cases."""
@@ -60,6 +63,7 @@ __all__ = [
     "BASELINE",
     "BUILT_IN",
     "INVARIANTS",
+    "POOLING_SUITE",
     "TURNS",
     "Coverage",
     "Suite",

@@ -5,10 +5,12 @@ from typing import Any
 
 from parity.backends.worker.introspect import ROLES
 from parity.causes import Cause
+from parity.compare.changes.pooling_settings import MAX_LENGTH, POOLING_CAUSES, pooling_settings
 from parity.compare.inspected import InspectedModel
 from parity.models import Facts, Model
 from parity.models.declared import as_ids, declared
 from parity.models.files import CONFIG, GENERATION_CONFIG, MISTRAL_CONFIG, routes_to_mistral_common
+from parity.models.kind import POOLING
 
 STOP_IDS = "stop IDs"
 MISTRAL_ROUTING = "loads_with_mistral_common"
@@ -28,6 +30,7 @@ _CAUSES = {
     SKIPS_SPECIAL_TOKENS: Cause.DECODE_OPTIONS,
     MISTRAL_ROUTING: Cause.LOADER_ROUTING,
     LACKS_CONFIG: Cause.LOADER_ROUTING,
+    **POOLING_CAUSES,
 }
 _GENERATION_KEYS = (
     *("stop_strings", "suppress_tokens", "begin_suppress_tokens", "bad_words_ids"),
@@ -47,6 +50,7 @@ def settings_of(inspected: InspectedModel) -> dict[str, Any]:
     # As for stop IDs, the model's config stands in only where the whole file is missing.
     generation = model.settings(GENERATION_CONFIG if GENERATION_CONFIG in model.files else CONFIG)
     settings |= {f"generation {key}": generation.get(key) for key in _GENERATION_KEYS}
+    settings |= pooling_settings(inspected)
     return settings | {
         SKIPS_SPECIAL_TOKENS: generation.get("skip_special_tokens") is not False,
         STOP_IDS: inspected.stops().ids,
@@ -73,7 +77,7 @@ def written_settings(model: Model, facts: Facts) -> dict[str, Any]:
 
 
 def comes_from_configs(name: str) -> bool:
-    return name == STOP_IDS or name.startswith(("config.json ", "generation "))
+    return name == STOP_IDS or name.startswith(("config.json ", "generation ")) or name in POOLING_CAUSES
 
 
 def settings_since(baseline: dict[str, Any], inspected: InspectedModel) -> dict[str, Any]:
@@ -81,8 +85,12 @@ def settings_since(baseline: dict[str, Any], inspected: InspectedModel) -> dict[
     settings = settings_of(inspected)
     if inspected.model.is_tokenizer_alone:
         settings |= {name: baseline.get(name) for name in settings if comes_from_configs(name)}
+        settings |= {name: baseline[name] for name in POOLING_CAUSES if name in baseline}
     if inspected.source_of_stop_ids is not None:
         settings[STOP_IDS] = inspected.stops().ids
+    if inspected.use.kind in POOLING:  # It never generates, and is saved with no generation_config.json.
+        of_generation = (name for name in settings if name == STOP_IDS or name.startswith("generation "))
+        settings |= {name: baseline.get(name) for name in of_generation}
     return settings
 
 
@@ -97,6 +105,8 @@ def _meaning(name: str, value: Any) -> Any:
 def changed_settings(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     """Returns the names of the settings that changed. One that the baseline lacks is left out."""
     changed = [name for name in old if _meaning(name, old[name]) != _meaning(name, new.get(name))]
+    if MAX_LENGTH in old and MAX_LENGTH in new:  # That is the limit in force, whichever file states it.
+        changed = [name for name in changed if name != "model_max_length"]
     return [name for name in changed if name != LACKS_CONFIG or new.get(name)]
 
 

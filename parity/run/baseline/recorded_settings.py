@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from parity.compare.changes.pooling_settings import MAX_LENGTH, pooling_settings
 from parity.compare.changes.settings import (
     LACKS_CONFIG,
     STOP_IDS,
@@ -11,7 +12,7 @@ from parity.compare.changes.settings import (
     written_settings,
 )
 from parity.compare.inspected import InspectedModel
-from parity.models.files import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG
+from parity.models.files import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG, INPUT_CONFIGS, MODULES, matches
 from parity.run.baseline.snapshot_file import Described
 
 INFERRED = (
@@ -24,8 +25,18 @@ def records_stop_ids(described: Described) -> bool:
     return STOP_IDS in described.settings
 
 
+def _unrecorded_input(described: Described, inspected: InspectedModel) -> dict[str, Any]:
+    """Earlier releases kept only the digests of sentence-transformers' files, so any edit of one counts."""
+    now = inspected.model.digests()
+    read = (name for name in described.files if matches(name, (INPUT_CONFIGS, MODULES)))
+    is_edited = any(now.get(name) != described.files[name] for name in read)
+    if MAX_LENGTH in described.settings or not (is_edited and pooling_settings(inspected)):
+        return {}
+    return {MAX_LENGTH: "not recorded, in a file that has changed since"}
+
+
 def recorded_settings(described: Described, inspected: InspectedModel) -> dict[str, Any]:
-    stored, model = described.settings, inspected.model
+    stored, model = described.settings | _unrecorded_input(described, inspected), inspected.model
     if records_stop_ids(described):
         return stored
     today, as_then = settings_of(inspected), written_settings(model, inspected.facts)

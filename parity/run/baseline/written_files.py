@@ -17,6 +17,7 @@ from parity.models.files import (
     MISTRAL_TOKENIZERS,
     TOKENIZER_CONFIG,
     has_vocabulary,
+    is_of_a_second_tokenizer,
     matches,
     routes_to_mistral_common,
 )
@@ -128,6 +129,7 @@ def note_unread_files(before: Mapping[str, str], session: Session, outcome: Outc
             or (both_routed and matches(name, MISTRAL_TOKENIZERS))
             or (is_vocabulary and not has_pipeline)
             or (name.endswith(".py") and runs_code)
+            or (is_of_a_second_tokenizer(name) and name in before)
             or _has_another_template(session.sides.inspected(), name)
         )
         if matters and name not in decided:

@@ -1,0 +1,52 @@
+"""The settings that decide the input of an embedder or a reranker, whichever release saved them."""
+
+from typing import Any
+
+from parity.causes import Cause
+from parity.compare.inspected import InspectedModel
+from parity.models import sentence_files
+from parity.models.kind import POOLING, model_kind
+
+MAX_LENGTH = "max_seq_length"
+_BY_NAME = ("query_length", "document_length", "query_expansion", "processing_kwargs")
+POOLING_CAUSES = {
+    **dict.fromkeys((MAX_LENGTH, "query_length", "document_length"), Cause.TRUNCATION),
+    **dict.fromkeys(("prompts", "default prompt", "include_prompt"), Cause.EMBEDDING_PROMPT),
+    **dict.fromkeys(("query_expansion", "processing_kwargs", "pooling_mode"), Cause.INPUT_HANDLING),
+    **dict.fromkeys(("first module", "tokenizer_args"), Cause.LOADER_ROUTING),
+    "lowercasing": Cause.LOWERCASING,
+    "inputs go through the chat template": Cause.TEMPLATE_SOURCE,
+}
+
+
+def pooling_settings(inspected: InspectedModel) -> dict[str, Any]:
+    """Each is what the files come to, so that saving a model again in another spelling changes none."""
+    model = inspected.model
+    if not model.modules() and model_kind(model.configured) not in POOLING:
+        return {}
+    config, arguments = sentence_files.input_config(model), sentence_files.tokenizer_arguments(model)
+    normalizer = inspected.pipeline.tokenizer.normalizer if inspected.pipeline else None
+    first = model.modules()[0] if model.modules() else None
+    settings = {
+        MAX_LENGTH: sentence_files.max_length(model, inspected.facts),
+        "lowercasing": bool(
+            config.get("do_lower_case") or (normalizer and "a" in normalizer.normalize_str("A"))
+        ),
+        "prompts": sentence_files.prompts(model),
+        "default prompt": sentence_files.default_prompt(model),
+        "first module": (first.name or first.type) if first else "Transformer",
+        "tokenizer_args": {key: value for key, value in arguments.items() if key != "model_max_length"},
+        "inputs go through the chat template": sentence_files.uses_chat_template(model),
+        **{name: config.get(name) or None for name in _BY_NAME},
+    }
+    if (pooler := sentence_files.pooler_config(model)) is not None:
+        settings |= {"pooling_mode": _modes(pooler), "include_prompt": pooler.get("include_prompt", True)}
+    return settings
+
+
+def _modes(pooler: dict[str, Any]) -> list[str]:
+    """Earlier releases save a switch for each mode, such as `pooling_mode_mean_tokens`."""
+    switched = [key.removeprefix("pooling_mode_") for key, value in pooler.items() if value is True]
+    named = pooler.get("pooling_mode") or [each for each in switched if each != "include_prompt"]
+    modes = named if isinstance(named, list) else [named]
+    return sorted(str(each).removesuffix("s").removesuffix("_token") for each in modes)

@@ -1,0 +1,58 @@
+"""Compares vLLM's pooling routes with the library that trains such a model."""
+
+from dataclasses import dataclass
+
+from parity.backends import Loaded, Side, traits_of
+from parity.backends.spec import in_interpreter
+from parity.backends.table import HF_POOLING, SENTENCE_TRANSFORMERS
+from parity.cases import Pooled
+from parity.errors import NotRunError
+from parity.explain import Comparison
+from parity.memo import once
+from parity.models.sentence_files import is_sentence_model
+from parity.run.comparing import compare_suite
+from parity.run.outcome import Outcome
+from parity.run.plan import PlannedCell
+from parity.run.session import Session
+
+
+def serves_pooling(side: Side) -> bool:
+    return side.can(Pooled(""))
+
+
+def pooling_reference(session: Session) -> Loaded:
+    """Returns training's side. It runs where the reference does, which is training's environment."""
+    kind = SENTENCE_TRANSFORMERS if is_sentence_model(session.files.model) else HF_POOLING
+    reference = session.target.reference
+    python = None if traits_of(reference).remote else reference.partition("@")[2]
+    side = session.sides.load(in_interpreter(kind, python), reference=True)
+    if side.refusal is not None:
+        raise NotRunError(f"{side.name} cannot load the model: {side.refusal}")
+    return side
+
+
+@once
+def pooling_comparison(session: Session, side: Side) -> Comparison:
+    return session.comparison(pooling_reference(session), side)
+
+
+@dataclass(frozen=True)
+class PoolingCell(PlannedCell):
+    def work_ahead(self, session: Session) -> None:
+        if traits_of(self.backend).takes_serve_args and session.suites.build(self.suite).cases:
+            pooling_reference(session)
+
+    def run(self, session: Session, outcome: Outcome) -> None:
+        side, suite = session.sides.load(self.backend), session.suites.build(self.suite)
+        if side.refusal is not None:
+            raise NotRunError("it cannot load the model")
+        if suite.note or not serves_pooling(side):
+            outcome.not_applicable = suite.note or f"{side.name} does not show the input of a pooling route"
+            if side.traits.has_request_layer and not suite.note:
+                outcome.notes.append(
+                    f"{outcome.not_applicable}, so that was not compared. Add --backend vllm"
+                )
+            return
+        comparison = pooling_comparison(session, side)
+        outcome.backends[comparison.reference.name] = comparison.reference.info
+        compare_suite(comparison, suite, outcome)
