@@ -1,0 +1,45 @@
+"""Asks vLLM and sentence-transformers directly. Each function runs in the oracle's process."""
+
+from importlib import import_module
+
+
+def kind_in_vllm(folder, options):
+    """Resolves a model as the server does, with its architecture's real class."""
+    from vllm import ModelRegistry
+    from vllm.config import ModelConfig
+    from vllm.entrypoints.pooling.utils import enable_scoring_api
+
+    for name in ("Llama", "Bert", "Idefics3"):
+        for suffix in ("Model", "ForCausalLM", "ForSequenceClassification", "ForConditionalGeneration"):
+            # vLLM would import each class in a process of its own, which takes half a minute.
+            lazy = ModelRegistry.models.get(name + suffix)
+            if getattr(lazy, "module_name", "").startswith("vllm.") and name + suffix != "LlamaModel":
+                ModelRegistry.register_model(name + suffix, lazy.load_model_cls())
+    config = ModelConfig(folder, **options)
+    if config.runner_type == "generate":
+        media = config.multimodal_config
+        return "vision" if media and media.get_limit_per_prompt("image") else "text"
+    if config.score_type != "cross-encoder":
+        return "embedding"
+    return "reranking" if enable_scoring_api(("classify",), config) else "classification"
+
+
+def architectures_in_vllm():
+    """Returns the names in each of vLLM's tables of architectures."""
+    tables = vars(import_module("vllm.model_executor.models.registry"))
+    names = "TEXT_GENERATION MULTIMODAL EMBEDDING LATE_INTERACTION REWARD SEQUENCE_CLASSIFICATION"
+    return {name: list(tables[f"_{name}_MODELS"]) for name in [*names.split(), "TOKEN_CLASSIFICATION"]}
+
+
+def saved_again(source, folder, texts):
+    """Gives the model random weights and saves it. Returns its IDs for the texts, before and after."""
+    from sentence_transformers import SentenceTransformer
+    from transformers import AutoConfig, AutoModel
+
+    AutoModel.from_config(AutoConfig.from_pretrained(source)).save_pretrained(source)
+    model = SentenceTransformer(source, device="cpu")
+    model.save(folder, create_model_card=False)
+    return [
+        [each.encode(text, output_value=None)["input_ids"].tolist() for text in texts]
+        for each in (model, SentenceTransformer(folder, device="cpu"))
+    ]

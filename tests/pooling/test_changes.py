@@ -1,0 +1,95 @@
+"""Edits of sentence-transformers' files, against a base model and against a snapshot."""
+
+import json
+
+import pytest
+
+from tests.findings import errors
+from tests.folders import Folder
+from tests.pooling import libraries
+from tests.pooling.models import (
+    INPUT_CONFIG,
+    as_embedder,
+    embedder,
+    reranker,
+    set_modules,
+    with_default_prompt,
+)
+
+EDITS = {
+    "length": (lambda folder: folder.set(INPUT_CONFIG, max_seq_length=16), "truncation"),
+    "no length": (lambda folder: (folder / INPUT_CONFIG).unlink(), "truncation"),
+    "prompt": (with_default_prompt, "embedding-prompt"),
+    "lowercase": (lambda folder: folder.set(INPUT_CONFIG, do_lower_case=True), "lowercasing"),
+    "pooler": (lambda folder: folder.set("1_Pooling/config.json", include_prompt=False), "embedding-prompt"),
+    "arguments": (lambda folder: folder.set(INPUT_CONFIG, tokenizer_args={"legacy": True}), "loader-routing"),
+}
+
+
+@pytest.fixture
+def base(tmp_path):
+    return embedder(tmp_path / "base", lowercase=False)
+
+
+@pytest.fixture
+def copy(base, tmp_path):
+    return Folder(base.path, tmp_path / "copy")
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_an_edit_is_an_error_against_the_base_and_the_snapshot(diff, cli, base, copy, name):
+    edit, cause = EDITS[name]
+    snapshot = cli.record(base, "--suite=pooling")
+    edit(copy)
+    assert {each.cause for each in errors(diff(base, copy))} == {cause}
+    assert cli.release(copy, f"--against={snapshot}") == (1, 1)
+    assert {each.cause for each in errors(cli.report)} == {cause}
+
+
+def test_the_gate_sees_a_prompt_that_came_after_the_check(cli, base):
+    assert cli.release(base, f"--against={cli.record(base, '--suite=pooling')}") == (0, 0)
+    assert cli.gate(with_default_prompt(base)) == 1 and "config_sentence_transformers.json" in cli.output
+
+
+def test_a_snapshot_with_only_the_files_digest_shows_an_edit(cli, base, copy, tmp_path):
+    path = tmp_path / cli.record(base, "--suite=pooling")
+    lines = list(map(json.loads, path.read_text().splitlines()))
+    for line in lines:
+        line.get("settings", {}).pop("max_seq_length", None)
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    assert cli.release(copy, f"--against={path}") == (0, 0), cli.output
+    assert cli.release(copy.set(INPUT_CONFIG, max_seq_length=16), f"--against={path}") == (1, 1)
+
+
+def test_a_reranker_that_gains_a_prompt(diff, tmp_path):
+    new = with_default_prompt(set_modules(reranker(tmp_path / "new"), ("Transformer", "")))
+    assert {each.cause for each in errors(diff(reranker(tmp_path / "old"), new))} == {"embedding-prompt"}
+
+
+def test_an_edit_of_a_tokenizer_in_a_subfolder_is_undecided(diff, base, copy):
+    for folder, content in ((base, "a\n"), (copy, "b\n")):
+        (folder / "query_0_Transformer").mkdir()
+        (folder / "query_0_Transformer/vocab.txt").write_text(content)
+    assert diff(base, copy).verdict == "incomplete"
+
+
+def test_an_embedder_needs_none_of_its_base_models_stop_ids(diff, copy_of):
+    generates, embeds = copy_of("tiny").set("generation_config.json", eos_token_id=[1, 3]), copy_of("tiny")
+    (embeds / "generation_config.json").unlink()
+    assert diff(generates, as_embedder(embeds)).verdict == "pass"
+
+
+def test_saving_again_moves_the_length_and_changes_nothing(oracle, diff, base, tmp_path):
+    before, after = oracle.run(libraries.saved_again, base, tmp_path / "saved", ["Tide", "tide " * 99])
+    assert before == after and "max_seq_length" not in (tmp_path / "saved" / INPUT_CONFIG).read_text()
+    assert diff(base, tmp_path / "saved").verdict == "pass"
+
+
+def test_a_cased_tokenizer_loses_its_lowercasing_when_it_is_saved_again(oracle, check, base, tmp_path):
+    base.set(INPUT_CONFIG, do_lower_case=True)
+    trained, loaded = oracle.run(libraries.saved_again, base, tmp_path / "saved", ["Tide", "tide"])
+    assert trained[0] == trained[1] and loaded[0] != loaded[1]
+    report = check(tmp_path / "saved", base=str(base), backends=["vllm"], suites=["pooling"])
+    assert "lowercasing" in {each.cause for each in errors(report)}, [
+        (e.name, e.severity) for e in report.findings
+    ]

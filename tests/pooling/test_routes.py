@@ -1,0 +1,201 @@
+"""vLLM's real pooling routes against the real sentence-transformers."""
+
+from pathlib import Path
+
+import pytest
+
+from parity.backends import LoadOptions
+from parity.backends.backend import Backend
+from parity.backends.spec import parse_backend
+from parity.cases import Pooled
+from parity.models import resolve_model
+from parity.report import read_report
+from tests.pooling import libraries
+from tests.pooling.models import (
+    INPUT_CONFIG,
+    LIMIT,
+    SENTENCE_CONFIG,
+    VOCABULARY,
+    as_embedder,
+    classifier,
+    embedder,
+    named,
+    reranker,
+    set_modules,
+    with_default_prompt,
+    write_rows,
+)
+
+pytestmark = pytest.mark.usefixtures("needs_vllm")
+SEP = VOCABULARY.index("[SEP]")
+TOO_LONG = "truncation (refused)"
+SIDE_IN_REQUEST = "truncation (side-in-request)"
+
+
+@pytest.fixture
+def pooling(check):
+    return lambda folder, **more: check(folder, **{"backends": ["vllm"], "suites": ["pooling"], **more})
+
+
+def ids_of(finding):
+    return [side.ids for side in finding.witness.sides]
+
+
+def test_minilm_passes_a_default_check_and_the_gate(cli, model_folder):
+    model = model_folder("sentence-transformers/all-MiniLM-L6-v2")
+    assert cli.run("check", model, "--report=report.json") == 0, cli.output
+    assert "rust was left out" in cli.output and "WordPiece" in cli.output
+    (checked,) = read_report(Path("report.json")).models
+    assert checked.model_kind == "embedding" and "sentence-transformers" in [
+        each.name for each in checked.backends
+    ]
+    Path("pyproject.toml").unlink()
+    assert cli.gate(model) == 0 and "rust did not have to run" in cli.output
+    assert cli.gate(model, "--require=rust") == 3
+    assert cli.run("check", model, "--backend=rust", "--backend=vllm", "--suite=pooling") == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "kind"),
+    [
+        ("intfloat/e5-small-v2", "", "embedding"),
+        ("cross-encoder/ms-marco-MiniLM-L6-v2", "--runner pooling", "reranking"),
+    ],
+)
+def test_an_unmodified_model_passes(pooling, model_folder, name, flags, kind):
+    report = pooling(model_folder(name), serve_args=flags, suites=["pooling", "edge", "invariants"])
+    assert (report.verdict, report.models[0].model_kind) == ("pass", kind)
+
+
+def test_the_model_without_weights_gives_the_ids_of_the_real_one(oracle, pool, tmp_path):
+    folder = with_default_prompt(embedder(tmp_path / "model", lowercase=False, do_lower_case=True))
+    texts = ["Tide", " a [SEP] ", "", "tide " * 99]
+    side = pool.load("sentence-transformers", resolve_model(folder), LoadOptions())
+    answers = [each.ids for each in side.answer([Pooled(text) for text in texts])]
+    assert answers == oracle.run(libraries.saved_again, folder, tmp_path / "saved", texts)[0]
+
+
+def test_a_text_that_is_too_long_is_a_warning_until_the_data_has_one(pooling, tmp_path):
+    folder = embedder(tmp_path / "model")
+    report = pooling(folder, texts=write_rows(tmp_path / "short.jsonl", {"text": "High tide"}))
+    assert report.verdict == "pass" and named(report)[TOO_LONG].proven
+    assert named(report).keys() <= {TOO_LONG, SIDE_IN_REQUEST}  # Before 0.36, vLLM loses [SEP] here too.
+    assert [cell.operations.get("pooled") for cell in report.models[0].cells if cell.data] == [None, 1]
+
+    rows = write_rows(tmp_path / "long.jsonl", {"text": "High tide"}, {"text": "tide " * LIMIT})
+    report = pooling(folder, texts=rows, suites=[])
+    (place,) = report.models[0].places_of(named(report, "error")[TOO_LONG])
+    assert place.endswith("line 2")
+
+
+def test_a_default_prompt_is_added_only_by_input_type(pooling, run_cli, tmp_path):
+    folder = with_default_prompt(embedder(tmp_path / "model"))
+    report = pooling(folder)
+    (finding,) = named(report, "error").values()
+    assert finding.name.endswith("embedding-prompt (default)") and finding.proven
+    assert finding.witness.case.route == "/v1/embeddings" and "embedding-prompt (named)" not in named(report)
+    assert run_cli("repro", finding.repro).exit_code == 1
+    folder.set(SENTENCE_CONFIG, default_prompt_name=None)
+    assert run_cli("repro", finding.repro).exit_code == 0
+
+
+def test_a_decoder_that_was_saved_with_a_short_length(pooling, copy_of):
+    folder = as_embedder(copy_of("tiny").set(model_max_length=64))
+    (finding,) = named(pooling(folder), "error").values()
+    assert finding.name.endswith("truncation (longer)") and finding.proven
+    assert len(ids_of(finding)[0]) == 64 < len(ids_of(finding)[1])
+    assert pooling(folder, serve_args="--max-model-len 64").verdict == "pass"
+    assert "truncation (shorter)" in named(pooling(folder, serve_args="--max-model-len 32"), "warning")
+
+
+def test_a_tokenizer_that_cuts_on_the_left(pooling, tmp_path):
+    report = pooling(embedder(tmp_path / "model").set(truncation_side="left"))
+    assert report.verdict == "pass" and "truncation (tokenizer-side)" in named(report)
+
+
+def test_do_lower_case_gives_a_typed_special_token_an_id_outside_the_vocabulary(pooling, tmp_path):
+    folder, name = embedder(tmp_path / "model", do_lower_case=True), "lowercasing (special-text)"
+    report = pooling(folder, suites=["pooling", "added-tokens"])
+    assert report.verdict == "pass", named(report, "error")
+    assert named(report)[name].proven and max(ids_of(named(report)[name])[1]) >= len(VOCABULARY)
+    rows = write_rows(tmp_path / "rows.jsonl", {"text": "tide [SEP] quay"})
+    assert name in named(pooling(folder, texts=rows, suites=[]), "error")
+
+
+def test_a_reranker_is_not_lowercased(pooling, tmp_path):
+    folder = set_modules(reranker(tmp_path / "model").set(do_lower_case=False), ("Transformer", ""))
+    folder.set(SENTENCE_CONFIG, model_type="CrossEncoder")
+    folder.set(
+        INPUT_CONFIG, transformer_task="sequence-classification", max_seq_length=LIMIT, do_lower_case=True
+    )
+    assert named(pooling(folder), "error")["lowercasing (ignored)"].proven
+
+
+def test_a_rerankers_hazards(pooling, tmp_path):
+    folder, empty = reranker(tmp_path / "model"), "pair-encoding (empty-document)"
+    report = pooling(folder)
+    assert report.verdict == "pass" and named(report).keys() == {empty, TOO_LONG, SIDE_IN_REQUEST}
+    assert all(each.proven for each in report.findings)
+    assert [ids.count(SEP) for ids in ids_of(named(report)[empty])] == [2, 1]
+    assert [ids[-1] == SEP for ids in ids_of(named(report)[SIDE_IN_REQUEST])] == [True, False]
+
+    pairs = [{"prompt": "tide", "completion": document} for document in ("quay", "")]
+    report = pooling(folder, texts=write_rows(tmp_path / "pairs.jsonl", *pairs), suites=[])
+    assert named(report, "error").keys() == {empty}
+
+
+def test_a_pairs_token_types_are_compared(pooling, tmp_path):
+    folder, served = reranker(tmp_path / "model"), reranker(tmp_path / "served")
+    served.set(model_input_names=["input_ids", "attention_mask"])
+    finding = named(pooling(folder, serve_args=f"--tokenizer {served}"), "error")["pair-encoding (pooled)"]
+    trained, as_served = finding.witness.sides
+    assert trained.ids == as_served.ids and "of type 1" in trained.message["token_type_ids"]
+
+
+def test_a_classifier_is_compared_with_transformers(pooling, tmp_path):
+    report = pooling(classifier(tmp_path / "model"))
+    assert report.verdict == "pass" and named(report)[TOO_LONG].witness.case.route == "/classify"
+    assert {each.name for each in report.models[0].backends} == {"hf", "hf-pooling", "vllm"}
+
+
+def test_a_scan_sends_the_texts_too_and_withholds_them(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("CI", "true")
+    write_rows(tmp_path / "rows.jsonl", {"text": "zebrafish"})
+    folder = with_default_prompt(embedder(tmp_path / "model"))
+    assert cli.run("scan", folder, "rows.jsonl", "--backend=vllm", "--report=report.json") == 1, cli.output
+    assert "embedding-prompt" in cli.output
+    assert "zebrafish" not in cli.output + (tmp_path / "report.json").read_text()
+
+
+def test_no_code_that_the_folder_names_is_run(pooling, tmp_path):
+    folder, mark = embedder(tmp_path / "model"), tmp_path / "ran"
+    (folder / "own.py").write_text(f"open({str(mark)!r}, 'w').close()\nclass Module: ...\n")
+    set_modules(
+        folder, ("Transformer", ""), ("Pooling", "1_Pooling"), ("own.Module", ""), ("Dense", "2_Dense")
+    )
+    assert pooling(folder).verdict == "pass"
+    report = pooling(set_modules(folder, ("own.Module", ""), ("Pooling", "1_Pooling")))
+    assert report.verdict == "incomplete" and "own.Module" in report.not_run[0].reason
+    assert not mark.exists()
+
+
+def test_without_the_extra_a_check_is_incomplete(pooling, pool, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['sentence_transformers'] = None\n")
+    with monkeypatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(tmp_path))
+        lacking = Backend(
+            parse_backend("sentence-transformers"), trust_remote_code=False, keep_switches=False
+        )
+    get = pool._backends.get
+    monkeypatch.setattr(
+        pool._backends, "get", lambda key, make: lacking if key[0] == lacking.spec.name else get(key, make)
+    )
+    try:
+        report = pooling(
+            embedder(tmp_path / "model"), texts=write_rows(tmp_path / "rows.jsonl", {"text": "a"})
+        )
+    finally:
+        lacking.close()
+    (entry,) = report.not_run
+    assert report.verdict == "incomplete" and "pip install 'tokenizer-parity[pooling]'" in entry.reason
+    assert set(entry.suites) == {"pooling", "texts:rows"}
