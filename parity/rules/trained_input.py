@@ -30,7 +30,7 @@ _FAULTS = {
         Violation(
             "a row has other special tokens around it than a served input", "frame", cause=Cause.BOS_EOS_COUNT
         ),
-        Violation("a row's IDs are not those that the tokenizer gives its source", "other-ids"),
+        Violation("a row's IDs are not those that the tokenizer gives its source", "other-text"),
         Violation(
             "rows were cut in training, and a server gives the model the whole text",
             "cut",
@@ -87,7 +87,7 @@ def _fault_in(inspected: InspectedModel, ids: list[int], texts: list[str]) -> st
     before, between, after = _frame(inspected)
     body = ids[len(before) : len(ids) - len(after)]
     if not all(0 <= token < inspected.facts.size for token in ids):
-        return "other-ids"
+        return "other-text"
     if ids != [*before, *body, *after] or (before and before != between and body[: len(before)] == before):
         return "frame"
     parts, found = _split(body, between), None
@@ -95,7 +95,7 @@ def _fault_in(inspected: InspectedModel, ids: list[int], texts: list[str]) -> st
         texts = ["".join(texts)]
     for part, whole in zip(parts, inspected.side.encode(texts), strict=False):
         if part not in (whole[: len(part)], whole[len(whole) - len(part) :]):
-            return "other-ids"
+            return "other-text"
         found = found if part == whole else "cut"
     return found if all(_can_be_read_back(inspected, part) for part in parts[len(texts) :]) else _UNREAD
 
@@ -109,6 +109,13 @@ def _served(row: TrainedRow) -> list[Chat | Encode]:
     return [Encode((source.prompt or "") + source.text, True)]
 
 
+def _as_recorded(found: list[str]) -> list[Verdict]:
+    """Returns the verdicts on a row from before its text was taken out."""
+    if JUDGED_WHOLE not in found:
+        return [NotCompared("it was recorded as a language model's row. Give the prepared rows to --trained")]
+    return [*(_FAULTS[key] for key in found if key in _FAULTS), _UNREAD if "refused" in found else Agreed()]
+
+
 def _judge(inspected: InspectedModel, row: TrainedRow) -> Iterator[Verdict]:
     if not is_unmasked(inspected, row):
         return
@@ -119,8 +126,7 @@ def _judge(inspected: InspectedModel, row: TrainedRow) -> Iterator[Verdict]:
             summary, "too-long", {}, values, None, Cause.INPUT_HANDLING, fix, seen=Seen.DOES_NOT_FIT
         )
     if row.withheld is not None:
-        yield from (_FAULTS[key] for key in row.withheld if key in _FAULTS)
-        yield Agreed() if JUDGED_WHOLE in row.withheld and "refused" not in row.withheld else _UNREAD
+        yield from _as_recorded(row.withheld)
         return
     ids, source = _unpadded(inspected, row.ids), row.source
     served = next(iter(inspected.side.answer(_served(row))), None)
@@ -130,7 +136,7 @@ def _judge(inspected: InspectedModel, row: TrainedRow) -> Iterator[Verdict]:
     elif served and served.ids is None:
         fault = NotCompared("the reference refuses it")
     elif source and source.messages is not None:
-        fault = "cut" if served and ids and ids == (served.ids or [])[: len(ids)] else "other-ids"
+        fault = "cut" if served and ids and ids == (served.ids or [])[: len(ids)] else "other-text"
     else:
         texts = [each for each in (source.prompt, source.text) if each is not None] if source else []
         fault = _fault_in(inspected, ids, texts)

@@ -106,7 +106,7 @@ def run_cell(cell: PlannedCell, session: Session) -> Outcome:
             outcome.evidence += _crash_evidence(session, fatal, own_data=cell.suite not in BUILT_IN)
         except (NotRunError, RefusedError, ModelUnavailableError) as error:
             if isinstance(error, UnsupportedError) and _is_only_a_default(session):
-                note = f"{cell.backend} was left out, since it does not run this model: {error}"
+                note = f"{cell.backend} was left out: {error}"
                 return Outcome(not_applicable=note, notes=[note])
             outcome.not_run, outcome.model_missing = str(error), isinstance(error, ModelUnavailableError)
     except InputError:

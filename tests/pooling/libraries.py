@@ -13,7 +13,7 @@ def kind_in_vllm(folder, options):
         for suffix in ("Model", "ForCausalLM", "ForSequenceClassification", "ForConditionalGeneration"):
             # vLLM would import each class in a process of its own, which takes half a minute.
             lazy = ModelRegistry.models.get(name + suffix)
-            if getattr(lazy, "module_name", "").startswith("vllm.") and name + suffix != "LlamaModel":
+            if getattr(lazy, "module_name", "").startswith("vllm."):
                 ModelRegistry.register_model(name + suffix, lazy.load_model_cls())
     config = ModelConfig(folder, **options)
     if config.runner_type == "generate":

@@ -3,7 +3,7 @@
 import json
 import string
 
-from tokenizers import BertWordPieceTokenizer
+from tokenizers import BertWordPieceTokenizer, processors
 
 from tests.folders import Folder
 
@@ -20,7 +20,10 @@ def bert(path, architecture="BertModel", lowercase=True, **config):
     path.mkdir()
     folder = Folder(path, path)
     ids = {token: number for number, token in enumerate(VOCABULARY)}
-    BertWordPieceTokenizer(ids, lowercase=lowercase).save(str(path / "tokenizer.json"))
+    tokenizer, frame = BertWordPieceTokenizer(ids, lowercase=lowercase), "[CLS] $A [SEP]"
+    marks = [(each, ids[each]) for each in ("[CLS]", "[SEP]")]
+    tokenizer.post_processor = processors.TemplateProcessing(frame, f"{frame} $B:1 [SEP]:1", marks)
+    tokenizer.save(str(path / "tokenizer.json"))
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1}
     sizes |= {"vocab_size": len(VOCABULARY), "max_position_embeddings": POSITIONS}
     folder.set("config.json", architectures=[architecture], model_type="bert", **sizes, **config)

@@ -46,6 +46,19 @@ def test_an_edit_is_an_error_against_the_base_and_the_snapshot(diff, cli, base, 
     assert {each.cause for each in errors(cli.report)} == {cause}
 
 
+def test_minilm_with_a_shorter_length_or_a_default_prompt(diff, copy_of):
+    base, shorter, prompted = (copy_of("sentence-transformers/all-MiniLM-L6-v2") for _ in range(3))
+    (finding,) = errors(diff(base, shorter.set(INPUT_CONFIG, max_seq_length=64)))
+    assert (finding.cause, list(finding.witness.values.values())) == ("truncation", [256, 64])
+    assert {each.cause for each in errors(diff(base, with_default_prompt(prompted)))} == {"embedding-prompt"}
+
+
+def test_fix_writes_no_such_setting_into_the_tokenizers_files(cli, base, copy, tmp_path):
+    assert cli.diff(base, with_default_prompt(copy.set(INPUT_CONFIG, max_seq_length=16))) == (1, 1)
+    assert cli.run("fix", "report.json", "-o", "fixed") == 1, cli.output
+    assert not (tmp_path / "fixed").exists()
+
+
 def test_the_gate_sees_a_prompt_that_came_after_the_check(cli, base):
     assert cli.release(base, f"--against={cli.record(base, '--suite=pooling')}") == (0, 0)
     assert cli.gate(with_default_prompt(base)) == 1 and "config_sentence_transformers.json" in cli.output
@@ -90,6 +103,4 @@ def test_a_cased_tokenizer_loses_its_lowercasing_when_it_is_saved_again(oracle, 
     trained, loaded = oracle.run(libraries.saved_again, base, tmp_path / "saved", ["Tide", "tide"])
     assert trained[0] == trained[1] and loaded[0] != loaded[1]
     report = check(tmp_path / "saved", base=str(base), backends=["vllm"], suites=["pooling"])
-    assert "lowercasing" in {each.cause for each in errors(report)}, [
-        (e.name, e.severity) for e in report.findings
-    ]
+    assert "lowercasing" in {each.cause for each in errors(report)}

@@ -10,6 +10,8 @@ from parity.backends.spec import parse_backend
 from parity.cases import Pooled
 from parity.models import resolve_model
 from parity.report import read_report
+from parity.run.replay import Choices, replay
+from parity.run.repro_file import read_repro
 from tests.pooling import libraries
 from tests.pooling.models import (
     INPUT_CONFIG,
@@ -43,13 +45,13 @@ def ids_of(finding):
 
 def test_minilm_passes_a_default_check_and_the_gate(cli, model_folder):
     model = model_folder("sentence-transformers/all-MiniLM-L6-v2")
+    Path("pyproject.toml").unlink()  # So that the gate asks for what it does by default.
     assert cli.run("check", model, "--report=report.json") == 0, cli.output
     assert "rust was left out" in cli.output and "WordPiece" in cli.output
     (checked,) = read_report(Path("report.json")).models
     assert checked.model_kind == "embedding" and "sentence-transformers" in [
         each.name for each in checked.backends
     ]
-    Path("pyproject.toml").unlink()
     assert cli.gate(model) == 0 and "rust did not have to run" in cli.output
     assert cli.gate(model, "--require=rust") == 3
     assert cli.run("check", model, "--backend=rust", "--backend=vllm", "--suite=pooling") == 3
@@ -58,6 +60,7 @@ def test_minilm_passes_a_default_check_and_the_gate(cli, model_folder):
 @pytest.mark.parametrize(
     ("name", "flags", "kind"),
     [
+        ("sentence-transformers/all-MiniLM-L6-v2", "--runner pooling", "embedding"),
         ("intfloat/e5-small-v2", "", "embedding"),
         ("cross-encoder/ms-marco-MiniLM-L6-v2", "--runner pooling", "reranking"),
     ],
@@ -88,15 +91,15 @@ def test_a_text_that_is_too_long_is_a_warning_until_the_data_has_one(pooling, tm
     assert place.endswith("line 2")
 
 
-def test_a_default_prompt_is_added_only_by_input_type(pooling, run_cli, tmp_path):
+def test_a_default_prompt_is_added_only_by_input_type(pooling, pool, tmp_path):
     folder = with_default_prompt(embedder(tmp_path / "model"))
     report = pooling(folder)
     (finding,) = named(report, "error").values()
     assert finding.name.endswith("embedding-prompt (default)") and finding.proven
     assert finding.witness.case.route == "/v1/embeddings" and "embedding-prompt (named)" not in named(report)
-    assert run_cli("repro", finding.repro).exit_code == 1
+    assert replay(repro := read_repro(Path(finding.repro)), Choices(), pool).exit_code == 1
     folder.set(SENTENCE_CONFIG, default_prompt_name=None)
-    assert run_cli("repro", finding.repro).exit_code == 0
+    assert replay(repro, Choices(), pool).exit_code == 0
 
 
 def test_a_decoder_that_was_saved_with_a_short_length(pooling, copy_of):
@@ -144,10 +147,19 @@ def test_a_rerankers_hazards(pooling, tmp_path):
     assert named(report, "error").keys() == {empty}
 
 
+def test_a_long_query_with_a_truncation_side_loses_the_document(pool, tmp_path):
+    model, quay = resolve_model(reranker(tmp_path / "model")), VOCABULARY.index("quay")
+    case = Pooled("tide " * 99, "quay", "/rerank", truncate_prompt_tokens=-1, truncation_side="right")
+    sides = (pool.load(name, model, LoadOptions()) for name in ("sentence-transformers", "vllm"))
+    assert [quay in side.ask(case).ids for side in sides] == [True, False]
+
+
 def test_a_pairs_token_types_are_compared(pooling, tmp_path):
     folder, served = reranker(tmp_path / "model"), reranker(tmp_path / "served")
     served.set(model_input_names=["input_ids", "attention_mask"])
-    finding = named(pooling(folder, serve_args=f"--tokenizer {served}"), "error")["pair-encoding (pooled)"]
+    finding = named(pooling(folder, serve_args=f"--tokenizer {served}"), "error")[
+        "pair-encoding (token-types)"
+    ]
     trained, as_served = finding.witness.sides
     assert trained.ids == as_served.ids and "of type 1" in trained.message["token_type_ids"]
 

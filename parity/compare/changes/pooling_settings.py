@@ -26,12 +26,15 @@ def pooling_settings(inspected: InspectedModel) -> dict[str, Any]:
         return {}
     config, arguments = sentence_files.input_config(model), sentence_files.tokenizer_arguments(model)
     normalizer = inspected.pipeline.tokenizer.normalizer if inspected.pipeline else None
-    first = model.modules()[0] if model.modules() else None
-    settings = {
+    lowercases = config.get("do_lower_case") or (normalizer and "a" in normalizer.normalize_str("A"))
+    settings: dict[str, Any] = {
         MAX_LENGTH: sentence_files.max_length(model, inspected.facts),
-        "lowercasing": bool(
-            config.get("do_lower_case") or (normalizer and "a" in normalizer.normalize_str("A"))
-        ),
+        "lowercasing": bool(lowercases),
+    }
+    if not sentence_files.is_sentence_model(model):
+        return settings  # The copy that the callback saves has no modules, so it says nothing of them.
+    first = model.modules()[0] if model.modules() else None
+    settings |= {
         "prompts": sentence_files.prompts(model),
         "default prompt": sentence_files.default_prompt(model),
         "first module": (first.name or first.type) if first else "Transformer",

@@ -87,6 +87,20 @@ def explain_pooled(comparison: Comparison, mismatch: Mismatch, case: Pooled) -> 
     return [dataclasses.replace(each, proof=None) for each in found]
 
 
+def named_for_lowercasing(comparison: Comparison, diagnosis: Diagnosis) -> Diagnosis:
+    """Under do_lower_case, vLLM adds each special token to its tokenizer again, in lower case."""
+    if diagnosis.key != "added_tokens" or not comparison.other.can(Pooled("")):
+        return diagnosis
+    model, ours, theirs = comparison.other.model, comparison.reference_pipeline(), comparison.other.pipeline()
+    if not (model and ours and theirs):
+        return diagnosis
+    own, served = ours["added_tokens"], theirs["added_tokens"]
+    is_only_that = own.items() <= served.items() and served.keys() - own <= {each.lower() for each in own}
+    if is_only_that and sentence_files.input_config(model).get("do_lower_case"):
+        return dataclasses.replace(_LOWERED_SPECIAL_TEXT, proof=diagnosis.proof)
+    return diagnosis
+
+
 class _Trial:
     """A request that is corrected step by step, until the server gives training's input."""
 
@@ -171,7 +185,12 @@ class _Trial:
         named = partial(Diagnosis, key="pooled", by_design=is_unusual)
         expected, served = self._pair.expected(case), self._pair.other.ask(self._as_sent(self.request))
         if expected.ids == served.ids:
-            return named(Cause.PAIR_ENCODING, "{both} give the same IDs other token types", "token types")
+            return named(
+                Cause.PAIR_ENCODING,
+                "{both} give the same IDs other token types",
+                "token types",
+                key="token-types",
+            )
         if sentence_files.uses_chat_template(self._model):
             summary = (
                 f"{{reference}} renders each input with the chat template, and {case.route} gives other IDs"
