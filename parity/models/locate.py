@@ -10,6 +10,7 @@ from typing import Any
 from parity.errors import InputError, ModelUnavailableError
 from parity.memo import once
 from parity.models import files
+from parity.models.files import Module
 from parity.storage import cache_folder, read_json, read_text, write_atomically
 
 MODEL_DIR_VARIABLE = "PARITY_MODEL_DIR"
@@ -66,7 +67,7 @@ class Model:
         return document if isinstance(document, dict) else {}
 
     @once
-    def modules(self) -> list[files.Module]:
+    def modules(self) -> list[Module]:
         """Returns the modules of a sentence-transformers model. Any other model has none."""
         return files.read_modules(self.folder / files.MODULES) if files.MODULES in self.files else []
 

@@ -55,7 +55,7 @@ def test_minilm_with_a_shorter_length_or_a_default_prompt(diff, copy_of):
 
 def test_fix_writes_no_such_setting_into_the_tokenizers_files(cli, base, copy, tmp_path):
     assert cli.diff(base, with_default_prompt(copy.set(INPUT_CONFIG, max_seq_length=16))) == (1, 1)
-    assert cli.run("fix", "report.json", "-o", "fixed") == 1, cli.output
+    assert cli.run("fix", "report.json", "--model", copy, "-o", "fixed") == 1, cli.output
     assert not (tmp_path / "fixed").exists()
 
 

@@ -25,7 +25,7 @@ def _stop_before_the_model(features: Json, **_: Any) -> NoReturn:
     raise _Tokenized(features)
 
 
-def _without_weights(cls: Any, *_: Any, config: Any, **__: Any) -> Any:
+def _without_weights(cls: Any, /, *_: Any, config: Any, **__: Any) -> Any:
     """Stands in for `from_pretrained`. The model has its real class, and tensors of no size."""
     import torch
 
