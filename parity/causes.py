@@ -117,6 +117,13 @@ class Cause(StrEnum):
         "Serve with the library that training used, and report this input upstream.",
     )
     INPUT_HANDLING = ("input-handling", "Give both sides the same bytes, within their limits.")
+    EMBEDDING_PROMPT = (
+        "embedding-prompt",
+        "Have clients put the prompt that training used before each text, or train without one.",
+    )
+    TRUNCATION = ("truncation", "Cut long texts to the length that training used, and at the same end.")
+    LOWERCASING = ("lowercasing", "Lowercase texts in the client, or train with a tokenizer that does it.")
+    PAIR_ENCODING = ("pair-encoding", "Ship the tokenizer that encoded the pairs in training.")
     STALE_TOKEN_IDS = (
         "stale-token-ids",
         "Ship the tokenizer that prepared these rows, or delete the prepared set and train on a new one.",

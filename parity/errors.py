@@ -26,3 +26,7 @@ class ModelUnavailableError(InputError):
 
 class NotRunError(ParityError):
     """Something could not be run, such as a backend. The run is incomplete; nothing is known to differ."""
+
+
+class UnsupportedError(NotRunError):
+    """A backend says that, by design, it does not run this model."""

@@ -6,6 +6,7 @@ It runs in a process of its own, which imports vLLM once and answers a JSON requ
 import json
 import logging
 import os
+import runpy
 import subprocess
 import sys
 import time
@@ -44,6 +45,10 @@ class Oracle:
 
     def resave(self, tokenizer, folder):
         self._ask("_resave", tokenizer, folder)
+
+    def run(self, function, *arguments):
+        """Calls a function of another test module, here where the libraries are imported already."""
+        return self._ask("_run", function.__code__.co_filename, function.__name__, arguments)
 
     def close(self):
         self._process.communicate()
@@ -103,6 +108,10 @@ def _served_ids(folder, texts, chats):
     from vllm.tokenizers import get_tokenizer
 
     return _ids(_or_none(get_tokenizer, folder), texts, chats)
+
+
+def _run(file, name, arguments):
+    return runpy.run_path(file)[name](*arguments)
 
 
 def _resave(source, folder):

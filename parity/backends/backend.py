@@ -13,7 +13,7 @@ from parity.backends.process import WorkerLostError, WorkerProcess
 from parity.backends.spec import BackendSpec
 from parity.backends.variables import TOKENIZER_SWITCHES
 from parity.cases import Answer, Case
-from parity.errors import InputError, NotRunError, ParityError
+from parity.errors import InputError, NotRunError, ParityError, UnsupportedError
 from parity.redaction import WITHHELD, private
 
 TIMEOUT_VARIABLE = "PARITY_TIMEOUT"
@@ -54,7 +54,7 @@ class RefusedError(ParityError):
 
 class _Reply(Answer, frozen=True):
     result: Any = None
-    failure: Literal["refused", "bad-usage", "not-installed", "not-run"] | None = None
+    failure: Literal["refused", "bad-usage", "not-installed", "unsupported", "not-run"] | None = None
     detail: str = ""
     """The failure's message, or the name of the package that is not installed."""
     own_words: str | None = None
@@ -168,6 +168,8 @@ class Backend:
             raise InputError(detail)
         if reply.failure == "not-installed":
             raise NotRunError(self.spec.how_to_install(detail))
+        if reply.failure == "unsupported":
+            raise UnsupportedError(detail)
         if reply.failure is not None:
             raise NotRunError(detail)
         return reply

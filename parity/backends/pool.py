@@ -8,6 +8,7 @@ import msgspec
 
 from parity.backends.backend import Backend
 from parity.backends.serve_args import read_serve_flags
+from parity.backends.served_kind import served_kind
 from parity.backends.side import Loaded
 from parity.backends.spec import parse_backend
 from parity.backends.worker.gguf_file import tokenizer_digest
@@ -41,6 +42,8 @@ def describe_for_worker(model: Model, options: LoadOptions) -> dict[str, Any]:
         "digests": model.digests(),  # So that a worker never answers from a folder as it used to be.
         "revision": model.revision,
         "config": {key: model.config_value(key) for key in ("model_type", "vocab_size")},
+        "kind": served_kind(model, read_serve_flags(options.serve_args)),
+        "context": model.context_length(),
         "states_context": model.context_length() is not None,
         "other_model": read_serve_flags(options.serve_args).other_model(model.name, model.digests()),
         **{key: value for key, value in msgspec.structs.asdict(options).items() if key != "template_kwargs"},

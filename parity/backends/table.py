@@ -63,6 +63,8 @@ class BuiltIn(msgspec.Struct, frozen=True):
 TRANSFORMERS, RUST_CORE, VLLM = "hf", "rust", "vllm"
 TOKENIZER_JSON_READER, SENTENCEPIECE_READER = "tokenizers", "sentencepiece"
 SERVER, ENGINE, GGUF = "server", "vllm-engine", "gguf"
+SENTENCE_TRANSFORMERS, HF_POOLING = "sentence-transformers", "hf-pooling"
+"""These stand for training in the `pooling` suite, and the run chooses between them."""
 DEFAULT_BACKENDS = (RUST_CORE, VLLM)
 
 IMPORT_TRANSFORMERS = "from transformers import AutoTokenizer"
@@ -145,8 +147,15 @@ BUILT_IN = {
     ),
     GGUF: BuiltIn(".llama_cpp:Gguf", replace(_VLLM_OVER_HTTP, remote=True)),
     ENGINE: BuiltIn(".vllm_engine:Engine", replace(_VLLM_WITH_FLAGS, reads_saved_copy=False)),
+    SENTENCE_TRANSFORMERS: BuiltIn(".sentence_model:SentenceModel", is_transformers=True),
+    HF_POOLING: BuiltIn(
+        ".hf_pooling:TransformersPooling",
+        snippet=Snippet(Library.TRANSFORMERS, (IMPORT_TRANSFORMERS, f"tokenizer = {_AUTO}")),
+        is_transformers=True,
+    ),
 }
-NAMES = tuple(name for name in BUILT_IN if name not in (SERVER, GGUF, ENGINE))
+NOT_CHOSEN = (ENGINE, SENTENCE_TRANSFORMERS, HF_POOLING)
+NAMES = tuple(name for name in BUILT_IN if name not in (SERVER, GGUF, *NOT_CHOSEN))
 """The user may give these to `--backend` as they are."""
 
 

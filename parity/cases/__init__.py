@@ -12,11 +12,12 @@ from parity.cases.operations.decode import Decode
 from parity.cases.operations.encode import Encode
 from parity.cases.operations.mask import Mask
 from parity.cases.operations.padded_chat import PaddedChat
+from parity.cases.operations.pooled import Pooled
 from parity.cases.operations.reply import Reply
 from parity.cases.operations.stream import Stream
 from parity.cases.operations.token_prompt import TokenPrompt
 
-Case = Encode | Decode | Stream | Chat | TokenPrompt | Batch | Pad | Mask | PaddedChat | Reply
+Case = Encode | Decode | Stream | Chat | TokenPrompt | Batch | Pad | Mask | PaddedChat | Reply | Pooled
 OPERATIONS = frozenset(str(kind.__struct_config__.tag) for kind in get_args(Case) if kind is not PaddedChat)
 
 
@@ -38,6 +39,7 @@ __all__ = [
     "Message",
     "Pad",
     "PaddedChat",
+    "Pooled",
     "Reply",
     "Stream",
     "TokenIds",

@@ -46,7 +46,7 @@ class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
     mask: list[int] | None = None
     """For each ID, 1 if it is trained and 0 if it is not."""
     message: dict[str, Any] | None = None
-    """The message that a server's parsers made of a model's output."""
+    """The message that a server's parsers made of a model's output, or a pair's token types."""
 
     def __post_init__(self) -> None:
         if type(self.ids) is list:

@@ -54,6 +54,8 @@ class TrainedRow(StoredInput, frozen=True, omit_defaults=True, tag="trained"):
     """The length of each column that should have one value for each ID, and does not."""
     continued: bool = False
     """The trainer has split its last document, and trains the rest of it elsewhere."""
+    class_column: str | None = None
+    """The column that holds a class or a score for the whole row: `label` or `labels`."""
 
     def __post_init__(self) -> None:
         if any(not start < stop <= len(self.ids) for start, stop in self.trained):

@@ -12,6 +12,7 @@ from parity.memo import once
 from parity.models import Facts, Model, Profile
 from parity.models.declared import as_ids
 from parity.models.files import RESTORE
+from parity.models.kind import ModelKind
 from parity.models.pipeline import Pipeline
 from parity.models.stopping import StopIds, stop_ids
 from parity.records.frames import NO_LIMIT
@@ -27,6 +28,7 @@ class Use(msgspec.Struct, frozen=True, kw_only=True):
     """What the user said with `--served-as`. By default, a model with a chat template serves chats."""
     profile: Profile | None = None
     """The profile by which a table's training frames are built and recognised."""
+    kind: ModelKind = "text"
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from parity.engine.batch import RowBatch
 from parity.engine.comparing import REFUSED, Comparer, Questions
 from parity.engine.judging import enter, judge, rules_for
 from parity.engine.parallel import ParallelBackend
+from parity.engine.pooling import pooling_requests
 from parity.engine.store import Store
 from parity.engine.tally import Ledger, Sample, Tally, add_numbers
 from parity.engine.tokens import Reference, Tokens
@@ -47,6 +48,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """The context, less a table's prompt and delimiters."""
     is_scan: bool
     redact: bool
+    pooling_reference: str | None = None
+    """The backend that stands for training, where texts are sent to a pooling route too."""
 
     @property
     def round_trips(self) -> bool:
@@ -67,6 +70,7 @@ class Checker:
             for name, side in sides.items()
         }
         self._references = self._backends.pop(settings.reference)
+        self._trainers = self._backends.pop(settings.pooling_reference or "", None)
         tokenizer = settings.tokenizers.get(settings.reference, "")
         self._reference = Reference(self._references, tokenizer, settings.columns, store)
 
@@ -80,6 +84,7 @@ class Checker:
         try:
             tokens = None if batch.kind in ROW_KINDS else self._reference.tokens(batch)
             questions = self._judge_in_bulk(ledger, tokens) if tokens else self._judge_parts(ledger)
+            pooled = self._pooling_questions(batch)
         except (NotRunError, RefusedError) as error:
             not_run = {self._settings.reference: _reason(error, batch)}
             return Tally(batches=1, progress=batch.progress, not_run=not_run)
@@ -94,10 +99,18 @@ class Checker:
                     comparer.encode(tokens)
                 if questions:
                     comparer.ask(questions, self._references, is_all=not tokens)
+                if pooled:
+                    comparer.ask(pooled, self._references, is_all=False)
                 tally.of(name).rows += comparer.counts()
             except NotRunError as error:
                 tally.not_run[name] = self._stopped[name] = _reason(error, batch)
         return tally
+
+    def _pooling_questions(self, batch: RowBatch) -> Questions | None:
+        if self._trainers is None:
+            return None
+        with self._trainers.worker(batch.progress) as side:
+            return Questions(pooling_requests(batch, self._settings.use.kind), side, self._backends.values())
 
     def _judge_parts(self, ledger: Ledger) -> Questions:
         batch, tally, settings = ledger.batch, ledger.tally, self._settings
@@ -176,7 +189,7 @@ class Checker:
         return questions
 
     def close(self) -> None:
-        for backend in (self._references, *self._backends.values()):
+        for backend in filter(None, (self._references, self._trainers, *self._backends.values())):
             backend.close()
 
 

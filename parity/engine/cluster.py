@@ -115,12 +115,14 @@ class ScanWorker:
         for clean_up in (self._pool.close, store.trim):
             weakref.finalize(self, clean_up)
         model, settings, sides = _unpack_model(setup, self._pool.new_folder()), setup.settings, {}
-        for name in (settings.reference, *settings.backends):
+        for name in filter(None, (settings.reference, settings.pooling_reference, *settings.backends)):
             try:
                 sides[name] = self._load(name, model, setup)
             except (NotRunError, RefusedError, InputError) as error:
                 self._not_run[name] = f"on a Ray node, {error}"
-        if settings.reference in sides:
+        if problem := self._not_run.get(settings.pooling_reference or ""):
+            self._not_run[settings.reference] = problem
+        elif settings.reference in sides:
             describer = self._pool.load(settings.describer, model, settings.load_options, reference=True)
             self._checker = Checker(settings, sides, describer, 1, store)
 

@@ -26,7 +26,8 @@ class Judged(NamedTuple):
 
 def rules_for(inspected: InspectedModel, rows: bytes) -> list[Rule]:
     """Returns the rules that might find something in these rows, which are given as JSON."""
-    return [rule for rule in RULES.values() if rule.takes and rule.may_concern(inspected, rows)]
+    concerned = (rule for rule in RULES.values() if inspected.use.kind in rule.kinds)
+    return [rule for rule in concerned if rule.takes and rule.may_concern(inspected, rows)]
 
 
 def judge(

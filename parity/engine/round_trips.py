@@ -27,7 +27,8 @@ def of_batch(
 
     side, batch = inspected.side, ledger.batch
     texts = batch.texts[: batch.rows]
-    inputs = SuiteInputs(inspected.facts, inspected.pipeline, side.encode, side.answer, profile)
+    kind = inspected.use.kind
+    inputs = SuiteInputs(inspected.facts, inspected.pipeline, side.encode, side.answer, profile, kind=kind)
     answers = side.answer(batch.cases[: batch.rows])
     if table is None:
         return {

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from parity.backends import Loaded, Local
-from parity.cases import Answer, Batch, Chat, Decode, Encode, Mask, Pad, PaddedChat, Stream
+from parity.cases import Answer, Batch, Chat, Decode, Encode, Mask, Pad, PaddedChat, Pooled, Stream
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
 from parity.explain.causes import conversions, folder, pipeline, rewrites, serving, streams, templates
+from parity.explain.causes.pooling import explain_pooled, named_for_lowercasing
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
 
@@ -27,6 +28,8 @@ def diagnose(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
         summary = "a copy written by save_pretrained behaves differently"
         proof = "on the original folder {both} agree"
         return [Diagnosis(Cause.SAVE_CHANGES_BEHAVIOUR, summary, stage, proof)]
+    if isinstance(mismatch.case, Pooled):
+        return explain_pooled(comparison, mismatch, mismatch.case)
     if isinstance(mismatch.case, Mask):
         return _explain_mask(comparison, mismatch, mismatch.case)
     if isinstance(mismatch.case, PaddedChat) and comparison.is_served:
@@ -56,6 +59,7 @@ def _explain(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
         if by_dropout := pipeline.explain_by_dropout(comparison, mismatch, theirs):
             return by_dropout
         if by_parts := pipeline.explain_by_parts(comparison, mismatch, theirs):
+            by_parts = [named_for_lowercasing(comparison, each) for each in by_parts]
             # What is left once the reference runs the other side's pipeline.
             rest = Pair(Local(theirs), comparison.other)
             if not (left := rest.differs(case)):

@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from parity.backends import kind_of, traits_of
 from parity.backends.ggufs import about_unchecked_ggufs, changed_ggufs
 from parity.backends.serve_args import ServeFlags
-from parity.backends.table import DEFAULT_BACKENDS, ENGINE, GGUF, TRANSFORMERS
-from parity.cases.suites import BUILT_IN, INVARIANTS, needs_saved_copy
+from parity.backends.table import DEFAULT_BACKENDS, ENGINE, GGUF, RUST_CORE, TRANSFORMERS
+from parity.cases.suites import INVARIANTS, needs_saved_copy, suites_for
 from parity.errors import InputError
 from parity.gate.accepting import vanished_unseen
 from parity.gate.flags import other_flags, other_variables
 from parity.gate.policy import Policy, has_expired, lapse_since_check
+from parity.models.kind import POOLING
 from parity.models.locate import Model, find_model
 from parity.models.release import folder_kind, holds_an_adapter, release_digests
 from parity.models.snapshot_place import digest_of_snapshot_with
@@ -76,7 +77,7 @@ def judge(
         entries, key=lambda each: (not each.baseline, bool(each.baseline and each.baseline.is_itself))
     )
     required = list(dict.fromkeys([*require, *policy.require]))
-    backends = [each for each in required if each not in NOT_BACKENDS] or list(_DEFAULT_REQUIRED)
+    backends = [each for each in required if each not in NOT_BACKENDS] or _required_by_default(model)
     kinds = set(map(kind_of, backends))
     backends += [each for each in policy.require_operations if each not in (*backends, *kinds)]
     # What one check requires, another may have run, if it was under the same flags.
@@ -120,7 +121,7 @@ def judge(
     notes += [unused_waiver_note(each, report.findings) for each in report.unused_waivers]
     if model.name != name:
         notes.append(f"note: the report calls it {model.name}")
-    later_suites = [suite for suite in BUILT_IN if suite not in report.built_in_suites]
+    later_suites = [suite for suite in suites_for(model.model_kind) if suite not in report.built_in_suites]
     if later_suites and policy.require_suites is None:
         notes.append(
             "note: an earlier release wrote this report, and it is judged by the suites which that one had. "
@@ -272,6 +273,13 @@ def _findings(report: Report, entries: list[ModelReport], policy: Policy) -> Ite
             yield Reason(f"promoted warning: {what}")
 
 
+def _required_by_default(model: ModelReport) -> list[str]:
+    """Leaves out a default backend that the check left out, since it does not run this embedder."""
+    applied = {cell.backend for cell in model.cells if cell.status != "not-applicable"}
+    left_out = {cell.backend for cell in model.cells if model.model_kind in POOLING} - applied
+    return [each for each in _DEFAULT_REQUIRED if each != RUST_CORE or each not in left_out]
+
+
 def _shortfalls(report: Report, model: ModelReport, backend: str, policy: Policy) -> Iterator[Reason]:
     cells = [cell for cell in model.cells if backend in (cell.backend, kind_of(cell.backend))]
     ran = [cell for cell in cells if cell.status != "not-run"]
@@ -285,7 +293,8 @@ def _shortfalls(report: Report, model: ModelReport, backend: str, policy: Policy
     # A plug-in's traits come from the report, since it may not be installed here.
     answered = (each for each in model.backends if backend in (each.name, kind_of(each.name)))
     traits = traits_of(backend, next((each.traits for each in answered), None))
-    of_its_release = [*(each for each in BUILT_IN if each in report.built_in_suites), INVARIANTS]
+    concerned = suites_for(model.model_kind)
+    of_its_release = [*(each for each in concerned if each in report.built_in_suites), INVARIANTS]
     suites = of_its_release if policy.require_suites is None else policy.require_suites
     if all(cell.backend == model.reference for cell in cells):
         # The reference answers every suite that any backend is compared on.
@@ -301,7 +310,12 @@ def _shortfalls(report: Report, model: ModelReport, backend: str, policy: Policy
             f"{backend} did not run the required suites {', '.join(missing)}. Check with all suites", True
         )
     operations = policy.require_operations
-    wanted = operations.get(backend, operations.get(kind_of(backend), traits.required_operations))
+    usual = [
+        each
+        for each in traits.required_operations
+        if model.model_kind not in POOLING or each in ("encode", "decode")
+    ]
+    wanted = operations.get(backend, operations.get(kind_of(backend), usual))
     if missing := [name for name in wanted if not any(cell.operations.get(name) for cell in ran)]:
         yield Reason(f"{backend} answered no case of {', '.join(missing)}", True)
 

@@ -4,6 +4,7 @@ from itertools import product
 from typing import Any
 
 from parity.compare.changes.listing import SETTING, TEMPLATES, TokenizerState
+from parity.compare.changes.pooling_settings import POOLING_CAUSES
 from parity.compare.changes.settings import LACKS_CONFIG, STOP_IDS
 from parity.models.editing import ABSENT
 from parity.models.files import CONFIG, GENERATION_CONFIG, TOKENIZER_CONFIG
@@ -122,6 +123,8 @@ def _setting(name: str, old: TokenizerState, draft: Draft) -> None:
     value, (where, _, key) = old.settings[name], name.rpartition(" ")
     if name == LACKS_CONFIG:
         return  # The baseline's config need not describe these weights.
+    if name in POOLING_CAUSES:
+        return  # Such a setting is what several of sentence-transformers' files come to.
     if name == STOP_IDS:
         if old.model and GENERATION_CONFIG in old.model.files and GENERATION_CONFIG not in draft.model.files:
             draft.put(GENERATION_CONFIG, read_bytes(old.model.folder / GENERATION_CONFIG))

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from parity.backends.table import ENGINE
 from parity.cases.suites import BASELINE
+from parity.models.kind import POOLING
 from parity.report.finding import Finding
 from parity.report.finding_text import headline
 from parity.report.schema import Cell, ModelReport, Report
@@ -53,10 +54,11 @@ def what_was_proven(report: Report, model: ModelReport) -> list[tuple[str, str]]
     pins = baseline and baseline.answers_only
     as_before = "gives the answers that its snapshot pins" if pins else "tokenizes as its baseline does"
     on_engine = agreed(cell for cell in model.cells if cell.backend == ENGINE) if model.hardware else 0
+    with_mask = "" if model.model_kind in POOLING else " and the loss mask"
     claims = [
         (f"{backends} and {model.reference} agree on", agreed(compared), "input"),
         (f"it {as_before}, on", kept, "input"),
-        ("the IDs and the loss mask are what serving calls for, in", rows("trained"), "trained row"),
+        (f"the IDs{with_mask} are what serving calls for, in", rows("trained"), "trained row"),
         ("the logged IDs are those of training, in", rows("requests"), "request"),
         ("each prompt continues the turn before, in", rows("rollouts"), "row"),
         (f"a real engine on {model.hardware and model.hardware.device} agrees on", on_engine, "input"),

@@ -16,6 +16,7 @@ from parity.cases.suites.chat import user
 from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
+from parity.models.kind import GENERATING
 from parity.rules.rule import Rule, if_templated
 
 
@@ -56,4 +57,5 @@ RULE = Rule(
     "Send chats to the chat route, or encode a rendered chat with add_special_tokens=False.",
     _bos_differs_by_route,
     if_templated(Chat([user("Hi")])),
+    kinds=GENERATING,
 )

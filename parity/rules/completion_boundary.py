@@ -15,6 +15,7 @@ from parity.cases.completion import Completion
 from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
+from parity.models.kind import GENERATING
 from parity.rules.rule import Rule
 from parity.severity import Seen
 
@@ -63,4 +64,5 @@ RULE = Rule(
     takes=(Completion,),
     asks=lambda _, row: row.cases(),
     seen=Seen.BROKEN_GENERATION_RULE,
+    kinds=GENERATING,
 )

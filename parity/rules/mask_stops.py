@@ -19,6 +19,7 @@ from parity.causes import Cause
 from parity.compare.chats import turn_ending
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
+from parity.models.kind import GENERATING
 from parity.rules.rule import Rule
 
 
@@ -78,4 +79,5 @@ RULE = Rule(
     lambda inspected: answered_conversations() if inspected.facts.marks_answers() else (),
     takes=(Chat,),
     asks=_mask_if_any,
+    kinds=GENERATING,
 )

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
+from parity.models.kind import GENERATING
 from parity.rules.rule import Rule, only_metadata
 
 
@@ -34,4 +35,5 @@ RULE = Rule(
     "Mask padding by position, not by ID.",
     _pads_with_eos,
     only_metadata,
+    kinds=GENERATING,
 )

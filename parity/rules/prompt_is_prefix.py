@@ -17,6 +17,7 @@ from parity.causes import Cause
 from parity.compare.chats import ANSWERED
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
+from parity.models.kind import GENERATING
 from parity.rules.rule import Rule, if_templated
 
 
@@ -52,4 +53,5 @@ RULE = Rule(
     if_templated(*ANSWERED),
     takes=(Chat,),
     asks=_whole_and_prompt,
+    kinds=GENERATING,
 )

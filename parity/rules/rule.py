@@ -10,6 +10,7 @@ from parity.cases.table_probe import TableProbe
 from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Verdict, Violation
+from parity.models.kind import EVERY_KIND, ModelKind
 from parity.severity import Seen
 
 Probe = Case | TableProbe | Completion
@@ -50,6 +51,8 @@ class Rule:
     """What kind of thing a violation is, from which its severity follows."""
     concerns_other_readers: bool = False
     """Breaking it matters only to a reader that this run did not choose."""
+    kinds: frozenset[ModelKind] = EVERY_KIND
+    """The kinds of model that it concerns."""
 
     def violations(self, inspected: InspectedModel, probe: object) -> list[Violation]:
         return [each for each in self.judge(inspected, probe) if isinstance(each, Violation)]

@@ -14,6 +14,7 @@ from parity.causes import Cause
 from parity.compare.chats import turn_ending
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
+from parity.models.kind import GENERATING
 from parity.rules.rule import Rule, only_metadata
 
 
@@ -41,4 +42,5 @@ RULE = Rule(
     "Name the same IDs in tokenizer_config.json, config.json and generation_config.json.",
     _never_stops,
     only_metadata,
+    kinds=GENERATING,
 )

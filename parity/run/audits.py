@@ -33,7 +33,7 @@ def audit_model(inspected: InspectedModel, outcome: Outcome) -> list[Evidence]:
     # Under dropout any two encodings differ, which each rule with an input would put down to its own cause.
     is_random = bool(inspected.pipeline and inspected.pipeline.dropout)
     evidence = []
-    for rule in INVARIANTS.values():
+    for rule in (each for each in INVARIANTS.values() if inspected.use.kind in each.kinds):
         probes = [(probe, None) for probe in rule.probes(inspected) if probe is None or not is_random]
         evidence += _judge(outcome, inspected, rule, probes, False)
     return evidence

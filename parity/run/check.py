@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from parity.backends import Loaded, traits_of
-from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS, TURNS, Suite, needs_saved_copy
+from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS, POOLING_SUITE, TURNS, Suite, needs_saved_copy
 from parity.compare import Pair
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.settings import STOP_IDS
@@ -18,6 +18,7 @@ from parity.run.baseline.written_files import load_readers, unchosen_reader
 from parity.run.comparing import HELLO, compare_suite, comparison_with
 from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
+from parity.run.pooling import PoolingCell
 from parity.run.rows.cells import RowsCell, own_rows
 from parity.run.rows.recorded import recorded_rows, recorded_suites
 from parity.run.session import Session
@@ -37,6 +38,8 @@ def plan_check(session: Session) -> list[PlannedCell]:
                 plan.append(RowsCell(suite, backend))
             elif suite == TURNS:
                 plan.append(TurnsCell(suite, backend))
+            elif suite == POOLING_SUITE:
+                plan.append(PoolingCell(suite, backend))
             elif traits_of(backend).reads_saved_copy or not needs_saved_copy(suite):
                 plan.append(SuiteCell(suite, backend))
     if target.suites is None or INVARIANTS in target.suites:

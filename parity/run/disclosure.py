@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from parity.backends import RefusedError, Side
 from parity.backends.spec import is_built_in
-from parity.cases import Decode, Encode, Stream
+from parity.cases import Decode, Encode, Pooled, Stream
 from parity.cases.suites import BASELINE
 from parity.errors import NotRunError
 from parity.explain import Evidence
@@ -42,7 +42,7 @@ def _with_shapes(finding: Finding, evidence: Evidence) -> Finding:
         pipeline = next(filter(None, (side.pipeline() for side in evidence.sides)), None)
     if pipeline is None:
         return bare
-    is_plain_text = isinstance(witness.case, Encode | Decode | Stream)
+    is_plain_text = isinstance(witness.case, Encode | Decode | Stream | Pooled)
     sides = [
         replace(each, text=shape_of(own, witness.position, pipeline, is_plain_text=is_plain_text))
         if own.ids

@@ -70,7 +70,9 @@ class Sides:
             side = self.load(TRANSFORMERS, reference=True)
         source = self._target.serve_flags().source_of_stop_ids()
         found = self._files.watch.find(source) if source else None
-        return dataclasses.replace(inspect_model(side), source_of_stop_ids=found)
+        return dataclasses.replace(
+            inspect_model(side), source_of_stop_ids=found, use=Use(kind=self._files.kind())
+        )
 
     def of_base(self, base: Model) -> Loaded:
         """Returns a base model, loaded by the same backend that `inspected` reads this model with."""
@@ -96,7 +98,7 @@ class Sides:
             with suppress(InputError):  # A model with no EOS has no profile, and so no frames.
                 profile = self.profile()
         use = Use(context=self._context_of(kind), served_as=self._target.served_as, profile=profile)
-        return dataclasses.replace(self.inspected(), use=use)
+        return dataclasses.replace(self.inspected(), use=replace(use, kind=self._files.kind()))
 
     def _context_of(self, kind: Kind) -> int:
         """Returns how many tokens fit. Tables are held to the profile, and other rows to the model."""

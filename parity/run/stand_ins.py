@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from parity.cases import Case, Chat, Encode
+from parity.cases import Case, Chat, Encode, Pooled
 from parity.cases.witness import SideResult, WitnessInput
 from parity.models.pipeline import Pipeline
 from parity.models.spelling import token_bytes
@@ -35,6 +35,8 @@ def stand_ins(case: WitnessInput | None) -> Iterator[Case]:
     for text in _TEXTS:
         if isinstance(case, Encode):
             yield replace(case, text=text, pair=case.pair and text)
+        elif isinstance(case, Pooled):
+            yield replace(case, text=case.text and text, document=case.document and text)
         elif isinstance(case, Chat):
             messages = [_message(each, text) for each in case.messages]
             tools = [_TOOL] if case.tools else None

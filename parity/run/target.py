@@ -37,6 +37,10 @@ _SET_BY_EACH_CHAT = {
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 
 
+class _DefaultBackends(list[str]):
+    """Tells the default from the same names given by the user."""
+
+
 class DataFile(ReadOptions, frozen=True, kw_only=True):
     file: str | list[str]
     """Files, folders or globs."""
@@ -75,7 +79,7 @@ class TableFile(DataFile, frozen=True, kw_only=True):
 class Target(Policy, frozen=True, kw_only=True):
     version: int = SUITE_VERSION
     model: str
-    backends: list[str] = msgspec.field(default_factory=lambda: list(DEFAULT_BACKENDS))
+    backends: list[str] = msgspec.field(default_factory=lambda: _DefaultBackends(DEFAULT_BACKENDS))
     reference: str = TRANSFORMERS
     against: str | None = None
     base: str | None = None
@@ -106,6 +110,10 @@ class Target(Policy, frozen=True, kw_only=True):
     trust_remote_code: bool = False
     optional: list[str] = []
     """`model`, or backends: under pytest, what may be missing without failing a test."""
+
+    @property
+    def has_default_backends(self) -> bool:
+        return isinstance(self.backends, _DefaultBackends)
 
     @property
     def under_test(self) -> list[str]:
@@ -234,7 +242,7 @@ def read_suite_file(path: Path) -> Target:
         else beside(target.profile),
         serve_args=list(split_serve_args(target.serve_args, path.parent)),
         reference=backend(target.reference),
-        backends=list(map(backend, target.backends)),
+        backends=target.backends if target.has_default_backends else list(map(backend, target.backends)),
         optional=[backend(name) for name in target.optional if may_be_missing(name)],
         **data,
     )

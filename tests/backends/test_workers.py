@@ -114,9 +114,9 @@ def test_switches_are_recorded_and_never_reach_the_reference(check, plug_in, mod
 
 
 def test_a_model_that_the_core_cannot_run_is_still_checked_elsewhere(check, model_folder):
-    report = check(model_folder("bert"), backends=["rust", "tokenizers"], suites=["edge", "tabular"])
+    report = check(model_folder("bert"), backends=["rust", "tokenizers"], suites=["edge", "reload"])
     assert "WordPiece" in report.not_run[0].reason
-    assert {cell.backend: cell.status for cell in report.models[0].cells if cell.suite == "tabular"} == {
+    assert {cell.backend: cell.status for cell in report.models[0].cells if cell.suite == "reload"} == {
         "hf": "pass",
         "rust": "not-run",
         "tokenizers": "pass",

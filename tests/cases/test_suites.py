@@ -2,7 +2,7 @@ import pytest
 from tokenizers import Regex, pre_tokenizers
 
 from parity.cases import Encode
-from parity.cases.suites import BUILT_IN
+from parity.cases.suites import suites_for
 from parity.cases.suites.boundaries import class_edges, scalars, unicode_suite
 from parity.run import Target
 from parity.run.session import Session
@@ -20,7 +20,7 @@ def test_the_seed_alone_decides_the_cases(session, name):
 
 def test_each_suite_encodes_or_streams_and_decodes(session):
     built = session()
-    for name in BUILT_IN.keys() - {"streaming", "turns"}:
+    for name in set(suites_for("text")) - {"streaming", "turns"}:
         assert {case.operation for case in built.build(name).cases} >= {"encode", "decode", "stream"}, name
 
 

@@ -91,6 +91,8 @@ def _failure(error: BaseException) -> Json:
     lack = error if isinstance(error, Unsupported) else _not_an_answer(error)
     if isinstance(lack, NotInstalled):
         return {"failure": "not-installed", "detail": lack.package}
+    if isinstance(lack, Unsupported):
+        return {"failure": "unsupported", "detail": _describe(lack)}
     return {
         "failure": "not-run" if lack else "refused",
         "detail": _describe(lack or error),

@@ -107,8 +107,8 @@ def _command_line(model: Json, set_up: _SetUp, words: list[str], given: Namespac
 
     served, on_hub = set_up.config_folder, model["source"] != model["folder"]
     # Either way it is a text model, which refuses images, so a URL in a user's chat is never fetched.
-    before = [] if set_up.runs_model_code else ["--runner", "generate"]
-    after = ["--language-model-only"] if set_up.runs_model_code else []
+    before: list[str] = []
+    after = ["--language-model-only"] if set_up.runs_model_code else vllm_config.runner_flags(model)
     after += [*spelled("--served-model-name", [model["name"]]), "--renderer-num-workers", "1"]
     after += ["--fingerprint-mode", "none"]  # A reply's fingerprint is a digest for which vLLM loads kernels.
     if given and given.revision and on_hub:

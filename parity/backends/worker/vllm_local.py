@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import vllm
@@ -16,8 +16,9 @@ from .http_client import Refusal
 from .introspect import facts_of, pipeline_of
 from .request_keys import unread_keys
 from .vllm_app import App
-from .vllm_config import unless_stand_in
+from .vllm_config import POOLING_TASKS, unless_stand_in
 from .vllm_flags import NOT_RUN
+from .vllm_pooling import PoolingRoutes
 from .vllm_releases import driving
 
 _CHAT = "/v1/chat/completions"
@@ -56,7 +57,7 @@ class Vllm(Adapter):
 
     def __init__(self, model: Json, notes: tuple[str, ...] = ()) -> None:
         model = {**model, "tokenizer_mode": self.mode or model["tokenizer_mode"]}
-        self._notes = notes
+        self._notes, self._kind = notes, model.get("kind", "text")
         try:
             self.app = App(model)
         except Unavailable:
@@ -90,8 +91,9 @@ class Vllm(Adapter):
             self.packages = ("vllm", "mistral-common")
         if self.front_end.is_pooling:
             # Such a server never replies. It cuts a prompt at its end, and our reference at the start.
-            absent = ("encode:truncate", "reply", "reply:stream")
-            self.operations = tuple(name for name in self.operations if name not in absent)
+            absent = ("encode:truncate", "reply", "stream")
+            self.operations = tuple(name for name in self.operations if not name.startswith(absent))
+            self.operations += ("pooled",) * (self._kind in POOLING_TASKS)
 
     def _self_test(self) -> None:
         """A call that no longer fits must pass neither for an answer nor for a refusal of each case."""
@@ -184,6 +186,13 @@ class Vllm(Adapter):
         if self._fits(len(case["ids"])):
             return self._render_completion(case["ids"])
         return self.front_end.encode({"prompt_token_ids": case["ids"]})
+
+    @cached_property
+    def _pooling(self) -> PoolingRoutes:
+        return PoolingRoutes(self.app, self._kind)
+
+    def pooled(self, case: Json) -> Json:
+        return self._pooling.ask(case["path"], case["body"])
 
     def decode(self, case: Json) -> Any:
         # This is what /detokenize calls. That route cannot skip special tokens.

@@ -16,6 +16,7 @@ from parity.inputs.kind import DataKind, RowParts
 from parity.inputs.trained.causes import NOT_COMPARED
 from parity.inputs.trained.expected import Document
 from parity.inputs.trained.reading import Conventions, conventions_of, open_trained, trained_row
+from parity.inputs.trained.unmasked import JUDGED_WHOLE, is_unmasked, parts_of
 from parity.memo import once
 
 __all__ = ["KIND", "Document", "each_document", "trained_row", "without_text"]
@@ -33,6 +34,8 @@ def each_document(
     def on_all(inspected: InspectedModel, given: Document | TrainedRow) -> Iterator[T]:
         if isinstance(given, Document):
             yield from work(given)
+            return
+        if is_unmasked(inspected, given):
             return
         model = conventions_of(inspected)
         row = _without_padding(given, model)
@@ -245,6 +248,8 @@ def _trained_stops(row: TrainedRow, model: Conventions) -> set[int]:
 
 
 def _parts(inspected: InspectedModel, rows: Sequence[TrainedRow], wanted: range) -> list[RowParts]:
+    if all(is_unmasked(inspected, rows[at]) for at in wanted):
+        return [parts_of(rows[at]) for at in wanted]
     held: dict[int, list[tuple[_Placed, int]]] = {at: [] for at in wanted}
     for placed in _Neighbourhood(rows, conventions_of(inspected)).documents(wanted):
         for at, length in placed.parts:
@@ -262,7 +267,8 @@ def _parts(inspected: InspectedModel, rows: Sequence[TrainedRow], wanted: range)
             tokens=len(row.ids),
             trained_tokens=row.trained_tokens,
         )
-        parts.append(RowParts(inputs, served, [length for _, length in pieces], figures))
+        own = RowParts(inputs, served, [length for _, length in pieces], figures)
+        parts.append(parts_of(row) if is_unmasked(inspected, row) else own)
     return parts
 
 
@@ -301,6 +307,7 @@ def without_text(inspected: InspectedModel, row: TrainedRow, verdicts: Sequence[
     model, names = conventions_of(inspected), {reason: name for name, reason in NOT_COMPARED.items()}
     found = [each.key for each in verdicts if isinstance(each, Violation)]
     found += [names.get(each.reason, "refused") for each in verdicts if isinstance(each, NotCompared)]
+    found += [JUDGED_WHOLE] * is_unmasked(inspected, row)
     may_be_a_chat = (
         model.read_chat(row.ids) if model.chat else model.added.intersection(row.ids[1:-1]) - model.stops
     )

@@ -31,6 +31,7 @@ from parity.data.fields import record_chunks
 from parity.data.options import ID_COLUMNS
 from parity.data.readers import Names
 from parity.errors import NotRunError
+from parity.inputs.trained.unmasked import class_column
 from parity.memo import once
 from parity.models.spelling import Spelling
 from parity.records.frames import IGNORED_LABEL
@@ -54,7 +55,7 @@ def open_trained(
     def row_of(record: dict[str, Any], file: Source) -> TrainedRow:
         source, columns = _source(record, file, options.field)
         row = trained_row(record, source)
-        read = _READ_COLUMNS.union(columns if row.source else ())
+        read = _READ_COLUMNS.union(columns if row.source else (), [row.class_column or ""])
         file.note_unread(name for name, value in record.items() if name not in read and value is not None)
         return row
 
@@ -109,7 +110,8 @@ def trained_row(record: Mapping[str, Any], source: RowSource | None = None) -> T
     if column is None:
         raise BadRecordError("no `input_ids`")
     ids: list[int] = _column(record, column, StoredIds)
-    labels: list[int] | None = _column(record, "labels", StoredIds)
+    of_class = class_column(record, _parsed("labels", record.get("labels")))
+    labels: list[int] | None = None if of_class else _column(record, "labels", StoredIds)
     read = {name: _column(record, name, list[int | bool]) for name in _PER_TOKEN}
     if (of_response := read[_RESPONSE_MASK]) is not None:
         read[_RESPONSE_MASK] = [0] * (len(ids) - len(of_response)) + of_response
@@ -143,6 +145,7 @@ def trained_row(record: Mapping[str, Any], source: RowSource | None = None) -> T
         any(read[name] is not None for name in _SAMPLED_MASKS),
         misfits=misfits,
         continued=record.get(CONTINUED) is True or bool(shifted and shifted[-1] != IGNORED_LABEL),
+        class_column=of_class,
     )
 
 

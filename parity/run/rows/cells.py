@@ -5,19 +5,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from parity.backends import Loaded
-from parity.cases import Chat
+from parity.cases import Chat, Pooled
 from parity.cases.suites import Suite
 from parity.counting import Counts
 from parity.data.discovery import KINDS_WITH_IDS, LOG_KINDS
 from parity.engine.checker import CHATS_TO_PLAY
 from parity.engine.comparing import topic_of
-from parity.engine.tally import Answered
+from parity.engine.tally import Answered, Buckets
 from parity.errors import NotRunError
 from parity.memo import once
+from parity.models.kind import GENERATING
 from parity.report.schema import Break, LogSummary, TrainedSummary
 from parity.run.comparing import compare_suite, comparison_with
 from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
+from parity.run.pooling import pooling_comparison
 from parity.run.rows import evidence, tables
 from parity.run.rows.streaming import Rows, ScanOptions, open_rows, stream
 from parity.run.session import Session
@@ -65,7 +67,7 @@ def report_rows(session: Session, rows: Rows, backend: str, outcome: Outcome) ->
         _judged_by_rules(session, rows, outcome)
     else:
         _compared(session, rows, side, outcome, is_alive=stopped is None)
-    if rows.kind == "chats" and stopped is None:
+    if rows.kind == "chats" and stopped is None and session.files.kind() in GENERATING:
         shapes = tally.found(CHATS_TO_PLAY).kinds.values()
         chats = [
             (each.sample.case, each.first_place) for each in shapes if isinstance(each.sample.case, Chat)
@@ -108,8 +110,12 @@ def _figures(rows: Rows, summary: type[LogSummary | TrainedSummary], **given: ob
 
 def _compared(session: Session, rows: Rows, side: Loaded, outcome: Outcome, is_alive: bool) -> None:
     comparison, buckets = comparison_with(session, side), rows.tally.found(topic_of(side.name))
+    pooled = {kind: each for kind, each in buckets.kinds.items() if isinstance(each.sample.case, Pooled)}
+    others = {kind: each for kind, each in buckets.kinds.items() if kind not in pooled}
     try:
-        outcome.evidence += evidence.of_mismatches(comparison, buckets)
+        outcome.evidence += evidence.of_mismatches(comparison, Buckets(others))
+        if pooled:
+            outcome.evidence += evidence.of_mismatches(pooling_comparison(session, side), Buckets(pooled))
     except NotRunError:
         outcome.evidence += evidence.of_stopped_backend(comparison, buckets)
         raise

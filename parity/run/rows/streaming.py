@@ -26,6 +26,7 @@ from parity.records import TableOptions
 from parity.records.frames import room_for_records
 from parity.records.layout import schema_of
 from parity.redaction import carried, is_redacting
+from parity.run.pooling import pooling_reference, serves_pooling
 from parity.run.session import Session
 from parity.run.target import DataFile, TableFile
 from parity.storage import cache_folder
@@ -210,6 +211,9 @@ def _able_sides(session: Session, rows: Rows) -> dict[str, Loaded]:
             if side.refusal is not None:
                 raise NotRunError("it cannot load the model")
             _require_able(side, rows.kind)
+            if rows.kind == "texts" and serves_pooling(side):
+                trainer = pooling_reference(session)
+                sides[trainer.name] = trainer
             sides[name] = side
         except NotRunError as error:
             rows.tally.not_run[name] = str(error)
@@ -227,7 +231,8 @@ def _settings(session: Session, rows: Rows, sides: dict[str, Loaded], is_scan: b
         room = room_for_records(profile, sides[reference].encode([profile.fill(schema)])[0])
     return Settings(
         reference=reference,
-        backends=[name for name in sides if name != reference],
+        backends=[name for name in sides if name in session.target.under_test],
+        pooling_reference=next(iter(sides.keys() - {reference, *session.target.under_test}), None),
         tokenizers={name: identify(side, name == reference) for name, side in sides.items() if is_scan},
         load_options=session.sides.load_options(),
         describer=inspected.side.name,
