@@ -1,11 +1,13 @@
 """Builds the cases of one run: the built-in suites, and the user's data where a snapshot stores it."""
 
+import dataclasses
 from typing import Any
 
 from msgspec.structs import replace
 
 from parity.backends import RefusedError
-from parity.cases.suites import BUILT_IN, Suite, SuiteInputs, own_data, tables
+from parity.cases import Stream
+from parity.cases.suites import BUILT_IN, Suite, SuiteInputs, own_data, suites_for, tables
 from parity.data import Dataset, read_chats, read_examples, read_table
 from parity.data.chunks import CHUNK_BYTES
 from parity.data.datasets import read_all
@@ -13,6 +15,7 @@ from parity.data.discovery import Kind
 from parity.errors import InputError, NotRunError
 from parity.inputs import trained
 from parity.memo import once
+from parity.models.kind import GENERATING
 from parity.records import Layout, arrange
 from parity.run.model_files import ModelFiles
 from parity.run.sides import Sides
@@ -40,6 +43,8 @@ class Suites:
             target.seed,
             target.depth,
             target.route or "ids",
+            self._files.kind(),
+            self._files.model,
         )
 
     @once
@@ -63,7 +68,8 @@ class Suites:
         """Returns the names of the suites that supply cases, in the order in which they run."""
         target = self._target
         of_run = [RUN_SUITE] if self._files.is_available() and self._files.release().run else []
-        chosen = [name for name in BUILT_IN if target.suites is None or name in target.suites]
+        wanted = suites_for(self._files.kind()) if target.suites is None else target.suites
+        chosen = [name for name in BUILT_IN if name in wanted]
         return [*of_run, *target.own_suites, *chosen]
 
     def kind_of(self, suite: str) -> Kind | None:
@@ -94,13 +100,20 @@ class Suites:
         return (own_data.texts_suite if kind == "texts" else own_data.chats_suite)(dataset, inputs)
 
     def _built_in(self, name: str, inputs: SuiteInputs) -> Suite:
+        if inputs.kind not in BUILT_IN[name].kinds:
+            return Suite([], note=f"it does not concern {inputs.kind} models")
         try:
-            return BUILT_IN[name].build(inputs)
+            suite = BUILT_IN[name].build(inputs)
         except InputError as error:
             has_profile = self._target.profile or self._files.release().profile
             if has_profile or inputs.facts.roles.keys() & {"eos", "sep"}:
                 raise
             return Suite([], note=str(error))
+        if inputs.kind in GENERATING:
+            return suite
+        return dataclasses.replace(
+            suite, cases=[case for case in suite.cases if not isinstance(case, Stream)]
+        )
 
     def _run_layout(self) -> Layout:
         run, options = self._files.release().run, self._files.run_options()
