@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cached_property
 
-from .adapter import Json, Rendered
+from .adapter import Json, Rendered, Unavailable
+from .api_forms import api_request
 from .http_client import Refusal
 from .wire_form import chat_body
 
 Route = Callable[[Json], Rendered]
+OTHER_APIS = ("chat:responses", "chat:messages")
+"""An adapter that lists these is also sent chats that have an `api`."""
 
 _HELLO = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1}
 _FUNCTION = {"name": "f", "description": "d", "parameters": {"type": "object", "properties": {}}}
@@ -23,6 +26,10 @@ TOOLS_BY_TOKENIZE = (
     "chats with tools went through /tokenize: with no tool parser the chat route takes tools only under "
     'tool_choice "none", and this server then leaves them out'
 )
+
+
+def no_render_route(path: str) -> Unavailable:
+    return Unavailable(f"it has no {path}, so it cannot show how it renders that API")
 
 
 def _ids(route: Route, body: Json) -> list[int] | None:
@@ -59,6 +66,13 @@ class ChatClient:
         plain = _ids(self._route, _HELLO)
         with_tool = _ids(self._route, {**_WITH_TOOL, "tool_choice": "none"})
         return plain is not None and with_tool == plain and _ids(self._tokenize, _WITH_TOOL) != plain
+
+    def request_of_api(self, case: Json) -> tuple[str, Json]:
+        """Returns the path and the body for a chat that is sent by the Responses or the Messages API."""
+        path, body = api_request(case)
+        if case["api"] == "messages" and body.get("tools") and self.tool_choice == "none":
+            return path, {**body, "tool_choice": {"type": "none"}}
+        return path, body
 
     def send(self, case: Json) -> Rendered:
         body = {**chat_body(case), "max_tokens": 1}

@@ -18,6 +18,7 @@ from . import vllm_config
 from . import vllm_internals as internals
 from .adapter import BadUsage, Json, Unavailable, Unsupported
 from .asgi_client import AsgiClient, NoSuchRoute
+from .chat_client import no_render_route
 from .vllm_arguments import GivenFlags, flags_of_our_options, parse
 from .vllm_flags import is_harmless, is_not_run, spelled
 from .vllm_releases import cannot_drive, driving
@@ -198,6 +199,14 @@ class App:
         """Returns a route's reply. What the server would turn down raises a `Refusal`."""
         with self._asking():
             return self._client.call(path, body)
+
+    def post_if_offered(self, path: str, body: Json) -> Any:
+        """Like `post`, for a route that needs the model's name, and that not every vLLM has."""
+        with self._asking():
+            try:
+                return self._client.call(path, {"model": self._model["name"], **body})
+            except NoSuchRoute:
+                raise no_render_route(path) from None
 
     def generate(self, path: str, body: Json, steps: list[list[int]]) -> list[Json]:
         """Returns the reply, or the chunks of its stream, when the model samples these IDs step by step."""

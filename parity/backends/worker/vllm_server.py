@@ -7,7 +7,14 @@ from functools import partial
 from typing import Any, ClassVar
 
 from .adapter import Json, Rendered, Unavailable
-from .chat_client import ONLY_TOKENIZE, TOOLS_BY_TOKENIZE, ChatClient, by_tokenize
+from .chat_client import (
+    ONLY_TOKENIZE,
+    OTHER_APIS,
+    TOOLS_BY_TOKENIZE,
+    ChatClient,
+    by_tokenize,
+    no_render_route,
+)
 from .client_message import joined, reply_body, with_stable_ids
 from .http_client import Client, Refusal
 from .http_server import ABSENT, HttpServer, token_ids
@@ -62,6 +69,7 @@ class Server(HttpServer):
             "chat": self._answers_chats(),
             "encode:render chat:render": self.renders and self.tokenizes,
             "encode:engine chat:engine": self.generates and (self.tokenizes or self.renders),
+            " ".join(OTHER_APIS): self.renders,
             "ids encode:truncate": self.renders or self.generates,
             "decode": self._offers("/detokenize", lambda: self.decode({"ids": hello})),
         }
@@ -177,8 +185,17 @@ class Server(HttpServer):
         reply = self._post("/v1/chat/completions", {**body, "return_token_ids": True})
         return Rendered(reply["prompt_token_ids"])
 
+    def _by_api(self, case: Json) -> Any:
+        path, body = self.chats["render"].request_of_api(case)
+        try:
+            return self._post(path, body)["token_ids"]
+        except Refusal as refusal:
+            raise no_render_route(path) if refusal.status in ABSENT else refusal from None
+
     def chat(self, case: Json) -> Any:
         """/tokenize skips part of what a chat request meets, so it is asked only where nothing else is."""
+        if "api" in case:
+            return self._by_api(case)
         route = next(iter(self.chats), None) if case["route"] == "default" else case["route"]
         sent = by_tokenize(self._tokenize_chat, case) if route is None else self.chats[route].send(case)
         return sent.ids
