@@ -88,3 +88,23 @@ def test_a_server_whose_derender_route_has_renamed_a_key_is_not_run(served, key)
     assert {"reply", "stream"} <= set(Server(model, Client(url)).operations)
     with pytest.raises(Unavailable, match=f"cannot be checked.*derender.*{key}"):
         Server(model, Renamed(url))
+
+
+def test_a_running_server_is_asked_by_the_other_apis(check, served):
+    folder, url = served
+    report = check(folder, backends=[url], suites=["apis"], apis=["responses", "messages"])
+    assert report.verdict == "pass" and all(each.proven for each in report.findings)
+    names = " ".join(each.name for each in report.findings)
+    assert all(key in names for key in ("responses:answer-parts", "messages:prefill", "messages:no-tools"))
+
+
+def test_a_server_without_an_apis_render_route_says_so(served):
+    class Older(Client):
+        def call_for_text(self, path, body=None):
+            return super().call_for_text(path.replace("/messages/render", "/messages/absent"), body)
+
+    folder, url = served
+    server = Server(describe_for_worker(resolve_model(folder), LoadOptions()), Older(url))
+    assert server.chat({"api": "responses", "body": {"input": "Hi"}})
+    with pytest.raises(Unavailable, match="no /v1/messages/render"):
+        server.chat({"api": "messages", "body": {"messages": REASONED[:1]}})

@@ -138,6 +138,10 @@ def _items(message: Json) -> Iterator[Json]:
 
 def _messages_body(case: Json) -> Json:
     messages, variables, system = _messages_of(case), dict(case["template_kwargs"]), None
+    if messages and messages[-1]["role"] == "assistant" and not case["continue_final_message"]:
+        raise CannotSpell(
+            "an answer follows another, and the Messages API would take the first for a prefill"
+        )
     if messages[1:] and messages[0]["role"] in ("system", "developer"):
         system = _content(messages.pop(0), "text")
     turns: list[Json] = []

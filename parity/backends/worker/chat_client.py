@@ -67,12 +67,16 @@ class ChatClient:
         with_tool = _ids(self._route, {**_WITH_TOOL, "tool_choice": "none"})
         return plain is not None and with_tool == plain and _ids(self._tokenize, _WITH_TOOL) != plain
 
-    def request_of_api(self, case: Json) -> tuple[str, Json]:
-        """Returns the path and the body for a chat that is sent by the Responses or the Messages API."""
+    def send_by_api(self, post: Callable[[str, Json], Json], case: Json) -> Json:
+        """Returns the reply of the render route of the Responses API or the Messages API."""
         path, body = api_request(case)
-        if case["api"] == "messages" and body.get("tools") and self.tool_choice == "none":
-            return path, {**body, "tool_choice": {"type": "none"}}
-        return path, body
+        try:
+            return post(path, body)
+        except Refusal:
+            # Which of these routes takes tools without a tool parser differs between vLLM's front ends.
+            if not body.get("tools") or self.tool_choice == "auto":
+                raise
+        return post(path, {**body, "tool_choice": {"type": "none"} if case["api"] == "messages" else "none"})
 
     def send(self, case: Json) -> Rendered:
         body = {**chat_body(case), "max_tokens": 1}

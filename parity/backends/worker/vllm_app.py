@@ -204,7 +204,7 @@ class App:
         """Like `post`, for a route that needs the model's name, and that not every vLLM has."""
         with self._asking():
             try:
-                return self._client.call(path, {"model": self._model["name"], **body})
+                return self._client.call(path, {**body, "model": self._model["name"]})
             except NoSuchRoute:
                 raise no_render_route(path) from None
 

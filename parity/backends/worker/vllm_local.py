@@ -203,8 +203,7 @@ class Vllm(Adapter):
         with self.front_end.on_date(case["date"]):
             if "api" not in case:
                 return self.chats.send(case)
-            path, body = self.chats.request_of_api(case)
-            return self._rendered(self.app.post_if_offered(path, body), "token_ids")
+            return self._rendered(self.chats.send_by_api(self.app.post_if_offered, case), "token_ids")
 
     def _message(self, body: Json, output: list[int], tokens_per_delta: int | None) -> Json:
         step = tokens_per_delta or len(output)

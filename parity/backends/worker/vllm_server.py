@@ -185,17 +185,16 @@ class Server(HttpServer):
         reply = self._post("/v1/chat/completions", {**body, "return_token_ids": True})
         return Rendered(reply["prompt_token_ids"])
 
-    def _by_api(self, case: Json) -> Any:
-        path, body = self.chats["render"].request_of_api(case)
+    def _post_if_offered(self, path: str, body: Json) -> Any:
         try:
-            return self._post(path, body)["token_ids"]
+            return self._post(path, body)
         except Refusal as refusal:
             raise no_render_route(path) if refusal.status in ABSENT else refusal from None
 
     def chat(self, case: Json) -> Any:
         """/tokenize skips part of what a chat request meets, so it is asked only where nothing else is."""
         if "api" in case:
-            return self._by_api(case)
+            return self.chats["render"].send_by_api(self._post_if_offered, case)["token_ids"]
         route = next(iter(self.chats), None) if case["route"] == "default" else case["route"]
         sent = by_tokenize(self._tokenize_chat, case) if route is None else self.chats[route].send(case)
         return sent.ids

@@ -4,8 +4,8 @@ These are hypotheses. One is named as a cause only where the chat with that chan
 from the reference or from the Chat Completions API.
 """
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import combinations, product
 from typing import Any
@@ -30,7 +30,7 @@ _MOST_AT_ONCE = 4
 _DIRECTLY = "Send the template's arguments in `chat_template_kwargs` instead"
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class _Conversion:
     key: str
     does: str
@@ -66,9 +66,25 @@ def _one_system(chat: Chat) -> Chat:
     return replace(chat, messages=[{"role": "system", "content": text}, *others])
 
 
-def _without_empty_system(chat: Chat) -> Chat:
-    kept = [each for each in chat.messages if each.get("role") != "system" or any(_texts(each))]
-    return replace(chat, messages=kept or chat.messages)
+def _system_into_user(chat: Chat) -> Chat:
+    """Leading system messages become one. A later one joins the user's message beside it."""
+    merged: list[Json] = []
+    was_moved = False
+    for message in chat.messages:
+        is_moved = message.get("role") == "system" and bool(merged)
+        last_role = merged[-1].get("role") if merged else None
+        if (is_moved and last_role in ("system", "user")) or (was_moved and message.get("role") == "user"):
+            texts = ("\n".join(_texts(each)) for each in (merged[-1], message))
+            merged[-1] = merged[-1] | {"content": "\n\n".join(texts)}
+        else:
+            merged.append(edits.joined(message) | {"role": "user"} if is_moved else message)
+        was_moved = is_moved and last_role != "system"
+    return replace(chat, messages=merged)
+
+
+def _without_empty(role: str, chat: Chat) -> Chat:
+    kept = [each for each in chat.messages if each.get("role") != role or any(_texts(each))]
+    return replace(chat, messages=kept)
 
 
 def _merged_answers(chat: Chat) -> Chat:
@@ -146,7 +162,22 @@ _OF_BOTH = (
         "drops a system prompt that is empty",
         "that message left out",
         "Leave empty system messages out of the training data.",
-        _without_empty_system,
+        partial(_without_empty, "system"),
+    ),
+    _Conversion(
+        "empty-question",
+        "drops a user's message that is empty",
+        "that message left out",
+        "Leave empty user messages out of the training data, and send none.",
+        partial(_without_empty, "user"),
+    ),
+    _Conversion(
+        "no-tools",
+        'takes `tools` only under tool_choice "none" without a tool parser, and then leaves them out',
+        "the tools left out",
+        "Serve with --enable-auto-tool-choice and a --tool-call-parser.",
+        lambda chat: replace(chat, tools=None),
+        Cause.TEMPLATE_DROPS_CONTENT,
     ),
 )
 _CONVERSIONS: dict[str, tuple[_Conversion, ...]] = {
@@ -191,6 +222,13 @@ _CONVERSIONS: dict[str, tuple[_Conversion, ...]] = {
             _one_system,
         ),
         _Conversion(
+            "system-into-user",
+            "joins a later `system` message to the message beside it",
+            "those messages as one",
+            "Give later instructions in a user message, in training and in requests.",
+            _system_into_user,
+        ),
+        _Conversion(
             "prefill",
             "closes a final `assistant` message and opens a new turn, where a prefill should be continued",
             "that message closed and a generation prompt added",
@@ -219,14 +257,6 @@ _CONVERSIONS: dict[str, tuple[_Conversion, ...]] = {
             "such `parameters`",
             'In the training data, give each tool `parameters` with "type": "object".',
             partial(edits.in_tools, _with_object_schema),
-        ),
-        _Conversion(
-            "no-tools",
-            'takes `tools` only under tool_choice "none" without a tool parser, and then leaves them out',
-            "the tools left out",
-            "Serve with --enable-auto-tool-choice and a --tool-call-parser.",
-            lambda chat: replace(chat, tools=None),
-            Cause.TEMPLATE_DROPS_CONTENT,
         ),
         *_OF_BOTH,
     ),
@@ -308,7 +338,7 @@ def unexplained(mismatch: Mismatch, case: ApiChat) -> Diagnosis:
         Cause.TEMPLATE_RENDERER,
         f"sent by {API_TITLES[case.api]}, {{other}} {verb}, and no known change to the request explains it",
         "request",
-        key=f"{case.api}:unknown",
+        key=f"{case.api}:{mismatch.actual.error_kind or 'unknown'}",
     )
 
 
@@ -346,4 +376,4 @@ def _diagnosis(api: str, conversion: _Conversion, who: str) -> Diagnosis:
 
 def _of_the_api(api: str, diagnosis: Diagnosis) -> Diagnosis:
     summary, key = f"by {API_TITLES[api]}, {diagnosis.summary}", f"{api}:{diagnosis.key}"
-    return Diagnosis(**vars(diagnosis) | {"summary": summary, "key": key})
+    return dataclasses.replace(diagnosis, summary=summary, key=key)

@@ -20,6 +20,7 @@ from parity.data.log_shapes import (
     parts_of,
     request_in,
     served_ids,
+    unpacked,
 )
 from parity.inputs.requests import api_requests
 from parity.inputs.requests.api_requests import PROMPT_KEYS, SHARED_KEYS, CannotRender
@@ -42,24 +43,38 @@ def read_in_any_api(record: Record, read_chat: Callable[[Record], LoggedRequest]
     request = request_in(record)
     if request is None or any(part.get("choices") for part in parts_of(record)):
         return read_chat(record)
-    parts, events = list(map(_from_cells, parts_of(record))), _events(record)
+    opened = _with_response_read(record)
+    parts = list(map(_from_cells, parts_of(opened)))
     if (api := _api_of(request, parts)) is None:
         return read_chat(record)
     try:
-        return _row(api, _from_cells(request), record, parts, events, read_chat)
+        return _row(api, _from_cells(request), opened, parts, read_chat)
     except LookupError:
         raise BadRecordError(
             "a Responses or Messages request or response that lacks a required key"
         ) from None
 
 
+def _with_response_read(record: Record) -> Record:
+    """Beside an output's IDs, `response` was left as text, since it may be the model's own."""
+    if not isinstance(record.get("response"), str | list):
+        return record
+    response = unpacked({"response": record["response"]})["response"]
+    first = response[0] if isinstance(response, list) and response else response
+    kind = str(first.get("type") or first.get("object")) if isinstance(first, dict) else ""
+    is_of_an_api = kind.startswith(("response", "message_start")) or (
+        kind == "message" and _is_a_reply(first)
+    )
+    return record | {"response": response} if is_of_an_api else record
+
+
 def _api_of(request: Record, parts: list[Record]) -> OtherApi | None:
     if not request.get("messages"):
-        if request.get("prompt") is not None and not request.get("input"):
+        if not request.get("input") or (request.get("prompt") and not isinstance(request["prompt"], dict)):
             return None
         if any("data" in part for part in parts):
             raise BadRecordError("a request for embeddings, and no request with `messages` or a `prompt`")
-        return None if isinstance(request.get("prompt"), str | list) else "responses"
+        return "responses"
     contents = (each.get("content") for each in request["messages"] if isinstance(each, dict))
     blocks = [each for content in contents if isinstance(content, list) for each in content]
     members = [each for each in (*blocks, *(request.get("tools") or ())) if isinstance(each, dict)]
@@ -110,9 +125,9 @@ def _row(
     request: Record,
     record: Record,
     parts: list[Record],
-    events: list[Record],
     read_chat: Callable[[Record], LoggedRequest],
 ) -> LoggedRequest:
+    events = _events(record)
     # A stream of the Responses API ends in the whole response.
     parts += [each["response"] for each in events[::-1] if isinstance(each.get("response"), dict)][:1]
     holders = [*parts, *events]
@@ -120,14 +135,14 @@ def _row(
     beside = (each for each in holders if first_given(each, PROMPT_ID_KEYS) is not None)
     output_ids = _raw_tokens(holders, "output_messages") or first_given(next(beside, {}), OUTPUT_ID_KEYS)
     output_ids = output_ids or [each for event in events for each in event.get("token_ids") or ()]
-    gap, chunks = None, []
+    gap, chunks = None, list[Record]()
     try:
         chunks = [{"choices": [{"delta": each}]} for each in _deltas(api, parts, events)]
         sent = api_requests.chat_request(api, request)
     except CannotRender as problem:
         gap, sent = problem.args[0], {"messages": [{"role": "user", "content": ""}]}
-    if chunks:
-        chunks[0]["choices"][0]["token_ids"] = output_ids
+    if output_ids:
+        chunks.append({"choices": [{"token_ids": output_ids}]})
     sent |= {"stop": request.get("stop_sequences") or request.get("stop")}
     sent |= {"stop_token_ids": request.get("stop_token_ids")}
     of_the_row = {key: part[key] for part in parts[::-1] for key in _OF_THE_ROW if part.get(key)}
@@ -149,7 +164,7 @@ def _row(
 
 def _raw_tokens(holders: list[Record], key: str) -> Any:
     """With `enable_response_messages`, vLLM lists one entry for each time that the model ran."""
-    entries = next((each[key] for each in holders if each.get(key)), [])
+    entries: list[Record] = next((each[key] for each in holders if each.get(key)), [])
     return entries[0].get("tokens") if len(entries) == 1 else None
 
 
@@ -161,6 +176,8 @@ def _deltas(api: OtherApi, parts: list[Record], events: list[Record]) -> Iterato
     key = "output" if api == "responses" else "content"
     whole = next((part[key] for part in parts if isinstance(part.get(key), list)), None)
     if whole is None:
+        texts = (part.get(key) for part in parts for key in ("output_text", "response", "completion"))
+        yield from [{"content": each} for each in texts if each and isinstance(each, str)][:1]
         return
     messages = api_requests.of_items(whole) if api == "responses" else [api_requests.of_blocks(whole)]
     for message in messages or [{"content": ""}]:

@@ -1,0 +1,148 @@
+"""Logs of the Responses and Messages APIs. record_log.py had the real vLLM write inputs/served.jsonl."""
+
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+from parity.data import BadRecordError
+from parity.inputs.requests.reading import logged_request
+from parity.report import read_report
+from tests.logs import verdicts
+
+SERVED = Path(__file__).with_name("inputs") / "served.jsonl"
+
+
+def served():
+    return list(map(json.loads, SERVED.read_text().splitlines()))
+
+
+@pytest.fixture(scope="module")
+def inspected(_workers, model_folder):
+    yield verdicts.inspect(_workers, model_folder("smollm3"))
+    _workers.forget_models()
+
+
+@pytest.fixture
+def states(inspected, tmp_path):
+    return lambda rows: verdicts.states(inspected, "requests", verdicts.write(tmp_path / "log.jsonl", rows))
+
+
+def test_what_vllm_served_agrees_whole_and_streamed(states):
+    assert states(served()) == ["agreed"] * 8
+
+
+def test_other_layouts_read_alike(states, inspected, tmp_path):
+    def as_events(row):
+        lines = row["response"].splitlines() if isinstance(row["response"], str) else []
+        events = [json.loads(line[6:]) for line in lines if line.startswith("data: {")]
+        return row | {"response": events or row["response"]}
+
+    whole = [row for row in served() if not row["request"]["stream"]]
+    beside = ("prompt_token_ids", "token_ids")
+    flat = [row["response"] | row["request"] | {key: row.get(key) for key in beside} for row in whole]
+    as_text = [row | {"request": json.dumps(row["request"])} for row in served()]
+    assert set(states([*map(as_events, served()), *flat, *as_text])) == {"agreed"}
+    with (tmp_path / "log.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in flat for key in row)))
+        writer.writeheader()
+        for row in flat:
+            cells = {key: each for key, each in row.items() if each is not None}
+            writer.writerow(
+                {key: each if isinstance(each, str) else json.dumps(each) for key, each in cells.items()}
+            )
+    assert verdicts.states(inspected, "requests", tmp_path / "log.csv") == ["agreed"] * 4
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "state"),
+    [("Be brief.", "Be terse.", "differed"), ("Good", "Bad", "output"), ("winds", "", "output")],
+)
+def test_a_changed_request_or_answer_differs(states, old, new, state):
+    rows = [row for row in served() if "tools" not in row["request"]]
+    found = states([json.loads(json.dumps(row).replace(old, new)) for row in rows])
+    assert len(found) == 4 and all(each.startswith(state) for each in found)
+
+
+def test_a_changed_call_differs(states):
+    rows = [row for row in served() if "tools" in row["request"]]
+    for row in rows:
+        row["response"] = json.loads(json.dumps(row["response"]).replace("rest", "ude"))
+    assert states(rows) == ["output"] * 4
+
+
+def test_a_stream_that_lost_an_event_differs_though_its_last_one_is_whole(states):
+    row = served()[2]
+    events = [each for each in row["response"].split("\n\n") if '"delta":" fair"' not in each]
+    assert states([row | {"response": "\n\n".join(events)}]) == ["output"]
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [
+        ({"previous_response_id": "resp_1"}, "previous_response_id"),
+        ({"tools": [{"type": "web_search"}]}, "no plain function"),
+        ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "an item"),
+        (
+            {"input": [{"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}]},
+            "an image",
+        ),
+    ],
+)
+def test_what_cannot_be_rendered_is_not_compared_and_never_sent(states, more, words):
+    row = served()[0]
+    row["request"] |= more
+    read = logged_request(row, None)
+    assert words in read.gap and not read.prompts and read.outputs
+    assert states([row]) == ["not compared"]
+
+
+def test_a_log_without_ids_says_how_to_get_them_and_is_still_sent():
+    responses, messages = served()[0], served()[4]
+    responses["response"] |= {"input_messages": None, "output_messages": None}
+    del messages["prompt_token_ids"], messages["token_ids"]
+    for row, words in ((responses, "enable_response_messages"), (messages, "/v1/messages/render")):
+        read = logged_request(row, None)
+        assert words in read.gap and read.prompts[0].case.body
+
+
+def test_an_outputs_ids_are_never_left_unread(states):
+    row = served()[4]
+    texts = ["<think>\nThey leave.\n</think>\nGoodbye, and fair winds.", "Hello.", None]
+    found = states([row | {"url": "/v1/messages", "response": each} for each in texts])
+    assert found == ["agreed", "output", "not compared"]
+
+
+def test_a_rejected_request_is_counted_apart(states):
+    error = {"type": "error", "error": {"type": "invalid_request_error", "message": "no"}}
+    assert states([{"request": row["request"], "response": error} for row in served()[::4]]) == ["apart"] * 2
+
+
+def test_claude_codes_billing_header_is_no_part_of_the_prompt(states):
+    row = served()[4]
+    texts = ("x-anthropic-billing-header: cch=1a2b", row["request"]["system"])
+    row["request"]["system"] = [{"type": "text", "text": each} for each in texts]
+    assert states([row]) == ["agreed"]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"request": {"input": [{"type": "function_call"}]}},
+        {"request": {"input": [7]}},
+        {"request": {"input": "Hi", "reasoning": "high"}},
+        {"request": {"system": 7, "messages": [{"role": "user", "content": "Hi"}]}},
+        {"request": {"input": "Hi"}, "response": {"data": [{"embedding": [0.5]}]}},
+    ],
+)
+def test_a_damaged_row_is_a_bad_line(row):
+    with pytest.raises(BadRecordError):
+        logged_request(row, None)
+
+
+def test_a_scan_recognises_such_a_log(run_cli, model_folder):
+    verdicts.write(Path("log.jsonl"), served()[:4])
+    done = run_cli("scan", model_folder("smollm3"), "log.jsonl", "--backend", "rust", "--report", "r.json")
+    (log,) = read_report(Path("r.json")).models[0].logs
+    assert done.exit_code == 0 and (log.kind, log.prompts, log.outputs) == ("requests", 4, 4)
