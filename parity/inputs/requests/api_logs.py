@@ -26,6 +26,7 @@ from parity.inputs.requests import api_requests
 from parity.inputs.requests.api_requests import PROMPT_KEYS, SHARED_KEYS, CannotRender
 
 _MESSAGES_ROUTE = re.compile(r"/v1/messages\b")
+_POOLING_ROUTE = re.compile(r"/(embed(dings)?|pooling|classify)\b")
 _ROUTE_KEYS = ("path", "url", "uri", "route", "endpoint")
 _BLOCKS = ("tool_use", "tool_result", "redacted_thinking")
 _OF_THE_ROW = ("status", "status_code", "http_status", "code", "error", "created", "timestamp")
@@ -69,10 +70,11 @@ def _with_response_read(record: Record) -> Record:
 
 
 def _api_of(request: Record, parts: list[Record]) -> OtherApi | None:
+    routes = [part[key] for part in parts for key in _ROUTE_KEYS if isinstance(part.get(key), str)]
     if not request.get("messages"):
         if not request.get("input") or (request.get("prompt") and not isinstance(request["prompt"], dict)):
             return None
-        if any("data" in part for part in parts):
+        if any("data" in part for part in parts) or any(map(_POOLING_ROUTE.search, routes)):
             raise BadRecordError("a request for embeddings, and no request with `messages` or a `prompt`")
         return "responses"
     contents = (each.get("content") for each in request["messages"] if isinstance(each, dict))
@@ -82,7 +84,7 @@ def _api_of(request: Record, parts: list[Record]) -> OtherApi | None:
         any(map(request.get, ("system", "stop_sequences", "output_config", "anthropic_version"))),
         any(each.get("type") in _BLOCKS or each.keys() & {"input_schema", "signature"} for each in members),
         any(part.get("type") in ("message", "message_start") and _is_a_reply(part) for part in parts),
-        any(_MESSAGES_ROUTE.search(str(part.get(key))) for part in parts for key in _ROUTE_KEYS),
+        any(map(_MESSAGES_ROUTE.search, routes)),
     )
     return "messages" if any(signs) else None
 
@@ -147,6 +149,7 @@ def _row(
     sent |= {"stop_token_ids": request.get("stop_token_ids")}
     of_the_row = {key: part[key] for part in parts[::-1] for key in _OF_THE_ROW if part.get(key)}
     of_the_row.setdefault("created", next(filter(None, (part.get("created_at") for part in parts)), None))
+    of_the_row["usage"] = {"prompt_tokens": _prompt_length(holders)}
     row = read_chat({**of_the_row, "request": sent, "prompt_token_ids": prompt_ids, "response": chunks})
     if row.apart:
         return row
@@ -160,6 +163,14 @@ def _row(
         if isinstance(each.case, Chat)
     ]
     return replace(row, prompts=prompts, gap=row.gap if prompt_ids else _NO_IDS[api])
+
+
+def _prompt_length(holders: list[Record]) -> int | None:
+    """The Messages API counts cached tokens apart, and its stream has the count in its first event."""
+    messages = (each["message"] for each in holders if isinstance(each.get("message"), dict))
+    usages = (each["usage"] for each in (*holders, *messages) if isinstance(each.get("usage"), dict))
+    keys = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    return next(filter(None, (sum(each.get(key) or 0 for key in keys) for each in usages)), None)
 
 
 def _raw_tokens(holders: list[Record], key: str) -> Any:
