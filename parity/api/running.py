@@ -82,6 +82,7 @@ class CheckOptions(_ModelOptions, _OutputOptions, total=False):
     template_kwargs: Mapping[str, Any]
     served_model_name: str
     generate: bool
+    apis: Sequence[Literal["chat", "responses", "messages"]]
     requests: Files
     rollouts: Files
 
@@ -164,7 +165,7 @@ def _as_flags(options: Mapping[str, Any]) -> dict[str, Any]:
         return os.fspath(value) if isinstance(value, os.PathLike) else value
 
     flags = {name: value if name in _DATA else plain(value) for name, value in options.items()}
-    alone = [name for name in ("backends", "suites") if isinstance(flags.get(name), str)]
+    alone = [name for name in ("backends", "suites", "apis") if isinstance(flags.get(name), str)]
     return flags | {name: [flags[name]] for name in alone}
 
 

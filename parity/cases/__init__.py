@@ -5,6 +5,7 @@ from typing import get_args
 import msgspec
 
 from parity.cases.answer import Answer, ErrorKind
+from parity.cases.operations.api_chat import ApiChat
 from parity.cases.operations.base import FROZEN_DATE, Message, TokenIds
 from parity.cases.operations.batches import Batch, Pad
 from parity.cases.operations.chat import Chat
@@ -16,8 +17,10 @@ from parity.cases.operations.reply import Reply
 from parity.cases.operations.stream import Stream
 from parity.cases.operations.token_prompt import TokenPrompt
 
-Case = Encode | Decode | Stream | Chat | TokenPrompt | Batch | Pad | Mask | PaddedChat | Reply
-OPERATIONS = frozenset(str(kind.__struct_config__.tag) for kind in get_args(Case) if kind is not PaddedChat)
+Case = Encode | Decode | Stream | Chat | TokenPrompt | Batch | Pad | Mask | PaddedChat | Reply | ApiChat
+OPERATIONS = frozenset(
+    str(kind.__struct_config__.tag) for kind in get_args(Case) if not issubclass(kind, PaddedChat)
+)
 
 
 def case_key(case: Case) -> bytes:
@@ -28,6 +31,7 @@ __all__ = [
     "FROZEN_DATE",
     "OPERATIONS",
     "Answer",
+    "ApiChat",
     "Batch",
     "Case",
     "Chat",

@@ -4,11 +4,11 @@ from typing import Any
 
 import msgspec
 
-from parity.cases import Chat, Encode, TokenIds, TokenPrompt
+from parity.cases import ApiChat, Chat, Encode, TokenIds, TokenPrompt
 from parity.cases.operations.base import StoredInput
 from parity.text import as_json, plural, quoted
 
-Request = Chat | Encode | TokenPrompt
+Request = Chat | ApiChat | Encode | TokenPrompt
 
 
 class LoggedPrompt(msgspec.Struct, frozen=True, omit_defaults=True):

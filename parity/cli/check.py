@@ -31,6 +31,7 @@ baseline_flags = shared.group(
 @shared.suite_flags
 @shared.data_flags
 @shared.log_flags
+@shared.api_flag
 @shared.output_flags
 @click.option(
     "--gate", is_flag=True, help="Then decide on the release, as `parity gate` does, with these flags."

@@ -88,6 +88,13 @@ log_flags = group(
     _files("--requests", help="Logged OpenAI requests, with the server's token IDs."),
     _files("--rollouts", help="Multi-turn rollouts, with their token IDs."),
 )
+api_flag = click.option(
+    "--api",
+    "apis",
+    type=click.Choice(["chat", "responses", "messages"]),
+    multiple=True,
+    help="The API by which clients send chats. May be repeated.  [default: chat]",
+)
 reference_flag = click.option(
     "--reference", metavar="BACKEND", help="The backend that is right by definition.  [default: hf]"
 )

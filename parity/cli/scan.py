@@ -29,6 +29,7 @@ work_flags = shared.group(
 @shared.backend_flags
 @shared.data_flags
 @shared.log_flags
+@shared.api_flag
 @work_flags
 @click.option("--restart", is_flag=True, help="Start over, and do not resume an interrupted scan.")
 @click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster, such as `auto` or HOST:6379.")

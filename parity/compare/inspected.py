@@ -25,6 +25,8 @@ class Use(msgspec.Struct, frozen=True, kw_only=True):
     context: int = NO_LIMIT
     served_as: ServedAs | None = None
     """What the user said with `--served-as`. By default, a model with a chat template serves chats."""
+    apis: tuple[str, ...] = ("chat",)
+    """The APIs by which clients send chats."""
     profile: Profile | None = None
     """The profile by which a table's training frames are built and recognised."""
 

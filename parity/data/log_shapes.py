@@ -86,7 +86,7 @@ def parts_of(entry: Any, depth: int = _MOST_DEPTH) -> Iterator[Record]:
 def request_in(entry: Any) -> Record | None:
     return next(
         (part for part in parts_of(entry) if part.get("messages") or part.get("prompt") is not None), None
-    )
+    ) or next((part for part in parts_of(entry) if part.get("input")), None)
 
 
 def first_given(record: Record, keys: tuple[str, ...]) -> Any:
@@ -125,6 +125,7 @@ def log_kind(record: Any) -> Literal["requests", "rollouts"] | None:
         first_given(each, PROMPT_ID_KEYS) is not None for each in parts_of(record)
     )
     is_exchange = isinstance(record.get("request"), dict) and "response" in record
+    is_exchange = is_exchange or "input_messages" in record  # The Responses API has its IDs there.
     is_of_a_rollout = has_ids and record.keys() & {*ROLLOUT_KEYS, *RESPONSE_MASKS}
     if request_in(record) and (is_one_request or is_exchange) and not is_of_a_rollout:
         return "requests"

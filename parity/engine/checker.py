@@ -116,7 +116,9 @@ class Checker:
                     answer = side.ask(cases[0])
                     self._enter_chat(ledger, row, cases[0], answer)
                     cases += round_trips.of_chat(answer) if settings.round_trips else []
-            questions = Questions(requests, side, self._backends.values())
+            # A log shows by which API each request was sent.
+            apis = ("chat",) if batch.kind == "requests" else settings.use.apis
+            questions = Questions(requests, side, self._backends.values(), apis)
         lengths.count_lengths(tally, (length for each in parts for length in each.lengths), settings.room)
         counts, answered = ledger.counts(), tally.of(settings.reference)
         answered.operations[kind.name if kind.holds_ids else "chat"] = counts.compared

@@ -7,6 +7,7 @@ from dataclasses import replace
 from parity.backends import FatalCaseError, Loaded, Recorded, Side
 from parity.cases import Case, Chat, Encode, case_key
 from parity.compare import Mismatch, Pair
+from parity.compare.apis import by_apis
 from parity.compare.pair import kind_of_difference
 from parity.compare.verdicts import NotCompared, Violation
 from parity.engine.batch import RowBatch
@@ -39,8 +40,16 @@ def _as_asked(requests: Requests, side: Side) -> Requests:
 class Questions:
     """What each backend is asked. It keeps the reference's answers, so that its worker is free meanwhile."""
 
-    def __init__(self, requests: Requests, reference: Side, backends: Iterable[ParallelBackend]) -> None:
-        self.of = {each: _as_asked(requests, each.first) for each in backends}
+    def __init__(
+        self,
+        requests: Requests,
+        reference: Side,
+        backends: Iterable[ParallelBackend],
+        apis: Sequence[str] = ("chat",),
+    ) -> None:
+        sent = {each: by_apis(requests, apis, each.first) for each in backends}
+        self.of = {each: _as_asked(own, each.first) for each, (own, _) in sent.items()}
+        self.unsent = {each: gaps for each, (_, gaps) in sent.items()}
         cases = (case for own in self.of.values() for of_row in own.values() for case in of_row)
         asked = [each for case in cases for each in case.questions() if reference.can(each)]
         self.expected = Recorded(reference.info, list(zip(asked, reference.answer(asked), strict=True)))
@@ -90,6 +99,8 @@ class Comparer(Ledger):
     def ask(self, questions: Questions, references: ParallelBackend, is_all: bool) -> None:
         """`is_all` says that the rows were compared in no other way, so that one with no case was not."""
         expected = questions.expected
+        for row, why in questions.unsent[self._backend].items():
+            self.leave_out(row, why)
         rows_of: dict[bytes, tuple[Case, list[int]]] = {}
         for row, cases in questions.of[self._backend].items():
             able = [case for case in cases if all(map(expected.can, case.questions()))]

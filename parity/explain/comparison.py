@@ -26,6 +26,8 @@ class Comparison:
     """If the other side reads a saved copy, this compares the same backend on the folder itself."""
     brought_in_line: frozenset[str] = frozenset()
     """The parts of tokenizer.json that a re-save changed to what transformers had always built from it."""
+    apis: tuple[str, ...] = ("chat",)
+    """The APIs by which the user's chats are sent."""
 
     @property
     def reference(self) -> Side:

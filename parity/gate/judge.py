@@ -11,6 +11,7 @@ from parity.backends.ggufs import about_unchecked_ggufs, changed_ggufs
 from parity.backends.serve_args import ServeFlags
 from parity.backends.table import DEFAULT_BACKENDS, ENGINE, GGUF, TRANSFORMERS
 from parity.cases.suites import BUILT_IN, INVARIANTS, needs_saved_copy
+from parity.cases.suites.apis import unconcerned_suites
 from parity.errors import InputError
 from parity.gate.accepting import vanished_unseen
 from parity.gate.flags import other_flags, other_variables
@@ -121,6 +122,7 @@ def judge(
     if model.name != name:
         notes.append(f"note: the report calls it {model.name}")
     later_suites = [suite for suite in BUILT_IN if suite not in report.built_in_suites]
+    later_suites = [suite for suite in later_suites if suite not in unconcerned_suites(model.apis)]
     if later_suites and policy.require_suites is None:
         notes.append(
             "note: an earlier release wrote this report, and it is judged by the suites which that one had. "
@@ -286,6 +288,7 @@ def _shortfalls(report: Report, model: ModelReport, backend: str, policy: Policy
     answered = (each for each in model.backends if backend in (each.name, kind_of(each.name)))
     traits = traits_of(backend, next((each.traits for each in answered), None))
     of_its_release = [*(each for each in BUILT_IN if each in report.built_in_suites), INVARIANTS]
+    of_its_release = [each for each in of_its_release if each not in unconcerned_suites(model.apis)]
     suites = of_its_release if policy.require_suites is None else policy.require_suites
     if all(cell.backend == model.reference for cell in cells):
         # The reference answers every suite that any backend is compared on.

@@ -22,6 +22,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar='"ARGS"',
         help="The flags of your `vllm serve` line, in place of the suite files'. Join them on with `=`.",
     )
+    repeated(
+        "--parity-api",
+        choices=("chat", "responses", "messages"),
+        help="Send chats by these APIs, in place of the suite files'.",
+    )
     add("--parity-report", metavar="FILE", help="Write the JSON report here.")
     switch("--parity-strict", help="Fail what did not run, even where it is marked optional.")
     switch("--parity-update", help="Record each suite file's snapshot again, to accept a change.")

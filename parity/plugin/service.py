@@ -85,6 +85,7 @@ class Service:
             target,
             backends=option.parity_backend or target.backends,
             serve_args=target.serve_args if option.parity_serve_args is None else option.parity_serve_args,
+            apis=option.parity_api or target.apis,
             depth=option.parity_depth or target.depth,
         )
         target.check()

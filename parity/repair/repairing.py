@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from parity.backends import Pool
 from parity.backends.serve_args import TOKENIZER_MODE, replayable_words
 from parity.backends.spec import is_built_in, reaches_outside
+from parity.cases.operations.api_chat import Api
 from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS
 from parity.compare.changes.listing import list_changes
 from parity.compare.inspected import ServedAs
@@ -103,6 +104,7 @@ def target_of(
         tokenizer_mode=entry.tokenizer_mode if serve_args is None else "auto",
         serve_args=list(words or ()) if serve_args is None else serve_args,
         template_kwargs=entry.template_kwargs,
+        apis=[each for each in get_args(Api) if each in entry.apis] or ["chat"],
         served_as=next((each for each in get_args(ServedAs) if each == entry.served_as), None),
     )
     return target, missing

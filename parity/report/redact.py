@@ -31,6 +31,7 @@ SHOWN_FIELDS: dict[type, str] = {
     ),
     schema.ModelReport: (
         "name verdict hub_id revision files profile depth served_as tokenizer_mode baseline reference "
+        "apis "
         "backends cells coverage differences hardware scan required required_suites required_operations "
         "notes trained logs places bridges changes folder_kind serve_args template_kwargs ggufs weights"
     ),

@@ -223,6 +223,8 @@ class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
     depth: str = "quick"
     served_as: str | None = None
     """What the user said that clients send: `chat` or `completions`."""
+    apis: list[str] = msgspec.field(default_factory=lambda: ["chat"])
+    """The APIs by which clients were said to send chats: `chat`, `responses` or `messages`."""
     tokenizer_mode: str = "auto"
     serve_args: ServeFlags | None = None
     """The flags of `vllm serve` that a backend was started with."""

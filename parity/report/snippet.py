@@ -2,17 +2,20 @@
 
 import json
 
+from msgspec.structs import asdict
+
 from parity.backends import BackendInfo, kind_of
 from parity.backends.table import BUILT_IN, IMPORT_TRANSFORMERS
+from parity.backends.worker.api_forms import api_request
 from parity.backends.worker.wire_form import wire_messages
-from parity.cases import Case
+from parity.cases import ApiChat, Case
 from parity.cases.snippets import literal
 from parity.cases.witness import Witness
 
 
 def _as_comment(case: Case, backend: BackendInfo) -> str:
     """Describes the case for a side that is a server, or that has no short call."""
-    request = case.http_request()
+    request = api_request(asdict(case.as_asked(True))) if isinstance(case, ApiChat) else case.http_request()
     if request is None or backend.traits.get("program"):  # The request is spelled for vLLM.
         return f"# {literal(case)}"
     path, fields = request

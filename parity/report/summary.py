@@ -42,6 +42,8 @@ def baseline_text(model: ModelReport) -> str:
 def model_facts(model: ModelReport) -> list[tuple[str, str]]:
     rows = [(backend.name, _backend_text(backend)) for backend in model.backends]
     rows.append(("baseline", baseline_text(model)))
+    if model.apis != ["chat"]:
+        rows.append(("APIs", ", ".join(model.apis)))
     if model.weights:
         rows.append(("weights", _weights_text(model.weights)))
     if coverage := model.coverage:

@@ -124,6 +124,7 @@ def _model_report(result: ModelResult) -> ModelReport:
         seed=target.seed,
         depth=target.depth,
         served_as=target.served_as,
+        apis=list(dict.fromkeys(target.apis)),
         tokenizer_mode=flags.tokenizer_mode(target.tokenizer_mode),
         serve_args=used_flags if used_flags.flags else None,
         template_kwargs=target.template_kwargs,

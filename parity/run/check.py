@@ -4,12 +4,14 @@ from dataclasses import dataclass, replace
 
 from parity.backends import Loaded, traits_of
 from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS, TURNS, Suite, needs_saved_copy
+from parity.cases.suites.apis import APIS
 from parity.compare import Pair
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.settings import STOP_IDS
 from parity.errors import InputError, NotRunError
 from parity.models.pipeline import as_written
 from parity.run import audits
+from parity.run.apis import probe_apis
 from parity.run.baseline import source
 from parity.run.baseline.base_model import compare_with_base
 from parity.run.baseline.snapshot import compare_with_snapshot, recorded_cases
@@ -37,6 +39,8 @@ def plan_check(session: Session) -> list[PlannedCell]:
                 plan.append(RowsCell(suite, backend))
             elif suite == TURNS:
                 plan.append(TurnsCell(suite, backend))
+            elif suite == APIS:
+                plan.append(ApisCell(suite, backend))
             elif traits_of(backend).reads_saved_copy or not needs_saved_copy(suite):
                 plan.append(SuiteCell(suite, backend))
     if target.suites is None or INVARIANTS in target.suites:
@@ -154,6 +158,12 @@ class TurnsCell(_CheckCell):
             play_probes(session, side, outcome)
         else:
             compare_suite(comparison_with(session, side), Suite([]), outcome)
+
+
+@dataclass(frozen=True)
+class ApisCell(_CheckCell):
+    def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
+        probe_apis(session, side, outcome)
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,11 @@ from dataclasses import replace
 
 from parity.backends import Loaded, Side
 from parity.cases import Case, Chat, Encode, case_key
+from parity.cases.operations.api_chat import other_apis
 from parity.cases.suites import Suite
 from parity.cases.suites.suite import unique
+from parity.compare.apis import by_apis
+from parity.counting import Counts
 from parity.explain import Comparison, mismatch_evidence
 from parity.memo import once
 from parity.run.outcome import Outcome
@@ -20,12 +23,15 @@ def comparison_with(session: Session, side: Side) -> Comparison:
     """Returns the comparison of a side with the reference."""
     base = session.files.base() if side.traits.remote else None
     comparison = session.comparison(session.sides.reference(), side)
+    comparison = replace(comparison, apis=tuple(session.target.apis))
     return replace(comparison, base=session.sides.of_base(base)) if base else comparison
 
 
 def compare_suite(comparison: Comparison, suite: Suite, outcome: Outcome) -> None:
     """Compares those of a suite's cases that both sides can answer, and diagnoses the mismatches."""
     would_not_load = isinstance(comparison.other, Loaded) and comparison.other.refusal is not None
+    if suite.own_data and not would_not_load and other_apis(comparison.apis):
+        suite = _by_apis(comparison, suite, outcome)
     if suite.own_data and comparison.other.traits.final_answer == "continued":
         suite = _up_to_last_answers(suite, comparison.other)
     cases: list[Case] = [HELLO] if would_not_load else list(filter(comparison.pair.can, suite.cases))
@@ -39,6 +45,19 @@ def compare_suite(comparison: Comparison, suite: Suite, outcome: Outcome) -> Non
             # The folder under test loads. Only a copy that nobody asked for does not.
             evidence = [each.under(chosen=False) for each in evidence]
     outcome.evidence += evidence
+
+
+def _by_apis(comparison: Comparison, suite: Suite, outcome: Outcome) -> Suite:
+    """Puts the requests of the chosen APIs in the place of each chat."""
+    sent, gaps = by_apis(
+        {at: [case] for at, case in enumerate(suite.cases)}, comparison.apis, comparison.other
+    )
+    unsent = sum((Counts.left_out(each.reason) for each in gaps.values()), Counts())
+    outcome.cases += unsent
+    if gaps:
+        counts = Counts.of(sum(isinstance(case, Chat) for case in suite.cases) - len(gaps)) + unsent
+        outcome.not_run = counts.shortfall("your chats")
+    return replace(suite, cases=unique(case for cases in sent.values() for case in cases))
 
 
 def _up_to_last_answers(suite: Suite, side: Side) -> Suite:

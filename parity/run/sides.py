@@ -96,7 +96,7 @@ class Sides:
             with suppress(InputError):  # A model with no EOS has no profile, and so no frames.
                 profile = self.profile()
         use = Use(context=self._context_of(kind), served_as=self._target.served_as, profile=profile)
-        return dataclasses.replace(self.inspected(), use=use)
+        return dataclasses.replace(self.inspected(), use=replace(use, apis=tuple(self._target.apis)))
 
     def _context_of(self, kind: Kind) -> int:
         """Returns how many tokens fit. Tables are held to the profile, and other rows to the model."""

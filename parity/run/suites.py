@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from parity.backends import RefusedError
 from parity.cases.suites import BUILT_IN, Suite, SuiteInputs, own_data, tables
+from parity.cases.suites.apis import unconcerned_suites
 from parity.data import Dataset, read_chats, read_examples, read_table
 from parity.data.chunks import CHUNK_BYTES
 from parity.data.datasets import read_all
@@ -40,6 +41,7 @@ class Suites:
             target.seed,
             target.depth,
             target.route or "ids",
+            apis=target.apis,
         )
 
     @once
@@ -64,6 +66,7 @@ class Suites:
         target = self._target
         of_run = [RUN_SUITE] if self._files.is_available() and self._files.release().run else []
         chosen = [name for name in BUILT_IN if target.suites is None or name in target.suites]
+        chosen = [name for name in chosen if target.suites or name not in unconcerned_suites(target.apis)]
         return [*of_run, *target.own_suites, *chosen]
 
     def kind_of(self, suite: str) -> Kind | None:

@@ -11,6 +11,7 @@ from parity.backends import LoadOptions, kind_of, traits_of
 from parity.backends.serve_args import ServeFlags, read_serve_flags, split_serve_args
 from parity.backends.spec import check_choice, is_built_in
 from parity.backends.table import DEFAULT_BACKENDS, TRANSFORMERS, gguf_file_of
+from parity.cases.operations.api_chat import Api, other_apis
 from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS
 from parity.cases.suites.suite import Depth
 from parity.compare.inspected import ServedAs
@@ -96,6 +97,8 @@ class Target(Policy, frozen=True, kw_only=True):
     rollouts: list[DataFile] = []
     served_as: ServedAs | None = None
     """Whether clients send chats or completions. By default, chats where the model has a template."""
+    apis: Annotated[list[Api], msgspec.Meta(min_length=1)] = msgspec.field(default_factory=lambda: ["chat"])
+    """The APIs by which clients send chats."""
     tokenizer_mode: str = "auto"
     serve_args: str | list[str] = ""
     """What follows the model in `vllm serve MODEL ARGS`."""
@@ -147,6 +150,11 @@ class Target(Policy, frozen=True, kw_only=True):
         reasons = {
             "generate": self.generate and not has_server and "no backend is a server",
             "served_model_name": self.served_model_name and not has_server and "no backend is a server",
+            "apis": other_apis(self.apis)
+            and not any(
+                traits_of(name).has_request_layer or not is_built_in(name) for name in self.under_test
+            )
+            and "no backend serves an API",
             "pin": self.pin and not self.against and "there is no snapshot",
             **{
                 f"optional = {name}": "no backend has that name"
@@ -168,6 +176,8 @@ class Target(Policy, frozen=True, kw_only=True):
         for name in (self.reference, *self.backends):
             check_choice(name)
         self.serve_flags().tokenizer_mode(self.tokenizer_mode)
+        if self.served_as == "completions" and other_apis(self.apis):
+            raise InputError("--api says how chats are sent, and --served-as that none is. Drop one.")
         if taken := sorted(self.template_kwargs.keys() & _SET_BY_EACH_CHAT):
             raise InputError(f"Each chat sets `{taken[0]}` itself. Take it out of the template's arguments.")
 

@@ -20,7 +20,7 @@ def test_the_seed_alone_decides_the_cases(session, name):
 
 def test_each_suite_encodes_or_streams_and_decodes(session):
     built = session()
-    for name in BUILT_IN.keys() - {"streaming", "turns"}:
+    for name in BUILT_IN.keys() - {"streaming", "turns", "apis"}:
         assert {case.operation for case in built.build(name).cases} >= {"encode", "decode", "stream"}, name
 
 

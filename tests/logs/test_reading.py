@@ -122,7 +122,7 @@ def test_only_what_is_plainly_no_request_is_counted_apart(states):
     ]
     assert states("requests", [row for _, row in expected]) == [state for state, _ in expected]
     with pytest.raises(InputError, match="no request with `messages`"):
-        states("requests", [{"path": "/v1/responses", "input": "Tide?"}])
+        states("requests", [{"path": "/v1/embeddings", "input": "Tide?"}])
 
 
 def test_every_choice_has_its_prompt_compared(states, tokenizer):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from parity.cases.suites import boundaries, chat, edge, fuzz, streaming, tables, vocabulary
+from parity.cases.suites import apis, boundaries, chat, edge, fuzz, streaming, tables, vocabulary
 from parity.cases.suites.suite import Coverage, Suite, SuiteInputs
 from parity.records import MODES
 
@@ -30,6 +30,7 @@ BUILT_IN: dict[str, BuiltInSuite] = {
     },
     "chat": BuiltInSuite(chat.suite),
     TURNS: BuiltInSuite(lambda inputs: Suite([]), audits_reference=True),
+    apis.APIS: BuiltInSuite(apis.suite),
     "edge": BuiltInSuite(edge.suite),
     "streaming": BuiltInSuite(streaming.suite),
     "added-tokens": BuiltInSuite(boundaries.added_token_suite),

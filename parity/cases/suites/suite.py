@@ -30,6 +30,7 @@ class SuiteInputs:
     seed: int = 0
     depth: Depth = "quick"
     route: Route = "ids"
+    apis: Sequence[str] = field(default=("chat",), kw_only=True)
 
     def random(self, purpose: str) -> random.Random:
         return random.Random(f"{self.seed}/{purpose}")

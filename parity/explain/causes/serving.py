@@ -114,6 +114,10 @@ def _by_request_layer(comparison: Comparison, pair: Pair, mismatch: Mismatch, ca
     return _by_reshapings(comparison, pair, mismatch) or explain_printed_objects(comparison, mismatch, case)
 
 
+def explain_by_reshapings(comparison: Comparison, pair: Pair, mismatch: Mismatch) -> list[Diagnosis]:
+    return _by_request_layer(comparison, pair, mismatch, mismatch.case)
+
+
 def _by_reshapings(comparison: Comparison, pair: Pair, mismatch: Mismatch) -> list[Diagnosis]:
     """Returns the fewest reshapings with which the side that stands for training gives the server's IDs."""
     chat, server, served, trainer = mismatch.case, pair.other, mismatch.actual, pair.reference

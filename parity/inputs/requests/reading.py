@@ -26,6 +26,7 @@ from parity.data.log_shapes import (
     turns_in,
     unpacked,
 )
+from parity.inputs.requests.api_logs import read_in_any_api
 from parity.storage import nested_too_deep
 
 _MEDIA = ("image", "image_url", "image_embeds", "input_audio", "audio_url", "video_url", "file")
@@ -56,7 +57,7 @@ def logged_request(record: Record, file: Source) -> LoggedRequest:
     if nested_too_deep(record):
         raise BadRecordError(TOO_DEEP)
     try:
-        row = _row(record)
+        row = read_in_any_api(record, _row)
         msgspec.json.encode(row)
     except (msgspec.ValidationError, AttributeError, TypeError, ValueError, OverflowError, OSError):
         raise BadRecordError(

@@ -5,9 +5,11 @@ from contextlib import suppress
 from functools import partial
 
 from parity.backends import BackendInfo, Recorded
+from parity.cases import ApiChat
 from parity.compare import Mismatch, Pair
 from parity.errors import NotRunError
 from parity.explain import Comparison, Evidence
+from parity.explain.causes.apis import explain_api
 from parity.explain.causes.logs import another_vocabulary, explain_logged_ids
 from parity.explain.diagnose import diagnose
 from parity.explain.diagnosis import Diagnosis
@@ -28,7 +30,7 @@ def logged_evidence(session: Session, rule: Rule, mismatch: Mismatch, place: str
         foreign = another_vocabulary(comparison, mismatch)
         diagnoses = _as_a_backend_shows(session, mismatch) or [foreign or diagnoses[0]]
     facts, sides = Circumstances(Seen.MISMATCH, own_data=True), (comparison.reference, log)
-    for diagnosis in map(comparison.named, diagnoses):
+    for diagnosis in map(comparison.named, _by_its_api(session, comparison, mismatch) or diagnoses):
         shown = partial(lambda *each: each, diagnosis, witness)
         yield Evidence(diagnosis, facts, Fingerprints(), shown, sides, rule.name)
 
@@ -42,3 +44,11 @@ def _as_a_backend_shows(session: Session, mismatch: Mismatch) -> list[Diagnosis]
                 comparison = comparison_with(session, side)
                 return list(map(comparison.named, diagnose(comparison, mismatch)))
     return []
+
+
+def _by_its_api(session: Session, comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
+    """Returns the proven causes for a request of the Responses API or the Messages API."""
+    if not isinstance(mismatch.case, ApiChat):
+        return []
+    found = _as_a_backend_shows(session, mismatch) or explain_api(comparison, mismatch, lambda _: [])
+    return found if any(each.proof for each in found) else []
