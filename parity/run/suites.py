@@ -45,6 +45,7 @@ class Suites:
             target.route or "ids",
             self._files.kind(),
             self._files.model,
+            apis=target.apis,
         )
 
     @once
@@ -68,7 +69,7 @@ class Suites:
         """Returns the names of the suites that supply cases, in the order in which they run."""
         target = self._target
         of_run = [RUN_SUITE] if self._files.is_available() and self._files.release().run else []
-        wanted = suites_for(self._files.kind()) if target.suites is None else target.suites
+        wanted = suites_for(self._files.kind(), target.apis) if target.suites is None else target.suites
         chosen = [name for name in BUILT_IN if name in wanted]
         return [*of_run, *target.own_suites, *chosen]
 

@@ -47,14 +47,12 @@ def test_minilm_passes_a_default_check_and_the_gate(cli, model_folder):
     model = model_folder("sentence-transformers/all-MiniLM-L6-v2")
     Path("pyproject.toml").unlink()  # So that the gate asks for what it does by default.
     assert cli.run("check", model, "--report=report.json") == 0, cli.output
-    assert "rust was left out" in cli.output and "WordPiece" in cli.output
     (checked,) = read_report(Path("report.json")).models
     assert checked.model_kind == "embedding" and "sentence-transformers" in [
         each.name for each in checked.backends
     ]
-    assert cli.gate(model) == 0 and "rust did not have to run" in cli.output
-    assert cli.gate(model, "--require=rust") == 3
-    assert cli.run("check", model, "--backend=rust", "--backend=vllm", "--suite=pooling") == 3
+    assert any(cell.backend == "rust" and cell.counts.compared for cell in checked.cells)
+    assert cli.gate(model) == 0, cli.output
 
 
 @pytest.mark.parametrize(

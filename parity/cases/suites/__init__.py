@@ -1,10 +1,11 @@
 """The built-in suites, by name, in the order in which they run and are shown."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from parity.cases.suites import boundaries, chat, edge, fuzz, pooling, streaming, tables, vocabulary
+from parity.cases.operations.api_chat import other_apis
+from parity.cases.suites import apis, boundaries, chat, edge, fuzz, pooling, streaming, tables, vocabulary
 from parity.cases.suites.suite import Coverage, Suite, SuiteInputs
 from parity.models.kind import EVERY_KIND, GENERATING, POOLING, ModelKind
 from parity.records import MODES
@@ -37,6 +38,7 @@ BUILT_IN: dict[str, BuiltInSuite] = {
     },
     "chat": BuiltInSuite(chat.suite, kinds=GENERATING),
     TURNS: BuiltInSuite(lambda inputs: Suite([]), audits_reference=True, kinds=GENERATING),
+    apis.APIS: BuiltInSuite(apis.suite, kinds=GENERATING),
     "edge": BuiltInSuite(edge.suite),
     "streaming": BuiltInSuite(streaming.suite, kinds=GENERATING),
     "added-tokens": BuiltInSuite(boundaries.added_token_suite),
@@ -51,8 +53,10 @@ INVARIANTS, BASELINE = "invariants", "baseline"
 """The names of two more rows of a report, which have no fixed cases."""
 
 
-def suites_for(kind: ModelKind) -> list[str]:
-    return [name for name, suite in BUILT_IN.items() if kind in suite.kinds]
+def suites_for(kind: ModelKind, client_apis: Sequence[str] = ()) -> list[str]:
+    """Returns the suites that are run and demanded for such a model, where clients use these APIs."""
+    of_kind = [name for name, suite in BUILT_IN.items() if kind in suite.kinds]
+    return [name for name in of_kind if name != apis.APIS or other_apis(client_apis)]
 
 
 def needs_saved_copy(suite: str) -> bool:

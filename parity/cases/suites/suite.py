@@ -34,6 +34,7 @@ class SuiteInputs:
     kind: ModelKind = "text"
     model: Model | None = None
     """Its files, for a suite whose probes depend on more than the tokenizer."""
+    apis: Sequence[str] = field(default=("chat",), kw_only=True)
 
     def random(self, purpose: str) -> random.Random:
         return random.Random(f"{self.seed}/{purpose}")
