@@ -1,0 +1,106 @@
+"""What a model's training always had, sometimes had and never had. It holds none of the user's text.
+
+Snapshots store it, so the names of its traits and the spelling of their values never change.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, Literal
+
+import msgspec
+
+TEMPLATE, TOOLS, CALLS = "template", "tools", "calls"
+"""These traits have the one value `YES`: a document uses the chat template, offers tools, calls one."""
+BOS, STOP = "bos", "stop"
+"""The number of BOS tokens that open a document, and the ID of each token that ends a trained answer."""
+SYSTEM = "system"
+"""The digest of a chat's system prompt."""
+TOOL_KEYS = "tool_keys"
+"""Each key in a chat's tool definitions, such as `function.strict`. Only chats with tools show it."""
+REASONING = "reasoning"
+"""Where an answer holds its reasoning: the name of the message's key, which may be `content`."""
+ARGUMENT = "argument:"
+"""With a name after it, the trait of one template argument. Its value is JSON, or else a digest."""
+YES, DIGEST = "yes", "sha256:"
+MOST_VALUES = 64
+_OTHERS = "~"
+"""Stands for the values beyond that limit. It sorts after any that is kept."""
+
+HowOften = Literal["always", "sometimes", "never", "unknown"]
+
+
+class Contract(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Contracts add up, in any order, to one of bounded size."""
+
+    shown: dict[str, int] = {}
+    """For each trait, the number of documents that show whether they have it. `ARGUMENT` stands for all."""
+    values: dict[str, dict[str, int]] = {}
+    """For each trait, the number of documents with each of its values."""
+    longest: int = 0
+    """The number of tokens in the longest document."""
+
+    @staticmethod
+    def of(traits: Mapping[str, Iterable[str]], tokens: int = 0) -> "Contract":
+        """Returns the contract of one document. It lacks a trait that is given with no value."""
+        values = {trait: dict.fromkeys(sorted(each), 1) for trait, each in traits.items()}
+        return Contract(
+            dict.fromkeys(map(_counted_as, traits), 1),
+            {trait: _bounded(each) for trait, each in values.items() if each},
+            tokens,
+        )
+
+    @staticmethod
+    def joined(contracts: Iterable["Contract"]) -> "Contract":
+        shown, values, longest = Counter[str](), dict[str, Counter[str]](), 0
+        for each in contracts:
+            shown.update(each.shown)
+            longest = max(longest, each.longest)
+            for trait, counts in each.values.items():
+                values.setdefault(trait, Counter()).update(counts)
+        return Contract(dict(shown), {trait: _bounded(each) for trait, each in values.items()}, longest)
+
+    def __add__(self, other: "Contract") -> "Contract":
+        return Contract.joined([self, other])
+
+    def values_of(self, trait: str) -> list[str]:
+        return [value for value in self.values.get(trait, ()) if value != _OTHERS]
+
+    def had(self, trait: str, value: str | None = None) -> HowOften:
+        """Tells how often training had this value of a trait or, with None, any value of it."""
+        shown, counts = self.shown.get(_counted_as(trait), 0), self.values.get(trait, {})
+        count = sum(counts.values()) if value is None else counts.get(value, 0)
+        if not shown or (not count and _OTHERS in counts):
+            return "unknown"
+        if value is None and trait in (STOP, TOOL_KEYS, REASONING):  # A document may have several values.
+            count = max(counts.values(), default=0)
+        return "always" if count >= shown else "sometimes" if count else "never"
+
+    def constant(self, trait: str) -> str | None:
+        """Returns the value that every document had, if there is one."""
+        return next((value for value in self.values_of(trait) if self.had(trait, value) == "always"), None)
+
+    @property
+    def argument_names(self) -> list[str]:
+        return sorted(trait.removeprefix(ARGUMENT) for trait in self.values if trait.startswith(ARGUMENT))
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The template arguments that every chat had, but for those of which only a digest is known."""
+        found = {}
+        for name in self.argument_names:
+            with suppress(ValueError, RecursionError):
+                found[name] = json.loads(self.constant(ARGUMENT + name) or "")
+        return found
+
+
+def _counted_as(trait: str) -> str:
+    return ARGUMENT if trait.startswith(ARGUMENT) else trait
+
+
+def _bounded(counts: Mapping[str, int]) -> dict[str, int]:
+    """Keeps the values that sort first, which are the same however the documents were grouped."""
+    names = sorted(counts.keys() - {_OTHERS})
+    others = sum(counts.get(name, 0) for name in (*names[MOST_VALUES:], _OTHERS))
+    return {name: counts[name] for name in names[:MOST_VALUES]} | ({_OTHERS: others} if others else {})

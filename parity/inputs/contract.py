@@ -1,0 +1,114 @@
+"""Derives the serving contract from trained documents."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from parity.cases import Chat
+from parity.cases.contract import (
+    ARGUMENT,
+    BOS,
+    CALLS,
+    DIGEST,
+    REASONING,
+    STOP,
+    SYSTEM,
+    TEMPLATE,
+    TOOL_KEYS,
+    TOOLS,
+    YES,
+    Contract,
+)
+from parity.cases.trained_row import TrainedRow
+from parity.compare.inspected import InspectedModel
+from parity.inputs.trained import KIND, Document
+from parity.storage import digest
+from parity.turns.messages import REASONING_KEYS, answer_and_reasoning, calls_of, content_of
+
+Traits = dict[str, list[str]]
+_DIGEST_LENGTH = 16
+_USUAL_TOOL_KEYS = ("type", "function", "name", "description", "parameters", "strict", "return", "response")
+
+
+def hidden(value: object) -> str:
+    return DIGEST + digest(value)[:_DIGEST_LENGTH]
+
+
+def argument_value(value: Any, templates: str) -> str:
+    """A switch, a number and a choice that the template spells out are settings. All else may be private."""
+    is_quoted = isinstance(value, str) and (f'"{value}"' in templates or f"'{value}'" in templates)
+    is_setting = value is None or isinstance(value, bool | int | float) or is_quoted
+    return json.dumps(value) if is_setting else hidden(value)
+
+
+def _tool_keys(tool: Any) -> Iterator[str]:
+    def shown(key: str) -> str:
+        return key if key in _USUAL_TOOL_KEYS else hidden(key)
+
+    for key, value in tool.items() if isinstance(tool, dict) else ():
+        yield shown(key)
+        if key == "function" and isinstance(value, dict):
+            yield from (f"{key}.{shown(inner)}" for inner in value)
+
+
+def _place_of_reasoning(message: dict[str, Any]) -> str:
+    return next((key for key in REASONING_KEYS if message.get(key)), "content")
+
+
+def traits_of_chat(chat: Chat, templates: str) -> Traits:
+    """Returns a chat's values as a contract spells them, so that a served chat can be looked up in one."""
+    answers = [each for each in chat.messages if each.get("role") == "assistant"]
+    system = [content_of(each) for each in chat.messages[:1] if each.get("role") in ("system", "developer")]
+    traits = {
+        TEMPLATE: [YES],
+        SYSTEM: [hidden(each.strip()) for each in system],
+        TOOLS: [YES] if chat.tools else [],
+        CALLS: [YES] if any(map(calls_of, answers)) else [],
+        REASONING: [_place_of_reasoning(each) for each in answers if answer_and_reasoning(each)[1]],
+        ARGUMENT: [],
+    }
+    if chat.tools:
+        traits[TOOL_KEYS] = [key for tool in chat.tools for key in _tool_keys(tool)]
+    for name, value in chat.template_kwargs.items():
+        if name in templates and re.search(rf"\b{re.escape(name)}\b", templates):
+            traits[ARGUMENT + name] = [argument_value(value, templates)]
+    return traits
+
+
+def _trained_stops(document: Document) -> list[str]:
+    row = document.row
+    if row.withheld is not None:
+        return list(map(str, row.stops or ()))
+    unlisted = [fault.token for fault in document.outcome.faults if fault.key == "end-is-no-stop"]
+    trained = [row.ids[at] for at in document.stops if document.mask[at]]
+    return [str(token) for token in (*trained, *unlisted) if token is not None]
+
+
+def _contract_of(document: Document) -> Contract:
+    row, model = document.row, document.model
+    traits = {STOP: _trained_stops(document), BOS: [str(model.leading_bos(row.ids))]}
+    request = document.requests[-1] if document.requests else None
+    if request is None:
+        return Contract.of(traits, len(row.ids))
+    chat = document.chat if request.is_read_back else request.whole
+    if request.route != "chat" or not isinstance(chat, Chat):
+        return Contract.of(traits | {TEMPLATE: []}, len(row.ids))
+    traits |= traits_of_chat(chat, "".join(model.inspected.facts.chat_templates.values()))
+    if request.is_read_back and model.shows_tools(document.text, may_be_calls=False):
+        # The template wrote the tools into a turn, so such a chat's system prompt is not known.
+        del traits[SYSTEM], traits[CALLS]
+        traits[TOOLS] = [YES]
+        if any(each.get("role") == "tool" for each in chat.messages):
+            traits[CALLS] = [YES]
+    return Contract.of(traits, len(row.ids))
+
+
+def contract_of(inputs: Iterable[object]) -> Contract:
+    """Returns the contract of the trained documents among some inputs."""
+    return Contract.joined(_contract_of(each) for each in inputs if isinstance(each, Document))
+
+
+def contracts_of_rows(inspected: InspectedModel, rows: Sequence[TrainedRow]) -> list[Contract]:
+    """Returns the contract of each of a few rows that are held in memory."""
+    return [contract_of(each.inputs) for each in KIND.parts(inspected, rows, range(len(rows)))]
