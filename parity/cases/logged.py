@@ -11,7 +11,7 @@ from parity.text import as_json, plural, quoted
 Request = Chat | Encode | TokenPrompt
 
 
-class LoggedPrompt(msgspec.Struct, frozen=True, omit_defaults=True):
+class LoggedPrompt(StoredInput, frozen=True, omit_defaults=True, tag="prompt"):
     case: Request
     """The request as the client spelled it."""
     ids: TokenIds | None = None
@@ -21,6 +21,13 @@ class LoggedPrompt(msgspec.Struct, frozen=True, omit_defaults=True):
     truncate: int | None = None
     hides_tools: bool = False
     """Its `tool_choice` is `none`, so a server may be set to leave the tools out."""
+    count: int | None = None
+    """The server's `usage.prompt_tokens`, where it reported no IDs."""
+    hides_arguments: bool = False
+    """The log leaves out a request's `chat_template_kwargs`, as LiteLLM's does."""
+
+    def describe(self) -> str:
+        return self.case.describe()
 
 
 class LoggedOutput(StoredInput, frozen=True, omit_defaults=True, tag="output"):

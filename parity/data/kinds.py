@@ -16,7 +16,8 @@ from parity.errors import InputError
 
 _TEXT_FIELDS = {"text", "prompt", "content"}
 _COMPLETION_FIELDS = {"prompt", "completion"}
-_LOG_FIELDS = {*BODY_KEYS, *PROMPT_ID_KEYS, "turns"}
+_LOG_FIELDS = {*BODY_KEYS, *PROMPT_ID_KEYS, "turns", "traces", "nodes"}
+_SIGNS_OF_A_LOG = (*PROMPT_ID_KEYS, "prompt_tokens", "custom_id", "sglext", '"sampled"')
 
 
 def guess_kind(files: DataFiles, options: ReadOptions) -> Kind:
@@ -84,7 +85,7 @@ def _log_in(source: Source, file_format: str, options: ReadOptions) -> Kind | No
     copy = Source(source.name, source.path)
     records = first_records(copy, file_format, options).items if copy.head(1) else []
     if file_format in JSON_FORMATS:
-        may_be_one = any(key.encode() in block for block in _blocks(copy) for key in PROMPT_ID_KEYS)
+        may_be_one = any(key.encode() in block for block in _blocks(copy) for key in _SIGNS_OF_A_LOG)
     else:
         may_be_one = any(name.partition(".")[0] in _LOG_FIELDS for name in values_by_field(records))
     chunks = record_chunks(copy, file_format, options, CHUNK_BYTES) if may_be_one else ()

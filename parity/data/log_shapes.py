@@ -2,9 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Literal
+
+from parity.data.log_dialects import DIALECT_KEYS, as_vllm_logs
 
 PROMPT_ID_KEYS = ("prompt_token_ids", "prompt_ids")
 OUTPUT_ID_KEYS = (
@@ -20,6 +22,7 @@ _JSON_KEYS = frozenset(
         *("messages", "message", "tools", "documents", "chat_template_kwargs", "error", "stop_token_ids"),
         *("add_generation_prompt", "continue_final_message", "add_special_tokens", "echo"),
         *("created", "truncate_prompt_tokens", "turns", "tokens", "response_length"),
+        *(*DIALECT_KEYS, "usage", "prompt_tokens", "input_ids", "traces", "nodes", "is_last_step"),
     )
 )
 _EVENT = re.compile(r"(data|event|id|retry|):")
@@ -35,7 +38,7 @@ def unpacked(entry: Any, depth: int = _MOST_DEPTH) -> Any:
     record: Record = {}
     for key, value in entry.items():
         outer, _, inner = key.partition(".")
-        if inner and outer in BODY_KEYS and outer not in entry:
+        if inner and outer in (*BODY_KEYS, *DIALECT_KEYS, "usage") and outer not in entry:
             record.setdefault(outer, {})[inner] = value
         else:
             record[key] = value
@@ -43,9 +46,10 @@ def unpacked(entry: Any, depth: int = _MOST_DEPTH) -> Any:
         # Beside the output's IDs, `response` is the model's own text, even if that is JSON.
         if not (key == "response" and first_given(record, OUTPUT_ID_KEYS)):
             record[key] = _from_text(record[key])
-        if key in BODY_KEYS:
-            record[key] = unpacked(record[key], depth - 1)
-    return record
+        if key in (*BODY_KEYS, *DIALECT_KEYS, "usage"):
+            value = record[key]
+            record[key] = as_vllm_logs(value) if isinstance(value, list) else unpacked(value, depth - 1)
+    return as_vllm_logs(record)
 
 
 def _from_text(value: Any) -> Any:
@@ -103,6 +107,33 @@ def served_ids(entry: Any) -> Any:
     return next(filter(None, found), None)
 
 
+def served_count(responses: Iterable[Any]) -> int | None:
+    """Returns `usage.prompt_tokens`. A gateway that does not know it writes 0."""
+    usages = (each.get("usage") for each in responses if isinstance(each, dict))
+    counts = (each.get("prompt_tokens", 0) for each in usages if isinstance(each, dict))
+    return next((int(each) for each in counts if type(each) in (int, float) and 0 < each < 1 << 32), None)
+
+
+def batch_half(record: Any) -> Literal["request", "response"] | None:
+    """Tells whether a record is a line of a batch job's input, or of its output."""
+    if not isinstance(record, dict) or record.get("custom_id") in (None, ""):
+        return None
+    record = unpacked(record)
+    if record.get("response") or record.get("error"):
+        return None if record.get("body") or record.get("request") or request_in(record) else "response"
+    return "request" if isinstance(record.get("body"), dict) else None
+
+
+def graphs_in(record: Record) -> list[Record]:
+    """Returns the traces of one of verifiers' episodes, or the record itself if it is a trace."""
+
+    def is_trace(each: Any) -> bool:
+        nodes = each.get("nodes") if isinstance(each, dict) else None
+        return isinstance(nodes, list) and any(isinstance(node, dict) and "sampled" in node for node in nodes)
+
+    return list(filter(is_trace, record["traces"] if isinstance(record.get("traces"), list) else [record]))
+
+
 def turns_in(value: Any, depth: int = _MOST_DEPTH) -> Iterator[Record]:
     """Yields, in order, each object that holds a prompt's IDs, wherever a framework has put them."""
     if isinstance(value, dict) and first_given(value, PROMPT_ID_KEYS) is not None:
@@ -119,12 +150,15 @@ def log_kind(record: Any) -> Literal["requests", "rollouts"] | None:
         return None
     record = unpacked(record)
     has_ids = any(isinstance(first_given(each, PROMPT_ID_KEYS), list) for each in turns_in(record))
-    if "response_length" in record and isinstance(record.get("tokens"), list):
+    if graphs_in(record) or ("response_length" in record and isinstance(record.get("tokens"), list)):
         return "rollouts"
+    if batch_half(record) and (request_in(record) or any("choices" in each for each in parts_of(record))):
+        return "requests"
     is_one_request = has_ids and any(
         first_given(each, PROMPT_ID_KEYS) is not None for each in parts_of(record)
     )
     is_exchange = isinstance(record.get("request"), dict) and "response" in record
+    is_exchange |= served_count(each for each in parts_of(record) if each.get("choices")) is not None
     is_of_a_rollout = has_ids and record.keys() & {*ROLLOUT_KEYS, *RESPONSE_MASKS}
     if request_in(record) and (is_one_request or is_exchange) and not is_of_a_rollout:
         return "requests"

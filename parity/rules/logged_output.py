@@ -12,7 +12,11 @@ pairs each text with its own IDs.
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import filterfalse
+
+from msgspec.structs import replace
 
 from parity.cases import Answer, Decode
 from parity.cases.logged import LoggedOutput
@@ -30,6 +34,13 @@ _NO_PROOF = {
     Match.UNREAD_CALLS: "tool calls are written in a format that could not be compared with the logged calls",
     Match.HIDDEN_REASONING: "the output's IDs hold reasoning that the log leaves out. Log `reasoning` too",
 }
+_FIXES: dict[Cause | None, str] = {
+    Cause.DECODE_OPTIONS: Cause.DECODE_OPTIONS.fix,
+    Cause.STREAMING_DECODE: "Have the server decode each token with those before it, and hold back a "
+    "character until it is whole, as `tokenizers.decoders.DecodeStream` does. Or decode all IDs at once.",
+}
+_Decoder = Callable[[list[int], bool], str]
+"""Takes IDs, and whether to skip special tokens."""
 
 
 def _judge(inspected: InspectedModel, output: LoggedOutput) -> Iterator[Verdict]:
@@ -38,7 +49,7 @@ def _judge(inspected: InspectedModel, output: LoggedOutput) -> Iterator[Verdict]
         return
     # A decoder skips an ID that it does not know, so the text would not show one.
     is_known = not inspected.pipeline or all(map(inspected.pipeline.pieces.__contains__, output.ids))
-    found = _best_match(inspected, output, clean_up=False) if is_known else Match.DIFFERENT
+    found = _best_match(inspected, output, _whole(inspected)) if is_known else Match.DIFFERENT
     if found is Match.EQUAL:
         yield Agreed()
     elif found in _NO_PROOF:
@@ -52,10 +63,14 @@ def _judge(inspected: InspectedModel, output: LoggedOutput) -> Iterator[Verdict]
 def _violation(inspected: InspectedModel, output: LoggedOutput, is_known: bool) -> Violation:
     spelled, text = inspected.side.ask(Decode(output.ids, True)), output.text or ""
     key, summary, cause, proof = "output", "the logged output IDs do not spell the logged text", None, None
-    if is_known and _best_match(inspected, output, clean_up=True) is Match.EQUAL:
+    if is_known and _best_match(inspected, output, _whole(inspected, clean_up=True)) is Match.EQUAL:
         key, cause = "output-cleaned", Cause.DECODE_OPTIONS
         summary = "the logged text has lost spaces that the output IDs spell"
         proof = "with clean_up_tokenization_spaces=True they give the logged text"
+    elif is_known and _was_decoded_in_pieces(inspected, output):
+        key, cause = "output-in-pieces", Cause.STREAMING_DECODE
+        summary = "the server decoded each token or chunk alone, so the logged text lost characters or spaces"
+        proof = "decoded in pieces, the IDs give the logged text"
     elif is_known and _is_part(output, spelled.text or ""):
         key, cause = "output-lost", Cause.OUTPUT_PARSER
         summary = "the logged text lacks a part of what the output IDs spell"
@@ -66,7 +81,7 @@ def _violation(inspected: InspectedModel, output: LoggedOutput, is_known: bool) 
         {name: each for name in ("reasoning", "calls") if (each := getattr(output, name))},
         proof,
         cause,
-        cause.fix if cause is Cause.DECODE_OPTIONS else None,
+        _FIXES.get(cause),
     )
 
 
@@ -76,9 +91,39 @@ def _is_part(output: LoggedOutput, spelled: str) -> bool:
     return all(each.strip() in spelled for each in texts) and not words_lost(" ".join(arguments), spelled)
 
 
-def _best_match(inspected: InspectedModel, output: LoggedOutput, clean_up: bool) -> Match:
+def _whole(inspected: InspectedModel, clean_up: bool = False) -> _Decoder:
+    return lambda ids, skip: inspected.side.ask(Decode(ids, skip, clean_up)).text or ""
+
+
+def _was_decoded_in_pieces(inspected: InspectedModel, output: LoggedOutput) -> bool:
+    def alone(ids: list[int], skip: bool) -> str:
+        return "".join(
+            each.text or "" for each in inspected.side.answer([Decode([one], skip) for one in ids])
+        )
+
+    def from_bytes(errors: str) -> _Decoder:
+        assert inspected.pipeline is not None
+        spelling, special = Spelling(inspected.pipeline), {each.id for each in inspected.facts.special_tokens}
+        return lambda ids, skip: "".join(
+            spelling[each].decode(errors=errors) for each in ids if not (skip and each in special)
+        )
+
+    decoders = [alone, *map(from_bytes, ("replace", "ignore") if inspected.pipeline else ())]
+    if any(_best_match(inspected, output, each) is Match.EQUAL for each in decoders):
+        return True
+    # A chunk of several tokens spoils only the characters that its end cuts.
+    whole, logged = _whole(inspected), output.text or ""
+    split = Counter(whole(output.ids, True)) - Counter(alone(output.ids, True))
+    at_risk = dict.fromkeys(map(ord, [*filterfalse(str.isascii, split), "\ufffd"]))
+    if "\ufffd" not in logged or len(at_risk) < 2:
+        return False
+    rest = replace(output, text=logged.translate(at_risk), reasoning=output.reasoning.translate(at_risk))
+    return _best_match(inspected, rest, lambda ids, skip: whole(ids, skip).translate(at_risk)) is Match.EQUAL
+
+
+def _best_match(inspected: InspectedModel, output: LoggedOutput, decode: _Decoder) -> Match:
     best, logged = Match.DIFFERENT, output.text or ""
-    for written in _as_a_server_ends(inspected, output, clean_up):
+    for written in _as_a_server_ends(inspected, output, decode):
         for text in dict.fromkeys((logged, logged.removeprefix(output.echoed))):
             found = match_message(
                 _bare(written), _bare(output.reasoning), _bare(text), output.calls, _marks(inspected)
@@ -89,11 +134,11 @@ def _best_match(inspected: InspectedModel, output: LoggedOutput, clean_up: bool)
     return best
 
 
-def _as_a_server_ends(inspected: InspectedModel, output: LoggedOutput, clean_up: bool) -> Iterator[str]:
+def _as_a_server_ends(inspected: InspectedModel, output: LoggedOutput, decode: _Decoder) -> Iterator[str]:
     """Yields each text that a server may make of the IDs. A parser switches skipping off by itself."""
     for ids in _endings(inspected, output):
         for skip in (True, False):
-            text = inspected.side.ask(Decode(ids, skip, clean_up)).text or ""
+            text = decode(ids, skip)
             yield from (text, text.rstrip("\ufffd"))
             for stop in filter(None, output.stop):
                 # With `min_tokens`, a server passes over the first ones.

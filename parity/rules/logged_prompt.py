@@ -23,7 +23,8 @@ from parity.severity import Seen
 
 def _judge(inspected: InspectedModel, prompt: LoggedPrompt) -> Iterator[Verdict]:
     if prompt.ids is None:
-        yield NotCompared("a request failed or has no prompt_token_ids. Log with return_token_ids")
+        if prompt.count is None:
+            yield NotCompared("a request failed or has no prompt_token_ids. Log with return_token_ids")
         return
     (expected,) = expected_answers(inspected.side, [prompt.case])
     if expected.ids == prompt.ids:

@@ -5,6 +5,7 @@ import pytest
 
 from parity.report.files import read_report
 from tests.logs import verdicts
+from tests.servers import stock_templates
 
 
 @pytest.fixture(scope="session")
@@ -34,6 +35,17 @@ def judge(request, run_cli, model_folder):
 @pytest.fixture
 def inspected(pool, model_folder):
     return verdicts.inspect(pool, model_folder("smollm2"))
+
+
+@pytest.fixture(scope="module")
+def loaded(_workers, model_folder):
+    """Gives a model by its short name. Unlike `pool`, it does not make the workers forget it afterwards."""
+    return lambda name: verdicts.inspect(_workers, model_folder(name))
+
+
+@pytest.fixture
+def with_tools(copy_of):
+    return copy_of("smollm2").set_template(stock_templates()["qwen2_5"].read_text())
 
 
 @pytest.fixture

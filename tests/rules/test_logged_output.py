@@ -98,3 +98,18 @@ def test_what_the_log_does_not_show_is_not_compared(state):
     assert state("At noon.", None) == "not compared"
     assert state("<think>Hm.</think>At noon.", "At noon.") == "not compared"
     assert state("CALL ferry WITH to Föhr (north) AND seats 2", calls=calls()) == "not compared"
+
+
+@pytest.mark.parametrize("name", ["smollm2", "mistral"])
+def test_a_server_that_decodes_in_pieces_is_named(pool, model_folder, name):
+    model, tokenizer = inspect(pool, model_folder(name)), AutoTokenizer.from_pretrained(model_folder(name))
+    ids = tokenizer.encode("The fish \U00020bb7 and \U00020bb7 again.", add_special_tokens=False)
+    alone, whole = "".join(tokenizer.decode([each]) for each in ids), tokenizer.decode(ids)
+
+    def cause(text):
+        (found,) = RULES["logged-output"].judge(model, LoggedOutput(ids, text))
+        return found.cause
+
+    spoiled = (whole.replace("\U00020bb7", *each) for each in (["\ufffd"], [""], ["\ufffd\ufffd", 1]))
+    assert "\ufffd" in alone and set(map(cause, [alone, *spoiled])) == {"streaming-decode"}
+    assert cause(alone.replace("fish", "bird")) is None

@@ -3,14 +3,19 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from parity.cases.logged import LoggedPrompt, LoggedRequest
+from msgspec.structs import replace
+
+from parity.cases.logged import LoggedRequest
 from parity.compare.inspected import InspectedModel
 from parity.compare.pair import expected_answers
 from parity.compare.verdicts import NotCompared
-from parity.data import open_records
 from parity.inputs.kind import DataKind, RowParts
-from parity.inputs.requests.reading import logged_request
-from parity.inputs.requests.training_form import closest_form, usual_form
+from parity.inputs.requests.batches import RequestReader
+from parity.inputs.requests.training_form import closest_form, fits, hidden_form, usual_form
+
+_HIDDEN = NotCompared(
+    "a prompt fits a template argument, and LiteLLM does not log whether the client sent one"
+)
 
 
 def _parts(inspected: InspectedModel, rows: Sequence[LoggedRequest], wanted: range) -> list[RowParts]:
@@ -20,18 +25,19 @@ def _parts(inspected: InspectedModel, rows: Sequence[LoggedRequest], wanted: ran
 
 
 def _parts_of(inspected: InspectedModel, row: LoggedRequest) -> RowParts:
-    prompts = [LoggedPrompt(closest_form(inspected, each), each.ids) for each in row.prompts]
+    prompts = [replace(each, case=closest_form(inspected, each)) for each in row.prompts]
+    hidden = [hidden_form(inspected, each) for each in prompts]
+    prompts = [replace(each, case=form or each.case) for each, form in zip(prompts, hidden, strict=True)]
+    counted = [each for each in prompts if each.count is not None]
     figures = Counter(
         prompts=sum(each.ids is not None for each in prompts),
+        counted=len(counted),
+        equal_counts=sum(fits(expected_answers(inspected.side, [each.case])[0], each) for each in counted),
         outputs=sum(each.text is not None for each in row.outputs),
     )
     gaps = [NotCompared(row.gap, row.apart)] if row.gap else []
+    gaps += [_HIDDEN] if any(hidden) else []
     return RowParts([*prompts, *row.outputs, *gaps], [each.case for each in prompts], figures=figures)
 
 
-KIND = DataKind(
-    "requests",
-    LoggedRequest,
-    lambda names, options, chunk_bytes: open_records(names, options, logged_request, chunk_bytes),
-    _parts,
-)
+KIND = DataKind("requests", LoggedRequest, RequestReader, _parts)

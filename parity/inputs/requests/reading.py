@@ -15,6 +15,7 @@ from parity.cases import FROZEN_DATE, Chat, Encode, TokenIds, TokenPrompt
 from parity.cases.logged import LoggedOutput, LoggedPrompt, LoggedRequest
 from parity.data import BadRecordError, Source
 from parity.data.json_records import TOO_DEEP
+from parity.data.log_dialects import is_of_litellm
 from parity.data.log_shapes import (
     OUTPUT_ID_KEYS,
     PROMPT_ID_KEYS,
@@ -22,6 +23,7 @@ from parity.data.log_shapes import (
     first_given,
     parts_of,
     request_in,
+    served_count,
     served_ids,
     turns_in,
     unpacked,
@@ -49,6 +51,8 @@ _ROUTE_KEYS = (
     "message",
 )
 _LAST_SECOND = 10**11
+_CUT_BY_LITELLM = re.compile(rb"redacted-by-litellm|litellm_truncated")
+REJECTED = LoggedRequest([], gap="the server rejected the request", apart=True)
 
 
 def logged_request(record: Record, file: Source) -> LoggedRequest:
@@ -57,7 +61,8 @@ def logged_request(record: Record, file: Source) -> LoggedRequest:
         raise BadRecordError(TOO_DEEP)
     try:
         row = _row(record)
-        msgspec.json.encode(row)
+        if _CUT_BY_LITELLM.search(msgspec.json.encode(row)) and "call_type" in record:
+            return LoggedRequest([], gap="LiteLLM has redacted or shortened the text of a request")
     except (msgspec.ValidationError, AttributeError, TypeError, ValueError, OverflowError, OSError):
         raise BadRecordError(
             "a request or a response with a value of the wrong type. In a CSV cell, write a list as JSON"
@@ -65,13 +70,21 @@ def logged_request(record: Record, file: Source) -> LoggedRequest:
     return row
 
 
+def _was_served(record: Record) -> bool:
+    return any(turns_in(record)) or any(part.get("choices") for part in parts_of(record))
+
+
+def was_rejected(record: Record) -> bool:
+    statuses = _statuses(list(parts_of(record)))
+    return any(re.fullmatch(r"4\d\d(\.0)?", str(each)) for each in statuses) and not _was_served(record)
+
+
 def _row(record: Record) -> LoggedRequest:
     request, parts = request_in(record), list(parts_of(record))
-    was_served = any(turns_in(record)) or any(part.get("choices") for part in parts)
-    if not was_served and any(re.fullmatch(r"4\d\d(\.0)?", str(each)) for each in _statuses(parts)):
-        return LoggedRequest([], gap="the server rejected the request", apart=True)
+    if was_rejected(record):
+        return REJECTED
     if request is None:
-        if was_served or not any(map(_is_housekeeping, parts)):
+        if _was_served(record) or not any(map(_is_housekeeping, parts)):
             raise BadRecordError("no request with `messages` or a `prompt`")
         return LoggedRequest([], gap="a health check, or another call that has no prompt", apart=True)
     if unfollowed := [key for key in _UNFOLLOWED if request.get(key) not in (None, "", "left", {})]:
@@ -81,8 +94,10 @@ def _row(record: Record) -> LoggedRequest:
             [], gap="a chat has an image, a sound or a file, whose tokens no tokenizer makes"
         )
     choices = _choices(record)
-    row = LoggedRequest(list(_prompts(record, request, choices)), list(_outputs(request, choices)))
-    if any(_has_text(each) and not each["token_ids"] for each in choices):
+    prompts = _with_count(record, list(_prompts(record, request, choices)))
+    row = LoggedRequest(prompts, list(_outputs(request, choices)))
+    is_counted = any(each.count for each in prompts) and not row.outputs
+    if any(_has_text(each) and not each["token_ids"] for each in choices) and not is_counted:
         return replace(row, gap="an output has no token_ids. Log with return_token_ids")
     return row
 
@@ -155,7 +170,7 @@ def _whole(pieces: list[Record]) -> Record:
         "token_ids": [token for each in pieces for token in each.get("token_ids") or ()],
         "message": joined(filter(None, messages)) if any(messages) else None,
         "text": "".join(texts) if texts else None,
-        "stop_reason": pieces[-1].get("stop_reason"),
+        "stop_reason": next(filter(None, (each.get("stop_reason") for each in pieces[::-1])), None),
     }
 
 
@@ -187,12 +202,14 @@ def _prompts(record: Record, request: Record, choices: list[Record]) -> Iterator
     truncate = truncate if truncate and truncate > 0 else None  # -1 stands for the whole context.
     of_choices = [each["prompt_token_ids"] for each in choices]
     reported = [served_ids(record), *(each.get("prompt_token_ids") for each in _chunks(record)), *of_choices]
-    if request.get("messages"):
+    # SGLang takes `input_ids` in place of the messages beside them.
+    if request.get("messages") and not _sends_ids(request, record):
         chat = _chat(request, list(parts_of(record)))
         options = bool(request.get("add_special_tokens")), truncate, request.get("tool_choice") == "none"
-        yield from (LoggedPrompt(chat, ids, *options) for ids in _distinct(reported))
+        hides = is_of_litellm(record) and "chat_template_kwargs" not in request
+        yield from (LoggedPrompt(chat, ids, *options, hides_arguments=hides) for ids in _distinct(reported))
         return
-    prompt = request["prompt"]
+    prompt = request["input_ids"] if request.get("messages") else request["prompt"]
     prompts = prompt if isinstance(prompt, list) and prompt and not isinstance(prompt[0], int) else [prompt]
     samples = len(choices) // len(prompts)
     for number, each in enumerate(prompts):
@@ -202,7 +219,22 @@ def _prompts(record: Record, request: Record, choices: list[Record]) -> Iterator
             else TokenPrompt(msgspec.convert(each, TokenIds)[-(truncate or 0) :])
         )
         own = of_choices[number * samples : (number + 1) * samples] if len(prompts) > 1 else reported
-        yield from (LoggedPrompt(case, ids) for ids in _distinct(own))
+        yield from (LoggedPrompt(case, ids, truncate=truncate) for ids in _distinct(own))
+
+
+def _sends_ids(request: Record, record: Record) -> bool:
+    """In a flat row, `input_ids` need not be a part of the request."""
+    return request is not record and bool(request.get("input_ids"))
+
+
+def _with_count(record: Record, prompts: list[LoggedPrompt]) -> list[LoggedPrompt]:
+    """The count of a request with several prompts is their sum, which says nothing of any one."""
+    options = record.get("stream_options")
+    is_counted = not record.get("stream") or (isinstance(options, dict) and options.get("include_usage"))
+    # Where a stream states no count, LiteLLM logs one from a tokenizer of its own.
+    if len(prompts) != 1 or prompts[0].ids is not None or (is_of_litellm(record) and not is_counted):
+        return prompts
+    return [replace(prompts[0], count=served_count([*_chunks(record)[::-1], *parts_of(record)]))]
 
 
 def _distinct(reported: list[Any]) -> Sequence[list[int] | None]:

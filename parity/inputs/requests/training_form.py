@@ -1,24 +1,29 @@
 """The ways in which training data could have spelled a logged chat."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import date, datetime, timedelta
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
 
-from parity.cases import Answer, Chat, Decode, Encode
+from parity.cases import FROZEN_DATE, Answer, Chat, Decode, Encode
+from parity.cases.contract import SYSTEM, TOOL_KEYS, Contract, HowOften
 from parity.cases.logged import LoggedPrompt, Request
 from parity.compare.chats import as_plain_text
 from parity.compare.inspected import InspectedModel
 from parity.data import BadRecordError
 from parity.data.json_records import parse_value
+from parity.inputs.contract import hidden, traits_of_chat
+from parity.inputs.trained.reading import conventions_of
 from parity.sequences import first_difference
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d? [A-Z][a-z]+ \d{4}|[A-Z][a-z]+ \d\d?, \d{4}")
 _DATE_FORMATS = ("%Y-%m-%d", "%d %B %Y", "%d %b %Y", "%B %d, %Y", "%b %d, %Y")
 _MOST_DATES = 4
+_KEYS_OF_ANY_TOOL = {"type", "function", "name", "description", "parameters"}
 
 
 def usual_form(case: Request) -> Request:
@@ -29,7 +34,7 @@ def usual_form(case: Request) -> Request:
 
 
 def closest_form(inspected: InspectedModel, prompt: LoggedPrompt) -> Request:
-    """Returns the form that gives the logged IDs. If none does, it is the one that differs last."""
+    """Returns the form that gives the logged IDs or count. If none does, it is the one that differs last."""
     side, logged = inspected.side, prompt.ids
 
     def with_options(case: Request) -> Request:
@@ -39,17 +44,85 @@ def closest_form(inspected: InspectedModel, prompt: LoggedPrompt) -> Request:
         return case if text is None else Encode(text, prompt.add_special_tokens, truncate=prompt.truncate)
 
     first = with_options(usual_form(prompt.case))
-    if logged is None or not isinstance(prompt.case, Chat) or side.ask(first).ids == logged:
+    if not (logged or prompt.count) or not isinstance(prompt.case, Chat) or fits(side.ask(first), prompt):
         return first
     dates = [prompt.case.date]
     if inspected.facts.prints_date:
-        dates += _possible_dates(prompt.case.date, side.ask(Decode(logged)).text or "")
-    forms = [first, *map(with_options, _other_forms(prompt.case, prompt.hides_tools, dates))]
-    return max(forms, key=lambda form: _closeness(side.ask(form), logged))
+        dates += _possible_dates(prompt.case.date, side.ask(Decode(logged)).text or "" if logged else None)
+    chats = list(_other_forms(prompt.case, prompt.hides_tools, dates))
+    closest = max([first, *map(with_options, chats)], key=lambda form: _closeness(side.ask(form), prompt))
+    repaired = (
+        with_options(each) for chat in chats for each in _as_a_server_repairs(inspected, chat, logged)
+    )
+    return next((form for form in chain([closest], repaired) if fits(side.ask(form), prompt)), closest)
 
 
-def _closeness(answer: Answer, logged: list[int]) -> tuple[bool, int]:
-    return answer.ids == logged, -1 if answer.ids is None else first_difference(answer.ids, logged)
+def hidden_form(inspected: InspectedModel, prompt: LoggedPrompt) -> Chat | None:
+    """Returns the chat with the template argument that its log may have left out, if only that fits."""
+    chat, side = prompt.case, inspected.side
+    if not (prompt.hides_arguments and isinstance(chat, Chat)) or fits(side.ask(chat), prompt):
+        return None
+    forms = (chat.with_template_defaults({"enable_thinking": each}) for each in (False, True))
+    dates = [chat.date]
+    if inspected.facts.prints_date:
+        dates += _possible_dates(chat.date, side.ask(Decode(prompt.ids)).text or "" if prompt.ids else None)
+    dated = (replace(form, date=day) for form in forms for day in dates)
+    return next((form for form in dated if fits(side.ask(form), prompt)), None)
+
+
+def fits(answer: Answer, prompt: LoggedPrompt) -> bool:
+    return answer.ids is not None and (answer.ids == prompt.ids or len(answer.ids) == prompt.count)
+
+
+def _closeness(answer: Answer, prompt: LoggedPrompt) -> tuple[bool, int]:
+    return fits(answer, prompt), -1 if answer.ids is None else first_difference(answer.ids, prompt.ids or [])
+
+
+def _as_a_server_repairs(inspected: InspectedModel, chat: Chat, logged: list[int] | None) -> Iterator[Chat]:
+    """A server or a gateway may add what training always had, and drop the keys that it never had."""
+    training = inspected.use.training
+    if not training.shown:
+        return
+    chats = [chat, chat.with_template_defaults(training.arguments)]
+    chats += [with_tools_of(training, each) for each in chats]
+    yield from chats
+    system = training.constant(SYSTEM)
+    read = conventions_of(inspected).read_chat(logged) if system and logged else None
+    if read and hidden(read.messages[0]["content"].strip()) == system:
+        yield from (replace(each, messages=[read.messages[0], *each.messages]) for each in chats)
+
+
+def optional_keys(contract: Contract, how_often: HowOften | None = None) -> set[str]:
+    """Returns the keys of tools beyond those that say what a tool does, wherever in a tool they stand."""
+    keys = (
+        each for each in contract.values_of(TOOL_KEYS) if how_often in (None, contract.had(TOOL_KEYS, each))
+    )
+    return {each.removeprefix("function.") for each in keys} - _KEYS_OF_ANY_TOOL
+
+
+def with_tools_of(training: Contract, chat: Chat) -> Chat:
+    """Returns the chat without the keys that training's tools never had."""
+    if not chat.tools or training.had(TOOL_KEYS) == "unknown":
+        return chat
+    known = optional_keys(training) | _KEYS_OF_ANY_TOOL
+
+    def trained(holder: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in holder.items() if key in known or hidden(key) in known}
+
+    def tool(sent: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(function := sent.get("function"), dict):
+            return trained(sent)
+        is_bare = training.had(TOOL_KEYS, "function") == "never"
+        return trained(function) if is_bare else trained(sent) | {"function": trained(function)}
+
+    return replace(chat, tools=list(map(tool, chat.tools)))
+
+
+def contract_of_chats(inspected: InspectedModel, inputs: Iterable[object]) -> Contract:
+    """Returns what the chats among some inputs would be trained with."""
+    templates = "".join(inspected.facts.chat_templates.values())
+    chats = (each for each in inputs if isinstance(each, Chat))
+    return Contract.joined(Contract.of(traits_of_chat(each, templates)) for each in chats)
 
 
 def _as_trained(message: dict[str, Any]) -> dict[str, Any]:
@@ -80,9 +153,11 @@ def _other_forms(logged: Chat, hides_tools: bool, dates: list[str]) -> Iterator[
                 yield replace(logged, messages=each, tools=tools, date=day)
 
 
-def _possible_dates(logged: str, served_text: str) -> Iterator[str]:
+def _possible_dates(logged: str, served_text: str | None) -> Iterator[str]:
     """A server prints the date of its own time zone, and a log need not say when it was written."""
-    for found in _DATE.findall(served_text)[:_MOST_DATES]:
+    if served_text is None and logged == FROZEN_DATE:  # The names of the months differ in length.
+        yield from (f"{logged[:4]}-{month:02}-28" for month in range(1, 13))
+    for found in _DATE.findall(served_text or "")[:_MOST_DATES]:
         for spelling in _DATE_FORMATS:
             with suppress(ValueError):
                 yield datetime.strptime(found, spelling).date().isoformat()

@@ -1,12 +1,13 @@
 """Reads rollouts: a row of turns, a row for each turn, or a row that a trainer joined into one sequence."""
 
+import dataclasses
 import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from datetime import datetime
 from functools import partial
-from itertools import chain, count, islice, pairwise
+from itertools import chain, count, islice, pairwise, takewhile
 from typing import Any
 
 import msgspec
@@ -17,6 +18,7 @@ from parity.cases.logged import LoggedTurns
 from parity.cases.trained_row import TrainedRow
 from parity.data import BadRecordError, Chunk, Reader, ReadOptions, Source
 from parity.data.fields import record_chunks
+from parity.data.log_dialects import as_vllm_logs
 from parity.data.log_shapes import (
     OUTPUT_ID_KEYS,
     PROMPT_ID_KEYS,
@@ -24,6 +26,7 @@ from parity.data.log_shapes import (
     ROLLOUT_KEYS,
     Record,
     first_given,
+    graphs_in,
     parts_of,
     turns_in,
     unpacked,
@@ -31,6 +34,7 @@ from parity.data.log_shapes import (
 from parity.data.options import ID_COLUMNS
 from parity.data.readers import Names
 from parity.errors import InputError
+from parity.inputs.rollouts.graphs import turns_of_graphs
 from parity.inputs.rollouts.joining import LooseTurn, TurnIndex, first_turn
 from parity.inputs.trained import trained_row
 
@@ -95,13 +99,47 @@ class RolloutReader(Reader[list[RolloutRow]]):
     def _unjoined(self) -> Iterator[Chunk[list[Any]]]:
         for source, file_format in self._files:
             for chunk in record_chunks(source, file_format, self._options, self._chunk_bytes):
-                yield chunk.convert(partial(_row, source))
+                held = chunk.convert(_samples)
+                numbers = [at for at, each in zip(held.numbers, held.items, strict=True) for _ in each]
+                samples = held.with_items([sample for each in held.items for sample in each])
+                yield dataclasses.replace(samples, numbers=numbers).convert(partial(_row, source))
 
 
-def _row(file: Source, record: Any) -> RolloutRow | LooseTurn:
+def _samples(record: Any) -> list[Record]:
+    """Returns the record, or each rollout of a batch that has a list under each key, as SkyRL's does."""
     if not isinstance(record, dict):
         raise BadRecordError("not a JSON object, as a record must be")
-    record = _with_streams_joined(unpacked(record))
+    record = unpacked(record)
+    prompts, ends = first_given(record, PROMPT_ID_KEYS), record.get("is_last_step")
+    is_stepwise = isinstance(ends, list)
+    if not (isinstance(prompts, list) and len(prompts) > (not is_stepwise) and isinstance(prompts[0], list)):
+        return [record]
+    columns = {
+        key: each for key, each in record.items() if isinstance(each, list) and len(each) == len(prompts)
+    }
+    if any(
+        record.get(key) and key not in columns for key in (*OUTPUT_ID_KEYS, *RESPONSE_MASKS, "is_last_step")
+    ):
+        raise BadRecordError("a batch whose lists of prompts, responses and masks differ in length")
+    rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+    if not is_stepwise:
+        return rows
+    starts = sorted({0, len(rows), *(at for at, row in enumerate(rows, 1) if row["is_last_step"])})
+    return [{"turns": list(map(_step, rows[start:stop]))} for start, stop in pairwise(starts)]
+
+
+def _step(row: Record) -> Record:
+    """A step's response goes on with the observation, which the mask leaves out."""
+    output, mask = _output_of(row), _ids(first_given(row, RESPONSE_MASKS) or [], "the mask")
+    observed = len(list(takewhile(lambda flag: not flag, reversed(mask)))) if any(mask) else 0
+    return {"prompt_ids": first_given(row, PROMPT_ID_KEYS), "token_ids": output[: len(output) - observed]}
+
+
+def _row(file: Source, record: Record) -> RolloutRow | LooseTurn:
+    if traces := graphs_in(record):
+        turns = turns_of_graphs(traces)
+        return RolloutRow(turns, gap=None if turns else _TEXT_ALONE)
+    record = _with_streams_joined(record)
     found = list(turns_in(record))
     if sequence := _as_one_sequence(record, found):
         return RolloutRow(sequence=replace(sequence, sampled=True))
@@ -169,7 +207,8 @@ def _rollouts_in(record: Record, turns: list[Record]) -> list[list[Record]]:
 def _with_streams_joined(record: Record) -> Record:
     for holder in list(_objects(record)):
         for key in holder.keys() & {"response", "chunks", "body"}:
-            holder[key] = _whole_response(holder[key]) or holder[key]
+            response = as_vllm_logs(holder[key])
+            holder[key] = _whole_response(response) or response
     return record
 
 
@@ -184,7 +223,7 @@ def _whole_response(chunks: Any) -> Record | None:
     finished = set()
     for choice in (each for chunk in chunks for each in _objects(chunk.get("choices"), 1)):
         index, ids = str(choice.get("index")), _ids(choice.get("token_ids") or [], "an output")
-        if ids and index in finished:
+        if ids and index in finished and outputs[index]:
             return None
         outputs.setdefault(index, []).extend(ids)
         if choice.get("finish_reason") or choice.get("message"):

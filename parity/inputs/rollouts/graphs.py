@@ -1,0 +1,78 @@
+"""Reads the turns out of verifiers' traces, which store each message once, with the IDs that it adds."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from parity.cases import TokenIds
+from parity.cases.logged import LoggedTurns
+from parity.data import BadRecordError
+from parity.data.log_shapes import Record
+from parity.inputs.rollouts.joining import first_turn
+from parity.storage import digest
+
+
+class _Node(msgspec.Struct):
+    message: dict[str, Any] = {}
+    parent: int | None = None
+    sampled: bool = False
+    token_ids: TokenIds = []
+    mask: list[bool] = []
+
+
+class _Turn(NamedTuple):
+    node: _Node
+    prompt: list[int]
+    output: list[int]
+    number: int
+
+
+def turns_of_graphs(traces: list[Record]) -> list[LoggedTurns]:
+    """Returns each later turn with the one before it. Where there is none, returns the first turns."""
+    try:
+        graphs = [msgspec.convert(each["nodes"], list[_Node], strict=False) for each in traces]
+    except msgspec.ValidationError:
+        raise BadRecordError("a trace has a node with a value of the wrong type") from None
+    turns = [each for nodes in graphs for each in _turns(nodes)]
+    return [each for each in turns if each.turn > 1] or turns
+
+
+def _turns(nodes: list[_Node]) -> Iterator[LoggedTurns]:
+    """A prompt that does not keep the last turn forks the graph, and states that turn's message again."""
+    dialogue: dict[int | None, str] = {None: ""}
+    last_turn: dict[int | None, _Turn | None] = {None: None}
+    answers: dict[str, list[_Turn]] = {}
+    for at, node in enumerate(nodes):
+        if node.parent not in dialogue:
+            raise BadRecordError("a trace has a node whose `parent` is no earlier node")
+        role, before = node.message.get("role"), last_turn[node.parent]
+        # An answer that is stated again may have been respelled, so only its place counts.
+        said = None if role == "assistant" else ascii(node.message.get("content"))
+        dialogue[at] = digest([dialogue[node.parent], ascii(role), said])
+        last_turn[at] = before
+        if node.sampled and any(node.mask):
+            start = node.mask.index(True)
+            prompt = _ids_up_to(nodes, node.parent) + node.token_ids[:start]
+            turn = _Turn(node, prompt, node.token_ids[start:], before.number + 1 if before else 1)
+            last_turn[at] = turn
+            answers.setdefault(dialogue[at], []).append(turn)
+            yield (
+                LoggedTurns(before.prompt, before.output, prompt, turn.number)
+                if before
+                else first_turn(prompt)
+            )
+        elif role == "assistant" and (sampled := answers.get(dialogue[at])):
+            last_turn[at] = max(reversed(sampled), key=lambda each: _said(each.node) == _said(node))
+
+
+def _said(node: _Node) -> object:
+    return str(node.message.get("content") or "").strip(), node.message.get("tool_calls") or None
+
+
+def _ids_up_to(nodes: list[_Node], last: int | None) -> list[int]:
+    path = []
+    while last is not None:
+        path.append(nodes[last])
+        last = nodes[last].parent
+    return [token for node in reversed(path) for token in node.token_ids]

@@ -1,0 +1,320 @@
+"""A logged request has what training always had, and nothing that training never had.
+
+Why it matters: A server can give each request exactly the right IDs, and the requests can still be unlike
+any that the model saw: in the chat template, BOS, the system prompt, the keys of tools, or a template
+argument. A snapshot, `--chats` or `--trained` shows what training had. The wording of users' messages is
+never compared.
+
+Example: Every trained chat had one system prompt, and a fifth of the requests have none.
+
+Fix: Send requests in the form that training had, or train on the form that clients send.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from parity.cases import Answer, Chat
+from parity.cases.contract import ARGUMENT, BOS, DIGEST, SYSTEM, TEMPLATE, TOOL_KEYS, TOOLS, Contract
+from parity.cases.logged import LoggedPrompt
+from parity.causes import Cause
+from parity.compare.inspected import InspectedModel
+from parity.compare.pair import expected_answers
+from parity.compare.verdicts import NotCompared, Verdict, Violation
+from parity.inputs.contract import Traits, hidden, traits_of_chat
+from parity.inputs.requests.rendered import Rendered, first_prompt
+from parity.inputs.requests.training_form import optional_keys, with_tools_of
+from parity.inputs.trained.reading import Conventions, conventions_of
+from parity.memo import once
+from parity.rules.rule import Rule
+from parity.severity import Seen
+
+_DOUBTFUL = Seen.DOUBTFUL_TRAINED_ROW
+_QUESTION = {"role": "user", "content": "Hi"}
+_STRICT = re.compile(rb"""["']strict["']\s*:\s*(?i:true|false|null|none)""")
+_SYSTEM_FIX = "Send the system prompt that training had, or train on the ones that clients send."
+_TEMPLATE_FIX = (
+    "Send chats to /v1/chat/completions, or render them with apply_chat_template and encode that text with "
+    "add_special_tokens=False."
+)
+_UNREAD_TEMPLATE = NotCompared("this template's turns cannot be read back from a prompt sent as text or IDs")
+
+
+def _judge(inspected: InspectedModel, prompt: LoggedPrompt) -> Iterator[Verdict]:
+    is_chat = isinstance(prompt.case, Chat)
+    if inspected.pipeline is None or (is_chat and not inspected.use.training.shown):
+        return
+    (expected,) = expected_answers(inspected.side, [prompt.case])
+    # A prompt that was cut has lost its start.
+    if expected.ids and not (prompt.truncate and len(expected.ids) >= prompt.truncate):
+        request = _Request(conventions_of(inspected), inspected.use.training, prompt, expected.ids)
+        yield from request.of_a_chat() if is_chat else request.of_a_completion()
+
+
+@dataclass(frozen=True)
+class _Request:
+    model: Conventions
+    training: Contract
+    prompt: LoggedPrompt
+    ids: list[int]
+
+    def of_a_chat(self) -> Iterator[Verdict]:
+        if self.training.had(TEMPLATE) == "never":
+            yield Violation(
+                "requests use the chat template, and training never did",
+                "template-added",
+                fix="Send completions in the trained format, or ship a template that renders it.",
+            )
+            return
+        yield from self._bos(None)
+        yield from (*self._system(), *self._tools(), *self._tool_keys(), *self._arguments())
+
+    def of_a_completion(self) -> Iterator[Verdict]:
+        model, had = self.model, self.training.had(TEMPLATE)
+        if foreign := [at for at, token in enumerate(self.ids) if token not in model.pipeline.pieces]:
+            yield Violation(
+                "a prompt was sent as IDs that this tokenizer lacks",
+                "foreign",
+                {"the request": Answer(self.ids)},
+                cause=Cause.STALE_TOKEN_IDS,
+                fix="Have the client encode its prompts with this model's tokenizer.",
+                stage="vocabulary",
+                position=foreign[0],
+            )
+        elif self._asks_for_records:
+            yield from self._bos(None)
+        elif had == "never" or (had == "unknown" and not model.serves_chats):
+            yield from self._bos(model.completion_bos, is_exact=False)
+        elif self._rendered is None:
+            yield from self._without_template(had)
+        else:
+            yield from self._bos(model.leading_bos(self._ask(Chat([_QUESTION])).ids or []))
+            yield from self._of_a_rendered_chat(self._rendered)
+
+    @cached_property
+    def _rendered(self) -> Rendered | None:
+        return None if isinstance(self.prompt.case, Chat) else Rendered.read(self.model, self.ids)
+
+    @cached_property
+    def _chat(self) -> Chat:
+        chat = self._rendered.chat if self._rendered else self.prompt.case
+        assert isinstance(chat, Chat)
+        return chat
+
+    @cached_property
+    def _traits(self) -> Traits:
+        return traits_of_chat(self._chat, "".join(self.model.inspected.facts.chat_templates.values()))
+
+    @property
+    def _asks_for_records(self) -> bool:
+        """The prompt for a table has a format of its own, which may look like a chat's."""
+        profile = self.model.inspected.use.profile
+        instruction = profile.instruction.strip() if profile else ""
+        return bool(instruction) and instruction.encode() in self.model.spelling.of(self.ids)
+
+    def _ask(self, chat: Chat) -> Answer:
+        side = self.model.inspected.side
+        return side.ask(chat) if side.can(chat) else Answer()
+
+    def _is_alike(self, chat: Chat) -> bool:
+        """A difference that the template does not show never reaches the model."""
+        return self._rendered.is_rendering_of(chat) if self._rendered else self._ask(chat).ids == self.ids
+
+    def _beside(self, chat: Chat) -> dict[str, Answer]:
+        return {"as in training": Answer(self._ask(chat).ids), "the request": Answer(self.ids)}
+
+    def _without_template(self, had: str) -> Iterator[Verdict]:
+        model, summary = self.model, "prompts are sent without the chat template"
+        if model.chat is None and not model.added.difference(model.stops).isdisjoint(self.ids[1:]):
+            yield from [_UNREAD_TEMPLATE] if had == "always" else []
+        elif had == "always":
+            yield Violation(f"{summary}, which training always had", "template-missing", fix=_TEMPLATE_FIX)
+            return
+        elif had == "unknown":
+            yield Violation(
+                f"{summary} that the model ships",
+                "template-unused",
+                fix=f"{_TEMPLATE_FIX} If it was trained on such prompts, pass --served-as completions.",
+                seen=None if model.inspected.use.served_as == "chat" else _DOUBTFUL,
+            )
+        yield from self._bos(model.completion_bos, is_exact=False)
+
+    def _of_a_rendered_chat(self, rendered: Rendered) -> Iterator[Verdict]:
+        if rendered.has_tools:
+            if _STRICT.search(rendered.text) and self.training.had(TOOL_KEYS) != "unknown":
+                yield from _key_violations({"strict"} - optional_keys(self.training), set(), {})
+            return
+        if rendered.chat.add_generation_prompt and not self._is_alike(rendered.chat):
+            expected = self._ask(first_prompt(rendered.chat))
+            if expected.ids is not None:
+                yield self._misrendered(rendered, expected.ids)
+                return
+        yield from (*self._system(), *self._arguments())
+
+    def _misrendered(self, rendered: Rendered, expected: list[int]) -> Violation:
+        sides = {"the template": Answer(expected), "the request": Answer(self.ids)}
+        if rendered.text.startswith(self.model.spelling.of(expected[self.model.leading_bos(expected) :])):
+            summary = "a client sends the template's text in other tokens, as encoding it in pieces gives"
+            proof, cause = "both decode to the same text", Cause.BOUNDARY_MERGE
+            return Violation(summary, "retokenized", sides, proof=proof, cause=cause, fix=_TEMPLATE_FIX)
+        summary = "a client writes the turns of a chat itself, and not as the chat template does"
+        return Violation(summary, "misrendered", sides, cause=Cause.TEMPLATE_RENDERER, fix=_TEMPLATE_FIX)
+
+    def _bos(self, usual: int | None, is_exact: bool = True) -> Iterator[Violation]:
+        """`usual` stands in where training does not show its own. Unless exact, one BOS more is let pass."""
+        count, trained = self.model.leading_bos(self.ids), self.training.values_of(BOS)
+        allowed = list(map(int, filter(str.isdecimal, trained)))
+        if not allowed and usual is not None:
+            allowed = [usual] if is_exact else [usual, max(usual, 1)]
+        if self.model.bos is None or not allowed or count in allowed:
+            return
+        right = min(allowed, key=lambda each: abs(each - count))
+        whose = "training had" if trained else "the tokenizer and its template give such a prompt"
+        yield Violation(
+            f"prompts start with {count:,} BOS, and {whose} {right:,}",
+            "bos-missing" if count < right else "bos-added",
+            {
+                "as in training": Answer([self.model.bos] * right + self.ids[count:]),
+                "the request": Answer(self.ids),
+            },
+            cause=Cause.BOS_EOS_COUNT,
+            fix="A server adds no BOS to a prompt of IDs, so put it first yourself. To a text it adds "
+            "what the tokenizer does, so send a rendered chat with add_special_tokens=False.",
+            stage="post-processor",
+        )
+
+    def _system(self) -> Iterator[Violation]:
+        training, chat, (own, *_) = self.training, self._chat, (*self._traits[SYSTEM], None)
+        had, constant, default = training.had(SYSTEM), training.constant(SYSTEM), _default_system(self.model)
+        # Where the template gives a system prompt no turn of its own, IDs alone do not show one.
+        is_marked = self.model.chat is not None and "system" in self.model.chat.following
+        sides: dict[str, Answer] = {}
+        if self._rendered and not is_marked:
+            return
+        if own is None and had == "always" and default not in training.values_of(SYSTEM):
+            key, summary = "system-missing", "requests have no system prompt, and training always had one"
+        elif own is not None and constant not in (None, own):
+            key, summary = "system-changed", "requests have another system prompt than the one of training"
+        elif own is not None and had == "never" and chat.messages[1:]:
+            without = replace(chat, messages=chat.messages[1:])
+            if self._is_alike(without) or self._is_alike(without.with_template_defaults(training.arguments)):
+                return
+            key, summary = "system-added", "requests have a system prompt, and training never had one"
+            sides = self._beside(without)
+        else:
+            return
+        seen = _DOUBTFUL if key == "system-added" and not is_marked else None
+        yield Violation(summary, key, sides, cause=Cause.TEMPLATE_HIDDEN_INPUTS, fix=_SYSTEM_FIX, seen=seen)
+
+    def _tools(self) -> Iterator[Violation]:
+        """The model may have learned tools before this training, so these are only warnings."""
+        had, chat = self.training.had(TOOLS), self._chat
+        if chat.tools and had == "never" and not self._is_alike(replace(chat, tools=None)):
+            key, summary = "tools-added", "requests offer tools, and training never did"
+        elif not chat.tools and had == "always":
+            key, summary = "tools-missing", "requests offer no tools, and training always did"
+        else:
+            return
+        fix = "Train on chats both with tools and without, as clients send them."
+        yield Violation(summary, key, cause=Cause.TEMPLATE_HIDDEN_INPUTS, fix=fix, seen=_DOUBTFUL)
+
+    def _tool_keys(self) -> Iterator[Violation]:
+        training, chat = self.training, self._chat
+        if not chat.tools or training.had(TOOL_KEYS) == "unknown":
+            return
+        own, trained = Contract.of(self._traits), with_tools_of(training, chat)
+        has = optional_keys(own)
+        # Training's value of a missing key is not known, so any other key shows whether keys are printed.
+        probe = replace(chat, tools=[_with_another_key(each) for each in chat.tools])
+        missing = optional_keys(training, "always") - has
+        missing = set() if not missing or self._is_alike(probe) else missing
+        if trained == chat or self._is_alike(trained):
+            yield from _key_violations(set(), missing, {})
+            return
+        envelope = {"function"} if training.had(TOOL_KEYS, "function") == "never" else set()
+        added = (has - optional_keys(training)) | (envelope & {*own.values_of(TOOL_KEYS)})
+        yield from _key_violations(added, missing, self._beside(trained))
+
+    def _arguments(self) -> Iterator[Violation]:
+        training, chat = self.training, self._chat
+        own = {
+            key.removeprefix(ARGUMENT): each[0]
+            for key, each in self._traits.items()
+            if each and ARGUMENT in key
+        }
+        for name in sorted({*own, *training.argument_names}):
+            trait, value = ARGUMENT + name, own.get(name)
+            had, values = training.had(trait), training.values_of(trait)
+            # A text or a number that varies from chat to chat is content, and no setting.
+            is_content = len(values) > 1 and any(
+                each.startswith(DIGEST) or each[0].isdigit() for each in values
+            )
+            if value is None:
+                # With neither IDs nor a count, nothing shows that the server has no default for it.
+                is_new = had == "always" and (self.prompt.ids is not None or self.prompt.count is not None)
+            else:
+                is_new = training.had(trait, value) == "never" and not is_content
+            others = {key: each for key, each in chat.template_kwargs.items() if key != name}
+            settings = [others | {name: json.loads(each)} for each in values if not each.startswith(DIGEST)]
+            settings += [] if had == "always" else [others]
+            trained = [replace(chat, template_kwargs=each) for each in settings]
+            if not is_new or any(map(self._is_alike, trained)) or (self._rendered and not trained):
+                continue
+            what = "lack" if value is None else "set" if had == "never" else "have another value for"
+            than = {"lack": ", which training always set", "set": ", which training never did"}
+            yield Violation(
+                f"requests {what} the template argument `{name}`{than.get(what, ' than training had')}",
+                f"argument:{name}",
+                self._beside(trained[0]) if trained else {},
+                cause=Cause.TEMPLATE_HIDDEN_INPUTS,
+                fix="Send the `chat_template_kwargs` that training had, or make them the server's default "
+                "with --default-chat-template-kwargs.",
+            )
+
+
+def _with_another_key(tool: dict[str, object]) -> dict[str, object]:
+    function = tool.get("function")
+    return tool | ({"function": function | {"other": 1}} if isinstance(function, dict) else {"other": 1})
+
+
+def _key_violations(added: set[str], missing: set[str], sides: dict[str, Answer]) -> Iterator[Violation]:
+    for key, keys, wording in (
+        ("tool-keys-added", added, "have keys that training's never had"),
+        ("tool-keys-missing", missing, "lack keys that training's always had"),
+    ):
+        if names := sorted({"other" if each.startswith(DIGEST) else each for each in keys}):
+            listed = ", ".join("one of your own" if each == "other" else f"`{each}`" for each in names)
+            yield Violation(
+                f"requests' tools {wording}: {listed}",
+                ":".join([key, *names]),
+                sides if keys is added else {},
+                cause=Cause.TEMPLATE_RENDERER,
+                fix="The template prints a tool's keys, so use the same keys in training and in requests.",
+                stage="request",
+            )
+
+
+@once
+def _default_system(model: Conventions) -> str | None:
+    """Returns the digest of the system prompt that the template writes where a chat has none."""
+    side, marker = model.inspected.side, "zq0jx"
+    chats = [Chat([_QUESTION]), Chat([{"role": "system", "content": marker}, _QUESTION])]
+    plain, marked = (side.ask(each).text or "" if side.can(each) else "" for each in chats)
+    before, found, after = marked.partition(marker)
+    is_between = found and plain.startswith(before) and plain.endswith(after)
+    return hidden(plain[len(before) : len(plain) - len(after)].strip()) if is_between else None
+
+
+RULE = Rule(
+    "logged-like-training",
+    Cause.TEMPLATE_SOURCE,
+    "chat template",
+    "Send requests in the form that training had, or train on the form that clients send.",
+    _judge,
+    takes=(LoggedPrompt,),
+    seen=Seen.MISMATCH,
+)

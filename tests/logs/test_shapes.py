@@ -1,0 +1,240 @@
+"""The logs of SGLang, LiteLLM, batch jobs, verifiers and SkyRL, with the keys that their sources have."""
+
+import json
+import random
+
+import pytest
+
+from parity.cases import Chat
+from parity.errors import InputError
+from parity.report.brief import what_was_proven
+from tests.logs import verdicts
+from tests.logs.test_reading import HEALTH, chain, exchanges, guessed, write_csv
+
+THREE = ["agreed", "differed", "output-lost"]
+TOOLS = [{"type": "function", "function": {"name": "tide", "description": "Tides.", "parameters": {}}}]
+ASKED = [{"role": "user", "content": "When does the ferry leave?"}]
+
+
+@pytest.fixture
+def inspected(loaded):
+    return loaded("smollm2")
+
+
+def taken_apart(row):
+    (choice,) = row["response"]["choices"]
+    return row["response"]["prompt_token_ids"], choice["token_ids"], choice["message"]
+
+
+def sglang(row):
+    prompt, output, message = taken_apart(row)
+    choice = {"index": 0, "message": message, "prompt_token_ids": prompt, "response_token_ids": output}
+    return row | {"response": {"choices": [choice | {"matched_stop": 2}]}}
+
+
+def sglext(row):
+    prompt, output, message = taken_apart(row)
+    ids = {"input_ids": prompt, "output_ids": [output]}
+    return row | {"response": {"choices": [{"index": 0, "message": message}], "sglext": ids}}
+
+
+def sglext_streamed(row):
+    prompt, output, message = taken_apart(row)
+    chunks = [
+        {"choices": [{"index": 0, "delta": message, "finish_reason": "stop"}]},
+        {"choices": [], "sglext": {"input_ids": prompt, "output_ids": [output]}},
+    ]
+    return row | {"response": "".join(f"data: {json.dumps(each)}\n\n" for each in chunks)}
+
+
+def litellm(row, **parameters):
+    prompt, output, message = taken_apart(row)
+    choice = {"index": 0, "message": message, "provider_specific_fields": {"token_ids": output}}
+    return {
+        "call_type": "acompletion",
+        "status": "success",
+        "messages": row["request"]["messages"],
+        "model_parameters": parameters,
+        "response": {"prompt_token_ids": prompt, "choices": [choice]},
+        "error_information": {"error_code": ""},
+    }
+
+
+@pytest.mark.parametrize("write", [verdicts.write, write_csv])
+@pytest.mark.parametrize("shape", [sglang, sglext, sglext_streamed, litellm])
+def test_each_shape_is_recognised_and_compared(inspected, tmp_path, shape, write):
+    path = write(tmp_path / f"log.{'csv' if write is write_csv else 'jsonl'}", [*map(shape, exchanges())])
+    assert guessed(path) == "requests"
+    assert verdicts.states(inspected, "requests", path) == THREE
+
+
+def test_sglang_takes_ids_in_place_of_the_messages(states, tokenizer):
+    row = sglang(exchanges()[0])
+    sent = row["response"]["choices"][0]["prompt_token_ids"]
+    rows = [row | {"request": {"messages": ASKED, "input_ids": ids}} for ids in (sent, [*sent, 900])]
+    assert states("requests", rows) == ["agreed", "differed"]
+
+
+def test_litellm_holds_the_tools_apart_and_logs_no_template_argument(states, loaded):
+    model = loaded("smollm3")
+
+    def served(tools=None, **arguments):
+        ids = model.side.ask(Chat(ASKED, tools=tools, template_kwargs=arguments)).ids
+        choice = {"message": {"content": "No."}, "token_ids": model.side.encode(["No."])[0]}
+        return {"request": {"messages": ASKED}, "response": {"prompt_token_ids": ids, "choices": [choice]}}
+
+    rows = [
+        litellm(served(tools=TOOLS), tools=TOOLS),
+        litellm(served(), tools=TOOLS),
+        litellm(served(enable_thinking=False)),
+        litellm(
+            served(enable_thinking=False), extra_body={"chat_template_kwargs": {"enable_thinking": False}}
+        ),
+        litellm(served()) | {"messages": [{"role": "user", "content": "redacted-by-litellm"}]},
+        litellm(served()) | {"response": {}, "error_information": {"error_code": "429"}},
+    ]
+    found = states("requests", rows, model=model)
+    assert found == ["agreed", "differed", "not compared", "agreed", "not compared", "apart"]
+
+
+def test_litellm_logs_a_completion_as_a_message(states, tokenizer):
+    text = tokenizer.apply_chat_template(ASKED, add_generation_prompt=True, tokenize=False)
+    response = {"choices": [{"prompt_token_ids": tokenizer.encode(text)}]}
+    row = {"call_type": "atext_completion", "model_parameters": {}, "response": response}
+    rows = [row | {"messages": each} for each in (text, [{"role": "user", "content": text}])]
+    assert states("requests", rows) == ["agreed", "agreed"]
+
+
+def batch(rows):
+    lines = [
+        {"custom_id": f"r-{at}", "method": "POST", "url": "/v1/chat/completions", "body": row["request"]}
+        for at, row in enumerate(rows)
+    ]
+    results = [
+        {"id": "vllm-1", "custom_id": f"r-{at}", "response": {"status_code": 200, "body": row["response"]}}
+        for at, row in enumerate(rows)
+    ]
+    return lines, [each | {"error": None} for each in results]
+
+
+def test_a_batch_is_joined_by_custom_id_in_any_order(states, tmp_path):
+    lines, results = batch(exchanges() * 10)
+    random.Random(0).shuffle(lines)
+    assert states("requests", results, lines) == THREE * 10 + ["apart"] * 30
+    assert states("requests", lines + results) == ["apart"] * 30 + THREE * 10
+    assert {guessed(verdicts.write(tmp_path / "half.jsonl", each)) for each in (lines, results)} == {
+        "requests"
+    }
+
+
+def test_half_of_a_batch_is_not_compared(states):
+    lines, results = batch(exchanges())
+    assert states("requests", lines) == states("requests", results) == ["not compared"] * 3
+    reused = [each | {"custom_id": "r-0"} for each in lines]
+    assert states("requests", results[:1], reused)[0] == "not compared"
+    rejected = results[0] | {
+        "response": {"status_code": 400, "body": None},
+        "error": {"error": {"code": 400}},
+    }
+    assert states("requests", [rejected]) == states("requests", [rejected], lines[:1])[:1] == ["apart"]
+
+
+def counted(row, more=0):
+    prompt, _, message = taken_apart(row)
+    usage = {"prompt_tokens": len(prompt) + more}
+    return {"request": row["request"], "response": {"choices": [{"message": message}], "usage": usage}}
+
+
+def test_a_log_without_ids_is_compared_by_its_counts(states, tmp_path):
+    row = exchanges()[0]
+    streamed = counted(row, 7)
+    streamed["response"] = [
+        {"choices": [{"delta": {"content": "At"}}]},
+        streamed["response"] | {"choices": []},
+    ]
+    flat = counted(row, 7)["request"] | counted(row, 7)["response"]
+    unknown = counted(row, -len(row["response"]["prompt_token_ids"]))
+    estimated = flat | {"call_type": "acompletion", "model_parameters": {"stream": True}}
+    assert states("requests", [counted(row), counted(row, 7), streamed, flat, unknown, estimated]) == [
+        *("agreed", "count", "count", "count", "not compared", "not compared")
+    ]
+    assert guessed(verdicts.write(tmp_path / "log.jsonl", [HEALTH] * 2000 + [flat])) == "requests"
+
+
+@pytest.mark.parametrize("judge", ["scan"], indirect=True)
+def test_equal_counts_are_never_called_equal_ids(judge, run_cli):
+    row = exchanges()[0]
+    report = judge("requests", [counted(row)] * 2)
+    said = dict(what_was_proven(report, report.models[0]))
+    assert report.verdict == "pass" and "the IDs of 2 requests logged with only a count" in said["not proven"]
+    assert "token count is that of training, in 2 requests" in said["proven"] and "IDs" not in said["proven"]
+    (found,) = [each for each in judge("requests", [counted(row), counted(row, 7)]).findings if each.blocks]
+    assert (found.rule, found.proven) == ("logged-count", False) and "1 of the 2 requests" in found.summary
+    assert run_cli("repro", found.repro).exit_code == 1
+
+
+def node(parent, role, ids, sampled=(), content="x"):
+    mask = [False] * len(ids) + [True] * len(sampled)
+    message = {"role": role, "content": content}
+    fields = {"message": message, "sampled": bool(sampled), "token_ids": [*ids, *sampled], "mask": mask}
+    return fields if parent is None else fields | {"parent": parent}
+
+
+def test_a_graph_forks_where_a_prompt_did_not_keep_the_last_turn(states, tmp_path):
+    first = [node(None, "user", [50, 51]), node(0, "assistant", [60], [700, 800])]
+    kept = [*first, node(1, "tool", [52]), node(2, "assistant", [60], [900])]
+    forked = [
+        *first,
+        node(0, "assistant", [60, 700]),
+        node(2, "tool", [52]),
+        node(3, "assistant", [60], [900]),
+    ]
+    resampled = [
+        *first,
+        node(0, "assistant", [60], [701]),
+        node(1, "tool", [52]),
+        node(3, "assistant", [60], [9]),
+    ]
+    with_examples = [
+        first[0],
+        node(0, "assistant", [60, 61]),
+        node(1, "user", [53]),
+        node(2, "assistant", [], [9]),
+    ]
+    compacted = [*kept, node(None, "user", [55], content="Summary"), node(4, "assistant", [60], [9])]
+    without_ids = [each | {"token_ids": [], "mask": []} for each in kept]
+    graphs = kept, forked, resampled, with_examples, compacted, without_ids
+    rows = [{"id": "e", "traces": [{"nodes": each}]} for each in graphs]
+    assert states("rollouts", rows) == ["agreed", "lost", "agreed", "apart", "agreed", "not compared"]
+    assert states("rollouts", [{"nodes": forked}]) == ["lost"]
+    assert guessed(verdicts.write(tmp_path / "traces.jsonl", rows)) == "rollouts"
+    with pytest.raises(InputError, match="`parent` is no earlier node"):
+        states("rollouts", [{"nodes": [node(0, "assistant", [1], [2])]}])
+
+
+def test_a_batch_of_skyrl_is_a_row_for_each_rollout(states, tokenizer):
+    prompt = tokenizer.apply_chat_template(ASKED, add_generation_prompt=True, return_dict=False)
+    answer = tokenizer.encode("At noon.<|im_end|>")
+    whole = {
+        "prompt_token_ids": [prompt] * 3,
+        "response_ids": [answer] * 3,
+        "loss_masks": [[1] * len(answer)] * 2 + [[1] * (len(answer) - 1) + [0]],
+        "rewards": [0, 1, 0],
+        "is_last_step": None,
+    }
+    found = states("rollouts", [whole])
+    assert found[:2] == ["agreed"] * 2 and found[2] not in ("agreed", "not compared", "apart")
+    with pytest.raises(InputError, match="differ in length"):
+        states("rollouts", [whole | {"response_ids": [answer] * 2}])
+
+
+def test_a_stepwise_batch_of_skyrl_is_cut_at_each_last_step(states):
+    steps = [*chain(0, turns=3), *chain(1, turns=2), *chain(2, turns=1)]
+    steps[3]["token_ids"][-1] += 1
+    stepwise = {
+        "prompt_token_ids": [each["prompt_token_ids"] for each in steps],
+        "response_ids": [each["token_ids"] + [60, 61] for each in steps],
+        "loss_masks": [[1, 1, 1, 0, 0]] * 6,
+        "is_last_step": [False, False, True, False, True, True],
+    }
+    assert states("rollouts", [stepwise]) == ["agreed", "lost", "apart"]

@@ -1,0 +1,117 @@
+"""A log is compared with the chats, the trained rows or the snapshot that show what training had."""
+
+import json
+from pathlib import Path
+
+import pytest
+from transformers import AutoTokenizer
+
+from parity.report.files import read_report
+from parity.run import Target
+from parity.run.baseline.saving import save_snapshot
+from parity.run.session import Session
+from parity.run.target import DataFile
+from tests.findings import errors, only_error
+from tests.logs import verdicts
+from tests.logs.test_reading import INPUTS
+
+SYSTEM = {"role": "system", "content": "You help at a harbour."}
+FUNCTION = {"name": "tide", "description": "Tides.", "parameters": {"type": "object", "properties": {}}}
+TOOLS, STRICT = ([{"type": "function", "function": FUNCTION | more}] for more in ({}, {"strict": True}))
+
+
+def lines_of(name):
+    return list(map(json.loads, (INPUTS / name).read_text().splitlines()))
+
+
+def write_training(tokenizer, count=8, tools=None):
+    """Writes the same conversations as chats and as trained rows."""
+    chats, rows = [], []
+    for at in range(count):
+        messages = [
+            SYSTEM,
+            {"role": "user", "content": f"Pier {at}?"},
+            {"role": "assistant", "content": "Free."},
+        ]
+        prompt = tokenizer.apply_chat_template(
+            messages[:-1], tools=tools, add_generation_prompt=True, return_dict=False
+        )
+        ids = tokenizer.apply_chat_template(messages, tools=tools, return_dict=False)
+        chats.append({"messages": messages, "tools": tools})
+        rows.append(chats[-1] | {"input_ids": ids, "labels": [-100] * len(prompt) + ids[len(prompt) :]})
+    verdicts.write(Path("chats.jsonl"), chats)
+    verdicts.write(Path("trained.jsonl"), rows)
+
+
+def record(pool, model, path, **data):
+    """`parity record` would also start vLLM, to ask for the context."""
+    files = {kind: [DataFile(file=name)] for kind, name in data.items()}
+    session = Session(Target(model=str(model), backends=["rust"], suites=["chat"], **files), pool)
+    save_snapshot(session, Path(path), print, keep_text=False, withhold_text=False)
+
+
+def request(tokenizer, messages, tools=None):
+    ids = tokenizer.apply_chat_template(messages, tools=tools, add_generation_prompt=True, return_dict=False)
+    return {"messages": messages, "tools": tools, "prompt_token_ids": ids}
+
+
+@pytest.mark.parametrize("judge", ["check"], indirect=True)
+def test_ids_that_were_sent_without_bos_are_an_error(judge, model_folder, run_cli):
+    rows = lines_of("mistral-ids-without-bos.jsonl")
+    found = only_error(judge("requests", rows, model=model_folder("mistral")))
+    assert (found.cause, found.cases) == ("bos-eos-count", 3) and "(100%)" in found.summary
+    assert run_cli("repro", found.repro).exit_code == 1
+
+
+@pytest.mark.parametrize(("judge", "kind"), [("check", "chats"), ("scan", "trained")], indirect=["judge"])
+def test_prompts_without_the_template_that_training_had_are_an_error(judge, tokenizer, run_cli, kind):
+    write_training(tokenizer)
+    rows = [*lines_of("prompts-without-template.jsonl"), *lines_of("sound.jsonl")]
+    report = judge("requests", rows, f"--{kind}", f"{kind}.jsonl")
+    found = only_error(report)
+    assert (found.cause, found.cases) == ("template-source", 3) and "3 of the 7 requests" in found.summary
+    assert report.models[0].logs[0].training == [f"{kind}.jsonl"]
+    assert run_cli("repro", found.repro).exit_code == 1
+
+
+def test_tools_with_a_key_that_training_never_had_are_an_error(judge, with_tools, pool):
+    model = with_tools
+    tokenizer, asked = AutoTokenizer.from_pretrained(model), [SYSTEM, {"role": "user", "content": "Ebb, ja?"}]
+    write_training(tokenizer, tools=TOOLS)
+    snapshot = model / "parity_snapshot.jsonl"
+    record(pool, model, snapshot, trained="trained.jsonl")
+    rows = [request(tokenizer, asked, TOOLS)] * 3 + [request(tokenizer, asked, STRICT)]
+    found = only_error(judge("requests", rows, "--redact", model=model))
+    assert "`strict`" in found.summary and "(25%)" in found.summary
+    assert "Ebb, ja" not in Path("report.json").read_text()
+
+
+def test_a_sample_says_little_about_what_is_rare(run_cli, pool, tokenizer, model_folder):
+    model, asked = model_folder("smollm2"), [{"role": "user", "content": "Ebb?"}]
+    write_training(tokenizer)
+    record(pool, model, "all.jsonl", trained="trained.jsonl")
+    header, *rest = Path("all.jsonl").read_text().split("\n")
+    Path("sample.jsonl").write_text("\n".join([header.replace('"folder"', '"callback"'), *rest]))
+
+    def severity(snapshot, without):
+        rows = [request(tokenizer, asked)] * without + [request(tokenizer, [SYSTEM, *asked])] * (20 - without)
+        log = verdicts.write(Path("log.jsonl"), rows)
+        run_cli("scan", model, log, "--against", snapshot, "--backend", "rust", "--report", "report.json")
+        (found,) = read_report(Path("report.json")).findings
+        return found.severity
+
+    assert [severity("all.jsonl", 1), severity("sample.jsonl", 1), severity("sample.jsonl", 10)] == [
+        *("error", "warning", "error")
+    ]
+
+
+def test_the_chats_that_a_snapshot_holds_are_training_too(run_cli, pool, tokenizer, model_folder):
+    model = model_folder("smollm2")
+    write_training(tokenizer, 2)
+    record(pool, model, "s.jsonl", chats="chats.jsonl")
+    scan = ("scan", model, "--against", "s.jsonl", "--backend", "rust", "--report", "report.json")
+    run_cli(*scan, INPUTS / "prompts-without-template.jsonl")
+    assert [each.cause for each in errors(read_report(Path("report.json")))] == ["template-source"]
+    assert run_cli(*scan, INPUTS / "sound.jsonl").exit_code == 0
+    done = run_cli(*scan, "chats.jsonl")
+    assert done.exit_code == 2 and "only logged requests" in done.stderr

@@ -1,0 +1,30 @@
+from parity.cases import Chat
+from parity.cases.logged import LoggedPrompt, LoggedRequest
+from parity.engine.judging import verdicts_on
+from parity.inputs.requests import KIND
+from tests.logs.verdicts import inspect, state_of
+
+ASKED = [{"role": "user", "content": "When does the ferry leave?"}]
+TOOLS = [{"type": "function", "function": {"name": "tide", "description": "Tides.", "parameters": {}}}]
+
+
+def states(model, case, *counts):
+    rows = [LoggedRequest([LoggedPrompt(case, count=each)]) for each in counts]
+    return list(map(state_of, verdicts_on(model, KIND, rows)))
+
+
+def test_another_count_differs_and_gets_a_guess(pool, model_folder):
+    model, chat = inspect(pool, model_folder("mistral")), Chat(ASKED, tools=TOOLS)
+    right, bare = (len(model.side.ask(each).ids) for each in (chat, Chat(ASKED)))
+    plain = len(model.side.encode([ASKED[0]["content"]], True)[0])
+    assert states(model, chat, right, right + 1, right - 1, bare, plain, right + 9) == [
+        *("agreed", "bos-added", "bos-missing", "tools-dropped", "no-template", "count")
+    ]
+
+
+def test_a_log_with_no_date_may_be_of_any_day(pool, model_folder):
+    model = inspect(pool, model_folder("smollm3"))
+    days = [len(model.side.ask(Chat(ASKED, date=f"2027-{at:02}-05")).ids) for at in range(1, 13)]
+    assert set(states(model, Chat(ASKED), *days)) == {"agreed"}
+    off = model.side.ask(Chat(ASKED, template_kwargs={"enable_thinking": False}))
+    assert states(model, Chat(ASKED), len(off.ids)) == ["thinking"]

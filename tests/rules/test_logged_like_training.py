@@ -1,0 +1,159 @@
+from dataclasses import replace
+from functools import cache
+
+import pytest
+from msgspec import structs
+
+from parity.cases import Chat, Encode, TokenPrompt
+from parity.cases.contract import BOS, TEMPLATE, Contract
+from parity.cases.logged import LoggedPrompt, LoggedRequest
+from parity.compare.verdicts import Violation
+from parity.engine.judging import is_error, verdicts_on
+from parity.inputs.requests import KIND
+from parity.inputs.requests.training_form import contract_of_chats
+from parity.rules import RULES
+from tests.logs.verdicts import inspect
+
+ASKED = {"role": "user", "content": "When does the ferry leave?"}
+FUNCTION = {"name": "tide", "description": "Tides.", "parameters": {"type": "object", "properties": {}}}
+
+
+def chat(system=None, tools=None, **arguments):
+    messages = [{"role": "system", "content": system}] if system else []
+    return Chat([*messages, ASKED], tools=tools, template_kwargs=arguments)
+
+
+def tools(**more):
+    return [{"type": "function", "function": FUNCTION | more}]
+
+
+@pytest.fixture(scope="module")
+def on(_workers, model_folder):
+    """Gives a function that returns the keys of a request's violations, with `?` after each warning."""
+
+    @cache
+    def load(name):
+        model = inspect(_workers, model_folder(name))
+
+        def keys(sent, *trained, served=None, served_as=None):
+            is_contract = trained and isinstance(trained[0], Contract)
+            training = trained[0] if is_contract else contract_of_chats(model, trained)
+            given = replace(model, use=structs.replace(model.use, training=training, served_as=served_as))
+            ids = sent.ids if isinstance(sent, TokenPrompt) else model.side.ask(served or sent).ids
+            (row,) = verdicts_on(given, KIND, [LoggedRequest([LoggedPrompt(sent, ids)])])
+            rule = RULES["logged-like-training"]
+            return [
+                each.key + "?" * (not is_error(rule, each)) for each in row if isinstance(each, Violation)
+            ]
+
+        keys.ask = model.side.ask
+        return keys
+
+    return load
+
+
+def test_a_system_prompt_is_compared_only_as_far_as_training_was_constant(on):
+    keys, one, other = on("smollm2"), chat("Be brief."), chat("Be kind.")
+    assert keys(chat(), one, one) == keys(chat(), one, other) == ["system-missing"]
+    assert keys(other, one, one) == ["system-changed"]
+    assert keys(one, chat(), chat()) == ["system-added"]
+    assert keys(one, one) == keys(chat("Be bold."), one, other) == keys(other, one, chat()) == []
+    assert keys(chat(), one, chat()) == keys(one) == []
+    assert keys(chat(), *(chat(f"Pier {at}.") for at in range(100))) == ["system-missing"]
+    assert keys(one, *(chat(f"Pier {at}.") for at in range(100))) == []
+
+
+def test_the_wording_of_a_user_is_never_compared(on):
+    other = Chat([{"role": "user", "content": "雪?"}, {"role": "assistant", "content": "No."}, ASKED])
+    assert on("smollm2")(other, chat(), chat()) == []
+
+
+def test_what_the_template_does_not_show_is_no_difference(on):
+    keys, default = (
+        on("smollm2"),
+        chat("You are a helpful AI assistant named SmolLM, trained by Hugging Face"),
+    )
+    assert keys(default, chat()) == keys(chat(), default) == []
+    assert keys(chat(tools=tools(strict=True)), chat(tools=tools())) == []
+    assert (
+        keys(chat(tools=tools()), chat(tools=tools(strict=True))) == keys(chat(tools=tools()), chat()) == []
+    )
+    assert keys(chat(enable_thinking=False), chat()) == []
+
+
+def test_the_keys_of_tools(on):
+    keys, plain, strict = on("smollm3"), chat(tools=tools()), chat(tools=tools(strict=True))
+    assert keys(strict, plain) == keys(strict, plain, chat()) == ["tool-keys-added:strict"]
+    assert keys(plain, strict) == ["tool-keys-missing:strict"]
+    assert keys(chat(tools=tools(our_secret=1)), plain) == ["tool-keys-added:other"]
+    assert keys(plain, chat(tools=[FUNCTION])) == ["tool-keys-added:function"]
+    assert keys(plain, plain, strict) == keys(strict, plain, strict) == []
+    assert keys(chat(tools=[{"type": "function", "function": {"name": "now"}}]), plain) == []
+    assert (keys(plain, chat()), keys(chat(), plain)) == (["tools-added?"], ["tools-missing?"])
+
+
+def test_template_arguments(on):
+    keys, off, thinks = on("smollm3"), chat(enable_thinking=False), chat(enable_thinking=True)
+    assert keys(chat(), off) == keys(thinks, off) == keys(off, chat()) == ["argument:enable_thinking"]
+    assert keys(off, off) == keys(chat(), thinks) == keys(thinks, chat()) == keys(off, off, chat()) == []
+    assert keys(chat("/no_think"), off) == keys(chat(unread=1), chat()) == []
+    varied = (chat(xml_tools=[{"name": name}]) for name in "ab")
+    assert keys(chat(xml_tools=[{"name": "c"}]), *varied) == []
+
+
+def test_a_server_may_supply_what_training_had(on):
+    keys, off, guided = on("smollm3"), chat(enable_thinking=False), chat("Be brief.")
+    assert keys(chat(), off, served=off) == keys(chat(), guided, served=guided) == []
+    plain = chat(tools=tools())
+    assert keys(chat(tools=tools(strict=True)), plain, served=plain) == []
+    assert keys(chat(), chat(), served=off) == [""]
+
+
+def test_a_prompt_that_the_client_rendered_is_read_as_its_chat(on):
+    keys, off, guided = on("smollm3"), chat(enable_thinking=False), chat("Be brief.")
+
+    def sent(case):
+        return TokenPrompt(keys.ask(case).ids)
+
+    assert keys(sent(off), off) == keys(sent(guided), guided) == keys(sent(chat())) == []
+    assert keys(sent(chat()), off) == keys(sent(off), chat()) == ["argument:enable_thinking"]
+    assert keys(sent(chat()), guided) == ["system-missing"]
+    assert keys(sent(chat(tools=tools(strict=True))), chat(tools=tools())) == ["tool-keys-added:strict"]
+    assert keys(sent(chat(tools=tools())), chat(tools=tools())) == []
+
+
+@pytest.mark.parametrize("name", ["smollm2", "smollm3", "mistral", "tinyllama"])
+def test_a_client_that_renders_as_the_template_does_is_right(on, name):
+    keys, answer = on(name), {"role": "assistant", "content": "At noon."}
+    for case in (chat(), chat("Be brief."), Chat([ASKED, answer, ASKED])):
+        rendered = keys.ask(case)
+        assert keys(TokenPrompt(rendered.ids), case) == keys(TokenPrompt(rendered.ids)) == []
+        assert keys(Encode(rendered.text), case) == keys(Encode(rendered.text + "At"), case) == []
+
+
+def test_a_client_that_renders_otherwise_is_not(on):
+    keys = on("smollm2")
+    text, ids = keys.ask(chat()).text, keys.ask(chat()).ids
+    assert keys(Encode(text.replace("<|im_end|>\n", "<|im_end|>"))) == ["misrendered"]
+    assert keys(Encode(text[text.index("<|im_start|>user") :])) == ["misrendered"]
+    in_pieces = [*keys.ask(Encode(text[:30])).ids, *keys.ask(Encode(text[30:])).ids]
+    assert in_pieces != ids and keys(TokenPrompt(in_pieces)) == ["retokenized"]
+    assert keys(TokenPrompt([*ids, 4_000_000])) == ["foreign"]
+
+
+def test_bos(on):
+    keys, plain = on("mistral"), Contract.of({TEMPLATE: [], BOS: ["1"]})
+    rendered = keys.ask(chat())
+    assert keys(TokenPrompt(rendered.ids[1:])) == keys(Encode("Ebb"), plain) == ["bos-missing"]
+    assert keys(Encode(rendered.text, True)) == ["bos-added"]
+    assert keys(Encode("Ebb", True), Contract.of({TEMPLATE: [], BOS: ["0"]})) == ["bos-added"]
+    assert keys(Encode("Ebb", True), plain) == keys(Encode("Ebb", True, truncate=1), plain) == []
+
+
+def test_the_template(on):
+    keys, bare, plain = on("smollm2"), Encode("User: Ebb?\nAssistant:"), Contract.of({TEMPLATE: []})
+    assert keys(bare, chat()) == ["template-missing"]
+    assert keys(chat(), plain) == ["template-added"]
+    assert (keys(bare), keys(bare, served_as="chat")) == (["template-unused?"], ["template-unused"])
+    assert keys(bare, plain) == keys(bare, served_as="completions") == []
+    assert keys(bare, plain + Contract.of({TEMPLATE: ["yes"]})) == []
