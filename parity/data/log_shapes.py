@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Literal
 
 from parity.data.log_dialects import DIALECT_KEYS, as_vllm_logs
@@ -22,10 +23,11 @@ _JSON_KEYS = frozenset(
         *("messages", "message", "tools", "documents", "chat_template_kwargs", "error", "stop_token_ids"),
         *("add_generation_prompt", "continue_final_message", "add_special_tokens", "echo"),
         *("created", "truncate_prompt_tokens", "turns", "tokens", "response_length"),
-        *(*DIALECT_KEYS, "usage", "prompt_tokens", "input_ids", "traces", "nodes", "is_last_step"),
+        *(*DIALECT_KEYS, "usage", "input_ids", "traces", "nodes", "is_last_step"),
     )
 )
 _EVENT = re.compile(r"(data|event|id|retry|):")
+_SPELLED_IN_A_CELL = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false", "": "null"}
 _MOST_DEPTH = 5
 
 Record = dict[str, Any]
@@ -36,7 +38,8 @@ def unpacked(entry: Any, depth: int = _MOST_DEPTH) -> Any:
     if not isinstance(entry, dict) or not depth:
         return entry
     record: Record = {}
-    for key, value in entry.items():
+    for name, value in entry.items():
+        key = name if depth < _MOST_DEPTH or _plain(name) in entry else _plain(name)
         outer, _, inner = key.partition(".")
         if inner and outer in (*BODY_KEYS, *DIALECT_KEYS, "usage") and outer not in entry:
             record.setdefault(outer, {})[inner] = value
@@ -50,6 +53,12 @@ def unpacked(entry: Any, depth: int = _MOST_DEPTH) -> Any:
             value = record[key]
             record[key] = as_vllm_logs(value) if isinstance(value, list) else unpacked(value, depth - 1)
     return as_vllm_logs(record)
+
+
+@lru_cache(maxsize=1024)
+def _plain(name: str) -> str:
+    """A spreadsheet's export may have `Prompt Token IDs` for `prompt_token_ids`."""
+    return "_".join(name.casefold().split())
 
 
 def _from_text(value: Any) -> Any:
@@ -73,7 +82,7 @@ def _lines(text: str) -> list[str]:
 
 def _parsed(text: str) -> Any:
     with suppress(ValueError, RecursionError):
-        return json.loads({"True": "true", "False": "false", "": "null"}.get(text, text))
+        return json.loads(_SPELLED_IN_A_CELL.get(text, text))
     return text
 
 
@@ -110,8 +119,11 @@ def served_ids(entry: Any) -> Any:
 def served_count(responses: Iterable[Any]) -> int | None:
     """Returns `usage.prompt_tokens`. A gateway that does not know it writes 0."""
     usages = (each.get("usage") for each in responses if isinstance(each, dict))
-    counts = (each.get("prompt_tokens", 0) for each in usages if isinstance(each, dict))
-    return next((int(each) for each in counts if type(each) in (int, float) and 0 < each < 1 << 32), None)
+    counts = (str(each.get("prompt_tokens")).strip() for each in usages if isinstance(each, dict))
+    # In a cell, 1.024 may be a thousand and more, so it is no count.
+    return next(
+        (int(found[1]) for each in counts if (found := re.fullmatch(r"([1-9]\d{0,8})(\.0)?", each))), None
+    )
 
 
 def batch_half(record: Any) -> Literal["request", "response"] | None:
@@ -145,6 +157,14 @@ def turns_in(value: Any, depth: int = _MOST_DEPTH) -> Iterator[Record]:
                 yield from turns_in(member, depth - 1)
 
 
+def _is_no_training_chat(part: Record) -> bool:
+    """A chat that another model wrote for training may have kept its `usage`."""
+    last = part["messages"][-1:] if isinstance(part.get("messages"), list) else []
+    return bool(part.get("choices")) or any(
+        isinstance(each, dict) and each.get("role") == "user" for each in last
+    )
+
+
 def log_kind(record: Any) -> Literal["requests", "rollouts"] | None:
     if not isinstance(record, dict):
         return None
@@ -158,7 +178,7 @@ def log_kind(record: Any) -> Literal["requests", "rollouts"] | None:
         first_given(each, PROMPT_ID_KEYS) is not None for each in parts_of(record)
     )
     is_exchange = isinstance(record.get("request"), dict) and "response" in record
-    is_exchange |= served_count(each for each in parts_of(record) if each.get("choices")) is not None
+    is_exchange |= served_count(filter(_is_no_training_chat, parts_of(record))) is not None
     is_of_a_rollout = has_ids and record.keys() & {*ROLLOUT_KEYS, *RESPONSE_MASKS}
     if request_in(record) and (is_one_request or is_exchange) and not is_of_a_rollout:
         return "requests"

@@ -61,6 +61,7 @@ LAYOUTS = {
     "events as text": lambda row: row | {"response": "\n\n".join(events(row))},
     "events as lines": lambda row: row | {"response": events(row)},
     "flat": flat,
+    "IDs with a point": lambda row: flat(row) | {"token_ids": list(map(float, flat(row)["token_ids"]))},
     "dotted": lambda row: pd.json_normalize(row).to_dict("records")[0],
 }
 
@@ -91,6 +92,14 @@ def test_a_log_is_read_as_one_after_any_number_of_health_checks(inspected, tmp_p
     ]
     with pytest.raises(InputError, match="Check it with --requests"):
         read_table([str(path)], ReadOptions())
+
+
+def test_columns_may_be_titled_as_in_a_spreadsheet(inspected, tmp_path):
+    rows = [flat(each) | {"add_generation_prompt": "TRUE"} for each in exchanges()]
+    titled = [{f"{key.replace('_', ' ').title()} ": each for key, each in row.items()} for row in rows]
+    path = write_csv(tmp_path / "log.csv", titled)
+    assert guessed(path) == "requests"
+    assert verdicts.states(inspected, "requests", path) == ["agreed", "differed", "output-lost"]
 
 
 def test_a_log_may_start_in_a_later_shard(tmp_path):

@@ -159,6 +159,8 @@ def test_a_log_without_ids_is_compared_by_its_counts(states, tmp_path):
         *("agreed", "count", "count", "count", "not compared", "not compared")
     ]
     assert guessed(verdicts.write(tmp_path / "log.jsonl", [HEALTH] * 2000 + [flat])) == "requests"
+    cells = [{"messages": ASKED, "usage.prompt_tokens": each} for each in ("1024", "1024.0", "1.024")]
+    assert states("requests", cells) == ["count", "count", "not compared"]
 
 
 @pytest.mark.parametrize("judge", ["scan"], indirect=True)

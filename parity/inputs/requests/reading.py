@@ -194,7 +194,7 @@ def _outputs(request: Record, choices: list[Record]) -> Iterator[LoggedOutput]:
                 "echoed": last if request.get("echo") and isinstance(last, str) else "",
                 "stop_ids": [*(request.get("stop_token_ids") or ()), *stopped_on],
             }
-            yield msgspec.convert(fields, LoggedOutput)
+            yield msgspec.convert(fields, LoggedOutput, strict=False)
 
 
 def _prompts(record: Record, request: Record, choices: list[Record]) -> Iterator[LoggedPrompt]:
@@ -210,13 +210,15 @@ def _prompts(record: Record, request: Record, choices: list[Record]) -> Iterator
         yield from (LoggedPrompt(chat, ids, *options, hides_arguments=hides) for ids in _distinct(reported))
         return
     prompt = request["input_ids"] if request.get("messages") else request["prompt"]
-    prompts = prompt if isinstance(prompt, list) and prompt and not isinstance(prompt[0], int) else [prompt]
+    prompts = (
+        prompt if isinstance(prompt, list) and prompt and not isinstance(prompt[0], int | float) else [prompt]
+    )
     samples = len(choices) // len(prompts)
     for number, each in enumerate(prompts):
         case = (
             Encode(each, request.get("add_special_tokens") is not False, truncate=truncate)
             if isinstance(each, str)
-            else TokenPrompt(msgspec.convert(each, TokenIds)[-(truncate or 0) :])
+            else TokenPrompt(msgspec.convert(each, TokenIds, strict=False)[-(truncate or 0) :])
         )
         own = of_choices[number * samples : (number + 1) * samples] if len(prompts) > 1 else reported
         yield from (LoggedPrompt(case, ids, truncate=truncate) for ids in _distinct(own))
@@ -239,7 +241,7 @@ def _with_count(record: Record, prompts: list[LoggedPrompt]) -> list[LoggedPromp
 
 def _distinct(reported: list[Any]) -> Sequence[list[int] | None]:
     """A response may state a prompt's IDs in several places, and each must be right."""
-    lists = dict.fromkeys(tuple(msgspec.convert(each, TokenIds)) for each in reported if each)
+    lists = dict.fromkeys(tuple(msgspec.convert(each, TokenIds, strict=False)) for each in reported if each)
     return list(map(list, lists)) or [None]
 
 
