@@ -82,7 +82,7 @@ def _lines(text: str) -> list[str]:
 
 def _parsed(text: str) -> Any:
     with suppress(ValueError, RecursionError):
-        return json.loads(_SPELLED_IN_A_CELL.get(text, text))
+        return json.loads(_SPELLED_IN_A_CELL.get(text.strip(), text))
     return text
 
 

@@ -57,6 +57,11 @@ def test_three_faults_of_servers_are_each_named_with_their_own_fix(judge, with_t
             "<|endoftext|>\n<|user|>\n{0}<|endoftext|>\n<|assistant|>\n",
             "built-in-template",
         ),
+        (
+            "tinyllama",
+            "<s><|system|>\nBe brief.<|user|>\n{0}<|assistant|>\nNoon.<|user|>\n{0}<|assistant|>",
+            "built-in-template",
+        ),
         ("smollm2", "### Instruction:\n{0}\n### Response:\n", None),
         ("smollm2", "<|im_start|>user\n{0}<|im_end|>\n<|im_start|>assistant\n", None),
     ],

@@ -150,10 +150,18 @@ def test_requests_that_went_through_vllms_parsers(states, pool, model_folder, ne
     found = states("requests", wrong, model=inspected)
     agreed = [row["response"] for row, state in zip(wrong, found, strict=True) if state == "agreed"]
     assert len(agreed) < len(wrong) / 5
+    marks = {each.id for each in inspected.facts.added_tokens}
+
+    def without_marks(choice):
+        """A log may lack special tokens and a parser's marks, so it cannot show that one came or went."""
+        return [each for each in choice["token_ids"] if each not in marks], gist(choice["message"])
+
+    whole = [without_marks(row["response"]["choices"][0]) for row in rows]
     for response in agreed:
         (choice,) = response["choices"]
         assert response["prompt_token_ids"] == prompt
-        assert gist(choice["message"]) in [gist(served(choice["token_ids"], step)) for step in (None, 1)]
+        as_served = (gist(served(choice["token_ids"], step)) for step in (None, 1))
+        assert without_marks(choice) in whole or gist(choice["message"]) in as_served
 
 
 def rollout(draw, server):

@@ -8,7 +8,6 @@ from parity.engine.judging import verdicts_on
 from parity.inputs.kinds import ROW_KINDS
 from parity.run import Target
 from parity.run.session import Session
-from parity.severity import Seen
 
 
 def inspect(pool, folder):
@@ -31,8 +30,8 @@ def states(inspected, kind, *paths, chunk_bytes=1 << 20):
 
 
 def state_of(verdicts):
-    if broken := [each for each in verdicts if isinstance(each, Violation)]:
-        return min(broken, key=lambda each: each.seen is Seen.DOUBTFUL_TRAINED_ROW).key or "differed"
+    if broken := [each.key or "differed" for each in verdicts if isinstance(each, Violation)]:
+        return min(broken, key="template-unused".__eq__)  # That is only a warning.
     if gaps := [each.apart for each in verdicts if isinstance(each, NotCompared)]:
         return "apart" if all(gaps) else "not compared"
     assert Agreed() in verdicts

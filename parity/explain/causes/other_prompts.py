@@ -35,6 +35,7 @@ _BUILT_IN = {
     "zephyr": _Format("<|{role}|>\n{text}<|endoftext|>\n", "<|assistant|>\n"),
     "phi3": _Format("<|{role}|>\n{text}<|end|>\n", "<|assistant|>\n"),
     "phi4": _Format("<|im_start|>{role}<|im_sep|>{text}<|im_end|>", "<|im_start|>assistant<|im_sep|>"),
+    "glmedge": _Format("<|{role}|>\n{text}", "<|assistant|>"),
     "falcon3": _Format("<|{role}|>\n{text}\n", "<|assistant|>\n"),
     "llama3": _Format(
         "<|start_header_id|>{role}<|end_header_id|>\n\n{text}<|eot_id|>",
