@@ -30,6 +30,7 @@ from parity.run.rows.streaming import ScanOptions
 from parity.run.runner import Job
 from parity.run.scan import scan_report
 from parity.run.session import Session
+from parity.run.training import TRAINING_KINDS, are_requests
 from parity.storage import check_writable
 
 Files = StrPath | Iterable[Any] | None
@@ -90,6 +91,7 @@ class ScanCallOptions(CheckOptions, total=False):
     backends: Sequence[str]
     serve_args: str | Sequence[str]
     chats: Files
+    against: StrPath
     workers: int
     no_cache: bool
     restart: bool
@@ -245,6 +247,11 @@ def run_scan(
 def _name_the_data(files: Sequence[str], read_as: str | None, flags: dict[str, Any]) -> Kind | None:
     """Leaves all the files under the flag of one kind of data. Gives that kind, if it was said."""
     named = {kind for kind in KINDS if flags.get(kind) or kind == read_as}
+    beside = named.difference(TRAINING_KINDS)
+    if beside == {"requests"} or (named and not (beside or read_as) and are_requests(files, flags)):
+        flags["requests"] = (*(flags.get("requests") or ()), *files)
+        if flags["requests"]:
+            return "requests"
     if len(named) > 1:
         raise InputError("A scan reads one kind of data. Run one for each kind.")
     sources = (*(name for kind in KINDS for name in flags.get(kind) or ()), *files)

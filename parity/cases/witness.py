@@ -6,12 +6,14 @@ import msgspec
 
 from parity.cases import Answer, Case
 from parity.cases.completion import Completion
-from parity.cases.logged import LoggedOutput, LoggedTurns
+from parity.cases.logged import LoggedOutput, LoggedPrompt, LoggedTurns
 from parity.cases.played_turn import PlayedTurn
 from parity.cases.table_probe import TableProbe
 from parity.cases.trained_row import TrainedRow
 
-WitnessInput = Case | TableProbe | TrainedRow | Completion | PlayedTurn | LoggedOutput | LoggedTurns
+WitnessInput = (
+    Case | TableProbe | TrainedRow | Completion | PlayedTurn | LoggedPrompt | LoggedOutput | LoggedTurns
+)
 
 
 class SideResult(msgspec.Struct, frozen=True, omit_defaults=True):

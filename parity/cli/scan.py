@@ -29,6 +29,11 @@ work_flags = shared.group(
 @shared.backend_flags
 @shared.data_flags
 @shared.log_flags
+@click.option(
+    "--against",
+    metavar="SNAPSHOT",
+    help="What training had, for logged requests.  [default: parity_snapshot.jsonl in MODEL, or its parent]",
+)
 @work_flags
 @click.option("--restart", is_flag=True, help="Start over, and do not resume an interrupted scan.")
 @click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster, such as `auto` or HOST:6379.")

@@ -7,6 +7,7 @@ import msgspec
 
 from parity.backends import Loaded, Side
 from parity.cases import Decode, Encode
+from parity.cases.contract import Contract
 from parity.errors import InputError
 from parity.memo import once
 from parity.models import Facts, Model, Profile
@@ -27,6 +28,8 @@ class Use(msgspec.Struct, frozen=True, kw_only=True):
     """What the user said with `--served-as`. By default, a model with a chat template serves chats."""
     profile: Profile | None = None
     """The profile by which a table's training frames are built and recognised."""
+    training: Contract = msgspec.field(default_factory=Contract)
+    """What training had, for logged requests to be compared with."""
 
 
 @dataclass(frozen=True)

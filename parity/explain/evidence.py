@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from parity.backends import Side
 from parity.cases import Answer, Case, case_key
+from parity.cases.contract import Contract
 from parity.cases.witness import Witness, WitnessInput
 from parity.causes import Cause
 from parity.compare import Mismatch
@@ -61,6 +62,8 @@ class Evidence:
     """Where the first of its rows stand in the user's files."""
     baseline_settings: dict[str, Any] | None = None
     """For a change in settings, the values that the baseline had."""
+    training: Contract | None = None
+    """For a logged request, what training had."""
     on_saved_copy: bool = False
     is_change: bool = False
     """It is a change from the baseline. One edit shows in many ways, so those merge by their cause alone."""

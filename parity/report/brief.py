@@ -53,11 +53,16 @@ def what_was_proven(report: Report, model: ModelReport) -> list[tuple[str, str]]
     pins = baseline and baseline.answers_only
     as_before = "gives the answers that its snapshot pins" if pins else "tokenizes as its baseline does"
     on_engine = agreed(cell for cell in model.cells if cell.backend == ENGINE) if model.hardware else 0
+    by_count, equal_counts = (
+        sum(log.counted for log in model.logs),
+        sum(log.equal_counts for log in model.logs),
+    )
     claims = [
         (f"{backends} and {model.reference} agree on", agreed(compared), "input"),
         (f"it {as_before}, on", kept, "input"),
         ("the IDs and the loss mask are what serving calls for, in", rows("trained"), "trained row"),
-        ("the logged IDs are those of training, in", rows("requests"), "request"),
+        ("the logged IDs are those of training, in", max(rows("requests") - equal_counts, 0), "request"),
+        ("the logged token count is that of training, in", min(equal_counts, rows("requests")), "request"),
         ("each prompt continues the turn before, in", rows("rollouts"), "row"),
         (f"a real engine on {model.hardware and model.hardware.device} agrees on", on_engine, "input"),
     ]
@@ -70,6 +75,7 @@ def what_was_proven(report: Report, model: ModelReport) -> list[tuple[str, str]]
     unproven = {
         "that training used this tokenizer (ParityCallback, --against or --base)": not kept,
         "the IDs that the trainer fed the model (--trained, or ParityCallback)": not rows("trained"),
+        f"the IDs of {plural(by_count, 'request')} logged with only a count (return_token_ids)": by_count,
         "how a server reads it (--backend vllm)": not serves,
         "the flags that you serve with, if any (--serve-args)": serves and not model.serve_args,
     }

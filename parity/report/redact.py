@@ -40,7 +40,7 @@ SHOWN_FIELDS: dict[type, str] = {
     schema.Difference: "reader part outcome detail",
     schema.ScanSummary: "source data lengths special_texts places",
     schema.TrainedSummary: "name",
-    schema.LogSummary: "name kind breaks",
+    schema.LogSummary: "name kind breaks training",
     schema.Break: "place cause reason",
     schema.SpecialText: "text first",
     schema.LengthBin: "",

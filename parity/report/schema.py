@@ -191,6 +191,12 @@ class LogSummary(msgspec.Struct, frozen=True, kw_only=True):
     rows: int
     prompts: int = 0
     """The logged prompts whose IDs were held against the reference."""
+    counted: int = 0
+    """The logged prompts with no IDs, of which only `usage.prompt_tokens` was compared."""
+    equal_counts: int = 0
+    """Those of them whose count is training's."""
+    training: list[str] = []
+    """The snapshot and the files that showed what training had, for requests to be compared with."""
     outputs: int = 0
     """The logged outputs whose IDs were held against their text."""
     turns: int = 0

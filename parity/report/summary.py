@@ -105,7 +105,12 @@ def log_text(log: LogSummary) -> str:
     read = visible(f"{plural(log.rows, 'row')} of {log.name}")
     if log.kind == "requests":
         prompts, outputs = plural(log.prompts, "prompt"), plural(log.outputs, "output")
-        return f"{read}; {prompts} held against the reference, {outputs} against the logged text"
+        counted = f"; {plural(log.counted, 'prompt')} with no IDs, {log.equal_counts:,} of equal token count"
+        counted = counted if log.counted else ""
+        training = f"; compared with training, as in {visible(', '.join(log.training))}"
+        training = training if log.training else "; no snapshot, --chats or --trained shows what training had"
+        compared = f"{prompts} compared with the reference, {outputs} with the logged text"
+        return f"{read}; {compared}{counted}{training}"
     turns = _share(log.broken_turns, log.turns, "later turn")
     tokens = _share(log.unkept_tokens, log.tokens, "token")
     return f"{read}; {turns} broke the rule, and {tokens} of history went unkept"

@@ -21,6 +21,7 @@ from parity.run.plan import PlannedCell
 from parity.run.rows.cells import RowsCell, own_rows
 from parity.run.rows.recorded import recorded_rows, recorded_suites
 from parity.run.session import Session
+from parity.run.training import rows_with_training
 from parity.run.turns import play_probes
 
 _ALONE = "there are no configs and no weights here, so the model's stop IDs were not compared"
@@ -34,7 +35,7 @@ def plan_check(session: Session) -> list[PlannedCell]:
         has_reference_cell = suite not in BUILT_IN or BUILT_IN[suite].audits_reference
         for backend in everyone if has_reference_cell else target.under_test:
             if suite in target.own_suites:
-                plan.append(RowsCell(suite, backend))
+                plan.append(RowsCell(suite, backend, rows_with_training))
             elif suite == TURNS:
                 plan.append(TurnsCell(suite, backend))
             elif traits_of(backend).reads_saved_copy or not needs_saved_copy(suite):

@@ -12,7 +12,7 @@ from parity.backends import FatalCaseError, Loaded, Pool, Side, traits_of
 from parity.backends.serve_args import TOKENIZER_MODE, read_serve_flags, replayable_words
 from parity.backends.spec import is_built_in, reaches_outside
 from parity.cases import Answer, Case
-from parity.cases.logged import LoggedOutput, LoggedTurns
+from parity.cases.logged import LoggedOutput, LoggedPrompt, LoggedTurns
 from parity.cases.played_turn import PlayedTurn
 from parity.cases.trained_row import TrainedRow
 from parity.cases.witness import SideResult, Witness
@@ -161,7 +161,7 @@ class _Replayer:
         takers = [rule for rule in RULES.values() if isinstance(case, rule.takes)]
         if side is None or side.refusal is not None or not (named or takers):
             return self.recorded_only()
-        holds_ids = isinstance(case, TrainedRow | LoggedOutput | LoggedTurns)
+        holds_ids = isinstance(case, TrainedRow | LoggedPrompt | LoggedOutput | LoggedTurns)
         sides = self._session.sides
         inspected = sides.inspected_for("trained") if holds_ids else sides.inspected()
         if isinstance(case, PlayedTurn):
@@ -170,6 +170,8 @@ class _Replayer:
             inspected = dataclasses.replace(inspect_model(side), use=inspected.use)
         else:
             return self.recorded_only()
+        if training := self.repro.training:
+            inspected = dataclasses.replace(inspected, use=replace(inspected.use, training=training))
         # Such an input is mended only if it keeps every rule. One of ours may break others on any model.
         rules = takers if holds_ids or isinstance(case, PlayedTurn) or named is None else [named]
         try:

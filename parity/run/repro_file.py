@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from parity.backends import BackendInfo, Recorded, Side
 from parity.backends.serve_args import ServeFlags
+from parity.cases.contract import Contract
 from parity.compare.inspected import ServedAs
 from parity.errors import InputError
 from parity.explain import Evidence
@@ -54,6 +55,8 @@ class Repro(msgspec.Struct, frozen=True, kw_only=True):
     """The invariant that was broken, and how: `name:key`."""
     baseline_settings: dict[str, Any] | None = None
     served_as: ServedAs | None = None
+    training: Contract | None = None
+    """What training had, where the finding is that a logged request is unlike it."""
     tokenizer_mode: str = "auto"
     serve_args: ServeFlags = ServeFlags()
     template_kwargs: dict[str, Any] = {}
@@ -79,6 +82,7 @@ def make_repro(finding: Finding, evidence: Evidence, session: Session) -> Repro:
         rule=evidence.diagnosis.key if evidence.is_violation else None,
         baseline_settings=evidence.baseline_settings,
         served_as=target.served_as,
+        training=evidence.training,
         tokenizer_mode=flags.tokenizer_mode(target.tokenizer_mode),
         serve_args=flags,
         template_kwargs=target.template_kwargs,

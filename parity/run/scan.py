@@ -6,6 +6,7 @@ from functools import partial
 from parity.data.discovery import Kind
 from parity.engine import lengths
 from parity.engine.checker import SPECIAL_TEXTS
+from parity.errors import InputError
 from parity.memo import once
 from parity.records.frames import NO_LIMIT
 from parity.redaction import private
@@ -13,11 +14,12 @@ from parity.report import Report
 from parity.report.schema import LengthBin, ScanSummary, SpecialText
 from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
-from parity.run.rows.cells import report_rows
+from parity.run.rows.cells import RowsCell, report_rows
 from parity.run.rows.streaming import Rows, ScanOptions, open_rows, start_backends, stream
 from parity.run.runner import Runner
 from parity.run.session import Session
 from parity.run.target import Target
+from parity.run.training import with_training
 
 
 def scan_report(runner: Runner, target: Target, kind: Kind | None, options: ScanOptions) -> Report:
@@ -29,19 +31,30 @@ def scan_report(runner: Runner, target: Target, kind: Kind | None, options: Scan
 
 def _plan(kind: Kind | None, options: ScanOptions, session: Session) -> list[PlannedCell]:
     target = session.target
-    (suite,) = target.own_suites
+    suite, backends = _scanned_suite(target), (target.reference, *target.under_test)
     name = f"scan:{suite.partition(':')[2]}"
-    return [_ScanCell(name, backend, kind, options) for backend in (target.reference, *target.under_test)]
+    of_training = [
+        RowsCell(each, backend) for each in target.own_suites if each != suite for backend in backends
+    ]
+    return [*(_ScanCell(name, backend, kind, options) for backend in backends), *of_training]
+
+
+def _scanned_suite(target: Target) -> str:
+    """Logged requests may come with the chats or the trained rows that they are compared with."""
+    return max(target.own_suites, key=lambda name: target.own_suites[name][0] == "requests")
 
 
 @once
 def _scanned(session: Session, kind: Kind | None, options: ScanOptions) -> Rows:
     target = session.target
-    ((_, data),) = target.own_suites.values()
+    _, data = target.own_suites[_scanned_suite(target)]
     session.files.release()
     start_backends(session, [target.reference, *target.under_test])
     options.progress("reading", 0)
-    rows = stream(session, open_rows(session, kind, data, options), options)
+    rows = open_rows(session, kind, data, options)
+    if target.against and rows.kind != "requests":
+        raise InputError("A scan compares only logged requests with a snapshot. Leave out --against.")
+    rows = stream(session, with_training(session, rows), options)
     options.progress("explaining", 1)
     return rows
 

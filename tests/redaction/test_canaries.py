@@ -100,6 +100,8 @@ def test_logs(both, tiny_model, tokenizer, tmp_path, command, kind):
     rows = {
         "requests": [
             {"prompt": B, "prompt_token_ids": ids},
+            {"prompt": ids[1:], "prompt_token_ids": ids[1:]},
+            {"request": random.chat(), "response": {"choices": [], "usage": {"prompt_tokens": 3}}},
             {"request": random.chat(), "response": {"prompt_token_ids": other, "choices": [choice]}},
         ],
         "rollouts": [

@@ -19,6 +19,7 @@ from parity.run.comparing import compare_suite, comparison_with
 from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
 from parity.run.rows import evidence, tables
+from parity.run.rows.logged import with_share
 from parity.run.rows.streaming import Rows, ScanOptions, open_rows, stream
 from parity.run.session import Session
 from parity.run.turns import play_own_chats
@@ -33,6 +34,10 @@ def own_rows(session: Session, suite: str) -> Rows:
 
 
 _checked = once(stream)
+
+
+def checked_rows(session: Session, suite: str) -> Rows:
+    return _checked(session, own_rows(session, suite))
 
 
 @dataclass(frozen=True)
@@ -87,7 +92,8 @@ def _account(rows: Rows, counts: Counts, is_reference: bool) -> Counts:
 
 
 def _judged_by_rules(session: Session, rows: Rows, outcome: Outcome) -> None:
-    outcome.evidence += evidence.of_rules(session, rows)
+    found = evidence.of_rules(session, rows)
+    outcome.evidence += [with_share(rows, each) for each in found] if rows.kind == "requests" else found
     if rows.kind == "table":
         outcome.evidence += tables.table_evidence(session, rows)
     outcome.evidence += evidence.of_unusable_rows(rows)
@@ -95,7 +101,8 @@ def _judged_by_rules(session: Session, rows: Rows, outcome: Outcome) -> None:
         outcome.trained.append(TrainedSummary(**_figures(rows, TrainedSummary)))
     elif rows.kind in LOG_KINDS:
         breaks = [Break(*each) for each in rows.tally.breaks]
-        outcome.logs.append(LogSummary(**_figures(rows, LogSummary, kind=rows.kind, breaks=breaks)))
+        figures = _figures(rows, LogSummary, kind=rows.kind, breaks=breaks, training=rows.training.sources)
+        outcome.logs.append(LogSummary(**figures))
     target = session.target
     if rows.kind not in KINDS_WITH_IDS and not (target.under_test or session.files.snapshot() or target.base):
         outcome.notes.append(_UNCOMPARED)

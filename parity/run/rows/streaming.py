@@ -7,9 +7,12 @@ from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
+from msgspec.structs import replace
+
 from parity.backends import Loaded, RefusedError
 from parity.backends.crew import usable_cores
 from parity.backends.variables import current_variables
+from parity.cases.contract import Contract
 from parity.data.chunks import CHUNK_BYTES
 from parity.data.discovery import KINDS_WITH_IDS, Kind, find_sources
 from parity.data.kinds import guess_kind
@@ -47,6 +50,15 @@ class ScanOptions:
     say: Callable[[str], None] = lambda message: None
 
 
+@dataclass(frozen=True)
+class Training:
+    """What logged requests are compared with."""
+
+    contract: Contract = field(default_factory=Contract)
+    sources: list[str] = field(default_factory=list)
+    is_sample: bool = False
+
+
 @dataclass(eq=False)
 class Rows:
     """One data set, opened as far as its first batch. It can be streamed once."""
@@ -59,6 +71,7 @@ class Rows:
     store: Store = field(default_factory=lambda: Store(None))
     settings: Settings | None = None
     tally: Tally = field(default_factory=Tally)
+    training: Training = field(default_factory=Training)
 
     def __post_init__(self) -> None:
         self.first = next(self.batches, None)
@@ -232,7 +245,7 @@ def _settings(session: Session, rows: Rows, sides: dict[str, Loaded], is_scan: b
         load_options=session.sides.load_options(),
         describer=inspected.side.name,
         stop_ids=inspected.stops().ids,
-        use=inspected.use,
+        use=replace(inspected.use, training=rows.training.contract),
         table=rows.table,
         columns=rows.contents.columns,
         room=room,
