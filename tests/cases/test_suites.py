@@ -24,14 +24,12 @@ def test_each_suite_encodes_or_streams_and_decodes(session):
         assert {case.operation for case in built.build(name).cases} >= {"encode", "decode", "stream"}, name
 
 
-def test_the_stated_coverage_is_what_the_reference_produces(session):
+def test_the_stated_coverage_is_what_the_reference_produces(session, pool, model_folder):
     built = session()
     suite = built.build("vocabulary")
-    produced = {
-        token
-        for ids in built.reference().encode([each.text for each in suite.cases if isinstance(each, Encode)])
-        for token in ids
-    }
+    reference = Session(Target(model=str(model_folder("smollm2"))), pool).sides.reference()
+    texts = [each.text for each in suite.cases if isinstance(each, Encode)]
+    produced = {token for ids in reference.encode(texts) for token in ids}
     assert len(produced) == suite.coverage.entries_encoded > 0.995 * suite.coverage.entries
     assert suite.coverage.merges_fired > 0.995 * suite.coverage.merges_live
 

@@ -31,7 +31,7 @@ def states(inspected, kind, *paths, chunk_bytes=1 << 20):
 
 def state_of(verdicts):
     if broken := [each.key or "differed" for each in verdicts if isinstance(each, Violation)]:
-        return broken[0]
+        return min(broken, key="template-unused".__eq__)  # That is only a warning.
     if gaps := [each.apart for each in verdicts if isinstance(each, NotCompared)]:
         return "apart" if all(gaps) else "not compared"
     assert Agreed() in verdicts
