@@ -9,13 +9,14 @@ from msgspec.structs import replace
 
 from parity.data.chunks import BadRecordError, Chunk
 from parity.data.fields import FieldValues, completion_key, field_chunks, prompt_with_completion
+from parity.data.images import COLUMNS, in_bounded_chunks, with_images
 from parity.data.json_records import TOO_DEEP, looks_like_turns, parse_value
 from parity.data.options import ARROW_FORMATS, ReadOptions
 from parity.data.padding import without_padding
 from parity.data.sources import Source
 from parity.storage import nested_too_deep
 
-_SETTINGS = ("tools", "functions", "chat_template_kwargs", "system")
+_SETTINGS = ("tools", "functions", "chat_template_kwargs", "system", *COLUMNS)
 # `apply_chat_template` takes these for itself, so a template never gets them as variables.
 _ARGUMENTS = (
     *("conversation", "chat_template", "add_generation_prompt", "continue_final_message", "tokenize"),
@@ -46,7 +47,8 @@ def chat_chunks(
     source: Source, file_format: str, options: ReadOptions, size: int
 ) -> Iterator[Chunk[list[Conversation]]]:
     for chunk, field in field_chunks(source, file_format, options, size, _likely_fields, _SETTINGS):
-        yield chunk.convert(partial(_as_trained, source, field, options, file_format in ARROW_FORMATS))
+        convert = partial(_as_trained, source, field, options, file_format in ARROW_FORMATS)
+        yield from in_bounded_chunks(chunk, convert, source)
 
 
 def _as_trained(
@@ -91,7 +93,7 @@ def _as_trained(
 
 def conversation_beside(source: Source, turns: Any, record: dict[str, Any]) -> Conversation:
     """Reads turns with the settings that stand beside them, as a client would send them: with no nulls."""
-    return _conversation(source, turns, _settings(source, record), is_columnar=True)
+    return _conversation(source, turns, _settings(source, record), is_columnar=True, keeps_pixels=False)
 
 
 def _likely_fields(fields: FieldValues) -> list[str]:
@@ -105,7 +107,9 @@ def _likely_fields(fields: FieldValues) -> list[str]:
     return [name for name, values in fields.items() if any(map(looks_like_turns, values))]
 
 
-def _conversation(source: Source, turns: Any, settings: dict[str, Any], is_columnar: bool) -> Conversation:
+def _conversation(
+    source: Source, turns: Any, settings: dict[str, Any], is_columnar: bool, keeps_pixels: bool = True
+) -> Conversation:
     if nested_too_deep([turns, *settings.values()]):
         raise BadRecordError(TOO_DEEP)
     turns = _unpacked(turns, is_columnar)
@@ -134,7 +138,12 @@ def _conversation(source: Source, turns: Any, settings: dict[str, Any], is_colum
             messages.insert(0, {"role": "system", "content": system})
         elif messages[0] != {"role": "system", "content": system}:
             source.note("the key `system` beside the messages was not checked. Make it the first message.")
-    return Conversation(messages, tools, variables)
+    media = {name: _listed(settings[name]) for name in COLUMNS if name in settings}
+    return Conversation(with_images(messages, media, source, keeps_pixels), tools, variables)
+
+
+def _listed(cell: Any) -> Any:
+    return _unpacked(cell, is_columnar=False) if isinstance(cell, str) and cell.startswith("[") else cell
 
 
 def _without_arguments(source: Source, tools: Any, variables: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -5,10 +5,12 @@ from typing import Any
 
 import msgspec
 
-from parity.cases import Chat, PaddedChat
+from parity.cases import Answer, Chat, PaddedChat
 from parity.cases.completion import Completion
 from parity.cases.suites.own_data import as_chat, prompt_of
+from parity.compare.images import NOT_COMPARED, gap_in
 from parity.compare.inspected import InspectedModel
+from parity.compare.verdicts import NotCompared
 from parity.data import Conversation, Reader, ReadOptions
 from parity.data.chats import chat_chunks
 from parity.data.readers import Names
@@ -34,16 +36,22 @@ def _open(names: Names, options: ReadOptions, chunk_bytes: int) -> Reader[list[C
 
 
 def _parts(inspected: InspectedModel, rows: Sequence[ChatRow], judged: range) -> list[RowParts]:
-    parts = []
-    for row, answer in zip(rows, inspected.side.answer([row.whole for row in rows]), strict=True):
-        if answer.ids is None:
-            parts.append(RowParts([], [row.whole]))
-        elif row.prompt is None:
-            parts.append(RowParts([row.whole], [row.whole], [len(answer.ids)]))
-        else:
-            both = Completion.between(row.prompt, row.whole)
-            parts.append(RowParts([row.whole, both], [row.whole, row.prompt], [len(answer.ids)]))
-    return parts
+    gaps = [gap_in(row.whole.messages, inspected.side) for row in rows]
+    answers = iter(inspected.side.answer([row.whole for row, gap in zip(rows, gaps, strict=True) if not gap]))
+    return [
+        RowParts([NotCompared(NOT_COMPARED[gap])]) if gap else _parts_of(row, next(answers))
+        for row, gap in zip(rows, gaps, strict=True)
+    ]
+
+
+def _parts_of(row: ChatRow, answer: Answer) -> RowParts:
+    if answer.ids is None:
+        return RowParts([], [row.whole])
+    text = row.whole.without_images()  # The rules are about the template and the text.
+    if row.prompt is None:
+        return RowParts([text], [row.whole], [len(answer.ids)])
+    both = Completion.between(row.prompt.without_images(), text)
+    return RowParts([text, both], [row.whole, row.prompt], [len(answer.ids)])
 
 
 KIND = DataKind("chats", ChatRow, _open, _parts, holds_ids=False)

@@ -11,7 +11,7 @@ from typing import Any
 
 from .adapter import Adapter, Json, Rendered, Unavailable, Unsupported, flatten, join_stream
 
-if not os.environ.get("PARITY_WORKER_REMOTE_CODE"):
+if not (os.environ.get("PARITY_WORKER_REMOTE_CODE") or os.environ.get("PARITY_WORKER_TORCH")):
     # No tokenizer of transformers needs these, and importing them takes most of a run's time.
     for _heavy in ("torch", "torchvision", "torchaudio", "torchcodec", "tensorflow", "jax", "flax"):
         sys.modules.setdefault(_heavy, None)  # type: ignore[arg-type]
@@ -19,6 +19,7 @@ if not os.environ.get("PARITY_WORKER_REMOTE_CODE"):
 from transformers import AutoTokenizer
 
 from .core_audit import OnCore, on_core
+from .images import CHAT_WITH_IMAGES, Processor, processors_template
 from .introspect import facts_of, pipeline_of
 from .many import encoded_in_batches, encoded_on_core, packed
 from .templates import frozen_clock
@@ -44,6 +45,7 @@ class Transformers(Adapter):
     packages: tuple[str, ...] = ("transformers", "tokenizers")
     reads = "transformers"
     independent = False
+    takes_images = True
     uses_threads = False
     """Nearly every case is one text, and handing it to a pool of threads costs a tenth of its time."""
 
@@ -52,12 +54,20 @@ class Transformers(Adapter):
             os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
         self.model = model
         self.tokenizer = self._load()
+        self.processor = (
+            Processor(model, self.tokenizer) if self.takes_images and model["kind"] == "vision" else None
+        )
+        if self.processor:
+            self.operations += (CHAT_WITH_IMAGES,)
 
     def _load(self) -> Any:
         model = self.model
-        return AutoTokenizer.from_pretrained(
+        tokenizer = AutoTokenizer.from_pretrained(
             model["source"], revision=model["revision"], trust_remote_code=model["trust_remote_code"]
         )
+        if template := processors_template(model):
+            tokenizer.chat_template = template
+        return tokenizer
 
     def details(self) -> Json:
         return {"tokenizer_class": type(self.tokenizer).__name__}
@@ -105,6 +115,8 @@ class Transformers(Adapter):
 
     def chat(self, case: Json) -> Rendered | str:
         with frozen_clock(case["date"]):
+            if self.processor and self.processor.is_needed_for(case):
+                return self.processor.chat(case)
             text = self._apply(case, case["template"], tokenize=False)
             if case.get("text_only"):
                 return str(text)
@@ -131,6 +143,7 @@ class Transformers(Adapter):
 class Swapped(OnCore, Transformers):
     operations = (*Transformers.operations, "stream")
     packages = ("tokenizer-parity", "transformers")
+    takes_images = False
     uses_threads = True  # How the core shares out a text is among what is checked.
 
     def __init__(self, model: Json) -> None:

@@ -1,6 +1,6 @@
 """Turns a conversation into IDs, through the chat template."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 from msgspec.structs import replace
@@ -8,7 +8,10 @@ from msgspec.structs import replace
 from parity.cases.operations.base import FROZEN_DATE, Date, Message, Operation, ServerRoute, with_options
 from parity.cases.shrink import Shrinker
 from parity.cases.snippets import Library, keywords, literal
+from parity.data import images
 from parity.text import as_json
+
+WITH_IMAGES = "chat:image"
 
 
 class Chat(Operation, frozen=True, tag="chat"):
@@ -23,7 +26,31 @@ class Chat(Operation, frozen=True, tag="chat"):
     route: ServerRoute = "default"
 
     def unusual_options(self) -> dict[str, object]:
-        return {"template": self.template is not None, self.route: self.route != "default"}
+        is_routed = self.route != "default"
+        return {"template": self.template is not None, self.route: is_routed, "image": self.has_images}
+
+    @property
+    def has_images(self) -> bool:
+        return any(map(images.is_image, images.media_in(self.messages)))
+
+    def _with_images(self, change: Callable[[images.Part], images.Part | None]) -> Self:
+        if not self.has_images:
+            return self
+        messages = images.with_media(
+            self.messages, lambda part: change(part) if images.is_image(part) else part
+        )
+        return replace(self, messages=messages)
+
+    def without_images(self) -> Self:
+        return self._with_images(lambda _: None)
+
+    def with_images_opened_by(self, library: str) -> Self:
+        return self._with_images(lambda part: part | {images.OPENED_BY: library})
+
+    def as_asked(self, is_served: bool) -> "Chat":
+        if not is_served:
+            return self
+        return self._with_images(lambda part: {"type": "image_url", "image_url": {"url": part["url"]}})
 
     def fits_final_answer(self, treatment: str) -> bool:
         if treatment == "as-asked" or not self.messages or self.messages[-1].get("role") != "assistant":
@@ -39,14 +66,16 @@ class Chat(Operation, frozen=True, tag="chat"):
 
     def simplify(self, shrinker: Shrinker) -> None:
         shrinker.reset(route="default", tools=None, template_kwargs={})
+        shrinker.attempt(messages=shrinker.probe._with_images(images.drawn_like).messages)
         shrinker.shorten_with_members("messages")
 
     def contents(self) -> list[str]:
-        return list(_strings_in([[each.get("content"), each.get("tool_calls")] for each in self.messages]))
+        messages = self.without_images().messages
+        return list(_strings_in([[each.get("content"), each.get("tool_calls")] for each in messages]))
 
     def describe(self) -> str:
         return with_options(
-            f"chat {as_json(self.messages)}",
+            f"chat {as_json(images.described(self.messages))}",
             add_generation_prompt=self.add_generation_prompt,
             continue_final_message=self.continue_final_message,
             tools=self.tools,
@@ -64,7 +93,7 @@ class Chat(Operation, frozen=True, tag="chat"):
         }
 
     def snippet(self, library: Library) -> str | None:
-        if library not in (Library.TRANSFORMERS, Library.SWAPPED_TRANSFORMERS):
+        if library not in (Library.TRANSFORMERS, Library.SWAPPED_TRANSFORMERS) or self.has_images:
             return None
         return (
             f"# A template that prints the date was given {literal(self.date)}.\n"
@@ -74,7 +103,7 @@ class Chat(Operation, frozen=True, tag="chat"):
 
     def http_request(self) -> tuple[str, dict[str, Any]]:
         return "/v1/chat/completions/render", {
-            "messages": self.messages,
+            "messages": self.as_asked(is_served=True).messages,
             **self._request_options(),
             "chat_template_kwargs": self.template_kwargs,
         }

@@ -1,0 +1,50 @@
+"""What the callback takes of a vision model: its live processor, and no more of an image than its size."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from parity.data.images import COLUMNS, MOST_PIXELS, drawn, orientation_of, with_media
+
+_CHATS = ("messages", "conversations", "prompt", "completion")
+
+
+def live_processor(given: Any, trainer: Any) -> Any:
+    """Returns the processor with which the trainer turns images into tokens, if it has one."""
+    found = given, trainer.processing_class, getattr(trainer.data_collator, "processor", None)
+    return next((each for each in found if getattr(each, "image_processor", None) is not None), None)
+
+
+def without_pixels(example: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Returns an example with a drawn image of the same size and orientation in the place of each."""
+
+    def part(own: dict[str, Any]) -> dict[str, Any]:
+        if own.get("type") not in ("image", "image_url"):
+            return {"type": own.get("type")}
+        value = next(
+            (own[key] for key in ("image", "image_url", "url", "path", "base64") if own.get(key)), None
+        )
+        return {"type": "image"} if value is None else {"type": "image", "url": _drawn_like(value)}
+
+    changed: dict[str, Any] = {
+        name: with_media(example[name], part) for name in _CHATS if isinstance(example.get(name), list)
+    }
+    for name in COLUMNS:
+        if (given := example.get(name)) is not None:
+            changed[name] = list(map(_drawn_like, given if isinstance(given, list) else [given]))
+    return {**example, **changed}
+
+
+def _drawn_like(image: Any) -> str:
+    """Where the size cannot be had, it returns an empty data URL. The row is then judged by its IDs."""
+    try:
+        from PIL import Image
+
+        if isinstance(image, str | Path) and Path(image).is_file():
+            with Image.open(image) as opened:
+                return _drawn_like(opened)
+        if image.width * image.height <= MOST_PIXELS:
+            return str(drawn(image.width, image.height, orientation_of(image))["url"])
+    except (ImportError, AttributeError, OSError, ValueError):
+        pass
+    return "data:,"
