@@ -20,7 +20,8 @@ from urllib.parse import unquote
 from parity.data.chunks import Chunk
 from parity.data.sources import Source
 
-Message = Part = dict[str, Any]
+Message = dict[str, Any]
+Part = dict[str, Any]
 T = TypeVar("T")
 
 MOST_BYTES, MOST_PIXELS = 20 << 20, 50_000_000

@@ -26,6 +26,12 @@ def test_an_edit_of_the_processors_template_is_an_error(diff, small_source, smal
     assert (finding.severity, finding.proven) == ("error", True)
 
 
+def test_an_edit_of_the_tokenizers_template_alone_does_not_pass(diff, small_source, small):
+    """vLLM takes that one for a request with tools."""
+    small.set(chat_template=small.template.replace("'Assistant:'", "'Answer:'"))
+    assert diff(small_source, small).verdict != "pass"
+
+
 def test_settings_that_were_only_moved_pass(diff, small_source, small):
     """transformers 5 saves them so."""
     small.set("processor_config.json", image_processor=small.read(CONFIG)).set_template(small.template)

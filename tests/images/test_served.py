@@ -12,7 +12,8 @@ from parity.models import resolve_model
 from parity.report.finding_text import finding_block
 from tests.findings import errors, finding_of, only_error
 from tests.images.chats import QUESTION, TALL, WIDE, answered, asking, by_url, cell
-from tests.images.conftest import SMOLVLM
+from tests.images.conftest import SMOLVLM, only_in_make_images
+from tests.servers import launch_render
 
 pytestmark = [pytest.mark.usefixtures("needs_vllm"), pytest.mark.xdist_group("images")]
 CONFIG = "preprocessor_config.json"
@@ -53,7 +54,7 @@ def test_ordinary_chats_agree(served, data):
     rows = data(
         {"messages": answered(by_url("turned.jpg"))},
         {"messages": answered({"type": "image"}), "images": [stored]},
-        {"prompt": asking(WIDE, TALL), "completion": answered()[1:]},
+        {"messages": asking(WIDE, TALL)},
         {"messages": answered(WIDE) + answered(TALL)},
     )
     report = served(chats=rows, backends=["rust", "vllm"])
@@ -61,7 +62,7 @@ def test_ordinary_chats_agree(served, data):
     assert [each.counts.agreed for each in report.models[0].cells] == [4, 4, 4]
 
 
-def test_hazards_are_errors_in_the_users_chats(served, data):
+def test_hazards_are_errors_in_the_users_chats(served, data, run_cli):
     typed = asking({"type": "text", "text": "Is <image> a tag?"}, WIDE)
     report = served(chats=data({"messages": answered(by_url("stroke.png"))}, {"messages": typed}))
     assert sorted(each.cause for each in errors(report)) == ["image-loading", "special-text-in-content"]
@@ -69,6 +70,8 @@ def test_hazards_are_errors_in_the_users_chats(served, data):
     assert clear.proof
     assert clear.witness.sides[0].ids == clear.witness.sides[1].ids
     assert "vllm pixels" in "\n".join(finding_block(clear))
+    replayed = run_cli("repro", clear.repro)
+    assert (replayed.exit_code, "on white" in replayed.output) == (1, True)
 
 
 def test_a_withheld_finding_holds_no_image(served, data):
@@ -114,6 +117,15 @@ def test_logged_images_are_compared(served, pool, small_source, data):
     assert served(requests=data(logged(WIDE), logged(TALL))).verdict == "pass"
     smaller = logged(WIDE, "--mm-processor-kwargs", '{"size": {"longest_edge": 64}}')
     assert only_error(served(requests=data(smaller))).cause == "image-processing"
+
+
+def test_a_running_server_is_compared(served, small_source, small, tmp_path):
+    only_in_make_images()
+    with launch_render(small_source, tmp_path) as (url, _):
+        report = served(backends=[url], suites=["images"])
+        assert (report.verdict, report.models[0].cells[0].counts.compared) == ("pass", 15)
+        report = served(small.set(CONFIG, size={"longest_edge": 64}), backends=[url], suites=["images"])
+        assert finding_of(report, "image-processing").severity == "error"
 
 
 def test_no_url_is_fetched(served, pool, small_source, data):

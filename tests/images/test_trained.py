@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,8 +10,10 @@ from pathlib import Path
 import pytest
 
 from parity.run.baseline.snapshot_file import Answered, Trained, read_snapshot
-from tests.findings import errors, finding_of, only_error
+from tests.findings import only_error
+from tests.folders import Folder
 from tests.images.chats import answered, cell
+from tests.images.conftest import only_in_make_images
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("images")]
 MESSAGES = answered({"type": "image"})
@@ -20,8 +23,7 @@ IMAGE = 49190
 
 @pytest.fixture(scope="module")
 def out(small_source, tmp_path_factory):
-    if not os.environ.get("PARITY_IMAGE_TRAINING"):
-        pytest.skip("not run: it trains a model, as `make images` does")
+    only_in_make_images()
     folder = tmp_path_factory.mktemp("training")
     quiet = {
         "HF_HUB_OFFLINE": "1",
@@ -92,11 +94,13 @@ def test_a_row_with_sound_is_not_compared(judged, rows):
     assert "audio" in next(iter(cell(report, "hf").counts.not_compared))
 
 
-def test_the_callback_records_the_live_processor(check, out, small):
+def test_the_callback_records_the_live_processor(check, out, small_source, tmp_path):
+    shipped = Folder(out / "model", tmp_path / "shipped")
     keys = {"against": str(out / "parity_snapshot.jsonl"), "suites": [], "backends": []}
-    assert finding_of(check(small, **keys), "image-processing").severity == "error"
-    report = check(small.set("preprocessor_config.json", size={"longest_edge": 64}), **keys)
-    assert (report.verdict, [each.summary for each in errors(report)]) == ("pass", [])
+    assert check(shipped, **keys).verdict == "pass"
+    for name in ("processor_config.json", "preprocessor_config.json"):  # The base model's are shipped.
+        shutil.copyfile(small_source / name, shipped / name)
+    assert only_error(check(shipped, **keys)).cause == "image-processing"
 
 
 def test_the_snapshot_holds_none_of_the_users_images(out):

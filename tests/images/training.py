@@ -49,13 +49,15 @@ def train(model, processor, out):
     options = {"max_steps": 1, "max_length": None, "use_cpu": True, "bf16": False, "save_strategy": "no"}
     untrained = AutoModelForImageTextToText.from_config(config)
     untrained.generation_config = GenerationConfig.from_pretrained(model)
-    SFTTrainer(
+    trainer = SFTTrainer(
         untrained,
         SFTConfig(str(out), per_device_train_batch_size=1, gradient_checkpointing=False, **options),
         train_dataset=Dataset.from_list([row]),
         processing_class=processor,
         callbacks=[parity.ParityCallback()],
-    ).train()
+    )
+    trainer.train()
+    trainer.save_model(str(out / "model"))
 
 
 if __name__ == "__main__":

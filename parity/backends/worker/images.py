@@ -56,6 +56,8 @@ def tiles_and_pixels(each_image: list[Mapping[str, Any]]) -> Json:
     tiles, pixels = [], []
     for tensors in each_image:
         values = tensors.get("pixel_values")
+        while isinstance(values, list) and len(values) == 1:
+            (values,) = values
         if not hasattr(values, "shape"):
             return {}
         values = np.asarray(values.float() if hasattr(values, "float") else values, np.float32).squeeze()
@@ -69,7 +71,7 @@ def tiles_and_pixels(each_image: list[Mapping[str, Any]]) -> Json:
 
 def processors_template(model: Json) -> Any:
     """Returns the chat template that a vision model's processor reads and its tokenizer does not."""
-    if model["kind"] != "vision":
+    if model["kind"] != "vision" and "preprocessor_config.json" not in model["files"]:
         return None
     holders = (_settings(model["folder"], name) for name in ("processor_config.json", "chat_template.json"))
     return next(filter(None, (each.get("chat_template") for each in holders)), None)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from parity.cases import Chat
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
-from parity.compare.images import differ_in_images
+from parity.compare.images import differ_in_images, tokenizers_template
 from parity.data.images import DATASETS, OPENED_BY, PILLOW, media_in
 from parity.explain.causes import serving, templates
 from parity.explain.comparison import Comparison
@@ -17,7 +17,7 @@ from parity.explain.diagnosis import Diagnosis
 from parity.memo import once
 from parity.models import Model
 from parity.models.editing import FolderEdit
-from parity.models.files import PREPROCESSOR_CONFIG, PROCESSOR_CONFIG, TOKENIZER_CONFIG
+from parity.models.files import PREPROCESSOR_CONFIG, PROCESSOR_CONFIG
 
 _STAGE = "image processor"
 _FILES = (PREPROCESSOR_CONFIG, PROCESSOR_CONFIG)
@@ -61,10 +61,7 @@ def explain_tools(comparison: Comparison, chat: Chat) -> Diagnosis | None:
     """vLLM takes the processor's template only for a request with no tools."""
     if not (chat.tools and chat.template is None and comparison.is_served and comparison.reference.model):
         return None
-    theirs, facts = comparison.reference.model.settings(TOKENIZER_CONFIG), comparison.reference.facts()
-    has_processor = not set(_FILES).isdisjoint(comparison.reference.model.files)
-    template = theirs.get("chat_template")
-    if not (has_processor and facts and isinstance(template, str) and template != facts.template_for()):
+    if (template := tokenizers_template(comparison.reference.model)) is None:
         return None
     with_theirs, served = replace(chat, template=template, route="default"), comparison.other.ask(chat)
     if served.ids is None or not comparison.reference.can(with_theirs):
