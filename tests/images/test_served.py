@@ -62,7 +62,7 @@ def test_ordinary_chats_agree(served, data):
     assert [each.counts.agreed for each in report.models[0].cells] == [4, 4, 4]
 
 
-def test_hazards_are_errors_in_the_users_chats(served, data, run_cli):
+def test_hazards_are_errors_in_the_users_chats(served, data):
     typed = asking({"type": "text", "text": "Is <image> a tag?"}, WIDE)
     report = served(chats=data({"messages": answered(by_url("stroke.png"))}, {"messages": typed}))
     assert sorted(each.cause for each in errors(report)) == ["image-loading", "special-text-in-content"]
@@ -70,6 +70,11 @@ def test_hazards_are_errors_in_the_users_chats(served, data, run_cli):
     assert clear.proof
     assert clear.witness.sides[0].ids == clear.witness.sides[1].ids
     assert "vllm pixels" in "\n".join(finding_block(clear))
+
+
+def test_a_finding_with_an_image_is_replayed(served, data, run_cli):
+    only_in_make_images()
+    clear = only_error(served(chats=data({"messages": answered(by_url("stroke.png"))})))
     replayed = run_cli("repro", clear.repro)
     assert (replayed.exit_code, "on white" in replayed.output) == (1, True)
 
@@ -123,7 +128,7 @@ def test_a_running_server_is_compared(served, small_source, small, tmp_path):
     only_in_make_images()
     with launch_render(small_source, tmp_path) as (url, _):
         report = served(backends=[url], suites=["images"])
-        assert (report.verdict, report.models[0].cells[0].counts.compared) == ("pass", 15)
+        assert (report.verdict, report.models[0].cells[0].counts.compared) == ("pass", 16)
         report = served(small.set(CONFIG, size={"longest_edge": 64}), backends=[url], suites=["images"])
         assert finding_of(report, "image-processing").severity == "error"
 
