@@ -55,7 +55,7 @@ def tiles_and_pixels(each_image: list[Mapping[str, Any]]) -> Json:
 
     tiles, pixels = [], []
     for tensors in each_image:
-        values = tensors.get("pixel_values")
+        values: Any = tensors.get("pixel_values")
         while isinstance(values, list) and len(values) == 1:
             (values,) = values
         if not hasattr(values, "shape"):
