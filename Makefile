@@ -6,7 +6,7 @@ SOURCES := pyproject.toml constraints.txt Cargo.toml Cargo.lock \
 OTHER_VERSIONS := .envs/transformers4/.ready .envs/tokenizers1/.ready .envs/llamafactory/.ready \
 	.envs/synthesizer/.ready
 
-.PHONY: setup parity quick test lint lint-python composed bench bench-scan gpu-smoke cpu-smoke newest old-vllm llama.cpp dynamo schema
+.PHONY: setup parity quick test lint lint-python composed bench bench-scan gpu-smoke cpu-smoke newest old-vllm llama.cpp dynamo images schema
 
 ## The virtual environment, the pinned dependencies and the Rust build.
 setup: .venv/.ready
@@ -74,6 +74,10 @@ llama.cpp: .envs/llama.cpp/.ready
 ## The tests against a real Dynamo front end, which has an environment of its own.
 dynamo: setup .envs/dynamo/.ready
 	PARITY_DYNAMO=.envs/dynamo $(BIN)/pytest -q -rs tests/backends/test_dynamo.py $(ARGS)
+
+## The tests of images, with those that train a vision model or start a server.
+images: setup
+	PARITY_LONG_IMAGE_TESTS=1 $(BIN)/pytest -q -rs tests/images $(ARGS)
 
 PACKAGES_transformers4 := transformers==4.57.6 tokenizers==0.22.2 jinja2 sentencepiece protobuf pytest hypothesis datasets msgspec platformdirs
 PACKAGES_tokenizers1 := tokenizers==1.0.0

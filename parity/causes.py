@@ -117,6 +117,11 @@ class Cause(StrEnum):
         "Serve with the library that training used, and report this input upstream.",
     )
     INPUT_HANDLING = ("input-handling", "Give both sides the same bytes, within their limits.")
+    IMAGE_PROCESSING = (
+        "image-processing",
+        "Save the processor that training used beside the model, with the options that it was called with.",
+    )
+    IMAGE_LOADING = ("image-loading", "Turn and flatten images in training as the server does.")
     STALE_TOKEN_IDS = (
         "stale-token-ids",
         "Ship the tokenizer that prepared these rows, or delete the prepared set and train on a new one.",

@@ -66,7 +66,9 @@ class _Reply(Answer, frozen=True):
         return private(self.detail, self.own_words or WITHHELD)
 
     def as_answer(self) -> Answer:
-        return Answer(self.ids, self.text, self.error, False, self.error_kind, self.mask, self.message)
+        return Answer(
+            self.ids, self.text, self.error, False, self.error_kind, self.mask, self.message, self.images
+        )
 
 
 def _case_seconds() -> float:
@@ -84,7 +86,13 @@ def _case_seconds() -> float:
 
 class Backend:
     def __init__(
-        self, spec: BackendSpec, *, trust_remote_code: bool, keep_switches: bool, log: Path | None = None
+        self,
+        spec: BackendSpec,
+        *,
+        trust_remote_code: bool,
+        keep_switches: bool,
+        log: Path | None = None,
+        needs_torch: bool = False,
     ) -> None:
         self.spec, self._log = spec, log
         dropped: tuple[str, ...] = () if keep_switches else TOKENIZER_SWITCHES
@@ -94,6 +102,7 @@ class Backend:
         if log is not None:
             self._environment["VLLM_LOGGING_LEVEL"] = os.environ.get("VLLM_LOGGING_LEVEL", "INFO")
         self._environment["PARITY_WORKER_REMOTE_CODE"] = "1" if trust_remote_code else ""
+        self._environment["PARITY_WORKER_TORCH"] = "1" if needs_torch else ""
         self._seconds = _case_seconds()
         self._lock = threading.RLock()
         self._process: WorkerProcess | None = None

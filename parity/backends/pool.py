@@ -8,8 +8,10 @@ import msgspec
 
 from parity.backends.backend import Backend
 from parity.backends.serve_args import read_serve_flags
+from parity.backends.served_kind import served_kind
 from parity.backends.side import Loaded
 from parity.backends.spec import parse_backend
+from parity.backends.table import TRANSFORMERS, kind_of
 from parity.backends.worker.gguf_file import tokenizer_digest
 from parity.memo import Memo
 from parity.models import Model
@@ -41,6 +43,8 @@ def describe_for_worker(model: Model, options: LoadOptions) -> dict[str, Any]:
         "digests": model.digests(),  # So that a worker never answers from a folder as it used to be.
         "revision": model.revision,
         "config": {key: model.config_value(key) for key in ("model_type", "vocab_size")},
+        "kind": served_kind(model, read_serve_flags(options.serve_args)),
+        "config_folder": str(model.configured.folder),  # An adapter's is that of its base model.
         "states_context": model.context_length() is not None,
         "other_model": read_serve_flags(options.serve_args).other_model(model.name, model.digests()),
         **{key: value for key, value in msgspec.structs.asdict(options).items() if key != "template_kwargs"},
@@ -60,12 +64,21 @@ class Pool:
         """Loads a model in a backend's worker. Raises `NotRunError` if the backend cannot be asked."""
         spec = parse_backend(name)
         switched = spec.entry.sees_switches and not reference
+        # A processor needs torch, whose import would take most of a text model's check.
+        needs_torch = (
+            kind_of(name) == TRANSFORMERS
+            and served_kind(model, read_serve_flags(options.serve_args)) == "vision"
+        )
 
         def worker(number: int) -> Backend:
             backend = self._backends.get(
-                (name, switched, options.trust_remote_code, number),
+                (name, switched, options.trust_remote_code, needs_torch, number),
                 lambda: Backend(
-                    spec, trust_remote_code=options.trust_remote_code, keep_switches=switched, log=self._log
+                    spec,
+                    trust_remote_code=options.trust_remote_code,
+                    keep_switches=switched,
+                    log=self._log,
+                    needs_torch=needs_torch,
                 ),
             )
             if self._closed:

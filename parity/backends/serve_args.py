@@ -99,6 +99,11 @@ class ServeFlags(msgspec.Struct, frozen=True, omit_defaults=True):
                 return given[-1]
         return None
 
+    def value(self, name: str) -> Any:
+        """Returns what a flag is set to, in any spelling: True for a switch, and None if it is not given."""
+        given = [values for flag, values in _parsed(self.significant).items() if _abbreviates(flag, name)]
+        return (given[-1] or [True])[-1] if given else None
+
     def in_mode(self, mode: str) -> "ServeFlags":
         return ServeFlags(self.flags | {TOKENIZER_MODE: [mode]}, self.files)
 

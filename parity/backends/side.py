@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,8 +10,9 @@ import msgspec
 
 from parity.backends.backend import Backend, RefusedError
 from parity.backends.crew import answer_together
-from parity.backends.table import kind_of, traits_of
+from parity.backends.table import RUST_CORE, TRANSFORMERS, kind_of, traits_of
 from parity.cases import OPERATIONS, Answer, Case, Encode, case_key
+from parity.data.images import why_not_sent
 from parity.errors import InputError, NotRunError
 from parity.memo import once
 from parity.models import Facts, Model
@@ -193,6 +195,16 @@ class Loaded(Side):
         return self.ask(case) if self.refusal else self._send([case])[0]
 
     def _send(self, cases: list[Case]) -> list[Answer]:
+        """Refuses a chat that names a URL or a file, which a processor or a server would go and get."""
+        may_fetch = self.kind not in (TRANSFORMERS, RUST_CORE)
+        reasons = [why_not_sent(getattr(case, "messages", ()), may_fetch) for case in cases]
+        if not any(reasons):
+            return self._send_all(cases)
+        answers = iter(self._send_all([case for case, why in zip(cases, reasons, strict=True) if not why]))
+        found = (Answer(error=why) if why else next(answers, None) for why in reasons)
+        return list(takewhile(bool, found))  # type: ignore[arg-type]
+
+    def _send_all(self, cases: list[Case]) -> list[Answer]:
         """A server gets only the request. Any other side stands for training, and gets its arguments too."""
         cases = [case.as_asked(self.traits.has_request_layer) for case in cases]
         if self._template_kwargs and not self.traits.has_request_layer:

@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from parity.backends.extras import missing_extra
 from parity.backends.table import (
     BUILT_IN,
     ENGINE,
@@ -42,6 +43,8 @@ class BackendSpec:
     def how_to_install(self, package: str) -> str:
         if self.python:
             return f"{package} is not installed for {self.python}. Install it there"
+        if of_extra := missing_extra(package):
+            return of_extra
         extra = "Install the `vllm` extra of tokenizer-parity (Linux only)"
         fix = extra if package in _OF_THE_VLLM_EXTRA else f"Run `pip install {package}`"
         return f"{package} is not installed. {fix}, or choose other backends, such as --backend rust"

@@ -11,16 +11,28 @@ import msgspec
 import numpy as np
 
 from parity.callback.batches import Row, rows_of, spellings
+from parity.callback.images import without_pixels
+from parity.data.images import COLUMNS
 from parity.data.padding import without_padding
 
 Sources = dict[tuple[int, ...], Row]
 """Maps a row's IDs to the columns that it was made of."""
 MOST_SEARCHED_TOKENS = 500_000_000
-_COLUMNS = ("messages", "conversations", "prompt", "completion", "tools", "system", "chat_template_kwargs")
+_COLUMNS: tuple[str, ...] = (
+    "messages",
+    "conversations",
+    "prompt",
+    "completion",
+    "tools",
+    "system",
+    "chat_template_kwargs",
+)
+_COLUMNS += COLUMNS
 
 
 def source_in(example: Mapping[str, Any], text_field: str) -> Row:
-    """Returns a copy of an example's source. One that JSON cannot hold, such as an image, is left out."""
+    """Returns a copy of an example's source. One that JSON cannot hold is left out."""
+    example = without_pixels(example)
     names = {name: name for name in _COLUMNS} | {"text": text_field}
     source = {name: example[column] for name, column in names.items() if example.get(column) is not None}
     try:

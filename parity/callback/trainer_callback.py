@@ -12,6 +12,7 @@ from transformers import TrainerCallback
 
 from parity.callback.folders import after_each_save, put, set_aside
 from parity.callback.handover import Job, Recorder, write_job
+from parity.callback.images import live_processor
 from parity.callback.sample import Sample
 from parity.errors import InputError, ParityError
 from parity.models.files import SNAPSHOT
@@ -119,6 +120,7 @@ class ParityCallback(TrainerCallback):  # type: ignore[misc]
     def _live_tokenizer(self) -> Any:
         trainer = self._trainer
         given = self._tokenizer, trainer.processing_class, getattr(trainer.data_collator, "tokenizer", None)
+        given += (live_processor(None, trainer),)  # type: ignore[assignment]
         found = next((each for each in given if each is not None), None)
         if found is None:
             raise ParityError("the trainer has no tokenizer. Pass it as ParityCallback(tokenizer=tokenizer)")
@@ -136,15 +138,16 @@ class ParityCallback(TrainerCallback):  # type: ignore[misc]
                 )
             templates = (getattr(each, "chat_template", None) for each in (trainer, trainer.processing_class))
             template = next((each for each in templates if isinstance(each, str)), None)
+            saved = live_processor(self._tokenizer, trainer) or tokenizer
             job = Job(
                 snapshot=str(self._output / SNAPSHOT),
                 trainer=type(trainer).__name__,
                 model=tokenizer.name_or_path,
-                template=None if template == tokenizer.chat_template else template,
+                template=None if template == saved.chat_template else template,
                 redact=not self._keeps_text,
                 runs_own_code=type(tokenizer).__module__.startswith("transformers_modules."),
             )
-            self._recorder = Recorder(write_job(job, tokenizer, trainer.model, rows), Path(job.snapshot))
+            self._recorder = Recorder(write_job(job, saved, trainer.model, rows), Path(job.snapshot))
 
     def _stop_sampling(self) -> None:
         sample, self._sample = self._sample, None

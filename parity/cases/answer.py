@@ -6,6 +6,9 @@ from typing import Any, NoReturn
 import msgspec
 from msgspec.structs import force_setattr
 
+_ROUNDING = 0.012
+"""How far the mean of some pixels may move when vLLM stores them in 16 bits."""
+
 
 class ErrorKind(StrEnum):
     """The kinds of refusal that an explanation tells apart. A worker names them where they are raised."""
@@ -47,6 +50,8 @@ class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
     """For each ID, 1 if it is trained and 0 if it is not."""
     message: dict[str, Any] | None = None
     """The message that a server's parsers made of a model's output."""
+    images: dict[str, list[list[int | float]]] | None = None
+    """Those that it knows of the images' `spans` among the IDs, their `tiles` and some means of `pixels`."""
 
     def __post_init__(self) -> None:
         if type(self.ids) is list:
@@ -74,4 +79,17 @@ class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
             return self.is_refusal and other.is_refusal
         if (self.ids, self.mask, self.message) != (other.ids, other.mask, other.message):
             return False
+        if self.images and other.images and self.other_images(other):
+            return False
         return self.ids is not None or self.text == other.text
+
+    def other_images(self, other: "Answer") -> str | None:
+        """Returns the first part of `images` that both answers have, and that differs."""
+        ours, theirs = self.images or {}, other.images or {}
+        for name in (each for each in ours if each in theirs):
+            left, right = ([value for each in side[name] for value in each] for side in (ours, theirs))
+            if len(left) != len(right) or any(
+                abs(a - b) > _ROUNDING for a, b in zip(left, right, strict=True)
+            ):
+                return name
+        return None

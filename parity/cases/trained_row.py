@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from parity.cases.operations.base import StoredInput
+from parity.data.images import described
 from parity.text import as_json, plural, quoted
 
 WITHHELD = -1
@@ -81,7 +82,7 @@ class TrainedRow(StoredInput, frozen=True, omit_defaults=True, tag="trained"):
         if source is None:
             return row
         if source.messages is not None:
-            return f"{row}, from the chat {as_json(source.messages)}"
+            return f"{row}, from the chat {as_json(described(source.messages))}"
         if source.prompt is not None:
             return f"{row}, from the prompt {quoted(source.prompt)} and the completion {quoted(source.text)}"
         return f"{row}, from the text {quoted(source.text)}"

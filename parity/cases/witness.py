@@ -26,9 +26,12 @@ class SideResult(msgspec.Struct, frozen=True, omit_defaults=True):
     error: str | None = None
     mask: list[int] | None = None
     message: dict[str, Any] | None = None
+    images: dict[str, list[list[int | float]]] | None = None
 
     def as_answer(self) -> Answer:
-        return Answer(self.ids, self.text, self.error, mask=self.mask, message=self.message)
+        return Answer(
+            self.ids, self.text, self.error, mask=self.mask, message=self.message, images=self.images
+        )
 
 
 class Witness(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from parity.data.images import as_stored
 from parity.data.remote import is_url
 from parity.errors import InputError
 from parity.redaction import private
@@ -63,6 +64,8 @@ def _plain(value: Any) -> Any:
         return dict(value)
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
+    if hasattr(value, "getexif"):
+        return as_stored(value)
     for method in ("tolist", "isoformat"):
         if hasattr(value, method):
             return getattr(value, method)()

@@ -13,6 +13,8 @@ def without_padding(value: Any) -> Any:
     """Drops every null but a message's content."""
     if isinstance(value, JsonObject):
         return dict(value)
+    if isinstance(value, dict) and value.keys() == {"bytes", "path"}:  # An image, as `datasets` stores it.
+        return value
     if isinstance(value, dict):
         is_message = value.get("role") is not None
         return {

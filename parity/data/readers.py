@@ -59,6 +59,10 @@ class Reader(Generic[Items]):
         """The paths of the files, in the order of reading. A pipe's path is that of its temporary copy."""
         return [source.path for source in self._sources]
 
+    @property
+    def names_other_files(self) -> bool:
+        return any(source.names_other_files for source in self._sources)
+
     def digests(self) -> list[tuple[str, str]]:
         """Returns each file's name, and the SHA-256 of its bytes."""
         return [(source.name, source.digest()) for source in self._sources]

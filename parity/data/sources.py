@@ -50,6 +50,9 @@ class Source:
         """The cells of a CSV header that may really be the first row of data."""
         self.share_read = 1.0
         """How far a library that opens the path by itself has read, from 0 to 1."""
+        self.image_bytes = 0
+        self.names_other_files = False
+        """Its rows name images, so its own digest does not stand for them."""
         self._file: IO[bytes] | None = None
         self._copy = copy
         with self._reading(), path.open("rb") as file:

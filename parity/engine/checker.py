@@ -112,7 +112,7 @@ class Checker:
             for row, cases in requests.items():
                 enter(ledger, row, judged[row])
                 add_numbers(tally.figures, parts[row].figures)
-                if not kind.holds_ids:
+                if cases and not kind.holds_ids:
                     answer = side.ask(cases[0])
                     self._enter_chat(ledger, row, cases[0], answer)
                     cases += round_trips.of_chat(answer) if settings.round_trips else []
@@ -130,6 +130,7 @@ class Checker:
         assert isinstance(case, Chat)
         lengths.note_if_too_long(ledger, row, case, len(answer.ids), self._settings.room)
         self._note_special_texts(ledger, row, case)
+        case = case.without_images()
         shape = chat_shape(case)
         if shape not in ledger.tally.found(CHATS_TO_PLAY).kinds:
             ledger.note(CHATS_TO_PLAY, shape, row, Sample(case))

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from parity.backends import FatalCaseError, Loaded, Recorded, Side
 from parity.cases import Case, Chat, Encode, case_key
+from parity.cases.operations.chat import WITH_IMAGES
 from parity.compare import Mismatch, Pair
 from parity.compare.pair import kind_of_difference
 from parity.compare.verdicts import NotCompared, Violation
@@ -16,12 +17,17 @@ from parity.engine.tokens import Tokens, ask
 
 REFUSED = NotCompared("the reference refuses it")
 _NOT_ASKED = NotCompared("it holds no request that this backend can be asked", apart=True)
+_NO_IMAGES = NotCompared("it holds an image, and only the Python front end of vLLM is sent those")
 Requests = Mapping[int, Sequence[Case]]
 """The cases of each row, by its place in the batch."""
 
 
 def topic_of(backend: str) -> str:
     return f"backend:{backend}"
+
+
+def _text_alone(case: Case) -> Case:
+    return case.without_images() if isinstance(case, Chat) else case
 
 
 def _as_asked(requests: Requests, side: Side) -> Requests:
@@ -31,6 +37,8 @@ def _as_asked(requests: Requests, side: Side) -> Requests:
         is_cut = isinstance(case, Chat) and len(case.messages) > 1 and not side.can(case)
         return case.without_final_answer() if is_cut and isinstance(case, Chat) else case
 
+    if WITH_IMAGES not in side.operations and not side.traits.has_request_layer:  # It is only a tokenizer.
+        requests = {row: list(map(_text_alone, cases)) for row, cases in requests.items()}
     if side.traits.final_answer == "continued":
         requests = {row: list(map(fitted, cases)) for row, cases in requests.items()}
     return {row: list(filter(side.can, cases)) for row, cases in requests.items()}
@@ -41,6 +49,8 @@ class Questions:
 
     def __init__(self, requests: Requests, reference: Side, backends: Iterable[ParallelBackend]) -> None:
         self.of = {each: _as_asked(requests, each.first) for each in backends}
+        rows = requests if WITH_IMAGES in reference.operations else {}
+        self.with_images = [row for row in rows if any(WITH_IMAGES in case.needs for case in rows[row])]
         cases = (case for own in self.of.values() for of_row in own.values() for case in of_row)
         asked = [each for case in cases for each in case.questions() if reference.can(each)]
         self.expected = Recorded(reference.info, list(zip(asked, reference.answer(asked), strict=True)))
@@ -99,6 +109,9 @@ class Comparer(Ledger):
                 rows_of.setdefault(case_key(case), (case, []))[1].append(row)
             if is_all and not able:
                 self.leave_out(row, _NOT_ASKED)
+        if self._side.traits.has_request_layer and WITH_IMAGES not in self._side.operations:
+            for row in questions.with_images:
+                self.leave_out(row, _NO_IMAGES)
         cases = [case for case, _ in rows_of.values()]
         with self._backend.worker(self.batch.progress) as side:
             try:

@@ -133,7 +133,7 @@ class Corpus:
         if self._file_states() != self._as_found:
             raise InputError(f"{self.name} changed while it was read. Check it when it is complete.")
         contents.notes = self._stream.notes
-        if self._store.is_writing:
+        if self._store.is_writing and not self._stream.names_other_files:
             self._store.put("records", self.key, contents)
 
     def _file_states(self) -> list[tuple[int, int] | None]:

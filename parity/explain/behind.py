@@ -46,7 +46,8 @@ class Probed(NamedTuple):
 
 def stable_answer(answer: Answer) -> object:
     """Leaves out the wording of an error."""
-    return answer.error is not None or answer.ids or answer.text, answer.mask, answer.message
+    parts = answer.error is not None or answer.ids or answer.text, answer.mask, answer.message
+    return (*parts, answer.images) if answer.images else parts
 
 
 def state_behind_mismatch(comparison: Comparison, diagnosis: Diagnosis) -> str:

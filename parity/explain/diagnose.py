@@ -6,7 +6,7 @@ from parity.backends import Loaded, Local
 from parity.cases import Answer, Batch, Chat, Decode, Encode, Mask, Pad, PaddedChat, Stream
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
-from parity.explain.causes import conversions, folder, pipeline, rewrites, serving, streams, templates
+from parity.explain.causes import conversions, folder, images, pipeline, rewrites, serving, streams, templates
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
 
@@ -27,6 +27,8 @@ def diagnose(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
         summary = "a copy written by save_pretrained behaves differently"
         proof = "on the original folder {both} agree"
         return [Diagnosis(Cause.SAVE_CHANGES_BEHAVIOUR, summary, stage, proof)]
+    if isinstance(mismatch.case, Chat) and mismatch.case.has_images:
+        return _explain_images(comparison, mismatch, mismatch.case)
     if isinstance(mismatch.case, Mask):
         return _explain_mask(comparison, mismatch, mismatch.case)
     if isinstance(mismatch.case, PaddedChat) and comparison.is_served:
@@ -96,6 +98,16 @@ def _explain_padded(comparison: Comparison, mismatch: Mismatch, chat: PaddedChat
     return diagnose(comparison, replace(mismatch, case=sent))
 
 
+def _explain_images(comparison: Comparison, mismatch: Mismatch, chat: Chat) -> list[Diagnosis]:
+    pair, text_alone = comparison.pair, chat.without_images()
+    if pair.can(text_alone) and (left := pair.differs(text_alone)):
+        return diagnose(comparison, left)
+    if found := images.explain_opening(comparison, chat):
+        rest = pair.differs(found[1])
+        return [found[0], *(diagnose(comparison, rest) if rest else ())]
+    return images.explain(comparison, mismatch, chat)
+
+
 def _explain_mask(comparison: Comparison, mismatch: Mismatch, case: Mask) -> list[Diagnosis]:
     expected, actual = (
         Answer(each.ids, each.text, each.error) for each in (mismatch.expected, mismatch.actual)
@@ -122,6 +134,8 @@ def _explain_chat(comparison: Comparison, mismatch: Mismatch, chat: Chat) -> lis
             if encoded.actual.agrees_with(mismatch.actual):
                 return by_encoding
         pair = rendered
+    if found := images.explain_tools(comparison, chat):
+        return [found, *by_encoding]
     if by_serving := serving.explain_chat(comparison, pair, mismatch, chat):
         return by_serving + by_encoding
     if found := templates.explain_by_template(comparison, mismatch, chat):

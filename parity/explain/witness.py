@@ -25,7 +25,15 @@ def side_result(name: str, answer: Answer, pipeline: Pipeline | None) -> SideRes
         pieces = [piece or _UNKNOWN_PIECE for piece in known]
         spelled = ["" if piece is None else token_bytes(piece, pipeline).hex() for piece in known]
     return SideResult(
-        name, answer.ids, pieces, spelled, answer.text, answer.error, answer.mask, answer.message
+        name,
+        answer.ids,
+        pieces,
+        spelled,
+        answer.text,
+        answer.error,
+        answer.mask,
+        answer.message,
+        answer.images,
     )
 
 

@@ -10,7 +10,7 @@ from parity.backends import kind_of, traits_of
 from parity.backends.ggufs import about_unchecked_ggufs, changed_ggufs
 from parity.backends.serve_args import ServeFlags
 from parity.backends.table import DEFAULT_BACKENDS, ENGINE, GGUF, TRANSFORMERS
-from parity.cases.suites import BUILT_IN, INVARIANTS, needs_saved_copy
+from parity.cases.suites import INVARIANTS, needs_saved_copy, suites_for
 from parity.errors import InputError
 from parity.gate.accepting import vanished_unseen
 from parity.gate.flags import other_flags, other_variables
@@ -120,7 +120,7 @@ def judge(
     notes += [unused_waiver_note(each, report.findings) for each in report.unused_waivers]
     if model.name != name:
         notes.append(f"note: the report calls it {model.name}")
-    later_suites = [suite for suite in BUILT_IN if suite not in report.built_in_suites]
+    later_suites = [suite for suite in suites_for(model.model_kind) if suite not in report.built_in_suites]
     if later_suites and policy.require_suites is None:
         notes.append(
             "note: an earlier release wrote this report, and it is judged by the suites which that one had. "
@@ -285,7 +285,8 @@ def _shortfalls(report: Report, model: ModelReport, backend: str, policy: Policy
     # A plug-in's traits come from the report, since it may not be installed here.
     answered = (each for each in model.backends if backend in (each.name, kind_of(each.name)))
     traits = traits_of(backend, next((each.traits for each in answered), None))
-    of_its_release = [*(each for each in BUILT_IN if each in report.built_in_suites), INVARIANTS]
+    concerned = suites_for(model.model_kind)
+    of_its_release = [*(each for each in concerned if each in report.built_in_suites), INVARIANTS]
     suites = of_its_release if policy.require_suites is None else policy.require_suites
     if all(cell.backend == model.reference for cell in cells):
         # The reference answers every suite that any backend is compared on.

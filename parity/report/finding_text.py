@@ -114,6 +114,16 @@ def other_parts(witness: Witness) -> Rows:
         for side in witness.sides
         for part, value in (("mask", side.mask), ("message", side.message))
         if value is not None and side is not trained_side(witness)
+    ] + _image_rows(witness)
+
+
+def _image_rows(witness: Witness) -> Rows:
+    """Where the IDs are the same, shows what else differs in the images."""
+    if len(witness.sides) != 2 or witness.sides[0].ids != witness.sides[1].ids:
+        return []
+    part = witness.sides[0].as_answer().other_images(witness.sides[1].as_answer())
+    return [
+        (f"{side.name} {part}", as_json(side.images[part])) for side in witness.sides if part and side.images
     ]
 
 

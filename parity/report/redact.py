@@ -32,7 +32,8 @@ SHOWN_FIELDS: dict[type, str] = {
     schema.ModelReport: (
         "name verdict hub_id revision files profile depth served_as tokenizer_mode baseline reference "
         "backends cells coverage differences hardware scan required required_suites required_operations "
-        "notes trained logs places bridges changes folder_kind serve_args template_kwargs ggufs weights"
+        "notes trained logs places bridges changes folder_kind serve_args template_kwargs ggufs weights "
+        "model_kind"
     ),
     schema.Cell: "suite backend status operations note counts data",
     schema.NotRun: "model backend suites reason",

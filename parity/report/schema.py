@@ -17,6 +17,7 @@ from parity.backends.table import TRANSFORMERS
 from parity.cases.suites import Coverage
 from parity.compare.changes.listing import Change
 from parity.counting import Counts
+from parity.models.kind import ModelKind
 from parity.models.weights import Weights
 from parity.report.finding import Finding, Waiver
 from parity.turns.bridges import Bridge
@@ -218,6 +219,8 @@ class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
     """The sizes of the embeddings, or why they were not read. Earlier releases did not look."""
     folder_kind: str | None = None
     """What it was checked as: `model`, `tokenizer` (saved alone), `adapter`, `artifact` or `run`."""
+    model_kind: ModelKind = "text"
+    """What it is served for, which decides the suites that concern it."""
     profile: str | None = None
     seed: int = 0
     depth: str = "quick"

@@ -1,5 +1,7 @@
 """A trained row with its trained tokens marked, for every view of a report."""
 
+from bisect import bisect_right
+from itertools import accumulate
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -35,10 +37,13 @@ def as_long_as_prompt(row: SideResult, prompt: SideResult) -> SideResult:
 def marked_tokens(row: SideResult, position: int | None, most: int = _ON_A_PAGE) -> list[MarkedToken]:
     """Returns the row's tokens around a position."""
     every, mask = tokens(row), row.mask or []
-    start = max(0, min((position or 0) - most // 2, len(every) - most))
+    places = [0, *accumulate(token.count for token in every)]
+    shown = bisect_right(places, position or 0) - 1
+    places[shown] = position or 0  # It may lie within a run.
+    start = max(0, min(shown - most // 2, len(every) - most))
     return [
         MarkedToken(at, token, any(mask[at : at + 1]))
-        for at, token in enumerate(every[start : start + most], start)
+        for at, token in list(zip(places, every, strict=False))[start : start + most]
     ]
 
 
@@ -50,7 +55,7 @@ def marked_rows(row: SideResult, position: int | None) -> list[tuple[str, str]]:
         piece = visible(clipped(each.token.piece, 24)) or str(each.token.id)
         marks = ("=" if each.is_trained else " ") * cell_len(piece)
         cells.append((piece, f"^{marks[1:]}" if each.position == position else marks))
-    if shown and shown[-1].position + 1 < len(row.ids or []):
+    if shown and shown[-1].position + shown[-1].token.count < len(row.ids or []):
         cells.append(("…", " "))
     lines: list[tuple[str, str]] = []
     for piece, marks in cells:

@@ -22,10 +22,13 @@ def _two_templates(inspected: InspectedModel, _: None) -> Iterator[Violation]:
     inline = inspected.model.settings(TOKENIZER_CONFIG).get("chat_template")
     used = inspected.facts.chat_templates.get("default")
     if isinstance(inline, str) and used is not None and inline.strip() != used.strip():
+        name = (
+            "chat_template.json" if "chat_template.json" in inspected.model.files else "chat_template.jinja"
+        )
         yield Violation(
-            f"chat_template.jinja differs from the template in {TOKENIZER_CONFIG}, which older readers use",
+            f"{name} differs from the template in {TOKENIZER_CONFIG}, which older readers use",
             values={
-                "chat_template.jinja": f"sha256 {digest(used)[:12]}",
+                name: f"sha256 {digest(used)[:12]}",
                 TOKENIZER_CONFIG: f"sha256 {digest(inline)[:12]}",
             },
         )

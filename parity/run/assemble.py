@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from parity.backends import traits_of
 from parity.backends.serve_args import ServeFlags
+from parity.backends.served_kind import served_kind
 from parity.cases.suites import BUILT_IN
 from parity.gate import Policy
 from parity.gate.policy import leftover_waivers
@@ -120,6 +121,7 @@ def _model_report(result: ModelResult) -> ModelReport:
         ggufs=result.ggufs,
         weights=release.weights if release else None,
         folder_kind=release.kind if release else None,
+        model_kind=served_kind(release.model, flags) if release else "text",
         profile=_first(outcome.profile for outcome in answered),
         seed=target.seed,
         depth=target.depth,

@@ -11,6 +11,7 @@ from parity.cases import Case, Chat, Encode
 from parity.cases.witness import SideResult, WitnessInput
 from parity.models.pipeline import Pipeline
 from parity.models.spelling import token_bytes
+from parity.report.alignment import SHORTEST_RUN
 from parity.text import plural
 
 _TEXTS = ("Example text.", " Example  text, 12345 \n\n", "Café 日本語 🙂 e\u0301")
@@ -60,7 +61,10 @@ def shape_of(side: SideResult, position: int | None, pipeline: Pipeline, *, is_p
     ):
         run = [ids[index] for index in members]
         if is_special:
-            part = "".join(special[token] for token in run)
+            counted = ((special[token], len(list(same))) for token, same in groupby(run))
+            part = "".join(
+                f"{text}×{count}" if count >= SHORTEST_RUN else text * count for text, count in counted
+            )
         else:
             kept, part = _template_text(run, pipeline) if at and ids[at - 1] in special else (0, "")
             part += f"[{plural(len(run) - kept, 'token')}]" if kept < len(run) else ""

@@ -38,6 +38,7 @@ class Rendered(NamedTuple):
 
     ids: Iterable[int]
     text: str | None = None
+    images: Json | None = None
 
 
 class Adapter:

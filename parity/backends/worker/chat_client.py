@@ -7,6 +7,7 @@ from functools import cached_property
 
 from .adapter import Json, Rendered
 from .http_client import Refusal
+from .images import has_images
 from .wire_form import chat_body
 
 Route = Callable[[Json], Rendered]
@@ -61,7 +62,18 @@ class ChatClient:
         return plain is not None and with_tool == plain and _ids(self._tokenize, _WITH_TOOL) != plain
 
     def send(self, case: Json) -> Rendered:
+        try:
+            return self._send(case)
+        except Refusal as refusal:
+            # Two adjacent images of Gemma 3 share a token. vLLM serves that, and cannot put it in this reply.
+            if self._tokenize is None or "for MultiModalFeatures" not in str(refusal):
+                raise
+            return by_tokenize(self._tokenize, case)
+
+    def _send(self, case: Json) -> Rendered:
         body = {**chat_body(case), "max_tokens": 1}
+        if has_images(case):
+            body["mm_payload"] = "none"  # Otherwise the reply holds the pixels.
         if "tools" not in body:
             return self._route(body)
         if self.loses_tools and self._tokenize is not None:

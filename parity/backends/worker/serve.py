@@ -24,7 +24,7 @@ from .collector import collect_seldom
 from .introspect import config_stop_ids
 
 _LONG_LINE = 1 << 18
-_ANSWER_PARTS = ("ids", "text", "mask", "message")
+_ANSWER_PARTS = ("ids", "text", "mask", "message", "images")
 _KEPT_MODELS = 8
 _LONGEST_ERROR = 500
 
@@ -201,7 +201,7 @@ def _answer(adapter: Any, case: Json) -> Json:
         if isinstance(result, dict):
             return {part: result[part] for part in _ANSWER_PARTS if part in result}
         if isinstance(result, Rendered):
-            return {"ids": list(map(int, result.ids)), "text": result.text}
+            return {"ids": list(map(int, result.ids)), "text": result.text, "images": result.images}
         return {"ids": list(map(int, result))}
     except BaseException as error:
         if _not_an_answer(error):

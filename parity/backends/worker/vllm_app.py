@@ -20,6 +20,7 @@ from .adapter import BadUsage, Json, Unavailable, Unsupported
 from .asgi_client import AsgiClient, NoSuchRoute
 from .vllm_arguments import GivenFlags, flags_of_our_options, parse
 from .vllm_flags import is_harmless, is_not_run, spelled
+from .vllm_images import taking_images
 from .vllm_releases import cannot_drive, driving
 
 _TASKS = ("generate", "render")
@@ -64,6 +65,7 @@ class _SetUp(NamedTuple):
     config_folder: str
     has_own_config: bool
     runs_model_code: bool = False
+    takes_images: bool = False
 
 
 def _redirected_name(model: Json) -> str | None:
@@ -83,9 +85,18 @@ def _may_stand_in(model: Json, failure: str, trusts_code: bool) -> bool:
     return not _is_readable(vllm_config.stand_in_folder(model, own["model_type"], named))
 
 
+def _host(model: Json) -> Json:
+    """An adapter is served with its base model's config and processor."""
+    is_own = model["config_folder"] == model["folder"]
+    return model if is_own else {**model, "folder": model["config_folder"], "files": ()}
+
+
 def _set_ups(model: Json) -> Iterator[_SetUp]:
     """Yields the ways to try, the truest to the deployment and the quickest first."""
     redirected = _redirected_name(model)
+    if model["kind"] == "vision" and vllm_config.architectures(_host(model)):
+        host = redirected or vllm_config.folder_as_served(_host(model))
+        yield _SetUp(host, True, runs_model_code=True, takes_images=True)
     if folder := redirected or vllm_config.own_config_folder(model):
         yield _SetUp(folder, True)
         # Some architectures check their config against what only their real class has.
@@ -106,9 +117,8 @@ def _command_line(model: Json, set_up: _SetUp, words: list[str], given: Namespac
     from huggingface_hub import constants as hub
 
     served, on_hub = set_up.config_folder, model["source"] != model["folder"]
-    # Either way it is a text model, which refuses images, so a URL in a user's chat is never fetched.
     before = [] if set_up.runs_model_code else ["--runner", "generate"]
-    after = ["--language-model-only"] if set_up.runs_model_code else []
+    after = ["--language-model-only"] if set_up.runs_model_code and not set_up.takes_images else []
     after += [*spelled("--served-model-name", [model["name"]]), "--renderer-num-workers", "1"]
     after += ["--fingerprint-mode", "none"]  # A reply's fingerprint is a digest for which vLLM loads kernels.
     if given and given.revision and on_hub:
@@ -132,6 +142,7 @@ class App:
         self._model, self._client, self.given = model, AsgiClient(self._app, _loop()), GivenFlags(model)
         words = self.given.words(lambda flag: is_harmless(flag) or is_not_run(flag))
         of_own_config: str | None = None
+        self.image_problem: str | None = "config.json names no architecture"
         trusts_code = model["trust_remote_code"] or self.given.args.trust_remote_code
         for set_up in _set_ups(model):
             if of_own_config and not (
@@ -142,10 +153,13 @@ class App:
             if failure is None:
                 self.config_problem = None if set_up.has_own_config else of_own_config
                 """Why vLLM did not start on the model's own config, if a stand-in took its place."""
+                self.image_problem = None if set_up.takes_images else self.image_problem
                 return
             if words and self._start(set_up, []) is None:
                 raise BadUsage(f"vLLM does not start with these --serve-args: {failure}")
-            if set_up.has_own_config:
+            if set_up.takes_images:
+                self.image_problem = failure
+            elif set_up.has_own_config:
                 of_own_config = of_own_config or failure
         plain = vllm_config.stand_in_folder(model, "llama", [vllm_config.STAND_IN_ARCHITECTURE])
         if on_any_model := self._start(_SetUp(plain, False), []):
@@ -162,10 +176,12 @@ class App:
         served, *flags = _command_line(self._model, set_up, words, self.given.args if words else None)
         # A template in a request is one of our own experiments.
         args, state = parse(served, [*flags, "--trust-request-chat-template"]), State()
+        named = vllm_config.architectures(_host(self._model))
         try:
             with (
                 internals.without_needless_waits(Path(args.tokenizer or served).is_dir()),
                 internals.with_model_code() if set_up.runs_model_code else nullcontext(),
+                taking_images(args, named) if set_up.takes_images else nullcontext(),
             ):
                 internals.prepare(args)
                 engine = internals.ScriptedEngine(

@@ -269,7 +269,7 @@ class FrontEnd:
 
     async def _keep_prompt(self, *arguments: Any, **options: Any) -> Any:
         conversation, inputs = await self._preprocess(*arguments, **options)
-        self.prompt = inputs[0].get("prompt")
+        self.prompt, self.engine_input = inputs[0].get("prompt"), inputs[0]
         return conversation, inputs
 
     def encode(self, prompt: Json, **options: Any) -> Any:

@@ -13,11 +13,13 @@ from .chat_client import TOOLS_BY_TOKENIZE, ChatClient
 from .client_message import joined, reply_body, with_stable_ids
 from .core_audit import OnCore, on_core
 from .http_client import Refusal
+from .images import CHAT_WITH_IMAGES, has_images, served_spans
 from .introspect import facts_of, pipeline_of
 from .request_keys import unread_keys
 from .vllm_app import App
 from .vllm_config import unless_stand_in
 from .vllm_flags import NOT_RUN
+from .vllm_images import served_pixels
 from .vllm_releases import driving
 
 _CHAT = "/v1/chat/completions"
@@ -65,6 +67,7 @@ class Vllm(Adapter):
             raise
         with driving():
             self._describe_route()
+            self.operations += (CHAT_WITH_IMAGES,) * (model["kind"] == "vision")
             self._self_test()
 
     def _load_alone(self, model: Json) -> None:
@@ -197,9 +200,15 @@ class Vllm(Adapter):
 
     def _rendered(self, reply: Json, key: str) -> Rendered:
         with driving():
-            return Rendered(reply[key], self.front_end.prompt)
+            spans = served_spans(reply) or {}
+            images = spans | served_pixels(self.front_end.engine_input) if reply.get("features") else None
+            return Rendered(reply[key], self.front_end.prompt, images)
 
     def chat(self, case: Json) -> Rendered:
+        if self.app.image_problem and has_images(case):
+            raise Unavailable(
+                f"vLLM does not start on this model with images here ({self.app.image_problem})"
+            )
         with self.front_end.on_date(case["date"]):
             return self.chats.send(case)
 

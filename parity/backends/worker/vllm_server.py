@@ -11,6 +11,7 @@ from .chat_client import ONLY_TOKENIZE, TOOLS_BY_TOKENIZE, ChatClient, by_tokeni
 from .client_message import joined, reply_body, with_stable_ids
 from .http_client import Client, Refusal
 from .http_server import ABSENT, HttpServer, token_ids
+from .images import CHAT_WITH_IMAGES, served_spans
 from .request_keys import unread_keys
 from .vllm_config import unless_stand_in
 from .vllm_releases import cannot_drive, derender_ignores_prompt
@@ -69,6 +70,7 @@ class Server(HttpServer):
         offered["stream stream:slow"] = self._derenders(
             _COMPLETION_DERENDER, self._stream_body(hello, hello, True)
         )
+        offered[CHAT_WITH_IMAGES] = bool(self.version) and model["kind"] == "vision"
         offered["reply"] = self.renders and self._derenders_chats(hello)
         self.operations = tuple(name for names, on in offered.items() if on for name in names.split())
         self.tokenizer_class = self.client.optional("/tokenizer_info").get("tokenizer_class")
@@ -171,7 +173,8 @@ class Server(HttpServer):
         return Rendered(self._post("/tokenize", body)["tokens"])
 
     def _render_chat(self, body: Json) -> Rendered:
-        return Rendered(self._post("/v1/chat/completions/render", body)["token_ids"])
+        reply = self._post("/v1/chat/completions/render", body)
+        return Rendered(reply["token_ids"], images=served_spans(reply))
 
     def _complete_chat(self, body: Json) -> Rendered:
         reply = self._post("/v1/chat/completions", {**body, "return_token_ids": True})
@@ -180,8 +183,7 @@ class Server(HttpServer):
     def chat(self, case: Json) -> Any:
         """/tokenize skips part of what a chat request meets, so it is asked only where nothing else is."""
         route = next(iter(self.chats), None) if case["route"] == "default" else case["route"]
-        sent = by_tokenize(self._tokenize_chat, case) if route is None else self.chats[route].send(case)
-        return sent.ids
+        return by_tokenize(self._tokenize_chat, case) if route is None else self.chats[route].send(case)
 
     def chat_template(self) -> str | None:
         """The template in use, if the server was started with --enable-tokenizer-info-endpoint."""

@@ -21,7 +21,8 @@ class PaddedChat(Chat, frozen=True, tag="padded-chat"):
     def as_asked(self, is_served: bool) -> Chat:
         fields = asdict(self)
         padded = fields.pop("padded")
-        return Chat(**fields | {name: without_padding(fields[name]) for name in padded if is_served})
+        chat = Chat(**fields | {name: without_padding(fields[name]) for name in padded if is_served})
+        return chat.as_asked(is_served)
 
     def http_request(self) -> tuple[str, dict[str, Any]]:
         return self.as_asked(is_served=True).http_request()

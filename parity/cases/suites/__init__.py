@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from parity.cases.suites import boundaries, chat, edge, fuzz, streaming, tables, vocabulary
+from parity.cases.suites import boundaries, chat, edge, fuzz, images, streaming, tables, vocabulary
 from parity.cases.suites.suite import Coverage, Suite, SuiteInputs
 from parity.models.kind import EVERY_KIND, GENERATING, ModelKind
 from parity.records import MODES
@@ -37,6 +37,7 @@ BUILT_IN: dict[str, BuiltInSuite] = {
     TURNS: BuiltInSuite(lambda inputs: Suite([]), audits_reference=True, kinds=GENERATING),
     "edge": BuiltInSuite(edge.suite),
     "streaming": BuiltInSuite(streaming.suite, kinds=GENERATING),
+    "images": BuiltInSuite(images.suite, varies=True, kinds=frozenset({"vision"})),
     "added-tokens": BuiltInSuite(boundaries.added_token_suite),
     "vocabulary": BuiltInSuite(vocabulary.suite),
     "unicode": BuiltInSuite(boundaries.unicode_suite, varies=True),

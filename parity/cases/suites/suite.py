@@ -80,6 +80,8 @@ class Suite:
     """The digest of the table's values, whatever pandas makes of them as JSON."""
     note: str | None = None
     """Why there are no cases."""
+    controls: list[Case] = field(default_factory=list)
+    """A snapshot records these too, since it cannot be asked when a cause is looked for."""
 
 
 def unique(cases: Iterable[Case]) -> list[Case]:

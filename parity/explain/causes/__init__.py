@@ -6,6 +6,7 @@
 - `conversions`: a tokenizer that was converted for llama.cpp lacks a rule of the model's, or adds one.
 - `serving`: one of the `reshapings` of a request gives the server's IDs, or dropping a flag does.
   It also explains the nulls that Parquet pads a chat with, which no client sends.
+- `images`: opening an image otherwise, or another setting of the processor, does.
 - `rewrites`: taking something out of the input does.
 - `logs`: a change to the request makes the reference give the IDs that a server logged.
 - `streams`: it is a known fault of streaming decode.

@@ -6,6 +6,8 @@ from parity.cases import Answer, Decode, Encode, TokenPrompt
 from parity.causes import Cause
 from parity.compare import Mismatch
 from parity.compare.drift import words_lost
+from parity.compare.images import differ_in_images
+from parity.explain.causes.images import LOGGED
 from parity.explain.causes.pipeline import explain_by_parts, run
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
@@ -25,6 +27,8 @@ def explain_logged_ids(comparison: Comparison, mismatch: Mismatch, model: Model)
     if text is None or expected.ids is None:
         summary = "{reference} refuses a request that was served"
         return Diagnosis(Cause.TEMPLATE_RENDERER, summary, "chat template")
+    if differ_in_images(expected, logged):
+        return LOGGED
     as_text = case if isinstance(case, Encode) else Encode(text)
     toggled = replace(as_text, add_special_tokens=not as_text.add_special_tokens)
     if reference.ask(as_text).ids == expected.ids and reference.ask(toggled).ids == logged:

@@ -36,6 +36,10 @@ _CHAT_FLAGS = {
         "passes the template arguments that training did not",
     ),
 }
+_CHAT_FLAGS |= {
+    "--mm-processor-kwargs": (Cause.IMAGE_PROCESSING, "changes what vLLM makes of an image"),
+    "--media-io-kwargs": (Cause.IMAGE_LOADING, "changes how vLLM opens an image"),
+}
 _OTHERWISE = {
     "--chat-template": "train with that template and ship it as the model's own",
     "--default-chat-template-kwargs": "name those arguments in --template-kwargs, if training did pass them",
@@ -283,6 +287,9 @@ def _by_flags(comparison: Comparison, pair: Pair, case: Case) -> list[Diagnosis]
                     suspects, rest = fewer, still
             return [*(_flag_diagnosis(flag, suspects) for flag in suspects), *rest]
     return []
+
+
+explain_by_flags = _by_flags
 
 
 def _flag_diagnosis(flag: str, together: list[str]) -> Diagnosis:

@@ -9,11 +9,13 @@ from parity.compare.pair import expected_answers
 from parity.compare.verdicts import NotCompared
 from parity.data import open_records
 from parity.inputs.kind import DataKind, RowParts
+from parity.inputs.logged_images import if_comparable
 from parity.inputs.requests.reading import logged_request
 from parity.inputs.requests.training_form import closest_form, usual_form
 
 
 def _parts(inspected: InspectedModel, rows: Sequence[LoggedRequest], wanted: range) -> list[RowParts]:
+    rows = [if_comparable(row, inspected.side) for row in rows]
     # Asking for all at once is several times faster, and the side remembers its answers.
     expected_answers(inspected.side, [usual_form(each.case) for at in wanted for each in rows[at].prompts])
     return [_parts_of(inspected, rows[at]) for at in wanted]

@@ -26,9 +26,9 @@ from parity.data.log_shapes import (
     turns_in,
     unpacked,
 )
+from parity.inputs.logged_images import with_logged_images
 from parity.storage import nested_too_deep
 
-_MEDIA = ("image", "image_url", "image_embeds", "input_audio", "audio_url", "video_url", "file")
 _UNFOLLOWED = ("truncation_side", "suffix", "prompt_embeds", "mm_processor_kwargs")
 _STATUS_KEYS = ("status", "status_code", "http_status", "code")
 _HOUSEKEEPING = re.compile(
@@ -56,7 +56,7 @@ def logged_request(record: Record, file: Source) -> LoggedRequest:
     if nested_too_deep(record):
         raise BadRecordError(TOO_DEEP)
     try:
-        row = _row(record)
+        row = with_logged_images(_row(record), file)
         msgspec.json.encode(row)
     except (msgspec.ValidationError, AttributeError, TypeError, ValueError, OverflowError, OSError):
         raise BadRecordError(
@@ -76,10 +76,6 @@ def _row(record: Record) -> LoggedRequest:
         return LoggedRequest([], gap="a health check, or another call that has no prompt", apart=True)
     if unfollowed := [key for key in _UNFOLLOWED if request.get(key) not in (None, "", "left", {})]:
         return LoggedRequest([], gap=f"a request with `{unfollowed[0]}` cannot be replayed")
-    if _has_media(request):
-        return LoggedRequest(
-            [], gap="a chat has an image, a sound or a file, whose tokens no tokenizer makes"
-        )
     choices = _choices(record)
     row = LoggedRequest(list(_prompts(record, request, choices)), list(_outputs(request, choices)))
     if any(_has_text(each) and not each["token_ids"] for each in choices):
@@ -97,12 +93,6 @@ def _statuses(parts: list[Record]) -> Iterator[Any]:
 
 def _is_housekeeping(part: Record) -> bool:
     return any(isinstance(each, str) and _HOUSEKEEPING.search(each) for each in map(part.get, _ROUTE_KEYS))
-
-
-def _has_media(request: Record) -> bool:
-    contents = (each.get("content") for each in request.get("messages") or ())
-    parts = (part for each in contents if isinstance(each, list) for part in each)
-    return any(isinstance(part, dict) and part.get("type") in _MEDIA for part in parts)
 
 
 def _has_text(choice: Record) -> bool:

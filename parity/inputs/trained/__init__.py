@@ -15,6 +15,7 @@ from parity.compare.verdicts import NotCompared, Verdict, Violation
 from parity.inputs.kind import DataKind, RowParts
 from parity.inputs.trained.causes import NOT_COMPARED
 from parity.inputs.trained.expected import Document
+from parity.inputs.trained.images import images_of
 from parity.inputs.trained.reading import Conventions, conventions_of, open_trained, trained_row
 from parity.memo import once
 
@@ -245,6 +246,7 @@ def _trained_stops(row: TrainedRow, model: Conventions) -> set[int]:
 
 
 def _parts(inspected: InspectedModel, rows: Sequence[TrainedRow], wanted: range) -> list[RowParts]:
+    rows = list(map(images_of(conventions_of(inspected)).with_usable_source, rows))
     held: dict[int, list[tuple[_Placed, int]]] = {at: [] for at in wanted}
     for placed in _Neighbourhood(rows, conventions_of(inspected)).documents(wanted):
         for at, length in placed.parts:

@@ -11,7 +11,9 @@ from msgspec.structs import replace
 from parity.cases import Answer, Chat, Encode
 from parity.cases.trained_row import TrainedRow
 from parity.causes import Cause
+from parity.compare import images
 from parity.compare.verdicts import Violation
+from parity.inputs.trained.images import NOT_TURNED, OTHER_SIZE, images_of
 from parity.inputs.trained.reading import Conventions
 from parity.redaction import private
 from parity.sequences import first_difference
@@ -138,6 +140,19 @@ OF_IDS = {
         "the chat template drops a part of the source, so the rows lack it",
         Cause.TEMPLATE_DROPS_CONTENT.fix,
     ),
+    OTHER_SIZE: FaultKind(
+        Cause.IMAGE_PROCESSING,
+        "image processor",
+        "the rows hold other tokens for an image than the model's processor gives it",
+        Cause.IMAGE_PROCESSING.fix,
+    ),
+    NOT_TURNED: FaultKind(
+        Cause.IMAGE_LOADING,
+        "image loading",
+        "a photo was trained without its EXIF orientation, by which a server turns it",
+        "Open training images with `datasets`, or pass them through `ImageOps.exif_transpose`.",
+        "opened with `Image.open` alone, the image gives the stored IDs",
+    ),
     "start-cut": FaultKind(
         Cause.INPUT_HANDLING,
         "length",
@@ -208,6 +223,7 @@ OF_MASK = {
 KINDS = OF_IDS | OF_MASK
 
 NOT_COMPARED = {
+    **images.NOT_COMPARED,
     "refused": "the reference does not render the row's chat",
     "other-history": "the row may hold several chats. Keep `messages` or `seq_lengths` beside the IDs",
     "tools": "the row's tools cannot be read back from its IDs. Keep `messages` and `tools` beside them",
@@ -268,6 +284,8 @@ class Difference:
 
     def _cause(self) -> Fault:
         model, case = self.model, self.case
+        if key := images_of(model).cause(self.row, case):
+            return Fault(key, proven=True)
         text, served = model.spelling.of(self.row.ids), model.spelling.of(self.served)
         if text[: len(served)] == served[: len(text)]:
             return self._other_tokens()

@@ -17,6 +17,7 @@ from parity.compare.chats import for_its_text, marked
 from parity.compare.verdicts import Violation
 from parity.inputs.trained import causes
 from parity.inputs.trained.causes import Difference, Fault, text_of
+from parity.inputs.trained.images import images_of
 from parity.inputs.trained.reading import HOLE, Conventions
 from parity.records.frames import IGNORED_LABEL, frame_prompt
 from parity.sequences import first_difference
@@ -112,13 +113,18 @@ class Document:
     @cached_property
     def chat(self) -> Chat | None:
         """The conversation that the IDs spell, if they use the chat template."""
-        return None if self.model.is_frame(self.row) else self.model.read_chat(self.row.ids)
+        read = None if self.model.is_frame(self.row) else self.model.read_chat(self.row.ids)
+        return images_of(self.model).read_back(read, self.row)
+
+    @cached_property
+    def _image_problem(self) -> str | None:
+        return images_of(self.model).problem(self.row, lambda: self.chat)
 
     @cached_property
     def requests(self) -> list[Request]:
         """What the source says, and then what the IDs say where the source does not place the answers."""
         source, model, found = self.row.source, self.model, []
-        if self.row.withheld is not None or not self.row.ids or self._unreadable:
+        if self.row.withheld is not None or not self.row.ids or self._unreadable or self._image_problem:
             return []
         if self._asked_and_answered:
             return [_chat_request(self._asked_and_answered, is_read_back=False)]
@@ -213,6 +219,12 @@ class Document:
         row, model, result = self.row, self.model, Outcome()
         if self._unreadable:
             return Outcome([self._unreadable])
+        if key := self._image_problem:
+            return (
+                Outcome([Fault(key, images_of(model).start(row))])
+                if key in causes.KINDS
+                else Outcome([], key)
+            )
         if row.withheld is not None:
             return _without_text(self)
         is_plain = row.source is None and self.chat is None and not model.is_frame(row)
@@ -490,7 +502,7 @@ class _Mask:
             first, end = document.row.trained[0]
             end = end if wanted[end - 1] and end not in document.seams else len(ids)
             wanted[first:end] = [1] * (end - first)
-        for at in (0, *document.seams):
+        for at in (0, *document.seams, *images_of(document.model).unlearned(document.row)):
             wanted[at] = mask[at]
         at, values = first_difference(mask, wanted), {"must be trained": list(map(list, spans_of(wanted)))}
         if self.ids.unserved and (document.is_whole_text or any(mask[at : at + 1])):

@@ -28,6 +28,7 @@ from parity.data import BadRecordError, Chunk, Reader, ReadOptions, Source
 from parity.data.chats import conversation_beside
 from parity.data.chunks import CHUNK_BYTES
 from parity.data.fields import record_chunks
+from parity.data.images import COLUMNS
 from parity.data.options import ID_COLUMNS
 from parity.data.readers import Names
 from parity.errors import NotRunError
@@ -44,7 +45,7 @@ _LENGTHS = ("input_lengths", "input_length")
 _PER_TOKEN = (*_MASKS, "shift_labels", "attention_mask", "position_ids")
 _READ_COLUMNS = frozenset((*ID_COLUMNS, *_PER_TOKEN, *_LENGTHS, "labels", "seq_lengths", CONTINUED))
 _CHAT_COLUMNS = ("messages", "conversations")
-_CHAT_SETTINGS = ("tools", "functions", "chat_template_kwargs", "system")
+_CHAT_SETTINGS = ("tools", "functions", "chat_template_kwargs", "system", *COLUMNS)
 _GAP_IN_AN_ARRAY = re.compile(r"(?<=[\w\]])\.?\s+(?=[-\w\[])|\.(?=\s*\])")
 
 

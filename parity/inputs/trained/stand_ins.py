@@ -26,7 +26,7 @@ def stand_in(prompt: Encode | Chat, templates: str) -> Encode | Chat:
         for name, value in prompt.template_kwargs.items()
         if name in templates
     }
-    return Chat(_replaced(prompt.messages), True, False, _replaced(prompt.tools), arguments)
+    return Chat(_replaced(prompt.without_images().messages), True, False, _replaced(prompt.tools), arguments)
 
 
 def _is_quoted(value: object, templates: str) -> bool:

@@ -4,6 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from parity.cases import Decode, Pad
+from parity.cases.operations.chat import WITH_IMAGES
+from parity.cases.suites.images import conversations, has_processor
 from parity.causes import Cause
 from parity.compare.changes.listing import list_changes
 from parity.compare.changes.settings import (
@@ -73,6 +75,8 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
 
     mismatches = compare_pipelines(comparison, BUILT, outcome)
     mismatches += compare_templates(comparison.pair, old.facts, new.facts, outcome)
+    if WITH_IMAGES in old.side.operations and has_processor(base) and not new.model.is_tokenizer_alone:
+        mismatches += mismatches_in(comparison.pair, conversations(old.facts, old.model), outcome)
     plain = mismatches_in(comparison.pair, probes, outcome)
     # A padded batch shows a new pad token too, which the settings already name.
     if any(before.get(name) != after.get(name) for name in ("pad_token", "eos_token")):

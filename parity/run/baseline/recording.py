@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from parity.cases import case_key
 from parity.cases.suites import Suite, needs_saved_copy
+from parity.cases.suites.images import has_processor
 from parity.cases.trained_row import TrainedRow
 from parity.compare.changes.listing import TEMPLATES
 from parity.compare.changes.settings import settings_of
@@ -128,14 +129,19 @@ def record(
             lines += stand_in_lines(session, name, data.items) if withhold else []
             continue
         suite = session.suites.build(name)
-        if needs_saved_copy(name):
+        # A vision model may have been trained on text, with its tokenizer alone.
+        if needs_saved_copy(name) or (name == "images" and not has_processor(session.files.model)):
             continue
         if (layout := suite.layout) is not None and suite.profile is not None:
             hashes = suite.table_digest, digest(layout.records)
             lines.append(Table(name, *hashes, suite.profile, layout.options, layout.columns))
             lines += [Frame(name, ids) for ids in frames_of(session, suite)]
         # A case that is judged by other cases, as a stream is by decoding, has no answer of its own.
-        asked = [case for case in suite.cases if reference.can(case) and case.questions() == [case]]
+        asked = [
+            case
+            for case in suite.cases + suite.controls
+            if reference.can(case) and case.questions() == [case]
+        ]
         cases = [case for case in asked if case_key(case) not in seen]
         seen.update(map(case_key, cases))
         lines += [

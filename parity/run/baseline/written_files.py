@@ -8,6 +8,7 @@ from parity.cases import Case, Decode
 from parity.causes import Cause
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.templates import same_template
+from parity.compare.images import tokenizers_template
 from parity.compare.inspected import InspectedModel
 from parity.errors import NotRunError
 from parity.explain import Comparison, Evidence, mismatch_evidence
@@ -135,8 +136,10 @@ def note_unread_files(before: Mapping[str, str], session: Session, outcome: Outc
 
 
 def _has_another_template(inspected: InspectedModel, name: str) -> bool:
-    """vLLM prefers a processor's template to the tokenizer's, which is the one that was compared."""
+    """Of a processor's template and its tokenizer's, only one was compared, and vLLM uses both."""
     template = inspected.model.settings(name).get("chat_template") if name in _PROCESSOR_FILES else None
+    if name in (TOKENIZER_CONFIG, "chat_template.jinja"):  # With tools, vLLM takes the tokenizer's.
+        template = tokenizers_template(inspected.model)
     compared = inspected.facts.chat_templates.get("default", "")
     return isinstance(template, str) and not same_template(template, compared)
 
