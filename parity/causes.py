@@ -124,6 +124,11 @@ class Cause(StrEnum):
     TRUNCATION = ("truncation", "Cut long texts to the length that training used, and at the same end.")
     LOWERCASING = ("lowercasing", "Lowercase texts in the client, or train with a tokenizer that does it.")
     PAIR_ENCODING = ("pair-encoding", "Ship the tokenizer that encoded the pairs in training.")
+    IMAGE_PROCESSING = (
+        "image-processing",
+        "Save the processor that training used beside the model, with the options that it was called with.",
+    )
+    IMAGE_LOADING = ("image-loading", "Turn and flatten images in training as the server does.")
     STALE_TOKEN_IDS = (
         "stale-token-ids",
         "Ship the tokenizer that prepared these rows, or delete the prepared set and train on a new one.",

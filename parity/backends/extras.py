@@ -1,9 +1,5 @@
 """The optional packages that some kinds of model need, and how to get them."""
 
-from importlib.util import find_spec
-
-from parity.errors import NotRunError
-
 _EXTRAS = {"PIL": ("Pillow", "images"), "sentence_transformers": ("sentence-transformers", "pooling")}
 
 
@@ -15,9 +11,3 @@ def missing_extra(module: str) -> str | None:
     return (
         f"this model needs {package}, which is not installed. Run `pip install 'tokenizer-parity[{extra}]'`"
     )
-
-
-def require_extra(module: str) -> None:
-    """Leaves the test that is running as not run, if this interpreter lacks the module."""
-    if find_spec(module) is None:
-        raise NotRunError(missing_extra(module))

@@ -5,7 +5,18 @@ from dataclasses import dataclass
 from functools import partial
 
 from parity.cases.operations.api_chat import other_apis
-from parity.cases.suites import apis, boundaries, chat, edge, fuzz, pooling, streaming, tables, vocabulary
+from parity.cases.suites import (
+    apis,
+    boundaries,
+    chat,
+    edge,
+    fuzz,
+    images,
+    pooling,
+    streaming,
+    tables,
+    vocabulary,
+)
 from parity.cases.suites.suite import Coverage, Suite, SuiteInputs
 from parity.models.kind import EVERY_KIND, GENERATING, POOLING, ModelKind
 from parity.records import MODES
@@ -41,6 +52,7 @@ BUILT_IN: dict[str, BuiltInSuite] = {
     apis.APIS: BuiltInSuite(apis.suite, kinds=GENERATING),
     "edge": BuiltInSuite(edge.suite),
     "streaming": BuiltInSuite(streaming.suite, kinds=GENERATING),
+    "images": BuiltInSuite(images.suite, varies=True, kinds=frozenset({"vision"})),
     "added-tokens": BuiltInSuite(boundaries.added_token_suite),
     "vocabulary": BuiltInSuite(vocabulary.suite),
     "unicode": BuiltInSuite(boundaries.unicode_suite, varies=True),
