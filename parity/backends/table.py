@@ -18,8 +18,15 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """What a finding calls it, if it is a server and not vLLM."""
     has_own_tokenizer: bool = False
     """Its tokenizer is a conversion of the model's, and it reads none of the model's files."""
-    final_answer: Literal["as-asked", "continued", "closed"] = "as-asked"
-    """What it does with a chat's last assistant message. It is asked only chats that want the same."""
+    final_answer: Literal["as-asked", "continued", "closed", "prompted"] = "as-asked"
+    """What it does with a chat's last assistant message. It is asked only chats that want the same.
+
+    One that is `prompted` always opens a new answer, unless it is told to continue the last.
+    """
+    gives_only_counts: bool = False
+    """It tells how many tokens a prompt has, and not their IDs."""
+    ignores_template: bool = False
+    """It was started so that it renders chats by a format of its own."""
     concurrent: bool = False
     """One worker sends many requests at once, so a scan starts no second one."""
     has_request_layer: bool = False
@@ -32,12 +39,19 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """The user's `--tokenizer-mode` decides which library it loads the model with."""
     takes_serve_args: bool = False
     """It is started with the user's `--serve-args`."""
+    takes_sglang_args: bool = False
+    """It is started with the user's `--sglang-args`."""
     always_streams_slowly: bool = False
     """All its streams go through vLLM's slow detokenizer."""
     may_be_rust_front_end: bool = False
     """vLLM's Rust front end may be what answers, with its known differences."""
     required_operations: tuple[str, ...] = ("encode",)
     """The gate demands answers to these where the backend is required."""
+
+    @property
+    def takes_only_prompts(self) -> bool:
+        """A chat of the user's that ends in an answer can be compared only up to that answer."""
+        return self.final_answer in ("continued", "prompted")
 
 
 class Snippet(msgspec.Struct, frozen=True):
@@ -125,6 +139,16 @@ BUILT_IN = {
         ".vllm_rs:RustFrontEnd",
         replace(
             _VLLM_OVER_HTTP, reads_file_as_written=True, follows_tokenizer_mode=True, takes_serve_args=True
+        ),
+    ),
+    "sglang": BuiltIn(
+        ".sglang_local:Sglang",
+        Traits(
+            program="SGLang",
+            final_answer="prompted",
+            has_request_layer=True,
+            reads_saved_copy=False,
+            takes_sglang_args=True,
         ),
     ),
     SENTENCEPIECE_READER: BuiltIn(

@@ -111,6 +111,17 @@ def test_another_template_in_the_gguf(found):
 
 
 @needs_llama_cpp
+def test_a_gguf_that_stops_on_another_token(check, copy_of, tiny_model, tmp_path):
+    earlier = copy_of("tiny").path
+    config = earlier / "tokenizer_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"eos_token": "<|turn|>"}))
+    file = write_gguf(tmp_path / "a.gguf", earlier, "gpt-2")
+    report = check(tiny_model, backends=[f"gguf:{file}"], suites=QUICK)
+    stops = [each.summary for each in errors(report) if each.stage == "special IDs"]
+    assert stops == ["llama.cpp stops on <|turn|> (3), and the folder does not"]
+
+
+@needs_llama_cpp
 def test_the_gate_is_bound_to_the_tokenizer_and_not_to_the_weights(command, copy_of, sound, tmp_path):
     folder = copy_of("smollm3").path
     file = Path(shutil.copy(sound, folder / "q4.gguf"))

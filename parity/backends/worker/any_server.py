@@ -2,22 +2,38 @@
 
 from __future__ import annotations
 
-from .adapter import Json
+from .adapter import Json, Unavailable
+from .counting_server import CountingServer
 from .dynamo import Dynamo, dynamo_version
 from .http_client import Client
-from .http_server import HttpServer
+from .http_server import HttpServer, NoRouteToIds
 from .llama_cpp import LlamaCpp
+from .sglang_server import SglangServer, is_sglang
 from .vllm_server import Server, UnknownServer
 
 
 def recognised(model: Json) -> HttpServer:
     client = Client(model["url"])
+    try:
+        return _by_owner(model, client)
+    except NoRouteToIds as lack:
+        if model["generate"]:
+            return CountingServer(model, client)
+        raise Unavailable(
+            f"{lack}. With --generate, a server that gives only `usage.prompt_tokens` is checked by those "
+            "counts, in under 25 requests for one token each"
+        ) from None
+
+
+def _by_owner(model: Json, client: Client) -> HttpServer:
     owners = {str(card.get("owned_by")) for card in client.model_cards.values()}
     if "llamacpp" in owners:
         return LlamaCpp(model, client)
+    if "sglang" in owners:
+        return SglangServer(model, client)
     # vLLM's Rust front end has an owner of its own, and a proxy in front of vLLM may give none.
     if all(owner == "None" or "vllm" in owner for owner in owners):
         return Server(model, client)
     if version := dynamo_version(client):
         return Dynamo(model, client, version)
-    return UnknownServer(model, client)
+    return SglangServer(model, client) if is_sglang(client) else UnknownServer(model, client)

@@ -12,6 +12,10 @@ ABSENT = (403, 404, 405, 501)
 """The statuses by which a server says that it does not offer a route."""
 
 
+class NoRouteToIds(Unavailable):
+    """It may still tell how many tokens a prompt has."""
+
+
 def token_ids(reply: Any) -> list[int]:
     """Raises `LookupError` unless it is a text's IDs. A server may ignore a key that it does not know."""
     if not (isinstance(reply, list) and reply and all(type(each) is int for each in reply)):

@@ -12,11 +12,18 @@ from .adapter import BadUsage, Json, Rendered, Unavailable
 from .child_server import ChildServer, DidNotStart
 from .gguf_file import Header, NotGgufError, read_header, write_stand_in
 from .http_client import Client, Refusal
-from .http_server import HttpServer, token_ids
+from .http_server import HttpServer, NoRouteToIds, token_ids
 from .wire_form import chat_body
 
 PROGRAM_VARIABLE = "PARITY_LLAMA_SERVER"
 _ANSWERED = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Ebb"}]
+_WITH_TOOL = {
+    "messages": _ANSWERED[:1],
+    "tools": [{"type": "function", "function": {"name": "f", "description": "d", "parameters": {}}}],
+}
+_STOPS_UNASKED = (
+    "its stop tokens were not compared, since it tells them only when it generates. Add --generate"
+)
 _NOTES = {
     "continued": "it continues a last assistant message, so a chat that ends in one was compared up to that "
     "answer. To compare it whole, start the server with --no-prefill-assistant",
@@ -32,7 +39,7 @@ class LlamaCpp(HttpServer):
         super().__init__(model, client)
         hello = {"text": "Hello", "add_special_tokens": False}
         if not self._offers("/tokenize", lambda: token_ids(self.encode(hello))):
-            raise Unavailable(
+            raise NoRouteToIds(
                 "it is llama.cpp, and its /tokenize gives no IDs. Name the server's own address"
             )
         self._properties = client.optional("/props")
@@ -41,7 +48,27 @@ class LlamaCpp(HttpServer):
             "has_own_tokenizer": True,
             "may_be_rust_front_end": False,
             "final_answer": "continued" if self._continues_answers() else "closed",
+            "ignores_template": self._ignores_template(),
         }
+        self._stop_ids: list[int] | None = None
+        self._may_generate = bool(model["generate"])
+        if self._may_generate:
+            self._offers("stop tokens", self._ask_for_stop_ids)
+
+    def _ignores_template(self) -> bool:
+        """Only its refusal of tools tells that it runs with --no-jinja."""
+        try:
+            self._prompt(_WITH_TOOL)
+        except Refusal as refusal:
+            return "--jinja" in str(refusal)
+        return False
+
+    def _ask_for_stop_ids(self) -> None:
+        """It adds to a file's stop tokens by their names. `ignore_eos` bans them all, and lists them."""
+        body = {"prompt": "Hello", "n_predict": 1, "temperature": 0, "ignore_eos": True}
+        reply = self._post("/completion", body)
+        banned = (each for each in reply["generation_settings"]["logit_bias"] if each["bias"] is None)
+        self._stop_ids = token_ids(sorted({each["token"] for each in banned}))
 
     def _continues_answers(self) -> bool:
         """A server that continues an answer takes no notice of `add_generation_prompt` there."""
@@ -55,7 +82,8 @@ class LlamaCpp(HttpServer):
         return {
             **super().details(),
             "versions": {"llama.cpp": str(build)} if build else {},
-            "notes": [_NOTES[str(self.traits["final_answer"])]],
+            "notes": [_NOTES[str(self.traits["final_answer"])], *[_STOPS_UNASKED] * (not self._may_generate)],
+            "stop_ids": self._stop_ids,
         }
 
     def encode(self, case: Json) -> Any:
@@ -118,7 +146,7 @@ class Gguf(LlamaCpp):
                 raise Unavailable(
                     f"llama-server does not start with this tokenizer: {reason[-300:]}"
                 ) from None
-        super().__init__({**model, "served_name": None}, self._child.client)
+        super().__init__({**model, "served_name": None, "generate": True}, self._child.client)
 
     def details(self) -> Json:
         about = {"digest": self._header.digest, "pre": self._header.text("tokenizer.ggml.pre")}

@@ -95,6 +95,11 @@ def with_nulls(tool: Json, function: Json) -> tuple[Json, Json]:
     return tool, dict(items)
 
 
+def nulls_last(tool: Json, function: Json) -> tuple[Json, Json]:
+    missing = [key for key in FUNCTION_KEYS if function.get(key) is None]
+    return tool, without(function, *missing) | dict.fromkeys(missing)
+
+
 def empty_description_last(tool: Json, function: Json) -> tuple[Json, Json]:
     """A null counts as no description, as it does in a request."""
     if function.get("description") is not None:
@@ -158,9 +163,9 @@ def _texts_of_parts(content: Any) -> list[str] | None:
     return [str(text) for text in texts] if all(isinstance(text, str) for text in texts) else None
 
 
-def joined(message: Json) -> Json:
+def joined(message: Json, separator: str = "\n") -> Json:
     texts = _texts_of_parts(message.get("content"))
-    return message if texts is None else message | {"content": "\n".join(filter(None, texts))}
+    return message if texts is None else message | {"content": separator.join(filter(None, texts))}
 
 
 def as_parts(message: Json) -> Json:

@@ -1,5 +1,6 @@
 """Causes in a tokenizer that was converted from the model's, as llama.cpp's is from a GGUF file."""
 
+import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 
@@ -9,6 +10,8 @@ from parity.backends import Side
 from parity.cases import Answer, Case, Chat, Decode, Encode
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
+from parity.compare.chats import turn_ending
+from parity.compare.inspected import InspectedModel
 from parity.compare.special_text import any_of
 from parity.explain.causes.pipeline import edit_reproduces, gives, run
 from parity.explain.comparison import Comparison
@@ -51,6 +54,13 @@ ADDED_TO_CHATS = Diagnosis(
     "Convert with add_bos_token and add_eos_token as the chats were trained, or serve with "
     "--override-kv tokenizer.ggml.add_bos_token=bool:false.",
 )
+PREFIXES_ADDED = Diagnosis(
+    Cause.PREFIX_AFTER_SPECIAL,
+    "{other} puts a dummy prefix (▁) after each special token, and {reference} does not",
+    "pre-tokenizer",
+    key="converted",
+    fix=_SERVE_ELSEWHERE,
+)
 
 
 class AddingNothing(Side):
@@ -87,7 +97,9 @@ def adding_nothing(comparison: Comparison) -> Comparison:
 
 def explain_conversion(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
     ours, case = comparison.reference_pipeline(), mismatch.case
-    if ours is None or not comparison.other.traits.has_own_tokenizer:
+    traits = comparison.other.traits
+    refuses_ids = bool(traits.program) and isinstance(case, Decode) and mismatch.actual.is_refusal
+    if ours is None or not (traits.has_own_tokenizer or refuses_ids):
         return []
     if isinstance(case, Decode):
         return list(_of_decoding(comparison, ours, mismatch, case))
@@ -103,19 +115,20 @@ def explain_conversion(comparison: Comparison, mismatch: Mismatch) -> list[Diagn
     )
 
 
+def with_prefix_everywhere(pipeline: Pipeline) -> Pipeline:
+    return pipeline.replacing(normalizer=_PREFIX_EVERYWHERE, pre_tokenizer=None)
+
+
 def _by_prefixes(ours: Pipeline, mismatch: Mismatch, case: Encode) -> Iterator[Diagnosis]:
     if ours.byte_level:
         return
-    theirs = ours.replacing(normalizer=_PREFIX_EVERYWHERE, pre_tokenizer=None)
+    theirs = with_prefix_everywhere(ours)
     if not edit_reproduces(ours, theirs, mismatch):
         return
     proof = "with a dummy prefix before each stretch of text, {reference} gives the same IDs"
     led = replace(case, text=f"x{case.text}")
     if not gives(theirs, led, run(ours, led) or mismatch.actual):
-        summary = "{other} puts a dummy prefix (▁) after each special token, and {reference} does not"
-        yield Diagnosis(
-            Cause.PREFIX_AFTER_SPECIAL, summary, "pre-tokenizer", proof, "converted", _SERVE_ELSEWHERE
-        )
+        yield dataclasses.replace(PREFIXES_ADDED, proof=proof)
     if case.text.startswith((" ", WORD_MARK)):
         summary = "{other} puts a dummy prefix (▁) before a leading space, and {reference} does not"
         yield Diagnosis(Cause.PREFIX_AT_START, summary, "pre-tokenizer", proof)
@@ -202,6 +215,46 @@ def explain_by_pattern_name(comparison: Comparison, mismatch: Mismatch) -> list[
                 )
             ]
     return []
+
+
+def stop_differences(
+    inspected: InspectedModel, served: list[int]
+) -> Iterator[tuple[Diagnosis, dict[str, list[int]]]]:
+    """Compares the IDs on which llama.cpp stops with the folder's. Each diagnosis has the values to show."""
+    ours, special = inspected.stops().ids, {token.id for token in inspected.facts.special_tokens}
+    values = {"the folder's stop IDs": ours, "llama.cpp's stop IDs": served}
+    extra = [each for each in served if each not in ours]
+    # By their names, llama.cpp makes stops of special tokens that a model may never write.
+    templates = " ".join(inspected.facts.chat_templates.values())
+    ending = turn_ending(inspected)
+    unused = [each for each in extra if each in special and inspected.piece(each) not in templates]
+    unused += [each for each in extra if each == ending]
+    kinds = {
+        "missing-stop": (
+            [each for each in ours if each not in served],
+            "does not stop on {}, and the folder does",
+        ),
+        "extra-stop": (
+            [each for each in extra if each not in unused],
+            "stops on {}, and the folder does not",
+        ),
+        "unused-stop": (unused, "also stops on {}, which the template does not write inside an answer"),
+    }
+    for key, (ids, words) in kinds.items():
+        if ids:
+            summary = "{other} " + words.format(
+                ", ".join(f"{inspected.piece(each)} ({each:d})" for each in ids)
+            )
+            fix = (
+                "Set tokenizer.ggml.eos_token_id and eot_token_id in the GGUF to the folder's stop tokens, "
+                "or convert it again."
+            )
+            yield (
+                Diagnosis(
+                    Cause.EOS_PAD_DRIFT, summary, "special IDs", None, key, fix, by_design=ids is unused
+                ),
+                values,
+            )
 
 
 def _of_decoding(

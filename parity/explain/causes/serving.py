@@ -11,10 +11,12 @@ from msgspec.structs import replace
 
 from parity.backends import Side
 from parity.backends.serve_args import CONTEXT, TOKENIZER_MODE
+from parity.backends.sglang_args import without_flag
+from parity.backends.worker.vllm_flags import grouped
 from parity.cases import Answer, Case, Chat, PaddedChat, case_key
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
-from parity.explain.causes import reshapings
+from parity.explain.causes import other_servers, reshapings
 from parity.explain.causes.chat_edits import described_tools
 from parity.explain.causes.reshapings import RESHAPINGS, Reshaping
 from parity.explain.causes.templates import OTHER_TEMPLATE, explain_printed_objects, thinking_defaults
@@ -34,6 +36,13 @@ _CHAT_FLAGS = {
     "--default-chat-template-kwargs": (
         Cause.TEMPLATE_HIDDEN_INPUTS,
         "passes the template arguments that training did not",
+    ),
+}
+_SGLANG_FLAGS = _CHAT_FLAGS | {
+    "--chat-template": (Cause.TEMPLATE_SOURCE, "gives SGLang another chat template than the model's"),
+    "--tokenizer-path": (
+        Cause.WRONG_TOKENIZER_SERVED,
+        "makes SGLang load other tokenizer files than the model's",
     ),
 }
 _OTHERWISE = {
@@ -65,7 +74,9 @@ def explain_chat(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat: C
         return []
     if found := _by_request_layer(comparison, pair, mismatch, chat):
         return found
-    for trials in (_of_the_request, _of_the_renderer, _of_a_running_server):
+    if found := other_servers.explain_by_renderer(comparison, mismatch, chat):
+        return found
+    for trials in (_of_the_request, _of_the_renderer, _of_sglangs_flags, _of_a_running_server):
         for diagnosis, sides, sent in trials(comparison, pair, mismatch, chat):
             if (rest := _left_after(comparison, sides, sent)) is not None:
                 return [diagnosis, *rest]
@@ -92,6 +103,10 @@ def _by_arguments_that_break(pair: Pair, mismatch: Mismatch, chat: Chat) -> list
 
 
 def explain_by_loader_flags(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
+    if not isinstance(mismatch.case, Chat):
+        for diagnosis, sides in _without_each_sglang_flag(comparison, comparison.pair):
+            if sides.agrees_on(mismatch.case):
+                return [diagnosis]
     if isinstance(mismatch.case, Chat) or not any(
         flag.partition(".")[0] in _LOADER_FLAGS for flag in comparison.serve_flags().significant
     ):
@@ -111,7 +126,11 @@ def _left_after(comparison: Comparison, pair: Pair, case: Case) -> list[Diagnosi
 def _by_request_layer(comparison: Comparison, pair: Pair, mismatch: Mismatch, case: Case) -> list[Diagnosis]:
     if not isinstance(case, Chat):
         return []
-    return _by_reshapings(comparison, pair, mismatch) or explain_printed_objects(comparison, mismatch, case)
+    return (
+        _by_reshapings(comparison, pair, mismatch)
+        or explain_printed_objects(comparison, mismatch, case)
+        or other_servers.explain_last_answer(comparison, pair, mismatch, case)
+    )
 
 
 def _by_reshapings(comparison: Comparison, pair: Pair, mismatch: Mismatch) -> list[Diagnosis]:
@@ -132,7 +151,9 @@ def _by_reshapings(comparison: Comparison, pair: Pair, mismatch: Mismatch) -> li
     def is_served_alike(variant: Chat) -> bool:
         return server.can(variant) and server.ask(variant).ids == served.ids
 
-    known = (*reshapings.OF_OTHER_SERVERS, *RESHAPINGS) if server.traits.program else RESHAPINGS
+    known: Sequence[Reshaping] = RESHAPINGS
+    if server.traits.program:
+        known = (*reshapings.OF_OTHER_SERVERS, *RESHAPINGS, *other_servers.RESHAPINGS)
     for reproduces in (lambda variant: trained(variant).ids == served.ids, printed):
         if chosen := _fewest(chat, known, is_served_alike, reproduces):
             as_json = printed(_reshaped(chat, chosen)) if reproduces is printed else []
@@ -246,6 +267,7 @@ def _of_the_renderer(comparison: Comparison, pair: Pair, mismatch: Mismatch, cha
             yield diagnosis, Pair(pair.reference, other), chat
     elif (
         mismatch.actual.is_refusal
+        and comparison.other.traits.takes_serve_args
         and len(mismatch.expected.ids or ()) < (info.context or 0)
         and (other := with_flags("--chat-template-content-format", "string"))
     ):
@@ -253,9 +275,34 @@ def _of_the_renderer(comparison: Comparison, pair: Pair, mismatch: Mismatch, cha
         yield diagnosis, Pair(pair.reference, other), chat
 
 
+def _without_each_sglang_flag(comparison: Comparison, pair: Pair) -> Iterator[tuple[Diagnosis, Pair]]:
+    words = comparison.other.info.flags
+    for flag, _ in sorted(grouped(words), key=lambda each: each[0] not in _SGLANG_FLAGS):
+        options = replace(comparison.options, sglang_args=without_flag(words, flag))
+        if other := comparison.restarted(options):
+            cause, effect = _SGLANG_FLAGS.get(
+                flag, (Cause.LOADER_ROUTING, "changes the IDs that SGLang gives")
+            )
+            fix = f"Serve without {flag}, or {_OTHERWISE.get(flag, 'train on what it makes SGLang serve')}."
+            proof = f"without {flag} {{both}} agree"
+            yield (
+                Diagnosis(cause, f"{flag} {effect}", "request", proof, flag, fix),
+                Pair(pair.reference, other),
+            )
+
+
+def _of_sglangs_flags(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat: Chat) -> _Trials:
+    for diagnosis, sides in _without_each_sglang_flag(comparison, pair):
+        # What is left without a flag that changes nothing would be explained in its name.
+        if not sides.other.ask(chat).agrees_with(mismatch.actual):
+            yield diagnosis, sides, chat
+
+
 def _of_a_running_server(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat: Chat) -> _Trials:
     if not comparison.other.traits.remote:
         return
+    for diagnosis, tools in other_servers.tools_with_added_keys(comparison, mismatch, chat):
+        yield diagnosis, Pair(_Given(pair.reference, partial(replace, tools=tools)), pair.other), chat
     for defaults, diagnosis in thinking_defaults(chat):
         thinking = _Given(pair.reference, partial(Chat.with_template_defaults, defaults=defaults))
         yield diagnosis, Pair(thinking, pair.other), chat

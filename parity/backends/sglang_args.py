@@ -1,0 +1,43 @@
+"""The flags of a `sglang serve` line. SGLang's own parser decides what they mean."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from parity.backends.serve_args import read_serve_flags, split_serve_args
+from parity.backends.worker.vllm_flags import grouped, spelled
+from parity.errors import InputError
+
+_RUN_NO_CODE = (
+    *("--tool-call-parser", "--reasoning-parser", "--default-chat-template-kwargs", "--tokenizer-mode"),
+    *(
+        "--context-length",
+        "--served-model-name",
+        "--tp",
+        "--tp-size",
+        "--dp",
+        "--dp-size",
+        "--host",
+        "--port",
+    ),
+    *("--mem-fraction-static", "--api-key", "--dtype"),
+)
+
+
+def split_sglang_args(given: str | Sequence[str], folder: Path | None = None) -> tuple[str, ...]:
+    """Returns the words without secrets. They are split as vLLM's are, and only the messages differ."""
+    try:
+        words = split_serve_args(given, folder)
+        flags = read_serve_flags(words).flags
+    except InputError as error:
+        message = str(error).replace("--serve-args", "--sglang-args").replace("vLLM", "SGLang")
+        raise InputError(message.replace("vllm serve MODEL", "sglang serve --model-path MODEL")) from None
+    return tuple(word for flag, values in flags.items() for word in spelled(flag, values))
+
+
+def without_flag(words: Sequence[str], name: str) -> tuple[str, ...]:
+    return tuple(word for flag, values in grouped(words) if flag != name for word in spelled(flag, values))
+
+
+def can_be_replayed(words: Sequence[str]) -> bool:
+    """Tells whether flags that came from a report or a repro file are known to run no code."""
+    return all(flag in _RUN_NO_CODE for flag, _ in grouped(words))

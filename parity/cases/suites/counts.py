@@ -1,0 +1,49 @@
+"""Probes for a server that gives only token counts.
+
+Each differs from the first in one thing, so the first whose count is off by another amount names that thing.
+"""
+
+from typing import Any
+
+from parity.cases import Chat, Count, Encode
+from parity.cases.suites.chat import assistant, system, user
+
+SHORT, WORDS = "short", "plain words"
+_SUBJECTS = {
+    SHORT: "tides",
+    WORDS: "harbourmasters who painstakingly recalibrated their barometers throughout unseasonably stormy "
+    "weeks while fishermen overhauled trawlers beneath limestone breakwaters",
+    "digits": "1234567 and 2026 and 3.14159 and x   1",
+    "white space": "steps:\n\n1. boil\n\n\n2. stir  twice\tand\r\n    wait",
+    "other scripts": "Größe, Việt, прилив, 潮の満ち引き, 🌊 and e\u0301",
+}
+_TEXTS = {name: f"Tell me about {subject} in a line." for name, subject in _SUBJECTS.items()}
+_QUESTION, _EXCHANGE = user(_TEXTS[SHORT]), [user(_TEXTS[SHORT]), assistant("They rise and fall.")]
+
+
+def _tool(name: str, **properties: Any) -> dict[str, Any]:
+    parameters = {"type": "object", "properties": properties, "required": list(properties)}
+    function = {"name": name, "description": "Looks it up.", "parameters": parameters}
+    return {"type": "function", "function": function}
+
+
+_TIDE = _tool("tide", harbour={"type": "string"})
+_WIND = _tool("wind", cape={"type": "string"}, days={"type": "integer"})
+_CALL = {
+    "id": "a1b2c3d4e",
+    "type": "function",
+    "function": {"name": "tide", "arguments": {"harbour": "Brest"}},
+}
+_RESULT = {"role": "tool", "content": "high", "tool_call_id": _CALL["id"]}
+
+COMPLETIONS = {name: Count(Encode(text, True)) for name, text in _TEXTS.items()}
+CONTENTS = {name: Count(Chat([user(text)])) for name, text in _TEXTS.items()}
+SYSTEM = [Count(Chat([system(text), _QUESTION])) for text in ("Be brief.", "Answer as an old sailor would.")]
+TURNS = [Count(Chat([*_EXCHANGE * times, _QUESTION])) for times in (1, 3)]
+TOOLS = [Count(Chat([_QUESTION], tools=tools)) for tools in ([_TIDE], [_WIND], [_TIDE, _WIND])]
+CALL = Count(Chat([_QUESTION, assistant("") | {"tool_calls": [_CALL]}, _RESULT], tools=[_TIDE]))
+PLAIN_CHATS = [*CONTENTS.values(), *SYSTEM, *TURNS]
+
+
+def probes(of_chats: bool) -> list[Count]:
+    return [*PLAIN_CHATS, *TOOLS, CALL] if of_chats else list(COMPLETIONS.values())

@@ -1,0 +1,70 @@
+"""What only some servers are asked: their token counts, their stop tokens, and a chat that ends oddly."""
+
+import sys
+
+from parity.backends import Loaded
+from parity.backends.worker.counting_server import MOST_FIRST_REQUESTS, MOST_REQUESTS
+from parity.cases import Case, Chat
+from parity.cases.suites import Suite, counts
+from parity.cases.suites.chat import QUESTION, REPLY
+from parity.errors import NotRunError
+from parity.explain import metadata_evidence
+from parity.explain.causes.conversions import stop_differences
+from parity.explain.evidence import SAME_ANSWER
+from parity.memo import once
+from parity.run.comparing import compare_suite, comparison_with
+from parity.run.outcome import Outcome
+from parity.run.session import Session
+from parity.severity import Circumstances, Seen
+from parity.text import visible
+
+SUITE = "chat"
+"""The cells of this suite also hold what is compared here."""
+
+
+def compare_server(session: Session, side: Loaded, suite: str, outcome: Outcome) -> None:
+    if suite != SUITE:
+        is_unasked = SUITE not in session.suites.names() and not session.target.own_suites
+        if side.traits.gives_only_counts and is_unasked:
+            raise NotRunError(f"it gives only token counts, which the {SUITE} suite compares. Add that suite")
+        return
+    has_template, cases = bool(session.sides.inspected().facts.chat_templates), list[Case]()
+    if side.traits.gives_only_counts:
+        cases += _count_probes(session)
+        if not any(map(side.can, cases)):
+            raise NotRunError("it counts only on the other of its two routes. Check --served-as")
+        outcome.notes.append(announce_requests(session, side))
+    elif side.traits.final_answer == "prompted" and has_template:
+        cases.append(Chat([QUESTION, REPLY]))
+    if cases:
+        compare_suite(comparison_with(session, side), Suite(cases), outcome)
+    if side.info.stop_ids is not None:
+        _compare_stops(session, side, side.info.stop_ids, outcome)
+
+
+def _count_probes(session: Session) -> list[Case]:
+    has_template = bool(session.sides.inspected().facts.chat_templates)
+    return list(counts.probes(of_chats=has_template and session.target.served_as != "completions"))
+
+
+@once
+def announce_requests(session: Session, side: Loaded) -> str:
+    """Says what a server that only counts will be sent, before the probes and the user's rows are."""
+    probes = len(_count_probes(session))
+    has_rows = bool(session.target.own_suites or session.files.snapshot())
+    if has_rows:  # A row of the other kind is diagnosed by the other probes.
+        probes = len(counts.probes(True)) + len(counts.probes(False))
+    rows = f", and one for each prompt in your data, up to {MOST_REQUESTS:,} in all" if has_rows else ""
+    notice = f"{side.name} is sent at most {probes + MOST_FIRST_REQUESTS:d} requests for one token each{rows}"
+    notice += ". A request that fails may be followed by another"
+    print(f"parity: {visible(notice)}", file=sys.stderr, flush=True)  # `logging` is off in CI.
+    return notice
+
+
+def _compare_stops(session: Session, side: Loaded, served: list[int], outcome: Outcome) -> None:
+    comparison, inspected = comparison_with(session, side), session.sides.inspected()
+    found = list(stop_differences(inspected, served))
+    outcome.count_judged("stop tokens", 1, bool(found))
+    for diagnosis, values in found:
+        facts = Circumstances(Seen.MISMATCH, by_design=diagnosis.by_design)
+        outcome.evidence.append(metadata_evidence(comparison.named(diagnosis), facts, values, SAME_ANSWER))

@@ -1,0 +1,231 @@
+"""SGLang's own chat route and parsers, in process and at a URL. Most of it runs only with `make sglang`."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from parity.backends.sglang_args import split_sglang_args
+from parity.errors import InputError
+from parity.report import write_report
+from parity.report.brief import what_was_proven
+from tests.findings import errors, finding_of, only_error
+from tests.proxies import proxy
+from tests.servers import running
+
+ENVIRONMENT = os.environ.get("PARITY_SGLANG")
+needs_sglang = pytest.mark.skipif(not ENVIRONMENT, reason="not run: it needs the SGLang of `make sglang`")
+PYTHON = Path(ENVIRONMENT or "", "bin", "python").absolute()
+SGLANG = f"sglang@{PYTHON}"
+ASKED, ANSWER = {"role": "user", "content": "Name a fish."}, {"role": "assistant", "content": "The fish is"}
+
+
+@pytest.fixture
+def served(check, model_folder):
+    return lambda name, **target: check(
+        model_folder(name), **{"backends": [SGLANG], "suites": ["chat"]} | target
+    )
+
+
+@pytest.fixture
+def chats(tmp_path):
+    def write(*rows):
+        (file := tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        return [{"file": str(file)}]
+
+    return write
+
+
+@pytest.fixture(scope="module")
+def url(tiny_model, tmp_path_factory):
+    command = [PYTHON, "-P", Path(__file__).parents[1] / "sglang_server.py", tiny_model]
+    with running(command, tmp_path_factory.mktemp("sglang") / "log", "Uvicorn running") as (address, _):
+        yield address
+
+
+def cell_of(report, suite):
+    (cell,) = (each for each in report.models[0].cells if each.suite == suite and each.backend != "hf")
+    return cell
+
+
+@needs_sglang
+def test_a_correct_model_passes_every_suite(served):
+    report = served("tiny", suites=None)
+    assert (report.verdict, errors(report), report.not_run) == ("pass", [], [])
+    assert report.models[0].backends[1].versions["sglang"] and cell_of(report, "chat").operations["chat"] > 30
+    assert "how a server reads it" not in dict(what_was_proven(report, report.models[0]))["not proven"]
+    assert finding_of(report, "template-renderer", "that key last, as null").proven
+
+
+@needs_sglang
+def test_it_restores_the_pre_tokenizer_that_transformers_drops(served, chats):
+    steps = {"messages": [{"role": "user", "content": "Steps:\n\n1. boil"}]}
+    finding = only_error(served("smollm2", chats=chats(steps)))
+    assert (finding.cause, finding.proven, finding.suites) == (
+        "class-rebuilds-pipeline",
+        True,
+        ["chats:chats"],
+    )
+
+
+@needs_sglang
+def test_a_prefill_is_tokenized_apart(served):
+    finding = finding_of(served("tinyllama"), "boundary-merge", "SGLang tokenizes a prefill apart")
+    ours, theirs = finding.witness.sides
+    assert finding.proven and theirs.pieces[-1] == "▁" + ours.pieces[-1]
+
+
+@needs_sglang
+@pytest.mark.parametrize(("model", "is_refused"), [("smollm3", False), ("mistral", True)])
+def test_a_last_answer_becomes_a_users_message(served, model, is_refused):
+    report = served(model)
+    finding = finding_of(report, "template-renderer", "makes a last assistant message a user message")
+    assert report.verdict == "pass" and finding.proven and bool(finding.witness.sides[1].error) == is_refused
+
+
+@needs_sglang
+def test_parts_are_joined_with_a_space(served, chats):
+    parts = [{"type": "text", "text": text} for text in ("One.", "Two.")]
+    report = served("smollm3", chats=chats({"messages": [{"role": "user", "content": parts}]}))
+    finding = finding_of(report, "template-renderer", "joins content parts with a space")
+    assert finding.proven and finding.severity == "error"
+
+
+@needs_sglang
+def test_a_training_chat_is_compared_up_to_its_answer(served, chats):
+    report = served("smollm3", chats=chats({"messages": [ASKED, ANSWER]}))
+    assert report.verdict == "pass" and cell_of(report, "chats:chats").operations["chat"] == 1
+
+
+@needs_sglang
+@pytest.mark.parametrize(
+    ("parser", "said"),
+    [
+        # It reads the calls, and gives them IDs that are too long for Mistral's template.
+        ("mistral", "the next request is refused"),
+        ("hermes", "a tool call does not reach the client as a call"),
+    ],
+)
+def test_the_tool_parser_runs(served, parser, said):
+    report = served("mistral", suites=["turns"], sglang_args=f"--tool-call-parser {parser} --tp 8")
+    assert said in only_error(report).summary and report.models[0].backends[1].parsers == {"tool": parser}
+
+
+@needs_sglang
+def test_the_reasoning_parser_runs(served):
+    report = served("smollm3", suites=["turns"], sglang_args="--reasoning-parser qwen3")
+    assert report.verdict == "pass"
+    assert finding_of(report, "turn-drift", "the parser takes reasoning out of the content").proven
+
+
+@needs_sglang
+def test_the_flag_behind_a_difference_is_named_and_replayed(served, run_cli):
+    flags = """--api-key s3cret --default-chat-template-kwargs '{"enable_thinking": false}'"""
+    report = served("smollm3", sglang_args=flags)
+    finding = only_error(report)
+    assert finding.proven and finding.summary.startswith("--default-chat-template-kwargs")
+    assert "s3cret" not in repr(report) + Path(finding.repro).read_text()
+    replays = (
+        run_cli("repro", finding.repro, "--backend", SGLANG, *more) for more in ([], ["--sglang-args="])
+    )
+    assert [each.exit_code for each in replays] == [1, 0]
+
+
+@needs_sglang
+def test_another_tokenizer_is_named(served, copy_of):
+    file = copy_of("tiny").path / "tokenizer.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"normalizer": {"type": "Lowercase"}}))
+    report = served("tiny", suites=["tabular"], sglang_args=["--tokenizer-path", str(file.parent)])
+    assert finding_of(report, "wrong-tokenizer-served", "--tokenizer-path").proven
+
+
+@needs_sglang
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        ("--no-such-flag", "unrecognized arguments"),
+        ("--tool-call-parser nobody", "nobody"),
+        ("--model-path other/model", "another model"),
+        ("--trust-remote-code", "give it to parity too"),
+    ],
+)
+def test_wrong_flags_are_bad_input(served, flags, said):
+    with pytest.raises(InputError, match=said):
+        served("tiny", sglang_args=flags)
+
+
+@needs_sglang
+def test_flags_that_leave_no_tokenizer_are_not_run(served):
+    report = served("tiny", sglang_args="--skip-tokenizer-init")
+    assert (report.verdict, errors(report)) == ("incomplete", [])
+
+
+@needs_sglang
+@pytest.mark.parametrize("generate", [False, True])
+def test_its_url_is_recognised(served, url, chats, generate):
+    with proxy(url) as (address, seen):
+        report = served(
+            "tiny", backends=[address], generate=generate, chats=chats({"messages": [ASKED, ANSWER]})
+        )
+    info, generated = report.models[0].backends[1], [each.body for each in seen if "completions" in each.path]
+    assert (report.verdict, report.not_run) == ("pass", []) and info.versions["sglang"]
+    assert cell_of(report, "chats:chats").counts.agreed == 1
+    assert (len(generated) > 30) == generate == bool(generated) and all(
+        each["max_tokens"] == 1 for each in generated
+    )
+
+
+@needs_sglang
+def test_it_is_recognised_behind_a_gateway(served, url):
+    def gateway(path, body, send):
+        return (
+            (200, {"data": [{"id": "m", "owned_by": "local"}]}) if path == "/v1/models" else send(path, body)
+        )
+
+    with proxy(url, gateway) as (address, _):
+        report = served("tiny", backends=[address], generate=True)
+    assert report.verdict == "pass" and "chat:engine" in report.models[0].backends[1].operations
+
+
+@needs_sglang
+def test_ids_that_were_asked_for_and_not_given_are_not_run(served, url):
+    def without_ids(path, body, send):
+        return send(path, body and {**body, "return_token_ids": False})
+
+    with proxy(url, without_ids) as (address, _):
+        report = served("tiny", backends=[address], generate=True)
+    assert report.verdict == "incomplete" and "prompt_token_ids" in report.not_run[0].reason
+
+
+@needs_sglang
+def test_the_gate_names_the_flags(served, run_cli, tiny_model, tmp_path):
+    write_report(served("tiny", sglang_args="--tp 2"), tmp_path / "r.json")
+    assert "was checked with --tp 2" in run_cli("gate", "r.json", "--model", tiny_model).output
+
+
+def test_without_sglang_the_run_is_incomplete(check, tiny_model):
+    report = check(tiny_model, backends=[f"sglang@{sys.executable}"], suites=["chat"])
+    assert report.verdict == "incomplete" and "sglang is not installed" in report.not_run[0].reason
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--backend", "sglang", "--sglang-args", "--tp '2"], "--sglang-args cannot be split"),
+        (["--backend", "sglang", "--sglang-args", "sglang serve"], "--sglang-args must start with a flag"),
+    ],
+)
+def test_flags_that_cannot_be_used_are_refused(run_cli, tiny_model, flags, said):
+    done = run_cli("check", tiny_model, *flags)
+    assert done.exit_code == 2 and said in done.output
+
+
+def test_flags_with_no_backend_to_take_them_are_named(check, tiny_model):
+    notes = check(tiny_model, suites=["tabular"], sglang_args="--tp 2").models[0].notes
+    assert "`sglang_args` had no effect, since no backend is `sglang`" in notes
+
+
+def test_a_key_is_hidden():
+    assert split_sglang_args("--api-key=s3cret --tp 2") == ("--api-key", "***", "--tp", "2")

@@ -1,0 +1,317 @@
+"""A real llama-server behind a proxy that hides its routes to IDs, or that changes what passes through."""
+
+import json
+import re
+from contextlib import contextmanager
+
+import pytest
+
+from parity.report import write_report
+from parity.report.brief import what_was_proven
+from tests.findings import errors, finding_of, only_error
+from tests.ggufs import LLAMA_SERVER, write_gguf
+from tests.proxies import OPENAI_ROUTES, passing_on, proxy
+from tests.servers import running
+
+pytestmark = [
+    pytest.mark.xdist_group("wrapped llama.cpp"),
+    pytest.mark.skipif(not LLAMA_SERVER, reason="llama-server is not installed: make llama.cpp"),
+]
+CHATS, TEXTS = "/v1/chat/completions", "/v1/completions"
+CHATML = "{% for m in messages %}<|im_start|>{{ m.role }}: {{ m.content }}<|im_end|>{% endfor %}"
+
+
+@contextmanager
+def llama_server(file, *flags):
+    command = [
+        LLAMA_SERVER,
+        "--model",
+        file,
+        "--host",
+        "127.0.0.1",
+        "--offline",
+        "--no-warmup",
+        "--threads",
+        1,
+    ]
+    with running([*command, *flags], file.with_suffix(".log"), ready="server is listening") as (url, _):
+        yield url
+
+
+@pytest.fixture(scope="module")
+def url(tiny_model, tmp_path_factory):
+    file = write_gguf(tmp_path_factory.mktemp("gguf") / "tiny.gguf", tiny_model, "gpt-2")
+    # The output of a model with empty weights is no tool call, which its parser would refuse.
+    with llama_server(file, "--skip-chat-parsing", "--no-prefill-assistant") as address:
+        yield address
+
+
+@pytest.fixture
+def counted(check, tiny_model, url):
+    """Checks by counts. Returns the report, and the bodies of the requests for a token."""
+
+    def run(handle=passing_on, model=tiny_model, server=url, **target):
+        with proxy(server, handle, OPENAI_ROUTES) as (address, seen):
+            report = check(model, **{"backends": [address], "generate": True, "suites": ["chat"]} | target)
+        return report, [each.body for each in seen if each.body]
+
+    return run
+
+
+def changing(change):
+    return lambda path, body, send: send(path, change(body) if body and "messages" in body else body)
+
+
+def with_usage(change):
+    def handle(path, body, send):
+        status, reply = send(path, body)
+        return status, reply | {
+            "usage": reply["usage"] | change(reply["usage"])
+        } if "usage" in reply else reply
+
+    return handle
+
+
+def with_system_prompt(body):
+    is_missing = body["messages"][0]["role"] != "system"
+    return body | {
+        "messages": [{"role": "system", "content": "You are kind."}] * is_missing + body["messages"]
+    }
+
+
+def joined(body):
+    return "\n".join(f"{each['role']}: {each['content']}" for each in body["messages"]) + "\nassistant:"
+
+
+def test_equal_counts_are_reported_as_counts(counted, run_cli, tiny_model, tmp_path, capsys):
+    report, sent = counted(suites=None)
+    model = report.models[0]
+    address, said = model.backends[1].name, dict(what_was_proven(report, model))
+    assert report.verdict == "pass"
+    assert "give equal token counts on 13 inputs" in said["proven"] and "agree on" not in said["proven"]
+    assert f"{address} gets the same IDs" in said["not proven"]
+    promised = int(re.search(r"at most (\d+) requests", capsys.readouterr().err)[1])
+    assert len(sent) <= promised < 25 and all(each["max_tokens"] == 1 for each in sent)
+    write_report(report, tmp_path / "r.json")
+    gate = ("gate", "r.json", "--model", tiny_model, "--require", "server", "--without=baseline,trained")
+    blocked = run_cli(*gate)
+    assert blocked.exit_code == 3 and "gave only token counts" in blocked.output
+    (tmp_path / "pyproject.toml").write_text('[tool.parity]\nrequire_operations = { server = ["count"] }\n')
+    released = run_cli(*gate)
+    assert released.exit_code == 0 and "Equal counts do not show equal IDs" in released.output
+
+
+def test_a_run_without_the_probes_is_incomplete(counted):
+    assert counted(suites=["tabular"])[0].verdict == "incomplete"
+
+
+def test_counts_that_are_off_for_each_turn_or_only_on_digits(counted):
+    def spaced(body):
+        return body | {
+            "messages": [
+                each | {"content": each["content"].replace("3.14", "3 . 14")} for each in body["messages"]
+            ]
+        }
+
+    def longer(body):
+        marked = [
+            each | {"content": "Aye. " * (each["role"] == "assistant") + each["content"]}
+            for each in body["messages"]
+        ]
+        return body | {"messages": marked}
+
+    assert "but not digits" in only_error(counted(changing(spaced))[0]).summary
+    assert "for each turn" in only_error(counted(changing(longer))[0]).summary
+
+
+def test_without_generate_nothing_is_generated(counted):
+    report, sent = counted(generate=False)
+    assert (report.verdict, sent) == ("incomplete", []) and "--generate" in report.not_run[0].reason
+
+
+@pytest.mark.parametrize(
+    ("handle", "cause", "words", "proven"),
+    [
+        (changing(with_system_prompt), "template-source", "default system prompt", False),
+        (
+            with_usage(lambda usage: {"prompt_tokens": usage["prompt_tokens"] + 1}),
+            "bos-eos-count",
+            "BOS",
+            False,
+        ),
+        (
+            with_usage(lambda usage: {"prompt_tokens": usage["prompt_tokens"] + 9}),
+            "template-source",
+            "same number",
+            False,
+        ),
+        (changing(lambda body: body | {"tools": []}), "template-drops-content", "leaves the tools out", True),
+        (
+            lambda path, body, send: (
+                send(TEXTS, {"prompt": joined(body), "max_tokens": 1}) if path == CHATS else send(path, body)
+            ),
+            "template-source",
+            "applies no chat template",
+            True,
+        ),
+    ],
+    ids=["system prompt", "BOS", "preamble", "no tools", "no template"],
+)
+def test_the_counts_tell_the_causes_apart(counted, handle, cause, words, proven):
+    report, sent = counted(handle)
+    finding = finding_of(report, cause, words)
+    assert (finding.severity, finding.proven) == ("error", proven) and len(sent) <= 18
+    assert [each.cause for each in errors(report) if each.cause != "bos-eos-count"] in ([cause], [])
+
+
+def test_counts_of_another_vocabulary(counted, model_folder):
+    assert "wrong-tokenizer-served" in {
+        each.cause for each in errors(counted(model=model_folder("smollm2"))[0])
+    }
+
+
+def test_counts_of_the_prefixes_that_llama_cpp_adds(counted, model_folder, tmp_path):
+    with llama_server(write_gguf(tmp_path / "a.gguf", model_folder("tinyllama"))) as server:
+        report, _ = counted(model=model_folder("tinyllama"), server=server)
+    causes = {each.cause for each in errors(report)}
+    assert "bos-eos-count" in causes and causes <= {
+        "bos-eos-count",
+        "prefix-after-special",
+        "class-rebuilds-pipeline",
+    }
+    assert len(causes) == 2
+
+
+def test_users_rows_are_counted_and_their_text_is_withheld(counted, tmp_path):
+    asked, answer = {"role": "user", "content": "zq7canary"}, {"role": "assistant", "content": "No."}
+    rows = [[asked, answer], [{"role": "system", "content": "Hush."}, asked]]
+    (chats := tmp_path / "chats.jsonl").write_text("\n".join(json.dumps({"messages": each}) for each in rows))
+    (texts := tmp_path / "texts.txt").write_text("one tide\ntwo tides\n")
+    data = {"chats": [{"file": str(chats)}], "texts": [{"file": str(texts)}]}
+    report, sent = counted(changing(with_system_prompt), redact=True, **data)
+    cells = {each.data: each.counts for each in report.models[0].cells if each.backend != "hf"}
+    assert (cells["chats"].agreed, cells["chats"].differed, cells["texts"].agreed) == (1, 1, 2)
+    assert {each.summary for each in errors(report)} == {
+        finding_of(report, "template-source", "system prompt").summary
+    }
+    assert sum("zq7canary" in json.dumps(each) for each in sent) == 2 and "zq7canary" not in repr(report)
+
+
+def test_completions_are_counted_where_chats_are_not_served(counted):
+    report, sent = counted(served_as="completions")
+    assert report.verdict == "pass" and sum("prompt" in each for each in sent) > 5
+
+
+def test_a_difference_in_counts_is_replayed(check, run_cli, tiny_model, url):
+    with proxy(url, changing(with_system_prompt), OPENAI_ROUTES) as (wrong, _):
+        repro = only_error(check(tiny_model, backends=[wrong], generate=True, suites=["chat"])).repro
+        assert run_cli("repro", repro, "--backend", wrong, "--generate").exit_code == 1
+    with proxy(url, routes=OPENAI_ROUTES) as (right, _):
+        done = run_cli("repro", repro, "--backend", right, "--generate")
+    assert done.exit_code == 0 and "only token counts" in done.output
+
+
+@pytest.mark.parametrize(
+    ("refusal", "verdict"),
+    [
+        ((429, {}, {"Retry-After": 0}), "pass"),
+        ((429, {}, {"Retry-After": 900}), "incomplete"),
+        ((402, {}), "incomplete"),
+    ],
+)
+def test_a_busy_server_is_waited_for_or_left_alone(counted, tmp_path, refusal, verdict):
+    numbers = iter(range(100))
+    (texts := tmp_path / "texts.txt").write_text("one tide\n")
+
+    def limited(path, body, send):
+        return refusal if body and next(numbers) == 3 + 5 else send(path, body)
+
+    report, sent = counted(limited, texts=[{"file": str(texts)}])
+    assert (report.verdict, errors(report)) == (verdict, [])
+    assert (sent[8] == sent[9]) if verdict == "pass" else len(sent) == 9
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (lambda usage: {"completion_tokens": 50}, "generated 50 tokens"),
+        (lambda usage: {"prompt_tokens": None}, "neither a prompt's IDs nor"),
+        (lambda usage: {"prompt_tokens": 0}, "neither a prompt's IDs nor"),
+    ],
+)
+def test_counts_that_cannot_be_used_are_not_run(counted, change, said):
+    report, sent = counted(with_usage(change))
+    assert (report.verdict, errors(report)) == ("incomplete", []) and said in report.not_run[0].reason
+    assert len(sent) <= 5
+
+
+def test_counts_that_leave_out_the_cache_are_not_run(counted):
+    counts = iter((30, 4, 1))
+    report, _ = counted(with_usage(lambda usage: {"prompt_tokens": next(counts)}))
+    assert report.verdict == "incomplete" and "cached tokens" in report.not_run[0].reason
+
+
+def test_a_server_that_takes_only_max_completion_tokens(counted):
+    def newer(path, body, send):
+        is_old = path == CHATS and "max_tokens" in body
+        return (400, {"error": {"message": "Use max_completion_tokens."}}) if is_old else send(path, body)
+
+    assert counted(newer)[0].verdict == "pass"
+
+
+def like_vllm(change):
+    """Answers vLLM's /tokenize with what llama-server's own routes give for the changed request."""
+
+    def handle(path, body, send):
+        if path != "/tokenize":
+            return 200, {"data": [{"id": "m", "owned_by": "a wrapper"}]}
+        if "messages" not in body:
+            return send(path, {"content": body["prompt"], "add_special": body["add_special_tokens"]})
+        return send(path, {"content": change(body, send), "add_special": True})
+
+    return handle
+
+
+def test_a_wrapper_that_applies_no_template(check, tiny_model, url):
+    with proxy(url, like_vllm(lambda body, _: joined(body)), ("/tokenize", "/v1/models")) as (address, _):
+        finding = only_error(check(tiny_model, backends=[address], suites=["chat"]))
+    assert finding.proven and "applies no chat template" in finding.summary and "wrapper" in finding.fix
+
+
+def test_a_server_that_adds_keys_to_tools(check, counted, tiny_model, url):
+    def closed(body):
+        tools = json.dumps(body.get("tools", [])).replace("]}}}", '], "additionalProperties": false}}}')
+        return body | {"tools": json.loads(tools)}
+
+    with proxy(url, changing(closed)) as (address, _):
+        by_ids = only_error(check(tiny_model, backends=[address], suites=["chat"]))
+    by_counts = only_error(counted(changing(closed))[0])
+    assert "`additionalProperties`" in by_ids.summary and "additionalProperties" in by_counts.summary
+    assert all(each.proven and "pass tools on unchanged" in each.fix for each in (by_ids, by_counts))
+
+
+def test_no_jinja(check, counted, copy_of, tmp_path):
+    folder = copy_of("tiny").path
+    (folder / "chat_template.jinja").write_text(CHATML)
+    with llama_server(
+        write_gguf(tmp_path / "a.gguf", folder, "gpt-2", add_bos=False), "--no-jinja"
+    ) as server:
+        found = errors(check(folder, backends=[server], suites=["chat"]))
+        (by_ids,) = (each for each in found if each.cause != "bos-eos-count")
+        by_counts = only_error(counted(model=folder, server=server)[0])
+    assert "runs with --no-jinja" in by_ids.summary and "ChatML" in by_counts.summary
+    assert "without --no-jinja" in by_ids.fix and "without --no-jinja" in by_counts.fix
+
+
+def test_stop_tokens_at_a_url_are_compared_under_generate(check, copy_of, url):
+    folder = copy_of("tiny").path
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [1, 2]}))
+    unasked = check(folder, backends=[url], suites=["chat"])
+    assert unasked.verdict == "pass" and any(
+        "stop tokens were not compared" in each for each in unasked.models[0].notes
+    )
+    finding = only_error(check(folder, backends=[url], suites=["chat"], generate=True))
+    assert (finding.cause, finding.summary) == (
+        "eos-pad-drift",
+        "llama.cpp does not stop on <|pad|> (2), and the folder does",
+    )
