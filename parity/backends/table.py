@@ -77,6 +77,7 @@ class BuiltIn(msgspec.Struct, frozen=True):
 TRANSFORMERS, RUST_CORE, VLLM = "hf", "rust", "vllm"
 TOKENIZER_JSON_READER, SENTENCEPIECE_READER = "tokenizers", "sentencepiece"
 SERVER, ENGINE, GGUF = "server", "vllm-engine", "gguf"
+SGLANG = "sglang"
 DEFAULT_BACKENDS = (RUST_CORE, VLLM)
 
 IMPORT_TRANSFORMERS = "from transformers import AutoTokenizer"
@@ -141,7 +142,7 @@ BUILT_IN = {
             _VLLM_OVER_HTTP, reads_file_as_written=True, follows_tokenizer_mode=True, takes_serve_args=True
         ),
     ),
-    "sglang": BuiltIn(
+    SGLANG: BuiltIn(
         ".sglang_local:Sglang",
         Traits(
             program="SGLang",

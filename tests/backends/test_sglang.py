@@ -72,7 +72,7 @@ def test_it_restores_the_pre_tokenizer_that_transformers_drops(served, chats):
 
 @needs_sglang
 def test_a_prefill_is_tokenized_apart(served):
-    finding = finding_of(served("tinyllama"), "boundary-merge", "SGLang tokenizes a prefill apart")
+    finding = finding_of(served("tinyllama"), "boundary-merge", "tokenizes a prefill apart")
     ours, theirs = finding.witness.sides
     assert finding.proven and theirs.pieces[-1] == "▁" + ours.pieces[-1]
 

@@ -280,8 +280,9 @@ def test_a_wrapper_that_applies_no_template(check, tiny_model, url):
 
 def test_a_server_that_adds_keys_to_tools(check, counted, tiny_model, url):
     def closed(body):
-        tools = json.dumps(body.get("tools", [])).replace("]}}}", '], "additionalProperties": false}}}')
-        return body | {"tools": json.loads(tools)}
+        for tool in body.get("tools", ()):
+            tool["function"]["parameters"]["additionalProperties"] = False
+        return body
 
     with proxy(url, changing(closed)) as (address, _):
         by_ids = only_error(check(tiny_model, backends=[address], suites=["chat"]))

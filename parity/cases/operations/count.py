@@ -42,7 +42,7 @@ class Count(Operation, frozen=True, tag="count"):
 
     def on_date(self, date: str) -> Self | None:
         prompt = self.prompt.on_date(date)
-        return prompt and replace(self, prompt=prompt)
+        return None if prompt is None else replace(self, prompt=prompt)
 
     def simplify(self, shrinker: Shrinker) -> None:
         """Each try would be one more request than the user was told of."""
