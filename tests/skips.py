@@ -23,6 +23,7 @@ def allowed_skips():
         yield r"^\.\./shared/.* is not beside this checkout"
     # Dynamo is 240 MB, and has a target of its own.
     yield r"^not run: it needs the Dynamo of `make dynamo`"
+    yield r"^not run: it needs the SGLang of `make sglang`"
     if not shutil.which("micromamba"):
         # CI takes llama.cpp from conda-forge.
         yield r"^llama-server is not installed"

@@ -79,6 +79,7 @@ class _OutputOptions(_PrivacyOptions, total=False):
 
 class CheckOptions(_ModelOptions, _OutputOptions, total=False):
     tokenizer_mode: str
+    sglang_args: str | Sequence[str]
     template_kwargs: Mapping[str, Any]
     served_model_name: str
     generate: bool

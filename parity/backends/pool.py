@@ -30,6 +30,8 @@ class LoadOptions(msgspec.Struct, frozen=True, omit_defaults=True):
     """A name of a split pattern to try in the place of a GGUF file's own."""
     template_kwargs: str = "{}"
     """What training passed to the chat template, as JSON. A server is not given it."""
+    sglang_args: tuple[str, ...] = ()
+    """The flags of `sglang serve`."""
 
 
 def describe_for_worker(model: Model, options: LoadOptions) -> dict[str, Any]:

@@ -51,6 +51,10 @@ class BackendInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     """The name of its `tool` parser and of its `reasoning` parser, where it is known to have one."""
     gguf: GgufInfo | None = None
     """The GGUF file that it was started for."""
+    stop_ids: list[int] | None = None
+    """The IDs on which it stops generating, if it has them from elsewhere than the model's folder."""
+    flags: list[str] = []
+    """The `--sglang-args` that it was started with."""
     traits: dict[str, Any] = {}
     """The traits that its adapter declared, beyond those in the table of backends."""
 

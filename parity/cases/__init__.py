@@ -8,6 +8,7 @@ from parity.cases.answer import Answer, ErrorKind
 from parity.cases.operations.base import FROZEN_DATE, Message, TokenIds
 from parity.cases.operations.batches import Batch, Pad
 from parity.cases.operations.chat import Chat
+from parity.cases.operations.count import Count
 from parity.cases.operations.decode import Decode
 from parity.cases.operations.encode import Encode
 from parity.cases.operations.mask import Mask
@@ -16,7 +17,7 @@ from parity.cases.operations.reply import Reply
 from parity.cases.operations.stream import Stream
 from parity.cases.operations.token_prompt import TokenPrompt
 
-Case = Encode | Decode | Stream | Chat | TokenPrompt | Batch | Pad | Mask | PaddedChat | Reply
+Case = Encode | Decode | Stream | Chat | TokenPrompt | Batch | Pad | Mask | PaddedChat | Reply | Count
 OPERATIONS = frozenset(str(kind.__struct_config__.tag) for kind in get_args(Case) if kind is not PaddedChat)
 
 
@@ -31,6 +32,7 @@ __all__ = [
     "Batch",
     "Case",
     "Chat",
+    "Count",
     "Decode",
     "Encode",
     "ErrorKind",

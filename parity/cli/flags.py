@@ -108,6 +108,7 @@ backend_flags = group(
     ),
     reference_flag,
     serve_args_flag,
+    click.option("--sglang-args", metavar='"ARGS"', help="The flags of your `sglang serve` line."),
     click.option("--tokenizer-mode", metavar="MODE", help="As you give it to vLLM.  [default: auto]"),
     click.option(
         "--template-kwargs",

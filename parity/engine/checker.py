@@ -90,9 +90,12 @@ class Checker:
                 continue
             comparer = Comparer(tally, batch, backend)
             try:
-                if tokens:
+                is_counted = tokens is not None and backend.first.traits.gives_only_counts
+                if is_counted:
+                    comparer.count_tokens(self._references)
+                elif tokens:
                     comparer.encode(tokens)
-                if questions:
+                if questions and not is_counted:
                     comparer.ask(questions, self._references, is_all=not tokens)
                 tally.of(name).rows += comparer.counts()
             except NotRunError as error:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from parity.backends import FatalCaseError, Loaded, Recorded, Side
-from parity.cases import Case, Chat, Encode, case_key
+from parity.cases import Case, Chat, Count, Encode, case_key
 from parity.compare import Mismatch, Pair
 from parity.compare.pair import kind_of_difference
 from parity.compare.verdicts import NotCompared, Violation
@@ -27,13 +27,16 @@ def topic_of(backend: str) -> str:
 def _as_asked(requests: Requests, side: Side) -> Requests:
     """A side that would continue a chat's last answer is asked for that answer's prompt."""
 
+    def counted(case: Case) -> Case:
+        return Count(case) if side.traits.gives_only_counts and isinstance(case, Chat | Encode) else case
+
     def fitted(case: Case) -> Case:
-        is_cut = isinstance(case, Chat) and len(case.messages) > 1 and not side.can(case)
+        is_cut = isinstance(case, Chat) and len(case.messages) > 1 and not side.can(counted(case))
         return case.without_final_answer() if is_cut and isinstance(case, Chat) else case
 
-    if side.traits.final_answer == "continued":
+    if side.traits.takes_only_prompts:
         requests = {row: list(map(fitted, cases)) for row, cases in requests.items()}
-    return {row: list(filter(side.can, cases)) for row, cases in requests.items()}
+    return {row: list(filter(side.can, map(counted, cases))) for row, cases in requests.items()}
 
 
 class Questions:
@@ -56,9 +59,9 @@ class Comparer(Ledger):
     def _differs(self, row: int, mismatch: Mismatch) -> None:
         case, answers = mismatch.case, (mismatch.expected, mismatch.actual)
         self.differed.add(row)
-        edits = kind_of_difference(*answers)
+        edits = case.kind_of_difference(*answers) if isinstance(case, Count) else kind_of_difference(*answers)
         # A server prints its own date, so only the edits are the same from day to day.
-        is_dated = isinstance(case, Chat) and self._side.info.live_clock
+        is_dated = isinstance(case, Chat | Count) and self._side.info.live_clock
         sides = edits if is_dated else [each.without_wording() for each in answers]
         violation = Violation("", sides=dict(zip(("expected", "actual"), answers, strict=True)))
         topic, kind = topic_of(self._side.name), f"{sorted(case.needs)} {edits}"
@@ -86,6 +89,14 @@ class Comparer(Ledger):
         for index in refused:
             self.leave_out(batch.row_of(index), REFUSED)
         self._count({"encode": batch.size - len(refused)}, len(refused))
+
+    def count_tokens(self, references: ParallelBackend) -> None:
+        """Sends each text as a completion, to a server that tells only how many tokens that has."""
+        texts = self.batch.texts[: self.batch.rows]
+        requests = {row: [Encode(text, True)] for row, text in enumerate(texts)}
+        with references.worker(self.batch.progress) as reference:
+            questions = Questions(requests, reference, [self._backend])
+        self.ask(questions, references, is_all=True)
 
     def ask(self, questions: Questions, references: ParallelBackend, is_all: bool) -> None:
         """`is_all` says that the rows were compared in no other way, so that one with no case was not."""

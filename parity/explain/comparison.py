@@ -87,7 +87,8 @@ class Comparison:
     @once
     def restarted(self, options: LoadOptions) -> Side | None:
         """Returns the other side as it is with other options, if it starts with them."""
-        if self.other.model is None or not (self.other.traits.takes_serve_args or self.other.info.gguf):
+        takes_options = self.other.traits.takes_serve_args or self.other.info.gguf or self.other.info.flags
+        if self.other.model is None or not takes_options:
             return None
         try:
             loaded = self.pool.load(self.other.name, self.other.model, options)

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from parity.backends import Loaded, Local
-from parity.cases import Answer, Batch, Chat, Decode, Encode, Mask, Pad, PaddedChat, Stream
+from parity.cases import Answer, Batch, Chat, Count, Decode, Encode, Mask, Pad, PaddedChat, Stream
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
-from parity.explain.causes import conversions, folder, pipeline, rewrites, serving, streams, templates
+from parity.explain.causes import conversions, counts, folder, pipeline, rewrites, serving, streams, templates
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
 
@@ -27,6 +27,8 @@ def diagnose(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
         summary = "a copy written by save_pretrained behaves differently"
         proof = "on the original folder {both} agree"
         return [Diagnosis(Cause.SAVE_CHANGES_BEHAVIOUR, summary, stage, proof)]
+    if isinstance(mismatch.case, Count):
+        return counts.explain_count(comparison, mismatch, mismatch.case)
     if isinstance(mismatch.case, Mask):
         return _explain_mask(comparison, mismatch, mismatch.case)
     if isinstance(mismatch.case, PaddedChat) and comparison.is_served:

@@ -303,7 +303,13 @@ def _shortfalls(report: Report, model: ModelReport, backend: str, policy: Policy
     operations = policy.require_operations
     wanted = operations.get(backend, operations.get(kind_of(backend), traits.required_operations))
     if missing := [name for name in wanted if not any(cell.operations.get(name) for cell in ran)]:
-        yield Reason(f"{backend} answered no case of {', '.join(missing)}", True)
+        problem = f"{backend} answered no case of {', '.join(missing)}"
+        if traits.gives_only_counts:
+            problem = (
+                f"{backend} gave only token counts, which do not show equal IDs. To release on equal counts, "
+                f'set require_operations = {{ {kind_of(backend)} = ["count"] }}'
+            )
+        yield Reason(problem, True)
 
 
 def _no_gpu_run(model: ModelReport) -> str | None:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from parity.backends import Pool
 from parity.backends.serve_args import TOKENIZER_MODE, replayable_words
+from parity.backends.sglang_args import can_be_replayed
 from parity.backends.spec import is_built_in, reaches_outside
 from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS
 from parity.compare.changes.listing import list_changes
@@ -89,6 +90,9 @@ def target_of(
         raise InputError(
             "One of the report's flags of `vllm serve` might run code. Give them with --serve-args."
         )
+    sglang_args = next((each.flags for each in entry.backends if each.flags and each.name in usable), [])
+    if not can_be_replayed(sglang_args):
+        raise InputError("One of the report's --sglang-args might run code. Leave that backend out.")
     baseline = entry.baseline
     snapshot = baseline and (baseline.name if baseline.kind == "snapshot" else baseline.snapshot)
     target = Target(
@@ -102,6 +106,7 @@ def target_of(
         seed=entry.seed,
         tokenizer_mode=entry.tokenizer_mode if serve_args is None else "auto",
         serve_args=list(words or ()) if serve_args is None else serve_args,
+        sglang_args=sglang_args,
         template_kwargs=entry.template_kwargs,
         served_as=next((each for each in get_args(ServedAs) if each == entry.served_as), None),
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from parity.backends.table import ENGINE
+from parity.backends.table import ENGINE, traits_of
 from parity.cases.suites import BASELINE
 from parity.report.finding import Finding
 from parity.report.finding_text import headline
@@ -47,6 +47,9 @@ def what_was_proven(report: Report, model: ModelReport) -> list[tuple[str, str]]
 
     own = [cell for cell in model.cells if cell.backend == model.reference]
     compared = [cell for cell in model.cells if cell.backend != model.reference and cell.counts.agreed]
+    counted = [cell for cell in compared if cell.has_only_counts]
+    compared = [cell for cell in compared if not cell.has_only_counts]
+    counters = ", ".join(dict.fromkeys(cell.backend for cell in counted))
     backends, baseline = ", ".join(dict.fromkeys(cell.backend for cell in compared)), model.baseline
     has_baseline = baseline and not baseline.is_itself
     kept = agreed(cell for cell in own if cell.suite == BASELINE) if has_baseline else 0
@@ -55,6 +58,7 @@ def what_was_proven(report: Report, model: ModelReport) -> list[tuple[str, str]]
     on_engine = agreed(cell for cell in model.cells if cell.backend == ENGINE) if model.hardware else 0
     claims = [
         (f"{backends} and {model.reference} agree on", agreed(compared), "input"),
+        (f"{counters} and {model.reference} give equal token counts on", agreed(counted), "input"),
         (f"it {as_before}, on", kept, "input"),
         ("the IDs and the loss mask are what serving calls for, in", rows("trained"), "trained row"),
         ("the logged IDs are those of training, in", rows("requests"), "request"),
@@ -67,10 +71,12 @@ def what_was_proven(report: Report, model: ModelReport) -> list[tuple[str, str]]
     accepted = [each for each in report.findings_of(model.name) if each.waiver]
     but = f", but for the {plural(len(accepted), 'finding')} that you accepted" if accepted else ""
     serves = any(each.mode or each.live_clock for each in model.backends)
+    on_sglang = any(traits_of(each.name).takes_sglang_args for each in model.backends)
     unproven = {
+        f"that {counters} gets the same IDs, since it tells only their number": bool(counted),
         "that training used this tokenizer (ParityCallback, --against or --base)": not kept,
         "the IDs that the trainer fed the model (--trained, or ParityCallback)": not rows("trained"),
-        "how a server reads it (--backend vllm)": not serves,
+        "how a server reads it (--backend vllm)": not (serves or on_sglang),
         "the flags that you serve with, if any (--serve-args)": serves and not model.serve_args,
     }
     lines = [

@@ -57,6 +57,11 @@ class Cell(msgspec.Struct, frozen=True, omit_defaults=True):
     """The kind of the user's data that it read, such as `chats` or `trained`."""
 
     @property
+    def has_only_counts(self) -> bool:
+        """Its backend told how many tokens each prompt has, and not their IDs."""
+        return self.operations.keys() == {"count"}
+
+    @property
     def is_complete(self) -> bool:
         if self.status == "not-applicable":
             return True

@@ -22,7 +22,7 @@ def cell_text(cell: Cell | None) -> str:
         return ""
     counts = cell.counts
     text = {
-        "pass": f"ok {counts.compared:,}",
+        "pass": f"{'equal counts' if cell.has_only_counts else 'ok'} {counts.compared:,}",
         "fail": f"FAIL {counts.differed:,}/{counts.read:,}",
         "not-run": "not run",
         "not-applicable": "n/a",

@@ -1,5 +1,6 @@
 """Puts a run's outcomes and findings together as its report. It asks no backend, and opens no file."""
 
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -105,6 +106,8 @@ def _model_report(result: ModelResult) -> ModelReport:
     backends = {name: info for outcome in answered for name, info in outcome.backends.items()}
     notes = [*(release.notes if release else []), *(note for outcome in outcomes for note in outcome.notes)]
     notes += [f"{info.name}: {note}" for info in backends.values() for note in info.notes]
+    started = (each for each in backends.values() if each.flags)
+    notes += [f"{each.name} was checked with {shlex.join(each.flags)}" for each in started]
     flags = result.serve_flags
     flags_were_used = any(traits_of(name, info.traits).takes_serve_args for name, info in backends.items())
     used_flags = flags if flags_were_used else flags.of_stop_ids()

@@ -9,7 +9,7 @@ from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.settings import STOP_IDS
 from parity.errors import InputError, NotRunError
 from parity.models.pipeline import as_written
-from parity.run import audits
+from parity.run import audits, servers
 from parity.run.baseline import source
 from parity.run.baseline.base_model import compare_with_base
 from parity.run.baseline.snapshot import compare_with_snapshot, recorded_cases
@@ -138,7 +138,9 @@ class SuiteCell(_CheckCell):
                 compare_suite(replace(comparison, pair=pair, before_saving=comparison), suite, outcome)
         elif not is_reference:
             compare_suite(comparison, suite, outcome)
-        if suite.layout is not None and not outcome.errors:
+            if side.refusal is None:
+                servers.compare_server(session, side, self.suite, outcome)
+        if suite.layout is not None and not outcome.errors and not side.traits.gives_only_counts:
             route_was_chosen = session.target.route is not None
             audits.audit_table(session.sides.inspected(), side, suite, outcome, route_was_chosen)
         if not outcome.was_answered:

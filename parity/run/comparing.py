@@ -26,7 +26,7 @@ def comparison_with(session: Session, side: Side) -> Comparison:
 def compare_suite(comparison: Comparison, suite: Suite, outcome: Outcome) -> None:
     """Compares those of a suite's cases that both sides can answer, and diagnoses the mismatches."""
     would_not_load = isinstance(comparison.other, Loaded) and comparison.other.refusal is not None
-    if suite.own_data and comparison.other.traits.final_answer == "continued":
+    if suite.own_data and comparison.other.traits.takes_only_prompts:
         suite = _up_to_last_answers(suite, comparison.other)
     cases: list[Case] = [HELLO] if would_not_load else list(filter(comparison.pair.can, suite.cases))
     mismatches = outcome.count(comparison.pair.ask_both(cases))

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from parity.backends import FatalCaseError, Loaded, Pool, Side, traits_of
 from parity.backends.serve_args import TOKENIZER_MODE, read_serve_flags, replayable_words
+from parity.backends.sglang_args import can_be_replayed
 from parity.backends.spec import is_built_in, reaches_outside
-from parity.cases import Answer, Case
+from parity.cases import Answer, Case, Count
 from parity.cases.logged import LoggedOutput, LoggedTurns
 from parity.cases.played_turn import PlayedTurn
 from parity.cases.trained_row import TrainedRow
@@ -48,6 +49,7 @@ class Choices:
     tokenizer_mode: str | None = None
     serve_args: str | None = None
     template_kwargs: dict[str, Any] | None = None
+    sglang_args: str | None = None
 
 
 @dataclass
@@ -90,6 +92,10 @@ class _Replayer:
         serve_args = self._serve_args() if traits_of(chosen or name).takes_serve_args else ""
         if serve_args is None:
             return None
+        sglang_args = recorded.backend.flags if self.choices.sglang_args is None else self.choices.sglang_args
+        if self.choices.sglang_args is None and not can_be_replayed(sglang_args):
+            self.notes.append(f"{name} was not asked: its flags might run code. Give them with --sglang-args")
+            return None
         recorded_mode = self.repro.tokenizer_mode if self.choices.serve_args is None else "auto"
         kwargs = self.choices.template_kwargs
         # A snapshot's answers were rendered without training's arguments.
@@ -99,6 +105,7 @@ class _Replayer:
             backends=[],
             tokenizer_mode=self.choices.tokenizer_mode or recorded_mode,
             serve_args=serve_args,
+            sglang_args=sglang_args,
             served_as=self.repro.served_as,
             template_kwargs=recorded_kwargs if kwargs is None else kwargs,
             trust_remote_code=self.choices.trust_remote_code,
@@ -231,6 +238,8 @@ class _Replayer:
         if expected.is_refusal and actual.is_refusal:
             self.notes.append("both sides now refuse this input, which is no fix")
             complete = False
+        if isinstance(case, Count):
+            self.notes.append("only token counts were compared, and equal counts do not show equal IDs")
         were_two = left.backend.name != right.backend.name and not left.is_baseline
         if were_two and reference is not None and other is not None and reference.name == other.name:
             self.notes.append(f"{other.name} was compared with itself. Name another backend")

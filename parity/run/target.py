@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from parity.backends import LoadOptions, kind_of, traits_of
 from parity.backends.serve_args import ServeFlags, read_serve_flags, split_serve_args
+from parity.backends.sglang_args import split_sglang_args
 from parity.backends.spec import check_choice, is_built_in
 from parity.backends.table import DEFAULT_BACKENDS, TRANSFORMERS, gguf_file_of
 from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS
@@ -99,6 +100,8 @@ class Target(Policy, frozen=True, kw_only=True):
     tokenizer_mode: str = "auto"
     serve_args: str | list[str] = ""
     """What follows the model in `vllm serve MODEL ARGS`."""
+    sglang_args: str | list[str] = ""
+    """The flags of `sglang serve`, for the `sglang` backend."""
     template_kwargs: dict[str, Any] = {}
     """What training passed to the chat template."""
     served_model_name: str | None = None
@@ -114,14 +117,15 @@ class Target(Policy, frozen=True, kw_only=True):
 
     @property
     def load_options(self) -> LoadOptions:
-        flags = self.serve_flags()
+        flags, sglang_args = self.serve_flags(), split_sglang_args(self.sglang_args)
         return LoadOptions(
             self.trust_remote_code,
             flags.tokenizer_mode(self.tokenizer_mode),
             self.served_model_name,
             self.generate,
             split_serve_args(self.serve_args),
-            tuple(flags.files.values()),
+            (*flags.files.values(), *read_serve_flags(sglang_args).files.values()),
+            sglang_args=sglang_args,
             template_kwargs=msgspec.json.encode(self.template_kwargs).decode(),
         )
 
@@ -147,6 +151,9 @@ class Target(Policy, frozen=True, kw_only=True):
         reasons = {
             "generate": self.generate and not has_server and "no backend is a server",
             "served_model_name": self.served_model_name and not has_server and "no backend is a server",
+            "sglang_args": self.sglang_args
+            and not any(traits_of(name).takes_sglang_args for name in chosen)
+            and "no backend is `sglang`",
             "pin": self.pin and not self.against and "there is no snapshot",
             **{
                 f"optional = {name}": "no backend has that name"
@@ -168,6 +175,7 @@ class Target(Policy, frozen=True, kw_only=True):
         for name in (self.reference, *self.backends):
             check_choice(name)
         self.serve_flags().tokenizer_mode(self.tokenizer_mode)
+        split_sglang_args(self.sglang_args)
         if taken := sorted(self.template_kwargs.keys() & _SET_BY_EACH_CHAT):
             raise InputError(f"Each chat sets `{taken[0]}` itself. Take it out of the template's arguments.")
 
@@ -233,6 +241,7 @@ def read_suite_file(path: Path) -> Target:
         if target.profile is None or target.profile in PROFILES
         else beside(target.profile),
         serve_args=list(split_serve_args(target.serve_args, path.parent)),
+        sglang_args=list(split_sglang_args(target.sglang_args, path.parent)),
         reference=backend(target.reference),
         backends=list(map(backend, target.backends)),
         optional=[backend(name) for name in target.optional if may_be_missing(name)],

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
-from .adapter import Json, Rendered, Unavailable
+from .adapter import Json, Rendered
 from .chat_client import ONLY_TOKENIZE, TOOLS_BY_TOKENIZE, ChatClient, by_tokenize
 from .client_message import joined, reply_body, with_stable_ids
 from .http_client import Client, Refusal
-from .http_server import ABSENT, HttpServer, token_ids
+from .http_server import ABSENT, HttpServer, NoRouteToIds, token_ids
 from .request_keys import unread_keys
 from .vllm_config import unless_stand_in
 from .vllm_releases import cannot_drive, derender_ignores_prompt
@@ -33,10 +33,6 @@ _PARSED_BY_DERENDER = (
     "replies went through the derender route, which keeps special tokens for a parser even where the chat "
     "route strips them. The `vllm` backend shows that difference"
 )
-
-
-class NoRouteToIds(Unavailable):
-    pass
 
 
 class Server(HttpServer):
@@ -232,7 +228,7 @@ class UnknownServer(Server):
         try:
             super().__init__(model, client)
         except NoRouteToIds:
-            raise Unavailable(
+            raise NoRouteToIds(
                 "it is not vLLM, llama.cpp or Dynamo, and none of vLLM's routes gave a prompt's IDs"
                 + ("" if model["generate"] else ". If it takes return_token_ids, add --generate")
             ) from None

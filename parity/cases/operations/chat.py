@@ -26,6 +26,8 @@ class Chat(Operation, frozen=True, tag="chat"):
         return {"template": self.template is not None, self.route: self.route != "default"}
 
     def fits_final_answer(self, treatment: str) -> bool:
+        if treatment == "prompted":
+            return self.add_generation_prompt != self.continue_final_message
         if treatment == "as-asked" or not self.messages or self.messages[-1].get("role") != "assistant":
             return treatment == "as-asked" or not self.continue_final_message
         return self.continue_final_message == (treatment == "continued")

@@ -6,6 +6,8 @@
 - `conversions`: a tokenizer that was converted for llama.cpp lacks a rule of the model's, or adds one.
 - `serving`: one of the `reshapings` of a request gives the server's IDs, or dropping a flag does.
   It also explains the nulls that Parquet pads a chat with, which no client sends.
+- `other_servers`: SGLang, llama.cpp or a wrapper changes a chat, or does not run its template.
+- `counts`: a change makes the reference give the token counts of a server that tells no IDs.
 - `rewrites`: taking something out of the input does.
 - `logs`: a change to the request makes the reference give the IDs that a server logged.
 - `streams`: it is a known fault of streaming decode.

@@ -6,7 +6,7 @@ from functools import partial
 
 import msgspec
 
-from parity.cases import Case, case_key
+from parity.cases import Case, Count, case_key
 from parity.causes import Cause
 from parity.compare import Mismatch
 from parity.engine import lengths
@@ -119,7 +119,8 @@ def of_mismatches(comparison: Comparison, buckets: Buckets) -> list[Evidence]:
             return [_undiagnosed(comparison, bucket, _UNDIAGNOSED)]
         seen = _as_seen(bucket)
         # It is asked again, since a tally need not have the rendered prompt.
-        if mismatch := seen if seen.actual.fatal else comparison.pair.differs(seen.case):
+        is_final = seen.actual.fatal or isinstance(seen.case, Count)
+        if mismatch := seen if is_final else comparison.pair.differs(seen.case):
             return mismatch_evidence(
                 comparison, [mismatch], True, {case_key(mismatch.case): bucket.first_place}
             )

@@ -26,6 +26,7 @@ from parity.records import TableOptions
 from parity.records.frames import room_for_records
 from parity.records.layout import schema_of
 from parity.redaction import carried, is_redacting
+from parity.run.servers import announce_requests
 from parity.run.session import Session
 from parity.run.target import DataFile, TableFile
 from parity.storage import cache_folder
@@ -189,6 +190,10 @@ def _tallies(
 def _require_able(side: Loaded, kind: Kind) -> None:
     """Stops a side that cannot be given the rows themselves. Decoding their IDs is no substitute."""
     operation = "chat" if kind == "chats" else "encode"
+    if side.traits.gives_only_counts and kind not in KINDS_WITH_IDS:
+        operation = "count:chat" if kind == "chats" else "count:text"
+    elif side.traits.gives_only_counts:
+        operation = "count"
     if operation not in side.operations:
         raise NotRunError(f"{side.name} has no `{operation}`, so choose another backend for this data")
 
@@ -210,6 +215,8 @@ def _able_sides(session: Session, rows: Rows) -> dict[str, Loaded]:
             if side.refusal is not None:
                 raise NotRunError("it cannot load the model")
             _require_able(side, rows.kind)
+            if side.traits.gives_only_counts:
+                announce_requests(session, side)
             sides[name] = side
         except NotRunError as error:
             rows.tally.not_run[name] = str(error)
