@@ -9,6 +9,7 @@ from parity.cases.operations.api_chat import ApiChat
 from parity.cases.operations.base import FROZEN_DATE, Message, TokenIds
 from parity.cases.operations.batches import Batch, Pad
 from parity.cases.operations.chat import Chat
+from parity.cases.operations.count import Count
 from parity.cases.operations.decode import Decode
 from parity.cases.operations.encode import Encode
 from parity.cases.operations.mask import Mask
@@ -19,7 +20,19 @@ from parity.cases.operations.stream import Stream
 from parity.cases.operations.token_prompt import TokenPrompt
 
 Case = (
-    Encode | Decode | Stream | Chat | TokenPrompt | Batch | Pad | Mask | PaddedChat | Reply | ApiChat | Pooled
+    Encode
+    | Decode
+    | Stream
+    | Chat
+    | TokenPrompt
+    | Batch
+    | Pad
+    | Mask
+    | PaddedChat
+    | Reply
+    | ApiChat
+    | Pooled
+    | Count
 )
 OPERATIONS = frozenset(
     str(kind.__struct_config__.tag) for kind in get_args(Case) if not issubclass(kind, PaddedChat)
@@ -38,6 +51,7 @@ __all__ = [
     "Batch",
     "Case",
     "Chat",
+    "Count",
     "Decode",
     "Encode",
     "ErrorKind",

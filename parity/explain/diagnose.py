@@ -4,12 +4,26 @@ from dataclasses import replace
 from functools import partial
 
 from parity.backends import Loaded, Local
-from parity.cases import Answer, ApiChat, Batch, Chat, Decode, Encode, Mask, Pad, PaddedChat, Pooled, Stream
+from parity.cases import (
+    Answer,
+    ApiChat,
+    Batch,
+    Chat,
+    Count,
+    Decode,
+    Encode,
+    Mask,
+    Pad,
+    PaddedChat,
+    Pooled,
+    Stream,
+)
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
 from parity.explain.causes import (
     apis,
     conversions,
+    counts,
     folder,
     images,
     pipeline,
@@ -46,6 +60,8 @@ def diagnose(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
         return by_api or [apis.unexplained(mismatch, mismatch.case)]
     if isinstance(mismatch.case, Chat) and mismatch.case.has_images:
         return _explain_images(comparison, mismatch, mismatch.case)
+    if isinstance(mismatch.case, Count):
+        return counts.explain_count(comparison, mismatch, mismatch.case)
     if isinstance(mismatch.case, Mask):
         return _explain_mask(comparison, mismatch, mismatch.case)
     if isinstance(mismatch.case, PaddedChat) and comparison.is_served:

@@ -32,7 +32,7 @@ def compare_suite(comparison: Comparison, suite: Suite, outcome: Outcome) -> Non
     would_not_load = isinstance(comparison.other, Loaded) and comparison.other.refusal is not None
     if suite.own_data and not would_not_load and other_apis(comparison.apis):
         suite = _by_apis(comparison, suite, outcome)
-    if suite.own_data and comparison.other.traits.final_answer == "continued":
+    if suite.own_data and comparison.other.traits.takes_only_prompts:
         suite = _up_to_last_answers(suite, comparison.other)
     cases: list[Case] = [HELLO] if would_not_load else list(filter(comparison.pair.can, suite.cases))
     mismatches = outcome.count(comparison.pair.ask_both(cases))

@@ -53,6 +53,8 @@ class Chat(Operation, frozen=True, tag="chat"):
         return self._with_images(lambda part: {"type": "image_url", "image_url": {"url": part["url"]}})
 
     def fits_final_answer(self, treatment: str) -> bool:
+        if treatment == "prompted":
+            return self.add_generation_prompt != self.continue_final_message
         if treatment == "as-asked" or not self.messages or self.messages[-1].get("role") != "assistant":
             return treatment == "as-asked" or not self.continue_final_message
         return self.continue_final_message == (treatment == "continued")

@@ -8,6 +8,8 @@
   It also explains the nulls that Parquet pads a chat with, which no client sends.
 - `apis`: a chat with the change that the Responses or the Messages API makes gets that API's IDs.
 - `images`: opening an image otherwise, or another setting of the processor, does.
+- `other_servers`: SGLang, llama.cpp or a wrapper changes a chat, or does not run its template.
+- `counts`: a change makes the reference give the token counts of a server that tells no IDs.
 - `rewrites`: taking something out of the input does.
 - `logs`: a change to the request makes the reference give the IDs that a server logged.
 - `streams`: it is a known fault of streaming decode.
