@@ -18,6 +18,7 @@ from parity.backends.worker.vllm_flags import (
     CONFIG,
     FLAG,
     MODEL,
+    NEEDED_BY_ADAPTERS,
     OFF_BY_DEFAULT,
     grouped,
     is_harmless,
@@ -30,6 +31,8 @@ from parity.models.files import digest_files, list_files
 from parity.storage import read_text
 
 CONTEXT, TOKENIZER_MODE = "--max-model-len", "--tokenizer-mode"
+TOKENIZER, CHAT_TEMPLATE = "--tokenizer", "--chat-template"
+TEMPLATE_ARGUMENTS, LORA_MODULES = "--default-chat-template-kwargs", "--lora-modules"
 _HIDDEN = "***"
 _SECRET_PART = re.compile(
     r"(api|access|private)[-_]?key|^--api-ke?$|(auth|access|session)[-_]?token|hf[-_]?to(ke?n?)?"
@@ -37,7 +40,7 @@ _SECRET_PART = re.compile(
     re.IGNORECASE,
 )
 _SECRET_NAME = re.compile(rf"({_SECRET_PART.pattern})s?(?!(?-i:[a-z]))", re.IGNORECASE)
-_IN_THE_PROMPT = ("--chat-template", "--default-chat-template-kwargs")
+_IN_THE_PROMPT = (CHAT_TEMPLATE, TEMPLATE_ARGUMENTS)
 _LOGIN = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 _NAMING_FILES = (
     *(CONFIG, MODEL, "--chat-template", "--tokenizer", "--hf-config-path", "--generation-config"),
@@ -50,7 +53,7 @@ _RUNS_NO_CODE = (
     *("--revision", "--hf-overrides", "--generation-config", "--override-generation-config"),
     *(CONTEXT, "--lora-modules", "--config-format", "--tool-strict-level", "--cohere-format"),
     *("--disable-sliding-window", "--language-model-only", "--limit-mm-per-prompt", "--mm-processor-kwargs"),
-    "--media-io-kwargs",
+    *("--media-io-kwargs", *NEEDED_BY_ADAPTERS),
 )
 _AUTO_BY_DEFAULT = (TOKENIZER_MODE, "--chat-template-content-format", "--generation-config")
 _OF_STOP_IDS = ("--generation-config", "--hf-config-path")
@@ -69,10 +72,11 @@ class ServeFlags(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def significant(self) -> Flags:
         """The flags that may change IDs or text."""
+        needed = NEEDED_BY_ADAPTERS if LORA_MODULES in self.files else ()
         return {
             flag: values
             for flag, values in self.flags.items()
-            if not (flag == CONFIG or is_harmless(flag) or _is_ignored(flag))
+            if not (flag == CONFIG or (is_harmless(flag) and flag not in needed) or _is_ignored(flag))
             and not (flag.startswith("--no-") and flag.removeprefix("--no-") in OFF_BY_DEFAULT)
             and not (flag in _AUTO_BY_DEFAULT and values == ["auto"])
         }
@@ -99,8 +103,18 @@ class ServeFlags(msgspec.Struct, frozen=True, omit_defaults=True):
                 return given[-1]
         return None
 
+    def value(self, name: str) -> Any:
+        """Returns what a flag is set to, in any spelling: True for a switch, and None if it is not given."""
+        given = [values for flag, values in _parsed(self.significant).items() if _abbreviates(flag, name)]
+        return (given[-1] or [True])[-1] if given else None
+
     def in_mode(self, mode: str) -> "ServeFlags":
         return ServeFlags(self.flags | {TOKENIZER_MODE: [mode]}, self.files)
+
+    def adapters(self) -> list[tuple[str, str]]:
+        """Returns the name and the path of each adapter in `--lora-modules`."""
+        given = (values for flag, values in self.flags.items() if _abbreviates(flag, LORA_MODULES))
+        return [adapter for values in given for adapter in map(_adapter, values) if adapter]
 
     def without(self, flags: Collection[str]) -> "ServeFlags":
         return ServeFlags({flag: values for flag, values in self.flags.items() if flag not in flags})
@@ -118,6 +132,10 @@ class ServeFlags(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def differences(self, other: "ServeFlags", harmless_too: bool = False) -> list[str]:
         """Returns the significant flags that differ. A file counts by its content, wherever it lies."""
+        if LORA_MODULES in self.flags and LORA_MODULES not in self.files:
+            # An earlier release recorded only the adapters' paths.
+            files = {flag: digest for flag, digest in other.files.items() if flag != LORA_MODULES}
+            other = ServeFlags(other.flags, files)
         ours, theirs = self._meanings(harmless_too), other._meanings(harmless_too)
         earlier = other._as_recorded_earlier(self)._meanings(harmless_too)
         return [flag for flag in ours | theirs if ours.get(flag) not in (theirs.get(flag), earlier.get(flag))]
@@ -211,7 +229,17 @@ def read_serve_flags(words: Sequence[str]) -> ServeFlags:
         for flag, values in last.values()
     }
     digests = {flag: digest_of(values[0]) for flag, values in last.values() if values and _names_files(flag)}
+    if adapters := ServeFlags(flags).adapters():
+        digests[LORA_MODULES] = _joint_digest({name: digest_of(path) or path for name, path in adapters})
     return ServeFlags(flags, {flag: digest for flag, digest in digests.items() if digest})
+
+
+def _adapter(value: str) -> tuple[str, str] | None:
+    """vLLM takes NAME=PATH, or a JSON object."""
+    if isinstance(given := _as_json(value), dict):
+        return str(given.get("name")), str(given.get("path"))
+    name, equals, path = value.partition("=")
+    return (name, path) if equals else None
 
 
 def replayable_words(recorded: ServeFlags) -> tuple[str, ...] | None:
@@ -290,7 +318,7 @@ def _names_files(flag: str) -> bool:
 
 
 def _located(flag: str, values: list[str], folder: Path | None) -> list[str]:
-    if not _names_files(flag):
+    if not (_names_files(flag) or flag == LORA_MODULES):
         return values
 
     def locate(value: str) -> str:
@@ -300,7 +328,13 @@ def _located(flag: str, values: list[str], folder: Path | None) -> list[str]:
             return beside if flag == CONFIG or os.path.exists(beside) else path  # noqa: PTH110
         return path
 
-    return list(map(locate, values))
+    def locate_adapter(value: str) -> str:
+        if (adapter := _adapter(value)) is None or (path := locate(adapter[1])) == adapter[1]:
+            return value
+        given = _as_json(value)
+        return json.dumps((given if isinstance(given, dict) else {"name": adapter[0]}) | {"path": path})
+
+    return list(map(locate_adapter if flag == LORA_MODULES else locate, values))
 
 
 def _joint_digest(digests: Mapping[str, str]) -> str:

@@ -25,8 +25,8 @@ ARGUMENT = "argument:"
 """With a name after it, the trait of one template argument. Its value is JSON, or else a digest."""
 YES, DIGEST = "yes", "sha256:"
 MOST_VALUES = 64
-_OTHERS = "~"
-"""Stands for the values beyond that limit. It sorts after any that is kept."""
+UNKNOWN = "~"
+"""Stands for a value that is not known, as those beyond that limit are. It sorts after any that is kept."""
 
 HowOften = Literal["always", "sometimes", "never", "unknown"]
 
@@ -65,13 +65,13 @@ class Contract(msgspec.Struct, frozen=True, omit_defaults=True):
         return Contract.joined([self, other])
 
     def values_of(self, trait: str) -> list[str]:
-        return [value for value in self.values.get(trait, ()) if value != _OTHERS]
+        return [value for value in self.values.get(trait, ()) if value != UNKNOWN]
 
     def had(self, trait: str, value: str | None = None) -> HowOften:
         """Tells how often training had this value of a trait or, with None, any value of it."""
         shown, counts = self.shown.get(_counted_as(trait), 0), self.values.get(trait, {})
         count = sum(counts.values()) if value is None else counts.get(value, 0)
-        if not shown or (not count and _OTHERS in counts):
+        if not shown or (not count and UNKNOWN in counts):
             return "unknown"
         if value is None and trait in (STOP, TOOL_KEYS, REASONING):  # A document may have several values.
             count = max(counts.values(), default=0)
@@ -101,6 +101,6 @@ def _counted_as(trait: str) -> str:
 
 def _bounded(counts: Mapping[str, int]) -> dict[str, int]:
     """Keeps the values that sort first, which are the same however the documents were grouped."""
-    names = sorted(counts.keys() - {_OTHERS})
-    others = sum(counts.get(name, 0) for name in (*names[MOST_VALUES:], _OTHERS))
-    return {name: counts[name] for name in names[:MOST_VALUES]} | ({_OTHERS: others} if others else {})
+    names = sorted(counts.keys() - {UNKNOWN})
+    others = sum(counts.get(name, 0) for name in (*names[MOST_VALUES:], UNKNOWN))
+    return {name: counts[name] for name in names[:MOST_VALUES]} | ({UNKNOWN: others} if others else {})

@@ -35,7 +35,9 @@ def other_flags(model: ModelReport, deployed: ServeFlags | None) -> list[str]:
         return _unnamed_flags(model)
     checked, deployed = _checked(model), deployed.in_mode(deployed.tokenizer_mode("auto"))
     sentences = []
-    if deployed.other_model(model.given_as, model.files):
+    base = model.baseline if model.baseline and model.baseline.served else None
+    is_base = base is not None and not deployed.other_model(base.name, base.files)
+    if deployed.other_model(model.given_as, model.files) and not (is_base and deployed.adapters()):
         sentences.append(
             f"the deployment has {_shown(deployed, MODEL)}, which is neither the model that was checked nor "
             "a folder with its tokenizer files. Check that one"

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from parity.cases import Chat
@@ -28,6 +29,7 @@ from parity.turns.messages import REASONING_KEYS, answer_and_reasoning, calls_of
 
 Traits = dict[str, list[str]]
 _DIGEST_LENGTH = 16
+_THINKING = {"thinking-on": True, "thinking-off": False}
 _USUAL_TOOL_KEYS = ("type", "function", "name", "description", "parameters", "strict", "return", "response")
 
 
@@ -94,6 +96,9 @@ def _contract_of(document: Document) -> Contract:
     chat = document.chat if request.is_read_back else request.whole
     if request.route != "chat" or not isinstance(chat, Chat):
         return Contract.of(traits | {TEMPLATE: []}, len(row.ids))
+    for fault in document.outcome.faults:  # The source may lack an argument that its IDs were rendered with.
+        if fault.key in _THINKING:
+            chat = chat.with_template_defaults({"enable_thinking": _THINKING[fault.key]})
     traits |= traits_of_chat(chat, "".join(model.inspected.facts.chat_templates.values()))
     if request.is_read_back and model.shows_tools(document.text, may_be_calls=False):
         # The template wrote the tools into a turn, so such a chat's system prompt is not known.
@@ -112,3 +117,11 @@ def contract_of(inputs: Iterable[object]) -> Contract:
 def contracts_of_rows(inspected: InspectedModel, rows: Sequence[TrainedRow]) -> list[Contract]:
     """Returns the contract of each of a few rows that are held in memory."""
     return [contract_of(each.inputs) for each in KIND.parts(inspected, rows, range(len(rows)))]
+
+
+def stopping_as_trained(inspected: InspectedModel, contract: Contract) -> InspectedModel:
+    """Rows are stored as they are for a server that stops where they do. A check finds one that does not."""
+    trained, listed = {*map(int, contract.values_of(STOP))}, inspected.stops().ids
+    if trained.issubset(listed):
+        return inspected
+    return replace(inspected, assumed_stop_ids=sorted(trained.union(listed)), source_of_stop_ids=None)

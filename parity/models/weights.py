@@ -77,6 +77,14 @@ def read_weights(model: Model) -> Weights:
     return Weights(rows, None if is_tied else _rows(tensors, _OUTPUT))
 
 
+def tensor_names(model: Model) -> list[str]:
+    """Returns none if the headers cannot be read. `read_weights` says why."""
+    try:
+        return [name for file in _files(model) for name in _header(model, file)]
+    except _UnreadError:
+        return []
+
+
 def configured_rows(model: Model) -> int | None:
     """Returns the `vocab_size` with which these weights are loaded. An adapter's is set by who loads it."""
     model = _holder(model)

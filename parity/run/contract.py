@@ -1,7 +1,7 @@
 """Gathers the serving contract of a run from its snapshot and its trained rows."""
 
 from parity.cases import Chat
-from parity.cases.contract import SYSTEM, TOOL_KEYS, Contract
+from parity.cases.contract import ARGUMENT, CALLS, REASONING, SYSTEM, TOOL_KEYS, UNKNOWN, Contract
 from parity.inputs.contract import traits_of_chat
 from parity.memo import once
 from parity.run.baseline.snapshot_file import Answered, Snapshot, Trained
@@ -16,16 +16,18 @@ def recorded_contract(snapshot: Snapshot) -> Contract:
     # An earlier release stored no contract. Its stand-ins for the prompts show a part of it.
     templates = "".join(snapshot.facts.chat_templates.values()) if snapshot.facts else ""
     chats = (line.case for line in snapshot.of_kind(Answered) if line.suite in earlier)
-    shown = (traits_of_chat(chat, templates) for chat in chats if isinstance(chat, Chat))
-    shapes = (
-        Contract.of({trait: values for trait, values in each.items() if _survives_a_stand_in(trait, values)})
-        for each in shown
-    )
+    shapes = (_shown_by_stand_in(chat, templates) for chat in chats if isinstance(chat, Chat))
     return Contract.joined([*(line.contract for line in lines if line.contract), *shapes])
 
 
-def _survives_a_stand_in(trait: str, values: list[str]) -> bool:
-    return trait not in (SYSTEM, TOOL_KEYS)
+def _shown_by_stand_in(prompt: Chat, templates: str) -> Contract:
+    """It lacks the last answer. Its texts, its numbers and its own keys were replaced."""
+    traits = traits_of_chat(prompt, templates)
+    for trait, values in traits.items():
+        if trait == SYSTEM or trait.startswith(ARGUMENT):
+            traits[trait] = [each if each[0] in 'tf"' else UNKNOWN for each in values]
+    unshown = [TOOL_KEYS, *(trait for trait in (CALLS, REASONING) if not traits[trait])]
+    return Contract.of({trait: values for trait, values in traits.items() if trait not in unshown})
 
 
 @once

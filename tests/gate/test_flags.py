@@ -249,3 +249,18 @@ def test_where_vllm_chooses_its_front_end_by_the_flags_they_all_count(monkeypatc
     monkeypatch.setenv("VLLM_USE_RUST_FRONTEND", "auto")
     (reason,) = other_flags(model, deployed)
     assert "has --api-server-count 2" in reason
+
+
+def test_an_adapter_counts_by_its_content_and_needs_its_switch(tmp_path):
+    for folder, rank in (("one", 8), ("copy", 8), ("other", 16)):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "adapter_config.json").write_text(f'{{"r": {rank}}}')
+    checked = checked_with("--enable-lora --lora-modules a=one")
+    for same in ("a=copy", """'{"name": "a", "path": "one"}'"""):
+        assert other_flags(checked, flags(f"--enable-lora --lora-modules {same}")) == []
+    for other in ("--enable-lora --lora-modules a=other", "--enable-lora --lora-modules b=one"):
+        assert other_flags(checked, flags(other))
+    assert "no --enable-lora" in other_flags(checked, flags("--lora-modules a=one"))[0]
+    assert other_flags(checked_with(""), flags("--enable-lora --max-lora-rank 64")) == []
+    earlier = ModelReport(name="m", verdict="pass", serve_args=ServeFlags({"--lora-modules": ["a=one"]}))
+    assert other_flags(earlier, flags("--enable-lora --lora-modules a=one")) == []

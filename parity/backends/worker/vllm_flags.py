@@ -90,9 +90,11 @@ OFF_BY_DEFAULT = (
     *("enable-tower-connector-lora", "interleave-mm-strings"),
 )
 """Switches that count, and that are the same when turned off as when left out."""
+NEEDED_BY_ADAPTERS = ("--enable-lora", "--max-lora-rank")
+"""These are harmless, but beside `--lora-modules` they decide whether the server starts."""
 NOT_RUN = {
     "middleware": "--middleware was not run. To see what it does to a request, check the running server",
-    "lora-modules": "the adapters of --lora-modules were not checked. Check each one as a model of its own",
+    "lora-modules": "an adapter of --lora-modules is checked only where it is given as the model to check",
     "default-mm-loras": "the adapters of --default-mm-loras were not checked",
 }
 """These count at the gate, though the `vllm` backend starts without them. Each has its note in the report."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from parity.cases import Decode, Pad
+from parity.cases.contract import STOP
 from parity.causes import Cause
 from parity.compare.changes.listing import list_changes
 from parity.compare.changes.settings import (
@@ -18,6 +19,9 @@ from parity.compare.inspected import inspect_model
 from parity.explain import Evidence
 from parity.explain.diagnosis import Diagnosis
 from parity.models import Model
+from parity.rules import adapter_loads
+from parity.run.adapters import beyond_base_embedding
+from parity.run.audits import judged_without_input
 from parity.run.baseline.changed_settings import settings_evidence
 from parity.run.baseline.changes import (
     covering_every_change,
@@ -37,7 +41,9 @@ from parity.run.baseline.structure import (
     plain_probes,
 )
 from parity.run.baseline.written_files import compare_files
+from parity.run.contract import contract_in
 from parity.run.outcome import Outcome
+from parity.run.served_files import as_served, checked_flags
 from parity.run.session import Session
 from parity.storage import digest
 
@@ -50,6 +56,14 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
     """`base` is the model that this one was trained from, or the one whose tokenizer is served."""
     new, release = session.sides.inspected(), session.files.release()
     is_served = base in (release.served_base, release.beside)
+    words = _BESIDE if base is release.beside else _ADAPTER
+    if is_served:
+        flags = checked_flags(session.target)
+        base = as_served(base, flags, session.files.watch.find, session.pool.new_folder())
+        words = (_BY_FLAGS, words[1]) if base not in (release.served_base, release.beside) else words
+    if is_served and (new_ids := beyond_base_embedding(session)):
+        judged_without_input(adapter_loads.RULE, 1, [new_ids], outcome)
+        words = words[0], adapter_loads.RULE.fix
     old = inspect_model(session.sides.of_base(base))
     comparison = session.comparison(old.side, new.side, against_baseline=True)
     if is_served:  # The server's flags bear on the side that is served.
@@ -63,6 +77,9 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
             names.append(MISTRAL_ROUTING)
         if release.adapter is not None:
             after[STOP_IDS] = sorted({*after[STOP_IDS], *replace(new, model=release.adapter).stops().ids})
+        if old.source_of_stop_ids is not None:  # A flag may add the tokens that ended the trained answers.
+            trained = {*map(int, contract_in(session).values_of(STOP))}.intersection(before[STOP_IDS])
+            after[STOP_IDS] = sorted({*after[STOP_IDS], *trained})
         if before[LACKS_CONFIG] and not after[LACKS_CONFIG]:  # Here the baseline is the side that is served.
             before[LACKS_CONFIG], after[LACKS_CONFIG] = False, True
             names.append(LACKS_CONFIG)
@@ -94,7 +111,7 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
         # Nothing serves these files, so a difference in them alone concerns only other readers.
         causes = {each.diagnosis.cause for each in evidence}
         in_files = [each.under(chosen=False) for each in in_files if each.diagnosis.cause not in causes]
-        evidence = _served_instead(evidence, _BESIDE if base is release.beside else _ADAPTER)
+        evidence = _served_instead(evidence, words)
         # Only a few cases of a change are kept, so its ID must also follow the tokenizer that is served.
         served = fingerprint(old)
         evidence = [each.covering(served) for each in evidence]
@@ -105,8 +122,10 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
 
 _ADAPTER = (
     "vLLM serves the base model's tokenizer, which is not the adapter's",
-    "Merge the adapter and serve its tokenizer, or pass it as --tokenizer, or send IDs.",
+    "Merge the adapter and serve its tokenizer, or pass it as --tokenizer, or send IDs. "
+    "`parity serve-config` writes the flags.",
 )
+_BY_FLAGS = "with these flags, vLLM serves another tokenizer or template than the trained one"
 _BESIDE = (
     "vLLM serves the tokenizer beside the artifact, which is not the artifact's",
     "Replace it with the files in the artifact's `tokenizer` folder, or pass that folder as --tokenizer.",

@@ -8,12 +8,13 @@ from msgspec.structs import asdict
 from parity.backends import Local
 from parity.backends.table import TOKENIZER_JSON_READER
 from parity.cases import Case
+from parity.cases.contract import STOP
 from parity.cases.suites import BUILT_IN, Suite
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.listing import TEMPLATES, Reading, TokenizerState, list_changes
-from parity.compare.changes.settings import SERVED_STOPS, settings_since, then_and_now
+from parity.compare.changes.settings import SERVED_STOPS, STOP_IDS, settings_since, then_and_now
 from parity.compare.changes.templates import same_text
 from parity.explain import Comparison, Evidence, mismatch_evidence
 from parity.explain.causes.pipeline import PART_CAUSES, REBUILT
@@ -35,7 +36,7 @@ from parity.run.baseline.chat_templates import WithTemplates, compare_templates,
 from parity.run.baseline.lost_stop import lost_stop_token
 from parity.run.baseline.recorded_settings import INFERRED, recorded_settings, records_stop_ids
 from parity.run.baseline.recording import REPLACED_TEMPLATES, frames_of
-from parity.run.baseline.snapshot_file import Answered, Frame, Snapshot, Table
+from parity.run.baseline.snapshot_file import Answered, Frame, Snapshot, Table, Trained
 from parity.run.baseline.structure import BUILT, WRITTEN, explained, note_equivalent
 from parity.run.baseline.written_files import compare_as_written, note_unread_files, unreadable_file
 from parity.run.outcome import Outcome
@@ -111,6 +112,11 @@ def states_since(snapshot: Snapshot, session: Session) -> tuple[TokenizerState, 
     settings = recorded_settings(described, inspected)
     if snapshot.header.answers_only:  # No pinned answer shows where generation stops, so that is kept.
         settings = {name: settings[name] for name in SERVED_STOPS if records_stop_ids(described)}
+    if STOP_IDS in settings:  # Listing a token that ended the trained answers corrects the baseline.
+        contracts = (line.contract for line in snapshot.of_kind(Trained) if line.contract)
+        trained = {int(token) for each in contracts for token in each.values_of(STOP)}
+        if listed := trained.intersection(inspected.stops().ids).difference(settings[STOP_IDS]):
+            settings = settings | {STOP_IDS: sorted({*settings[STOP_IDS], *listed})}
     templates_digest = described.digests.get(TEMPLATES, "")
     templates = facts.chat_templates if facts and digest(facts.chat_templates) == templates_digest else None
     now = state_of(inspected, settings_since(settings, inspected))

@@ -1,0 +1,91 @@
+"""Tries what the flags did not ask vLLM for: each of its parsers, and its checks of a LoRA adapter."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from types import SimpleNamespace
+from typing import get_args
+from unittest.mock import patch
+
+from .adapter import Json
+from .client_message import reply_body
+from .vllm_app import App
+from .vllm_releases import driving
+
+_PEFT_DEFAULTS = {"r": 8, "lora_alpha": 8, "target_modules": []}
+
+
+class Trials:
+    app: App
+
+    def _message(self, body: Json, output: list[int], tokens_per_delta: int | None) -> Json:
+        raise NotImplementedError
+
+    def parser_names(self) -> dict[str, list[str]]:
+        with driving():
+            from vllm.reasoning import ReasoningParserManager
+            from vllm.tool_parsers import ToolParserManager
+
+            managers = {"tool": ToolParserManager, "reasoning": ReasoningParserManager}
+            return {role: list(each.list_registered()) for role, each in managers.items()}
+
+    def replies_with(self, parsers: dict[str, str], cases: list[Json]) -> list[Json] | None:
+        """Returns what the chat route replies with these parsers, or None if it fails with them.
+
+        They are swapped into the running handlers, since vLLM has over a hundred, and a start takes seconds.
+        """
+
+        def compose(tool: str | None, reasoning: str | None) -> object:
+            from vllm.parser import ParserManager
+
+            return ParserManager.get_parser(
+                tool_parser_name=tool, reasoning_parser_name=reasoning, enable_auto_tools=bool(tool)
+            )
+
+        with ExitStack() as swapped:
+            with driving():
+                chat, renderer = self.app.state.openai_serving_chat, self.app.state.online_renderer
+                for owner, name in ((chat, "parser_cls"), (renderer, "parser")):
+                    swapped.enter_context(patch.object(owner, name))
+                    swapped.enter_context(patch.object(owner, "enable_auto_tools", "tool" in parsers))
+                compose(None, None)  # A call that no longer fits must not pass for a parser's failure.
+            try:
+                chat.parser_cls = renderer.parser = compose(parsers.get("tool"), parsers.get("reasoning"))
+                return [
+                    self._message(reply_body(each), each["output"], each["tokens_per_delta"])
+                    for each in cases
+                ]
+            except Exception:  # Most parsers refuse a tokenizer that lacks their tags.
+                return None
+
+    def adapter_needs(self, config: Json, tensors: list[str]) -> Json:
+        """Returns why vLLM refuses an adapter under any flags, and the `--max-lora-rank` that it needs."""
+        with driving():
+            from vllm.config.lora import LoRAConfig, MaxLoRARanks
+            from vllm.lora import utils
+            from vllm.lora.peft_helper import PEFTHelper
+
+            ranks, is_skipped = sorted(get_args(MaxLoRARanks)), utils.is_base_embedding_weights
+            given = self.app.given.args
+            flags = {"enabled": bool(given.enable_lora), "given_rank": given.max_lora_rank}
+            flags["default_rank"] = LoRAConfig.max_lora_rank
+
+        def refusal(rank: int) -> str | None:
+            try:
+                helper = PEFTHelper.from_dict({**_PEFT_DEFAULTS, **config})
+                helper.validate_legal(SimpleNamespace(max_lora_rank=rank))
+            except (ValueError, TypeError, AttributeError) as error:
+                return str(error)
+            return None
+
+        def unreadable_tensor() -> str | None:
+            try:
+                for name in tensors:
+                    if not (is_skipped(name) or "base_layer" in name):
+                        utils.parse_fine_tuned_lora_name(name)
+            except ValueError as error:
+                return str(error)
+            return None
+
+        rank = next((each for each in ranks if refusal(each) is None), ranks[-1])
+        return {**flags, "rank": rank, "refusal": refusal(rank) or unreadable_tensor()}

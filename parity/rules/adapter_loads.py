@@ -1,0 +1,23 @@
+"""vLLM can load a LoRA adapter onto its base model, and the flags tell it to.
+
+Why it matters: vLLM loads only low-rank matrices, and never resizes the base model's embedding. An adapter
+that holds more stops the server from starting. vLLM's own checks read the adapter's config and the names of
+its tensors. Each is an error.
+
+Example: An adapter was trained with new tokens and `modules_to_save=["embed_tokens", "lm_head"]`.
+
+Fix: Merge such an adapter with `merge_and_unload()`, and serve the merged model. For any other, serve with
+the flags that `parity serve-config` writes.
+"""
+
+from parity.causes import Cause
+from parity.rules.rule import Rule
+from parity.severity import Seen
+
+RULE = Rule(
+    "adapter-loads",
+    Cause.WEIGHTS_MISMATCH,
+    "weights",
+    "Merge the adapter with merge_and_unload(), and serve the merged model with the adapter's tokenizer.",
+    seen=Seen.DOES_NOT_FIT,
+)

@@ -1,0 +1,150 @@
+import json
+import os
+import urllib.request
+from pathlib import Path
+
+import pytest
+import yaml
+
+from parity.backends.serve_args import read_serve_flags
+from parity.backends.worker.vllm_flags import spelled
+from tests.agents import (
+    CALLING,
+    FEW_SUITES,
+    PLAIN,
+    TEMPLATE,
+    TOOLS,
+    agent_model,
+    as_adapter,
+    reasoned,
+    record,
+    row,
+)
+from tests.folders import Folder
+from tests.servers import launch_render
+from tests.trained.rows import write_rows
+
+pytestmark = pytest.mark.usefixtures("needs_vllm")
+CONFIG = Path("serve.yaml")
+AGENTS_FLAGS = {
+    "default-chat-template-kwargs": {"effort": "high"},
+    "reasoning-parser": "qwen3",
+    "tool-call-parser": "hermes",
+    "enable-auto-tool-choice": True,
+}
+
+
+def derived(cli, model, *flags):
+    assert cli.run("serve-config", model, "-o", CONFIG, *FEW_SUITES, *flags) == 0, cli.output
+    return yaml.safe_load(CONFIG.read_text())
+
+
+def release(cli, model, config=CONFIG):
+    flags = ("--backend=vllm", "--report=report.json", f"--serve-args=--config {config}")
+    return cli.run("check", model, "--gate", *FEW_SUITES, *flags)
+
+
+def assert_that_each_flag_is_needed(cli, model, flags, by_a_new_check=()):
+    assert release(cli, model) == 0, cli.output
+    for name in flags:
+        Path(f"{name}.yaml").write_text(yaml.safe_dump({key: flags[key] for key in flags if key != name}))
+        assert cli.run("gate", "report.json", "--model", model, f"--serve-args=--config {name}.yaml") == 1
+        assert f"--{name}" in cli.output
+    for name in by_a_new_check:
+        # vLLM itself does not start with --enable-auto-tool-choice alone.
+        assert release(cli, model, f"{name}.yaml") == (2 if name == "tool-call-parser" else 1), cli.output
+
+
+@pytest.fixture
+def agent(cli, tiny_model, tmp_path):
+    model = agent_model(tiny_model, tmp_path / "agent")
+    rows = [row(model, reasoned(CALLING), TOOLS, effort="high"), row(model, reasoned(PLAIN), effort="high")]
+    return record(cli, model, rows)
+
+
+def test_an_agents_flags_pass_the_gate_and_each_is_needed(cli, agent):
+    assert derived(cli, agent) == AGENTS_FLAGS
+    lines = CONFIG.read_text().splitlines()
+    assert all(lines[at - 1].startswith("# ") for at, line in enumerate(lines) if line[:1].isalpha())
+    assert_that_each_flag_is_needed(cli, agent, AGENTS_FLAGS, AGENTS_FLAGS)
+
+
+@pytest.mark.skipif(not os.environ.get("PARITY_LONG_TESTS"), reason="set PARITY_LONG_TESTS=1")
+def test_an_agents_flags_start_a_real_server_that_renders_the_trained_prompt(cli, agent, tmp_path):
+    derived(cli, agent)
+    # `vllm launch render` puts a config's flags before its own subcommand, and so cannot take --config.
+    flags = read_serve_flags(["--config", str(CONFIG)]).significant
+    words = [word for flag, values in flags.items() for word in spelled(flag, values)]
+    trained = row(agent, reasoned(CALLING), TOOLS, effort="high")
+    agent.set("config.json", architectures=["TokenizerOnly"])
+    with launch_render(agent, tmp_path, *words) as (url, _):
+        body = json.dumps({"messages": CALLING[:1], "tools": TOOLS, "max_tokens": 1}).encode()
+        headers = {"Content-Type": "application/json"}
+        request = urllib.request.Request(f"{url}/v1/chat/completions/render", body, headers)
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
+            served = json.load(reply)["token_ids"]
+    assert served == trained["input_ids"][: trained["labels"].count(-100, 0, len(served))]
+
+
+def test_an_adapter_gets_its_tokenizer_and_its_rank(cli, tiny_model, tmp_path):
+    adapter = as_adapter(agent_model(tiny_model, tmp_path / "lora"), tiny_model, r=24)
+    flags = derived(cli, record(cli, adapter, [row(adapter)]))
+    modules = {"enable-lora": True, "lora-modules": [f"lora={adapter}"], "max-lora-rank": 32}
+    assert flags == {"tokenizer": str(adapter), **modules}
+    assert f"vllm serve {tiny_model} --config serve.yaml" in CONFIG.read_text()
+    assert_that_each_flag_is_needed(cli, adapter, flags)
+
+
+def test_an_adapter_with_only_another_template_gets_only_that(cli, tiny_model, tmp_path):
+    adapter = as_adapter(Folder(tiny_model, tmp_path / "lora").set_template(TEMPLATE), tiny_model)
+    assert list(derived(cli, adapter)) == ["chat-template", "enable-lora", "lora-modules"]
+
+
+def test_a_lost_template_and_an_unlisted_stop_token_come_from_the_snapshot(cli, tiny_model, tmp_path):
+    trained = TEMPLATE.replace("eos_token", "'<|done|>'")
+    model = agent_model(tiny_model, tmp_path / "agent", trained).add_token("<|done|>", special=True)
+    record(cli, model, [row(model)]).set_template(TEMPLATE)
+    flags = derived(cli, model)
+    assert list(flags) == ["chat-template", "generation-config"]
+    assert Path(flags["chat-template"]).read_text() == trained
+    assert_that_each_flag_is_needed(cli, model, flags, flags)
+
+
+def test_a_template_that_loops_over_content_is_served_strings(cli, copy_of, tmp_path):
+    model = copy_of("tiny")
+    model.set_template(model.template.replace("{{ part.text }}", "[{{ part.text }}]"))
+    rows = write_rows(tmp_path / "rows.jsonl", [row(model)])
+    assert derived(cli, model, "--trained", rows) == {"chat-template-content-format": "string"}
+
+
+def test_a_model_that_needs_no_flags_gets_a_file_that_vllm_reads(cli, tiny_model, tmp_path):
+    assert derived(cli, tiny_model, "--trained", write_rows(tmp_path / "rows.jsonl", [row(tiny_model)])) == {}
+
+
+def test_nothing_is_written_where_no_flags_serve_the_model(cli, tiny_model, tmp_path):
+    rows = write_rows(tmp_path / "rows.jsonl", [row(tiny_model, CALLING, TOOLS)])
+    assert cli.run("serve-config", tiny_model, "-o", CONFIG, "--trained", rows, *FEW_SUITES) == 1
+    assert "No flags serve this model" in cli.output and not list(tmp_path.glob("serve*"))
+
+
+def test_a_private_argument_must_be_given(cli, tiny_model, tmp_path):
+    model = agent_model(tiny_model, tmp_path / "agent")
+    record(cli, model, [row(model, persona="Ada")])
+    for given in ("{}", '{"persona": "Bob"}'):
+        assert cli.run("serve-config", model, "-o", CONFIG, "--template-kwargs", given) == 2
+        assert "`persona`" in cli.output
+    flags = derived(cli, model, "--template-kwargs", '{"persona": "Ada"}')
+    assert flags == {"default-chat-template-kwargs": {"persona": "Ada"}}
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["-o", "serve.yaml"], "Nothing shows how"),
+        (["-o", "serve.json"], ".yaml or .yml"),
+        (["-o", "serve.yaml", "--backend", "rust"], "only on vLLM"),
+        (["-o", "serve.yaml", "--trained", "-"], "stdin"),
+    ],
+)
+def test_bad_usage(cli, tiny_model, flags, words):
+    assert cli.run("serve-config", tiny_model, *flags) == 2 and words in cli.output

@@ -1,0 +1,76 @@
+import pytest
+
+from tests.agents import agent_model, as_adapter, errors
+from tests.folders import Folder
+from tests.weights import INPUT
+
+LORA = "--enable-lora --lora-modules a={0}"
+OWN_TOKENIZER = LORA + " --tokenizer {0} --chat-template {0}/chat_template.jinja"
+
+
+@pytest.fixture
+def serve(check, needs_vllm):
+    def run(adapter, flags=""):
+        return check(adapter, backends=["vllm"], suites=["chat"], serve_args=flags.format(adapter))
+
+    return run
+
+
+@pytest.fixture
+def adapter(tiny_model, tmp_path):
+    return lambda *tensors, **config: as_adapter(
+        Folder(tiny_model, tmp_path / "a"), tiny_model, tensors, **config
+    )
+
+
+def test_an_adapter_passes_with_its_own_tokenizer_and_template(serve, tiny_model, tmp_path):
+    adapter = as_adapter(agent_model(tiny_model, tmp_path / "a"), tiny_model)
+    assert serve(adapter, OWN_TOKENIZER).verdict == "pass"
+    assert serve(adapter, f"{OWN_TOKENIZER} --model {tiny_model}").verdict == "pass"
+    for flags in (LORA, OWN_TOKENIZER.replace("--tokenizer {0}", "")):
+        assert "wrong-tokenizer-served" in " ".join(errors(serve(adapter, flags)))
+
+
+def test_flags_that_no_vllm_ran_with_excuse_nothing(check, tiny_model, tmp_path):
+    adapter = as_adapter(agent_model(tiny_model, tmp_path / "a"), tiny_model)
+    assert check(adapter, suites=["invariants"], serve_args=OWN_TOKENIZER.format(adapter)).verdict == "fail"
+
+
+@pytest.mark.parametrize("flags", ["", OWN_TOKENIZER])
+def test_new_ids_outside_the_base_models_embedding_need_merging(serve, copy_of, tiny_model, tmp_path, flags):
+    base = copy_of("tiny").set("config.json", vocab_size=422)
+    report = serve(as_adapter(agent_model(tiny_model, tmp_path / "a"), base), flags)
+    assert "adapter-loads: weights-mismatch (new-ids)" in errors(report)
+    assert not any("--tokenizer" in each.fix for each in report.findings if each.blocks)
+
+
+@pytest.mark.parametrize(
+    ("tensors", "config"),
+    [
+        ([INPUT], {"modules_to_save": ["embed_tokens"]}),
+        (["model.embed_tokens.token_adapter.trainable_tokens_delta"], {}),
+        ([], {"use_dora": True}),
+        ([], {"peft_type": "IA3"}),
+    ],
+)
+def test_what_vllm_refuses_must_be_merged(serve, adapter, tensors, config):
+    report = serve(adapter(*tensors, **config), LORA)
+    assert errors(report) == ["adapter-loads: weights-mismatch (refused)"]
+    assert "must be merged" in report.findings[0].summary
+
+
+@pytest.mark.parametrize(
+    ("flags", "lacking"),
+    [
+        ("", []),
+        (LORA + " --max-lora-rank 32", []),
+        (LORA, ["max-lora-rank"]),
+        ("--lora-modules a={0} --max-lora-rank 64", ["enable-lora"]),
+        ("--enable-lora --max-lora-rank 32", ["lora-modules"]),
+        ("--enable-lora --max-lora-rank 32 --lora-modules a={0}/..", ["lora-modules"]),
+    ],
+)
+def test_the_flags_must_load_this_adapter(serve, adapter, flags, lacking):
+    assert errors(serve(adapter(r=32), flags)) == [
+        f"adapter-loads: loader-routing ({each})" for each in lacking
+    ]

@@ -1,0 +1,102 @@
+import json
+import shlex
+
+import pytest
+
+from tests.agents import CALLING, PLAIN, SYSTEM, TEMPLATE, TOOLS, agent_model, errors, reasoned, record, row
+from tests.trained.rows import write_rows
+
+HERMES = "--enable-auto-tool-choice --tool-call-parser hermes"
+NO_ARGUMENTS = "contract-met: template-hidden-inputs (arguments)"
+NO_TOOL_PARSER = "contract-met: output-parser (tool-parser)"
+NO_REASONING_PARSER = "contract-met: output-parser (reasoning-parser)"
+
+
+def defaults(**arguments):
+    return f"--default-chat-template-kwargs {shlex.quote(json.dumps(arguments))}"
+
+
+@pytest.fixture(scope="module")
+def model(tiny_model, tmp_path_factory):
+    return agent_model(tiny_model, tmp_path_factory.mktemp("contract") / "agent")
+
+
+@pytest.fixture
+def serve(check, needs_vllm, tmp_path):
+    def run(model, rows, flags="", **more):
+        trained = [{"file": str(write_rows(tmp_path / "rows.jsonl", rows))}] if rows else []
+        return check(model, backends=["vllm"], suites=["chat"], trained=trained, serve_args=flags, **more)
+
+    return run
+
+
+def test_an_argument_of_every_row_must_be_the_servers_default(serve, model):
+    rows = [row(model, enable_thinking=False, unread="x")] * 2
+    report = serve(model, rows)
+    assert errors(report) == [NO_ARGUMENTS]
+    assert defaults(enable_thinking=False) in report.findings[0].fix
+    assert serve(model, rows, defaults(enable_thinking=False)).verdict == "pass"
+    assert errors(serve(model, rows, defaults(enable_thinking=True))) == [NO_ARGUMENTS]
+
+
+def test_an_argument_that_changes_nothing_or_varies_needs_no_flag(serve, model):
+    assert serve(model, [row(model, enable_thinking=True)]).verdict == "pass"
+    report = serve(model, [row(model, [SYSTEM, *PLAIN], effort="high"), row(model, [SYSTEM, *PLAIN])])
+    notes = " ".join(report.models[0].notes)
+    assert report.verdict == "pass" and "`effort` varies" in notes and "the same system prompt" in notes
+
+
+def test_a_snapshot_without_text_holds_the_contract(serve, cli, tiny_model, tmp_path):
+    model = agent_model(tiny_model, tmp_path / "agent")
+    record(cli, model, [row(model, [SYSTEM, *PLAIN], enable_thinking=False, persona="Captain Canary")])
+    snapshot = model / "parity_snapshot.jsonl"
+    assert "Canary" not in snapshot.read_text()
+    assert errors(serve(model, [])) == [
+        "contract-met: template-hidden-inputs (argument:persona)",
+        NO_ARGUMENTS,
+    ]
+    trained = {"enable_thinking": False, "persona": "Captain Canary"}
+    assert serve(model, [], defaults(**trained)).verdict == "pass"
+    assert errors(serve(model, [], defaults(**trained, effort="high"))) == [
+        "contract-met: template-hidden-inputs (extra-arguments)"
+    ]
+
+    lines = map(json.loads, snapshot.read_text().splitlines())
+    as_earlier = ({key: value for key, value in each.items() if key != "contract"} for each in lines)
+    write_rows(snapshot, as_earlier)
+    assert errors(serve(model, [])) == [NO_ARGUMENTS]
+    assert serve(model, [], defaults(**trained)).verdict == "pass"
+
+
+def test_a_default_that_training_never_had_is_an_error(serve, model):
+    assert serve(model, [row(model)], defaults(effort="high")).verdict == "fail"
+
+
+def test_a_default_may_put_the_trained_start_of_each_answer_into_the_prompt(serve, cli, tiny_model, tmp_path):
+    always_empty = TEMPLATE.replace(
+        "'assistant' and enable_thinking is defined and not enable_thinking", "'assistant'"
+    )
+    model = agent_model(tiny_model, tmp_path / "agent", always_empty)
+    record(cli, model, [row(model)])
+    assert serve(model, [], defaults(enable_thinking=False)).verdict == "pass"
+
+
+def test_trained_calls_need_a_parser_that_reads_them(serve, model):
+    rows = [row(model, CALLING, TOOLS), row(model)]
+    report = serve(model, rows)
+    assert errors(report) == [NO_TOOL_PARSER] and HERMES in report.findings[0].fix
+    assert errors(serve(model, rows, HERMES.replace("hermes", "pythonic"))) == [NO_TOOL_PARSER]
+    assert serve(model, rows, HERMES).verdict == "pass"
+    assert serve(model, [row(model, PLAIN, TOOLS)]).verdict == "pass"
+
+
+def test_trained_reasoning_needs_a_parser(serve, model):
+    rows = [row(model, reasoned(PLAIN))]
+    report = serve(model, rows)
+    assert errors(report) == [NO_REASONING_PARSER] and "--reasoning-parser qwen3" in report.findings[0].fix
+    assert serve(model, rows, "--reasoning-parser qwen3").verdict == "pass"
+
+
+def test_a_format_that_no_parser_reads_is_named_as_such(serve, tiny_model):
+    report = serve(tiny_model, [row(tiny_model, CALLING, TOOLS)])
+    assert errors(report) == [NO_TOOL_PARSER] and "No flags can serve this" in report.findings[0].fix
