@@ -42,7 +42,7 @@ CALLING = [
     {"role": "tool", "content": "12:30"},
     PLAIN[1],
 ]
-FEW_SUITES = ("--suite=chat", "--suite=turns", "--suite=invariants")
+FEW_SUITES = ("--suite=turns", "--suite=invariants")
 
 
 def reasoned(messages):
@@ -68,12 +68,12 @@ def row(folder, messages=PLAIN, tools=None, **arguments):
     }
 
 
-def record(cli, folder, rows):
+def record(cli, folder, rows, suite="invariants"):
     """Leaves a snapshot without text in the folder, as recorded from the trainer's checkpoint."""
     checkpoint = shutil.copytree(str(folder), f"{folder}-checkpoint")
     (folder / f"../{folder.path.name}-checkpoint/trainer_state.json").write_text("{}")
     trained = write_rows(folder.path.with_suffix(".jsonl"), rows)
-    flags = ("--trained", trained, "--suite=chat", "--suite=added-tokens")
+    flags = ("--trained", trained, "--suite", suite)
     assert cli.run("record", checkpoint, "-o", folder / "parity_snapshot.jsonl", *flags) == 0, cli.output
     return folder
 

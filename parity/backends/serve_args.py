@@ -53,7 +53,7 @@ _RUNS_NO_CODE = (
     *("--revision", "--hf-overrides", "--generation-config", "--override-generation-config"),
     *(CONTEXT, "--lora-modules", "--config-format", "--tool-strict-level", "--cohere-format"),
     *("--disable-sliding-window", "--language-model-only", "--limit-mm-per-prompt", "--mm-processor-kwargs"),
-    *("--media-io-kwargs", *NEEDED_BY_ADAPTERS),
+    "--media-io-kwargs",
 )
 _AUTO_BY_DEFAULT = (TOKENIZER_MODE, "--chat-template-content-format", "--generation-config")
 _OF_STOP_IDS = ("--generation-config", "--hf-config-path")

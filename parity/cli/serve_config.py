@@ -20,7 +20,6 @@ from parity.run.check import read_inputs
 from parity.run.serve_config import derive_config
 from parity.run.session import Session
 from parity.storage import check_writable
-from parity.text import plural, visible
 
 
 @click.command("serve-config")
@@ -67,7 +66,5 @@ def serve_config(model: str, output: Path, backend: str, **flags: Any) -> None:
         raise click.exceptions.Exit(code)
     config.write(output)
     click.echo(config.text(output))
-    gate = shlex.join(
-        ["parity", "check", model, "--gate", "--serve-args", shlex.join(["--config", str(output)])]
-    )
-    say(f"wrote {plural(len(config.flags), 'flag')} to {visible(str(output))}. To release, run: {gate}")
+    serve_args = shlex.quote(shlex.join(["--config", str(output)]))
+    say(f"wrote {output}. To release the model, check it with --gate --serve-args {serve_args}")

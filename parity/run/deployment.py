@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from parity.backends import Loaded, Side, traits_of
 from parity.backends.serve_args import TEMPLATE_ARGUMENTS
 from parity.cases import Chat
-from parity.cases.contract import ARGUMENT, DIGEST, REASONING, SYSTEM, TEMPLATE, TOOLS, Contract
+from parity.cases.contract import ARGUMENT, CALLS, DIGEST, REASONING, SYSTEM, TEMPLATE, TOOLS, Contract
 from parity.cases.played_turn import PlayedTurn
 from parity.cases.suites.chat import QUESTION, assistant
 from parity.causes import Cause
@@ -65,15 +65,15 @@ def with_trained_arguments(session: Session) -> Target:
     The contract's cell then proves that they are training's. A running server's cannot be read, so there
     the reference gets those that the snapshot holds.
     """
-    target, found = session.target, _server_defaults(session.target)
-    is_remote = any(traits_of(each).remote for each in target.backends)
-    if target.template_kwargs or not ((found or is_remote) and has_contract(session)):
-        return target
-    if not found and _has_recorded_rows(session) and (snapshot := snapshot_of(session)):
-        found = recorded_contract(snapshot).arguments
-    with suppress(ParityError):  # One such as `add_generation_prompt` is set by each chat.
-        (adopted := replace(target, template_kwargs=found)).check()
-        return adopted
+    target = session.target
+    with suppress(ParityError):  # The cells meet the same error, and report it.
+        found, is_remote = _server_defaults(target), any(traits_of(each).remote for each in target.backends)
+        if not target.template_kwargs and (found or is_remote) and has_contract(session):
+            if not found and _has_recorded_rows(session) and (snapshot := snapshot_of(session)):
+                found = recorded_contract(snapshot).arguments
+            adopted = replace(target, template_kwargs=found)
+            adopted.check()  # It refuses an argument that each chat sets itself.
+            return adopted
     return target
 
 
@@ -100,6 +100,11 @@ def left_to_clients(contract: Contract) -> Iterator[str]:
         yield "every trained chat has a system prompt. No flag adds one, so clients must send it"
     if contract.had(TOOLS) == "always":
         yield "every trained chat offers tools, so clients must send them"
+    if contract.values_of(TOOLS) and not contract.values_of(CALLS):
+        yield (
+            "trained chats offer tools, and none has `tool_calls`, so no tool parser is demanded. "
+            'Without one, vLLM takes tools only with tool_choice "none"'
+        )
     for name in contract.argument_names:
         if contract.constant(ARGUMENT + name) is None:
             yield f"the template argument `{name}` varies among the trained chats, so clients must send it"

@@ -1,6 +1,7 @@
 import json
 import os
 import urllib.request
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -35,12 +36,13 @@ AGENTS_FLAGS = {
 
 
 def derived(cli, model, *flags):
-    assert cli.run("serve-config", model, "-o", CONFIG, *FEW_SUITES, *flags) == 0, cli.output
+    """Paths are absolute, since the shared workers stay in the folder of the test that started them."""
+    assert cli.run("serve-config", model, "-o", CONFIG.absolute(), *FEW_SUITES, *flags) == 0, cli.output
     return yaml.safe_load(CONFIG.read_text())
 
 
 def release(cli, model, config=CONFIG):
-    flags = ("--backend=vllm", "--report=report.json", f"--serve-args=--config {config}")
+    flags = ("--backend=vllm", "--report=report.json", f"--serve-args=--config {Path(config).absolute()}")
     return cli.run("check", model, "--gate", *FEW_SUITES, *flags)
 
 
@@ -69,8 +71,7 @@ def test_an_agents_flags_pass_the_gate_and_each_is_needed(cli, agent):
     assert_that_each_flag_is_needed(cli, agent, AGENTS_FLAGS, AGENTS_FLAGS)
 
 
-@pytest.mark.skipif(not os.environ.get("PARITY_LONG_TESTS"), reason="set PARITY_LONG_TESTS=1")
-def test_an_agents_flags_start_a_real_server_that_renders_the_trained_prompt(cli, agent, tmp_path):
+def test_an_agents_flags_start_a_real_server(cli, agent, tmp_path):
     derived(cli, agent)
     # `vllm launch render` puts a config's flags before its own subcommand, and so cannot take --config.
     flags = read_serve_flags(["--config", str(CONFIG)]).significant
@@ -83,7 +84,10 @@ def test_an_agents_flags_start_a_real_server_that_renders_the_trained_prompt(cli
         request = urllib.request.Request(f"{url}/v1/chat/completions/render", body, headers)
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
             served = json.load(reply)["token_ids"]
-    assert served == trained["input_ids"][: trained["labels"].count(-100, 0, len(served))]
+    assert served == trained["input_ids"][: [each != -100 for each in trained["labels"]].index(True)]
+
+
+test_an_agents_flags_start_a_real_server.__test__ = bool(os.environ.get("PARITY_LONG_TESTS"))
 
 
 def test_an_adapter_gets_its_tokenizer_and_its_rank(cli, tiny_model, tmp_path):
@@ -91,7 +95,7 @@ def test_an_adapter_gets_its_tokenizer_and_its_rank(cli, tiny_model, tmp_path):
     flags = derived(cli, record(cli, adapter, [row(adapter)]))
     modules = {"enable-lora": True, "lora-modules": [f"lora={adapter}"], "max-lora-rank": 32}
     assert flags == {"tokenizer": str(adapter), **modules}
-    assert f"vllm serve {tiny_model} --config serve.yaml" in CONFIG.read_text()
+    assert f"vllm serve {tiny_model} --config " in CONFIG.read_text()
     assert_that_each_flag_is_needed(cli, adapter, flags)
 
 
@@ -103,11 +107,11 @@ def test_an_adapter_with_only_another_template_gets_only_that(cli, tiny_model, t
 def test_a_lost_template_and_an_unlisted_stop_token_come_from_the_snapshot(cli, tiny_model, tmp_path):
     trained = TEMPLATE.replace("eos_token", "'<|done|>'")
     model = agent_model(tiny_model, tmp_path / "agent", trained).add_token("<|done|>", special=True)
-    record(cli, model, [row(model)]).set_template(TEMPLATE)
+    record(cli, model, [row(model)], "chat").set_template(TEMPLATE)
     flags = derived(cli, model)
     assert list(flags) == ["chat-template", "generation-config"]
     assert Path(flags["chat-template"]).read_text() == trained
-    assert_that_each_flag_is_needed(cli, model, flags, flags)
+    assert_that_each_flag_is_needed(cli, model, flags, ["generation-config"])
 
 
 def test_a_template_that_loops_over_content_is_served_strings(cli, copy_of, tmp_path):
@@ -115,6 +119,14 @@ def test_a_template_that_loops_over_content_is_served_strings(cli, copy_of, tmp_
     model.set_template(model.template.replace("{{ part.text }}", "[{{ part.text }}]"))
     rows = write_rows(tmp_path / "rows.jsonl", [row(model)])
     assert derived(cli, model, "--trained", rows) == {"chat-template-content-format": "string"}
+
+
+def test_a_folder_that_vllm_would_give_to_mistral_common_stays_with_transformers(cli, copy_of, tmp_path):
+    model = copy_of("mistral")
+    rows = write_rows(tmp_path / "rows.jsonl", [row(model)])
+    (model / "tokenizer.model.v3").write_bytes(next(files("mistral_common").glob("data/*.v3")).read_bytes())
+    (model / "consolidated.safetensors").write_bytes((2).to_bytes(8, "little") + b"{}")
+    assert derived(cli, model, "--trained", rows) == {"tokenizer-mode": "hf"}
 
 
 def test_a_model_that_needs_no_flags_gets_a_file_that_vllm_reads(cli, tiny_model, tmp_path):

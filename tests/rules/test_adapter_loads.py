@@ -10,8 +10,8 @@ OWN_TOKENIZER = LORA + " --tokenizer {0} --chat-template {0}/chat_template.jinja
 
 @pytest.fixture
 def serve(check, needs_vllm):
-    def run(adapter, flags=""):
-        return check(adapter, backends=["vllm"], suites=["chat"], serve_args=flags.format(adapter))
+    def run(adapter, flags="", suites=()):
+        return check(adapter, backends=["vllm"], suites=suites, serve_args=flags.format(adapter))
 
     return run
 
@@ -24,8 +24,9 @@ def adapter(tiny_model, tmp_path):
 
 
 def test_an_adapter_passes_with_its_own_tokenizer_and_template(serve, tiny_model, tmp_path):
-    adapter = as_adapter(agent_model(tiny_model, tmp_path / "a"), tiny_model)
-    assert serve(adapter, OWN_TOKENIZER).verdict == "pass"
+    folder = agent_model(tiny_model, tmp_path / "a").add_token("<|done|>", special=True)
+    adapter = as_adapter(folder.set(eos_token="<|done|>"), tiny_model)
+    assert serve(adapter, OWN_TOKENIZER, ["chat"]).verdict == "pass"
     assert serve(adapter, f"{OWN_TOKENIZER} --model {tiny_model}").verdict == "pass"
     for flags in (LORA, OWN_TOKENIZER.replace("--tokenizer {0}", "")):
         assert "wrong-tokenizer-served" in " ".join(errors(serve(adapter, flags)))

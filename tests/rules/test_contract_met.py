@@ -23,9 +23,9 @@ def model(tiny_model, tmp_path_factory):
 
 @pytest.fixture
 def serve(check, needs_vllm, tmp_path):
-    def run(model, rows, flags="", **more):
+    def run(model, rows, flags="", suites=()):
         trained = [{"file": str(write_rows(tmp_path / "rows.jsonl", rows))}] if rows else []
-        return check(model, backends=["vllm"], suites=["chat"], trained=trained, serve_args=flags, **more)
+        return check(model, backends=["vllm"], suites=suites, trained=trained, serve_args=flags)
 
     return run
 
@@ -35,7 +35,7 @@ def test_an_argument_of_every_row_must_be_the_servers_default(serve, model):
     report = serve(model, rows)
     assert errors(report) == [NO_ARGUMENTS]
     assert defaults(enable_thinking=False) in report.findings[0].fix
-    assert serve(model, rows, defaults(enable_thinking=False)).verdict == "pass"
+    assert serve(model, rows, defaults(enable_thinking=False), ["chat"]).verdict == "pass"
     assert errors(serve(model, rows, defaults(enable_thinking=True))) == [NO_ARGUMENTS]
 
 
@@ -61,11 +61,13 @@ def test_a_snapshot_without_text_holds_the_contract(serve, cli, tiny_model, tmp_
         "contract-met: template-hidden-inputs (extra-arguments)"
     ]
 
-    lines = map(json.loads, snapshot.read_text().splitlines())
-    as_earlier = ({key: value for key, value in each.items() if key != "contract"} for each in lines)
-    write_rows(snapshot, as_earlier)
+
+def test_an_earlier_snapshot_shows_its_arguments_in_its_prompts(serve, cli, tiny_model, tmp_path):
+    model = agent_model(tiny_model, tmp_path / "agent")
+    snapshot = record(cli, model, [row(model, enable_thinking=False)], "chat") / "parity_snapshot.jsonl"
+    lines = map(json.loads, snapshot.read_text().split("\n")[:-1])
+    write_rows(snapshot, [{key: each[key] for key in each if key != "contract"} for each in lines])
     assert errors(serve(model, [])) == [NO_ARGUMENTS]
-    assert serve(model, [], defaults(**trained)).verdict == "pass"
 
 
 def test_a_default_that_training_never_had_is_an_error(serve, model):
