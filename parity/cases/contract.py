@@ -24,7 +24,7 @@ REASONING = "reasoning"
 ARGUMENT = "argument:"
 """With a name after it, the trait of one template argument. Its value is JSON, or else a digest."""
 YES, DIGEST = "yes", "sha256:"
-MOST_VALUES = 64
+MOST_VALUES, _LONGEST_ID = 64, 10
 UNKNOWN = "~"
 """Stands for a value that is not known, as those beyond that limit are. It sorts after any that is kept."""
 
@@ -80,6 +80,10 @@ class Contract(msgspec.Struct, frozen=True, omit_defaults=True):
     def constant(self, trait: str) -> str | None:
         """Returns the value that every document had, if there is one."""
         return next((value for value in self.values_of(trait) if self.had(trait, value) == "always"), None)
+
+    @property
+    def stop_ids(self) -> set[int]:
+        return {int(each) for each in self.values_of(STOP) if each.isdecimal() and len(each) < _LONGEST_ID}
 
     @property
     def argument_names(self) -> list[str]:

@@ -123,7 +123,7 @@ def contracts_of_rows(inspected: InspectedModel, rows: Sequence[TrainedRow]) -> 
 
 def stopping_as_trained(inspected: InspectedModel, contract: Contract) -> InspectedModel:
     """Rows are stored as they are for a server that stops where they do. A check finds one that does not."""
-    trained, listed = {*map(int, contract.values_of(STOP))}, inspected.stops().ids
+    trained, listed = contract.stop_ids, inspected.stops().ids
     if trained.issubset(listed):
         return inspected
     return replace(inspected, assumed_stop_ids=sorted(trained.union(listed)), source_of_stop_ids=None)

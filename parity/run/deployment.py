@@ -30,7 +30,7 @@ from parity.run.served_files import checked_flags
 from parity.run.session import Session
 from parity.run.target import Target
 from parity.severity import Seen
-from parity.turns.parsers import Role, TrainedFormat, trained_format
+from parity.turns.parsers import Parsers, Role, TrainedFormat, trained_format
 from parity.turns.play import player_of
 from parity.turns.probes import probe_turns
 
@@ -180,7 +180,9 @@ def _other_arguments(session: Session, side: Side, contract: Contract) -> Iterat
 def _missing_parser(side: Loaded, written: TrainedFormat, role: Role, contract: Contract) -> Violation | None:
     fix = f"Start the server with {PARSER_FLAGS[role]} NAME. {RULE.fix}"
     if side.traits.takes_serve_args:
-        beside = {"reasoning": side.info.parsers["reasoning"]} if "reasoning" in side.info.parsers else {}
+        beside: Parsers = (
+            {"reasoning": side.info.parsers["reasoning"]} if "reasoning" in side.info.parsers else {}
+        )
         names = list(written.readers(side, role, beside)) or list(written.readers(side, role, {}))
         if not names and role == "reasoning" and contract.values_of(REASONING) == ["content"]:
             return None  # The client then gets the very message that training had.

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from parity.backends import Loaded
 from parity.backends.serve_args import CHAT_TEMPLATE, TEMPLATE_ARGUMENTS, TOKENIZER, TOKENIZER_MODE
 from parity.cases import Case, Chat, Encode
-from parity.cases.contract import STOP, Contract
+from parity.cases.contract import Contract
 from parity.cases.suites.chat import BRIEF, QUESTION
 from parity.causes import Cause
 from parity.compare.changes.listing import TEMPLATES
@@ -108,7 +108,7 @@ class _Derivation:
         for each in flags:
             each.write_file(self._draft)
         words = ServeConfig("", flags, []).words(self._draft)
-        arguments = next((each.value for each in flags if each.name == TEMPLATE_ARGUMENTS), {})
+        arguments: Any = next((each.value for each in flags if each.name == TEMPLATE_ARGUMENTS), {})
         target = replace(
             self._first.target, backends=[self._backend], serve_args=words, template_kwargs=arguments
         )
@@ -178,7 +178,7 @@ class _Derivation:
 
     def stop_tokens(self, contract: Contract) -> Iterator[Flag]:
         inspected, snapshot = self._first.sides.inspected(), snapshot_of(self._first)
-        wanted = {*map(int, contract.values_of(STOP))}
+        wanted = contract.stop_ids
         wanted.update(snapshot.described.settings.get(STOP_IDS, ()) if snapshot else ())
         if adapter := self._release.adapter:
             declared = adapter.settings(GENERATION_CONFIG).get("eos_token_id") or []

@@ -71,7 +71,7 @@ def test_an_agents_flags_pass_the_gate_and_each_is_needed(cli, agent):
     assert_that_each_flag_is_needed(cli, agent, AGENTS_FLAGS, AGENTS_FLAGS)
 
 
-def test_an_agents_flags_start_a_real_server(cli, agent, tmp_path):
+def test_an_agents_flags_start_a_real_server(cli, check, agent, tmp_path):
     derived(cli, agent)
     # `vllm launch render` puts a config's flags before its own subcommand, and so cannot take --config.
     flags = read_serve_flags(["--config", str(CONFIG)]).significant
@@ -84,6 +84,9 @@ def test_an_agents_flags_start_a_real_server(cli, agent, tmp_path):
         request = urllib.request.Request(f"{url}/v1/chat/completions/render", body, headers)
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
             served = json.load(reply)["token_ids"]
+        report = check(agent, backends=[url], suites=["chat"])
+    (cell,) = (each for each in report.models[0].cells if each.suite == "contract")
+    assert (report.verdict, cell.counts.agreed) == ("pass", 3), report.findings
     assert served == trained["input_ids"][: [each != -100 for each in trained["labels"]].index(True)]
 
 

@@ -102,3 +102,11 @@ def test_trained_reasoning_needs_a_parser(serve, model):
 def test_a_format_that_no_parser_reads_is_named_as_such(serve, tiny_model):
     report = serve(tiny_model, [row(tiny_model, CALLING, TOOLS)])
     assert errors(report) == [NO_TOOL_PARSER] and "No flags can serve this" in report.findings[0].fix
+
+
+def test_the_longest_recorded_row_must_fit_the_served_context(serve, cli, tiny_model, tmp_path):
+    model = agent_model(tiny_model, tmp_path / "agent")
+    record(cli, model, [row(model), row(model, [PLAIN[0], PLAIN[1] | {"content": "It is high. " * 20}])])
+    assert [each.rule for each in serve(model, [], "--max-model-len 64").findings if each.blocks] == [
+        "trained-length"
+    ]

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 from parity.cases import Decode, Pad
-from parity.cases.contract import STOP
 from parity.causes import Cause
 from parity.compare.changes.listing import list_changes
 from parity.compare.changes.settings import (
@@ -78,7 +77,7 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
         if release.adapter is not None:
             after[STOP_IDS] = sorted({*after[STOP_IDS], *replace(new, model=release.adapter).stops().ids})
         if old.source_of_stop_ids is not None:  # A flag may add the tokens that ended the trained answers.
-            trained = {*map(int, contract_in(session).values_of(STOP))}.intersection(before[STOP_IDS])
+            trained = contract_in(session).stop_ids.intersection(before[STOP_IDS])
             after[STOP_IDS] = sorted({*after[STOP_IDS], *trained})
         if before[LACKS_CONFIG] and not after[LACKS_CONFIG]:  # Here the baseline is the side that is served.
             before[LACKS_CONFIG], after[LACKS_CONFIG] = False, True

@@ -8,7 +8,6 @@ from msgspec.structs import asdict
 from parity.backends import Local
 from parity.backends.table import TOKENIZER_JSON_READER
 from parity.cases import Case
-from parity.cases.contract import STOP
 from parity.cases.suites import BUILT_IN, Suite
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
@@ -114,7 +113,7 @@ def states_since(snapshot: Snapshot, session: Session) -> tuple[TokenizerState, 
         settings = {name: settings[name] for name in SERVED_STOPS if records_stop_ids(described)}
     if STOP_IDS in settings:  # Listing a token that ended the trained answers corrects the baseline.
         contracts = (line.contract for line in snapshot.of_kind(Trained) if line.contract)
-        trained = {int(token) for each in contracts for token in each.values_of(STOP)}
+        trained = {token for each in contracts for token in each.stop_ids}
         if listed := trained.intersection(inspected.stops().ids).difference(settings[STOP_IDS]):
             settings = settings | {STOP_IDS: sorted({*settings[STOP_IDS], *listed})}
     templates_digest = described.digests.get(TEMPLATES, "")
