@@ -76,7 +76,10 @@ def record_job(folder: Path, pool: Pool, suites: list[str] | None = None) -> Non
         if trained is not served:  # Either template may be shipped, and the text is needed to judge each.
             others = trained_lines(trained, _SUITE, rows, places, withhold=True)
             pairs = zip(withheld, others, strict=True)
-            withheld = [replace(line, with_trainers_template=other.row) for line, other in pairs]
+            withheld = [
+                replace(line, with_trainers_template=other.row, contract=other.contract)
+                for line, other in pairs
+            ]
         lines += [*withheld, *stand_in_lines(trained, _SUITE, rows)]
     write_snapshot(Snapshot(header, lines), Path(job.snapshot))
 

@@ -97,6 +97,12 @@ remote_code_flag = click.option(
 serve_args_flag = click.option(
     "--serve-args", metavar='"ARGS"', help="What follows the model in your `vllm serve MODEL ARGS`."
 )
+template_kwargs_flag = click.option(
+    "--template-kwargs",
+    metavar="JSON",
+    callback=_json_object,
+    help="What training passed to the chat template, as in '{\"enable_thinking\": false}'.",
+)
 backend_flags = group(
     click.option(
         "--backend",
@@ -109,12 +115,7 @@ backend_flags = group(
     reference_flag,
     serve_args_flag,
     click.option("--tokenizer-mode", metavar="MODE", help="As you give it to vLLM.  [default: auto]"),
-    click.option(
-        "--template-kwargs",
-        metavar="JSON",
-        callback=_json_object,
-        help="What training passed to the chat template, as in '{\"enable_thinking\": false}'.",
-    ),
+    template_kwargs_flag,
     click.option(
         "--served-model-name", metavar="NAME", help="The model to ask a server for, if it has several."
     ),

@@ -20,6 +20,7 @@ from parity.engine.store import Store
 from parity.engine.tally import Ledger, Sample, Tally, add_numbers
 from parity.engine.tokens import Reference, Tokens
 from parity.errors import NotRunError, ParityError
+from parity.inputs.contract import contract_of
 from parity.inputs.kinds import ROW_KINDS
 from parity.memo import once
 from parity.records import TableOptions
@@ -108,6 +109,7 @@ class Checker:
             parts = kind.parts(inspected, rows, range(batch.before, batch.before + batch.rows))
             rules = rules_for(inspected, batch.content)
             judged = judge(inspected, rules, [each.inputs for each in parts], kind.holds_ids)
+            tally.contract = contract_of(each for part in parts for each in part.inputs)
             requests = {row: list(each.served) for row, each in enumerate(parts)}
             for row, cases in requests.items():
                 enter(ledger, row, judged[row])

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
+from parity.cases.contract import Contract
 from parity.cases.witness import WitnessInput
 from parity.compare.verdicts import NotCompared, Violation
 from parity.counting import Counts
@@ -107,6 +108,7 @@ class Tally(msgspec.Struct):
     breaks: list[tuple[str, int, int, str, str]] = []
     """The place, turn, position, cause and key of the first violations that lie in a rollout's turn."""
     part: GroupPart | None = None
+    contract: Contract = msgspec.field(default_factory=Contract)
 
     def to_bytes(self) -> bytes:
         """Writes the tally as JSON, since a chat may hold an integer that MessagePack cannot."""
@@ -141,6 +143,7 @@ class Tally(msgspec.Struct):
         add_numbers(self.figures, later.figures)
         self.breaks += later.breaks[: MOST_BREAKS - len(self.breaks)]
         self.not_run = later.not_run | self.not_run
+        self.contract += later.contract
         self.batches += later.batches
         self.rows += later.rows
         self.longest, self.progress = max(self.longest, later.longest), later.progress

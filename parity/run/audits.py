@@ -6,13 +6,16 @@ from dataclasses import replace
 from parity.backends import Side
 from parity.cases.suites import Suite
 from parity.compare.inspected import InspectedModel
-from parity.explain import Evidence, violation_evidence
+from parity.compare.verdicts import Violation
+from parity.explain import Evidence, metadata_evidence, violation_evidence
+from parity.explain.smallest import violation_diagnosis
 from parity.records import ROUTES, build_frames
 from parity.records.frames import DoesNotFitError
 from parity.rules import INVARIANTS, Probe, Rule, fits
 from parity.rules.route import RULE as ROUTE
 from parity.rules.route import route_probes
 from parity.run.outcome import Outcome
+from parity.severity import Circumstances
 
 
 def _judge(
@@ -27,6 +30,15 @@ def _judge(
     broken = sum(bool(rule.violations(inspected, probe)) for probe, _ in probes) if evidence else 0
     outcome.count_judged("invariant", len(probes), broken)
     return evidence
+
+
+def judged_without_input(rule: Rule, count: int, violations: list[Violation], outcome: Outcome) -> None:
+    """Enters what a rule found in the flags and the files, where there is no input to shrink or replay."""
+    outcome.count_judged("invariant", max(count, len(violations)), len(violations))
+    for each in violations:
+        diagnosis, facts = violation_diagnosis(rule, each), Circumstances(each.seen or rule.seen)
+        evidence = metadata_evidence(diagnosis, facts, each.values, rule.name)
+        outcome.evidence.append(replace(evidence, quotes_no_data=True))
 
 
 def audit_model(inspected: InspectedModel, outcome: Outcome) -> list[Evidence]:

@@ -10,12 +10,14 @@ from parity.compare.changes.settings import STOP_IDS
 from parity.errors import InputError, NotRunError
 from parity.models.pipeline import as_written
 from parity.run import audits
+from parity.run.adapters import ADAPTER, AdapterCell
 from parity.run.baseline import source
 from parity.run.baseline.base_model import compare_with_base
 from parity.run.baseline.snapshot import compare_with_snapshot, recorded_cases
 from parity.run.baseline.structure import fingerprint
 from parity.run.baseline.written_files import load_readers, unchosen_reader
 from parity.run.comparing import HELLO, compare_suite, comparison_with
+from parity.run.deployment import CONTRACT, ContractCell, has_contract
 from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
 from parity.run.rows.cells import RowsCell, own_rows
@@ -48,6 +50,12 @@ def plan_check(session: Session) -> list[PlannedCell]:
         ]
     elif target.base or (session.files.is_available() and session.files.release().names_a_baseline):
         plan.append(BaselineCell(BASELINE, target.reference))
+    if session.files.is_available() and (release := session.files.release()).adapter and not release.run:
+        plan += [AdapterCell(ADAPTER, each) for each in everyone if traits_of(each).takes_serve_args]
+    if (servers := [each for each in everyone if traits_of(each).has_request_layer]) and has_contract(
+        session
+    ):
+        plan += [ContractCell(CONTRACT, each) for each in servers]
     return plan + _what_cannot_run(session, plan)
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from parity.models.release import Release, find_baseline, resolve_release
 from parity.models.snapshot_place import snapshot_with
 from parity.models.watch import Watch
 from parity.records import TableOptions
+from parity.run.served_files import checked_flags, loads_adapter, with_trained_template
 from parity.run.target import Target
 
 _ON_THE_HUB = re.compile(rf"([\w./-]+@[0-9a-f]{{40}})/{SNAPSHOT}")
@@ -27,7 +28,9 @@ class SnapshotFile(NamedTuple):
 
 
 class ModelFiles:
-    def __init__(self, target: Target, finds_snapshot: bool) -> None:
+    def __init__(self, target: Target, finds_snapshot: bool, new_folder: Callable[[], Path] | None = None):
+        """With `new_folder`, training's template may take the place of the folder's, as the flags say."""
+        self._new_folder = new_folder
         self._target, self._finds_snapshot, self.watch = target, finds_snapshot, Watch()
 
     @once
@@ -67,7 +70,21 @@ class ModelFiles:
 
     @property
     def model(self) -> Model:
-        return self.release().model
+        return self._model()
+
+    @once
+    def _model(self) -> Model:
+        model, snapshot = self.release().model, self.snapshot()
+        if snapshot is None or self._new_folder is None:
+            return model
+        return with_trained_template(model, checked_flags(self._target), snapshot.path, self._new_folder)
+
+    @once
+    def served(self) -> Model:
+        """Returns the MODEL of `vllm serve MODEL ARGS`. For an adapter that ARGS load, that is its base."""
+        release = self.release()
+        is_loaded = loads_adapter(self._target.serve_flags(), release)
+        return release.served_base if is_loaded and release.served_base else release.model
 
     @once
     def base(self) -> Model | None:

@@ -23,6 +23,7 @@ from parity.report.finding import Finding
 from parity.report.schema import RunKind, numbered_name
 from parity.run.assemble import assemble_report
 from parity.run.check import plan_check, plan_diff
+from parity.run.deployment import with_trained_arguments
 from parity.run.environment import this_environment
 from parity.run.model_run import ModelRun
 from parity.run.outcome import Outcome
@@ -69,6 +70,10 @@ class Runner:
         session = Session(
             target, self.pool, updates_snapshot=options.update_snapshots, finds_snapshot=planner is plan_check
         )
+        if planner is plan_check and (trained := with_trained_arguments(session)) != target:
+            session = Session(
+                trained, self.pool, updates_snapshot=options.update_snapshots, finds_snapshot=True
+            )
         return ModelRun(name, session, planner, options.policy.joined(target))
 
     def discard(self, model: ModelRun) -> None:

@@ -15,7 +15,8 @@ class Session:
     ) -> None:
         self.target, self.pool = target, pool
         self.updates_snapshot = updates_snapshot and target.against is not None
-        self.files = ModelFiles(target, finds_snapshot)
+        is_checked = finds_snapshot and not self.updates_snapshot
+        self.files = ModelFiles(target, finds_snapshot, pool.new_folder if is_checked else None)
         self.sides = Sides(target, pool, self.files)
         self.suites = Suites(target, self.files, self.sides)
 

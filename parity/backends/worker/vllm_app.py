@@ -181,6 +181,11 @@ class App:
         self.engine, self._state, self.command_line, self.args = engine, state, [served, *flags], args
         return None
 
+    @property
+    def state(self) -> Any:
+        """This model's request handlers."""
+        return self._state
+
     @contextmanager
     def _asking(self) -> Iterator[None]:
         self._app.state, self.front_end.prompt = self._state, None

@@ -19,6 +19,7 @@ from .vllm_app import App
 from .vllm_config import unless_stand_in
 from .vllm_flags import NOT_RUN
 from .vllm_releases import driving
+from .vllm_trials import Trials
 
 _CHAT = "/v1/chat/completions"
 _RENDER_CHAT = "/v1/chat/completions/render"
@@ -43,7 +44,7 @@ def _require_harmony_vocabulary() -> None:
         ) from None
 
 
-class Vllm(Adapter):
+class Vllm(Trials, Adapter):
     operations: tuple[str, ...] = (
         *("encode", "encode:truncate", "ids", "chat", "decode", "decode:skip-special"),
         *("stream", "stream:stop", "stream:slow", "reply", "reply:stream"),

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from msgspec.structs import replace
 
 from parity.cases import case_key
+from parity.cases.contract import Contract
 from parity.cases.suites import Suite, needs_saved_copy
 from parity.cases.trained_row import TrainedRow
 from parity.compare.changes.listing import TEMPLATES
@@ -14,6 +15,7 @@ from parity.data.discovery import LOG_KINDS
 from parity.engine.judging import verdicts_on
 from parity.errors import InputError, NotRunError
 from parity.inputs import trained
+from parity.inputs.contract import contracts_of_rows, stopping_as_trained
 from parity.inputs.trained.stand_ins import stand_in
 from parity.models.files import RESTORE
 from parity.models.pipeline import STAGES, as_written
@@ -57,9 +59,12 @@ def trained_lines(
 ) -> list[Trained]:
     """Returns the lines that store a trainer's rows. With `withhold` they hold none of the user's text."""
     lines = [Trained(suite, without_folders(place), row) for row, place in zip(rows, places, strict=True)]
+    inspected = session.sides.inspected_for("trained")
+    contracts = contracts_of_rows(inspected, rows)
+    lines = [replace(line, contract=each) for line, each in zip(lines, contracts, strict=True)]
     if not withhold:
         return lines
-    inspected = session.sides.inspected_for("trained")
+    inspected = stopping_as_trained(inspected, Contract.joined(contracts))
     verdicts = verdicts_on(inspected, trained.KIND, rows)
     bare = [trained.without_text(inspected, *each) for each in zip(rows, verdicts, strict=True)]
     added = {token.id for token in inspected.facts.added_tokens}

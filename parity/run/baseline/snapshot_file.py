@@ -8,6 +8,7 @@ import msgspec
 
 from parity.backends import BackendInfo, Recorded
 from parity.cases import Answer, Case
+from parity.cases.contract import Contract
 from parity.cases.trained_row import TrainedRow
 from parity.errors import InputError
 from parity.models import Facts, Profile
@@ -110,6 +111,8 @@ class Trained(_Line, frozen=True, omit_defaults=True, tag="trained"):
     """A row without its text, as it was judged for a model that ships the trainer's own template."""
     highest_id: int | None = None
     """For a row from which added tokens were withheld, the highest such ID of all the rows."""
+    contract: Contract | None = None
+    """What serving must have for this row. Earlier releases stored none."""
 
 
 class End(_Line, frozen=True, tag="end"):

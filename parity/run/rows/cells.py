@@ -35,6 +35,10 @@ def own_rows(session: Session, suite: str) -> Rows:
 _checked = once(stream)
 
 
+def checked_rows(session: Session, suite: str) -> Rows:
+    return _checked(session, own_rows(session, suite))
+
+
 @dataclass(frozen=True)
 class RowsCell(PlannedCell):
     open: Callable[[Session, str], Rows] = own_rows
