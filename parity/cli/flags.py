@@ -104,6 +104,12 @@ remote_code_flag = click.option(
 serve_args_flag = click.option(
     "--serve-args", metavar='"ARGS"', help="What follows the model in your `vllm serve MODEL ARGS`."
 )
+template_kwargs_flag = click.option(
+    "--template-kwargs",
+    metavar="JSON",
+    callback=_json_object,
+    help="What training passed to the chat template, as in '{\"enable_thinking\": false}'.",
+)
 backend_flags = group(
     click.option(
         "--backend",
@@ -117,12 +123,7 @@ backend_flags = group(
     serve_args_flag,
     click.option("--sglang-args", metavar='"ARGS"', help="The flags of your `sglang serve` line."),
     click.option("--tokenizer-mode", metavar="MODE", help="As you give it to vLLM.  [default: auto]"),
-    click.option(
-        "--template-kwargs",
-        metavar="JSON",
-        callback=_json_object,
-        help="What training passed to the chat template, as in '{\"enable_thinking\": false}'.",
-    ),
+    template_kwargs_flag,
     click.option(
         "--served-model-name", metavar="NAME", help="The model to ask a server for, if it has several."
     ),

@@ -22,6 +22,7 @@ from .vllm_flags import NOT_RUN
 from .vllm_images import served_pixels
 from .vllm_pooling import PoolingRoutes
 from .vllm_releases import driving
+from .vllm_trials import Trials
 
 _CHAT = "/v1/chat/completions"
 _RENDER_CHAT = "/v1/chat/completions/render"
@@ -46,7 +47,7 @@ def _require_harmony_vocabulary() -> None:
         ) from None
 
 
-class Vllm(Adapter):
+class Vllm(Trials, Adapter):
     operations: tuple[str, ...] = (
         *("encode", "encode:truncate", "ids", "chat", "decode", "decode:skip-special"),
         *("stream", "stream:stop", "stream:slow", "reply", "reply:stream", *OTHER_APIS),

@@ -85,16 +85,13 @@ def explain_by_prompt(reference: Side, chat: Chat, served: list[int]) -> Diagnos
             "Switch on tool calling in the server, and check that no gateway drops `tools`.",
         )
     text = reference.ask(Decode(served)).text or ""
-    as_printed = in_tools(lambda tool, function: _printed(tool, function, text), chat)
-    if added := sorted(set(_added_keys(chat.tools, as_printed.tools))):
-        names = ", ".join(
-            dict.fromkeys(f"`{each if each in _KEYS_OF_THE_API else private(each)}`" for each in added)
-        )
+    printed = as_printed(chat, text)
+    if names := names_of_added_keys(chat, printed):
         return Diagnosis(
             Cause.TEMPLATE_RENDERER,
             f"the server adds keys to a request's tools before the template prints them: {names}",
             "request",
-            "with those keys added, {reference} gives the same IDs" if gives_served(as_printed) else None,
+            "with those keys added, {reference} gives the same IDs" if gives_served(printed) else None,
             "tool-added-keys",
             "Have the server, or its proxy, pass tools on unchanged. Or train with those keys.",
         )
@@ -157,6 +154,18 @@ def _built_in_template(chat: Chat, text: str, bos: str) -> Diagnosis | None:
                     "other server the model's own template.",
                 )
     return None
+
+
+def as_printed(chat: Chat, prompt: str) -> Chat:
+    """Returns the chat with its tools as a served prompt spells them."""
+    return in_tools(lambda tool, function: _printed(tool, function, prompt), chat)
+
+
+def names_of_added_keys(sent: Chat, printed: Chat) -> str:
+    added = sorted(set(_added_keys(sent.tools, printed.tools)))
+    return ", ".join(
+        dict.fromkeys(f"`{each if each in _KEYS_OF_THE_API else private(each)}`" for each in added)
+    )
 
 
 def _printed(tool: Json, function: Json, text: str) -> tuple[Json, Json]:

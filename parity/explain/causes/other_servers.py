@@ -1,27 +1,23 @@
 """What a server that is not vLLM, or a wrapper in front of one, does to a chat."""
 
-import ast
-import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace as with_fields
 from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from parity.backends.worker.wire_form import wrapped
 from parity.cases import Answer, Chat, Decode, Encode
 from parity.cases.suites.chat import QUESTION, REPLY, user
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
 from parity.explain.causes import chat_edits as edits
+from parity.explain.causes.other_prompts import as_printed, names_of_added_keys
 from parity.explain.causes.reshapings import ADDED_NULL, JOINED_PARTS, Reshaping
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
 from parity.memo import once
-from parity.redaction import private
 
 NO_TEMPLATE = Diagnosis(
     Cause.TEMPLATE_SOURCE,
@@ -115,41 +111,10 @@ def tools_with_added_keys(
     comparison: Comparison, mismatch: Mismatch, chat: Chat
 ) -> Iterator[tuple[Diagnosis, list[Any]]]:
     """Yields the tools as the server's prompt spells them, if they have keys there that were not sent."""
-    sent = [each for each in map(wrapped, chat.tools or ()) if isinstance(each, dict)]
-    printed = list(_objects_in(_text_of(comparison, mismatch.actual))) if sent else []
-    served = [_as_printed(tool, printed) for tool in sent]
-    if keys := sorted({key for pair in zip(sent, served, strict=True) for key in _added_keys(*pair)}):
-        diagnosis = keys_added(private(", ".join(f"`{key}`" for key in keys), "their names are withheld"))
-        yield with_fields(diagnosis, proof="with the tools as {other} has them, {both} agree"), served
-
-
-def _objects_in(text: str) -> Iterator[dict[str, Any]]:
-    """Yields each JSON object or Python dict in a prompt that has a `name`, the inner ones first."""
-    opened = []
-    for brace in re.finditer("[{}]", text):
-        if brace[0] == "{":
-            opened.append(brace.start())
-        elif opened and "name" in (spelled := text[opened.pop() : brace.end()]):
-            for read in (json.loads, ast.literal_eval):
-                with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                    # Through JSON, since a Python literal may hold a set or bytes.
-                    if isinstance(found := json.loads(json.dumps(read(spelled))), dict):
-                        yield found
-                    break
-
-
-def _as_printed(tool: edits.Json, printed: list[edits.Json]) -> edits.Json:
-    name = tool["function"].get("name") if isinstance(tool.get("function"), dict) else None
-    function = next((each for each in printed if each.get("name") == name and "arguments" not in each), None)
-    if name is None or function is None:
-        return tool
-    return next((each for each in printed if each.get("function") == function), tool | {"function": function})
-
-
-def _added_keys(sent: Any, served: Any) -> Iterator[str]:
-    if isinstance(sent, dict) and isinstance(served, dict):
-        for key, value in served.items():
-            yield from _added_keys(sent[key], value) if key in sent else [key]
+    printed = as_printed(chat, _text_of(comparison, mismatch.actual))
+    if names := names_of_added_keys(chat, printed):
+        proof = "with the tools as {other} has them, {both} agree"
+        yield with_fields(keys_added(names), proof=proof), printed.tools or []
 
 
 def explain_last_answer(

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from msgspec.structs import replace
 
 from parity.cases import case_key
+from parity.cases.contract import Contract
 from parity.cases.suites import Suite, needs_saved_copy
 from parity.cases.suites.images import has_processor
 from parity.cases.trained_row import TrainedRow
@@ -15,7 +16,7 @@ from parity.data.discovery import LOG_KINDS
 from parity.engine.judging import verdicts_on
 from parity.errors import InputError, NotRunError
 from parity.inputs import trained
-from parity.inputs.contract import contracts_of_rows
+from parity.inputs.contract import contracts_of_rows, stopping_as_trained
 from parity.inputs.trained.stand_ins import stand_in
 from parity.models.files import RESTORE
 from parity.models.pipeline import STAGES, as_written
@@ -64,6 +65,7 @@ def trained_lines(
     lines = [replace(line, contract=each) for line, each in zip(lines, contracts, strict=True)]
     if not withhold:
         return lines
+    inspected = stopping_as_trained(inspected, Contract.joined(contracts))
     verdicts = verdicts_on(inspected, trained.KIND, rows)
     bare = [trained.without_text(inspected, *each) for each in zip(rows, verdicts, strict=True)]
     added = {token.id for token in inspected.facts.added_tokens}
