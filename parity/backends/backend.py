@@ -9,11 +9,13 @@ from typing import Any, Literal
 
 import msgspec
 
+from parity.backends.environments import Lease
 from parity.backends.process import WorkerLostError, WorkerProcess
 from parity.backends.spec import BackendSpec
 from parity.backends.variables import TOKENIZER_SWITCHES
 from parity.cases import Answer, Case
 from parity.errors import InputError, NotRunError, ParityError
+from parity.memo import Memo
 from parity.redaction import WITHHELD, private
 
 TIMEOUT_VARIABLE = "PARITY_TIMEOUT"
@@ -88,8 +90,10 @@ class Backend:
     ) -> None:
         self.spec, self._log = spec, log
         dropped: tuple[str, ...] = () if keep_switches else TOKENIZER_SWITCHES
-        if spec.python:
+        if spec.python or spec.pin:
             dropped += ("PYTHONPATH", "PYTHONHOME")
+        if spec.pin:  # Nothing is compiled when it is installed, so its first start must keep the bytecode.
+            dropped += ("PYTHONDONTWRITEBYTECODE",)
         self._environment = {name: value for name, value in os.environ.items() if name not in dropped} | QUIET
         if log is not None:
             self._environment["VLLM_LOGGING_LEVEL"] = os.environ.get("VLLM_LOGGING_LEVEL", "INFO")
@@ -99,7 +103,8 @@ class Backend:
         self._process: WorkerProcess | None = None
         self._in_memory: Mapping[str, Any] | None = None
         """The model that the worker used last."""
-        self._closed = False
+        self._closed = threading.Event()
+        self._leases: Memo[Lease] = Memo()
         self.answers_so_far = 0
 
     def call(self, model: Mapping[str, Any], request: str, *arguments: object) -> Any:
@@ -143,14 +148,20 @@ class Backend:
         return None
 
     def _send(self, request: Mapping[str, Any]) -> None:
-        if self._closed:
+        if self._closed.is_set():
             raise NotRunError("the run was stopped")
         if self._process is None:
             self._process = WorkerProcess(
-                self.spec.entry.adapter, self.spec.python, self._environment, self._log
+                self.spec.entry.adapter, self._python(), self._environment, self._log
             )
         self._in_memory = request["model"]
         self._process.send(msgspec.json.encode(request), self._seconds)
+
+    def _python(self) -> str | None:
+        """Installs the release that was named, if need be. A failure is not tried again for each model."""
+        if pin := self.spec.pin:
+            return self._leases.get(pin, lambda: Lease(pin, self._closed)).python
+        return self.spec.python
 
     def _receive(self, seconds: float, request: str, expected: int = 1) -> _Reply:
         assert self._process is not None
@@ -177,9 +188,16 @@ class Backend:
             self._process.close()
             self._process = self._in_memory = None
 
-    def close(self) -> None:
-        self._closed = True
-        if process := self._process:
-            process.kill()
+    def end_worker(self) -> None:
+        """Frees the worker and its environment. The next request starts another."""
         with self._lock:
             self._discard()
+            for lease in self._leases.values():
+                lease.close()
+            self._leases = Memo()
+
+    def close(self) -> None:
+        self._closed.set()
+        if process := self._process:
+            process.kill()
+        self.end_worker()

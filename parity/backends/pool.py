@@ -52,7 +52,7 @@ class Pool:
         """What the workers print is added to `log`, if one is given, and otherwise ends with them."""
         self._log = log
         self._backends: Memo[Backend] = Memo()
-        self._loaded: Memo[Loaded] = Memo()
+        self._loaded: dict[str, Memo[Loaded]] = {}
         self._scratch = ScratchFolder()
         self._closed = False
 
@@ -79,14 +79,21 @@ class Pool:
             return Loaded(worker, model, request, msgspec.json.decode(options.template_kwargs))
 
         # A side keeps its answers and failures, whose words were chosen for one kind of reader.
-        return self._loaded.get((worker(0), model, options, is_redacting()), load)
+        return self._loaded.setdefault(name, Memo()).get((worker(0), model, options, is_redacting()), load)
 
     def answers_so_far(self) -> int:
         return sum(backend.answers_so_far for backend in self._backends.values())
 
     def forget_models(self) -> None:
         """Frees what is kept of each loaded model in this process. The workers stay."""
-        self._loaded = Memo()
+        self._loaded = {}
+
+    def unload(self, name: str) -> None:
+        """Frees one backend's models and workers. It starts again if it is asked."""
+        self._loaded.pop(name, None)
+        for backend in self._backends.values():
+            if backend.spec.name == name:
+                backend.end_worker()
 
     def new_folder(self) -> Path:
         """Makes an empty folder that lasts as long as the pool."""

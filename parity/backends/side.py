@@ -9,6 +9,7 @@ import msgspec
 
 from parity.backends.backend import Backend, RefusedError
 from parity.backends.crew import answer_together
+from parity.backends.environments import PACKAGES
 from parity.backends.table import kind_of, traits_of
 from parity.cases import OPERATIONS, Answer, Case, Encode, case_key
 from parity.errors import InputError, NotRunError
@@ -79,6 +80,16 @@ class Side:
     def label(self) -> str:
         """What a finding's sentences call this side. It holds no address and no path."""
         return self.traits.program or ("the server" if self.traits.remote else self.kind)
+
+    def label_beside(self, other: "Side") -> str:
+        """Where either side runs in another environment, the label names its library's version."""
+        package, versions = PACKAGES.get(self.kind, self.kind), self.info.versions
+        is_elsewhere = any(each.name != each.kind and not each.traits.remote for each in (self, other))
+        if not is_elsewhere or package not in versions:
+            return self.label
+        differing = [name for name, own in versions.items() if other.info.versions.get(name, own) != own]
+        also = f" ({differing[0]} {versions[differing[0]]})" if differing and package not in differing else ""
+        return f"{package} {versions[package]}{also}"
 
     def can(self, case: Case) -> bool:
         return case.needs <= self.operations and case.fits_final_answer(self.traits.final_answer)
@@ -166,6 +177,9 @@ class Loaded(Side):
         except RefusedError as error:
             self.refusal = str(error).replace(str(model.folder), "MODEL")
             described = {"operations": ["encode"], "independent": not backend.spec.entry.is_transformers}
+            if package := PACKAGES.get(kind_of(backend.spec.name)):
+                (version,) = backend.call(request, "versions", package)
+                described["versions"] = {package: version} if version else {}
         try:
             info = msgspec.convert({**described, "name": backend.spec.name}, BackendInfo)
             super().__init__(info, model)

@@ -1,12 +1,15 @@
 """Reads a backend's name as the user writes it."""
 
 import os
+import re
+import shlex
 import shutil
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from parity.backends.environments import PACKAGES, Pin, parse_version
 from parity.backends.table import (
     BUILT_IN,
     ENGINE,
@@ -28,18 +31,23 @@ _OF_THE_VLLM_EXTRA = ("vllm", "torch")
 @dataclass(frozen=True)
 class BackendSpec:
     name: str
-    """The whole of what was written: `hf`, `hf@/opt/train/bin/python` or a URL."""
+    """The whole of what was written: `hf`, `hf==5.11.0`, `hf@/opt/train/bin/python` or a URL."""
     entry: BuiltIn
     """Its row in the table of backends. A plug-in gets a row with the defaults."""
     python: str | None = None
     file: str | None = None
     """The GGUF file that it is started for."""
+    pin: Pin | None = None
+    """The release that it runs on. Only starting a worker installs that."""
 
     @property
     def url(self) -> str | None:
         return self.name if kind_of(self.name) == SERVER else None
 
     def how_to_install(self, package: str) -> str:
+        if self.pin:
+            python = shlex.quote(str(self.pin.folder / "bin" / "python"))
+            return f"{self.name} lacks {package}. Add it with `uv pip install --python {python}`"
         if self.python:
             return f"{package} is not installed for {self.python}. Install it there"
         extra = "Install the `vllm` extra of tokenizer-parity (Linux only)"
@@ -53,6 +61,8 @@ def parse_backend(name: str) -> BackendSpec:
         return BackendSpec(name, BUILT_IN[SERVER])
     if kind_of(name) == GGUF:
         return BackendSpec(name, BUILT_IN[GGUF], file=_gguf_path(name))
+    if re.search("[=<>]", name.partition("@")[0]):
+        return _pinned(name)
     kind, python = kind_of(name), _interpreter(name) if "@" in name else None
     if kind in (*NAMES, ENGINE):
         return BackendSpec(name, BUILT_IN[kind], python)
@@ -62,8 +72,16 @@ def parse_backend(name: str) -> BackendSpec:
     known = [*NAMES, *plugged]
     hint = did_you_mean(kind, known)
     raise InputError(
-        f"There is no backend {kind!r}.{hint} Use {', '.join(known)}, NAME@PYTHON, gguf:FILE or a URL."
+        f"There is no backend {kind!r}.{hint} "
+        f"Use {', '.join(known)}, hf==VERSION, vllm==VERSION, NAME@PYTHON, gguf:FILE or a URL."
     )
+
+
+def _pinned(name: str) -> BackendSpec:
+    kind, _, version = name.partition("==")
+    if kind not in PACKAGES:
+        raise InputError(f"{name}: only hf==VERSION and vllm==VERSION take a version, as in hf==4.57.6.")
+    return BackendSpec(name, BUILT_IN[kind], pin=Pin(kind, parse_version(version, name)))
 
 
 def check_choice(name: str) -> None:
@@ -84,7 +102,7 @@ def is_built_in(name: str) -> bool:
 
 
 def reaches_outside(name: str) -> bool:
-    """Tells whether using a backend starts another interpreter or calls a server."""
+    """Tells whether using a backend installs a release, starts another interpreter or calls a server."""
     return name != kind_of(name) or traits_of(name).remote
 
 

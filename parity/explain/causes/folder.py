@@ -89,12 +89,14 @@ def _within(comparison: Comparison, mismatch: Mismatch, model: Model) -> Iterato
         summary = "{both} load classes that pad on different sides"
         proof = "with padding_side set, {both} agree"
         yield Diagnosis(Cause.LOADER_ROUTING, summary, "loader", proof, "padding_side")
+    sides = {"{reference}": comparison.reference, "{other}": comparison.other}
+    version_4 = next((name for name, side in sides.items() if _is_version_4(side)), None)
     if (
         config.get("add_prefix_space") is not None
-        and any(map(_is_version_4, (comparison.reference, comparison.other)))
+        and version_4
         and cures(FolderEdit.setting(add_prefix_space=None), on_both=True)
     ):
-        summary = "add_prefix_space makes transformers 4 convert tokenizer.model and ignore tokenizer.json"
+        summary = f"add_prefix_space makes {version_4} convert tokenizer.model and ignore tokenizer.json"
         proof = "with that key null {both} agree"
         yield Diagnosis(Cause.LOADER_ROUTING, summary, "loader", proof, "add_prefix_space")
 
@@ -141,7 +143,7 @@ def explain_refusal(comparison: Comparison, mismatch: Mismatch) -> Diagnosis:
             )
             return Diagnosis(
                 Cause.UNLOADABLE_ACROSS_VERSIONS,
-                f"one version cannot load what another saved, for {' and '.join(changes)}",
+                f"{{other}} cannot load what another version saved, for {' and '.join(changes)}",
                 "loader",
                 "with that changed it loads, and gives the same IDs",
                 fix=f"In {TOKENIZER_CONFIG}, {how}. Or ship the original tokenizer files.",

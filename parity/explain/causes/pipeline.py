@@ -181,8 +181,23 @@ def _name(comparison: Comparison, parts: list[str]) -> Iterator[Diagnosis]:
             rebuilt = [each for each in parts if each in REBUILT]
             is_prefix = set(rebuilt) <= set(_PREFIX_MAKERS) and _prefix_moved(comparison)
             what = "prefix rule" if is_prefix else stage
-            summary = f"transformers replaces the {what} that tokenizer.json declares"
+            summary = _who_rebuilds(comparison, part).format(what=what)
             yield Diagnosis(Cause.CLASS_REBUILDS_PIPELINE, summary, stage_name(rebuilt[0]), proof)
+
+
+def _who_rebuilds(comparison: Comparison, part: str) -> str:
+    """Returns a sentence about `what`. Between two releases of transformers, it says which one does."""
+    sides = comparison.reference, comparison.other
+    releases = {side.info.versions.get("transformers") for side in sides if side.info.reads == "transformers"}
+    written = comparison.other.model and as_written(comparison.other.model)
+    if len(releases) < 2 or comparison.against_baseline:
+        return "transformers replaces the {what} that tokenizer.json declares"
+    for name, side in (("{{other}}", comparison.other), ("{{reference}}", comparison.reference)):
+        built = side.pipeline()
+        if built and written and built.digests[part] == written.digests[part]:
+            rebuilder = "{{reference}}" if side is comparison.other else "{{other}}"
+            return f"{rebuilder} replaces the {{what}} that tokenizer.json declares, and {name} keeps it"
+    return "{{both}} each build another {what} from the same files"
 
 
 def _was_saved_patched(comparison: Comparison) -> bool:

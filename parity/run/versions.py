@@ -1,0 +1,135 @@
+"""Tries a model on each release of a library. Each is checked with the release before it as the reference."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from parity.backends import Pool, RefusedError
+from parity.backends.environments import Pin
+from parity.cases import Decode, Stream
+from parity.cases.suites import BUILT_IN, TURNS, needs_saved_copy
+from parity.errors import InputError, NotRunError
+from parity.explain import Evidence
+from parity.explain.evidence import SAME_ANSWER
+from parity.report.finding import Finding
+from parity.run.check import SuiteCell, read_inputs
+from parity.run.plan import PlannedCell
+from parity.run.rows.cells import RowsCell
+from parity.run.runner import Runner, RunOptions
+from parity.run.session import Session
+from parity.run.target import Target
+from parity.storage import is_stream
+
+DEFAULT_SUITES = ("chat", "edge", "added-tokens", "vocabulary", "unicode")
+
+
+@dataclass
+class Step:
+    """What one release does to one model."""
+
+    pin: Pin
+    compared_with: Pin | None = None
+    """It is None for the first release that ran, and for one that did not run."""
+    cases: int = 0
+    differing: int = 0
+    findings: list[Finding] = field(default_factory=list)
+    changes_ids: bool = False
+    """With findings and without this, only decoded text changes."""
+    back_to: Pin | None = None
+    """The first release, if this one undoes every change since."""
+    not_run: list[str] = field(default_factory=list)
+
+    @property
+    def is_same(self) -> bool:
+        return not (self.findings or self.not_run)
+
+
+class History:
+    """One model's steps so far."""
+
+    def __init__(self, target: Target, pool: Pool) -> None:
+        """Raises whatever is wrong with the user's input, before anything is installed."""
+        _check(target)
+        self.target, self._pool = replace(target, suites=target.suites or list(DEFAULT_SUITES)), pool
+        self.steps: list[Step] = []
+        self.first: Pin | None = None
+        self.latest: Pin | None = None
+        """The release that the next one is compared with."""
+        self._session = Session(self.target, pool)
+        read_inputs(self._session)
+
+    def add(self, pin: Pin) -> None:
+        if reason := self._why_it_cannot_run(pin):
+            self.steps.append(Step(pin, not_run=[reason]))
+            return
+        step = self._compare(self.latest, pin) if self.latest else Step(pin)
+        may_undo = step.findings and any(each.findings for each in self.steps)
+        if may_undo and self.first and self._compare(self.first, pin).is_same:
+            step.back_to = self.first
+        self.steps.append(step)
+        self.first = self.first or pin
+        if step.findings or not step.not_run:  # A change must not hide in what one release left out.
+            self.latest = pin
+
+    def _why_it_cannot_run(self, pin: Pin) -> str | None:
+        try:
+            side = self._session.sides.load(pin.name, reference=True)
+            side.facts()
+        except (NotRunError, RefusedError) as error:
+            return str(error)
+        return side.refusal and f"it cannot load the model: {side.refusal}"
+
+    def _compare(self, earlier: Pin, pin: Pin) -> Step:
+        runner = Runner(RunOptions(), self._pool)
+        run = runner.add(replace(self.target, reference=earlier.name, backends=[pin.name]), _plan)
+        runner.run(runner.jobs())
+        report = runner.report()
+        cells, evidence = (
+            report.models[0].cells,
+            [each for key in run.plan() for each in run.outcome(key).evidence],
+        )
+        not_run = [entry.reason for entry in report.not_run]
+        not_run += [f"{cell.suite}: {cell.note}" for cell in cells if cell.data and cell.note]
+        return Step(
+            pin,
+            earlier,
+            sum(cell.counts.compared for cell in cells),
+            sum(cell.counts.differed for cell in cells),
+            [each for each in report.findings if each.rule == SAME_ANSWER and not each.known_fault],
+            any(map(_changes_ids, evidence)),
+            not_run=list(dict.fromkeys(not_run)),
+        )
+
+
+def add_release(histories: Sequence[History], pin: Pin, pool: Pool) -> None:
+    """Tries a release on every model, and then ends the workers that the next release does not need."""
+    for history in histories:
+        history.add(pin)
+    needed = {history.latest for history in histories}
+    for step in histories[0].steps:
+        if step.pin not in needed:
+            pool.unload(step.pin.name)
+
+
+def _check(target: Target) -> None:
+    usable = [name for name in BUILT_IN if name != TURNS and not needs_saved_copy(name)]
+    for suite in set(target.suites or ()) - {*usable, *target.own_suites}:
+        raise InputError(f"The suite `{suite}` does not compare two releases. Use {', '.join(usable)}.")
+    for file in (file for _, data in target.own_suites.values() for file in data.sources):
+        if file == "-" or (not os.path.isdir(file) and os.path.exists(file) and is_stream(Path(file))):  # noqa: PTH110, PTH112
+            raise InputError(f"{file} can be read only once, and each release needs it. Save it as a file.")
+
+
+def _plan(session: Session) -> list[PlannedCell]:
+    (backend,), own = session.target.backends, session.target.own_suites
+    return [(RowsCell if suite in own else SuiteCell)(suite, backend) for suite in session.suites.names()]
+
+
+def _changes_ids(evidence: Evidence) -> bool:
+    if evidence.rule != SAME_ANSWER:
+        return False
+    cases = [each.case for each in evidence.probed] or [evidence.witness()[1].case]
+    return not all(isinstance(case, Decode | Stream) for case in cases)
