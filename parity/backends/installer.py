@@ -53,13 +53,16 @@ class Installer:
         while True:
             wanted = package + ",".join([*bounds, *(f"!={each}" for each in found)])
             try:
-                said = self._resolve(wanted, *options)
+                said, is_resolved = self._resolve(wanted, *options), True
             except _FailedError as error:
                 if _NO_RELEASE_FITS not in error.words:
                     raise NotRunError(f"The releases of {package} cannot be listed: {error}") from None
-                said = error.words  # It names those that are yanked, have no wheel or need another Python.
+                # It names those that are yanked, have no wheel or need another Python.
+                said, is_resolved = error.words, False
             named = (each for each in _versions_in(said, last) if each > after and (not last or each <= last))
             new = {each for each in named if not each.is_prerelease} - found
+            if is_resolved and not new:
+                raise NotRunError(f"uv's settings override the version of {package}. Remove that override")
             if not new:
                 return sorted(found)
             found |= new
@@ -88,13 +91,16 @@ class Installer:
     def _run(self, *arguments: str, given: str = "", lock: int | None = None) -> str:
         from uv import find_uv_bin
 
+        variables = os.environ | self._variables
+        if lock is None:  # A constraint would hide releases. Installing them shows the conflict.
+            variables.pop("UV_CONSTRAINT", None)
         try:
             process = subprocess.Popen(
                 [find_uv_bin(), *_EVERY_CALL, *arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                env=os.environ | self._variables,
+                env=variables,
                 pass_fds=() if lock is None else (lock,),
                 text=True,
                 errors="replace",

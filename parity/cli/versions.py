@@ -126,8 +126,9 @@ def _table(history: History, package: str) -> Iterator[str]:
             yield f"      {headline(finding)}"
             yield from labelled(witness_rows(finding.witness), " " * 8)
     yield _summary(steps)
-    for step in [each for each in steps if each.findings and each.compared_with][:1]:
-        sides = ("--reference", step.compared_with.name, "--backend", step.pin.name)
+    changes = [(each.compared_with, each.pin) for each in steps if each.findings and each.compared_with]
+    for earlier, later in changes[:1]:
+        sides = ("--reference", earlier.name, "--backend", later.name)
         yield visible(f"For the proof and the fix: {shlex.join(['parity', 'check', model, *sides])}")
 
 

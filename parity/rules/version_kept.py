@@ -32,7 +32,6 @@ from parity.severity import Seen
 
 _REBUILT = ("normalizer", "pre_tokenizer")
 _VERSION_4 = re.compile(r"4\.\d+")
-_EVERYDAY = ("Steps:\n\n1. Look", "In 2024, it's 15% of 1234567.", " Hello")
 
 
 def _saved_by(inspected: InspectedModel) -> str | None:
@@ -75,7 +74,7 @@ def _probes(inspected: InspectedModel) -> Iterator[Encode | Chat]:
     if _pipelines(inspected):
         if inspected.facts.chat_templates:
             yield Chat([user("Hi"), assistant("Hello"), user("Thanks")])
-        yield from map(Encode, (*_EVERYDAY, *edge.TEXTS))
+        yield from map(Encode, edge.TEXTS)
 
 
 def _changed_since_version_4(

@@ -150,9 +150,13 @@ def test_another_version_is_never_passed_off_as_the_one_named(index, tmp_path, m
     monkeypatch.setenv("UV_OVERRIDE", str(tmp_path / "override.txt"))
     with pytest.raises(NotRunError, match="override the version"):
         install()
+    with pytest.raises(NotRunError, match="override the version"):
+        releases("0.1")
 
 
-def test_every_release_is_listed_though_it_cannot_be_installed(index):
+def test_every_release_is_listed_though_it_cannot_be_installed(index, tmp_path, monkeypatch):
+    (tmp_path / "constraints.txt").write_text("transformers<1.2")
+    monkeypatch.setenv("UV_CONSTRAINT", str(tmp_path / "constraints.txt"))
     for version in ("0.9.0", "1.1.0", "1.10.0", "2.0.0rc1", "3.0.0"):
         index.wheel("transformers", version)
     for version in ("1.2.0", "1.3.0", "1.4.0", "2.0.0"):

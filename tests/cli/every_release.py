@@ -15,7 +15,13 @@ CHANGES = {
 
 def versions(*flags, **streams):
     command = [sys.executable, "-m", "parity", "versions", *CHANGES, "--of=transformers", "--from=4.57.6"]
-    return subprocess.run([*command, *flags], stdout=subprocess.PIPE, text=True, check=False, **streams)
+    return subprocess.run(
+        [*command, "--suite=chat", "--suite=edge", *flags],
+        stdout=subprocess.PIPE,
+        text=True,
+        check=False,
+        **streams,
+    )
 
 
 def test_each_known_change_is_found_and_no_other():
