@@ -143,7 +143,7 @@ def _versions_in(words: str, own_bound: Version | None) -> list[Version]:
 def _pip_settings() -> dict[str, str]:
     """Returns what `pip install` would take from its files and from the environment."""
     home, named = Path("~").expanduser(), os.environ.get("PIP_CONFIG_FILE", "")
-    files = [
+    files: list[str | Path] = [
         *("/etc/xdg/pip/pip.conf", "/etc/pip.conf", home / ".pip/pip.conf"),
         home / "Library/Application Support/pip/pip.conf",
         Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config") / "pip/pip.conf",
