@@ -7,6 +7,7 @@ OTHER_VERSIONS := .envs/transformers4/.ready .envs/tokenizers1/.ready .envs/llam
 	.envs/synthesizer/.ready
 
 .PHONY: setup parity quick test lint lint-python composed bench bench-scan gpu-smoke cpu-smoke newest old-vllm llama.cpp dynamo schema
+.PHONY: versions
 
 ## The virtual environment, the pinned dependencies and the Rust build.
 setup: .venv/.ready
@@ -67,6 +68,10 @@ newest: setup
 ## The suites on the oldest vLLM that is supported.
 old-vllm: setup .envs/vllm026/.ready
 	$(BIN)/pytest --parity -q suites --parity-strict --parity-backend vllm@.envs/vllm026/bin/python $(ARGS)
+
+## Three models on every release of transformers since 4.57.6. Each release is installed in .envs/versions.
+versions: setup
+	PARITY_CACHE_DIR=.envs/versions $(BIN)/pytest -q -s tests/cli/every_release.py $(ARGS)
 
 ## llama.cpp from conda-forge, which needs micromamba. With it, `make test` runs the tests of GGUF files too.
 llama.cpp: .envs/llama.cpp/.ready

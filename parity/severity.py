@@ -42,6 +42,8 @@ class Seen(Enum):
     """The client gets the call and the answer, but not all else as the model wrote it."""
     UNCHECKED_ROWS = auto()
     """Some of the user's rows could not be read or rendered."""
+    OTHER_VERSION = auto()
+    """The release of transformers that saved the model gives other IDs than the reference."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,8 @@ def _is_error(facts: Circumstances) -> bool:
             return True
         case Seen.LOST_CONTENT:
             return facts.own_data or facts.kept_by_baseline
+        case Seen.OTHER_VERSION:
+            return facts.own_data
         case Seen.BROKEN_INVARIANT:
             return facts.kept_by_baseline
         case (

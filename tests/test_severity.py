@@ -20,6 +20,8 @@ from parity.severity import Circumstances, Seen, severity_of
         (Seen.BROKEN_GENERATION_RULE, {}, "error"),
         (Seen.BROKEN_GENERATION_RULE, {"chosen": False}, "warning"),
         (Seen.DOES_NOT_FIT, {}, "error"),
+        (Seen.OTHER_VERSION, {}, "warning"),
+        (Seen.OTHER_VERSION, {"own_data": True}, "error"),
         (Seen.LOST_CONTENT, {}, "warning"),
         (Seen.LOST_CONTENT, {"own_data": True}, "error"),
         (Seen.BROKEN_INVARIANT, {"own_data": True}, "warning"),

@@ -154,7 +154,7 @@ def kind_of(name: str) -> str:
     """Returns a backend's key in the table, without its interpreter, its address or its file."""
     if name.startswith(("http://", "https://")):
         return SERVER
-    return GGUF if gguf_file_of(name) is not None else name.partition("@")[0]
+    return GGUF if gguf_file_of(name) is not None else name.partition("@")[0].partition("==")[0]
 
 
 def gguf_file_of(name: str) -> str | None:

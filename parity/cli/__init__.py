@@ -20,7 +20,7 @@ from parity.redaction import traceback_of
 
 _COMMANDS = (
     "check", "diff", "repro", "record", "gate", "accept", "fix", "report", "rules", "frames", "scan", "cache",
-    "train", "smoke", "render-server",
+    "train", "smoke", "render-server", "versions",
 )  # fmt: skip
 _WITHOUT_USERS_TEXT = ("rules", "cache", "render-server")
 _BAD_INPUT, _NOT_RUN, _INTERRUPTED = 2, 3, 130

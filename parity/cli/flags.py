@@ -97,24 +97,26 @@ remote_code_flag = click.option(
 serve_args_flag = click.option(
     "--serve-args", metavar='"ARGS"', help="What follows the model in your `vllm serve MODEL ARGS`."
 )
+template_kwargs_flag = click.option(
+    "--template-kwargs",
+    metavar="JSON",
+    callback=_json_object,
+    help="What training passed to the chat template, as in '{\"enable_thinking\": false}'.",
+)
 backend_flags = group(
     click.option(
         "--backend",
         "backends",
         metavar="BACKEND",
         multiple=True,
-        help=f"{', '.join(NAMES)}, NAME@PYTHON, gguf:FILE or a server's URL. May be repeated.  "
+        help=f"{', '.join(NAMES)}, hf==VERSION, vllm==VERSION, "
+        "NAME@PYTHON, gguf:FILE or a server's URL. May be repeated.  "
         f"[default: {', '.join(DEFAULT_BACKENDS)}]",
     ),
     reference_flag,
     serve_args_flag,
     click.option("--tokenizer-mode", metavar="MODE", help="As you give it to vLLM.  [default: auto]"),
-    click.option(
-        "--template-kwargs",
-        metavar="JSON",
-        callback=_json_object,
-        help="What training passed to the chat template, as in '{\"enable_thinking\": false}'.",
-    ),
+    template_kwargs_flag,
     click.option(
         "--served-model-name", metavar="NAME", help="The model to ask a server for, if it has several."
     ),

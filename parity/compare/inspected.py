@@ -27,6 +27,8 @@ class Use(msgspec.Struct, frozen=True, kw_only=True):
     """What the user said with `--served-as`. By default, a model with a chat template serves chats."""
     profile: Profile | None = None
     """The profile by which a table's training frames are built and recognised."""
+    training_is_unknown: bool = False
+    """Only the model's own files tell which tokenizer trained it."""
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ class Comparison:
 
     def named(self, diagnosis: Diagnosis) -> Diagnosis:
         """Returns a diagnosis whose sentences name these two sides."""
-        reference, other = self.reference.label, self.other.label
+        reference, other = self.reference.label_beside(self.other), self.other.label_beside(self.reference)
         if self.against_baseline:
             reference, other = "the baseline", "this model"
         elif reference == other:

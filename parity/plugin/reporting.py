@@ -4,6 +4,8 @@ from typing import Any
 
 import pytest
 
+from parity.backends import parse_backend
+from parity.backends.environments import announcement
 from parity.errors import ParityError
 from parity.plugin.collection import PROPERTIES
 from parity.plugin.link import Listener
@@ -37,6 +39,15 @@ class Reporting:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             self._problems.append(f"{report.nodeid} could not be collected")
+
+    def pytest_collection_modifyitems(self) -> None:
+        """Says what will be installed, since pytest captures what is printed while the tests run."""
+        jobs = () if self._config.option.collectonly else self._service.runner.jobs()
+        names = (name for run, (_, backend) in jobs for name in (run.session.target.reference, backend))
+        terminal = self._config.pluginmanager.get_plugin("terminalreporter")
+        for pin in (parse_backend(name).pin for name in dict.fromkeys(names)):
+            if terminal and pin and not pin.is_installed:
+                terminal.write_line(f"parity: {visible(announcement(pin))}")
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "call" or not report.passed:

@@ -75,7 +75,8 @@ class _Replayer:
         if chosen is None and reaches_outside(name):
             flag = "--backend" if recorded is self.repro.sides[-1] else "--reference"
             self.notes.append(
-                f"{name} was not asked: a file starts no interpreter and calls no server. Name it with {flag}"
+                f"{name} was not asked: a file installs nothing, starts no interpreter and calls no server. "
+                f"Name it with {flag}"
             )
             return None
         flag, given = (

@@ -70,7 +70,15 @@ class Sides:
             side = self.load(TRANSFORMERS, reference=True)
         source = self._target.serve_flags().source_of_stop_ids()
         found = self._files.watch.find(source) if source else None
-        return dataclasses.replace(inspect_model(side), source_of_stop_ids=found)
+        has_baseline = self._target.base or self._files.release().names_a_baseline
+        use = Use(training_is_unknown=not has_baseline and self._training_is_unknown())
+        return dataclasses.replace(inspect_model(side), source_of_stop_ids=found, use=use)
+
+    def _training_is_unknown(self) -> bool:
+        """A reference that the user chose stands for training, and an adapter is younger than its base."""
+        target, files = self._target, self._files
+        is_told = target.reference != TRANSFORMERS or target.trained or files.snapshot()
+        return not is_told and files.release().kind == "model"
 
     def of_base(self, base: Model) -> Loaded:
         """Returns a base model, loaded by the same backend that `inspected` reads this model with."""
@@ -96,6 +104,8 @@ class Sides:
             with suppress(InputError):  # A model with no EOS has no profile, and so no frames.
                 profile = self.profile()
         use = Use(context=self._context_of(kind), served_as=self._target.served_as, profile=profile)
+        if kind != "table":  # A table is for a training that is still to come.
+            use = replace(use, training_is_unknown=self._training_is_unknown())
         return dataclasses.replace(self.inspected(), use=use)
 
     def _context_of(self, kind: Kind) -> int:

@@ -168,10 +168,11 @@ def test_content_that_only_some_rows_lose_is_found(rows_through, copy_of, comman
     assert code == 1 and only_error(report).witness.origin == "rows.jsonl, line 6"
 
 
-def test_a_refusal_proves_no_cause_in_the_pipeline(check, plug_in, model_folder, tmp_path):
+def test_a_refusal_proves_no_cause_in_the_pipeline(check, plug_in, copy_of, tmp_path):
     """SmolLM2's tokenizer.json splits digits and its class does not, which this backend never got to show."""
     backend = plug_in("refuses", faulty('if "   1" in text: raise ValueError("too long")'))
     write_rows(tmp_path / "t.jsonl", [{"text": "x   1"}])
     texts = [{"file": str(tmp_path / "t.jsonl")}]
-    finding = only_error(check(model_folder("smollm2"), backends=[backend], suites=[], texts=texts))
+    folder = copy_of("smollm2").set("config.json", transformers_version="5.2.0")
+    finding = only_error(check(folder, backends=[backend], suites=[], texts=texts))
     assert (finding.cause, finding.proven) == ("implementation-gap", False) and "refuses" in finding.summary

@@ -127,11 +127,12 @@ class _Worker:
     def handle(self, request: Json) -> Iterator[Json]:
         adapter = None
         try:
+            if request["request"] == "versions":  # It is also asked where the model does not load.
+                yield {"result": list(map(_version, request["arguments"]))}
+                return
             adapter = self._adapter(request["model"])
             if request["request"] == "load":
                 yield {"result": self._info(adapter)}
-            elif request["request"] == "versions":
-                yield {"result": list(map(_version, request["arguments"]))}
             elif request["request"] == "source":
                 yield {"result": _source_digest(adapter)}
             elif request["request"] == "config_stop_ids":

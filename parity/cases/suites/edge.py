@@ -10,6 +10,7 @@ TEXTS = (
     "\nx", "x\n", "\n\n", "\n \n", "a\n  \nb", "\r", "\r\n", "a\r\nb\r\n", "}\r\n\r\n{", "a\u00a0b",
     "\u00a0p", "\u3000l", "a\u2028b\u2029c\u0085d", "\ufeffx", "a\u200bb\u200dc", "\x00",
     "a\x04b\x1b[0m\x1c\x7f", "▁", "a▁b", " ▁ x", "Ġx Ċ", "<0x0A>",
+    "Steps:\n\n1. Look",
     "It's lot 7305, isn't it? WE'LL SEE", "it'ſam", "don’t", "1 22 333 4444 55555 1234567890",
     "3.14e-10 -0.5 1,000.00", "٣١٤ ½ ② Ⅷ", "wait , it 's n != 0 .", "...!!! ?? --> ::",
     "HTTPServer camelCase", "def f(x):\n    return {'a': [x]}\n\n\tpass",
