@@ -34,6 +34,8 @@ class Use(msgspec.Struct, frozen=True, kw_only=True):
     kind: ModelKind = "text"
     training: Contract = msgspec.field(default_factory=Contract)
     """What training had, for logged requests to be compared with."""
+    training_is_unknown: bool = False
+    """Only the model's own files tell which tokenizer trained it."""
 
 
 @dataclass(frozen=True)
