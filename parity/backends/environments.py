@@ -20,7 +20,7 @@ from typing import NamedTuple
 from packaging.version import InvalidVersion, Version
 
 from parity.backends.installer import POLL_SECONDS, Installer
-from parity.backends.table import TRANSFORMERS, VLLM
+from parity.backends.table import SGLANG, TRANSFORMERS, VLLM
 from parity.errors import InputError, NotRunError
 from parity.storage import CACHE_VARIABLE, cache_folder, write_atomically
 from parity.text import visible
@@ -29,8 +29,17 @@ PACKAGES = {TRANSFORMERS: "transformers", VLLM: "vllm"}
 """The library of each backend that can be given a version."""
 _ALSO_NEEDED = {TRANSFORMERS: ("jinja2", "sentencepiece", "protobuf")}
 """transformers does not require these, though it renders chats and reads tokenizer.model with them."""
+_OF_SGLANG = """
+    transformers==5.19.0 tokenizers==0.23.2 openai==2.8.0 torch==2.14.0 xgrammar==0.2.9 aiohttp blake3
+    cloudpickle compressed-tensors dill einops fastapi gguf jsonschema meteorjson mistral-common msgspec
+    nvidia-ml-py openai-harmony partial-json-parser pillow prometheus-client protobuf psutil pybase64
+    python-dateutil python-multipart pyzmq requests scipy sentencepiece setproctitle soundfile tiktoken
+    torchvision uvicorn uvloop watchfiles xxhash zstandard grpcio
+"""
+"""What its routes import. They stand in for its own requirements, most of which are GPU kernels."""
+_LIBRARIES = PACKAGES | {SGLANG: "sglang"}
 _MARKER = "parity-ready"
-_FOLDER_NAME = re.compile(rf"({'|'.join(PACKAGES)})-(\d[\w.!+]*)-(\w+-\d+)-\w+")
+_FOLDER_NAME = re.compile(rf"({'|'.join(_LIBRARIES)})-(\d[\w.!+]*)-(\w+-\d+)-\w+")
 _LONGEST_VERSION = 64
 
 
@@ -60,7 +69,7 @@ class Pin(NamedTuple):
 
     @property
     def requirements(self) -> tuple[str, ...]:
-        return f"{PACKAGES[self.kind]}=={self.version}", *_ALSO_NEEDED.get(self.kind, ())
+        return f"{_LIBRARIES[self.kind]}=={self.version}", *_ALSO_NEEDED.get(self.kind, ())
 
     @property
     def folder(self) -> Path:
@@ -71,6 +80,10 @@ class Pin(NamedTuple):
     def is_installed(self) -> bool:
         """Its python is a link, and the interpreter behind that may have been removed."""
         return (self.folder / _MARKER).exists() and (self.folder / "bin" / "python").exists()
+
+
+SGLANG_PIN = Pin(SGLANG, Version("1.0.1"))
+"""Plain `sglang` runs on this, unless SGLang is installed beside us."""
 
 
 def announcement(pin: Pin) -> str:
@@ -136,11 +149,15 @@ def _try_lock(lock: int, how: int) -> bool:
 
 
 def _build(pin: Pin, installer: Installer, lock: int) -> None:
-    folder, package = pin.folder, PACKAGES[pin.kind]
+    folder, package = pin.folder, _LIBRARIES[pin.kind]
     _say(announcement(pin))
     try:
         _delete(folder)
-        installer.install(folder, pin.requirements, lock)
+        if pin == SGLANG_PIN:
+            installer.install(folder, _OF_SGLANG.split(), lock)
+            installer.add(folder, ["--no-deps", *pin.requirements], lock)
+        else:
+            installer.install(folder, pin.requirements, lock)
         sites = list(map(str, folder.glob("lib/*/site-packages")))
         installed = [Version(each.version) for each in distributions(name=package, path=sites)]
         if not any(pin.version in (each, Version(each.public)) for each in installed):

@@ -35,6 +35,9 @@ class Installer:
     def install(self, folder: Path, requirements: Sequence[str], lock: int) -> None:
         """Makes a virtual environment. uv holds `lock` too, in case it outlives this process."""
         self._run("venv", "--no-project", *_PYTHON, str(folder), lock=lock)
+        self.add(folder, requirements, lock)
+
+    def add(self, folder: Path, requirements: Sequence[str], lock: int) -> None:
         python = str(folder / "bin" / "python")
         self._run(
             "pip", "install", "--python", python, *_WHEELS_ONLY, *self._index(), *requirements, lock=lock

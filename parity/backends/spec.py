@@ -6,10 +6,11 @@ import shlex
 import shutil
 from dataclasses import dataclass
 from importlib.metadata import entry_points
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from parity.backends.environments import PACKAGES, Pin, parse_version
+from parity.backends.environments import PACKAGES, SGLANG_PIN, Pin, parse_version
 from parity.backends.extras import missing_extra
 from parity.backends.table import (
     BUILT_IN,
@@ -54,8 +55,6 @@ class BackendSpec:
             return f"{package} is not installed for {self.python}. Install it there"
         if of_extra := missing_extra(package):
             return of_extra
-        if self.entry.traits.takes_sglang_args:
-            return f"{package} is not installed here. Name SGLang's environment: --backend sglang@PYTHON"
         extra = "Install the `vllm` extra of tokenizer-parity (Linux only)"
         fix = extra if package in _OF_THE_VLLM_EXTRA else f"Run `pip install {package}`"
         return f"{package} is not installed. {fix}, or choose other backends, such as --backend rust"
@@ -67,6 +66,8 @@ def parse_backend(name: str) -> BackendSpec:
         return BackendSpec(name, BUILT_IN[SERVER])
     if kind_of(name) == GGUF:
         return BackendSpec(name, BUILT_IN[GGUF], file=_gguf_path(name))
+    if name == SGLANG_PIN.name or (name == SGLANG_PIN.kind and find_spec("sglang") is None):
+        return BackendSpec(name, BUILT_IN[SGLANG_PIN.kind], pin=SGLANG_PIN)
     if re.search("[=<>]", name.partition("@")[0]):
         return _pinned(name)
     kind, python = kind_of(name), _interpreter(name) if "@" in name else None
@@ -113,7 +114,7 @@ def is_built_in(name: str) -> bool:
 
 def reaches_outside(name: str) -> bool:
     """Tells whether using a backend installs a release, starts another interpreter or calls a server."""
-    return name != kind_of(name) or traits_of(name).remote
+    return name != kind_of(name) or name == SGLANG_PIN.kind or traits_of(name).remote
 
 
 def in_interpreter(kind: str, python: str | None) -> str:
