@@ -553,10 +553,19 @@ def _without_stop(document: Document, end: int) -> Fault:
     return Fault("answer-cut", end - 1, values=values)
 
 
+def _token_behind(key: str, document: Document) -> int | None:
+    """A stored fault has only its name. The row still holds BOS and the stop tokens, which it may concern."""
+    row, model = document.row, document.model
+    if key.startswith("bos-"):
+        return model.bos
+    stops = model.stops.intersection([*row.ids[1:], row.padded_with])
+    return min(stops) if len(stops) == 1 and key.startswith(("eos-", "stop-")) else None
+
+
 def _without_text(document: Document) -> Outcome:
     """Gives what was found when the row was recorded, and what the shipped stop tokens add to that."""
     row, model, stored = document.row, document.model, document.row.withheld or []
-    faults = [Fault(key) for key in stored if key in causes.KINDS]
+    faults = [Fault(key, token=_token_behind(key, document)) for key in stored if key in causes.KINDS]
     reason = next((key for key in stored if key in causes.NOT_COMPARED and key != "plain"), None)
     if row.stops is not None:
         lost, values = sorted(set(row.stops) - model.stops), {"stop IDs": sorted(model.stops)}
