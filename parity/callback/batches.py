@@ -1,8 +1,10 @@
 """Turns a collated batch into rows, as a file for `--trained` holds them. The batch is only read."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from itertools import pairwise
 from typing import Any
+
+from parity.cases.trained_row import REJECTED, SCORED
 
 Row = dict[str, Any]
 _LOSS = ("labels", "shift_labels", "completion_mask", "assistant_masks")
@@ -10,7 +12,7 @@ PER_TOKEN = ("input_ids", "attention_mask", "position_ids", *_LOSS)
 _IGNORED = -100
 
 
-def rows_of(batch: object) -> list[Row]:
+def rows_of(batch: object, trainer_classes: Container[str] = ()) -> list[Row]:
     """Returns no rows for a batch without IDs. A sequence that was joined to others is a row of its own."""
     if not isinstance(batch, Mapping):
         return []
@@ -22,7 +24,13 @@ def rows_of(batch: object) -> list[Row]:
         name: batch[name].tolist() for name in PER_TOKEN if getattr(batch.get(name), "shape", ()) == shape
     }
     rows = (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
-    return [sequence for row in rows for sequence in _sequences(row)]
+    found = [sequence for row in rows for sequence in _sequences(row)]
+    if "KTOTrainer" in trainer_classes and len(batch.get("label", ())) == len(found):
+        return [row | {REJECTED: not label} for row, label in zip(found, batch["label"], strict=True)]
+    is_scored = "RewardTrainer" in trainer_classes
+    if is_scored or "DPOTrainer" in trainer_classes:  # The chosen answers come first.
+        return [row | {REJECTED: 2 * at >= len(found), SCORED: is_scored} for at, row in enumerate(found)]
+    return found
 
 
 def _sequences(row: Row) -> list[Row]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from parity.models.files import SNAPSHOT
 from parity.models.snapshot_place import NOT_RECORDED, set_aside_name
-from parity.storage import write_atomically
+from parity.storage import read_bytes, write_atomically
 
 
 def after_each_save(trainer: Any, then: Callable[[Path], None]) -> None:
@@ -33,8 +33,18 @@ def set_aside(folder: Path) -> None:
         file.rename(next(name for name in names if not name.exists()))
 
 
-def put(snapshot: bytes | None, folder: Path) -> None:
-    """Leaves a folder with this run's snapshot. If there is none, no other will be found for it."""
+def earlier_snapshot(checkpoint: Path) -> bytes | None:
+    """Returns the snapshot of the run that saved a checkpoint, if that run left one."""
+    files = (folder / SNAPSHOT for folder in (checkpoint, checkpoint.resolve().parent))
+    content = next((read_bytes(file) for file in files if file.is_file()), None)
+    return None if content == NOT_RECORDED else content
+
+
+def put(snapshot: bytes | None, folder: Path, outdated: bytes | None = None) -> None:
+    """Leaves a folder with this run's snapshot. If there is none, no other will be found for it.
+
+    `outdated` is what this run recorded before it had seen all its rows. That is not kept.
+    """
     file = folder / SNAPSHOT
     if snapshot is None and (folder.resolve().parent / SNAPSHOT).exists():
         snapshot = NOT_RECORDED
@@ -43,6 +53,7 @@ def put(snapshot: bytes | None, folder: Path) -> None:
     if file.is_file() and file.read_bytes() == snapshot:
         file.touch()  # A second run may record the same bytes, and an older file counts as left over.
         return
-    set_aside(folder)
+    if snapshot is None or not (file.is_file() and file.read_bytes() == outdated):
+        set_aside(folder)
     if snapshot is not None:
         write_atomically(file, snapshot)

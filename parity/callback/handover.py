@@ -15,9 +15,10 @@ from typing import Any
 import msgspec
 
 from parity.callback.batches import Row
+from parity.compare.inspected import ServedAs
 from parity.errors import ParityError
 
-JOB, MODEL, ROWS = "job.json", "model", "rows.jsonl"
+JOB, MODEL, ROWS, EARLIER = "job.json", "model", "rows.jsonl", "earlier.jsonl"
 _LONGEST_WAIT = 900
 
 
@@ -32,10 +33,33 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     redact: bool
     runs_own_code: bool
     """The tokenizer's class came with the model, and the training script already runs it."""
+    saves_template: bool = False
+    """That template is a processor's, which is saved with the model."""
+    is_first_step: bool = False
+    """The rows are only judged, and no snapshot is written."""
+    withholds_findings: bool = True
+    """The log is one that users' text must stay out of, as in CI."""
+    served_as: ServedAs | None = None
+    untrained: dict[str, list[int]] = {}
+    """The new tokens whose embedding rows are not trained or saved, by the key of that fault."""
+    shows_all_arguments: bool = False
+    """The rows have every set of template arguments that the run will have."""
 
 
-def write_job(job: Job, tokenizer: Any, model: Any, rows: list[Row]) -> Path:
-    """Returns a new private folder, which the recorder deletes."""
+class Found(msgspec.Struct, frozen=True):
+    """A finding, as the training's log shows it."""
+
+    rule: str
+    key: str
+    is_error: bool
+    summary: str
+    fix: str
+    count: str
+    """In how many of the rows it is, if it concerns rows."""
+
+
+def write_job(job: Job, tokenizer: Any, model: Any, rows: list[Row], earlier: bytes | None) -> Path:
+    """Returns a new private folder, which the recorder deletes. `earlier` is a resumed run's snapshot."""
     folder = Path(tempfile.mkdtemp(prefix="parity-"))
     try:
         tokenizer.save_pretrained(str(folder / MODEL))
@@ -46,6 +70,8 @@ def write_job(job: Job, tokenizer: Any, model: Any, rows: list[Row]) -> Path:
                 settings.pop("auto_map", None)  # It names the model's code, which is not copied.
                 (folder / MODEL / f"{name}.json").write_text(json.dumps(settings))
         (folder / ROWS).write_bytes(msgspec.json.Encoder().encode_lines(rows))
+        if earlier is not None:
+            (folder / EARLIER).write_bytes(earlier)
         (folder / JOB).write_bytes(msgspec.json.encode(job))
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
@@ -54,12 +80,12 @@ def write_job(job: Job, tokenizer: Any, model: Any, rows: list[Row]) -> Path:
 
 
 class Recorder:
-    def __init__(self, folder: Path, snapshot: Path) -> None:
-        self._snapshot = snapshot
-        self._folder, self._log = folder, tempfile.TemporaryFile()  # noqa: SIM115 (`wait` closes it)
+    def __init__(self, folder: Path, job: Job) -> None:
+        self._job, self._folder = job, folder
+        self._found, self._log = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115 (`wait` closes them)
         command = [sys.executable, "-P", "-m", "parity.callback.recorder", str(folder)]
         self._process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log
+            command, stdin=subprocess.DEVNULL, stdout=self._found, stderr=self._log
         )
 
     def ends_within(self, seconds: float) -> bool:
@@ -67,9 +93,9 @@ class Recorder:
             self._process.wait(seconds)
         return self._process.returncode is not None
 
-    def wait(self) -> bytes:
-        """Returns the snapshot. Raises `ParityError` unless it was written."""
-        with self._log:
+    def wait(self) -> tuple[list[Found], bytes | None]:
+        """Returns the findings and the snapshot, if one was asked for. Raises `ParityError` if it failed."""
+        with self._log, self._found:
             try:
                 code = self._process.wait(_LONGEST_WAIT)
             except subprocess.TimeoutExpired:
@@ -84,4 +110,6 @@ class Recorder:
                 self._log.seek(0)
                 last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
                 raise ParityError(last_words or f"the recorder exited with {code}")
-        return self._snapshot.read_bytes()
+            self._found.seek(0)
+            found = msgspec.json.decode(self._found.read().rpartition(b"\n")[2], type=list[Found])
+        return found, None if self._job.is_first_step else Path(self._job.snapshot).read_bytes()

@@ -1,4 +1,4 @@
-"""The process that turns a training run's job into a snapshot. Its one argument is the job's folder."""
+"""The process that judges a training run's rows and writes its snapshot. It is given the job's folder."""
 
 import shutil
 import sys
@@ -8,7 +8,9 @@ import msgspec
 from msgspec.structs import replace
 
 from parity.backends import Pool
-from parity.callback.handover import JOB, MODEL, ROWS, Job
+from parity.callback.findings import findings_on
+from parity.callback.handover import EARLIER, JOB, MODEL, ROWS, Found, Job
+from parity.callback.resuming import changes_since, with_earlier_rows
 from parity.cases import Chat, Mask
 from parity.cases.trained_row import TrainedRow
 from parity.compare.changes.harmless import why_harmless
@@ -21,9 +23,9 @@ from parity.errors import ParityError
 from parity.inputs.trained import KIND
 from parity.models.editing import ABSENT, FolderEdit
 from parity.models.pipeline import as_written
-from parity.redaction import private, set_redacting
+from parity.redaction import private, redacting, set_redacting
 from parity.run import Target, audits
-from parity.run.baseline.kept_rows import keep
+from parity.run.baseline.kept_rows import keep, kept_for
 from parity.run.baseline.origin import origin_of
 from parity.run.baseline.recording import (
     REPLACED_TEMPLATES,
@@ -39,6 +41,7 @@ from parity.run.baseline.snapshot_file import (
     Origin,
     Part,
     Snapshot,
+    read_snapshot,
     write_snapshot,
 )
 from parity.run.session import Session
@@ -50,11 +53,39 @@ _NAMES = ("model_type", "model_name", "tokenizer_class")
 _SUITE = "trained:batches"
 
 
-def record_job(folder: Path, pool: Pool, suites: list[str] | None = None) -> None:
+def record_job(folder: Path, pool: Pool, suites: list[str] | None = None) -> list[Found]:
     job = msgspec.json.decode((folder / JOB).read_bytes(), type=Job)
     target = Target(model=str(folder / MODEL), suites=suites, trust_remote_code=job.runs_own_code)
     served = _as_it_lived(Session(target, pool))
     trained = served if job.template is None else _with_template(served, job.template)
+    rows, changes = _rows(served, folder / ROWS) if (folder / ROWS).stat().st_size else [], []
+    earlier = read_snapshot(folder / EARLIER) if (folder / EARLIER).exists() else None
+    if earlier is not None:
+        stand_ins = stand_in_lines(trained, _SUITE, rows) if job.shows_all_arguments else []
+        changes = changes_since(earlier, trained.sides.inspected(), stand_ins)
+    rows = [replace(row, run_faults=_untrained_in(row, job) | {key: [] for key in changes}) for row in rows]
+    if not job.is_first_step:
+        _write(job, served, trained, rows, earlier)
+    if job.saves_template:
+        served, job = trained, replace(job, template=None)
+    as_served = Session(replace(served.target, served_as=job.served_as), pool) if job.served_as else served
+    with redacting(job.withholds_findings, show_text=True):
+        return findings_on(as_served, rows, job)
+
+
+def _untrained_in(row: TrainedRow, job: Job) -> dict[str, list[int]]:
+    """A token needs its input row if the model reads it, and its output row if the model must write it."""
+    written = {token for start, stop in row.trained for token in row.ids[max(start, 1) : stop]}
+    found = {
+        key: sorted((written if key.startswith("output") else set(row.ids)).intersection(tokens))
+        for key, tokens in job.untrained.items()
+    }
+    return {key: tokens for key, tokens in found.items() if tokens}
+
+
+def _write(
+    job: Job, served: Session, trained: Session, rows: list[TrainedRow], earlier: Snapshot | None
+) -> None:
     recorded = record(trained, trained.suites.names())
     if trained is not served:
         recorded = _letting_own_template_pass(recorded, served)
@@ -66,18 +97,20 @@ def record_job(folder: Path, pool: Pool, suites: list[str] | None = None) -> Non
     ]
     origin = Origin("callback", shape=origin_of(served).shape)
     header = replace(recorded.header, model=without_folders(job.model), origin=origin)
-    if (folder / ROWS).stat().st_size:
-        rows = _rows(served, folder / ROWS)
+    if rows:
         places = [f"the batches of {job.trainer}, row {number}" for number in range(1, len(rows) + 1)]
         if not job.redact:
             with_text = trained_lines(served, _SUITE, rows, places, withhold=False)
-            header = replace(header, kept_rows=keep(Snapshot(header, [*lines, *with_text])))
+            kept = [*lines, *with_text]
+            kept = with_earlier_rows(kept, kept_for(earlier) or earlier, with_text=True) if earlier else kept
+            header = replace(header, kept_rows=keep(Snapshot(header, kept)))
         withheld = trained_lines(served, _SUITE, rows, places, withhold=True)
         if trained is not served:  # Either template may be shipped, and the text is needed to judge each.
             others = trained_lines(trained, _SUITE, rows, places, withhold=True)
             pairs = zip(withheld, others, strict=True)
             withheld = [replace(line, with_trainers_template=other.row) for line, other in pairs]
         lines += [*withheld, *stand_in_lines(trained, _SUITE, rows)]
+    lines = with_earlier_rows(lines, earlier) if earlier else lines
     write_snapshot(Snapshot(header, lines), Path(job.snapshot))
 
 
@@ -158,7 +191,8 @@ def main(folder: Path) -> None:
     try:
         set_redacting(msgspec.json.decode((folder / JOB).read_bytes(), type=Job).redact)
         with Pool() as pool:
-            record_job(folder, pool)
+            found = record_job(folder, pool)
+        sys.stdout.buffer.write(b"\n" + msgspec.json.encode(found))
     except ParityError as error:
         sys.exit(str(error))
     except BaseException as error:  # A Rust panic is no Exception, and may quote a row.

@@ -1,48 +1,89 @@
-"""Watches the batches that a trainer's steps are given, until it has seen enough of them."""
+"""Watches what a trainer feeds the model: its first rows, and one of each other kind that it has."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from parity.callback.batches import PER_TOKEN, Row, rows_of
-from parity.callback.sources import NotingCollator, holds_ids, noted_sources, sources_in_table, with_source
-from parity.cases.trained_row import CONTINUED
+import numpy as np
+
+from parity.callback import sources
+from parity.callback.batches import PER_TOKEN, Row, rows_of, spellings
+from parity.callback.generations import generated_rows
+from parity.callback.packing import before_packing
+from parity.callback.variety import Variety, length_of, lengths_of, rare_records
+from parity.cases.trained_row import CONTINUED, REJECTED, SCORED
 from parity.scratch import ScratchFolder
 
 MOST_TOKENS = 1_000_000
+_SEARCHED_TOKENS, _SEARCHED_AT_THE_FIRST_STEP = 500_000_000, 30_000_000
+_MOST_RECORDS = 10_000_000
+_ONLY_PAD = ("trl.", "transformers.", "llamafactory.")
+"""The collators of these packages keep a data set's labels."""
 
 
 class Sample:
     """It never asks the loader for a batch, since that would use up a stream and draw random numbers."""
 
-    def __init__(self, trainer: Any, most_rows: int) -> None:
-        self._trainer, self._most_rows = trainer, most_rows
-        self._text_field = getattr(trainer.args, "dataset_text_field", None) or "text"
+    def __init__(self, trainer: Any, tokenizer: Any, most_rows: int) -> None:
+        self._trainer, self._most_rows, args = trainer, most_rows, trainer.args
+        self._wanted_rows = most_rows
+        self._classes = frozenset(each.__name__ for each in type(trainer).__mro__)
+        self._text_field = getattr(args, "dataset_text_field", None) or "text"
+        self._added, self._size = frozenset(tokenizer.added_tokens_decoder), len(tokenizer)
+        self._generates = hasattr(trainer, "_generate_and_score_completions") and hasattr(
+            trainer, "_generate"
+        )
+        self._packs = bool(getattr(args, "packing", False))
+        self._splits = self._packs and getattr(args, "packing_strategy", "bfd") not in ("bfd", "ffd")
+        self._unpacked = before_packing(trainer)
+        self._data = trainer.train_dataset if self._unpacked is None else self._unpacked
+        self._layouts = [] if self._generates else sources.id_columns(self._data)
+        is_cut_later = self._unpacked is not None or ("input_ids",) not in self._layouts
+        self._limit = getattr(args, "max_length", None) if is_cut_later else None
         self._rows: list[Row] = []
         self._tokens = 0
+        self._sources = sources.Sources()
+        self._searched = (0, 0)
+        self._variety = Variety(self._added)
+        self._generated: list[Row] = []
         self._notes: Path | None = None
         self._undo = ExitStack()
 
     def watch(self, loader: Any, on_error: Callable[[Exception], None]) -> None:
-        step = self._trainer.training_step
+        step, generate = self._trainer.training_step, getattr(self._trainer, "_generate", None)
 
         def training_step(model: Any, inputs: Any, *rest: Any, **options: Any) -> Any:
             try:
-                self._take(inputs)
+                self._take(() if self.is_full else rows_of(inputs, self._classes))
             except Exception as error:
                 on_error(error)
             return step(model, inputs, *rest, **options)
 
+        def _generate(prompts: Any, *rest: Any, **options: Any) -> Any:
+            result = generate(prompts, *rest, **options)  # type: ignore[misc]
+            try:
+                if self._trainer.model.training:
+                    self._take(rows := list(generated_rows(self._trainer, prompts, result, self._size)))
+                    self._generated += filter(self._variety.add, rows)
+            except Exception as error:
+                on_error(error)
+            return result
+
+        if self._generates:
+            self._replace(self._trainer, "_generate", _generate)
+            return
         self._replace(self._trainer, "training_step", training_step)
         loader = getattr(loader, "base_dataloader", loader)
-        if not holds_ids(self._trainer.train_dataset) and hasattr(loader, "collate_fn"):
+        if not self._layouts and hasattr(loader, "collate_fn"):
             self._notes = self._undo.enter_context(ScratchFolder()).path
             # One process may collate the batches of all.
             rows = self._most_rows * self._trainer.args.world_size
-            self._replace(
-                loader, "collate_fn", NotingCollator(loader.collate_fn, self._notes, self._text_field, rows)
+            noting = sources.NotingCollator(
+                loader.collate_fn, self._notes, self._text_field, rows, self._classes, self._variety
             )
+            self._replace(loader, "collate_fn", noting)
 
     def _replace(self, owner: Any, name: str, value: Any) -> None:
         if name in vars(owner):
@@ -55,35 +96,120 @@ class Sample:
     def is_full(self) -> bool:
         return len(self._rows) >= self._most_rows or self._tokens >= MOST_TOKENS
 
-    def _take(self, batch: object) -> None:
-        for row in () if self.is_full else rows_of(batch):
+    @property
+    def shows_all_arguments(self) -> bool:
+        """Rows that are still to come have no template arguments that those so far lack."""
+        return self._generates or bool(self._rare_in_table)
+
+    def _take(self, rows: Iterable[Row]) -> None:
+        for row in rows:
             if not self.is_full:
                 self._rows.append(row)
                 self._tokens += len(row["input_ids"])
 
-    def rows(self) -> list[Row]:
-        """Returns the rows so far, each with its source if that can be had."""
-        args = self._trainer.args
-        if getattr(args, "packing", False) and getattr(args, "packing_strategy", "bfd") not in ("bfd", "ffd"):
-            return self._split_rows()
-        if self._notes is not None:
-            sources = noted_sources(self._notes)
-        elif holds_ids(dataset := self._trainer.train_dataset):
-            sources = sources_in_table(dataset, self._rows, self._text_field)
+    def rows(self, is_first_step: bool = False) -> list[Row]:
+        """Returns the rows so far, each with its source if that can be had.
+
+        After a call that is not for the first step, only rows of other kinds are added.
+        """
+        if not is_first_step:
+            self._most_rows = min(self._most_rows, len(self._rows))
+        if self._splits:
+            first = self._documents or self._split_rows()
         else:
-            sources = {}
-        # Under DeepSpeed Ulysses, this process is given only the start of each row.
-        is_sharded = (getattr(getattr(args, "parallelism_config", None), "sp_size", None) or 1) > 1
-        return [with_source(row, sources) | {CONTINUED: is_sharded} for row in self._rows]
+            self._find_sources(_SEARCHED_AT_THE_FIRST_STEP if is_first_step else _SEARCHED_TOKENS)
+            # Under DeepSpeed Ulysses, this process is given only the start of each row.
+            parallelism = getattr(self._trainer.args, "parallelism_config", None)
+            is_sharded = (getattr(parallelism, "sp_size", None) or 1) > 1
+            first = [{CONTINUED: is_sharded} | sources.with_source(row, self._sources) for row in self._rows]
+        return first + self._of_other_kinds(first)
+
+    def _find_sources(self, most_tokens: int) -> None:
+        if self._searched == (len(self._rows), most_tokens):
+            return
+        self._searched = len(self._rows), most_tokens
+        if self._notes is not None:
+            self._sources = sources.noted_sources(self._notes)
+        elif self._layouts and not (self._packs and self._unpacked is None):
+            if self._collator_only_pads and not sources.source_columns(self._data, self._text_field):
+                return
+            rows = [row for row in self._rows if self._sources.keys().isdisjoint(spellings(row))]
+            found = sources.sources_in_table(self._data, rows, self._text_field, self._limit, most_tokens)
+            self._sources |= found
+
+    def _of_other_kinds(self, first: list[Row]) -> list[Row]:
+        if self._notes is not None:
+            candidates = [] if self._splits else sources.noted_rows(self._notes, sources.RARE)
+        elif self._sources or self._collator_only_pads:  # Otherwise the collator may change the IDs.
+            candidates = self._generated + self._rare_in_table
+        else:
+            candidates = self._generated
+        variety = Variety(self._added)
+        for row in first:
+            variety.add(row)
+        longest = [row for row in sorted(candidates, key=length_of)[-1:] if variety.add(row)]
+        return longest + _within_the_limit(filter(variety.is_new, candidates))
+
+    @property
+    def _collator_only_pads(self) -> bool:
+        return type(self._trainer.data_collator).__module__.startswith(_ONLY_PAD)
+
+    @cached_property
+    def _used(self) -> Any:
+        """The places in the Arrow table that a filter or a split has left to the data set."""
+        indices = getattr(self._data, "_indices", None)
+        if indices is None:
+            return np.arange(min(len(self._data), _MOST_RECORDS))
+        places = indices.column(0).to_numpy()
+        return places[places < _MOST_RECORDS].astype(np.int64)
+
+    @cached_property
+    def _rare_in_table(self) -> list[Row]:
+        is_hidden = self._packs and self._unpacked is None
+        if not self._layouts or is_hidden or self._data.format["type"] == "custom" or not len(self._used):
+            return []
+        table, columns = self._data.data.table, sources.source_columns(self._data, self._text_field)
+        table = table.slice(0, _MOST_RECORDS)
+        lengths = np.max([sum(lengths_of(table[name]) for name in each) for each in self._layouts], axis=0)
+        is_padded = "attention_mask" in table.column_names and lengths.min() == lengths.max()
+        if is_padded and lengths.sum() < _SEARCHED_TOKENS:
+            lengths = np.concatenate([sources.sums_of([each]) for each in table["attention_mask"].chunks])
+        longest = int(self._used[lengths[self._used].argmax()])
+        places = rare_records(table, self._used, columns, self._layouts, self._added)
+        return [row for place in dict.fromkeys([longest, *places]) for row in self._as_fed(place)]
+
+    def _as_fed(self, place: int) -> list[Row]:
+        """Returns a record's rows as the trainer would feed them. No code of the user's is run for that."""
+        keeps_end = getattr(self._trainer.args, "truncation_mode", None) == "keep_end" and not self._packs
+        kept = slice(-self._limit, None) if self._limit and keeps_end else slice(self._limit)
+        rows = []
+        for columns, source in sources.rows_at(self._data, place, self._text_field):
+            row = {name: columns[name][kept] for name in PER_TOKEN if columns.get(name) is not None}
+            row |= {name: columns[name] for name in (REJECTED, SCORED) if name in columns}
+            row[CONTINUED] = self._splits and len(row["input_ids"]) < len(columns["input_ids"])
+            if not (self._collator_only_pads and ("labels" in row or REJECTED in row)):
+                # Its loss mask is not known, so only its IDs are compared.
+                row |= {"labels": [-100] * len(row["input_ids"]), "shift_labels": None, CONTINUED: True}
+            rows.append(row | source)
+        return rows
+
+    @cached_property
+    def _documents(self) -> list[Row]:
+        """Packing that splits documents leaves pieces with no source, so whole documents stand for them."""
+        if self._unpacked is None or not self._collator_only_pads:
+            return []
+        places = self._used[: self._wanted_rows].tolist()
+        rows = _within_the_limit(row for place in places for row in self._as_fed(place))
+        return [] if all(row[CONTINUED] for row in rows) else rows
 
     def _split_rows(self) -> list[Row]:
-        """Packing that splits documents leaves rows that can be compared only in their order.
+        """Pieces can be compared only in their order.
 
         The batches are shuffled. TRL's own collator only pads, so the data set's first rows stand for them.
         """
-        trainer, args, dataset = self._trainer, self._trainer.args, self._trainer.train_dataset
-        if holds_ids(dataset) and type(trainer.data_collator).__module__.startswith("trl."):
-            table, count = dataset.data.table, min(self._most_rows, MOST_TOKENS // args.max_length + 1)
+        args, dataset = self._trainer.args, self._trainer.train_dataset
+        if self._layouts and self._collator_only_pads:
+            table, count = dataset.data.table, min(self._wanted_rows, MOST_TOKENS // args.max_length + 1)
             names = [name for name in table.column_names if name in (*PER_TOKEN, "seq_lengths")]
             rows, is_in_order = table.select(names).slice(0, count).to_pylist(), "seq_lengths" not in names
             if len(table) <= count:
@@ -97,3 +223,12 @@ class Sample:
     def close(self) -> None:
         """Leaves the trainer and its loader as they were."""
         self._undo.close()
+
+
+def _within_the_limit(rows: Iterable[Row]) -> list[Row]:
+    kept, tokens = [], 0
+    for row in rows:
+        kept.append(row)
+        if (tokens := tokens + len(row["input_ids"])) >= MOST_TOKENS:
+            break
+    return kept

@@ -11,8 +11,9 @@ from parity.text import as_json, plural, quoted
 
 WITHHELD = -1
 """Stands for each token of the user's text in a row that was stored without it."""
-CONTINUED = "parity_continued"
-"""The column in which the callback sets a row's `continued`."""
+CONTINUED, REJECTED, SCORED = "parity_continued", "parity_rejected", "parity_scored"
+SAMPLED = "parity_sampled"
+"""These four columns carry a row's `continued`, `rejected` and `scored`, and its source's `sampled`."""
 StoredIds = list[Annotated[int, msgspec.Meta(ge=-(1 << 32), lt=1 << 32)]]
 """IDs as a file holds them, which need not be any tokenizer's."""
 Position = Annotated[int, msgspec.Meta(ge=0)]
@@ -29,6 +30,8 @@ class RowSource(msgspec.Struct, frozen=True, omit_defaults=True):
     prompt: str | None = None
     text: str = ""
     """The whole text or, after a prompt, its completion."""
+    sampled: bool = False
+    """The last answer is only what the trainer parsed from a sample, so just the prompt is compared."""
 
 
 class TrainedRow(StoredInput, frozen=True, omit_defaults=True, tag="trained"):
@@ -54,6 +57,12 @@ class TrainedRow(StoredInput, frozen=True, omit_defaults=True, tag="trained"):
     """The length of each column that should have one value for each ID, and does not."""
     continued: bool = False
     """The trainer has split its last document, and trains the rest of it elsewhere."""
+    rejected: bool = False
+    """Preference training steers the model away from its answer."""
+    scored: bool = False
+    """A reward model reads it whole, and no token of it is predicted."""
+    run_faults: dict[str, StoredIds] = {}
+    """What the callback saw to be wrong with the run that trained it, with the tokens that this concerns."""
 
     def __post_init__(self) -> None:
         if any(not start < stop <= len(self.ids) for start, stop in self.trained):

@@ -13,7 +13,7 @@ from parity.cases.trained_row import WITHHELD, Span, TrainedRow, spans_of, spans
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import NotCompared, Verdict, Violation
 from parity.inputs.kind import DataKind, RowParts
-from parity.inputs.trained.causes import NOT_COMPARED
+from parity.inputs.trained.causes import NOT_COMPARED, OF_RUN
 from parity.inputs.trained.expected import Document
 from parity.inputs.trained.reading import Conventions, conventions_of, open_trained, trained_row
 from parity.memo import once
@@ -261,12 +261,25 @@ def _parts(inspected: InspectedModel, rows: Sequence[TrainedRow], wanted: range)
             prompts=len(served),
             tokens=len(row.ids),
             trained_tokens=row.trained_tokens,
+            rejected=int(row.rejected),
+            rejected_cut=int(row.rejected and any(_is_cut_off(each.document) for each, _ in pieces)),
         )
         parts.append(RowParts(inputs, served, [length for _, length in pieces], figures))
     return parts
 
 
+def _is_cut_off(document: Document) -> bool:
+    row, model = document.row, document.model
+    # The last token rules out most rows, with no question to a backend.
+    is_open = row.withheld is not None or model.last_token(row.ids) not in model.stops
+    return is_open and any(fault.key == "rejected-cut" for fault in document.outcome.faults)
+
+
 def _with_file_in_view(violation: Violation, figures: Mapping[str, int]) -> Violation:
+    if violation.key == "rejected-cut" and (cut := figures.get("rejected_cut")):
+        count = figures["rejected"]
+        summary = f"the length limit cuts off {cut:,} of {count:,} rejected answers ({cut / count:.1%})"
+        return replace(violation, summary=summary)
     if violation.key != "trains-nothing" or figures.get("trained_tokens"):
         return violation
     fix = "Correct the mask: the marker of an answer was probably not found."
@@ -300,7 +313,9 @@ def without_text(inspected: InspectedModel, row: TrainedRow, verdicts: Sequence[
         return row
     model, names = conventions_of(inspected), {reason: name for name, reason in NOT_COMPARED.items()}
     found = [each.key for each in verdicts if isinstance(each, Violation)]
-    found += [names.get(each.reason, "refused") for each in verdicts if isinstance(each, NotCompared)]
+    # No rule agrees with a row that has a fault, which is no refusal.
+    reasons = [each.reason for each in verdicts if isinstance(each, NotCompared)]
+    found += [names.get(reason, "refused") for reason in reasons if reason in names or not found]
     may_be_a_chat = (
         model.read_chat(row.ids) if model.chat else model.added.intersection(row.ids[1:-1]) - model.stops
     )
@@ -317,6 +332,7 @@ def without_text(inspected: InspectedModel, row: TrainedRow, verdicts: Sequence[
         misfits={},
         source=None,
         padded_with=row.padded_with if row.padded_with in shown else None,
-        withheld=sorted(set(found) - {"too-long", "end-is-no-stop"}),
+        withheld=sorted(set(found) - {"too-long", "end-is-no-stop", *OF_RUN}),
+        run_faults={key: sorted(shown.intersection(tokens)) for key, tokens in row.run_faults.items()},
         stops=sorted(ends),
     )

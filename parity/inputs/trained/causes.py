@@ -202,10 +202,55 @@ OF_MASK = {
         "Raise the limit on new tokens, unless a stop string ended it.",
         _DOUBTFUL,
     ),
+    "rejected-cut": _labels(
+        "a rejected answer is cut off",
+        "Raise the trainer's length limit, if the model should see how rejected answers end.",
+        _DOUBTFUL,
+    ),
     "never-stops": _labels("a text trains no token that stops generation", "End each document with EOS."),
     "trains-padding": _labels("padding is trained", "Set the labels of padding to -100.", _DOUBTFUL),
 }
-KINDS = OF_IDS | OF_MASK
+OF_TOOLS = {
+    "no-tools": FaultKind(
+        Cause.TEMPLATE_HIDDEN_INPUTS,
+        "chat template",
+        "the rows call tools that no prompt declares, and a server writes a request's tools into its prompt",
+    ),
+    "unknown-tool": FaultKind(
+        Cause.TEMPLATE_HIDDEN_INPUTS,
+        "chat template",
+        "the rows call a tool that their prompt does not declare",
+        "Declare that tool in the row's `tools` or in its system prompt, or drop the row.",
+        seen=_DOUBTFUL,
+    ),
+}
+TRAIN_EMBEDDINGS = (
+    'In the LoraConfig, set modules_to_save=["embed_tokens", "lm_head"], or list the new IDs for both layers '
+    "in trainable_token_indices. Without PEFT, unfreeze those layers."
+)
+OF_EMBEDDINGS = {
+    f"{layer}-{state}": FaultKind(
+        Cause.ADDED_TOKEN_DRIFT,
+        "weights",
+        f"the rows use {{token}}, which is new, and its row in the {layer} embedding {words}",
+    )
+    for layer in ("input", "output")
+    for state, words in (("frozen", "is not trained"), ("unsaved", "is trained, but PEFT will not save it"))
+}
+RESUME_AS_BEFORE = (
+    "Undo the change and resume again. If it is meant, load the checkpoint as the model of a new run."
+)
+OF_RESUMING = {
+    f"resumed-{name}": FaultKind(cause, "resumed run", f"the run was resumed with {words} than it began with")
+    for name, cause, words in (
+        ("template", Cause.TEMPLATE_SOURCE, "another chat template"),
+        ("arguments", Cause.TEMPLATE_HIDDEN_INPUTS, "other chat template arguments"),
+        ("tokenizer", Cause.STALE_TOKEN_IDS, "another tokenizer"),
+        ("stops", Cause.EOS_PAD_DRIFT, "other stop tokens"),
+    )
+}
+OF_RUN = OF_EMBEDDINGS | OF_RESUMING
+KINDS = OF_IDS | OF_MASK | OF_TOOLS | OF_RUN
 
 NOT_COMPARED = {
     "refused": "the reference does not render the row's chat",

@@ -112,7 +112,14 @@ class Document:
     @cached_property
     def chat(self) -> Chat | None:
         """The conversation that the IDs spell, if they use the chat template."""
-        return None if self.model.is_frame(self.row) else self.model.read_chat(self.row.ids)
+        row = self.row
+        end = row.trained[0][0] if self.is_sampled and row.trained else None
+        return None if self.model.is_frame(row) else self.model.read_chat(row.ids[:end])
+
+    @property
+    def is_sampled(self) -> bool:
+        """The source gives the prompt. The model wrote the last answer, so any text is right for it."""
+        return self.row.source is not None and self.row.source.sampled
 
     @cached_property
     def requests(self) -> list[Request]:
@@ -154,7 +161,7 @@ class Document:
     def marked_source(self) -> tuple[Chat, dict[str, str]] | None:
         """The source's chat with a marker after each piece of content, and what each marker stands in."""
         request = self.requests[-1] if self.requests else None
-        if request is None or request.is_read_back or not isinstance(request.whole, Chat):
+        if request is None or request.is_read_back or self.is_sampled or not isinstance(request.whole, Chat):
             return None
         messages, markers = marked(request.whole.messages)
         for key in _REASONING_KEYS if request.ends_in_an_answer else ():
@@ -208,6 +215,12 @@ class Document:
         faults = {each.key: each for each in reversed(self.outcome.faults) if each.key in keys}
         return [causes.violation(fault, self.row, self.model) for fault in faults.values()]
 
+    def violations_of_run(self, keys: Container[str]) -> list[Violation]:
+        """Returns those of these kinds that the callback noted on the row."""
+        noted = ((key, tokens) for key, tokens in self.row.run_faults.items() if key in keys)
+        faults = (Fault(key, token=min(tokens, default=None)) for key, tokens in noted)
+        return [causes.violation(fault, self.row, self.model) for fault in faults]
+
     @cached_property
     def outcome(self) -> Outcome:
         row, model, result = self.row, self.model, Outcome()
@@ -228,7 +241,7 @@ class Document:
         result.faults += _doubled_stops(self)
         if not any(self.mask[1:]):
             result.faults += [] if row.continued else [Fault("trains-nothing")]
-        elif result.answers is not None:
+        elif result.answers is not None and not row.scored:
             result.faults += _Mask(self, result.answers, result).faults()
         if result.answers:
             result.faults += self._dropped(*result.answers[-1])
@@ -297,14 +310,15 @@ class _Ids:
         request, ids, model = self._request, self._ids, self._model
         if len(request.prompts) > MOST_ANSWERS:
             return Outcome(not_compared="many-answers")
-        cases = [*request.prompts, *filter(None, [request.whole])]
+        whole = None if self._document.is_sampled and request.ends_in_an_answer else request.whole
+        cases = [*request.prompts, *filter(None, [whole])]
         answers = model.inspected.side.answer([case for case in cases if model.can_ask(case)])
         served = [self._as_served(each.ids) for each in answers if each.ids is not None]
         if len(served) < len(cases):
             return Outcome([] if request.is_read_back else [Fault("refused")], "refused")
         # The number of BOS tokens is compared apart, so that it hides no other fault.
         prompts = [ids[: model.leading_bos(ids)] + each[model.leading_bos(each) :] for each in served]
-        self._whole = prompts.pop() if request.whole else []
+        self._whole = prompts.pop() if whole else []
         if request.route == "text" and model.last_token(prompts[0]) in model.stops:
             self._whole = prompts[0]
             prompts = [self._whole[: max(at for at, token in enumerate(self._whole) if token in model.stops)]]
@@ -379,12 +393,12 @@ class _Ids:
     def _place_answers(self, prompts: list[list[int]], last: list[int], result: Outcome) -> None:
         document, request, answers = self._document, self._request, []
         for prompt, case, answer in zip(prompts, request.prompts, request.answers, strict=True):
-            length = len(self._spell(prompt))
+            length, is_free = len(self._spell(prompt)), document.is_sampled and prompt is last
             if prompt is not last and (fault := self._prompt_fault(prompt, case)):
                 result.unserved = result.unserved or fault
             elif length <= len(document.text):
                 start = bisect_left(document.offsets, length)
-                inner = len(self._model.stop_text.findall(answer.encode().rstrip()[:-1]))
+                inner = 0 if is_free else len(self._model.stop_text.findall(answer.encode().rstrip()[:-1]))
                 stops = document.stops[bisect_left(document.stops, start) + inner :]
                 answers.append((start, stops[0] if stops else None))
         left, fault = len(document.text) - len(self._spell(last)), None
@@ -418,7 +432,8 @@ class _Ids:
             rest = whole[bisect_left(model.spelling.offsets(whole), len(before)) :]
         stops = [at for at, token in enumerate(rest) if token in model.stops][inner:]
         ending = rest[stops[0] :] if stops else []
-        if not self._request.is_read_back:
+        is_free = self._document.is_sampled
+        if not (self._request.is_read_back or is_free):
             rendered = spell(whole).removesuffix(spell(ending))[len(before) :] if is_rendered else None
             spellings = self._spellings(rendered, before)
             is_begun = any(each.startswith(found) for each in spellings)
@@ -426,7 +441,7 @@ class _Ids:
                 shown = whole if is_rendered else prompt + encode(self._request.answers[-1:])[0]
                 at = min(first_difference(ids, shown), len(ids) - 1)
                 return Fault("answer-shortened" if is_begun else "other-text", at, shown)
-        elif chat:
+        elif chat and not is_free:
             mark = next((at for at in range(start, end) if ids[at] in chat.tokens), end)
             if ids[mark:end] != chat.ending[: end - mark]:
                 return Fault("answer-cut", mark, ids[:mark] + chat.ending)
@@ -437,7 +452,7 @@ class _Ids:
             return Fault(
                 "eos-doubled" if is_doubled else "unknown", extra, ids[: end + 1] + ending[1:], ids[end]
             )
-        return self._misspelled(start, end)
+        return None if is_free else self._misspelled(start, end)
 
     def _spellings(self, rendered: bytes | None, prompt: bytes) -> set[bytes]:
         """A template may drop an answer's reasoning, or write the start of it into the generation prompt."""
@@ -548,6 +563,8 @@ def _without_stop(document: Document, end: int) -> Fault:
         return Fault("end-is-no-stop", end - 1, token=last, values=values)
     if row.sampled and end == len(row.ids):
         return Fault("sample-cut", end - 1)
+    if row.rejected and end == len(row.ids):
+        return Fault("rejected-cut", end - 1)
     if row.padded_with in model.stops and end == len(row.ids):
         return Fault("stop-as-padding", end - 1, token=row.padded_with)
     return Fault("answer-cut", end - 1, values=values)

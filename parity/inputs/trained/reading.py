@@ -14,6 +14,9 @@ import msgspec
 from parity.cases import FROZEN_DATE, Chat, Encode
 from parity.cases.trained_row import (
     CONTINUED,
+    REJECTED,
+    SAMPLED,
+    SCORED,
     WITHHELD,
     Position,
     RowSource,
@@ -31,6 +34,7 @@ from parity.data.fields import record_chunks
 from parity.data.options import ID_COLUMNS
 from parity.data.readers import Names
 from parity.errors import NotRunError
+from parity.inputs.trained.answers import ANSWER_IDS, PARTS, one_for_each_answer
 from parity.memo import once
 from parity.models.spelling import Spelling
 from parity.records.frames import IGNORED_LABEL
@@ -42,7 +46,8 @@ _SAMPLED_MASKS = ("token_loss_mask", _RESPONSE_MASK)
 _MASKS = ("completion_mask", "assistant_masks", "assistant_tokens_mask", "loss_mask", *_SAMPLED_MASKS)
 _LENGTHS = ("input_lengths", "input_length")
 _PER_TOKEN = (*_MASKS, "shift_labels", "attention_mask", "position_ids")
-_READ_COLUMNS = frozenset((*ID_COLUMNS, *_PER_TOKEN, *_LENGTHS, "labels", "seq_lengths", CONTINUED))
+_FLAGS = (CONTINUED, REJECTED, SAMPLED, SCORED)
+_READ_COLUMNS = frozenset((*ID_COLUMNS, *PARTS, *_PER_TOKEN, *_LENGTHS, "labels", "seq_lengths", *_FLAGS))
 _CHAT_COLUMNS = ("messages", "conversations")
 _CHAT_SETTINGS = ("tools", "functions", "chat_template_kwargs", "system")
 _GAP_IN_AN_ARRAY = re.compile(r"(?<=[\w\]])\.?\s+(?=[-\w\[])|\.(?=\s*\])")
@@ -72,11 +77,13 @@ def _unbatched(record: object) -> list[dict[str, Any]]:
     if not isinstance(record, dict):
         raise BadRecordError("not a JSON object, as a record must be")
     record = {name: _parsed(name, cell) if name in _READ_COLUMNS else cell for name, cell in record.items()}
-    ids = next((record[name] for name in ID_COLUMNS if record.get(name) is not None), None)
-    if not (isinstance(ids, list) and ids and isinstance(ids[0], list)):
-        return [record]
-    split = {name: each for name, each in record.items() if isinstance(each, list) and len(each) == len(ids)}
-    return [record | {name: each[at] for name, each in split.items()} for at in range(len(ids))]
+    column = next((name for name in (*ID_COLUMNS, *ANSWER_IDS) if record.get(name) is not None), None)
+    ids, records = record[column] if column else None, [record]
+    if isinstance(ids, list) and ids and isinstance(ids[0], list):
+        count = len(ids)
+        split = {name: each for name, each in record.items() if isinstance(each, list) and len(each) == count}
+        records = [record | {name: each[at] for name, each in split.items()} for at in range(count)]
+    return records if column in ID_COLUMNS else [row for each in records for row in one_for_each_answer(each)]
 
 
 def _parsed(name: str, cell: Any) -> Any:
@@ -107,7 +114,7 @@ def trained_row(record: Mapping[str, Any], source: RowSource | None = None) -> T
     """Raises `BadRecordError` if the record holds no usable IDs. Its values are lists, and not tensors."""
     column = next((name for name in ID_COLUMNS if record.get(name) is not None), None)
     if column is None:
-        raise BadRecordError("no `input_ids`")
+        raise BadRecordError("no `input_ids`, `chosen_ids`, or `prompt_ids` with `completion_ids`")
     ids: list[int] = _column(record, column, StoredIds)
     labels: list[int] | None = _column(record, "labels", StoredIds)
     read = {name: _column(record, name, list[int | bool]) for name in _PER_TOKEN}
@@ -132,6 +139,8 @@ def trained_row(record: Mapping[str, Any], source: RowSource | None = None) -> T
         len(labels) == len(ids) and all(labels[first:last] == ids[first:last] for first, last in trained)
     )
     has_loss_column = labels is not None or bool(masks)
+    if source and source.sampled and len(trained) > 1:
+        source = None  # It holds only the first of several turns.
     return TrainedRow(
         ids[start:stop],
         spans_within(trained, start, stop),
@@ -143,6 +152,8 @@ def trained_row(record: Mapping[str, Any], source: RowSource | None = None) -> T
         any(read[name] is not None for name in _SAMPLED_MASKS),
         misfits=misfits,
         continued=record.get(CONTINUED) is True or bool(shifted and shifted[-1] != IGNORED_LABEL),
+        rejected=record.get(REJECTED) is True,
+        scored=record.get(SCORED) is True,
     )
 
 
@@ -170,9 +181,12 @@ def _source(
     """Returns the source that TRL would have used, or the one in `field`, with the columns that hold it."""
     prompt, completion = record.get("prompt"), record.get("completion")
     columns: Sequence[str]
+    is_sampled = record.get(SAMPLED) is True
+    if is_sampled and type(prompt) is not type(completion):
+        completion = "" if isinstance(prompt, str) else [{"role": "assistant", "content": completion or ""}]
     has_chat = any(map(record.get, _CHAT_COLUMNS))
     if field is None and isinstance(prompt, str) and isinstance(completion, str) and not has_chat:
-        return RowSource(prompt=prompt, text=completion), ("prompt", "completion")
+        return RowSource(prompt=prompt, text=completion, sampled=is_sampled), ("prompt", "completion")
     if field is None and isinstance(prompt, list) and isinstance(completion, list):
         value, columns = prompt + completion, ("prompt", "completion")
     elif name := next(filter(record.get, [field] if field else [*_CHAT_COLUMNS, "text"]), None):
@@ -186,7 +200,8 @@ def _source(
     except BadRecordError:
         file.note(f"some rows have no conversation in {file.cite(columns[0])}, and are judged by their IDs.")
         return None, ()
-    return RowSource(chat.messages, chat.tools, chat.template_kwargs), (*columns, *_CHAT_SETTINGS)
+    source = RowSource(chat.messages, chat.tools, chat.template_kwargs, sampled=is_sampled)
+    return source, (*columns, *_CHAT_SETTINGS)
 
 
 _START, _END, _CONTENT = "start", "end", "zq{}jx"

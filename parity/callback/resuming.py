@@ -1,0 +1,67 @@
+"""Compares a resumed run with the snapshot of its checkpoint, and carries that snapshot's rows over."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from parity.cases import Chat, case_key
+from parity.compare.changes.harmless import why_harmless
+from parity.compare.changes.listing import TEMPLATES
+from parity.compare.changes.settings import SERVED_STOPS, settings_of
+from parity.compare.inspected import InspectedModel
+from parity.inputs.trained.causes import OF_RESUMING
+from parity.run.baseline.snapshot_file import Answered, Line, Snapshot, Trained
+from parity.storage import digest
+
+_SUITE, _EARLIER = "trained:earlier batches", "before resuming, "
+_MOST_EARLIER_TOKENS = 3_000_000
+
+
+def changes_since(earlier: Snapshot, inspected: InspectedModel, stand_ins: Sequence[Answered]) -> list[str]:
+    """Returns the keys of the rule `trained-resume`. `stand_ins` is empty unless it shows all of the data."""
+    described, settings = earlier.described, settings_of(inspected)
+    then, now = (_arguments(each) for each in (earlier.of_kind(Answered), stand_ins))
+    has_changed = {
+        "template": described.digests.get(TEMPLATES) != digest(inspected.facts.chat_templates),
+        "arguments": bool(then and now) and then.isdisjoint(now),
+        "tokenizer": any(_changed_parts(earlier, inspected)),
+        "stops": any(described.settings.get(name, settings[name]) != settings[name] for name in SERVED_STOPS),
+    }
+    before = {key for line in earlier.of_kind(Trained) for key in line.row.run_faults if key in OF_RESUMING}
+    return sorted(before.union(f"resumed-{name}" for name, is_changed in has_changed.items() if is_changed))
+
+
+def _arguments(lines: Sequence[Answered]) -> set[bytes]:
+    chats = (line.case for line in lines if _is_of_rows(line) and isinstance(line.case, Chat))
+    return {msgspec.json.encode(chat.template_kwargs, order="sorted") for chat in chats}
+
+
+def _is_of_rows(line: Answered) -> bool:
+    return line.suite.startswith("trained:")
+
+
+def _changed_parts(earlier: Snapshot, inspected: InspectedModel) -> Iterator[str]:
+    now, recorded = inspected.pipeline, earlier.described.digests
+    if now is None:
+        return
+    for part in (part for part, value in now.digests.items() if recorded.get(part) != value):
+        if part not in earlier.parts() or not why_harmless(part, now.replacing(**earlier.parts()), now):
+            yield part
+
+
+def with_earlier_rows(lines: list[Line], earlier: Snapshot, with_text: bool = False) -> list[Line]:
+    """A job may be resumed hundreds of times, so past a limit only rows that add something are kept."""
+    known = {case_key(line.case) for line in lines if isinstance(line, Answered)}
+    prompts = [each for each in earlier.of_kind(Answered) if _is_of_rows(each)]
+    kept: list[Line] = [each for each in prompts if case_key(each.case) not in known]
+    kinds, tokens, longest = set[str](), 0, 0
+    for line in sorted(earlier.of_kind(Trained), key=lambda line: line.suite != _SUITE):
+        if (row := line.row).withheld is None and not with_text:
+            continue  # An earlier release stored rows with their text.
+        kind = digest([row.withheld, row.stops, row.run_faults, getattr(line, "contract", None)])
+        if tokens < _MOST_EARLIER_TOKENS or kind not in kinds or len(row.ids) > longest:
+            kept.append(replace(line, suite=_SUITE, place=_EARLIER + line.place.removeprefix(_EARLIER)))
+            kinds.add(kind)
+            tokens, longest = tokens + len(row.ids), max(longest, len(row.ids))
+    return lines + kept

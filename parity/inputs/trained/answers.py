@@ -1,0 +1,70 @@
+"""Turns a record that holds its answers apart, as preference and RL trainers do, into one for each answer."""
+
+from collections.abc import Container, Mapping
+from itertools import compress
+from typing import Any, NamedTuple
+
+from parity.cases.trained_row import CONTINUED, REJECTED, SAMPLED, SCORED
+from parity.data import BadRecordError
+
+_PROMPT_IDS, _ANSWERS = "prompt_ids", ("chosen", "rejected", "completion")
+ANSWER_IDS = tuple(f"{name}_ids" for name in _ANSWERS)
+PARTS = (_PROMPT_IDS, *ANSWER_IDS, "prompt_mask", "completion_mask", "tool_mask")
+"""The columns that hold a value for each token of the prompt, or of an answer."""
+_USED = (*PARTS, *_ANSWERS, "prompt", "label", "messages", "conversations", "text")
+
+
+class Answer(NamedTuple):
+    name: str
+    id_columns: tuple[str, ...]
+    """The model is fed these, one after the other. A reward model's have the prompt in them."""
+
+    def source_in(self, record: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the record without its IDs, with this answer where a record for SFT would have it."""
+        prompt, answer = record.get("prompt"), record.get(self.name)
+        rest = {name: value for name, value in record.items() if name not in _USED}
+        if _PROMPT_IDS in self.id_columns and (answer is None or type(prompt) is type(answer)):
+            return rest | {"prompt": prompt, "completion": answer}
+        if prompt and type(prompt) is type(answer) and answer[: len(prompt)] != prompt:  # type: ignore[index]
+            answer = prompt + answer
+        return rest | {"text" if isinstance(answer, str) else "messages": answer}
+
+
+def answers_among(columns: Container[str]) -> list[Answer]:
+    prompt = (_PROMPT_IDS,) if _PROMPT_IDS in columns else ()
+    names = [name for name in _ANSWERS if f"{name}_ids" in columns and (prompt or name != "completion")]
+    return [Answer(name, (*prompt, f"{name}_ids")) for name in names]
+
+
+def one_for_each_answer(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """Returns the record itself if it has no such columns."""
+    answers = answers_among({name for name, value in record.items() if value is not None})
+    return [each.source_in(record) | _row(record, each) for each in answers] or [record]
+
+
+def _row(record: Mapping[str, Any], answer: Answer) -> dict[str, Any]:
+    (*_, column), label = answer.id_columns, record.get("label")
+    prompt = _without_padding(record, _PROMPT_IDS, "prompt_mask")
+    ids = _without_padding(record, column, "completion_mask")
+    row: dict[str, Any] = {"input_ids": prompt + ids}
+    if answer.name == "completion" and label is None:  # Only KTO labels a completion.
+        own = _without_padding(record, "tool_mask", "completion_mask") or [1] * len(ids)
+        # GRPO can mask the whole of a sample that was cut off.
+        row |= {"token_loss_mask": [0] * len(prompt) + own, SAMPLED: True}
+        return row | ({} if ids else {CONTINUED: True})
+    is_undesirable = answer.name == "completion" and str(label).lower() in ("false", "0")
+    row[REJECTED] = answer.name == "rejected" or is_undesirable
+    if _PROMPT_IDS not in answer.id_columns:
+        return row | {SCORED: True}
+    return row | {"completion_mask": [0] * len(prompt) + [1] * len(ids)}
+
+
+def _without_padding(record: Mapping[str, Any], name: str, mask_name: str) -> list[int]:
+    values, mask = record.get(name), record.get(mask_name)
+    if not isinstance(values, list | None):
+        raise BadRecordError(f"`{name}` is not a list of whole numbers")
+    if values is None or mask is None:
+        return values or []
+    if not isinstance(mask, list) or len(mask) != len(values):
+        raise BadRecordError(f"`{mask_name}` does not have one value for each of `{name}`")
+    return list(compress(values, mask))

@@ -1,0 +1,26 @@
+"""A resumed run keeps the tokenizer, chat template, template arguments and stop tokens that it began with.
+
+Why it matters: the weights were trained on both sets of IDs, and a server can give only one of them.
+`ParityCallback` compares a resumed run with the snapshot in its checkpoint, and keeps the rows of both.
+
+Example: a job is restarted from `checkpoint-500` after someone edited `chat_template.jinja`.
+
+Fix: undo the change and resume again. If it is meant, load the checkpoint as the model of a new run.
+"""
+
+from parity.cases.trained_row import TrainedRow
+from parity.causes import Cause
+from parity.inputs.trained import Document, each_document
+from parity.inputs.trained.causes import OF_RESUMING, RESUME_AS_BEFORE
+from parity.rules.rule import Rule
+from parity.severity import Seen
+
+RULE = Rule(
+    "trained-resume",
+    Cause.TEMPLATE_SOURCE,
+    "resumed run",
+    RESUME_AS_BEFORE,
+    each_document(lambda document: document.violations_of_run(OF_RESUMING)),
+    takes=(Document, TrainedRow),
+    seen=Seen.WRONG_TRAINED_ROW,
+)

@@ -1,0 +1,9 @@
+from parity.cases.trained_row import TrainedRow
+
+
+def test_it_reports_what_the_callback_noted_on_a_row(broken, tiny_model):
+    def keys(noted):
+        return broken("trained-resume", tiny_model, TrainedRow([0, 300, 1], [(1, 3)], run_faults=noted))
+
+    assert keys({"resumed-stops": []}) == {"resumed-stops"}
+    assert not keys({}) and not keys({"output-frozen": []})
