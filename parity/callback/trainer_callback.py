@@ -137,6 +137,8 @@ class ParityCallback(TrainerCallback):  # type: ignore[misc]
             seconds = _SECONDS_AT_A_SAVE if self._raises else _SECONDS_TO_WARN
             if self._first_check is not None and self._first_check.ends_within(seconds):
                 errors = self._finish_first_check()
+            elif self._first_check is not None and self._raises:
+                _log.warning("ParityCallback is still checking the first step, and can now only warn.")
         if self._raises:
             from accelerate.utils import broadcast_object_list
 

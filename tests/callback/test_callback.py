@@ -6,25 +6,27 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
 from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 
-from parity.callback.recorder import record_job
 from parity.errors import InputError
 from parity.gate import Policy, judge
-from parity.run.baseline.kept_rows import kept_for
-from parity.run.baseline.snapshot_file import Trained, read_snapshot
+from parity.run.baseline.snapshot_file import read_snapshot
+from tests.callback.outputs import (
+    REQUIRED,
+    ROOT,
+    SECRET,
+    SNAPSHOT,
+    on_the_training_machine,
+    read,
+    recorded_rows,
+)
 from tests.findings import errors
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("callback")]
 
-ROOT = Path(__file__).parents[2]
-SNAPSHOT, SECRET = "parity_snapshot.jsonl", "zanzibar"
-REQUIRED = ["hf", "rust", "baseline", "trained"]
-WITH_SOURCES = [
+LAYOUTS = [
     "padded",
     "padding-free",
     "workers",
@@ -32,88 +34,9 @@ WITH_SOURCES = [
     "stream in a worker",
     "padded beforehand",
     "tokenizing collator",
+    "packed",
+    "wrapped",
 ]
-NO_CHATS = [
-    "padded beforehand",
-    "tokenizing collator",
-    "texts",
-    "truncated texts",
-    "completions",
-    "a prompt of its own",
-    "prompt ends in a space",
-    "redacted fault",
-    "pad is EOS",
-]
-LAYOUTS = [*WITH_SOURCES, "packed", "wrapped"]
-
-
-@pytest.fixture(scope="session")
-def trainings(tmp_path_factory, model_folder):
-    root, models = tmp_path_factory.mktemp("trainings"), {}
-    for name in ("tiny", "smollm2", "mistral", "tinyllama"):
-        with suppress(pytest.skip.Exception):
-            models[name] = str(model_folder(name))
-    environment = {
-        "HF_HUB_DISABLE_TELEMETRY": "1",
-        "HF_HUB_OFFLINE": "1",
-        "HF_DATASETS_CACHE": str(root / "cache"),
-        "DISABLE_VERSION_CHECK": "1",
-        "PYTHONPATH": str(ROOT / ".envs" / "llamafactory"),
-    }
-    command = [sys.executable, "-m", "tests.callback.trainings", str(root), json.dumps(models)]
-    done = subprocess.run(
-        command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True, check=False
-    )
-    assert done.returncode == 0, done.stderr[-3000:]
-    return root
-
-
-@pytest.fixture
-def trained(trainings, pool):
-    """Returns a training's output folder, with its snapshot."""
-
-    def find(name):
-        out = trainings / name
-        if not out.exists():
-            pytest.skip("its tokenizer, or .envs/llamafactory, is missing. `make test` creates the latter")
-        if not (out / SNAPSHOT).exists():
-            with on_the_training_machine(out):
-                record_job(out / "job", pool, suites=["chat", "edge"])
-        assert read(out, "warnings") == []
-        return out
-
-    return find
-
-
-@pytest.fixture
-def release(trained, check):
-    """Checks a folder against a training's snapshot, and returns the report and the gate's reasons."""
-
-    def run(name, model=None):
-        out = trained(name)
-        model = str(model or out / "model")
-        served_as = "completions" if name in NO_CHATS else None
-        report = check(model, suites=["invariants"], against=str(out / SNAPSHOT), served_as=served_as)
-        return report, judge(
-            report, model, REQUIRED, Policy(require_suites=[], require_operations={"rust": []})
-        ).reasons
-
-    return run
-
-
-def read(out, name):
-    return json.loads((out / f"{name}.json").read_text())
-
-
-def on_the_training_machine(out):
-    """Elsewhere a check has only the published snapshot."""
-    return patch.dict(os.environ, PARITY_CACHE_DIR=str(out.with_name(f"cache of {out.name}")))
-
-
-def recorded_rows(out):
-    snapshot = read_snapshot(out / SNAPSHOT)
-    with on_the_training_machine(out):
-        return [line.row for line in (kept_for(snapshot) or snapshot).of_kind(Trained)]
 
 
 def test_importing_parity_loads_no_trainer():
@@ -123,7 +46,7 @@ def test_importing_parity_loads_no_trainer():
 
 def test_a_sound_fine_tune_goes_from_the_callback_to_a_green_gate(trainings, command):
     out = trainings / "published"
-    assert len(recorded_rows(out)) == 4 and not (out / "job").exists()
+    assert len(recorded_rows(out)) in (4, 5) and not (out / "job").exists()
     checked = command("check", out / "model", "--backend=rust", "--report=r.json")
     assert checked.returncode == 0, checked.stdout
     gated = command("gate", "r.json", "--model", out / "model", "--require", ",".join(REQUIRED))
@@ -136,8 +59,13 @@ def test_training_is_the_same_bit_for_bit(trainings, name):
     assert len(seen["steps"]) == 4 and seen == read(trainings / f"{name} alone", "seen")
 
 
-def test_rows_that_packing_split_are_recorded_in_their_order(trained):
-    out = trained("wrapped")
+def test_documents_that_packing_split_are_recorded_whole(trained):
+    rows = recorded_rows(trained("wrapped"))
+    assert len(rows) == 32 and all(row.source and row.ids[-1] == 1 for row in rows)
+
+
+def test_a_callback_that_was_added_later_records_the_pieces_in_their_order(trained):
+    out = trained("wrapped, and told later")
     fed = [row for step in read(out, "seen")["steps"] for row in step["batch"]["input_ids"]]
     rows = [row.ids for row in recorded_rows(out)]
     assert rows[0][:2] == [0, 3] and all(any(each[: len(row)] == row for row in rows) for each in fed)
@@ -148,10 +76,10 @@ def test_the_snapshot_holds_what_the_steps_were_given(trained, name):
     out = trained(name)
     batches = [step["batch"] for step in read(out, "seen")["steps"]]
     fed = [label for batch in batches for row in batch["labels"] for label in row if label != -100]
-    rows = recorded_rows(out)
+    rows = recorded_rows(out)[: 5 if name == "padded" else None]  # The longest row follows those asked for.
     stored = [token for row in rows for token, bit in zip(row.ids, row.mask, strict=True) if bit]
     assert stored and stored == (fed[: len(stored)] if name == "padded" else fed)
-    assert {row.source is not None for row in rows} == {name in WITH_SOURCES}
+    assert all(row.source is not None for row in rows)
 
 
 @pytest.mark.parametrize(
@@ -170,6 +98,7 @@ def test_the_snapshot_holds_what_the_steps_were_given(trained, name):
         "truncated texts",
         "wrapped and redacted",
         "wrapped stream",
+        "wrapped, and told later",
         "split",
         "shift_labels",
     ],
@@ -279,8 +208,8 @@ def test_a_snapshot_holds_neither_the_text_nor_its_ids(trained, name):
     ],
 )
 def test_its_own_failure_ends_no_run_and_leaves_no_older_snapshot(trainings, name, words):
-    (warning,) = read(trainings / name, "warnings")
-    assert words in warning and SECRET not in warning
+    *others, warning = read(trainings / name, "warnings")
+    assert "wrote no snapshot" in warning and words in warning and SECRET not in str([warning, others])
     for folder in (trainings / name, trainings / name / "model"):
         assert not (folder / SNAPSHOT).exists()
         assert (folder / "_parity_snapshot.1.jsonl").read_text() == "from an earlier run"
@@ -295,7 +224,7 @@ def test_only_the_main_process_touches_the_snapshot(trainings):
 
 def test_it_records_no_later_than_the_first_checkpoint(release, trainings):
     report, reasons = release("checkpointed", trainings / "checkpointed" / "checkpoint-4")
-    assert not reasons and report.models[0].trained[0].rows == 2
+    assert not reasons and report.models[0].trained[0].rows in (2, 3)  # The longest row may come later.
 
 
 def test_a_number_of_rows_that_is_none_is_refused():

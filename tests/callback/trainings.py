@@ -1,17 +1,22 @@
-"""Real trainings of a tiny random model, all in one process, since importing TRL takes longer than any.
+"""Real trainings of a tiny random model, all in one process, since importing TRL takes lowering than any.
 
 `python -m tests.callback.trainings FOLDER MODELS` leaves a folder for each. MODELS is JSON, from a short
 name to a tokenizer's folder. Most leave their job unrecorded, so that the tests record it on shared workers.
+Any further arguments name the groups to train, in place of all.
 """
 
 import hashlib
 import json
 import logging
+import multiprocessing
+import os
 import pickle
 import random
 import re
 import shutil
+import socket
 import sys
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -22,6 +27,7 @@ import torch
 import trl
 from datasets import Dataset, IterableDataset
 from huggingface_hub.utils import filter_repo_objects
+from peft import LoraConfig, get_peft_model
 from tokenizers import normalizers
 from transformers import (
     AutoTokenizer,
@@ -29,6 +35,7 @@ from transformers import (
     DataCollatorForSeq2Seq,
     LlamaConfig,
     LlamaForCausalLM,
+    LlamaForSequenceClassification,
     Trainer,
     TrainingArguments,
     set_seed,
@@ -36,11 +43,14 @@ from transformers import (
 from trl import SFTConfig, SFTTrainer
 
 import parity
+from parity.backends import Pool
 from parity.callback import sample, trainer_callback
+from parity.callback.recorder import record_job
+from parity.redaction import redacting
 from tests.tiny_model import TEMPLATE
 
 ROOT, MODELS = Path(sys.argv[1]), json.loads(sys.argv[2])
-SECRET = "zanzibar"
+SECRET, REAL_RECORDER = "zanzibar", trainer_callback.Recorder
 QUESTIONS = [f"When is the tide high in {SECRET} on day {day}?" for day in range(8)]
 ANSWERS = [f"The tide is high at {hour}:30{', and low later' * (hour % 3)}." for hour in range(8)]
 PAIRS = list(zip(QUESTIONS, ANSWERS, strict=True))
@@ -78,14 +88,33 @@ ENDS_OTHERWISE = (
 class KeptJob:
     """Stands in for the recorder's process."""
 
-    def __init__(self, folder, snapshot):
-        shutil.move(folder, snapshot.parent / "job")
+    def __init__(self, folder, job):
+        kept = Path(job.snapshot).with_name("first job" if job.is_first_step else "job")
+        shutil.rmtree(kept, ignore_errors=True)
+        shutil.move(folder, kept)
 
     def ends_within(self, seconds):
         return True
 
     def wait(self):
-        pass
+        return [], None
+
+
+class InThisProcess(KeptJob):
+    """Does the recorder's work at once, on workers that all the trainings share."""
+
+    pool = staticmethod(cache(Pool))
+
+    def __init__(self, folder, job):
+        out = Path(job.snapshot).parent
+        with (
+            redacting(job.redact, show_text=True),
+            patch.dict(os.environ, PARITY_CACHE_DIR=str(out.with_name(f"cache of {out.name}"))),
+        ):
+            found = record_job(folder, self.pool(), suites=[])
+        shutil.rmtree(folder)
+        snapshot = None if job.is_first_step else Path(job.snapshot).read_bytes()
+        self.wait = lambda: (found, snapshot)
 
 
 class Watched:
@@ -111,44 +140,87 @@ class SecondRank(Sft):
         return False
 
 
+class Dpo(Watched, trl.DPOTrainer):
+    pass
+
+
+class Kto(Watched, trl.KTOTrainer):
+    pass
+
+
+class Reward(Watched, trl.RewardTrainer):
+    pass
+
+
+class Grpo(Watched, trl.GRPOTrainer):
+    pass
+
+
+class Rloo(Watched, trl.RLOOTrainer):
+    pass
+
+
+CONFIGS = {
+    Plain: TrainingArguments,
+    Dpo: trl.DPOConfig,
+    Kto: trl.KTOConfig,
+    Reward: trl.RewardConfig,
+    Grpo: trl.GRPOConfig,
+    Rloo: trl.RLOOConfig,
+}
+
+
+def new_model(tokenizer, kind=LlamaForCausalLM, **settings):
+    ids = {f"{role}_token_id": getattr(tokenizer, f"{role}_token_id") for role in ("bos", "eos", "pad")}
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1}
+    return kind(LlamaConfig(attention_dropout=0.1, **{"vocab_size": len(tokenizer)} | sizes | ids | settings))
+
+
 def load(name="tiny"):
     return AutoTokenizer.from_pretrained(MODELS[name])
 
 
-def train(name, rows, tokenizer=None, kind=Sft, callback=None, real_recorder=False, parts=None, **options):
+def train(name, rows, tokenizer=None, kind=Sft, callback=None, recorder=KeptJob, parts=None, **options):
     """`callback` holds the callback's options, or is False for a run without it."""
+    resume, is_added_later = options.pop("resume", None), options.pop("is_added_later", False)
     set_seed(0)
     tokenizer, out = tokenizer or load(), ROOT / name
-    ids = {f"{role}_token_id": getattr(tokenizer, f"{role}_token_id") for role in ("bos", "eos", "pad")}
-    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1}
-    model = LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), attention_dropout=0.1, **sizes, **ids))
+    parts = {"processing_class": tokenizer, "model": new_model(tokenizer)} | (parts or {})
     quiet = {"use_cpu": True, "bf16": False, "report_to": "none", "disable_tqdm": True, "save_strategy": "no"}
     short = {"max_steps": 4, "per_device_train_batch_size": 2, "gradient_checkpointing": False}
     trainer = kind(
-        model=model,
-        args=(TrainingArguments if kind is Plain else SFTConfig)(str(out), **quiet | short | options),
+        args=CONFIGS.get(kind, SFTConfig)(str(out), **quiet | short | options),
         train_dataset=Dataset.from_list(rows) if isinstance(rows, list) else rows,
-        callbacks=[] if callback is False else [parity.ParityCallback(**callback or {})],
-        **{"processing_class": tokenizer} | (parts or {}),
+        callbacks=[] if callback is False or is_added_later else [parity.ParityCallback(**callback or {})],
+        **parts,
     )
+    if is_added_later:
+        trainer.add_callback(parity.ParityCallback(**callback or {}))
     trainer.steps, warnings, listener = [], [], logging.Handler()
     listener.emit = lambda entry: warnings.append(entry.getMessage())
     with (
         patch.object(logging.getLogger("parity"), "handlers", [listener]),
-        patch.object(trainer_callback, "Recorder", trainer_callback.Recorder if real_recorder else KeptJob),
+        patch.object(trainer_callback, "Recorder", recorder),
     ):
-        trainer.train()
+        try:
+            trainer.train(resume)
+        except parity.ParityError as error:
+            stopped = {"error": str(error), "steps": len(trainer.steps), "warnings": warnings}
+            (out / f"stopped {trainer.args.process_index}.json").write_text(json.dumps(stopped))
+            return trainer
     states = random.getstate(), np.random.get_state(), torch.get_rng_state().tolist()
-    weights = b"".join(each.detach().numpy().tobytes() for each in model.parameters())
+    weights = b"".join(each.detach().numpy().tobytes() for each in trainer.model.parameters())
     seen = {
         "steps": trainer.steps,
         "random": hashlib.sha256(pickle.dumps(states)).hexdigest(),
         "weights": hashlib.sha256(weights).hexdigest(),
-        "left behind": "training_step" in vars(trainer),
+        "left behind": bool({"training_step", "_generate"} & vars(trainer).keys())
+        or hasattr(Dataset.select_columns, "before_parity"),
     }
     trainer.save_model(str(out / "model"))
-    (out / "seen.json").write_text(json.dumps(seen))
-    (out / "warnings.json").write_text(json.dumps(warnings))
+    suffix = f" {rank}" if (rank := trainer.args.process_index) else ""
+    (out / f"seen{suffix}.json").write_text(json.dumps(seen))
+    (out / f"warnings{suffix}.json").write_text(json.dumps(warnings))
     return trainer
 
 
@@ -264,6 +336,8 @@ def scripts_and_data():
     train("truncated texts", TEXTS, max_length=46)
     wrapped = {"packing": True, "packing_strategy": "wrapped", "max_length": 31, "shuffle_dataset": True}
     train("wrapped and redacted", LONG_CHATS, callback={"rows": 12, "redact": True}, **wrapped)
+    in_order = wrapped | {"shuffle_dataset": False, "max_length": 100, "callback": {"keep_text": True}}
+    train("wrapped, and told later", CHATS * 4, is_added_later=True, **in_order)
     train("wrapped stream", stream(CHATS * 4), **wrapped | {"shuffle_dataset": False, "max_length": 100})
     train("split", CHATS * 2, packing=True, packing_strategy="bfd_split", max_length=48)
     train("shift_labels", CHATS, parts={"data_collator": shifting_collator(load())})
@@ -292,6 +366,8 @@ def real_tokenizers():
 
 
 def llama_factory():
+    if not find_spec("llamafactory"):
+        return
     from llamafactory.data.template import TEMPLATES
 
     for name, model in (("smollm2", "smollm2"), ("mistral", "mistral"), ("zephyr", "tinyllama")):
@@ -332,7 +408,7 @@ def failures():
         trainer = train(older_snapshot("fails to hand over"), CHATS)
         trainer.save_model(str(ROOT / older_snapshot("another run") / "model"))
     with patch.object(trainer_callback, "write_job", return_value=ROOT / "no such job"):
-        train(older_snapshot("recorder fails"), CHATS, real_recorder=True)
+        train(older_snapshot("recorder fails"), CHATS, recorder=REAL_RECORDER)
     parts = {"data_collator": tokenizing_collator(load()), "processing_class": None}
     train(older_snapshot("no tokenizer"), TEXTS, kind=Plain, parts=parts, remove_unused_columns=False)
     train(older_snapshot("second rank"), CHATS, kind=SecondRank)
@@ -350,7 +426,7 @@ def published():
 
     (out := ROOT / "published").mkdir()
     (out / "parity_snapshot.jsonl").write_text(f"an earlier run's rows, about {SECRET}")
-    trainer = train("published", CHATS, real_recorder=True, save_strategy="steps", save_steps=2)
+    trainer = train("published", CHATS, recorder=REAL_RECORDER, save_strategy="steps", save_steps=2)
     (out / "seen.json").unlink()
     trainer.save_model(output_dir=str(ROOT / "elsewhere"))
     trainer.hub_model_id = "org/model"
@@ -358,12 +434,233 @@ def published():
         trainer.push_to_hub()
 
 
+def judged(name, rows, *given, **options):
+    return train(name, rows, *given, **{"recorder": InThisProcess, "max_steps": 2} | options)
+
+
+def tokenized(tokenizer):
+    return [
+        row | {"input_ids": tokenizer.apply_chat_template(row["messages"], return_dict=False)}
+        for row in CHATS
+    ]
+
+
+def masking_eos():
+    """Returns the arguments of a training whose collator masks every EOS as padding."""
+    tokenizer = load()
+    tokenizer.pad_token = tokenizer.eos_token
+    parts = {"data_collator": DataCollatorForLanguageModeling(tokenizer, mlm=False)}
+    return {"rows": tokenized(tokenizer), "tokenizer": tokenizer, "kind": Plain, "parts": parts}
+
+
+def first_steps():
+    stops = {"callback": {"on_error": "raise"}, "save_strategy": "steps", "save_steps": 1}
+    judged("told of a masked EOS", **masking_eos())
+    judged("told of a masked EOS alone", callback=False, **masking_eos())
+    judged("stopped by a second BOS", rendered(load()), **stops)
+    qwen = {"tokenizer": with_stock_template("qwen3"), "assistant_only_loss": True}
+    judged("stopped by TRL's template", LONG_CHATS, **qwen, **stops)
+    judged("stopped by TRL's template for later turns", CHATS, **qwen, **stops)
+    completions = [{"prompt": question, "completion": f" {answer}"} for question, answer in PAIRS]
+    judged("stopped by completions", completions, **stops)
+    judged(
+        "not stopped by completions", completions, callback={"on_error": "raise", "served_as": "completions"}
+    )
+    long_first = stream([{"text": " ".join(ANSWERS)}] * 4 + TEXTS)
+    judged(
+        "not stopped by a truncated text", long_first, max_length=64, max_steps=4, callback=stops["callback"]
+    )
+
+
+def adapters():
+    def adapter(name, pad_only=False, is_tied=False, resizes=True, unfreezes=False, **lora):
+        tokenizer, base = load(), ROOT / f"base of {name}"
+        new_model(tokenizer, vocab_size=420 if resizes else 448, tie_word_embeddings=is_tied).save_pretrained(
+            base
+        )
+        tokenizer.save_pretrained(base)
+        model = LlamaForCausalLM.from_pretrained(base)
+        tokenizer.add_special_tokens({"pad_token" if pad_only else "eos_token": "<|new|>"})
+        if resizes:
+            model.resize_token_embeddings(len(tokenizer))
+        model = get_peft_model(model, LoraConfig(task_type="CAUSAL_LM", target_modules=["q_proj"], **lora))
+        for layer in (model.get_input_embeddings(), model.get_output_embeddings()) if unfreezes else ():
+            layer.requires_grad_(True)
+        if is_tied:  # TRL's loss cannot read a head that PEFT has tied to trainable tokens.
+            parts = {"model": model, "data_collator": DataCollatorForLanguageModeling(tokenizer, mlm=False)}
+            judged(name, tokenized(tokenizer), tokenizer, Plain, parts=parts, max_steps=1)
+        else:
+            judged(name, CHATS, tokenizer, parts={"model": model}, max_steps=1, loss_type="nll")
+
+    adapter("LoRA, frozen")
+    adapter("LoRA, input only", modules_to_save=["embed_tokens"])
+    adapter("LoRA, other indices", trainable_token_indices=[3], is_tied=True)
+    adapter("LoRA, unsaved", resizes=False, unfreezes=True)
+    adapter("LoRA, both layers", modules_to_save=["embed_tokens", "lm_head"])
+    adapter("LoRA, tied indices", trainable_token_indices=[420], is_tied=True)
+    adapter("LoRA, unfrozen and resized", unfreezes=True)
+    adapter("LoRA, new padding", pad_only=True)
+
+
+def thinking():
+    """Returns a tokenizer whose template reads `enable_thinking`."""
+    tokenizer = load()
+    tokenizer.chat_template = tokenizer.chat_template.replace(
+        "{{- bos_token }}",
+        "{{- bos_token }}{% if enable_thinking is false %}{{ '<|turn|>brief' + eos_token }}{% endif %}",
+    )
+    return tokenizer
+
+
+def resumed():
+    saves = {"save_strategy": "steps", "save_steps": 2}
+    judged("begun", CHATS, thinking(), **saves)
+    other, lowering = thinking(), thinking()
+    other.chat_template = other.chat_template.replace("\\n", ":\\n")
+    lowering.backend_tokenizer.normalizer = normalizers.Lowercase()
+    brief = [row | {"chat_template_kwargs": {"enable_thinking": False}} for row in CHATS]
+    for name, rows, tokenizer, callback in (
+        ("resumed", LONG_CHATS, AutoTokenizer.from_pretrained(ROOT / "begun" / "checkpoint-2"), None),
+        ("resumed with another template", CHATS, other, None),
+        ("resumed with another tokenizer", CHATS, lowering, {"on_error": "raise"}),
+        ("resumed with other arguments", brief, thinking(), {"on_error": "raise"}),
+    ):
+        shutil.copytree(ROOT / "begun", ROOT / name)
+        judged(name, rows, tokenizer, callback=callback, resume=True, max_steps=4, **saves)
+    shutil.copytree(ROOT / "resumed with another template", ROOT / "resumed twice")
+    judged("resumed twice", CHATS, other, resume=True, max_steps=5)
+
+
+SYSTEM = {"role": "system", "content": "Answer as a sailor would."}
+SETTINGS = {
+    "tools": json.dumps([tool("day", type="string")]),
+    "chat_template_kwargs": {"enable_thinking": False},
+}
+CALL = {"type": "function", "function": {"name": "look_up", "arguments": {"day": "Monday"}}}
+PREFERENCES = [
+    {"prompt": [SYSTEM, *turns(question)], "chosen": turns("", answer)[1:], "rejected": turns("", "No.")[1:]}
+    | SETTINGS
+    for question, answer in PAIRS
+]
+
+
+def every_trainer():
+    def both(name, rows, kind, parts=lambda tokenizer: {}, alone=False, **options):
+        for suffix, callback in [("", {"keep_text": True}), (" alone", False)][: 1 + alone]:
+            set_seed(0)
+            given = {"callback": callback, "parts": parts(tokenizer := thinking())}
+            trainer = judged(name + suffix, rows, tokenizer, kind, **given, **options)
+        if isinstance(trainer.train_dataset, Dataset):
+            trainer.train_dataset.save_to_disk(ROOT / name / "prepared")
+
+    def reference(tokenizer):
+        return {"ref_model": new_model(tokenizer)}
+
+    def scorer(tokenizer):
+        return {"model": new_model(tokenizer, LlamaForSequenceClassification, num_labels=1)}
+
+    def rewarded(tokenizer):
+        model = new_model(tokenizer, vocab_size=424)  # It can sample IDs that the tokenizer lacks.
+        return {
+            "model": model,
+            "reward_funcs": lambda completions, **_: [len(str(each)) for each in completions],
+        }
+
+    chats = [{"messages": row["prompt"] + row["chosen"]} | SETTINGS for row in PREFERENCES]
+    both("packed with tools", chats, Sft, packing=True, max_length=512, max_steps=1)
+    both("wrapped with tools", chats, Sft, packing=True, packing_strategy="wrapped", max_length=256)
+    both("DPO", PREFERENCES, Dpo, reference, alone=True)
+    both("DPO on a stream", stream(PREFERENCES), Dpo, reference, max_length=None)
+    both("KTO", PREFERENCES, Kto, reference)
+    both("Reward", PREFERENCES, Reward, scorer)
+    texts = [{"prompt": question, "chosen": f" {answer}", "rejected": " No."} for question, answer in PAIRS]
+    both("DPO on texts", texts, Dpo, reference)
+    both("Reward on texts", texts, Reward, scorer)
+    rambling = [PREFERENCES[0] | {"rejected": turns("", "No. " * 200)[1:]}, *PREFERENCES[1:]]
+    both("DPO, rejected cut", rambling, Dpo, reference, max_length=300, max_steps=4)
+    swapped = [row | {"chosen": row["rejected"], "rejected": row["chosen"]} for row in rambling]
+    both("DPO, chosen cut", swapped, Dpo, reference, max_length=300, max_steps=1)
+
+    prompts = [{"prompt": row["prompt"]} for row in PREFERENCES]
+    sampling = {"num_generations": 2, "max_completion_length": 24, "beta": 0.0}
+    brief = {"chat_template_kwargs": {"enable_thinking": False}}
+    both("GRPO", prompts, Grpo, rewarded, alone=True, **sampling, **brief)
+    both("RLOO", prompts, Rloo, rewarded, **sampling, **brief)
+    as_text = [
+        {"prompt": load().apply_chat_template(turns(each), tokenize=False, add_generation_prompt=True)}
+        for each in QUESTIONS
+    ]
+    both("GRPO on rendered prompts", as_text, Grpo, rewarded, **sampling)
+
+    def look_up(day: str) -> str:
+        """Gives the time of the high tide.
+
+        Args:
+            day: A day of the week.
+        """
+        return "12:30"
+
+    tokenizer = with_stock_template("qwen3")
+    parts = rewarded(tokenizer) | {"tools": [look_up]}
+    judged("GRPO with tools", prompts, tokenizer, Grpo, {"keep_text": True}, parts=parts, **sampling, **brief)
+
+    calls = [*turns("When?"), {"role": "assistant", "content": "", "tool_calls": [CALL]}]
+    judged("tools in another column", [{"messages": calls, "tool_defs": SETTINGS["tools"]}] * 4)
+
+
+def rare_kinds():
+    usual = {
+        "messages": turns("When?", "At noon."),
+        "tools": None,
+        "chat_template_kwargs": {"enable_thinking": True},
+    }
+    calling = {"role": "assistant", "content": "", "tool_calls": [CALL]}
+    rare = [
+        {"chat_template_kwargs": {"enable_thinking": False}},
+        {"messages": [SYSTEM, *usual["messages"]]},
+        {"tools": SETTINGS["tools"]},
+        {"tools": SETTINGS["tools"], "messages": [*turns("When?"), calling]},
+        {"messages": turns("When?", "<think>Tides turn.</think>At noon.")},
+        {"messages": turns("When?", "At noon. " * 40)},
+    ]
+    rows = [usual] * 6 + [usual | each for each in rare] + [usual] * 2
+    held_out = usual | {"messages": [SYSTEM | {"content": "Held out."}, *turns("When?", "Never. " * 90)]}
+    options = {"callback": {"keep_text": True, "rows": 2}, "train_sampling_strategy": "sequential"}
+    table = Dataset.from_list([*rows, held_out], on_mixed_types="use_json")
+    judged("rare in a table", table.select(range(len(rows))), thinking(), max_steps=1, **options)
+    judged("rare in a stream", stream(rows), thinking(), max_steps=7, **options)
+
+
+def rank_of_two(rank, port):
+    place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2, "MASTER_PORT": port}
+    os.environ.update({name: str(value) for name, value in place.items()})
+    os.environ.update(MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+    options, stops = {"ddp_backend": "gloo", "max_steps": 2}, {"on_error": "raise"}
+    train("two ranks, stopped", callback=stops, recorder=REAL_RECORDER, **masking_eos(), **options)
+    train("two ranks", CHATS, callback=stops, **options)
+    train("two ranks alone", CHATS, callback=False, **options)
+    with patch.object(trainer_callback, "write_job", side_effect=OSError("No space left on device")):
+        train("two ranks, one failing", CHATS, callback=stops, **options)
+    torch.distributed.destroy_process_group()
+
+
+def two_ranks():
+    """It comes first, and forks, so that neither rank imports TRL again or inherits a trainer's state."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    fork = multiprocessing.get_context("fork")
+    ranks = [fork.Process(target=rank_of_two, args=(rank, port), daemon=True) for rank in range(2)]
+    for each in ranks:
+        each.start()
+    for each in ranks:
+        each.join(600)
+    assert [each.exitcode for each in ranks] == [0, 0], "a rank failed or hangs"
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    layouts()
-    scripts_and_data()
-    failures()
-    published()
-    real_tokenizers()
-    if find_spec("llamafactory"):
-        llama_factory()
+    groups = (two_ranks, layouts, scripts_and_data, failures, published, real_tokenizers, llama_factory)
+    with InThisProcess.pool():
+        for group in (*groups, first_steps, adapters, resumed, every_trainer, rare_kinds):
+            if group.__name__ in (sys.argv[3:] or [group.__name__]):
+                group()

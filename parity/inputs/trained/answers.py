@@ -23,7 +23,7 @@ class Answer(NamedTuple):
         """Returns the record without its IDs, with this answer where a record for SFT would have it."""
         prompt, answer = record.get("prompt"), record.get(self.name)
         rest = {name: value for name, value in record.items() if name not in _USED}
-        if _PROMPT_IDS in self.id_columns and (answer is None or type(prompt) is type(answer)):
+        if self.name == "completion" or (_PROMPT_IDS in self.id_columns and type(prompt) is type(answer)):
             return rest | {"prompt": prompt, "completion": answer}
         if prompt and type(prompt) is type(answer) and answer[: len(prompt)] != prompt:  # type: ignore[index]
             answer = prompt + answer

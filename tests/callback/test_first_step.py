@@ -1,0 +1,119 @@
+"""What the callback says while training runs, and when it stops a run."""
+
+import pytest
+
+from parity.callback.recorder import record_job
+from parity.run.baseline.snapshot_file import Trained, read_snapshot
+from tests.callback.outputs import SECRET, SNAPSHOT, read
+from tests.findings import errors
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("callback")]
+
+
+def test_a_masked_eos_is_said_once_with_its_fix_and_the_run_goes_on_unchanged(trainings):
+    out = trainings / "told of a masked EOS"
+    (said,) = read(out, "warnings")
+    assert "at the first step" in said and "error: the <|end|> after an answer is masked as padding" in said
+    assert "fix: Append EOS" in said and SECRET not in said
+    assert read(out, "seen") == read(trainings / "told of a masked EOS alone", "seen")
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("a second BOS", "start with <|start|> twice"),
+        ("TRL's template", "chat_template = trainer.chat_template"),
+        ("TRL's template for later turns", "other prompts than the one that will be saved"),
+        ("completions", "served_as='completions'"),
+    ],
+)
+def test_raise_ends_the_run_before_anything_is_saved(trainings, name, words):
+    out = trainings / f"stopped by {name}"
+    stopped = read(out, "stopped 0")
+    assert stopped["steps"] == 1 and words in stopped["error"] and not list(out.glob("checkpoint-*"))
+
+
+@pytest.mark.parametrize("name", ["completions", "a truncated text"])
+def test_raise_leaves_a_correct_run_alone(trainings, name):
+    assert read(trainings / f"not stopped by {name}", "warnings") == []
+
+
+@pytest.mark.parametrize(
+    "name", ["packed", "wrapped", "split", "stream", "truncated texts", "wrapped stream"]
+)
+def test_the_few_rows_of_a_first_step_raise_no_false_alarm(trainings, pool, name):
+    assert record_job(trainings / name / "first job", pool) == []
+
+
+def test_raise_stops_both_ranks(trainings):
+    first, second = (read(trainings / "two ranks, stopped", f"stopped {rank}") for rank in range(2))
+    assert first["error"] == second["error"] and "masked as padding" in first["error"]
+    assert (first["steps"], second["steps"], second["warnings"]) == (1, 1, [])
+
+
+@pytest.mark.parametrize("name", ["two ranks", "two ranks, one failing"])
+def test_two_ranks_train_as_without_it_even_if_it_fails_on_one(trainings, name):
+    for seen in ("seen", "seen 1"):
+        assert read(trainings / name, seen) == read(trainings / "two ranks alone", seen)
+
+
+def test_the_record_of_two_ranks_passes(release):
+    assert not release("two ranks")[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "faults"),
+    [
+        ("frozen", ["input embedding is not trained", "output embedding is not trained"]),
+        ("input only", ["output embedding is not trained"]),
+        ("other indices", ["input embedding is not trained", "output embedding is not trained"]),
+        ("unsaved", ["input embedding is trained, but", "output embedding is trained, but"]),
+        ("both layers", []),
+        ("tied indices", []),
+        ("unfrozen and resized", []),
+        ("new padding", []),
+    ],
+)
+def test_new_tokens_need_embedding_rows_that_are_trained_and_saved(trainings, name, faults):
+    said = "".join(read(trainings / f"LoRA, {name}", "warnings"))
+    assert said.count("fix:") == said.count("error: the rows use <|new|>") == len(faults)
+    assert all(each in said for each in faults)
+
+
+def test_peft_saves_the_embeddings_just_where_the_rule_expects_it(trainings):
+    for name, is_saved in (("unsaved", False), ("unfrozen and resized", True)):
+        weights = (trainings / f"LoRA, {name}" / "model" / "adapter_model.safetensors").read_bytes()
+        assert (b"embed_tokens" in weights) == is_saved
+
+
+@pytest.mark.parametrize(("name", "count"), [("frozen", 2), ("both layers", 0)])
+def test_the_release_is_blocked_for_frozen_rows_too(release, name, count):
+    report, _ = release(f"LoRA, {name}")
+    assert len([each for each in errors(report) if each.rule == "trained-embeddings"]) == count
+
+
+def test_a_resumed_run_adds_to_the_record(trainings, release):
+    report, _ = release("resumed")
+    assert report.verdict == "pass" and read(trainings / "resumed", "warnings") == []
+    before = [line.row for line in read_snapshot(trainings / "begun" / SNAPSHOT).of_kind(Trained)]
+    after = [line.row for line in read_snapshot(trainings / "resumed" / SNAPSHOT).of_kind(Trained)]
+    assert len(after) > len(before) and after[-len(before) :] == before
+    assert len(report.models[0].trained) == 2
+
+
+@pytest.mark.parametrize("name", ["resumed with another template", "resumed twice"])
+def test_a_change_on_resuming_is_an_error_whichever_template_is_shipped(trainings, release, name):
+    assert "resumed with another chat template" in read(trainings / name, "warnings")[0]
+    for model in (None, trainings / "begun" / "model"):
+        report, reasons = release(name, model)
+        assert reasons and "trained-resume" in {each.rule for each in errors(report)}
+    first = (trainings / "begun" / SNAPSHOT).read_bytes()
+    assert (trainings / name / "_parity_snapshot.1.jsonl").read_bytes() == first
+
+
+@pytest.mark.parametrize("change", ["another tokenizer", "other arguments"])
+def test_raise_stops_a_changed_run_and_leaves_the_first_record_in_place(trainings, change):
+    out = trainings / f"resumed with {change}"
+    error = read(out, "stopped 0")["error"]
+    assert error.count("trained-resume") == 1 and change.split()[1] in error
+    assert (out / SNAPSHOT).read_bytes() == (trainings / "begun" / SNAPSHOT).read_bytes()
