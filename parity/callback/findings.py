@@ -75,9 +75,9 @@ def _of_the_model(
             yield from ((rule, each) for each in rule.violations(inspected, None))
     used = {token for row in rows for tokens in row.run_faults.values() for token in tokens}
     if not used and (unused := set().union(*job.untrained.values()) - {inspected.facts.role_id("pad")}):
-        token = private(inspected.piece(min(unused)), "a token")
+        shown = private(inspected.piece(min(unused)), "a token")
         summary = (
-            f"{token} is new, and its embedding rows are not trained and saved. No row so far needs them"
+            f"{shown} is new, and its embedding rows are not trained and saved. No row so far needs them"
         )
         seen = Seen.DOUBTFUL_TRAINED_ROW
         yield trained_embeddings.RULE, Violation(summary, "unused", fix=TRAIN_EMBEDDINGS, seen=seen)

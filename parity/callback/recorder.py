@@ -44,6 +44,7 @@ from parity.run.baseline.snapshot_file import (
     read_snapshot,
     write_snapshot,
 )
+from parity.run.rows.streaming import start_backends
 from parity.run.session import Session
 from parity.storage import digest
 
@@ -55,8 +56,13 @@ _SUITE = "trained:batches"
 
 def record_job(folder: Path, pool: Pool, suites: list[str] | None = None) -> list[Found]:
     job = msgspec.json.decode((folder / JOB).read_bytes(), type=Job)
-    target = Target(model=str(folder / MODEL), suites=suites, trust_remote_code=job.runs_own_code)
-    served = _as_it_lived(Session(target, pool))
+    # With the default backends, vLLM would be started to tell its context length.
+    target = Target(
+        model=str(folder / MODEL), backends=[], suites=suites, trust_remote_code=job.runs_own_code
+    )
+    start_backends(saved := Session(target, pool), [target.reference])
+    as_written(saved.files.model)  # It is parsed while transformers loads, since training may be waiting.
+    served = _as_it_lived(saved)
     trained = served if job.template is None else _with_template(served, job.template)
     rows, changes = _rows(served, folder / ROWS) if (folder / ROWS).stat().st_size else [], []
     earlier = read_snapshot(folder / EARLIER) if (folder / EARLIER).exists() else None
