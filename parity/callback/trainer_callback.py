@@ -140,7 +140,7 @@ class ParityCallback(TrainerCallback):  # type: ignore[misc]
             elif self._first_check is not None and self._raises:
                 _log.warning("ParityCallback is still checking the first step, and can now only warn.")
         if self._raises:
-            from accelerate.utils import broadcast_object_list
+            from accelerate.utils import broadcast_object_list  # type: ignore[import-untyped]
 
             # Every rank gets here, whatever went wrong on the main one.
             if errors := broadcast_object_list([errors])[0]:

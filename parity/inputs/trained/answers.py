@@ -21,11 +21,13 @@ class Answer(NamedTuple):
 
     def source_in(self, record: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the record without its IDs, with this answer where a record for SFT would have it."""
-        prompt, answer = record.get("prompt"), record.get(self.name)
+        prompt: Any = record.get("prompt")
+        answer: Any = record.get(self.name)
         rest = {name: value for name, value in record.items() if name not in _USED}
         if self.name == "completion" or (_PROMPT_IDS in self.id_columns and type(prompt) is type(answer)):
             return rest | {"prompt": prompt, "completion": answer}
-        if prompt and type(prompt) is type(answer) and answer[: len(prompt)] != prompt:  # type: ignore[index]
+        is_in_two = isinstance(prompt, str | list) and type(prompt) is type(answer)
+        if is_in_two and answer[: len(prompt)] != prompt:
             answer = prompt + answer
         return rest | {"text" if isinstance(answer, str) else "messages": answer}
 
