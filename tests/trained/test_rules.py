@@ -385,16 +385,17 @@ def test_llama_factorys_templates(judged, model_folder):
 
 
 CALL = {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "tide", "arguments": {}}}]}
+DECLARED = {"role": "system", "content": "You may call `tide`."}
 THOUGHT = CHAT[1] | {"reasoning_content": "The moon pulls."}
 
 
 @pytest.mark.parametrize(
     ("template", "chat"),
     [
-        (TEMPLATE.replace("message.tool_calls or []", "[]"), [CHAT[0], CALL]),
+        (TEMPLATE.replace("message.tool_calls or []", "[]"), [DECLARED, CHAT[0], CALL]),
         (
             TEMPLATE.replace("in messages", "in messages if message.role != 'tool'"),
-            [CHAT[0], CALL, {"role": "tool", "content": "4"}, CHAT[1]],
+            [DECLARED, CHAT[0], CALL, {"role": "tool", "content": "4"}, CHAT[1]],
         ),
         (TEMPLATE, [CHAT[0], THOUGHT]),
         (
@@ -412,9 +413,8 @@ def test_what_the_template_drops_from_the_source(judged, copy_of, tiny, template
 
 
 def test_an_earlier_answer_may_lose_its_reasoning(judged, tiny):
-    assert (
-        seen(judged([chat_row(tiny, [CHAT[0], THOUGHT, *CHAT[2:]]), chat_row(tiny, [CHAT[0], CALL])])) == PASS
-    )
+    chats = [CHAT[0], THOUGHT, *CHAT[2:]], [DECLARED, CHAT[0], CALL]
+    assert seen(judged([chat_row(tiny, each) for each in chats])) == PASS
 
 
 @pytest.mark.parametrize("source", [True, False])
