@@ -31,6 +31,8 @@ def guess_kind(files: DataFiles, options: ReadOptions) -> Kind:
         return "texts"
     chunk = first_records(source, file_format, options)
     fields = {name.strip().casefold(): values for name, values in values_by_field(chunk.items).items()}
+    if fields.keys() >= {"chosen_ids", "rejected_ids"} or fields.keys() >= {"completion_ids", "label"}:
+        return "trained"  # DPO, Reward and KTO name their columns as logs of rollouts do.
     if kind := _log_kind(chunk.items):
         return kind
     if any(
