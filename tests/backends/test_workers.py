@@ -119,9 +119,9 @@ def test_a_model_that_the_core_cannot_run_is_still_checked_elsewhere(check, tmp_
 
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "[UNK]": 1}, "[UNK]"))
     PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(tmp_path / "words")
-    report = check(tmp_path / "words", backends=["rust", "tokenizers"], suites=["edge", "tabular"])
+    report = check(tmp_path / "words", backends=["rust", "tokenizers"], suites=["edge", "reload"])
     assert "WordLevel" in report.not_run[0].reason
-    assert {cell.backend: cell.status for cell in report.models[0].cells if cell.suite == "tabular"} == {
+    assert {cell.backend: cell.status for cell in report.models[0].cells if cell.suite == "reload"} == {
         "hf": "pass",
         "rust": "not-run",
         "tokenizers": "pass",
