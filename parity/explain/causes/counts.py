@@ -19,7 +19,8 @@ from parity.cases.suites import counts as probes
 from parity.causes import Cause
 from parity.compare import Mismatch
 from parity.explain.causes import chat_edits as edits
-from parity.explain.causes import conversions, other_servers
+from parity.explain.causes import conversions
+from parity.explain.causes.other_prompts import NO_TEMPLATE, keys_added
 from parity.explain.causes.reshapings import RESHAPINGS
 from parity.explain.causes.templates import thinking_defaults
 from parity.explain.comparison import Comparison
@@ -154,7 +155,7 @@ def _renderings() -> Iterator[_Guess]:
     for defaults, diagnosis in thinking_defaults(Chat([])):
         yield _Guess(diagnosis, partial(Chat.with_template_defaults, defaults=defaults))
     for template in _BARE_TEMPLATES:
-        yield _Guess(other_servers.NO_TEMPLATE, partial(_with_template, template))
+        yield _Guess(NO_TEMPLATE, partial(_with_template, template))
     summary = "{other} renders chats as plain ChatML, and not by the model's template"
     fix = "Give the server the model's chat template. If it is llama-server, start it without --no-jinja."
     chatml = Diagnosis(Cause.TEMPLATE_SOURCE, summary, _TEMPLATE, key="chatml", fix=fix)
@@ -200,9 +201,7 @@ def _guesses_on_tools(comparison: Comparison) -> list[_Guess]:
     for strict, closed in ((False, False), (True, False), (None, True), (True, True), (False, True)):
         keys = ["strict"] * (strict is not None) + ["additionalProperties"] * closed
         edit = partial(edits.in_tools, partial(_with_keys, strict, closed))
-        choices.append(
-            [_Guess(other_servers.keys_added(f"as many tokens as {' and '.join(keys)} take"), edit)]
-        )
+        choices.append([_Guess(keys_added(f"as many tokens as {' and '.join(keys)} take"), edit)])
     return _first_that_fits(comparison, _usual_guesses(comparison, True) or [], choices, probes.TOOLS) or []
 
 

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace as with_fields
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -21,6 +22,13 @@ from parity.turns.messages import content_of
 
 Json = dict[str, Any]
 _STAGE = "chat template"
+NO_TEMPLATE = Diagnosis(
+    Cause.TEMPLATE_SOURCE,
+    "the server applies no chat template, and only joins the messages",
+    _STAGE,
+    key="no-template",
+    fix="Have the wrapper pass `messages` on to /v1/chat/completions, or call apply_chat_template in it.",
+)
 
 
 class _Format(NamedTuple):
@@ -65,6 +73,16 @@ _KEYS_OF_THE_API = {
 }
 
 
+def keys_added(which: str) -> Diagnosis:
+    return Diagnosis(
+        Cause.TEMPLATE_RENDERER,
+        f"the server adds keys to each tool before the template prints it ({which})",
+        "request",
+        key="tool-added-keys",
+        fix="Have the server, or its proxy, pass tools on unchanged. Or train with those keys.",
+    )
+
+
 def explain_by_prompt(reference: Side, chat: Chat, served: list[int]) -> Diagnosis | None:
     """Tells what a server did to a chat, given the IDs that it made of it."""
     chat = replace(chat, route="default")
@@ -87,14 +105,8 @@ def explain_by_prompt(reference: Side, chat: Chat, served: list[int]) -> Diagnos
     text = reference.ask(Decode(served)).text or ""
     printed = as_printed(chat, text)
     if names := names_of_added_keys(chat, printed):
-        return Diagnosis(
-            Cause.TEMPLATE_RENDERER,
-            f"the server adds keys to a request's tools before the template prints them: {names}",
-            "request",
-            "with those keys added, {reference} gives the same IDs" if gives_served(printed) else None,
-            "tool-added-keys",
-            "Have the server, or its proxy, pass tools on unchanged. Or train with those keys.",
-        )
+        proof = "with those keys added, {reference} gives the same IDs" if gives_served(printed) else None
+        return with_fields(keys_added(names), proof=proof)
     facts = reference.facts()
     bos = facts.roles["bos"].content if facts and "bos" in facts.roles else ""
     expected = reference.ask(chat).text or ""
@@ -122,14 +134,8 @@ def _no_template(chat: Chat, text: str, bos: str) -> Diagnosis | None:
             rest, is_found = before, True
     if not (is_found and _NO_MARKUP.fullmatch(rest)):
         return None
-    return Diagnosis(
-        Cause.TEMPLATE_SOURCE,
-        "no chat template was applied: the server got the messages as plain text",
-        _STAGE,
-        "the IDs spell the messages with nothing but white space and the names of roles between them",
-        "no-template",
-        "Have the wrapper pass `messages` on to /v1/chat/completions, or call apply_chat_template in it.",
-    )
+    proof = "the IDs spell the messages with nothing but white space and the names of roles between them"
+    return with_fields(NO_TEMPLATE, proof=proof)
 
 
 def _built_in_template(chat: Chat, text: str, bos: str) -> Diagnosis | None:

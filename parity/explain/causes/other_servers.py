@@ -13,19 +13,12 @@ from parity.cases.suites.chat import QUESTION, REPLY, user
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
 from parity.explain.causes import chat_edits as edits
-from parity.explain.causes.other_prompts import as_printed, names_of_added_keys
+from parity.explain.causes.other_prompts import NO_TEMPLATE, as_printed, keys_added, names_of_added_keys
 from parity.explain.causes.reshapings import ADDED_NULL, JOINED_PARTS, Reshaping
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
 from parity.memo import once
 
-NO_TEMPLATE = Diagnosis(
-    Cause.TEMPLATE_SOURCE,
-    "{other} applies no chat template, and only joins the messages",
-    "chat template",
-    key="no-template",
-    fix="Have the wrapper pass `messages` on to /v1/chat/completions, or call apply_chat_template in it.",
-)
 _NO_JINJA = Diagnosis(
     Cause.TEMPLATE_SOURCE,
     "llama-server runs with --no-jinja, so it takes no tools, and uses a built-in format for the template",
@@ -61,16 +54,6 @@ RESHAPINGS = (
 )
 _PLAIN_CHAT = Chat([QUESTION, REPLY, user("And tomorrow?")])
 _ROLES = re.compile(r"\b(user|human|assistant|ai|bot)\b", re.IGNORECASE)
-
-
-def keys_added(which: str) -> Diagnosis:
-    return Diagnosis(
-        Cause.TEMPLATE_RENDERER,
-        f"{{other}} adds keys to each tool before the template prints it ({which})",
-        "request",
-        key="tool-added-keys",
-        fix="Have the server, or its proxy, pass tools on unchanged. Or train with those keys.",
-    )
 
 
 def explain_by_renderer(comparison: Comparison, mismatch: Mismatch, chat: Chat) -> list[Diagnosis]:
