@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 from parity import report as stored
 from parity.backends import kind_of
 from parity.backends.serve_args import read_serve_flags, split_serve_args
+from parity.backends.sglang_args import read_sglang_flags
 from parity.backends.spec import check_kind
 from parity.errors import InputError, ParityError
 from parity.gate import judge, project_policy
@@ -51,12 +52,13 @@ class Report(stored.Report, frozen=True, kw_only=True):
         require: Sequence[str] = (),
         serve_args: str | Sequence[str] | None = None,
         without: Sequence[str] = (),
+        sglang_args: str | Sequence[str] | None = None,
     ) -> None:
         """Raises `ParityError`, with every reason, unless this very folder passed this check.
 
         The check must have had a baseline and trained rows, unless `without` names `baseline` or `trained`.
         """
-        decision = decide(self, os.fspath(model), require, serve_args, without)
+        decision = decide(self, os.fspath(model), require, serve_args, without, sglang_args)
         if reasons := [reason.text for reason in decision.reasons]:
             error = ParityError("\n  ".join([f"The release of {decision.model} is blocked:", *reasons]))
             error.reasons = reasons
@@ -108,12 +110,14 @@ def decide(
     require: Sequence[str],
     serve_args: str | Sequence[str] | None,
     without: Sequence[str],
+    sglang_args: str | Sequence[str] | None,
 ) -> Decision:
     in_report = {kind_of(cell.backend) for each in report.models for cell in each.cells}
     required, excused = read_demands(require, without, in_report)
     words = serve_args if isinstance(serve_args, str | None) else list(serve_args)
     deployed = None if words is None else read_serve_flags(split_serve_args(words))
-    return judge(report, model, required, project_policy(Path.cwd()), deployed, excused)
+    on_sglang = None if sglang_args is None else read_sglang_flags(sglang_args)
+    return judge(report, model, required, project_policy(Path.cwd()), deployed, excused, on_sglang)
 
 
 def load_report(path: StrPath, *, show_text: bool = False) -> Report:

@@ -140,6 +140,13 @@ class ServeFlags(msgspec.Struct, frozen=True, omit_defaults=True):
         earlier = other._as_recorded_earlier(self)._meanings(harmless_too)
         return [flag for flag in ours | theirs if ours.get(flag) not in (theirs.get(flag), earlier.get(flag))]
 
+    def meanings(self) -> dict[str, str]:
+        """Returns each flag's value in one spelling. A file counts by its content, wherever it lies."""
+        return {
+            flag: self.files.get(flag) or json.dumps(values, sort_keys=True)
+            for flag, values in _parsed(self.flags).items()
+        }
+
     def _as_recorded_earlier(self, checked: "ServeFlags") -> "ServeFlags":
         """Earlier reports hide more values, and take an ignored line of the same config for a flag."""
         same_config = checked.files.get(CONFIG) == self.files.get(CONFIG)
@@ -157,10 +164,7 @@ class ServeFlags(msgspec.Struct, frozen=True, omit_defaults=True):
             for flag, values in self.flags.items()
             if harmless_too and is_harmless(flag) and not _is_ignored(flag)
         }
-        return {
-            flag: self.files.get(flag) or json.dumps(values, sort_keys=True)
-            for flag, values in _parsed(self.significant | harmless).items()
-        }
+        return ServeFlags(self.significant | harmless, self.files).meanings()
 
 
 def _parsed(flags: Flags) -> dict[str, list[Any]]:

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from parity.backends.serve_args import read_serve_flags, split_serve_args
+from parity.backends.serve_args import ServeFlags, digest_of, read_serve_flags, split_serve_args
+from parity.backends.worker.sglang_flags import is_of_the_engine
 from parity.backends.worker.vllm_flags import grouped, spelled
 from parity.errors import InputError
 
+MODEL_FLAGS = ("--model-path", "--model")
+_NAMING_FILES = (*MODEL_FLAGS, "--chat-template", "--completion-template", "--tokenizer-path", "--config")
 _RUN_NO_CODE = (
     *("--tool-call-parser", "--reasoning-parser", "--default-chat-template-kwargs", "--tokenizer-mode"),
     *(
@@ -32,6 +35,18 @@ def split_sglang_args(given: str | Sequence[str], folder: Path | None = None) ->
         message = str(error).replace("--serve-args", "--sglang-args").replace("vLLM", "SGLang")
         raise InputError(message.replace("vllm serve MODEL", "sglang serve --model-path MODEL")) from None
     return tuple(word for flag, values in flags.items() for word in spelled(flag, values))
+
+
+def read_sglang_flags(given: str | Sequence[str]) -> ServeFlags:
+    """Returns the flags that may change IDs or text, with the files that they name as they are now."""
+    flags = {
+        flag: values
+        for flag, values in grouped(split_sglang_args(given))
+        if not (is_of_the_engine(flag) or flag == "--served-model-name")
+    }
+    # SGLang takes any unambiguous start of a flag's name.
+    naming = (flag for flag in flags if flags[flag] and any(name.startswith(flag) for name in _NAMING_FILES))
+    return ServeFlags(flags, {flag: digest for flag in naming if (digest := digest_of(flags[flag][0]))})
 
 
 def without_flag(words: Sequence[str], name: str) -> tuple[str, ...]:

@@ -51,7 +51,8 @@ def check(model: str, gate: bool, require: tuple[str, ...], without: tuple[str, 
     if not gate or not report.models[0].files:  # A model that cannot be had leaves nothing to gate.
         raise click.exceptions.Exit(code)
     mode = [TOKENIZER_MODE, flags["tokenizer_mode"]] if flags["tokenizer_mode"] not in (None, "auto") else []
-    decision = decide(report, model, require, [*split_serve_args(flags["serve_args"] or ""), *mode], without)
+    serve_args = [*split_serve_args(flags["serve_args"] or ""), *mode]
+    decision = decide(report, model, require, serve_args, without, flags["sglang_args"])
     click.echo("\nThe gate:")
     show_decision(decision)
     raise click.exceptions.Exit(min(code, decision.exit_code, key=_STRICTEST_FIRST.index))

@@ -36,14 +36,20 @@ without_flag = click.option(
     help="The deployment's flags for `vllm serve`, which must be those that were checked. "
     "Needed if the check had any.",
 )
+@click.option("--sglang-args", metavar='"ARGS"', help="The same, for `sglang serve`.")
 def gate(
-    report: Path, model: str, require: tuple[str, ...], without: tuple[str, ...], serve_args: str | None
+    report: Path,
+    model: str,
+    require: tuple[str, ...],
+    without: tuple[str, ...],
+    serve_args: str | None,
+    sglang_args: str | None,
 ) -> None:
     """Pass only if this very folder passed the check that REPORT records.
 
     An unsigned report catches a stale check, not tampering.
     """
-    decision = decide(read_report(report), model, require, serve_args, without)
+    decision = decide(read_report(report), model, require, serve_args, without, sglang_args)
     show_decision(decision)
     raise click.exceptions.Exit(decision.exit_code)
 

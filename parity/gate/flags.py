@@ -3,6 +3,7 @@
 import shlex
 
 from parity.backends.serve_args import ServeFlags
+from parity.backends.sglang_args import MODEL_FLAGS
 from parity.backends.table import traits_of
 from parity.backends.variables import (
     Variables,
@@ -38,27 +39,67 @@ def other_flags(model: ModelReport, deployed: ServeFlags | None) -> list[str]:
     base = model.baseline if model.baseline and model.baseline.served else None
     is_base = base is not None and not deployed.other_model(base.name, base.files)
     if deployed.other_model(model.given_as, model.files) and not (is_base and deployed.adapters()):
-        sentences.append(
-            f"the deployment has {_shown(deployed, MODEL)}, which is neither the model that was checked nor "
-            "a folder with its tokenizer files. Check that one"
-        )
+        sentences.append(_another_model(_shown(deployed, MODEL)))
     # vLLM then falls back to its Python front end on any flag that the Rust one lacks.
     every_flag_counts = lets_vllm_choose_front_end(current_variables())
     for flag in checked.differences(deployed, every_flag_counts):
         if flag in (*_ADDRESS, MODEL):
             continue
         then, now = _shown(checked, flag), _shown(deployed, flag)
-        if flag in checked.files and flag in deployed.flags and flag not in deployed.files:
-            sentences.append(f"the file of {now} is not here, so it cannot be held against the one checked")
-        elif then == now:
-            sentences.append(f"the file of {now} was changed after the check")
-        elif model.backends and not _started_vllm(model):
-            sentences.append(
-                f"{now} was not checked, since no vLLM ran. Check with its flags on --backend vllm"
-            )
-        else:
-            sentences.append(f"the deployment has {now}, and the check had {then}. Check with its flags")
+        is_missing = flag in checked.files and flag in deployed.flags and flag not in deployed.files
+        absent = "vLLM" if model.backends and not _started_vllm(model) else None
+        sentences.append(_difference(then, now, is_missing, absent))
     return sentences
+
+
+def other_sglang_flags(model: ModelReport, deployed: ServeFlags | None) -> list[str]:
+    """Returns a sentence for each flag of `sglang serve` in which the deployment differs."""
+
+    def shown(flags: ServeFlags, flag: str) -> str:
+        return (
+            shlex.join([flag, *flags.flags[flag]])[:_LONGEST_SHOWN] if flag in flags.flags else f"no {flag}"
+        )
+
+    checked = model.sglang_args or ServeFlags()
+    ours = {flag: value for flag, value in checked.meanings().items() if flag not in MODEL_FLAGS}
+    if deployed is None:
+        had = " ".join(shown(checked, flag) for flag in ours)
+        return [_unnamed(had, "`sglang serve` line with --sglang-args")] if had else []
+    theirs, sentences = deployed.meanings(), []
+    absent = None if any(traits_of(each.name).takes_sglang_args for each in model.backends) else "SGLang"
+    for flag in ours | theirs:
+        then, now = shown(checked, flag), shown(deployed, flag)
+        if flag in MODEL_FLAGS:
+            named = ServeFlags({MODEL: deployed.flags.get(flag, [])}, {MODEL: deployed.files.get(flag, "")})
+            sentences += [_another_model(now)] if named.other_model(model.given_as, model.files) else []
+        elif ours.get(flag) != theirs.get(flag):
+            is_missing = flag in checked.files and flag in deployed.flags and flag not in deployed.files
+            sentences.append(_difference(then, now, is_missing, absent))
+    return sentences
+
+
+def _difference(then: str, now: str, file_is_missing: bool, absent_server: str | None) -> str:
+    if file_is_missing:
+        return f"the file of {now} is not here, so it cannot be held against the one checked"
+    if then == now:
+        return f"the file of {now} was changed after the check"
+    if absent_server:
+        way_out = f"Check with its flags on --backend {absent_server.lower()}"
+        return f"{now} was not checked, since no {absent_server} ran. {way_out}"
+    return f"the deployment has {now}, and the check had {then}. Check with its flags"
+
+
+def _another_model(flag: str) -> str:
+    return (
+        f"the deployment has {flag}, which is neither the model that was checked nor "
+        "a folder with its tokenizer files. Check that one"
+    )
+
+
+def _unnamed(flags: str, where: str) -> str:
+    return (
+        f"the check had {flags}, and its pass holds only with that. Give the gate the flags of your {where}"
+    )
 
 
 def _started_vllm(model: ModelReport) -> bool:
@@ -68,8 +109,7 @@ def _started_vllm(model: ModelReport) -> bool:
 def _unnamed_flags(model: ModelReport) -> list[str]:
     checked = _checked(model).without([MODEL])
     shown = " ".join(_shown(checked, flag) for flag in checked.significant)
-    way_out = "Give the gate the flags of your `vllm serve` line with --serve-args"
-    return [f"the check had {shown}, and its pass holds only with that. {way_out}"] if shown else []
+    return [_unnamed(shown, "`vllm serve` line with --serve-args")] if shown else []
 
 
 def other_variables(model: ModelReport, checked: Variables) -> list[str]:

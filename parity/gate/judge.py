@@ -13,7 +13,7 @@ from parity.backends.table import DEFAULT_BACKENDS, ENGINE, GGUF, TRANSFORMERS
 from parity.cases.suites import INVARIANTS, needs_saved_copy, suites_for
 from parity.errors import InputError
 from parity.gate.accepting import vanished_unseen
-from parity.gate.flags import other_flags, other_variables
+from parity.gate.flags import other_flags, other_sglang_flags, other_variables
 from parity.gate.policy import Policy, has_expired, lapse_since_check
 from parity.models.kind import POOLING
 from parity.models.locate import Model, find_model
@@ -62,12 +62,16 @@ def judge(
     policy: Policy,
     deployed: ServeFlags | None = None,
     without: Collection[str] = (),
+    on_sglang: ServeFlags | None = None,
 ) -> Decision:
+    def flag_reasons(checked: ModelReport) -> list[str]:
+        return other_flags(checked, deployed) + other_sglang_flags(checked, on_sglang)
+
     found = find_model(name)
     files = release_digests(found)
     entries = _entries_for(report, name, files)
     # Where a model was checked under several sets of flags, the deployment's own check is the one to judge.
-    model = min(entries, key=lambda each: bool(other_flags(each, deployed)), default=None)
+    model = min(entries, key=lambda each: bool(flag_reasons(each)), default=None)
     if model is None:
         listed = ", ".join(each.name for each in report.models) or "no model"
         return Decision(name, None, [Reason(f"the report is not of this model: it covers {listed}")], [])
@@ -96,7 +100,7 @@ def judge(
         *dict.fromkeys(reason for entry in entries for reason in _changed_base(entry)),
         *_uncompared_base(report, found),
         *_stale_copy(found),
-        *map(Reason, other_flags(model, deployed)),
+        *map(Reason, flag_reasons(model)),
         *map(Reason, other_variables(model, report.environment.switches)),
         *_findings(report, entries, policy),
         *map(Reason, vanished_unseen(report, entries, policy.waivers)),
@@ -141,7 +145,7 @@ def judge(
 
 
 def _set_up(model: ModelReport) -> object:
-    return model.serve_args, model.tokenizer_mode, model.reference
+    return model.serve_args, model.sglang_args, model.tokenizer_mode, model.reference
 
 
 def _lacking(compared: ModelReport, entries: list[ModelReport]) -> dict[str, str]:

@@ -52,7 +52,8 @@ def _alike(then: Finding, old: Report, new: Report) -> list[Finding]:
 
 def _conditions(model: ModelReport) -> object:
     baseline = model.baseline and model.baseline.files
-    return model.files, model.ggufs, baseline, model.serve_args, model.tokenizer_mode, model.template_kwargs
+    flags = model.serve_args, model.sglang_args
+    return model.files, model.ggufs, baseline, flags, model.tokenizer_mode, model.template_kwargs
 
 
 def _kinds(finding: Finding) -> set[str]:

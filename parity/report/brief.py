@@ -86,6 +86,8 @@ def what_was_proven(report: Report, model: ModelReport) -> list[tuple[str, str]]
         f"the IDs of {plural(by_count, 'request')} logged with only a count (return_token_ids)": by_count,
         "how a server reads it (--backend vllm)": not (serves or on_sglang),
         "the flags that you serve with, if any (--serve-args)": serves and not model.serve_args,
+        "the flags that you serve with, if any (--sglang-args)": on_sglang
+        and not any(each.flags for each in model.backends),
     }
     lines = [
         ("proven", proven and "; ".join(proven) + but),

@@ -34,7 +34,7 @@ SHOWN_FIELDS: dict[type, str] = {
         "apis "
         "backends cells coverage differences hardware scan required required_suites required_operations "
         "notes trained logs places bridges changes folder_kind serve_args template_kwargs ggufs weights "
-        "model_kind"
+        "model_kind sglang_args"
     ),
     schema.Cell: "suite backend status operations note counts data",
     schema.NotRun: "model backend suites reason",

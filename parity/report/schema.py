@@ -242,6 +242,8 @@ class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
     tokenizer_mode: str = "auto"
     serve_args: ServeFlags | None = None
     """The flags of `vllm serve` that a backend was started with."""
+    sglang_args: ServeFlags | None = None
+    """Those of the flags of `sglang serve` that a backend was started with which may change IDs or text."""
     template_kwargs: dict[str, Any] = {}
     """What training was said to pass to the chat template."""
     baseline: Baseline | None = None

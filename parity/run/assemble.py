@@ -41,6 +41,7 @@ class ModelResult:
     notes: list[str]
     serve_flags: ServeFlags
     ggufs: dict[str, str]
+    sglang_flags: ServeFlags
 
 
 def assemble_report(
@@ -107,7 +108,7 @@ def _model_report(result: ModelResult) -> ModelReport:
     backends = {name: info for outcome in answered for name, info in outcome.backends.items()}
     notes = [*(release.notes if release else []), *(note for outcome in outcomes for note in outcome.notes)]
     notes += [f"{info.name}: {note}" for info in backends.values() for note in info.notes]
-    started = (each for each in backends.values() if each.flags)
+    started = [each for each in backends.values() if each.flags]
     notes += [f"{each.name} was checked with {shlex.join(each.flags)}" for each in started]
     flags = result.serve_flags
     flags_were_used = any(traits_of(name, info.traits).takes_serve_args for name, info in backends.items())
@@ -132,6 +133,7 @@ def _model_report(result: ModelResult) -> ModelReport:
         apis=list(dict.fromkeys(target.apis)),
         tokenizer_mode=flags.tokenizer_mode(target.tokenizer_mode),
         serve_args=used_flags if used_flags.flags else None,
+        sglang_args=result.sglang_flags if started and result.sglang_flags.flags else None,
         template_kwargs=target.template_kwargs,
         baseline=_first(outcome.baseline for outcome in answered),
         reference=target.reference,

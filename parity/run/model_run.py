@@ -83,7 +83,10 @@ class ModelRun:
             answered = (info for each in outcomes.values() for info in each.backends.values())
             ggufs = checked_ggufs(release.found, answered)
             notes += filter(None, [about_unchecked_ggufs(release.found, ggufs)])
-        return ModelResult(self.name, target, self.policy, release, outcomes, findings, notes, flags, ggufs)
+        sglang = self.session.sides.sglang_flags()
+        return ModelResult(
+            self.name, target, self.policy, release, outcomes, findings, notes, flags, ggufs, sglang
+        )
 
     def _with_repro(self, finding: Finding, merged: MergedEvidence, folder: Path | None) -> Finding:
         if folder is None or finding.witness.redacted or not merged.shown.sides:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from parity.backends import Loaded, LoadOptions, Pool, RefusedError, Traits, traits_of
 from parity.backends.context import served_context
 from parity.backends.serve_args import ServeFlags
+from parity.backends.sglang_args import read_sglang_flags
 from parity.backends.spec import is_built_in
 from parity.backends.table import TRANSFORMERS
 from parity.compare.inspected import InspectedModel, Use, inspect_model
@@ -34,12 +35,17 @@ class Sides:
     @once
     def load_options(self) -> LoadOptions:
         self.serve_flags()
+        self.sglang_flags()
         return self._target.load_options
 
     @once
     def serve_flags(self) -> ServeFlags:
         """Returns the user's flags, with their files as they were when the first backend was loaded."""
         return self._target.serve_flags()
+
+    @once
+    def sglang_flags(self) -> ServeFlags:
+        return read_sglang_flags(self._target.sglang_args)
 
     def chosen(self, backend: str) -> Loaded:
         """Returns the model on one of the run's backends, which may be the reference."""

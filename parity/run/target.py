@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from parity.backends import LoadOptions, kind_of, traits_of
 from parity.backends.serve_args import ServeFlags, read_serve_flags, split_serve_args
-from parity.backends.sglang_args import split_sglang_args
+from parity.backends.sglang_args import read_sglang_flags, split_sglang_args
 from parity.backends.spec import check_choice, is_built_in
 from parity.backends.table import DEFAULT_BACKENDS, TRANSFORMERS, gguf_file_of
 from parity.cases.operations.api_chat import Api, other_apis
@@ -127,7 +127,7 @@ class Target(Policy, frozen=True, kw_only=True):
             self.served_model_name,
             self.generate,
             split_serve_args(self.serve_args),
-            (*flags.files.values(), *read_serve_flags(sglang_args).files.values()),
+            (*flags.files.values(), *read_sglang_flags(sglang_args).files.values()),
             sglang_args=sglang_args,
             template_kwargs=msgspec.json.encode(self.template_kwargs).decode(),
         )

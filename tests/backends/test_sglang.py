@@ -200,9 +200,16 @@ def test_ids_that_were_asked_for_and_not_given_are_not_run(served, url):
 
 
 @needs_sglang
-def test_the_gate_names_the_flags(served, run_cli, tiny_model, tmp_path):
-    write_report(served("tiny", sglang_args="--tp 2"), tmp_path / "r.json")
-    assert "was checked with --tp 2" in run_cli("gate", "r.json", "--model", tiny_model).output
+def test_the_gate_compares_the_flags(served, run_cli, tiny_model, tmp_path):
+    def gate(*flags):
+        demands = ("--require", "sglang", "--without=baseline,trained")
+        return run_cli("gate", "r.json", "--model", tiny_model, *demands, *flags)
+
+    (tmp_path / "pyproject.toml").write_text('[tool.parity]\nrequire_suites = ["chat"]\n')
+    write_report(served("tiny", sglang_args="--tp 2 --context-length 512"), tmp_path / "r.json")
+    released = gate("--sglang-args", "--context-length 512 --tp 8")
+    assert released.exit_code == 0 and "was checked with --tp 2" in released.output
+    assert gate().exit_code == gate("--sglang-args", "--tp 2").exit_code == 1
 
 
 def test_without_sglang_the_run_is_incomplete(check, tiny_model):

@@ -5,8 +5,9 @@ import pytest
 
 from parity.backends import SWITCHES, BackendInfo
 from parity.backends.serve_args import ServeFlags, read_serve_flags, split_serve_args
+from parity.backends.sglang_args import read_sglang_flags
 from parity.errors import InputError
-from parity.gate.flags import other_flags, other_variables
+from parity.gate.flags import other_flags, other_sglang_flags, other_variables
 from parity.models import resolve_model
 from parity.report import ModelReport
 from parity.run.environment import this_environment
@@ -264,3 +265,21 @@ def test_an_adapter_counts_by_its_content_and_needs_its_switch(tmp_path):
     assert other_flags(checked_with(""), flags("--enable-lora --max-lora-rank 64")) == []
     earlier = ModelReport(name="m", verdict="pass", serve_args=ServeFlags({"--lora-modules": ["a=one"]}))
     assert other_flags(earlier, flags("--enable-lora --lora-modules a=one")) == []
+
+
+def test_the_flags_of_sglang_are_compared(tmp_path):
+    def reasons(deployed, model=None):
+        given = None if deployed is None else read_sglang_flags(deployed)
+        return " ".join(other_sglang_flags(model or checked, given))
+
+    same = """--default-chat-template-kwargs '{"b":2,"a":1}' --chat-template=same.jinja --tp-size 8"""
+    recorded = read_sglang_flags(CHECKED.replace("-tp", "--tp"))
+    checked = ModelReport(name="m", verdict="pass", backends=[BackendInfo("sglang")], sglang_args=recorded)
+    assert reasons(same) == reasons(f"{same} --model-path m --port 1 --served-model-name n") == ""
+    assert "with --sglang-args" in reasons(None) and "has no --chat-template" in reasons("")
+    assert "has --tool-call-parser qwen" in reasons(f"{same} --tool-call-parser qwen")
+    assert "neither the model" in reasons(f"{same} --model-path other")
+    assert "is not here" in reasons(f"{same} --chat-template gone.jinja")
+    (tmp_path / "a.jinja").write_text("changed")
+    assert "was changed after the check" in reasons(f"{same} --chat-template a.jinja")
+    assert "no SGLang ran" in reasons(same, checked_with("")) and reasons(None, checked_with("")) == ""

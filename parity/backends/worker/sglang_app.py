@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from .adapter import BadUsage, Json, Unavailable
+from .sglang_flags import is_of_the_engine
 from .vllm_config import folder_with_config
 from .vllm_flags import grouped, is_same_model, spelled
 
@@ -23,15 +24,6 @@ from sglang.srt import runtime_context, server_args
 from sglang.srt.entrypoints import engine, http_server
 from sglang.srt.managers import detokenizer_manager, incremental_detokenize, tokenizer_manager
 from sglang.srt.sampling.sampling_params import SamplingParams
-
-_OF_THE_ENGINE = (
-    *("--tp", "--tensor-parallel", "--dp", "--data-parallel", "--pp", "--pipeline-parallel", "--ep"),
-    *("--expert-parallel", "--enable-dp-", "--nnodes", "--node-rank", "--dist-", "--nccl-", "--moe-"),
-    *("--device", "--dtype", "--quantization", "--kv-cache-", "--mem-fraction-", "--attention-backend"),
-    *("--cuda-graph-", "--disable-cuda-graph", "--enable-torch-compile", "--speculative-"),
-    *("--host", "--port", "--api-key", "--admin-api-key", "--ssl-", "--log-", "--enable-metrics"),
-)
-"""Flags that start so need a GPU, or concern the socket and the logs. They are parsed, and then left out."""
 
 
 @contextmanager
@@ -138,7 +130,7 @@ def _arguments(model: Json) -> Any:
         raise BadUsage(
             "--sglang-args has --trust-remote-code. To run the model's code, give it to parity too."
         )
-    kept = (spelled(flag, values) for flag, values in grouped(words) if not flag.startswith(_OF_THE_ENGINE))
+    kept = (spelled(flag, values) for flag, values in grouped(words) if not is_of_the_engine(flag))
     ours = ["--model-path", folder, "--device", "cpu", "--log-level", "error"]
     ours += ["--trust-remote-code"] if model["trust_remote_code"] else []
     return server_args.prepare_server_args([*(word for each in kept for word in each), *ours])
