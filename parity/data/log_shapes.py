@@ -26,6 +26,11 @@ _JSON_KEYS = frozenset(
         *(*DIALECT_KEYS, "usage", "input_ids", "traces", "nodes", "is_last_step"),
     )
 )
+_PARTS_OF_A_COUNT = (
+    ("prompt_tokens",),
+    ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),
+)
+"""The Messages API counts cached tokens apart."""
 _EVENT = re.compile(r"(data|event|id|retry|):")
 _SPELLED_IN_A_CELL = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false", "": "null"}
 _MOST_DEPTH = 5
@@ -117,13 +122,19 @@ def served_ids(entry: Any) -> Any:
 
 
 def served_count(responses: Iterable[Any]) -> int | None:
-    """Returns `usage.prompt_tokens`. A gateway that does not know it writes 0."""
+    """Returns `usage.prompt_tokens`, or `usage.input_tokens`. A gateway that does not know it writes 0."""
     usages = (each.get("usage") for each in responses if isinstance(each, dict))
-    counts = (str(each.get("prompt_tokens")).strip() for each in usages if isinstance(each, dict))
-    # In a cell, 1.024 may be a thousand and more, so it is no count.
-    return next(
-        (int(found[1]) for each in counts if (found := re.fullmatch(r"([1-9]\d{0,8})(\.0)?", each))), None
+    counts = (
+        _total(usage, keys) for usage in usages if isinstance(usage, dict) for keys in _PARTS_OF_A_COUNT
     )
+    return next(filter(None, counts), None)
+
+
+def _total(usage: Record, keys: tuple[str, ...]) -> int:
+    # In a cell, 1.024 may be a thousand and more, so it is no count.
+    given = (usage.get(keys[0]), *(usage.get(key) or 0 for key in keys[1:]))
+    found = [re.fullmatch(r"(\d{1,9})(\.0)?", str(each).strip()) for each in given]
+    return sum(int(each[1]) for each in found if each) if all(found) else 0
 
 
 def batch_half(record: Any) -> Literal["request", "response"] | None:
@@ -160,8 +171,10 @@ def turns_in(value: Any, depth: int = _MOST_DEPTH) -> Iterator[Record]:
 def _is_no_training_chat(part: Record) -> bool:
     """A chat that another model wrote for training may have kept its `usage`."""
     last = part["messages"][-1:] if isinstance(part.get("messages"), list) else []
-    return bool(part.get("choices")) or any(
-        isinstance(each, dict) and each.get("role") == "user" for each in last
+    return (
+        bool(part.get("choices"))
+        or part.get("object") == "response"
+        or any(isinstance(each, dict) and each.get("role") == "user" for each in last)
     )
 
 

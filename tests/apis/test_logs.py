@@ -2,11 +2,13 @@
 
 import csv
 import json
+import re
 from pathlib import Path
 
 import pytest
 
 from parity.data import BadRecordError
+from parity.data.log_shapes import log_kind
 from parity.inputs.requests.reading import logged_request
 from parity.report import read_report
 from tests.logs import verdicts
@@ -103,8 +105,26 @@ def test_a_log_without_ids_says_how_to_get_them_and_is_still_sent():
     responses["response"] |= {"input_messages": None, "output_messages": None}
     del messages["prompt_token_ids"], messages["token_ids"]
     for row, words in ((responses, "enable_response_messages"), (messages, "/v1/messages/render")):
+        del row["response"]["usage"]
         read = logged_request(row, None)
         assert words in read.gap and read.prompts[0].case.body
+
+
+@pytest.mark.parametrize("more", [0, 7])
+def test_a_log_without_ids_is_compared_by_its_counts(states, more):
+    def counted(row):
+        text = json.dumps({key: row[key] for key in ("request", "response")})
+        text = re.sub(r"(input|output)_messages", r"\1_unlogged", text)
+        count = r'(?<="input_tokens": )[1-9]\d*|(?<=\\"input_tokens\\":)[1-9]\d*'
+        return json.loads(re.sub(count, lambda found: str(int(found[0]) + more), text))
+
+    rows = list(map(counted, served()))
+    cached = counted(served()[4])
+    cached["response"]["usage"]["input_tokens"] -= 48
+    cached["response"]["usage"]["cache_read_input_tokens"] = 48
+    flat = [rows[0]["response"] | rows[0]["request"], rows[4]["response"] | rows[4]["request"]]
+    assert states([*rows, cached, *flat]) == ["count" if more else "agreed"] * 11
+    assert set(map(log_kind, flat)) == {"requests"}
 
 
 def test_an_outputs_ids_are_never_left_unread(states):

@@ -19,6 +19,7 @@ from parity.data.log_shapes import (
     first_given,
     parts_of,
     request_in,
+    served_count,
     served_ids,
     unpacked,
 )
@@ -149,7 +150,8 @@ def _row(
     sent |= {"stop_token_ids": request.get("stop_token_ids")}
     of_the_row = {key: part[key] for part in parts[::-1] for key in _OF_THE_ROW if part.get(key)}
     of_the_row.setdefault("created", next(filter(None, (part.get("created_at") for part in parts)), None))
-    of_the_row["usage"] = {"prompt_tokens": _prompt_length(holders)}
+    count = _prompt_length(holders)
+    of_the_row["usage"] = {"prompt_tokens": count}
     row = read_chat({**of_the_row, "request": sent, "prompt_token_ids": prompt_ids, "response": chunks})
     if row.apart:
         return row
@@ -162,15 +164,12 @@ def _row(
         for each in row.prompts
         if isinstance(each.case, Chat)
     ]
-    return replace(row, prompts=prompts, gap=row.gap if prompt_ids else _NO_IDS[api])
+    return replace(row, prompts=prompts, gap=row.gap if prompt_ids or count else _NO_IDS[api])
 
 
 def _prompt_length(holders: list[Record]) -> int | None:
-    """The Messages API counts cached tokens apart, and its stream has the count in its first event."""
-    messages = (each["message"] for each in holders if isinstance(each.get("message"), dict))
-    usages = (each["usage"] for each in (*holders, *messages) if isinstance(each.get("usage"), dict))
-    keys = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-    return next(filter(None, (sum(each.get(key) or 0 for key in keys) for each in usages)), None)
+    """A stream of the Messages API has the count in its first event."""
+    return served_count([*holders, *(each.get("message") for each in holders)])
 
 
 def _raw_tokens(holders: list[Record], key: str) -> Any:
