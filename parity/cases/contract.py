@@ -23,6 +23,9 @@ REASONING = "reasoning"
 """Where an answer holds its reasoning: the name of the message's key, which may be `content`."""
 ARGUMENT = "argument:"
 """With a name after it, the trait of one template argument. Its value is JSON, or else a digest."""
+THINKING = "enable_thinking"
+SWITCHED_SYSTEM, SWITCHED_THINKING = "switched:system", "switched:thinking"
+"""`SYSTEM` and that argument, where `/no_think` or `/think` in a system prompt counts as the argument."""
 YES, DIGEST = "yes", "sha256:"
 MOST_VALUES, _LONGEST_ID = 64, 10
 UNKNOWN = "~"
@@ -63,6 +66,14 @@ class Contract(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def __add__(self, other: "Contract") -> "Contract":
         return Contract.joined([self, other])
+
+    def as_switched(self) -> "Contract":
+        """Returns the contract in which both ways to switch thinking on or off are one."""
+        if self.shown.get(SWITCHED_THINKING) != self.shown.get(ARGUMENT):
+            return self
+        names = {SYSTEM: SWITCHED_SYSTEM, ARGUMENT + THINKING: SWITCHED_THINKING}
+        values = self.values | {trait: self.values.get(switched, {}) for trait, switched in names.items()}
+        return Contract(self.shown, {trait: each for trait, each in values.items() if each}, self.longest)
 
     def values_of(self, trait: str) -> list[str]:
         return [value for value in self.values.get(trait, ()) if value != UNKNOWN]

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from parity.cases import Chat
 from parity.cases.contract import (
     ARGUMENT,
@@ -14,8 +16,11 @@ from parity.cases.contract import (
     DIGEST,
     REASONING,
     STOP,
+    SWITCHED_SYSTEM,
+    SWITCHED_THINKING,
     SYSTEM,
     TEMPLATE,
+    THINKING,
     TOOL_KEYS,
     TOOLS,
     YES,
@@ -24,12 +29,14 @@ from parity.cases.contract import (
 from parity.cases.trained_row import TrainedRow
 from parity.compare.inspected import InspectedModel
 from parity.inputs.trained import KIND, Document
+from parity.inputs.trained.reading import switches_in
 from parity.storage import digest
 from parity.turns.messages import REASONING_KEYS, answer_and_reasoning, calls_of, content_of
 
 Traits = dict[str, list[str]]
 _DIGEST_LENGTH = 16
 _THINKING = {"thinking-on": True, "thinking-off": False}
+_THINKING_SWITCHES = {"/think", "/no_think"}
 _USUAL_TOOL_KEYS = ("type", "function", "name", "description", "parameters", "strict", "return", "response")
 
 
@@ -78,6 +85,31 @@ def traits_of_chat(chat: Chat, templates: str) -> Traits:
     return traits
 
 
+def as_switched(chat: Chat, templates: str) -> Chat:
+    """Returns the chat with its system prompt's switches as a template argument, or else at its end."""
+    first = chat.messages[0] if chat.messages else {}
+    system = content_of(first) if first.get("role") == "system" else ""
+    if not (found := sorted(each for each in set(switches_in(templates)) if each in system)):
+        return chat
+    for each in found:
+        system = system.replace(each, "")
+    system = system.rstrip() + "".join(each for each in found if each not in _THINKING_SWITCHES)
+    arguments = {} if _THINKING_SWITCHES.isdisjoint(found) else {THINKING: "/no_think" not in found}
+    messages = [first | {"content": system}] * bool(system) + chat.messages[1:]
+    return structs.replace(chat, messages=messages, template_kwargs=chat.template_kwargs | arguments)
+
+
+def trained_traits(chat: Chat, templates: str) -> Traits:
+    traits = traits_of_chat(chat, templates)
+    if switches_in(templates):
+        switched = traits_of_chat(as_switched(chat, templates), templates)
+        traits |= {
+            SWITCHED_SYSTEM: switched[SYSTEM],
+            SWITCHED_THINKING: switched.get(ARGUMENT + THINKING, []),
+        }
+    return traits
+
+
 def _trained_stops(document: Document) -> list[str]:
     row = document.row
     if row.withheld is not None:
@@ -101,10 +133,11 @@ def _contract_of(document: Document) -> Contract:
     for fault in document.outcome.faults:  # The source may lack an argument that its IDs were rendered with.
         if fault.key in _THINKING:
             chat = chat.with_template_defaults({"enable_thinking": _THINKING[fault.key]})
-    traits |= traits_of_chat(chat, "".join(model.inspected.facts.chat_templates.values()))
+    traits |= trained_traits(chat, "".join(model.inspected.facts.chat_templates.values()))
     if request.is_read_back and model.shows_tools(document.text, may_be_calls=False):
         # The template wrote the tools into a turn, so such a chat's system prompt is not known.
         del traits[SYSTEM], traits[CALLS]
+        traits.pop(SWITCHED_SYSTEM, None)
         traits[TOOLS] = [YES]
         if any(each.get("role") == "tool" for each in chat.messages):
             traits[CALLS] = [YES]

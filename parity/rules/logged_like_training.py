@@ -19,15 +19,25 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from parity.cases import Answer, Chat
-from parity.cases.contract import ARGUMENT, BOS, DIGEST, SYSTEM, TEMPLATE, TOOL_KEYS, TOOLS, Contract
+from parity.cases.contract import (
+    ARGUMENT,
+    BOS,
+    DIGEST,
+    REASONING,
+    SYSTEM,
+    TEMPLATE,
+    TOOL_KEYS,
+    TOOLS,
+    Contract,
+)
 from parity.cases.logged import LoggedPrompt
 from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.pair import expected_answers
 from parity.compare.verdicts import NotCompared, Verdict, Violation
-from parity.inputs.contract import Traits, hidden, traits_of_chat
+from parity.inputs.contract import Traits, as_switched, hidden, traits_of_chat
 from parity.inputs.requests.rendered import Rendered, first_prompt
-from parity.inputs.requests.training_form import optional_keys, with_tools_of
+from parity.inputs.requests.training_form import only_starts_the_answer, optional_keys, with_tools_of
 from parity.inputs.trained.reading import Conventions, conventions_of
 from parity.memo import once
 from parity.rules.rule import Rule
@@ -51,7 +61,8 @@ def _judge(inspected: InspectedModel, prompt: LoggedPrompt) -> Iterator[Verdict]
     (expected,) = expected_answers(inspected.side, [prompt.case])
     # A prompt that was cut has lost its start.
     if expected.ids and not (prompt.truncate and len(expected.ids) >= prompt.truncate):
-        request = _Request(conventions_of(inspected), inspected.use.training, prompt, expected.ids)
+        training = inspected.use.training.as_switched()
+        request = _Request(conventions_of(inspected), training, prompt, expected.ids)
         yield from request.of_a_chat() if is_chat else request.of_a_completion()
 
 
@@ -103,11 +114,15 @@ class _Request:
     def _chat(self) -> Chat:
         chat = self._rendered.chat if self._rendered else self.prompt.case
         assert isinstance(chat, Chat)
-        return chat
+        return as_switched(chat, self._templates)
+
+    @property
+    def _templates(self) -> str:
+        return "".join(self.model.inspected.facts.chat_templates.values())
 
     @cached_property
     def _traits(self) -> Traits:
-        return traits_of_chat(self._chat, "".join(self.model.inspected.facts.chat_templates.values()))
+        return traits_of_chat(self._chat, self._templates)
 
     @property
     def _asks_for_records(self) -> bool:
@@ -263,6 +278,11 @@ class _Request:
             settings += [] if had == "always" else [others]
             trained = [replace(chat, template_kwargs=each) for each in settings]
             if not is_new or any(map(self._is_alike, trained)) or (self._rendered and not trained):
+                continue
+            side = self.model.inspected.side
+            if training.had(REASONING) != "always" and any(
+                only_starts_the_answer(side, each, chat.template_kwargs) for each in settings
+            ):
                 continue
             what = "lack" if value is None else "set" if had == "never" else "have another value for"
             than = {"lack": ", which training always set", "set": ", which training never did"}

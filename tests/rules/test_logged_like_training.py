@@ -13,6 +13,7 @@ from parity.inputs.requests import KIND
 from parity.inputs.requests.training_form import contract_of_chats
 from parity.rules import RULES
 from tests.logs.verdicts import inspect
+from tests.servers import stock_templates
 
 ASKED = {"role": "user", "content": "When does the ferry leave?"}
 FUNCTION = {"name": "tide", "description": "Tides.", "parameters": {"type": "object", "properties": {}}}
@@ -33,7 +34,7 @@ def on(_workers, model_folder):
 
     @cache
     def load(name):
-        model = inspect(_workers, model_folder(name))
+        model = inspect(_workers, model_folder(name) if isinstance(name, str) else name)
 
         def keys(sent, *trained, served=None, served_as=None):
             is_contract = trained and isinstance(trained[0], Contract)
@@ -157,3 +158,23 @@ def test_the_template(on):
     assert (keys(bare), keys(bare, served_as="chat")) == (["template-unused?"], ["template-unused"])
     assert keys(bare, plain) == keys(bare, served_as="completions") == []
     assert keys(bare, plain + Contract.of({TEMPLATE: ["yes"]})) == []
+
+
+def test_a_switch_in_the_system_prompt_counts_as_the_argument(on):
+    keys, off = on("smollm3"), chat("Be brief.", enable_thinking=False)
+    for system in ("/no_think Be brief.", "Be brief.\n/no_think"):
+        switched = chat(system)
+        assert keys(switched, switched) == keys(switched, off) == []
+        assert keys(chat("Be brief."), switched) == ["argument:enable_thinking"]
+        assert keys(chat("Be kind. /no_think"), switched) == ["system-changed"]
+    for trained in (switched, chat("/no_think"), chat("/system_override Be brief.")):
+        assert keys(TokenPrompt(keys.ask(trained).ids), trained) == []
+    assert keys(off, switched) == keys(chat("Be brief."), switched, served=off) == []
+    assert keys(chat("Hi. /no_think"), chat("Be brief."), chat("Be kind.")) == ["argument:enable_thinking"]
+
+
+def test_a_prompt_may_end_in_the_empty_think_block_that_trained_answers_had(on, copy_of):
+    keys = on(copy_of("smollm2").set_template(stock_templates()["qwen3"].read_text()))
+    off, reasoned = chat(enable_thinking=False), {"role": "assistant", "content": "<think>Hm.</think>Noon."}
+    assert keys(off, chat()) == []
+    assert keys(off, Chat([ASKED, reasoned])) == keys(chat(), off) == ["argument:enable_thinking"]

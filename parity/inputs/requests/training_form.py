@@ -9,14 +9,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from parity.backends import Side
 from parity.cases import FROZEN_DATE, Answer, Chat, Decode, Encode
 from parity.cases.contract import SYSTEM, TOOL_KEYS, Contract, HowOften
 from parity.cases.logged import LoggedPrompt, Request
+from parity.cases.suites.chat import QUESTION, assistant
 from parity.compare.chats import as_plain_text
 from parity.compare.inspected import InspectedModel
 from parity.data import BadRecordError
 from parity.data.json_records import parse_value
-from parity.inputs.contract import hidden, traits_of_chat
+from parity.inputs.contract import hidden, trained_traits
 from parity.inputs.trained.reading import conventions_of
 from parity.sequences import first_difference
 
@@ -80,7 +82,7 @@ def _closeness(answer: Answer, prompt: LoggedPrompt) -> tuple[bool, int]:
 
 def _as_a_server_repairs(inspected: InspectedModel, chat: Chat, logged: list[int] | None) -> Iterator[Chat]:
     """A server or a gateway may add what training always had, and drop the keys that it never had."""
-    training = inspected.use.training
+    training = inspected.use.training.as_switched()
     if not training.shown:
         return
     chats = [chat, chat.with_template_defaults(training.arguments)]
@@ -90,6 +92,14 @@ def _as_a_server_repairs(inspected: InspectedModel, chat: Chat, logged: list[int
     read = conventions_of(inspected).read_chat(logged) if system and logged else None
     if read and hidden(read.messages[0]["content"].strip()) == system:
         yield from (replace(each, messages=[read.messages[0], *each.messages]) for each in chats)
+
+
+def only_starts_the_answer(reference: Side, trained: dict[str, Any], served: dict[str, Any]) -> bool:
+    """Qwen3's template puts an empty think block before each answer, so a prompt may end with that."""
+    chats = [Chat([QUESTION], template_kwargs=each) for each in (trained, served)]
+    chats.append(Chat([QUESTION, assistant("Yes")], False, template_kwargs=trained))
+    prompt, longer, whole = (each.text or "" for each in reference.answer(chats))
+    return prompt != longer and longer.startswith(prompt) and whole.startswith(longer)
 
 
 def optional_keys(contract: Contract, how_often: HowOften | None = None) -> set[str]:
@@ -122,7 +132,7 @@ def contract_of_chats(inspected: InspectedModel, inputs: Iterable[object]) -> Co
     """Returns what the chats among some inputs would be trained with."""
     templates = "".join(inspected.facts.chat_templates.values())
     chats = (each for each in inputs if isinstance(each, Chat))
-    return Contract.joined(Contract.of(traits_of_chat(each, templates)) for each in chats)
+    return Contract.joined(Contract.of(trained_traits(each, templates)) for each in chats)
 
 
 def _as_trained(message: dict[str, Any]) -> dict[str, Any]:

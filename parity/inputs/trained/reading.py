@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import lru_cache
 from itertools import groupby, pairwise
 from typing import Any
 
@@ -216,6 +217,12 @@ def _any_of(texts: Iterable[bytes]) -> re.Pattern[bytes]:
     return re.compile(b"|".join(map(re.escape, sorted(filter(None, texts), key=len)[::-1])) or b"(?!)")
 
 
+@lru_cache(maxsize=16)
+def switches_in(templates: str) -> tuple[str, ...]:
+    """Returns the words in a system message that a template obeys and does not write."""
+    return tuple(re.findall(r"""["'](/\w+)["']\s+in\b""", templates))
+
+
 @dataclass(frozen=True)
 class Marks:
     """What a chat template writes around the turns' contents."""
@@ -254,8 +261,7 @@ class Conventions:
         self.serves_chats = bool(facts.chat_templates) and inspected.use.served_as != "completions"
         self._templates = "".join(facts.chat_templates.values())
         self.date_formats = re.findall(r"""strftime_now\(\s*["']([^"']+)""", self._templates)
-        self.switches = re.findall(r"""["'](/\w+)["']\s+in\b""", self._templates)
-        """Words in a system message that the template obeys and does not write."""
+        self.switches = switches_in(self._templates)
         stop = self.spelling.text_of(sorted(self.stops)[:1])
         first, later = inspected.side.encode([" a", f"{stop} a"], True)
         self.completion_bos = self.leading_bos(first)
