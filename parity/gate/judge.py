@@ -24,6 +24,7 @@ from parity.records import MODES
 from parity.report import ModelReport, Report
 from parity.report.finding_text import unused_waiver_note
 from parity.report.summary import baseline_text, not_run_text
+from parity.text import plural
 
 _DEFAULT_REQUIRED = (TRANSFORMERS, *DEFAULT_BACKENDS)
 NOT_BACKENDS = ("baseline", "trained", "gpu")
@@ -134,6 +135,9 @@ def judge(
             f"Check again to run {', '.join(later_suites)} too"
         )
     notes += [f"note: {note}" for note in dict.fromkeys([*model.notes, *filter(None, [unchecked])])]
+    if counted := sum(log.counted for entry in entries for log in entry.logs):
+        requests = plural(counted, "logged request")
+        notes.append(f"note: only token counts were compared in {requests}, and those do not show equal IDs")
     if spared := [each for each in _DEFAULT_REQUIRED if each not in (*kinds, kind_of(model.reference))]:
         notes.append(f"note: {' and '.join(spared)} did not have to run")
     if model.hardware and model.hardware.weights == "dummy":

@@ -24,11 +24,12 @@ def statement(report: Report, report_name: str, report_sha256: str) -> dict[str,
         findings = report.findings_of(model.name)
         for cell in (each for each in model.cells if each.status != "not-applicable"):
             is_named = any(cell.suite in each.suites and cell.backend in each.backends for each in findings)
-            passed = "warnedTests" if cell.refused or is_named else "passedTests"
-            name = f"{model.name}/{cell.suite}/{cell.backend}"
+            passed = "warnedTests" if cell.refused or is_named or cell.has_only_counts else "passedTests"
+            name = f"{model.name}/{cell.suite}/{cell.backend}" + " (token counts only)" * cell.has_only_counts
             tests[passed if cell.status == "pass" else "failedTests"].append(name)
     # The predicate has no word for a test that did not run, so an incomplete run has failed.
-    result = "FAILED" if report.verdict != "pass" else "WARNED" if report.findings else "PASSED"
+    is_warned = report.findings or any(cell.has_only_counts for each in report.models for cell in each.cells)
+    result = "FAILED" if report.verdict != "pass" else "WARNED" if is_warned else "PASSED"
     return {
         "_type": "https://in-toto.io/Statement/v1",
         "subject": subjects,

@@ -38,6 +38,8 @@ def scan_facts(scan: ScanSummary) -> list[tuple[str, str]]:
         ("scanned", f"{read}, {plural(scan.tokens, 'token')} ({scan.data}), from {scan.source}{left_out}"),
         ("lengths", f"the longest {_unit(scan)} has {plural(scan.longest, 'token')}; {fit}"),
     ]
+    if scan.data == "requests":  # Their lengths are not measured.
+        rows = [("scanned", f"{read} ({scan.data}), from {scan.source}{left_out}")]
     rows += [
         ("special text", f"{each.text} in {plural(each.rows, 'row')}, first at {each.first}")
         for each in scan.special_texts[:_MOST_SPECIAL_TEXTS]

@@ -59,7 +59,7 @@ class Cell(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def has_only_counts(self) -> bool:
-        """Its backend told how many tokens each prompt has, and not their IDs."""
+        """Its backend, or its log, told how many tokens each prompt has, and not their IDs."""
         return self.operations.keys() == {"count"}
 
     @property

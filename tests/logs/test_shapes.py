@@ -170,6 +170,13 @@ def test_equal_counts_are_never_called_equal_ids(judge, run_cli):
     said = dict(what_was_proven(report, report.models[0]))
     assert report.verdict == "pass" and "the IDs of 2 requests logged with only a count" in said["not proven"]
     assert "token count is that of training, in 2 requests" in said["proven"] and "IDs" not in said["proven"]
+    shown, signed = (
+        run_cli("report", "report.json", "--format", each).output for each in ("text", "in-toto")
+    )
+    assert "equal counts 2" in shown and "0 tokens" not in shown
+    assert '"WARNED"' in signed and "(token counts only)" in signed
+    gated = run_cli("gate", "report.json", "--model", report.models[0].name).output
+    assert "only token counts were compared in 2 logged requests" in gated
     (found,) = [each for each in judge("requests", [counted(row), counted(row, 7)]).findings if each.blocks]
     assert (found.rule, found.proven) == ("logged-count", False) and "1 of the 2 requests" in found.summary
     assert run_cli("repro", found.repro).exit_code == 1

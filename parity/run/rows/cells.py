@@ -104,7 +104,9 @@ def _judged_by_rules(session: Session, rows: Rows, outcome: Outcome) -> None:
     elif rows.kind in LOG_KINDS:
         breaks = [Break(*each) for each in rows.tally.breaks]
         figures = _figures(rows, LogSummary, kind=rows.kind, breaks=breaks, training=rows.training.sources)
-        outcome.logs.append(LogSummary(**figures))
+        outcome.logs.append(log := LogSummary(**figures))
+        if log.counted and not log.prompts:  # So every view calls this cell's result equal counts.
+            outcome.operations["count"] = outcome.operations.pop(rows.kind)
     target = session.target
     if rows.kind not in KINDS_WITH_IDS and not (target.under_test or session.files.snapshot() or target.base):
         outcome.notes.append(_UNCOMPARED)
