@@ -49,7 +49,13 @@ class Sides:
 
     def chosen(self, backend: str) -> Loaded:
         """Returns the model on one of the run's backends, which may be the reference."""
-        return self.load(backend, reference=backend == self._target.reference)
+        is_reference = backend == self._target.reference
+        side = self.load(backend, reference=is_reference)
+        if is_reference and side.traits.gives_only_counts:
+            raise NotRunError(
+                "it gives only token counts, and a reference must give IDs. Make it a --backend"
+            )
+        return side
 
     def plain_reference(self) -> Loaded:
         """Returns the reference without training's template arguments, which are no part of a snapshot."""

@@ -105,6 +105,12 @@ def test_a_run_without_the_probes_is_incomplete(counted):
     assert counted(suites=["tabular"])[0].verdict == "incomplete"
 
 
+def test_a_server_that_only_counts_is_no_reference(check, tiny_model, url):
+    with proxy(url, passing_on, OPENAI_ROUTES) as (address, _):
+        report = check(tiny_model, reference=address, generate=True, suites=["tabular"])
+    assert report.verdict == "incomplete" and "a reference must give IDs" in report.not_run[0].reason
+
+
 def test_counts_that_are_off_for_each_turn_or_only_on_digits(counted):
     def spaced(body):
         return body | {
