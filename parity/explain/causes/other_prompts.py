@@ -76,7 +76,7 @@ _KEYS_OF_THE_API = {
 def keys_added(which: str) -> Diagnosis:
     return Diagnosis(
         Cause.TEMPLATE_RENDERER,
-        f"the server adds keys to each tool before the template prints it ({which})",
+        f"the server adds keys to each tool before the template prints it: {which}",
         "request",
         key="tool-added-keys",
         fix="Have the server, or its proxy, pass tools on unchanged. Or train with those keys.",
