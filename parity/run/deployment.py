@@ -14,11 +14,12 @@ from parity.backends.serve_args import TEMPLATE_ARGUMENTS
 from parity.cases import Chat
 from parity.cases.contract import ARGUMENT, CALLS, DIGEST, REASONING, SYSTEM, TEMPLATE, TOOLS, Contract
 from parity.cases.played_turn import PlayedTurn
-from parity.cases.suites.chat import QUESTION, assistant
+from parity.cases.suites.chat import QUESTION
 from parity.causes import Cause
 from parity.compare.verdicts import Violation
 from parity.errors import NotRunError, ParityError
 from parity.inputs.contract import hidden
+from parity.inputs.requests.training_form import only_starts_the_answer
 from parity.rules.contract_met import RULE
 from parity.run.audits import judged_without_input
 from parity.run.baseline.snapshot_file import Trained
@@ -129,14 +130,6 @@ def _changes_a_prompt(side: Side, prompts: list[Chat], one: dict[str, Any], othe
     return [each.ids for each in answers[::2]] != [each.ids for each in answers[1::2]]
 
 
-def _only_starts_the_answer(reference: Side, trained: dict[str, Any], served: dict[str, Any]) -> bool:
-    """Qwen3's template puts an empty think block before each answer, so a prompt may end with that."""
-    chats = [Chat([QUESTION], template_kwargs=each) for each in (trained, served)]
-    chats.append(Chat([QUESTION, assistant("Yes")], False, template_kwargs=trained))
-    prompt, longer, whole = (each.text or "" for each in reference.answer(chats))
-    return prompt != longer and longer.startswith(prompt) and whole.startswith(longer)
-
-
 def _flag_for(arguments: dict[str, Any]) -> str:
     return f"{TEMPLATE_ARGUMENTS} {shlex.quote(json.dumps(arguments, ensure_ascii=False))}"
 
@@ -166,7 +159,7 @@ def _other_arguments(session: Session, side: Side, contract: Contract) -> Iterat
         return
     extra = {name: each for name, each in served.items() if name not in contract.argument_names}
     if extra and _changes_a_prompt(reference, prompts, trained, trained | extra):
-        if not contract.values_of(REASONING) and _only_starts_the_answer(reference, trained, trained | extra):
+        if not contract.values_of(REASONING) and only_starts_the_answer(reference, trained, trained | extra):
             return
         yield Violation(
             f"the server passes {json.dumps(extra)} to the chat template, and no trained chat had that",
