@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from parity.backends import Loaded, LoadOptions, Pool, RefusedError, Traits, traits_of
 from parity.backends.context import served_context
 from parity.backends.serve_args import ServeFlags
+from parity.backends.sglang_args import read_sglang_flags
 from parity.backends.spec import is_built_in
 from parity.backends.table import TRANSFORMERS
 from parity.compare.inspected import InspectedModel, Use, inspect_model
@@ -34,6 +35,7 @@ class Sides:
     @once
     def load_options(self) -> LoadOptions:
         self.serve_flags()
+        self.sglang_flags()
         return self._target.load_options
 
     @once
@@ -41,9 +43,19 @@ class Sides:
         """Returns the user's flags, with their files as they were when the first backend was loaded."""
         return self._target.serve_flags()
 
+    @once
+    def sglang_flags(self) -> ServeFlags:
+        return read_sglang_flags(self._target.sglang_args)
+
     def chosen(self, backend: str) -> Loaded:
         """Returns the model on one of the run's backends, which may be the reference."""
-        return self.load(backend, reference=backend == self._target.reference)
+        is_reference = backend == self._target.reference
+        side = self.load(backend, reference=is_reference)
+        if is_reference and side.traits.gives_only_counts:
+            raise NotRunError(
+                "it gives only token counts, and a reference must give IDs. Make it a --backend"
+            )
+        return side
 
     def plain_reference(self) -> Loaded:
         """Returns the reference without training's template arguments, which are no part of a snapshot."""
