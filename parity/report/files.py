@@ -96,4 +96,5 @@ def _contradiction(report: Report) -> str | None:
 
 
 def json_schema() -> dict[str, Any]:
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(Report)}
+    schema = msgspec.json.decode(msgspec.json.encode(msgspec.json.schema(Report)))  # It holds tuples.
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

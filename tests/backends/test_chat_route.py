@@ -68,7 +68,7 @@ def test_a_server_that_offers_only_tokenize_says_what_that_cannot_show(served):
     case = {"messages": REASONED, "add_generation_prompt": False, "continue_final_message": False}
     case |= {"tools": None, "template_kwargs": {}, "template": None, "route": "default"}
     assert plain.chat(case) == whole.chat(case)
-    assert "Six each." in whole.decode({"ids": whole.chat(case)})
+    assert "Six each." in whole.decode({"ids": whole.chat(case).ids})
 
 
 @pytest.mark.parametrize(
