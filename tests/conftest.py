@@ -21,6 +21,8 @@ collect_seldom()
 # before any fixture or subprocess. `make parity` does not load this file, and so runs as a user's CI does.
 if in_ci():
     os.environ["TESTS_RUN_IN_CI"] = "1"
+# A test must not be answered from what another has left. Those of the cache turn it on again.
+os.environ["PARITY_NO_CACHE"] = "1"
 for name in (*CI_VARIABLES, "GITHUB_STEP_SUMMARY"):
     os.environ.pop(name, None)
 

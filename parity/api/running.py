@@ -87,6 +87,7 @@ class CheckOptions(_ModelOptions, _OutputOptions, total=False):
     apis: Sequence[Literal["chat", "responses", "messages"]]
     requests: Files
     rollouts: Files
+    no_cache: bool
 
 
 class ScanCallOptions(CheckOptions, total=False):
@@ -95,7 +96,6 @@ class ScanCallOptions(CheckOptions, total=False):
     chats: Files
     against: StrPath
     workers: int
-    no_cache: bool
     restart: bool
     ray: str
 
@@ -201,13 +201,15 @@ def diff_target(base: str, new: str, flags: Mapping[str, Any]) -> Target:
     return target_of(new, flags, base=base, backends=[], suites=[INVARIANTS])
 
 
-def run_options(kind: RunKind, flags: Mapping[str, Any], *models: str | None) -> RunOptions:
+def run_options(
+    kind: RunKind, flags: Mapping[str, Any], *models: str | None, cache: bool = False
+) -> RunOptions:
     if flags.get("report"):
         check_writable(Path(flags["report"]))
     folder = Path(flags.get("repro_dir") or default_repro_folder(models))
     if flags.get("repro_dir"):
         check_writable(folder / "repro.json")
-    return RunOptions(kind, project_policy(Path.cwd()), folder)
+    return RunOptions(kind, project_policy(Path.cwd()), folder, cache=cache)
 
 
 def run_target(
@@ -221,7 +223,8 @@ def run_target(
 
 
 def run(kind: RunKind, target: Target, flags: Mapping[str, Any], watcher: Watcher | None = None) -> Report:
-    with Runner(run_options(kind, flags, target.model, target.base)) as runner:
+    cache = kind == "check" and not flags.get("no_cache")
+    with Runner(run_options(kind, flags, target.model, target.base, cache=cache)) as runner:
         return run_target(runner, target, watcher=watcher)
 
 

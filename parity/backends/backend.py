@@ -102,11 +102,11 @@ class Backend:
             dropped += ("PYTHONPATH", "PYTHONHOME")
         if spec.pin:  # Nothing is compiled when it is installed, so its first start must keep the bytecode.
             dropped += ("PYTHONDONTWRITEBYTECODE",)
-        self._environment = {name: value for name, value in os.environ.items() if name not in dropped} | QUIET
+        self.environment = {name: value for name, value in os.environ.items() if name not in dropped} | QUIET
         if log is not None:
-            self._environment["VLLM_LOGGING_LEVEL"] = os.environ.get("VLLM_LOGGING_LEVEL", "INFO")
-        self._environment["PARITY_WORKER_REMOTE_CODE"] = "1" if trust_remote_code else ""
-        self._environment["PARITY_WORKER_TORCH"] = "1" if needs_torch else ""
+            self.environment["VLLM_LOGGING_LEVEL"] = os.environ.get("VLLM_LOGGING_LEVEL", "INFO")
+        self.environment["PARITY_WORKER_REMOTE_CODE"] = "1" if trust_remote_code else ""
+        self.environment["PARITY_WORKER_TORCH"] = "1" if needs_torch else ""
         self._seconds = _case_seconds()
         self._lock = threading.RLock()
         self._process: WorkerProcess | None = None
@@ -115,6 +115,8 @@ class Backend:
         self._closed = threading.Event()
         self._leases: Memo[Lease] = Memo()
         self.answers_so_far = 0
+        self.imported: dict[str, str] = {}
+        """The stamp of each file that its workers have imported, as far as `note_imports` has asked."""
 
     def call(self, model: Mapping[str, Any], request: str, *arguments: object) -> Any:
         with self._lock:
@@ -125,6 +127,14 @@ class Backend:
             except WorkerLostError as lost:
                 self._discard()
                 raise NotRunError(f"its worker {lost} during `{request}`") from None
+
+    def note_imports(self, model: Mapping[str, Any]) -> None:
+        with self._lock:
+            if self._process is None:
+                raise NotRunError("its worker has ended")
+            in_memory = self._in_memory
+            self.imported = self.call(model, "imported") | self.imported
+            self._in_memory = in_memory
 
     def answer(self, model: Mapping[str, Any], cases: Sequence[Case]) -> list[Answer]:
         """Answers the cases in order. One that kills the worker twice is marked `fatal`, and is the last."""
@@ -161,7 +171,7 @@ class Backend:
             raise NotRunError("the run was stopped")
         if self._process is None:
             self._process = WorkerProcess(
-                self.spec.entry.adapter, self._python(), self._environment, self._log
+                self.spec.entry.adapter, self._python(), self.environment, self._log
             )
         self._in_memory = request["model"]
         self._process.send(msgspec.json.encode(request), self._seconds)

@@ -7,6 +7,7 @@ from typing import Any, Self
 import msgspec
 
 from parity.backends.backend import Backend
+from parity.backends.kept import AnswerCache
 from parity.backends.serve_args import read_serve_flags
 from parity.backends.served_kind import served_kind
 from parity.backends.side import Loaded
@@ -62,6 +63,7 @@ class Pool:
         self._loaded: dict[str, Memo[Loaded]] = {}
         self._scratch = ScratchFolder()
         self._closed = False
+        self.cache: AnswerCache | None = None
 
     def load(self, name: str, model: Model, options: LoadOptions, *, reference: bool = False) -> Loaded:
         """Loads a model in a backend's worker. Raises `NotRunError` if the backend cannot be asked."""
@@ -92,7 +94,12 @@ class Pool:
             request = describe_for_worker(model, options) | {"url": spec.url}
             if spec.file:  # With its digest, so that a worker never answers from a file as it used to be.
                 request |= {"file": spec.file, "file_digest": tokenizer_digest(Path(spec.file))}
-            return Loaded(worker, model, request, msgspec.json.decode(options.template_kwargs))
+            arguments, flags = (
+                msgspec.json.decode(options.template_kwargs),
+                read_serve_flags(options.serve_args),
+            )
+            kept = self.cache and self.cache.of(worker(0), model, request, flags, arguments)
+            return Loaded(worker, model, request, arguments, kept)
 
         # A side keeps its answers and failures, whose words were chosen for one kind of reader.
         return self._loaded.setdefault(name, Memo()).get((worker(0), model, options, is_redacting()), load)

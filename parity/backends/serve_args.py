@@ -108,6 +108,17 @@ class ServeFlags(msgspec.Struct, frozen=True, omit_defaults=True):
         given = [values for flag, values in _parsed(self.significant).items() if _abbreviates(flag, name)]
         return (given[-1] or [True])[-1] if given else None
 
+    def names_what_has_no_digest(self) -> bool:
+        """Tells whether a flag names something that may change unseen, such as a hub id."""
+        named = [flag for flag, values in self.flags.items() if values and _names_files(flag)]
+        is_word = {
+            flag: self.flags[flag][0] in ("auto", "vllm") or "{" in self.flags[flag][0] for flag in named
+        }
+        return any(flag not in self.files and not is_word[flag] for flag in named) or not all(
+            os.path.isdir(path)  # noqa: PTH112
+            for _, path in self.adapters()
+        )
+
     def in_mode(self, mode: str) -> "ServeFlags":
         return ServeFlags(self.flags | {TOKENIZER_MODE: [mode]}, self.files)
 

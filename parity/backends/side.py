@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal
@@ -11,6 +12,7 @@ import msgspec
 from parity.backends.backend import Backend, RefusedError
 from parity.backends.crew import answer_together
 from parity.backends.environments import PACKAGES
+from parity.backends.kept import KeptAnswers
 from parity.backends.table import RUST_CORE, TRANSFORMERS, kind_of, traits_of
 from parity.cases import OPERATIONS, Answer, Case, Encode, case_key
 from parity.data.images import why_not_sent
@@ -170,17 +172,20 @@ class Loaded(Side):
         model: Model,
         request: Mapping[str, Any],
         template_kwargs: Mapping[str, Any],
+        kept: KeptAnswers | None = None,
     ) -> None:
         """`worker` gives the backend's workers by number. Only a long list of cases needs any but 0."""
         self._worker, backend = worker, worker(0)
         self._backend, self._request, self._template_kwargs = backend, request, template_kwargs
+        self._kept = kept
         self._answers: dict[bytes, Answer] = {}
         self._asking = threading.Lock()
         self.refusal: str | None = None
         """Why the library would not load the model. It is then the answer to every case."""
         try:
-            described = backend.call(request, "load")
+            described = self.call("load")
         except RefusedError as error:
+            self.keep_nothing()
             self.refusal = str(error).replace(str(model.folder), "MODEL")
             described = {"operations": ["encode"], "independent": not backend.spec.entry.is_transformers}
             if package := PACKAGES.get(kind_of(backend.spec.name)):
@@ -191,10 +196,17 @@ class Loaded(Side):
             super().__init__(info, model)
         except msgspec.ValidationError as error:
             raise NotRunError(f"its adapter describes itself wrongly ({error})") from None
+        if info.live_clock or self.traits.may_be_rust_front_end:  # The date or a program of its own answers.
+            self.keep_nothing()
         # It would be asked nothing under a mistyped name, and so never differ.
         if not info.operations or not {name.partition(":")[0] for name in info.operations} <= _OPERATIONS:
             known = ", ".join(sorted(OPERATIONS))
             raise NotRunError(f"its adapter lists the operations {info.operations}. Use some of {known}")
+
+    def keep_nothing(self) -> None:
+        """Says that its answers are not for another run to use."""
+        if self._kept:
+            self._kept.give_up()
 
     def answer(self, cases: Sequence[Case]) -> list[Answer]:
         if self.refusal is not None:
@@ -210,23 +222,32 @@ class Loaded(Side):
         return [self._answers[key] for key in keys]
 
     def answer_again(self, case: Case) -> Answer:
-        return self.ask(case) if self.refusal else self._send([case])[0]
+        if self.refusal:
+            return self.ask(case)
+        (again,) = self._send([case], is_again=True)
+        if again != self._answers.get(case_key(case), again):
+            self.keep_nothing()
+        return again
 
-    def _send(self, cases: list[Case]) -> list[Answer]:
+    def _send(self, cases: list[Case], is_again: bool = False) -> list[Answer]:
         """Refuses a chat that names a URL or a file, which a processor or a server would go and get."""
         may_fetch = self.kind not in (TRANSFORMERS, RUST_CORE)
         reasons = [why_not_sent(getattr(case, "messages", ()), may_fetch) for case in cases]
         if not any(reasons):
-            return self._send_all(cases)
-        answers = iter(self._send_all([case for case, why in zip(cases, reasons, strict=True) if not why]))
+            return self._send_all(cases, is_again)
+        sent = [case for case, why in zip(cases, reasons, strict=True) if not why]
+        answers = iter(self._send_all(sent, is_again))
         found = (Answer(error=why) if why else next(answers, None) for why in reasons)
         return list(takewhile(bool, found))  # type: ignore[arg-type]
 
-    def _send_all(self, cases: list[Case]) -> list[Answer]:
+    def _send_all(self, cases: list[Case], is_again: bool) -> list[Answer]:
         """A server gets only the request. Any other side stands for training, and gets its arguments too."""
         cases = [case.as_asked(self.traits.has_request_layer) for case in cases]
         if self._template_kwargs and not self.traits.has_request_layer:
             cases = [case.with_template_defaults(self._template_kwargs) for case in cases]
+        return self._kept.answers(cases, self._ask, is_again) if self._kept else self._ask(cases)
+
+    def _ask(self, cases: Sequence[Case]) -> list[Answer]:
         if self._backend.spec.entry.starts_quickly:
             return answer_together(self._worker, self._request, cases)
         return self._backend.answer(self._request, cases)
@@ -237,7 +258,12 @@ class Loaded(Side):
 
     def call(self, request: str, *arguments: object) -> Any:
         """Calls any other method of the adapter, in the worker."""
-        return self._backend.call(self._request, request, *arguments)
+        return self._result(
+            request, arguments, partial(self._backend.call, self._request, request, *arguments)
+        )
+
+    def _result(self, request: str, decided_by: object, ask: Callable[[], Any]) -> Any:
+        return self._kept.result(request, decided_by, ask) if self._kept else ask()
 
     @once
     def facts(self) -> Facts | None:
@@ -254,12 +280,15 @@ class Loaded(Side):
         if self.info.reads == "tokenizer.json":
             return as_written(self.model)
         serialized = self.call("pipeline") if self.info.reads == "transformers" else None
-        return serialized and Pipeline.parse(serialized)
+        pipeline: Pipeline | None = serialized and Pipeline.parse(serialized)
+        if pipeline and pipeline.dropout:
+            self.keep_nothing()
+        return pipeline
 
     def config_stop_ids(self, model: Model) -> list[int] | None:
-        stated = self.call(
-            "config_stop_ids", model.source, model.revision, self._request["trust_remote_code"]
-        )
+        arguments = model.source, model.revision, self._request["trust_remote_code"]
+        ask = partial(self._backend.call, self._request, "config_stop_ids", *arguments)
+        stated = self._result("config_stop_ids", [model.hub_id, model.digests()], ask)
         return None if stated is None else as_ids(stated)
 
     @once
@@ -271,4 +300,13 @@ class Loaded(Side):
         return template if isinstance(template, str) else None
 
     def save(self, folder: Path) -> None:
-        self.call("save", str(folder))
+        """Writes what `save_pretrained` does into an empty folder."""
+
+        def saved() -> dict[str, bytes]:
+            self._backend.call(self._request, "save", str(folder))
+            files = (each for each in folder.rglob("*") if each.is_file() and self._kept)
+            return {str(each.relative_to(folder)): each.read_bytes() for each in files}
+
+        for name, content in self._result("saved", (), saved).items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_bytes(content)

@@ -8,13 +8,14 @@ import click
 
 from parity.backends import parse_backend
 from parity.backends.environments import Kept, kept_environments
-from parity.engine.store import GB, SECTIONS, Entry, Store, size_limit
 from parity.errors import InputError, NotRunError
 from parity.storage import cache_folder
+from parity.store import GB, SECTIONS, Entry, Store, size_limit
 from parity.text import plural, visible
 
 _DAY_SECONDS = 86_400
 _HOLDS = {
+    "answers": "backends' answers to built-in probes",
     "tokens": "the reference's IDs",
     "records": "serialized data",
     "progress": "interrupted scans",
@@ -29,7 +30,7 @@ def _amount(entries: Sequence[Entry]) -> str:
 @click.group(invoke_without_command=True)
 @click.pass_context
 def cache(context: click.Context) -> None:
-    """Show or prune the token cache and the environments of hf==VERSION and vllm==VERSION.
+    """Show or prune the cache and the environments of hf==VERSION and vllm==VERSION.
 
     PARITY_CACHE_DIR moves them.
     """

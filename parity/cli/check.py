@@ -34,6 +34,9 @@ baseline_flags = shared.group(
 @shared.api_flag
 @shared.output_flags
 @click.option(
+    "--no-cache", is_flag=True, help="Neither read nor write the cached answers to built-in probes."
+)
+@click.option(
     "--gate", is_flag=True, help="Then decide on the release, as `parity gate` does, with these flags."
 )
 @require_flag

@@ -9,7 +9,7 @@ from msgspec.structs import force_setattr
 
 from parity.cases import Encode
 from parity.data.discovery import Kind
-from parity.engine.store import compressed, decompressed
+from parity.store import compressed, decompressed
 
 
 class RowBatch(msgspec.Struct, frozen=True, dict=True, kw_only=True):

@@ -17,7 +17,6 @@ from parity.engine.comparing import REFUSED, Comparer, Questions
 from parity.engine.judging import enter, judge, rules_for
 from parity.engine.parallel import ParallelBackend
 from parity.engine.pooling import pooling_requests
-from parity.engine.store import Store
 from parity.engine.tally import Ledger, Sample, Tally, add_numbers
 from parity.engine.tokens import Reference, Tokens
 from parity.errors import NotRunError, ParityError
@@ -26,6 +25,7 @@ from parity.inputs.kinds import ROW_KINDS
 from parity.inputs.requests.training_form import contract_of_chats
 from parity.memo import once
 from parity.records import TableOptions
+from parity.store import Store
 from parity.turns.own_chats import MOST_TURNS, chat_shape
 
 REFUSALS, MERGED_OPENINGS, SPECIAL_TEXTS, CHATS_TO_PLAY = "refusals", "openings", "special-texts", "chats"

@@ -21,7 +21,6 @@ from parity.backends import SWITCHES, Loaded, Pool, RefusedError
 from parity.backends.backend import TIMEOUT_VARIABLE
 from parity.engine.batch import RowBatch
 from parity.engine.checker import Checker, Settings
-from parity.engine.store import Store, code_version
 from parity.engine.tally import Tally
 from parity.engine.tokens import identify
 from parity.errors import InputError, NotRunError
@@ -31,6 +30,7 @@ from parity.models.locate import model_in_folder
 from parity.redaction import private, set_redacting
 from parity.scratch import ScratchFolder
 from parity.storage import cache_folder
+from parity.store import Store, code_version
 
 _MOST_BLOCKS = 20_000
 _RETRIES = 5

@@ -18,12 +18,12 @@ from parity.data.chunks import CHUNK_BYTES
 from parity.data.discovery import DataFiles, Kind
 from parity.data.texts import whole_text
 from parity.engine.batch import RowBatch
-from parity.engine.store import Store, key_of
 from parity.errors import InputError
 from parity.inputs.kinds import ROW_KINDS
 from parity.records import TableOptions
 from parity.records.jsonl import record_lines
 from parity.redaction import is_redacting
+from parity.store import Store, key_of
 
 RECORD_FORMAT_VERSION = 1
 _OPENERS: dict[str, Callable[[DataFiles, ReadOptions, int], Reader[Any]]] = {

@@ -14,9 +14,9 @@ from parity.cases import Answer
 from parity.engine.batch import RowBatch
 from parity.engine.corpus import serialization_versions
 from parity.engine.parallel import ParallelBackend
-from parity.engine.store import Store, compressed, decompressed, key_of
 from parity.errors import NotRunError
 from parity.storage import digest
+from parity.store import Store, compressed, decompressed, key_of
 
 _ID_BYTES = 4
 _ALSO_ANSWER = ("jinja2", "sentencepiece", "mistral-common", "tiktoken")

@@ -31,6 +31,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     switch("--parity-strict", help="Fail what did not run, even where it is marked optional.")
     switch("--parity-update", help="Record each suite file's snapshot again, to accept a change.")
     add("--parity-depth", choices=("quick", "full"), help="`full` adds every Unicode scalar value.")
+    switch("--parity-no-cache", help="Neither read nor write the cached answers to built-in probes.")
     switch("--parity-redact", help="Withhold your own text, as is the default in CI.")
     switch("--parity-show-text", help="Show your own text in CI too.")
     switch("--parity-warnings-as-errors", help="Fail on warnings too.")

@@ -60,7 +60,9 @@ class Service:
         if option.parity_warnings_as_errors:
             policy = replace(policy, warnings_as_errors=True)
         folder = default_repro_folder(option.parity_model)
-        self.runner = Runner(RunOptions("check", policy, folder, option.parity_update))
+        self.runner = Runner(
+            RunOptions("check", policy, folder, option.parity_update, not option.parity_no_cache)
+        )
         self.users_tests: list[str] = []
         self.passed_over: set[str] = set()
         """The suite files that --parity-model took the place of."""

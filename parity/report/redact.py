@@ -27,7 +27,7 @@ from parity.turns.bridges import Bridge
 SHOWN_FIELDS: dict[type, str] = {
     schema.Report: (
         "kind verdict models findings not_run unused_waivers expired_waivers built_in_suites environment "
-        "run_folder timings"
+        "run_folder timings reused"
     ),
     schema.ModelReport: (
         "name verdict hub_id revision files profile depth served_as tokenizer_mode baseline reference "

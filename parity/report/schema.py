@@ -311,7 +311,9 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     run_folder: str | None = None
     """The working directory of the run, if it is not the reader's. A file has it relative to itself."""
     timings: dict[str, float] = {}
-    """In seconds: `total`, and `finished` since 1970. Nothing else differs between two runs of one check."""
+    """In seconds: `total`, and `finished` since 1970."""
+    reused: dict[str, int] = {}
+    """How many answers of each backend were cached. Only this and `timings` differ between two runs."""
 
     def located(self, name: str) -> str:
         """Returns a path that the run was given as it leads from here. Any other name stays as it is."""

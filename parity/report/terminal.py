@@ -60,6 +60,9 @@ def render_terminal(report: Report, verbose: bool = False, colour: bool = False)
             lines += [*finding_block(finding), ""]
     lines += [f"{_coloured('not run', 'not-run')}: {not_run_text(entry)}" for entry in report.not_run]
     lines += waiver_notes(report)
+    if report.reused:
+        counts = ", ".join(f"{count:,} of {visible(name)}" for name, count in report.reused.items())
+        lines.append(f"Cached answers to built-in probes were reused: {counts}. --no-cache asks again.")
     if any(each.changed and (each.blocks or each.is_open) for each in report.findings):
         lines.append(
             "With a saved report (--report), `parity accept` keeps a change and `parity fix` undoes it."

@@ -137,6 +137,8 @@ class _CheckCell(PlannedCell):
 class SuiteCell(_CheckCell):
     """Compares a backend with the reference on a suite's cases. The reference itself is audited."""
 
+    asks_only_probes = True
+
     def work_ahead(self, session: Session) -> None:
         reference = session.sides.reference()
         if self.backend != reference.name and not session.sides.traits(self.backend).remote:
@@ -166,6 +168,8 @@ class SuiteCell(_CheckCell):
 @dataclass(frozen=True)
 class TurnsCell(_CheckCell):
     """Plays conversations on one side. Its next prompts are held against its own last ones."""
+
+    asks_only_probes = True
 
     def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
         if side.refusal is None:

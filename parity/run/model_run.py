@@ -1,13 +1,14 @@
 """One model's part of a run: its plan, the outcome of each cell, and the findings that those give."""
 
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from parity.backends import FatalCaseError, RefusedError
 from parity.backends.ggufs import about_unchecked_ggufs, checked_ggufs
+from parity.backends.kept import asking_probes
 from parity.cases.suites import BUILT_IN
 from parity.compare import Mismatch
 from parity.errors import InputError, ModelUnavailableError, NotRunError, ParityError
@@ -17,6 +18,7 @@ from parity.memo import once
 from parity.report.finding import Finding
 from parity.run.assemble import ModelResult
 from parity.run.baseline.changes import vanished_evidence
+from parity.run.baseline.source import snapshot_of
 from parity.run.comparing import comparison_with
 from parity.run.disclosure import disclosed
 from parity.run.findings import MergedEvidence, merge_evidence
@@ -35,10 +37,28 @@ class ModelRun:
     def plan(self) -> dict[CellKey, PlannedCell]:
         return {cell.key: cell for cell in self._planner(self.session)}
 
+    def caching(self, cell: PlannedCell | None = None) -> AbstractContextManager[None]:
+        """Lets the answers of a block be cached, unless users' text may be among its questions."""
+        if self.session.pool.cache is None:
+            return nullcontext()
+        return asking_probes(bool(cell and cell.asks_only_probes) or self._has_no_text())
+
+    @once
+    def _has_no_text(self) -> bool:
+        session = self.session
+        try:
+            if session.target.own_suites or session.updates_snapshot or session.files.release().run:
+                return False
+            header = (snapshot := snapshot_of(session)) and snapshot.header
+        except ParityError:  # Its cells meet the same error, and report it.
+            return False
+        return not header or bool(header.origin and header.origin.kind == "callback" and not header.kept_rows)
+
     @once
     def outcome(self, key: CellKey) -> Outcome:
         """Runs a cell of the plan, the first time that it is asked for."""
-        outcome = run_cell(self.plan()[key], self.session)
+        with self.caching(self.plan()[key]):
+            outcome = run_cell(self.plan()[key], self.session)
         outcome.evidence += vanished_evidence(self.policy.waivers, self.session.target.model, outcome)
         evidence = [each for each in outcome.evidence if each.is_undecided]
         undecided = merge_evidence({key: Outcome(evidence=evidence)})

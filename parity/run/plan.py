@@ -21,6 +21,9 @@ class PlannedCell:
     needs_every_backend: ClassVar[bool] = False
     """It waits for the slowest backend to start, so it runs after the cells that do not."""
 
+    asks_only_probes: ClassVar[bool] = False
+    """It reads none of the user's data, whatever the run was given, so its answers may be cached."""
+
     @property
     def key(self) -> CellKey:
         return self.suite, self.backend

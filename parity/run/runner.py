@@ -1,5 +1,6 @@
 """A whole run: several models on one set of workers, and the report at its end."""
 
+import os
 import threading
 import time
 from collections import deque
@@ -15,6 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from parity.backends import Pool
+from parity.backends.kept import NO_CACHE_VARIABLE, AnswerCache
 from parity.errors import InputError
 from parity.gate import Policy
 from parity.redaction import carried
@@ -27,9 +29,11 @@ from parity.run.deployment import with_trained_arguments
 from parity.run.environment import this_environment
 from parity.run.model_run import ModelRun
 from parity.run.outcome import Outcome
-from parity.run.plan import CellKey, Planner
+from parity.run.plan import CellKey, PlannedCell, Planner
 from parity.run.session import Session
 from parity.run.target import Target
+from parity.storage import cache_folder
+from parity.store import Store
 
 Job = tuple[ModelRun, CellKey]
 _HEAD_START_SECONDS = 0.1
@@ -43,11 +47,15 @@ class RunOptions:
     policy: Policy = field(default_factory=Policy)
     repro_folder: Path | None = None
     update_snapshots: bool = False
+    cache: bool = False
+    """Answers to built-in probes are taken from earlier runs, and kept for later ones."""
 
 
 class Runner:
     def __init__(self, options: RunOptions, pool: Pool | None = None) -> None:
         self.options, self.pool = options, pool or Pool()
+        if options.cache and os.environ.get(NO_CACHE_VARIABLE, "0") in ("", "0"):
+            self.pool.cache = AnswerCache(Store(cache_folder()))
         self._models: dict[bytes, ModelRun] = {}
         self._lock = threading.Lock()
         self._started = time.monotonic()
@@ -97,9 +105,13 @@ class Runner:
                     model.outcome(key)
                     on_done((model, key))
 
-        planned = [(model.plan()[key], model.session) for model, key in jobs]
-        waiting = deque(partial(cell.read_ahead, session) for cell, session in planned)
-        waiting += (partial(cell.work_ahead, session) for cell, session in planned)
+        def work_ahead_of(model: ModelRun, cell: PlannedCell) -> None:
+            with model.caching(cell):
+                cell.work_ahead(model.session)
+
+        planned = [(model, model.plan()[key]) for model, key in jobs]
+        waiting = deque(partial(cell.read_ahead, model.session) for model, cell in planned)
+        waiting += (partial(work_ahead_of, model, cell) for model, cell in planned)
 
         def work_ahead(cells: list[Future[None]]) -> None:
             wait(cells, _HEAD_START_SECONDS)
@@ -145,10 +157,13 @@ class Runner:
                 key: model.outcome(key) if completed is None else _as_tested(model, key, completed)
                 for key in model.plan()
             }
-            results.append(model.result(outcomes, options.repro_folder))
+            with model.caching():
+                results.append(model.result(outcomes, options.repro_folder))
         report = assemble_report(options.kind, results, findings, not_run, this_environment())
         timings = {"total": round(time.monotonic() - self._started, 2), "finished": int(time.time())}
-        return replace(report, timings=timings)
+        if (cache := self.pool.cache) and not self.inputs_changed():
+            cache.save()
+        return replace(report, timings=timings, reused=cache.reused() if cache else {})
 
     def inputs_changed(self) -> bool:
         """Tells whether a model or a baseline was written to during the run."""

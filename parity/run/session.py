@@ -18,7 +18,7 @@ class Session:
         is_checked = finds_snapshot and not self.updates_snapshot
         self.files = ModelFiles(target, finds_snapshot, pool.new_folder if is_checked else None)
         self.sides = Sides(target, pool, self.files)
-        self.suites = Suites(target, self.files, self.sides)
+        self.suites = Suites(target, self.files, self.sides, pool.cache)
 
     def comparison(self, reference: Side, other: Side, *, against_baseline: bool = False) -> Comparison:
         return Comparison(Pair(reference, other), self.pool, self.target.load_options, against_baseline)

@@ -6,8 +6,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from parity.backends import RefusedError
+from parity.backends.kept import AnswerCache
 from parity.cases import Stream
 from parity.cases.suites import BUILT_IN, Suite, SuiteInputs, own_data, suites_for, tables
+from parity.cases.suites.suite import uncached
 from parity.data import Dataset, read_chats, read_examples, read_table
 from parity.data.chunks import CHUNK_BYTES
 from parity.data.datasets import read_all
@@ -28,7 +30,8 @@ _READERS = {"table": read_table, "texts": read_examples, "chats": read_chats}
 
 
 class Suites:
-    def __init__(self, target: Target, files: ModelFiles, sides: Sides) -> None:
+    def __init__(self, target: Target, files: ModelFiles, sides: Sides, cache: AnswerCache | None) -> None:
+        self._cached = cache.probes if cache else uncached
         self._target, self._files, self._sides = target, files, sides
 
     def inputs(self) -> SuiteInputs:
@@ -46,6 +49,7 @@ class Suites:
             self._files.kind(),
             self._files.model,
             apis=target.apis,
+            cached=self._cached,
         )
 
     @once

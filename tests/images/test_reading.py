@@ -105,7 +105,7 @@ def test_a_chunk_holds_only_so_many_images(data, monkeypatch):
 
 def test_a_scan_reads_an_image_again_that_has_changed(data, tmp_path):
     from parity.data.discovery import find_sources
-    from parity.engine.store import Store
+    from parity.store import Store
 
     (given,) = data({"messages": asking(by_url("stroke.png"))})
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from parity.engine import corpus
-from parity.engine.store import Store
 from parity.report import read_report
+from parity.store import Store
 from tests.findings import faulty, only_error
 from tests.scan.corpora import DIFFERS, csv, jsonl, visits
 

@@ -10,9 +10,9 @@ import pytest
 from parity.data import ReadOptions, read_table
 from parity.data.discovery import find_sources
 from parity.engine.corpus import Corpus
-from parity.engine.store import Store
 from parity.errors import InputError
 from parity.records import TableOptions, arrange
+from parity.store import Store
 from tests.scan.corpora import csv, visits
 
 START = datetime.datetime(2026, 1, 1)

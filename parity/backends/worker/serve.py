@@ -22,6 +22,7 @@ from typing import Any
 from .adapter import Adapter, BadUsage, Json, NotInstalled, Rendered, Unavailable, Unsupported
 from .collector import collect_seldom
 from .introspect import config_stop_ids
+from .stamps import newly_imported
 
 _LONG_LINE = 1 << 18
 _ANSWER_PARTS = ("ids", "text", "mask", "message", "images")
@@ -129,6 +130,9 @@ class _Worker:
         try:
             if request["request"] == "versions":  # It is also asked where the model does not load.
                 yield {"result": list(map(_version, request["arguments"]))}
+                return
+            if request["request"] == "imported":
+                yield {"result": newly_imported()}
                 return
             adapter = self._adapter(request["model"])
             if request["request"] == "load":

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -16,6 +16,10 @@ from parity.records.frames import Encoder
 
 Depth = Literal["quick", "full"]
 _STREAMED_TOKENS = 300
+
+
+def uncached(inputs: object, kind: Any, make: Callable[[], Any]) -> Any:
+    return make()
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ class SuiteInputs:
     model: Model | None = None
     """Its files, for a suite whose probes depend on more than the tokenizer."""
     apis: Sequence[str] = field(default=("chat",), kw_only=True)
+    cached: Callable[[object, Any, Callable[[], Any]], Any] = field(default=uncached, kw_only=True)
+    """Takes what decides some slow probes, their type, and the function that makes them."""
 
     def random(self, purpose: str) -> random.Random:
         return random.Random(f"{self.seed}/{purpose}")

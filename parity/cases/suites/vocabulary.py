@@ -5,6 +5,8 @@ in other surroundings, so the coverage that a report states is measured.
 """
 
 from collections.abc import Iterator
+from functools import partial
+from importlib.metadata import version
 from itertools import islice
 
 from parity.cases import Case, Decode, Encode, Stream
@@ -105,7 +107,8 @@ def suite(inputs: SuiteInputs) -> Suite:
     cases = decode_sweep(inputs.facts.size)
     if inputs.pipeline is None:
         return Suite(cases)
-    texts, coverage = sweep(inputs.pipeline)
+    decided_by = "vocabulary", inputs.pipeline.digests, version("tokenizers")
+    texts, coverage = inputs.cached(decided_by, tuple[list[str], Coverage], partial(sweep, inputs.pipeline))
     for ids in inputs.encode(texts[:: len(texts) // 4 + 1]):
         cases += [Decode(ids, True), Stream([], ids)]
     return Suite([*map(Encode, texts), *cases], coverage=coverage)

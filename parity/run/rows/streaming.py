@@ -21,7 +21,6 @@ from parity.engine.checker import Checker, Settings
 from parity.engine.corpus import Contents, Corpus, Progress
 from parity.engine.lengths import join_part
 from parity.engine.parallel import map_in_order
-from parity.engine.store import Store, key_of
 from parity.engine.tally import Tally
 from parity.engine.tokens import identify
 from parity.errors import InputError, NotRunError
@@ -34,6 +33,7 @@ from parity.run.servers import announce_requests
 from parity.run.session import Session
 from parity.run.target import DataFile, TableFile
 from parity.storage import cache_folder
+from parity.store import Store, key_of
 
 _SAVE_SECONDS = 2.0
 _KIND_NAMES = {"table": "a table", "trained": "trained rows", "requests": "logged requests"}

@@ -19,7 +19,7 @@ from parity.storage import CACHE_VARIABLE, create_private, digest
 
 FORMAT_VERSION = 1
 SIZE_VARIABLE = "PARITY_CACHE_GB"
-Section = Literal["tokens", "records", "progress"]
+Section = Literal["answers", "tokens", "records", "progress"]
 SECTIONS: tuple[Section, ...] = get_args(Section)
 GB = 10**9
 
@@ -52,7 +52,7 @@ def size_limit() -> int:
 @cache
 def code_version() -> str:
     """Digests the code that makes entries. A checkout changes without changing its release number."""
-    package = Path(__file__).parent.parent
+    package = Path(__file__).parent
     sources = sorted(package.rglob("*.py"))
     return digest([__version__, *(hashlib.sha256(path.read_bytes()).hexdigest() for path in sources)])
 
@@ -75,7 +75,7 @@ def decompressed(packed: bytes) -> bytes:
 
 
 class Store:
-    """No fault of the cache stops a scan: what cannot be read or written is computed."""
+    """No fault of the cache stops a run: what cannot be read or written is computed."""
 
     def __init__(self, folder: Path | None, warn: Callable[[str], None] = lambda message: None) -> None:
         """With no folder, it keeps nothing."""

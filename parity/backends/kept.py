@@ -1,0 +1,188 @@
+"""Keeps the backends' answers to our own probes from one run to the next. No verdict is ever kept.
+
+An entry belongs to one backend with one model loaded. Its key holds the model's files, the flags, the
+environment and our own code. The libraries are told by the files that the worker imported, which the entry
+lists, and which are looked at again before it is used.
+"""
+
+import hashlib
+import os
+import re
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import takewhile
+from typing import Any, TypeVar
+
+import msgspec
+
+from parity.backends.backend import Backend
+from parity.backends.serve_args import TEMPLATE_ARGUMENTS, ServeFlags
+from parity.backends.spec import is_built_in
+from parity.backends.table import ENGINE, SGLANG, kind_of
+from parity.backends.variables import current_variables
+from parity.backends.worker.stamps import stamp
+from parity.cases import Answer, Case, case_key
+from parity.errors import NotRunError
+from parity.models import Model
+from parity.store import Store, key_of
+
+NO_CACHE_VARIABLE = "PARITY_NO_CACHE"
+_OF_THE_ENVIRONMENT = re.compile(
+    r"(VLLM|HF|TRANSFORMERS|TOKENIZERS|SENTENCE|TIKTOKEN|NRL|FASTOKENS|PYTHON|PARITY|CUDA|LD|LC|USE)|(LANG|TZ)$"
+)
+_PATHS = ("name", "source", "folder", "config_folder")
+_ABOUT_THE_MODEL = ("load", "facts", "pipeline", "chat_template", "max_model_len", "config_stop_ids", "saved")
+"""What these requests return comes from the model's files alone."""
+_MOST_ENTRY_BYTES = 500_000_000
+_asks_probes: ContextVar[bool] = ContextVar("parity_asks_probes", default=False)
+T = TypeVar("T")
+
+
+@contextmanager
+def asking_probes(is_so: bool) -> Iterator[None]:
+    """Says whether a block asks about our probes alone. Only then are its answers kept."""
+    before = _asks_probes.set(is_so)
+    try:
+        yield
+    finally:
+        _asks_probes.reset(before)
+
+
+class _Entry(msgspec.Struct):
+    imported: dict[str, str] = {}
+    replies: dict[bytes, msgspec.Raw] = {}
+
+
+def _short(question: bytes) -> bytes:
+    return hashlib.blake2b(question, digest_size=20).digest()
+
+
+class KeptAnswers:
+    """Stands between one loaded model and its worker."""
+
+    def __init__(self, store: Store, key: str, backend: Backend, request: Mapping[str, Any]) -> None:
+        self._store, self._key, self._backend, self._request = store, key, backend, request
+        entry = store.get("answers", key, _Entry) or _Entry()
+        is_current = all(stamp(path) == then for path, then in entry.imported.items())
+        self._earlier = entry if is_current else _Entry()
+        self._new: dict[bytes, msgspec.Raw] = {}
+        self._is_given_up = False
+        self.reused: set[bytes] = set()
+
+    def _keep(self, replies: Mapping[bytes, object]) -> None:
+        if self._is_given_up or not replies:
+            return
+        try:
+            self._backend.note_imports(self._request)
+        except NotRunError:
+            self.give_up()
+            return
+        self._new |= {key: msgspec.Raw(msgspec.msgpack.encode(reply)) for key, reply in replies.items()}
+
+    def give_up(self) -> None:
+        """This backend may answer one question in two ways, so nothing of it is kept or used."""
+        self._is_given_up, self._earlier, self._new = True, _Entry(), {}
+        self._store.remove("answers", self._key)
+
+    def result(self, request: str, arguments: object, ask: Callable[[], T]) -> T:
+        if request not in _ABOUT_THE_MODEL and not _asks_probes.get():
+            return ask()
+        key = _short(msgspec.json.encode([request, arguments]))
+        if (kept := self._earlier.replies.get(key)) is not None:
+            return msgspec.msgpack.decode(kept)  # type: ignore[no-any-return]
+        self._keep({key: (result := ask())})
+        return result
+
+    def answers(
+        self, cases: Sequence[Case], ask: Callable[[Sequence[Case]], list[Answer]], is_again: bool
+    ) -> list[Answer]:
+        """Returns what `ask` would. A case that is asked again has a second answer of its own."""
+        earlier, keys = self._earlier.replies, [_short(case_key(case)) + b"2" * is_again for case in cases]
+        found = {key: msgspec.msgpack.decode(earlier[key], type=Answer) for key in keys if key in earlier}
+        self.reused.update(found)
+        if missing := {key: case for key, case in zip(keys, cases, strict=True) if key not in found}:
+            asked = dict(zip(missing, ask(list(missing.values())), strict=False))
+            found |= asked
+            if _asks_probes.get():
+                self._keep({key: each for key, each in asked.items() if self._is_lasting(each)})
+        # After a case that killed the worker, `ask` gives no more.
+        return [found[key] for key in takewhile(found.__contains__, keys)]
+
+    def _is_lasting(self, answer: Answer) -> bool:
+        """A refusal that names this model would mislead about another checkpoint."""
+        return not (
+            answer.fatal or (answer.error and any(self._request[each] in answer.error for each in _PATHS))
+        )
+
+    def save(self) -> None:
+        new, self._new = self._new, {}
+        replies = self._earlier.replies | new
+        if new and sum(map(len, replies.values())) <= _MOST_ENTRY_BYTES:
+            # A file that has changed since the entry was read keeps its old stamp, which then fails.
+            self._store.put(
+                "answers", self._key, _Entry(self._backend.imported | self._earlier.imported, replies)
+            )
+
+
+def _can_be_kept(backend: Backend, flags: ServeFlags, request: Mapping[str, Any], arguments: Any) -> bool:
+    """Tells whether the key can hold all that the answers depend on, and they none of the user's text."""
+    name, given = backend.spec.name, [arguments, flags.value(TEMPLATE_ARGUMENTS)]
+    values = (
+        value for each in given if each for value in (each.values() if isinstance(each, dict) else [each])
+    )
+    return (
+        is_built_in(name)
+        and kind_of(name) not in (ENGINE, SGLANG)
+        and not backend.spec.entry.traits.remote
+        and not (request["trust_remote_code"] or flags.value("--trust-remote-code"))
+        and not (flags.names_what_has_no_digest() or os.environ.get("VLLM_MODEL_REDIRECT_PATH"))
+        and all(isinstance(each, bool | int | float | None) for each in values)
+    )
+
+
+class AnswerCache:
+    """What one run reads from the cache folder, and writes there at its end."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._lock = store, threading.Lock()
+        self._opened: list[tuple[str, KeptAnswers]] = []
+
+    def of(
+        self, backend: Backend, model: Model, request: Mapping[str, Any], flags: ServeFlags, arguments: Any
+    ) -> KeptAnswers | None:
+        if not _can_be_kept(backend, flags, request, arguments):
+            return None
+        # transformers picks some classes by a hub id, and vLLM some vision templates by a folder's name.
+        source = model.source if model.hub_id or request["kind"] == "vision" else None
+        configs = model.configured.digests(), model.configured.files, model.configured.weights
+        variables = {
+            name: value for name, value in backend.environment.items() if _OF_THE_ENVIRONMENT.match(name)
+        }
+        key = key_of(
+            [backend.spec.name, backend.spec.python or sys.executable, variables, current_variables()],
+            [source, configs, flags.files, {key: request[key] for key in request if key not in _PATHS}],
+        )
+        kept = KeptAnswers(self._store, key, backend, request)
+        with self._lock:
+            self._opened.append((backend.spec.name, kept))
+        return kept
+
+    def probes(self, inputs: object, kind: type[T], make: Callable[[], T]) -> T:
+        """Returns probes that are slow to make, and that only these inputs and our code decide."""
+        key = key_of("probes", inputs)
+        if (made := self._store.get("answers", key, kind)) is None:
+            self._store.put("answers", key, made := make())
+        return made
+
+    def reused(self) -> dict[str, int]:
+        counts = sum((Counter({name: len(kept.reused)}) for name, kept in self._opened), Counter[str]())
+        return dict(sorted(counts.items()))
+
+    def save(self) -> None:
+        for _, kept in self._opened:
+            kept.save()
+        self._store.trim()

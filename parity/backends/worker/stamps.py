@@ -1,0 +1,46 @@
+"""Tells which files a worker's answers came from, and whether those are still as they were."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+import sys
+import tempfile
+import time
+
+CHANGED = "changed while it was in use"
+_STARTED = time.time_ns()
+_IMPORTABLE = (".py", ".so", ".pth", ".dist-info", ".egg-info")
+_reported: set[str] = set()
+
+
+def stamp(path: str) -> str:
+    """A folder's stamp follows what can be imported from it, so that a new package or plugin counts."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (there are thousands, and Path takes three times as long)
+        if not stat.S_ISDIR(status.st_mode):
+            return f"{status.st_size} {status.st_mtime_ns} {status.st_ino}"
+        names = sorted(os.listdir(path))  # noqa: PTH208
+    except OSError:
+        return "absent"
+    importable = (name for name in names if name.endswith(_IMPORTABLE) or _is_package(path, name))
+    return hashlib.sha256(ascii(list(importable)).encode()).hexdigest()
+
+
+def _is_package(folder: str, name: str) -> bool:
+    return os.path.exists(f"{folder}/{name}/__init__.py")  # noqa: PTH110
+
+
+def newly_imported() -> dict[str, str]:
+    """Returns the stamp of each module and each import folder that no earlier call has returned."""
+    # Through `__dict__`, since a lazy module would import something when it is asked for an attribute.
+    files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+    paths = {each for each in (*files, *sys.path, sys.executable) if isinstance(each, str)} - _reported
+    _reported.update(paths)
+    stamps = {path: stamp(path) for path in paths if not path.startswith(tempfile.gettempdir())}
+    return {path: CHANGED if _is_newer_than_us(found) else found for path, found in stamps.items()}
+
+
+def _is_newer_than_us(found: str) -> bool:
+    return " " in found and _STARTED <= int(found.split()[1]) <= time.time_ns()
