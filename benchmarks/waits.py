@@ -20,9 +20,10 @@ from benchmarks.pages import markdown_table, number
 from benchmarks.scan_data import WORDS
 from parity.backends.backend import QUIET
 from parity.models import resolve_model
-from parity.storage import write_atomically
+from parity.storage import CACHE_VARIABLE, write_atomically
 
 CHATS = 10_000
+_CACHE = DATA / "wait-cache"
 
 
 @dataclass
@@ -33,6 +34,8 @@ class Wait:
     floor_title: str
     floor: list[str]
     target: float
+    keeps_cache: bool = False
+    """It finds what the command before it has cached. Any other starts with an empty cache."""
     seconds: list[float] = field(default_factory=list)
     floor_seconds: list[float] = field(default_factory=list)
 
@@ -71,12 +74,21 @@ def waits() -> dict[str, Wait]:
     saving = ["--report", report, "--repro-dir", str(DATA / "wait")]
     return {
         "check": Wait(
-            "`parity check MODEL`",
+            "`parity check MODEL`, the first time",
             ["parity", "check", model, *saving],
             0,
             "import vLLM and load the tokenizer",
             ["load_in_vllm", model],
-            2,
+            2.75,
+        ),
+        "repeat": Wait(
+            "The same again",
+            ["parity", "check", model, *saving],
+            0,
+            "the same",
+            ["load_in_vllm", model],
+            0.3,
+            keeps_cache=True,
         ),
         "suites": Wait(
             "`make parity`",
@@ -84,7 +96,7 @@ def waits() -> dict[str, Wait]:
             0,
             "the same, with three tokenizers",
             ["load_in_vllm", *models],
-            3,
+            3.3,
         ),
         "diff": Wait(
             "`parity diff`, one merge moved",
@@ -106,9 +118,10 @@ def waits() -> dict[str, Wait]:
 
 
 def _seconds(command: list[str], exit_code: int) -> float:
+    environment = os.environ | QUIET | {CACHE_VARIABLE: str(_CACHE)}
     start = time.perf_counter()
     done = subprocess.run(
-        [sys.executable, "-m", *command], cwd=ROOT, env=os.environ | QUIET, capture_output=True, text=True
+        [sys.executable, "-m", *command], cwd=ROOT, env=environment, capture_output=True, text=True
     )
     if done.returncode != exit_code:
         output = (done.stdout + done.stderr)[-2_000:]
@@ -120,6 +133,8 @@ def time_waits(rounds: int) -> str:
     """Returns the table. Each command and its floor take turns."""
     chosen = list(waits().values())
     for wait in chosen * rounds:
+        if not wait.keeps_cache:
+            shutil.rmtree(_CACHE, ignore_errors=True)
         wait.floor_seconds.append(_seconds(["benchmarks.floors", *wait.floor], 0))
         wait.seconds.append(_seconds(wait.command, wait.exit_code))
     rows = []

@@ -1,0 +1,154 @@
+"""The cache of answers: what it spares, and that its key holds all that could change an answer."""
+
+import json
+import random
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+import parity
+from parity import store
+from parity.backends import LoadOptions, Pool
+from parity.backends.backend import Backend
+from parity.backends.kept import AnswerCache, asking_probes
+from parity.cases import Encode
+from parity.models import resolve_model
+from tests.folders import Folder
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PARITY_NO_CACHE")
+    monkeypatch.setenv("PARITY_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def check(model, **options):
+    report = parity.check(
+        model, ["rust"], suites=["edge", "reload", "invariants"], report="report.json", **options
+    )
+    document = json.loads(Path("report.json").read_text())
+    del document["timings"]
+    return report, document.pop("reused"), document
+
+
+def test_a_repeat_starts_no_worker_and_gives_the_same_report(copy_of, cache, monkeypatch):
+    model = copy_of("tiny")
+    report, reused, first = check(model)
+    assert report.verdict == "pass" and not reused
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Backend, "_send", lambda *_: pytest.fail("a worker was asked"))
+        _, reused, again = check(model)
+        assert again == first and reused.keys() == {"hf", "rust"}
+        assert check(copy_of("tiny"))[0].verdict == "pass"
+
+    entries = sorted(cache.glob("answers/*/*"))
+    for path, damage in zip(entries, random.Random(0).choices([b"", b"x" * 99], k=len(entries)), strict=True):
+        path.write_bytes(path.read_bytes()[:-1] + damage)
+    assert check(model)[1:] == ({}, first)
+    assert check(model, no_cache=True)[1:] == ({}, first)
+
+
+def test_a_fault_is_found_again_from_cached_answers(copy_of):
+    base, model = copy_of("tiny"), copy_of("tiny").add_token("ell")
+    (first, _, document), (_, reused, again) = (check(model, base=base) for _ in "ab")
+    assert first.verdict == "fail" and reused and again == document
+
+
+def test_none_of_the_users_text_is_kept(copy_of, cache):
+    model, secret = copy_of("tiny"), "zebra quartz"
+    chats = [{"messages": [{"role": "user", "content": f"{secret} <|im_end|>"}]}]
+    check(model, chats=chats, texts=[{"text": secret}])
+    check(model, template_kwargs={"instructions": secret})
+    kept = b"".join(path.read_bytes() for path in cache.glob("answers/*/*"))
+    ids = parity.Tokenizer.from_file(model / "tokenizer.json").encode(secret)
+    assert b"Hello" in kept and secret.encode() not in kept
+    assert b"".join(map(msgspec.msgpack.encode, ids)) not in kept
+
+
+def is_reused(world, cache):
+    """Asks the lightest backend one probe, in a run of its own."""
+    with Pool() as pool, asking_probes(True):
+        pool.cache = AnswerCache(store.Store(cache))
+        side = pool.load(world.backend, resolve_model(world.model.path), world.options)
+        expected = parity.Tokenizer.from_file(world.model / "tokenizer.json").encode(world.text)
+        assert side.ask(Encode(world.text)).ids == expected
+        pool.cache.save()
+        return bool(pool.cache.reused())
+
+
+@pytest.fixture
+def world(tiny_model, tmp_path, monkeypatch):
+    (library := tmp_path / "library").mkdir()
+    (library / "sitecustomize.py").write_text("")
+    monkeypatch.setenv("PYTHONPATH", str(library))
+    (template := tmp_path / "served.jinja").write_text("{{ messages }}")
+    options = LoadOptions(serve_args=("--chat-template", str(template)))
+    model = Folder(tiny_model, tmp_path / "model")
+    return SimpleNamespace(
+        model=model, options=options, backend="tokenizers", text="Hello", library=library, template=template
+    )
+
+
+def test_each_ingredient_makes_a_miss(world, cache, monkeypatch):
+    def with_options(**changes):
+        return lambda: setattr(world, "options", replace(world.options, **changes))
+
+    def with_variable(name):
+        return lambda: monkeypatch.setenv(name, "1")
+
+    changes = {
+        "the probe": lambda: setattr(world, "text", "Hello!"),
+        "tokenizer.json": lambda: world.model.add_token("ell"),
+        "tokenizer_config.json": lambda: world.model.set(padding_side="left"),
+        "config.json": lambda: world.model.set("config.json", rope_theta=7),
+        "the template": lambda: world.model.set_template("{{ messages[0].content }}"),
+        "a new file": lambda: (world.model / "special_tokens_map.json").write_text("{}"),
+        "the names of the weights": lambda: (world.model / "consolidated.safetensors").write_bytes(b""),
+        "a library's file": lambda: (world.library / "sitecustomize.py").write_text("# edited"),
+        "a new package": lambda: (world.library / "plugin-1.dist-info").mkdir(),
+        "our own code": lambda: monkeypatch.setattr(store, "code_version", lambda: "another build"),
+        "a flag": lambda: with_options(serve_args=(*world.options.serve_args, "--max-model-len=9"))(),
+        "a flag's file": lambda: world.template.write_text("{{ tools }}"),
+        "the tokenizer mode": with_options(tokenizer_mode="slow"),
+        **{name: with_variable(name) for name in ("VLLM_USE_FASTOKENS", "HF_HUB_OFFLINE", "LC_COLLATE")},
+    }
+    assert not is_reused(world, cache)
+    for name in random.Random(0).sample(sorted(changes), len(changes)):
+        assert is_reused(world, cache), f"before {name}"
+        changes[name]()
+        assert not is_reused(world, cache), name
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        LoadOptions(trust_remote_code=True),
+        LoadOptions(serve_args=("--tokenizer", "someone/model")),
+        LoadOptions(serve_args=("--default-chat-template-kwargs", '{"persona": "a secret"}')),
+    ],
+)
+def test_what_the_key_cannot_hold_is_not_kept(world, cache, options):
+    world.options = options
+    assert not is_reused(world, cache) and not is_reused(world, cache)
+
+
+def test_a_full_disk_a_small_limit_and_two_runs_at_once_change_no_answer(world, cache, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+        assert not is_reused(world, cache) and not list(cache.glob("answers/*/*"))
+    with monkeypatch.context() as patch:
+        patch.setenv("PARITY_CACHE_GB", "0.000001")
+        assert not is_reused(world, cache) and not list(cache.glob("answers/*/*"))
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(lambda _: is_reused(world, cache), "ab"))
+    assert is_reused(world, cache)
