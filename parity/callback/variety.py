@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from parity.callback.batches import Row, spellings
+from parity.cases.trained_row import REJECTED
 
 MOST_VALUES = 32
 """This many system prompts are kept, as many sets of tools, and as many combinations of the rest."""
@@ -55,8 +56,10 @@ class Variety:
         signs = [bool(re.search(pattern, text)) for pattern, _ in _SIGNS]
         ending = [token if token in self.added_ids else None for token in spellings(row)[-1][-_LAST_TOKENS:]]
         rest = [row.get("chat_template_kwargs"), bool(system), bool(tools), signs, ending]
+        # These decide the parsers, so neither a rejected answer nor a full list may hide one.
+        learned = [each and not row.get(REJECTED) for each in signs]
         is_new = False
-        for name, value in (("system", system), ("tools", tools), ("rest", rest)):
+        for name, value in (("system", system), ("tools", tools), ("rest", rest), ("learned", learned)):
             seen, key = self._seen.setdefault(name, set()), hash(msgspec.json.encode(value))
             if key not in seen and len(seen) < MOST_VALUES:
                 seen.add(key)
@@ -97,19 +100,31 @@ def rare_records(
         _keys(_leaves(columns[name], rows), len(rows)) if name in columns else np.zeros(len(rows), np.uint64)
         for name in ("system", "tools", "chat_template_kwargs")
     )
-    turns = [
-        each for name, each in columns.items() if name not in ("system", "tools", "chat_template_kwargs")
+    turns = {
+        name: each
+        for name, each in columns.items()
+        if name not in ("system", "tools", "chat_template_kwargs")
+    }
+    rejected = [turns.pop("rejected")] if "rejected" in turns else []
+    signs = [_has(list(turns.values()), *sign, len(rows)) for sign in _SIGNS]
+    rest = [
+        arguments,
+        *(has | _has(rejected, *sign, len(rows)) for has, sign in zip(signs, _SIGNS, strict=True)),
     ]
-    rest = [arguments, *(_has(turns, *sign, len(rows)) for sign in _SIGNS)]
-    for column in filter(_is_list, turns):
+    if "label" in searched.column_names and ("prompt_ids", "completion_ids") in layouts:  # As KTO has it.
+        signs = [has & searched["label"].to_numpy().astype(bool) for has in signs]
+    for column in filter(_is_list, (*turns.values(), *rejected)):
         system = system + _system_prompts(column)
     for *_, name in layouts:
         rest += list(np.concatenate([_endings(each, added_ids) for each in searched[name].chunks]).T)
-    numbered = [((), pa.array(each), rows) for each in (*rest, system != 0, tools != 0)]
+    combined = (
+        _keys((((), pa.array(each), rows) for each in traits), len(rows))
+        for traits in ([*rest, system != 0, tools != 0], signs)
+    )
     is_used = np.isin(places, used)
     firsts = (
         np.sort(np.unique(keys[is_used], return_index=True)[1])[:MOST_VALUES]
-        for keys in (_keys(iter(numbered), len(rows)), system, tools)
+        for keys in (*combined, system, tools)
     )
     return list(dict.fromkeys(places[is_used][np.concatenate(list(firsts))].tolist()))
 

@@ -108,6 +108,8 @@ def _contract_of(document: Document) -> Contract:
         traits[TOOLS] = [YES]
         if any(each.get("role") == "tool" for each in chat.messages):
             traits[CALLS] = [YES]
+    if row.rejected or row.scored:  # The model does not learn to write this answer.
+        traits = {trait: values for trait, values in traits.items() if trait not in (CALLS, REASONING)}
     return Contract.of(traits, len(row.ids))
 
 

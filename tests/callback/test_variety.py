@@ -8,6 +8,7 @@ import pytest
 
 from parity.callback import variety
 from parity.callback.variety import MOST_VALUES, Variety, rare_records
+from parity.cases.trained_row import REJECTED
 
 ADDED, SOURCES = frozenset({1, 2}), ["messages", "tools", "chat_template_kwargs"]
 
@@ -52,3 +53,20 @@ def test_past_the_limits_the_first_values_and_evenly_spaced_blocks_are_kept(monk
     monkeypatch.setattr(variety, "MOST_SEARCHED_BYTES", pa.Table.from_pylist(rows).select(SOURCES).nbytes - 1)
     assert {at // 1000 for at in found_in(rows)} == {0, 2}
     assert found_in(rows, np.array([1500])) == []
+
+
+@pytest.mark.parametrize("trainer", ["DPO", "KTO", "SFT"])
+def test_a_call_that_is_learned_is_found_after_a_rejected_one_and_after_many_other_kinds(trainer):
+    plain = {"role": "assistant", "content": "Yes.", "tool_calls": None}
+    calling = plain | {"tool_calls": [{"function": {"name": "look_up"}}]}
+    many = [{"completion": [plain], "chat_template_kwargs": {"day": at}} for at in range(MOST_VALUES)]
+    records = {
+        "DPO": [{"chosen": [plain], "rejected": [calling]}, {"chosen": [calling], "rejected": [plain]}],
+        "KTO": [{"completion": [calling], "label": each} for each in (False, True)],
+        "SFT": [*many, many[0] | {"completion": [calling]}],
+    }[trainer]
+    layout, sources = ("prompt_ids", "completion_ids"), sorted(records[0].keys() - {"label"})
+    table = pa.Table.from_pylist([each | dict.fromkeys(layout, (7, 1)) for each in records])
+    assert len(records) - 1 in rare_records(table, np.arange(len(records)), sources, [layout], ADDED)
+    seen, row = Variety(ADDED), {"input_ids": [7, 1], "completion": [calling]}
+    assert seen.is_new(row | {REJECTED: True}) and seen.is_new(row)

@@ -110,3 +110,8 @@ def test_the_longest_recorded_row_must_fit_the_served_context(serve, cli, tiny_m
     assert [each.rule for each in serve(model, [], "--max-model-len 64").findings if each.blocks] == [
         "trained-length"
     ]
+
+
+def test_what_only_a_rejected_answer_has_demands_no_parser(serve, model):
+    rejected = row(model, reasoned(CALLING[:2]), TOOLS) | {"parity_rejected": True}
+    assert serve(model, [row(model, PLAIN, TOOLS), rejected]).verdict == "pass"
