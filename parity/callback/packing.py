@@ -5,42 +5,48 @@ callback to the making of its trainer, `Dataset.select_columns` is watched. It w
 """
 
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary, finalize
 
-_waiting: WeakSet[Any] = WeakSet()
+_waiting: set[int] = set()
 _unpacked: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+_originals: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+"""What each watcher replaced. An attribute would be copied to another library's wrapper of it."""
 
 
-def _dataset_class() -> Any:
-    return getattr(sys.modules.get("datasets"), "Dataset", None)
+def watch_packing(callback: Any) -> Callable[[], object]:
+    """Returns what ends the watch. It ends by itself if the callback is dropped with no trainer built."""
+    owner: Any = getattr(sys.modules.get("datasets"), "Dataset", None)
+    with suppress(Exception):
+        if (select := owner.select_columns) not in _originals:
+            _originals[watcher := _watching(select)] = select
+            owner.select_columns = watcher
+        _waiting.add(id(callback))
+    return finalize(callback, _stop, owner, id(callback))
 
 
-def watch_packing(callback: Any) -> None:
-    if (owner := _dataset_class()) is None:
-        return
-    _waiting.add(callback)
-    if hasattr(select := owner.select_columns, "before_parity"):
-        return
-
+def _watching(select: Any) -> Any:
     @wraps(select)
     def select_columns(self: Any, *given: Any, **options: Any) -> Any:
-        frame = sys._getframe(1)
-        if frame.f_code.co_name == "_prepare_dataset":
-            caller = frame.f_locals
-            if caller.get("packing") and caller.get("dataset_name") == "train" and "self" in caller:
-                _unpacked[caller["self"]] = self
+        with suppress(Exception):
+            if _waiting and (frame := sys._getframe(1)).f_code.co_name == "_prepare_dataset":
+                caller = frame.f_locals
+                if caller["packing"] and caller["dataset_name"] == "train":
+                    _unpacked[caller["self"]] = self
         return select(self, *given, **options)
 
-    select_columns.before_parity = select  # type: ignore[attr-defined]
-    owner.select_columns = select_columns
+    return select_columns
 
 
-def stop_watching_packing(callback: Any) -> None:
+def _stop(owner: Any, callback: int) -> None:
+    """Where another library has since wrapped the watcher, it stays under that wrapper and does nothing."""
     _waiting.discard(callback)
-    if not _waiting and (owner := _dataset_class()) is not None:
-        owner.select_columns = getattr(owner.select_columns, "before_parity", owner.select_columns)
+    with suppress(Exception):
+        if not _waiting and owner.select_columns in _originals:
+            owner.select_columns = _originals[owner.select_columns]
 
 
 def before_packing(trainer: Any) -> Any:

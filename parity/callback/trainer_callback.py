@@ -15,7 +15,7 @@ from parity.callback.embeddings import untrained_tokens
 from parity.callback.folders import after_each_save, earlier_snapshot, put, set_aside
 from parity.callback.handover import Found, Job, Recorder, write_job
 from parity.callback.images import live_processor
-from parity.callback.packing import stop_watching_packing, watch_packing
+from parity.callback.packing import watch_packing
 from parity.callback.sample import Sample
 from parity.compare.inspected import ServedAs
 from parity.errors import InputError, ParityError
@@ -83,14 +83,13 @@ class ParityCallback(TrainerCallback):  # type: ignore[misc]
         self._snapshot: bytes | None = None
         self._waiting: list[Path] = []
         """The folders that were saved before the snapshot was ready."""
-        with suppress(Exception):
-            watch_packing(self)
+        self._stop_watching_packing = watch_packing(self)
 
     def on_init_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
-        stop_watching_packing(self)
+        self._stop_watching_packing()
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
-        stop_watching_packing(self)
+        self._stop_watching_packing()
         self._is_first_step = True
         if not state.is_world_process_zero:
             return

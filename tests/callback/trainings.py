@@ -51,6 +51,7 @@ from tests.tiny_model import TEMPLATE
 
 ROOT, MODELS = Path(sys.argv[1]), json.loads(sys.argv[2])
 SECRET, REAL_RECORDER = "zanzibar", trainer_callback.Recorder
+SELECT_COLUMNS = Dataset.select_columns
 QUESTIONS = [f"When is the tide high in {SECRET} on day {day}?" for day in range(8)]
 ANSWERS = [f"The tide is high at {hour}:30{', and low later' * (hour % 3)}." for hour in range(8)]
 PAIRS = list(zip(QUESTIONS, ANSWERS, strict=True))
@@ -215,7 +216,7 @@ def train(name, rows, tokenizer=None, kind=Sft, callback=None, recorder=KeptJob,
         "random": hashlib.sha256(pickle.dumps(states)).hexdigest(),
         "weights": hashlib.sha256(weights).hexdigest(),
         "left behind": bool({"training_step", "_generate"} & vars(trainer).keys())
-        or hasattr(Dataset.select_columns, "before_parity"),
+        or Dataset.select_columns is not SELECT_COLUMNS,
     }
     trainer.save_model(str(out / "model"))
     suffix = f" {rank}" if (rank := trainer.args.process_index) else ""
