@@ -11,10 +11,11 @@ from parity.cases.trained_row import TrainedRow
 from parity.causes import Cause
 from parity.compare.verdicts import Violation
 from parity.engine.judging import is_error, judge
+from parity.inputs.contract import contract_of
 from parity.inputs.trained import KIND
 from parity.inputs.trained.causes import TRAIN_EMBEDDINGS
 from parity.redaction import private
-from parity.rules import RULES, Rule, trained_embeddings, trained_ids
+from parity.rules import RULES, Rule, contract_met, trained_embeddings, trained_ids
 from parity.rules.rule import only_metadata
 from parity.run.session import Session
 from parity.severity import Circumstances, Seen, severity_of
@@ -53,6 +54,12 @@ def findings_on(session: Session, rows: Sequence[TrainedRow], job: Job) -> list[
     ]
     is_shown = any(each.fix == _SAVE_THE_TEMPLATE for each in found)
     found += [_found(*each, job) for each in _of_the_model(session, rows, job, is_shown)]
+    contract = contract_of(each for part in parts for each in part.inputs)
+    unserved = (
+        contract_met.unserved_system_prompt(inspected, contract) if job.served_as != "completions" else ()
+    )
+    # A warning holds for every row, which those so far need not show.
+    found += [_found(contract_met.RULE, each, job) for each in unserved if is_error(contract_met.RULE, each)]
     return sorted(found, key=lambda each: not each.is_error)
 
 

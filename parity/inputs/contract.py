@@ -18,12 +18,15 @@ from parity.cases.contract import (
     TEMPLATE,
     TOOL_KEYS,
     TOOLS,
+    UNSOURCED,
     YES,
     Contract,
 )
 from parity.cases.trained_row import TrainedRow
+from parity.cases.suites.chat import QUESTION
 from parity.compare.inspected import InspectedModel
 from parity.inputs.trained import KIND, Document
+from parity.memo import once
 from parity.storage import digest
 from parity.turns.messages import REASONING_KEYS, answer_and_reasoning, calls_of, content_of
 
@@ -42,6 +45,25 @@ def argument_value(value: Any, templates: str) -> str:
     is_quoted = isinstance(value, str) and (f'"{value}"' in templates or f"'{value}'" in templates)
     is_setting = value is None or isinstance(value, bool | int | float) or is_quoted
     return json.dumps(value) if is_setting else hidden(value)
+
+
+@once
+def default_system(inspected: InspectedModel) -> str | None:
+    """Returns the system prompt that the template writes where a chat has none."""
+    side, marker = inspected.side, "zq0jx"
+    chats = [Chat([QUESTION]), Chat([{"role": "system", "content": marker}, QUESTION])]
+    plain, marked = (side.ask(each).text or "" if side.can(each) else "" for each in chats)
+    before, found, after = marked.partition(marker)
+    is_between = found and plain.startswith(before) and plain.endswith(after)
+    return plain[len(before) : len(plain) - len(after)].strip() if is_between else None
+
+
+def needs_a_system_prompt(inspected: InspectedModel, contract: Contract) -> bool:
+    """Tells whether a request without one is served a prompt unlike all that were trained."""
+    if contract.had(SYSTEM) != "always":
+        return False
+    default = default_system(inspected)
+    return default is None or hidden(default) not in contract.values_of(SYSTEM)
 
 
 def _tool_keys(tool: Any) -> Iterator[str]:
@@ -102,6 +124,7 @@ def _contract_of(document: Document) -> Contract:
         if fault.key in _THINKING:
             chat = chat.with_template_defaults({"enable_thinking": _THINKING[fault.key]})
     traits |= traits_of_chat(chat, "".join(model.inspected.facts.chat_templates.values()))
+    traits[UNSOURCED] = [YES] if request.is_read_back else []
     if request.is_read_back and model.shows_tools(document.text, may_be_calls=False):
         # The template wrote the tools into a turn, so such a chat's system prompt is not known.
         del traits[SYSTEM], traits[CALLS]

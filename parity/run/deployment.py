@@ -16,10 +16,11 @@ from parity.cases.contract import ARGUMENT, CALLS, DIGEST, REASONING, SYSTEM, TE
 from parity.cases.played_turn import PlayedTurn
 from parity.cases.suites.chat import QUESTION, assistant
 from parity.causes import Cause
+from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
 from parity.errors import NotRunError, ParityError
-from parity.inputs.contract import hidden
-from parity.rules.contract_met import RULE
+from parity.inputs.contract import hidden, needs_a_system_prompt
+from parity.rules.contract_met import RULE, unserved_system_prompt
 from parity.run.audits import judged_without_input
 from parity.run.baseline.snapshot_file import Trained
 from parity.run.baseline.source import snapshot_of
@@ -92,12 +93,11 @@ def unknown_arguments(contract: Contract, given: Mapping[str, Any]) -> list[str]
     return [name for name in private if name not in known_arguments(contract, given)]
 
 
-def left_to_clients(contract: Contract) -> Iterator[str]:
+def left_to_clients(inspected: InspectedModel, contract: Contract) -> Iterator[str]:
     """Says what training depended on that no flag can supply."""
-    if contract.constant(SYSTEM):
-        yield "every trained chat has the same system prompt. No flag adds one, so clients must send it"
-    elif contract.had(SYSTEM) == "always":
-        yield "every trained chat has a system prompt. No flag adds one, so clients must send it"
+    if needs_a_system_prompt(inspected, contract):
+        which = "the same" if contract.constant(SYSTEM) else "a"
+        yield f"every trained chat has {which} system prompt. No flag adds one, so clients must send it"
     if contract.had(TOOLS) == "always":
         yield "every trained chat offers tools, so clients must send them"
     if contract.values_of(TOOLS) and not contract.values_of(CALLS):
@@ -224,10 +224,11 @@ class ContractCell(PlannedCell):
         unread = [role for role in asked if not written.is_read_by(side, role)]
         violations = [
             *_other_arguments(session, side, contract),
+            *unserved_system_prompt(inspected, contract),
             *filter(None, (_missing_parser(side, written, role, contract) for role in unread)),
         ]
         judged_without_input(RULE, 1 + len(asked), violations, outcome)
-        outcome.notes += left_to_clients(contract)
+        outcome.notes += left_to_clients(inspected, contract)
         for role in (*written.unwritten, *(each for each in written.needed if each not in asked)):
             reason = (
                 "the template does not write that" if role in written.unwritten else "it shows no replies"

@@ -255,7 +255,8 @@ class _Derivation:
         steps = (self.tokenizer(), self.stop_tokens(contract), self.arguments(chats), self.adapter())
         for step in (*steps, self.renderer(), self.parsers(chats)):
             self.flags += list(step)
-        notes = list(left_to_clients(chats)) if has_contract(first) else [_NO_ROWS]
+        inspected = self._with().sides.inspected()
+        notes = list(left_to_clients(inspected, chats)) if has_contract(first) else [_NO_ROWS]
         if contract.longest:
             notes.append(
                 f"the longest trained row has {contract.longest} tokens. Keep max-model-len above it"

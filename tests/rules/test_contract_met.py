@@ -115,3 +115,24 @@ def test_the_longest_recorded_row_must_fit_the_served_context(serve, cli, tiny_m
 def test_what_only_a_rejected_answer_has_demands_no_parser(serve, model):
     rejected = row(model, reasoned(CALLING[:2]), TOOLS) | {"parity_rejected": True}
     assert serve(model, [row(model, PLAIN, TOOLS), rejected]).verdict == "pass"
+
+
+def test_a_trainers_copy_of_the_default_system_prompt_must_be_exact(serve, cli, tiny_model, tmp_path):
+    default = "{% if messages[0].role != 'system' %}{{ '<|turn|>system\\nBe kind' + eos_token }}{% endif %}"
+    template = TEMPLATE.replace("{{- bos_token }}", "{{- bos_token }}" + default)
+    model = agent_model(tiny_model, tmp_path / "agent", template)
+
+    def rows(system, *columns):
+        trained = row(model, [SYSTEM | {"content": system}, *PLAIN])
+        return [{name: trained[name] for name in ("input_ids", "labels", *columns)}]
+
+    def said(*given):
+        report = serve(model, rows(*given))
+        notes = "clients must send" in " ".join(report.models[0].notes)
+        return [each.severity for each in report.findings if each.rule == "contract-met"], notes
+
+    assert said("Be kind") == said("Be kind", "messages") == ([], False)
+    assert said("Be brief.", "messages") == ([], True)
+    assert said("Be brief.") == (["warning"], True)
+    record(cli, model, rows("Be kind."))
+    assert errors(serve(model, [])) == ["contract-met: template-hidden-inputs (system-default)"]
