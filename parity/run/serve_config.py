@@ -24,6 +24,7 @@ from parity.models.files import GENERATION_CONFIG
 from parity.run.adapters import adapter_needs
 from parity.run.baseline.base_model import compare_with_base
 from parity.run.baseline.recording import REPLACED_TEMPLATES
+from parity.run.baseline.snapshot_file import Answered, Snapshot, Trained
 from parity.run.baseline.source import snapshot_of
 from parity.run.contract import contract_in
 from parity.run.deployment import has_contract, known_arguments, left_to_clients, unknown_arguments
@@ -125,8 +126,21 @@ class _Derivation:
         snapshot, shipped = snapshot_of(self._first), self._first.sides.inspected().facts.chat_templates
         if snapshot and (trained := recorded_template(snapshot)):
             digests = snapshot.described.digests
-            if digest(shipped) not in (digests.get(TEMPLATES), digests.get(REPLACED_TEMPLATES)):
+            may_stay = digest(shipped) == digests.get(REPLACED_TEMPLATES) and self._renders_alike(snapshot)
+            if digest(shipped) != digests.get(TEMPLATES) and not may_stay:
                 yield _template_flag(trained, "Training used this chat template, and the folder has another.")
+
+    def _renders_alike(self, snapshot: Snapshot) -> bool:
+        """Tells whether the template that the trainer replaced gives the prompts that were trained."""
+        rows = ((line.row, line.with_trainers_template or line.row) for line in snapshot.of_kind(Trained))
+        side = self._first.sides.plain_reference()
+        chats = [
+            each for each in snapshot.of_kind(Answered) if isinstance(each.case, Chat) and side.can(each.case)
+        ]
+        answers = zip(chats, side.answer([each.case for each in chats]), strict=True)
+        return all(line.answer.ids in (None, answer.ids) for line, answer in answers) and all(
+            set(own.withheld or ()) <= set(trainers.withheld or ()) for own, trainers in rows
+        )
 
     def tokenizer(self) -> Iterator[Flag]:
         """Tries the least that makes the served tokenizer behave as the trained one."""

@@ -2,6 +2,9 @@
 
 import pytest
 
+from parity.run import Target
+from parity.run.serve_config import derive_config
+from parity.run.session import Session
 from tests.callback.outputs import SECRET, SNAPSHOT, read, recorded_rows
 from tests.findings import errors
 
@@ -92,3 +95,11 @@ def test_one_row_of_each_kind_and_the_longest_are_recorded(trainings, name):
     assert len(sources) == 2 + 6 and "Held out" not in str(sources)
     for words in ("'enable_thinking': False", "sailor", "look_up", "Monday", "Tides turn", "noon. At noon"):
         assert words in str(sources)
+
+
+@pytest.mark.usefixtures("needs_vllm")
+@pytest.mark.parametrize(("name", "is_needed"), [("substituted", True), ("substituted alike", False)])
+def test_serve_config_gives_trls_template_if_the_saved_one_renders_otherwise(trained, pool, name, is_needed):
+    out = trained(name)
+    session = Session(Target(model=str(out / "model"), backends=[], against=str(out / SNAPSHOT)), pool)
+    assert ("--chat-template" in [each.name for each in derive_config(session, "vllm").flags]) == is_needed
