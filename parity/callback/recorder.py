@@ -12,6 +12,7 @@ from parity.callback.findings import findings_on
 from parity.callback.handover import EARLIER, JOB, MODEL, ROWS, Found, Job
 from parity.callback.resuming import changes_since, with_earlier_rows
 from parity.cases import Chat, Mask
+from parity.cases.contract import Contract
 from parity.cases.trained_row import TrainedRow
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.verdicts import Verdict, Violation
@@ -20,6 +21,7 @@ from parity.data.chunks import CHUNK_BYTES
 from parity.data.datasets import read_all
 from parity.engine.judging import verdicts_on
 from parity.errors import ParityError
+from parity.inputs.contract import contracts_of_rows
 from parity.inputs.trained import KIND
 from parity.models.editing import ABSENT, FolderEdit
 from parity.models.pipeline import as_written
@@ -67,8 +69,10 @@ def record_job(folder: Path, pool: Pool, suites: list[str] | None = None) -> lis
     rows, changes = _rows(served, folder / ROWS) if (folder / ROWS).stat().st_size else [], []
     earlier = read_snapshot(folder / EARLIER) if (folder / EARLIER).exists() else None
     if earlier is not None:
-        stand_ins = stand_in_lines(trained, _SUITE, rows) if job.shows_all_arguments else []
-        changes = changes_since(earlier, trained.sides.inspected(), stand_ins)
+        shown = rows if job.shows_all_arguments else []
+        contract = Contract.joined(contracts_of_rows(trained.sides.inspected_for("trained"), shown))
+        stand_ins = stand_in_lines(trained, _SUITE, shown)
+        changes = changes_since(earlier, trained.sides.inspected(), stand_ins, contract)
     rows = [replace(row, run_faults=_untrained_in(row, job) | {key: [] for key in changes}) for row in rows]
     if not job.is_first_step:
         _write(job, served, trained, rows, earlier)

@@ -6,30 +6,41 @@ import msgspec
 from msgspec.structs import replace
 
 from parity.cases import Chat, case_key
+from parity.cases.contract import SYSTEM, Contract
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.listing import TEMPLATES
 from parity.compare.changes.settings import SERVED_STOPS, settings_of
 from parity.compare.inspected import InspectedModel
 from parity.inputs.trained.causes import OF_RESUMING
 from parity.run.baseline.snapshot_file import Answered, Line, Snapshot, Trained
+from parity.run.contract import recorded_contract
 from parity.storage import digest
 
 _SUITE, _EARLIER = "trained:earlier batches", "before resuming, "
 _MOST_EARLIER_TOKENS = 3_000_000
 
 
-def changes_since(earlier: Snapshot, inspected: InspectedModel, stand_ins: Sequence[Answered]) -> list[str]:
-    """Returns the keys of the rule `trained-resume`. `stand_ins` is empty unless it shows all of the data."""
+def changes_since(
+    earlier: Snapshot, inspected: InspectedModel, stand_ins: Sequence[Answered], contract: Contract
+) -> list[str]:
+    """Returns the keys of the rule `trained-resume`. The last two are empty unless they show all rows."""
     described, settings = earlier.described, settings_of(inspected)
     then, now = (_arguments(each) for each in (earlier.of_kind(Answered), stand_ins))
+    systems = [_only_system_prompt(each) for each in (recorded_contract(earlier), contract)]
     has_changed = {
         "template": described.digests.get(TEMPLATES) != digest(inspected.facts.chat_templates),
         "arguments": bool(then and now) and then.isdisjoint(now),
+        "system": None not in systems and systems[0] != systems[1],
         "tokenizer": any(_changed_parts(earlier, inspected)),
         "stops": any(described.settings.get(name, settings[name]) != settings[name] for name in SERVED_STOPS),
     }
     before = {key for line in earlier.of_kind(Trained) for key in line.row.run_faults if key in OF_RESUMING}
     return sorted(before.union(f"resumed-{name}" for name, is_changed in has_changed.items() if is_changed))
+
+
+def _only_system_prompt(contract: Contract) -> str | None:
+    """Returns "" if no chat has one, and None if they differ or do not show it."""
+    return "" if contract.had(SYSTEM) == "never" else contract.constant(SYSTEM)
 
 
 def _arguments(lines: Sequence[Answered]) -> set[bytes]:

@@ -22,8 +22,8 @@ from parity.cases.contract import (
     YES,
     Contract,
 )
-from parity.cases.trained_row import TrainedRow
 from parity.cases.suites.chat import QUESTION
+from parity.cases.trained_row import TrainedRow
 from parity.compare.inspected import InspectedModel
 from parity.inputs.trained import KIND, Document
 from parity.memo import once

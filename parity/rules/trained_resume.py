@@ -1,4 +1,4 @@
-"""A resumed run keeps the tokenizer, chat template, template arguments and stop tokens that it began with.
+"""A resumed run keeps its tokenizer, chat template, template arguments, system prompt and stop tokens.
 
 Why it matters: the weights were trained on both sets of IDs, and a server can give only one of them.
 `ParityCallback` compares a resumed run with the snapshot in its checkpoint, and keeps the rows of both.

@@ -111,7 +111,7 @@ def test_a_change_on_resuming_is_an_error_whichever_template_is_shipped(training
     assert (trainings / name / "_parity_snapshot.1.jsonl").read_bytes() == first
 
 
-@pytest.mark.parametrize("change", ["another tokenizer", "other arguments"])
+@pytest.mark.parametrize("change", ["another tokenizer", "other arguments", "another system prompt"])
 def test_raise_stops_a_changed_run_and_leaves_the_first_record_in_place(trainings, change):
     out = trainings / f"resumed with {change}"
     error = read(out, "stopped 0")["error"]

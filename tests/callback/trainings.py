@@ -520,10 +520,12 @@ def resumed():
     other.chat_template = other.chat_template.replace("\\n", ":\\n")
     lowering.backend_tokenizer.normalizer = normalizers.Lowercase()
     brief = [row | {"chat_template_kwargs": {"enable_thinking": False}} for row in CHATS]
+    prompted = [{"messages": [SYSTEM, *row["messages"]]} for row in CHATS]
     for name, rows, tokenizer, callback in (
         ("resumed", LONG_CHATS, AutoTokenizer.from_pretrained(ROOT / "begun" / "checkpoint-2"), None),
         ("resumed with another template", CHATS, other, None),
         ("resumed with another tokenizer", CHATS, lowering, {"on_error": "raise"}),
+        ("resumed with another system prompt", prompted, thinking(), {"on_error": "raise"}),
         ("resumed with other arguments", brief, thinking(), {"on_error": "raise"}),
     ):
         shutil.copytree(ROOT / "begun", ROOT / name)

@@ -260,6 +260,7 @@ OF_RESUMING = {
     for name, cause, words in (
         ("template", Cause.TEMPLATE_SOURCE, "another chat template"),
         ("arguments", Cause.TEMPLATE_HIDDEN_INPUTS, "other chat template arguments"),
+        ("system", Cause.TEMPLATE_HIDDEN_INPUTS, "another system prompt"),
         ("tokenizer", Cause.STALE_TOKEN_IDS, "another tokenizer"),
         ("stops", Cause.EOS_PAD_DRIFT, "other stop tokens"),
     )
