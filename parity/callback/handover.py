@@ -58,6 +58,13 @@ class Found(msgspec.Struct, frozen=True):
     """In how many of the rows it is, if it concerns rows."""
 
 
+def _as_a_classifier(model: Any) -> dict[str, list[str]]:
+    """Until a classifier is saved, its config names no architecture, or that of the model it was made of."""
+    names = (type(each).__name__ for each in model.modules() if hasattr(each, "base_model_prefix"))
+    found = [name for name in names if name.endswith("Classification") and not name.startswith("Peft")]
+    return {"architectures": found[:1]} if found else {}
+
+
 def write_job(job: Job, tokenizer: Any, model: Any, rows: list[Row], earlier: bytes | None) -> Path:
     """Returns a new private folder, which the recorder deletes. `earlier` is a resumed run's snapshot."""
     folder = Path(tempfile.mkdtemp(prefix="parity-"))
@@ -68,6 +75,7 @@ def write_job(job: Job, tokenizer: Any, model: Any, rows: list[Row], earlier: by
             if hasattr(config, "to_json_string"):
                 settings = json.loads(config.to_json_string())
                 settings.pop("auto_map", None)  # It names the model's code, which is not copied.
+                settings |= _as_a_classifier(model) if name == "config" else {}
                 (folder / MODEL / f"{name}.json").write_text(json.dumps(settings))
         (folder / ROWS).write_bytes(msgspec.json.Encoder().encode_lines(rows))
         if earlier is not None:

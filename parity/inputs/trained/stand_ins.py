@@ -26,7 +26,8 @@ def stand_in(prompt: Encode | Chat, templates: str) -> Encode | Chat:
         for name, value in prompt.template_kwargs.items()
         if name in templates
     }
-    return Chat(_replaced(prompt.without_images().messages), True, False, _replaced(prompt.tools), arguments)
+    messages, tools = _replaced(prompt.without_images().messages), _replaced(prompt.tools)
+    return Chat(messages, prompt.add_generation_prompt, False, tools, arguments)
 
 
 def _is_quoted(value: object, templates: str) -> bool:

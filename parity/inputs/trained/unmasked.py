@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from parity.cases import Encode
+from parity.cases import Chat, Encode
 from parity.cases.trained_row import TrainedRow
 from parity.compare.inspected import InspectedModel
 from parity.inputs.kind import RowParts
@@ -36,7 +36,11 @@ def is_unmasked(inspected: InspectedModel, row: TrainedRow) -> bool:
 
 def parts_of(row: TrainedRow) -> RowParts:
     source = row.source
-    served = [Encode(source.text, True)] if source and source.messages is None and not source.prompt else []
+    served: list[Chat | Encode] = []
+    if source and source.messages is not None:
+        served = [Chat(source.messages, False, False, source.tools, source.template_kwargs)]
+    elif source and not source.prompt:
+        served = [Encode(source.text, True)]
     figures = Counter(
         with_source=int(source is not None),
         without_source=int(source is None),

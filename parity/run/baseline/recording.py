@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 from msgspec.structs import replace
 
-from parity.cases import case_key
+from parity.cases import Chat, Encode, case_key
 from parity.cases.contract import Contract
 from parity.cases.suites import Suite, needs_saved_copy
 from parity.cases.suites.images import has_processor
@@ -82,13 +82,8 @@ def stand_in_lines(session: Session, suite: str, rows: Sequence[TrainedRow]) -> 
     inspected, reference = session.sides.inspected_for("trained"), session.sides.plain_reference()
     templates = "".join(inspected.facts.chat_templates.values())
     parts = trained.KIND.parts(inspected, rows, range(len(rows)))
-    prompts = (
-        stand_in(prompt, templates)
-        for part in parts
-        for each in part.inputs
-        if isinstance(each, trained.Document)
-        for prompt in each.served
-    )
+    served = (each for part in parts for each in part.served if isinstance(each, Chat | Encode))
+    prompts = (stand_in(each, templates) for each in served)
     cases = list(filter(reference.can, {case_key(each): each for each in prompts}.values()))[:_MOST_STAND_INS]
     answered = zip(cases, reference.answer(cases), strict=True)
     return [Answered(suite, case, answer) for case, answer in answered if not answer.is_refusal]
