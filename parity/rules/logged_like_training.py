@@ -25,11 +25,10 @@ from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.pair import expected_answers
 from parity.compare.verdicts import NotCompared, Verdict, Violation
-from parity.inputs.contract import Traits, hidden, traits_of_chat
+from parity.inputs.contract import Traits, needs_a_system_prompt, traits_of_chat
 from parity.inputs.requests.rendered import Rendered, first_prompt
 from parity.inputs.requests.training_form import optional_keys, with_tools_of
 from parity.inputs.trained.reading import Conventions, conventions_of
-from parity.memo import once
 from parity.rules.rule import Rule
 from parity.severity import Seen
 
@@ -189,13 +188,13 @@ class _Request:
 
     def _system(self) -> Iterator[Violation]:
         training, chat, (own, *_) = self.training, self._chat, (*self._traits[SYSTEM], None)
-        had, constant, default = training.had(SYSTEM), training.constant(SYSTEM), _default_system(self.model)
+        had, constant = training.had(SYSTEM), training.constant(SYSTEM)
         # Where the template gives a system prompt no turn of its own, IDs alone do not show one.
         is_marked = self.model.chat is not None and "system" in self.model.chat.following
         sides: dict[str, Answer] = {}
         if self._rendered and not is_marked:
             return
-        if own is None and had == "always" and default not in training.values_of(SYSTEM):
+        if own is None and needs_a_system_prompt(self.model.inspected, training):
             key, summary = "system-missing", "requests have no system prompt, and training always had one"
         elif own is not None and constant not in (None, own):
             key, summary = "system-changed", "requests have another system prompt than the one of training"
@@ -296,17 +295,6 @@ def _key_violations(added: set[str], missing: set[str], sides: dict[str, Answer]
                 fix="The template prints a tool's keys, so use the same keys in training and in requests.",
                 stage="request",
             )
-
-
-@once
-def _default_system(model: Conventions) -> str | None:
-    """Returns the digest of the system prompt that the template writes where a chat has none."""
-    side, marker = model.inspected.side, "zq0jx"
-    chats = [Chat([_QUESTION]), Chat([{"role": "system", "content": marker}, _QUESTION])]
-    plain, marked = (side.ask(each).text or "" if side.can(each) else "" for each in chats)
-    before, found, after = marked.partition(marker)
-    is_between = found and plain.startswith(before) and plain.endswith(after)
-    return hidden(plain[len(before) : len(plain) - len(after)].strip()) if is_between else None
 
 
 RULE = Rule(
