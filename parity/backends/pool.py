@@ -98,7 +98,7 @@ class Pool:
                 msgspec.json.decode(options.template_kwargs),
                 read_serve_flags(options.serve_args),
             )
-            kept = self.cache and self.cache.of(worker(0), model, request, flags, arguments)
+            kept = self.cache.of(worker(0), model, request, flags, arguments) if self.cache else None
             return Loaded(worker, model, request, arguments, kept)
 
         # A side keeps its answers and failures, whose words were chosen for one kind of reader.

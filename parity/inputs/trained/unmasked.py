@@ -25,8 +25,6 @@ def class_column(record: Mapping[str, Any], labels: Any) -> str | None:
 
 def is_unmasked(inspected: InspectedModel, row: TrainedRow) -> bool:
     """A language model's rows may keep their data set's `label`, so that counts only with no config."""
-    if row.scored:  # A reward model's rows are conversations, and are compared as such.
-        return False
     is_alone = CONFIG not in inspected.model.configured.files and not inspected.facts.chat_templates
     return (
         inspected.use.kind in POOLING
