@@ -33,6 +33,7 @@ NOT_READ = {
     "image-size": f"an image has over {MOST_BYTES >> 20} MiB or {MOST_PIXELS // 10**6} million pixels",
     "image-format": "an image is damaged, or is no PNG, JPEG, WebP, GIF, BMP or TIFF",
 }
+NO_TEXT = "a request holds an image, a file or another part that is no text"
 COLUMNS = ("images", "image", "audios", "videos")
 """TRL and LLaMA-Factory keep a row's media in these, beside its messages."""
 
@@ -50,6 +51,7 @@ _BYTES_IN_A_CHUNK, _ROWS_AT_A_TIME = 16 << 20, 16
 _LEFT_OUT, _TAG = "left-out", "<image>"
 _DATA_URL = re.compile(r"data:image/\w+;base64,")
 _IMAGE_KEYS = ("image", "image_url", "url", "path", "base64")
+_LISTS_OF_PARTS = ("input", "messages", "system", "instructions", "content", "output", "summary")
 _MEDIA = re.compile(r"image|audio|video|embeds|^(input_)?file")
 """vLLM also takes a part that has no type, by its keys."""
 
@@ -104,8 +106,13 @@ def why_not_read(messages: Sequence[Message]) -> str | None:
     return next((each if each in NOT_READ else "not-an-image" for each in reasons), None)
 
 
-def why_not_sent(messages: Sequence[Message], may_fetch: bool) -> str | None:
-    """Says why a backend may not be given a chat. One from a snapshot or a repro file passed no reader."""
+def why_not_sent(messages: Sequence[Message], may_fetch: bool, body: Any = None) -> str | None:
+    """Says why a backend may not be given a chat. One from a snapshot or a repro file passed no reader.
+
+    `body` is a logged request, which a server is sent in the place of the messages.
+    """
+    if holds_media(body):
+        return NO_TEXT
     for part in media_in(messages):
         if part.keys() == {"type"} or not (may_fetch or is_image(part)):  # A template only prints these.
             continue
@@ -118,6 +125,16 @@ def why_not_sent(messages: Sequence[Message], may_fetch: bool) -> str | None:
         except _NotReadError as error:
             return NOT_READ[error.args[0]]
     return None
+
+
+def holds_media(request: Any) -> bool:
+    """Tells whether a request of the Responses or the Messages API has a part that is more than text."""
+    if not isinstance(request, dict):
+        return False
+    # The `input` of a tool's call is its arguments, which may look like a part and are only text.
+    keys = (key for key in _LISTS_OF_PARTS if (request.get("type"), key) != ("tool_use", "input"))
+    lists = (each if isinstance(each, list) else [each] for each in map(request.get, keys))
+    return any(_is_media(part) or holds_media(part) for each in lists for part in each)
 
 
 def described(messages: Sequence[Message]) -> list[Message]:

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from parity.cases import ApiChat
 from parity.data import BadRecordError
+from parity.data.images import NO_TEXT, holds_media
 from parity.data.log_shapes import log_kind
 from parity.inputs.requests.reading import logged_request
 from parity.report import read_report
@@ -33,6 +35,28 @@ def states(inspected, tmp_path):
 
 def test_what_vllm_served_agrees_whole_and_streamed(states):
     assert states(served()) == ["agreed"] * 8
+
+
+def test_no_request_with_an_image_url_is_sent(inspected):
+    url, said = "http://127.0.0.1:1/a.png", [{"role": "user", "content": "hi"}]
+    image = {"type": "image", "source": {"type": "url", "url": url}}
+    # With a `uuid`, vLLM goes by a part's keys and not by its type.
+    part = {"type": "input_text", "text": "hi", "image_url": url, "uuid": "1"}
+    bodies = [
+        ("responses", {"input": [{"role": "user", "content": [part]}]}),
+        ("responses", {"input": [{"type": "function_call_output", "call_id": "1", "output": [part]}]}),
+        (
+            "messages",
+            {"messages": [{"role": "user", "content": [{"type": "tool_result", "content": [image]}]}]},
+        ),
+    ]
+    for api, body in bodies:
+        row = logged_request({"url": f"/v1/{api}", "request": body, "prompt_token_ids": [1]}, None)
+        assert (row.prompts, row.gap) == ([], NO_TEXT)
+        # As in a repro file, which passes no reader.
+        assert inspected.side.ask(ApiChat(said, api=api, body=body)).error == NO_TEXT
+    call = {"type": "tool_use", "id": "1", "name": "draw", "input": image}
+    assert not holds_media({"messages": [{"role": "assistant", "content": [call]}]})
 
 
 def test_other_layouts_read_alike(states, inspected, tmp_path):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from parity.cases.operations.api_chat import OtherApi
+from parity.data.images import NO_TEXT, holds_media
 from parity.data.log_shapes import Record
 
 PROMPT_KEYS: dict[str, tuple[str, ...]] = {
@@ -29,6 +30,8 @@ def chat_request(api: OtherApi, request: Record) -> Record:
             "a request with `previous_response_id` or another stored history cannot be rendered, since only "
             "the server holds that. Send the whole conversation in `input`"
         )
+    if holds_media(request):
+        raise CannotRender(NO_TEXT)
     messages, choice = messages_in(api, request), request.get("tool_choice")
     last = request["input"][-1] if isinstance(request.get("input"), list) else {}
     is_prefill = api == "messages" or last.get("status") in ("in_progress", "incomplete")
@@ -77,7 +80,7 @@ def _texts(content: Any) -> list[str]:
     if not isinstance(content, list):
         return ["" + (content or "")]
     if any(part["type"] not in _TEXT_PARTS for part in content):
-        raise CannotRender("a request holds an image, a file or another part that is no text")
+        raise CannotRender(NO_TEXT)
     return ["" + part["text"] for part in content]
 
 
