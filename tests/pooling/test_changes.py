@@ -74,6 +74,15 @@ def test_a_snapshot_with_only_the_files_digest_shows_an_edit(cli, base, copy, tm
     assert cli.release(copy.set(INPUT_CONFIG, max_seq_length=16), f"--against={path}") == (1, 1)
 
 
+@pytest.mark.parametrize(
+    ("switch", "mode"), [("cls_token", "cls"), ("mean_sqrt_len_tokens", "mean_sqrt_len_tokens")]
+)
+def test_a_pooling_mode_is_the_same_in_either_spelling(diff, base, copy, switch, mode):
+    (base / "1_Pooling/config.json").write_text(json.dumps({f"pooling_mode_{switch}": True}))
+    (copy / "1_Pooling/config.json").write_text(json.dumps({"pooling_mode": mode}))
+    assert diff(base, copy).verdict == "pass"
+
+
 def test_a_reranker_that_gains_a_prompt(diff, tmp_path):
     new = with_default_prompt(set_modules(reranker(tmp_path / "new"), ("Transformer", "")))
     assert {each.cause for each in errors(diff(reranker(tmp_path / "old"), new))} == {"embedding-prompt"}

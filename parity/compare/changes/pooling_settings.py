@@ -52,4 +52,4 @@ def _modes(pooler: dict[str, Any]) -> list[str]:
     switched = [key.removeprefix("pooling_mode_") for key, value in pooler.items() if value is True]
     named = pooler.get("pooling_mode") or [each for each in switched if each != "include_prompt"]
     modes = named if isinstance(named, list) else [named]
-    return sorted(str(each).removesuffix("s").removesuffix("_token") for each in modes)
+    return sorted(str(each).removesuffix("_tokens").removesuffix("_token") for each in modes)
