@@ -24,7 +24,8 @@ def pooling_reference(session: Session) -> Loaded:
     """Returns training's side. It runs where the reference does, which is training's environment."""
     kind = SENTENCE_TRANSFORMERS if is_sentence_model(session.files.model) else HF_POOLING
     reference = session.target.reference
-    python = None if traits_of(reference).remote else reference.partition("@")[2]
+    place = reference if "==" in reference.partition("@")[0] else reference.partition("@")[2]
+    python = None if traits_of(reference).remote else place
     side = session.sides.load(in_interpreter(kind, python), reference=True)
     if side.refusal is not None:
         raise NotRunError(f"{side.name} cannot load the model: {side.refusal}")

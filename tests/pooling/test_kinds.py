@@ -1,14 +1,17 @@
 """A model's kind, what it decides, and the files that are hashed for it."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
+from parity.backends import parse_backend
 from parity.backends.serve_args import read_serve_flags, split_serve_args
 from parity.backends.served_kind import served_kind
 from parity.errors import InputError
 from parity.models import resolve_model
 from parity.models.kind import POOLING, model_kind
+from parity.run.pooling import pooling_reference
 from tests.pooling import libraries
 from tests.pooling.models import as_embedder, bert, classifier, embedder, reranker, set_modules
 
@@ -71,6 +74,17 @@ def test_a_text_model_plans_no_pooling_and_starts_no_further_worker(check, tiny_
     assert [cell.status for cell in report.models[0].cells] == ["pass", "not-applicable"]
     names = {backend.spec.name for backend in pool._backends.values()[started:]}
     assert report.models[0].model_kind == "text" and names <= {"hf", "tokenizers"}
+
+
+def test_training_runs_on_the_release_that_the_reference_names(tmp_path):
+    sides = SimpleNamespace(load=lambda name, reference: SimpleNamespace(name=name, refusal=None))
+    files = SimpleNamespace(model=resolve_model(str(embedder(tmp_path / "model"))))
+    session = SimpleNamespace(sides=sides, files=files, target=SimpleNamespace(reference="hf==4.57.6"))
+    spec = parse_backend(pooling_reference(session).name)
+    assert spec.pin == parse_backend("hf==4.57.6").pin
+    assert spec.how_to_install("sentence_transformers").endswith(
+        " sentence-transformers transformers==4.57.6`"
+    )
 
 
 def test_an_embedder_is_asked_nothing_about_generation(check, copy_of):
