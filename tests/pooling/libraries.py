@@ -1,5 +1,6 @@
 """Asks vLLM and sentence-transformers directly. Each function runs in the oracle's process."""
 
+import shutil
 from importlib import import_module
 
 
@@ -43,3 +44,23 @@ def saved_again(source, folder, texts):
         [each.encode(text, output_value=None)["input_ids"].tolist() for text in texts]
         for each in (model, SentenceTransformer(folder, device="cpu"))
     ]
+
+
+def handed_over(source, folder, is_embedder):
+    """Returns the copy that the callback takes of a live model, which is then saved in `folder`."""
+    from sentence_transformers import SentenceTransformer
+    from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, AutoTokenizer
+
+    from parity.callback.handover import Job, write_job
+
+    AutoModel.from_config(AutoConfig.from_pretrained(source)).save_pretrained(source)
+    if is_embedder:
+        model = SentenceTransformer(source, device="cpu", prompts={"query": "query: "})
+        tokenizer = model.tokenizer
+    else:
+        model = AutoModelForSequenceClassification.from_pretrained(source)
+        tokenizer = AutoTokenizer.from_pretrained(source)
+    job = Job(snapshot="", trainer="", model="", template=None, redact=True, runs_own_code=False)
+    taken = shutil.move(write_job(job, tokenizer, model, [], None), f"{folder}-job")
+    model.save_pretrained(folder, **({"create_model_card": False} if is_embedder else {}))
+    return f"{taken}/model"
