@@ -168,6 +168,14 @@ def test_a_classifier_is_compared_with_transformers(pooling, tmp_path):
     assert {each.name for each in report.models[0].backends} == {"hf", "hf-pooling", "vllm"}
 
 
+def test_serve_config_takes_a_classifier(cli, tmp_path):
+    ids = [VOCABULARY.index(each) for each in ("[CLS]", "tide", "[SEP]")]
+    write_rows(tmp_path / "rows.jsonl", {"input_ids": ids, "label": 1})
+    flags = ("--trained=rows.jsonl", "--suite=pooling", "-o", tmp_path / "serve.yaml")
+    assert cli.run("serve-config", classifier(tmp_path / "model"), *flags) == 0, cli.output
+    assert "It needs no flags" in cli.output
+
+
 def test_a_scan_sends_the_texts_too_and_withholds_them(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("CI", "true")
     write_rows(tmp_path / "rows.jsonl", {"text": "zebrafish"})
