@@ -232,7 +232,10 @@ class Loaded(Side):
     def _send(self, cases: list[Case], is_again: bool = False) -> list[Answer]:
         """Refuses a chat that names a URL or a file, which a processor or a server would go and get."""
         may_fetch = self.kind not in (TRANSFORMERS, RUST_CORE)
-        reasons = [why_not_sent(getattr(case, "messages", ()), may_fetch) for case in cases]
+        reasons = [
+            why_not_sent(getattr(case, "messages", ()), may_fetch, getattr(case, "body", None))
+            for case in cases
+        ]
         if not any(reasons):
             return self._send_all(cases, is_again)
         sent = [case for case, why in zip(cases, reasons, strict=True) if not why]

@@ -11,13 +11,15 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from parity.backends.environments import PACKAGES, SGLANG_PIN, Pin, parse_version
-from parity.backends.extras import missing_extra
+from parity.backends.extras import missing_extra, package_of
 from parity.backends.table import (
     BUILT_IN,
     ENGINE,
     GGUF,
+    HF_POOLING,
     NAMES,
     NOT_CHOSEN,
+    SENTENCE_TRANSFORMERS,
     SERVER,
     BuiltIn,
     gguf_file_of,
@@ -28,6 +30,7 @@ from parity.errors import InputError
 from parity.names import did_you_mean
 
 ENTRY_POINT_GROUP = "parity.backends"
+_PINNED = re.compile(r"\w+==")
 _OF_THE_VLLM_EXTRA = ("vllm", "torch")
 
 
@@ -49,10 +52,14 @@ class BackendSpec:
 
     def how_to_install(self, package: str) -> str:
         if self.pin:
-            python = shlex.quote(str(self.pin.folder / "bin" / "python"))
-            return f"{self.name} lacks {package}. Add it with `uv pip install --python {python}`"
+            # With the release named again, the package cannot bring another one.
+            python, wanted = str(self.pin.folder / "bin" / "python"), package_of(package)
+            command = shlex.join(
+                ["uv", "pip", "install", "--python", python, wanted, self.pin.requirements[0]]
+            )
+            return f"{self.pin.name} lacks {wanted}. Add it with `{command}`"
         if self.python:
-            return f"{package} is not installed for {self.python}. Install it there"
+            return f"{package_of(package)} is not installed for {self.python}. Install it there"
         if of_extra := missing_extra(package):
             return of_extra
         extra = "Install the `vllm` extra of tokenizer-parity (Linux only)"
@@ -70,6 +77,8 @@ def parse_backend(name: str) -> BackendSpec:
         return BackendSpec(name, BUILT_IN[SGLANG_PIN.kind], pin=SGLANG_PIN)
     if re.search("[=<>]", name.partition("@")[0]):
         return _pinned(name)
+    if kind_of(name) in (HF_POOLING, SENTENCE_TRANSFORMERS) and _PINNED.match(at := name.partition("@")[2]):
+        return BackendSpec(name, BUILT_IN[kind_of(name)], pin=_pinned(at).pin)
     kind, python = kind_of(name), _interpreter(name) if "@" in name else None
     if kind in (*NAMES, *NOT_CHOSEN):
         return BackendSpec(name, BUILT_IN[kind], python)

@@ -15,6 +15,7 @@ from typing import Any
 import msgspec
 
 from parity.callback.batches import Row
+from parity.callback.pooling import architecture_of, save_modules
 from parity.compare.inspected import ServedAs
 from parity.errors import ParityError
 
@@ -68,7 +69,10 @@ def write_job(job: Job, tokenizer: Any, model: Any, rows: list[Row], earlier: by
             if hasattr(config, "to_json_string"):
                 settings = json.loads(config.to_json_string())
                 settings.pop("auto_map", None)  # It names the model's code, which is not copied.
+                if name == "config" and (architecture := architecture_of(model)):
+                    settings["architectures"] = [architecture]
                 (folder / MODEL / f"{name}.json").write_text(json.dumps(settings))
+        save_modules(model, folder / MODEL)
         (folder / ROWS).write_bytes(msgspec.json.Encoder().encode_lines(rows))
         if earlier is not None:
             (folder / EARLIER).write_bytes(earlier)

@@ -21,6 +21,7 @@ from parity.compare.changes.listing import TEMPLATES
 from parity.compare.changes.settings import STOP_IDS
 from parity.errors import InputError, NotRunError
 from parity.models.files import GENERATION_CONFIG
+from parity.models.kind import POOLING
 from parity.run.adapters import adapter_needs
 from parity.run.baseline.base_model import compare_with_base
 from parity.run.baseline.recording import REPLACED_TEMPLATES
@@ -116,7 +117,7 @@ class _Derivation:
 
     def _server(self, session: Session) -> Loaded:
         side = session.sides.load(self._backend)
-        if side.refusal is not None or "stream" not in side.operations:
+        if side.refusal is not None or not side.operations & {"stream", "pooled"}:
             problem = side.refusal or "its Rust front end parses nothing without an engine"
             raise NotRunError(f"no flags can be tried on {side.name}: {problem}")
         return side
@@ -252,10 +253,13 @@ class _Derivation:
         self.flags += list(self.template())
         contract = contract_in(first)
         chats = contract if first.target.served_as != "completions" else Contract()
-        steps = (self.tokenizer(), self.stop_tokens(contract), self.arguments(chats), self.adapter())
-        for step in (*steps, self.renderer(), self.parsers(chats)):
-            self.flags += list(step)
+        steps = [self.tokenizer(), self.stop_tokens(contract), self.arguments(chats), self.adapter()]
+        steps += [self.renderer(), self.parsers(chats)]
         notes = list(left_to_clients(chats)) if has_contract(first) else [_NO_ROWS]
+        if first.files.kind() in POOLING:  # It generates nothing, and so has no stop tokens and no parsers.
+            steps, notes = [self.tokenizer(), self.arguments(chats), self.adapter(), self.renderer()], []
+        for step in steps:
+            self.flags += list(step)
         if contract.longest:
             notes.append(
                 f"the longest trained row has {contract.longest} tokens. Keep max-model-len above it"
