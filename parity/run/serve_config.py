@@ -21,6 +21,7 @@ from parity.compare.changes.listing import TEMPLATES
 from parity.compare.changes.settings import STOP_IDS
 from parity.errors import InputError, NotRunError
 from parity.models.files import GENERATION_CONFIG
+from parity.models.kind import POOLING
 from parity.run.adapters import adapter_needs
 from parity.run.baseline.base_model import compare_with_base
 from parity.run.baseline.recording import REPLACED_TEMPLATES
@@ -117,7 +118,7 @@ class _Derivation:
 
     def _server(self, session: Session) -> Loaded:
         side = session.sides.load(self._backend)
-        if side.refusal is not None or "stream" not in side.operations:
+        if side.refusal is not None or not side.operations & {"stream", "pooled"}:
             problem = side.refusal or "its Rust front end parses nothing without an engine"
             raise NotRunError(f"no flags can be tried on {side.name}: {problem}")
         return side
@@ -266,11 +267,16 @@ class _Derivation:
         self.flags += list(self.template())
         contract = contract_in(first)
         chats = contract if first.target.served_as != "completions" else Contract()
-        steps = (self.tokenizer(), self.stop_tokens(contract), self.arguments(chats), self.adapter())
-        for step in (*steps, self.renderer(), self.parsers(chats)):
+        steps = [self.tokenizer(), self.stop_tokens(contract), self.arguments(chats), self.adapter()]
+        steps += [self.renderer(), self.parsers(chats)]
+        is_pooling = first.files.kind() in POOLING
+        if is_pooling:  # It generates nothing, and so has no stop tokens and no parsers.
+            steps = [self.tokenizer(), self.arguments(chats), self.adapter(), self.renderer()]
+        for step in steps:
             self.flags += list(step)
-        inspected = self._with().sides.inspected()
-        notes = list(left_to_clients(inspected, chats)) if has_contract(first) else [_NO_ROWS]
+        notes = [] if is_pooling else [_NO_ROWS]
+        if has_contract(first) and not is_pooling:
+            notes = list(left_to_clients(self._with().sides.inspected(), chats))
         if contract.longest:
             notes.append(
                 f"the longest trained row has {contract.longest} tokens. Keep max-model-len above it"
