@@ -433,6 +433,18 @@ def test_a_question_about_arguments_excuses_no_other_prompt(judged, copy_of, tin
     assert seen(judged([row], model)) == fails("template-source")
 
 
+def test_tools_after_a_system_prompt_are_no_fault_of_rows_without_messages(judged, model_folder):
+    model = model_folder("smollm3")
+    tools = [{"type": "function", "function": {"name": "tide", "parameters": {}}}]
+    chat = [{"role": "system", "content": "Be brief."}, *CHAT[:2]]
+    encoded = tokenizer_of(model).apply_chat_template(
+        chat, tools=tools, return_dict=True, return_assistant_tokens_mask=True
+    )
+    row = {"input_ids": encoded["input_ids"], "assistant_masks": encoded["assistant_masks"]}
+    assert seen(judged([row], model)) == INCOMPLETE
+    assert seen(judged([row | {"messages": chat, "tools": tools}], model)) == PASS
+
+
 def test_switches_and_tools_of_a_templates_own_are_not_compared_from_ids(judged, copy_of, tiny):
     template = TEMPLATE.replace(
         "bos_token }}",

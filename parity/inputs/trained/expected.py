@@ -341,6 +341,9 @@ class _Ids:
         result = Outcome(self._bos_faults(served[0], fault))
         if fault is None:
             self._place_answers(prompts, last, result)
+            # A template may end its tools with a mark of their own, at which reading the turns stops.
+            if result.answers is None and not prompts and self._may_hold_tools(prompts):
+                return Outcome(result.faults[:-1], "tools")
         elif self._may_hold_tools(prompts):
             result.not_compared = "tools"
         else:
