@@ -12,6 +12,7 @@ import pytest
 from parity.backends.worker.collector import collect_seldom
 from parity.redaction import CI_VARIABLES, in_ci, redacting, set_redacting
 from tests.folders import Folder
+from tests.workers import end_idle_and_large
 
 ROOT = Path(__file__).resolve().parent.parent
 _PLUG_IN_NUMBERS = count()
@@ -45,6 +46,7 @@ def _workers():
 def pool(_workers):
     yield _workers
     _workers.forget_models()
+    end_idle_and_large(_workers)
 
 
 @pytest.fixture
