@@ -12,7 +12,7 @@ from parity.errors import InputError
 from parity.gate import Policy, judge
 from parity.run.baseline.snapshot import recorded_cases
 from parity.run.baseline.snapshot_file import read_snapshot
-from tests.findings import only_error
+from tests.findings import errors, only_error
 
 RUN = Path(__file__).parents[1] / "records" / "goldens" / "run"
 ANY_CHECK = Policy(require=["hf"], require_suites=[], require_operations={"hf": []})
@@ -38,8 +38,11 @@ def test_an_adapter_is_compared_with_its_base(check, adapter):
     assert check(folder, suites=["long"]).verdict == "pass"
     tokenizer.add_tokens(["<plan>"], special_tokens=True)
     tokenizer.save_pretrained(folder)
-    finding = only_error(check(folder, suites=[]))
-    assert (finding.cause, finding.proven, finding.witness.text) == ("wrong-tokenizer-served", True, "<plan>")
+    found = {each.cause: each for each in errors(check(folder, suites=[]))}
+    assert found.keys() == {"weights-mismatch", "wrong-tokenizer-served"}
+    assert all("Merge the adapter" in each.fix for each in found.values())
+    served = found["wrong-tokenizer-served"]
+    assert (served.proven, served.witness.text) == (True, "<plan>")
 
 
 def test_the_gate_also_watches_an_adapters_base(check, adapter):
