@@ -14,6 +14,7 @@ from parity.cases.contract import (
     BOS,
     CALLS,
     DIGEST,
+    EMPTY_THINKING,
     REASONING,
     STOP,
     SWITCHED_SYSTEM,
@@ -34,12 +35,13 @@ from parity.inputs.trained import KIND, Document
 from parity.inputs.trained.reading import switches_in
 from parity.memo import once
 from parity.storage import digest
-from parity.turns.messages import REASONING_KEYS, answer_and_reasoning, calls_of, content_of
+from parity.turns.messages import END_THINK, REASONING_KEYS, THINK, answer_and_reasoning, calls_of, content_of
 
 Traits = dict[str, list[str]]
 _DIGEST_LENGTH = 16
 _THINKING = {"thinking-on": True, "thinking-off": False}
 _THINKING_SWITCHES = {"/think", "/no_think"}
+_EMPTY_THINKING = re.compile(rf"\s*{THINK}\s*{END_THINK}".encode())
 _USUAL_TOOL_KEYS = ("type", "function", "name", "description", "parameters", "strict", "return", "response")
 
 
@@ -155,8 +157,13 @@ def _contract_of(document: Document) -> Contract:
     for fault in document.outcome.faults:  # The source may lack an argument that its IDs were rendered with.
         if fault.key in _THINKING:
             chat = chat.with_template_defaults({"enable_thinking": _THINKING[fault.key]})
-    traits |= trained_traits(chat, "".join(model.inspected.facts.chat_templates.values()))
+    templates = "".join(model.inspected.facts.chat_templates.values())
+    traits |= trained_traits(chat, templates)
     traits[UNSOURCED] = [YES] if request.is_read_back else []
+    answers = None if document.outcome.is_cut or row.scored else document.outcome.answers
+    if request.is_read_back and answers and THINKING in templates:
+        is_empty = _EMPTY_THINKING.match(document.text, document.offsets[answers[-1][0]])
+        traits[EMPTY_THINKING] = [YES] if is_empty else []
     if request.is_read_back and model.shows_tools(document.text, may_be_calls=False):
         # The template wrote the tools into a turn, so such a chat's system prompt is not known.
         del traits[SYSTEM], traits[CALLS]

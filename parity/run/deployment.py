@@ -12,7 +12,18 @@ from msgspec.structs import replace
 from parity.backends import Loaded, Side, traits_of
 from parity.backends.serve_args import TEMPLATE_ARGUMENTS
 from parity.cases import Chat
-from parity.cases.contract import ARGUMENT, CALLS, DIGEST, REASONING, SYSTEM, TEMPLATE, TOOLS, Contract
+from parity.cases.contract import (
+    ARGUMENT,
+    CALLS,
+    DIGEST,
+    EMPTY_THINKING,
+    REASONING,
+    SYSTEM,
+    TEMPLATE,
+    THINKING,
+    TOOLS,
+    Contract,
+)
 from parity.cases.played_turn import PlayedTurn
 from parity.cases.suites.chat import QUESTION
 from parity.causes import Cause
@@ -43,6 +54,7 @@ PARSER_FLAGS: dict[Role, str] = {
 }
 PARSED: dict[Role, str] = {"reasoning": "reasoning", "tool": "tool calls"}
 _MOST_NAMED = 5
+_NO_THINKING = {THINKING: False}
 
 
 def _has_recorded_rows(session: Session) -> bool:
@@ -92,6 +104,12 @@ def unknown_arguments(contract: Contract, given: Mapping[str, Any]) -> list[str]
         name for name in contract.argument_names if DIGEST in (contract.constant(ARGUMENT + name) or "")
     )
     return [name for name in private if name not in known_arguments(contract, given)]
+
+
+def possible_arguments(reference: Side, contract: Contract) -> dict[str, Any]:
+    """Returns arguments that IDs alone cannot rule out. A server that has them fits the rows either way."""
+    is_open = contract.had(EMPTY_THINKING) == "always" and not contract.values_of(REASONING)
+    return dict(_NO_THINKING) if is_open and only_starts_the_answer(reference, {}, _NO_THINKING) else {}
 
 
 def left_to_clients(inspected: InspectedModel, contract: Contract) -> Iterator[str]:
@@ -221,6 +239,13 @@ class ContractCell(PlannedCell):
             *filter(None, (_missing_parser(side, written, role, contract) for role in unread)),
         ]
         judged_without_input(RULE, 1 + len(asked), violations, outcome)
+        possible = possible_arguments(session.sides.plain_reference(), contract)
+        if possible and _changes_a_prompt(side, [Chat([QUESTION])], {}, possible):
+            outcome.not_run = (
+                "the trained answers open with an empty think block, and their IDs alone cannot show whether "
+                f"{THINKING}=false put it there. Serve with {_flag_for(possible)}, which fits either way, "
+                "or record the rows with their messages"
+            )
         outcome.notes += left_to_clients(inspected, contract)
         for role in (*written.unwritten, *(each for each in written.needed if each not in asked)):
             reason = (

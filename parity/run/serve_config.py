@@ -28,7 +28,13 @@ from parity.run.baseline.recording import REPLACED_TEMPLATES
 from parity.run.baseline.snapshot_file import Answered, Snapshot, Trained
 from parity.run.baseline.source import snapshot_of
 from parity.run.contract import contract_in
-from parity.run.deployment import has_contract, known_arguments, left_to_clients, unknown_arguments
+from parity.run.deployment import (
+    has_contract,
+    known_arguments,
+    left_to_clients,
+    possible_arguments,
+    unknown_arguments,
+)
 from parity.run.outcome import Outcome
 from parity.run.served_files import recorded_template
 from parity.run.session import Session
@@ -212,9 +218,12 @@ class _Derivation:
                 f"Every trained chat has one value for the template argument `{name}`. It may be your text, "
                 "so only its digest was kept. Give that value with --template-kwargs."
             )
-        trained = given | known_arguments(contract, given)
-        flag = Flag(TEMPLATE_ARGUMENTS, trained, "Training passed these arguments to the chat template.")
-        yield from [flag] if trained else []
+        possible = possible_arguments(self._with().sides.plain_reference(), contract)
+        trained = possible | given | known_arguments(contract, given)
+        why = "Training passed these arguments to the chat template."
+        if possible:
+            why = "The trained answers open with the empty think block that these arguments write."
+        yield from [Flag(TEMPLATE_ARGUMENTS, trained, why)] if trained else []
 
     def renderer(self) -> Iterator[Flag]:
         """vLLM chooses a tokenizer mode and a content format by itself, and may so differ from training."""

@@ -4,6 +4,7 @@ import shlex
 import pytest
 
 from tests.agents import CALLING, PLAIN, SYSTEM, TEMPLATE, TOOLS, agent_model, errors, reasoned, record, row
+from tests.servers import stock_templates
 from tests.trained.rows import write_rows
 
 HERMES = "--enable-auto-tool-choice --tool-call-parser hermes"
@@ -81,6 +82,15 @@ def test_a_default_may_put_the_trained_start_of_each_answer_into_the_prompt(serv
     model = agent_model(tiny_model, tmp_path / "agent", always_empty)
     record(cli, model, [row(model)])
     assert serve(model, [], defaults(enable_thinking=False)).verdict == "pass"
+
+
+def test_ids_alone_do_not_prove_that_thinking_was_left_on(serve, copy_of):
+    # As Qwen3's tokenizer does, it keeps the blank line after a think block in one token.
+    model = copy_of("smollm2").set_template(stock_templates()["qwen3"].read_text()).add_token("\n\n")
+    whole = row(model, enable_thinking=False)
+    rows = [{name: whole[name] for name in ("input_ids", "labels")}]
+    assert serve(model, rows).verdict == "incomplete"
+    assert serve(model, rows, defaults(enable_thinking=False)).verdict == "pass"
 
 
 def test_trained_calls_need_a_parser_that_reads_them(serve, model):
