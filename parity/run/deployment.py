@@ -177,7 +177,8 @@ def _other_arguments(session: Session, side: Side, contract: Contract) -> Iterat
         return
     extra = {name: each for name, each in served.items() if name not in contract.argument_names}
     if extra and _changes_a_prompt(reference, prompts, trained, trained | extra):
-        if not contract.values_of(REASONING) and only_starts_the_answer(reference, trained, trained | extra):
+        may_be_trained = not contract.values_of(REASONING) and contract.had(EMPTY_THINKING) != "never"
+        if may_be_trained and only_starts_the_answer(reference, trained, trained | extra):
             return
         yield Violation(
             f"the server passes {json.dumps(extra)} to the chat template, and no trained chat had that",

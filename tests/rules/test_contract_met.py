@@ -93,6 +93,17 @@ def test_ids_alone_do_not_prove_that_thinking_was_left_on(serve, copy_of):
     assert serve(model, rows, defaults(enable_thinking=False)).verdict == "pass"
 
 
+def test_a_default_may_not_write_a_think_block_that_no_row_has(serve, cli, copy_of):
+    model = copy_of("smollm2").add_token("\n\n")
+    template = stock_templates()["qwen3"].read_text()
+    whole = row(model.set_template(template.replace("loop.index0 > ns.last_query_index", "false")))
+    record(cli, model.set_template(template), [{name: whole[name] for name in ("input_ids", "labels")}])
+    assert serve(model, []).verdict == "pass"
+    assert errors(serve(model, [], defaults(enable_thinking=False))) == [
+        "contract-met: template-hidden-inputs (extra-arguments)"
+    ]
+
+
 def test_trained_calls_need_a_parser_that_reads_them(serve, model):
     rows = [row(model, CALLING, TOOLS), row(model)]
     report = serve(model, rows)
