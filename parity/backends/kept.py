@@ -12,7 +12,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from itertools import takewhile
 from typing import Any, TypeVar
@@ -20,13 +20,13 @@ from typing import Any, TypeVar
 import msgspec
 
 from parity.backends.backend import Backend
-from parity.backends.serve_args import TEMPLATE_ARGUMENTS, ServeFlags
+from parity.backends.serve_args import TEMPLATE_ARGUMENTS, ServeFlags, read_serve_flags
 from parity.backends.spec import is_built_in
 from parity.backends.table import ENGINE, SGLANG, kind_of
 from parity.backends.variables import current_variables
 from parity.backends.worker.stamps import stamp
 from parity.cases import Answer, Case, case_key
-from parity.errors import NotRunError
+from parity.errors import InputError, NotRunError
 from parity.models import Model
 from parity.store import Store, key_of
 
@@ -37,6 +37,7 @@ _OF_THE_ENVIRONMENT = re.compile(
 _PATHS = ("name", "source", "folder", "config_folder")
 _ABOUT_THE_MODEL = ("load", "facts", "pipeline", "chat_template", "max_model_len", "config_stop_ids", "saved")
 """What these requests return comes from the model's files alone."""
+_REVISIONS, _COMMIT = ("--revision", "--tokenizer-revision"), re.compile("[0-9a-f]{40}")
 _MOST_ENTRY_BYTES = 500_000_000
 _asks_probes: ContextVar[bool] = ContextVar("parity_asks_probes", default=False)
 T = TypeVar("T")
@@ -64,8 +65,11 @@ def _short(question: bytes) -> bytes:
 class KeptAnswers:
     """Stands between one loaded model and its worker."""
 
-    def __init__(self, store: Store, key: str, backend: Backend, request: Mapping[str, Any]) -> None:
+    def __init__(
+        self, store: Store, key: str, backend: Backend, request: Mapping[str, Any], flags: ServeFlags
+    ) -> None:
         self._store, self._key, self._backend, self._request = store, key, backend, request
+        self._flags = flags
         entry = store.get("answers", key, _Entry) or _Entry()
         is_current = all(stamp(path) == then for path, then in entry.imported.items())
         self._earlier = entry if is_current else _Entry()
@@ -118,10 +122,16 @@ class KeptAnswers:
             answer.fatal or (answer.error and any(self._request[each] in answer.error for each in _PATHS))
         )
 
+    def _has_the_same_flags(self) -> bool:
+        """vLLM reads a flag's file long after the key was made, so it may have read a later edit."""
+        with suppress(InputError):
+            return read_serve_flags(self._request["serve_args"]) == self._flags
+        return False
+
     def save(self) -> None:
         new, self._new = self._new, {}
         replies = self._earlier.replies | new
-        if new and sum(map(len, replies.values())) <= _MOST_ENTRY_BYTES:
+        if new and sum(map(len, replies.values())) <= _MOST_ENTRY_BYTES and self._has_the_same_flags():
             # A file that has changed since the entry was read keeps its old stamp, which then fails.
             self._store.put(
                 "answers", self._key, _Entry(self._backend.imported | self._earlier.imported, replies)
@@ -140,6 +150,7 @@ def _can_be_kept(backend: Backend, flags: ServeFlags, request: Mapping[str, Any]
         and not backend.spec.entry.traits.remote
         and not (request["trust_remote_code"] or flags.value("--trust-remote-code"))
         and not (flags.names_what_has_no_digest() or os.environ.get("VLLM_MODEL_REDIRECT_PATH"))
+        and all(_COMMIT.fullmatch(str(each)) for each in map(flags.value, _REVISIONS) if each is not None)
         and all(isinstance(each, bool | int | float | None) for each in values)
     )
 
@@ -162,11 +173,14 @@ class AnswerCache:
         variables = {
             name: value for name, value in backend.environment.items() if _OF_THE_ENVIRONMENT.match(name)
         }
+        # A relative folder, as in PYTHONPATH=src, is another one in each checkout.
+        folders = variables["PYTHONPATH"].split(os.pathsep) if variables.get("PYTHONPATH") else []
+        python = [backend.spec.python or sys.executable, *map(os.path.realpath, folders)]
         key = key_of(
-            [backend.spec.name, backend.spec.python or sys.executable, variables, current_variables()],
+            [backend.spec.name, python, variables, current_variables()],
             [source, configs, flags.files, {key: request[key] for key in request if key not in _PATHS}],
         )
-        kept = KeptAnswers(self._store, key, backend, request)
+        kept = KeptAnswers(self._store, key, backend, request, flags)
         with self._lock:
             self._opened.append((backend.spec.name, kept))
         return kept

@@ -41,7 +41,9 @@ class ModelRun:
         """Lets the answers of a block be cached, unless users' text may be among its questions."""
         if self.session.pool.cache is None:
             return nullcontext()
-        return asking_probes(bool(cell and cell.asks_only_probes) or self._has_no_text())
+        # The suite of a training run is made of its columns' names and values.
+        is_built_in = bool(cell and cell.asks_only_probes and cell.suite in BUILT_IN)
+        return asking_probes(is_built_in or self._has_no_text())
 
     @once
     def _has_no_text(self) -> bool:

@@ -1,8 +1,10 @@
 """The cache of answers: what it spares, and that its key holds all that could change an answer."""
 
 import json
+import os
 import random
 import shutil
+import site
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,9 +18,11 @@ from parity import store
 from parity.backends import LoadOptions, Pool
 from parity.backends.backend import Backend
 from parity.backends.kept import AnswerCache, asking_probes
+from parity.backends.worker import stamps
 from parity.cases import Encode
 from parity.models import resolve_model
 from tests.folders import Folder
+from tests.releases import training_run
 
 pytestmark = pytest.mark.slow
 
@@ -75,13 +79,25 @@ def test_none_of_the_users_text_is_kept(copy_of, cache):
     assert b"".join(map(msgspec.msgpack.encode, ids)) not in kept
 
 
-def is_reused(world, cache):
+def test_the_columns_of_a_training_run_are_not_kept(tiny_model, tmp_path, cache):
+    run = training_run(tmp_path / "run", tiny_model, tiny_model)
+    schema = json.loads((path := run / "train" / "adapter" / "dataset_schema.json").read_text())
+    schema["properties"]["diagnosis"] = {"type": "string", "enum": ["zebra quartz"]}
+    path.write_text(json.dumps(schema))
+    report = parity.check(run, ["rust"], suites=["edge"])
+    assert any(cell.suite == "run" and cell.counts.compared for cell in report.models[0].cells)
+    kept = b"".join(path.read_bytes() for path in cache.glob("answers/*/*"))
+    assert b"Hello" in kept and b"zebra quartz" not in kept and b"diagnosis" not in kept
+
+
+def is_reused(world, cache, meanwhile=lambda: None):
     """Asks the lightest backend one probe, in a run of its own."""
     with Pool() as pool, asking_probes(True):
         pool.cache = AnswerCache(store.Store(cache))
         side = pool.load(world.backend, resolve_model(world.model.path), world.options)
         expected = parity.Tokenizer.from_file(world.model / "tokenizer.json").encode(world.text)
         assert side.ask(Encode(world.text)).ids == expected
+        meanwhile()
         pool.cache.save()
         return bool(pool.cache.reused())
 
@@ -90,6 +106,7 @@ def is_reused(world, cache):
 def world(tiny_model, tmp_path, monkeypatch):
     (library := tmp_path / "library").mkdir()
     (library / "sitecustomize.py").write_text("")
+    (library / "editable.pth").write_text("/one/checkout")
     monkeypatch.setenv("PYTHONPATH", str(library))
     (template := tmp_path / "served.jinja").write_text("{{ messages }}")
     options = LoadOptions(serve_args=("--chat-template", str(template)))
@@ -116,6 +133,7 @@ def test_each_ingredient_makes_a_miss(world, cache, monkeypatch):
         "the names of the weights": lambda: (world.model / "consolidated.safetensors").write_bytes(b""),
         "a library's file": lambda: (world.library / "sitecustomize.py").write_text("# edited"),
         "a new package": lambda: (world.library / "plugin-1.dist-info").mkdir(),
+        "another checkout": lambda: (world.library / "editable.pth").write_text("/another/checkout"),
         "our own code": lambda: monkeypatch.setattr(store, "code_version", lambda: "another build"),
         "a flag": lambda: with_options(serve_args=(*world.options.serve_args, "--max-model-len=9"))(),
         "a flag's file": lambda: world.template.write_text("{{ tools }}"),
@@ -129,11 +147,40 @@ def test_each_ingredient_makes_a_miss(world, cache, monkeypatch):
         assert not is_reused(world, cache), name
 
 
+def test_a_relative_import_folder_counts_by_where_it_lies(world, cache, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", "library")
+    assert not is_reused(world, cache) and is_reused(world, cache)
+    monkeypatch.chdir(shutil.copytree(world.library, tmp_path / "other" / "library").parent)
+    assert not is_reused(world, cache)
+
+
+def test_nothing_is_kept_if_a_flags_file_is_edited_during_the_run(world, cache):
+    before = world.template.read_text()
+    is_reused(world, cache, meanwhile=lambda: world.template.write_text("{{ tools }}"))
+    world.template.write_text(before)
+    assert not is_reused(world, cache)
+
+
+def test_a_first_user_install_and_an_upgrade_during_the_run_are_seen(tmp_path, monkeypatch):
+    user_site, module = tmp_path / "user-site", tmp_path / "upgraded.py"
+    module.touch()
+    os.utime(module, (0, 0))  # uv links a file with the time that it has in uv's cache.
+    monkeypatch.setattr(site, "ENABLE_USER_SITE", True)
+    monkeypatch.setattr(site, "USER_SITE", str(user_site))
+    monkeypatch.setattr(stamps, "_reported", set())
+    monkeypatch.setattr(stamps.tempfile, "gettempdir", lambda: "/the/workers/own")
+    monkeypatch.syspath_prepend(module)
+    found = stamps.newly_imported()
+    user_site.mkdir()
+    assert found[str(module)] == stamps.CHANGED and found[str(user_site)] != stamps.stamp(str(user_site))
+
+
 @pytest.mark.parametrize(
     "options",
     [
         LoadOptions(trust_remote_code=True),
         LoadOptions(serve_args=("--tokenizer", "someone/model")),
+        LoadOptions(serve_args=("--tokenizer-revision", "main")),
         LoadOptions(serve_args=("--default-chat-template-kwargs", '{"persona": "a secret"}')),
     ],
 )

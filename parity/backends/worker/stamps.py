@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import site
 import stat
 import sys
 import tempfile
@@ -24,8 +25,10 @@ def stamp(path: str) -> str:
         names = sorted(os.listdir(path))  # noqa: PTH208
     except OSError:
         return "absent"
-    importable = (name for name in names if name.endswith(_IMPORTABLE) or _is_package(path, name))
-    return hashlib.sha256(ascii(list(importable)).encode()).hexdigest()
+    importable = [name for name in names if name.endswith(_IMPORTABLE) or _is_package(path, name)]
+    # Installing the same version from another checkout changes only what a .pth file says.
+    pointers = [stamp(f"{path}/{name}") for name in names if name.endswith(".pth")]
+    return hashlib.sha256(ascii([importable, pointers]).encode()).hexdigest()
 
 
 def _is_package(folder: str, name: str) -> bool:
@@ -36,11 +39,18 @@ def newly_imported() -> dict[str, str]:
     """Returns the stamp of each module and each import folder that no earlier call has returned."""
     # Through `__dict__`, since a lazy module would import something when it is asked for an attribute.
     files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
-    paths = {each for each in (*files, *sys.path, sys.executable) if isinstance(each, str)} - _reported
+    # The user's folder joins `sys.path` only once it exists, and then hides what the system has.
+    folders = (*sys.path, site.ENABLE_USER_SITE and site.USER_SITE)
+    paths = {each for each in (*files, *folders, sys.executable) if isinstance(each, str)} - _reported
     _reported.update(paths)
     stamps = {path: stamp(path) for path in paths if not path.startswith(tempfile.gettempdir())}
-    return {path: CHANGED if _is_newer_than_us(found) else found for path, found in stamps.items()}
+    return {path: CHANGED if _is_newer_than_us(path) else found for path, found in stamps.items()}
 
 
-def _is_newer_than_us(found: str) -> bool:
-    return " " in found and _STARTED <= int(found.split()[1]) <= time.time_ns()
+def _is_newer_than_us(path: str) -> bool:
+    """An installer may keep a file's old time of modification, but not its time of change."""
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return False
+    return not stat.S_ISDIR(status.st_mode) and _STARTED <= status.st_ctime_ns <= time.time_ns()
