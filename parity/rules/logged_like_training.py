@@ -37,7 +37,7 @@ from parity.compare.pair import expected_answers
 from parity.compare.verdicts import NotCompared, Verdict, Violation
 from parity.inputs.contract import Traits, as_switched, needs_a_system_prompt, traits_of_chat
 from parity.inputs.requests.rendered import Rendered, first_prompt
-from parity.inputs.requests.training_form import only_starts_the_answer, optional_keys, with_tools_of
+from parity.inputs.requests.training_form import fits, only_starts_the_answer, optional_keys, with_tools_of
 from parity.inputs.trained.reading import Conventions, conventions_of
 from parity.rules.rule import Rule
 from parity.severity import Seen
@@ -80,6 +80,16 @@ class _Request:
                 fix="Send completions in the trained format, or ship a template that renders it.",
             )
             return
+        if isinstance(sent := self.prompt.case, Chat) and sent.template is not None:
+            usual = replace(sent, template=None)
+            if self._ask(usual).ids not in (None, self.ids):
+                yield Violation(
+                    "requests bring a `chat_template` that renders otherwise than the model's",
+                    "template-replaced",
+                    self._beside(usual),
+                    fix="Leave `chat_template` out of the requests, or train on that template and ship it.",
+                )
+                return
         yield from self._bos(None)
         yield from (*self._system(), *self._tools(), *self._tool_keys(), *self._arguments())
 
@@ -201,6 +211,18 @@ class _Request:
             stage="post-processor",
         )
 
+    @property
+    def _loses_its_developer_message(self) -> bool:
+        """vLLM makes it a system message. A server that does not may send the model no system prompt."""
+        messages = self._chat.messages
+        return (
+            len(messages) > 1
+            and messages[0].get("role") == "developer"
+            and fits(Answer(self.ids), self.prompt)
+            and self._is_alike(replace(self._chat, messages=messages[1:]))
+            and needs_a_system_prompt(self.model.inspected, self.training)
+        )
+
     def _system(self) -> Iterator[Violation]:
         training, chat, (own, *_) = self.training, self._chat, (*self._traits[SYSTEM], None)
         had, constant = training.had(SYSTEM), training.constant(SYSTEM)
@@ -209,7 +231,9 @@ class _Request:
         sides: dict[str, Answer] = {}
         if self._rendered and not is_marked:
             return
-        if own is None and needs_a_system_prompt(self.model.inspected, training):
+        if self._loses_its_developer_message:
+            key, summary = "system-dropped", "the template drops the `developer` message that requests have"
+        elif own is None and needs_a_system_prompt(self.model.inspected, training):
             key, summary = "system-missing", "requests have no system prompt, and training always had one"
         elif own is not None and constant not in (None, own):
             key, summary = "system-changed", "requests have another system prompt than the one of training"

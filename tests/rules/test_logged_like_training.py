@@ -64,6 +64,20 @@ def test_a_system_prompt_is_compared_only_as_far_as_training_was_constant(on):
     assert keys(one, *(chat(f"Pier {at}.") for at in range(100))) == []
 
 
+def test_a_developer_message_is_a_system_prompt_unless_the_template_drops_it(on):
+    sent = Chat([{"role": "developer", "content": "Be brief."}, ASKED])
+    assert on("tinyllama")(sent, chat("Be brief.")) == ["system-dropped"]
+    assert on("tinyllama")(sent, chat()) == on("smollm2")(sent, sent) == []
+
+
+def test_a_requests_own_template_must_render_as_the_models(on):
+    keys = on("smollm2")
+    assert keys(structs.replace(chat(), template="{{ messages[0].content }}"), chat()) == [
+        "template-replaced"
+    ]
+    assert keys(structs.replace(chat(), template=keys.ask(chat()).text + "{# #}"), chat()) == []
+
+
 def test_the_wording_of_a_user_is_never_compared(on):
     other = Chat([{"role": "user", "content": "雪?"}, {"role": "assistant", "content": "No."}, ASKED])
     assert on("smollm2")(other, chat(), chat()) == []
