@@ -23,6 +23,7 @@ from parity.cases.contract import (
     ARGUMENT,
     BOS,
     DIGEST,
+    EMPTY_THINKING,
     REASONING,
     SYSTEM,
     TEMPLATE,
@@ -303,7 +304,8 @@ class _Request:
             if not is_new or any(map(self._is_alike, trained)) or (self._rendered and not trained):
                 continue
             side = self.model.inspected.side
-            if training.had(REASONING) != "always" and any(
+            may_be_trained = training.had(REASONING) != "always" and training.had(EMPTY_THINKING) != "never"
+            if may_be_trained and any(
                 only_starts_the_answer(side, each, chat.template_kwargs) for each in settings
             ):
                 continue

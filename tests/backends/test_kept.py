@@ -24,7 +24,8 @@ from parity.models import resolve_model
 from tests.folders import Folder
 from tests.releases import training_run
 
-pytestmark = pytest.mark.slow
+# An install links the files that these workers import, which counts as a change. So the two never overlap.
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("versions")]
 
 
 @pytest.fixture(autouse=True)
