@@ -82,6 +82,10 @@ def _can_be_read_back(inspected: InspectedModel, ids: list[int]) -> bool:
     return ids in inspected.side.encode(texts)
 
 
+def _is_an_end(part: list[int], whole: list[int]) -> bool:
+    return part in (whole[: len(part)], whole[len(whole) - len(part) :])
+
+
 def _fault_in(inspected: InspectedModel, ids: list[int], texts: list[str]) -> str | NotCompared | None:
     """`texts` are those of the row's one or two texts that are known."""
     before, between, after = _frame(inspected)
@@ -93,8 +97,12 @@ def _fault_in(inspected: InspectedModel, ids: list[int], texts: list[str]) -> st
     parts, found = _split(body, between), None
     if len(parts) < len(texts):
         texts = ["".join(texts)]
+    if len(parts) > len(texts) == 1:  # Beside a `query`, the column `text` holds the second of the pair.
+        (whole,) = inspected.side.encode(texts)
+        if parts[0] != whole and (parts[1] == whole or not _is_an_end(parts[0], whole)):
+            parts.reverse()
     for part, whole in zip(parts, inspected.side.encode(texts), strict=False):
-        if part not in (whole[: len(part)], whole[len(whole) - len(part) :]):
+        if not _is_an_end(part, whole):
             return "other-text"
         found = found if part == whole else "cut"
     return found if all(_can_be_read_back(inspected, part) for part in parts[len(texts) :]) else _UNREAD

@@ -39,6 +39,13 @@ def test_a_classifiers_labels_are_no_loss_mask(judged, ids):
     assert report.verdict == "pass" and not report.findings and report.models[0].compared("trained") == 9
 
 
+def test_a_text_may_be_either_half_of_a_pair(judged, ids):
+    row = {"input_ids": ids("tide", "quay"), "label": 1, "query": "tide"}
+    report = judged(row | {"text": "quay"})
+    assert (report.verdict, report.findings) == ("pass", [])
+    assert only_error(judged(row | {"text": "ship"})).cause == "stale-token-ids"
+
+
 def test_a_number_as_labels_marks_a_classifiers_row_on_any_model(judged, tiny_model):
     row = Tokenizer.from_file(str(tiny_model / "tokenizer.json")).encode("The tide").ids
     assert judged({"input_ids": row, "labels": 1}, folder=tiny_model).verdict == "pass"
