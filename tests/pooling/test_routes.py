@@ -185,6 +185,13 @@ def test_a_scan_sends_the_texts_too_and_withholds_them(cli, tmp_path, monkeypatc
     assert "zebrafish" not in cli.output + (tmp_path / "report.json").read_text()
 
 
+def test_a_folder_that_was_copied_without_its_subfolders_does_not_pass(pooling, tmp_path):
+    folder = embedder(tmp_path / "model")
+    (folder / "1_Pooling/config.json").unlink()
+    report = pooling(folder)
+    assert report.verdict == "incomplete" and "subfolders" in report.not_run[0].reason
+
+
 def test_no_code_that_the_folder_names_is_run(pooling, tmp_path):
     folder, mark = embedder(tmp_path / "model"), tmp_path / "ran"
     (folder / "own.py").write_text(f"open({str(mark)!r}, 'w').close()\nclass Module: ...\n")

@@ -34,6 +34,20 @@ def _without_weights(cls: Any, /, *_: Any, config: Any, **__: Any) -> Any:
     return model._apply(lambda tensor: torch.empty(0, dtype=tensor.dtype))
 
 
+def _is_own(module: Json, name: str) -> bool:
+    return bool(module["type"].startswith("sentence_transformers.") and module["type"].endswith(f".{name}"))
+
+
+def _demand_poolers(source: Path) -> None:
+    """Without their settings sentence-transformers does not load, and vLLM pools by its own default."""
+    for each in json.loads((source / "modules.json").read_bytes()):
+        if _is_own(each, "Pooling") and not (source / each["path"] / "config.json").is_file():
+            raise Unavailable(
+                "modules.json names a pooling module whose config.json is missing. Copy the model again, "
+                "with its subfolders, such as 1_Pooling"
+            )
+
+
 def _input_folder(model: Json) -> Path:
     """Returns the model's files with only the module that tokenizes, so that no other one is imported."""
     source, folder = Path(model["folder"]), Path(tempfile.mkdtemp(prefix="sentence-"))
@@ -44,9 +58,8 @@ def _input_folder(model: Json) -> Path:
             (folder / name).symlink_to(source / name)
     if "modules.json" in model["files"]:
         first = json.loads((source / "modules.json").read_bytes())[0]
-        if not (
-            first["type"].startswith("sentence_transformers.") and first["type"].endswith(".Transformer")
-        ):
+        _demand_poolers(source)
+        if not _is_own(first, "Transformer"):
             raise Unavailable(
                 f"its input is made by the module {first['type']} of modules.json, and only "
                 "sentence-transformers' own Transformer module is run"
