@@ -3,6 +3,7 @@
 import shutil
 import sys
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -161,9 +162,10 @@ def _as_it_lived(saved: Session) -> Session:
     config = saved.pool.new_folder() / "config.json"
     settings = saved.files.model.settings("config.json")
     config.write_bytes(msgspec.json.encode({key: settings[key] for key in settings if key not in _NAMES}))
-    options = {
-        name: value for name, value in saved.sides.inspected().facts.options.items() if value is not None
-    }
+    facts = saved.sides.inspected().facts
+    options: dict[str, Any] = {name: value for name, value in facts.options.items() if value is not None}
+    types = ["token_type_ids"] if facts.gives_token_types else []
+    options["model_input_names"] = ["input_ids", *types, "attention_mask"]
     plain = FolderEdit.setting(
         **options, tokenizer_class="PreTrainedTokenizerFast", auto_map=ABSENT, fix_mistral_regex=ABSENT
     )

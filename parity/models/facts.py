@@ -23,6 +23,8 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     """The chat templates by name. The usual one is named `default`."""
     options: dict[str, str | int | float | bool | None] = {}
     """The settings outside the pipeline that change results, such as `padding_side`."""
+    gives_token_types: bool | None = None
+    """Whether a plain call returns `token_type_ids`. Only a tokenizer of transformers tells."""
 
     @property
     def special_tokens(self) -> list[AddedToken]:

@@ -88,6 +88,31 @@ def test_a_reranker_that_gains_a_prompt(diff, tmp_path):
     assert {each.cause for each in errors(diff(reranker(tmp_path / "old"), new))} == {"embedding-prompt"}
 
 
+@pytest.mark.parametrize(
+    "edit", [{"model_input_names": ["input_ids"]}, {"tokenizer_class": "PreTrainedTokenizerFast"}]
+)
+def test_a_reranker_that_loses_its_token_types(diff, cli, tmp_path, edit):
+    old = reranker(tmp_path / "old").set("config.json", type_vocab_size=2)
+    new, snapshot = Folder(old.path, tmp_path / "new"), cli.record(old, "--suite=pooling")
+    assert cli.release(new, f"--against={snapshot}") == (0, 0), cli.output
+    assert "pair-encoding" in {each.cause for each in errors(diff(old, new.set(**edit)))}
+    assert cli.release(new, f"--against={snapshot}") == (1, 1)
+    assert "pair-encoding" in {each.cause for each in errors(cli.report)}
+
+
+def test_an_embedder_needs_no_token_types(diff, base, copy):
+    for folder in (base, copy):
+        folder.set("config.json", type_vocab_size=2)
+    assert diff(base, copy.set(model_input_names=["input_ids"])).verdict == "pass"
+
+
+def test_lost_modules_are_not_said_to_change_prompts_that_the_model_never_had(diff, base, copy):
+    (copy / "modules.json").unlink()
+    assert sorted(each.summary for each in errors(diff(base, copy))) == [
+        f"{name} changed" for name in ("first module", "max_seq_length", "pooling_mode")
+    ]
+
+
 def test_an_edit_of_a_tokenizer_in_a_subfolder_is_undecided(diff, base, copy):
     for folder, content in ((base, "a\n"), (copy, "b\n")):
         (folder / "query_0_Transformer").mkdir()

@@ -30,6 +30,7 @@ def facts_of(tokenizer: Any) -> Json:
         "added_tokens": added,
         "roles": roles,
         "chat_templates": templates if isinstance(templates, dict) else {"default": templates},
+        "gives_token_types": "token_type_ids" in getattr(tokenizer, "model_input_names", ()),
         "options": {
             **{option: getattr(tokenizer, option, None) for option in _OPTIONS},
             "model_max_length": limit if isinstance(limit, (int, float)) and limit < _NO_LIMIT else None,

@@ -4,10 +4,11 @@ from typing import Any
 
 from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
-from parity.models import sentence_files
+from parity.models import Model, sentence_files
 from parity.models.kind import POOLING, model_kind
 
 MAX_LENGTH = "max_seq_length"
+TOKEN_TYPES = "token_type_ids in model_input_names"
 _BY_NAME = ("query_length", "document_length", "query_expansion", "processing_kwargs")
 POOLING_CAUSES = {
     **dict.fromkeys((MAX_LENGTH, "query_length", "document_length"), Cause.TRUNCATION),
@@ -15,6 +16,7 @@ POOLING_CAUSES = {
     **dict.fromkeys(("query_expansion", "processing_kwargs", "pooling_mode"), Cause.INPUT_HANDLING),
     **dict.fromkeys(("first module", "tokenizer_args"), Cause.LOADER_ROUTING),
     "lowercasing": Cause.LOWERCASING,
+    TOKEN_TYPES: Cause.PAIR_ENCODING,
     "inputs go through the chat template": Cause.TEMPLATE_SOURCE,
 }
 
@@ -31,6 +33,8 @@ def pooling_settings(inspected: InspectedModel) -> dict[str, Any]:
         MAX_LENGTH: sentence_files.max_length(model, inspected.facts),
         "lowercasing": bool(lowercases),
     }
+    if inspected.facts.gives_token_types is not None and _reads_token_types(model.configured):
+        settings[TOKEN_TYPES] = inspected.facts.gives_token_types
     if not sentence_files.is_sentence_model(model):
         return settings  # The copy that the callback saves has no modules, so it says nothing of them.
     first = model.modules()[0] if model.modules() else None
@@ -45,6 +49,18 @@ def pooling_settings(inspected: InspectedModel) -> dict[str, Any]:
     if (pooler := sentence_files.pooler_config(model)) is not None:
         settings |= {"pooling_mode": _modes(pooler), "include_prompt": pooler.get("include_prompt", True)}
     return settings
+
+
+def _reads_token_types(model: Model) -> bool:
+    """An embedder is given no pair, so all its tokens have type 0."""
+    count = model.config_value("type_vocab_size")
+    return type(count) is int and count > 1 and model_kind(model) != "embedding"
+
+
+def says_nothing_of(name: str, old: dict[str, Any], new: dict[str, Any]) -> bool:
+    """Tells whether a setting is gone that was empty, or that has no meaning without another."""
+    is_idle = not old[name] or name in (TOKEN_TYPES, "include_prompt")
+    return name in POOLING_CAUSES and name not in new and is_idle
 
 
 def _modes(pooler: dict[str, Any]) -> list[str]:

@@ -5,7 +5,12 @@ from typing import Any
 
 from parity.backends.worker.introspect import ROLES
 from parity.causes import Cause
-from parity.compare.changes.pooling_settings import MAX_LENGTH, POOLING_CAUSES, pooling_settings
+from parity.compare.changes.pooling_settings import (
+    MAX_LENGTH,
+    POOLING_CAUSES,
+    pooling_settings,
+    says_nothing_of,
+)
 from parity.compare.inspected import InspectedModel
 from parity.models import Facts, Model
 from parity.models.declared import as_ids, declared
@@ -105,6 +110,7 @@ def _meaning(name: str, value: Any) -> Any:
 def changed_settings(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     """Returns the names of the settings that changed. One that the baseline lacks is left out."""
     changed = [name for name in old if _meaning(name, old[name]) != _meaning(name, new.get(name))]
+    changed = [name for name in changed if not says_nothing_of(name, old, new)]
     if MAX_LENGTH in old and MAX_LENGTH in new:  # That is the limit in force, whichever file states it.
         changed = [name for name in changed if name != "model_max_length"]
     return [name for name in changed if name != LACKS_CONFIG or new.get(name)]
