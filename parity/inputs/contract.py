@@ -15,6 +15,7 @@ from parity.cases.contract import (
     CALLS,
     DIGEST,
     EMPTY_THINKING,
+    LATER_SYSTEM,
     REASONING,
     STOP,
     SWITCHED_SYSTEM,
@@ -89,13 +90,18 @@ def _place_of_reasoning(message: dict[str, Any]) -> str:
     return next((key for key in REASONING_KEYS if message.get(key)), "content")
 
 
+def is_system(message: dict[str, Any]) -> bool:
+    return message.get("role") in ("system", "developer")
+
+
 def traits_of_chat(chat: Chat, templates: str) -> Traits:
     """Returns a chat's values as a contract spells them, so that a served chat can be looked up in one."""
     answers = [each for each in chat.messages if each.get("role") == "assistant"]
-    system = [content_of(each) for each in chat.messages[:1] if each.get("role") in ("system", "developer")]
+    system = [content_of(each) for each in chat.messages[:1] if is_system(each)]
     traits = {
         TEMPLATE: [YES],
         SYSTEM: [hidden(each.strip()) for each in system],
+        LATER_SYSTEM: [YES] if any(map(is_system, chat.messages[1:])) else [],
         TOOLS: [YES] if chat.tools else [],
         CALLS: [YES] if any(map(calls_of, answers)) else [],
         REASONING: [_place_of_reasoning(each) for each in answers if answer_and_reasoning(each)[1]],

@@ -24,6 +24,7 @@ from parity.cases.contract import (
     BOS,
     DIGEST,
     EMPTY_THINKING,
+    LATER_SYSTEM,
     REASONING,
     SYSTEM,
     TEMPLATE,
@@ -36,7 +37,7 @@ from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.pair import expected_answers
 from parity.compare.verdicts import NotCompared, Verdict, Violation
-from parity.inputs.contract import Traits, as_switched, needs_a_system_prompt, traits_of_chat
+from parity.inputs.contract import Traits, as_switched, is_system, needs_a_system_prompt, traits_of_chat
 from parity.inputs.requests.rendered import Rendered, first_prompt
 from parity.inputs.requests.training_form import fits, only_starts_the_answer, optional_keys, with_tools_of
 from parity.inputs.trained.reading import Conventions, conventions_of
@@ -92,7 +93,8 @@ class _Request:
                 )
                 return
         yield from self._bos(None)
-        yield from (*self._system(), *self._tools(), *self._tool_keys(), *self._arguments())
+        yield from (*self._system(), *self._later_system())
+        yield from (*self._tools(), *self._tool_keys(), *self._arguments())
 
     def of_a_completion(self) -> Iterator[Verdict]:
         model, had = self.model, self.training.had(TEMPLATE)
@@ -248,6 +250,21 @@ class _Request:
             return
         seen = _DOUBTFUL if key == "system-added" and not is_marked else None
         yield Violation(summary, key, sides, cause=Cause.TEMPLATE_HIDDEN_INPUTS, fix=_SYSTEM_FIX, seen=seen)
+
+    def _later_system(self) -> Iterator[Violation]:
+        """It is only a warning, since a sample of the training may have missed such chats."""
+        first, *later = self._chat.messages or [{}]
+        without = replace(self._chat, messages=[first, *(each for each in later if not is_system(each))])
+        is_new = self._traits[LATER_SYSTEM] and self.training.had(LATER_SYSTEM) == "never"
+        if is_new and not self._is_alike(without):
+            yield Violation(
+                "requests have a system message after their first message, and training never had one",
+                "later-system",
+                self._beside(without),
+                cause=Cause.TEMPLATE_HIDDEN_INPUTS,
+                fix="Put that text into the user's message, or train on such chats.",
+                seen=_DOUBTFUL,
+            )
 
     def _tools(self) -> Iterator[Violation]:
         """The model may have learned tools before this training, so these are only warnings."""

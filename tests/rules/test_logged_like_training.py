@@ -64,6 +64,14 @@ def test_a_system_prompt_is_compared_only_as_far_as_training_was_constant(on):
     assert keys(one, *(chat(f"Pier {at}.") for at in range(100))) == []
 
 
+def test_a_later_system_message_is_reported_if_training_had_none(on):
+    trained = chat("Be brief.")
+    sent = Chat([trained.messages[0], {"role": "system", "content": "Be kind."}, ASKED])
+    assert on("smollm2")(sent, trained) == ["later-system?"]
+    assert on("smollm2")(sent, trained, sent) == []
+    assert on("smollm3")(sent, trained) == []  # Its template drops that message.
+
+
 def test_a_developer_message_is_a_system_prompt_unless_the_template_drops_it(on):
     sent = Chat([{"role": "developer", "content": "Be brief."}, ASKED])
     assert on("tinyllama")(sent, chat("Be brief.")) == ["system-dropped"]
