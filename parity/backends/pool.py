@@ -38,6 +38,7 @@ class LoadOptions(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def describe_for_worker(model: Model, options: LoadOptions) -> dict[str, Any]:
+    flags = read_serve_flags(options.serve_args)
     return {
         "name": model.name,
         "source": model.source,
@@ -46,11 +47,11 @@ def describe_for_worker(model: Model, options: LoadOptions) -> dict[str, Any]:
         "digests": model.digests(),  # So that a worker never answers from a folder as it used to be.
         "revision": model.revision,
         "config": {key: model.config_value(key) for key in ("model_type", "vocab_size")},
-        "kind": served_kind(model, read_serve_flags(options.serve_args)),
+        "kind": served_kind(model, flags),
         "context": model.context_length(),
         "config_folder": str(model.configured.folder),  # An adapter's is that of its base model.
         "states_context": model.context_length() is not None,
-        "other_model": read_serve_flags(options.serve_args).other_model(model.name, model.digests()),
+        "other_model": flags.other_model(model.name, model.digests()),
         **{key: value for key, value in msgspec.structs.asdict(options).items() if key != "template_kwargs"},
     }
 
@@ -94,11 +95,11 @@ class Pool:
             request = describe_for_worker(model, options) | {"url": spec.url}
             if spec.file:  # With its digest, so that a worker never answers from a file as it used to be.
                 request |= {"file": spec.file, "file_digest": tokenizer_digest(Path(spec.file))}
-            arguments, flags = (
-                msgspec.json.decode(options.template_kwargs),
-                read_serve_flags(options.serve_args),
-            )
-            kept = self.cache.of(worker(0), model, request, flags, arguments) if self.cache else None
+            arguments, kept = msgspec.json.decode(options.template_kwargs), None
+            if self.cache:
+                kept = self.cache.of(
+                    worker(0), model, request, read_serve_flags(options.serve_args), arguments
+                )
             return Loaded(worker, model, request, arguments, kept)
 
         # A side keeps its answers and failures, whose words were chosen for one kind of reader.
