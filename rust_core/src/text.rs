@@ -3,9 +3,10 @@
 //! Taking Python's own storage lets each thread convert just its share, while that is in its cache.
 
 use std::hint::select_unpredictable;
-use std::ops::Range;
+use std::ops::{BitOr, Range};
 
 use fearless_simd::{Level, dispatch};
+use prefetch_index::prefetch_index;
 
 use crate::{Error, Result};
 
@@ -13,6 +14,10 @@ use crate::{Error, Result};
 pub const MAX_TEXT_BYTES: usize = 1 << 31;
 /// Code points are converted this many at a time.
 const RUN: usize = 16;
+/// A stretch of this many runs is first tried as ASCII.
+const RUNS_IN_STRETCH: usize = 4;
+/// The processor does not read ahead past the end of a page, so it is asked to, by this many bytes.
+const FETCHED_AHEAD: usize = 4096;
 
 /// A text to encode, made from a `&str` by `into`. The other forms are how Python stores one.
 #[derive(Clone, Copy)]
@@ -96,7 +101,11 @@ fn within_limit(text: &str) -> Result<&str> {
     Ok(text)
 }
 
-fn convert<'b, U: Copy + Into<u32>>(units: &[U], buffer: &'b mut Vec<u8>) -> &'b [u8] {
+/// A code point, as Python stores it.
+trait Unit: Copy + Into<u32> + BitOr<Output = Self> {}
+impl<U: Copy + Into<u32> + BitOr<Output = U>> Unit for U {}
+
+fn convert<'b, U: Unit>(units: &[U], buffer: &'b mut Vec<u8>) -> &'b [u8] {
     let most = units.len() * (size_of::<U>() + 1).min(4) + 4 * RUN + 4;
     if buffer.len() < most {
         buffer.resize(most, 0);
@@ -108,27 +117,21 @@ fn convert<'b, U: Copy + Into<u32>>(units: &[U], buffer: &'b mut Vec<u8>) -> &'b
 /// Converts code points to UTF-8, a run at a time. The loops over a run have no branches, so that they become
 /// vector instructions.
 #[inline(always)]
-fn convert_runs<U: Copy + Into<u32>>(units: &[U], buffer: &mut [u8]) -> usize {
+fn convert_runs<U: Unit>(units: &[U], buffer: &mut [u8]) -> usize {
     let (runs, rest) = units.as_chunks::<RUN>();
     let mut written = 0;
-    for run in runs {
-        let room: &mut [u8; 4 * RUN + 4] =
-            buffer[written..].first_chunk_mut().expect("it has room for any run");
-        if run.iter().fold(0, |bits, &unit| bits | unit.into()) < 0x80 {
-            room.iter_mut().zip(run).for_each(|(byte, &unit)| *byte = unit.into() as u8);
-            written += RUN;
+    for (number, stretch) in runs.chunks(RUNS_IN_STRETCH).enumerate() {
+        let (ahead, per_line) = (number * RUNS_IN_STRETCH * RUN + FETCHED_AHEAD / size_of::<U>(), 64 / size_of::<U>());
+        (0..RUNS_IN_STRETCH * RUN / per_line).for_each(|line| prefetch_index(units, ahead + line * per_line));
+        if let Ok(whole) = stretch.as_flattened().try_into()
+            && copy_if_ascii::<U, { RUNS_IN_STRETCH * RUN }>(whole, &mut buffer[written..])
+        {
+            written += RUNS_IN_STRETCH * RUN;
             continue;
         }
-        let (mut encoded, mut lens) = ([0; RUN], [0; RUN]);
-        for index in 0..RUN {
-            (encoded[index], lens[index]) = utf8(run[index].into());
+        for run in stretch {
+            written += convert_run(run, buffer[written..].first_chunk_mut().expect("it has room for any run"));
         }
-        let mut at = 0;
-        for index in 0..RUN {
-            room[at % (4 * RUN)..][..4].copy_from_slice(&encoded[index].to_le_bytes());
-            at += lens[index] as usize;
-        }
-        written += at;
     }
     for &unit in rest {
         let (encoded, len) = utf8(unit.into());
@@ -136,6 +139,32 @@ fn convert_runs<U: Copy + Into<u32>>(units: &[U], buffer: &mut [u8]) -> usize {
         written += len as usize;
     }
     written
+}
+
+#[inline(always)]
+fn copy_if_ascii<U: Unit, const LEN: usize>(units: &[U; LEN], room: &mut [u8]) -> bool {
+    let is_ascii = units.iter().fold(units[0], |bits, &unit| bits | unit).into() < 0x80;
+    if is_ascii {
+        room[..LEN].iter_mut().zip(units).for_each(|(byte, &unit)| *byte = unit.into() as u8);
+    }
+    is_ascii
+}
+
+#[inline(always)]
+fn convert_run<U: Unit>(run: &[U; RUN], room: &mut [u8; 4 * RUN + 4]) -> usize {
+    if copy_if_ascii(run, room) {
+        return RUN;
+    }
+    let (mut encoded, mut lens) = ([0; RUN], [0; RUN]);
+    for index in 0..RUN {
+        (encoded[index], lens[index]) = utf8(run[index].into());
+    }
+    let mut at = 0;
+    for index in 0..RUN {
+        room[at % (4 * RUN)..][..4].copy_from_slice(&encoded[index].to_le_bytes());
+        at += lens[index] as usize;
+    }
+    at
 }
 
 /// Returns a code point's UTF-8 as a little-endian number, and its length in bytes. A surrogate is written

@@ -3,14 +3,17 @@
 //! It grows to 8 MiB of slots and 8 MiB for what does not fit in a slot, and is emptied when either is full.
 
 use std::hash::BuildHasher;
+use std::hint::select_unpredictable;
 
 use bytemuck::{Pod, Zeroable};
+use fearless_simd::{Level, dispatch, prelude::*, u8x16};
 use foldhash::fast::RandomState;
 use prefetch_index::prefetch_index;
 
 use super::output::Output;
 use crate::TokenId;
 use crate::pages::Pages;
+use crate::words::MOST_IN_GROUP;
 
 const SLOT_COUNTS: [usize; 4] = [1 << 11, 1 << 13, 1 << 16, 1 << 18];
 /// How many words may wait for their IDs. The table can only grow when none does.
@@ -20,20 +23,23 @@ const MAX_LONG_WORD_BYTES: usize = 4 << 20;
 const LONGEST_WORD: usize = 96;
 const SHORT: usize = 15;
 const INLINE_IDS: usize = 3;
+/// A slot is asked of the memory this many words before it is read.
+const FETCHED_AHEAD: usize = 24;
 
-/// A short word's bytes, with its length in the top byte. For a longer word, a hash and its length,
-/// which only narrow the search: the bytes are always compared.
+/// A short word's bytes, each inverted. UTF-8 has no byte that becomes zero, so the key tells the length too.
+/// For a longer word, a hash and its length, which only narrow the search: the bytes are always compared.
 pub type Key = [u64; 2];
-const HASHED: u64 = 1 << 62;
+/// These bits make a last byte that no inverted UTF-8 has.
+const HASHED: u64 = 2 << 56;
 /// This bit is set in a slot's key if its IDs lie outside it, so that one comparison tells an easy hit.
-const SPILLED: u64 = 1 << 63;
+const SPILLED: u64 = 1 << 56;
 
 /// This stands in place of the number of IDs, in a slot whose word is still to be merged.
 const WAITING: u32 = u32::MAX;
 
-/// For each length, the bits that a word of that length keeps of 16 bytes.
-const MASKS: [Key; SHORT + 1] = {
-    let (mut masks, mut len) = ([[0; 2]; SHORT + 1], 0);
+/// For each length, the bits that a word of that length keeps of 16 bytes. With all 16 it matches no slot.
+const MASKS: [Key; SHORT + 2] = {
+    let (mut masks, mut len) = ([[u64::MAX; 2]; SHORT + 2], 0);
     while len <= SHORT {
         let mask = (1u128 << (8 * len)) - 1;
         masks[len] = [mask as u64, (mask >> 64) as u64];
@@ -51,11 +57,25 @@ struct Slot {
     value: [u32; INLINE_IDS + 1],
 }
 
-/// A word of the group that is being looked up.
-#[derive(Clone, Copy, Default)]
-pub struct Query {
-    key: Key,
-    hash: u64,
+/// The words of a group, while they are looked up.
+pub struct Queries {
+    keys: [Key; MOST_IN_GROUP],
+    /// The slot at which each word's search begins.
+    homes: [u32; MOST_IN_GROUP + FETCHED_AHEAD],
+    /// The number of each word that was no easy hit, above its place in the output.
+    hard: [u32; MOST_IN_GROUP],
+}
+
+impl Queries {
+    pub fn new() -> Self {
+        Self { keys: [[0; 2]; _], homes: [0; _], hard: [0; _] }
+    }
+
+    /// Returns the number of a word that was no easy hit, and the place that was left for it.
+    #[inline(always)]
+    pub fn hard(&self, index: usize) -> (usize, usize) {
+        (self.hard[index] as usize >> 16, self.hard[index] as usize & 0xFFFF)
+    }
 }
 
 /// Returns whether a word should be cached. Very long words seldom come again. Nor do long ones in scripts of
@@ -65,8 +85,8 @@ pub fn is_worth_keeping(word: &[u8]) -> bool {
     word.len() <= SHORT || word.len() <= LONGEST_WORD && word[word.len() - 3] < 0xE0
 }
 
-pub enum Answer {
-    Given,
+pub enum Answer<'a> {
+    Known(&'a [TokenId]),
     /// The word has missed before, and is not merged yet.
     Waiting {
         miss: usize,
@@ -78,20 +98,21 @@ pub enum Answer {
 }
 
 pub struct Cache {
-    /// The hash table, which is probed linearly and is up to five eighths full. Frequent words come first,
-    /// and so sit where the search begins.
+    /// The hash table, which is probed linearly and is up to five eighths full. A word that is found moves
+    /// to where its search begins.
     slots: Pages<Slot>,
     used: usize,
     spilled: Vec<TokenId>,
     long_words: Vec<u8>,
     hasher: RandomState,
     seeds: Key,
+    level: Level,
 }
 
 #[inline(always)]
 fn hash(key: Key, seeds: Key) -> u64 {
     let product = u128::from(key[0] ^ seeds[0]) * u128::from(key[1] ^ seeds[1]);
-    (product as u64 ^ (product >> 64) as u64).rotate_right(24)
+    product as u64 ^ (product >> 64) as u64
 }
 
 impl Cache {
@@ -104,79 +125,89 @@ impl Cache {
             long_words: Vec::new(),
             hasher: RandomState::default(),
             seeds: [random.hash_one(0), random.hash_one(1)],
+            level: Level::new(),
         }
     }
 
-    /// Makes the queries for a group of words in padded text, and starts to fetch their slots.
+    /// Appends the IDs of a group of words in padded text, and leaves one place for each word that is no easy
+    /// hit. Returns how many those are.
     #[inline(never)]
-    pub fn prepare(&self, padded: &[u8], mut start: usize, ends: &[u32], queries: &mut [Query]) {
-        let (slots, seeds) = (&*self.slots, self.seeds);
-        for (&end, query) in ends.iter().zip(queries) {
-            let len = end as usize - start;
-            let key = match (MASKS.get(len), padded.get(start..start + 16)) {
-                (Some(mask), Some(bytes)) => {
-                    let [low, high]: Key = bytemuck::pod_read_unaligned(bytes);
-                    [u64::from_le(low) & mask[0], u64::from_le(high) & mask[1] | (len as u64) << 56]
-                }
-                _ => self.long_key(&padded[start..end as usize]).into(),
-            };
-            let hash = hash(key, seeds);
-            *query = Query { key, hash };
-            prefetch_index(slots, hash as usize & (slots.len() - 1));
-            start = end as usize;
-        }
+    pub fn answer_easy(
+        &self,
+        padded: &[u8],
+        start: usize,
+        ends: &[u32],
+        queries: &mut Queries,
+        output: &mut Output,
+    ) -> usize {
+        dispatch!(self.level, simd => {
+            self.prepare(padded, start, ends, queries);
+            self.copy_hits(simd, ends.len(), queries, output)
+        })
     }
 
-    /// A pair comes back in registers. An array would put every word's key on the stack.
-    #[cold]
-    fn long_key(&self, word: &[u8]) -> (u64, u64) {
-        match is_worth_keeping(word) {
-            true => (self.hasher.hash_one(word), HASHED | word.len() as u64),
-            false => (0, HASHED),
-        }
-    }
-
-    /// Answers queries up to the first that is not an easy hit, and gives their number.
+    /// Makes each word's key, and finds the slot at which its search begins.
     #[inline(always)]
-    pub fn answer_easy(&self, queries: &[Query], output: &mut Output) -> usize {
-        let (slots, room) = (&*self.slots, output.room(queries.len() * INLINE_IDS + 1));
-        let (mut answered, mut written) = (0, 0);
-        for query in queries {
-            let slot = &slots[query.hash as usize & (slots.len() - 1)];
-            if (slot.key[0] ^ query.key[0]) | (slot.key[1] ^ query.key[1]) != 0 {
-                break;
-            }
-            room[written..written + INLINE_IDS + 1].copy_from_slice(&slot.value);
-            written += slot.value[INLINE_IDS] as usize;
-            answered += 1;
+    fn prepare(&self, padded: &[u8], start: usize, ends: &[u32], queries: &mut Queries) {
+        let (last_slot, seeds, mut start) = (self.slots.len() as u32 - 1, self.seeds, start as u32);
+        for ((&end, key), home) in ends.iter().zip(&mut queries.keys).zip(&mut queries.homes) {
+            let mask = MASKS[((end - start) as usize).min(SHORT + 1)];
+            let [low, high]: Key = bytemuck::pod_read_unaligned(&padded[start as usize..start as usize + 16]);
+            *key = [!u64::from_le(low) & mask[0], !u64::from_le(high) & mask[1]];
+            *home = hash(*key, seeds) as u32 & last_slot;
+            start = end;
+        }
+    }
+
+    /// Nothing here branches on a word, since a wrong guess costs as much as five words do.
+    #[inline(always)]
+    fn copy_hits<S: Simd>(&self, simd: S, count: usize, queries: &mut Queries, output: &mut Output) -> usize {
+        const ROOM: usize = 4 * MOST_IN_GROUP;
+        let (slots, room) = (&*self.slots, &mut output.room(ROOM + 4)[..ROOM + 4]);
+        let vector = |key: &Key| u8x16::from_slice(simd, bytemuck::bytes_of(key));
+        let (mut hard, mut written) = (0, 0);
+        queries.homes[..count.min(FETCHED_AHEAD)].iter().for_each(|&home| prefetch_index(slots, home as usize));
+        for (number, key) in queries.keys[..count].iter().enumerate() {
+            prefetch_index(slots, queries.homes[number + FETCHED_AHEAD] as usize);
+            let slot = &slots[queries.homes[number] as usize];
+            let is_hit = vector(&slot.key).simd_eq(vector(key)).all_true();
+            room[written % ROOM..][..4].copy_from_slice(&slot.value);
+            queries.hard[hard % MOST_IN_GROUP] = (number << 16 | written) as u32;
+            hard += usize::from(!is_hit);
+            written += select_unpredictable(is_hit, slot.value[INLINE_IDS], 1) as usize;
         }
         output.advance(written);
-        answered
+        hard
     }
 
-    /// Appends the word's IDs if they are known. If the word is new, it waits as the miss of this number.
+    /// Looks for a word that was no easy hit. If the word is new, it waits as the miss of this number.
     #[inline(always)]
-    pub fn answer(&mut self, query: &Query, word: &[u8], miss: usize, output: &mut Output) -> Answer {
+    pub fn answer(&mut self, queries: &Queries, number: usize, word: &[u8], miss: usize) -> Answer<'_> {
         let slots = &mut *self.slots;
-        let spilled_key = [query.key[0], query.key[1] | SPILLED];
-        let mut index = query.hash as usize;
+        let (mut wanted, mut home) = (queries.keys[number], queries.homes[number] as usize);
+        if word.len() > SHORT {
+            wanted = [self.hasher.hash_one(word) | 1, HASHED | word.len() as u64];
+            home = hash(wanted, self.seeds) as usize & (slots.len() - 1);
+        }
+        let spilled_key = [wanted[0], wanted[1] | SPILLED];
+        let mut index = home;
         loop {
-            index &= slots.len() - 1;
-            let Slot { key, value } = &slots[index];
+            let Slot { key, value } = slots[index];
             let (first, count) = (value[0] as usize, value[INLINE_IDS]);
-            if *key == query.key {
-                output.room(value.len())[..value.len()].copy_from_slice(value);
-                output.advance(count as usize);
-                return Answer::Given;
-            } else if *key == spilled_key
+            if key == wanted {
+                // A waiting slot stays where `complete` will look for it.
+                if slots[home].value[INLINE_IDS] != WAITING {
+                    slots.swap(home, std::mem::replace(&mut index, home));
+                }
+                return Answer::Known(&slots[index].value[..count as usize]);
+            } else if key == spilled_key
                 && (word.len() <= SHORT || self.long_words[value[1] as usize..].starts_with(word))
             {
-                if count == WAITING {
-                    return Answer::Waiting { miss: first };
-                }
-                output.extend(&self.spilled[first..][..count as usize]);
-                return Answer::Given;
-            } else if key[1] == 0 {
+                return match count {
+                    WAITING => Answer::Waiting { miss: first },
+                    _ => Answer::Known(&self.spilled[first..][..count as usize]),
+                };
+            } else if key[0] == 0 {
                 slots[index] =
                     Slot { key: spilled_key, value: [miss as u32, self.long_words.len() as u32, 0, WAITING] };
                 if word.len() > SHORT {
@@ -185,7 +216,7 @@ impl Cache {
                 self.used += 1;
                 return Answer::New { slot: index };
             }
-            index += 1;
+            index = (index + 1) & (slots.len() - 1);
         }
     }
 
@@ -217,7 +248,7 @@ impl Cache {
         };
         let old = std::mem::replace(&mut self.slots, Pages::zeroed(count));
         let slots = &mut *self.slots;
-        for slot in old.iter().filter(|slot| slot.key[1] != 0) {
+        for slot in old.iter().filter(|slot| slot.key[0] != 0) {
             place(slots, *slot, hash([slot.key[0], slot.key[1] & !SPILLED], self.seeds));
         }
     }
@@ -234,7 +265,7 @@ impl Cache {
 #[inline(always)]
 fn place(slots: &mut [Slot], slot: Slot, hash: u64) {
     let mut index = hash as usize & (slots.len() - 1);
-    while slots[index].key[1] != 0 {
+    while slots[index].key[0] != 0 {
         index = (index + 1) & (slots.len() - 1);
     }
     slots[index] = slot;

@@ -70,7 +70,7 @@ impl Misses {
                 self.misses[index].ids = self.ids.len()..self.ids.len() + self.tokens.len();
                 self.ids.extend(self.tokens.iter().map(|token| token.id));
             } else {
-                while !self.merger.add(symbols) {
+                while !self.merger.add(&model.pairs, symbols) {
                     self.finish_merging(model);
                 }
                 self.merging.push(index);

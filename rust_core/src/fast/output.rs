@@ -1,6 +1,16 @@
 //! A worker's output: IDs in order, with a gap for each word that is still to be merged.
 
+use std::ops::Range;
+
 use crate::TokenId;
+
+/// What will take one place in the output.
+pub enum Gap {
+    /// The IDs of the missed word with this number.
+    Miss(usize),
+    /// These of `Output::fillings`.
+    Known(Range<usize>),
+}
 
 #[derive(Default)]
 pub struct Output {
@@ -8,8 +18,9 @@ pub struct Output {
     /// copy of a fixed size.
     open: Vec<TokenId>,
     len: usize,
-    /// For each gap, its one place in `open` and the number of the missed word that will fill it.
-    gaps: Vec<(usize, usize)>,
+    /// For each gap, its one place in `open` and what will fill it.
+    gaps: Vec<(usize, Gap)>,
+    fillings: Vec<TokenId>,
     open_row_ends: Vec<usize>,
     settled: Vec<TokenId>,
     row_ends: Vec<usize>,
@@ -19,9 +30,15 @@ impl Output {
     pub fn clear(&mut self) {
         self.len = 0;
         self.gaps.clear();
+        self.fillings.clear();
         self.open_row_ends.clear();
         self.settled.clear();
         self.row_ends.clear();
+    }
+
+    /// Returns the place of the next ID.
+    pub fn len(&self) -> usize {
+        self.len
     }
 
     pub fn capacity(&self) -> usize {
@@ -51,9 +68,19 @@ impl Output {
     }
 
     #[inline(always)]
-    pub fn leave_gap(&mut self, miss: usize) {
-        self.gaps.push((self.len, miss));
-        self.extend(&[0]);
+    pub fn leave_gap(&mut self, place: usize, gap: Gap) {
+        self.gaps.push((place, gap));
+    }
+
+    /// Puts a word's IDs in the one place that was left for them.
+    #[inline(always)]
+    pub fn fill(&mut self, place: usize, ids: &[TokenId]) {
+        if let [id] = *ids {
+            self.open[place] = id;
+        } else {
+            self.leave_gap(place, Gap::Known(self.fillings.len()..self.fillings.len() + ids.len()));
+            self.fillings.extend_from_slice(ids);
+        }
     }
 
     pub fn end_row(&mut self) {
@@ -64,14 +91,24 @@ impl Output {
     pub fn settle<'a>(&mut self, ids_of: impl Fn(usize) -> &'a [TokenId]) {
         let mut row_ends = self.open_row_ends.drain(..).peekable();
         let mut done = 0;
-        for (end, miss) in self.gaps.drain(..).map(|(at, miss)| (at, Some(miss))).chain([(self.len, None)]) {
+        self.gaps.push((self.len, Gap::Known(0..0)));
+        for (end, gap) in self.gaps.drain(..) {
+            let ids = match gap {
+                Gap::Miss(miss) => ids_of(miss),
+                Gap::Known(range) => &self.fillings[range],
+            };
+            if let [id] = *ids {
+                self.open[end] = id;
+                continue;
+            }
             while let Some(row_end) = row_ends.next_if(|&row_end| row_end <= end) {
                 self.row_ends.push(self.settled.len() + row_end - done);
             }
             self.settled.extend_from_slice(&self.open[done..end]);
-            self.settled.extend_from_slice(miss.map_or(&[], &ids_of));
+            self.settled.extend_from_slice(ids);
             done = end + 1;
         }
+        self.fillings.clear();
         self.len = 0;
     }
 

@@ -4,16 +4,15 @@ use std::ops::Range;
 
 use super::Encoder;
 use super::alphabet::BLOCK;
-use super::cache::{Answer, Cache, MOST_WAITING, Query, is_worth_keeping};
+use super::cache::{Answer, Cache, MOST_WAITING, Queries, is_worth_keeping};
 use super::misses::Misses;
-use super::output::Output;
+use super::output::{Gap, Output};
 use crate::pipeline::Piece;
-use crate::words::{Ends, GROUP, Marks, PADDING};
+use crate::words::{Ends, MOST_IN_GROUP, Marks, PADDING};
 use crate::{Result, Text, TokenId};
 
 /// Buffers that one odd text has made longer than this are not kept.
 const KEPT_ITEMS: usize = 1 << 18;
-const MOST_IN_GROUP: usize = GROUP + 64;
 
 pub struct Worker {
     output: Output,
@@ -21,7 +20,7 @@ pub struct Worker {
     padded: Vec<u8>,
     marks: Marks,
     ends: Ends,
-    queries: [Query; MOST_IN_GROUP],
+    queries: Queries,
     cache: Cache,
     misses: Misses,
     symbols: Vec<TokenId>,
@@ -35,7 +34,7 @@ impl Worker {
             padded: Vec::new(),
             marks: Marks::default(),
             ends: [0; _],
-            queries: [Query::default(); _],
+            queries: Queries::new(),
             cache: Cache::new(),
             misses: Misses::new(),
             symbols: Vec::new(),
@@ -107,48 +106,60 @@ impl Worker {
                 self.settle(encoder)?;
             }
             let count = encoder.plan.cutter.cut(&self.padded, &self.marks, start, &mut self.ends);
-            self.cache.prepare(&self.padded, start, &self.ends[..count], &mut self.queries);
-            let mut done = 0;
-            loop {
-                done += self.cache.answer_easy(&self.queries[done..count], &mut self.output);
-                if done == count {
-                    break;
-                }
-                let word_start = done.checked_sub(1).map_or(start, |before| self.ends[before] as usize);
-                let word = word_start..self.ends[done] as usize;
-                if word.len() <= BLOCK || !self.encode_huge_word(encoder, word.clone())? {
-                    self.encode_word(encoder, word, done);
-                }
-                done += 1;
+            let ends = &self.ends[..count];
+            if ends[count - 1] as usize - start > BLOCK {
+                start = self.encode_long_group(encoder, start, count)?;
+            } else {
+                start = self.encode_group(encoder, start, 0..count);
             }
-            start = self.ends[count - 1] as usize;
         }
         Ok(())
     }
 
-    /// Returns false if the word has to wait among the misses, like any other.
+    /// Encodes a group that may hold huge words, which are merged at once. Returns where it ends.
     #[cold]
-    fn encode_huge_word(&mut self, encoder: &Encoder, word: Range<usize>) -> Result<bool> {
-        self.settle(encoder)?;
-        let ids = self.output.settled_ids();
-        Ok(self.misses.merge_huge(&encoder.model, &encoder.plan.alphabet, &self.padded[word], ids))
+    fn encode_long_group(&mut self, encoder: &Encoder, mut start: usize, count: usize) -> Result<usize> {
+        for number in 0..count {
+            let word = start..self.ends[number] as usize;
+            start = word.end;
+            if word.len() > BLOCK {
+                self.settle(encoder)?;
+                let (bytes, ids) = (&self.padded[word.clone()], self.output.settled_ids());
+                if self.misses.merge_huge(&encoder.model, &encoder.plan.alphabet, bytes, ids) {
+                    continue;
+                }
+            }
+            self.encode_group(encoder, word.start, number..number + 1);
+        }
+        Ok(start)
     }
 
-    #[inline(always)]
-    fn encode_word(&mut self, encoder: &Encoder, word: Range<usize>, number: usize) {
-        let (word, miss) = (&self.padded[word], self.misses.len());
-        let slot = if is_worth_keeping(word) {
-            match self.cache.answer(&self.queries[number], word, miss, &mut self.output) {
-                Answer::Given => return,
-                Answer::Waiting { miss } => return self.output.leave_gap(miss),
-                Answer::New { slot } => Some(slot),
-            }
-        } else {
-            None
-        };
-        encoder.plan.alphabet.prefetch(word);
-        self.misses.push(word, slot);
-        self.output.leave_gap(miss);
+    /// Encodes the words that have these numbers in `ends`, and returns where the last one ends.
+    #[inline(never)]
+    fn encode_group(&mut self, encoder: &Encoder, start: usize, words: Range<usize>) -> usize {
+        let Self { cache, output, padded, queries, misses, .. } = self;
+        let (ends, first_place) = (&self.ends[words], output.len());
+        for index in 0..cache.answer_easy(padded, start, ends, queries, output) {
+            let (number, place) = queries.hard(index);
+            let word_start = number.checked_sub(1).map_or(start, |before| ends[before] as usize);
+            let (word, place) = (&padded[word_start..ends[number] as usize], first_place + place);
+            let slot = match is_worth_keeping(word).then(|| cache.answer(queries, number, word, misses.len())) {
+                Some(Answer::Known(ids)) => {
+                    output.fill(place, ids);
+                    continue;
+                }
+                Some(Answer::Waiting { miss }) => {
+                    output.leave_gap(place, Gap::Miss(miss));
+                    continue;
+                }
+                Some(Answer::New { slot }) => Some(slot),
+                None => None,
+            };
+            encoder.plan.alphabet.prefetch(word);
+            output.leave_gap(place, Gap::Miss(misses.len()));
+            misses.push(word, slot);
+        }
+        ends[ends.len() - 1] as usize
     }
 
     #[inline(never)]

@@ -30,10 +30,10 @@ pub fn keep_live(model: &Model, merges: &mut Vec<Merge>) {
             symbols.extend(
                 token.chars().filter_map(|c| common.get(c as usize).copied().unwrap_or_else(|| id(c))),
             );
-            if !merger.add(&symbols) {
+            if !merger.add(&model.pairs, &symbols) {
                 finish(&mut merger);
                 // A token that is too long even now keeps all its merges.
-                if !merger.add(&symbols) {
+                if !merger.add(&model.pairs, &symbols) {
                     continue;
                 }
             }

@@ -63,7 +63,7 @@ pub fn merge_in_blocks(
 
 /// Merges the whole word in one go, and fails if it is too long for the merger.
 fn merge_at_once(merger: &mut Merger, pairs: &Pairs, symbols: &[TokenId], tokens: &mut Vec<Token>) -> bool {
-    let fits = merger.add(symbols);
+    let fits = merger.add(pairs, symbols);
     if fits {
         merger.run(pairs);
         tokens.clear();

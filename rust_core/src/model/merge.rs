@@ -5,7 +5,7 @@
 
 use fearless_simd::{Level, dispatch, prelude::*, u32x16};
 
-use super::pairs::{NO_MERGE, NO_TOKEN, PairView, Pairs, Place, RANK_BITS};
+use super::pairs::{NO_MERGE, NO_TOKEN, PairView, Pairs, Place, RANK_BITS, are_low};
 use crate::TokenId;
 
 const POSITION_BITS: u32 = 32 - RANK_BITS;
@@ -51,14 +51,20 @@ pub struct Merger {
     /// The positions whose pairs are new.
     asked: [u16; POSITIONS],
     asked_count: usize,
-    /// The new pairs that passed the Bloom filter, each with its position.
-    likely: [(Place, u16); POSITIONS],
+    places: [Place; POSITIONS],
+    /// The numbers of the new pairs that passed the Bloom filter.
+    likely: [u16; POSITIONS],
 }
 
 /// Returns the position unchanged, in a form that shows the compiler that it is in bounds.
 #[inline(always)]
 fn bounded(position: impl Into<usize>) -> usize {
     position.into() % POSITIONS
+}
+
+#[inline(always)]
+fn key(rank: u32, position: u16) -> u32 {
+    rank << POSITION_BITS | u32::from(position % STRETCH as u16)
 }
 
 impl Merger {
@@ -72,7 +78,8 @@ impl Merger {
             active: [Default::default(); _],
             asked: [0; _],
             asked_count: 0,
-            likely: [Default::default(); _],
+            places: [Place::default(); _],
+            likely: [0; _],
         })
     }
 
@@ -83,7 +90,7 @@ impl Merger {
 
     /// Takes one more word, if there is room for it.
     #[inline]
-    pub fn add(&mut self, symbols: &[TokenId]) -> bool {
+    pub fn add(&mut self, pairs: &Pairs, symbols: &[TokenId]) -> bool {
         let (mut first, vectors) =
             (self.words.last().map_or(0, |word| usize::from(word.end)), symbols.len() / LANES + 1);
         if first * LANES % STRETCH + vectors * LANES > STRETCH {
@@ -95,12 +102,20 @@ impl Merger {
         };
         keys.fill([u32::MAX; LANES]);
         let (start, closing) = ((first * LANES) as u16, (first * LANES + symbols.len()) as u16);
+        let (mut is_low, mut before) = (true, NO_TOKEN);
         for (index, &id) in symbols.iter().enumerate() {
             let at = start + index as u16;
             self.nodes[bounded(at)] = Node { id, next: at + 1, previous: at.wrapping_sub(1) };
-            self.asked[bounded(self.asked_count + index)] = at;
+            if index > 0 && is_low {
+                self.keys.as_flattened_mut()[bounded(at - 1)] = key(pairs.low_rank(before, id), at - 1);
+            }
+            (is_low, before) = (is_low & are_low([id]), id);
         }
-        self.asked_count += symbols.len().saturating_sub(1);
+        if !is_low {
+            let firsts = start..closing.saturating_sub(1).max(start);
+            self.asked[self.asked_count..].iter_mut().zip(firsts.clone()).for_each(|(asked, at)| *asked = at);
+            self.asked_count += firsts.len();
+        }
         self.nodes[bounded(closing)] = Node { id: NO_TOKEN, next: start, previous: closing };
         self.nodes[bounded(start)].previous = closing;
         self.last_ranks[first] = NO_MERGE;
@@ -175,18 +190,21 @@ impl Merger {
     #[inline(always)]
     fn rank_new_pairs(&mut self, pairs: PairView) {
         let keys = self.keys.as_flattened_mut();
-        let mut count = 0;
-        for &at in &self.asked[..self.asked_count] {
+        for (&at, asked) in self.asked[..self.asked_count].iter().zip(&mut self.places) {
             let node = self.nodes[bounded(at)];
-            let (place, is_likely) = pairs.locate(node.id, self.nodes[bounded(node.next)].id);
+            *asked = pairs.place(node.id, self.nodes[bounded(node.next)].id);
             keys[bounded(at)] = u32::MAX;
-            self.likely[bounded(count)] = (place, at);
-            count += usize::from(is_likely);
         }
-        for &(place, at) in &self.likely[..count] {
+        let mut count = 0;
+        for (number, &place) in self.places[..self.asked_count].iter().enumerate() {
+            self.likely[bounded(count)] = number as u16;
+            count += usize::from(pairs.may_merge(place));
+        }
+        for &number in &self.likely[..count] {
+            let (place, at) = (self.places[bounded(number)], self.asked[bounded(number)]);
             let rank = pairs.rank_at(place);
             pairs.prefetch_merge(rank);
-            keys[bounded(at)] = rank << POSITION_BITS | u32::from(at % STRETCH as u16);
+            keys[bounded(at)] = key(rank, at);
         }
     }
 }

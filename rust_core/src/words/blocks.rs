@@ -3,7 +3,7 @@
 //! A block begins at the start of a word, so it needs nothing from the one before. It reports only
 //! starts that no later text can undo, and the next block begins at the last of them.
 
-use fearless_simd::{prelude::*, u8x64};
+use fearless_simd::{prelude::*, u8x64, u32x8};
 
 use super::known::{KnownPattern, contraction_end};
 use super::{Ends, GROUP, PADDING};
@@ -25,25 +25,33 @@ pub fn cut<S: Simd>(simd: S, pattern: KnownPattern, padded: &[u8], mut at: usize
             count += 1;
             continue;
         }
-        count += write_ends(starts, at, &mut ends[count..]);
+        count += write_ends(simd, starts, at, &mut ends[count..]);
         at += starts.ilog2() as usize;
     }
     count
 }
 
+/// For each byte, the positions of its bits.
+static BITS: [[u32; 8]; 256] = {
+    let (mut table, mut entry) = ([[0; 8]; 256], 0);
+    while entry < 8 * 256 {
+        let (byte, bit) = (entry / 8, entry % 8);
+        table[byte][(byte % (1usize << bit)).count_ones() as usize] = bit as u32;
+        entry += 1;
+    }
+    table
+};
+
 /// Writes the position of each bit of a block, and returns their number. There must be room for 64.
 #[inline(always)]
-pub(super) fn write_ends(mut starts: u64, block: usize, ends: &mut [u32]) -> usize {
-    let found = starts.count_ones() as usize;
+pub(super) fn write_ends<S: Simd>(simd: S, starts: u64, block: usize, ends: &mut [u32]) -> usize {
+    let room: &mut [u32; 64] = ends.first_chunk_mut().expect("there is room for a block");
+    let (mut found, mut first) = (0, u32x8::splat(simd, block as u32));
     // Writing a fixed number, some of them rubbish, is cheaper than a loop whose end is a surprise.
-    for group in ends[..64].as_chunks_mut::<16>().0 {
-        for end in group {
-            *end = block as u32 + starts.trailing_zeros();
-            starts &= starts.wrapping_sub(1);
-        }
-        if starts == 0 {
-            break;
-        }
+    for byte in starts.to_le_bytes() {
+        let offsets = u32x8::from_slice(simd, &BITS[usize::from(byte)]);
+        (first + offsets).store_slice(&mut room[found..found + 8]);
+        (found, first) = (found + byte.count_ones() as usize, first + 8);
     }
     found
 }

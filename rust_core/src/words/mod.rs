@@ -22,8 +22,10 @@ use crate::pipeline::{Behavior, Pattern, Split, Step};
 pub const PADDING: usize = 80;
 /// Words are cut and looked up in groups of about this many, which stay in the first-level cache.
 pub const GROUP: usize = 192;
-/// Where each word of a group ends. The last block of a group may add 64 more.
-pub type Ends = [u32; GROUP + 64];
+/// The last block of a group may add 64 more.
+pub const MOST_IN_GROUP: usize = GROUP + 64;
+/// Where each word of a group ends.
+pub type Ends = [u32; MOST_IN_GROUP];
 /// The most splits that become one cutter. It bounds the time to load.
 const MOST_SPLITS: usize = 8;
 

@@ -141,7 +141,8 @@ fn equal_states(table: &Table, labels: impl Iterator<Item = impl Eq + Hash>) -> 
     }
 }
 
-fn grouped(keys: impl Iterator<Item = impl Eq + Hash>) -> (Vec<usize>, Vec<usize>) {
+/// Numbers the different keys. Returns each key's number, and where each number first occurs.
+pub fn grouped(keys: impl Iterator<Item = impl Eq + Hash>) -> (Vec<usize>, Vec<usize>) {
     let (mut numbers, mut firsts) = (HashMap::new(), Vec::new());
     let groups = keys.enumerate().map(|(index, key)| {
         *numbers.entry(key).or_insert_with(|| {

@@ -3,38 +3,32 @@
 //! A backtracking engine ends up on the first way through its pattern from which a match can be finished.
 //! Which ways those are depends only on the text ahead, so one pass backwards works that out for every
 //! place, and one pass forwards then takes the right way at once. Both are finite automata, with one lookup
-//! for each byte: time is linear, and nothing branches on the text.
+//! for each two bytes: time is linear, and nothing branches on the text.
 
 mod classes;
 mod graph;
 mod lanes;
 mod machine;
 mod syntax;
+mod tables;
 #[cfg(test)]
 mod tests;
 
 use classes::{Classes, MAX_CLASSES};
-use fearless_simd::{Level, dispatch, prelude::*, u8x64};
+use fearless_simd::{Level, dispatch, prelude::*, u16x32};
 use graph::Graph;
-use lanes::{Table, WINDOW};
+use lanes::WINDOW;
 use machine::{EDGE, Machine};
 use syntax::Expr;
+use tables::Tables;
 
 use super::blocks::write_ends;
 use super::{Ends, GROUP, PADDING};
 use crate::pipeline::{Pattern, SPACES, Split};
-use crate::unicode::code_at;
-
-/// A state takes seven bits. Backwards, the eighth says that the byte continues a character, and forwards
-/// that a word starts there.
-const FLAG: usize = 0x80;
-/// The first byte of a longer character is read as this plus its class.
-const FIRST_CLASS: u8 = 0xC0;
 
 pub struct Derived {
     classes: Classes,
-    backward: Box<Table<u16>>,
-    forward: Box<Table<u8>>,
+    tables: Tables,
     /// For each class, a bit for each class before which a text can be cut in two.
     safe_cuts: Vec<u64>,
     level: Level,
@@ -43,8 +37,9 @@ pub struct Derived {
 /// Where the words of one text start, and the room to work that out.
 #[derive(Default)]
 pub struct Marks {
-    window: Vec<u8>,
-    ahead: Vec<u16>,
+    /// The input of the backward pass, and then the output of the forward pass, for one window.
+    window: Vec<u16>,
+    ahead: Vec<u32>,
     /// A bit for each byte, and one for the end of the text.
     starts: Vec<u64>,
 }
@@ -70,38 +65,13 @@ impl Derived {
             splits.iter().zip(&graphs).map(|(split, graph)| Machine::new(split, graph, &classes.examples));
         let first = machines.next()??;
         let machine = machines.try_fold(first, |earlier, later| earlier.then(&later?))?;
-        if machine.backward.len().max(machine.forward.len()) > FLAG {
-            return None;
-        }
-
-        let (mut backward, mut forward) = (vec![0; 1 << 16], vec![0; 1 << 16]);
-        let flagged = |state: usize| if machine.cuts[state] { state | FLAG } else { state };
-        for (place, next) in machine.backward.iter().enumerate() {
-            for byte in 0..=u8::MAX {
-                let next = match byte {
-                    ..0x80 => next[usize::from(classes.of(byte.into()))],
-                    FIRST_CLASS.. => next.get(usize::from(byte - FIRST_CLASS)).copied().unwrap_or(EDGE),
-                    _ => place | FLAG,
-                };
-                for place in [place, place | FLAG] {
-                    backward[place << 8 | usize::from(byte)] = (next << 8) as u16;
-                }
-            }
-            for (state, next) in machine.forward.iter().enumerate() {
-                for from in [state, state | FLAG] {
-                    forward[place << 8 | from] = flagged(next[place]) as u8;
-                    forward[(place | FLAG) << 8 | from] = state as u8;
-                }
-            }
-        }
         const { assert!(MAX_CLASSES <= u64::BITS as usize) };
         let all = 0..classes.examples.len();
         let cuts_after =
             |before| all.clone().map(|after| u64::from(machine.always_cuts(before, after)) << after).sum();
         Some(Self {
             safe_cuts: all.clone().map(cuts_after).collect(),
-            backward: backward.try_into().ok()?,
-            forward: forward.try_into().ok()?,
+            tables: Tables::new(&machine)?,
             classes,
             level: Level::new(),
         })
@@ -119,29 +89,27 @@ impl Derived {
     #[inline(always)]
     fn mark_with<S: Simd>(&self, simd: S, padded: &[u8], Marks { window, ahead, starts }: &mut Marks) {
         let len = padded.len() - PADDING;
+        let pairs = len.div_ceil(2);
         window.resize(WINDOW, 0);
-        ahead.resize(len.max(ahead.len()), 0);
-        let mut place = EDGE as u16;
-        for (number, places) in ahead[..len].chunks_mut(WINDOW).enumerate().rev() {
-            let blocks = window.as_chunks_mut::<64>().0.iter_mut().take(places.len().div_ceil(64));
-            for (block, at) in blocks.zip((number * WINDOW..).step_by(64)) {
-                block.copy_from_slice(&padded[at..at + 64]);
-                let mut leads = u8x64::from_slice(simd, block).simd_ge(FIRST_CLASS).to_bitmask();
-                while leads != 0 {
-                    let offset = leads.trailing_zeros() as usize;
-                    block[offset] = FIRST_CLASS + self.classes.of(code_at(padded, at + offset).0);
-                    leads &= leads - 1;
-                }
+        ahead.resize(pairs.max(ahead.len()), 0);
+        let mut place = EDGE as u32;
+        for (number, places) in ahead[..pairs].chunks_mut(WINDOW).enumerate().rev() {
+            let blocks = window.as_chunks_mut::<16>().0.iter_mut().take(places.len().div_ceil(16));
+            for (block, at) in blocks.zip((2 * number * WINDOW..).step_by(32)) {
+                let classes = self.classes.of_block(simd, &padded[at..], len - at);
+                self.tables.rows_of(classes).store_slice(block);
             }
-            place = lanes::run::<true, _, _>(&self.backward, &window[..places.len()], places, place);
+            let rows = window[..places.len()].as_chunks::<1>().0;
+            place = lanes::run::<true, _, _>(&self.tables.backward, rows, places, place);
         }
 
         starts.clear();
-        let mut state = EDGE as u8;
-        for places in ahead[..len].chunks(WINDOW) {
-            state = lanes::run::<false, _, _>(&self.forward, places, &mut window[..places.len()], state);
-            for block in window.as_chunks::<64>().0.iter().take(places.len().div_ceil(64)) {
-                starts.push(u8x64::from_slice(simd, block).simd_ge(FLAG as u8).to_bitmask());
+        let mut state = EDGE as u16;
+        for places in ahead[..pairs].chunks(WINDOW) {
+            let rows: &[[u16; 2]] = bytemuck::cast_slice(places);
+            state = lanes::run::<false, _, _>(&self.tables.forward, rows, &mut window[..places.len()], state);
+            for block in window.as_chunks::<32>().0.iter().take(places.len().div_ceil(32)) {
+                starts.push(tables::word_starts(u16x32::from_slice(simd, block)));
             }
         }
         starts.resize(len / 64 + 1, 0);
@@ -152,16 +120,16 @@ impl Derived {
     /// Gives one group of the words that `mark` found, from the start of a word on, and their number.
     #[inline]
     pub fn cut(&self, marks: &Marks, from: usize, ends: &mut Ends) -> usize {
-        dispatch!(self.level, _simd => marks.ends_after(from, ends))
+        dispatch!(self.level, simd => marks.ends_after(simd, from, ends))
     }
 }
 
 impl Marks {
     #[inline(always)]
-    fn ends_after(&self, from: usize, ends: &mut Ends) -> usize {
+    fn ends_after<S: Simd>(&self, simd: S, from: usize, ends: &mut Ends) -> usize {
         let (mut count, mut wanted) = (0, !1 << (from % 64));
         for (block, starts) in self.starts.iter().enumerate().skip(from / 64) {
-            count += write_ends(starts & std::mem::replace(&mut wanted, !0), block * 64, &mut ends[count..]);
+            count += write_ends(simd, starts & std::mem::replace(&mut wanted, !0), block * 64, &mut ends[count..]);
             if count >= GROUP {
                 break;
             }
