@@ -23,17 +23,13 @@ pub enum Alphabet {
 }
 
 impl Alphabet {
-    /// Starts to fetch what `symbols` will need for this word.
+    /// Returns the tokens that skip the merges, unless there are none or `symbols` looks for them itself.
     #[inline]
-    pub fn prefetch(&self, word: &[u8]) {
-        if let Self::Bytes(bytes) = self
-            && let Some(words) = &bytes.whole_words
-        {
-            words.prefetch(word);
-        }
+    pub fn whole_words(&self) -> Option<&WholeWords> {
+        if let Self::Bytes(bytes) = self { bytes.whole_words.as_ref() } else { None }
     }
 
-    /// Returns the symbols that a word starts out as. The word must be valid UTF-8.
+    /// Returns the symbols that a word starts out as. It must be valid UTF-8, and not in `whole_words`.
     #[inline]
     pub fn symbols<'r>(
         &self,
@@ -45,13 +41,7 @@ impl Alphabet {
             room.resize(word.len(), 0);
         }
         let count = match self {
-            Self::Bytes(bytes) => match bytes.whole_word(word) {
-                Some(id) => {
-                    room[0] = id;
-                    1
-                }
-                None => bytes.symbols(word, 0..word.len(), room),
-            },
+            Self::Bytes(bytes) => bytes.symbols(word, 0..word.len(), room),
             Self::Characters(characters) => characters.symbols(model, word, room),
             Self::Spelled => {
                 room.clear();
@@ -150,7 +140,8 @@ impl Bytes {
 
     #[inline]
     fn whole_word(&self, word: &[u8]) -> Option<TokenId> {
-        self.whole_words.as_ref()?.get(word)
+        let words = self.whole_words.as_ref()?;
+        words.find(&words.probe(word)?)
     }
 
     /// Writes the symbols of a part of the word, and returns their number.

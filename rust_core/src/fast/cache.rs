@@ -10,6 +10,7 @@ use fearless_simd::{Level, dispatch, prelude::*, u8x16};
 use foldhash::fast::RandomState;
 use prefetch_index::prefetch_index;
 
+use super::misses::Misses;
 use super::output::Output;
 use crate::TokenId;
 use crate::pages::Pages;
@@ -23,8 +24,6 @@ const MAX_LONG_WORD_BYTES: usize = 4 << 20;
 const LONGEST_WORD: usize = 96;
 const SHORT: usize = 15;
 const INLINE_IDS: usize = 3;
-/// A slot is asked of the memory this many words before it is read.
-const FETCHED_AHEAD: usize = 24;
 
 /// A short word's bytes, each inverted. UTF-8 has no byte that becomes zero, so the key tells the length too.
 /// For a longer word, a hash and its length, which only narrow the search: the bytes are always compared.
@@ -34,8 +33,10 @@ const HASHED: u64 = 2 << 56;
 /// This bit is set in a slot's key if its IDs lie outside it, so that one comparison tells an easy hit.
 const SPILLED: u64 = 1 << 56;
 
-/// This stands in place of the number of IDs, in a slot whose word is still to be merged.
+/// This stands in place of the number of IDs, for a word that is still to be merged.
 const WAITING: u32 = u32::MAX;
+/// This bit is set in the number of IDs if they lie outside the slot.
+const OUTSIDE: u32 = 1 << 31;
 
 /// For each length, the bits that a word of that length keeps of 16 bytes. With all 16 it matches no slot.
 const MASKS: [Key; SHORT + 2] = {
@@ -52,16 +53,32 @@ const MASKS: [Key; SHORT + 2] = {
 #[repr(C, align(32))]
 struct Slot {
     key: Key,
-    /// The word's IDs, or else where they start (or the number of their miss) and where a long word's bytes
-    /// start. The last item is the number of IDs.
-    value: [u32; INLINE_IDS + 1],
+    value: Value,
+}
+
+/// A word's IDs, or else where they start (or the number of their miss) and where a long word's bytes start.
+/// The last item is the number of IDs. A copy is good until the next `Cache::complete`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Value([u32; INLINE_IDS + 1]);
+
+impl Value {
+    #[inline(always)]
+    pub fn waiting(miss: usize) -> Self {
+        Self([miss as u32, 0, 0, WAITING])
+    }
+
+    #[inline(always)]
+    fn count(self) -> u32 {
+        self.0[INLINE_IDS]
+    }
 }
 
 /// The words of a group, while they are looked up.
 pub struct Queries {
     keys: [Key; MOST_IN_GROUP],
     /// The slot at which each word's search begins.
-    homes: [u32; MOST_IN_GROUP + FETCHED_AHEAD],
+    homes: [u32; MOST_IN_GROUP],
     /// The number of each word that was no easy hit, above its place in the output.
     hard: [u32; MOST_IN_GROUP],
 }
@@ -83,18 +100,6 @@ impl Queries {
 #[inline(always)]
 pub fn is_worth_keeping(word: &[u8]) -> bool {
     word.len() <= SHORT || word.len() <= LONGEST_WORD && word[word.len() - 3] < 0xE0
-}
-
-pub enum Answer<'a> {
-    Known(&'a [TokenId]),
-    /// The word has missed before, and is not merged yet.
-    Waiting {
-        miss: usize,
-    },
-    /// The word has been given a slot, which waits for `Cache::complete`.
-    New {
-        slot: usize,
-    },
 }
 
 pub struct Cache {
@@ -146,15 +151,16 @@ impl Cache {
         })
     }
 
-    /// Makes each word's key, and finds the slot at which its search begins.
+    /// Makes each word's key, and starts to fetch its slot.
     #[inline(always)]
     fn prepare(&self, padded: &[u8], start: usize, ends: &[u32], queries: &mut Queries) {
-        let (last_slot, seeds, mut start) = (self.slots.len() as u32 - 1, self.seeds, start as u32);
+        let (slots, seeds, mut start) = (&*self.slots, self.seeds, start as u32);
         for ((&end, key), home) in ends.iter().zip(&mut queries.keys).zip(&mut queries.homes) {
             let mask = MASKS[((end - start) as usize).min(SHORT + 1)];
             let [low, high]: Key = bytemuck::pod_read_unaligned(&padded[start as usize..start as usize + 16]);
             *key = [!u64::from_le(low) & mask[0], !u64::from_le(high) & mask[1]];
-            *home = hash(*key, seeds) as u32 & last_slot;
+            *home = hash(*key, seeds) as u32 & (slots.len() as u32 - 1);
+            prefetch_index(slots, *home as usize);
             start = end;
         }
     }
@@ -166,71 +172,84 @@ impl Cache {
         let (slots, room) = (&*self.slots, &mut output.room(ROOM + 4)[..ROOM + 4]);
         let vector = |key: &Key| u8x16::from_slice(simd, bytemuck::bytes_of(key));
         let (mut hard, mut written) = (0, 0);
-        queries.homes[..count.min(FETCHED_AHEAD)].iter().for_each(|&home| prefetch_index(slots, home as usize));
-        for (number, key) in queries.keys[..count].iter().enumerate() {
-            prefetch_index(slots, queries.homes[number + FETCHED_AHEAD] as usize);
-            let slot = &slots[queries.homes[number] as usize];
+        for (number, (key, &home)) in queries.keys[..count].iter().zip(&queries.homes).enumerate() {
+            let slot = &slots[home as usize];
             let is_hit = vector(&slot.key).simd_eq(vector(key)).all_true();
-            room[written % ROOM..][..4].copy_from_slice(&slot.value);
+            room[written % ROOM..][..4].copy_from_slice(&slot.value.0);
             queries.hard[hard % MOST_IN_GROUP] = (number << 16 | written) as u32;
             hard += usize::from(!is_hit);
-            written += select_unpredictable(is_hit, slot.value[INLINE_IDS], 1) as usize;
+            written += select_unpredictable(is_hit, slot.value.count(), 1) as usize;
         }
         output.advance(written);
         hard
     }
 
-    /// Looks for a word that was no easy hit. If the word is new, it waits as the miss of this number.
+    /// Gives a word its proper key if it is a long one, and starts to fetch its slot.
     #[inline(always)]
-    pub fn answer(&mut self, queries: &Queries, number: usize, word: &[u8], miss: usize) -> Answer<'_> {
-        let slots = &mut *self.slots;
-        let (mut wanted, mut home) = (queries.keys[number], queries.homes[number] as usize);
-        if word.len() > SHORT {
-            wanted = [self.hasher.hash_one(word) | 1, HASHED | word.len() as u64];
-            home = hash(wanted, self.seeds) as usize & (slots.len() - 1);
+    pub fn prepare_hard(&self, queries: &mut Queries, number: usize, word: &[u8]) {
+        if word.len() > SHORT && is_worth_keeping(word) {
+            let key = [self.hasher.hash_one(word) | 1, HASHED | word.len() as u64];
+            let home = hash(key, self.seeds) as usize & (self.slots.len() - 1);
+            prefetch_index(&*self.slots, home);
+            (queries.keys[number], queries.homes[number]) = (key, home as u32);
         }
+    }
+
+    #[inline(always)]
+    pub fn ids<'a>(&'a self, value: &'a Value, misses: &'a Misses) -> &'a [TokenId] {
+        match value.count() {
+            WAITING => misses.ids(value.0[0] as usize),
+            count @ OUTSIDE.. => &self.spilled[value.0[0] as usize..][..(count - OUTSIDE) as usize],
+            count => &value.0[..count as usize],
+        }
+    }
+
+    /// Returns the slot of a word that was no easy hit, and whether it is new. A new one waits for this miss.
+    #[inline(always)]
+    pub fn find(&mut self, queries: &Queries, number: usize, word: &[u8], miss: usize) -> (usize, bool) {
+        let slots = &mut *self.slots;
+        let (wanted, home) = (queries.keys[number], queries.homes[number] as usize);
         let spilled_key = [wanted[0], wanted[1] | SPILLED];
         let mut index = home;
         loop {
-            let Slot { key, value } = slots[index];
-            let (first, count) = (value[0] as usize, value[INLINE_IDS]);
-            if key == wanted {
-                // A waiting slot stays where `complete` will look for it.
-                if slots[home].value[INLINE_IDS] != WAITING {
-                    slots.swap(home, std::mem::replace(&mut index, home));
-                }
-                return Answer::Known(&slots[index].value[..count as usize]);
-            } else if key == spilled_key
-                && (word.len() <= SHORT || self.long_words[value[1] as usize..].starts_with(word))
+            let Slot { key, value } = &slots[index];
+            // A waiting slot stays where `complete` will look for it.
+            if *key == wanted && slots[home].value.count() != WAITING {
+                slots.swap(home, index);
+                return (home, false);
+            } else if [key[0], key[1] | SPILLED] == spilled_key
+                && (word.len() <= SHORT || self.long_words[value.0[1] as usize..].starts_with(word))
             {
-                return match count {
-                    WAITING => Answer::Waiting { miss: first },
-                    _ => Answer::Known(&self.spilled[first..][..count as usize]),
-                };
+                return (index, false);
             } else if key[0] == 0 {
-                slots[index] =
-                    Slot { key: spilled_key, value: [miss as u32, self.long_words.len() as u32, 0, WAITING] };
+                let value = Value([miss as u32, self.long_words.len() as u32, 0, WAITING]);
+                slots[index] = Slot { key: spilled_key, value };
                 if word.len() > SHORT {
                     self.long_words.extend_from_slice(word);
                 }
                 self.used += 1;
-                return Answer::New { slot: index };
+                return (index, true);
             }
             index = (index + 1) & (slots.len() - 1);
         }
+    }
+
+    #[inline(always)]
+    pub fn value(&self, slot: usize) -> Value {
+        self.slots[slot].value
     }
 
     /// Stores the IDs of every slot that was waiting for its word to be merged.
     pub fn complete<'a>(&mut self, answers: impl Iterator<Item = (usize, &'a [TokenId])>) {
         let slots = &mut *self.slots;
         for (index, ids) in answers {
-            let Slot { key, value } = &mut slots[index];
+            let Slot { key, value: Value(value) } = &mut slots[index];
             if key[1] & HASHED == 0 && ids.len() <= INLINE_IDS {
                 let inline = |index: usize| ids.get(index).copied().unwrap_or(0);
                 *value = [inline(0), inline(1), inline(2), ids.len() as u32];
                 key[1] &= !SPILLED;
             } else {
-                (value[0], value[INLINE_IDS]) = (self.spilled.len() as u32, ids.len() as u32);
+                (value[0], value[INLINE_IDS]) = (self.spilled.len() as u32, OUTSIDE | ids.len() as u32);
                 self.spilled.extend_from_slice(ids);
             }
         }

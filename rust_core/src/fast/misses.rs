@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::alphabet::Alphabet;
+use super::whole_words::WholeWords;
 use crate::model::{LONG_WORD, Merger, Model, Parts, Token, merge_in_blocks, merge_word};
 use crate::pipeline::{Piece, Step, pre_tokenize};
 use crate::{Result, TokenId};
@@ -23,12 +24,19 @@ pub struct Misses {
     merging: Vec<usize>,
     tokens: Vec<Token>,
     parts: Parts,
+    marked: String,
+}
+
+/// Returns the rest of a word that is spaces and then printable ASCII.
+fn plain_letters(word: &str) -> Option<&str> {
+    let letters = word.strip_prefix(' ')?.trim_start_matches(' ');
+    letters.bytes().fold(!letters.is_empty(), |all, byte| all & byte.is_ascii_graphic()).then_some(letters)
 }
 
 impl Misses {
     pub fn new() -> Self {
-        let (misses, bytes, ids, merging, tokens, parts) = Default::default();
-        Self { misses, bytes, ids, merger: Merger::new(), merging, tokens, parts }
+        let (misses, bytes, ids, merging, tokens, parts, marked) = Default::default();
+        Self { misses, bytes, ids, merger: Merger::new(), merging, tokens, parts, marked }
     }
 
     pub fn len(&self) -> usize {
@@ -41,10 +49,17 @@ impl Misses {
         self.ids.clear();
     }
 
+    /// Adds the word of this length with which a padded text starts.
     #[inline]
-    pub fn push(&mut self, word: &[u8], slot: Option<usize>) {
-        self.misses.push(Miss { bytes: self.bytes.len()..self.bytes.len() + word.len(), ids: 0..0, slot });
-        self.bytes.extend_from_slice(word);
+    pub fn push(&mut self, padded: &[u8], len: usize, slot: Option<usize>) {
+        let bytes = self.bytes.len()..self.bytes.len() + len;
+        // A copy of a fixed size needs no call.
+        match len {
+            ..=32 => self.bytes.extend_from_slice(&padded[..32]),
+            _ => self.bytes.extend_from_slice(&padded[..len]),
+        }
+        self.bytes.truncate(bytes.end);
+        self.misses.push(Miss { bytes, ids: 0..0, slot });
     }
 
     /// Returns the IDs of the missed word with this number, once the misses are resolved.
@@ -59,7 +74,13 @@ impl Misses {
     }
 
     pub fn resolve(&mut self, model: &Model, alphabet: &Alphabet, room: &mut Vec<TokenId>) -> Result<()> {
+        if let Some(words) = alphabet.whole_words() {
+            self.find_whole_words(words);
+        }
         for index in 0..self.misses.len() {
+            if !self.misses[index].ids.is_empty() {
+                continue;
+            }
             let symbols = alphabet.symbols(model, &self.bytes[self.misses[index].bytes.clone()], room)?;
             if let [id] = *symbols {
                 self.misses[index].ids = self.ids.len()..self.ids.len() + 1;
@@ -80,18 +101,36 @@ impl Misses {
         Ok(())
     }
 
+    fn find_whole_words(&mut self, words: &WholeWords) {
+        let probes: Vec<_> = self.misses.iter().map(|miss| words.probe(&self.bytes[miss.bytes.clone()])).collect();
+        for (miss, probe) in self.misses.iter_mut().zip(&probes) {
+            if let Some(id) = probe.as_ref().and_then(|probe| words.find(probe)) {
+                miss.ids = self.ids.len()..self.ids.len() + 1;
+                self.ids.push(id);
+            }
+        }
+    }
+
     /// Resolves the misses of a model that is not BPE. Each still has to go through these steps.
-    pub fn resolve_by_splitting(&mut self, model: &Model, steps: &[Step]) -> Result<()> {
+    pub fn resolve_by_splitting(&mut self, model: &Model, steps: &[Step], plain_word_mark: Option<char>) -> Result<()> {
         let all = simdutf8::basic::from_utf8(&self.bytes).expect("words are whole characters");
         for miss in &mut self.misses {
             let (text, start) = (&all[miss.bytes.clone()], self.ids.len());
-            // The mark that opens an input is in the word already, so no word counts as the first.
-            let mut word = Piece::input(text, false);
-            word.start = 1;
-            pre_tokenize(steps, word, &mut |word| {
-                self.ids.extend(model.split(word.text, &mut self.parts)?.iter().map(|&(id, _)| id));
+            let mut split = |word: &str| {
+                self.ids.extend(model.split(word, &mut self.parts)?.iter().map(|&(id, _)| id));
                 Ok(())
-            })?;
+            };
+            if let Some((mark, letters)) = plain_word_mark.zip(plain_letters(text)) {
+                self.marked.clear();
+                self.marked.push(mark);
+                self.marked.push_str(letters);
+                split(&self.marked)?;
+            } else {
+                // The mark that opens an input is in the word already, so no word counts as the first.
+                let mut word = Piece::input(text, false);
+                word.start = 1;
+                pre_tokenize(steps, word, &mut |word| split(word.text))?;
+            }
             miss.ids = start..self.ids.len();
         }
         Ok(())

@@ -1,16 +1,8 @@
-//! A worker's output: IDs in order, with a gap for each word that is still to be merged.
+//! A worker's output: IDs in order, with a gap for each word that the cache did not answer at once.
 
-use std::ops::Range;
-
+use super::cache::{Cache, Value};
+use super::misses::Misses;
 use crate::TokenId;
-
-/// What will take one place in the output.
-pub enum Gap {
-    /// The IDs of the missed word with this number.
-    Miss(usize),
-    /// These of `Output::fillings`.
-    Known(Range<usize>),
-}
 
 #[derive(Default)]
 pub struct Output {
@@ -19,8 +11,7 @@ pub struct Output {
     open: Vec<TokenId>,
     len: usize,
     /// For each gap, its one place in `open` and what will fill it.
-    gaps: Vec<(usize, Gap)>,
-    fillings: Vec<TokenId>,
+    gaps: Vec<(usize, Value)>,
     open_row_ends: Vec<usize>,
     settled: Vec<TokenId>,
     row_ends: Vec<usize>,
@@ -30,7 +21,6 @@ impl Output {
     pub fn clear(&mut self) {
         self.len = 0;
         self.gaps.clear();
-        self.fillings.clear();
         self.open_row_ends.clear();
         self.settled.clear();
         self.row_ends.clear();
@@ -68,19 +58,8 @@ impl Output {
     }
 
     #[inline(always)]
-    pub fn leave_gap(&mut self, place: usize, gap: Gap) {
-        self.gaps.push((place, gap));
-    }
-
-    /// Puts a word's IDs in the one place that was left for them.
-    #[inline(always)]
-    pub fn fill(&mut self, place: usize, ids: &[TokenId]) {
-        if let [id] = *ids {
-            self.open[place] = id;
-        } else {
-            self.leave_gap(place, Gap::Known(self.fillings.len()..self.fillings.len() + ids.len()));
-            self.fillings.extend_from_slice(ids);
-        }
+    pub fn leave_gap(&mut self, place: usize, value: Value) {
+        self.gaps.push((place, value));
     }
 
     pub fn end_row(&mut self) {
@@ -88,15 +67,11 @@ impl Output {
     }
 
     /// Fills the gaps, and moves all that is open to the settled IDs.
-    pub fn settle<'a>(&mut self, ids_of: impl Fn(usize) -> &'a [TokenId]) {
+    pub fn settle(&mut self, cache: &Cache, misses: &Misses) {
         let mut row_ends = self.open_row_ends.drain(..).peekable();
         let mut done = 0;
-        self.gaps.push((self.len, Gap::Known(0..0)));
-        for (end, gap) in self.gaps.drain(..) {
-            let ids = match gap {
-                Gap::Miss(miss) => ids_of(miss),
-                Gap::Known(range) => &self.fillings[range],
-            };
+        let gaps = self.gaps.iter().map(|(place, value)| (*place, cache.ids(value, misses)));
+        for (end, ids) in gaps.chain([(self.len, &[][..])]) {
             if let [id] = *ids {
                 self.open[end] = id;
                 continue;
@@ -108,7 +83,7 @@ impl Output {
             self.settled.extend_from_slice(ids);
             done = end + 1;
         }
-        self.fillings.clear();
+        self.gaps.clear();
         self.len = 0;
     }
 

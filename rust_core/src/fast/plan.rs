@@ -26,6 +26,8 @@ pub struct Plan {
     pub tracks_origins: bool,
     pub merges_only_text: bool,
     pub marking: Option<Marking>,
+    /// If the steps make a word of spaces and printable ASCII into one mark and those letters, that mark.
+    pub plain_word_mark: Option<char>,
     pub cutter: Cutter,
     pub alphabet: Alphabet,
 }
@@ -37,6 +39,7 @@ impl Plan {
             tracks_origins: pipeline.needs_origins(),
             merges_only_text: model.merges_only_text(merges),
             marking: None,
+            plain_word_mark: None,
             cutter: Cutter::None,
             alphabet: Alphabet::Spelled,
         };
@@ -45,6 +48,7 @@ impl Plan {
             return Self {
                 depth: Depth { steps: 0, ..plain.depth },
                 marking,
+                plain_word_mark: plain_word_mark(&pipeline.steps),
                 cutter: Cutter::Joints(joints),
                 ..plain
             };
@@ -93,8 +97,7 @@ fn joints_of_steps(pipeline: &Pipeline) -> Option<(Joints, Option<Marking>)> {
         std::array::from_fn::<_, 256, _>(|byte| byte < 0x80 && test(char::from(byte as u8)))
     };
     if let [Step::Rewrite(Rewrite::MarkSpaces { mark, scheme }), Step::Split(split)] = &pipeline.steps[..]
-        && split.pattern.is_literal(mark.encode_utf8(&mut [0; 4]))
-        && (split.behavior, split.invert) == (Behavior::MergedWithNext, false)
+        && cuts_before(split, *mark)
     {
         let marking = Marking { mark: *mark, prepends: false, scheme: *scheme };
         return Some((Joints::passing(|_, after| after == b' '), Some(marking)));
@@ -107,6 +110,27 @@ fn joints_of_steps(pipeline: &Pipeline) -> Option<(Joints, Option<Marking>)> {
     };
     (dropped[usize::from(b' ')] && !pipeline.needs_origins())
         .then(|| (Joints::passing(|before, after| cuts(before.into(), after.into())), None))
+}
+
+/// Returns the mark of steps that mark each word and cut before each mark. They may drop blanks first; where
+/// they do not, words are cut before each space, so none has two.
+fn plain_word_mark(steps: &[Step]) -> Option<char> {
+    let [first @ .., Step::Rewrite(Rewrite::MarkSpaces { mark, scheme }), Step::Split(split)] = steps else {
+        return None;
+    };
+    let marks_once = match first {
+        [] => true,
+        [Step::Split(Split { pattern: Pattern::Character(test), behavior: Behavior::Removed, invert: false })] => {
+            *scheme == PrependScheme::Always && (' '..='~').all(|character| test(character) == (character == ' '))
+        }
+        _ => false,
+    };
+    (marks_once && !mark.is_ascii() && cuts_before(split, *mark)).then_some(*mark)
+}
+
+fn cuts_before(split: &Split, mark: char) -> bool {
+    split.pattern.is_literal(mark.encode_utf8(&mut [0; 4]))
+        && (split.behavior, split.invert) == (Behavior::MergedWithNext, false)
 }
 
 /// Returns the marking of spaces that ends the pipeline, if one does, and the depth without it.

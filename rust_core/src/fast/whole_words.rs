@@ -2,7 +2,7 @@
 
 use super::alphabet::RawTokens;
 use crate::TokenId;
-use crate::model::ByteMap;
+use crate::model::{ByteMap, Probe};
 
 const LONG: usize = 13;
 
@@ -34,16 +34,14 @@ impl WholeWords {
         ending(word).is_none_or(|(at, bit)| self.endings[at] & bit != 0)
     }
 
-    /// Starts to fetch what `get` will need.
-    #[inline]
-    pub fn prefetch(&self, word: &[u8]) {
-        if self.may_hold(word) {
-            self.ids.probe(word);
-        }
+    /// Starts to look a word up, unless it is plainly no token.
+    #[inline(always)]
+    pub fn probe<'a>(&self, word: &'a [u8]) -> Option<Probe<'a>> {
+        self.may_hold(word).then(|| self.ids.probe(word))
     }
 
-    #[inline]
-    pub fn get(&self, word: &[u8]) -> Option<TokenId> {
-        self.may_hold(word).then(|| self.ids.get(word)).flatten()
+    #[inline(always)]
+    pub fn find(&self, probe: &Probe) -> Option<TokenId> {
+        self.ids.find(probe)
     }
 }

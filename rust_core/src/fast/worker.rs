@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use super::Encoder;
 use super::alphabet::BLOCK;
-use super::cache::{Answer, Cache, MOST_WAITING, Queries, is_worth_keeping};
+use super::cache::{Cache, MOST_WAITING, Queries, Value, is_worth_keeping};
 use super::misses::Misses;
-use super::output::{Gap, Output};
+use super::output::Output;
 use crate::pipeline::Piece;
 use crate::words::{Ends, MOST_IN_GROUP, Marks, PADDING};
 use crate::{Result, Text, TokenId};
@@ -110,7 +110,7 @@ impl Worker {
             if ends[count - 1] as usize - start > BLOCK {
                 start = self.encode_long_group(encoder, start, count)?;
             } else {
-                start = self.encode_group(encoder, start, 0..count);
+                start = self.encode_group(start, 0..count);
             }
         }
         Ok(())
@@ -129,35 +129,32 @@ impl Worker {
                     continue;
                 }
             }
-            self.encode_group(encoder, word.start, number..number + 1);
+            self.encode_group(word.start, number..number + 1);
         }
         Ok(start)
     }
 
     /// Encodes the words that have these numbers in `ends`, and returns where the last one ends.
     #[inline(never)]
-    fn encode_group(&mut self, encoder: &Encoder, start: usize, words: Range<usize>) -> usize {
+    fn encode_group(&mut self, start: usize, words: Range<usize>) -> usize {
         let Self { cache, output, padded, queries, misses, .. } = self;
         let (ends, first_place) = (&self.ends[words], output.len());
-        for index in 0..cache.answer_easy(padded, start, ends, queries, output) {
+        let start_of = |number: usize| number.checked_sub(1).map_or(start, |before| ends[before] as usize);
+        let hard = cache.answer_easy(padded, start, ends, queries, output);
+        for index in 0..hard {
+            let (number, _) = queries.hard(index);
+            cache.prepare_hard(queries, number, &padded[start_of(number)..ends[number] as usize]);
+        }
+        for index in 0..hard {
             let (number, place) = queries.hard(index);
-            let word_start = number.checked_sub(1).map_or(start, |before| ends[before] as usize);
-            let (word, place) = (&padded[word_start..ends[number] as usize], first_place + place);
-            let slot = match is_worth_keeping(word).then(|| cache.answer(queries, number, word, misses.len())) {
-                Some(Answer::Known(ids)) => {
-                    output.fill(place, ids);
-                    continue;
-                }
-                Some(Answer::Waiting { miss }) => {
-                    output.leave_gap(place, Gap::Miss(miss));
-                    continue;
-                }
-                Some(Answer::New { slot }) => Some(slot),
-                None => None,
-            };
-            encoder.plan.alphabet.prefetch(word);
-            output.leave_gap(place, Gap::Miss(misses.len()));
-            misses.push(word, slot);
+            let (word, miss) = (&padded[start_of(number)..ends[number] as usize], misses.len());
+            let found = is_worth_keeping(word).then(|| cache.find(queries, number, word, miss));
+            if let Some((slot, false)) = found {
+                output.leave_gap(first_place + place, cache.value(slot));
+            } else {
+                misses.push(&padded[start_of(number)..], word.len(), found.map(|(slot, _)| slot));
+                output.leave_gap(first_place + place, Value::waiting(miss));
+            }
         }
         ends[ends.len() - 1] as usize
     }
@@ -166,13 +163,14 @@ impl Worker {
     fn settle(&mut self, encoder: &Encoder) -> Result<()> {
         if self.misses.len() > 0 {
             let Encoder { model, plan, pipeline, .. } = encoder;
+            let steps = &pipeline.steps[plan.depth.steps..];
             match model.is_bpe() {
                 true => self.misses.resolve(model, &plan.alphabet, &mut self.symbols)?,
-                false => self.misses.resolve_by_splitting(model, &pipeline.steps[plan.depth.steps..])?,
+                false => self.misses.resolve_by_splitting(model, steps, plan.plain_word_mark)?,
             }
-            self.cache.complete(self.misses.for_cache());
         }
-        self.output.settle(|miss| self.misses.ids(miss));
+        self.output.settle(&self.cache, &self.misses);
+        self.cache.complete(self.misses.for_cache());
         self.misses.clear();
         Ok(())
     }

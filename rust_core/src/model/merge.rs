@@ -165,26 +165,31 @@ impl Merger {
                 unfinished += usize::from(least >> POSITION_BITS != NO_MERGE);
             }
             count = unfinished;
+            let mut asked = 0;
             for index in 0..count {
                 let (word, key) = self.active[index % MAX_WORDS];
                 self.last_ranks[usize::from(word.first) % MAX_WORDS] = key >> POSITION_BITS;
                 let at = usize::from(word.first) * LANES / STRETCH * STRETCH + key as usize % STRETCH;
-                let changed = self.merge_at(bounded(at), pairs.merged(key >> POSITION_BITS));
-                self.asked.as_chunks_mut().0[index % MAX_WORDS] = changed;
+                for (changed, is_pair) in self.merge_at(bounded(at), pairs.merged(key >> POSITION_BITS)) {
+                    self.asked[bounded(asked)] = changed;
+                    asked += usize::from(is_pair);
+                }
             }
-            self.asked_count = 2 * count;
+            self.asked_count = asked;
         }
     }
 
-    /// Makes one merge, and returns the positions of the two pairs that it has changed.
+    /// Makes one merge, and returns the positions of the two pairs that it has changed. At an edge, one is none.
     #[inline(always)]
-    fn merge_at(&mut self, at: usize, merged: TokenId) -> [u16; 2] {
+    fn merge_at(&mut self, at: usize, merged: TokenId) -> [(u16, bool); 2] {
         let Node { next: gone, previous, .. } = self.nodes[at];
         let next = self.nodes[bounded(gone)].next;
         self.nodes[at] = Node { id: merged, next, previous };
         self.nodes[bounded(next)].previous = at as u16;
-        self.keys.as_flattened_mut()[bounded(gone)] = u32::MAX;
-        [previous, at as u16]
+        for changed in [previous, at as u16, gone] {
+            self.keys.as_flattened_mut()[bounded(changed)] = u32::MAX;
+        }
+        [(previous, usize::from(previous) < at), (at as u16, self.nodes[bounded(next)].id != NO_TOKEN)]
     }
 
     #[inline(always)]

@@ -12,7 +12,7 @@ mod word_piece;
 
 use std::ops::Range;
 
-pub use byte_map::{ByteMap, pack};
+pub use byte_map::{ByteMap, Probe, pack};
 pub use long_word::{LONG_WORD, merge_in_blocks, merge_word};
 pub use merge::{Merger, Token};
 pub use pairs::{Merge, NO_MERGE, Pairs};

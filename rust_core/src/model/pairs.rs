@@ -32,7 +32,8 @@ pub struct Pairs {
     filter: Vec<u64>,
     merged: Vec<TokenId>,
     /// The rank of each pair of low IDs. In a byte-level model, every word starts out as such pairs.
-    low_ranks: Box<[[u32; LOW_IDS]; LOW_IDS]>,
+    /// Rows are padded, or their letters would all share a few sets of the cache.
+    low_ranks: Box<[[u32; LOW_IDS + 16]; LOW_IDS]>,
     multiplier: u64,
 }
 

@@ -24,8 +24,22 @@ pub struct Unigram {
 #[derive(Clone, Copy)]
 pub struct Way {
     sum: f64,
-    id: TokenId,
-    start: u32,
+    /// The start, above the ID. As one number, it is chosen in a register.
+    last: u64,
+}
+
+impl Way {
+    fn new(sum: f64, id: TokenId, start: usize) -> Self {
+        Self { sum, last: (start as u64) << 32 | u64::from(id) }
+    }
+
+    fn id(self) -> TokenId {
+        self.last as TokenId
+    }
+
+    fn start(self) -> usize {
+        (self.last >> 32) as usize
+    }
 }
 
 /// This is the score of what is no token. It is below every sum of real ones.
@@ -72,20 +86,21 @@ impl Unigram {
 
     fn find_ways(&self, word: &str, ways: &mut Vec<Way>) -> Result<()> {
         ways.clear();
-        ways.resize(word.len() + 1, Way { sum: IMPOSSIBLE, id: 0, start: 0 });
+        ways.resize(word.len() + 1, Way::new(IMPOSSIBLE, 0, 0));
         ways[0].sum = 0.0;
         for (start, character) in word.char_indices() {
             let (so_far, ahead) = (ways[start].sum, &mut ways[start + 1..]);
-            let (last, mut own_score) = (character.len_utf8() - 1, IMPOSSIBLE);
+            let (last, mut is_known) = (character.len_utf8() - 1, false);
             let path = self.trie.path(ROOT, &word.as_bytes()[start..]);
             for (index, ((_, (score, id)), way)) in path.zip(ahead.iter_mut()).enumerate() {
-                let new = Way { sum: score + so_far, id, start: start as u32 };
-                *way = select_unpredictable(new.sum > way.sum, new, *way);
-                own_score = select_unpredictable(index == last, score, own_score);
+                let new = Way::new(score + so_far, id, start);
+                way.last = select_unpredictable(new.sum > way.sum, new.last, way.last);
+                way.sum = if new.sum > way.sum { new.sum } else { way.sum };
+                is_known |= (index == last) & (score > IMPOSSIBLE);
             }
             let sum = self.unknown_score + so_far;
-            if own_score == IMPOSSIBLE && sum > ahead[last].sum {
-                ahead[last] = Way { sum, id: self.unknown()?, start: start as u32 };
+            if !is_known && sum > ahead[last].sum {
+                ahead[last] = Way::new(sum, self.unknown()?, start);
             }
         }
         Ok(())
@@ -95,15 +110,15 @@ impl Unigram {
         self.find_ways(word, ways)?;
         let mut end = word.len();
         while end > 0 {
-            let (id, mut start) = (ways[end].id, ways[end].start as usize);
+            let (id, mut start) = (ways[end].id(), ways[end].start());
             if Some(id) != self.unknown {
                 parts.push((id, start..end));
                 end = start;
                 continue;
             }
             // Unknown neighbours are one token, unless together they spell a known one or have fallback bytes.
-            while start > 0 && ways[start].id == id {
-                start = ways[start].start as usize;
+            while start > 0 && ways[start].id() == id {
+                start = ways[start].start();
             }
             let fallback = word[start..end].bytes().rev().map(|byte| model.byte_tokens[usize::from(byte)]);
             match model.vocab.id(&word[start..end]) {
