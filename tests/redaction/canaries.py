@@ -130,7 +130,7 @@ ECHOES = {
     "a failed import": "raise ImportError(text)",
     "a missing package": f"raise ModuleNotFoundError(name={WORD!r})",
     "a failed batch": "pass",
-    "a stale answer": "self.stale = ids",
+    "a stale answer": "pass",
 }
 _ECHOING = """
 import json, os
@@ -139,10 +139,11 @@ from tokenizers import Tokenizer
 
 class Backend:
     operations = ("encode", "chat"{more})
-    stale = None
 
     def __init__(self, model):
         self.tokenizer = Tokenizer.from_file(model["folder"] + "/tokenizer.json")
+        # As if left from an earlier request. It never changes, since requests come in no fixed order.
+        self.stale = {is_stale} and self.tokenizer.encode({word!r} + "a").ids
 
     def encode(self, case):
         text = case["text"]
@@ -172,4 +173,4 @@ class Backend:
 def echoing(way):
     """Returns the source of a plug-in that is sound until it meets a canary."""
     more = ', "encode:many"' if way == "a failed batch" else ""
-    return _ECHOING.format(word=WORD, echo=ECHOES[way], more=more)
+    return _ECHOING.format(word=WORD, echo=ECHOES[way], more=more, is_stale=way == "a stale answer")

@@ -133,7 +133,7 @@ def test_trained_rows(both, copy_of, tokenizer, tmp_path, command):
 
 
 @pytest.mark.parametrize("way", ECHOES)
-def test_a_backend_that_echoes_its_input(both, run, pool, plug_in, tiny_model, tmp_path, way):
+def test_a_backend_that_echoes_its_input(both, plug_in, tiny_model, tmp_path, way):
     random, backend = Canaries(way), ("--backend", plug_in("echo", echoing(way)))
     leaks = set()
     for command, kind in zip(("check", "scan"), ("texts", random.choice(["table", "chats"])), strict=True):
@@ -142,9 +142,6 @@ def test_a_backend_that_echoes_its_input(both, run, pool, plug_in, tiny_model, t
         path = saved(tmp_path, f"{kind}.jsonl", as_file(records, "jsonl"))
         only = ("--suite", "added-tokens") if command == "check" else ONLY_DATA[command]
         arguments = (command, tiny_model, *backend, f"--{kind}", path, *only)
-        if way == "a stale answer" and command == "check":  # Both runs must meet it with a canary in mind.
-            run(*arguments)
-            pool.forget_models()
         plain, redacted = both(*arguments)
         assert len(redacted.report.not_run) == len(plain.report.not_run)
         leaks |= plain.leaks
