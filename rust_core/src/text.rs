@@ -121,7 +121,8 @@ fn convert_runs<U: Unit>(units: &[U], buffer: &mut [u8]) -> usize {
     let (runs, rest) = units.as_chunks::<RUN>();
     let mut written = 0;
     for (number, stretch) in runs.chunks(RUNS_IN_STRETCH).enumerate() {
-        let (ahead, per_line) = (number * RUNS_IN_STRETCH * RUN + FETCHED_AHEAD / size_of::<U>(), 64 / size_of::<U>());
+        let (ahead, per_line) =
+            (number * RUNS_IN_STRETCH * RUN + FETCHED_AHEAD / size_of::<U>(), 64 / size_of::<U>());
         (0..RUNS_IN_STRETCH * RUN / per_line).for_each(|line| prefetch_index(units, ahead + line * per_line));
         if let Ok(whole) = stretch.as_flattened().try_into()
             && copy_if_ascii::<U, { RUNS_IN_STRETCH * RUN }>(whole, &mut buffer[written..])
@@ -130,7 +131,8 @@ fn convert_runs<U: Unit>(units: &[U], buffer: &mut [u8]) -> usize {
             continue;
         }
         for run in stretch {
-            written += convert_run(run, buffer[written..].first_chunk_mut().expect("it has room for any run"));
+            written +=
+                convert_run(run, buffer[written..].first_chunk_mut().expect("it has room for any run"));
         }
     }
     for &unit in rest {

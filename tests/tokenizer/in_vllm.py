@@ -99,11 +99,29 @@ def run(model, text, mode, **overrides):
     }
 
 
-def main(model, text, report):
+def embed(model, text, mode):
+    """Returns what an embedder is given for a text and for a pair, and how often our core encoded."""
+    from vllm.config import DeviceConfig, ModelConfig, VllmConfig
+    from vllm.renderers import TokenizeParams, renderer_from_config
+
+    config = ModelConfig(model=model, tokenizer_mode=mode, runner="pooling")
+    renderer = renderer_from_config(VllmConfig(model_config=config, device_config=DeviceConfig("cpu")))
+    limits = [TokenizeParams(max_total_tokens=100, truncate_prompt_tokens=most) for most in (None, 4)]
+    before = calls["encode"]
+    prompts = [renderer.render_cmpl([{"prompt": text}], limit)[0]["prompt_token_ids"] for limit in limits]
+    pair = dict(renderer.tokenizer(text, text[::-1], return_token_type_ids=True))
+    return {
+        "results": [prompts, pair, renderer.tokenizer.decode(prompts[0])],
+        "ours": calls["encode"] - before,
+    }
+
+
+def main(model, text, report, *embedders):
     from vllm.plugins import load_general_plugins, load_plugins_by_group
 
     load_general_plugins()
     runs = {"not asked": run(model, text, "auto"), "mode": run(model, text, "parity")}
+    runs["embedders"] = [[embed(each, text, mode) for mode in ("auto", "parity")] for each in embedders]
     os.environ["PARITY_USE_RUST"] = "1"
     load_plugins_by_group("vllm.general_plugins")["parity"]()
     # Another spelling of the folder, since vLLM keeps the tokenizers that it has loaded.

@@ -21,6 +21,10 @@ pytestmark = [
 ]
 
 TEXT = ' Hi</s>there, "a":<unk>, 你好 🦜'
+EMBEDDERS = {
+    "sentence-transformers/all-MiniLM-L6-v2": "WordPiece",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": "Unigram",
+}
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PARITY_USE_RUST"} | {
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
@@ -44,9 +48,9 @@ def model(folder, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def runs(model, tmp_path_factory):
+def runs(model, folder, tmp_path_factory):
     report = tmp_path_factory.mktemp("vllm") / "runs.json"
-    command = [sys.executable, "-m", "tests.tokenizer.in_vllm", model, TEXT, report]
+    command = [sys.executable, "-m", "tests.tokenizer.in_vllm", model, TEXT, report, *map(folder, EMBEDDERS)]
     subprocess.run(command, env=ENVIRONMENT, check=True, timeout=600)
     return json.loads(report.read_text())
 
@@ -74,6 +78,13 @@ def test_structured_output_allows_the_same_tokens(runs, way, backend):
     steps = runs[way]["grammars"][backend]
     assert steps == runs["not asked"]["grammars"][backend]
     assert all(accepted for accepted, _ in steps) and len({mask for _, mask in steps}) > 3
+
+
+@pytest.mark.parametrize("number", range(len(EMBEDDERS)), ids=EMBEDDERS.values())
+def test_an_embedder_gets_the_same_input_from_the_core(runs, number):
+    stock, ours = runs["embedders"][number]
+    assert ours["results"] == stock["results"]
+    assert (stock["ours"], ours["ours"]) == (0, 3)
 
 
 def test_a_real_render_server_answers_from_the_core(model, tmp_path):

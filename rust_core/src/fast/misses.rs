@@ -102,7 +102,8 @@ impl Misses {
     }
 
     fn find_whole_words(&mut self, words: &WholeWords) {
-        let probes: Vec<_> = self.misses.iter().map(|miss| words.probe(&self.bytes[miss.bytes.clone()])).collect();
+        let probes: Vec<_> =
+            self.misses.iter().map(|miss| words.probe(&self.bytes[miss.bytes.clone()])).collect();
         for (miss, probe) in self.misses.iter_mut().zip(&probes) {
             if let Some(id) = probe.as_ref().and_then(|probe| words.find(probe)) {
                 miss.ids = self.ids.len()..self.ids.len() + 1;
@@ -112,7 +113,12 @@ impl Misses {
     }
 
     /// Resolves the misses of a model that is not BPE. Each still has to go through these steps.
-    pub fn resolve_by_splitting(&mut self, model: &Model, steps: &[Step], plain_word_mark: Option<char>) -> Result<()> {
+    pub fn resolve_by_splitting(
+        &mut self,
+        model: &Model,
+        steps: &[Step],
+        plain_word_mark: Option<char>,
+    ) -> Result<()> {
         let all = simdutf8::basic::from_utf8(&self.bytes).expect("words are whole characters");
         for miss in &mut self.misses {
             let (text, start) = (&all[miss.bytes.clone()], self.ids.len());

@@ -120,8 +120,15 @@ fn plain_word_mark(steps: &[Step]) -> Option<char> {
     };
     let marks_once = match first {
         [] => true,
-        [Step::Split(Split { pattern: Pattern::Character(test), behavior: Behavior::Removed, invert: false })] => {
-            *scheme == PrependScheme::Always && (' '..='~').all(|character| test(character) == (character == ' '))
+        [
+            Step::Split(Split {
+                pattern: Pattern::Character(test),
+                behavior: Behavior::Removed,
+                invert: false,
+            }),
+        ] => {
+            *scheme == PrependScheme::Always
+                && (' '..='~').all(|character| test(character) == (character == ' '))
         }
         _ => false,
     };

@@ -201,12 +201,28 @@ impl Rewrite {
         match self {
             Self::Nfc | Self::Nfd | Self::Nfkc | Self::Nfkd | Self::StripAccents if text.is_ascii() => true,
             // Marks can trade origins even where the text comes out the same.
-            Self::Nfc if !piece.is_tracked() => is_nfc_quick(text.chars()) == IsNormalized::Yes,
-            Self::Nfkc if !piece.is_tracked() => is_nfkc_quick(text.chars()) == IsNormalized::Yes,
+            Self::Nfc if !piece.is_tracked() => {
+                beyond_ascii(text).all(|run| is_nfc_quick(run.chars()) == IsNormalized::Yes)
+            }
+            Self::Nfkc if !piece.is_tracked() => {
+                beyond_ascii(text).all(|run| is_nfkc_quick(run.chars()) == IsNormalized::Yes)
+            }
             Self::PrefixSpace => text.starts_with(' '),
             _ => false,
         }
     }
+}
+
+/// Gives each run of characters that are not ASCII.
+fn beyond_ascii(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let near =
+            32 * text.as_bytes().as_chunks::<32>().0.iter().take_while(|block| block.is_ascii()).count();
+        let rest = &text[near + text[near..].bytes().position(|byte| !byte.is_ascii())?..];
+        let run;
+        (run, text) = rest.split_at(rest.bytes().position(|byte| byte.is_ascii()).unwrap_or(rest.len()));
+        Some(run)
+    })
 }
 
 /// Returns the next stretch that is not printable ASCII. It takes in one such character on each side, and

@@ -64,7 +64,8 @@ impl Classes {
     #[inline(always)]
     pub fn of_block<S: Simd>(&self, simd: S, padded: &[u8], len: usize) -> u8x32<S> {
         let bytes = u8x32::from_slice(simd, &padded[..32]);
-        let row = |row: usize| u8x32::from_slice(simd, &self.ascii[row]).swizzle_dyn_within_blocks(bytes & 15);
+        let row =
+            |row: usize| u8x32::from_slice(simd, &self.ascii[row]).swizzle_dyn_within_blocks(bytes & 15);
         let [odd, second, upper] = [16, 32, 64].map(|bit| (bytes & bit).simd_eq(bit));
         let half = |first: usize| {
             second.select(odd.select(row(first + 3), row(first + 2)), odd.select(row(first + 1), row(first)))

@@ -129,7 +129,8 @@ impl Marks {
     fn ends_after<S: Simd>(&self, simd: S, from: usize, ends: &mut Ends) -> usize {
         let (mut count, mut wanted) = (0, !1 << (from % 64));
         for (block, starts) in self.starts.iter().enumerate().skip(from / 64) {
-            count += write_ends(simd, starts & std::mem::replace(&mut wanted, !0), block * 64, &mut ends[count..]);
+            count +=
+                write_ends(simd, starts & std::mem::replace(&mut wanted, !0), block * 64, &mut ends[count..]);
             if count >= GROUP {
                 break;
             }

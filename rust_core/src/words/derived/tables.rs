@@ -61,10 +61,17 @@ impl Tables {
         if first_effects.len() * forward_row > ROWS_END {
             return None;
         }
-        let backward =
-            steps.iter().zip(kinds).map(|(&(place, _), kind)| ((rows[kind] * forward_row / ROW_UNIT) << 16 | place) as u32);
+        let backward = steps
+            .iter()
+            .zip(kinds)
+            .map(|(&(place, _), kind)| ((rows[kind] * forward_row / ROW_UNIT) << 16 | place) as u32);
         let forward = first_effects.iter().flat_map(|&effect| effects[effect].iter().copied());
-        Some(Self { backward: table(backward), forward: table(forward), classes: classes as u8, row_units: (backward_row / ROW_UNIT) as u16 })
+        Some(Self {
+            backward: table(backward),
+            forward: table(forward),
+            classes: classes as u8,
+            row_units: (backward_row / ROW_UNIT) as u16,
+        })
     }
 
     /// Returns where the row of `backward` starts for each two classes.

@@ -98,6 +98,12 @@ fn a_long_text_of_each_family_can_be_cut_between_words() {
 }
 
 #[test]
+fn the_largest_family_leaves_room_for_more() {
+    let larger = [r"\p{Han}+|[\p{Hiragana}\p{Katakana}]+|\p{Thai}+|", CASED].concat();
+    assert!(derive(&isolated(&[&larger])).is_some());
+}
+
+#[test]
 fn what_may_mean_something_else_stays_on_oniguruma() {
     let unknown = r"\w+ \bx ^a (?<=a)b (a)\1 a* (?:a*)+b (?i)a (?i:ss) (?i:é) (?>a|ab) [[:alpha:]] a{1,2}+ \p{Punct} \h";
     for regex in unknown.split(' ').chain(["a{1000}", "a.{40}b"]) {
