@@ -1,5 +1,7 @@
-//! A worker's output: IDs in order, with a gap for each word that is still to be merged.
+//! A worker's output: IDs in order, with a gap for each word that the cache did not answer at once.
 
+use super::cache::{Cache, Value};
+use super::misses::Misses;
 use crate::TokenId;
 
 #[derive(Default)]
@@ -8,8 +10,8 @@ pub struct Output {
     /// copy of a fixed size.
     open: Vec<TokenId>,
     len: usize,
-    /// For each gap, its one place in `open` and the number of the missed word that will fill it.
-    gaps: Vec<(usize, usize)>,
+    /// For each gap, its one place in `open` and what will fill it.
+    gaps: Vec<(usize, Value)>,
     open_row_ends: Vec<usize>,
     settled: Vec<TokenId>,
     row_ends: Vec<usize>,
@@ -22,6 +24,11 @@ impl Output {
         self.open_row_ends.clear();
         self.settled.clear();
         self.row_ends.clear();
+    }
+
+    /// Returns the place of the next ID.
+    pub fn len(&self) -> usize {
+        self.len
     }
 
     pub fn capacity(&self) -> usize {
@@ -51,9 +58,8 @@ impl Output {
     }
 
     #[inline(always)]
-    pub fn leave_gap(&mut self, miss: usize) {
-        self.gaps.push((self.len, miss));
-        self.extend(&[0]);
+    pub fn leave_gap(&mut self, place: usize, value: Value) {
+        self.gaps.push((place, value));
     }
 
     pub fn end_row(&mut self) {
@@ -61,17 +67,23 @@ impl Output {
     }
 
     /// Fills the gaps, and moves all that is open to the settled IDs.
-    pub fn settle<'a>(&mut self, ids_of: impl Fn(usize) -> &'a [TokenId]) {
+    pub fn settle(&mut self, cache: &Cache, misses: &Misses) {
         let mut row_ends = self.open_row_ends.drain(..).peekable();
         let mut done = 0;
-        for (end, miss) in self.gaps.drain(..).map(|(at, miss)| (at, Some(miss))).chain([(self.len, None)]) {
+        let gaps = self.gaps.iter().map(|(place, value)| (*place, cache.ids(value, misses)));
+        for (end, ids) in gaps.chain([(self.len, &[][..])]) {
+            if let [id] = *ids {
+                self.open[end] = id;
+                continue;
+            }
             while let Some(row_end) = row_ends.next_if(|&row_end| row_end <= end) {
                 self.row_ends.push(self.settled.len() + row_end - done);
             }
             self.settled.extend_from_slice(&self.open[done..end]);
-            self.settled.extend_from_slice(miss.map_or(&[], &ids_of));
+            self.settled.extend_from_slice(ids);
             done = end + 1;
         }
+        self.gaps.clear();
         self.len = 0;
     }
 
