@@ -5,17 +5,17 @@ from enum import Enum, auto
 from typing import Literal, assert_never
 
 Severity = Literal["error", "warning"]
-Concern = Literal["model", "upstream", "unchosen"]
-"""What a warning concerns: this model in particular, any model, or a route that was not chosen."""
+Concern = Literal["yours", "model", "upstream", "unchosen"]
+"""What a warning concerns: the user's data or flags, this model, any model, or an untested set-up."""
 
 
 class Seen(Enum):
     """The kinds of thing that a run can observe."""
 
     MISMATCH = auto()
-    """A backend answers otherwise than the reference."""
+    """A backend gives another answer than the reference."""
     CHANGE = auto()
-    """The model behaves otherwise than its baseline."""
+    """The model behaves differently from its baseline."""
     UNDECIDED_CHANGE = auto()
     """It differs from its baseline, and no input shows how. Until that is accepted, the run is incomplete."""
     BROKEN_GENERATION_RULE = auto()
@@ -31,9 +31,9 @@ class Seen(Enum):
     WRONG_TRAINED_ROW = auto()
     """The IDs or the labels that a trainer fed the model break a rule."""
     DOUBTFUL_TRAINED_ROW = auto()
-    """They seem to, and a sound way of training could also have left them so."""
+    """They seem to, and a correct way of training could also have left them so."""
     DRIFT = auto()
-    """In a conversation that we played, the next prompt does not start with the last one and its output."""
+    """In a simulated conversation, the next prompt does not start with the last one and its output."""
     DRIFT_IN_ROLLOUT = auto()
     """The same is seen in the IDs of the user's own rollouts."""
     LOST_ANSWER = auto()
@@ -60,7 +60,7 @@ class Circumstances:
     incidental: bool = False
     """It matters only to a use that this run does not show, such as tools with a template that has none."""
     known_fault: bool = False
-    """It is a known fault of an upstream library, on its exact trigger."""
+    """It is a known bug of a library, on exactly the input that triggers it."""
     reference_refuses: bool = False
     kept_by_baseline: bool = False
     """The baseline kept the invariant that is now broken."""
@@ -72,10 +72,13 @@ def severity_of(facts: Circumstances) -> Severity:
     return "error" if facts.promoted or _is_error(facts) else "warning"
 
 
-def concern_of(facts: Circumstances) -> Concern:
+def concern_of(facts: Circumstances, is_asked_for: bool = False) -> Concern:
+    """`is_asked_for` says that it shows only with the user's files, or with a flag that they gave."""
+    if facts.chosen and (facts.own_data or (is_asked_for and not facts.incidental)):
+        return "yours"
     if facts.known_fault:
         return "upstream"
-    is_only_probed = not facts.own_data and (facts.by_design or facts.reference_refuses or facts.incidental)
+    is_only_probed = facts.by_design or facts.reference_refuses or facts.incidental
     return "unchosen" if is_only_probed or not facts.chosen else "model"
 
 

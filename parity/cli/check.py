@@ -42,7 +42,7 @@ baseline_flags = shared.group(
 @require_flag
 @without_flag
 def check(model: str, gate: bool, require: tuple[str, ...], without: tuple[str, ...], **flags: Any) -> None:
-    """Check that every backend tokenizes a model as the reference does.
+    """Check that a model is tokenized in serving as it was in training.
 
     MODEL is a hub id or a folder: a model, a LoRA adapter, a saved artifact or a Safe-Synthesizer run.
     """

@@ -4,14 +4,17 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import click
 
 from parity.data import BadLines
 from parity.report import Report, github, write_report
+from parity.report.last_report import keep_for_next_command
 from parity.report.schema import EXIT_CODES
 from parity.report.terminal import render_terminal
+from parity.run.repro_file import default_repro_folder
 from parity.run.runner import Job, Runner
 from parity.text import plural, visible
 
@@ -69,7 +72,7 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
 def showing_progress(runner: Runner, cells: int, done: list[Job]) -> Iterator[None]:
     def show() -> None:
         """One suite can take minutes, so the line counts single answers too."""
-        step = f"{len(done)} of {cells} cells, {plural(runner.pool.answers_so_far(), 'answer')}"
+        step = f"{len(done)} of {cells} tests, {plural(runner.pool.answers_so_far(), 'answer')}"
         advance(step, len(done) / max(cells, 1))
 
     with progress_bar() as advance, _repeating(show, _BAR_SECONDS):
@@ -78,9 +81,12 @@ def showing_progress(runner: Runner, cells: int, done: list[Job]) -> Iterator[No
 
 def show_report(report: Report, flags: dict[str, Any]) -> int:
     """Prints the report, writes it where it was asked for, and returns the exit code."""
-    click.echo(render_terminal(report, bool(flags.get("verbose")), colour=True))
+    models = (each.given_as for each in report.models)
+    folder = Path(flags.get("repro_dir") or default_repro_folder(models))
+    saved = flags.get("report") or keep_for_next_command(report, folder)
+    click.echo(render_terminal(report, bool(flags.get("verbose")), True, saved and str(saved)))
     if flags.get("report"):
         write_report(report, flags["report"])
-    for line in github.publish(report):
+    for line in github.publish(report, saved):
         click.echo(line)
     return EXIT_CODES[report.verdict]

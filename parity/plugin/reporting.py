@@ -1,5 +1,7 @@
 """In pytest's main process: notes which tests ran, and ends the run with its report."""
 
+from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -11,7 +13,9 @@ from parity.plugin.collection import PROPERTIES
 from parity.plugin.link import Listener
 from parity.plugin.service import Service
 from parity.redaction import carried
+from parity.repair.preview import with_repairs
 from parity.report import NotRun, Report, github, write_report
+from parity.report.last_report import keep_for_next_command
 from parity.report.terminal import render_terminal
 from parity.run.plan import CellKey
 from parity.text import visible
@@ -29,6 +33,7 @@ class Reporting:
         self._outcomes: dict[str, str] = {}
         self._problems: list[str] = []
         self._report: Report | None = None
+        self._saved: Path | None = None
         self._last_words: list[str] = []
 
     @pytest.hookimpl(optionalhook=True)
@@ -83,23 +88,32 @@ class Reporting:
             found = service.regressions | service.own_findings
             regressions = [found[key] for key in sorted(found)]
             self._report = service.runner.report(self._completed, regressions, self._not_run())
+            if session.exitstatus != pytest.ExitCode.INTERRUPTED:
+                self._report = with_repairs(self._report, service.runner)
             if service.report_path:
                 write_report(self._report, service.report_path)
+                self._saved = Path(self._config.option.parity_report)
+            elif folder := service.runner.options.repro_folder:
+                self._saved = keep_for_next_command(self._report, folder)
         except ParityError as error:
             self._last_words.append(f"parity: {visible(str(error))}")
             session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
         if self._report is not None and (self._report.verdict == "fail" or service.runner.inputs_changed()):
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None]:
+        """It comes before pytest's list of failures, since one mistake fails many tests."""
         report, lines = self._report, self._last_words
         if report is not None and (report.models or report.findings):
-            shown = render_terminal(report, self._config.option.verbose > 0, terminalreporter.hasmarkup)
-            lines = [*shown.split("\n"), *lines, *github.publish(report)]
+            verbose, saved = self._config.option.verbose > 0, self._saved and str(self._saved)
+            shown = render_terminal(report, verbose, terminalreporter.hasmarkup, saved)
+            lines = [*shown.split("\n"), *lines, *github.publish(report, self._saved)]
         if lines:
             terminalreporter.section("tokenizer parity")
         for line in lines:
             terminalreporter.write_line(line)
+        return (yield)
 
     def pytest_unconfigure(self) -> None:
         self._service.runner.close()

@@ -1,7 +1,7 @@
 """Answers the tests' requests from one run. Every reply is plain JSON."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from parity.gate import project_policy
 from parity.memo import Memo
 from parity.redaction import is_redacting, private, traceback_of
 from parity.report.finding import Finding
-from parity.report.finding_text import finding_block, headline, labelled, witness_rows
+from parity.report.finding_text import finding_block, headline, labelled, short_line, witness_rows
 from parity.report.redact import finding_holds_text, stored_finding_without_text
 from parity.run import Runner, RunOptions, Target, read_suite_file
 from parity.run.assemble import NOTHING_APPLIES
@@ -34,6 +34,7 @@ from parity.text import visible
 
 Reply = dict[str, Any]
 _PASSED: Reply = {"status": "pass"}
+_SEE_SUMMARY = 'See "tokenizer parity" in the output of pytest.'
 _SUITE_FILE_ONLY = frozenset(
     ("against", "pin", "suites", "depth", "seed", "profile", "context", "route", *DATA_KEYS.values())
 )
@@ -43,9 +44,12 @@ def _failed(*lines: str) -> Reply:
     return {"status": "fail", "message": "\n".join(lines)}
 
 
-def _failed_on(findings: Iterable[Finding]) -> Reply:
-    """Shows the findings without their IDs, which are known only once all cells have run."""
-    return _failed(*(line for each in findings for line in finding_block(replace(each, id=""))))
+def _failed_on(findings: Sequence[Finding], in_full: bool = True) -> Reply:
+    """IDs are known only once all tests have run, and so is the one fix for all the effects of a change."""
+    if not in_full:
+        return _failed(*(f"error: {short_line(each)}" for each in findings))
+    shown = (replace(each, id="", fix=_SEE_SUMMARY if each.is_change else each.fix) for each in findings)
+    return _failed(*(line for each in shown for line in finding_block(each)))
 
 
 class Service:
@@ -126,7 +130,8 @@ class Service:
         run = self._models[model]
         target, outcome = run.session.target, run.outcome((suite, backend))
         if findings := run.blocking_findings((suite, backend)):
-            return _failed_on(findings)
+            has_junit = bool(getattr(self._option, "xmlpath", None))  # Its readers do not see the summary.
+            return _failed_on(findings, has_junit or self._option.verbose > 0)
         if outcome.not_run is not None:
             return self._not_run(target, "model" if outcome.model_missing else backend, outcome.not_run)
         if outcome.not_applicable is not None:
@@ -174,7 +179,7 @@ class Service:
         try:
             asked: Case = convert(case, Case, "The test's input")  # type: ignore[arg-type]
         except InputError as error:
-            raise InputError(private(error, "The test's input has the wrong type. Mend it.")) from None
+            raise InputError(private(error, "The test's input has the wrong type. Correct it.")) from None
         judged = judge_case(run, asked)
         self.own_findings |= {each.id: each for each in judged.findings}
         if blocking := [each for each in judged.findings if each.blocks]:

@@ -73,12 +73,19 @@ class Draft:
                 shutil.copyfile(self.model.folder / name, path)
 
     def write_as_served(self, folder: Path) -> None:
-        """Also writes an empty file for each of the weights, whose presence decides how it is loaded."""
+        """Also links to the weights, which the copy must fit. An empty file stands for any not fetched."""
         self.write(folder)
         mistral = [each for each in self.model.files if matches(each, MISTRAL_WEIGHTS)]
-        for name in (*self.model.weights, *mistral):
+        for name in {*self.model.weights, *mistral}:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).touch()
+            if (self.model.folder / name).is_file():
+                (folder / name).symlink_to(self.model.folder / name)
+            else:
+                (folder / name).touch()
+
+
+def _name_of(entry: Any) -> Any:
+    return entry.get("content", entry) if isinstance(entry, dict) else entry
 
 
 def _in_words(was: Any, now: Any) -> str:
@@ -86,7 +93,9 @@ def _in_words(was: Any, now: Any) -> str:
         return f"added as {as_json(now, 100)}" if was == ABSENT else f"removed (it was {as_json(was, 100)})"
     if isinstance(was, list) and isinstance(now, list) and max(len(was), len(now)) <= _MOST_COMPARED:
         gone, new = [each for each in was if each not in now], [each for each in now if each not in was]
-        moves = (("removed", gone), ("added", new))
+        moves = (("removed", list(map(_name_of, gone))), ("added", list(map(_name_of, new))))
+        if moves[0][1] == moves[1][1]:  # The same tokens have other flags.
+            moves = (("removed", gone), ("added", new))
         if said := [f"{verb} {as_json(each, 300)}" for verb, each in moves if each]:
             return ", ".join(said)
     if isinstance(was, list | dict) and isinstance(now, list | dict) and min(len(was), len(now)) > 20:

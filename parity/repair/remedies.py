@@ -93,7 +93,7 @@ class Remedies:
                 write_part(part, built.parts[part], draft)
 
     def advice(self, finding: Finding) -> list[tuple[str, str]]:
-        """Says what the user can do about a finding that no edit mended."""
+        """Says what the user can do about a finding that no edit fixed."""
         reasons = [self.intended[part] for part in finding.changed if part in self.intended]
         if reasons and finding.is_change:
             accept = f"If it was trained so, run: parity accept REPORT {finding.id} --reason TEXT"

@@ -1,7 +1,7 @@
 """Repairs a copy of a model, and keeps only the edits that a new check shows to do no harm."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
@@ -25,8 +25,9 @@ from parity.models.release import release_digests
 from parity.repair.draft import Draft
 from parity.repair.intent import Intent
 from parity.repair.remedies import Remedies
-from parity.report import ModelReport, NotRun, Report
+from parity.report import Cell, ModelReport, NotRun, Report
 from parity.report.finding import Finding
+from parity.report.schema import Repairs
 from parity.rules import accepted_kept, trained_ids, trained_template
 from parity.run import Runner, RunOptions, Target
 from parity.run.baseline.snapshot_file import Trained
@@ -36,6 +37,7 @@ from parity.run.rows.recorded import is_recorded
 from parity.run.session import Session
 
 _REPAIRABLE_KINDS = (None, "model", "tokenizer")
+_AS_TRAINED = [("kept", "Training made this change to the base model. Accept it after the next check.")]
 
 
 @dataclass
@@ -117,8 +119,15 @@ def target_of(
 
 class Repairer:
     def __init__(
-        self, report: Report, entry: ModelReport, target: Target, policy: Policy, pool: Pool
+        self,
+        report: Report,
+        entry: ModelReport,
+        target: Target,
+        policy: Policy,
+        pool: Pool,
+        session: Session | None = None,
     ) -> None:
+        """`session` is that of the check itself, if it is still at hand."""
         self._report, self._entry, self._target, self._pool = report, entry, target, pool
         findings = report.findings_of(entry.name)
         carried = [each.waiver for each in findings if each.waiver]
@@ -132,7 +141,10 @@ class Repairer:
             for each in findings
             if each not in self._accepted and (each.severity == "error" or each.undecided)
         ]
-        self._session = Session(target, pool)
+        self._session = session or Session(target, pool)
+        self._as_trained: set[str] = set()
+        """The IDs of the changes from the base model that a copy shares with the snapshot."""
+        self._editable = self._open if entry.folder_kind in _REPAIRABLE_KINDS else []
 
     def _remedies(self) -> Remedies:
         then, now = self._entry.baseline, describe_baseline(self._session)
@@ -166,27 +178,38 @@ class Repairer:
             for each in self._open
         )
 
-    def _check(self, draft: Draft) -> Report:
+    def _check(self, draft: Draft, only: Collection[CellKey] | None) -> Report:
         draft.write_as_served(folder := self._pool.new_folder())
         options = RunOptions("diff" if self._report.kind == "diff" else "check", self._policy)
         runner = Runner(options, self._pool)
-        runner.add(replace(self._target, model=str(folder)))
-        runner.run(runner.jobs())
-        return runner.report()
+        run = runner.add(replace(self._target, model=str(folder)))
+        keys = [key for key in run.plan() if only is None or key in only]
+        runner.run([(run, key) for key in keys])
+        after = runner.report(None if only is None else [(run.name, key) for key in keys])
+        if self._target.base and snapshot_of(run.session) and (states := states_of(run.session))[0]:
+            since_training = {each.part for each in list_changes(states[0], states[1])}
+            changes = (each for each in after.findings if each.is_change and each.changed)
+            self._as_trained |= {each.id for each in changes if since_training.isdisjoint(each.changed)}
+        return after
 
-    def _is_no_worse(self, after: Report) -> bool:
+    def _left_in(self, after: Report) -> list[Finding]:
+        """A copy that is as it was trained differs from the base model, and that is no fault of the repair."""
+        known = {each.id for each in self._open}
+        return [each for each in unsettled(after) if each.id in known or each.id not in self._as_trained]
+
+    def _is_no_worse(self, after: Report, only: Collection[CellKey] | None) -> bool:
         """It must have no new kind of error, leave nothing more undecided, and keep what was accepted."""
         before = {(each.cause, each.undecided) for each in self._open}
         still_there = {each.id for each in after.findings}
-        passed = _cells(self._entry, "pass")
+        passed = {key for key in _cells(self._entry, "pass") if only is None or key in only}
         return (
-            all((each.cause, each.undecided) in before for each in unsettled(after))
+            all((each.cause, each.undecided) in before for each in self._left_in(after))
             and all(each.id in still_there for each in self._accepted if each.changed)
             and passed.isdisjoint(_cells(after.models[0], "not-run"))
         )
 
     def _is_repaired(self, finding: Finding, after: Report) -> bool:
-        """A finding counts as repaired only where the cells that showed it have run again."""
+        """A finding counts as repaired only where the tests that showed it have run again."""
         copy = after.models[0]
         if finding.rule == accepted_kept.RULE.name:  # No waiver names the copy, so its check may not tell.
             return not any(vanished(self._report.unused_waivers, self._entry.given_as, copy.baseline))
@@ -196,27 +219,53 @@ class Repairer:
         is_undone = bool(finding.changed) and not any(each.part in finding.changed for each in copy.changes)
         is_left = any(
             each.cause == finding.cause and (each.changed == finding.changed or not finding.changed)
-            for each in unsettled(after)
+            for each in self._left_in(after)
         )
         return not is_left and (has_run_again or is_undone)
 
-    def _tried(self, remedies: Remedies, findings: list[Finding]) -> tuple[Draft, Report] | None:
+    def _draft(self, remedies: Remedies, findings: list[Finding]) -> Draft:
         draft = Draft(self._session.files.model)
         for finding in findings:
             remedies.apply(finding, draft)
+        return draft
+
+    def _tried(
+        self, remedies: Remedies, findings: list[Finding], only: Collection[CellKey] | None = None
+    ) -> tuple[Draft, Report] | None:
+        """With `only`, the copy is checked on just those suites and backends."""
+        draft = self._draft(remedies, findings)
         if not draft.edits:
             return None
         try:
-            after = self._check(draft)
+            after = self._check(draft, only)
         except InputError:  # The edits left a folder that does not load.
             return None
-        helps = self._is_no_worse(after) and any(self._is_repaired(each, after) for each in findings)
+        helps = self._is_no_worse(after, only) and any(self._is_repaired(each, after) for each in findings)
         return (draft, after) if helps else None
+
+    def preview(self, repeatable: Sequence[Cell]) -> Repairs:
+        """Says what `repair` would clear. Of the `repeatable` tests, it repeats those that did not pass."""
+        remedies = self._remedies()
+        if len(self._open) == 1:  # There is nothing to group, and `repair` checks its own work.
+            has_edits = bool(self._draft(remedies, self._editable).edits)
+            return Repairs([self._open[0].id] if has_edits else [], intended=dict(remedies.intended))
+        # An edit that does harm shows in the reference's comparison with the baseline, or in its invariants.
+        only = {(suite, self._entry.reference) for suite in (BASELINE, INVARIANTS)}
+        suites = {suite for each in self._open for suite in each.suites}
+        only |= {key for key in _cells(self._entry, "fail", "not-applicable") if key[0] in suites}
+        tried = self._tried(
+            remedies, self._editable, only & {(each.suite, each.backend) for each in repeatable}
+        )
+        clears = [each.id for each in self._open if tried and self._is_repaired(each, tried[1])]
+        return Repairs(clears, bool(tried), dict(remedies.intended))
 
     def repair(self, output: Path) -> Repair:
         remedies, not_run = self._remedies(), self._report.not_run_of(self._entry.name)
-        editable = self._open if self._entry.folder_kind in _REPAIRABLE_KINDS else []
-        best, chosen = self._tried(remedies, editable), list[Finding]()
+        editable, chosen = self._editable, list[Finding]()
+        best = self._tried(remedies, editable)
+        # The check has tried these same edits on the user's data, which a report does not hold.
+        shown = self._entry.repairs
+        cleared = shown.clears if best and shown and shown.tested else []
         for finding in editable if best is None and len(editable) > 1 else ():
             if better := self._tried(remedies, [*chosen, finding]):
                 best, chosen = better, [*chosen, finding]
@@ -225,11 +274,16 @@ class Repairer:
             return Repair(left=[(each, remedies.advice(each)) for each in self._open], not_checked=reasons)
         draft, after = best
         _write_folder(draft, output)
-        left = unsettled(after)
-        repaired = [each for each in self._open if self._is_repaired(each, after)]
+        left = self._left_in(after)
         causes = {each.cause for each in left}
+        repaired = [
+            each
+            for each in self._open
+            if self._is_repaired(each, after) or (each.id in cleared and each.cause not in causes)
+        ]
         unseen = [each for each in self._open if each not in repaired and each.cause not in causes]
         advised = [(each, remedies.advice(each)) for each in left + unseen]
+        advised += [(each, _AS_TRAINED) for each in unsettled(after) if each not in left]
         return Repair(draft.edits, draft.removed, repaired, advised, _not_checked(after.not_run, left))
 
 

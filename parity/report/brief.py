@@ -1,40 +1,42 @@
-"""What a short view says of warnings, and of what a pass does and does not prove."""
+"""Which warnings the first screen shows, and what a pass does and does not prove."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from parity.backends.table import ENGINE, traits_of
 from parity.cases.suites import BASELINE
 from parity.models.kind import POOLING
 from parity.report.finding import Finding
-from parity.report.finding_text import headline
 from parity.report.schema import Cell, ModelReport, Report
 from parity.text import plural, visible
 
-_FOLDED = {
-    "upstream": ("known upstream fault", "of the libraries, whatever the model"),
-    "unchosen": ("hazard", "of routes and uses that this run did not choose"),
-}
-_LONGEST_SHARED_LINE = 200
+MOST_WARNINGS = 3
 
 
-def has_own_line(finding: Finding) -> bool:
-    return finding.severity == "error" or (not finding.ignored and finding.concerns not in _FOLDED)
+def is_warning(finding: Finding) -> bool:
+    return finding.severity == "warning" and not (finding.waiver or finding.ignored or finding.undecided)
 
 
-def warning_lines(warnings: Sequence[Finding]) -> list[str]:
-    """Gives each hazard of this model its line, or its cause's if they are short, and folds the others."""
-    by_cause: dict[str, list[Finding]] = {}
-    for finding in filter(has_own_line, warnings):
-        by_cause.setdefault(finding.cause, []).append(finding)
-    lines = []
-    for findings in by_cause.values():
-        shared = "; ".join([headline(findings[0]), *(visible(each.summary) for each in findings[1:])])
-        lines += [shared] if len(shared) <= _LONGEST_SHARED_LINE else list(map(headline, findings))
-    for concerns, (noun, words) in _FOLDED.items():
-        if folded := [each for each in warnings if each.concerns == concerns and not each.ignored]:
-            causes = ", ".join(dict.fromkeys(each.cause for each in folded))
-            lines.append(visible(f"{plural(len(folded), noun)} {words} ({causes})"))
-    return lines
+def is_minor(finding: Finding) -> bool:
+    """It is about a library's bug on an input of ours, or about a set-up that the user did not test."""
+    return finding.concerns in ("upstream", "unchosen")
+
+
+def shown_warnings(report: Report, model: ModelReport) -> list[Finding]:
+    """Those that the user's own data or flags meet come first, and are the only ones beside an error."""
+    warnings = [each for each in report.findings_of(model.name) if is_warning(each)]
+    wanted = ("yours",) if model.verdict == "fail" else ("yours", "model")
+    return [each for concerns in wanted for each in warnings if each.concerns == concerns][:MOST_WARNINGS]
+
+
+def other_warnings(report: Report, model: ModelReport) -> list[Finding]:
+    shown = shown_warnings(report, model)
+    return [each for each in report.findings_of(model.name) if is_warning(each) and each not in shown]
+
+
+def more_warnings(report: Report) -> str:
+    """Says so if there was no room for some of the warnings that the user's own data or flags meet."""
+    more = sum(each.concerns == "yours" for model in report.models for each in other_warnings(report, model))
+    return f", with {plural(more, 'more warning')} about your data or flags" if more else ""
 
 
 def what_was_proven(report: Report, model: ModelReport) -> list[tuple[str, str]]:

@@ -49,11 +49,11 @@ def change_rows(change: Change) -> list[tuple[str, str]]:
 def one_line(report: Report, finding: Finding) -> str:
     """Says in one safe line what a finding is, with the change behind it if there is one."""
     changes = [each for model in report.models if model.name == finding.model for each in model.changes]
-    said = [f"{change_title(each)}: {_in_short(each)}" for each in changes if each.part in finding.changed]
+    said = [f"{change_title(each)}: {in_short(each)}" for each in changes if each.part in finding.changed]
     return visible(clipped(f"{finding.cause}: {'; '.join(said) or finding.summary}", 300))
 
 
-def _in_short(change: Change) -> str:
+def in_short(change: Change) -> str:
     if change.part == TEMPLATES and change.lines[:1] and change.lines[0].startswith("---"):
         added, removed = (sum(each[:1] == sign for each in change.lines[2:]) for sign in "+-")
         return f"{plural(added, 'line')} added, {removed:,} removed"

@@ -10,8 +10,8 @@ from parity.cases.witness import Witness
 from parity.causes import Cause
 from parity.severity import Concern, Severity
 
-RULE_OF_CHANGES = "baseline-kept"
-"""It is spelled out here, so that the gate need not import the rules."""
+RULE_OF_CHANGES, RULE_OF_LOST_CHANGES = "baseline-kept", "accepted-kept"
+"""They are spelled out here, so that the gate need not import the rules."""
 
 
 class Waiver(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -53,7 +53,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     cause: str
     proven: bool
     proof: str | None = None
-    """The counterfactual that made the mismatch vanish."""
+    """The one change that made the mismatch vanish."""
     stage: str
     summary: str
     fix: str
@@ -63,7 +63,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     witness: Witness
     repro: str | None = None
     known_fault: bool = False
-    """A fault of an upstream library, on its exact trigger."""
+    """A known bug of a library, on exactly the input that triggers it."""
     promoted: bool = False
     """A warning that the policy made an error."""
     waiver: Waiver | None = None
@@ -74,7 +74,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     undecided: bool = False
     """No input shows its change. Until it is waived, the run is incomplete."""
     concerns: Concern = "model"
-    """Short views fold the warnings that do not concern this model in particular."""
+    """Whom a warning concerns. The first screen shows only those about the user's data, flags or model."""
     ignored: bool = False
     """A warning that the policy silences."""
     holds_user_text: bool | None = None

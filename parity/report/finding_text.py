@@ -18,7 +18,7 @@ Rows = list[tuple[str, str]]
 def standing(finding: Finding) -> str:
     marks = {
         "proven" if finding.proven else "unproven": True,
-        "known upstream fault": finding.known_fault,
+        "known library bug": finding.known_fault,
         "undecided": finding.undecided,
         "ignored": finding.ignored,
         "promoted": finding.promoted,
@@ -29,6 +29,10 @@ def standing(finding: Finding) -> str:
 
 def headline(finding: Finding) -> str:
     return visible(f"{finding.cause} ({standing(finding)}): {finding.summary}")
+
+
+def short_line(finding: Finding) -> str:
+    return visible(f"{finding.summary} [{finding.cause}]")
 
 
 def where_seen(finding: Finding) -> str:

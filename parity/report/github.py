@@ -4,10 +4,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from parity.report.brief import has_own_line
-from parity.report.finding import Finding
+from parity.report.brief import shown_warnings
 from parity.report.markdown import render_markdown
-from parity.report.paths import for_showing
+from parity.report.paths import for_showing, short_path
+from parity.report.problems import problems_of
 from parity.report.schema import Report
 from parity.report.summary import not_run_text
 from parity.text import visible
@@ -21,24 +21,27 @@ def annotation(level: str, title: str, lines: list[str]) -> str:
     return f"::{level} title={title}::{'%0A'.join(map(escaped, lines))}"
 
 
-def annotations(report: Report) -> list[str]:
-    by_cause: dict[str, list[Finding]] = {}
-    for finding in sorted(filter(has_own_line, report.findings), key=lambda each: not each.blocks):
-        by_cause.setdefault(finding.cause, []).append(finding)
-    commands = []
-    for cause, findings in by_cause.items():
-        lines = [f"{each.model}: {each.summary}" for each in findings if each.blocks == findings[0].blocks]
-        level = "error" if findings[0].blocks else "warning"
-        commands.append(annotation(level, f"parity: {cause}", [*lines, f"Fix: {findings[0].fix}"]))
+def annotations(report: Report, saved: str | None = None) -> list[str]:
+    """GitHub keeps ten errors of a step, so there is one for each cause, and none for its effects."""
+    by_cause: dict[tuple[str, str], list[str]] = {}
+    for model in (None, *report.models):
+        for problem in problems_of(report, model, saved):
+            first, level = problem.findings[0], "error" if problem.severity == "error" else "warning"
+            lines = by_cause.setdefault((level, first.cause), [])
+            lines += [f"{first.model}: {problem.summary}", *map(": ".join, problem.advice_rows())]
+        for each in shown_warnings(report, model) if model else ():
+            lines = by_cause.setdefault(("warning", each.cause), [])
+            lines += [f"{each.model}: {each.summary}", f"fix: {each.fix}"]
+    commands = [annotation(level, f"parity: {cause}", lines) for (level, cause), lines in by_cause.items()]
     if report.not_run:
         commands.append(annotation("warning", "parity: not run", list(map(not_run_text, report.not_run))))
     return commands
 
 
-def publish(report: Report) -> list[str]:
+def publish(report: Report, saved: Path | None = None) -> list[str]:
     """Appends the summary, and returns the lines to print. Does nothing elsewhere."""
-    report = for_showing(report)
+    report, shown_path = for_showing(report), saved and short_path(saved)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with suppress(OSError), Path(summary).open("a", encoding="utf-8") as file:
-            file.write(render_markdown(report))
-    return annotations(report) if os.environ.get("GITHUB_ACTIONS") == "true" else []
+            file.write(render_markdown(report, shown_path))
+    return annotations(report, shown_path) if os.environ.get("GITHUB_ACTIONS") == "true" else []

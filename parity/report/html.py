@@ -11,16 +11,15 @@ from markupsafe import Markup
 
 from parity import text
 from parity.cases.witness import Witness
-from parity.report import change_text, finding_text, scan_text, summary, trained_text
+from parity.report import brief, change_text, finding_text, problems, scan_text, summary, trained_text
 from parity.report.alignment import Column, align, window
-from parity.report.brief import what_was_proven
 from parity.report.finding import Finding
 from parity.report.schema import ModelReport, Report
 
 _MOST_TOKENS = 120
 
 
-def _columns(witness: Witness) -> tuple[int, list[Column], int] | None:
+def _columns(witness: Witness, is_short: bool = False) -> tuple[int, list[Column], int] | None:
     """Returns the aligned tokens, with how many are left out before and after."""
     if len(witness.sides) != 2 or any(side.ids is None for side in witness.sides):
         return None
@@ -28,17 +27,20 @@ def _columns(witness: Witness) -> tuple[int, list[Column], int] | None:
     columns = align(
         left, trained_text.as_long_as_prompt(right, left) if trained_text.trained_side(witness) else right
     )
-    start, shown = window(columns, 12, _MOST_TOKENS if len(columns) <= _MOST_TOKENS // 2 else 30)
+    most = _MOST_TOKENS if len(columns) <= _MOST_TOKENS // 2 else 30
+    start, shown = window(columns, 4, 10) if is_short else window(columns, 12, most)
     return start, shown, len(columns) - start - len(shown)
 
 
-def render_html(report: Report) -> str:
-    return _render(report=report, is_page=True)
+def render_html(report: Report, saved: str | None = None) -> str:
+    return _render(report=report, is_page=True, saved=saved)
 
 
 def render_fragment(shown: Report | Finding) -> str:
     """Returns a report or one finding without the page around it, for a notebook."""
-    return _render(report=shown if isinstance(shown, Report) else None, finding=shown, is_page=False)
+    return _render(
+        report=shown if isinstance(shown, Report) else None, finding=shown, is_page=False, saved=None
+    )
 
 
 def _render(**shown: object) -> str:
@@ -52,6 +54,8 @@ def _render(**shown: object) -> str:
         **shown,
         style=Markup(style),
         summary=summary,
+        brief=brief,
+        problems=problems,
         text=text,
         words=finding_text,
         scans=scan_text,
@@ -97,5 +101,4 @@ def _record_rows(report: Report, model: ModelReport) -> list[tuple[str, str]]:
             what = change_text.one_line(report, finding)
             until = f", until {waiver.expires}" if waiver.expires else ""
             rows.append(("accepted", f"{what} ({finding.id}{until}): {waiver.reason}"))
-    rows += what_was_proven(report, model) if model.verdict == "pass" else []
     return [(label, text.visible(value)) for label, value in rows]

@@ -1,12 +1,22 @@
-"""A report as Markdown, small enough for a job summary on GitHub."""
+"""A report as Markdown, small enough for a job summary on GitHub. The details are one click away."""
 
 import re
 
+from parity.report.brief import shown_warnings, what_was_proven
 from parity.report.change_text import change_rows
-from parity.report.finding_text import finding_rows, headline, labelled
+from parity.report.finding_text import Rows, finding_rows, headline, labelled, short_line
+from parity.report.problems import problems_of, verdict_line, worst_first
 from parity.report.scan_text import place_rows
 from parity.report.schema import ModelReport, Report
-from parity.report.summary import cell_text, matrix, model_facts, not_run_text, totals, waiver_notes
+from parity.report.summary import (
+    cell_text,
+    data_facts,
+    matrix,
+    not_run_text,
+    setup_facts,
+    totals,
+    waiver_notes,
+)
 from parity.text import clipped, visible
 
 MOST_BYTES = 900_000
@@ -23,33 +33,55 @@ def _cell(text: str) -> str:
     return _code(visible(text).replace("|", "\\u007c"))
 
 
-def _fenced(lines: list[str]) -> str:
+def _fenced(rows: Rows) -> str:
+    lines = labelled(rows, "")
     fence = "`" * max([3, *(len(run) + 1 for line in lines for run in re.findall("`+", line))])
-    return "\n".join([f"{fence}text", *lines, fence])
+    return "\n".join([f"{fence}text", *lines, fence]) if lines else ""
 
 
-def _model(model: ModelReport) -> list[str]:
+def _problems(report: Report, model: ModelReport | None, saved: str | None) -> list[str]:
+    return [
+        f"**{each.severity}** {_code(each.summary)}\n{_fenced(each.rows(model))}"
+        for each in problems_of(report, model, saved)
+    ]
+
+
+def _first_screen(report: Report, model: ModelReport, saved: str | None) -> list[str]:
+    warnings = [f"- warning: {_code(short_line(each))}" for each in shown_warnings(report, model)]
+    return [
+        f"## {_code(visible(model.name))}: {model.verdict}, {verdict_line(report, model)}",
+        *_problems(report, model, saved),
+        _fenced(what_was_proven(report, model)) if model.verdict == "pass" else "",
+        "\n".join(warnings),
+    ]
+
+
+def _details(model: ModelReport) -> list[str]:
     backends, rows = matrix(model)
     table = [f"| Suite | {' | '.join(map(_cell, backends))} |", "|---" * (len(backends) + 1) + "|"]
     table += [f"| {_cell(suite)} | {' | '.join(map(cell_text, cells))} |" for suite, cells in rows.items()]
-    facts = model_facts(model) + [row for each in model.changes for row in change_rows(each)]
-    heading = f"## {_code(visible(model.name))}: {model.verdict}"
-    return [heading, "\n".join(table), _fenced(labelled(facts, ""))]
+    changes = [row for each in model.changes for row in change_rows(each)]
+    facts = data_facts(model) + setup_facts(model) + changes
+    return [f"### {_code(visible(model.name))}", "\n".join(table), _fenced(facts)]
 
 
-def render_markdown(report: Report) -> str:
-    blocks = [f"# Tokenizer parity: {report.verdict}", totals(report) + "."]
-    blocks += [f"- Not run: {_code(not_run_text(entry))}" for entry in report.not_run]
+def render_markdown(report: Report, saved: str | None = None) -> str:
+    models = worst_first(report)
+    blocks = [f"# Tokenizer parity: {report.verdict}", *_problems(report, None, saved)]
+    not_run = [f"- Not run: {_code(not_run_text(entry))}" for entry in report.not_run]
+    screens = [block for model in models for block in _first_screen(report, model, saved)]
+    blocks += screens + not_run if report.verdict == "fail" else not_run + screens
     blocks += [f"- {_code(note)}" for note in waiver_notes(report)]
-    blocks += [block for model in report.models for block in _model(model)]
+    blocks.append(f"<details><summary>Details: {totals(report)}</summary>")
+    blocks += [block for model in models for block in _details(model)]
     for finding in sorted(report.findings, key=lambda each: not each.blocks):
         rows = [("model", visible(finding.model)), *finding_rows(finding)]
         rows += [row for model in report.models for row in place_rows(model, finding)]
-        blocks.append(f"**{finding.severity}** {_code(headline(finding))}\n\n{_fenced(labelled(rows, ''))}")
+        blocks.append(f"**{finding.severity}** {_code(headline(finding))}\n\n{_fenced(rows)}")
     size = 0
     for count, block in enumerate(blocks):
         size += len(block.encode()) + 2
         if size > MOST_BYTES:
             blocks[count:] = ["The rest is left out for its size. See the JSON report."]
             break
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n".join([*filter(None, blocks), "</details>"]) + "\n"

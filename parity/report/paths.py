@@ -113,6 +113,10 @@ def _short(path: str) -> str:
     return "/".join(["...", *(Path(path).parts[2:][-2:] or [Path(path).name])])
 
 
+def short_path(path: Path) -> str:
+    return _short(str(path)) if path.is_absolute() else str(path)
+
+
 def for_showing(report: Report) -> Report:
     """Returns a report for a page or a summary. A path far from here keeps only its last parts."""
     return msgspec.convert(_with_paths(report, _short), Report)

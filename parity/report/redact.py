@@ -34,9 +34,10 @@ SHOWN_FIELDS: dict[type, str] = {
         "apis "
         "backends cells coverage differences hardware scan required required_suites required_operations "
         "notes trained logs places bridges changes folder_kind serve_args template_kwargs ggufs weights "
-        "model_kind sglang_args"
+        "model_kind sglang_args repairs"
     ),
     schema.Cell: "suite backend status operations note counts data",
+    schema.Repairs: "clears intended",
     schema.NotRun: "model backend suites reason",
     schema.Baseline: "snapshot origin snapshot_in_folder kind name files revision parts changed_to",
     schema.Difference: "reader part outcome detail",
@@ -51,7 +52,7 @@ SHOWN_FIELDS: dict[type, str] = {
         "name fingerprints earlier_ids changed concerns"
     ),
 }
-# These describe the tools, the model, the flags and the policy. A witness is redacted with its finding.
+# These describe the tools, the model, the flags and the policy. An example is redacted with its finding.
 SHOWN_WHOLE = (
     BackendInfo,
     Bridge,
@@ -88,13 +89,13 @@ def with_shown_fields(value: T) -> T:
 
 
 def without_answers(finding: Finding) -> Finding:
-    """Keeps the witness's input, which must be one of our probes, and where the sides first differ."""
+    """Keeps the example's input, which must be a built-in one, and where the answers first differ."""
     bare, witness = without_witness(finding), finding.witness
     return replace(bare, witness=replace(bare.witness, case=witness.case, text=witness.text))
 
 
 def without_witness(finding: Finding) -> Finding:
-    """Keeps where the witness came from, which sides refused it, where they differ, and its length."""
+    """Keeps where the example came from, which backends refused it, where they differ, and its length."""
     witness = finding.witness
     sides = [SideResult(side.name, error=side.error and "refused") for side in witness.sides]
     values = {name: value for name, value in witness.values.items() if name in _SHOWN_VALUES}

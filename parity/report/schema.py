@@ -43,7 +43,7 @@ class Cell(msgspec.Struct, frozen=True, omit_defaults=True):
     backend: str
     status: Literal["pass", "fail", "not-run", "not-applicable"]
     cases: int = 0
-    """The cases that both sides answered."""
+    """The cases that both the backend and the reference answered."""
     operations: dict[str, int] = {}
     differing: int = 0
     """Cases that differ, those of known faults included."""
@@ -51,7 +51,7 @@ class Cell(msgspec.Struct, frozen=True, omit_defaults=True):
     """Training examples that this backend built from its own IDs."""
     note: str | None = None
     refused: int = 0
-    """The cases that either side refused. They are not among `cases`."""
+    """The cases that the backend or the reference refused. They are not among `cases`."""
     counts: Counts = Counts()
     """What became of each input: of each row of the user's data, and otherwise of each case."""
     data: str | None = None
@@ -100,6 +100,19 @@ class Baseline(msgspec.Struct, frozen=True):
     """The model's digest of those of them that differ."""
     resized_to: int | None = None
     """The model's `vocab_size`, where that is above the base model's."""
+
+
+class Repairs(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What `parity fix` can do about a model's errors. It decides how they are shown, and no verdict."""
+
+    clears: list[str] = []
+    """The IDs of the findings that it clears."""
+    tested: bool = False
+    """The failed tests were repeated on a repaired copy. That is done only for two errors or more."""
+    intended: dict[str, str] = {}
+    """The changed parts that it leaves, each with what shows that the change was intended."""
+    has_base_tokenizer: bool = False
+    """The folder has its base model's tokenizer, in place of the one that training used."""
 
 
 class Difference(msgspec.Struct, frozen=True):
@@ -196,7 +209,7 @@ class LogSummary(msgspec.Struct, frozen=True, kw_only=True):
     """It is `requests` or `rollouts`."""
     rows: int
     prompts: int = 0
-    """The logged prompts whose IDs were held against the reference."""
+    """The logged prompts whose IDs were compared with the reference."""
     counted: int = 0
     """The logged prompts with no IDs, of which only `usage.prompt_tokens` was compared."""
     equal_counts: int = 0
@@ -204,9 +217,9 @@ class LogSummary(msgspec.Struct, frozen=True, kw_only=True):
     training: list[str] = []
     """The snapshot and the files that showed what training had, for requests to be compared with."""
     outputs: int = 0
-    """The logged outputs whose IDs were held against their text."""
+    """The logged outputs whose IDs were compared with their text."""
     turns: int = 0
-    """The turns whose prompt was held against the turn before."""
+    """The turns whose prompt was compared with the turn before."""
     broken_turns: int = 0
     tokens: int = 0
     """The tokens of history that those turns had to keep."""
@@ -267,6 +280,8 @@ class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
     required_suites: list[str] | None = None
     required_operations: dict[str, list[str]] = {}
     notes: list[str] = []
+    repairs: Repairs | None = None
+    """It is None unless a check or a diff found errors."""
 
     def compared(self, data: str) -> int:
         """Returns how many rows of one kind of data were compared with what they must be."""
@@ -276,6 +291,15 @@ class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
     def places_of(self, finding: Finding) -> list[str]:
         """Returns where a finding's first rows stand in the user's files."""
         return (self.places | (self.scan.places if self.scan else {})).get(finding.id, [])
+
+    @property
+    def has_training_snapshot(self) -> bool:
+        """Its snapshot shows what training used, so whatever differs from that came afterwards."""
+        baseline = self.baseline
+        if baseline is None or baseline.snapshot is None or baseline.is_itself or baseline.answers_only:
+            return False
+        has_rows = any(each.suite.startswith("snapshot:") for each in self.cells)
+        return has_rows or baseline.origin in ("callback", "checkpoint")
 
     @property
     def given_as(self) -> str:

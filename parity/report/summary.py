@@ -2,11 +2,15 @@
 
 from parity.backends import BackendInfo
 from parity.models.weights import Weights
+from parity.report.brief import is_minor, is_warning
 from parity.report.finding_text import unused_waiver_note
 from parity.report.scan_text import scan_facts
 from parity.report.schema import Cell, Hardware, LogSummary, ModelReport, NotRun, Report, TrainedSummary
 from parity.text import as_json, plural, quoted, visible
 from parity.turns.bridges import Bridge
+
+FOUND_SNAPSHOT = "found the snapshot"
+"""The start of a note that the first screen leaves out, since it names the baseline anyway."""
 
 
 def matrix(model: ModelReport) -> tuple[list[str], dict[str, list[Cell | None]]]:
@@ -39,11 +43,25 @@ def baseline_text(model: ModelReport) -> str:
     return name + pins if baseline.answers_only else name
 
 
-def model_facts(model: ModelReport) -> list[tuple[str, str]]:
-    rows = [(backend.name, _backend_text(backend)) for backend in model.backends]
-    rows.append(("baseline", baseline_text(model)))
+def data_facts(model: ModelReport) -> list[tuple[str, str]]:
+    """Says what became of the baseline, the data and the options that the user gave."""
+    rows = [("baseline", baseline_text(model))]
     if model.apis != ["chat"]:
         rows.append(("APIs", ", ".join(model.apis)))
+    own = [cell for cell in model.cells if cell.data and cell.backend == model.reference]
+    rows += [("rows", _account_text(cell)) for cell in own]
+    if model.scan:
+        rows += scan_facts(model.scan)
+    rows += [(each.kind, log_text(each)) for each in model.logs]
+    if model.hardware:
+        rows.append(("engine on", _hardware_text(model.hardware)))
+    rows += [("note", note) for note in model.notes if not note.startswith(FOUND_SNAPSHOT)]
+    return [(label, visible(value)) for label, value in rows]
+
+
+def setup_facts(model: ModelReport) -> list[tuple[str, str]]:
+    """Says what ran, and how much of the tokenizer it covered."""
+    rows = [(backend.name, _backend_text(backend)) for backend in model.backends]
     if model.weights:
         rows.append(("weights", _weights_text(model.weights)))
     if coverage := model.coverage:
@@ -51,18 +69,11 @@ def model_facts(model: ModelReport) -> list[tuple[str, str]]:
         decoded = " (all decoded)" if is_decoded else ""
         entries = _covered(coverage.entries_encoded, coverage.entries)
         merges = _covered(coverage.merges_fired, coverage.merges_live)
-        rows.append(("exercised", f"{entries} entries encoded{decoded}, {merges} merges that can fire"))
-    own = (cell for cell in model.cells if cell.data and cell.backend == model.reference)
-    rows += [("rows", _account_text(cell)) for cell in own]
-    if model.scan:
-        rows += scan_facts(model.scan)
+        rows.append(("covered", f"{entries} tokens encoded{decoded}, {merges} merges that can fire"))
     rows += [("trained", _trained_text(each)) for each in model.trained]
-    rows += [(each.kind, log_text(each)) for each in model.logs]
-    rows += [("bridge", _bridge_text(each)) for each in model.bridges]
-    if model.hardware:
-        rows.append(("engine on", _hardware_text(model.hardware)))
+    rows += [("between turns", _bridge_text(each)) for each in model.bridges]
     rows += [(each.outcome.replace("-", " "), f"{each.subject}: {each.detail}") for each in model.differences]
-    rows += [("note", note) for note in model.notes]
+    rows += [("note", note) for note in model.notes if note.startswith(FOUND_SNAPSHOT)]
     return [(label, visible(value)) for label, value in rows]
 
 
@@ -115,7 +126,7 @@ def log_text(log: LogSummary) -> str:
         return f"{read}; {compared}{counted}{training}"
     turns = _share(log.broken_turns, log.turns, "later turn")
     tokens = _share(log.unkept_tokens, log.tokens, "token")
-    return f"{read}; {turns} broke the rule, and {tokens} of history went unkept"
+    return f"{read}; {turns} did not continue the turn before, and {tokens} of history changed"
 
 
 def _share(part: int, whole: int, noun: str) -> str:
@@ -156,7 +167,9 @@ def totals(report: Report) -> str:
     waived = sum(finding.waiver is not None for finding in report.findings)
     cases = sum(cell.cases for model in report.models for cell in model.cells)
     ignored = sum(finding.ignored and finding.waiver is None for finding in report.findings)
-    parts = [plural(errors, "error"), plural(len(report.findings) - errors - waived - ignored, "warning")]
+    minor = sum(is_warning(finding) and is_minor(finding) for finding in report.findings)
+    warnings = plural(len(report.findings) - errors - waived - ignored - minor, "warning")
+    parts = [plural(errors, "error"), warnings + (f" (and {minor:,} minor)" if minor else "")]
     others = {"ignored": ignored, "waived": waived, "not run": len(report.not_run)}
     parts += [f"{count} {what}" for what, count in others.items() if count]
     refused = sum(cell.refused for model in report.models for cell in model.cells)

@@ -24,7 +24,7 @@ class MarkedToken(NamedTuple):
 
 
 def trained_side(witness: Witness) -> SideResult | None:
-    """Returns the side that holds a trained row, if the witness is one."""
+    """Returns the trained row of an example, if it has one."""
     is_row = isinstance(witness.case, TrainedRow) and witness.sides and witness.sides[-1].ids is not None
     return witness.sides[-1] if is_row else None
 

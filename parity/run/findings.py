@@ -6,6 +6,8 @@ from typing import get_args
 
 from parity.backends import kind_of
 from parity.cases.suites import BUILT_IN
+from parity.cases.suites.apis import APIS
+from parity.causes import Cause
 from parity.explain import Evidence
 from parity.explain.evidence import CHANGE, Identity
 from parity.fingerprints import MOST_LISTED, Fingerprints
@@ -82,16 +84,16 @@ class MergedEvidence:
 
     @property
     def shown(self) -> Evidence:
-        """The piece whose witness stands for all: a proven one if any is, and one of our probes if any is."""
+        """The piece whose example stands for all: a proven one if any is, and one of our probes if any is."""
         return min(self._evidence, key=_order_of_showing)
 
     def finding(self, model: str, policy: Policy) -> Finding:
-        """Shrinks the witness, which asks the backends, and applies the policy."""
+        """Shrinks the example, which asks the backends, and applies the policy."""
         shown, evidence = self.shown, self._evidence
         diagnosis, witness = shown.witness()
         severity = shown.under(promoted=policy.promotes(diagnosis.cause) and not shown.is_undecided).severity
-        # A warning is this model's own if any of its evidence is.
-        concerns = min((concern_of(each.circumstances) for each in evidence), key=get_args(Concern).index)
+        # A warning concerns the user as closely as the closest of its evidence does.
+        concerns = min(map(_concern_of, self.members), key=get_args(Concern).index)
         backends = [side.name for each in evidence for side in each.sides[-1:]]
         return Finding(
             id=self.id,
@@ -118,6 +120,12 @@ class MergedEvidence:
             ignored=severity == "warning" and diagnosis.cause in policy.ignore and not shown.is_undecided,
             waiver=policy.waiver_in_force([self.id], self.fingerprints),
         )
+
+
+def _concern_of(member: Member) -> Concern:
+    (suite, _), evidence = member
+    needs_a_flag = suite == APIS or evidence.diagnosis.cause is Cause.OUTPUT_PARSER
+    return concern_of(evidence.circumstances, evidence.is_of_rows or needs_a_flag)
 
 
 def _order_of_showing(evidence: Evidence) -> tuple[bool, bool, bool]:

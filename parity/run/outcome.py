@@ -19,7 +19,7 @@ class Outcome:
     operations: Counter[str] = field(default_factory=Counter)
     """How many cases of each operation were compared."""
     refused: int = 0
-    """How many more cases either side refused."""
+    """How many more cases the backend or the reference refused."""
     cases: Counts = Counts()  # noqa: RUF009 (it is frozen)
     """The account of the cases that were asked."""
     data: Kind | None = None
@@ -31,7 +31,7 @@ class Outcome:
     changes: list[Change] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     not_run: str | None = None
-    """Why the cell did not run, or did not run to its end."""
+    """Why it did not run, or did not run to its end."""
     model_missing: bool = False
     not_applicable: str | None = None
     """Why the suite has no case for this model and backend."""
@@ -55,10 +55,10 @@ class Outcome:
         return bool(self.operations or self.refused or self.evidence or self.not_applicable)
 
     def count(self, compared: Compared) -> list[Mismatch]:
-        """Accounts for the cases that two sides were asked, and returns the mismatches."""
+        """Accounts for the cases that two backends were asked, and returns the mismatches."""
         self.operations.update(case.operation for case in compared.answered)
         differed = len(compared.mismatches)
-        # A refusal is a difference where the other side answers.
+        # A refusal is a difference where the other backend answers.
         one_sided = sum(each.expected.is_refusal or each.actual.is_refusal for each in compared.mismatches)
         self.cases += Counts.of(len(compared.answered) + one_sided - differed, differed)
         self.refused += one_sided

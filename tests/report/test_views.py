@@ -103,6 +103,7 @@ def in_chromium(page, tmp_path):
     flags = [
         "--headless",
         "--disable-gpu",
+        "--window-size=1280,720",
         "--disable-background-networking",
         f"--user-data-dir={tmp_path / 'profile'}",
     ]

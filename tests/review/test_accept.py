@@ -89,7 +89,11 @@ def test_the_diff_says_what_changed_and_only_the_terminal_cuts_it(diff, tiny_mod
         "from rank 0 to",
     ):
         assert words in shown, shown
-    assert "and 22 more" in shown and "<t29>" not in shown.partition("error:")[0] and "&lt;t29&gt;" in page
+    assert (
+        "and 22 more" in shown
+        and "<t29>" not in shown.partition("changed since")[2]
+        and "&lt;t29&gt;" in page
+    )
 
 
 POLICIES = {
@@ -142,12 +146,13 @@ def test_a_healthy_model_is_quiet_and_ignore_silences_the_rest(parity_cli, model
     check = ("check", model_folder("smollm2"), "--report", "r.json")
     check += tuple(f"--suite={each}" for each in ("tabular", "chat", "turns", "streaming", "invariants"))
     shown = parity_cli(*check).stdout
-    assert shown.count("warning: ") == 4 and "no entry for some bytes" in shown and "not proven" in shown
+    assert shown.count("warning: ") == 2 and "no entry for some bytes" in shown and "not proven" in shown
+    assert "training prompt" not in shown
     findings = read_report(Path("r.json")).findings
     assert len(findings) > 8
     Path("pyproject.toml").write_text('[tool.parity]\nignore = ["lossy-bytes"]\n')
     shown = parity_cli(*check).stdout
-    assert shown.count("warning: ") == 3 and "1 ignored" in shown
+    assert shown.count("warning: ") == 1 and "1 ignored" in shown
     assert parity_cli("report", "r.json").stdout.count("\nwarning: ") == len(findings)
 
 

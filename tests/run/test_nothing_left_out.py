@@ -229,7 +229,7 @@ def test_progress_moves_inside_one_suite(run_cli, plug_in, model_folder, monkeyp
     monkeypatch.setattr(running, "progress_bar", lambda: nullcontext(advance))
     backend = plug_in("waits", faulty(waits.strip()))
     assert run_cli("check", model_folder("tiny"), "--backend", backend, "--suite", "edge").exit_code == 0
-    assert len({step for step in steps if step.startswith("0 of 1 cells")}) >= 2
+    assert len({step for step in steps if step.startswith("0 of 1 tests")}) >= 2
 
 
 def test_an_added_token_can_be_accepted_against_a_snapshot(run_cli, check, copy_of):

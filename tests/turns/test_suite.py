@@ -41,7 +41,7 @@ def test_smollm3_keeps_plain_answers_and_reasoning_and_its_bridge_starts_with_a_
     )
     answer, content = (tokenizer.encode(each, add_special_tokens=False) for each in ("Yes<|im_end|>", "More"))
     assert following == prompt + answer + bridge.before + content + bridge.after
-    assert str(bridge.before) in render_terminal(report)
+    assert str(bridge.before) in render_terminal(report, verbose=True)
 
 
 def test_with_hermes_smollm3s_calls_vanish_and_the_finding_replays(play, model_folder, qwen3, run_cli):

@@ -1,4 +1,4 @@
-"""Holds a model against the one that it was trained from."""
+"""Compares a model with the one that it was trained from."""
 
 from dataclasses import replace
 from typing import Any
@@ -67,7 +67,7 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
         words = words[0], adapter_loads.RULE.fix
     old = inspect_model(session.sides.of_base(base))
     comparison = session.comparison(old.side, new.side, against_baseline=True)
-    if is_served:  # The server's flags bear on the side that is served.
+    if is_served:  # The server's flags apply to the tokenizer that is served.
         old = replace(old, source_of_stop_ids=new.source_of_stop_ids)
         new = replace(new, source_of_stop_ids=None)
     before = settings_of(old)
@@ -81,7 +81,7 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
         if old.source_of_stop_ids is not None:  # A flag may add the tokens that ended the trained answers.
             trained = contract_in(session).stop_ids.intersection(before[STOP_IDS])
             after[STOP_IDS] = sorted({*after[STOP_IDS], *trained})
-        if before[LACKS_CONFIG] and not after[LACKS_CONFIG]:  # Here the baseline is the side that is served.
+        if before[LACKS_CONFIG] and not after[LACKS_CONFIG]:  # Here the baseline is what is served.
             before[LACKS_CONFIG], after[LACKS_CONFIG] = False, True
             names.append(LACKS_CONFIG)
         before, after = ({name: each[name] for name in names} for each in (before, after))

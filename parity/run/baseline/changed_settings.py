@@ -21,6 +21,7 @@ from parity.report.schema import Difference
 from parity.run.baseline.changes import change_evidence
 from parity.run.baseline.structure import BUILT
 from parity.run.outcome import Outcome
+from parity.text import as_json
 
 Settings = dict[str, Any]
 _PUT_BACK = "Put the baseline's value back, unless the model was trained with this change."
@@ -39,10 +40,15 @@ def settings_evidence(old: Settings, new: Settings, reader: Side, outcome: Outco
             names = [name for name in of_cause if subject_of(name) == subject]
             evidence.append(_evidence_of(names, subject, old, new, reader))
     outcome.differences += [
-        Difference(BUILT, name, "changes-behaviour", "its value differs") for name in changed
+        Difference(BUILT, name, "changes-behaviour", _from_and_to(old[name], new.get(name)))
+        for name in changed
     ]
     outcome.count_judged("setting", len(new.keys() | changed), len(changed))
     return evidence
+
+
+def _from_and_to(old: Any, new: Any) -> str:
+    return f"it changed from {as_json(old)} to {as_json(new)}"
 
 
 def _evidence_of(names: list[str], subject: str, old: Settings, new: Settings, reader: Side) -> Evidence:

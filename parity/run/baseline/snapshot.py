@@ -1,4 +1,4 @@
-"""Holds a model against a snapshot."""
+"""Compares a model with a snapshot."""
 
 from dataclasses import replace
 from importlib.metadata import version
@@ -78,7 +78,7 @@ def compare_with_snapshot(session: Session, snapshot: Snapshot, outcome: Outcome
         if session.files.release().served_base is None:  # An adapter has no configs of its own.
             outcome.evidence += lost_stop_token(snapshot, old.settings, inspected)
         _compare_file(session, snapshot, comparison, outcome)
-    running = session.suites.names()
+    running, skipped = session.suites.names(), []
     for table in snapshot.of_kind(Table):
         suite = _table_today(session, snapshot, table.suite) if table.suite in running else None
         if suite is not None and suite.table_digest == table.digest:
@@ -89,10 +89,13 @@ def compare_with_snapshot(session: Session, snapshot: Snapshot, outcome: Outcome
                 f"and {snapshot.header.pandas} read them. Use the recorded file, or record again"
             )
         else:
-            outcome.notes.append(
-                f"the snapshot's records of {table.suite} were replayed, "
-                "but not its frames: this run lacks that table"
-            )
+            skipped.append(table.suite)
+    # The built-in tables quote the model's special tokens, so they change when those do.
+    if skipped := [suite for suite in skipped if _is_own(suite) or not outcome.errors]:
+        outcome.notes.append(
+            f"the snapshot's records of {', '.join(skipped)} were replayed, "
+            "but not its frames: this run lacks that table"
+        )
     if is_whole:
         outcome.differences += _unshown_differences(comparison, snapshot, _causes(outcome))
         of_probes += _compare_templates(comparison, snapshot, outcome)

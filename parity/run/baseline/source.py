@@ -14,6 +14,7 @@ from parity.memo import once
 from parity.models.files import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG
 from parity.models.snapshot_place import digest_of_snapshot_with, is_left_over, snapshot_with
 from parity.report import Baseline
+from parity.report.summary import FOUND_SNAPSHOT
 from parity.rules import INVARIANTS
 from parity.run import audits
 from parity.run.baseline.changes import state_of, tied
@@ -66,7 +67,7 @@ def notes_on_snapshot(session: Session) -> Iterator[str]:
     if file is None or snapshot is None:
         return
     if session.target.against is None:
-        yield f"found the snapshot {file.name}"
+        yield f"{FOUND_SNAPSHOT} {file.name}"
     elif (own := snapshot_with(session.files.found())) and read_bytes(own) != read_bytes(file.path):
         yield f"the model has a snapshot of its own, and {file.name} was compared in its place"
     if session.files.base() is not None:
@@ -79,7 +80,7 @@ def notes_on_snapshot(session: Session) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class _Audit:
-    """The invariants that the baseline was held to, and the ways in which it broke them."""
+    """The invariants that were checked on the baseline, and the ways in which it broke them."""
 
     checked: Collection[str]
     broken: Collection[str]

@@ -1,0 +1,253 @@
+"""Groups a model's errors by the repair that clears them. Each group has a cause and a next command.
+
+This changes only what is shown. Verdicts, IDs, waivers and the gate are about findings.
+"""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from parity.causes import Cause
+from parity.compare.changes.listing import TEMPLATES, Change
+from parity.report.change_text import change_title, in_short
+from parity.report.finding import RULE_OF_CHANGES, RULE_OF_LOST_CHANGES, Finding
+from parity.report.finding_text import Rows, replay_command, short_line, witness_rows
+from parity.report.scan_text import place_rows
+from parity.report.schema import ModelReport, Repairs, Report
+from parity.storage import OWN_FOLDER
+from parity.text import clipped, plural, visible
+
+LAST_REPORT = Path(OWN_FOLDER, "last", "report.json")
+"""Where a run without --report saves its report, if the next command needs one."""
+PUT_BACK = "Run `parity fix`, which puts back the tokenizer that training used."
+_HAS_BASE_TOKENIZER = "This folder has the base model's tokenizer."
+_COPY_FROM_TRAINING = "Copy the tokenizer files and configs of the training's checkpoint over this folder's."
+_MOST_EFFECTS, _MOST_CHANGES, _MOST_TOKENS = 8, 4, 3
+_REMOVED = re.compile(r"removed (.+), which was (\d+)")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The errors that one repair clears. Its texts are safe to print."""
+
+    summary: str
+    findings: Sequence[Finding]
+    """The changes come first, and then what follows from them."""
+    fix: str
+    commands: Rows
+    changes: Sequence[Change] = ()
+    proof: str | None = None
+    is_group: bool = True
+    """It is false where `summary` is that of its only finding."""
+
+    @property
+    def severity(self) -> str:
+        return "error" if any(each.blocks for each in self.findings) else "undecided"
+
+    @property
+    def example(self) -> Finding:
+        """The finding that is easiest to read: a short input, with two lists of IDs to compare."""
+
+        def effort(finding: Finding) -> tuple[bool, bool, int]:
+            sides, case = finding.witness.sides, finding.witness.case
+            has_ids = len(sides) == 2 and all(each.ids is not None for each in sides)
+            return finding.rule != self.findings[0].rule, not has_ids, len(case.describe()) if case else 0
+
+        return min(self.findings, key=effort)
+
+    def advice_rows(self) -> Rows:
+        changed = [f"{change_title(each)}: {_in_words(each)}" for each in self.changes]
+        rows = _under("changed", changed, _MOST_CHANGES)
+        return rows + ([("fix", self.fix)] if self.fix else []) + self.commands
+
+    def effect_rows(self) -> Rows:
+        effects = list(map(short_line, self.findings)) if self.is_group else []
+        return _under("effects", effects, _MOST_EFFECTS) + ([("proof", self.proof)] if self.proof else [])
+
+    def rows(self, model: ModelReport | None) -> Rows:
+        example = self.example
+        shown = [row for row in witness_rows(example.witness) if row[0] != "differs"]
+        shown = [("example" if label == "input" else label, value) for label, value in shown]
+        places = place_rows(model, example) if model else []
+        return self.advice_rows() + shown + places + self.effect_rows()
+
+
+def _in_words(change: Change) -> str:
+    removed = [found for each in change.lines if (found := _REMOVED.fullmatch(each))]
+    if not removed or len(removed) < len(change.lines):
+        return in_short(change)
+    more = f" and {len(removed) - _MOST_TOKENS:,} more" if removed[_MOST_TOKENS:] else ""
+    return f"lost {', '.join(f'{each[1]} ({each[2]})' for each in removed[:_MOST_TOKENS])}{more}"
+
+
+def _under(label: str, lines: Sequence[str], most: int) -> Rows:
+    """A dash starts each line of a list, since a CI runner takes one that starts with `::` for a command."""
+    shown = ["- " * (len(lines) > 1) + visible(clipped(each, 240)) for each in lines[:most]]
+    shown += [f"and {len(lines) - most:,} more"] if len(lines) > most else []
+    return [("" if at else label, each) for at, each in enumerate(shown)]
+
+
+def _command(*words: str) -> str:
+    return visible(shlex.join(["parity", *words]))
+
+
+@dataclass(frozen=True)
+class _Grouping:
+    report: Report
+    model: ModelReport
+    saved: str | None
+
+    def problems(self, findings: Sequence[Finding]) -> Iterator[Problem]:
+        repairs = self.model.repairs or Repairs()
+        cleared = [each for each in findings if each.id in repairs.clears]
+        left = [each for each in findings if each not in cleared]
+        changes = [each for each in left if each.is_change and each.changed]
+        intended = [each for each in changes if not repairs.intended.keys().isdisjoint(each.changed)]
+        lost = [each for each in left if each.rule == RULE_OF_LOST_CHANGES]
+        if lost:
+            yield self._lost(lost)
+        if cleared:
+            yield self._cleared(cleared, repairs)
+        if others := [each for each in changes if each not in intended]:
+            yield self._changed(others, repairs.has_base_tokenizer and not cleared)
+        if intended:
+            yield self._intended(intended, repairs)
+        by_fix: dict[object, list[Finding]] = {}
+        for each in (each for each in left if each not in (*changes, *lost)):
+            stands_alone = each.cause == Cause.UNKNOWN or self.model.places_of(each)
+            by_fix.setdefault(each.id if stands_alone else (each.cause, each.fix), []).append(each)
+        yield from map(self._same_fix, by_fix.values())
+
+    def _fix_command(self) -> str:
+        path = [] if self.saved == str(LAST_REPORT) else [self.saved or "REPORT"]
+        return _command("fix", *path, *(["--model", self.model.given_as] if self.report.models[1:] else []))
+
+    def _accept_command(self, findings: Sequence[Finding]) -> str:
+        ids = dict.fromkeys(each.id for each in findings)
+        return _command("accept", self.saved or "REPORT", *ids, "--reason", "trained with this change")
+
+    def _of_changes(
+        self, findings: Sequence[Finding], has_base_tokenizer: bool = False, is_intended: bool = False
+    ) -> Problem:
+        baseline, repairs = self.model.baseline, self.model.repairs or Repairs()
+        parts = {part for each in findings for part in each.changed}
+        parts -= set() if is_intended else set(repairs.intended)
+        # With both a snapshot and a base model, a part is listed for each. The snapshot's comes first.
+        listed = [each for each in self.model.changes if each.part in parts]
+        changes = [
+            each for at, each in enumerate(listed) if all(each.part != one.part for one in listed[:at])
+        ]
+        other = "the snapshot's" if baseline and baseline.kind == "snapshot" else "the base model's"
+        if self.model.has_training_snapshot and not is_intended:
+            other = "the one that training used"
+        summary = f"This folder's tokenizer differs from {other}."
+        ordered = sorted(findings, key=lambda each: (each.rule != RULE_OF_CHANGES, not each.proven))
+        return Problem(_HAS_BASE_TOKENIZER if has_base_tokenizer else summary, ordered, "", [], changes)
+
+    def _undo_or_accept(self, problem: Problem) -> Problem:
+        changes = [each for each in problem.findings if each.is_change]
+        return replace(
+            problem,
+            fix="If the model was trained with this change, accept it. If not, undo it.",
+            commands=[("to accept", self._accept_command(changes)), ("to undo", self._fix_command())],
+        )
+
+    def _cleared(self, findings: Sequence[Finding], repairs: Repairs) -> Problem:
+        proof = f"a copy with this repair has none of these {len(findings)} errors"
+        if not any(each.changed for each in findings):
+            problem = self._same_fix(findings)
+        else:
+            problem = self._of_changes(findings, repairs.has_base_tokenizer)
+        problem = replace(problem, proof=proof if repairs.tested and findings[1:] else None)
+        is_in_doubt = not (self.model.has_training_snapshot or repairs.has_base_tokenizer)
+        if is_in_doubt and any(each.is_change for each in findings):
+            return self._undo_or_accept(problem)
+        summary = f"{problem.summary} Run `parity fix`." if problem.changes else problem.summary
+        return replace(problem, summary=summary, commands=[("next", self._fix_command())])
+
+    def _changed(self, findings: Sequence[Finding], has_base_tokenizer: bool) -> Problem:
+        """These are the changes that `parity fix` is not known to undo."""
+        problem = self._of_changes(findings, has_base_tokenizer)
+        if self.model.repairs is None:
+            return self._undo_or_accept(problem)
+        fix = _COPY_FROM_TRAINING if self.model.has_training_snapshot else "Put the baseline's files back."
+        if has_base_tokenizer or (
+            self.model.has_training_snapshot and not any(each.undecided for each in findings)
+        ):
+            return replace(problem, fix=_COPY_FROM_TRAINING, commands=_to_look(problem.example))
+        fix += " Or, if the model was trained with this change, accept it."
+        return replace(problem, fix=fix, commands=[("to accept", self._accept_command(findings))])
+
+    def _intended(self, findings: Sequence[Finding], repairs: Repairs) -> Problem:
+        reason = next(filter(None, (repairs.intended.get(part) for part in findings[0].changed)))
+        fix = visible(f"This looks intended: {reason}. If the model was trained so, accept the change.")
+        return replace(
+            self._of_changes(findings, is_intended=True),
+            fix=fix,
+            commands=[("next", self._accept_command(findings))],
+        )
+
+    def _lost(self, findings: Sequence[Finding]) -> Problem:
+        baseline, changed = self.model.baseline, [each.part for each in self.model.changes]
+        is_base = baseline and baseline.kind == "base-model" and not baseline.snapshot
+        is_same = not any(part in ("added_tokens", "vocabulary", TEMPLATES) for part in changed)
+        opening = f"{_HAS_BASE_TOKENIZER} It" if is_base and is_same else "This folder"
+        summary = f"{opening} has lost a change that you accepted."
+        return Problem(summary, findings, visible(findings[0].fix), _to_look(findings[0]))
+
+    def _same_fix(self, findings: Sequence[Finding]) -> Problem:
+        problem = problem_of(*findings)
+        if findings[0].is_change:
+            return replace(
+                problem, commands=[*problem.commands, ("to accept", self._accept_command(findings))]
+            )
+        if "parity serve-config" not in findings[0].fix or self.report.kind != "check":
+            return problem
+        baseline = self.model.baseline
+        against = ["--against", baseline.snapshot] if baseline and baseline.snapshot else []
+        own_rows = any(each.suite.startswith("trained:") for each in self.model.cells)
+        source = ["--trained", "FILE"] if own_rows and not against else against
+        command = _command("serve-config", self.model.given_as, *source, "-o", "serve.yaml")
+        return replace(problem, commands=[("next", command)])
+
+
+def _to_look(finding: Finding) -> Rows:
+    """Where the fix is no command of ours, the next one replays the example, or explains the rule."""
+    if replay := replay_command(finding):
+        return [("replay", replay)]
+    return [("more", _command("rules", finding.rule))] if finding.rule else []
+
+
+def problem_of(*findings: Finding) -> Problem:
+    first = findings[0]
+    return Problem(
+        short_line(first), findings, visible(first.fix), _to_look(first), is_group=len(findings) > 1
+    )
+
+
+def problems_of(report: Report, model: ModelReport | None, saved: str | None = None) -> list[Problem]:
+    """`saved` is where the report was written. With no model, these are the problems outside any model."""
+    findings = [each for each in report.findings if each.blocks or each.is_open]
+    if model is None:
+        return [problem_of(each) for each in findings if report.model_of(each) is None]
+    own = [each for each in findings if each.model == model.name]
+    return sorted(_Grouping(report, model, saved).problems(own), key=lambda each: each.severity != "error")
+
+
+def verdict_line(report: Report, model: ModelReport) -> str:
+    """Returns what follows a model's name and verdict."""
+    problems = len(problems_of(report, model))
+    if model.verdict == "fail":
+        return f"{plural(problems, 'problem')} to fix"
+    return "not everything was checked" if model.verdict == "incomplete" else "no errors"
+
+
+def worst_first(report: Report) -> list[ModelReport]:
+    return sorted(report.models, key=lambda each: ("fail", "incomplete", "pass").index(each.verdict))
+
+
+def needs_saved_report(report: Report) -> bool:
+    problems = (each for model in report.models for each in problems_of(report, model))
+    return any(" REPORT" in command for each in problems for _, command in each.commands)

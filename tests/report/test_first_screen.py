@@ -1,0 +1,303 @@
+"""The first screen alone leads from a broken release to its fix."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import textwrap
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from parity.repair.repairing import Repairer
+from parity.report import github, read_report
+from parity.report.html import render_html
+from parity.report.markdown import render_markdown
+from parity.report.problems import LAST_REPORT
+from parity.report.terminal import render_terminal
+from tests.agents import agent_model, record, row
+from tests.findings import errors
+from tests.report.test_views import SAMPLE, in_chromium
+from tests.trained.rows import write_rows
+from tests.weights import INPUT, save_weights
+
+LINES, COLUMNS = 24, 120
+QUICK = ("--backend=rust", "--suite=invariants")
+BASE_TOKENIZER = "This folder has the base model's tokenizer. Run `parity fix`."
+
+
+def first_screen(output):
+    """Returns the lines that fit, whole, in a terminal. Progress goes to stderr, and is wiped."""
+    lines, used = [], 0
+    for line in (each for each in output.splitlines() if not each.startswith("parity: ")):
+        used += len(textwrap.wrap(line, COLUMNS)) or 1
+        lines += [line] * (used <= LINES)
+    return "\n".join(lines)
+
+
+def labelled(screen, label):
+    return re.search(rf"(?m)^ *{label}  +(.*)", screen)[1]
+
+
+@pytest.fixture
+def cli(cli, pool, monkeypatch):
+    monkeypatch.setattr("parity.cli.fix.Pool", lambda: pool)
+    return cli
+
+
+@pytest.fixture
+def failing(cli):
+    """Checks a broken release, and returns the first screen of its one problem."""
+
+    def check(model, *flags):
+        assert cli.run("check", model, *flags) == 1, cli.output
+        screen = first_screen(cli.output)
+        assert re.match("FAIL  .*: 1 problem to fix", screen), cli.output
+        return screen
+
+    return check
+
+
+def follow(cli, screen, label="next"):
+    program, *words = shlex.split(labelled(screen, label))
+    assert program == "parity" and cli.run(*words) != 2, cli.output
+    if words[0] == "fix":
+        for command in re.search("(?m)^  (cp .*)", cli.output)[1].split(" && "):
+            subprocess.run(shlex.split(command), check=True)
+
+
+@pytest.fixture
+def trained(cli, copy_of):
+    """A fine-tune with a new EOS, two more tokens and a template that uses them, with its snapshot."""
+    folder = copy_of("tiny").add_token("<|eot|>", special=True).add_token("<plan>").add_token("</plan>")
+    eos = folder.read("tokenizer.json")["added_tokens"][-3]["id"]
+    folder.set(eos_token="<|eot|>").set("generation_config.json", eos_token_id=eos)
+    folder.set("config.json", eos_token_id=eos)
+    folder.set_template(folder.template.replace("{{- eos_token }}", "{{- '<|eot|>' }}"))
+    checkpoint = shutil.copytree(folder.path, Path("checkpoint").absolute())
+    (checkpoint / "trainer_state.json").write_text("{}")
+    rows = write_rows(Path("rows.jsonl"), [row(folder)])
+    flags = ("--trained", rows, "--suite=chat", "--suite=added-tokens")
+    assert cli.run("record", checkpoint, "-o", folder / "parity_snapshot.jsonl", *flags) == 0, cli.output
+    return folder
+
+
+def save_tokenizer_over(source, folder):
+    for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
+        shutil.copyfile(source / name, folder / name)
+
+
+@pytest.fixture
+def merged(trained, tiny_model):
+    save_tokenizer_over(tiny_model, trained)
+    return trained
+
+
+@pytest.mark.parametrize("given", ["nothing", "the base", "the rows"])
+def test_a_merge_with_the_base_tokenizer_is_one_problem(cli, failing, merged, tiny_model, given):
+    flags = {"nothing": (), "the base": ("--base", tiny_model), "the rows": ("--trained=rows.jsonl",)}[given]
+    screen = failing(merged, *QUICK, *flags)
+    assert f"error: {BASE_TOKENIZER}" in screen and labelled(screen, "next") == "parity fix"
+    assert 'lost "<|eot|>"' in screen and labelled(screen, "example") and "accept" not in cli.output
+    report = read_report(LAST_REPORT)
+    assert len(errors(report)) >= 4 and {each.id for each in errors(report)} == {
+        *report.models[0].repairs.clears
+    }
+    assert all(each.fix.startswith("Run `parity fix`") for each in errors(report))
+    follow(cli, screen)
+    assert given == "the base" or ("0 left" in cli.output and "accept" not in cli.output)
+    if given == "the base":  # Now the fine-tune's own changes show, and are not undone.
+        screen = failing(merged, *QUICK, *flags)
+        assert "looks intended" in screen and "parity fix" not in cli.output
+        follow(cli, screen)
+    assert cli.run("check", merged, *QUICK, *flags) == 0, cli.output
+
+
+def another_template(folder):
+    folder.set_template(folder.template.replace("{{- bos_token }}", "{{- bos_token }}Plan first."))
+    return "chat template"
+
+
+def the_bases_stop_token(folder):
+    folder.set("generation_config.json", eos_token_id=1)
+    return "eos_token_id"
+
+
+def a_normalizer(folder):
+    folder.set("tokenizer.json", normalizer={"type": "Lowercase"})
+    return "normalizer"
+
+
+@pytest.mark.parametrize("damage", [another_template, the_bases_stop_token, a_normalizer])
+def test_an_edit_after_training_is_undone(cli, failing, trained, damage):
+    words = damage(trained)
+    screen = failing(trained, *QUICK, "--report=r.json")
+    assert words in labelled(screen, "changed") and labelled(screen, "next") == "parity fix r.json"
+    assert "base model" not in screen
+    follow(cli, screen)
+    assert cli.run("check", trained, *QUICK) == 0, cli.output
+
+
+def test_truncation_that_was_saved_into_the_file(cli, failing, copy_of):
+    truncation = {"direction": "Right", "max_length": 4, "strategy": "LongestFirst", "stride": 0}
+    check = (
+        copy_of("tiny").set("tokenizer.json", truncation=truncation),
+        "--backend=tokenizers",
+        "--suite=edge",
+    )
+    screen = failing(*check)
+    assert "truncat" in screen
+    follow(cli, screen)
+    assert cli.run("check", *check) == 0, cli.output
+
+
+def test_lost_merges_come_back_only_from_the_checkpoint(cli, failing, trained):
+    with trained.editing() as document:
+        del document["model"]["merges"][5:]
+    screen = failing(trained, *QUICK)
+    assert "training's checkpoint" in labelled(screen, "fix") and "parity fix" not in screen
+    save_tokenizer_over(Path("checkpoint"), trained)
+    assert cli.run("check", trained, *QUICK) == 0, cli.output
+
+
+def test_new_tokens_are_accepted_and_then_lost_in_a_merge(cli, failing, copy_of, tiny_model):
+    folder = copy_of("tiny").add_token("<plan>").set("config.json", vocab_size=449)
+    check = (folder, *QUICK, "--base", tiny_model)
+    screen = failing(*check)
+    assert "looks intended" in screen and "parity fix" not in screen
+    follow(cli, screen)
+    assert cli.run("check", *check) == 0, cli.output
+    save_tokenizer_over(tiny_model, folder)
+    screen = failing(*check)
+    assert "This folder has the base model's tokenizer." in screen
+    assert labelled(screen, "fix").startswith("Ship the tokenizer and the configs that training used")
+
+
+@pytest.mark.parametrize("choice", ["to accept", "to undo"])
+def test_where_only_the_user_knows_both_ways_are_given(cli, failing, copy_of, tiny_model, choice):
+    another_template(folder := copy_of("tiny"))
+    follow(cli, failing(folder, *QUICK, "--base", tiny_model), choice)
+    assert cli.run("check", folder, *QUICK, "--base", tiny_model) == 0, cli.output
+
+
+def test_a_stop_token_that_was_masked_in_training(failing, tiny_model):
+    masked = row(tiny_model)
+    masked["labels"][-1] = -100
+    screen = failing(tiny_model, *QUICK, "--trained", write_rows(Path("rows.jsonl"), [masked]))
+    assert "[loss-mask]" in screen and "rows.jsonl, line 1" in screen and "parity fix" not in screen
+    assert re.search("(?i)mask|train", labelled(screen, "fix")) and labelled(screen, "replay")
+
+
+def test_a_config_that_does_not_fit_the_weights(cli, failing, copy_of):
+    save_weights((folder := copy_of("tiny")).path, {INPUT: 440})
+    screen = failing(folder, *QUICK)
+    assert "440" in screen and "448" in screen and "resize_token_embeddings" in labelled(screen, "fix")
+    assert cli.run("check", folder.set("config.json", vocab_size=440), *QUICK) == 0, cli.output
+
+
+def test_a_template_flag_that_overrides_the_trained_one(cli, failing, tiny_model, needs_vllm):
+    (other := Path("other.jinja").absolute()).write_text("{{ messages[0].content }}")
+    check = (tiny_model, "--backend=vllm", "--suite=chat")
+    screen = failing(*check, f"--serve-args=--chat-template {other}")
+    assert labelled(screen, "fix").startswith("Serve without --chat-template")
+    assert cli.run("check", *check) == 0, cli.output
+
+
+def test_a_template_argument_that_the_server_lacks(cli, failing, tiny_model, tmp_path, needs_vllm):
+    model = agent_model(tiny_model, tmp_path / "agent")
+    check = (record(cli, model, [row(model, effort="high")]), "--backend=vllm", "--suite=invariants")
+    screen = failing(*check)
+    flag = re.search("Serve with (--default-chat-template-kwargs '.*?')", labelled(screen, "fix"))[1]
+    assert labelled(screen, "next").startswith("parity serve-config")
+    assert cli.run("check", *check, f"--serve-args={flag}") == 0, cli.output
+
+
+def test_a_fault_that_the_repair_leaves_is_a_problem_of_its_own(cli, merged):
+    save_weights(merged.path, {INPUT: 440})
+    assert cli.run("check", merged, *QUICK) == 1 and "2 problems to fix" in cli.output
+    first, second = cli.output.split("\nerror: ")[1:]
+    assert (
+        first.startswith(BASE_TOKENIZER) and "weights-mismatch" in second and "weights-mismatch" not in first
+    )
+
+
+def test_grouping_decides_nothing_and_costs_a_pass_nothing(cli, check, trained, tiny_model, monkeypatch):
+    copies, check_copy = [], Repairer._check
+    monkeypatch.setattr(Repairer, "_check", lambda *each: copies.append(each[-1]) or check_copy(*each))
+    assert cli.run("check", trained, *QUICK) == 0 and not copies and not LAST_REPORT.exists()
+    save_tokenizer_over(tiny_model, trained)
+    assert cli.run("check", trained, *QUICK, "--suite=edge") == 1
+    (repeated,) = copies
+    assert ("edge", "rust") not in repeated
+    reports = read_report(LAST_REPORT), check(trained, suites=["invariants", "edge"])
+    grouped, plain = ([(each.id, each.severity) for each in report.findings] for report in reports)
+    assert grouped == plain and reports[1].models[0].repairs is None
+
+
+def test_fix_without_a_report_says_what_to_do(cli):
+    assert cli.run("fix") == 2 and "Run `parity check`" in cli.output
+
+
+def test_pytest_and_the_job_summary(pytester, merged, monkeypatch):
+    (pytester.path / "m.parity.toml").write_text(
+        f'model = "{merged}"\nbackends = ["rust"]\nsuites = ["invariants"]'
+    )
+    pytester.chdir()
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(pytester.path / "summary.md"))
+    result = pytester.runpytest_subprocess("--parity")
+    assert result.parseoutcomes()["failed"] == 3 and len(result.outlines) < 60
+    assert sum(line.startswith("::error") for line in result.outlines) == 1
+    summary = (pytester.path / "summary.md").read_text().partition("<details>")[0]
+    for screen in map(first_screen, (result.stdout.str(), summary)):
+        assert "fail" in screen.lower() and BASE_TOKENIZER in screen
+        assert labelled(screen, "next") == "parity fix" and labelled(screen, "example")
+    assert "Ship the" not in result.stdout.str() and (pytester.path / LAST_REPORT).exists()
+
+
+MEASURE = """<script>
+const bottom = (selector) => document.querySelector(selector).getBoundingClientRect().bottom;
+document.title = JSON.stringify({
+  width: innerWidth, bottoms: ["#verdict", ".cause", ".command", ".example", ".tokens"].map(bottom),
+  open: document.querySelectorAll("details[open]").length});
+</script>"""
+
+
+@pytest.mark.slow
+def test_the_first_screen_of_the_page(cli, merged, tmp_path):
+    assert cli.run("check", merged, *QUICK) == 1
+    page = render_html(read_report(LAST_REPORT), "report.json")
+    assert "parity fix report.json" in page and page.count('class="cause"') == 1
+    # The page forbids scripts, so the one that measures it has to be let in.
+    page = page.replace("default-src 'none'", "script-src 'unsafe-inline'").replace("</body>", MEASURE)
+    seen = json.loads(re.search("<title>(.*?)</title>", in_chromium(page, tmp_path))[1])
+    assert seen["width"] == 1280 and seen["open"] == 0
+    assert all(0 < each <= 720 for each in seen["bottoms"]), seen
+
+
+def test_at_most_three_warnings_and_the_users_own_first():
+    stored = read_report(SAMPLE)
+    kinds = ["unchosen", "upstream", "model", "model", "model", "yours", "yours"]
+    findings = [
+        replace(
+            stored.findings[0], id=str(at), severity="warning", concerns=each, summary=f"case {at} of {each}"
+        )
+        for at, each in enumerate(kinds)
+    ]
+    report = replace(
+        stored, verdict="pass", models=[replace(stored.models[0], verdict="pass")], findings=findings
+    )
+    views = [
+        render_terminal(report),
+        render_markdown(report).partition("<details>")[0],
+        render_html(report).partition("<h2>Details")[0],
+        "".join(github.annotations(report)),
+    ]
+    for view in views:
+        assert re.findall(r"case (\d) of", view) == ["5", "6", "2"]
+    for view in (render_terminal(report, verbose=True), render_markdown(report), render_html(report)):
+        assert set(re.findall(r"case (\d) of", view)) == set("0123456")
+    all_yours = replace(report, findings=[replace(each, concerns="yours") for each in findings])
+    assert "4 more warnings about your data or flags" in render_terminal(all_yours)
