@@ -32,6 +32,7 @@ from parity.rules import accepted_kept, trained_ids, trained_template
 from parity.run import Runner, RunOptions, Target
 from parity.run.baseline.snapshot_file import Trained
 from parity.run.baseline.source import describe_baseline, snapshot_of, states_of
+from parity.run.deployment import CONTRACT
 from parity.run.plan import CellKey
 from parity.run.rows.recorded import is_recorded
 from parity.run.session import Session
@@ -86,7 +87,7 @@ def target_of(
     missing += [
         f"{each}, since a report does not hold your data"
         for each in suites
-        if each not in (*built_in, BASELINE) and not is_recorded(each)
+        if each not in (*built_in, BASELINE, CONTRACT) and not is_recorded(each)
     ]
     words = replayable_words(entry.serve_args.without([TOKENIZER_MODE])) if entry.serve_args else ()
     if words is None and serve_args is None:
@@ -193,7 +194,7 @@ class Repairer:
         return after
 
     def _left_in(self, after: Report) -> list[Finding]:
-        """A copy that is as it was trained differs from the base model, and that is no fault of the repair."""
+        """A copy that is as it was trained differs from the base model. The repair is not to blame."""
         known = {each.id for each in self._open}
         return [each for each in unsettled(after) if each.id in known or each.id not in self._as_trained]
 

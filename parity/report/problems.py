@@ -25,6 +25,7 @@ PUT_BACK = "Run `parity fix`, which puts back the tokenizer that training used."
 _HAS_BASE_TOKENIZER = "This folder has the base model's tokenizer."
 _COPY_FROM_TRAINING = "Copy the tokenizer files and configs of the training's checkpoint over this folder's."
 _MOST_EFFECTS, _MOST_CHANGES, _MOST_TOKENS = 8, 4, 3
+_TOKEN_AND_ID = re.compile(r'\[("[^"]+"),(\d+)\]')
 _REMOVED = re.compile(r"removed (.+), which was (\d+)")
 
 
@@ -77,7 +78,7 @@ class Problem:
 def _in_words(change: Change) -> str:
     removed = [found for each in change.lines if (found := _REMOVED.fullmatch(each))]
     if not removed or len(removed) < len(change.lines):
-        return in_short(change)
+        return _TOKEN_AND_ID.sub(r"\1 (\2)", in_short(change))
     more = f" and {len(removed) - _MOST_TOKENS:,} more" if removed[_MOST_TOKENS:] else ""
     return f"lost {', '.join(f'{each[1]} ({each[2]})' for each in removed[:_MOST_TOKENS])}{more}"
 

@@ -80,7 +80,8 @@ def test_markdown(report, hostile):
 
 
 def test_one_annotation_for_each_cause(report, hostile):
-    assert len(github.annotations(report)) == len({finding.cause for finding in report.findings})
+    twice = replace(report, findings=report.findings * 2)
+    assert len(github.annotations(twice)) == len({each.cause for each in report.findings if each.blocks})
     (line,) = github.annotations(hostile)
     assert line.startswith("::error title=") and "\n" not in line and "\r" not in line
 

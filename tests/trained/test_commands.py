@@ -185,7 +185,8 @@ def test_the_views_mark_the_trained_tokens_unless_redacted(judged, scanned, tiny
         line for line in render_terminal(report).splitlines() if re.match("  row +<|    =", line)
     ]
     assert pieces.index("Ġis") == marks.index("=", 8) and marks.count("^") == 1
-    assert render_html(report).count('class="token trained') == sum(each != -100 for each in row["labels"])
+    first_screen = render_html(report).partition("<h2>Details")[0]
+    assert first_screen.count('class="token trained') == sum(each != -100 for each in row["labels"])
     assert "served (hf)" in render_terminal(judged(mixed)) and "served (hf)" in render_html(judged(mixed))
     set_redacting(True)
     redacted = scanned(mixed)
