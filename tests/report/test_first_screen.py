@@ -303,3 +303,13 @@ def test_at_most_three_warnings_and_the_users_own_first():
         assert set(re.findall(r"case (\d) of", view)) == set("0123456")
     all_yours = replace(report, findings=[replace(each, concerns="yours") for each in findings])
     assert "4 more warnings about your data or flags" in render_terminal(all_yours)
+
+
+def test_a_warning_that_the_users_texts_meet_is_shown_and_a_tables_is_not(cli, tiny_model):
+    Path("texts.txt").write_text("The tide <|end|> is high.\n")
+    flags = ("--suite=tabular", "--texts=texts.txt", "--report=r.json")
+    assert cli.run("check", tiny_model, *QUICK, *flags) == 0
+    concerns = {each.cause: each.concerns for each in read_report(Path("r.json")).findings}
+    assert concerns["special-text-in-content"] == "yours" and "unchosen" in concerns.values()
+    assert "[special-text-in-content]" in re.findall("warning: .*", cli.output)[0]
+    assert "training prompt" not in cli.output
