@@ -84,7 +84,7 @@ def show_report(report: Report, flags: dict[str, Any]) -> int:
     models = (each.given_as for each in report.models)
     folder = Path(flags.get("repro_dir") or default_repro_folder(models))
     saved = flags.get("report") or keep_for_next_command(report, folder)
-    click.echo(render_terminal(report, bool(flags.get("verbose")), True, saved and str(saved)))
+    click.echo(render_terminal(report, bool(flags.get("verbose")), True, str(saved) if saved else None))
     if flags.get("report"):
         write_report(report, flags["report"])
     for line in github.publish(report, saved):

@@ -106,7 +106,7 @@ class Reporting:
         """It comes before pytest's list of failures, since one mistake fails many tests."""
         report, lines = self._report, self._last_words
         if report is not None and (report.models or report.findings):
-            verbose, saved = self._config.option.verbose > 0, self._saved and str(self._saved)
+            verbose, saved = self._config.option.verbose > 0, str(self._saved) if self._saved else None
             shown = render_terminal(report, verbose, terminalreporter.hasmarkup, saved)
             lines = [*shown.split("\n"), *lines, *github.publish(report, self._saved)]
         if lines:

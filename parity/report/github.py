@@ -40,7 +40,7 @@ def annotations(report: Report, saved: str | None = None) -> list[str]:
 
 def publish(report: Report, saved: Path | None = None) -> list[str]:
     """Appends the summary, and returns the lines to print. Does nothing elsewhere."""
-    report, shown_path = for_showing(report), saved and short_path(saved)
+    report, shown_path = for_showing(report), short_path(saved) if saved else None
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with suppress(OSError), Path(summary).open("a", encoding="utf-8") as file:
             file.write(render_markdown(report, shown_path))
