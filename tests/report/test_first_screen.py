@@ -212,7 +212,8 @@ def test_a_template_argument_that_the_server_lacks(cli, failing, tiny_model, tmp
     flag = re.search("Serve with (--default-chat-template-kwargs '.*?')", labelled(screen, "fix"))[1]
     assert labelled(screen, "next").startswith("parity serve-config")
     assert cli.run("check", *check, f"--serve-args={flag}") == 0, cli.output
-    another_template(model)  # `fix` repeats the whole check, with the comparison of the flags.
+    # `fix` repeats the whole check, with the comparison of the flags.
+    model.set("generation_config.json", eos_token_id=[1, 9])
     assert cli.run("check", *check, f"--serve-args={flag}") == 1 and cli.run("fix") == 0, cli.output
 
 
