@@ -17,6 +17,7 @@ from parity.errors import InputError, ParityError
 from parity.gate import project_policy
 from parity.names import did_you_mean
 from parity.redaction import is_redacting, redacting, traceback_of
+from parity.repair.preview import with_repairs
 from parity.report import write_report
 from parity.report.files import withdraw_report
 from parity.report.schema import RunKind
@@ -225,7 +226,7 @@ def run_target(
 def run(kind: RunKind, target: Target, flags: Mapping[str, Any], watcher: Watcher | None = None) -> Report:
     cache = kind == "check" and not flags.get("no_cache")
     with Runner(run_options(kind, flags, target.model, target.base, cache=cache)) as runner:
-        return run_target(runner, target, watcher=watcher)
+        return with_repairs(run_target(runner, target, watcher=watcher), runner)
 
 
 def run_scan(

@@ -146,7 +146,7 @@ output_flags = group(
     click.option("--report", type=PATH, metavar="FILE", help="Write the JSON report here."),
     click.option("--repro-dir", type=PATH, metavar="DIR", help="Write repro files here.  [default: .parity]"),
     click.option("--warnings-as-errors", is_flag=True, help="Fail on warnings too."),
-    click.option("-v", "--verbose", is_flag=True, help="Show warnings in full."),
+    click.option("-v", "--verbose", is_flag=True, help="Show every finding in full, and what was checked."),
 )
 
 
