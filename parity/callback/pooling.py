@@ -1,9 +1,12 @@
 """What the callback takes of an embedder, a reranker or a classifier, to record it as it will be saved."""
 
 import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from parity.callback.batches import Row, rows_of_inputs
 from parity.models.files import MODULES, SENTENCE_CONFIG, Module
 
 
@@ -13,6 +16,28 @@ def architecture_of(model: Any) -> str | None:
     model = model.get_base_model() if hasattr(model, "get_base_model") else model
     kind = type(model)
     return kind.__name__.removeprefix("FSDP") if hasattr(kind, "base_model_prefix") else None
+
+
+@contextmanager
+def watching_pairs(
+    model: Any, take: Callable[[list[Row]], None], on_error: Callable[[Exception], None]
+) -> Iterator[None]:
+    """A cross-encoder's batch holds only texts. Its loss pairs them up, and has the model tokenize them."""
+    own, tokenize = vars(model).get("preprocess"), model.preprocess
+
+    def preprocess(inputs: Any, *rest: Any, **options: Any) -> Any:
+        features = tokenize(inputs, *rest, **options)
+        try:
+            take(rows_of_inputs(features, inputs))
+        except Exception as error:
+            on_error(error)
+        return features
+
+    model.preprocess = preprocess
+    try:
+        yield
+    finally:
+        setattr(model, "preprocess", own) if own else delattr(model, "preprocess")
 
 
 def save_modules(model: Any, folder: Path) -> None:

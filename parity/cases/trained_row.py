@@ -33,6 +33,8 @@ class RowSource(msgspec.Struct, frozen=True, omit_defaults=True):
     """The whole text or, after a prompt, its completion."""
     sampled: bool = False
     """The last answer is only what the trainer parsed from a sample, so just the prompt is compared."""
+    columns: dict[str, str] = {}
+    """For an embedder, a reranker or a classifier, the record's other texts. The IDs show which were used."""
 
 
 class TrainedRow(StoredInput, frozen=True, omit_defaults=True, tag="trained"):
@@ -66,6 +68,9 @@ class TrainedRow(StoredInput, frozen=True, omit_defaults=True, tag="trained"):
     """A reward model reads it whole, and no token of it is predicted."""
     run_faults: dict[str, StoredIds] = {}
     """What the callback saw to be wrong with the run that trained it, with the tokens that this concerns."""
+    token_types: list[int] | None = None
+    """The `token_type_ids`. This and the next are read only for an embedder, a reranker or a classifier."""
+    has_attention_mask: bool = False
 
     def __post_init__(self) -> None:
         if any(not start < stop <= len(self.ids) for start, stop in self.trained):
@@ -96,6 +101,8 @@ class TrainedRow(StoredInput, frozen=True, omit_defaults=True, tag="trained"):
             return f"{row}, from the chat {as_json(described(source.messages))}"
         if source.prompt is not None:
             return f"{row}, from the prompt {quoted(source.prompt)} and the completion {quoted(source.text)}"
+        if source.columns and not source.text:
+            return f"{row}, from the columns {as_json(source.columns)}"
         return f"{row}, from the text {quoted(source.text)}"
 
 

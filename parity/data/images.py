@@ -33,7 +33,7 @@ NOT_READ = {
     "image-size": f"an image has over {MOST_BYTES >> 20} MiB or {MOST_PIXELS // 10**6} million pixels",
     "image-format": "an image is damaged, or is no PNG, JPEG, WebP, GIF, BMP or TIFF",
 }
-NO_TEXT = "a request holds an image, a file or another part that is no text"
+NO_TEXT = "a request holds a file or another part that is neither a text nor a user's or a tool's image"
 COLUMNS = ("images", "image", "audios", "videos")
 """TRL and LLaMA-Factory keep a row's media in these, beside its messages."""
 

@@ -1,4 +1,4 @@
-"""The cells of the `apis` suite."""
+"""Runs the `apis` suite on one backend."""
 
 from parity.backends import Loaded
 from parity.cases import ApiChat
@@ -13,7 +13,7 @@ from parity.run.session import Session
 
 
 def probe_apis(session: Session, side: Loaded, outcome: Outcome) -> None:
-    """An API that the backend cannot render leaves the cell not run, and the other is still compared."""
+    """An API that the backend cannot render is reported as not run, and the other is still compared."""
     suite, apis = session.suites.build(APIS), other_apis(session.target.apis)
     if not apis:
         raise NotRunError("no API but chat was named. Add --api responses or --api messages")

@@ -10,6 +10,8 @@ from parity.errors import NotRunError
 from parity.explain import Comparison
 from parity.memo import once
 from parity.models.sentence_files import is_sentence_model
+from parity.rules import same_pooling
+from parity.run.audits import judged_without_input
 from parity.run.comparing import compare_suite
 from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
@@ -21,7 +23,7 @@ def serves_pooling(side: Side) -> bool:
 
 
 def pooling_reference(session: Session) -> Loaded:
-    """Returns training's side. It runs where the reference does, which is training's environment."""
+    """Returns the library that trains this model. It runs in the reference's environment."""
     kind = SENTENCE_TRANSFORMERS if is_sentence_model(session.files.model) else HF_POOLING
     reference = session.target.reference
     place = reference if "==" in reference.partition("@")[0] else reference.partition("@")[2]
@@ -57,3 +59,7 @@ class PoolingCell(PlannedCell):
         comparison = pooling_comparison(session, side)
         outcome.backends[comparison.reference.name] = comparison.reference.info
         compare_suite(comparison, suite, outcome)
+        if side.traits.takes_serve_args:
+            served = side.call("pooler")
+            found = same_pooling.violations(session.sides.inspected(), session.files.kind(), served)
+            judged_without_input(same_pooling.RULE, 1, list(found), outcome)

@@ -45,10 +45,7 @@ def test_no_request_with_an_image_url_is_sent(inspected):
     bodies = [
         ("responses", {"input": [{"role": "user", "content": [part]}]}),
         ("responses", {"input": [{"type": "function_call_output", "call_id": "1", "output": [part]}]}),
-        (
-            "messages",
-            {"messages": [{"role": "user", "content": [{"type": "tool_result", "content": [image]}]}]},
-        ),
+        ("messages", {"messages": [{"role": "assistant", "content": [image]}]}),
     ]
     for api, body in bodies:
         row = logged_request({"url": f"/v1/{api}", "request": body, "prompt_token_ids": [1]}, None)
@@ -111,8 +108,8 @@ def test_a_stream_that_lost_an_event_differs_though_its_last_one_is_whole(states
         ({"tools": [{"type": "web_search"}]}, "no plain function"),
         ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "an item"),
         (
-            {"input": [{"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}]},
-            "an image",
+            {"input": [{"role": "user", "content": [{"type": "input_file", "file_id": "file_1"}]}]},
+            "a file",
         ),
     ],
 )

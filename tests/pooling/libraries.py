@@ -64,3 +64,41 @@ def handed_over(source, folder, is_embedder):
     taken = shutil.move(write_job(job, tokenizer, model, [], None), f"{folder}-job")
     model.save_pretrained(folder, **({"create_model_card": False} if is_embedder else {}))
     return f"{taken}/model"
+
+
+def trained(source, folder, is_embedder, prompts=None, saved_prompts=None):
+    """Trains one step with the callback, and saves the model. The recorder's job is left in `folder`-job."""
+    from unittest.mock import patch
+
+    import sentence_transformers as st
+    from datasets import Dataset
+    from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
+
+    from parity import ParityCallback
+
+    class KeptJob:
+        def __init__(self, path, job):
+            shutil.rmtree(path) if job.is_first_step else shutil.move(path, f"{folder}-job")
+
+        def ends_within(self, seconds):
+            return True
+
+        def wait(self):
+            return [], None
+
+    head = AutoModel if is_embedder else AutoModelForSequenceClassification
+    head.from_config(AutoConfig.from_pretrained(source)).save_pretrained(source)
+    columns = {"ask": ["when is high tide", "one ship"], "reply": ["zanzibar quay", "two boats sail far"]}
+    options = {"output_dir": folder, "max_steps": 1, "report_to": [], "use_cpu": True, "prompts": prompts}
+    options |= {"save_strategy": "no", "disable_tqdm": True}
+    if is_embedder:
+        model = st.SentenceTransformer(source, device="cpu", prompts=saved_prompts)
+        kind, args = st.SentenceTransformerTrainer, st.SentenceTransformerTrainingArguments(**options)
+    else:
+        model = st.CrossEncoder(source, device="cpu")
+        kind, args = st.CrossEncoderTrainer, st.CrossEncoderTrainingArguments(**options)
+    data = Dataset.from_dict(columns | {"label": [1.0, 0.0]})
+    with patch("parity.callback.trainer_callback.Recorder", KeptJob):
+        kind(model=model, args=args, train_dataset=data, callbacks=[ParityCallback()]).train()
+    model.save_pretrained(folder, create_model_card=False)
+    return "preprocess" in vars(model)

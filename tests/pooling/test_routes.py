@@ -224,3 +224,18 @@ def test_without_the_extra_a_check_is_incomplete(pooling, pool, tmp_path, monkey
     (entry,) = report.not_run
     assert report.verdict == "incomplete" and "pip install 'tokenizer-parity[pooling]'" in entry.reason
     assert set(entry.suites) == {"pooling", "texts:rows"}
+
+
+def test_a_flag_that_changes_a_rerankers_input_is_named(pooling, tmp_path):
+    folder, template = reranker(tmp_path / "model"), tmp_path / "score.jinja"
+    template.write_text("{% for each in messages %}{{ each.role }}: {{ each.content }} {% endfor %}")
+    other = reranker(tmp_path / "other").set(do_lower_case=False)
+    for flags, name in (
+        (f"--chat-template {template}", "template-source (--chat-template)"),
+        ("--hf-overrides.use_sep_token false", "loader-routing (--hf-overrides)"),
+        (f"--tokenizer {other}", "wrong-tokenizer-served (--tokenizer)"),
+    ):
+        found = named(pooling(folder, serve_args=flags), "error")
+        assert found.keys() == {name} and found[name].proven
+    report = pooling(folder.set("config.json", use_sep_token=False))
+    assert named(report, "error").keys() == {"pair-encoding (one-text)"}

@@ -2,7 +2,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from tests.findings import only_error
-from tests.pooling.models import POSITIONS, classifier, write_rows
+from tests.pooling.models import POSITIONS, SENTENCE_CONFIG, bert, classifier, embedder, reranker, write_rows
 
 TEXT = "I do not sail, high tide!"
 
@@ -84,3 +84,94 @@ def test_a_snapshot_keeps_the_verdict_without_the_text(cli, model, ids, tmp_path
     snapshot = cli.record(model, "--suite=pooling", "--trained=rows.jsonl")
     assert "sail" not in (tmp_path / snapshot).read_text()
     assert cli.release(model, f"--against={snapshot}") == (code, code), cli.output
+
+
+@pytest.fixture
+def row(model):
+    """Returns what a plain call of the tokenizer gives, with the record's other columns."""
+    tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
+
+    def make(*texts, **columns):
+        made = tokenizer.encode(*texts)
+        masks = {"token_type_ids": made.type_ids, "attention_mask": made.attention_mask}
+        return {"input_ids": made.ids, **masks, "label": 1, **columns}
+
+    return make
+
+
+@pytest.fixture
+def expect(judged):
+    def run(folder, correct, *broken):
+        report = judged(*correct, folder=folder)
+        assert (report.verdict, report.findings) == ("pass", [])
+        assert report.models[0].compared("trained") == len(correct)
+        for record, severity, key in broken:
+            found = [(each.severity, each.name) for each in judged(record, folder=folder).findings]
+            assert len(found) == 1 and found[0][0] == severity and key in found[0][1], (record, found)
+
+    return run
+
+
+def test_a_rerankers_rows_are_pairs(expect, row, tmp_path):
+    both = {"query": "tide", "passage": "far quay"}
+    pair = row("tide", "far quay", **both)
+    padded = pair | {name: [*pair[name], 0] for name in ("input_ids", "token_type_ids", "attention_mask")}
+    correct = [
+        *(pair, padded, row("tide", "far quay"), row("tide", "", query="tide", document="")),
+        row("tide", "ship", query="tide", positive="quay", negative="ship", id="a"),
+        row("tide", "quay", ask="tide", reply="quay", title="Port"),
+        row("a [SEP] b", "c", query="a [SEP] b", document="c") | {"token_type_ids": [0] * 5 + [1] * 2},
+    ]
+    expect(
+        reranker(tmp_path / "reranker"),
+        correct,
+        (pair | {"token_type_ids": [0] * 6}, "error", "token-types"),
+        (row("tide [SEP] far quay", text="tide [SEP] far quay"), "error", "token-types"),
+        (pair | {"token_type_ids": [0, 1]}, "error", "columns"),
+        (pair | {"attention_mask": [1, 1, 0, 1, 1, 1]}, "error", "columns"),
+        (padded | {"attention_mask": [1] * 7}, "error", "padding"),
+        (pair | {"token_type_ids": None}, "warning", "no-token-types"),
+        (row("tide far quay", **both), "error", "one-text"),
+        (row("tide far quay"), "error", "one-text"),
+        (row("tidequay", prompt="tide", completion="quay"), "error", "one-text"),
+        (row("far quay", "tide", **both), "error", "swapped"),
+        (row("tide", "ship", **both), "error", "other-text"),
+        (row("tide", "far", **both), "warning", "cut"),
+        (row("query: tide", "far quay", **both), "error", "prompt"),
+    )
+
+
+def test_a_model_with_one_label_may_score_one_text(expect, row, tmp_path):
+    expect(
+        bert(tmp_path / "scorer", "BertForSequenceClassification", num_labels=1),
+        [row("tide", "quay", sentence1="tide", sentence2="quay")],
+        (row("tide", sentence="tide"), "warning", "no-pair"),
+        (row("tide quay", sentence1="tide", sentence2="quay"), "error", "one-text"),
+    )
+
+
+def test_a_row_is_compared_with_the_usual_columns(expect, row, model):
+    correct = [
+        row(TEXT, sentence=TEXT, idx="7", label_text="ebb"),
+        row(TEXT, own_name=TEXT, title="Port"),
+        row(TEXT, source="a port"),
+        row("tide [SEP] quay", premise="tide", hypothesis="quay"),
+    ]
+    expect(
+        model,
+        correct,
+        *((row(TEXT, **{name: "quay"}), "error", "other-text") for name in ("sentence", "Review", "text_a")),
+        (row("tide", "ship", premise="tide", hypothesis="quay", token_type_ids=None), "error", "other-text"),
+        (row("", sentence="quay"), "error", "other-text"),
+        (row("port: far quay", title="port", content="far quay"), "warning", "more-text"),
+        (row("tide", "quay"), "warning", "pair-not-served"),
+        (row("tide", token_type_ids=[1, 1, 1]), "error", "token-types"),
+    )
+
+
+def test_an_embedders_prompt_must_be_saved_with_it(expect, row, tmp_path):
+    expect(
+        embedder(tmp_path / "embedder").set(SENTENCE_CONFIG, prompts={"query": "query: "}),
+        [row("query: tide", anchor="tide", positive="quay"), row("quay", anchor="tide", positive="quay")],
+        (row("ship: tide", text="tide"), "error", "prompt"),
+    )

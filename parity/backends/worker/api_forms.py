@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from .adapter import Json
+from .images import has_images
 from .wire_form import wire_messages, wrapped
 
 NO_PARAMETERS = {"type": "object", "properties": {}}
 _EFFORTS = ("low", "medium", "high", "xhigh")
 """Both APIs have these."""
 _LEAST_BUDGET = 1024
+_DATA_URL = re.compile(r"data:(image/\w+);base64,(.*)")
 
 
 class CannotSpell(Exception):
@@ -22,11 +25,12 @@ class CannotSpell(Exception):
 def api_request(case: Json) -> tuple[str, Json]:
     """Returns the render route of the case's API, and a body that lacks only the model's name."""
     path = f"/v1/{case['api']}/render"
+    without_pixels = {"mm_payload": "none"} if has_images(case) else {}
     if case["api"] == "responses":
-        return path, {**(case["body"] or _responses_body(case)), "max_output_tokens": 1}
+        return path, {**(case["body"] or _responses_body(case)), **without_pixels, "max_output_tokens": 1}
     body = case["body"] or _messages_body(case)
     budget = body["thinking"].get("budget_tokens") if isinstance(body.get("thinking"), dict) else None
-    return path, {**body, "max_tokens": budget + 1 if isinstance(budget, int) else 1}
+    return path, {**body, **without_pixels, "max_tokens": budget + 1 if isinstance(budget, int) else 1}
 
 
 def _messages_of(case: Json) -> list[Json]:
@@ -46,16 +50,30 @@ def _texts(message: Json) -> list[str]:
     parts = content if isinstance(content, list) else [content or ""]
     texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
     if not all(isinstance(text, str) for text in texts):
-        raise CannotSpell("a message holds more than text, and only text is sent by Responses and Messages")
+        raise CannotSpell("Responses and Messages are sent only text, and the images of a user or a tool")
     return list(map(str, texts))
 
 
 def _content(message: Json, kind: str) -> str | list[Json]:
     """A text stays a text, and parts stay parts."""
-    texts = _texts(message)
-    if isinstance(message.get("content"), list):
-        return [{"type": kind, "text": text} for text in texts]
-    return texts[0]
+    if not isinstance(message.get("content"), list):
+        return _texts(message)[0]
+    takes_images = message["role"] in ("user", "tool")
+    return [
+        (takes_images and _image(part, kind)) or {"type": kind, "text": _texts({"content": [part]})[0]}
+        for part in message["content"]
+    ]
+
+
+def _image(part: Any, text_kind: str) -> Json | None:
+    """Only a data URL is sent, so the server has nothing to fetch."""
+    given = part.get("image_url") if isinstance(part, dict) else None
+    found = _DATA_URL.fullmatch(str(given.get("url"))) if isinstance(given, dict) else None
+    if found is None:
+        return None
+    if text_kind == "input_text":
+        return {"type": "input_image", "image_url": found[0], "detail": "auto"}
+    return {"type": "image", "source": {"type": "base64", "media_type": found[1], "data": found[2]}}
 
 
 def _said(message: Json) -> list[str]:

@@ -1,4 +1,4 @@
-"""Training's side of a pooling model that sentence-transformers did not save."""
+"""Tokenizes as a trainer does, for a pooling model that sentence-transformers did not save."""
 
 from __future__ import annotations
 

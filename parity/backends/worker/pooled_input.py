@@ -1,4 +1,4 @@
-"""The answer to a `pooled` case, which training's side and vLLM's must spell alike."""
+"""The IDs and token types that a pooling model is given, in one form for training and for vLLM."""
 
 from __future__ import annotations
 

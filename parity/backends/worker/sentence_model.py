@@ -1,4 +1,4 @@
-"""Training's side of a sentence-transformers model: its own `encode` and `predict`, with no weights."""
+"""Runs a sentence-transformers model's own `encode` or `predict` with no weights, to see its input."""
 
 from __future__ import annotations
 

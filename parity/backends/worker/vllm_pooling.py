@@ -47,6 +47,14 @@ def _token_types(count: int, compressed: Any) -> list[int]:
     return [int(start <= at < stop) for at in range(count)]
 
 
+def served_pooler(app: App) -> str | None:
+    """Returns the pooling type, or None for the architecture's default, whose class is not imported."""
+    with driving():
+        config = app.engine.model_config
+        is_default = getattr(config, "_pooler_config_sources", {}).get("seq_pooling_type") == "model_default"
+        return None if is_default else str(config.pooler_config.seq_pooling_type)
+
+
 class PoolingRoutes:
     def __init__(self, app: App, kind: str) -> None:
         from starlette.datastructures import State

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec.structs import asdict
 
-from parity.cases.operations.chat import Chat
+from parity.cases.operations.chat import WITH_IMAGES, Chat
 from parity.cases.operations.padded_chat import PaddedChat
 from parity.cases.shrink import Shrinker
 
@@ -40,6 +40,11 @@ class ApiChat(PaddedChat, frozen=True, tag="api-chat", kw_only=True):
     @property
     def operation(self) -> str:
         return f"chat:{self.api}"
+
+    @property
+    def needs(self) -> frozenset[str]:
+        """A backend that takes images takes them by each of its APIs."""
+        return frozenset(WITH_IMAGES if each.endswith(":image") else each for each in super().needs)
 
     def as_trained(self) -> Chat:
         fields = {name: getattr(self, name) for name in Chat.__struct_fields__}

@@ -2,9 +2,10 @@
 
 from parity.cases import ApiChat, Chat
 from parity.cases.operations.api_chat import other_apis
-from parity.cases.suites import chat
+from parity.cases.suites import chat, images
 from parity.cases.suites.chat import BRIEF, QUESTION, REPLY, TOOLS, assistant, parts, system, user
 from parity.cases.suites.suite import Suite, SuiteInputs, unique
+from parity.data.images import drawn
 
 APIS = "apis"
 
@@ -34,10 +35,21 @@ def _of_agents() -> list[Chat]:
     ]
 
 
+def _with_a_tools_image() -> Chat:
+    """Its texts are in parts, which a vision model's template may demand."""
+    call, result = chat.tool_exchange("look_up_tide", "6.2 m")
+    chart = result | {"content": [*parts("6.2 m"), drawn(400, 100)]}
+    return Chat(
+        [user(parts("Show the tide.")), call | {"content": parts("Let me look.")}, chart], tools=TOOLS
+    )
+
+
 def suite(inputs: SuiteInputs) -> Suite:
     if not inputs.facts.chat_templates:
         return Suite([], note="the model has no chat template")
     chats = [*chat.conversations(inputs.special_texts(3)), *_of_agents(), *chat.written_by_people()]
+    if inputs.kind == "vision":
+        chats += [*images.conversations(inputs.facts, inputs.model), _with_a_tools_image()]
     # Neither API can ask for a chat without the start of an answer.
     prompts = [each for each in chats if each.add_generation_prompt or each.continue_final_message]
     return Suite(unique(ApiChat.of(each, api) for api in other_apis(inputs.apis) for each in prompts))

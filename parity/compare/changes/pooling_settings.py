@@ -47,7 +47,10 @@ def pooling_settings(inspected: InspectedModel) -> dict[str, Any]:
         **{name: config.get(name) or None for name in _BY_NAME},
     }
     if (pooler := sentence_files.pooler_config(model)) is not None:
-        settings |= {"pooling_mode": _modes(pooler), "include_prompt": pooler.get("include_prompt", True)}
+        settings |= {
+            "pooling_mode": pooling_modes(pooler),
+            "include_prompt": pooler.get("include_prompt", True),
+        }
     return settings
 
 
@@ -63,7 +66,7 @@ def says_nothing_of(name: str, old: dict[str, Any], new: dict[str, Any]) -> bool
     return name in POOLING_CAUSES and name not in new and is_idle
 
 
-def _modes(pooler: dict[str, Any]) -> list[str]:
+def pooling_modes(pooler: dict[str, Any]) -> list[str]:
     """Earlier releases save a switch for each mode, such as `pooling_mode_mean_tokens`."""
     switched = [key.removeprefix("pooling_mode_") for key, value in pooler.items() if value is True]
     named = pooler.get("pooling_mode") or [each for each in switched if each != "include_prompt"]

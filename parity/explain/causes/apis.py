@@ -18,6 +18,7 @@ from parity.cases import Answer, ApiChat, Case, Chat, Encode, case_key
 from parity.cases.operations.api_chat import API_TITLES, OtherApi
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
+from parity.data.images import media_in
 from parity.explain.causes import chat_edits as edits
 from parity.explain.causes.chat_edits import Json
 from parity.explain.causes.serving import explain_by_reshapings
@@ -83,7 +84,11 @@ def _system_into_user(chat: Chat) -> Chat:
 
 
 def _without_empty(role: str, chat: Chat) -> Chat:
-    kept = [each for each in chat.messages if each.get("role") != role or any(_texts(each))]
+    kept = [
+        each
+        for each in chat.messages
+        if each.get("role") != role or any(_texts(each)) or any(media_in([each]))
+    ]
     return replace(chat, messages=kept)
 
 
@@ -99,6 +104,17 @@ def _merged_answers(chat: Chat) -> Chat:
         else:
             merged.append(message)
     return replace(chat, messages=merged)
+
+
+def _tool_images_as_user(chat: Chat) -> Chat:
+    messages: list[Json] = []
+    for message in chat.messages:
+        if message.get("role") != "tool" or not (images := list(media_in([message]))):
+            messages.append(message)
+            continue
+        text = "\n".join(_texts({"content": [each for each in message["content"] if each not in images]}))
+        messages += [message | {"content": text}, {"role": "user", "content": images}]
+    return replace(chat, messages=messages)
 
 
 def _closed(chat: Chat) -> Chat:
@@ -227,6 +243,13 @@ _CONVERSIONS: dict[str, tuple[_Conversion, ...]] = {
             "those messages as one",
             "Give later instructions in a user message, in training and in requests.",
             _system_into_user,
+        ),
+        _Conversion(
+            "tool-image",
+            "moves the images of a `tool_result` into a user message after it",
+            "the images in such a message",
+            "In the training data, put a tool's images into a user message after its result.",
+            _tool_images_as_user,
         ),
         _Conversion(
             "prefill",

@@ -7,10 +7,11 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from parity.cases import Pooled
+from parity.cases import Encode, Pooled
 from parity.causes import Cause
-from parity.compare import Mismatch
+from parity.compare import Mismatch, Pair
 from parity.compare.special_text import any_of
+from parity.errors import InputError, NotRunError
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
 from parity.models import sentence_files
@@ -69,12 +70,42 @@ _EMPTY_TEXT = Diagnosis(
     "Drop empty texts before they are sent.",
     by_design=True,
 )
+_OTHER_CONFIG = Cause.LOADER_ROUTING, "changes how vLLM builds the model's input"
+_FLAGS = {
+    "--chat-template": (
+        Cause.TEMPLATE_SOURCE,
+        "makes vLLM render the input with a template that {reference} does not use",
+    ),
+    "--default-chat-template-kwargs": (
+        Cause.TEMPLATE_HIDDEN_INPUTS,
+        "passes the template arguments that {reference} does not",
+    ),
+    "--chat-template-content-format": (Cause.TEMPLATE_RENDERER, "changes what the template is given"),
+    "--tokenizer": (Cause.WRONG_TOKENIZER_SERVED, "makes vLLM load other tokenizer files than the model's"),
+    "--hf-overrides": _OTHER_CONFIG,
+    "--hf-config-path": _OTHER_CONFIG,
+}
 
 
 def explain_pooled(comparison: Comparison, mismatch: Mismatch, case: Pooled) -> list[Diagnosis]:
     if mismatch.expected.is_refusal:
         summary = "{reference} refuses an input that {other} takes"
         return [Diagnosis(Cause.INPUT_HANDLING, summary, "input", key="pooled:refused")]
+    found = _by_request(comparison, case)
+    if all(each.proof for each in found) or mismatch.expected.ids == mismatch.actual.ids:
+        return found
+    # A text that is too long is refused with a flag and without it, so it is also sent to be cut.
+    tried = [case, replace(case, truncate_prompt_tokens=-1)]
+    for by_flag, without in _without_each_flag(comparison):
+        if all(without.other.ask(each).agrees_with(comparison.other.ask(each)) for each in tried):
+            continue
+        rest = _by_request(without, case) if without.pair.differs(case) else []
+        if all(each.proof or each.cause is Cause.TRUNCATION for each in rest):
+            return [by_flag, *rest]
+    return found
+
+
+def _by_request(comparison: Comparison, case: Pooled) -> list[Diagnosis]:
     trial, found = _Trial(comparison, case), []
     for diagnosis in trial.corrections():
         found.append(diagnosis)
@@ -85,6 +116,24 @@ def explain_pooled(comparison: Comparison, mismatch: Mismatch, case: Pooled) -> 
         if found[-1].proof:
             return found
     return [dataclasses.replace(each, proof=None) for each in found]
+
+
+def _without_each_flag(comparison: Comparison) -> Iterator[tuple[Diagnosis, Comparison]]:
+    flags, model = comparison.serve_flags(), comparison.reference.model
+    for name, (cause, effect) in _FLAGS.items():
+        given = [flag for flag in flags.significant if flag.partition(".")[0] == name]
+        if not (given and model):
+            continue
+        options = replace(comparison.options, serve_args=flags.without(given).words())
+        try:
+            pair = Pair(comparison.reference, comparison.pool.load(comparison.other.name, model, options))
+        except (NotRunError, InputError):
+            continue
+        fix = f"Serve without {name}. If training had the same input as it makes, accept this finding."
+        found = Diagnosis(
+            cause, f"{name} {effect}", "request", "without it, that difference is gone", name, fix
+        )
+        yield found, dataclasses.replace(comparison, pair=pair, options=options)
 
 
 def named_for_lowercasing(comparison: Comparison, diagnosis: Diagnosis) -> Diagnosis:
@@ -191,6 +240,12 @@ class _Trial:
                 "token types",
                 key="token-types",
             )
+        if case.document == "" and served.ids == self._pair.other.ask(Encode(case.text, True)).ids:
+            return dataclasses.replace(_EMPTY_DOCUMENT, proof=None)
+        if case.document is not None and self._model.configured.config_value("use_sep_token") is False:
+            summary = "{reference} tokenizes a query and a document as a pair, and {other} as one text"
+            fix = "Set use_sep_token to true in config.json, unless training also joined the two texts."
+            return named(Cause.PAIR_ENCODING, summary, "post-processor", key="one-text", fix=fix)
         if sentence_files.uses_chat_template(self._model):
             summary = (
                 f"{{reference}} renders each input with the chat template, and {case.route} gives other IDs"
@@ -201,6 +256,4 @@ class _Trial:
             summary = "sentence_bert_config.json has arguments for the tokenizer, which {other} does not read"
             return named(Cause.LOADER_ROUTING, summary, "loader", fix="Move them to tokenizer_config.json.")
         verb = "refuses" if served.error else "differs on"
-        return named(
-            Cause.UNKNOWN, f"{{other}} {verb} this input, and no counterfactual explains it", "encode"
-        )
+        return named(Cause.UNKNOWN, f"{{other}} {verb} this input, and no known cause explains it", "encode")

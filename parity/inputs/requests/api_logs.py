@@ -12,6 +12,7 @@ from parity.cases import ApiChat, Chat
 from parity.cases.logged import LoggedRequest
 from parity.cases.operations.api_chat import OtherApi
 from parity.data import BadRecordError
+from parity.data.images import holds_media
 from parity.data.log_shapes import (
     OUTPUT_ID_KEYS,
     PROMPT_ID_KEYS,
@@ -159,8 +160,10 @@ def _row(
         return replace(row, prompts=[], gap=gap)
     keys = (*PROMPT_KEYS[api], *SHARED_KEYS)
     body = {key: request[key] for key in keys if request.get(key) not in (None, "")}
+    # A request may name an image for the server to fetch, so one with images is rebuilt from its chat.
+    kept = None if holds_media(body) else body
     prompts = [
-        replace(each, case=ApiChat.of(each.case, api, body))
+        replace(each, case=ApiChat.of(each.case, api, kept))
         for each in row.prompts
         if isinstance(each.case, Chat)
     ]

@@ -16,6 +16,7 @@ PROMPT_KEYS: dict[str, tuple[str, ...]] = {
 SHARED_KEYS = ("tools", "tool_choice", "chat_template_kwargs")
 _ON_THE_SERVER = ("previous_response_id", "conversation", "previous_input_messages", "prompt")
 _TEXT_PARTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text")
+_IMAGE_PARTS = ("input_image", "image")
 # Claude Code's first block is a header for Anthropic's servers, and no part of a prompt.
 _BILLING_HEADER = "x-anthropic-billing-header"
 
@@ -30,8 +31,6 @@ def chat_request(api: OtherApi, request: Record) -> Record:
             "a request with `previous_response_id` or another stored history cannot be rendered, since only "
             "the server holds that. Send the whole conversation in `input`"
         )
-    if holds_media(request):
-        raise CannotRender(NO_TEXT)
     messages, choice = messages_in(api, request), request.get("tool_choice")
     last = request["input"][-1] if isinstance(request.get("input"), list) else {}
     is_prefill = api == "messages" or last.get("status") in ("in_progress", "incomplete")
@@ -79,7 +78,7 @@ def messages_in(api: OtherApi, request: Record) -> list[Record]:
 def _texts(content: Any) -> list[str]:
     if not isinstance(content, list):
         return ["" + (content or "")]
-    if any(part["type"] not in _TEXT_PARTS for part in content):
+    if any(part["type"] not in _TEXT_PARTS for part in content) or holds_media({"content": content}):
         raise CannotRender(NO_TEXT)
     return ["" + part["text"] for part in content]
 
@@ -87,6 +86,22 @@ def _texts(content: Any) -> list[str]:
 def _content(content: Any) -> str | list[Record]:
     texts = _texts(content)
     return [{"type": "text", "text": text} for text in texts] if texts[1:] else "".join(texts)
+
+
+def _with_images(content: Any) -> str | list[Record]:
+    """Returns what a user or a tool said. Its images are then read like those of a chat request."""
+    if not (isinstance(content, list) and any(part["type"] in _IMAGE_PARTS for part in content)):
+        return _content(content)
+    return [
+        _image(part) if part["type"] in _IMAGE_PARTS else {"type": "text", "text": _texts([part])[0]}
+        for part in content
+    ]
+
+
+def _image(part: Record) -> Record:
+    source = part.get("source") or {}
+    url = f"data:;base64,{source['data']}" if "data" in source else source.get("url") or part.get("image_url")
+    return {"type": "image_url", "image_url": url}
 
 
 def _call(call_id: str, name: str, arguments: str) -> Record:
@@ -111,14 +126,14 @@ def of_items(items: list[Record]) -> list[Record]:
             call = _call(item["call_id"], item["name"], item["arguments"])
             answer_without().setdefault("tool_calls", []).append(call)
         elif kind == "function_call_output":
-            result = {"tool_call_id": item["call_id"], "content": _content(item["output"])}
+            result = {"tool_call_id": item["call_id"], "content": _with_images(item["output"])}
             messages.append({"role": "tool", **result})
         elif kind != "message":
             raise CannotRender("a request has an item that no chat holds, such as a built-in tool's call")
         elif item["role"] == "assistant":
             answer_without("content")["content"] = _content(item["content"])
         else:
-            messages.append({"role": item["role"], "content": _content(item["content"])})
+            messages.append({"role": item["role"], "content": _with_images(item["content"])})
     return messages
 
 
@@ -133,10 +148,10 @@ def _of_turn(turn: Record) -> Iterator[Record]:
         return
     for block in blocks:
         if block["type"] == "tool_result":
-            content = _content(block.get("content"))
+            content = _with_images(block.get("content"))
             yield {"role": "tool", "tool_call_id": block["tool_use_id"], "content": content}
     if said := [each for each in blocks if each["type"] != "tool_result"]:
-        yield {"role": role, "content": _content(said)}
+        yield {"role": role, "content": _with_images(said)}
 
 
 def of_blocks(blocks: list[Record]) -> Record:

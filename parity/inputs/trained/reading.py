@@ -37,12 +37,13 @@ from parity.data.options import ID_COLUMNS
 from parity.data.readers import Names
 from parity.errors import NotRunError
 from parity.inputs.trained.answers import ANSWER_IDS, PARTS, one_for_each_answer
-from parity.inputs.trained.unmasked import class_column
+from parity.inputs.trained.unmasked import SOURCE_COLUMN, class_column, with_other_texts
 from parity.memo import once
 from parity.models.spelling import Spelling
 from parity.records.frames import IGNORED_LABEL
 
 HOLE = "first zero inside attention_mask"
+_TOKEN_TYPES = "token_type_ids"
 _RESPONSE_MASK = "response_mask"
 """verl's mask of the sampled tokens, which covers only the end of the row."""
 _SAMPLED_MASKS = ("token_loss_mask", _RESPONSE_MASK)
@@ -57,12 +58,18 @@ _GAP_IN_AN_ARRAY = re.compile(r"(?<=[\w\]])\.?\s+(?=[-\w\[])|\.(?=\s*\])")
 
 
 def open_trained(
-    names: Names, options: ReadOptions, chunk_bytes: int = CHUNK_BYTES
+    names: Names, options: ReadOptions, chunk_bytes: int = CHUNK_BYTES, *, is_pooling: bool = False
 ) -> Reader[list[TrainedRow]]:
+    """`is_pooling` says that the model is an embedder, a reranker or a classifier."""
+
     def row_of(record: dict[str, Any], file: Source) -> TrainedRow:
         source, columns = _source(record, file, options.field)
-        row = trained_row(record, source)
+        row = trained_row(record, source, is_pooling)
         read = _READ_COLUMNS.union(columns if row.source else (), [row.class_column or ""])
+        if is_pooling or row.class_column == "labels":
+            read |= {_TOKEN_TYPES}
+            row = with_other_texts(row, {name: record[name] for name in record if name not in read})
+            read = read.union(filter(SOURCE_COLUMN.fullmatch, row.source.columns if row.source else ()))
         file.note_unread(name for name, value in record.items() if name not in read and value is not None)
         return row
 
@@ -113,7 +120,9 @@ def _column(record: Mapping[str, Any], name: str, kind: Any) -> Any:
         raise BadRecordError(f"`{name}` is not a list of whole numbers") from None
 
 
-def trained_row(record: Mapping[str, Any], source: RowSource | None = None) -> TrainedRow:
+def trained_row(
+    record: Mapping[str, Any], source: RowSource | None = None, is_pooling: bool = False
+) -> TrainedRow:
     """Raises `BadRecordError` if the record holds no usable IDs. Its values are lists, and not tensors."""
     column = next((name for name in ID_COLUMNS if record.get(name) is not None), None)
     if column is None:
@@ -121,7 +130,9 @@ def trained_row(record: Mapping[str, Any], source: RowSource | None = None) -> T
     ids: list[int] = _column(record, column, StoredIds)
     of_class = class_column(record, _parsed("labels", record.get("labels")))
     labels: list[int] | None = None if of_class else _column(record, "labels", StoredIds)
+    is_pooling = is_pooling or of_class == "labels"
     read = {name: _column(record, name, list[int | bool]) for name in _PER_TOKEN}
+    read[_TOKEN_TYPES] = _column(record, _TOKEN_TYPES, list[int]) if is_pooling else None
     if (of_response := read[_RESPONSE_MASK]) is not None:
         read[_RESPONSE_MASK] = [0] * (len(ids) - len(of_response)) + of_response
     misfits = {name: len(each) for name, each in read.items() if each is not None and len(each) != len(ids)}
@@ -159,6 +170,8 @@ def trained_row(record: Mapping[str, Any], source: RowSource | None = None) -> T
         class_column=of_class,
         rejected=record.get(REJECTED) is True,
         scored=record.get(SCORED) is True,
+        token_types=given[_TOKEN_TYPES][start:stop] if _TOKEN_TYPES in given else None,
+        has_attention_mask=is_pooling and "attention_mask" in given,
     )
 
 
