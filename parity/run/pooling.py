@@ -24,7 +24,9 @@ def serves_pooling(side: Side) -> bool:
 
 def pooling_reference(session: Session) -> Loaded:
     """Returns the library that trains this model. It runs in the reference's environment."""
-    kind = SENTENCE_TRANSFORMERS if is_sentence_model(session.files.model) else HF_POOLING
+    # /classify takes one text, which a cross-encoder of sentence-transformers does not.
+    is_theirs = is_sentence_model(session.files.model) and session.files.kind() != "classification"
+    kind = SENTENCE_TRANSFORMERS if is_theirs else HF_POOLING
     reference = session.target.reference
     place = reference if "==" in reference.partition("@")[0] else reference.partition("@")[2]
     python = None if traits_of(reference).remote else place

@@ -239,3 +239,11 @@ def test_a_flag_that_changes_a_rerankers_input_is_named(pooling, tmp_path):
         assert found.keys() == {name} and found[name].proven
     report = pooling(folder.set("config.json", use_sep_token=False))
     assert named(report, "error").keys() == {"pair-encoding (one-text)"}
+
+
+def test_a_cross_encoder_that_is_not_served_for_reranking(pooling, tmp_path):
+    folder = reranker(tmp_path / "model")
+    report = pooling(folder, serve_args="--convert embed")
+    assert report.verdict == "incomplete" and "trained as a CrossEncoder" in report.not_run[0].reason
+    report = pooling(folder.set("config.json", id2label={"0": "ebb", "1": "flood"}))
+    assert report.verdict == "pass" and report.models[0].cells[0].counts.agreed

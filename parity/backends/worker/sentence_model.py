@@ -15,6 +15,7 @@ from .pooled_input import pooled_answer
 
 _OF_TEXT = ("text", "message")
 _LONGEST_ERROR = 300
+_MISSERVED = (("CrossEncoder", "embedding"), ("SentenceTransformer", "reranking"))
 
 
 class _Tokenized(Exception):
@@ -86,6 +87,11 @@ class SentenceModel(Adapter):
 
     def __init__(self, model: Json) -> None:
         folder, self._class = _input_folder(model), _class_name(model)
+        if (self._class, model["kind"]) in _MISSERVED:
+            raise Unavailable(
+                f"it was trained as a {self._class}, and would be served for {model['kind']}. Check "
+                "--convert, --hf-overrides and the architecture in config.json"
+            )
         if find_spec("sentence_transformers") is None:
             raise NotInstalled("sentence_transformers")
         import sentence_transformers

@@ -246,6 +246,10 @@ class _Trial:
             summary = "{reference} tokenizes a query and a document as a pair, and {other} as one text"
             fix = "Set use_sep_token to true in config.json, unless training also joined the two texts."
             return named(Cause.PAIR_ENCODING, summary, "post-processor", key="one-text", fix=fix)
+        if sentence_files.uses_chat_template(self._model) and case.document is not None:
+            summary = "{both} give other IDs for a pair in the chat template"
+            fix = "Leave the special tokens to the template, with a tokenizer that adds none of its own."
+            return named(Cause.TEMPLATE_SOURCE, summary, "chat template", fix=fix)
         if sentence_files.uses_chat_template(self._model):
             summary = (
                 f"{{reference}} renders each input with the chat template, and {case.route} gives other IDs"
