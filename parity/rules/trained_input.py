@@ -262,8 +262,8 @@ def _of_texts(inspected: InspectedModel, row: TrainedRow, parts: list[list[int]]
 @once
 def _types_around(inspected: InspectedModel, is_pair: bool) -> tuple[list[int], list[int]] | None:
     """Returns the IDs and the token types of the text "a", or of a pair of it, if the model reads types."""
-    count = inspected.model.configured.config_value("type_vocab_size")
-    reads_types = count > 1 if type(count) is int else "sep" in inspected.facts.roles
+    count, model_type = map(inspected.model.configured.config_value, ("type_vocab_size", "model_type"))
+    reads_types = count > 1 if type(count) is int else model_type == "bert"  # Its default is 2.
     if not (reads_types and inspected.pipeline):
         return None
     encoded = inspected.pipeline.tokenizer.encode("a", "a" if is_pair else None)
@@ -372,8 +372,8 @@ def _judge(inspected: InspectedModel, row: TrainedRow) -> Iterator[Verdict]:
     found = [_FAULTS[key] for key in keys if key in _FAULTS]
     for fault in found:
         sides = {"served": Answer(served.ids)} if served and fault.cause is not Cause.PAIR_ENCODING else {}
-        values = {"token_type_ids": row.token_types} if fault.key == "token-types" else {}
-        yield replace(fault, sides=sides | {"trained": Answer(row.ids)}, values=values)
+        shown = {"token_type_ids": row.token_types} if fault.key == "token-types" else {}
+        yield replace(fault, sides=sides | {"trained": Answer(row.ids)}, values=shown)
     if all(each.seen for each in found):  # They are only warnings.
         yield _UNRENDERED if "unrendered" in keys else _UNREAD if "unread" in keys else Agreed()
 

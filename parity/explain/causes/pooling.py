@@ -248,7 +248,7 @@ class _Trial:
             return named(Cause.PAIR_ENCODING, summary, "post-processor", key="one-text", fix=fix)
         if sentence_files.uses_chat_template(self._model) and case.document is not None:
             summary = "{both} give other IDs for a pair in the chat template"
-            fix = "Leave the special tokens to the template, with a tokenizer that adds none of its own."
+            fix = "If vLLM adds special tokens around the template's text, send add_special_tokens=false."
             return named(Cause.TEMPLATE_SOURCE, summary, "chat template", fix=fix)
         if sentence_files.uses_chat_template(self._model):
             summary = (
