@@ -78,7 +78,7 @@ def test_a_text_model_plans_no_pooling_and_starts_no_further_worker(check, tiny_
 
 def test_training_runs_on_the_release_that_the_reference_names(tmp_path):
     sides = SimpleNamespace(load=lambda name, reference: SimpleNamespace(name=name, refusal=None))
-    files = SimpleNamespace(model=resolve_model(str(embedder(tmp_path / "model"))))
+    files = SimpleNamespace(model=resolve_model(str(embedder(tmp_path / "model"))), kind=lambda: "embedding")
     session = SimpleNamespace(sides=sides, files=files, target=SimpleNamespace(reference="hf==4.57.6"))
     spec = parse_backend(pooling_reference(session).name)
     assert spec.pin == parse_backend("hf==4.57.6").pin
