@@ -35,7 +35,9 @@ _OF_THE_ENVIRONMENT = re.compile(
     r"(VLLM|HF|TRANSFORMERS|TOKENIZERS|SENTENCE|TIKTOKEN|NRL|FASTOKENS|PYTHON|PARITY|CUDA|LD|LC|USE)|(LANG|TZ)$"
 )
 _PATHS = ("name", "source", "folder", "config_folder")
-_ABOUT_THE_MODEL = ("load", "facts", "pipeline", "chat_template", "max_model_len", "config_stop_ids", "saved")
+_ABOUT_THE_MODEL = (
+    *("load", "facts", "pipeline", "chat_template", "max_model_len", "config_stop_ids", "saved", "pooler"),
+)
 """What these requests return comes from the model's files alone."""
 _REVISIONS, _COMMIT = ("--revision", "--tokenizer-revision"), re.compile("[0-9a-f]{40}")
 _MOST_ENTRY_BYTES = 500_000_000

@@ -18,13 +18,13 @@ from parity.cases.trained_row import TrainedRow
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.verdicts import Verdict, Violation
 from parity.data import ReadOptions
-from parity.data.chunks import CHUNK_BYTES
 from parity.data.datasets import read_all
 from parity.engine.judging import verdicts_on
 from parity.errors import ParityError
 from parity.inputs.contract import contracts_of_rows
-from parity.inputs.trained import KIND
+from parity.inputs.trained import KIND, open_trained
 from parity.models.editing import ABSENT, FolderEdit
+from parity.models.kind import POOLING
 from parity.models.pipeline import as_written
 from parity.redaction import private, redacting, set_redacting
 from parity.run import Target, audits
@@ -129,9 +129,11 @@ def _write(
 
 
 def _rows(session: Session, path: Path) -> list[TrainedRow]:
-    read = read_all(KIND.open([str(path)], ReadOptions(), CHUNK_BYTES))
+    read = read_all(open_trained([str(path)], ReadOptions(), is_pooling=session.files.kind() in POOLING))
     if read.bad_lines.count:
         raise ParityError(f"a row of the batches cannot be recorded: {read.bad_lines.first[0].problem}")
+    if session.files.model.modules():  # sentence-transformers showed which text it tokenized.
+        return read.items
     # Nobody named these columns as the source. A script may have put them into a prompt of its own.
     verdicts = verdicts_on(session.sides.inspected_for("trained"), KIND, read.items)
     judged = zip(read.items, verdicts, strict=True)

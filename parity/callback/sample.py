@@ -12,6 +12,7 @@ from parity.callback import sources
 from parity.callback.batches import PER_TOKEN, Row, rows_of, spellings
 from parity.callback.generations import generated_rows
 from parity.callback.packing import before_packing
+from parity.callback.pooling import watching_pairs
 from parity.callback.variety import Variety, length_of, lengths_of, rare_records
 from parity.cases.trained_row import CONTINUED, REJECTED, SCORED
 from parity.scratch import ScratchFolder
@@ -59,6 +60,9 @@ class Sample:
                 self._take(() if self.is_full else rows_of(inputs, self._classes))
             except Exception as error:
                 on_error(error)
+            if not self.is_full and "CrossEncoderTrainer" in self._classes:
+                with watching_pairs(self._trainer.model, self._take, on_error):
+                    return step(model, inputs, *rest, **options)
             return step(model, inputs, *rest, **options)
 
         def _generate(prompts: Any, *rest: Any, **options: Any) -> Any:

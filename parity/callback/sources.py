@@ -134,7 +134,7 @@ class NotingCollator:
             sources = [(_ids_in(each), source_in(each, self.text_field)) for each in records]
         batch = self.collate(examples)
         with suppress(Exception):
-            self._note(sources, rows_of(batch, self.trainer_classes))
+            self._note(sources, rows_of(batch, self.trainer_classes, examples))
         return batch
 
     def _note(self, sources: list[tuple[tuple[int, ...] | None, Row]], rows: list[Row]) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 from itertools import chain, islice
 from typing import Any, Self
@@ -20,6 +20,7 @@ from parity.data.texts import whole_text
 from parity.engine.batch import RowBatch
 from parity.errors import InputError
 from parity.inputs.kinds import ROW_KINDS
+from parity.inputs.trained import open_trained
 from parity.records import TableOptions
 from parity.records.jsonl import record_lines
 from parity.redaction import is_redacting
@@ -91,18 +92,21 @@ class Corpus:
         store: Store,
         progress: Progress = lambda step, share: None,
         batch_bytes: int = CHUNK_BYTES,
+        is_pooling: bool = False,
     ) -> None:
+        """`is_pooling` says that these are the trained rows of an embedder, a reranker or a classifier."""
         self.kind, self.options, self.contents = kind, options, Contents()
         self._store, self._progress, self._batch_bytes = store, progress, batch_bytes
         if options is not None:
             options.validate()
-        self._stream = _OPENERS[kind](found, reading, batch_bytes)
+        opener = partial(open_trained, is_pooling=True) if is_pooling else _OPENERS[kind]
+        self._stream = opener(found, reading, batch_bytes)
         self.name = self._stream.name
         self._as_found = self._file_states()
         # The route and the packing limit change no record.
         layout = options and replace(options, route="ids", max_sequences=None)
         # The notes are kept with the records, and may quote them.
-        self._setting = [kind, reading, layout, batch_bytes, found.notes, is_redacting()]
+        self._setting = [kind, reading, layout, batch_bytes, found.notes, is_redacting(), is_pooling]
 
     @cached_property
     def key(self) -> str:

@@ -11,7 +11,6 @@ from parity.cases import Stream
 from parity.cases.suites import BUILT_IN, Suite, SuiteInputs, own_data, suites_for, tables
 from parity.cases.suites.suite import uncached
 from parity.data import Dataset, read_chats, read_examples, read_table
-from parity.data.chunks import CHUNK_BYTES
 from parity.data.datasets import read_all
 from parity.data.discovery import Kind
 from parity.errors import InputError, NotRunError
@@ -57,7 +56,8 @@ class Suites:
         """Reads a data set whole, as a snapshot stores it. A check streams it instead."""
         kind, data = self._target.own_suites[name]
         if kind == "trained":
-            return read_all(trained.KIND.open(data.sources, data.read_options, CHUNK_BYTES))
+            is_pooling = self._files.kind() not in GENERATING
+            return read_all(trained.open_trained(data.sources, data.read_options, is_pooling=is_pooling))
         dataset: Dataset[Any] = _READERS[kind](data.sources, data.read_options)  # type: ignore[assignment]
         return dataset
 

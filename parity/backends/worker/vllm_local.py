@@ -20,7 +20,7 @@ from .vllm_app import App
 from .vllm_config import POOLING_TASKS, unless_stand_in
 from .vllm_flags import NOT_RUN
 from .vllm_images import served_pixels
-from .vllm_pooling import PoolingRoutes
+from .vllm_pooling import PoolingRoutes, served_pooler
 from .vllm_releases import driving
 from .vllm_trials import Trials
 
@@ -197,6 +197,9 @@ class Vllm(Trials, Adapter):
 
     def pooled(self, case: Json) -> Json:
         return self._pooling.ask(case["path"], case["body"])
+
+    def pooler(self) -> str | None:
+        return served_pooler(self.app)
 
     def decode(self, case: Json) -> Any:
         # This is what /detokenize calls. That route cannot skip special tokens.

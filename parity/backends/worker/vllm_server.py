@@ -193,7 +193,8 @@ class Server(HttpServer):
     def chat(self, case: Json) -> Any:
         """/tokenize skips part of what a chat request meets, so it is asked only where nothing else is."""
         if "api" in case:
-            return self.chats["render"].send_by_api(self._post_if_offered, case)["token_ids"]
+            reply = self.chats["render"].send_by_api(self._post_if_offered, case)
+            return Rendered(reply["token_ids"], images=served_spans(reply))
         route = next(iter(self.chats), None) if case["route"] == "default" else case["route"]
         return by_tokenize(self._tokenize_chat, case) if route is None else self.chats[route].send(case)
 

@@ -20,7 +20,7 @@ from parity.inputs.trained.reading import Conventions, conventions_of, open_trai
 from parity.inputs.trained.unmasked import JUDGED_WHOLE, is_unmasked, parts_of
 from parity.memo import once
 
-__all__ = ["KIND", "Document", "each_document", "trained_row", "without_text"]
+__all__ = ["KIND", "Document", "each_document", "open_trained", "trained_row", "without_text"]
 
 _REACH = 128
 _SHORTEST_PADDING_BY_EOS = 3
@@ -339,6 +339,7 @@ def without_text(inspected: InspectedModel, row: TrainedRow, verdicts: Sequence[
         ids=[token if token in shown else WITHHELD for token in row.ids],
         labels=None,
         misfits={},
+        token_types=None,
         source=None,
         padded_with=row.padded_with if row.padded_with in shown else None,
         withheld=sorted(set(found) - {"too-long", "end-is-no-stop", *OF_RUN}),

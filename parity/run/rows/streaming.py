@@ -24,6 +24,7 @@ from parity.engine.parallel import map_in_order
 from parity.engine.tally import Tally
 from parity.engine.tokens import identify
 from parity.errors import InputError, NotRunError
+from parity.models.kind import POOLING
 from parity.records import TableOptions
 from parity.records.frames import room_for_records
 from parity.records.layout import schema_of
@@ -99,7 +100,10 @@ def open_rows(session: Session, kind: Kind | None, data: DataFile, options: Scan
     table: TableOptions | None = None
     if kind == "table" and isinstance(data, TableFile):
         table = data.options(session.target.route, session.files.run_options())
-    corpus = Corpus(kind, found, data.read_options, table, store, options.progress, options.batch_bytes)
+    is_pooling = kind == "trained" and session.files.kind() in POOLING
+    corpus = Corpus(
+        kind, found, data.read_options, table, store, options.progress, options.batch_bytes, is_pooling
+    )
     return Rows(corpus.name, kind, corpus.batches(), corpus, store)
 
 
