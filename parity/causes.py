@@ -4,7 +4,8 @@ from enum import StrEnum
 from typing import Self
 
 COPY_BASE_FILES = (
-    "Ship the baseline's tokenizer files unchanged, unless the model was trained with this change."
+    "Ship the tokenizer files of the baseline (the training snapshot or the base model) unchanged, unless "
+    "the model was trained with this change."
 )
 
 
@@ -20,24 +21,28 @@ class Cause(StrEnum):
 
     CLASS_REBUILDS_PIPELINE = (
         "class-rebuilds-pipeline",
-        "If it was trained on the pipeline that transformers builds, ship that one as tokenizer.json "
-        "(save_pretrained writes it). Otherwise set tokenizer_class to PreTrainedTokenizerFast.",
+        "If the model was trained with this version of transformers, ship the tokenizer.json that its "
+        "save_pretrained writes. Otherwise set tokenizer_class to PreTrainedTokenizerFast in "
+        "tokenizer_config.json.",
     )
     LOADER_ROUTING = (
         "loader-routing",
-        "Check the whole folder under its serving name, and pin --tokenizer-mode and padding_side.",
+        "Make training and serving load the same tokenizer class: check the folder under the name that it "
+        "is served by, and set --tokenizer-mode and padding_side explicitly.",
     )
     PREFIX_AT_START = (
         "prefix-at-start",
-        "Train and serve on one implementation, or start no text with a space.",
+        "Use the same tokenizer library in training and serving, or strip leading spaces from prompts.",
     )
     PREFIX_AFTER_SPECIAL = (
         "prefix-after-special",
-        "Put the prefix scheme in tokenizer.json, and load it with PreTrainedTokenizerFast.",
+        "Set the Metaspace pre-tokenizer's prepend_scheme in tokenizer.json, and set tokenizer_class to "
+        "PreTrainedTokenizerFast.",
     )
     BOS_EOS_COUNT = (
         "bos-eos-count",
-        "Make add_bos_token, add_eos_token and the post-processor agree with training.",
+        "Make add_bos_token, add_eos_token and the post_processor in tokenizer.json add the BOS and EOS "
+        "tokens that training had.",
     )
     SAVE_CHANGES_BEHAVIOUR = (
         "save-changes-behaviour",
@@ -45,7 +50,8 @@ class Cause(StrEnum):
     )
     UNLOADABLE_ACROSS_VERSIONS = (
         "unloadable-across-versions",
-        "Rewrite the key that the other version cannot read, or ship the original files.",
+        "Change the key of tokenizer_config.json that the other version of transformers cannot read, or "
+        "ship the original tokenizer files.",
     )
     BAKED_TRUNCATION_PADDING = (
         "baked-truncation-padding",
@@ -54,16 +60,17 @@ class Cause(StrEnum):
     REGEX_PATCHED = ("regex-patched", "Use fix_mistral_regex in both training and serving, or in neither.")
     ADDED_TOKEN_DRIFT = (
         "added-token-drift",
-        "List the same added tokens in every file, with IDs that leave no gap.",
+        "List the same added tokens in every tokenizer file, with IDs that leave no gap.",
     )
     WEIGHTS_MISMATCH = ("weights-mismatch", "Save the weights, config.json and the tokenizer together.")
     ADDED_TOKEN_FLAGS = (
         "added-token-flags",
-        "Add tokens with explicit flags, and keep them the same in every file.",
+        "Set lstrip, rstrip, normalized and special on each AddedToken, and keep them the same in every "
+        "tokenizer file.",
     )
     WRONG_TOKENIZER_SERVED = (
         "wrong-tokenizer-served",
-        "Start the server with --tokenizer set to the trained one, or send it IDs.",
+        "Start the server with --tokenizer set to the tokenizer that training used, or send it token IDs.",
     )
     EOS_PAD_DRIFT = (
         "eos-pad-drift",
@@ -71,33 +78,41 @@ class Cause(StrEnum):
     )
     SPECIAL_TEXT_IN_CONTENT = (
         "special-text-in-content",
-        "Train and serve on one implementation, or keep special-token text out of content.",
+        "Use the same tokenizer library in training and serving, or keep the text of special tokens out of "
+        "messages.",
     )
-    TEMPLATE_SOURCE = ("template-source", "Ship the template that training used, as the only one.")
+    TEMPLATE_SOURCE = (
+        "template-source",
+        "Ship the chat template that training used, and remove any other from the folder.",
+    )
     TEMPLATE_RENDERER = (
         "template-renderer",
-        "Send messages in the shape that training saw, or render them yourself and send IDs.",
+        "Send messages in the same format as in training, or apply the chat template yourself and send "
+        "token IDs.",
     )
     TEMPLATE_HIDDEN_INPUTS = (
         "template-hidden-inputs",
-        "Pass the same template arguments in training and serving.",
+        "Pass the same chat_template_kwargs in training and serving.",
     )
     TEMPLATE_DROPS_CONTENT = (
         "template-drops-content",
-        "Correct the template, or reshape messages alike in training and serving.",
+        "Fix the chat template, or convert the messages in the same way in training and serving.",
     )
     BOUNDARY_MERGE = (
         "boundary-merge",
-        "Encode once and split by offsets, or send the IDs that training used.",
+        "Tokenize prompt and completion together and split them by offsets, or send the token IDs that "
+        "training used.",
     )
-    LOSS_MASK = ("loss-mask", "Train on each answer and on the token that ends it.")
+    LOSS_MASK = ("loss-mask", "Make the loss mask cover each answer and the stop token that ends it.")
     RETOKENIZATION_DRIFT = (
         "retokenization-drift",
-        "Pass IDs from end to end (return_token_ids) instead of encoding decoded text.",
+        "Keep the token IDs that the server returns (return_token_ids), and do not tokenize the decoded "
+        "text again.",
     )
     TURN_DRIFT = (
         "turn-drift",
-        "Build each prompt from the last one, the sampled IDs and the bridge, or train on each turn apart.",
+        "Build each prompt by appending to the token IDs of the last prompt and its output, or train on "
+        "each turn separately.",
     )
     OUTPUT_PARSER = (
         "output-parser",
@@ -109,29 +124,42 @@ class Cause(StrEnum):
     )
     STREAMING_DECODE = (
         "streaming-decode",
-        "Ask for the token IDs (return_token_ids), and decode them in one piece.",
+        "Ask for the token IDs (return_token_ids), and decode them all at once.",
     )
-    LOSSY_BYTES = ("lossy-bytes", "Decode with one library, or cut IDs only at whole characters.")
+    LOSSY_BYTES = (
+        "lossy-bytes",
+        "Decode with the same library everywhere, or do not split token IDs in the middle of a character.",
+    )
     IMPLEMENTATION_GAP = (
         "implementation-gap",
-        "Serve with the library that training used, and report this input upstream.",
+        "Serve with the library that training used, and report this input to the other library's "
+        "maintainers.",
     )
-    INPUT_HANDLING = ("input-handling", "Give both sides the same bytes, within their limits.")
+    INPUT_HANDLING = (
+        "input-handling",
+        "Send the server the same text that training tokenized, within the context length.",
+    )
     EMBEDDING_PROMPT = (
         "embedding-prompt",
         "Have clients put the prompt that training used before each text, or train without one.",
     )
-    TRUNCATION = ("truncation", "Cut long texts to the length that training used, and at the same end.")
+    TRUNCATION = (
+        "truncation",
+        "Truncate long texts to the same max_length as training did, and with the same truncation_side.",
+    )
     LOWERCASING = ("lowercasing", "Lowercase texts in the client, or train with a tokenizer that does it.")
     PAIR_ENCODING = ("pair-encoding", "Ship the tokenizer that encoded the pairs in training.")
     IMAGE_PROCESSING = (
         "image-processing",
         "Save the processor that training used beside the model, with the options that it was called with.",
     )
-    IMAGE_LOADING = ("image-loading", "Turn and flatten images in training as the server does.")
+    IMAGE_LOADING = (
+        "image-loading",
+        "In training, apply the EXIF rotation and remove transparency as the server does.",
+    )
     STALE_TOKEN_IDS = (
         "stale-token-ids",
-        "Ship the tokenizer that prepared these rows, or delete the prepared set and train on a new one.",
+        "Ship the tokenizer that made these input_ids, or tokenize the data set again and retrain.",
     )
     VOCABULARY_CHANGED = ("vocabulary-changed", COPY_BASE_FILES)
     MERGES_CHANGED = ("merges-changed", COPY_BASE_FILES)
@@ -139,4 +167,8 @@ class Cause(StrEnum):
     PRE_TOKENIZER_CHANGED = ("pre-tokenizer-changed", COPY_BASE_FILES)
     MODEL_OPTIONS_CHANGED = ("model-options-changed", COPY_BASE_FILES)
     DECODER_CHANGED = ("decoder-changed", COPY_BASE_FILES)
-    UNKNOWN = ("unknown", "Replay the input, and compare the two sides' versions and files.")
+    UNKNOWN = (
+        "unknown",
+        "Run `parity repro` on this finding, and compare the library versions and tokenizer files that "
+        "training and serving use.",
+    )

@@ -120,7 +120,7 @@ def check(
     chats: Files = None,
     **options: Unpack[CheckOptions],
 ) -> Report:
-    """Checks that every backend tokenizes a model as the reference does, and as its baseline did.
+    """Checks that every backend tokenizes a model as transformers does, and as training did.
 
     The arguments are the flags of `parity check`. A mismatch is the report's verdict, and raises nothing.
     """
@@ -135,9 +135,9 @@ def scan(
     """Checks every row of a corpus of any size. The arguments are those of `parity scan`."""
     with _call(ScanCallOptions, options, files=files) as flags:
         if read_as not in (None, *KINDS):
-            raise InputError(f"`read_as` names no kind of data. Use one of {', '.join(KINDS)}.")
+            raise InputError(f"`read_as` is not a known kind of data. Use one of {', '.join(KINDS)}.")
         if not isinstance(workers := flags.get("workers", 1), int) or workers < 1:
-            raise InputError("`workers` is no number of processes. Give 1 or more.")
+            raise InputError("`workers` must be a whole number, 1 or more.")
         for name in {"suites", "depth", "seed"}.intersection(flags):
             raise InputError(f"A scan runs no built-in suite. Leave out `{name}`.")
         say = logging.getLogger("parity").info

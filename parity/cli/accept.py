@@ -24,18 +24,21 @@ from parity.text import plural, visible
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--reason", metavar="TEXT", help="Why these findings are accepted.")
 @click.option(
-    "--expires", type=click.DateTime(["%Y-%m-%d"]), metavar="DATE", help="The last day on which they hold."
+    "--expires",
+    type=click.DateTime(["%Y-%m-%d"]),
+    metavar="DATE",
+    help="The last day on which the waivers apply.",
 )
 @click.option(
     "--suite-file",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Write into this suite file, in place of pyproject.toml.",
+    help="Write the waivers to this *.parity.toml file instead of pyproject.toml.",
 )
 @click.option(
     "--migrate",
     type=click.Path(path_type=Path),
     metavar="OLD_REPORT",
-    help="Rewrite the waivers of an earlier release, given its report of the same check.",
+    help="Update waivers after upgrading tokenizer-parity. Give the old version's report of the same check.",
 )
 @click.option("--dry-run", is_flag=True, help="Say what would be written, and write nothing.")
 def accept(
@@ -47,13 +50,13 @@ def accept(
     migrate: Path | None,
     dry_run: bool,
 ) -> None:
-    """Write waivers for a report's findings into the project's policy.
+    """Accept findings, so that they no longer fail the check.
 
-    With no ID, it accepts the changes from the baseline. A fault is accepted only by its ID. Run the check
-    again afterwards.
+    It writes a waiver for each into pyproject.toml. With no ID, it accepts what changed since the training
+    snapshot or the base model. Any other error must be named by its ID. Run the check again afterwards.
     """
     if suite_file is not None and not suite_file.name.endswith(SUITE_SUFFIX):
-        raise InputError(f"{suite_file} is no suite file. Name one that ends in {SUITE_SUFFIX}.")
+        raise InputError(f"{suite_file} is not a suite file. Name one that ends in {SUITE_SUFFIX}.")
     last_day = expires.date() if expires else None
     if migrate is not None:
         if ids or reason is not None or expires:
@@ -106,7 +109,7 @@ class _Edit:
         lines += [f"left {finding_id}  {line}" for finding_id, line in faults.items()]
         if faults:
             lines.append(
-                "What is left is a fault, and no change of training. Fix it, or accept it by its ID: "
+                "What is left is a fault, not a change that training made. Fix it, or accept it by its ID: "
                 "parity accept REPORT ID --reason TEXT"
             )
         for entry in report.not_run:
@@ -117,7 +120,9 @@ class _Edit:
     def migrate(self, old: Report) -> list[str]:
         new, waivers = self._report, [*self._standing]
         if not all(each.name for each in new.findings):
-            raise InputError("An earlier release wrote REPORT. Check again, and give the new report first.")
+            raise InputError(
+                "An older tokenizer-parity wrote REPORT. Check again, and give the new report first."
+            )
         lines, carried, left = [], 0, 0
         for waiver in (each for each in self._standing if each.name is None):
             if held := [each for each in new.findings if each.is_covered_by(waiver)]:

@@ -47,46 +47,59 @@ def _json_object(context: click.Context, option: click.Parameter, text: str | No
 
 
 table_flags = group(
-    _choice("--mode", MODES, help="How the table is framed. By default, as its other flags imply."),
+    _choice(
+        "--mode",
+        MODES,
+        help="How the table's rows become training examples. By default, --group-by and --timestamp decide.",
+    ),
     click.option("--group-by", metavar="COLUMN", help="The column whose values make the groups."),
-    click.option("--order-by", metavar="COLUMN", help="The order of rows inside a group."),
+    click.option("--order-by", metavar="COLUMN", help="The column that orders the rows of a group."),
     click.option("--timestamp", metavar="COLUMN", help="The time column of a time series."),
     _choice("--date-order", DATE_ORDERS, help="How to read a timestamp such as 01/02/2026."),
-    _choice("--decimal", [".", ","], help="The decimal mark, where that is in doubt."),
+    _choice("--decimal", [".", ","], help="The decimal mark of a CSV file, if it cannot be detected."),
     click.option(
         "--profile",
         metavar="NAME|FILE",
-        help="tinyllama, mistral, smollm3 or a file. By default it is recognised.",
+        help="A table's prompt format: tinyllama, mistral, smollm3 or a file. By default it is detected.",
     ),
-    _number("--context", help="The context length, in place of the profile's."),
-    _number("--max-sequences", help="The most records, or groups, in one example."),
-    _choice("--route", ROUTES, help="How generation prompts are sent.  [default: ids]"),
+    _number("--context", help="The context length in tokens, to override the profile's."),
+    _number("--max-sequences", help="The most table rows, or groups, in one training example."),
+    _choice(
+        "--route",
+        ROUTES,
+        help="How a table's prompt is sent to the server: as token IDs or as text.  [default: ids]",
+    ),
 )
 field_flag = click.option("--field", metavar="NAME", help="The column or key that holds the texts or chats.")
 reading_flags = group(
-    _choice("--format", FORMATS, help="The data's format, where its name does not tell."),
+    _choice("--format", FORMATS, help="The data's format, if its file name does not show it."),
     click.option("--encoding", metavar="NAME", help="The data's encoding, if it is not UTF-8 or UTF-16."),
-    click.option("--separator", metavar="CHAR", help="What separates the columns, where that is in doubt."),
-    _number("--header-line", help="The line with the column names, where that is in doubt."),
+    click.option("--separator", metavar="CHAR", help="The CSV separator, if it cannot be detected."),
+    _number("--header-line", help="The CSV line with the column names, if it cannot be detected."),
 )
-table_flag = _files("--table", help="Your table: a file, folder or glob, or - for stdin.")
+table_flag = _files(
+    "--table", help="A table to train on (CSV, JSONL or Parquet): a file, folder or glob, or - for stdin."
+)
 data_flags = group(
     table_flag,
-    _files("--texts", help="Your texts."),
-    _files("--chats", help="Your chats, as OpenAI messages or ShareGPT."),
-    _files("--trained", help="Rows as your trainer prepared them, with input_ids."),
+    _files("--texts", help="Your own texts, or prompts with completions."),
+    _files("--chats", help="Your own chats, as OpenAI messages or ShareGPT."),
+    _files("--trained", help="The tokenized data set that your trainer used, with input_ids and labels."),
     _choice(
         "--served-as",
         ["chat", "completions"],
-        help="What clients send, and so what trained rows must look like.  [default: chat, with a template]",
+        help=(
+            "Whether clients send chats or plain completions. --trained rows are compared with that.  "
+            "[default: chat, if there is a chat template]"
+        ),
     ),
     table_flags,
     field_flag,
     reading_flags,
 )
 log_flags = group(
-    _files("--requests", help="Logged OpenAI requests, with the server's token IDs."),
-    _files("--rollouts", help="Multi-turn rollouts, with their token IDs."),
+    _files("--requests", help="A log of OpenAI API requests, with the token IDs that the server returned."),
+    _files("--rollouts", help="Multi-turn RL rollouts, with their token IDs."),
 )
 api_flag = click.option(
     "--api",
@@ -96,19 +109,24 @@ api_flag = click.option(
     help="The API by which clients send chats. May be repeated.  [default: chat]",
 )
 reference_flag = click.option(
-    "--reference", metavar="BACKEND", help="The backend that is right by definition.  [default: hf]"
+    "--reference",
+    metavar="BACKEND",
+    help=(
+        "The library that training used. Every backend is compared with it.  [default: hf, which is "
+        "transformers]"
+    ),
 )
 remote_code_flag = click.option(
     "--trust-remote-code", is_flag=True, help="Let transformers run code from the model's folder."
 )
 serve_args_flag = click.option(
-    "--serve-args", metavar='"ARGS"', help="What follows the model in your `vllm serve MODEL ARGS`."
+    "--serve-args", metavar='"ARGS"', help="The flags of your `vllm serve MODEL ARGS` command."
 )
 template_kwargs_flag = click.option(
     "--template-kwargs",
     metavar="JSON",
     callback=_json_object,
-    help="What training passed to the chat template, as in '{\"enable_thinking\": false}'.",
+    help="The chat_template_kwargs that training used, as in '{\"enable_thinking\": false}'.",
 )
 backend_flags = group(
     click.option(
@@ -116,14 +134,15 @@ backend_flags = group(
         "backends",
         metavar="BACKEND",
         multiple=True,
-        help=f"{', '.join(NAMES)}, hf==VERSION, vllm==VERSION, "
-        "NAME@PYTHON, gguf:FILE or a server's URL. May be repeated.  "
-        f"[default: {', '.join(DEFAULT_BACKENDS)}]",
+        help=(
+            f"A library or server to compare: {', '.join(NAMES)}, hf==VERSION, vllm==VERSION, NAME@PYTHON, "
+            f"gguf:FILE or a server's URL. May be repeated.  [default: {', '.join(DEFAULT_BACKENDS)}]"
+        ),
     ),
     reference_flag,
     serve_args_flag,
-    click.option("--sglang-args", metavar='"ARGS"', help="The flags of your `sglang serve` line."),
-    click.option("--tokenizer-mode", metavar="MODE", help="As you give it to vLLM.  [default: auto]"),
+    click.option("--sglang-args", metavar='"ARGS"', help="The flags of your `sglang serve` command."),
+    click.option("--tokenizer-mode", metavar="MODE", help="vLLM's --tokenizer-mode.  [default: auto]"),
     template_kwargs_flag,
     click.option(
         "--served-model-name", metavar="NAME", help="The model to ask a server for, if it has several."
@@ -136,15 +155,28 @@ backend_flags = group(
     remote_code_flag,
 )
 suite_flags = group(
-    click.option("--suite", "suites", metavar="NAME", multiple=True, help="Only these built-in suites."),
-    _choice("--depth", ["quick", "full"], help="`full` adds every Unicode scalar value.  [default: quick]"),
+    click.option(
+        "--suite",
+        "suites",
+        metavar="NAME",
+        multiple=True,
+        help="Run only this built-in set of test inputs, such as chat. May be repeated.",
+    ),
+    _choice(
+        "--depth", ["quick", "full"], help="`full` also tests every Unicode character.  [default: quick]"
+    ),
     _number(
-        "--seed", type=click.IntRange(0, 1 << 62), help="For the tables and the fuzz suite.  [default: 0]"
+        "--seed", type=click.IntRange(0, 1 << 62), help="The seed of the random test inputs.  [default: 0]"
     ),
 )
 output_flags = group(
     click.option("--report", type=PATH, metavar="FILE", help="Write the JSON report here."),
-    click.option("--repro-dir", type=PATH, metavar="DIR", help="Write repro files here.  [default: .parity]"),
+    click.option(
+        "--repro-dir",
+        type=PATH,
+        metavar="DIR",
+        help="Where to write the files that `parity repro` replays.  [default: .parity]",
+    ),
     click.option("--warnings-as-errors", is_flag=True, help="Fail on warnings too."),
     click.option("-v", "--verbose", is_flag=True, help="Show warnings in full."),
 )

@@ -44,16 +44,22 @@ def _write_parquet(session: Session, output: Path, flags: shared.Flags) -> None:
     "--output",
     type=shared.PATH,
     metavar="FILE",
-    help="Write here, and not to stdout. FILE.parquet gets only the examples, of a table of any size.",
+    help=(
+        "Write to this file instead of stdout. A .parquet file gets only the training examples, for a table "
+        "of any size."
+    ),
 )
 def frames(model: str, output: Path | None, **flags: Any) -> None:
-    """Print a table's prompt, training examples and generation prompts, as JSON."""
+    """Tokenize a table, and print its training examples and generation prompts as JSON."""
     if not flags["table"]:
-        raise InputError("Frames are made from a table. Name one with --table.")
+        raise InputError("This command needs a table. Name one with --table.")
     if output is not None:
         check_writable(output)
     elif is_redacting():
-        raise InputError("The frames hold your rows, which are withheld here. Add -o FILE, or --show-text.")
+        raise InputError(
+            "The output quotes your rows, which are hidden in CI and under --redact. Add -o FILE, or "
+            "--show-text."
+        )
     with Pool() as pool:
         session = Session(shared.target_from(model, flags), pool)
         if output is not None and output.suffix.lower() in (".parquet", ".pq"):

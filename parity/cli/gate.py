@@ -13,13 +13,19 @@ require_flag = click.option(
     "--require",
     metavar="B,B,gpu",
     multiple=True,
-    help="The backends that must have run, and `gpu` for a smoke run on one.  [default: hf,rust,vllm]",
+    help=(
+        "The backends that the check must have covered. Add `gpu` to require `parity smoke` on a GPU.  "
+        "[default: hf,rust,vllm]"
+    ),
 )
 without_flag = click.option(
     "--without",
     metavar="baseline,trained",
     multiple=True,
-    help="Release with no baseline, or with no rows that a trainer fed the model. Both are needed otherwise.",
+    help=(
+        "Allow a release that was not compared with a training snapshot or base model (baseline), or with "
+        "tokenized training rows (trained). By default both are required."
+    ),
 )
 
 
@@ -33,8 +39,10 @@ without_flag = click.option(
 @click.option(
     "--serve-args",
     metavar='"ARGS"',
-    help="The deployment's flags for `vllm serve`, which must be those that were checked. "
-    "Needed if the check had any.",
+    help=(
+        "The `vllm serve` flags of your deployment. They must match those that were checked, and are "
+        "required if the check had any."
+    ),
 )
 @click.option("--sglang-args", metavar='"ARGS"', help="The same, for `sglang serve`.")
 def gate(
@@ -45,9 +53,9 @@ def gate(
     serve_args: str | None,
     sglang_args: str | None,
 ) -> None:
-    """Pass only if this very folder passed the check that REPORT records.
+    """Block a release unless REPORT shows that exactly these model files passed.
 
-    An unsigned report catches a stale check, not tampering.
+    This catches files that changed after the check. The report is not signed, so it does not catch tampering.
     """
     decision = decide(read_report(report), model, require, serve_args, without, sglang_args)
     show_decision(decision)

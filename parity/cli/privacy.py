@@ -33,6 +33,6 @@ PRIVACY_OPTIONS = [
     click.Option([flag], is_flag=True, is_eager=True, expose_value=False, callback=_choose, help=text)
     for flag, text in (
         ("--redact", "Keep your own text out of the log and the report. This is the default in CI."),
-        ("--show-text", "Show your own text in CI too."),
+        ("--show-text", "Show your own text even in CI."),
     )
 ]

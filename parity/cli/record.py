@@ -19,19 +19,23 @@ from parity.text import plural, visible
 @click.option(
     "-o", "--output", type=shared.PATH, required=True, metavar="SNAPSHOT", help="The file to write."
 )
-@click.option("--base", metavar="MODEL", help="For an adapter: its base model, if that is not where it says.")
+@click.option(
+    "--base",
+    metavar="MODEL",
+    help="For an adapter: its base model, to override the one in adapter_config.json.",
+)
 @shared.reference_flag
 @shared.remote_code_flag
 @shared.suite_flags
 @shared.data_flags
-@click.option("--keep-text", is_flag=True, help="Store the rows of --trained with your text.")
+@click.option("--keep-text", is_flag=True, help="Store your text too in the rows of --trained.")
 @click.option("--withhold-text", is_flag=True, help="Refuse to store any of your text.")
 def record(model: str, output: Path, **flags: Any) -> None:
-    """Save how a model tokenizes here, for `parity check --against` elsewhere.
+    """Save a snapshot of how a model tokenizes, for `parity check --against`.
 
-    Run it on the trainer's checkpoint, in the training image. The rows of --trained are stored without your
-    text. With --texts, --chats, --table or --keep-text the file holds your text: only you can read it,
-    and it is not written into a model's folder.
+    Run it on the trainer's checkpoint, in the environment that trained it. The rows of --trained are stored
+    without your text. With --texts, --chats, --table or --keep-text the file holds your text: only you can
+    read it, and it is not written into a model's folder.
     """
     with Pool() as pool:
         session = Session(shared.target_from(model, flags), pool)

@@ -25,7 +25,8 @@ from parity.models import resolve_model
 def render_server(model: str, port: int, **flags: Any) -> NoReturn:
     """Start vLLM's own server for a model on 127.0.0.1, with no GPU and no weights.
 
-    It renders requests and generates nothing. Name its URL with --backend, and stop it with Ctrl-C.
+    It tokenizes requests and generates nothing. Give its URL to `parity check --backend`, and stop it with
+    Ctrl-C.
     """
     options = shared.target_from(model, flags).load_options
     request = describe_for_worker(resolve_model(model), options)

@@ -35,16 +35,20 @@ from parity.run.single_input import plan_log, plan_text
 from parity.storage import read_json
 from parity.text import visible
 
-_VERDICTS = {0: "FIXED: the sides agree", 1: "STILL DIFFERS", 3: "UNDECIDED: a side did not answer"}
+_VERDICTS = {
+    0: "FIXED: the results now match",
+    1: "STILL DIFFERS",
+    3: "UNDECIDED: the comparison could not be completed",
+}
 
 
 @click.command()
 @click.argument("file", type=shared.PATH, required=False)
 @click.option(
-    "--model", metavar="MODEL", help="The model; for a repro file, in place of the one that it names."
+    "--model", metavar="MODEL", help="The model to test. It overrides the one that a repro file names."
 )
-@click.option("--base", metavar="MODEL", help="The base model, in place of the one that a repro file names.")
-@click.option("--text", metavar="TEXT", help="Start from this string.")
+@click.option("--base", metavar="MODEL", help="The base model, to override the one that a repro file names.")
+@click.option("--text", metavar="TEXT", help="Compare the backends on this text, instead of a FILE.")
 @shared.backend_flags
 @click.option(
     "--snippet", is_flag=True, help="Print a standalone program for a bug report, and nothing else."
@@ -53,15 +57,15 @@ _VERDICTS = {0: "FIXED: the sides agree", 1: "STILL DIFFERS", 3: "UNDECIDED: a s
     "--save",
     type=shared.PATH,
     metavar="DIR",
-    help="Keep it as a regression case that `pytest --parity` collects.",
+    help="Save it in DIR as a regression test that `pytest --parity` runs.",
 )
 def repro(file: Path | None, text: str | None, **flags: Any) -> None:
-    """Replay one mismatch: exit 1 while it differs, 0 once it is fixed.
+    """Run one finding again: exit 1 while it differs, 0 once it is fixed.
 
-    FILE is a repro file, or logged OpenAI requests or rollouts with their token IDs.
+    FILE is a repro file that a check wrote, or logged OpenAI requests or rollouts with their token IDs.
     """
     if (file is None) == (text is None):
-        raise InputError("Give a repro file, or --model with --text. One of the two.")
+        raise InputError("Give either a repro file, or --model with --text.")
     if file is None:
         assert text is not None
         if text != text.encode(errors="replace").decode():

@@ -23,9 +23,7 @@ work_flags = shared.group(
 @click.command()
 @click.argument("model")
 @click.argument("files", nargs=-1, metavar="FILE...")
-@click.option(
-    "--as", "read_as", type=click.Choice(KINDS), help="What FILE holds. By default its first records tell."
-)
+@click.option("--as", "read_as", type=click.Choice(KINDS), help="What FILE holds. By default it is detected.")
 @shared.backend_flags
 @shared.data_flags
 @shared.log_flags
@@ -33,14 +31,17 @@ work_flags = shared.group(
 @click.option(
     "--against",
     metavar="SNAPSHOT",
-    help="What training had, for logged requests.  [default: parity_snapshot.jsonl in MODEL, or its parent]",
+    help=(
+        "The training snapshot to compare logged requests with.  [default: parity_snapshot.jsonl in MODEL, "
+        "or its parent]"
+    ),
 )
 @work_flags
 @click.option("--restart", is_flag=True, help="Start over, and do not resume an interrupted scan.")
 @click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster, such as `auto` or HOST:6379.")
 @shared.output_flags
 def scan(model: str, files: tuple[str, ...], read_as: Kind | None, **flags: Any) -> None:
-    """Check every row of a corpus of any size, on all cores.
+    """Check every row of a data set of any size, on all cores.
 
     FILE is a file, a folder or a glob, or - for stdin. An interrupted scan resumes when it is run again.
     """

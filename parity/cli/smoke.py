@@ -22,7 +22,7 @@ from parity.smoke import EngineOptions, plan_smoke
 @click.option(
     "--engine-python",
     metavar="PYTHON",
-    help="The interpreter whose vLLM runs the engine. It needs tokenizer-parity too.",
+    help="The Python that has the vLLM to run. It needs tokenizer-parity installed too.",
 )
 @click.option("--weights", metavar="MODEL", help="Where the weights are, if not in MODEL.")
 @click.option(
@@ -36,7 +36,7 @@ from parity.smoke import EngineOptions, plan_smoke
 @shared.suite_flags
 @shared.output_flags
 def smoke(model: str, device: Literal["cuda", "cpu"], **flags: Any) -> None:
-    """Check a model, and then generate in all three modes and for a chat on a real vLLM engine."""
+    """Check a model, then generate with it on a real vLLM engine and compare the token IDs."""
     options = run_options("smoke", flags, model, flags["base"])
     engine = EngineOptions(
         device,

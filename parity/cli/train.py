@@ -23,16 +23,22 @@ _MAX_TOKENS = 2_000_000
     type=click.IntRange(256, _MAX_TOKENS),
     required=True,
     metavar="N",
-    help="The 256 bytes, the merges and the special tokens together.",
+    help="The vocabulary size, counting the 256 bytes and the special tokens.",
 )
 @click.option("-o", "--output", type=shared.PATH, required=True, metavar="FOLDER", help="Where to save it.")
 @click.option(
     "--split",
     type=click.Choice(["default", "gpt2", "llama3"]),
     default="default",
-    help="How text is cut into words, which no token spans.",
+    help="The pre-tokenizer's regex, which splits text into words.",
 )
-@click.option("--special-token", "special", metavar="TOKEN", multiple=True, help="May be repeated.")
+@click.option(
+    "--special-token",
+    "special",
+    metavar="TOKEN",
+    multiple=True,
+    help="A special token to add. May be repeated.",
+)
 @click.option(
     "--eos-token", metavar="TOKEN", help="The special token that ends a text, such as <|endoftext|>."
 )

@@ -7,11 +7,10 @@ from msgspec import to_builtins
 from msgspec.structs import asdict, replace
 
 from parity.cases import Chat, Encode
-from parity.cases.suites.chat import assistant, system, user
+from parity.cases.suites.chat import BRIEF, QUESTION, REPLY, assistant, user
 from parity.compare.inspected import InspectedModel
 from parity.memo import once
 
-QUESTION, BRIEF, REPLY = user("When is high tide?"), system("Answer in one line."), assistant("At 14:05.")
 ANSWERED = (Chat([QUESTION, REPLY], False), Chat([BRIEF, QUESTION, REPLY], False))
 TOOL_TURNS, PARTS = "tool calls or their results", "content that is given as parts"
 
@@ -51,10 +50,10 @@ def for_its_text(chat: Chat, messages: list[dict[str, Any]]) -> Chat:
     return _TextOnly(**asdict(chat)) if type(chat) is Chat else chat
 
 
-def as_plain_text(messages: list[dict[str, Any]], separator: str = "\n") -> list[dict[str, Any]]:
+def as_plain_text(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     def joined(content: Any) -> Any:
         if isinstance(content, list) and all(isinstance(part, dict) and "text" in part for part in content):
-            return separator.join(str(part["text"]) for part in content)
+            return "\n".join(str(part["text"]) for part in content)
         return content
 
     return [

@@ -14,7 +14,7 @@ Decoder = Callable[[list[int]], str]
 """Turns IDs into text, with special tokens kept and no clean-up of spaces."""
 
 # A decoder needs the tokens before a position, to know a leading space or the start of a character.
-_TOKENS_OF_CONTEXT = 8
+TOKENS_OF_CONTEXT = 8
 _EXCERPT_LENGTH = 60
 
 MARKUP = re.compile(r"<[|｜/]{0,2}[\w▁:.-]{1,40}[|｜]?>|\[/?[A-Z][A-Z_]{2,40}\]")
@@ -27,8 +27,8 @@ _PYTHON_LITERALS = {"True": "true", "False": "false", "None": "null"}
 class Effect(StrEnum):
     """What a break of the rule did to the history. Each value completes the sentence "The history ..."."""
 
-    RETOKENIZED = "is the same text in other tokens"
-    RESPELLED = "is respelled, and nothing is lost"
+    RETOKENIZED = "is the same text, tokenized differently"
+    RESPELLED = "is reformatted, and nothing is lost"
     MOVED = "has a part moved, and nothing is lost"
     LOST = "loses text"
 
@@ -68,7 +68,7 @@ def find_drift(
         return None
     position = first_difference(history, next_prompt)
     in_output = position >= len(prompt)
-    start = max(0, position - _TOKENS_OF_CONTEXT)
+    start = max(0, position - TOKENS_OF_CONTEXT)
     before, following = history[start:], list(next_prompt[start:])
     was, now = decode(before), decode(following)
     if now.startswith(was):

@@ -4,7 +4,7 @@ from parity.data.chats import Conversation
 from parity.data.chunks import BadLines, BadRecordError, Chunk
 from parity.data.datasets import Dataset, read_chats, read_examples, read_table
 from parity.data.options import FORMATS, ReadOptions
-from parity.data.readers import Reader, TableReader, open_examples, open_records, open_table
+from parity.data.readers import Reader, TableReader, open_examples, open_table
 from parity.data.sources import Source
 
 __all__ = [
@@ -19,7 +19,6 @@ __all__ = [
     "Source",
     "TableReader",
     "open_examples",
-    "open_records",
     "open_table",
     "read_chats",
     "read_examples",

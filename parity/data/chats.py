@@ -16,7 +16,7 @@ from parity.data.padding import without_padding
 from parity.data.sources import Source
 from parity.storage import nested_too_deep
 
-_SETTINGS = ("tools", "functions", "chat_template_kwargs", "system", *COLUMNS)
+CHAT_SETTINGS = ("tools", "functions", "chat_template_kwargs", "system", *COLUMNS)
 # `apply_chat_template` takes these for itself, so a template never gets them as variables.
 _ARGUMENTS = (
     *("conversation", "chat_template", "add_generation_prompt", "continue_final_message", "tokenize"),
@@ -46,7 +46,7 @@ class Conversation(msgspec.Struct, frozen=True):
 def chat_chunks(
     source: Source, file_format: str, options: ReadOptions, size: int
 ) -> Iterator[Chunk[list[Conversation]]]:
-    for chunk, field in field_chunks(source, file_format, options, size, _likely_fields, _SETTINGS):
+    for chunk, field in field_chunks(source, file_format, options, size, _likely_fields, CHAT_SETTINGS):
         convert = partial(_as_trained, source, field, options, file_format in ARROW_FORMATS)
         yield from in_bounded_chunks(chunk, convert, source)
 
@@ -113,7 +113,7 @@ def _conversation(
     if nested_too_deep([turns, *settings.values()]):
         raise BadRecordError(TOO_DEEP)
     turns = _unpacked(turns, is_columnar)
-    tools, functions, variables = (_unpacked(settings.get(name), is_columnar) for name in _SETTINGS[:3])
+    tools, functions, variables = (_unpacked(settings.get(name), is_columnar) for name in CHAT_SETTINGS[:3])
     if not isinstance(turns, list) or not turns:
         raise BadRecordError("no list of messages")
     if not isinstance(variables, dict | None):
@@ -153,7 +153,7 @@ def _without_arguments(source: Source, tools: Any, variables: dict[str, Any]) ->
     if variables.get("tools") not in (None, tools):
         unused.append("tools")
     for name in unused:
-        source.note(f"`{name}` in `chat_template_kwargs` was not used, since it is no template variable.")
+        source.note(f"`{name}` in `chat_template_kwargs` was not used, since it is not a template variable.")
     return tools, {name: value for name, value in variables.items() if name not in (*_ARGUMENTS, "tools")}
 
 
@@ -161,7 +161,7 @@ def _settings(source: Source, record: dict[str, Any]) -> dict[str, Any]:
     """Picks the settings beside the messages, in any letter case. Of two spellings, the usual one is read."""
     settings: dict[str, Any] = {}
     for key, value in record.items():
-        if (name := key.strip().lower()) in _SETTINGS and value not in (None, ""):
+        if (name := key.strip().lower()) in CHAT_SETTINGS and value not in (None, ""):
             if key != name and (name in settings or record.get(name) not in (None, "")):
                 source.note_unread([key])
             else:

@@ -18,7 +18,7 @@ class CsvFile:
     def __init__(self, source: Source, dialect: Dialect, options: ReadOptions, for_table: bool) -> None:
         self.source, self.dialect, self._options, self._for_table = source, dialect, options, for_table
         self._plain_blocks: set[range] = set()
-        """The runs of lines in which each line is one sound row. A table's next pass need not check them."""
+        """The runs of lines in which each line is one valid row. A table's next pass need not check them."""
 
     def chunks(self, size: int) -> Iterator[Chunk[list[Any]]]:
         first = self.dialect.first_data_line

@@ -94,7 +94,7 @@ class CsvTable(Table):
                             )
                     elif not (cell.isascii() and is_number(cell)):
                         if numbers[name] >= 3 * (len(cells) - count):
-                            stray = f"this cell of {source.cite(name)} is no number"
+                            stray = f"this cell of {source.cite(name)} is not a number"
                             source.note(f"{stray}, so the whole column is text.", line)
                         wordless.remove(name)
                         break

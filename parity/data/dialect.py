@@ -84,7 +84,7 @@ def find_dialect(source: Source, file_format: str, options: ReadOptions) -> Dial
         given, lines, first = given or hint[1], lines[1:], first + 1
     if lines and lines[0].startswith("```"):
         raise InputError(
-            f"{source.at(first)}: a Markdown code fence is no header. Delete it, and the closing one."
+            f"{source.at(first)}: a Markdown code fence is not a header. Delete it, and the closing one."
         )
     marks, padded = (given[0], len(given) > 1) if given else (usual + _SEPARATORS.replace(usual, ""), False)
     samples = {mark: rows for mark in marks if (rows := _rows(lines, first, Dialect(mark, padded)))}
@@ -129,7 +129,7 @@ def _choose(source: Source, samples: dict[str, list[_Row]], header_is_first: boo
     usual = next(iter(samples))
     found = [each for mark, rows in samples.items() if (each := _find_header(mark, rows, header_is_first))]
     if all(len(row.cells) == 1 for row in samples[usual]):
-        # This is a sound file of one column, so only a strong case for another separator counts against it.
+        # This is a valid file of one column, so only a strong case for another separator counts against it.
         found = [each for each in found if not each.is_doubtful or not each.misfits]
     if not found:
         return _Candidate(False, 0, 0, max(samples, key=lambda mark: len(samples[mark][0].cells)))

@@ -174,7 +174,9 @@ def _expand(name: str, options: ReadOptions, notes: list[str]) -> Iterator[Path]
 
 def _data_files(folder: Path, shown: str, options: ReadOptions, notes: list[str]) -> list[Path]:
     def refuse(error: OSError) -> None:
-        raise InputError(f"{printable(error.filename)} cannot be read: {error.strerror}. Check its rights.")
+        raise InputError(
+            f"{printable(error.filename)} cannot be read: {error.strerror}. Check its permissions."
+        )
 
     def skip(paths: set[Path], why: str) -> None:
         if ordered := sorted(paths, key=lambda path: (not _format_by_suffix(path.name), path)):

@@ -128,7 +128,7 @@ def _document_records(source: Source, file: TextIO, size: int, split_arrays: boo
             if has_ended or not (is_open or error.pos > len(held) - 10):
                 problem = "the file is cut short" if is_open else error.msg.removesuffix(" at")
                 raise InputError(
-                    f"{place}: not valid JSON ({problem}). Mend it, and delete any comment or Markdown code "
+                    f"{place}: not valid JSON ({problem}). Fix it, and delete any comment or Markdown code "
                     "fence. If the file holds one record a line, add --format jsonl."
                 ) from None
             if len(held) - at > MAX_RECORD_BYTES:

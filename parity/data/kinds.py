@@ -64,13 +64,14 @@ def check_is_a_table(files: list[tuple[Source, str]], options: ReadOptions) -> N
     """Refuses a log of requests, and notes a column of IDs. As a table's cells, IDs are only digits."""
     for source, file_format in files:
         if kind := _log_in(source, file_format, options):
-            raise InputError(f"{source.name} holds logged {kind}, and is no table. Check it with --{kind}.")
+            raise InputError(f"{source.name} holds logged {kind}, not a table. Check it with --{kind}.")
     source, file_format = files[0]
     if file_format not in CSV_FORMATS:
         fields = values_by_field(first_records(source, file_format, options).items)
         if fields.keys() >= _COMPLETION_FIELDS:
             source.note(
-                "`prompt` and `completion` were checked as cells. --texts or --chats checks them as trained."
+                "`prompt` and `completion` were checked as table columns. Use --texts or --chats to check "
+                "them as a prompt and its completion."
             )
         source.note_unread_ids(name for name, values in fields.items() if _is_ids(values[0]))
 

@@ -50,7 +50,7 @@ class ReadOptions(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknow
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal {self.decimal!r} cannot be used. Give '.' or ','.")
         if self.header_line is not None and self.header_line < 1:
-            raise InputError(f"--header-line {self.header_line} is no line. The first line is 1.")
+            raise InputError(f"--header-line {self.header_line} is not a line number. The first line is 1.")
 
 
 def _is_text_encoding(name: str) -> bool:

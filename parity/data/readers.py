@@ -7,7 +7,7 @@
 
 The same files, options and `chunk_bytes` always give the same chunks, so a chunk's position is enough
 to resume from. A chunk never spans two files, and holds about `chunk_bytes` of uncompressed data, or
-one record if that is longer. A new kind of data is a function that `open_records` calls on each record.
+one record if that is longer.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,11 +15,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Self
+from typing import TYPE_CHECKING, Generic, Self
 
-from parity.data.chunks import CHUNK_BYTES, BadRecordError, Chunk, Item, Items
+from parity.data.chunks import CHUNK_BYTES, Chunk, Items
 from parity.data.discovery import DataFiles, find_sources, format_of
-from parity.data.fields import record_chunks
 from parity.data.kinds import check_is_a_table
 from parity.data.options import ARROW_FORMATS, CSV_FORMATS, JSON_FORMATS, ReadOptions
 from parity.data.sources import Source, listed
@@ -153,8 +152,8 @@ class TableReader(Reader["DataFrame"]):
         formats = next(each for each in tables if files[0][1] in each)
         if others := [source for source, file_format in files if file_format not in formats]:
             raise InputError(
-                f"{files[0][0].name} and {others[0].name} are in formats that are typed differently, so they "
-                "are not one table. Pick one kind with a glob, or with --format."
+                f"{files[0][0].name} and {others[0].name} are in different formats, so they cannot be read "
+                "as one table. Pick one kind with a glob, or with --format."
             )
         check_is_a_table(files, self._options)
         if self._options.field is not None:
@@ -172,28 +171,3 @@ def open_examples(
 ) -> Reader[list[Example]]:
     """Opens texts, and keeps each prompt apart from its completion."""
     return Reader(names, options, "texts", chunk_bytes, example_chunks)
-
-
-def open_records(
-    names: Names,
-    options: ReadOptions,
-    convert: Callable[[dict[str, Any], Source], Item],
-    chunk_bytes: int = CHUNK_BYTES,
-) -> Reader[list[Item]]:
-    """Opens files in any format but plain text, and gives what `convert` makes of each record.
-
-    A record is a dict with its values as they are stored, nulls included. `convert` raises `BadRecordError`
-    to make it a bad line, and can call `note` and `note_unread` on the record's `Source`.
-    """
-
-    def read(
-        source: Source, file_format: str, options: ReadOptions, size: int
-    ) -> Iterator[Chunk[list[Item]]]:
-        def converted(record: Any) -> Item:
-            if not isinstance(record, dict):
-                raise BadRecordError("not a JSON object, as a record must be")
-            return convert(record, source)
-
-        return (chunk.convert(converted) for chunk in record_chunks(source, file_format, options, size))
-
-    return Reader(names, options, "records", chunk_bytes, read)

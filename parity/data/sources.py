@@ -153,7 +153,7 @@ class Source:
         except (OSError, EOFError, zlib.error) as error:
             if reason := getattr(error, "strerror", None):
                 raise InputError(
-                    f"{self.name} cannot be read: {reason}. Check the path and its rights."
+                    f"{self.name} cannot be read: {reason}. Check the path and its permissions."
                 ) from None
             said = private(error, "redacted")
             raise InputError(f"{self.name} is damaged or cut short ({said}). Copy it again.") from None

@@ -104,7 +104,7 @@ class Table(ABC):
 class JsonTable(Table):
     def __init__(self, files: list[tuple[Source, str]], options: ReadOptions, size: int) -> None:
         super().__init__(files, options, size)
-        self._sound_chunks: set[int] = set()
+        self._valid_chunks: set[int] = set()
         self._find_deciding_rows()
         for name, dtype in self._frame().dtypes.items():
             self.columns.append(str(name))
@@ -114,9 +114,9 @@ class JsonTable(Table):
     def _chunks(self) -> Iterator[Chunk[list[str]]]:
         files = (json_texts(*file, self._options.encoding, self._size) for file in self._files)
         for number, texts in enumerate(chain.from_iterable(files)):
-            chunk = texts if number in self._sound_chunks else texts.convert(_json_row)
+            chunk = texts if number in self._valid_chunks else texts.convert(_json_row)
             if len(chunk) == len(texts):
-                self._sound_chunks.add(number)
+                self._valid_chunks.add(number)
             yield chunk
 
     def _parse(self, parts: list[list[str]]) -> pd.DataFrame:

@@ -27,7 +27,7 @@ def whole_text(example: Example) -> str:
 def example_chunks(
     source: Source, file_format: str, options: ReadOptions, size: int
 ) -> Iterator[Chunk[list[Any]]]:
-    """Each item is an `Example`."""
+    """Each item is one `Example`."""
     if file_format == "text":
         if options.field is not None:
             source.note("--field had no effect, since each line is read as plain text. See --format.")

@@ -174,7 +174,7 @@ def _explain_chat(comparison: Comparison, mismatch: Mismatch, chat: Chat) -> lis
         return by_serving + by_encoding
     if found := templates.explain_by_template(comparison, mismatch, chat):
         return [found, *by_encoding]
-    if found := templates.explain_missing_template(comparison, mismatch):
+    if found := templates.explain_missing_template(comparison):
         return [found]
     by_input = rewrites.explain_by_input(comparison, pair, mismatch)
     if not by_input and text is None:
@@ -196,8 +196,8 @@ def _serves_another_vocabulary(comparison: Comparison) -> bool:
 
 def _foreign(comparison: Comparison) -> Diagnosis:
     is_base = comparison.base and not Pair(comparison.base, comparison.other).compare(_PLAIN_TEXTS)
-    summary = "the server has another vocabulary than this model"
-    proof = "the base model's tokenizer gives the server's answers" if is_base else None
+    summary = "the server has a different vocabulary from this model"
+    proof = "the base model's tokenizer gives the server's IDs" if is_base else None
     return Diagnosis(Cause.WRONG_TOKENIZER_SERVED, summary, "vocabulary", proof)
 
 
@@ -206,7 +206,7 @@ def _unexplained(comparison: Comparison, mismatch: Mismatch) -> Diagnosis:
     if found := pipeline.explain_by_digests(comparison):
         return found
     if not comparison.other.answer_again(case).agrees_with(mismatch.actual):
-        summary = "{other} gives different answers to the same input"
+        summary = "{other} gives different results for the same input"
         fix = "Switch off its caches and any dropout."
         return Diagnosis(Cause.IMPLEMENTATION_GAP, summary, case.operation, key="flaky", fix=fix)
     if isinstance(case, Chat):
@@ -218,14 +218,14 @@ def _unexplained(comparison: Comparison, mismatch: Mismatch) -> Diagnosis:
         whole = [question for question in case.questions() if comparison.pair.can(question)]
         if decoded := comparison.pair.compare(whole):
             return diagnose(comparison, decoded[-1])[0]
-        summary = "streamed text differs from one-shot decoding"
+        summary = "streamed text differs from decoding all the IDs at once"
         return Diagnosis(Cause.STREAMING_DECODE, summary, "streaming", key="other")
     stage = "decoder" if isinstance(case, Decode) else _encoding_stage(comparison, mismatch)
     verb = "refuses" if mismatch.actual.error else "differs on"
     if comparison.is_reimplemented:
-        summary = f"{{other}} {verb} this input, and runs on another library than {{reference}}"
+        summary = f"{{other}} {verb} this input, and uses a different tokenizer library from {{reference}}"
         return Diagnosis(Cause.IMPLEMENTATION_GAP, summary, stage, key=stage)
-    summary = f"{{other}} {verb} this input, and no counterfactual explains it"
+    summary = f"{{other}} {verb} this input, and no known cause explains it"
     return Diagnosis(Cause.UNKNOWN, summary, stage, key=stage)
 
 

@@ -1,6 +1,6 @@
 """The record contract: how a table becomes prompts, records and training frames."""
 
-from parity.records.frames import Example, build_frames, frame_example
+from parity.records.frames import Example, build_frames
 from parity.records.generation import GenerationPrompt, generation_prompts
 from parity.records.jsonl import records_to_jsonl
 from parity.records.layout import Layout, arrange
@@ -17,7 +17,6 @@ __all__ = [
     "TableOptions",
     "arrange",
     "build_frames",
-    "frame_example",
     "generation_prompts",
     "records_to_jsonl",
 ]

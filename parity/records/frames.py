@@ -1,6 +1,7 @@
 """Packs encoded records into training examples. Nothing is ever truncated."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Protocol
 
 import msgspec
@@ -62,33 +63,19 @@ def room_for_records(profile: Profile, encoded_prompt: list[int]) -> int:
     return max(profile.context - len(frame_prompt(profile, encoded_prompt)) - _DELIMITERS, 0)
 
 
-def frame_example(
-    profile: Profile,
-    prompt_ids: list[int],
-    record_ids: Sequence[list[int]],
-    sequences: list[list[int]],
-    masks: Sequence[Sequence[int]] | None = None,
+def _example(
+    profile: Profile, prompt_ids: list[int], record_ids: Sequence[list[int]], sequences: list[list[int]]
 ) -> Example:
-    """Builds one training example: the prompt, and then each sequence of records between BOS and EOS.
-
-    `masks`, if given, holds an attention mask for the record tokens of each sequence.
-    """
-    if masks is not None and len(masks) != len(sequences):
-        raise InputError(f"There are {len(masks)} masks for {len(sequences)} sequences. Give one for each.")
+    """Builds one training example: the prompt, and then each sequence of records between BOS and EOS."""
     answer: list[int] = []
-    attention = [1] * len(prompt_ids)
-    for number, sequence in enumerate(sequences):
-        ids = [token for record in sequence for token in record_ids[record]]
-        mask = [1] * len(ids) if masks is None else list(masks[number])
-        if len(mask) != len(ids):
-            raise InputError(
-                f"Mask {number} has {len(mask)} values for {len(ids)} tokens. Give one for each."
-            )
-        if not set(mask) <= {0, 1}:
-            raise InputError(f"Mask {number} holds values other than 0 and 1.")
-        answer += [profile.bos_id, *ids, profile.eos_id]
-        attention += [1, *mask, 1]
-    return Example(prompt_ids + answer, [IGNORED_LABEL] * len(prompt_ids) + answer, attention, sequences)
+    for sequence in sequences:
+        answer += [
+            profile.bos_id,
+            *chain.from_iterable(record_ids[each] for each in sequence),
+            profile.eos_id,
+        ]
+    ids = prompt_ids + answer
+    return Example(ids, [IGNORED_LABEL] * len(prompt_ids) + answer, [1] * len(ids), sequences)
 
 
 def build_frames(layout: Layout, profile: Profile, encode: Encoder) -> Frames:
@@ -104,7 +91,7 @@ def build_frames(layout: Layout, profile: Profile, encode: Encoder) -> Frames:
         )
     pack = _pack_groups if layout.options.mode == "grouped" else _pack_records
     packed = pack(layout, list(map(len, record_ids)), profile.context - len(prompt_ids))
-    examples = [frame_example(profile, prompt_ids, record_ids, sequences) for sequences in packed]
+    examples = [_example(profile, prompt_ids, record_ids, sequences) for sequences in packed]
     return Frames(text, prompt_ids, record_ids, examples)
 
 

@@ -94,7 +94,9 @@ def refuse_empty_keys(table: "DataFrame", columns: Iterable[str | None], place: 
 def unsortable(table_name: str, columns: Iterable[object]) -> InputError:
     """Returns the error for key columns whose values cannot be compared with each other."""
     names = private(" and ".join(map(repr, columns)), "the key columns")
-    return InputError(f"{table_name}: the values of {names} have no order. Use only text, or only numbers.")
+    return InputError(
+        f"{table_name}: the values of {names} cannot be sorted. Use only text, or only numbers."
+    )
 
 
 def _find_column(columns: list[str], wanted: str, name: str) -> str:

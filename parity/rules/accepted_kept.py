@@ -1,7 +1,7 @@
 """A change that you accepted for this model is still there.
 
-Why it matters: You accepted the change because the model was trained with it. Without it the folder equals
-the base model's, so no comparison with that shows anything. This is an error.
+Why it matters: You accepted the change because the model was trained with it. If it is lost, the folder
+matches the base model again, and no other rule would notice. This is an error.
 
 Example: Two new tokens were accepted. Then a merge script saved the base model's tokenizer over the
 fine-tune's.

@@ -4,7 +4,7 @@ Why it matters: Every completion prompt would carry a doubled token, which the b
 
 Example: The post-processor's template is `<s> <s> $A`.
 
-Fix: Correct `post_processor` in `tokenizer.json`.
+Fix: Remove the second one from `post_processor` in `tokenizer.json`.
 """
 
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ RULE = Rule(
     "added-once",
     Cause.BOS_EOS_COUNT,
     "post-processor",
-    "Correct post_processor in tokenizer.json.",
+    "Fix post_processor in tokenizer.json.",
     _added_twice,
     lambda _: [Encode("Hi", True)],
 )

@@ -5,7 +5,7 @@ place.
 
 Example: `<año>` was added to a byte-level tokenizer, whose decoder reads `ñ` as a single byte.
 
-Fix: Spell added tokens in ASCII.
+Fix: Use only ASCII in added tokens.
 """
 
 from collections.abc import Iterator
@@ -21,14 +21,14 @@ def _corrupts_added_token(inspected: InspectedModel, case: Encode) -> Iterator[V
     back = inspected.round_trip(case.text)
     if "\ufffd" in (back or "") and "\ufffd" not in case.text:
         sides = {"given": Answer(text=case.text), "decoded again": Answer(text=back)}
-        yield Violation("an added token does not survive decoding", sides=sides)
+        yield Violation("an added token decodes to U+FFFD instead of its own text", sides=sides)
 
 
 RULE = Rule(
     "added-tokens-decode",
     Cause.LOSSY_BYTES,
     "decoder",
-    "Spell added tokens in ASCII: the ByteLevel decoder reads letters such as ñ as single bytes.",
+    "Use only ASCII in added tokens: the ByteLevel decoder reads letters such as ñ as single bytes.",
     _corrupts_added_token,
     lambda inspected: [
         Encode(token.content) for token in inspected.facts.added_tokens if not token.content.isascii()

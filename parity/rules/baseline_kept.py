@@ -1,7 +1,7 @@
-"""The model tokenizes, renders chats and stops as its baseline does.
+"""The model tokenizes, renders chats and stops as it did in training.
 
-Why it matters: The baseline is a snapshot from training (`--against`) or the base model (`--base`). The
-weights learned its IDs, so a change that came after training makes the model worse, with no error.
+Why it matters: The weights learned the token IDs of the baseline: a training snapshot (`--against`) or the
+base model (`--base`). A later change makes the model worse, with no error.
 
 Example: A merge script saved the base model's tokenizer over the fine-tune's, so the added tokens are gone.
 

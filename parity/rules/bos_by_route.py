@@ -42,7 +42,7 @@ def _bos_differs_by_route(inspected: InspectedModel, chat: Chat) -> Iterator[Vio
             else "more special tokens"
         )
         yield Violation(
-            f"a rendered chat that is sent as a completion gets {what}",
+            f"a chat that is rendered to text and sent to /v1/completions gets {what}",
             f"completion:{counts[0]}:{counts[1]}",
             {"as a chat": as_chat, "as a completion": as_text},
             proof="with add_special_tokens=False the two agree" if plain.ids == as_chat.ids else None,
@@ -54,7 +54,7 @@ RULE = Rule(
     "bos-by-route",
     Cause.BOS_EOS_COUNT,
     "post-processor",
-    "Send chats to the chat route, or encode a rendered chat with add_special_tokens=False.",
+    "Send chats to /v1/chat/completions, or tokenize a rendered chat with add_special_tokens=False.",
     _bos_differs_by_route,
     if_templated(Chat([user("Hi")])),
     kinds=GENERATING,

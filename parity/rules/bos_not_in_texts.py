@@ -1,4 +1,4 @@
-"""No text of yours starts with a BOS that the tokenizer adds too.
+"""Your texts do not start with BOS if the tokenizer adds one too.
 
 Why it matters: The model is trained on two BOS tokens, and a chat request gives it one.
 
@@ -43,7 +43,7 @@ RULE = Rule(
     "bos-not-in-texts",
     Cause.BOS_EOS_COUNT,
     "post-processor",
-    "Give the trainer the messages, take BOS out of the texts, or encode with add_special_tokens=False.",
+    "Give the trainer the messages, take BOS out of the texts, or tokenize with add_special_tokens=False.",
     _doubles_bos,
     takes=(Encode,),
     may_concern=may_hold_special_text,

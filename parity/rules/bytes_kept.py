@@ -51,7 +51,7 @@ def _loses_bytes(inspected: InspectedModel, row: Encode | Chat) -> Iterator[Viol
         if (back := inspected.round_trip(text)) != text:
             sides = {"given": Answer(text=text), "decoded again": Answer(text=back)}
             yield Violation(
-                "the vocabulary has no entry for some bytes, which vanish without an error", sides=sides
+                "the vocabulary has no token for some bytes, so they are silently dropped", sides=sides
             )
             return
 

@@ -1,4 +1,4 @@
-"""In a row with a `prompt` and a `completion`, the prompt's IDs are the start of the row's IDs.
+"""In a row with a `prompt` and a `completion`, the prompt's token IDs are a prefix of the row's.
 
 Why it matters: A trainer tokenizes the two as one text, and a server gets the prompt alone. If they differ,
 the model is asked to continue IDs that it was not trained on. This is an error.
@@ -40,18 +40,22 @@ def _breaks_boundary(inspected: InspectedModel, row: Completion) -> Iterator[Vio
         )
     elif not (trained.text or "").startswith(served.text or ""):
         yield Violation(
-            "the chat template renders a prompt otherwise alone than before its completion",
+            "the chat template renders a prompt differently when its completion follows",
             "text",
             sides,
             cause=Cause.TEMPLATE_SOURCE,
-            fix="Make the template's generation prompt the start of the turn that it renders for an answer.",
+            fix=(
+                "Make the text that add_generation_prompt adds match the start of the assistant's turn in "
+                "the template."
+            ),
         )
     else:
         yield Violation(
-            "a prompt's end and its completion's start are trained as one token, which is never served",
+            "the end of a prompt and the start of its completion merge into one token in training, and not "
+            "in serving",
             "tokens",
             sides,
-            proof="as text the prompt is the start of what is trained",
+            proof="as text, the prompt is a prefix of the training row",
         )
 
 

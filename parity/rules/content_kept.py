@@ -6,7 +6,7 @@ chats this is an error.
 Example: Mistral's template writes the system message only if the user speaks last, so a training chat that
 ends with an answer loses it.
 
-Fix: Correct the template, or reshape the messages in the same way in training and serving.
+Fix: Change the template, or convert the messages in the same way in training and serving.
 """
 
 from collections.abc import Iterator
@@ -52,7 +52,7 @@ RULE = Rule(
     "content-kept",
     Cause.TEMPLATE_DROPS_CONTENT,
     "chat template",
-    "Correct the template, or reshape messages in the same way in training and serving.",
+    Cause.TEMPLATE_DROPS_CONTENT.fix,
     _drops_content,
     if_templated(
         Chat([BRIEF, QUESTION, REPLY, QUESTION]),

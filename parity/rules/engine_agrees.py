@@ -1,7 +1,7 @@
-"""A running vLLM engine uses the IDs that the checks predict, and returns the text that its IDs spell.
+"""A running vLLM engine uses the expected token IDs, and decodes its output correctly.
 
-Why it matters: The other checks run vLLM's request layer without a model. `parity smoke` runs the whole
-engine, so it also sees what happens after that layer.
+Why it matters: The other checks run vLLM's API server without a model. Only `parity smoke` runs the whole
+engine.
 
 Example: The engine's `prompt_token_ids` for a chat differ from the IDs that transformers gives it.
 

@@ -1,7 +1,7 @@
-"""Each record of a table, or each group of records, fits the context together with the prompt.
+"""Each row of a table, or each group of rows, fits the context length along with the prompt.
 
-Why it matters: A training example holds whole records, so one that is too long cannot be trained on. This is
-an error.
+Why it matters: A training example holds whole rows, so one that is too long cannot be trained on. This is an
+error.
 
 Example: One row has a free-text cell of 3,000 tokens, and the context is 2,048.
 

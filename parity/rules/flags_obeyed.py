@@ -25,8 +25,8 @@ def _flags_ignored(inspected: InspectedModel, _: None) -> Iterator[Violation]:
         flag, token = config.get(f"add_{role}_token"), inspected.facts.role_id(role)
         if isinstance(flag, bool) and token is not None and flag != (added := end == [token]):
             yield Violation(
-                f"add_{role}_token, which transformers 4 obeys, "
-                "contradicts the post-processor, which 5 obeys",
+                f"add_{role}_token contradicts the post-processor: transformers 4 follows the flag, and 5 "
+                "the post-processor",
                 role,
                 values={
                     f"{TOKENIZER_CONFIG} add_{role}_token": flag,
@@ -39,7 +39,7 @@ RULE = Rule(
     "flags-obeyed",
     Cause.BOS_EOS_COUNT,
     "post-processor",
-    "Make the flag and the post-processor agree.",
+    "Make that flag in tokenizer_config.json agree with post_processor in tokenizer.json.",
     _flags_ignored,
     only_metadata,
     concerns_other_readers=True,

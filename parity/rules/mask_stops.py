@@ -1,7 +1,7 @@
-"""A template's `{% generation %}` marks cover the answer and the token that ends it.
+"""A template's `{% generation %}` tags cover the answer and the token that ends it.
 
-Why it matters: A trainer makes its loss mask from these marks. If the stop token lies outside them, the model
-does not learn to stop. A template without marks keeps this rule.
+Why it matters: A trainer makes its loss mask from these tags. If the stop token lies outside them, the model
+does not learn to stop. A template without them passes.
 
 Example: The template has `{% endgeneration %}` before `<|im_end|>`.
 
@@ -58,7 +58,9 @@ def _trains_no_stop(inspected: InspectedModel, chat: Chat) -> Iterator[Violation
         return
     if not any(marked.mask):
         if str(chat.messages[-1].get("content") or "").strip():
-            summary = "the chat template has generation marks, and they cover none of the assistant's answer"
+            summary = (
+                "the chat template has {% generation %} tags, and they cover none of the assistant's answer"
+            )
             yield Violation(summary, "empty", {"as marked": marked})
     elif ends := list(_untrained_ends(inspected, marked.ids, marked.mask)):
         mended = [int(bit or place in ends) for place, bit in enumerate(marked.mask)]

@@ -1,7 +1,7 @@
 """BPE dropout is off.
 
-Why it matters: With dropout, one text gets different IDs each time. While it is on, only the rules that need
-no input are tried.
+Why it matters: With dropout, one text gets different IDs each time. While it is on, the rules that tokenize
+text are skipped.
 
 Example: `tokenizer.json` was saved during training, with `"dropout": 0.1`.
 
@@ -19,7 +19,7 @@ from parity.rules.rule import Rule, only_metadata
 def _drops_merges(inspected: InspectedModel, _: None) -> Iterator[Violation]:
     if dropout := inspected.pipeline and inspected.pipeline.dropout:
         yield Violation(
-            "dropout skips merges at random, so no rule that needs an encoding was tried",
+            "BPE dropout is on, so token IDs are random, and the rules that tokenize text were skipped",
             values={"dropout": dropout},
         )
 

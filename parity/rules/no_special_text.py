@@ -1,4 +1,4 @@
-"""Your data holds no special token's text, and no answer holds a tag that decoding would strip.
+"""Your data contains no special tokens as text, and no tag that decoding would strip.
 
 Why it matters: Such text becomes a control token, which can end a turn in the middle of a document. And a
 server strips special tokens from its output, so a client never gets a tag that was added as one.
@@ -6,7 +6,7 @@ server strips special tokens from its output, so a client never gets a tag that 
 Example: A scraped page quotes `<|im_end|>`. Or answers hold `<plan>`, which was added with
 `add_special_tokens`.
 
-Fix: Remove or escape the text, alike in training and serving. If the model must write it, add it as an
+Fix: Remove or escape the text, in both training and serving. If the model must write it, add it as an
 ordinary token, with `add_tokens`.
 """
 
@@ -81,7 +81,8 @@ def _misuses_special_text(inspected: InspectedModel, row: Encode | Chat) -> Iter
         kept, stripped = inspected.side.answer([Decode(ids), Decode(ids, True)])
         if kept.text != stripped.text:
             yield Violation(
-                "answers hold tags that were added as special tokens, which default decoding strips",
+                "answers hold tags that were added as special tokens, so skip_special_tokens=True, the "
+                "default, strips them",
                 "tags",
                 {"as trained": kept, "as a client gets it": stripped},
                 proof="with skip_special_tokens=False they are kept",
@@ -106,7 +107,7 @@ def _holds_special_text(
         as_text = split[0] if split else Answer()
         stays_text = as_text.ids not in (None, as_control.ids)
         yield Violation(
-            "the data holds a special token's text, which becomes that control ID",
+            "the data contains the text of a special token, which is tokenized as that token",
             sides=({"as text": as_text} if as_text.ids else {}) | {"as encoded": as_control},
             proof="with split_special_tokens=True it stays text" if stays_text else None,
         )
@@ -117,8 +118,8 @@ RULE = Rule(
     "no-special-text",
     Cause.SPECIAL_TEXT_IN_CONTENT,
     "added tokens",
-    "If it is not meant as a control token, remove or escape it, alike in training and serving. "
-    "If the model must write it, make it an ordinary added token: default decoding strips special ones.",
+    "If it is not meant as a control token, remove or escape it, in both training and serving. If the model "
+    "must write it, make it an ordinary added token: default decoding strips special ones.",
     _misuses_special_text,
     takes=(Encode, Chat),
     may_concern=may_hold_special_text,

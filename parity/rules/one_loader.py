@@ -20,7 +20,8 @@ from parity.rules.rule import Rule, only_metadata
 def _leaves_transformers(inspected: InspectedModel, _: None) -> Iterator[Violation]:
     if files := routes_to_mistral_common(inspected.model.files):
         yield Violation(
-            "vLLM's `auto` mode loads this folder with mistral-common, and transformers does not",
+            "with --tokenizer-mode auto, vLLM loads this folder with mistral-common, and transformers does "
+            "not",
             values={
                 "files that pick mistral-common": files,
                 "transformers loads": inspected.side.info.tokenizer_class,

@@ -1,6 +1,6 @@
 """A folder holds one version of its chat template.
 
-Why it matters: transformers reads `chat_template.jinja`, and older readers read `tokenizer_config.json`, so
+Why it matters: transformers reads `chat_template.jinja`, and older libraries read `tokenizer_config.json`, so
 they render different prompts.
 
 Example: `chat_template.jinja` was edited, and `tokenizer_config.json` still holds the old template.
@@ -26,7 +26,7 @@ def _two_templates(inspected: InspectedModel, _: None) -> Iterator[Violation]:
             "chat_template.json" if "chat_template.json" in inspected.model.files else "chat_template.jinja"
         )
         yield Violation(
-            f"{name} differs from the template in {TOKENIZER_CONFIG}, which older readers use",
+            f"{name} differs from the template in {TOKENIZER_CONFIG}, which older libraries use",
             values={
                 name: f"sha256 {digest(used)[:12]}",
                 TOKENIZER_CONFIG: f"sha256 {digest(inline)[:12]}",

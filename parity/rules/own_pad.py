@@ -22,7 +22,7 @@ def _pads_with_eos(inspected: InspectedModel, _: None) -> Iterator[Violation]:
     pad = inspected.facts.role_id("pad")
     if pad is not None and pad == inspected.facts.role_id("eos"):
         yield Violation(
-            "pad is EOS, so masking padding by ID also hides every EOS from the loss",
+            "pad_token is the EOS token, so a collator that masks padding by ID also masks every EOS",
             values={"pad": pad, "eos": pad},
             incidental=True,  # Most models do so. Trained rows show whether a trainer masked by ID.
         )

@@ -1,4 +1,4 @@
-"""The IDs of a chat's prompt are the start of the IDs of that chat with its answer.
+"""A chat prompt's token IDs are a prefix of those of the same chat with its answer.
 
 Why it matters: Training sees the whole chat, and a server sees the prompt alone. If one does not start with
 the other, the model is asked to continue IDs that it was not trained on.
@@ -35,9 +35,11 @@ def _prompt_is_no_prefix(inspected: InspectedModel, chat: Chat) -> Iterator[Viol
     if trained.ids is None or served.ids is None or trained.ids[: len(served.ids)] == served.ids:
         return
     in_text = not (trained.text or "").startswith(served.text or "")
-    why = "the template renders it differently" if in_text else "its last token merges onward"
+    why = (
+        "the template renders it differently" if in_text else "its last token merges with the answer's first"
+    )
     yield Violation(
-        f"a prompt is no token prefix of that prompt with its answer, since {why}",
+        f"a prompt's token IDs change once its answer follows, since {why}",
         "text" if in_text else "tokens",
         {"with its answer": trained, "prompt": served},
         proof=None if in_text else "as text it is a prefix",
@@ -48,7 +50,7 @@ RULE = Rule(
     "prompt-is-prefix",
     Cause.BOUNDARY_MERGE,
     "chat template",
-    "Train on the prompt's own IDs followed by the answer's, or correct the template.",
+    "Train on the prompt's own IDs followed by the answer's, or fix the template.",
     _prompt_is_no_prefix,
     if_templated(*ANSWERED),
     takes=(Chat,),

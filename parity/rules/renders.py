@@ -49,7 +49,7 @@ RULE = Rule(
     "renders",
     Cause.TEMPLATE_SOURCE,
     "chat template",
-    "Mend the template, or copy it again from the base model.",
+    "Fix the chat template, or copy it again from the base model.",
     _never_renders,
     _each_template,
     seen=Seen.UNUSABLE_TEMPLATE,

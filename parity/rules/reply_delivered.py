@@ -1,7 +1,7 @@
 """A client gets the answer, the reasoning and the tool calls that the model wrote.
 
 Why it matters: A server decodes the model's output and hands it to its reasoning and tool parsers. A parser
-for another format loses a call or an answer without an error. With a parser of yours, that is an error.
+for another format loses a call or an answer without an error. If you chose the parser, this is an error.
 
 Example: Mistral is served with `--tool-call-parser hermes`, so its calls reach the client as plain text.
 
@@ -20,7 +20,7 @@ from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
 from parity.rules.rule import Rule
 from parity.severity import Seen
-from parity.turns.messages import calls_of, content_of, reasoning_field_of
+from parity.turns.messages import calls_of, content_of, loses_a_call, reasoning_field_of
 from parity.turns.play import player_of, weighed
 
 _USUAL_FIX, _LOST = Cause.OUTPUT_PARSER.fix, Seen.LOST_ANSWER
@@ -49,9 +49,7 @@ def _shortfalls(turn: PlayedTurn, received: Message, parsers: Mapping[str, str])
     meant, calls = calls_of(turn.meant), calls_of(received)
     content, reasoning = content_of(received), reasoning_field_of(received)
     if meant and meant != calls:
-        pairs = zip(meant, calls, strict=False)
-        is_lost = len(calls) < len(meant) or any(words_lost(was.text, now.text) for was, now in pairs)
-        yield _CALL_UNPARSED if is_lost else _CALL_ALTERED
+        yield _CALL_UNPARSED if loses_a_call(meant, calls) else _CALL_ALTERED
     if words_lost(turn.answer, content):
         yield _ASIDE_LOST if meant else _ANSWER_UNPARSED
     if words_lost(turn.reasoning, f"{reasoning} {content}"):

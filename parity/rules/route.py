@@ -1,11 +1,11 @@
-"""The prompt that generates a table's records is the start of what training saw.
+"""For a table, the generation prompt is a prefix of the training examples.
 
 Why it matters: Otherwise the model is asked to continue IDs that it was not trained on. For the `--route`
 that you chose, this is an error.
 
 Example: Training put BOS before the prompt. The prompt is sent as text, and the tokenizer adds none.
 
-Fix: Send the training prompt as IDs (`--route ids`), and end a record's opening on a token boundary.
+Fix: Send the training prompt as IDs (`--route ids`), and end it on a token boundary.
 """
 
 from collections.abc import Iterator
@@ -51,12 +51,14 @@ def _breaks_route(inspected: InspectedModel, probe: TableProbe) -> Iterator[Viol
             )
         elif route == "ids":
             yield Violation(
-                "the opening of a record ends in a token that training merged onward", "ids", sides
+                "the prompt ends partway into a row, on a token that merged with the next one in training",
+                "ids",
+                sides,
             )
         else:
-            proof = "without the prefill, the prompt is training's"
+            proof = "without those rows, the prompt matches training's"
             bare = frame_prompt(profile, inspected.side.encode([frames.prompt_text])[0]) == frames.prompt_ids
-            summary = f"the {route} route puts history inside the prompt, where training had none"
+            summary = f"the {route} route puts earlier rows inside the prompt, where training had none"
             yield Violation(summary, route, sides, proof=proof if bare else None)
         return
 
@@ -72,7 +74,7 @@ def _misframed(
         for name, token in (("BOS", profile.bos_id), ("EOS", profile.eos_id))
         if (wanted := framed.count(token)) != (got := prompt.ids.count(token))
     ]
-    proof = "encoded without special tokens and framed by the profile, the text has training's delimiters"
+    proof = "with BOS and EOS added as the profile says, and not by the tokenizer, they match training's"
     return " and ".join(faults) + " of the training prompt" if faults else "adds other special tokens", proof
 
 
@@ -80,7 +82,7 @@ RULE = Rule(
     "route",
     Cause.BOUNDARY_MERGE,
     "generation prompt",
-    "Send the training prompt as IDs (--route ids), and end a record's opening on a token boundary.",
+    "Send the training prompt as IDs (--route ids), and end it on a token boundary.",
     _breaks_route,
     seen=Seen.BROKEN_GENERATION_RULE,
 )

@@ -1,6 +1,6 @@
-"""Every backend gives the same IDs and text as the reference, for the same input.
+"""Every backend gives the same token IDs and text as the library that training used.
 
-Why it matters: The reference stands for training, and a backend for serving. Where they differ, the model is
+Why it matters: That library is the reference, transformers by default. Where a backend differs, the model is
 served IDs that it was not trained on. The finding's cause says why they differ.
 
 Example: transformers rebuilds a Llama tokenizer's pre-tokenizer as it loads it, and `tokenizers` reads the

@@ -24,8 +24,8 @@ def _never_stops(inspected: InspectedModel, _: None) -> Iterator[Violation]:
     shown = {f"{stops.file if stops.declared else 'tokenizer'} eos_token_id": stops.declared or stops.ids}
     if eos is not None and stops.declared and eos not in stops.declared:
         summary = (
-            f"EOS {inspected.piece(eos)} is not among the stop IDs of {stops.file}. "
-            "vLLM adds it, and transformers does not"
+            f"EOS {inspected.piece(eos)} is not in the eos_token_id of {stops.file}. vLLM adds it, and "
+            "transformers does not"
         )
         yield Violation(summary, "eos", values={"the tokenizer's EOS": eos, **shown})
     if end_of_turn is not None and end_of_turn not in stops.ids:
@@ -39,7 +39,7 @@ RULE = Rule(
     "stops",
     Cause.EOS_PAD_DRIFT,
     "special IDs",
-    "Name the same IDs in tokenizer_config.json, config.json and generation_config.json.",
+    "List that token's ID under eos_token_id in generation_config.json.",
     _never_stops,
     only_metadata,
     kinds=GENERATING,

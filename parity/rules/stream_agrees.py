@@ -1,11 +1,11 @@
-"""A streamed reply holds the same content, reasoning and tool calls as the whole reply.
+"""A streamed reply holds the same content, reasoning and tool calls as a non-streamed one.
 
-Why it matters: vLLM parses a stream with other code than a whole reply. A client that streams then gets
-another message, and sends another history back.
+Why it matters: vLLM parses streams with separate code, so a streaming client can get a different message and
+send that back as history.
 
-Example: The model writes a call in compact JSON. A stream keeps that spelling, and a whole reply adds spaces.
+Example: The model writes a call in compact JSON. A stream keeps it so, and a non-streamed reply adds spaces.
 
-Fix: Compare arguments as JSON values and trim the content, or ask for whole replies or for the token IDs.
+Fix: Compare arguments as JSON values and trim the content, or turn streaming off.
 """
 
 from collections.abc import Iterator
@@ -23,14 +23,15 @@ from parity.turns.messages import calls_of, content_of, reasoning_field_of
 from parity.turns.play import player_of, weighed
 
 _TOKENS_PER_DELTA = (1, 3)
-_DIFFERS = Violation("a streamed reply holds something else than a whole one", "stream-differs")
+_DIFFERS = Violation("a streamed reply differs from the non-streamed one", "stream-differs")
 _ARGUMENTS = Violation(
-    "a streamed call keeps the model's spelling of its arguments, and a whole one is written anew",
+    "a streamed tool call keeps its arguments as the model wrote them, and a non-streamed one reformats "
+    "their JSON",
     "stream-arguments",
     fix="Compare arguments as JSON values, and not as text.",
 )
 _SPACE = Violation(
-    "a streamed reply has other white space around its parts than a whole one",
+    "a streamed reply has different white space around its parts than a non-streamed one",
     "stream-space",
     fix="Trim content and reasoning before they are sent back.",
 )
@@ -79,7 +80,8 @@ RULE = Rule(
     "stream-agrees",
     Cause.OUTPUT_PARSER,
     "output parser",
-    "Ask for whole replies, or for the token IDs (return_token_ids), and report this input upstream.",
+    "Turn streaming off, or ask for the token IDs (return_token_ids), and report this input to the server's "
+    "maintainers.",
     _streams_otherwise,
     takes=(PlayedTurn,),
     seen=Seen.ALTERED_ANSWER,

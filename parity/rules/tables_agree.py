@@ -1,4 +1,4 @@
-"""Every file gives an added token the ID with which it is loaded.
+"""All tokenizer files give each added token the same ID.
 
 Why it matters: Libraries read different files, so they would give that token different IDs.
 

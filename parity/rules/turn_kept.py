@@ -1,12 +1,12 @@
-"""When an answer is sent back as history, the next prompt starts with the last prompt and that answer's IDs.
+"""In a multi-turn chat, each prompt starts with the token IDs of the last prompt and its answer.
 
 Why it matters: Otherwise reinforcement learning trains on a history that the model never saw, and a server's
-prefix cache misses. If a call or an answer vanishes with a parser of yours, that is an error.
+prefix cache misses. If a call or an answer vanishes with a parser that you chose, that is an error.
 
 Example: Qwen3's template drops the reasoning of earlier turns. SmolLM3's does not write `tool_calls`, so with
 a tool parser each call vanishes from the next prompt.
 
-Fix: Build each prompt from the last one, the sampled IDs and the report's bridge, or correct the template.
+Fix: Build each prompt by appending to the IDs of the last prompt and its output, or change the template.
 """
 
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from parity.cases import Answer, Message
 from parity.cases.played_turn import PlayedTurn
 from parity.causes import Cause
-from parity.compare.drift import Drift, Effect, words_lost
+from parity.compare.drift import TOKENS_OF_CONTEXT, Drift, Effect, words_lost
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Agreed, NotCompared, Verdict, Violation
 from parity.rules.reply_delivered import loses_answer
@@ -26,7 +26,6 @@ from parity.severity import Seen
 from parity.turns.messages import END_THINK, calls_of, reasoning_field_of
 from parity.turns.play import Played, Player, player_of, weighed
 
-_TOKENS_OF_CONTEXT = 8
 _KEEP_IDS = Cause.TURN_DRIFT.fix
 
 
@@ -42,14 +41,14 @@ _BREAKS = {
     ),
     "answer-dropped": _lost(
         "an answer vanishes from the next prompt",
-        "Correct the template, so that it keeps the assistant's earlier answers.",
+        "Fix the chat template, so that it keeps the assistant's earlier answers.",
     ),
     "next-refused": _lost(
         "the next request is refused when it holds the message that the parser made",
         "Serve the template that goes with this parser (--chat-template).",
     ),
     "retokenized": Violation(
-        "the next prompt encodes the same text in other tokens",
+        "the next prompt has the same text, tokenized differently",
         cause=Cause.RETOKENIZATION_DRIFT,
         fix=Cause.RETOKENIZATION_DRIFT.fix,
         stage="model",
@@ -60,14 +59,14 @@ _BREAKS = {
     ),
     "reasoning-dropped": Violation("the template drops earlier reasoning from the next prompt"),
     "opening-dropped": Violation(
-        "an empty think block, or another opening of the answer, is not kept once the turn is history"
+        "an empty think block, or another opening of the answer, is dropped from the next prompt"
     ),
     "tools-move": Violation("the template moves the tools to the last user turn"),
     "system-moves": Violation("the template moves or drops the system message when a turn is added"),
-    "history-rewritten": Violation("the template writes earlier turns otherwise when a turn is added"),
-    "answer-rewritten": Violation("the template writes an answer otherwise once it is history"),
+    "history-rewritten": Violation("the template renders earlier turns differently when a turn is added"),
+    "answer-rewritten": Violation("the template renders an answer differently once another turn follows"),
     "reshaped": Violation(
-        "the server hands the template an answer or a call in another form than the model wrote"
+        "the server hands the template an answer or a call in a different format than the model wrote"
     ),
     "no-call-id": Violation("a call gains an `id` that the model did not write"),
     "compact-json": Violation("a call in compact JSON is written back with spaces"),
@@ -119,7 +118,7 @@ class _Break:
             return [("retokenized", "both decode to the same text")]
         if self.turn.variation:
             return self._by_variation()
-        start = max(0, min(self.drift.position, len(self.played.prompt)) - _TOKENS_OF_CONTEXT)
+        start = max(0, min(self.drift.position, len(self.played.prompt)) - TOKENS_OF_CONTEXT)
         retold = self.script.decode((self.played.next_prompt.ids or [])[start:])
         losses = list(self._losses(retold)) if self.drift.effect is Effect.LOST else []
         if self.played.in_prompt:
@@ -130,9 +129,9 @@ class _Break:
         turn = self.turn
         plain = self.player.play(replace(turn, written=turn.unvaried, answer="", variation=""))
         if self._holds_further(plain):
-            return [(turn.variation, "in the template's own spelling, the call is kept")]
+            return [(turn.variation, "formatted as the template formats it, the call is kept")]
         if plain and plain.drift and not self.played.in_prompt and self.drift.position < plain.drift.position:
-            return [(turn.variation, "in the template's own spelling, more of the call is kept")]
+            return [(turn.variation, "formatted as the template formats it, more of the call is kept")]
         return []  # The turn that it varies shows the same break.
 
     def _is_kept_as_text(self) -> bool:

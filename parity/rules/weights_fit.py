@@ -1,9 +1,9 @@
 """The embeddings in the weights have the size that `config.json` states, and a row for every token.
 
 Why it matters: A model whose weights have another size than its config cannot be loaded, and an ID with no
-row crashes it. This is an error, and so is a safetensors file that is damaged, cut short or missing from
-its shards. Only the headers are read. Spare rows beyond the tokenizer's IDs are fine. Weights that are
-packed, pickled or not downloaded are not compared, and the report says so.
+row crashes it. This is an error, and so is a safetensors file that is damaged, truncated or missing. Only the
+headers are read. Spare rows beyond the tokenizer's IDs are fine. Weights that are packed, pickled or not
+downloaded are not compared, and the report says so.
 
 Example: An adapter with three new tokens was merged into a base model that was not resized. `config.json`
 has `vocab_size` 49155, and the embedding has 49152 rows.

@@ -58,7 +58,7 @@ def broken_rules(inspected: InspectedModel) -> list[str]:
 def audit_table(
     inspected: InspectedModel, side: Side, suite: Suite, outcome: Outcome, route_was_chosen: bool
 ) -> None:
-    """Holds a table to the record contract.
+    """Checks that a table's rows fit, and that its generation prompts match training.
 
     `side` builds the prompt, the frames and the generation prompts from its own IDs.
     """

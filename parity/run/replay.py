@@ -77,8 +77,8 @@ class _Replayer:
         if chosen is None and reaches_outside(name):
             flag = "--backend" if recorded is self.repro.sides[-1] else "--reference"
             self.notes.append(
-                f"{name} was not asked: a file installs nothing, starts no interpreter and calls no server. "
-                f"Name it with {flag}"
+                f"{name} was not run, since a repro file alone may not install packages, start an "
+                f"interpreter or call a server. Name it with {flag}"
             )
             return None
         flag, given = (
@@ -95,7 +95,9 @@ class _Replayer:
             return None
         sglang_args = recorded.backend.flags if self.choices.sglang_args is None else self.choices.sglang_args
         if self.choices.sglang_args is None and not can_be_replayed(sglang_args):
-            self.notes.append(f"{name} was not asked: its flags might run code. Give them with --sglang-args")
+            self.notes.append(
+                f"{name} was not run, since its recorded flags might run code. Give them with --sglang-args"
+            )
             return None
         recorded_mode = self.repro.tokenizer_mode if self.choices.serve_args is None else "auto"
         kwargs = self.choices.template_kwargs
@@ -138,7 +140,7 @@ class _Replayer:
         words = replayable_words(recorded)
         if words is None:
             self.notes.append(
-                f"vLLM was not asked: a file runs no code, and one of its flags might "
+                "vLLM was not run, since one of its recorded flags might run code "
                 f"({' '.join(recorded.significant)}). Give them with --serve-args"
             )
             return None
@@ -197,7 +199,7 @@ class _Replayer:
         doubts += [each.reason for _, each in verdicts if isinstance(each, NotCompared) and not each.apart]
         if isinstance(case, Case) and side.ask(case).error is not None:
             doubts.append("this input is now refused")
-        self.notes += [f"{each} here, which is no fix" for each in doubts[:1]]
+        self.notes += [f"{each} here, which does not count as fixed" for each in doubts[:1]]
         return Replay(make_witness(case, []), False, not doubts, self.notes)
 
     def settings(self, then: dict[str, Any]) -> Replay:
@@ -239,7 +241,7 @@ class _Replayer:
         ]
         complete = all(live or side.model is None for live, side in ((reference, left), (other, right)))
         if expected.is_refusal and actual.is_refusal:
-            self.notes.append("both sides now refuse this input, which is no fix")
+            self.notes.append("both backends now refuse this input, which does not count as fixed")
             complete = False
         if isinstance(case, Count):
             self.notes.append("only token counts were compared, and equal counts do not show equal IDs")

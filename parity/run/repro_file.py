@@ -110,7 +110,9 @@ def parse_repro(document: Any, path: Path) -> Repro:
     compares = repro.rule is None and repro.baseline_settings is None
     witness = repro.finding.witness
     if len(repro.sides) != 1 + compares or (compares and (witness.case is None or len(witness.sides) != 2)):
-        raise InputError(f"{path} is not a whole repro file: a side or the input is missing. {_RERUN}")
+        raise InputError(
+            f"{path} is not a whole repro file: a backend's result or the input is missing. {_RERUN}"
+        )
     if path.name.endswith(REGRESSION_SUFFIX):
         return with_folders(repro, lambda side: _beside(path, side.model or ""))
     return repro

@@ -184,7 +184,9 @@ class Target(Policy, frozen=True, kw_only=True):
             check_choice(name)
         self.serve_flags().tokenizer_mode(self.tokenizer_mode)
         if self.served_as == "completions" and other_apis(self.apis):
-            raise InputError("--api says how chats are sent, and --served-as that none is. Drop one.")
+            raise InputError(
+                "--api is for chats, and --served-as completions says that none are sent. Drop one."
+            )
         split_sglang_args(self.sglang_args)
         if taken := sorted(self.template_kwargs.keys() & _SET_BY_EACH_CHAT):
             raise InputError(f"Each chat sets `{taken[0]}` itself. Take it out of the template's arguments.")

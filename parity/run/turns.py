@@ -54,8 +54,8 @@ def play_own_chats(
     _play(inspected, own_turns(player, answers), outcome)
     if len(answers) > MOST_TURNS:
         outcome.notes.append(
-            f"{MOST_TURNS} of {plural(len(answers), 'answer')} in your chats were played as turns "
-            f"on {side.label}, one of each shape first"
+            f"{MOST_TURNS} of {plural(len(answers), 'answer')} in your chats were simulated as model output "
+            f"on {side.label}, starting with one of each kind"
         )
 
 

@@ -62,24 +62,24 @@ class Judge:
             self.outcome.evidence.append(_failure(Cause.WRONG_TOKENIZER_SERVED, summary, values))
 
     def _judge_generation(self, prompt: Prompt, made: Generation) -> None:
-        self._hold_to_reference(prompt, Answer(made.prompt_ids))
+        self._compare_with_reference(prompt, Answer(made.prompt_ids))
         if not (made.ids and made.streamed_ids):
-            self.outcome.not_run = "the engine returned no token IDs, so its text could not be judged"
+            self.outcome.not_run = "the engine returned no token IDs, so its text could not be checked"
             return
         whole = Stream(made.prompt_ids, made.ids)
         if made.text is None:
             self.outcome.notes.append(
-                "a parser split the engine's reply to the chat, so its text was not judged"
+                "a parser split the engine's reply to the chat, so its text was not checked"
             )
         else:
-            self._hold_to_reference(whole, Answer(text=made.text))
-            self._hold_to_reference(
+            self._compare_with_reference(whole, Answer(text=made.text))
+            self._compare_with_reference(
                 Stream(made.prompt_ids, made.streamed_ids), Answer(text=made.streamed_text)
             )
         on_core = comparison_with(self.session, self.session.sides.load(RUST_CORE))
         compare_suite(on_core, Suite([Decode(made.prompt_ids + made.ids, True), whole]), self.outcome)
 
-    def _hold_to_reference(self, case: Case, answer: Answer) -> None:
+    def _compare_with_reference(self, case: Case, answer: Answer) -> None:
         pair = Pair(self.session.sides.reference(), Recorded(self.run.info, [(case, answer)]))
         for mismatch in self.outcome.count(pair.ask_both([case] if pair.can(case) else [])):
             self.outcome.evidence += self._explained(pair, mismatch)
@@ -92,7 +92,11 @@ class Judge:
         if front_end.can(case) and case.agree(front_end.ask(case), mismatch.actual):
             on_front_end = Comparison(Pair(pair.reference, front_end), session.pool, options)
             return mismatch_evidence(on_front_end, [Mismatch(case, mismatch.expected, front_end.ask(case))])
-        did = "wrote another text than its IDs spell" if isinstance(case, Stream) else "consumed other IDs"
+        did = (
+            "returned text that its token IDs do not decode to"
+            if isinstance(case, Stream)
+            else "used different prompt token IDs"
+        )
         summary = f"the engine {did}, and vLLM's front end alone does not do the same"
         evidence = _failure(Cause.UNKNOWN, summary, {"case": case, "answer": mismatch.actual}, case.operation)
         witness = witness_of(Comparison(pair, session.pool, options), mismatch)

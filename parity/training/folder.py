@@ -47,7 +47,9 @@ def assign_roles(special_tokens: Sequence[str], chosen: Mapping[str, str | None]
         if token is None:
             token = next((by_name[name] for name in names if name in by_name), None)
         elif token not in special_tokens:
-            raise InputError(f"The {role} {token!r} is no special token. Add it with add_special_tokens().")
+            raise InputError(
+                f"The {role} {token!r} is not a special token. Add it with add_special_tokens()."
+            )
         if token is not None:
             roles[role] = token
     return roles
@@ -55,7 +57,7 @@ def assign_roles(special_tokens: Sequence[str], chosen: Mapping[str, str | None]
 
 def _saved_config(folder: Path) -> dict[str, Any]:
     path = folder / TOKENIZER_CONFIG
-    config = read_json(path, "Mend or remove it.") if path.is_file() else None
+    config = read_json(path, "Fix or remove it.") if path.is_file() else None
     return config if isinstance(config, dict) else {}
 
 

@@ -18,7 +18,7 @@ def migrate(content: bytes) -> BpeModel:
         isinstance(state.get(key), dict) for key in ("merges", "vocab")
     ):
         raise InputError(
-            "This pickle is no tokenizer: it lacks the dicts `merges` and `vocab`. Check the path."
+            "This pickle is not a tokenizer: it lacks the dicts `merges` and `vocab`. Check the path."
         )
     if state.get("version") != _VERSION:
         raise InputError(

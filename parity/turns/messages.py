@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from parity.backends.worker.wire_form import wrapped
 from parity.cases import Message
+from parity.compare.drift import words_lost
 
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 THINK, END_THINK = "<think>", "</think>"
@@ -37,6 +38,11 @@ def _parsed(arguments: Any) -> Any:
         while isinstance(arguments, str):
             arguments = json.loads(arguments)
     return arguments
+
+
+def loses_a_call(meant: list[Call], calls: list[Call]) -> bool:
+    pairs = zip(meant, calls, strict=False)
+    return len(calls) < len(meant) or any(words_lost(was.text, now.text) for was, now in pairs)
 
 
 def content_of(message: Message) -> str:

@@ -13,7 +13,14 @@ from parity.cases.played_turn import PlayedTurn
 from parity.cases.suites.chat import QUESTION, assistant
 from parity.compare.drift import words_lost
 from parity.compare.inspected import InspectedModel
-from parity.turns.messages import END_THINK, THINK, answer_and_reasoning, calls_of, reasoning_field_of
+from parity.turns.messages import (
+    END_THINK,
+    THINK,
+    answer_and_reasoning,
+    calls_of,
+    loses_a_call,
+    reasoning_field_of,
+)
 from parity.turns.play import player_of
 from parity.turns.probes import probe_turns
 
@@ -94,8 +101,7 @@ def _is_delivered(role: Role, turn: PlayedTurn, message: Message | None) -> bool
         return False
     if role == "tool":
         meant, calls = calls_of(turn.meant), calls_of(message)
-        pairs = zip(meant, calls, strict=False)
-        return len(meant) == len(calls) and not any(words_lost(was.text, now.text) for was, now in pairs)
+        return len(meant) == len(calls) and not loses_a_call(meant, calls)
     lost = words_lost(turn.reasoning, reasoning_field_of(message))
     return not (lost or words_lost(turn.answer, answer_and_reasoning(message)[0]))
 

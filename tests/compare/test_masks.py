@@ -35,9 +35,9 @@ CHANGES = [
     ("unmarked", "sound", None),
     ("sound", "in two parts", None),
     ("unmarked", "no stop", "leaves out <|end|>"),
-    ("sound", "no stop", "marks other tokens"),
-    ("sound", "wider", "marks other tokens"),
-    ("sound", "unmarked", "marks no token"),
+    ("sound", "no stop", "puts different tokens"),
+    ("sound", "wider", "puts different tokens"),
+    ("sound", "unmarked", "empty assistant mask"),
 ]
 
 

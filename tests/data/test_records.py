@@ -1,58 +1,15 @@
-"""Plain records from any format, and what a reader says about the things that it leaves out."""
+"""What a reader says about the things that it leaves out."""
 
-import json
-
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from parity.data import (
     BadLines,
-    BadRecordError,
     ReadOptions,
     open_examples,
-    open_records,
     read_examples,
     read_table,
 )
 from parity.errors import InputError
-
-ROWS = [{"ids": [1, 2], "mask": None}, {"ids": [], "mask": 1}, {"ids": [3], "mask": 0}]
-
-
-def ids_of(record, source):
-    source.note_unread(key for key in record if key != "ids")
-    if not record["ids"]:
-        raise BadRecordError("no IDs")
-    return record["ids"]
-
-
-@pytest.mark.parametrize(
-    ("name", "place"),
-    [
-        ("a.jsonl", "a.jsonl, line"),
-        ("a.json", "a.json, row"),
-        ("a.parquet", "a.parquet, row"),
-        ("saved", "saved/data-0.arrow, row"),
-    ],
-)
-def test_a_new_kind_of_data_is_a_converter(save, name, place):
-    save("a.jsonl", "\n".join(map(json.dumps, ROWS)))
-    save("a.json", json.dumps(ROWS))
-    save("saved/state.json", "{}")
-    pq.write_table(table := pa.Table.from_pylist(ROWS), "a.parquet")
-    with pa.ipc.new_stream("saved/data-0.arrow", table.schema) as writer:
-        writer.write_table(table)
-    with open_records([name], ReadOptions(), ids_of) as reader:
-        (chunk,) = reader
-    assert (chunk.items, chunk.place(1)) == ([[1, 2], [3]], f"{place} 3")
-    assert [(line.place, line.problem) for line in chunk.bad_lines] == [(f"{place} 2", "no IDs")]
-    assert reader.notes[-1] == f"{name}: these fields were not checked: 'mask'."
-
-
-def test_a_record_that_is_no_object_is_a_bad_line(save):
-    (chunk,) = open_records([save("a.jsonl", '{"ids": [1]}\nnull\n[1]\n')], ReadOptions(), ids_of)
-    assert (chunk.items, len(chunk.bad_lines)) == ([[1]], 2)
 
 
 def test_each_field_beside_the_text_is_named_once(save):

@@ -130,7 +130,7 @@ def test_grouped_thousands_do_not_hide_a_decimal_comma(save, mark):
     with pytest.raises(InputError, match=r"line 2: .*--decimal"):
         records("t.csv")
     (note,) = read_table(["t.csv"], ReadOptions(decimal=",")).notes
-    assert note.startswith("t.csv, line 5: this cell of 'a' is no number")
+    assert note.startswith("t.csv, line 5: this cell of 'a' is not a number")
 
 
 def test_a_legacy_byte_far_into_the_file_is_found(save):
@@ -179,7 +179,7 @@ def test_assumptions_are_noted(save):
     assert [note.partition(":")[0] for note in table.notes] == [f"t.csv, line {line}" for line in (3, 6, 8)]
     assert "whole column is text" in table.notes[2]
     (note,) = read_table([save("t.csv", "a,b\n1,x\n３,x\n")], ReadOptions()).notes
-    assert note.startswith("t.csv, line 3: this cell of 'a' is no number")
+    assert note.startswith("t.csv, line 3: this cell of 'a' is not a number")
 
 
 def test_the_note_on_an_empty_row_says_that_pandas_would_make_floats(save):
@@ -199,7 +199,7 @@ def test_files_of_one_table_need_the_same_columns_and_format(save):
     first = save("a.csv", "a,b\n1,2\n")
     with pytest.raises(InputError, match="only one of them has the column 'b'"):
         read_table([first, save("b.csv", "a,c\n1,2\n")], ReadOptions())
-    with pytest.raises(InputError, match="not one table"):
+    with pytest.raises(InputError, match="cannot be read as one table"):
         read_table([first, save("b.jsonl", '{"a":1,"b":2}\n')], ReadOptions())
 
 

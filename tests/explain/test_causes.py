@@ -170,7 +170,7 @@ def test_content_that_the_user_loses_is_an_error(check, model_folder, tmp_path):
     report = check(model_folder("mistral"), suites=[], chats=[DataFile(file=str(path))])
     finding = only_error(report)
     assert (finding.cause, finding.witness.origin) == ("template-drops-content", f"{path}, line 2")
-    assert finding_of(report, "boundary-merge", "no token prefix").severity == "warning"
+    assert finding_of(report, "boundary-merge", "once its answer follows").severity == "warning"
 
 
 def test_boundary_merge_in_the_users_table(check, model_folder, tmp_path):

@@ -4,7 +4,7 @@ import pytest
 import parity
 from parity.errors import InputError
 from parity.models.profiles import PROFILES
-from parity.records import TableOptions, arrange, build_frames, frame_example
+from parity.records import TableOptions, arrange, build_frames
 
 PROFILE = PROFILES["tinyllama"]
 
@@ -47,13 +47,6 @@ def test_a_record_that_exactly_fills_the_context_fits():
         arrange(pd.DataFrame({"a": ["x" * room]}), TableOptions(), "t"), PROFILE, by_character
     )
     assert len(full.examples[0].input_ids) == PROFILE.context
-
-
-def test_a_callers_mask_is_checked():
-    assert frame_example(PROFILE, [1], [[7, 8]], [[0]], [[1, 0]]).attention_mask == [1, 1, 1, 0, 1]
-    for mask, message in (([1], "1 values for 2 tokens"), ([1, 2], "other than 0 and 1")):
-        with pytest.raises(InputError, match=message):
-            frame_example(PROFILE, [1], [[7, 8]], [[0]], [mask])
 
 
 def test_a_column_of_lists_makes_no_groups():

@@ -96,10 +96,10 @@ def test_a_guard_that_stops_the_engine_fails(smoke):
 @pytest.mark.parametrize(
     ("part", "fault", "words"),
     [
-        ("tabular", {"prompt_ids": [0, 0, 50]}, "consumed other IDs"),
-        ("chat", {"prompt_ids": [50]}, "consumed other IDs"),
-        ("grouped", {"text": "The tide is high"}, "another text"),
-        ("chat", {"streamed_text": "Thetide is high."}, "another text"),
+        ("tabular", {"prompt_ids": [0, 0, 50]}, "different prompt token IDs"),
+        ("chat", {"prompt_ids": [50]}, "different prompt token IDs"),
+        ("grouped", {"text": "The tide is high"}, "do not decode to"),
+        ("chat", {"streamed_text": "Thetide is high."}, "do not decode to"),
     ],
 )
 def test_an_engine_that_differs_from_transformers_fails(smoke, needs_vllm, part, fault, words):
@@ -148,7 +148,7 @@ def test_what_shows_nothing_about_the_tokenizer_is_incomplete(smoke, spoil, word
 def test_what_was_not_judged_is_noted(smoke):
     report = smoke(changed("chat", text=None, streamed_text=None), "--tokenizer-mode=mistral")
     notes = " ".join(report.models[0].notes)
-    assert "its text was not judged" in notes and "mode hf, and not mistral" in notes
+    assert "its text was not checked" in notes and "mode hf, and not mistral" in notes
 
 
 def test_a_model_with_no_template_is_sent_no_chat(smoke, copy_of):

@@ -45,7 +45,7 @@ def test_the_pattern_as_it_is_usually_written_would_differ(tmp_path):
 
 
 def test_a_role_needs_a_special_token(trained, tmp_path):
-    with pytest.raises(ValueError, match="'</s>' is no special token"):
+    with pytest.raises(ValueError, match="'</s>' is not a special token"):
         trained.save_pretrained(tmp_path / "out", eos_token="</s>")
     assert not (tmp_path / "out").exists()
 

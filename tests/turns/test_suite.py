@@ -76,7 +76,7 @@ def test_a_sound_template_passes_with_its_parsers_and_each_break_is_named(play, 
         assert effect in finding.summary and finding.proven and "vllm" in finding.backends
         assert f"keeps {finding.witness.position} of" in finding.summary
     assert len(drifts(report)) == 7  # So a call in canonical JSON is kept.
-    assert finding_of(report, "output-parser", "spelling of its arguments").known_fault
+    assert finding_of(report, "output-parser", "reformats their JSON").known_fault
 
 
 def test_mistral_moves_its_tools_and_gives_a_call_an_id(play, model_folder):

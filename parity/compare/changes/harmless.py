@@ -6,7 +6,7 @@ from parity.compare.changes import merges
 from parity.models.pipeline import FLAGS, Pipeline
 from parity.models.spelling import bytes_without_entry
 
-_SPELLING = "only its spelling, or what concerns offsets alone, differs"
+_SPELLING = "it is only written differently, or affects only offsets"
 _IDEMPOTENT = ("NFC", "NFD", "NFKC", "NFKD", "Lowercase", "Fuse")
 
 
@@ -65,9 +65,9 @@ def _model_options(old: Pipeline, new: Pipeline) -> str | None:
         return _SPELLING
     idle = {"unk_token", "fuse_unk", "byte_fallback"} if old.byte_level else {"unk_token", "fuse_unk"}
     if changed <= idle and _never_meets_unknown(old) and _never_meets_unknown(new):
-        return f"every byte has an entry, so {' and '.join(sorted(changed))} never apply"
+        return f"every byte has a token, so {' and '.join(sorted(changed))} never apply"
     if changed == {"ignore_merges"} and not any(merges.unreachable_entries(old)):
-        return "merging reaches every entry, so ignore_merges changes nothing"
+        return "the merges can produce every token, so ignore_merges changes nothing"
     return None
 
 

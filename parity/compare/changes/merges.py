@@ -146,8 +146,8 @@ def harmless(old: Pipeline, new: Pipeline) -> str | None:
     if any(map(change.enables_in_between, moved)):
         return None
     if moved:
-        return "the merges that changed places never compete for a symbol"
-    return "the merges that changed can never fire"
+        return "the merges that changed places never apply to the same characters"
+    return "the merges that changed can never be applied"
 
 
 def _with_a_neighbour(change: _Change, text: str) -> Iterator[str]:

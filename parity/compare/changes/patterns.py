@@ -43,13 +43,13 @@ def _matches(pattern: str) -> Iterator[str]:
         for turn in range(max(map(len, members), default=0)):
             for extra in (0, 1):
                 yield "".join(
-                    options[turn % len(options)] * _count(atom, turn, extra)
+                    options[turn % len(options)] * _count(atom, extra)
                     for atom, options in zip(atoms, members, strict=True)
                     if options
                 )
 
 
-def _count(atom: re.Match[str], turn: int, extra: int) -> int:
+def _count(atom: re.Match[str], extra: int) -> int:
     if atom["least"] is None:
         return 1 + extra * atom[0].endswith(("+", "*"))
     return min(int(atom["most"] or atom["least"]) + extra, _LONGEST_RUN)

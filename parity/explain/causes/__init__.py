@@ -4,7 +4,8 @@
 - `pipeline`: putting one part of the pipeline back does.
 - `templates`: another chat template, or another argument to it, does. It also explains assistant masks.
 - `conversions`: a tokenizer that was converted for llama.cpp lacks a rule of the model's, or adds one.
-- `serving`: one of the `reshapings` of a request gives the server's IDs, or dropping a flag does.
+- `reshapings`: that change to a request gives the server's IDs. `request_layer` searches for them.
+- `serving`: dropping one of the server's flags, or another renderer, does.
   It also explains the nulls that Parquet pads a chat with, which no client sends.
 - `apis`: a chat with the change that the Responses or the Messages API makes gets that API's IDs.
 - `images`: opening an image otherwise, or another setting of the processor, does.

@@ -47,16 +47,16 @@ _SERVE_ELSEWHERE = "Send this server the IDs that training used, or serve the mo
 
 ADDED_TO_CHATS = Diagnosis(
     Cause.BOS_EOS_COUNT,
-    "{other} adds special tokens to a rendered chat, and training has only those that the template writes",
+    "{other} adds special tokens after applying the chat template, and training did not",
     "post-processor",
-    "with none added, the prompt that {other} renders has the IDs that are asked for",
+    "with none added, the prompt that {other} renders has the expected IDs",
     "added-to-chats",
     "Convert with add_bos_token and add_eos_token as the chats were trained, or serve with "
     "--override-kv tokenizer.ggml.add_bos_token=bool:false.",
 )
 PREFIXES_ADDED = Diagnosis(
     Cause.PREFIX_AFTER_SPECIAL,
-    "{other} puts a dummy prefix (▁) after each special token, and {reference} does not",
+    "{other} puts a prefix space (▁) after each special token, and {reference} does not",
     "pre-tokenizer",
     key="converted",
     fix=_SERVE_ELSEWHERE,
@@ -125,12 +125,12 @@ def _by_prefixes(ours: Pipeline, mismatch: Mismatch, case: Encode) -> Iterator[D
     theirs = with_prefix_everywhere(ours)
     if not edit_reproduces(ours, theirs, mismatch):
         return
-    proof = "with a dummy prefix before each stretch of text, {reference} gives the same IDs"
+    proof = "with a prefix space before each piece of text, {reference} gives the same IDs"
     led = replace(case, text=f"x{case.text}")
     if not gives(theirs, led, run(ours, led) or mismatch.actual):
         yield dataclasses.replace(PREFIXES_ADDED, proof=proof)
     if case.text.startswith((" ", WORD_MARK)):
-        summary = "{other} puts a dummy prefix (▁) before a leading space, and {reference} does not"
+        summary = "{other} puts a prefix space (▁) before a leading space, and {reference} does not"
         yield Diagnosis(Cause.PREFIX_AT_START, summary, "pre-tokenizer", proof)
 
 
@@ -148,7 +148,7 @@ def _by_added_tokens(
             Cause.ADDED_TOKEN_FLAGS,
             "{other} reads an added token as text: the GGUF lacks it, or gives it a normal token's type",
             "added tokens",
-            "alone it is not that token's ID, and without it {both} agree",
+            "it does not get its ID even on its own, and without it {both} agree",
             "token-types",
             "Convert the model again, from a folder whose tokenizer.json lists that token in `added_tokens`.",
         )
@@ -205,8 +205,8 @@ def explain_by_pattern_name(comparison: Comparison, mismatch: Mismatch) -> list[
             return [
                 Diagnosis(
                     Cause.PRE_TOKENIZER_CHANGED,
-                    f"the GGUF names the split pattern `{shown}`, under which {{other}} does not cut or look "
-                    "up words as the model does",
+                    f"the GGUF names the split pattern `{shown}`, under which {{other}} does not split or "
+                    "look up words as the model does",
                     "pre-tokenizer",
                     f"under the name `{name}` {{both}} agree",
                     "pattern-name",
@@ -288,5 +288,5 @@ def _of_decoding(
             concerns_other_readers=True,
         )
     elif "\ufffd" in joined:
-        summary = "{both} replace bytes that are no valid UTF-8 in different ways"
+        summary = "{both} replace invalid UTF-8 differently"
         yield Diagnosis(Cause.LOSSY_BYTES, summary, "decoder", proof, by_design=True)

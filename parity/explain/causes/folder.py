@@ -74,8 +74,8 @@ def _within(comparison: Comparison, mismatch: Mismatch, model: Model) -> Iterato
     if uses_mistral_common and not versioned and isinstance(mismatch.case, Chat) and cures(as_v3):
         yield Diagnosis(
             Cause.LOADER_ROUTING,
-            "mistral-common takes a file named tokenizer.model for version 1, "
-            "whose chats have no control tokens",
+            "mistral-common treats a file named tokenizer.model as version 1, whose chats have no control "
+            "tokens",
             "loader",
             "named tokenizer.model.v3, it gives the same IDs",
             "mistral-version",
@@ -109,7 +109,10 @@ def _between(comparison: Comparison, mismatch: Mismatch, base: Model, model: Mod
     """Tries the edits that suit one backend which reads two folders."""
     cures, before, after = partial(_cures, comparison, mismatch), base.digests(), model.digests()
     if before == after and cures(FolderEdit(), on_both=True):
-        summary = "the files are the same, and the spelling of the model's name picks another class"
+        summary = (
+            "the files are the same, and transformers picks a different tokenizer class because of the "
+            "model's name"
+        )
         yield Diagnosis(Cause.LOADER_ROUTING, summary, "loader", "under neutral names {both} agree", "name")
     old, new = base.settings(TOKENIZER_CONFIG), model.settings(TOKENIZER_CONFIG)
     for key, cause in _SETTINGS.items():
@@ -123,7 +126,7 @@ def _between(comparison: Comparison, mismatch: Mismatch, base: Model, model: Mod
         put_back = FolderEdit(((name, base.folder / name if name in before else None),))
         if before.get(name) != after.get(name) and cures(put_back):
             how = "removed" if name not in after else "changed" if name in before else "added"
-            summary = f"{name} was {how}, so transformers loads the tokenizer in another way"
+            summary = f"{name} was {how}, so transformers loads the tokenizer differently"
             proof = f"with {name} as it was, {{both}} agree"
             yield Diagnosis(Cause.LOADER_ROUTING, summary, "loader", proof, name)
 
@@ -143,7 +146,8 @@ def explain_refusal(comparison: Comparison, mismatch: Mismatch) -> Diagnosis:
             )
             return Diagnosis(
                 Cause.UNLOADABLE_ACROSS_VERSIONS,
-                f"{{other}} cannot load what another version saved, for {' and '.join(changes)}",
+                "{other} cannot load what another version of transformers saved, because of "
+                f"{' and '.join(changes)}",
                 "loader",
                 "with that changed it loads, and gives the same IDs",
                 fix=f"In {TOKENIZER_CONFIG}, {how}. Or ship the original tokenizer files.",

@@ -75,7 +75,7 @@ def explain_by_parts(comparison: Comparison, mismatch: Mismatch, theirs: Pipelin
     parts = _fewest_parts(ours, theirs, differing, case, target)
     if comparison.base and theirs is comparison.base.pipeline() and comparison.other.traits.remote:
         summary = "the server runs the base model's tokenizer"
-        proof = "the base model's tokenizer gives the server's answer"
+        proof = "the base model's tokenizer gives the server's result"
         return [Diagnosis(Cause.WRONG_TOKENIZER_SERVED, summary, stage_name(parts[0]), proof)]
     return list({each.identity: each for each in _name(comparison, parts)}.values())
 
@@ -147,15 +147,19 @@ def _edited_parts(comparison: Comparison) -> list[str] | None:
 def _name(comparison: Comparison, parts: list[str]) -> Iterator[Diagnosis]:
     edited = _edited_parts(comparison)
     stages = " and ".join(map(stage_name, parts))
-    proof = f"with the {stages} of {{other}}, {{reference}} gives the same answer as {{other}}"
+    proof = f"with the {stages} of {{other}}, {{reference}} gives the same result as {{other}}"
     for part in parts:
         stage, is_edited = stage_name(part), edited is None or part in edited
         found = Diagnosis(PART_CAUSES[part], f"the {stage} changed", stage, proof, key=part)
         if part in comparison.brought_in_line:
             summary = (
-                "saving wrote the pipeline that transformers had built, so readers of the file itself change"
+                "save_pretrained rewrote tokenizer.json as transformers had loaded it, so libraries that "
+                "read that file directly now tokenize differently"
             )
-            fix = "Nothing, if it was trained with this transformers. Otherwise copy the base model's files."
+            fix = (
+                "Nothing to do if it was trained with this version of transformers. Otherwise copy the base "
+                "model's tokenizer files."
+            )
             yield Diagnosis(
                 Cause.SAVE_CHANGES_BEHAVIOUR,
                 summary,
@@ -169,7 +173,13 @@ def _name(comparison: Comparison, parts: list[str]) -> Iterator[Diagnosis]:
             summary = "it was saved with fix_mistral_regex=True, which replaced the split pattern"
             yield replace(found, cause=Cause.REGEX_PATCHED, summary=summary)
         elif part in ("truncation", "padding"):
-            yield replace(found, summary=f"tokenizer.json has {part} switched on, which transformers hides")
+            yield replace(
+                found,
+                summary=(
+                    f"tokenizer.json has {part} switched on, which transformers overrides and other "
+                    "libraries apply"
+                ),
+            )
         elif is_edited and comparison.against_baseline and part == "added_tokens":
             yield replace(found, fix=COPY_BASE_FILES)
         elif is_edited:
@@ -197,7 +207,7 @@ def _who_rebuilds(comparison: Comparison, part: str) -> str:
         if built and written and built.digests[part] == written.digests[part]:
             rebuilder = "{{reference}}" if side is comparison.other else "{{other}}"
             return f"{rebuilder} replaces the {{what}} that tokenizer.json declares, and {name} keeps it"
-    return "{{both}} each build another {what} from the same files"
+    return "{{both}} each build a different {what} from the same files"
 
 
 def _was_saved_patched(comparison: Comparison) -> bool:

@@ -52,14 +52,14 @@ def _call_order(outer: Sequence[str], inner: Sequence[str]) -> Reshaping:
 
 ADDED_NULL = Reshaping(
     "tool-added-null",
-    "{server} gives a tool that has no `description` or no `parameters` that key, as null",
+    "{server} adds a null `description` or `parameters` to a tool that lacks one",
     "those nulls added",
     "Give every tool a `description` and `parameters`, in training and in requests.",
     partial(edits.in_tools, edits.with_nulls),
 )
 PARSED_ARGUMENTS = Reshaping(
     "arguments",
-    "{server} parses a tool call's arguments, and transformers hands the template their text",
+    "{server} parses a tool call's arguments, and transformers passes them to the template as a string",
     "the arguments as an object",
     "Parse tool calls' arguments before you apply the template in training.",
     partial(edits.in_calls, edits.parsed_arguments),
@@ -82,7 +82,7 @@ CONTENT_FORMAT = Reshaping(
 )
 ONLY_PARTS = Reshaping(
     "only-parts",
-    "the template reads only lists of parts, which vLLM's `openai` content format makes of strings",
+    "the template reads only lists of parts, and vLLM's `openai` content format converts strings to those",
     CONTENT_FORMAT.change,
     'In the training data, write each content as [{"type": "text", "text": …}].',
     CONTENT_FORMAT.apply,
@@ -99,7 +99,7 @@ RESHAPINGS = (
     Reshaping(
         "tool-envelope",
         'a request holds each tool and call as {"type": "function", "function": …}, and training did not',
-        "that envelope",
+        "that wrapper",
         'In the training data, write each tool and call as {"type": "function", "function": {…}}.',
         edits.in_envelopes,
     ),
@@ -171,7 +171,7 @@ RESHAPINGS = (
         "message-name",
         "this front end drops a message's `name`, which the template reads",
         "`name` left out",
-        "Leave `name` out of the training data's messages, or serve by vLLM's Python front end.",
+        "Leave `name` out of the training data's messages, or serve with vLLM's Python front end.",
         partial(edits.in_messages, lambda each: edits.without(each, "name")),
     ),
     Reshaping(
@@ -193,7 +193,7 @@ RESHAPINGS = (
     ),
     Reshaping(
         "no-tools",
-        "{server} takes an empty list of tools for none, and the template tells the two apart",
+        "{server} treats an empty list of tools as None, and the template tells the two apart",
         "no list",
         "In training, pass tools=None where a chat has no tools.",
         lambda chat: replace(chat, tools=chat.tools or None),

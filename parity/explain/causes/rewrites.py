@@ -95,7 +95,7 @@ def _without_special_text(comparison: Comparison, case: Encode | Chat) -> Case:
 
 _SPECIAL_TEXT = Rewrite(
     Cause.SPECIAL_TEXT_IN_CONTENT,
-    "one of {both} makes a special token's text its control ID, and the other keeps it as text",
+    "one of {both} tokenizes the text of a special token as that token, and the other as plain text",
     stage="added tokens",
     proof="without that text {both} agree",
     applies=_specials_differ,
@@ -105,7 +105,7 @@ _OUTSIDE_LIMITS = Rewrite(
     Cause.INPUT_HANDLING,
     "the server refuses a prompt that is empty or longer than its context",
     stage="request",
-    proof="it takes a short prompt by the same route",
+    proof="it accepts a short prompt on the same endpoint",
     key="limits",
     by_design=True,
     applies=_over_context,
@@ -188,7 +188,7 @@ _ENCODING = (
     _SPECIAL_TEXT,
     Rewrite(
         Cause.PREFIX_AT_START,
-        "one of {both} adds its dummy prefix before a leading space, and the other does not",
+        "one of {both} adds a prefix space (▁) before a leading space, and the other does not",
         stage="pre-tokenizer",
         proof="with a letter before that space {both} agree",
         applies=_reimplemented,
@@ -240,7 +240,7 @@ def _whole_characters(comparison: Comparison, token: int) -> bool:
 _DECODING = (
     Rewrite(
         Cause.IMPLEMENTATION_GAP,
-        "an ID outside the vocabulary is not passed over",
+        "an ID outside the vocabulary is not skipped",
         stage="decoder",
         proof="without that ID {both} agree",
         key="unknown-ids",
@@ -251,7 +251,7 @@ _DECODING = (
         Cause.DECODE_OPTIONS,
         "one of {both} applies clean_up_tokenization_spaces",
         stage="decoder",
-        proof="with it set alike {both} agree",
+        proof="with the same value for it, {both} agree",
         key="clean-up",
         by_design=True,
         applies=_may_clean_up,
@@ -259,7 +259,7 @@ _DECODING = (
     ),
     Rewrite(
         Cause.DECODE_OPTIONS,
-        "one of {both} decodes in another way when special tokens are kept",
+        "one of {both} decodes differently with skip_special_tokens=False",
         stage="decoder",
         proof="with them skipped {both} agree",
         key="keep-special",
@@ -279,7 +279,7 @@ _DECODING = (
     ),
     Rewrite(
         Cause.LOSSY_BYTES,
-        "{both} replace bytes that are no valid UTF-8 in different ways",
+        "{both} replace invalid UTF-8 differently",
         stage="decoder",
         proof="without the IDs of partial characters {both} agree",
         applies=lambda _, mismatch: "\ufffd" in f"{mismatch.expected.text}{mismatch.actual.text}",
@@ -315,7 +315,7 @@ _CHATTING = (
     _beside_other_causes(PARSED_ARGUMENTS),
     Rewrite(
         Cause.TEMPLATE_HIDDEN_INPUTS,
-        "{other} refuses a request that has arguments for the template, as vLLM's mistral mode does",
+        "{other} refuses a request that has chat_template_kwargs, as vLLM's mistral mode does",
         stage="request",
         proof="without them {both} agree",
         key="refused-arguments",

@@ -1,10 +1,9 @@
-"""Causes in how a model is served: what the request layer does to a chat, and the server's flags."""
+"""Causes in how a model is served: the server's flags, its renderer and its defaults."""
 
 import json
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import product
 
 import msgspec
 from msgspec.structs import replace
@@ -13,17 +12,20 @@ from parity.backends import Side
 from parity.backends.serve_args import CONTEXT, TOKENIZER_MODE
 from parity.backends.sglang_args import without_flag
 from parity.backends.worker.vllm_flags import grouped
-from parity.cases import Answer, Case, Chat, PaddedChat, case_key
+from parity.cases import Answer, Case, Chat, PaddedChat
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
 from parity.explain.causes import other_servers, reshapings
 from parity.explain.causes.chat_edits import described_tools
-from parity.explain.causes.reshapings import RESHAPINGS, Reshaping
-from parity.explain.causes.templates import OTHER_TEMPLATE, explain_printed_objects, thinking_defaults
+from parity.explain.causes.request_layer import by_request_layer, left_after, reshaping_diagnosis
+from parity.explain.causes.templates import OTHER_TEMPLATE, thinking_defaults
 from parity.explain.comparison import Comparison
-from parity.explain.diagnosis import Diagnosis, fewest
+from parity.explain.diagnosis import Diagnosis
 
-_OTHER_TOKENIZER = (Cause.WRONG_TOKENIZER_SERVED, "makes vLLM load other tokenizer files than the model's")
+_OTHER_TOKENIZER = (
+    Cause.WRONG_TOKENIZER_SERVED,
+    "makes vLLM load different tokenizer files from the model's",
+)
 _LOADER_FLAGS = {
     "--tokenizer": _OTHER_TOKENIZER,
     "--tokenizer-revision": _OTHER_TOKENIZER,
@@ -32,21 +34,19 @@ _LOADER_FLAGS = {
     "--hf-config-path": (Cause.LOADER_ROUTING, "makes vLLM choose another tokenizer or renderer"),
 }
 _CHAT_FLAGS = {
-    "--chat-template": (Cause.TEMPLATE_SOURCE, "gives vLLM another chat template than the model's"),
+    "--chat-template": (Cause.TEMPLATE_SOURCE, "gives vLLM a different chat template from the model's"),
     "--default-chat-template-kwargs": (
         Cause.TEMPLATE_HIDDEN_INPUTS,
         "passes the template arguments that training did not",
     ),
-}
-_CHAT_FLAGS |= {
-    "--mm-processor-kwargs": (Cause.IMAGE_PROCESSING, "changes what vLLM makes of an image"),
+    "--mm-processor-kwargs": (Cause.IMAGE_PROCESSING, "changes how vLLM processes an image"),
     "--media-io-kwargs": (Cause.IMAGE_LOADING, "changes how vLLM opens an image"),
 }
 _SGLANG_FLAGS = _CHAT_FLAGS | {
-    "--chat-template": (Cause.TEMPLATE_SOURCE, "gives SGLang another chat template than the model's"),
+    "--chat-template": (Cause.TEMPLATE_SOURCE, "gives SGLang a different chat template from the model's"),
     "--tokenizer-path": (
         Cause.WRONG_TOKENIZER_SERVED,
-        "makes SGLang load other tokenizer files than the model's",
+        "makes SGLang load different tokenizer files from the model's",
     ),
 }
 _OTHERWISE = {
@@ -76,15 +76,15 @@ class _Given(Side):
 def explain_chat(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat: Chat) -> list[Diagnosis]:
     if not comparison.is_served:
         return []
-    if found := _by_request_layer(comparison, pair, mismatch, chat):
+    if found := by_request_layer(comparison, pair, mismatch, chat):
         return found
     if found := other_servers.explain_by_renderer(comparison, mismatch, chat):
         return found
     for trials in (_of_the_request, _of_the_renderer, _of_sglangs_flags, _of_a_running_server):
         for diagnosis, sides, sent in trials(comparison, pair, mismatch, chat):
-            if (rest := _left_after(comparison, sides, sent)) is not None:
+            if (rest := left_after(comparison, sides, sent)) is not None:
                 return [diagnosis, *rest]
-    return _by_flags(comparison, pair, chat) or _by_arguments_that_break(pair, mismatch, chat)
+    return explain_by_flags(comparison, pair, chat) or _by_arguments_that_break(pair, mismatch, chat)
 
 
 def _by_arguments_that_break(pair: Pair, mismatch: Mismatch, chat: Chat) -> list[Diagnosis]:
@@ -96,7 +96,7 @@ def _by_arguments_that_break(pair: Pair, mismatch: Mismatch, chat: Chat) -> list
     return [
         Diagnosis(
             Cause.TEMPLATE_RENDERER,
-            "vLLM parses a tool call's arguments, and this template fails unless they are text",
+            "vLLM parses a tool call's arguments, and this template fails unless they are a string",
             "request",
             "given the arguments as an object, {reference} fails too",
             "arguments-as-text-only",
@@ -115,104 +115,11 @@ def explain_by_loader_flags(comparison: Comparison, mismatch: Mismatch) -> list[
         flag.partition(".")[0] in _LOADER_FLAGS for flag in comparison.serve_flags().significant
     ):
         return []
-    return _by_flags(comparison, comparison.pair, mismatch.case)
-
-
-def _left_after(comparison: Comparison, pair: Pair, case: Case) -> list[Diagnosis] | None:
-    """Returns the reshapings that still part two sides, or None if something else does."""
-    if not pair.can(case):
-        return None
-    if (left := pair.differs(case)) is None:
-        return [] if pair.agrees_on(case) else None
-    return _by_request_layer(comparison, pair, left, case) or None
-
-
-def _by_request_layer(comparison: Comparison, pair: Pair, mismatch: Mismatch, case: Case) -> list[Diagnosis]:
-    if not isinstance(case, Chat):
-        return []
-    return (
-        _by_reshapings(comparison, pair, mismatch)
-        or explain_printed_objects(comparison, mismatch, case)
-        or other_servers.explain_last_answer(comparison, pair, mismatch, case)
-    )
+    return explain_by_flags(comparison, comparison.pair, mismatch.case)
 
 
 def explain_by_reshapings(comparison: Comparison, pair: Pair, mismatch: Mismatch) -> list[Diagnosis]:
-    return _by_request_layer(comparison, pair, mismatch, mismatch.case)
-
-
-def _by_reshapings(comparison: Comparison, pair: Pair, mismatch: Mismatch) -> list[Diagnosis]:
-    """Returns the fewest reshapings with which the side that stands for training gives the server's IDs."""
-    chat, server, served, trainer = mismatch.case, pair.other, mismatch.actual, pair.reference
-    if not comparison.other.traits.has_request_layer:
-        server, served, trainer = comparison.reference, mismatch.expected, comparison.other
-    if not isinstance(chat, Chat) or served.ids is None:
-        return []
-
-    def trained(variant: Chat) -> Answer:
-        variant = replace(variant, route="default")
-        return trainer.ask(variant) if trainer.can(variant) else Answer(error="it was not recorded")
-
-    def printed(variant: Chat) -> list[Diagnosis]:
-        return explain_printed_objects(comparison, Mismatch(variant, trained(variant), served), variant)
-
-    def is_served_alike(variant: Chat) -> bool:
-        return server.can(variant) and server.ask(variant).ids == served.ids
-
-    known: Sequence[Reshaping] = RESHAPINGS
-    if server.traits.program:
-        known = (*reshapings.OF_OTHER_SERVERS, *RESHAPINGS, *other_servers.RESHAPINGS)
-    for reproduces in (lambda variant: trained(variant).ids == served.ids, printed):
-        if chosen := _fewest(chat, known, is_served_alike, reproduces):
-            as_json = printed(_reshaped(chat, chosen)) if reproduces is printed else []
-            if reshapings.CONTENT_FORMAT in chosen and not _takes_strings(trained, chat):
-                chosen[chosen.index(reshapings.CONTENT_FORMAT)] = reshapings.ONLY_PARTS
-            return [*(_diagnosis(each, chat) for each in chosen), *as_json]
-    return []
-
-
-def _takes_strings(render: Callable[[Chat], Answer], chat: Chat) -> bool:
-    """Some templates of vision models print content only if it is a list of parts."""
-    plain = Chat([{"role": "user", "content": "Ebb"}], date=chat.date, template=chat.template)
-    return "Ebb" in (render(plain).text or "")
-
-
-def _reshaped(chat: Chat, chosen: Sequence[Reshaping]) -> Chat:
-    for reshaping in chosen:
-        chat = reshaping.apply(chat)
-    return chat
-
-
-def _fewest(
-    chat: Chat,
-    known: Sequence[Reshaping],
-    is_served_alike: Callable[[Chat], bool],
-    reproduces: Callable[[Chat], object],
-) -> list[Reshaping]:
-    known = sorted(known, key=lambda each: each.comes_last)
-    choices = dict.fromkeys(each.choice for each in known if each.choice)
-    for picked in product(*([each for each in known if each.choice == name] for name in choices)):
-        chosen, current = list[Reshaping](), chat
-        for reshaping in (each for each in known if each.choice is None or each in picked):
-            # A change that the server makes itself cannot change its answer.
-            changed = reshaping.apply(current)
-            if case_key(changed) != case_key(current) and (reshaping.comes_last or is_served_alike(changed)):
-                chosen, current = [*chosen, reshaping], changed
-        if chosen and reproduces(current):
-            return fewest(chosen, lambda some: reproduces(_reshaped(chat, some)))
-    return []
-
-
-def _diagnosis(reshaping: Reshaping, chat: Chat, proof: str | None = None) -> Diagnosis:
-    # A plain chat is in the API's own form already, so nothing excuses serving it otherwise.
-    is_plain = chat.tools is None and all(
-        each.keys() == {"role", "content"}
-        and each["role"] != "developer"
-        and isinstance(each["content"], str)
-        for each in chat.messages
-    )
-    by_design = not is_plain or reshaping is reshapings.ONLY_PARTS
-    return reshaping.diagnosis(proof or f"with {reshaping.change}, {{both}} give the same IDs", by_design)
+    return by_request_layer(comparison, pair, mismatch, mismatch.case)
 
 
 def _of_the_request(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat: Chat) -> _Trials:
@@ -230,7 +137,7 @@ def _of_the_request(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat
         yield diagnosis, pair, sent
     if mismatch.actual.is_refusal and (described := described_tools(chat)) != chat:
         proof = "with a description and parameters for each tool, {both} agree"
-        yield _diagnosis(reshapings.ADDED_NULL, chat, proof), pair, described
+        yield reshaping_diagnosis(reshapings.ADDED_NULL, chat, proof), pair, described
     if mismatch.actual.is_refusal and (lax := reshapings.STRICT_DROPPED.apply(chat)) != chat:
         diagnosis = Diagnosis(
             Cause.TEMPLATE_RENDERER,
@@ -279,7 +186,9 @@ def _of_the_renderer(comparison: Comparison, pair: Pair, mismatch: Mismatch, cha
         and len(mismatch.expected.ids or ()) < (info.context or 0)
         and (other := with_flags("--chat-template-content-format", "string"))
     ):
-        diagnosis = _diagnosis(reshapings.CONTENT_FORMAT, chat, "with the `string` format {both} agree")
+        diagnosis = reshaping_diagnosis(
+            reshapings.CONTENT_FORMAT, chat, "with the `string` format {both} agree"
+        )
         yield diagnosis, Pair(pair.reference, other), chat
 
 
@@ -319,13 +228,13 @@ def _of_a_running_server(comparison: Comparison, pair: Pair, mismatch: Mismatch,
         yield OTHER_TEMPLATE, Pair(with_theirs, pair.other), chat
 
 
-def _by_flags(comparison: Comparison, pair: Pair, case: Case) -> list[Diagnosis]:
+def explain_by_flags(comparison: Comparison, pair: Pair, case: Case) -> list[Diagnosis]:
     """Returns the fewest flags without which two sides agree, and the reshapings that are then left."""
     flags = comparison.serve_flags()
 
     def left_without(names: list[str]) -> list[Diagnosis] | None:
         other = comparison.restarted(replace(comparison.options, serve_args=flags.without(names).words()))
-        return _left_after(comparison, Pair(pair.reference, other), case) if other else None
+        return left_after(comparison, Pair(pair.reference, other), case) if other else None
 
     needed = [flag for flag in flags.significant if flag not in _NOT_TRIED]
     known = [flag for flag in needed if flag.partition(".")[0] in _LOADER_FLAGS | _CHAT_FLAGS]
@@ -338,9 +247,6 @@ def _by_flags(comparison: Comparison, pair: Pair, case: Case) -> list[Diagnosis]
                     suspects, rest = fewer, still
             return [*(_flag_diagnosis(flag, suspects) for flag in suspects), *rest]
     return []
-
-
-explain_by_flags = _by_flags
 
 
 def _flag_diagnosis(flag: str, together: list[str]) -> Diagnosis:
@@ -359,14 +265,15 @@ def unknown_template(comparison: Comparison, chat: Chat) -> Diagnosis:
         facts, theirs = comparison.reference.facts(), comparison.other.served_template()
         if facts and theirs and theirs.strip() == (facts.template_for(None, chat.tools) or "").strip():
             summary = (
-                f"{program} has the model's chat template, and its own template engine renders it otherwise"
+                f"{program} has the model's chat template, and its own template engine renders it differently"
             )
             return Diagnosis(Cause.TEMPLATE_RENDERER, summary, "chat template", key="engine")
         summary = f"{program} renders this chat with another template, other arguments or another engine"
         return Diagnosis(Cause.TEMPLATE_SOURCE, summary, "chat template")
     return Diagnosis(
         Cause.TEMPLATE_SOURCE,
-        "the server renders chats with another template than the model's, or with other default arguments",
+        "the server renders chats with a different template from the model's, or with different default "
+        "chat_template_kwargs",
         "chat template",
         fix="Check its flags: give them to --serve-args, with --backend vllm. Or start it with "
         "--enable-tokenizer-info-endpoint, so that its template can be tried.",
@@ -386,7 +293,8 @@ def explain_by_nulls(comparison: Comparison, chat: PaddedChat) -> Diagnosis | No
         return None
     return Diagnosis(
         Cause.TEMPLATE_RENDERER,
-        "training renders the nulls with which Parquet and Arrow pad objects, and no client sends them",
+        "Parquet and Arrow fill missing keys with nulls, which reach the chat template in training and not "
+        "in serving",
         "data set",
         "without those nulls {both} agree" if comparison.pair.agrees_on(sent) else None,
         key="padding-nulls",

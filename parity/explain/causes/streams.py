@@ -1,4 +1,4 @@
-"""The known faults of DecodeStream and of vLLM's detokenizers, each held to its exact trigger.
+"""The known faults of DecodeStream and of vLLM's detokenizers, each recognised by its exact trigger.
 
 A mismatch counts as one of them only if the trigger is there, the stream is right without it, and
 what the stream did give is what that fault gives. Anything else is an error like any other.
@@ -21,13 +21,14 @@ def _fault(key: str, summary: str, proof: str) -> Diagnosis:
 
 _UNFLUSHED = _fault(
     "unflushed",
-    "a stream never flushes output that ends in cut UTF-8 or in U+FFFD",
+    "a stream never flushes output that ends in incomplete UTF-8 or in U+FFFD",
     "without that tail the stream is right",
 )
 _BAD_BYTE = _fault(
     "bad-byte",
-    "a bad byte spoils its whole run of byte tokens, after the stream has sent the run's start",
-    "without the bad bytes the stream is right",
+    "an invalid UTF-8 byte changes how the byte tokens before it decode, and the stream has already sent "
+    "those",
+    "without the invalid bytes the stream is right",
 )
 _REPEATED = _fault(
     "prompt-repeated",
@@ -41,7 +42,7 @@ _SWALLOWED = _fault(
 )
 _UNSKIPPED = _fault(
     "unskipped",
-    "vLLM's slow detokenizer prints special tokens that have no role, though told to skip them",
+    "vLLM's slow detokenizer ignores skip_special_tokens for special tokens other than BOS, EOS and the like",
     "without those IDs the stream is right",
 )
 

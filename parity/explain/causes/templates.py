@@ -99,7 +99,7 @@ def thinking_defaults(chat: Chat) -> Iterator[tuple[dict[str, bool], Diagnosis]]
         yield {"enable_thinking": value}, found
 
 
-def explain_missing_template(comparison: Comparison, mismatch: Mismatch) -> Diagnosis | None:
+def explain_missing_template(comparison: Comparison) -> Diagnosis | None:
     """Templates differ, and one side refuses the chat, so nothing can be exchanged."""
     ours, theirs = comparison.reference.facts(), comparison.other.facts()
     if ours and theirs and ours.chat_templates != theirs.chat_templates:
@@ -152,9 +152,12 @@ def _printed_objects(program: str | None, how: str) -> Diagnosis:
         Cause.TEMPLATE_RENDERER,
         f"{printer} prints a tool {how}, where transformers prints a Python dict",
         _STAGE,
-        f"with each tool spelled {how}, the text that {{reference}} renders gives the same IDs",
+        f"with each tool printed {how}, the text that {{reference}} renders gives the same IDs",
         key="printed-objects",
-        fix="Use `tojson` in the template, for training too, or serve tool calls by vLLM's Python front end.",
+        fix=(
+            "Use `tojson` in the template, for training too, or serve tool calls with vLLM's Python front "
+            "end."
+        ),
         by_design=True,
     )
 
@@ -163,16 +166,16 @@ def explain_mask(comparison: Comparison, mismatch: Mismatch, case: Mask) -> Diag
     """Explains two assistant masks that differ over the same IDs."""
     ours, theirs = comparison.reference.facts(), comparison.other.facts()
     if ours is None or theirs is None or ours.chat_templates == theirs.chat_templates:
-        summary = "{both} give the same IDs and train on others of them, so their offsets differ"
-        fix = "Make the labels with the library that the template's marks were tried on."
+        summary = "{both} give the same token IDs but different assistant masks, since their offsets differ"
+        fix = "Make the labels with the library that the template's {% generation %} tags were tested with."
         return Diagnosis(Cause.LOSS_MASK, summary, "assistant mask", key="offsets", fix=fix)
     template = ours.template_for(case.template, case.tools)
     cured = comparison.other.ask(replace(case, template=template)).agrees_with(mismatch.expected)
     return Diagnosis(
         Cause.LOSS_MASK,
-        "the chat template of {other} marks other tokens as the assistant's than that of {reference}"
+        "the chat template of {other} puts different tokens in the assistant mask than that of {reference}"
         if any(mismatch.actual.mask or ())
-        else "the chat template of {other} marks no token as the assistant's, and that of {reference} does",
+        else "the chat template of {other} gives an empty assistant mask, and that of {reference} does not",
         "assistant mask",
         "with one template {both} agree" if cured else None,
         key="marks",
