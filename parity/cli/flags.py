@@ -111,10 +111,7 @@ api_flag = click.option(
 reference_flag = click.option(
     "--reference",
     metavar="BACKEND",
-    help=(
-        "The library that training used. Every backend is compared with it.  [default: hf, which is "
-        "transformers]"
-    ),
+    help="The library that training used, to compare with. `hf` is transformers.  [default: hf]",
 )
 remote_code_flag = click.option(
     "--trust-remote-code", is_flag=True, help="Let transformers run code from the model's folder."
