@@ -35,7 +35,7 @@ def on_vllm(check):
 def test_tools_as_people_write_them_are_reshaped(on_vllm, model_folder):
     report = on_vllm(model_folder("mistral"), CHATS / "tools-reshaped.jsonl")
     assert report.verdict == "fail" and all(each.proven for each in errors(report))
-    assert finding_of(report, "template-renderer", "as null").witness.origin.endswith("1")
+    assert finding_of(report, "template-renderer", "adds a null").witness.origin.endswith("1")
     assert finding_of(report, "template-renderer", "reorders a tool's keys").witness.origin.endswith("2")
 
 
@@ -100,7 +100,7 @@ def test_another_template_in_a_config_file(on_vllm, model_folder, tmp_path, pool
     for smuggled in ({"--tool-parser-plugin": ["x.py"]}, {"--max-model-len": ["9", "--trust-remote-code"]}):
         flags = msgspec.structs.replace(recorded, flags=smuggled)
         result = replay(msgspec.structs.replace(repro, serve_args=flags), Choices(), pool)
-        assert any("a file runs no code" in note for note in result.notes) and not result.complete
+        assert any("flags might run code" in note for note in result.notes) and not result.complete
 
 
 def test_template_arguments_must_be_the_same_on_both_sides(on_vllm, copy_of):

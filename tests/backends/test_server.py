@@ -81,7 +81,7 @@ def test_a_server_with_the_wrong_tokenizer(command, guarded, model_folder, tmp_p
     assert finding.cause == "wrong-tokenizer-served" and finding.cases > 500
 
     unasked = command("repro", finding.repro, PARITY_API_KEY=KEY)
-    assert unasked.returncode == 1 and "(recorded)" in unasked.stdout and "calls no server" in unasked.stdout
+    assert unasked.returncode == 1 and "(recorded)" in unasked.stdout and "call a server" in unasked.stdout
 
 
 def test_a_server_on_the_base_models_tokenizer(command, guarded, model_folder, copy_of, tmp_path):

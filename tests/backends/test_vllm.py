@@ -18,7 +18,7 @@ def test_known_faults_of_streaming_and_requests_are_warnings(check, model_folder
     assert report.verdict == "pass"
     for words in (
         "never flushes",
-        "bad byte",
+        "invalid UTF-8 byte",
         "repeated in the completion",
         "loses the output's start",
         "slow detokenizer",
@@ -56,7 +56,7 @@ def test_mistral_mode_is_told_apart_by_cause(check, model_folder):
     report = check(model_folder("mistral"), backends=["vllm-mistral"], suites=["edge", "chat"])
     assert finding_of(report, "special-text-in-content").proven
     assert [side.ids for side in finding_of(report, "prefix-at-start").witness.sides] == [[29473], [1027]]
-    assert finding_of(report, "decode-options", "special tokens are kept").proven
+    assert finding_of(report, "decode-options", "with skip_special_tokens=False").proven
     assert finding_of(report, "loader-routing", "version 1").proven
 
 

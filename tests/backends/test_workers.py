@@ -81,7 +81,7 @@ def test_a_backend_that_changes_its_mind_is_called_flaky(check, plug_in, model_f
         "flaky", faulty('self.n = getattr(self, "n", 0) + 1; ids = ids + [self.n] * (text == "x  y")')
     )
     assert (
-        "different answers"
+        "different results"
         in finding_of(
             check(model_folder("smollm2"), backends=[name], suites=["edge"]), "implementation-gap"
         ).summary

@@ -82,12 +82,12 @@ def test_a_finding_names_both_versions_and_its_file_installs_nothing(parity, smo
         "transformers 5.6.0 replaces the pre-tokenizer that tokenizer.json declares, "
         "and transformers 4.57.6 keeps it"
     ) in done.stdout
-    assert "transformers 4.57.6 gives the same answer as transformers 5.6.0" in done.stdout
+    assert "transformers 4.57.6 gives the same result as transformers 5.6.0" in done.stdout
     (repro,) = (tmp_path / ".parity").glob("*.json")
     assert parity("repro", repro, "--reference=hf==4.57.6", "--backend=hf==5.6.0").exit_code == 1
     monkeypatch.setenv("PARITY_CACHE_DIR", str(tmp_path / "empty"))
     unasked = parity("repro", repro)
-    assert "a file installs nothing" in unasked.output and not kept_environments()
+    assert "may not install packages" in unasked.output and not kept_environments()
 
 
 def test_another_interpreter_is_named_by_its_version_too(check, smollm2, other_python):

@@ -106,7 +106,7 @@ def test_a_log_may_start_in_a_later_shard(tmp_path):
     first = verdicts.write(tmp_path / "a.jsonl", [HEALTH] * 3)
     second = verdicts.write(tmp_path / "b.jsonl", exchanges())
     assert (guessed(first), guessed(first, second)) == ("table", "requests")
-    with pytest.raises(InputError, match="is no table"):
+    with pytest.raises(InputError, match="not a table"):
         read_table([str(first), str(second)], ReadOptions())
 
 

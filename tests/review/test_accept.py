@@ -142,7 +142,7 @@ def test_a_healthy_model_is_quiet_and_ignore_silences_the_rest(parity_cli, model
     check = ("check", model_folder("smollm2"), "--report", "r.json")
     check += tuple(f"--suite={each}" for each in ("tabular", "chat", "turns", "streaming", "invariants"))
     shown = parity_cli(*check).stdout
-    assert shown.count("warning: ") == 4 and "no entry for some bytes" in shown and "not proven" in shown
+    assert shown.count("warning: ") == 4 and "no token for some bytes" in shown and "not proven" in shown
     findings = read_report(Path("r.json")).findings
     assert len(findings) > 8
     Path("pyproject.toml").write_text('[tool.parity]\nignore = ["lossy-bytes"]\n')

@@ -162,7 +162,10 @@ def test_generation_prompts_are_held_to_the_rule(scan):
     merged = only_error(scan(csv(table), model="smollm3", table=series))
     assert (merged.cause, merged.cases) == ("boundary-merge", 3)
     assert scan("data.csv", table=series).verdict == "pass"
-    assert "history inside the prompt" in only_error(scan("data.csv", table=series, route="prefill")).summary
+    assert (
+        "earlier rows inside the prompt"
+        in only_error(scan("data.csv", table=series, route="prefill")).summary
+    )
     assert "loses the EOS" in only_error(scan("data.csv", route="text")).summary
 
 

@@ -29,10 +29,9 @@ from parity.cases.trained_row import (
 )
 from parity.compare.inspected import InspectedModel
 from parity.data import BadRecordError, Chunk, Reader, ReadOptions, Source
-from parity.data.chats import conversation_beside
+from parity.data.chats import CHAT_SETTINGS, conversation_beside
 from parity.data.chunks import CHUNK_BYTES
 from parity.data.fields import record_chunks
-from parity.data.images import COLUMNS
 from parity.data.options import ID_COLUMNS
 from parity.data.readers import Names
 from parity.errors import NotRunError
@@ -52,7 +51,6 @@ _PER_TOKEN = (*_MASKS, "shift_labels", "attention_mask", "position_ids")
 _FLAGS = (CONTINUED, REJECTED, SAMPLED, SCORED)
 _READ_COLUMNS = frozenset((*ID_COLUMNS, *PARTS, *_PER_TOKEN, *_LENGTHS, "labels", "seq_lengths", *_FLAGS))
 _CHAT_COLUMNS = ("messages", "conversations")
-_CHAT_SETTINGS = ("tools", "functions", "chat_template_kwargs", "system", *COLUMNS)
 _GAP_IN_AN_ARRAY = re.compile(r"(?<=[\w\]])\.?\s+(?=[-\w\[])|\.(?=\s*\])")
 
 
@@ -206,7 +204,7 @@ def _source(
         file.note(f"some rows have no conversation in {file.cite(columns[0])}, and are judged by their IDs.")
         return None, ()
     source = RowSource(chat.messages, chat.tools, chat.template_kwargs, sampled=is_sampled)
-    return source, (*columns, *_CHAT_SETTINGS)
+    return source, (*columns, *CHAT_SETTINGS)
 
 
 _START, _END, _CONTENT = "start", "end", "zq{}jx"
