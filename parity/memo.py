@@ -1,12 +1,24 @@
 """Work that is done once, however many threads ask for it."""
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
 from functools import wraps
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 T = TypeVar("T")
+
+
+class Cached(Protocol):
+    def __call__(self, inputs: object, kind: Any, make: Callable[[], T], libraries: Sequence[str] = ()) -> T:
+        """Returns what `make` returns, or what it returned in an earlier run, as the type `kind`.
+
+        Only `inputs`, our code and the `libraries` may decide it, and it holds none of the user's text.
+        """
+
+
+def uncached(inputs: object, kind: Any, make: Callable[[], T], libraries: Sequence[str] = ()) -> T:
+    return make()
 
 
 class Memo(Generic[T]):

@@ -95,8 +95,9 @@ class Backend:
         keep_switches: bool,
         log: Path | None = None,
         needs_torch: bool = False,
+        gives_way: bool = False,
     ) -> None:
-        self.spec, self._log = spec, log
+        self.spec, self._log, self._gives_way = spec, log, gives_way
         dropped: tuple[str, ...] = () if keep_switches else TOKENIZER_SWITCHES
         if spec.python or spec.pin:
             dropped += ("PYTHONPATH", "PYTHONHOME")
@@ -171,7 +172,7 @@ class Backend:
             raise NotRunError("the run was stopped")
         if self._process is None:
             self._process = WorkerProcess(
-                self.spec.entry.adapter, self._python(), self.environment, self._log
+                self.spec.entry.adapter, self._python(), self.environment, self._log, self._gives_way
             )
         self._in_memory = request["model"]
         self._process.send(msgspec.json.encode(request), self._seconds)

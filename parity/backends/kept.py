@@ -14,6 +14,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
+from importlib.util import find_spec
 from itertools import takewhile
 from typing import Any, TypeVar
 
@@ -23,8 +25,8 @@ from parity.backends.backend import Backend
 from parity.backends.serve_args import TEMPLATE_ARGUMENTS, ServeFlags, read_serve_flags
 from parity.backends.spec import is_built_in
 from parity.backends.table import ENGINE, SGLANG, kind_of
-from parity.backends.variables import current_variables
-from parity.backends.worker.stamps import stamp
+from parity.backends.variables import current_variables, package_version
+from parity.backends.worker.stamps import module_files, stamp, stamps_in_use
 from parity.cases import Answer, Case, case_key
 from parity.errors import InputError, NotRunError
 from parity.models import Model
@@ -35,7 +37,9 @@ _OF_THE_ENVIRONMENT = re.compile(
     r"(VLLM|HF|TRANSFORMERS|TOKENIZERS|SENTENCE|TIKTOKEN|NRL|FASTOKENS|PYTHON|PARITY|CUDA|LD|LC|USE)|(LANG|TZ)$"
 )
 _PATHS = ("name", "source", "folder", "config_folder")
-_ABOUT_THE_MODEL = ("load", "facts", "pipeline", "chat_template", "max_model_len", "config_stop_ids", "saved")
+_ABOUT_THE_MODEL = (
+    "load", "facts", "packed_pipeline", "chat_template", "max_model_len", "config_stop_ids", "saved",
+)  # fmt: skip
 """What these requests return comes from the model's files alone."""
 _REVISIONS, _COMMIT = ("--revision", "--tokenizer-revision"), re.compile("[0-9a-f]{40}")
 _MOST_ENTRY_BYTES = 500_000_000
@@ -57,22 +61,30 @@ class _Entry(msgspec.Struct):
     imported: dict[str, str] = {}
     replies: dict[bytes, msgspec.Raw] = {}
 
+    def is_current(self) -> bool:
+        return all(stamp(path) == then for path, then in self.imported.items())
+
 
 def _short(question: bytes) -> bytes:
-    return hashlib.blake2b(question, digest_size=20).digest()
+    return hashlib.sha256(question).digest()[:20]
 
 
 class KeptAnswers:
     """Stands between one loaded model and its worker."""
 
     def __init__(
-        self, store: Store, key: str, backend: Backend, request: Mapping[str, Any], flags: ServeFlags
+        self,
+        store: Store,
+        key: str,
+        backend: Backend,
+        request: Mapping[str, Any],
+        flags: ServeFlags,
+        decode: Callable[[bytes], Answer],
     ) -> None:
         self._store, self._key, self._backend, self._request = store, key, backend, request
-        self._flags = flags
+        self._flags, self._decode = flags, decode
         entry = store.get("answers", key, _Entry) or _Entry()
-        is_current = all(stamp(path) == then for path, then in entry.imported.items())
-        self._earlier = entry if is_current else _Entry()
+        self._earlier = entry if entry.is_current() else _Entry()
         self._new: dict[bytes, msgspec.Raw] = {}
         self._is_given_up = False
         self.reused: set[bytes] = set()
@@ -92,12 +104,12 @@ class KeptAnswers:
         self._is_given_up, self._earlier, self._new = True, _Entry(), {}
         self._store.remove("answers", self._key)
 
-    def result(self, request: str, arguments: object, ask: Callable[[], T]) -> T:
+    def result(self, request: str, arguments: object, ask: Callable[[], T], kind: Any = Any) -> T:
         if request not in _ABOUT_THE_MODEL and not _asks_probes.get():
             return ask()
         key = _short(msgspec.json.encode([request, arguments]))
         if (kept := self._earlier.replies.get(key)) is not None:
-            return msgspec.msgpack.decode(kept)  # type: ignore[no-any-return]
+            return msgspec.msgpack.decode(kept, type=kind)  # type: ignore[no-any-return]
         self._keep({key: (result := ask())})
         return result
 
@@ -106,7 +118,7 @@ class KeptAnswers:
     ) -> list[Answer]:
         """Returns what `ask` would. A case that is asked again has a second answer of its own."""
         earlier, keys = self._earlier.replies, [_short(case_key(case)) + b"2" * is_again for case in cases]
-        found = {key: msgspec.msgpack.decode(earlier[key], type=Answer) for key in keys if key in earlier}
+        found = {key: self._decode(bytes(earlier[key])) for key in keys if key in earlier}
         self.reused.update(found)
         if missing := {key: case for key, case in zip(keys, cases, strict=True) if key not in found}:
             asked = dict(zip(missing, ask(list(missing.values())), strict=False))
@@ -161,6 +173,9 @@ class AnswerCache:
     def __init__(self, store: Store) -> None:
         self._store, self._lock = store, threading.Lock()
         self._opened: list[tuple[str, KeptAnswers]] = []
+        self._made: dict[str, _Entry] = {}
+        # Backends mostly agree, so most of their answers need to be decoded only once.
+        self._decode = cache(msgspec.msgpack.Decoder(Answer).decode)
 
     def of(
         self, backend: Backend, model: Model, request: Mapping[str, Any], flags: ServeFlags, arguments: Any
@@ -180,16 +195,23 @@ class AnswerCache:
             [backend.spec.name, python, variables, current_variables()],
             [source, configs, flags.files, {key: request[key] for key in request if key not in _PATHS}],
         )
-        kept = KeptAnswers(self._store, key, backend, request, flags)
+        kept = KeptAnswers(self._store, key, backend, request, flags, self._decode)
         with self._lock:
             self._opened.append((backend.spec.name, kept))
         return kept
 
-    def probes(self, inputs: object, kind: type[T], make: Callable[[], T]) -> T:
-        """Returns probes that are slow to make, and that only these inputs and our code decide."""
-        key = key_of("probes", inputs)
-        if (made := self._store.get("answers", key, kind)) is None:
-            self._store.put("answers", key, made := make())
+    def cached(self, inputs: object, kind: Any, make: Callable[[], T], libraries: Sequence[str] = ()) -> T:
+        """This is a `memo.Cached`. Like an answer, a value is written only at the end of a run."""
+        # The stamps below show an edit of a library's file, and these another library in its place.
+        homes = [(spec := find_spec(name)) and spec.origin for name in libraries]
+        key = key_of(inputs, sys.version, homes, list(map(package_version, libraries)))
+        entry = self._made.get(key) or self._store.get("answers", key, _Entry)
+        if entry and entry.is_current():
+            return msgspec.msgpack.decode(entry.replies[b""], type=kind)  # type: ignore[no-any-return]
+        made = make()
+        modules = (name for name in list(sys.modules) if name.partition(".")[0] in libraries)
+        imported = stamps_in_use([*filter(None, homes), *module_files(modules)])
+        self._made[key] = _Entry(imported, {b"": msgspec.Raw(msgspec.msgpack.encode(made))})
         return made
 
     def reused(self) -> dict[str, int]:
@@ -199,4 +221,7 @@ class AnswerCache:
     def save(self) -> None:
         for _, kept in self._opened:
             kept.save()
+        made, self._made = self._made, {}
+        for key, entry in list(made.items()):
+            self._store.put("answers", key, entry)
         self._store.trim()

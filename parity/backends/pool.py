@@ -1,6 +1,7 @@
 """The workers of one run. Each backend starts once, whatever the number of models."""
 
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,8 +15,9 @@ from parity.backends.side import Loaded
 from parity.backends.spec import parse_backend
 from parity.backends.table import TRANSFORMERS, kind_of
 from parity.backends.worker.gguf_file import tokenizer_digest
-from parity.memo import Memo
+from parity.memo import Cached, Memo, once, uncached
 from parity.models import Model
+from parity.models.kind import ModelKind
 from parity.redaction import is_redacting
 from parity.scratch import ScratchFolder
 
@@ -36,6 +38,15 @@ class LoadOptions(msgspec.Struct, frozen=True, omit_defaults=True):
     sglang_args: tuple[str, ...] = ()
     """The flags of `sglang serve`."""
 
+    def kind_of(self, model: Model) -> ModelKind:
+        """Returns what a model is served for under these flags."""
+        return _served_kind(model, self)
+
+
+@once
+def _served_kind(model: Model, options: LoadOptions) -> ModelKind:
+    return served_kind(model, read_serve_flags(options.serve_args))
+
 
 def describe_for_worker(model: Model, options: LoadOptions) -> dict[str, Any]:
     flags = read_serve_flags(options.serve_args)
@@ -47,7 +58,7 @@ def describe_for_worker(model: Model, options: LoadOptions) -> dict[str, Any]:
         "digests": model.digests(),  # So that a worker never answers from a folder as it used to be.
         "revision": model.revision,
         "config": {key: model.config_value(key) for key in ("model_type", "vocab_size")},
-        "kind": served_kind(model, flags),
+        "kind": options.kind_of(model),
         "context": model.context_length(),
         "config_folder": str(model.configured.folder),  # An adapter's is that of its base model.
         "states_context": model.context_length() is not None,
@@ -65,16 +76,19 @@ class Pool:
         self._scratch = ScratchFolder()
         self._closed = False
         self.cache: AnswerCache | None = None
+        self.slowest: Collection[str] = ()
+        """The backends that the run waits longest for. Where cores are few, the other workers give way."""
+
+    @property
+    def cached(self) -> Cached:
+        return self.cache.cached if self.cache else uncached
 
     def load(self, name: str, model: Model, options: LoadOptions, *, reference: bool = False) -> Loaded:
         """Loads a model in a backend's worker. Raises `NotRunError` if the backend cannot be asked."""
         spec = parse_backend(name)
         switched = spec.entry.sees_switches and not reference
         # A processor needs torch, whose import would take most of a text model's check.
-        needs_torch = (
-            kind_of(name) == TRANSFORMERS
-            and served_kind(model, read_serve_flags(options.serve_args)) == "vision"
-        )
+        needs_torch = kind_of(name) == TRANSFORMERS and options.kind_of(model) == "vision"
 
         def worker(number: int) -> Backend:
             backend = self._backends.get(
@@ -85,6 +99,7 @@ class Pool:
                     keep_switches=switched,
                     log=self._log,
                     needs_torch=needs_torch,
+                    gives_way=bool(self.slowest) and name not in self.slowest,
                 ),
             )
             if self._closed:

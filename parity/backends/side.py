@@ -20,7 +20,7 @@ from parity.errors import InputError, NotRunError
 from parity.memo import once
 from parity.models import Facts, Model
 from parity.models.declared import as_ids
-from parity.models.pipeline import Pipeline, as_written
+from parity.models.pipeline import Packed, Pipeline, as_written, pack
 from parity.redaction import private
 
 _OPERATIONS = {*OPERATIONS, "generate"}
@@ -265,8 +265,8 @@ class Loaded(Side):
             request, arguments, partial(self._backend.call, self._request, request, *arguments)
         )
 
-    def _result(self, request: str, decided_by: object, ask: Callable[[], Any]) -> Any:
-        return self._kept.result(request, decided_by, ask) if self._kept else ask()
+    def _result(self, request: str, decided_by: object, ask: Callable[[], Any], kind: Any = Any) -> Any:
+        return self._kept.result(request, decided_by, ask, kind) if self._kept else ask()
 
     @once
     def facts(self) -> Facts | None:
@@ -282,8 +282,15 @@ class Loaded(Side):
     def pipeline(self) -> Pipeline | None:
         if self.info.reads == "tokenizer.json":
             return as_written(self.model)
-        serialized = self.call("pipeline") if self.info.reads == "transformers" else None
-        pipeline: Pipeline | None = serialized and Pipeline.parse(serialized)
+        if self.info.reads != "transformers":
+            return None
+
+        def ask() -> Packed | None:
+            serialized = self._backend.call(self._request, "pipeline")
+            return pack(serialized) if serialized else None
+
+        packed = self._result("packed_pipeline", (), ask, Packed | None)
+        pipeline = Pipeline.unpack(packed) if packed else None
         if pipeline and pipeline.dropout:
             self.keep_nothing()
         return pipeline

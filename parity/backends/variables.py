@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Mapping
+from functools import cache
+from importlib import metadata
 
 from parity.backends.serve_args import digest_of
 
@@ -29,6 +31,14 @@ Variables = Mapping[str, str | None]
 def current_variables() -> dict[str, str | None]:
     files = {_digest_key(name): digest_of(path) for name in _NAMING_FILES if (path := os.environ.get(name))}
     return {name: os.environ.get(name) for name in SWITCHES} | files
+
+
+@cache
+def package_version(name: str) -> str | None:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None
 
 
 def _digest_key(name: str) -> str:

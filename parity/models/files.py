@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from parity.errors import InputError
 from parity.storage import decode_text, parse_json, read_bytes, read_json
 
-TOKENIZER_CONFIG = "tokenizer_config.json"
+TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 MISTRAL_CONFIG, ADAPTER_CONFIG = "params.json", "adapter_config.json"
 PROCESSOR_CONFIG, PREPROCESSOR_CONFIG = "processor_config.json", "preprocessor_config.json"
@@ -204,20 +204,17 @@ class _Outline(msgspec.Struct):
     """A tokenizer.json whose tables are skipped over, which is ten times as quick as reading them."""
 
     model: dict[str, msgspec.Raw]
-    added_tokens: Any = None
+    added_tokens: msgspec.Raw = msgspec.Raw(b"null")
 
 
-def _outline(content: bytes) -> _Outline | None:
+def added_tokens_json(path: Path) -> str | None:
+    """Returns the JSON of `added_tokens` in a tokenizer.json, or None unless all the file is well formed."""
+    content = read_bytes(path)
     try:
-        return msgspec.json.decode(content.decode(), type=_Outline)
+        content.decode()  # What is skipped over is not checked for UTF-8.
+        return bytes(msgspec.json.decode(content, type=_Outline).added_tokens).decode()
     except (ValueError, RecursionError):  # Reading it in full will say what is wrong.
         return None
-
-
-def listed_added_tokens(path: Path) -> Any:
-    """Returns the value of `added_tokens` in a tokenizer.json, as it is written."""
-    outline = _outline(read_bytes(path))
-    return outline.added_tokens if outline else read_json(path, RESTORE).get("added_tokens")
 
 
 def check_readable(folder: Path, names: Iterable[str]) -> None:
@@ -233,12 +230,10 @@ def check_readable(folder: Path, names: Iterable[str]) -> None:
             raise InputError(
                 f"{path} starts with a byte order mark, which transformers refuses. Save it as plain UTF-8."
             )
-        if name == "tokenizer.json" and _outline(content):
-            continue
         document = parse_json(decode_text(content, path), path, RESTORE)
         if name == MODULES:
             read_modules(path)
         elif not isinstance(document, dict):
             raise InputError(f"{path} holds no JSON object. {RESTORE}")
-        if name == "tokenizer.json" and not isinstance(document.get("model"), dict):
+        if name == TOKENIZER and not isinstance(document.get("model"), dict):
             raise InputError(f"{path} has no `model`, so it is not a tokenizer. {RESTORE}")

@@ -2,19 +2,21 @@
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from parity.errors import InputError, ModelUnavailableError
-from parity.memo import once
+from parity.memo import Cached, once, uncached
 from parity.models import files
-from parity.models.files import Module
-from parity.storage import cache_folder, read_json, read_text, write_atomically
+from parity.models.files import TOKENIZER, Module
+from parity.storage import cache_folder, parse_json, read_json, read_text, write_atomically
 
 MODEL_DIR_VARIABLE = "PARITY_MODEL_DIR"
 HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]+))?", re.ASCII)
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,7 @@ class Model:
     """The paths of its GGUF files. For a hub model they are listed, and not fetched."""
     host: "Model | None" = None
     """The model that this tokenizer is served with, if that is in another folder, as for an adapter."""
+    cached: Cached = field(default=uncached, repr=False)
 
     @property
     def configured(self) -> "Model":
@@ -87,6 +90,27 @@ class Model:
     def digests(self) -> dict[str, str]:
         return files.digest_files(self.folder, self.files)
 
+    def from_tokenizer_json(self, read: Callable[[Path], T], kind: Any, *libraries: str) -> T:
+        """Returns what `read` makes of tokenizer.json. It is cached by the file's contents."""
+        path = self.folder / TOKENIZER
+        if self.cached is uncached or TOKENIZER not in self.files:
+            return read(path)
+        return self.cached((read.__name__, self.digests()[TOKENIZER]), kind, lambda: read(path), libraries)
+
+    @once
+    def _added_tokens_json(self) -> str | None:
+        return self.from_tokenizer_json(files.added_tokens_json, str | None)
+
+    def listed_added_tokens(self) -> Any:
+        """Returns the value of `added_tokens` in tokenizer.json, as it is written."""
+        if listed := TOKENIZER in self.files and self._added_tokens_json():
+            return parse_json(listed, self.folder / TOKENIZER, files.RESTORE)
+        return self.settings(TOKENIZER).get("added_tokens")
+
+    def check_readable(self) -> None:
+        unread = (name for name in self.files if name != TOKENIZER or not self._added_tokens_json())
+        files.check_readable(self.folder, unread)
+
 
 def folder_name(path: str) -> str:
     """Spells a folder's path so that it is not taken for a hub id if the folder is not there."""
@@ -127,7 +151,7 @@ def checked(model: Model) -> Model:
             f"{model.name} holds no tokenizer: no tokenizer.json, tokenizer.model or vocab file. "
             "Save one there with tokenizer.save_pretrained(), or name the folder that has it."
         )
-    files.check_readable(model.folder, model.files)
+    model.check_readable()
     return model
 
 

@@ -2,8 +2,10 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -38,34 +40,95 @@ def stage_name(part: str) -> str:
     return _STAGE_NAMES.get(part, part.replace("_", " "))
 
 
+Packed = tuple[tuple[bytes, ...], tuple[str, ...]]
+"""The JSON and the digest of each of `PARTS`, which is how the cache holds a pipeline."""
+
+
+class _Document(msgspec.Struct):
+    model: dict[str, msgspec.Raw]
+    added_tokens: list[dict[str, Any]] | None = None
+    normalizer: Any = None
+    pre_tokenizer: Any = None
+    post_processor: Any = None
+    decoder: Any = None
+    truncation: Any = None
+    padding: Any = None
+
+
+class _Json:
+    """A part that is decoded when it is first needed. Most runs never look at the merges."""
+
+    def __init__(self, part: str, content: bytes) -> None:
+        self._part, self.content = part, content
+
+    @cached_property
+    def value(self) -> Any:
+        if self._part != "merges":
+            return msgspec.json.decode(self.content)
+        merges = msgspec.json.decode(self.content, type=list[tuple[str, ...] | str])
+        return [tuple(each.split(" ")) if isinstance(each, str) else each for each in merges]
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.value)
+
+
+_shared_table = lru_cache(maxsize=2 * _KEPT_MODELS)(_Json)
+
+
+def _json(part: str, content: bytes) -> _Json:
+    """A model's readers mostly have the same tables, which are then decoded and digested once."""
+    return _shared_table(part, content) if part in TABLES else _Json(part, content)
+
+
+class _Parts(Mapping[str, Any]):
+    def __init__(self, held: Mapping[str, Any]) -> None:
+        self.held = dict(held)
+
+    def __getitem__(self, part: str) -> Any:
+        held = self.held[part]
+        return held.value if isinstance(held, _Json) else held
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.held)
+
+    def __len__(self) -> int:
+        return len(self.held)
+
+
+def pack(serialized: str) -> Packed:
+    """Takes apart JSON that `tokenizers` itself wrote, in which equal pipelines are spelled alike."""
+    document = msgspec.json.decode(serialized, type=_Document)
+    options, added = dict(document.model), document.added_tokens or []
+    values = {
+        **{stage: getattr(document, stage) for stage in STAGES},
+        "vocabulary": options.pop("vocab"),
+        "merges": options.pop("merges", []),
+        "model_options": options,
+        "added_tokens": {token["content"]: token["id"] for token in added},
+        "added_flags": {token["content"]: {flag: token[flag] for flag in FLAGS} for token in added},
+    }
+    parts = [_json(part, msgspec.json.encode(values[part])) for part in PARTS]
+    return tuple(each.content for each in parts), tuple(each.digest for each in parts)
+
+
 class Pipeline:
     """A tokenizer as separate parts, with one entry in `parts` for each name in `PARTS`. It never changes."""
 
     def __init__(self, parts: Mapping[str, Any], digests: Mapping[str, str] | None = None) -> None:
-        self.parts = dict(parts)
-        self.digests = {part: (digests or {}).get(part) or digest(parts[part]) for part in PARTS}
+        self.parts = _Parts(parts)
+        self.digests = {part: (digests or {}).get(part) or digest(self.parts[part]) for part in PARTS}
         self._hybrids: dict[tuple[tuple[str, str], ...], Pipeline] = {}
 
     @staticmethod
-    @lru_cache(maxsize=8)
     def parse(serialized: str) -> "Pipeline":
-        """Parses JSON that `tokenizers` itself wrote, in which equal pipelines are spelled alike."""
-        document = msgspec.json.decode(serialized)
-        options = dict(document["model"])
-        added = document.get("added_tokens") or []
-        merges = options.pop("merges", [])
-        if merges and isinstance(merges[0], str):
-            merges = [pair.split(" ") for pair in merges]
-        return Pipeline(
-            {
-                **{stage: document.get(stage) for stage in STAGES},
-                "vocabulary": options.pop("vocab"),
-                "merges": list(map(tuple, merges)),
-                "model_options": options,
-                "added_tokens": {token["content"]: token["id"] for token in added},
-                "added_flags": {token["content"]: {flag: token[flag] for flag in FLAGS} for token in added},
-            }
-        )
+        return Pipeline.unpack(pack(serialized))
+
+    @staticmethod
+    @lru_cache(maxsize=8)
+    def unpack(packed: Packed) -> "Pipeline":
+        parts, digests = map(_json, PARTS, packed[0]), packed[1]
+        return Pipeline(dict(zip(PARTS, parts, strict=True)), dict(zip(PARTS, digests, strict=True)))
 
     def __getitem__(self, part: str) -> Any:
         return self.parts[part]
@@ -99,8 +162,8 @@ class Pipeline:
 
     @cached_property
     def pieces(self) -> dict[int, str]:
-        entries = (*self.vocabulary.items(), *self.parts["added_tokens"].items())
-        return {token_id: token for token, token_id in entries}
+        tables = self.vocabulary, self.parts["added_tokens"]
+        return dict(chain.from_iterable(zip(each.values(), each, strict=True) for each in tables))
 
     def token_id(self, token: str) -> int | None:
         found: int | None = self.parts["added_tokens"].get(token, self.vocabulary.get(token))
@@ -118,15 +181,15 @@ class Pipeline:
         if not key:
             return self
         if key not in self._hybrids:
-            taken = {part: other.parts[part] for part, _ in key}
+            taken = {part: other.parts.held[part] for part, _ in key}
             first, last = (self, other) if "added_flags" in taken else (other, self)
             taken["added_flags"] = first["added_flags"] | last["added_flags"]
-            self._hybrids[key] = Pipeline(self.parts | taken, self.digests | dict(key))
+            self._hybrids[key] = Pipeline(self.parts.held | taken, self.digests | dict(key))
         return self._hybrids[key]
 
     def replacing(self, **parts: Any) -> "Pipeline":
         kept = {part: value for part, value in self.digests.items() if part not in parts}
-        return self.with_parts_of(Pipeline(self.parts | parts, kept), parts)
+        return self.with_parts_of(Pipeline(self.parts.held | parts, kept), parts)
 
     @once
     def by_merging(self) -> "Pipeline":
@@ -182,17 +245,22 @@ def as_written(model: Model) -> Pipeline | None:
 
 @lru_cache(maxsize=8)
 def _as_written(model: Model) -> Pipeline | None:
+    packed = model.from_tokenizer_json(_read_pipeline, Packed | None, "tokenizers")
+    return Pipeline.unpack(packed) if packed else None
+
+
+def _read_pipeline(path: Path) -> Packed | None:
     import tokenizers
 
     try:
-        tokenizer = tokenizers.Tokenizer.from_file(str(model.folder / "tokenizer.json"))
+        tokenizer = tokenizers.Tokenizer.from_file(str(path))
     except BaseException as error:  # It raises plain Exception, or panics.
         if isinstance(error, KeyboardInterrupt):
             raise
         return None
-    pipeline = Pipeline.parse(tokenizer.to_str())
-    pipeline._model(tokenizer.model)
-    return pipeline
+    packed = pack(tokenizer.to_str())
+    Pipeline.unpack(packed)._model(tokenizer.model)
+    return packed
 
 
 def _from_document(document: dict[str, Any]) -> Any:

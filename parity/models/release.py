@@ -153,7 +153,7 @@ def _on_base(own: Model, named: Any, where: Path, base: str | None, find: Finder
     trained_on = _trained_on(named, served, base, find)
     if files.has_vocabulary(own.files):
         return Release(replace(checked(own), host=trained_on or served), served_base=served, adapter=own)
-    files.check_readable(own.folder, own.files)
+    own.check_readable()
     unfound = None if trained_on else str(named)
     return Release(trained_on or served, served_base=served, adapter=own, unfound_base=unfound)
 
@@ -195,7 +195,7 @@ def _refuse_half_a_tokenizer(found: Model, whose: str) -> None:
 def _artifact(found: Model, base: str | None, find: Finder) -> Release:
     profile = artifact.verified_manifest(found.folder).profile
     saved = checked(model_in_folder(found.folder / artifact.TOKENIZER_FOLDER, found.name))
-    files.check_readable(found.folder, found.files)
+    found.check_readable()
     _refuse_half_a_tokenizer(found, "the artifact's")
     notes = ["a saved artifact, whose digest is right"]
     if holds_an_adapter(found):

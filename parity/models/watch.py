@@ -2,9 +2,11 @@
 
 import threading
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from parity.errors import InputError
+from parity.memo import Cached, uncached
 from parity.models import files
 from parity.models.locate import Model, find_model, model_in_folder
 from parity.models.release import folder_kind, release_digests, release_files
@@ -14,7 +16,9 @@ _State = Mapping[str, object]
 
 
 class Watch:
-    def __init__(self) -> None:
+    def __init__(self, cached: Cached = uncached) -> None:
+        """Only a watched model gets a cache, since nothing may be kept of a file that changed meanwhile."""
+        self._cached = cached
         self._watched: list[tuple[str, Callable[[], _State], _State]] = []
         self._hashed: list[tuple[Model, _State]] = []
         self._change: str | None = None
@@ -22,7 +26,7 @@ class Watch:
 
     def find(self, name: str) -> Model:
         """Finds a model, an adapter, an artifact or a run, and watches it from before any file is read."""
-        found = find_model(name)
+        found = replace(find_model(name), cached=self._cached)
         self._watched.append((name, lambda: _stamps(_found_again(found)), _stamps(found)))
         self._hashed.append((found, release_digests(found)))
         return found

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from parity.backends.served_kind import served_kind
 from parity.errors import ModelUnavailableError
-from parity.memo import once
+from parity.memo import Cached, once, uncached
 from parity.models import Model
 from parity.models.files import SNAPSHOT
 from parity.models.kind import ModelKind
@@ -30,10 +30,16 @@ class SnapshotFile(NamedTuple):
 
 
 class ModelFiles:
-    def __init__(self, target: Target, finds_snapshot: bool, new_folder: Callable[[], Path] | None = None):
+    def __init__(
+        self,
+        target: Target,
+        finds_snapshot: bool,
+        new_folder: Callable[[], Path] | None = None,
+        cached: Cached = uncached,
+    ) -> None:
         """With `new_folder`, training's template may take the place of the folder's, as the flags say."""
         self._new_folder = new_folder
-        self._target, self._finds_snapshot, self.watch = target, finds_snapshot, Watch()
+        self._target, self._finds_snapshot, self.watch = target, finds_snapshot, Watch(cached)
 
     @once
     def _find(self, name: str) -> Model:

@@ -15,7 +15,7 @@ from typing import Self
 import msgspec
 from msgspec.structs import replace
 
-from parity.backends import Pool
+from parity.backends import Pool, traits_of
 from parity.backends.kept import NO_CACHE_VARIABLE, AnswerCache
 from parity.errors import InputError
 from parity.gate import Policy
@@ -79,9 +79,7 @@ class Runner:
             target, self.pool, updates_snapshot=options.update_snapshots, finds_snapshot=planner is plan_check
         )
         if planner is plan_check and (trained := with_trained_arguments(session)) != target:
-            session = Session(
-                trained, self.pool, updates_snapshot=options.update_snapshots, finds_snapshot=True
-            )
+            session.use(trained)
         return ModelRun(name, session, planner, options.policy.joined(target))
 
     def discard(self, model: ModelRun) -> None:
@@ -98,6 +96,7 @@ class Runner:
             cell = model.plan()[key]
             cell.prepare(model.session)
             by_backend.setdefault(cell.backend, []).append((model, key))
+        self.pool.slowest = [name for name in by_backend if traits_of(name).takes_serve_args]
 
         def run_in_order(its_jobs: list[Job]) -> None:
             for model, key in its_jobs:

@@ -13,12 +13,15 @@ class Session:
     def __init__(
         self, target: Target, pool: Pool, *, updates_snapshot: bool = False, finds_snapshot: bool = False
     ) -> None:
-        self.target, self.pool = target, pool
-        self.updates_snapshot = updates_snapshot and target.against is not None
-        is_checked = finds_snapshot and not self.updates_snapshot
-        self.files = ModelFiles(target, finds_snapshot, pool.new_folder if is_checked else None)
-        self.sides = Sides(target, pool, self.files)
-        self.suites = Suites(target, self.files, self.sides, pool.cache)
+        self.pool, self.updates_snapshot = pool, updates_snapshot and target.against is not None
+        new_folder = pool.new_folder if finds_snapshot and not self.updates_snapshot else None
+        self.files = ModelFiles(target, finds_snapshot, new_folder, pool.cached)
+        self.use(target)
+
+    def use(self, target: Target) -> None:
+        """Sets the target, before any cell has run. It must name the same files as the first one."""
+        self.target, self.sides = target, Sides(target, self.pool, self.files)
+        self.suites = Suites(target, self.files, self.sides, self.pool.cached)
 
     def comparison(self, reference: Side, other: Side, *, against_baseline: bool = False) -> Comparison:
         return Comparison(Pair(reference, other), self.pool, self.target.load_options, against_baseline)

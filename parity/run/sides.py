@@ -148,4 +148,4 @@ class Sides:
             raise NotRunError(f"{side.name} cannot save the tokenizer: {error}") from None
         for name in {"config.json", "generation_config.json"} & set(self._files.model.files):
             shutil.copyfile(self._files.model.folder / name, folder / name)
-        return model_in_folder(folder, self._files.model.name)
+        return dataclasses.replace(model_in_folder(folder, self._files.model.name), cached=self._pool.cached)

@@ -6,17 +6,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from parity.backends import RefusedError
-from parity.backends.kept import AnswerCache
 from parity.cases import Stream
 from parity.cases.suites import BUILT_IN, Suite, SuiteInputs, own_data, suites_for, tables
-from parity.cases.suites.suite import uncached
 from parity.data import Dataset, read_chats, read_examples, read_table
 from parity.data.chunks import CHUNK_BYTES
 from parity.data.datasets import read_all
 from parity.data.discovery import Kind
 from parity.errors import InputError, NotRunError
 from parity.inputs import trained
-from parity.memo import once
+from parity.memo import Cached, once
 from parity.models.kind import GENERATING
 from parity.records import Layout, arrange
 from parity.run.model_files import ModelFiles
@@ -30,9 +28,8 @@ _READERS = {"table": read_table, "texts": read_examples, "chats": read_chats}
 
 
 class Suites:
-    def __init__(self, target: Target, files: ModelFiles, sides: Sides, cache: AnswerCache | None) -> None:
-        self._cached = cache.probes if cache else uncached
-        self._target, self._files, self._sides = target, files, sides
+    def __init__(self, target: Target, files: ModelFiles, sides: Sides, cached: Cached) -> None:
+        self._target, self._files, self._sides, self._cached = target, files, sides, cached
 
     def inputs(self) -> SuiteInputs:
         inspected, target = self._sides.inspected(), self._target

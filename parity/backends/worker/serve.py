@@ -13,6 +13,7 @@ import traceback
 from collections import OrderedDict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache, partial
 from importlib import import_module, metadata
 from importlib.util import find_spec
@@ -39,16 +40,21 @@ def main(target: str) -> None:
     os.dup2(2, 1)
     collect_seldom()
     worker = _Worker(target)
+    # Long lists of IDs take several times as long without msgspec, which another interpreter may lack.
+    fast = import_module("msgspec.json") if find_spec("msgspec") else None
     for line in requests:
-        # A scan's batches take three times as long without msgspec, which another interpreter may lack.
-        fast = import_module("msgspec.json") if len(line) > _LONG_LINE and find_spec("msgspec") else None
-        for reply in worker.handle(fast.decode(line) if fast else json.loads(line)):
-            if fast and "result" in reply:
-                replies.write(fast.encode(reply))
-            else:
-                replies.write(json.dumps(reply, ensure_ascii=False).encode("utf-8", "replace"))
-            replies.write(b"\n")
+        for reply in worker.handle(
+            fast.decode(line) if fast and len(line) > _LONG_LINE else json.loads(line)
+        ):
+            replies.write(_as_line(reply, fast))
             replies.flush()
+
+
+def _as_line(reply: Json, fast: Any) -> bytes:
+    if fast:
+        with suppress(TypeError, ValueError):  # Such as a lone surrogate.
+            return bytes(fast.encode(reply) + b"\n")
+    return json.dumps(reply, ensure_ascii=False).encode("utf-8", "replace") + b"\n"
 
 
 def _die_with_parent(requests: int, replies: int) -> None:

@@ -9,6 +9,7 @@ import stat
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 
 CHANGED = "changed while it was in use"
 _STARTED = time.time_ns()
@@ -37,13 +38,25 @@ def _is_package(folder: str, name: str) -> bool:
 
 def newly_imported() -> dict[str, str]:
     """Returns the stamp of each module and each import folder that no earlier call has returned."""
-    # Through `__dict__`, since a lazy module would import something when it is asked for an attribute.
-    files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+    # This is asked after each request, and vLLM has thousands of modules.
+    names = set(sys.modules) - _reported
+    files = module_files(names)
     # The user's folder joins `sys.path` only once it exists, and then hides what the system has.
     folders = (*sys.path, site.ENABLE_USER_SITE and site.USER_SITE)
     paths = {each for each in (*files, *folders, sys.executable) if isinstance(each, str)} - _reported
-    _reported.update(paths)
-    stamps = {path: stamp(path) for path in paths if not path.startswith(tempfile.gettempdir())}
+    _reported.update(paths, (name for name in names if sys.modules.get(name) is not None))
+    return stamps_in_use(path for path in paths if not path.startswith(tempfile.gettempdir()))
+
+
+def module_files(names: Iterable[str]) -> list[str]:
+    # Through `__dict__`, since a lazy module would import something when it is asked for an attribute.
+    files = (getattr(sys.modules.get(name), "__dict__", {}).get("__file__") for name in names)
+    return [each for each in files if isinstance(each, str)]
+
+
+def stamps_in_use(paths: Iterable[str]) -> dict[str, str]:
+    """A file that was replaced after this process began may not be the one that it imported."""
+    stamps = {path: stamp(path) for path in paths}
     return {path: CHANGED if _is_newer_than_us(path) else found for path, found in stamps.items()}
 
 

@@ -182,7 +182,9 @@ class App:
         try:
             with (
                 internals.without_needless_waits(Path(args.tokenizer or served).is_dir()),
-                internals.with_model_code() if set_up.runs_model_code else nullcontext(),
+                internals.with_model_code()
+                if set_up.runs_model_code
+                else internals.without_second_tokenizer(),
                 taking_images(args, named) if set_up.takes_images else nullcontext(),
             ):
                 internals.prepare(args)

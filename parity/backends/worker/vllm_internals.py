@@ -15,6 +15,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from importlib import import_module
 from importlib.metadata import entry_points
+from types import SimpleNamespace
 from typing import Any, NoReturn
 from unittest.mock import patch
 
@@ -121,6 +122,14 @@ def without_needless_waits(is_local: bool) -> Iterator[None]:
         patch.object(config, "with_retry", retry),
     ):
         yield
+
+
+def without_second_tokenizer() -> AbstractContextManager[object]:
+    """vLLM looks for a processor's chat template. For a text model, AutoProcessor ends by loading the
+    tokenizer once more, and vLLM then drops that, since it is no processor. So it may be any object.
+    """
+    stand_in = SimpleNamespace(from_pretrained=lambda *_, **__: object())
+    return patch("transformers.models.auto.processing_auto.AutoTokenizer", stand_in)
 
 
 def config_reader() -> Callable[[str], object]:

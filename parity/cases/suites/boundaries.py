@@ -64,10 +64,11 @@ def class_edges() -> list[str]:
 
 
 def unicode_suite(inputs: SuiteInputs) -> Suite:
-    characters = scalars(range(0x110000)) if inputs.depth == "full" else class_edges()
+    edges = inputs.cached("class edges", list[str], class_edges, ["tokenizers"])
+    characters = scalars(range(0x110000)) if inputs.depth == "full" else edges
     texts = packed([in_context(character) for character in characters], "\n", 64)
     cases: list[Case] = list(map(Encode, texts))
-    for ids in inputs.encode(packed(class_edges()[::8], " ", 64)):
+    for ids in inputs.encode(packed(edges[::8], " ", 64)):
         cases += [Decode(ids), Decode(ids, True), Stream([], ids)]
     return Suite(cases)
 

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 from functools import cache, partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +37,7 @@ def _drawings(seed: int, count: int) -> Any:
 
 def suite(inputs: SuiteInputs) -> Suite:
     draw = partial(_drawings, inputs.seed, _EXAMPLES[inputs.depth])
-    drawings = inputs.cached(("fuzz", draw.args, version("hypothesis"), sys.version), Any, draw)
+    drawings = inputs.cached(("fuzz", draw.args), Any, draw, ["hypothesis"])
     special = inputs.special_texts(12) or [" "]
     texts = [
         "".join(part if isinstance(part, str) else special[part % len(special)] for part in parts)

@@ -3,11 +3,12 @@
 import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
 from parity.cases import Answer, Case, Chat, Decode, Encode, Stream, case_key
+from parity.memo import Cached, uncached
 from parity.models import Facts, Model, Profile
 from parity.models.kind import GENERATING, ModelKind
 from parity.models.pipeline import Pipeline
@@ -16,10 +17,6 @@ from parity.records.frames import Encoder
 
 Depth = Literal["quick", "full"]
 _STREAMED_TOKENS = 300
-
-
-def uncached(inputs: object, kind: Any, make: Callable[[], Any]) -> Any:
-    return make()
 
 
 @dataclass(frozen=True)
@@ -39,8 +36,8 @@ class SuiteInputs:
     model: Model | None = None
     """Its files, for a suite whose probes depend on more than the tokenizer."""
     apis: Sequence[str] = field(default=("chat",), kw_only=True)
-    cached: Callable[[object, Any, Callable[[], Any]], Any] = field(default=uncached, kw_only=True)
-    """Takes what decides some slow probes, their type, and the function that makes them."""
+    cached: Cached = field(default=uncached, kw_only=True)
+    """Keeps probes that are slow to make from one run to the next."""
 
     def random(self, purpose: str) -> random.Random:
         return random.Random(f"{self.seed}/{purpose}")

@@ -7,10 +7,12 @@ import msgspec
 from parity.cases import Case, Decode, Encode, Stream, TokenPrompt, case_key
 from parity.cases.suites import sample_tables
 from parity.cases.suites.suite import Suite, SuiteInputs, by_each_route, unique
+from parity.memo import Cached
 from parity.models import Profile
 from parity.records import Layout, Mode, TableOptions, arrange, build_frames, generation_prompts
 from parity.records.frames import NO_LIMIT, DoesNotFitError
 from parity.records.generation import HISTORY
+from parity.records.layout import Group
 from parity.storage import digest
 
 _SAMPLES = {
@@ -21,21 +23,34 @@ _SAMPLES = {
 # Our own rows must fit, however small the model's context or vocabulary.
 _LEAST_SAMPLE_CONTEXT = 2048
 _STREAMED_RECORDS = 200
+_TABLE_LIBRARIES = ("pandas", "numpy", "pyarrow", "dateutil")
+_Arranged = tuple[list[str], list[str], list[int], list[Group]]
 
 
 def sample_suite(mode: Mode, inputs: SuiteInputs) -> Suite:
-    import pandas as pd
-
     make, options = _SAMPLES[mode]
     if inputs.route != "prefill" or mode == "time-series":
         options = msgspec.structs.replace(options, route=inputs.route)
-    name = f"the built-in {mode} table"
     text = make(inputs.random(mode), inputs.special_texts())
-    layout = arrange(pd.read_csv(io.StringIO(text)), options, name)
+    layout = _sample_layout(text, options, inputs.cached)
     profile = inputs.profile()
     profile = msgspec.structs.replace(profile, context=max(profile.context, _LEAST_SAMPLE_CONTEXT))
     cases = by_each_route(_cases(layout, profile, inputs))
     return Suite(cases, layout=layout, profile=profile, table_digest=digest(text))
+
+
+def _sample_layout(text: str, options: TableOptions, cached: Cached) -> Layout:
+    """Importing pandas takes a quarter of a repeated check, so what it makes of our table is cached."""
+    name = f"the built-in {options.mode} table"
+
+    def arranged() -> _Arranged:
+        import pandas as pd
+
+        layout = arrange(pd.read_csv(io.StringIO(text)), options, name)
+        return layout.columns, layout.records, layout.rows, layout.groups
+
+    columns, records, rows, groups = cached(("table", text, options), _Arranged, arranged, _TABLE_LIBRARIES)
+    return Layout(name, options, columns, records, rows, groups, lambda row: f"{name}, row {row + 1}")
 
 
 def own_suite(layout: Layout, inputs: SuiteInputs, table_digest: str | None = None) -> Suite:

@@ -6,7 +6,6 @@ in other surroundings, so the coverage that a report states is measured.
 
 from collections.abc import Iterator
 from functools import partial
-from importlib.metadata import version
 from itertools import islice
 
 from parity.cases import Case, Decode, Encode, Stream
@@ -17,6 +16,7 @@ from parity.models.spelling import texts_holding, token_bytes
 # Rare characters of each class (letter, symbol, number, space) that seldom merge with a neighbour.
 PADS = ("ꙮ", "\x01", "꣓", "\u1680\u1680", "\n", "\r", "Q", "~", "q")
 _SEPARATORS = ("\n", "0", "\x01", "ꙮ")
+_NO_ENTRY = "\0"
 _PER_CASE = 400
 _FEW = 1500
 _SPELLINGS = 6
@@ -33,8 +33,11 @@ def live_tokens(pipeline: Pipeline) -> set[int]:
     skip = len(options.get("continuing_subword_prefix") or "")
     products = {left + right[skip:] for left, right in pipeline["merges"]} & pipeline.vocabulary.keys()
     if not skip and not options.get("end_of_word_suffix"):
-        model = pipeline.by_merging().tokenizer.model
-        products = {token for token in products if len(model.tokenize(token)) == 1}
+        # A character that the model drops keeps it from looking the word up whole, with no second model.
+        has_fallback = options.get("unk_token") is not None or options.get("byte_fallback")
+        end = "" if has_fallback or _NO_ENTRY in "".join(pipeline.vocabulary) else _NO_ENTRY
+        model = (pipeline if end else pipeline.by_merging()).tokenizer.model
+        products = {token for token in products if len(model.tokenize(token + end)) == 1}
     return {pipeline.vocabulary[token] for token in products}
 
 
@@ -107,8 +110,8 @@ def suite(inputs: SuiteInputs) -> Suite:
     cases = decode_sweep(inputs.facts.size)
     if inputs.pipeline is None:
         return Suite(cases)
-    decided_by = "vocabulary", inputs.pipeline.digests, version("tokenizers")
-    texts, coverage = inputs.cached(decided_by, tuple[list[str], Coverage], partial(sweep, inputs.pipeline))
+    decided_by, make = ("vocabulary", inputs.pipeline.digests), partial(sweep, inputs.pipeline)
+    texts, coverage = inputs.cached(decided_by, tuple[list[str], Coverage], make, ["tokenizers"])
     for ids in inputs.encode(texts[:: len(texts) // 4 + 1]):
         cases += [Decode(ids, True), Stream([], ids)]
     return Suite([*map(Encode, texts), *cases], coverage=coverage)
