@@ -1,8 +1,8 @@
-"""Keeps the backends' answers to our own probes from one run to the next. No verdict is ever kept.
+"""Caches the backends' answers to our probes, slow probes and parsed model files. It never caches a verdict.
 
-An entry belongs to one backend with one model loaded. Its key holds the model's files, the flags, the
-environment and our own code. The libraries are told by the files that the worker imported, which the entry
-lists, and which are looked at again before it is used.
+An entry of answers belongs to one backend with one model loaded. Its key covers the model's files, the flags,
+the environment and our own code. Each entry also lists the library files that were imported to make it, and
+is used only if those have not changed.
 """
 
 import hashlib
@@ -61,8 +61,18 @@ class _Entry(msgspec.Struct):
     imported: dict[str, str] = {}
     replies: dict[bytes, msgspec.Raw] = {}
 
-    def is_current(self) -> bool:
-        return all(stamp(path) == then for path, then in self.imported.items())
+
+class _Reader:
+    """Reads one run's entries, which mostly name the same files and hold the same answers."""
+
+    def __init__(self, store: Store) -> None:
+        self.store, self._stamp = store, cache(stamp)
+        self.answer = cache(msgspec.msgpack.Decoder(Answer).decode)
+
+    def entry(self, key: str) -> _Entry:
+        """Returns an empty entry if a library has changed since this one was written."""
+        entry = self.store.get("answers", key, _Entry) or _Entry()
+        return entry if all(self._stamp(path) == then for path, then in entry.imported.items()) else _Entry()
 
 
 def _short(question: bytes) -> bytes:
@@ -73,18 +83,11 @@ class KeptAnswers:
     """Stands between one loaded model and its worker."""
 
     def __init__(
-        self,
-        store: Store,
-        key: str,
-        backend: Backend,
-        request: Mapping[str, Any],
-        flags: ServeFlags,
-        decode: Callable[[bytes], Answer],
+        self, reader: _Reader, key: str, backend: Backend, request: Mapping[str, Any], flags: ServeFlags
     ) -> None:
-        self._store, self._key, self._backend, self._request = store, key, backend, request
-        self._flags, self._decode = flags, decode
-        entry = store.get("answers", key, _Entry) or _Entry()
-        self._earlier = entry if entry.is_current() else _Entry()
+        self._reader, self._store, self._key = reader, reader.store, key
+        self._backend, self._request, self._flags = backend, request, flags
+        self._earlier = reader.entry(key)
         self._new: dict[bytes, msgspec.Raw] = {}
         self._is_given_up = False
         self.reused: set[bytes] = set()
@@ -118,7 +121,7 @@ class KeptAnswers:
     ) -> list[Answer]:
         """Returns what `ask` would. A case that is asked again has a second answer of its own."""
         earlier, keys = self._earlier.replies, [_short(case_key(case)) + b"2" * is_again for case in cases]
-        found = {key: self._decode(bytes(earlier[key])) for key in keys if key in earlier}
+        found = {key: self._reader.answer(bytes(earlier[key])) for key in keys if key in earlier}
         self.reused.update(found)
         if missing := {key: case for key, case in zip(keys, cases, strict=True) if key not in found}:
             asked = dict(zip(missing, ask(list(missing.values())), strict=False))
@@ -129,7 +132,7 @@ class KeptAnswers:
         return [found[key] for key in takewhile(found.__contains__, keys)]
 
     def _is_lasting(self, answer: Answer) -> bool:
-        """A refusal that names this model would mislead about another checkpoint."""
+        """An error that names this model's folder would be wrong for another checkpoint."""
         return not (
             answer.fatal or (answer.error and any(self._request[each] in answer.error for each in _PATHS))
         )
@@ -151,7 +154,7 @@ class KeptAnswers:
 
 
 def _can_be_kept(backend: Backend, flags: ServeFlags, request: Mapping[str, Any], arguments: Any) -> bool:
-    """Tells whether the key can hold all that the answers depend on, and they none of the user's text."""
+    """Tells whether the key covers all that the answers depend on, and they contain no text of the user."""
     name, given = backend.spec.name, [arguments, flags.value(TEMPLATE_ARGUMENTS)]
     values = (
         value for each in given if each for value in (each.values() if isinstance(each, dict) else [each])
@@ -171,11 +174,9 @@ class AnswerCache:
     """What one run reads from the cache folder, and writes there at its end."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._lock = store, threading.Lock()
+        self._store, self._reader, self._lock = store, _Reader(store), threading.Lock()
         self._opened: list[tuple[str, KeptAnswers]] = []
         self._made: dict[str, _Entry] = {}
-        # Backends mostly agree, so most of their answers need to be decoded only once.
-        self._decode = cache(msgspec.msgpack.Decoder(Answer).decode)
 
     def of(
         self, backend: Backend, model: Model, request: Mapping[str, Any], flags: ServeFlags, arguments: Any
@@ -195,20 +196,20 @@ class AnswerCache:
             [backend.spec.name, python, variables, current_variables()],
             [source, configs, flags.files, {key: request[key] for key in request if key not in _PATHS}],
         )
-        kept = KeptAnswers(self._store, key, backend, request, flags, self._decode)
+        kept = KeptAnswers(self._reader, key, backend, request, flags)
         with self._lock:
             self._opened.append((backend.spec.name, kept))
         return kept
 
     def cached(self, inputs: object, kind: Any, make: Callable[[], T], libraries: Sequence[str] = ()) -> T:
         """This is a `memo.Cached`. Like an answer, a value is written only at the end of a run."""
-        # The stamps below show an edit of a library's file, and these another library in its place.
+        # The entry's stamps show an edit of a library, and its path and version show another install.
         homes = [(spec := find_spec(name)) and spec.origin for name in libraries]
         key = key_of(inputs, sys.version, homes, list(map(package_version, libraries)))
-        entry = self._made.get(key) or self._store.get("answers", key, _Entry)
-        if entry and entry.is_current():
+        if (entry := self._made.get(key) or self._reader.entry(key)).replies:
             return msgspec.msgpack.decode(entry.replies[b""], type=kind)  # type: ignore[no-any-return]
-        made = make()
+        if (made := make()) is None:  # It stands for a failure, which may not happen again.
+            return made
         modules = (name for name in list(sys.modules) if name.partition(".")[0] in libraries)
         imported = stamps_in_use([*filter(None, homes), *module_files(modules)])
         self._made[key] = _Entry(imported, {b"": msgspec.Raw(msgspec.msgpack.encode(made))})

@@ -289,7 +289,7 @@ def _config_flags(values: list[str]) -> Iterator[tuple[str, list[str]]]:
         # The library's message quotes the line, which may hold a key.
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}" if mark else ""
-        raise InputError(f"{values[0]}{place}: this is not valid YAML. Mend it.") from None
+        raise InputError(f"{values[0]}{place}: this is not valid YAML. Fix it.") from None
     if not isinstance(document, dict):
         raise InputError(f"{values[0]} holds no flags. Write each as `name: value`, on a line of its own.")
     for key, value in document.items():

@@ -275,7 +275,7 @@ class Loaded(Side):
             return described and msgspec.convert(described, Facts)
         except msgspec.ValidationError as error:
             raise InputError(
-                f"{self.model.name}: a value in tokenizer_config.json has the wrong type ({error}). Mend it."
+                f"{self.model.name}: a value in tokenizer_config.json has the wrong type ({error}). Fix it."
             ) from None
 
     @once

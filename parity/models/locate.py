@@ -99,7 +99,7 @@ class Model:
 
     @once
     def _added_tokens_json(self) -> str | None:
-        return self.from_tokenizer_json(files.added_tokens_json, str | None)
+        return self.from_tokenizer_json(files.added_tokens_json, str)
 
     def listed_added_tokens(self) -> Any:
         """Returns the value of `added_tokens` in tokenizer.json, as it is written."""
@@ -133,7 +133,7 @@ def find_model(name: str | os.PathLike[str]) -> Model:
     mirror = os.environ.get(MODEL_DIR_VARIABLE)
     if mirror and not Path(mirror).is_dir():
         raise InputError(
-            f"{MODEL_DIR_VARIABLE} is {mirror!r}, and there is no such folder. Mend it, or unset it."
+            f"{MODEL_DIR_VARIABLE} is {mirror!r}, and there is no such folder. Correct it, or unset it."
         )
     if mirror and not hub_id["revision"] and (Path(mirror) / name).is_dir():
         return model_in_folder(Path(mirror) / name, name)

@@ -28,7 +28,7 @@ _MEMBERS = {
 _EMPTY_MODEL = {"type": "BPE", "vocab": {}, "merges": []}
 _KEPT_MODELS = 6
 _models: OrderedDict[tuple[str, ...], Any] = OrderedDict()
-_models_lock, _reading_lock = threading.Lock(), threading.Lock()
+_models_lock = threading.Lock()
 _STAGE_NAMES = {
     "added_flags": "added tokens' flags",
     "pre_tokenizer": "pre-tokenizer",
@@ -237,15 +237,10 @@ class Pipeline:
         return model
 
 
+@once
 def as_written(model: Model) -> Pipeline | None:
     """Returns the pipeline in a model's tokenizer.json, or None if it has none that `tokenizers` reads."""
-    with _reading_lock:  # A second thread that asks waits for the first, and does not read the file too.
-        return _as_written(model)
-
-
-@lru_cache(maxsize=8)
-def _as_written(model: Model) -> Pipeline | None:
-    packed = model.from_tokenizer_json(_read_pipeline, Packed | None, "tokenizers")
+    packed = model.from_tokenizer_json(_read_pipeline, Packed, "tokenizers")
     return Pipeline.unpack(packed) if packed else None
 
 

@@ -148,5 +148,5 @@ def _problem(profile: Profile, facts: Facts, lookup: TokenLookup) -> str | None:
 def _read(path: Path) -> Profile:
     if not path.is_file():
         raise InputError(f"There is no profile {str(path)!r}. Use {', '.join(PROFILES)} or a file's path.")
-    document = read_json(path, "Mend that line.") if path.suffix == ".json" else read_toml(path)
+    document = read_json(path, "Fix that line.") if path.suffix == ".json" else read_toml(path)
     return convert(document, Profile, path)

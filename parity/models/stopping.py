@@ -1,4 +1,4 @@
-"""Works out the IDs on which vLLM stops generating. A test holds this against vLLM's own functions."""
+"""Works out the IDs on which vLLM stops generating. A test compares this with vLLM's own functions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -9,6 +9,7 @@ from parity.compare import Pair
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.settings import STOP_IDS
 from parity.errors import InputError, NotRunError
+from parity.memo import once
 from parity.models.pipeline import as_written
 from parity.run import audits, servers
 from parity.run.adapters import ADAPTER, AdapterCell
@@ -133,6 +134,13 @@ class _CheckCell(PlannedCell):
         raise NotImplementedError
 
 
+@once
+def _ask_reference(session: Session, suite: str) -> None:
+    reference = session.sides.reference()
+    asked = (each for case in session.suites.build(suite).cases for each in case.questions())
+    reference.answer(list(filter(reference.can, asked)))
+
+
 @dataclass(frozen=True)
 class SuiteCell(_CheckCell):
     """Compares a backend with the reference on a suite's cases. The reference itself is audited."""
@@ -140,10 +148,8 @@ class SuiteCell(_CheckCell):
     asks_only_probes = True
 
     def work_ahead(self, session: Session) -> None:
-        reference = session.sides.reference()
-        if self.backend != reference.name and not session.sides.traits(self.backend).remote:
-            asked = (each for case in session.suites.build(self.suite).cases for each in case.questions())
-            reference.answer(list(filter(reference.can, asked)))
+        if self.backend != session.sides.reference().name and not session.sides.traits(self.backend).remote:
+            _ask_reference(session, self.suite)
 
     def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
         suite, is_reference = session.suites.build(self.suite), side is session.sides.reference()
@@ -167,7 +173,7 @@ class SuiteCell(_CheckCell):
 
 @dataclass(frozen=True)
 class TurnsCell(_CheckCell):
-    """Plays conversations on one side. Its next prompts are held against its own last ones."""
+    """Plays conversations on one backend, and compares each prompt with the one before it."""
 
     asks_only_probes = True
 
@@ -186,7 +192,7 @@ class ApisCell(_CheckCell):
 
 @dataclass(frozen=True)
 class InvariantsCell(_CheckCell):
-    """Holds the model to the rules that must hold even where all backends agree."""
+    """Checks the rules that a model must follow even where all backends agree."""
 
     only_changes: bool = False
     """Only the rules that the baseline kept and this model breaks are reported."""
@@ -204,7 +210,7 @@ class InvariantsCell(_CheckCell):
 
 @dataclass(frozen=True)
 class BaselineCell(_CheckCell):
-    """Holds the reference against the baseline. Other backends answer the cases that a snapshot recorded."""
+    """Compares the reference with the baseline. Other backends answer the cases that a snapshot recorded."""
 
     def work_ahead(self, session: Session) -> None:
         if base := session.files.base():

@@ -126,7 +126,7 @@ class Sides:
         return dataclasses.replace(self.inspected(), use=use)
 
     def _context_of(self, kind: Kind) -> int:
-        """Returns how many tokens fit. Tables are held to the profile, and other rows to the model."""
+        """Returns how many tokens fit. The profile sets that for tables, and the model for other rows."""
         if kind == "table" or self._target.profile:
             return self.profile().context
         stated = self.inspected().facts.options.get("model_max_length")

@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import site
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,12 +16,15 @@ from msgspec.structs import replace
 
 import parity
 from parity import store
-from parity.backends import LoadOptions, Pool
+from parity.backends import LoadOptions, Pool, kept
 from parity.backends.backend import Backend
 from parity.backends.kept import AnswerCache, asking_probes
 from parity.backends.worker import stamps
 from parity.cases import Encode
-from parity.models import resolve_model
+from parity.errors import InputError
+from parity.models import Model, resolve_model
+from parity.models.pipeline import as_written
+from parity.models.watch import Watch
 from tests.folders import Folder
 from tests.releases import training_run
 
@@ -36,10 +40,8 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-def check(model, **options):
-    report = parity.check(
-        model, ["rust"], suites=["edge", "reload", "invariants"], report="report.json", **options
-    )
+def check(model, suites=("edge", "reload", "invariants"), **options):
+    report = parity.check(model, ["rust"], suites=suites, report="report.json", **options)
     document = json.loads(Path("report.json").read_text())
     del document["timings"]
     return report, document.pop("reused"), document
@@ -61,6 +63,14 @@ def test_a_repeat_starts_no_worker_and_gives_the_same_report(copy_of, cache, mon
         path.write_bytes(path.read_bytes()[:-1] + damage)
     assert check(model)[1:] == ({}, first)
     assert check(model, no_cache=True)[1:] == ({}, first)
+
+
+def test_a_repeat_makes_no_slow_probe_and_parses_no_tokenizer_again(tiny_model, monkeypatch):
+    monkeypatch.setattr(stamps, "_is_newer_than_us", lambda _: False)  # Another test may have linked files.
+    suites = ["grouped", "time-series", "vocabulary", "unicode", "invariants"]
+    first = check(tiny_model, suites)[2]
+    monkeypatch.setattr(kept, "stamps_in_use", lambda _: pytest.fail("something was made again"))
+    assert check(tiny_model, suites)[2] == first
 
 
 def test_a_fault_is_found_again_from_cached_answers(copy_of):
@@ -146,6 +156,77 @@ def test_each_ingredient_makes_a_miss(world, cache, monkeypatch):
         assert is_reused(world, cache), f"before {name}"
         changes[name]()
         assert not is_reused(world, cache), name
+
+
+def test_each_ingredient_of_a_cached_value_makes_a_miss(cache, tmp_path, monkeypatch):
+    (library := tmp_path / "one" / "slow_library").mkdir(parents=True)
+    for name in ("__init__.py", "part.py"):
+        (library / name).write_text("")
+    other = shutil.copytree(library.parent, tmp_path / "other")
+    monkeypatch.syspath_prepend(library.parent)
+    monkeypatch.setattr(stamps, "_is_newer_than_us", lambda _: False)
+    inputs = ["a probe"]
+
+    def is_made():
+        made = []
+
+        def make():
+            made.append(__import__("slow_library.part"))
+            return [7]
+
+        run = AnswerCache(store.Store(cache))
+        assert run.cached(inputs, list[int], make, ["slow_library"]) == [7]
+        run.save()
+        for name in ("slow_library", "slow_library.part"):
+            sys.modules.pop(name, None)
+        return bool(made)
+
+    def edit(name):
+        return lambda: [
+            (each / "slow_library" / name).write_text("# new") for each in (library.parent, other)
+        ]
+
+    changes = {
+        "the inputs": lambda: inputs.append("another"),
+        "the library's first file": edit("__init__.py"),
+        "another of its files": edit("part.py"),
+        "its version": lambda: monkeypatch.setattr(kept, "package_version", lambda _: "2"),
+        "another install": lambda: monkeypatch.syspath_prepend(other),
+        "Python": lambda: monkeypatch.setattr(sys, "version", sys.version + " "),
+        "our own code": lambda: monkeypatch.setattr(store, "code_version", lambda: "another build"),
+        "damage": lambda: [path.write_bytes(path.read_bytes()[:-1]) for path in cache.glob("answers/*/*")],
+    }
+    assert is_made()
+    for name in random.Random(0).sample(sorted(changes), len(changes)):
+        assert not is_made(), f"before {name}"
+        changes[name]()
+        assert is_made(), name
+
+
+def test_what_is_read_from_tokenizer_json_follows_its_contents(copy_of, cache):
+    def read(folder):
+        run = AnswerCache(store.Store(cache))
+        model = Watch(run.cached).find(str(folder.path))
+        model.check_readable()
+        found = dict(as_written(model).parts), as_written(model).digests, model.listed_added_tokens()
+        run.save()
+        return found
+
+    folder = copy_of("tiny")
+    first = read(folder)
+    assert read(folder) == first == read(copy_of("tiny"))
+    parts, _, listed = read(folder.add_token("ell"))
+    assert "ell" in parts["added_tokens"] and listed[-1]["content"] == "ell"
+    (folder / "tokenizer.json").write_bytes((folder / "tokenizer.json").read_bytes()[:-9])
+    with pytest.raises(InputError, match="cut short"):
+        read(folder)
+
+
+def test_nothing_is_kept_of_a_model_that_is_edited_during_the_run(copy_of, cache, monkeypatch):
+    model, check_readable = copy_of("tiny"), Model.check_readable
+    monkeypatch.setattr(Model, "check_readable", lambda each: (model.add_token("ell"), check_readable(each)))
+    assert parity.check(model, [], suites=["invariants"]).verdict == "incomplete"
+    assert not list(cache.glob("answers/*/*"))
 
 
 def test_a_relative_import_folder_counts_by_where_it_lies(world, cache, tmp_path, monkeypatch):

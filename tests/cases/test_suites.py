@@ -1,9 +1,11 @@
 import pytest
-from tokenizers import Regex, pre_tokenizers
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 
 from parity.cases import Encode
-from parity.cases.suites import suites_for
+from parity.cases.suites import suites_for, vocabulary
 from parity.cases.suites.boundaries import class_edges, scalars, unicode_suite
+from parity.models import resolve_model
+from parity.models.pipeline import Pipeline, as_written
 from parity.run import Target
 from parity.run.session import Session
 
@@ -32,6 +34,23 @@ def test_the_stated_coverage_is_what_the_reference_produces(session, pool, model
     produced = {token for ids in reference.encode(texts) for token in ids}
     assert len(produced) == suite.coverage.entries_encoded > 0.995 * suite.coverage.entries
     assert suite.coverage.merges_fired > 0.995 * suite.coverage.merges_live
+
+
+@pytest.mark.parametrize("unknown", [None, "?"])
+@pytest.mark.parametrize("more", [[], ["\0"]])
+def test_an_entry_that_only_a_lookup_of_the_whole_word_gives_is_not_live(unknown, more):
+    entries = {token: at for at, token in enumerate(["a", "b", "c", "ab", "bc", "abc", "?", *more])}
+    merges = [("b", "c"), ("a", "b"), ("ab", "c")]
+    tokenizer = Tokenizer(models.BPE(entries, merges, unk_token=unknown, ignore_merges=True))
+    assert vocabulary.live_tokens(Pipeline.parse(tokenizer.to_str())) == {entries["ab"], entries["bc"]}
+
+
+def test_words_with_no_separator_cover_as_much_in_less_text(tiny_model, monkeypatch):
+    pipeline = as_written(resolve_model(tiny_model))
+    texts, coverage = vocabulary.sweep(pipeline)
+    monkeypatch.setattr(vocabulary, "_MANY", 100)
+    shorter, same = vocabulary.sweep(pipeline)
+    assert same == coverage and len("".join(shorter)) < len("".join(texts))
 
 
 def test_full_depth_holds_every_scalar_value(session):

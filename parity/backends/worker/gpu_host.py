@@ -49,7 +49,7 @@ def _cuda_problem(cuda: str | None) -> str | None:
     print(said, file=sys.stderr)
     answered, driver = _ask_driver()
     if not answered:
-        return f"its driver does not answer ({driver}). Mend the driver, until nvidia-smi works"
+        return f"its driver does not answer ({driver}). Fix the driver, until nvidia-smi works"
     major, oldest = driver.partition(".")[0], _OLDEST_DRIVER.get(cuda.partition(".")[0], 0)
     if major.isdigit() and int(major) < oldest:
         return (

@@ -22,7 +22,7 @@ from .core_audit import OnCore, on_core
 from .images import CHAT_WITH_IMAGES, Processor, processors_template
 from .introspect import facts_of, pipeline_of
 from .many import encoded_in_batches, encoded_on_core, packed
-from .templates import frozen_clock
+from .templates import frozen_clock, rendering_once
 
 _CHAT_OPTIONS = ("tools", "add_generation_prompt", "continue_final_message")
 
@@ -117,10 +117,11 @@ class Transformers(Adapter):
         with frozen_clock(case["date"]):
             if self.processor and self.processor.is_needed_for(case):
                 return self.processor.chat(case)
-            text = self._apply(case, case["template"], tokenize=False)
-            if case.get("text_only"):
-                return str(text)
-            return Rendered(self._apply(case, case["template"], tokenize=True, return_dict=False), text)
+            with rendering_once():
+                text = self._apply(case, case["template"], tokenize=False)
+                if case.get("text_only"):
+                    return str(text)
+                return Rendered(self._apply(case, case["template"], tokenize=True, return_dict=False), text)
 
     def search_templates(self, templates: list[str], seeds: list[Json], date: str) -> Json:
         from transformers.utils.chat_template_utils import _compile_jinja_template

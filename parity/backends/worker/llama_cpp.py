@@ -111,7 +111,7 @@ def _program() -> str:
         return found
     if named:
         raise BadUsage(
-            f"{PROGRAM_VARIABLE} is {named!r}, and there is no such program. Mend it, or unset it."
+            f"{PROGRAM_VARIABLE} is {named!r}, and there is no such program. Correct it, or unset it."
         )
     raise Unavailable(f"llama-server is not on the PATH. Install llama.cpp, or name it in {PROGRAM_VARIABLE}")
 

@@ -34,3 +34,25 @@ def frozen_clock(date: str) -> Iterator[None]:
         yield
     finally:
         chat_template_utils.datetime = before
+
+
+@contextmanager
+def rendering_once() -> Iterator[None]:
+    """A chat's text and its IDs take a call each. The second gets the first's text, if it asks the same."""
+    from transformers import tokenization_utils_base as base
+
+    render, last = getattr(base, "render_jinja_template", None), list[Any]()
+    if render is None:
+        yield
+        return
+
+    def remembered(*arguments: Any, **options: Any) -> Any:
+        if last[:2] != [arguments, options]:
+            last[:] = arguments, options, render(*arguments, **options)
+        return last[2]
+
+    setattr(base, "render_jinja_template", remembered)  # noqa: B010 (transformers does not export it)
+    try:
+        yield
+    finally:
+        setattr(base, "render_jinja_template", render)  # noqa: B010

@@ -26,7 +26,7 @@ from parity.records import MODES
 class BuiltInSuite:
     build: Callable[[SuiteInputs], Suite]
     audits_reference: bool = False
-    """The reference has a cell too, in which it is held to the record contract or to its own saved copy."""
+    """The reference is tested too, against the record contract or its own saved copy."""
     on_saved_copy: bool = False
     """Backends answer from a copy of the model that the reference saved."""
     varies: bool = False

@@ -18,7 +18,7 @@ PADS = ("ꙮ", "\x01", "꣓", "\u1680\u1680", "\n", "\r", "Q", "~", "q")
 _SEPARATORS = ("\n", "0", "\x01", "ꙮ")
 _NO_ENTRY = "\0"
 _PER_CASE = 400
-_FEW = 1500
+_FEW, _MANY = 1500, 50_000
 _SPELLINGS = 6
 
 
@@ -59,7 +59,7 @@ class _Sweep:
         before, after = form.split("{}")
         spellings = [options for token_id, options in self.spellings.items() if token_id in missing]
         probes = [before + options[turn % len(options)] + after for options in spellings]
-        texts = packed(probes, separator, _PER_CASE if len(probes) > _FEW else _PER_CASE // 10)
+        texts = _packed(probes, separator)
         by_word = want_merged and self.whole_words
         encode = self.tokenizer.encode_batch if by_word else self.tokenizer.encode_batch_fast
         for text, encoding in zip(texts, encode(texts, add_special_tokens=False), strict=True):
@@ -76,6 +76,15 @@ class _Sweep:
         self.texts += texts
         for encoding in self.tokenizer.encode_batch_fast(texts, add_special_tokens=False):
             self.seen |= ids.intersection(encoding.ids)
+
+
+def _packed(probes: list[str], separator: str) -> list[str]:
+    if len(probes) <= _MANY:
+        return packed(probes, separator, _PER_CASE if len(probes) > _FEW else _PER_CASE // 10)
+    # A word with its space needs no separator, which spares every backend a fifth of this suite's time.
+    words = dict.fromkeys(each for each in probes if each.startswith(" ") and each[1:].isalpha())
+    others = [each for each in probes if each not in words]
+    return packed(list(words), "", _PER_CASE) + packed(others, separator, _PER_CASE)
 
 
 def _sharing_a_word(ids: list[int], words: list[int]) -> Iterator[int]:
