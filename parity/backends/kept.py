@@ -204,14 +204,14 @@ class AnswerCache:
     def cached(self, inputs: object, kind: Any, make: Callable[[], T], libraries: Sequence[str] = ()) -> T:
         """This is a `memo.Cached`. Like an answer, a value is written only at the end of a run."""
         # The entry's stamps show an edit of a library, and its path and version show another install.
-        homes = [(spec := find_spec(name)) and spec.origin for name in libraries]
+        homes = [spec.origin for spec in map(find_spec, libraries) if spec and spec.origin]
         key = key_of(inputs, sys.version, homes, list(map(package_version, libraries)))
         if (entry := self._made.get(key) or self._reader.entry(key)).replies:
             return msgspec.msgpack.decode(entry.replies[b""], type=kind)  # type: ignore[no-any-return]
         if (made := make()) is None:  # It stands for a failure, which may not happen again.
             return made
         modules = (name for name in list(sys.modules) if name.partition(".")[0] in libraries)
-        imported = stamps_in_use([*filter(None, homes), *module_files(modules)])
+        imported = stamps_in_use([*homes, *module_files(modules)])
         self._made[key] = _Entry(imported, {b"": msgspec.Raw(msgspec.msgpack.encode(made))})
         return made
 
