@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -45,6 +46,11 @@ def _repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, float], None]]:
     """Takes the step and the share that is done. A bar on a terminal; in a log, a line now and then."""
+    if not sys.stderr.isatty():
+        lines = deque(["0%, starting"], maxlen=1)
+        with _repeating(lambda: say(lines[0]), _LOG_SECONDS):
+            yield lambda step, share: lines.append(f"{min(share, 0.99):.0%}, {step}")
+        return
     from rich import progress
     from rich.console import Console
 
@@ -57,11 +63,7 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
     )
     bar = progress.Progress(*columns, console=Console(stderr=True), transient=True)
     task = bar.add_task("starting", total=1)
-
-    def tell_the_log() -> None:
-        say(f"{bar.tasks[0].completed:.0%}, {bar.tasks[0].description}")
-
-    with bar if sys.stderr.isatty() else _repeating(tell_the_log, _LOG_SECONDS):
+    with bar:
         yield lambda step, share: bar.update(task, description=visible(step), completed=min(share, 0.99))
 
 

@@ -15,12 +15,12 @@ from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
 from parity.models import Model
-from parity.models.files import TOKENIZER_CONFIG, listed_added_tokens
+from parity.models.files import TOKENIZER_CONFIG
 from parity.rules.rule import Rule, only_metadata
 
 
 def _declarations(model: Model) -> Iterator[tuple[str, Any, Any]]:
-    listed = "tokenizer.json" in model.files and listed_added_tokens(model.folder / "tokenizer.json")
+    listed = model.listed_added_tokens()
     for token in listed if isinstance(listed, list) else ():
         yield "tokenizer.json", token.get("content"), token.get("id")
     decoder = model.settings(TOKENIZER_CONFIG).get("added_tokens_decoder")

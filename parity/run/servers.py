@@ -3,7 +3,6 @@
 import sys
 
 from parity.backends import Loaded
-from parity.backends.worker.counting_server import MOST_FIRST_REQUESTS, MOST_REQUESTS
 from parity.cases import Case, Chat
 from parity.cases.suites import Suite, counts
 from parity.cases.suites.chat import QUESTION, REPLY
@@ -50,6 +49,8 @@ def _count_probes(session: Session) -> list[Case]:
 @once
 def announce_requests(session: Session, side: Loaded) -> str:
     """Says what a server that only counts will be sent, before the probes and the user's rows are."""
+    from parity.backends.worker.counting_server import MOST_FIRST_REQUESTS, MOST_REQUESTS  # Slow to import.
+
     probes = len(_count_probes(session))
     has_rows = bool(session.target.own_suites or session.files.snapshot())
     if has_rows:  # A row of the other kind is diagnosed by the other probes.

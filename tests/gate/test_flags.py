@@ -178,7 +178,7 @@ def test_a_secret_is_not_recorded(tmp_path, text):
         ("--config=serve.yaml", "Write --config FILE"),
         ("--config missing.yaml", "missing.yaml"),
         ("--config a.jinja", "holds no flags"),
-        ("--config broken.yaml", r"broken.yaml, line \d: this is not valid YAML. Mend it.$"),
+        ("--config broken.yaml", r"broken.yaml, line \d: this is not valid YAML. Fix it.$"),
     ],
 )
 def test_bad_flags_name_their_cause(tmp_path, text, words):

@@ -5,6 +5,8 @@ operation gains no field. A new option is a new operation.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import cache
+from itertools import compress
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
@@ -22,6 +24,11 @@ FROZEN_DATE = "2025-07-08"
 TokenIds = list[Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]]
 ServerRoute = Literal["default", "render", "engine"]
 """A server turns text into IDs in several places: /tokenize, its render routes, and its engine."""
+
+
+@cache
+def _needs(operation: str, *options: str) -> frozenset[str]:
+    return frozenset((operation, *(f"{operation}:{name}" for name in options)))
 
 
 class StoredInput(msgspec.Struct, frozen=True, tag_field="operation"):
@@ -47,8 +54,8 @@ class Operation(StoredInput, frozen=True):
     @property
     def needs(self) -> frozenset[str]:
         """What a backend must declare to be asked: the operation, and each unusual option in use."""
-        options = (f"{self.operation}:{name}" for name, used in self.unusual_options().items() if used)
-        return frozenset((self.operation, *options))
+        options = self.unusual_options()
+        return _needs(self.__struct_config__.tag, *compress(options, options.values()))
 
     def unusual_options(self) -> dict[str, object]:
         """Returns the options that not every backend has, each with a true value if this case uses it."""
