@@ -1,8 +1,8 @@
-"""Keeps the backends' answers to our own probes from one run to the next. No verdict is ever kept.
+"""Caches the backends' answers to our probes, slow probes and parsed model files. It never caches a verdict.
 
-An entry belongs to one backend with one model loaded. Its key holds the model's files, the flags, the
-environment and our own code. The libraries are told by the files that the worker imported, which the entry
-lists, and which are looked at again before it is used.
+An entry of answers belongs to one backend with one model loaded. Its key covers the model's files, the flags,
+the environment and our own code. Each entry also lists the library files that were imported to make it, and
+is used only if those have not changed.
 """
 
 import hashlib
@@ -14,6 +14,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
+from importlib.util import find_spec
 from itertools import takewhile
 from typing import Any, TypeVar
 
@@ -23,8 +25,8 @@ from parity.backends.backend import Backend
 from parity.backends.serve_args import TEMPLATE_ARGUMENTS, ServeFlags, read_serve_flags
 from parity.backends.spec import is_built_in
 from parity.backends.table import ENGINE, SGLANG, kind_of
-from parity.backends.variables import current_variables
-from parity.backends.worker.stamps import stamp
+from parity.backends.variables import current_variables, package_version
+from parity.backends.worker.stamps import module_files, stamp, stamps_in_use
 from parity.cases import Answer, Case, case_key
 from parity.errors import InputError, NotRunError
 from parity.models import Model
@@ -36,8 +38,9 @@ _OF_THE_ENVIRONMENT = re.compile(
 )
 _PATHS = ("name", "source", "folder", "config_folder")
 _ABOUT_THE_MODEL = (
-    *("load", "facts", "pipeline", "chat_template", "max_model_len", "config_stop_ids", "saved", "pooler"),
-)
+    "load", "facts", "packed_pipeline", "chat_template", "max_model_len", "config_stop_ids", "saved",
+    "pooler",
+)  # fmt: skip
 """What these requests return comes from the model's files alone."""
 _REVISIONS, _COMMIT = ("--revision", "--tokenizer-revision"), re.compile("[0-9a-f]{40}")
 _MOST_ENTRY_BYTES = 500_000_000
@@ -60,21 +63,32 @@ class _Entry(msgspec.Struct):
     replies: dict[bytes, msgspec.Raw] = {}
 
 
+class _Reader:
+    """Reads one run's entries, which mostly name the same files and hold the same answers."""
+
+    def __init__(self, store: Store) -> None:
+        self.store, self._stamp = store, cache(stamp)
+        self.answer = cache(msgspec.msgpack.Decoder(Answer).decode)
+
+    def entry(self, key: str) -> _Entry:
+        """Returns an empty entry if a library has changed since this one was written."""
+        entry = self.store.get("answers", key, _Entry) or _Entry()
+        return entry if all(self._stamp(path) == then for path, then in entry.imported.items()) else _Entry()
+
+
 def _short(question: bytes) -> bytes:
-    return hashlib.blake2b(question, digest_size=20).digest()
+    return hashlib.sha256(question).digest()[:20]
 
 
 class KeptAnswers:
     """Stands between one loaded model and its worker."""
 
     def __init__(
-        self, store: Store, key: str, backend: Backend, request: Mapping[str, Any], flags: ServeFlags
+        self, reader: _Reader, key: str, backend: Backend, request: Mapping[str, Any], flags: ServeFlags
     ) -> None:
-        self._store, self._key, self._backend, self._request = store, key, backend, request
-        self._flags = flags
-        entry = store.get("answers", key, _Entry) or _Entry()
-        is_current = all(stamp(path) == then for path, then in entry.imported.items())
-        self._earlier = entry if is_current else _Entry()
+        self._reader, self._store, self._key = reader, reader.store, key
+        self._backend, self._request, self._flags = backend, request, flags
+        self._earlier = reader.entry(key)
         self._new: dict[bytes, msgspec.Raw] = {}
         self._is_given_up = False
         self.reused: set[bytes] = set()
@@ -94,12 +108,12 @@ class KeptAnswers:
         self._is_given_up, self._earlier, self._new = True, _Entry(), {}
         self._store.remove("answers", self._key)
 
-    def result(self, request: str, arguments: object, ask: Callable[[], T]) -> T:
+    def result(self, request: str, arguments: object, ask: Callable[[], T], kind: Any = Any) -> T:
         if request not in _ABOUT_THE_MODEL and not _asks_probes.get():
             return ask()
         key = _short(msgspec.json.encode([request, arguments]))
         if (kept := self._earlier.replies.get(key)) is not None:
-            return msgspec.msgpack.decode(kept)  # type: ignore[no-any-return]
+            return msgspec.msgpack.decode(kept, type=kind)  # type: ignore[no-any-return]
         self._keep({key: (result := ask())})
         return result
 
@@ -108,7 +122,7 @@ class KeptAnswers:
     ) -> list[Answer]:
         """Returns what `ask` would. A case that is asked again has a second answer of its own."""
         earlier, keys = self._earlier.replies, [_short(case_key(case)) + b"2" * is_again for case in cases]
-        found = {key: msgspec.msgpack.decode(earlier[key], type=Answer) for key in keys if key in earlier}
+        found = {key: self._reader.answer(bytes(earlier[key])) for key in keys if key in earlier}
         self.reused.update(found)
         if missing := {key: case for key, case in zip(keys, cases, strict=True) if key not in found}:
             asked = dict(zip(missing, ask(list(missing.values())), strict=False))
@@ -119,7 +133,7 @@ class KeptAnswers:
         return [found[key] for key in takewhile(found.__contains__, keys)]
 
     def _is_lasting(self, answer: Answer) -> bool:
-        """A refusal that names this model would mislead about another checkpoint."""
+        """An error that names this model's folder would be wrong for another checkpoint."""
         return not (
             answer.fatal or (answer.error and any(self._request[each] in answer.error for each in _PATHS))
         )
@@ -141,7 +155,7 @@ class KeptAnswers:
 
 
 def _can_be_kept(backend: Backend, flags: ServeFlags, request: Mapping[str, Any], arguments: Any) -> bool:
-    """Tells whether the key can hold all that the answers depend on, and they none of the user's text."""
+    """Tells whether the key covers all that the answers depend on, and they contain no text of the user."""
     name, given = backend.spec.name, [arguments, flags.value(TEMPLATE_ARGUMENTS)]
     values = (
         value for each in given if each for value in (each.values() if isinstance(each, dict) else [each])
@@ -161,8 +175,9 @@ class AnswerCache:
     """What one run reads from the cache folder, and writes there at its end."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._lock = store, threading.Lock()
+        self._store, self._reader, self._lock = store, _Reader(store), threading.Lock()
         self._opened: list[tuple[str, KeptAnswers]] = []
+        self._made: dict[str, _Entry] = {}
 
     def of(
         self, backend: Backend, model: Model, request: Mapping[str, Any], flags: ServeFlags, arguments: Any
@@ -182,16 +197,23 @@ class AnswerCache:
             [backend.spec.name, python, variables, current_variables()],
             [source, configs, flags.files, {key: request[key] for key in request if key not in _PATHS}],
         )
-        kept = KeptAnswers(self._store, key, backend, request, flags)
+        kept = KeptAnswers(self._reader, key, backend, request, flags)
         with self._lock:
             self._opened.append((backend.spec.name, kept))
         return kept
 
-    def probes(self, inputs: object, kind: type[T], make: Callable[[], T]) -> T:
-        """Returns probes that are slow to make, and that only these inputs and our code decide."""
-        key = key_of("probes", inputs)
-        if (made := self._store.get("answers", key, kind)) is None:
-            self._store.put("answers", key, made := make())
+    def cached(self, inputs: object, kind: Any, make: Callable[[], T], libraries: Sequence[str] = ()) -> T:
+        """This is a `memo.Cached`. Like an answer, a value is written only at the end of a run."""
+        # The entry's stamps show an edit of a library, and its path and version show another install.
+        homes = [spec.origin for spec in map(find_spec, libraries) if spec and spec.origin]
+        key = key_of(inputs, sys.version, homes, list(map(package_version, libraries)))
+        if (entry := self._made.get(key) or self._reader.entry(key)).replies:
+            return msgspec.msgpack.decode(entry.replies[b""], type=kind)  # type: ignore[no-any-return]
+        if (made := make()) is None:  # It stands for a failure, which may not happen again.
+            return made
+        modules = (name for name in list(sys.modules) if name.partition(".")[0] in libraries)
+        imported = stamps_in_use([*homes, *module_files(modules)])
+        self._made[key] = _Entry(imported, {b"": msgspec.Raw(msgspec.msgpack.encode(made))})
         return made
 
     def reused(self) -> dict[str, int]:
@@ -201,4 +223,7 @@ class AnswerCache:
     def save(self) -> None:
         for _, kept in self._opened:
             kept.save()
+        made, self._made = self._made, {}
+        for key, entry in list(made.items()):
+            self._store.put("answers", key, entry)
         self._store.trim()

@@ -126,7 +126,7 @@ class Sides:
         return dataclasses.replace(self.inspected(), use=use)
 
     def _context_of(self, kind: Kind) -> int:
-        """Returns how many tokens fit. Tables are held to the profile, and other rows to the model."""
+        """Returns how many tokens fit. The profile sets that for tables, and the model for other rows."""
         if kind == "table" or self._target.profile:
             return self.profile().context
         stated = self.inspected().facts.options.get("model_max_length")
@@ -148,4 +148,4 @@ class Sides:
             raise NotRunError(f"{side.name} cannot save the tokenizer: {error}") from None
         for name in {"config.json", "generation_config.json"} & set(self._files.model.files):
             shutil.copyfile(self._files.model.folder / name, folder / name)
-        return model_in_folder(folder, self._files.model.name)
+        return dataclasses.replace(model_in_folder(folder, self._files.model.name), cached=self._pool.cached)

@@ -6,7 +6,6 @@ in other surroundings, so the coverage that a report states is measured.
 
 from collections.abc import Iterator
 from functools import partial
-from importlib.metadata import version
 from itertools import islice
 
 from parity.cases import Case, Decode, Encode, Stream
@@ -17,8 +16,9 @@ from parity.models.spelling import texts_holding, token_bytes
 # Rare characters of each class (letter, symbol, number, space) that seldom merge with a neighbour.
 PADS = ("ꙮ", "\x01", "꣓", "\u1680\u1680", "\n", "\r", "Q", "~", "q")
 _SEPARATORS = ("\n", "0", "\x01", "ꙮ")
+_NO_ENTRY = "\0"
 _PER_CASE = 400
-_FEW = 1500
+_FEW, _MANY = 1500, 50_000
 _SPELLINGS = 6
 
 
@@ -33,8 +33,11 @@ def live_tokens(pipeline: Pipeline) -> set[int]:
     skip = len(options.get("continuing_subword_prefix") or "")
     products = {left + right[skip:] for left, right in pipeline["merges"]} & pipeline.vocabulary.keys()
     if not skip and not options.get("end_of_word_suffix"):
-        model = pipeline.by_merging().tokenizer.model
-        products = {token for token in products if len(model.tokenize(token)) == 1}
+        # A character that the model drops keeps it from looking the word up whole, with no second model.
+        has_fallback = options.get("unk_token") is not None or options.get("byte_fallback")
+        end = "" if has_fallback or _NO_ENTRY in "".join(pipeline.vocabulary) else _NO_ENTRY
+        model = (pipeline if end else pipeline.by_merging()).tokenizer.model
+        products = {token for token in products if len(model.tokenize(token + end)) == 1}
     return {pipeline.vocabulary[token] for token in products}
 
 
@@ -56,7 +59,7 @@ class _Sweep:
         before, after = form.split("{}")
         spellings = [options for token_id, options in self.spellings.items() if token_id in missing]
         probes = [before + options[turn % len(options)] + after for options in spellings]
-        texts = packed(probes, separator, _PER_CASE if len(probes) > _FEW else _PER_CASE // 10)
+        texts = _packed(probes, separator)
         by_word = want_merged and self.whole_words
         encode = self.tokenizer.encode_batch if by_word else self.tokenizer.encode_batch_fast
         for text, encoding in zip(texts, encode(texts, add_special_tokens=False), strict=True):
@@ -73,6 +76,15 @@ class _Sweep:
         self.texts += texts
         for encoding in self.tokenizer.encode_batch_fast(texts, add_special_tokens=False):
             self.seen |= ids.intersection(encoding.ids)
+
+
+def _packed(probes: list[str], separator: str) -> list[str]:
+    if len(probes) <= _MANY:
+        return packed(probes, separator, _PER_CASE if len(probes) > _FEW else _PER_CASE // 10)
+    # A word with its space needs no separator, which spares every backend a fifth of this suite's time.
+    words = dict.fromkeys(each for each in probes if each.startswith(" ") and each[1:].isalpha())
+    others = [each for each in probes if each not in words]
+    return packed(list(words), "", _PER_CASE) + packed(others, separator, _PER_CASE)
 
 
 def _sharing_a_word(ids: list[int], words: list[int]) -> Iterator[int]:
@@ -107,8 +119,8 @@ def suite(inputs: SuiteInputs) -> Suite:
     cases = decode_sweep(inputs.facts.size)
     if inputs.pipeline is None:
         return Suite(cases)
-    decided_by = "vocabulary", inputs.pipeline.digests, version("tokenizers")
-    texts, coverage = inputs.cached(decided_by, tuple[list[str], Coverage], partial(sweep, inputs.pipeline))
+    decided_by, make = ("vocabulary", inputs.pipeline.digests), partial(sweep, inputs.pipeline)
+    texts, coverage = inputs.cached(decided_by, tuple[list[str], Coverage], make, ["tokenizers"])
     for ids in inputs.encode(texts[:: len(texts) // 4 + 1]):
         cases += [Decode(ids, True), Stream([], ids)]
     return Suite([*map(Encode, texts), *cases], coverage=coverage)
