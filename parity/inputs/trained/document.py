@@ -1,0 +1,113 @@
+"""Judges one document: first its IDs, then its loss mask, then what the template dropped from its source."""
+
+from collections.abc import Container
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from parity.cases import Chat
+from parity.compare.chats import for_its_text, marked
+from parity.compare.verdicts import Violation
+from parity.inputs.trained.causes import KINDS, Fault, text_of, violation
+from parity.inputs.trained.expected import END_OF_REASONING, PREFILLED_REASONING, Expected, Outcome
+from parity.inputs.trained.explaining import unlikely_tokens
+from parity.inputs.trained.images import images_of
+from parity.inputs.trained.loss_mask import doubled_stops, mask_faults
+from parity.inputs.trained.token_ids import compare_ids
+from parity.inputs.trained.withheld import recorded_outcome
+
+_REPURPOSED_TOKENS = 4
+_REASONING_KEYS, _REASONING_MARKER = ("reasoning_content", "reasoning", "thinking"), "zqrjx"
+
+
+class Document(Expected):
+    """What the rules about trained rows are given. They share one comparison, which is its `outcome`."""
+
+    def violations(self, keys: Container[str]) -> list[Violation]:
+        """Returns the first fault that it has of each of these kinds."""
+        faults = {each.key: each for each in reversed(self.outcome.faults) if each.key in keys}
+        return [violation(fault, self.row, self.model) for fault in faults.values()]
+
+    def violations_of_run(self, keys: Container[str]) -> list[Violation]:
+        """Returns those of these kinds that the callback noted on the row."""
+        noted = ((key, tokens) for key, tokens in self.row.run_faults.items() if key in keys)
+        faults = (Fault(key, token=min(tokens, default=None)) for key, tokens in noted)
+        return [violation(fault, self.row, self.model) for fault in faults]
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        row, model, result = self.row, self.model, Outcome()
+        if self.unreadable:
+            return Outcome([self.unreadable])
+        if key := self.image_problem:
+            return Outcome([Fault(key, images_of(model).start(row))]) if key in KINDS else Outcome([], key)
+        if row.withheld is not None:
+            return recorded_outcome(self)
+        is_plain = row.source is None and self.chat is None and not model.is_frame(row)
+        if is_plain and model.serves_chats and model.chat is None:
+            return Outcome(doubled_stops(self), "unmarked")
+        for request in self.requests:
+            was_cut, result = result.is_cut, compare_ids(self, request)
+            result.is_cut |= was_cut
+            if result.answers is None:
+                break
+        if any(fault.key in ("other-text", "foreign") for fault in result.faults):
+            return Outcome(result.faults[-1:])  # Whatever else such IDs seem to show follows from that.
+        result.faults += doubled_stops(self)
+        if not any(self.mask[1:]):
+            result.faults += [] if row.continued else [Fault("trains-nothing")]
+        elif result.answers is not None and not row.scored:
+            result.faults += mask_faults(self, result)
+        if result.answers:
+            result.faults += self._dropped(*result.answers[-1])
+        result.not_compared = result.not_compared or self._doubt(result)
+        if row.trains_padding:
+            result.faults.append(Fault("trains-padding", len(row.ids) - 1))
+        is_suspect = result.faults or (model.serves_chats and not self.is_whole_text)
+        if is_plain and unlikely_tokens(row.ids, model) > (0 if is_suspect else _REPURPOSED_TOKENS):
+            return Outcome([Fault("foreign", 0)])
+        return result
+
+    def _doubt(self, result: Outcome) -> str | None:
+        """Returns why finding no fault would prove nothing."""
+        if not self.requests:
+            return "no-answer"
+        if self.requests[-1].route != "chat" or result.answers is None:
+            return None
+        if not (result.answers or self.row.continued):
+            return "no-answer"
+        is_read = self.model.switches and not (self.row.source and self.row.source.messages)
+        first = self.chat.messages[0] if is_read and self.chat else {}
+        is_switched = first.get("role") == "system" and text_of(first).endswith(tuple(self.model.switches))
+        return "switch" if is_switched else None
+
+    @cached_property
+    def marked_source(self) -> tuple[Chat, dict[str, str]] | None:
+        """The source's chat with a marker after each piece of content, and what each marker stands in."""
+        request = self.requests[-1] if self.requests else None
+        if request is None or request.is_read_back or self.is_sampled or not isinstance(request.whole, Chat):
+            return None
+        messages, markers = marked(request.whole.messages)
+        for key in _REASONING_KEYS if request.ends_in_an_answer else ():
+            if isinstance(reasoning := messages[-1].get(key), str) and reasoning.strip():
+                messages[-1][key], markers[_REASONING_MARKER] = reasoning + _REASONING_MARKER, "reasoning"
+        return for_its_text(request.whole, messages), markers
+
+    def _dropped(self, start: int, stop: int | None) -> list[Fault]:
+        """Given the last answer's place, finds content that the whole chat and its last prompt both lack."""
+        if self.marked_source is None:
+            return []
+        (chat, lost), request = self.marked_source, self.requests[-1]
+        last_prompt = request.prompts[-1] if request.prompts else None
+        count = len(last_prompt.messages) if isinstance(last_prompt, Chat) else 0
+        for case in (chat, replace(chat, messages=chat.messages[:count], add_generation_prompt=True)):
+            text = self.model.inspected.side.ask(case).text if lost else None
+            lost = {marker: what for marker, what in lost.items() if text is not None and marker not in text}
+        if request.ends_in_an_answer and stop is not None and any(self.mask[start:]):
+            thought, *after = END_OF_REASONING.split(request.answers[-1].encode())
+            is_reasoned = after and not PREFILLED_REASONING.fullmatch(thought)
+            if is_reasoned and not END_OF_REASONING.search(self.text, self.offsets[start]):
+                lost[_REASONING_MARKER] = "reasoning"
+        else:
+            lost.pop(_REASONING_MARKER, None)
+        return [Fault("content-dropped", values={"dropped": sorted(set(lost.values()))})] if lost else []

@@ -1,0 +1,112 @@
+"""Compares a document's loss mask with the nearest one that trains whole answers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from parity.cases.trained_row import TrainedRow, spans_of
+from parity.inputs.trained.causes import Fault
+from parity.inputs.trained.expected import END_OF_REASONING, PREFILLED_REASONING, Expected, Outcome
+from parity.inputs.trained.images import images_of
+from parity.inputs.trained.reading import Conventions
+from parity.sequences import first_difference
+
+
+def mask_faults(document: Expected, ids: Outcome) -> Iterator[Fault]:
+    """`ids` is what came of comparing its IDs, which shows where the answers are."""
+    return _Mask(document, ids.answers or [], ids).faults()
+
+
+@dataclass(frozen=True)
+class _Mask:
+    document: Expected
+    answers: list[tuple[int, int | None]]
+    ids: Outcome
+
+    def faults(self) -> Iterator[Fault]:
+        document, mask, ids = self.document, self.document.mask, self.document.row.ids
+        wanted, following = [0] * len(ids), [*(start for start, _ in self.answers[1:]), None]
+        for (start, stop), later in zip(self.answers, following, strict=False):
+            is_unended = later is not None and (stop is None or stop >= later)
+            end = later if is_unended else None if stop is None else stop + 1
+            if not any(mask[start:end]):
+                continue
+            if is_unended:
+                yield without_stop(document, [*mask[:end], 0].index(0, mask.index(1, start)))
+                return
+            first, end = self._first_trained(start), end or len(ids)
+            is_ending = later is None and document.requests[-1].ends_in_an_answer and not self.ids.is_cut
+            while end < len(ids) and mask[end] and (is_ending or document.model.is_blank(ids[end])):
+                end += 1  # What the template writes after the stop token may be trained with it.
+            wanted[first:end] = [1] * (end - first)
+        if document.is_whole_text:
+            first, end = document.row.trained[0]
+            end = end if wanted[end - 1] and end not in document.seams else len(ids)
+            wanted[first:end] = [1] * (end - first)
+        for at in (0, *document.seams, *images_of(document.model).unlearned(document.row)):
+            wanted[at] = mask[at]
+        at, values = first_difference(mask, wanted), {"must be trained": list(map(list, spans_of(wanted)))}
+        if self.ids.unserved and (document.is_whole_text or any(mask[at : at + 1])):
+            yield self.ids.unserved
+        elif at in document.stops and not mask[at]:
+            key = "stop-as-padding" if ids[at] == document.model.pad else "stop-masked"
+            yield Fault(key, at, token=ids[at], values=values)
+        elif at < len(ids):
+            yield Fault("prompt-trained" if mask[at] else "answer-masked", at, values=values)
+        elif self.ids.is_cut and not document.row.continued:
+            yield from self._cut_faults()
+
+    def _first_trained(self, start: int) -> int:
+        """A span may skip a whole reasoning block, or take in what the template writes before the answer."""
+        document, text, offsets = self.document, self.document.text, self.document.offsets
+        if (first := document.mask.index(1, start)) > start:
+            _, *after = END_OF_REASONING.split(text[offsets[start] : offsets[first]])
+            return first if len(after) == 1 and not after[0].strip() else start
+        header = document.model.chat.header.strip() if document.model.chat else b""
+        first = next(first for first, stop in document.row.trained if start < stop)
+        before = text[offsets[first] : offsets[start]].lstrip().removeprefix(header)
+        is_a_chat = document.requests[-1].route == "chat"
+        return first if is_a_chat and PREFILLED_REASONING.fullmatch(before) else start
+
+    def _cut_faults(self) -> Iterator[Fault]:
+        """Truncation at the trainer's limit is correct where it cuts no trained answer."""
+        document, row, end = self.document, self.document.row, len(self.document.mask)
+        stops = [stop for start, stop in self.answers if any(document.mask[start : stop and stop + 1])]
+        is_text = document.requests[-1].route == "text"
+        ends_in_padding = row.padded_with in document.model.stops
+        if ends_in_padding if is_text else not stops or None in stops:
+            yield without_stop(document, end)
+        elif not document.may_be_truncated:
+            yield Fault("never-stops" if is_text and self.answers else "row-cut", end - 1)
+        elif is_text and not (document.others_stop or row.lengths):
+            yield Fault("never-stops", end - 1)
+
+
+def doubled_stops(document: Expected) -> list[Fault]:
+    ids, model = document.row.ids, document.model
+    ending = model.chat.ending if model.chat else []
+    return [
+        Fault("eos-doubled", second, token=ids[second])
+        for first, second in pairwise(document.stops)
+        if ids[first] == ids[second] != model.bos and ending.count(ids[first]) < 2
+        if document.mask[second] and all(map(model.is_blank, ids[first + 1 : second]))
+    ]
+
+
+def without_stop(document: Expected, end: int) -> Fault:
+    """Explains a trained run that ends at `end` with no stop token."""
+    row, model = document.row, document.model
+    last, values = model.last_token(row.ids[:end]), {"stop IDs": sorted(model.stops)}
+    if model.chat and last in model.added and last in model.chat.ending and not document.stops:
+        return Fault("end-is-no-stop", end - 1, token=last, values=values)
+    if row.sampled and end == len(row.ids):
+        return Fault("sample-cut", end - 1)
+    if row.rejected and end == len(row.ids):
+        return Fault("rejected-cut", end - 1)
+    if row.padded_with in model.stops and end == len(row.ids):
+        return Fault("stop-as-padding", end - 1, token=row.padded_with)
+    return Fault("answer-cut", end - 1, values=values)
+
+
+def trained_stops(row: TrainedRow, model: Conventions) -> set[int]:
+    return {token for start, stop in row.trained for token in model.stops.intersection(row.ids[start:stop])}
