@@ -478,3 +478,16 @@ def test_a_greeting_may_be_trained_whole(judged, tiny, source):
     row |= {"messages": CHAT[1:]} if source else {}
     assert seen(judged([row, row | rest])) == PASS
     assert seen(judged([with_label(row, len(start) + 1, -100)])) == fails("loss-mask")
+
+
+@pytest.mark.parametrize("damage", ["labels shifted", "labels short", "eos masked", "answer cut"])
+def test_a_fault_of_the_labels_and_one_of_the_prompt_are_both_named(judged, tiny, damage):
+    """If one hid the other, its waiver would cover a difference that was never shown."""
+    row = chat_row(tiny, chat_template=TEMPLATE.replace("bos_token }}", "bos_token }}Be brief."))
+    assert seen(judged([DAMAGES[damage][0](row)])) == fails("loss-mask", "template-source")
+
+
+@pytest.mark.parametrize("damage", ["labels shifted", "eos doubled"])
+def test_a_fault_does_not_hide_a_gap_in_the_mask(judged, row, damage):
+    report = judged([DAMAGES[damage][0](with_label(row, -3, -100))])
+    assert [DAMAGES[damage][2] in each.summary for each in errors(report)].count(False) == 1

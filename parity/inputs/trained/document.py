@@ -1,5 +1,6 @@
 """Judges one document: first its IDs, then its loss mask, then what the template dropped from its source."""
 
+import dataclasses
 from collections.abc import Container
 from functools import cached_property
 
@@ -12,7 +13,13 @@ from parity.inputs.trained.causes import KINDS, Fault, text_of, violation
 from parity.inputs.trained.expected import END_OF_REASONING, PREFILLED_REASONING, Expected, Outcome
 from parity.inputs.trained.explaining import unlikely_tokens
 from parity.inputs.trained.images import images_of
-from parity.inputs.trained.loss_mask import doubled_stops, mask_faults
+from parity.inputs.trained.loss_mask import (
+    doubled_stops,
+    in_step,
+    mask_faults,
+    out_of_step,
+    spans_without_stop,
+)
 from parity.inputs.trained.token_ids import compare_ids
 from parity.inputs.trained.withheld import recorded_outcome
 
@@ -36,9 +43,13 @@ class Document(Expected):
 
     @cached_property
     def outcome(self) -> Outcome:
+        """No fault ends the comparison sooner than it must, or its waiver would cover what lies behind it."""
         row, model, result = self.row, self.model, Outcome()
         if self.unreadable:
             return Outcome([self.unreadable])
+        if fault := out_of_step(row, model):
+            rest = dataclasses.replace(self, row=in_step(row, fault)).outcome
+            return Outcome([fault, *rest.faults], rest.not_compared)
         if key := self.image_problem:
             return Outcome([Fault(key, images_of(model).start(row))]) if key in KINDS else Outcome([], key)
         if row.withheld is not None:
@@ -58,6 +69,8 @@ class Document(Expected):
             result.faults += [] if row.continued else [Fault("trains-nothing")]
         elif result.answers is not None and not row.scored:
             result.faults += mask_faults(self, result)
+        elif not (row.scored or result.not_compared or _is_at_the_end(result)):
+            result.faults += spans_without_stop(self)
         if result.answers:
             result.faults += self._dropped(*result.answers[-1])
         result.not_compared = result.not_compared or self._doubt(result)
@@ -111,3 +124,8 @@ class Document(Expected):
         else:
             lost.pop(_REASONING_MARKER, None)
         return [Fault("content-dropped", values={"dropped": sorted(set(lost.values()))})] if lost else []
+
+
+def _is_at_the_end(result: Outcome) -> bool:
+    """A fault in how the last answer ends has been named already."""
+    return any(fault.key in ("answer-cut", "answer-shortened", "unknown") for fault in result.faults)

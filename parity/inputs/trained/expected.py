@@ -11,8 +11,7 @@ from parity.cases import Chat, Encode
 from parity.cases.trained_row import WITHHELD, TrainedRow
 from parity.inputs.trained.causes import Fault, text_of
 from parity.inputs.trained.images import images_of
-from parity.inputs.trained.reading import HOLE, Conventions
-from parity.records.frames import IGNORED_LABEL
+from parity.inputs.trained.reading import Conventions
 
 MOST_ANSWERS = 256
 """Each prompt repeats those before it, so the work grows with the square of this."""
@@ -177,30 +176,9 @@ class Expected:
 
     @cached_property
     def unreadable(self) -> Fault | None:
-        """A fault after which nothing else about the row means anything."""
-        return _unreadable(self.row, self.model)
-
-
-def _unreadable(row: TrainedRow, model: Conventions) -> Fault | None:
-    ids, labels, stops = row.ids, row.labels or [], model.stops
-    known = model.pipeline.pieces
-    if unknown := set(ids).difference(known, () if row.withheld is None else [WITHHELD]):
-        at = min(map(ids.index, unknown))
-        return Fault("unknown-id", at, values={"the tokenizer's highest ID": max(known)})
-    if HOLE in row.misfits:
-        at = row.misfits[HOLE]
-        is_a_stop = model.pad in stops.intersection(ids[at : at + 1])
-        return Fault("stop-as-padding", at, token=ids[at]) if is_a_stop else Fault("attention-hole", at)
-    if row.has_misfits:
-        return Fault("labels-differ", values={"IDs": len(ids), **(row.misfits or {"labels": len(labels)})})
-    given = [at for at, label in enumerate(labels) if label != IGNORED_LABEL]
-    # LLaMA-Factory's `efficient_eos` trains EOS in the place of the next turn's first token.
-    ends = (stop - 1 for _, stop in row.trained if labels and stop < len(ids))
-    moved = {at for at in ends if labels[at] in stops and stops.isdisjoint(ids[at - 1 : at + 1])}
-    wrong = next((at for at in given if labels[at] != ids[at] and at not in moved), None)
-    if wrong is None:
+        """IDs that the tokenizer lacks spell nothing that could be compared."""
+        ids, known = self.row.ids, self.model.pipeline.pieces
+        if unknown := set(ids).difference(known, () if self.row.withheld is None else [WITHHELD]):
+            at = min(map(ids.index, unknown))
+            return Fault("unknown-id", at, values={"the tokenizer's highest ID": max(known)})
         return None
-    is_shifted = any(
-        all(labels[at] == ids[at + step] for at in given if 0 <= at + step < len(ids)) for step in (1, -1)
-    )
-    return Fault("labels-shifted" if is_shifted else "labels-differ", wrong, values={"label": labels[wrong]})

@@ -136,7 +136,8 @@ class _Ids:
         elif left > 0 and document.text.decode(errors="ignore").encode() != self._spell(last):
             fault = Fault("unknown", first_difference(self._ids, last), last)
         result.faults += [fault] if fault else []
-        result.answers = None if fault else answers and self._greeting(answers[0][0]) + answers
+        if fault is None or fault.key == "eos-doubled":
+            result.answers = answers and self._greeting(answers[0][0]) + answers
 
     def _greeting(self, first_answer: int) -> list[tuple[int, int | None]]:
         """Places an answer that opens the chat. No prompt is served for it, but the next one holds it."""
