@@ -491,3 +491,10 @@ def test_a_fault_of_the_labels_and_one_of_the_prompt_are_both_named(judged, tiny
 def test_a_fault_does_not_hide_a_gap_in_the_mask(judged, row, damage):
     report = judged([DAMAGES[damage][0](with_label(row, -3, -100))])
     assert [DAMAGES[damage][2] in each.summary for each in errors(report)].count(False) == 1
+
+
+def test_a_label_may_not_stop_an_earlier_answer_midway(judged, row):
+    labels, start = row["labels"], next(at for at, label in enumerate(row["labels"]) if label != -100)
+    end = labels.index(EOS)
+    early = [*labels[: start + 1], EOS, *[-100] * (end - start - 1), *labels[end + 1 :]]
+    assert "before the end" in only_error(judged([row | {"labels": early}])).summary

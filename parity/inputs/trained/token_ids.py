@@ -16,7 +16,7 @@ from parity.inputs.trained.explaining import Difference
 from parity.records.frames import frame_prompt
 from parity.sequences import first_difference
 
-_TOKENS_AT_A_CUT, _LONGEST_PREFILL = 3, 32
+_TOKENS_AT_A_CUT, _LONGEST_PREFILL, _END_OF_AN_ANSWER = 3, 32, 16
 
 
 def compare_ids(document: Expected, request: Request) -> Outcome:
@@ -128,6 +128,8 @@ class _Ids:
                 inner = 0 if is_free else len(self._model.stop_text.findall(answer.encode().rstrip()[:-1]))
                 stops = document.stops[bisect_left(document.stops, start) + inner :]
                 answers.append((start, stops[0] if stops else None))
+                if stops and prompt is not last and self._stops_early(start, stops[0], answer):
+                    result.faults.append(Fault("answer-shortened", stops[0]))
         left, fault = len(document.text) - len(self._spell(last)), None
         result.is_cut = left < 0
         if request.ends_in_an_answer and left >= 0:
@@ -138,6 +140,11 @@ class _Ids:
         result.faults += [fault] if fault else []
         if fault is None or fault.key == "eos-doubled":
             result.answers = answers and self._greeting(answers[0][0]) + answers
+
+    def _stops_early(self, start: int, stop: int, answer: str) -> bool:
+        """A label may put a stop token in the place of another ID, but only after the whole answer."""
+        end = answer.encode().rstrip()[-_END_OF_AN_ANSWER:]
+        return self._ids[stop] not in self._model.stops and end not in self._spell(self._ids[start:stop])
 
     def _greeting(self, first_answer: int) -> list[tuple[int, int | None]]:
         """Places an answer that opens the chat. No prompt is served for it, but the next one holds it."""
