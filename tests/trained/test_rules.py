@@ -498,3 +498,10 @@ def test_a_label_may_not_stop_an_earlier_answer_midway(judged, row):
     end = labels.index(EOS)
     early = [*labels[: start + 1], EOS, *[-100] * (end - start - 1), *labels[end + 1 :]]
     assert "before the end" in only_error(judged([row | {"labels": early}])).summary
+
+
+def test_a_text_that_trains_only_its_stop_token_proves_nothing(judged, tiny):
+    row = pair_row(tiny.encode(PROSE), [EOS])
+    for source in ({}, {"text": PROSE}):
+        assert seen(judged([row | source], **COMPLETIONS)) == INCOMPLETE
+    assert seen(judged([row | {"prompt": PROSE, "completion": ""}], **COMPLETIONS)) == PASS

@@ -85,7 +85,10 @@ class Document(Expected):
         """Returns why finding no fault would prove nothing."""
         if not self.requests:
             return "no-answer"
-        if self.requests[-1].route != "chat" or result.answers is None:
+        request, empty = self.requests[-1], [(start, start) for start, _ in result.answers or ()]
+        if request.route == "completion" and request.is_read_back and result.answers == empty:
+            return "only-stop"
+        if request.route != "chat" or result.answers is None:
             return None
         if not (result.answers or self.row.continued):
             return "no-answer"
