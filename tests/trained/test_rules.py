@@ -505,3 +505,20 @@ def test_a_text_that_trains_only_its_stop_token_proves_nothing(judged, tiny):
     for source in ({}, {"text": PROSE}):
         assert seen(judged([row | source], **COMPLETIONS)) == INCOMPLETE
     assert seen(judged([row | {"prompt": PROSE, "completion": ""}], **COMPLETIONS)) == PASS
+
+
+def test_a_chat_that_is_served_as_a_completion_must_hold_its_answers(judged, tiny):
+    def row(answer):
+        return pair_row(tiny.encode("Q: Tide? A:"), [*bare(tiny, answer), EOS], messages=CHAT[:2])
+
+    assert seen(judged([row(" The tide is high.")], **COMPLETIONS)) == PASS
+    assert seen(judged([row(" The tide")], **COMPLETIONS)) == fails("stale-token-ids")
+
+
+def test_a_sampled_answer_is_cut_by_the_trainer_if_its_source_goes_on(judged, tiny):
+    def cut(count):
+        row = sliced(chat_row(tiny), slice(-count))
+        return [without(row, "labels") | {"token_loss_mask": [label != -100 for label in row["labels"]]}]
+
+    assert seen(judged(cut(1))) == ("pass", [("warning", "loss-mask")])
+    assert seen(judged(cut(4))) == fails("loss-mask")

@@ -73,6 +73,8 @@ class Document(Expected):
             result.faults += spans_without_stop(self)
         if result.answers:
             result.faults += self._dropped(*result.answers[-1])
+        if result.answers is not None and not result.is_cut and self._lacks_an_answer():
+            result.faults.append(Fault("other-text"))
         result.not_compared = result.not_compared or self._doubt(result)
         if row.trains_padding:
             result.faults.append(Fault("trains-padding", len(row.ids) - 1))
@@ -80,6 +82,18 @@ class Document(Expected):
         if is_plain and unlikely_tokens(row.ids, model) > (0 if is_suspect else _REPURPOSED_TOKENS):
             return Outcome([Fault("foreign", 0)])
         return result
+
+    def _lacks_an_answer(self) -> bool:
+        """A chat that is served as a completion may have any prompt, but must hold each of its answers."""
+        source = self.row.source
+        if not (source and source.messages and self.requests[-1].is_read_back) or source.sampled:
+            return False
+        texts = (text_of(each) for each in source.messages if each.get("role") == "assistant")
+        said = [END_OF_REASONING.split(text.encode())[-1].decode() for text in texts]
+        return any(
+            self.model.spelling.of(ids).strip() not in self.text
+            for ids in self.model.inspected.side.encode(said)
+        )
 
     def _doubt(self, result: Outcome) -> str | None:
         """Returns why finding no fault would prove nothing."""

@@ -54,6 +54,8 @@ class Outcome:
     answers: list[tuple[int, int | None]] | None = None
     """Where each answer starts and where its stop token is. It is None if the IDs leave that open."""
     is_cut: bool = False
+    lacks_its_end: bool = False
+    """The source's last answer goes on where the row ends."""
     unserved: Fault | None = None
     """An earlier answer follows another prompt than is served for it, which matters if it is trained."""
 

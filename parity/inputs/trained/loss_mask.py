@@ -78,7 +78,10 @@ class _Mask:
         is_text = document.requests[-1].route == "text"
         ends_in_padding = row.padded_with in document.model.stops
         if ends_in_padding if is_text else not stops or None in stops:
-            yield without_stop(document, end)
+            fault = without_stop(document, end)
+            # NeMo-RL marks every answer as sampled. A longer source shows that the trainer cut this one.
+            is_truncated = fault.key == "sample-cut" and self.ids.lacks_its_end
+            yield fault._replace(key="answer-cut") if is_truncated else fault
         elif not document.may_be_truncated:
             yield Fault("never-stops" if is_text and self.answers else "row-cut", end - 1)
         elif is_text and not (document.others_stop or row.lengths):

@@ -29,6 +29,7 @@ class _Ids:
         self._model, self._spell = document.model, document.model.spelling.of
         self._is_last_request = request is document.requests[-1]
         self._whole: list[int] = []
+        self._lacks_its_end = False
 
     def compare(self) -> Outcome:
         request, ids, model = self._request, self._ids, self._model
@@ -135,6 +136,7 @@ class _Ids:
         if request.ends_in_an_answer and left >= 0:
             fault = self._last_answer_fault(last, *answers[-1])
             result.is_cut = answers[-1][1] is None and self._is_last_request
+            result.lacks_its_end = self._lacks_its_end
         elif left > 0 and document.text.decode(errors="ignore").encode() != self._spell(last):
             fault = Fault("unknown", first_difference(self._ids, last), last)
         result.faults += [fault] if fault else []
@@ -172,6 +174,7 @@ class _Ids:
             rendered = spell(whole).removesuffix(spell(ending))[len(before) :] if is_rendered else None
             spellings = self._spellings(rendered, before)
             is_begun = any(each.startswith(found) for each in spellings)
+            self._lacks_its_end = found.rstrip() not in map(bytes.rstrip, spellings)
             if found not in spellings and not (is_begun and stop is None):
                 shown = whole if is_rendered else prompt + encode(self._request.answers[-1:])[0]
                 at = min(first_difference(ids, shown), len(ids) - 1)
