@@ -36,6 +36,10 @@ def _is_in_another_format(document: Document) -> bool:
 
 def _judge(document: Document) -> Iterator[Verdict]:
     row, model = document.row, document.model
+    if model.inspected.use.served_as == "chat" and not model.serves_chats:
+        summary = "--served-as chat was given, and the model has no chat template"
+        fix = "Ship the chat template that training used, or pass --served-as completions."
+        yield Violation(summary, "none-shipped", sides_of(row, None, model), fix=fix, case=row)
     if not model.serves_chats or not _is_in_another_format(document):
         return
     if any(KINDS[fault.key].cause is Cause.STALE_TOKEN_IDS for fault in document.outcome.faults):

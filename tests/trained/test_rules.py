@@ -522,3 +522,10 @@ def test_a_sampled_answer_is_cut_by_the_trainer_if_its_source_goes_on(judged, ti
 
     assert seen(judged(cut(1))) == ("pass", [("warning", "loss-mask")])
     assert seen(judged(cut(4))) == fails("loss-mask")
+
+
+def test_a_model_with_no_template_cannot_be_served_as_chat(judged, copy_of, tiny):
+    model, rows = copy_of("tiny"), [{"input_ids": [*tiny.encode(PROSE), EOS]}]
+    (model.path / "chat_template.jinja").unlink()
+    assert seen(judged(rows, model)) == PASS
+    assert seen(judged(rows, model, served_as="chat")) == fails("template-source")

@@ -59,7 +59,7 @@ def without_text(inspected: InspectedModel, row: TrainedRow, verdicts: Sequence[
         misfits={},
         source=None,
         padded_with=row.padded_with if row.padded_with in shown else None,
-        withheld=sorted(set(found) - {"too-long", "end-is-no-stop", *OF_RUN}),
+        withheld=sorted(set(found) - {"too-long", "end-is-no-stop", "none-shipped", *OF_RUN}),
         run_faults={key: sorted(shown.intersection(tokens)) for key, tokens in row.run_faults.items()},
         stops=sorted(ends),
     )
