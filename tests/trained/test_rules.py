@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from parity.errors import InputError
 from tests.findings import errors, only_error
 from tests.tiny_model import TEMPLATE
 from tests.trained.rows import CHAT, chat_row, pair_row, rendered, seen, tokenizer_of
@@ -529,3 +530,30 @@ def test_a_model_with_no_template_cannot_be_served_as_chat(judged, copy_of, tiny
     (model.path / "chat_template.jinja").unlink()
     assert seen(judged(rows, model)) == PASS
     assert seen(judged(rows, model, served_as="chat")) == fails("template-source")
+
+
+@pytest.mark.parametrize("column", ["label_ids", "label", "action_mask", "loss_weights"])
+def test_labels_under_an_unknown_name_are_not_passed_over(judged, tiny, column):
+    row = chat_row(tiny)
+    mask, plain = [float(label != -100) for label in row["labels"]], without(row, "labels")
+    unknown = plain | {column: row["labels"] if "label" in column else mask}
+    assert judged([row, unknown]).verdict == "incomplete"
+    assert seen(judged([row | {column: mask}, plain | {"special_tokens_mask": mask}])) == PASS
+    with pytest.raises(InputError, match="Name it `labels`"):
+        judged([unknown])
+
+
+def test_the_last_of_the_shifted_labels_is_compared_too(judged, tiny):
+    def shifted(row, start=0, stop=None):
+        part = sliced(row, slice(start, stop))
+        return without(row, "labels") | {
+            "input_ids": part["input_ids"][:-1],
+            "shift_labels": part["labels"][1:],
+        }
+
+    row = chat_row(tiny)
+    stream = joined(row, row, row)
+    windows = [shifted(stream, at, at + 25) for at in range(0, len(stream["labels"]) - 1, 24)]
+    assert seen(judged([shifted(row)] * 2)) == seen(judged(windows)) == PASS
+    assert seen(judged([shifted(row, stop=-3)])) == fails("loss-mask")
+    assert judged([shifted(with_label(row, -1, 300))]).verdict == "fail"
