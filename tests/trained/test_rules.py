@@ -557,3 +557,8 @@ def test_the_last_of_the_shifted_labels_is_compared_too(judged, tiny):
     assert seen(judged([shifted(row)] * 2)) == seen(judged(windows)) == PASS
     assert seen(judged([shifted(row, stop=-3)])) == fails("loss-mask")
     assert judged([shifted(with_label(row, -1, 300))]).verdict == "fail"
+
+
+def test_a_later_system_message_is_read_back(judged, tiny):
+    chats = ([*CHAT[:at], DECLARED, *CHAT[at:]] for at in (2, 3))
+    assert seen(judged([chat_row(tiny, chat, source=False) for chat in chats])) == PASS
