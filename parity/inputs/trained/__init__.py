@@ -13,7 +13,7 @@ from parity.inputs.kind import DataKind, RowParts
 from parity.inputs.trained.causes import NOT_COMPARED
 from parity.inputs.trained.document import Document
 from parity.inputs.trained.images import images_of
-from parity.inputs.trained.packing import REACH, Neighbourhood, Placed, documents_in
+from parity.inputs.trained.packing import REACH, documents_by_row, documents_in
 from parity.inputs.trained.reading import conventions_of, open_trained, trained_row
 from parity.inputs.trained.unmasked import is_unmasked, parts_of
 from parity.inputs.trained.withheld import without_text
@@ -42,15 +42,11 @@ def _parts(inspected: InspectedModel, rows: Sequence[TrainedRow], wanted: range)
     if all(is_unmasked(inspected, rows[at]) for at in wanted):
         return [parts_of(rows[at]) for at in wanted]
     rows = list(map(images_of(conventions_of(inspected)).with_usable_source, rows))
-    held: dict[int, list[tuple[Placed, int]]] = {at: [] for at in wanted}
-    for placed in Neighbourhood(rows, conventions_of(inspected)).documents(wanted):
-        for at, length in placed.parts:
-            held.get(at, []).append((placed, length))
     parts = []
-    for at, pieces in held.items():
+    for at, pieces in documents_by_row(rows, conventions_of(inspected), wanted).items():
         row, piece = rows[at], NotCompared(NOT_COMPARED["piece"])
-        inputs = [piece if each.is_incomplete else each.document for each, _ in pieces]
-        served = [case for each, _ in pieces if each.parts[0][0] == at for case in each.document.served]
+        inputs = [piece if each.is_incomplete else each.document for each in pieces]
+        served = [case for each in pieces if each.is_first for case in each.document.served]
         figures = Counter(
             with_source=int(row.source is not None),
             without_source=int(row.source is None),
@@ -59,9 +55,9 @@ def _parts(inspected: InspectedModel, rows: Sequence[TrainedRow], wanted: range)
             tokens=len(row.ids),
             trained_tokens=row.trained_tokens,
             rejected=int(row.rejected),
-            rejected_cut=int(row.rejected and any(_is_cut_off(each.document) for each, _ in pieces)),
+            rejected_cut=int(row.rejected and any(_is_cut_off(each.document) for each in pieces)),
         )
-        own = RowParts(inputs, served, [length for _, length in pieces], figures)
+        own = RowParts(inputs, served, [each.length for each in pieces if each.length], figures)
         parts.append(parts_of(row) if is_unmasked(inspected, row) else own)
     return parts
 

@@ -266,7 +266,7 @@ NOT_COMPARED = {
     "tools": "the row's tools cannot be read back from its IDs. Keep `messages` and `tools` beside them",
     "unmarked": "this template's turns cannot be read back from IDs. Keep `messages` beside them",
     "no-answer": "the chat has no answer to a prompt. An answer's role must be `assistant`",
-    "only-stop": "the row trains only a stop token. If that is meant, keep `prompt` and `completion` beside it",
+    "only-stop": "the row trains only a stop token. If so meant, keep `prompt` and `completion` beside it",
     "switch": "the row is served so only if its system message holds a switch. Keep `messages` beside it",
     "many-answers": "the conversation has too many answers to render a prompt for each",
     "piece": "packing split a document, and the rest of it is not in the rows nearby",

@@ -1,6 +1,5 @@
 """Judges one document: first its IDs, then its loss mask, then what the template dropped from its source."""
 
-import dataclasses
 from collections.abc import Container
 from functools import cached_property
 
@@ -15,9 +14,7 @@ from parity.inputs.trained.explaining import unlikely_tokens
 from parity.inputs.trained.images import images_of
 from parity.inputs.trained.loss_mask import (
     doubled_stops,
-    in_step,
     mask_faults,
-    out_of_step,
     spans_without_stop,
 )
 from parity.inputs.trained.token_ids import compare_ids
@@ -47,9 +44,6 @@ class Document(Expected):
         row, model, result = self.row, self.model, Outcome()
         if self.unreadable:
             return Outcome([self.unreadable])
-        if fault := out_of_step(row, model):
-            rest = dataclasses.replace(self, row=in_step(row, fault)).outcome
-            return Outcome([fault, *rest.faults], rest.not_compared)
         if key := self.image_problem:
             return Outcome([Fault(key, images_of(model).start(row))]) if key in KINDS else Outcome([], key)
         if row.withheld is not None:

@@ -11,6 +11,7 @@ from parity.cases import Chat, Encode
 from parity.cases.trained_row import WITHHELD, TrainedRow
 from parity.inputs.trained.causes import Fault, text_of
 from parity.inputs.trained.images import images_of
+from parity.inputs.trained.labels import out_of_step
 from parity.inputs.trained.reading import Conventions
 
 MOST_ANSWERS = 256
@@ -178,9 +179,9 @@ class Expected:
 
     @cached_property
     def unreadable(self) -> Fault | None:
-        """IDs that the tokenizer lacks spell nothing that could be compared."""
+        """A fault after which nothing else can be compared in the row as it stands."""
         ids, known = self.row.ids, self.model.pipeline.pieces
         if unknown := set(ids).difference(known, () if self.row.withheld is None else [WITHHELD]):
             at = min(map(ids.index, unknown))
             return Fault("unknown-id", at, values={"the tokenizer's highest ID": max(known)})
-        return None
+        return out_of_step(self.row, self.model)

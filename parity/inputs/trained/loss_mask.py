@@ -4,14 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from msgspec.structs import replace
-
-from parity.cases.trained_row import TrainedRow, spans_of, spans_within
+from parity.cases.trained_row import TrainedRow, spans_of
 from parity.inputs.trained.causes import Fault
 from parity.inputs.trained.expected import END_OF_REASONING, PREFILLED_REASONING, Expected, Outcome
 from parity.inputs.trained.images import images_of
-from parity.inputs.trained.reading import HOLE, Conventions
-from parity.records.frames import IGNORED_LABEL
+from parity.inputs.trained.reading import Conventions
 from parity.sequences import first_difference
 
 
@@ -116,45 +113,6 @@ def without_stop(document: Expected, end: int) -> Fault:
 
 def trained_stops(row: TrainedRow, model: Conventions) -> set[int]:
     return {token for start, stop in row.trained for token in model.stops.intersection(row.ids[start:stop])}
-
-
-def out_of_step(row: TrainedRow, model: Conventions) -> Fault | None:
-    """Finds labels or a mask that do not belong to the IDs, one for one."""
-    ids, labels, stops = row.ids, row.labels or [], model.stops
-    if HOLE in row.misfits:
-        at = row.misfits[HOLE]
-        is_a_stop = model.pad in stops.intersection(ids[at : at + 1])
-        return Fault("stop-as-padding", at, token=ids[at]) if is_a_stop else Fault("attention-hole", at)
-    if row.has_misfits:
-        return Fault("labels-differ", values={"IDs": len(ids), **(row.misfits or {"labels": len(labels)})})
-    given = [at for at, label in enumerate(labels) if label != IGNORED_LABEL]
-    # LLaMA-Factory's `efficient_eos` trains EOS in the place of the next turn's first token.
-    ends = (stop - 1 for _, stop in row.trained if labels and stop < len(ids))
-    moved = {at for at in ends if labels[at] in stops and stops.isdisjoint(ids[at - 1 : at + 1])}
-    wrong = next((at for at in given if labels[at] != ids[at] and at not in moved), None)
-    if wrong is None:
-        return None
-    key = "labels-shifted" if _shift_of(labels, ids) else "labels-differ"
-    return Fault(key, wrong, values={"label": labels[wrong]})
-
-
-def in_step(row: TrainedRow, fault: Fault) -> TrainedRow:
-    """Returns a row that has such a fault without it, so that the rest of it can be compared."""
-    labels, row = row.labels or [], replace(row, labels=None, misfits={})
-    if fault.key != "labels-shifted":
-        return replace(row, scored=True)  # Its loss mask is not known.
-    step = _shift_of(labels, row.ids)
-    moved = [(start + step, stop + step) for start, stop in row.trained]
-    return replace(row, trained=spans_within(moved, 0, len(row.ids)))
-
-
-def _shift_of(labels: list[int], ids: list[int]) -> int:
-    """Returns 1 if each label is the ID after its own, -1 if it is the one before, and otherwise 0."""
-    for step in (1, -1):
-        pairs = ((label, ids[at]) for at, label in enumerate(labels, step) if 0 <= at < len(ids))
-        if all(label in (token, IGNORED_LABEL) for label, token in pairs):
-            return step
-    return 0
 
 
 def spans_without_stop(document: Expected) -> Iterator[Fault]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from parity.cases.trained_row import Span, TrainedRow, spans_of, spans_within
 from parity.inputs.trained.document import Document
+from parity.inputs.trained.labels import in_step, out_of_step
 from parity.inputs.trained.loss_mask import trained_stops
 from parity.inputs.trained.reading import Conventions
 
@@ -18,10 +19,36 @@ REACH = 128
 _SHORTEST_PADDING_BY_EOS = 3
 
 
+class Piece(NamedTuple):
+    """What one row holds of a document."""
+
+    document: Document
+    length: int
+    is_first: bool
+    is_incomplete: bool = False
+    """Packing put a part of the document into a row that is out of reach."""
+
+
 def documents_in(row: TrainedRow, model: Conventions) -> list[Document]:
     """Splits a row that stands alone. With no neighbours, it has no excuse for a cut."""
     row = _without_padding(row, model)
-    return [Document(_part(row, *span), model) for span in _spans(row, model, is_packed=False)]
+    found = [Document(_part(row, *span), model) for span in _spans(row, model, is_packed=False)]
+    return found if (fixed := in_step(row, model)) is row else found + documents_in(fixed, model)
+
+
+def documents_by_row(rows: Sequence[TrainedRow], model: Conventions, wanted: range) -> dict[int, list[Piece]]:
+    """Gives each wanted row its documents. Where labels are out of step, it has them fixed as well."""
+    rows = [_without_padding(row, model) for row in rows]
+    fixed = [in_step(row, model) for row in rows]
+    held: dict[int, list[Piece]] = {at: [] for at in wanted}
+    for at in (at for at in wanted if fixed[at] is not rows[at]):
+        own = (_part(rows[at], *span) for span in _spans(rows[at], model, is_packed=False))
+        held[at] += (Piece(Document(each, model), 0, False) for each in own if out_of_step(each, model))
+        fixed[at] = _without_padding(fixed[at], model)
+    for document, parts, is_incomplete in _Neighbourhood(fixed, model).documents(wanted):
+        for at, length in parts:
+            held.get(at, []).append(Piece(document, length, at == parts[0][0], is_incomplete))
+    return held
 
 
 def _without_padding(row: TrainedRow, model: Conventions) -> TrainedRow:
@@ -102,23 +129,22 @@ def _spans(row: TrainedRow, model: Conventions, is_packed: bool) -> list[Span]:
     return list(pairwise([0, *starts, len(ids)]))
 
 
-class Placed(NamedTuple):
+class _Placed(NamedTuple):
     document: Document
     parts: list[tuple[int, int]]
     """Each row that holds a part of it, with the length of that part."""
     is_incomplete: bool = False
-    """Packing put a part of it into a row that is out of reach."""
 
 
-class Neighbourhood:
-    """Consecutive rows, among which the pieces of documents are put together."""
+class _Neighbourhood:
+    """Consecutive rows without their padding, among which the pieces of documents are put together."""
 
     def __init__(self, rows: Sequence[TrainedRow], model: Conventions) -> None:
-        self._model, self._rows = model, [_without_padding(row, model) for row in rows]
+        self._model, self._rows = model, rows
         self._lengths = [len(row.ids) for row in self._rows]
         self._stopping = cache(lambda at: bool(trained_stops(self._rows[at], model)))
 
-    def documents(self, wanted: range) -> Iterator[Placed]:
+    def documents(self, wanted: range) -> Iterator[_Placed]:
         runs: list[list[int]] = []
         for at in range(len(self._rows)):
             if at and self._continues(at, is_in_a_run=len(runs[-1]) > 1):
@@ -148,7 +174,7 @@ class Neighbourhood:
     def _longest(self, at: int) -> int:
         return max(self._lengths[max(at - REACH, 0) : at + REACH + 1])
 
-    def _documents(self, run: list[int]) -> Iterator[Placed]:
+    def _documents(self, run: list[int]) -> Iterator[_Placed]:
         rows = [self._rows[at] for at in run]
         whole, edges = _joined(rows) if run[1:] else rows[0], [0, *accumulate(len(row.ids) for row in rows)]
         for start, stop in _spans(whole, self._model, is_packed=len(run) > 1):
@@ -160,11 +186,11 @@ class Neighbourhood:
             others_stop = is_full and any(map(self._stopping, nearby[: min(last, REACH) + REACH + 1]))
             document = Document(_part(whole, start, stop), self._model, seams, is_full, others_stop)
             follows_a_split = not start and first and self._rows[first - 1].continued
-            yield Placed(
+            yield _Placed(
                 document, parts, len(parts) >= REACH or bool(follows_a_split and _lacks_its_start(document))
             )
 
-    def _with_scattered_pieces(self, placed: list[Placed]) -> Iterator[Placed]:
+    def _with_scattered_pieces(self, placed: list[_Placed]) -> Iterator[_Placed]:
         """`bfd_split` packs a document's last piece anywhere. Each piece completes at most one document."""
         marked = {
             at: each for at, (each, _, _) in enumerate(placed) if each.row.lengths and _is_loose(each.row)
@@ -198,7 +224,7 @@ class Neighbourhood:
         tail_of = {head: tail for tail, head in head_of.items()}
         for at, each in enumerate(placed):
             if at in tail_of:
-                yield Placed(
+                yield _Placed(
                     completed(at, tail_of[at]) or each.document, each.parts + placed[tail_of[at]].parts
                 )
             elif at in tails and at not in head_of:
