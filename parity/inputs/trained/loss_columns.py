@@ -3,17 +3,23 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from parity.cases.trained_row import TrainedRow, spans_of, spans_within
+from parity.cases.trained_row import CONTINUED, TrainedRow, spans_of
 from parity.data import BadRecordError, Chunk
 from parity.records.frames import IGNORED_LABEL
 
 _NO_LOSS_MASK = re.compile("type|special|attention|position|image|video|audio|_ids")
-_Rows = Chunk[list[TrainedRow]]
+
+
+class OpenRow(NamedTuple):
+    """A row whose `shift_labels` end in a trained token, which its IDs lack."""
+
+    row: TrainedRow
+    last_label: int
 
 
 def refuse_unread_masks(unread: Mapping[str, Any], length: int) -> None:
@@ -29,39 +35,34 @@ def refuse_unread_masks(unread: Mapping[str, Any], length: int) -> None:
             )
 
 
-def with_last_label(row: TrainedRow, shift_labels: Any) -> TrainedRow:
-    """The last of `shift_labels` is a trained token that the IDs lack. `without_overlap` must follow."""
-    if not (row.continued and shift_labels):
+def with_last_label(row: TrainedRow, record: Mapping[str, Any]) -> TrainedRow | OpenRow:
+    """The callback says itself which rows go on elsewhere, and those are left as they are."""
+    if not row.continued or CONTINUED in record:
         return row
+    row = replace(row, continued=False)
     if row.has_misfits or row.padded_with is not None:
-        return replace(row, continued=False)
-    label = msgspec.convert(shift_labels[-1], int, strict=False)
+        return row
+    return OpenRow(row, msgspec.convert(record["shift_labels"][-1], int, strict=False))
+
+
+def closed(chunks: Iterable[Chunk[list[TrainedRow | OpenRow]]]) -> Iterator[Chunk[list[TrainedRow]]]:
+    """Ends each open row with its last label, unless packing has put that token first in the next row."""
+    for chunk, following in pairwise(chain(chunks, [None])):
+        assert chunk is not None
+        later = chain(chunk.items[1:], following.items if following else (), [None])
+        yield chunk.with_items(list(map(_closed, chunk.items, later)))
+
+
+def _closed(given: TrainedRow | OpenRow, following: TrainedRow | OpenRow | None) -> TrainedRow:
+    if isinstance(given, TrainedRow):
+        return given
+    row, label = given
+    if following and (following.row if isinstance(following, OpenRow) else following).ids[:1] == [label]:
+        return row
     return replace(
         row,
         ids=[*row.ids, label],
         trained=spans_of([*row.mask, 1]),
         labels=row.labels and [*row.labels, label],
         lengths=[*row.lengths[:-1], *(last + 1 for last in row.lengths[-1:])],
-    )
-
-
-def without_overlap(chunks: Iterable[_Rows]) -> Iterator[_Rows]:
-    """Where the next row starts with a row's last label, packing cut them apart, and it counts only once."""
-    for chunk, following in pairwise(chain(chunks, [None])):
-        starts = [row.ids[:1] for row in chain(chunk.items[1:], following.items[:1] if following else ())]
-        yield chunk.with_items([_settled(*each) for each in zip(chunk.items, [*starts, []], strict=False)])
-
-
-def _settled(row: TrainedRow, next_start: list[int]) -> TrainedRow:
-    if not (row.continued and row.trained and row.trained[-1][1] == len(row.ids)):
-        return row
-    if next_start != row.ids[-1:]:
-        return replace(row, continued=False)
-    return replace(
-        row,
-        ids=row.ids[:-1],
-        trained=spans_within(row.trained, 0, len(row.ids) - 1),
-        labels=row.labels and row.labels[:-1],
-        lengths=[*row.lengths[:-1], *(last - 1 for last in row.lengths[-1:])],
-        continued=False,
     )
