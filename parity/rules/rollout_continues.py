@@ -42,7 +42,7 @@ _RETOKENIZED = Violation(
     stage="model",
 )
 _FOREIGN = Violation(
-    "a rollout's first prompt holds IDs that this tokenizer lacks",
+    "a rollout's prompt holds IDs that this tokenizer lacks",
     "foreign",
     cause=Cause.STALE_TOKEN_IDS,
     fix="Check the rollouts with the model that made them.",
@@ -64,8 +64,11 @@ def _judge(inspected: InspectedModel, turns: LoggedTurns) -> Iterator[Verdict]:
     spelling, pieces = _spelling(inspected), inspected.pipeline.pieces
     history = turns.prompt + turns.output
     sides = {"prompt and output": Answer(history), "next prompt": Answer(turns.next_prompt)}
-    # Later prompts hold sampled IDs, which may be spare rows of the embedding.
-    if turns.turn <= 2 and (foreign := [at for at, each in enumerate(turns.prompt) if each not in pieces]):
+    # Sampled IDs may be spare rows of the embedding, so they need not be known.
+    written = list(enumerate(turns.prompt if turns.turn <= 2 else ()))
+    if turns.prompt and turns.next_prompt[: len(history)] == history:
+        written += enumerate(turns.next_prompt[len(history) :], len(history))
+    if foreign := [at for at, each in written if each not in pieces]:
         yield replace(_FOREIGN, sides=sides, position=foreign[0])
     if turns.turn == 1:
         yield NotCompared("a first turn proves nothing by itself: only a second turn can break", apart=True)

@@ -5,25 +5,23 @@ from collections import Counter
 from parity.cases.logged import LoggedTurns
 from parity.compare.verdicts import NotCompared
 from parity.inputs.kind import DataKind, RowParts
-from parity.inputs.rollouts.reading import RolloutReader, RolloutRow
+from parity.inputs.rollouts.reading import NO_IDS, RolloutReader, RolloutRow
 from parity.sequences import first_difference
 
 
 def _parts_of(row: RolloutRow) -> RowParts:
-    if row.gap is not None:
-        return RowParts([NotCompared(row.gap)])
+    inputs: list[object] = [*row.turns, *([NotCompared(row.gap)] if row.gap else [])]
     if row.sequence is not None:
         ids = row.sequence.ids
         ends = [end for _, end in row.sequence.trained if end < len(ids) and min(ids) >= 0]
-        return RowParts([row.sequence, *(LoggedTurns([], ids[:end], ids) for end in ends)])
+        inputs += [row.sequence, *(LoggedTurns([], ids[:end], ids) for end in ends)]
     figures = Counter[str]()
-    for each in row.turns:
-        if each.turn > 1:
-            history = each.prompt + each.output
-            is_kept = each.next_prompt[: len(history)] == history
-            unkept = 0 if is_kept else len(history) - first_difference(history, each.next_prompt)
-            figures.update(turns=1, tokens=len(history), broken_turns=int(not is_kept), unkept_tokens=unkept)
-    return RowParts(row.turns, figures=figures)
+    for each in (each for each in row.turns if each.turn > 1):
+        history = each.prompt + each.output
+        unkept = len(history) - first_difference(history, each.next_prompt)
+        figures.update(turns=1, tokens=len(history), broken_turns=int(unkept > 0), unkept_tokens=unkept)
+        inputs += [] if each.prompt and each.output else [NotCompared(NO_IDS)]
+    return RowParts(inputs, figures=figures)
 
 
 KIND = DataKind(

@@ -45,6 +45,7 @@ _TIME_KEYS = ("sequence_id", "timestamp", "created", "created_at", "start_time",
 _TEXT_ALONE = "text alone proves nothing about drift. Log each turn's prompt_token_ids and token_ids"
 _NO_ROLLOUT = "a turn names no rollout, so no second turn can be found for it. Give each row a rollout_id"
 _SEVERAL_SAMPLES = "a turn has several samples, and the row does not say which one was continued"
+NO_IDS = "a turn lacks the IDs of its prompt or of its output. Log each turn with return_token_ids"
 _DEEPEST = 6
 
 
@@ -54,7 +55,7 @@ class RolloutRow(msgspec.Struct, frozen=True, omit_defaults=True):
     sequence: TrainedRow | None = None
     """In place of turns, the one sequence that a trainer joined them into."""
     gap: str | None = None
-    """Why the row cannot be compared."""
+    """Why the row, or a part of it, cannot be compared."""
 
 
 class RolloutReader(Reader[list[RolloutRow]]):
@@ -150,7 +151,8 @@ def _row(file: Source, record: Record) -> RolloutRow | LooseTurn:
     if any(len(each["choices"]) > 1 for each in _objects(record) if isinstance(each.get("choices"), list)):
         return RolloutRow(gap=_SEVERAL_SAMPLES)
     if len(found) > 1:
-        return RolloutRow([pair for each in _rollouts_in(record, found) for pair in _pairs(each)])
+        pairs = [pair for each in _rollouts_in(record, found) for pair in _pairs(each)]
+        return RolloutRow(pairs, gap=NO_IDS if _lacks_a_prompt(record) else None)
     (turn,) = _in_order(found)
     labels = {key: value for key, value in (found[0] | record).items() if value != ""}
     if (rollout := first_given(labels, _GROUP_KEYS)) is not None:
@@ -158,6 +160,26 @@ def _row(file: Source, record: Record) -> RolloutRow | LooseTurn:
         name = ascii([str(each) for each in (rollout, *map(labels.get, _SAMPLE_KEYS))])
         return LooseTurn(name, _number(labels), _time(labels), *turn)
     return RolloutRow(_pairs(found)) if _is_in_a_list(found[0], record) else RolloutRow(gap=_NO_ROLLOUT)
+
+
+def _lacks_a_prompt(record: Record) -> bool:
+    """Tells whether a list of turns also holds one that has an output's IDs, and not a prompt's."""
+    for members in _lists_in(record):
+        objects = [each for each in members if isinstance(each, dict)]
+        prompted = {bool(first_given(each, PROMPT_ID_KEYS)) for each in objects if _is_an_answer(each)}
+        if prompted == {True, False}:
+            return True
+    return False
+
+
+def _is_an_answer(message: Record) -> bool:
+    return message.get("role") in (None, "assistant") and bool(first_given(message, OUTPUT_ID_KEYS))
+
+
+def _lists_in(record: Record) -> Iterator[list[Any]]:
+    """Yields each list that may hold turns, or lists of them."""
+    lists = (value for each in _objects(record) for value in each.values() if isinstance(value, list))
+    return (each for each in lists if len(each) > 1 and isinstance(each[0], dict | list))
 
 
 def _is_in_a_list(turn: Record, holder: Any) -> bool:
@@ -193,8 +215,7 @@ def _objects(value: Any, depth: int = _DEEPEST) -> Iterator[Record]:
 
 def _rollouts_in(record: Record, turns: list[Record]) -> list[list[Record]]:
     """Returns the turns of each rollout. A row may hold a group, which all start from the same prompt."""
-    lists = (value for each in _objects(record) for value in each.values() if isinstance(value, list))
-    for members in (each for each in lists if len(each) > 1 and isinstance(each[0], dict | list)):
+    for members in _lists_in(record):
         held = [(own, member) for member in members if (own := list(turns_in(member)))]
         groups = [own for own, _ in held]
         are_rollouts = any(len(own) > 1 or _is_in_a_list(own[0], member) for own, member in held)

@@ -1,0 +1,39 @@
+"""Rollouts in which a part could pass without being compared."""
+
+import pytest
+
+from tests.trained.rows import CHAT, chat_row, rendered, seen, write_rows
+
+PASS, INCOMPLETE = ("pass", []), ("incomplete", [])
+
+
+@pytest.fixture
+def played(check, tiny_model, tmp_path):
+    def run(*rows):
+        file = str(write_rows(tmp_path / "rollouts.jsonl", rows))
+        return seen(check(tiny_model, suites=[], backends=[], rollouts=[{"file": file}]))
+
+    return run
+
+
+@pytest.fixture
+def turns(tiny):
+    """Two turns, of which the second continues the first."""
+    prompts = [rendered(tiny, CHAT[:at], add_generation_prompt=True) for at in (1, 3)]
+    return [
+        {"prompt_ids": prompt, "response_ids": rendered(tiny, CHAT[:at])[len(prompt) :]}
+        for prompt, at in zip(prompts, (2, 4), strict=True)
+    ]
+
+
+def test_a_turn_whose_ids_were_not_logged_proves_nothing(played, turns):
+    first, second = turns
+    assert played({"turns": turns}) == PASS
+    assert played({"turns": [first | {"response_ids": []}, second]}) == INCOMPLETE
+    assert played({"turns": [first, second, second | {"prompt_ids": None}]}) == INCOMPLETE
+    assert played(*(each | {"response_ids": [], "rollout_id": 1} for each in turns)) == INCOMPLETE
+
+
+def test_what_a_turn_adds_must_be_ids_of_this_tokenizer(played, turns):
+    later = turns[1] | {"prompt_ids": [*turns[1]["prompt_ids"], 9000]}
+    assert played({"turns": [turns[0], later]}) == ("fail", [("error", "stale-token-ids")])
