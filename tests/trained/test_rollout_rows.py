@@ -37,3 +37,26 @@ def test_a_turn_whose_ids_were_not_logged_proves_nothing(played, turns):
 def test_what_a_turn_adds_must_be_ids_of_this_tokenizer(played, turns):
     later = turns[1] | {"prompt_ids": [*turns[1]["prompt_ids"], 9000]}
     assert played({"turns": [turns[0], later]}) == ("fail", [("error", "stale-token-ids")])
+
+
+def test_turns_with_masks_are_compared_with_each_other(played, turns, tiny):
+    def rows(*turns):
+        masks = ({"response_mask": [1] * len(each["response_ids"])} for each in turns)
+        return [each | next(masks) | {"rollout_id": 1, "turn": at} for at, each in enumerate(turns)]
+
+    rewritten = rendered(tiny, [CHAT[0], CHAT[3], CHAT[2]], add_generation_prompt=True)
+    assert played(*rows(*turns)) == played(*rows(turns[0])) == PASS
+    assert played(*rows(turns[0], turns[1] | {"prompt_ids": rewritten})) == (
+        "fail",
+        [("error", "turn-drift")],
+    )
+
+
+def test_a_sequence_beside_its_turns_is_judged_too(played, turns, tiny):
+    row = chat_row(tiny, source=False) | {"turns": turns}
+    assert played(row) == PASS
+    assert played(row | {"labels": [*row["labels"][:-1], -100]}) == ("fail", [("error", "loss-mask")])
+
+
+def test_a_rollout_may_be_named_in_its_metadata(played, turns):
+    assert played(*(each | {"metadata": {"rollout_id": 1}} for each in turns)) == PASS

@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from parity.cases.logged import LoggedTurns
+from parity.cases.trained_row import TrainedRow
 from parity.sequences import first_difference
 
 _WIDTH = 4
@@ -36,6 +37,8 @@ class LooseTurn(NamedTuple):
     time: float | None
     prompt: list[int]
     output: list[int]
+    sequence: TrainedRow | None = None
+    """The same turn as a trained row, if it has a loss mask."""
 
 
 class _Earlier(NamedTuple):

@@ -40,6 +40,7 @@ from parity.inputs.trained import trained_row
 
 _GROUP_KEYS = (*ROLLOUT_KEYS, "session_id", "conversation_id")
 _SAMPLE_KEYS = ("attempt_id", "sample_index", "sample_idx", "sample_id", "repetition_id")
+_LABEL_HOLDERS = ("metadata", "meta", "info", "extra_info")
 _NUMBER_KEYS = ("turn", "turn_index", "turn_idx", "turn_id")
 _TIME_KEYS = ("sequence_id", "timestamp", "created", "created_at", "start_time", "time")
 _TEXT_ALONE = "text alone proves nothing about drift. Log each turn's prompt_token_ids and token_ids"
@@ -53,7 +54,7 @@ class RolloutRow(msgspec.Struct, frozen=True, omit_defaults=True):
     turns: list[LoggedTurns] = []
     """Each prompt in the row, with the turn before it."""
     sequence: TrainedRow | None = None
-    """In place of turns, the one sequence that a trainer joined them into."""
+    """The one sequence that a trainer joined them into."""
     gap: str | None = None
     """Why the row, or a part of it, cannot be compared."""
 
@@ -77,7 +78,12 @@ class RolloutReader(Reader[list[RolloutRow]]):
             if isinstance(item, RolloutRow):
                 return item
             found = index.joined(next(rows), item.prompt)
-            return RolloutRow(gap=found) if isinstance(found, str) else RolloutRow([found])
+            if isinstance(found, str):
+                return RolloutRow(gap=found)
+            if found.turn == 1 and item.sequence:
+                return RolloutRow(sequence=item.sequence)
+            # A later prompt holds sampled IDs that no mask marks, so it is no trained row unless it must be.
+            return RolloutRow([found], item.sequence if _has_gaps(item) else None)
 
         try:
             with closing(TurnIndex()) as index:
@@ -142,8 +148,13 @@ def _row(file: Source, record: Record) -> RolloutRow | LooseTurn:
         return RolloutRow(turns, gap=None if turns else _TEXT_ALONE)
     record = _with_streams_joined(record)
     found = list(turns_in(record))
-    if sequence := _as_one_sequence(record, found):
-        return RolloutRow(sequence=replace(sequence, sampled=True))
+    labels = _labels(record, found)
+    name, sequence = _name(labels), _as_one_sequence(record, found)
+    sequence = sequence and replace(sequence, sampled=True)
+    if sequence and len(found) == 1 and name and (number := _number(labels)) is not None:
+        return LooseTurn(name, number, _time(labels), *_ids_of_step(sequence), sequence)
+    if sequence and len(found) < 2:
+        return RolloutRow(sequence=sequence)
     if not found:
         return RolloutRow(gap=_TEXT_ALONE)
     if any(turn.get("messages") for turn in found):
@@ -152,14 +163,34 @@ def _row(file: Source, record: Record) -> RolloutRow | LooseTurn:
         return RolloutRow(gap=_SEVERAL_SAMPLES)
     if len(found) > 1:
         pairs = [pair for each in _rollouts_in(record, found) for pair in _pairs(each)]
-        return RolloutRow(pairs, gap=NO_IDS if _lacks_a_prompt(record) else None)
-    (turn,) = _in_order(found)
-    labels = {key: value for key, value in (found[0] | record).items() if value != ""}
-    if (rollout := first_given(labels, _GROUP_KEYS)) is not None:
-        # A CSV shard holds as text what a JSON shard holds as a number.
-        name = ascii([str(each) for each in (rollout, *map(labels.get, _SAMPLE_KEYS))])
-        return LooseTurn(name, _number(labels), _time(labels), *turn)
+        return RolloutRow(pairs, sequence, NO_IDS if _lacks_a_prompt(record) else None)
+    if name:
+        return LooseTurn(name, _number(labels), _time(labels), *_in_order(found)[0])
     return RolloutRow(_pairs(found)) if _is_in_a_list(found[0], record) else RolloutRow(gap=_NO_ROLLOUT)
+
+
+def _labels(record: Record, turns: list[Record]) -> Record:
+    """Returns the fields that may name a row's rollout and its turn."""
+    nested = (each for each in map(record.get, _LABEL_HOLDERS) if isinstance(each, dict))
+    fields = (field for each in (*nested, *turns[:1], record) for field in each.items())
+    return {key: value for key, value in fields if value not in ("", None)}
+
+
+def _name(labels: Record) -> str | None:
+    if (rollout := first_given(labels, _GROUP_KEYS)) is None:
+        return None
+    # A CSV shard holds as text what a JSON shard holds as a number.
+    return ascii([str(each) for each in (rollout, *map(labels.get, _SAMPLE_KEYS))])
+
+
+def _ids_of_step(sequence: TrainedRow) -> tuple[list[int], list[int]]:
+    """Returns a masked turn's prompt and its output, without padding or an observation that follows."""
+    start, stop = (sequence.trained[0][0], sequence.trained[-1][1]) if sequence.trained else (0, 0)
+    return sequence.ids[:start], sequence.ids[start:stop]
+
+
+def _has_gaps(turn: LooseTurn) -> bool:
+    return turn.sequence is not None and len(turn.sequence.trained) != 1
 
 
 def _lacks_a_prompt(record: Record) -> bool:
@@ -286,6 +317,11 @@ def _output_of(turn: Record) -> list[int]:
     return _ids(first_given(holder, OUTPUT_ID_KEYS), "an output")
 
 
+def _is_beside(record: Record, turns: list[Record]) -> bool:
+    """Tells whether a row of turns also holds the sequence that was trained, with its loss."""
+    return len(turns) > 1 and first_given(record, ("labels", "token_loss_mask", *RESPONSE_MASKS)) is not None
+
+
 def _as_one_sequence(record: Record, turns: list[Record]) -> TrainedRow | None:
     mask = first_given(record, RESPONSE_MASKS)
     if len(turns) == 1 and turns[0] is record and mask is not None:
@@ -293,7 +329,7 @@ def _as_one_sequence(record: Record, turns: list[Record]) -> TrainedRow | None:
         ids, length = _ids(first_given(record, PROMPT_ID_KEYS), "a prompt") + response, len(response)
     elif not turns and record.get("tokens") is not None and "response_length" in record:
         ids, (length,) = _ids(record["tokens"], "the row"), _ids([record["response_length"]], "the response")
-    elif not turns and first_given(record, ID_COLUMNS) is not None:
+    elif first_given(record, ID_COLUMNS) is not None and (not turns or _is_beside(record, turns)):
         return trained_row(record)
     else:
         return None
