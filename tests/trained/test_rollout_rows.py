@@ -60,3 +60,7 @@ def test_a_sequence_beside_its_turns_is_judged_too(played, turns, tiny):
 
 def test_a_rollout_may_be_named_in_its_metadata(played, turns):
     assert played(*(each | {"metadata": {"rollout_id": 1}} for each in turns)) == PASS
+
+
+def test_turns_may_be_numbered_through_the_whole_log(played, turns):
+    assert played(*(turns[at % 2] | {"rollout_id": at // 2, "turn_id": at} for at in range(8))) == PASS

@@ -24,6 +24,10 @@ _IN_ORDER = """
 SELECT rollout, number, prompt, row, history, file FROM turns
 ORDER BY rollout, number, min(time) OVER (PARTITION BY rollout, number, prompt), length(prompt), prompt, row
 """
+# Where no number comes twice in several rollouts, it counts through the whole log and shows no gaps.
+_NUMBERING = """
+SELECT min(number), count(DISTINCT number) = count(*) AND count(DISTINCT rollout) > 3 FROM turns
+"""
 _EARLIER = "SELECT history, row, turn, prompt_size, file FROM earlier WHERE number IS ?"
 _TURN_MISSING = "the turn before this one is not in the log. Give all of its shards"
 _ID_REUSED = "rows in several files share a rollout's ID, and do not continue each other. Number the turns"
@@ -64,7 +68,7 @@ class TurnIndex:
         self._db.execute("INSERT INTO turns VALUES (?, ?, ?, ?, ?, ?, ?)", values)
 
     def join(self) -> None:
-        (lowest,) = self._db.execute("SELECT min(number) FROM turns").fetchone()
+        lowest, is_one_count = self._db.execute(_NUMBERING).fetchone()
         for _, turns in groupby(self._db.execute(_IN_ORDER), lambda each: each[0]):
             self._db.execute("DELETE FROM earlier")
             last_number = None
@@ -74,7 +78,7 @@ class TurnIndex:
                     turn = before.turn + 1 if before else 1
                     for *_, row, history, file in samples:
                         doubt = None
-                        if before is None and number is not None and number > min(lowest, 1):
+                        if not (before or is_one_count) and number is not None and number > min(lowest, 1):
                             doubt = _TURN_MISSING
                         elif before and not is_proven and before.file != file:
                             doubt = _ID_REUSED
