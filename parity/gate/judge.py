@@ -1,4 +1,4 @@
-"""Holds a report against a folder. Whatever cannot be confirmed blocks."""
+"""Compares a report with a folder. Whatever cannot be confirmed blocks."""
 
 import os
 from collections.abc import Collection, Iterator, Sequence
@@ -140,6 +140,8 @@ def judge(
         notes.append(f"note: only token counts were compared in {requests}, and those do not show equal IDs")
     if spared := [each for each in _DEFAULT_REQUIRED if each not in (*kinds, kind_of(model.reference))]:
         notes.append(f"note: {' and '.join(spared)} did not have to run")
+    if any(entry.served_as == "completions" for entry in entries):
+        notes.append("note: it was checked with --served-as completions, so serve it no chats")
     if model.hardware and model.hardware.weights == "dummy":
         notes.append("note: the smoke run had dummy weights")
     if weights.unread and not weights.is_damaged:

@@ -103,3 +103,7 @@ def test_only_a_passing_report_is_true(cli, copy_of):
     incomplete = parity.check(base, backends=[], suites=[])
     assert (failed.verdict, incomplete.verdict) == ("fail", "incomplete") and not failed and not incomplete
     assert "&lt;plan&gt;" in failed._repr_html_()
+
+
+def test_the_gate_says_that_only_completions_were_checked(cli, tiny_model):
+    assert cli.release(tiny_model, "--served-as=completions") == (0, 0) and "serve it no chats" in cli.output
