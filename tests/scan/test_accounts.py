@@ -107,3 +107,12 @@ def test_a_check_holds_a_few_batches_and_not_the_file(check, model_folder, monke
 
     peak(10)
     assert peak(3000) < 1.5 * peak(750)
+
+
+@pytest.mark.parametrize("wrong", [{"messages": [{"role": "captain", "content": "Ahoy"}]}, {"words": 3}])
+def test_a_large_file_does_not_make_up_for_a_small_one(run_cli, tiny_model, wrong):
+    large, small = jsonl([chat("Tide?", "High.")] * 100), jsonl([chat("A", "B"), wrong], "small.jsonl")
+    scan = ("scan", tiny_model, "--backend=rust", "--workers=1")
+    done = run_cli(*scan, large, f"./{small}")
+    assert done.exit_code == 3 and "of the 2 rows of small.jsonl" in done.output
+    assert run_cli(*scan, "*.jsonl").exit_code == 0

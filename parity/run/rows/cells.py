@@ -1,5 +1,6 @@
 """The user's rows as cells of a run. They are streamed once, and each backend's cell reports its part."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,7 @@ from parity.run.rows.streaming import Rows, ScanOptions, open_rows, stream
 from parity.run.session import Session
 from parity.run.turns import play_own_chats
 
+_UNREAD = "the line cannot be read"
 _UNCOMPARED = "no backend but the reference was chosen, so the IDs of your rows were compared with nothing"
 
 
@@ -83,6 +85,18 @@ def report_rows(session: Session, rows: Rows, backend: str, outcome: Outcome) ->
         outcome.not_applicable = f"the rows hold no prompt that {backend} can be asked for"
     else:
         outcome.not_run = stopped or outcome.rows.shortfall(rows.name)
+    if backend == reference and outcome.not_run is None:
+        outcome.not_run = _shortfall_of_a_file(rows)
+
+
+def _shortfall_of_a_file(rows: Rows) -> str | None:
+    """A large file must not make up for a small one. The shards of a folder or a pattern count as one."""
+    for name in map(os.path.normpath, rows.named if rows.table is None else ()):
+        unread = Counts.left_out(_UNREAD, rows.contents.bad_lines_in.get(name, 0))
+        counts = rows.tally.files.get(name, Counts()) + unread
+        if counts.uncompared and (shortfall := counts.shortfall(name)):
+            return shortfall
+    return None
 
 
 def _account(rows: Rows, counts: Counts, is_reference: bool) -> Counts:
@@ -90,7 +104,7 @@ def _account(rows: Rows, counts: Counts, is_reference: bool) -> Counts:
     counts += Counts.left_out("the backend did not run to the end", rows.tally.rows - counts.read)
     # A backend is asked about only some rows with IDs, so there the reference's cell answers for the file.
     is_apart = rows.kind in KINDS_WITH_IDS and not is_reference
-    return counts + Counts.left_out("the line cannot be read", rows.contents.bad_lines.count, is_apart)
+    return counts + Counts.left_out(_UNREAD, rows.contents.bad_lines.count, is_apart)
 
 
 def _judged_by_rules(session: Session, rows: Rows, outcome: Outcome) -> None:

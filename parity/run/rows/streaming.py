@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -71,6 +71,8 @@ class Rows:
     corpus: Corpus | None = None
     """It is None for rows that are held in memory."""
     store: Store = field(default_factory=lambda: Store(None))
+    named: Sequence[str] = ()
+    """The files, folders and patterns that the user gave."""
     settings: Settings | None = None
     tally: Tally = field(default_factory=Tally)
     training: Training = field(default_factory=Training)
@@ -100,7 +102,7 @@ def open_rows(session: Session, kind: Kind | None, data: DataFile, options: Scan
     if kind == "table" and isinstance(data, TableFile):
         table = data.options(session.target.route, session.files.run_options())
     corpus = Corpus(kind, found, data.read_options, table, store, options.progress, options.batch_bytes)
-    return Rows(corpus.name, kind, corpus.batches(), corpus, store)
+    return Rows(corpus.name, kind, corpus.batches(), corpus, store, data.sources)
 
 
 def start_backends(session: Session, names: list[str]) -> None:
