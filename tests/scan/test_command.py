@@ -132,3 +132,20 @@ def test_plain_text_with_no_suffix_is_not_taken_for_a_table(content):
     Path("corpus").write_text(content)
     with pytest.raises(InputError, match="--format"):
         guess_kind(find_sources(["corpus"], ReadOptions()), ReadOptions())
+
+
+@pytest.mark.parametrize("ids", [{"input_ids": [5, 6]}, {"prompt_token_ids": [5, 6]}])
+def test_ids_behind_records_that_have_none_are_not_passed_over(run_cli, tiny_model, ids):
+    row = {"messages": [{"role": "user", "content": "Tide?" * 200}]}
+    for files in (
+        [jsonl([row], "a.jsonl"), jsonl([row | ids], "b.jsonl")],
+        [jsonl([row] * 2000 + [row | ids], "b.jsonl")],
+    ):
+        done = run_cli("scan", tiny_model, *files, "--backend=rust")
+        assert done.exit_code == 2 and "b.jsonl holds token IDs" in done.output
+
+
+@pytest.mark.parametrize("columns", [("prompt_ids", "completion_ids"), ("chosen_input_ids", "labels")])
+def test_other_trainers_ids_are_taken_for_trained_rows(columns):
+    files = find_sources([jsonl([dict.fromkeys(columns, (5, 6))])], ReadOptions())
+    assert guess_kind(files, ReadOptions()) == "trained"
