@@ -1,8 +1,8 @@
 """The user's rows as cells of a run. They are streamed once, and each backend's cell reports its part."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from parity.backends import Loaded
@@ -91,7 +91,7 @@ def report_rows(session: Session, rows: Rows, backend: str, outcome: Outcome) ->
 
 def _shortfall_of_a_file(rows: Rows) -> str | None:
     """A large file must not make up for a small one. The shards of a folder or a pattern count as one."""
-    for name in map(os.path.normpath, rows.named if rows.table is None else ()):
+    for name in (str(Path(each)) for each in rows.named if rows.table is None):
         unread = Counts.left_out(_UNREAD, rows.contents.bad_lines_in.get(name, 0))
         counts = rows.tally.files.get(name, Counts()) + unread
         if counts.uncompared and (shortfall := counts.shortfall(name)):
