@@ -121,11 +121,24 @@ def judge(
         reasons.append(Reason(unchecked, True))
     if "gpu" in required and (problem := _no_gpu_run(model)):
         reasons.append(Reason(f"a smoke run on a GPU is required, and {problem}", True))
+    notes = _notes_on_the_check(report, model, entries, policy)
+    notes += [f"note: the report calls it {model.name}"] if model.name != name else []
+    notes += [f"note: {unchecked}"] if unchecked and unchecked not in model.notes else []
+    if spared := [each for each in _DEFAULT_REQUIRED if each not in (*kinds, kind_of(model.reference))]:
+        notes.append(f"note: {' and '.join(spared)} did not have to run")
+    if weights.unread and not weights.is_damaged:
+        notes.append(f"note: the weights were not read here: {weights.unread}")
+    notes += [f"without {each}: {NEEDED_BY_DEFAULT[each]}" for each in lacking if each in excused]
+    return Decision(name, baseline_text(compared) if compared.baseline else None, reasons, notes)
+
+
+def _notes_on_the_check(
+    report: Report, model: ModelReport, entries: list[ModelReport], policy: Policy
+) -> list[str]:
+    """Says what the check waived or could not show, none of which blocks."""
     findings = report.findings_of(model.name)
     notes = [f"waived: {each.cause} {each.id}: {each.waiver.reason}" for each in findings if each.waiver]
     notes += [unused_waiver_note(each, report.findings) for each in report.unused_waivers]
-    if model.name != name:
-        notes.append(f"note: the report calls it {model.name}")
     later_suites = [
         suite for suite in suites_for(model.model_kind, model.apis) if suite not in report.built_in_suites
     ]
@@ -134,20 +147,15 @@ def judge(
             "note: an earlier release wrote this report, and it is judged by the suites which that one had. "
             f"Check again to run {', '.join(later_suites)} too"
         )
-    notes += [f"note: {note}" for note in dict.fromkeys([*model.notes, *filter(None, [unchecked])])]
+    notes += [f"note: {note}" for note in dict.fromkeys(model.notes)]
     if counted := sum(log.counted for entry in entries for log in entry.logs):
         requests = plural(counted, "logged request")
         notes.append(f"note: only token counts were compared in {requests}, and those do not show equal IDs")
-    if spared := [each for each in _DEFAULT_REQUIRED if each not in (*kinds, kind_of(model.reference))]:
-        notes.append(f"note: {' and '.join(spared)} did not have to run")
     if any(entry.served_as == "completions" for entry in entries):
         notes.append("note: it was checked with --served-as completions, so serve it no chats")
     if model.hardware and model.hardware.weights == "dummy":
         notes.append("note: the smoke run had dummy weights")
-    if weights.unread and not weights.is_damaged:
-        notes.append(f"note: the weights were not read here: {weights.unread}")
-    notes += [f"without {each}: {NEEDED_BY_DEFAULT[each]}" for each in lacking if each in excused]
-    return Decision(name, baseline_text(compared) if compared.baseline else None, reasons, notes)
+    return notes
 
 
 def _set_up(model: ModelReport) -> object:

@@ -44,8 +44,8 @@ def _parts(inspected: InspectedModel, rows: Sequence[TrainedRow], wanted: range)
     rows = list(map(images_of(conventions_of(inspected)).with_usable_source, rows))
     parts = []
     for at, pieces in documents_by_row(rows, conventions_of(inspected), wanted).items():
-        row, piece = rows[at], NotCompared(NOT_COMPARED["piece"])
-        inputs = [piece if each.is_incomplete else each.document for each in pieces]
+        row, out_of_reach = rows[at], NotCompared(NOT_COMPARED["piece"])
+        inputs = [out_of_reach if each.is_incomplete else each.document for each in pieces]
         served = [case for each in pieces if each.is_first for case in each.document.served]
         figures = Counter(
             with_source=int(row.source is not None),

@@ -32,7 +32,7 @@ class _Mask:
             if not any(mask[start:end]):
                 continue
             if is_unended:
-                yield without_stop(document, [*mask[:end], 0].index(0, mask.index(1, start)))
+                yield _without_stop(document, [*mask[:end], 0].index(0, mask.index(1, start)))
                 return
             first, end = self._first_trained(start), end or len(ids)
             is_ending = later is None and document.requests[-1].ends_in_an_answer and not self.ids.is_cut
@@ -75,7 +75,7 @@ class _Mask:
         is_text = document.requests[-1].route == "text"
         ends_in_padding = row.padded_with in document.model.stops
         if ends_in_padding if is_text else not stops or None in stops:
-            fault = without_stop(document, end)
+            fault = _without_stop(document, end)
             # NeMo-RL marks every answer as sampled. A longer source shows that the trainer cut this one.
             is_truncated = fault.key == "sample-cut" and self.ids.lacks_its_end
             yield fault._replace(key="answer-cut") if is_truncated else fault
@@ -96,7 +96,7 @@ def doubled_stops(document: Expected) -> list[Fault]:
     ]
 
 
-def without_stop(document: Expected, end: int) -> Fault:
+def _without_stop(document: Expected, end: int) -> Fault:
     """Explains a trained run that ends at `end` with no stop token."""
     row, model = document.row, document.model
     last, values = model.last_token(row.ids[:end]), {"stop IDs": sorted(model.stops)}
@@ -121,5 +121,11 @@ def spans_without_stop(document: Expected) -> Iterator[Fault]:
     is_open = row.continued or (document.is_whole_text and document.may_be_truncated)
     for start, end in row.trained[: -1 if is_open else None]:
         if end not in document.seams and not any(start <= at < end for at in document.stops):
-            is_masked = end in document.stops
-            yield Fault("stop-masked", end, token=row.ids[end]) if is_masked else without_stop(document, end)
+            yield unended(document, end)
+
+
+def unended(document: Expected, end: int) -> Fault:
+    """Explains a trained span that ends at `end` and trains no stop token."""
+    if end in document.stops:
+        return Fault("stop-masked", end, token=document.row.ids[end])
+    return _without_stop(document, end)

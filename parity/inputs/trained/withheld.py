@@ -9,7 +9,7 @@ from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import NotCompared, Verdict, Violation
 from parity.inputs.trained.causes import KINDS, NOT_COMPARED, OF_RUN, Fault
 from parity.inputs.trained.expected import Expected, Outcome
-from parity.inputs.trained.loss_mask import doubled_stops, trained_stops, without_stop
+from parity.inputs.trained.loss_mask import doubled_stops, trained_stops, unended
 from parity.inputs.trained.reading import conventions_of
 from parity.inputs.trained.unmasked import JUDGED_WHOLE, is_unmasked
 from parity.memo import once
@@ -92,10 +92,8 @@ def recorded_outcome(document: Expected) -> Outcome:
     for _, end in row.trained:
         if model.last_token(row.ids[:end]) in model.stops or end - 1 in document.stops:
             continue
-        if end in document.stops:
-            faults.append(Fault("stop-masked", end, token=row.ids[end]))
-        elif not is_a_truncated_text:
-            faults.append(without_stop(document, end))
+        if end in document.stops or not is_a_truncated_text:
+            faults.append(unended(document, end))
     return Outcome(
         faults + doubled_stops(document) + ([] if row.trained else [Fault("trains-nothing")]), reason
     )

@@ -29,7 +29,7 @@ _UNDIAGNOSED = Diagnosis(
     f"these rows differ too, and were only counted: the first {MOST_KINDS:,} kinds are diagnosed",
     "encode",
     key="undiagnosed",
-    fix="Mend the other findings, and check again.",
+    fix="Fix the other findings, and check again.",
 )
 _ONLY_IN_A_BATCH = Diagnosis(
     Cause.IMPLEMENTATION_GAP,
@@ -100,7 +100,7 @@ def of_unusable_rows(rows: Rows) -> Iterator[Evidence]:
             f"{bad.count:,} unusable in {rows.name}, and left unchecked. "
             f"The first is {bad.first[0].place}: {bad.first[0].problem}"
         )
-        unread = diagnosis(summary, key="bad-lines", fix="Mend or remove those lines.")
+        unread = diagnosis(summary, key="bad-lines", fix=RULES[ROWS_USABLE].fix)
         found = metadata_evidence(
             unread, facts, {each.place: each.problem for each in bad.first}, ROWS_USABLE
         )
