@@ -20,7 +20,7 @@ PASS = ("pass", [])
         ("only-eos-trained", "loss-mask", 4),
         ("first-token-masked", "loss-mask", 4),
         ("cut-then-eos", "loss-mask", 4),
-        ("cut-plus-one-fragment", "loss-mask", 3),
+        ("cut-plus-one-fragment", "loss-mask", 4),
         ("mask-of-another-length", "loss-mask", 2),
     ],
 )

@@ -83,7 +83,7 @@ class RolloutReader(Reader[list[RolloutRow]]):
             if found.turn == 1 and item.sequence:
                 return RolloutRow(sequence=item.sequence)
             # A later prompt holds sampled IDs that no mask marks, so it is no trained row unless it must be.
-            return RolloutRow([found], item.sequence if _has_gaps(item) else None)
+            return RolloutRow([found], item.sequence if _masks_some_output(item) else None)
 
         try:
             with closing(TurnIndex()) as index:
@@ -189,8 +189,8 @@ def _ids_of_step(sequence: TrainedRow) -> tuple[list[int], list[int]]:
     return sequence.ids[:start], sequence.ids[start:stop]
 
 
-def _has_gaps(turn: LooseTurn) -> bool:
-    return turn.sequence is not None and len(turn.sequence.trained) != 1
+def _masks_some_output(turn: LooseTurn) -> bool:
+    return turn.sequence is not None and turn.sequence.trained != [(len(turn.prompt), len(turn.sequence.ids))]
 
 
 def _lacks_a_prompt(record: Record) -> bool:

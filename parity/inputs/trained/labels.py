@@ -31,7 +31,8 @@ def in_step(row: TrainedRow, model: Conventions) -> TrainedRow:
     """Returns the row without such a fault, so that a waiver of the fault hides no other."""
     if (fault := out_of_step(row, model)) is None:
         return row
-    labels, row = row.labels or [], replace(row, labels=None, misfits={})
+    labels, lengths = row.labels or [], [] if "seq_lengths" in row.misfits else row.lengths
+    row = replace(row, labels=None, misfits={}, lengths=lengths)
     if fault.key != "labels-shifted":
         return replace(row, scored=True)  # Its loss mask is not known.
     step = _shift_of(labels, row.ids)
