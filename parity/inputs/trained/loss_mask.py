@@ -119,8 +119,9 @@ def spans_without_stop(document: Expected) -> Iterator[Fault]:
     """Says what can be said of a mask where the IDs differ, and so do not show where the answers are."""
     row = document.row
     is_open = row.continued or (document.is_whole_text and document.may_be_truncated)
+    pauses = {*document.seams, *images_of(document.model).unlearned(row)}
     for start, end in row.trained[: -1 if is_open else None]:
-        if end not in document.seams and not any(start <= at < end for at in document.stops):
+        if end not in pauses and not any(start <= at < end for at in document.stops):
             yield unended(document, end)
 
 
