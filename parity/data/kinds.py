@@ -1,7 +1,7 @@
 """Tells whether files hold a table, texts, chats, trained rows or a log, where the user does not say."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ from parity.data.chunks import CHUNK_BYTES
 from parity.data.discovery import DataFiles, Kind, format_of
 from parity.data.fields import first_records, record_chunks, values_by_field
 from parity.data.json_records import looks_like_turns
-from parity.data.log_shapes import BODY_KEYS, PROMPT_ID_KEYS, log_kind
+from parity.data.log_shapes import BODY_KEYS, PROMPT_ID_KEYS, RESPONSE_MASKS, ROLLOUT_KEYS, log_kind
 from parity.data.options import CSV_FORMATS, ID_COLUMNS, JSON_FORMATS, ReadOptions
 from parity.data.sources import Source
 from parity.errors import InputError
@@ -17,11 +17,32 @@ from parity.errors import InputError
 _TEXT_FIELDS = {"text", "prompt", "content"}
 _COMPLETION_FIELDS = {"prompt", "completion"}
 _LOG_FIELDS = {*BODY_KEYS, *PROMPT_ID_KEYS, "turns", "traces", "nodes"}
-_SIGNS_OF_A_LOG = (*PROMPT_ID_KEYS, "prompt_tokens", "custom_id", "sglext", '"sampled"')
+_SIGNS_OF_A_LOG = (*PROMPT_ID_KEYS, "prompt_tokens", "custom_id", "sglext", '"sampled"', *ID_COLUMNS)
+_OF_A_ROLLOUT = {*ROLLOUT_KEYS, *RESPONSE_MASKS, "session_id", "conversation_id", "is_last_step"}
+_KindOf = Callable[[list[Any]], Kind | None]
 
 
 def guess_kind(files: DataFiles, options: ReadOptions) -> Kind:
-    """Judges by the first records of the first file that is not empty. A table must hold no log."""
+    """Judges by the first records. Read as texts or chats, the IDs of later ones would be passed over."""
+    kind = _kind_of_first_records(files, options)
+    for source in files.sources if kind in ("texts", "chats") else ():
+        file_format = format_of(source, "texts", options)
+        if file_format != "text" and (found := _log_in(source, file_format, options, _kind_with_ids)):
+            raise InputError(
+                f"{source.name} holds token IDs, and the first records are {kind} with none. Give "
+                f"--as {found} to check the IDs, or --as {kind} to leave them out."
+            )
+    return kind
+
+
+def _kind_with_ids(records: list[Any]) -> Kind | None:
+    cells = (cell for each in records if isinstance(each, dict) for cell in each.items())
+    has_ids = any(name.endswith(ID_COLUMNS) and _is_ids(value) for name, value in cells)
+    return _log_kind(records) or ("trained" if has_ids else None)
+
+
+def _kind_of_first_records(files: DataFiles, options: ReadOptions) -> Kind:
+    """Judges by the first file that is not empty. A table must hold no log."""
     source = next((each for each in files.sources if each.head(1)), files.sources[0])
     unclear_format = None
     try:
@@ -34,12 +55,10 @@ def guess_kind(files: DataFiles, options: ReadOptions) -> Kind:
     fields = {name.strip().casefold(): values for name, values in values_by_field(chunk.items).items()}
     if fields.keys() >= {"chosen_ids", "rejected_ids"} or fields.keys() >= {"completion_ids", "label"}:
         return "trained"  # DPO, Reward and KTO name their columns as logs of rollouts do.
-    if kind := _log_kind(chunk.items):
+    if fields.keys() >= {"prompt_ids", "completion_ids"} and fields.keys().isdisjoint(_OF_A_ROLLOUT):
+        return "trained"  # So do GRPO and RLOO.
+    if kind := _kind_with_ids(chunk.items):
         return kind
-    if any(
-        _is_ids(record.get(name)) for record in chunk.items if isinstance(record, dict) for name in ID_COLUMNS
-    ):
-        return "trained"
     has_one_odd_column = len(fields) < 2 and not fields.keys() & _TEXT_FIELDS
     if (
         unclear_format
@@ -82,16 +101,18 @@ def _is_ids(value: Any) -> bool:
     return type(first) is int or (isinstance(first, list) and bool(first) and type(first[0]) is int)
 
 
-def _log_in(source: Source, file_format: str, options: ReadOptions) -> Kind | None:
+def _log_in(
+    source: Source, file_format: str, options: ReadOptions, kind_of: _KindOf | None = None
+) -> Kind | None:
     """A log may open with any number of other lines, so a file that could be one is read to its end."""
-    copy = Source(source.name, source.path)
+    copy, kind_of = Source(source.name, source.path), kind_of or _log_kind
     records = first_records(copy, file_format, options).items if copy.head(1) else []
     if file_format in JSON_FORMATS:
         may_be_one = any(key.encode() in block for block in _blocks(copy) for key in _SIGNS_OF_A_LOG)
     else:
         may_be_one = any(name.partition(".")[0] in _LOG_FIELDS for name in values_by_field(records))
     chunks = record_chunks(copy, file_format, options, CHUNK_BYTES) if may_be_one else ()
-    return _log_kind(records) or next(filter(None, (_log_kind(chunk.items) for chunk in chunks)), None)
+    return kind_of(records) or next(filter(None, (kind_of(chunk.items) for chunk in chunks)), None)
 
 
 def _blocks(source: Source) -> Iterator[bytes]:

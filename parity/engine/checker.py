@@ -91,6 +91,8 @@ class Checker:
             not_run = {self._settings.reference: _reason(error, batch)}
             return Tally(batches=1, progress=batch.progress, not_run=not_run)
         tally.of(self._settings.reference).rows += ledger.counts()
+        if len(batch.files) == 1:
+            tally.files[batch.files[0].rpartition(", ")[0]] = tally.of(self._settings.reference).rows
         for name, backend in self._backends.items():
             if name in self._stopped:
                 tally.not_run[name] = self._stopped[name]

@@ -18,6 +18,7 @@ from parity.data.chunks import CHUNK_BYTES
 from parity.data.discovery import DataFiles, Kind
 from parity.data.texts import whole_text
 from parity.engine.batch import RowBatch
+from parity.engine.tally import add_numbers
 from parity.errors import InputError
 from parity.inputs.kinds import ROW_KINDS
 from parity.records import TableOptions
@@ -42,6 +43,8 @@ class Contents(msgspec.Struct):
     columns: list[str] = []
     notes: list[str] = []
     bad_lines: BadLines = msgspec.field(default_factory=BadLines)
+    bad_lines_in: dict[str, int] = {}
+    """How many of them each file has."""
     batches: list[str] = []
     """Their keys in the cache."""
 
@@ -165,6 +168,8 @@ class Corpus:
     def _chunks(self) -> Iterator[Chunk[Any]]:
         for chunk in self._stream:
             self.contents.bad_lines.add(chunk)
+            if chunk.problems:
+                add_numbers(self.contents.bad_lines_in, {chunk.file: len(chunk.problems)})
             if len(chunk):
                 yield chunk
 

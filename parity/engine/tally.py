@@ -102,6 +102,8 @@ class Tally(msgspec.Struct):
     figures: dict[str, int] = {}
     """The numbers in the summary of a file, by their names in the report."""
     answered: dict[str, Answered] = {}
+    files: dict[str, Counts] = {}
+    """What the reference made of each file's rows."""
     not_run: dict[str, str] = {}
     topics: dict[str, Buckets] = {}
     """The rows that were sorted out: under a rule's name, a backend's, or what else was looked for."""
@@ -139,6 +141,8 @@ class Tally(msgspec.Struct):
             ours = self.of(name)
             ours.rows, ours.refused = ours.rows + theirs.rows, ours.refused + theirs.refused
             add_numbers(ours.operations, theirs.operations)
+        for name, counts in later.files.items():
+            self.files[name] = self.files.get(name, Counts()) + counts
         add_numbers(self.histogram, later.histogram)
         add_numbers(self.figures, later.figures)
         self.breaks += later.breaks[: MOST_BREAKS - len(self.breaks)]

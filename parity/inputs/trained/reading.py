@@ -37,6 +37,7 @@ from parity.data.options import ID_COLUMNS
 from parity.data.readers import Names
 from parity.errors import NotRunError
 from parity.inputs.trained.answers import ANSWER_IDS, PARTS, one_for_each_answer
+from parity.inputs.trained.loss_columns import OpenRow, closed, refuse_unread_masks, with_last_label
 from parity.inputs.trained.unmasked import class_column
 from parity.memo import once
 from parity.models.spelling import Spelling
@@ -59,20 +60,20 @@ _GAP_IN_AN_ARRAY = re.compile(r"(?<=[\w\]])\.?\s+(?=[-\w\[])|\.(?=\s*\])")
 def open_trained(
     names: Names, options: ReadOptions, chunk_bytes: int = CHUNK_BYTES
 ) -> Reader[list[TrainedRow]]:
-    def row_of(record: dict[str, Any], file: Source) -> TrainedRow:
+    def row_of(record: dict[str, Any], file: Source) -> TrainedRow | OpenRow:
         source, columns = _source(record, file, options.field)
         row = trained_row(record, source)
         read = _READ_COLUMNS.union(columns if row.source else (), [row.class_column or ""])
         file.note_unread(name for name, value in record.items() if name not in read and value is not None)
-        return row
+        return with_last_label(row, record)
 
-    def read(file: Source, form: str, options: ReadOptions, size: int) -> Iterator[Chunk[list[TrainedRow]]]:
+    def read(file: Source, form: str, options: ReadOptions, size: int) -> Iterator[Chunk[list[Any]]]:
         for records in record_chunks(file, form, options, size):
             chunk = records.convert(lambda record: [row_of(each, file) for each in _unbatched(record)])
             numbers = [number for number, rows in zip(chunk.numbers, chunk.items, strict=True) for _ in rows]
             yield replace(chunk.with_items([row for rows in chunk.items for row in rows]), numbers=numbers)
 
-    return Reader(names, options, "records", chunk_bytes, read)
+    return Reader(names, options, "records", chunk_bytes, lambda *given: closed(read(*given)))
 
 
 def _unbatched(record: object) -> list[dict[str, Any]]:
@@ -143,6 +144,8 @@ def trained_row(record: Mapping[str, Any], source: RowSource | None = None) -> T
         len(labels) == len(ids) and all(labels[first:last] == ids[first:last] for first, last in trained)
     )
     has_loss_column = labels is not None or bool(masks)
+    if not (has_loss_column or of_class == "labels"):
+        refuse_unread_masks({name: record[name] for name in record.keys() - _READ_COLUMNS}, len(ids))
     if source and source.sampled and len(trained) > 1:
         source = None  # It holds only the first of several turns.
     return TrainedRow(
@@ -220,6 +223,7 @@ _PROBES = [
         "user user assistant assistant user assistant",
         "assistant user assistant",
         "system assistant user assistant",
+        "user assistant system user system assistant",
     )
 ]
 _TOOL_SIGNS = {"tools": rb"""["']parameters["']\s*:""", "<tools>": b"<tools>"}
