@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from parity.errors import InputError
 from tests.findings import errors, only_error
 from tests.tiny_model import TEMPLATE
 from tests.trained.rows import CHAT, chat_row, pair_row, rendered, seen, tokenizer_of
@@ -478,3 +479,86 @@ def test_a_greeting_may_be_trained_whole(judged, tiny, source):
     row |= {"messages": CHAT[1:]} if source else {}
     assert seen(judged([row, row | rest])) == PASS
     assert seen(judged([with_label(row, len(start) + 1, -100)])) == fails("loss-mask")
+
+
+@pytest.mark.parametrize("damage", ["labels shifted", "labels short", "eos masked", "answer cut"])
+def test_a_fault_of_the_labels_and_one_of_the_prompt_are_both_named(judged, tiny, damage):
+    """If one hid the other, its waiver would cover a difference that was never shown."""
+    row = chat_row(tiny, chat_template=TEMPLATE.replace("bos_token }}", "bos_token }}Be brief."))
+    assert seen(judged([DAMAGES[damage][0](row)])) == fails("loss-mask", "template-source")
+
+
+@pytest.mark.parametrize("damage", ["labels shifted", "eos doubled"])
+def test_a_fault_does_not_hide_a_gap_in_the_mask(judged, row, damage):
+    report = judged([DAMAGES[damage][0](with_label(row, -3, -100))])
+    assert [DAMAGES[damage][2] in each.summary for each in errors(report)].count(False) == 1
+
+
+def test_a_label_may_not_stop_an_earlier_answer_midway(judged, row):
+    labels, start = row["labels"], next(at for at, label in enumerate(row["labels"]) if label != -100)
+    end = labels.index(EOS)
+    early = [*labels[: start + 1], EOS, *[-100] * (end - start - 1), *labels[end + 1 :]]
+    assert "before the end" in only_error(judged([row | {"labels": early}])).summary
+
+
+def test_a_text_that_trains_only_its_stop_token_proves_nothing(judged, tiny):
+    row = pair_row(tiny.encode(PROSE), [EOS])
+    for source in ({}, {"text": PROSE}):
+        assert seen(judged([row | source], **COMPLETIONS)) == INCOMPLETE
+    assert seen(judged([row | {"prompt": PROSE, "completion": ""}], **COMPLETIONS)) == PASS
+
+
+def test_a_chat_that_is_served_as_a_completion_must_hold_its_answers(judged, tiny):
+    def row(answer):
+        return pair_row(tiny.encode("Q: Tide? A:"), [*bare(tiny, answer), EOS], messages=CHAT[:2])
+
+    assert seen(judged([row(" The tide is high.")], **COMPLETIONS)) == PASS
+    assert seen(judged([row(" The tide")], **COMPLETIONS)) == fails("stale-token-ids")
+
+
+def test_a_sampled_answer_is_cut_by_the_trainer_if_its_source_goes_on(judged, tiny):
+    def cut(count):
+        row = sliced(chat_row(tiny), slice(-count))
+        return [without(row, "labels") | {"token_loss_mask": [label != -100 for label in row["labels"]]}]
+
+    assert seen(judged(cut(1))) == ("pass", [("warning", "loss-mask")])
+    assert seen(judged(cut(4))) == fails("loss-mask")
+
+
+def test_a_model_with_no_template_cannot_be_served_as_chat(judged, copy_of, tiny):
+    model, rows = copy_of("tiny"), [{"input_ids": [*tiny.encode(PROSE), EOS]}]
+    (model.path / "chat_template.jinja").unlink()
+    assert seen(judged(rows, model)) == PASS
+    assert seen(judged(rows, model, served_as="chat")) == fails("template-source")
+
+
+@pytest.mark.parametrize("column", ["label_ids", "label", "action_mask", "loss_weights"])
+def test_labels_under_an_unknown_name_are_not_passed_over(judged, tiny, column):
+    row = chat_row(tiny)
+    mask, plain = [float(label != -100) for label in row["labels"]], without(row, "labels")
+    unknown = plain | {column: row["labels"] if "label" in column else mask}
+    assert judged([row, unknown]).verdict == "incomplete"
+    assert seen(judged([row | {column: mask}, plain | {"special_tokens_mask": mask}])) == PASS
+    with pytest.raises(InputError, match="Name it `labels`"):
+        judged([unknown])
+
+
+def test_the_last_of_the_shifted_labels_is_compared_too(judged, tiny):
+    def shifted(row, start=0, stop=None):
+        part = sliced(row, slice(start, stop))
+        return without(row, "labels") | {
+            "input_ids": part["input_ids"][:-1],
+            "shift_labels": part["labels"][1:],
+        }
+
+    row = chat_row(tiny)
+    stream = joined(row, row, row)
+    windows = [shifted(stream, at, at + 25) for at in range(0, len(stream["labels"]) - 1, 24)]
+    assert seen(judged([shifted(row)] * 2)) == seen(judged(windows)) == PASS
+    assert seen(judged([shifted(row, stop=-3)])) == fails("loss-mask")
+    assert judged([shifted(with_label(row, -1, 300))]).verdict == "fail"
+
+
+def test_a_later_system_message_is_read_back(judged, tiny):
+    chats = ([*CHAT[:at], DECLARED, *CHAT[at:]] for at in (2, 3))
+    assert seen(judged([chat_row(tiny, chat, source=False) for chat in chats])) == PASS

@@ -36,6 +36,7 @@ from parity.data.options import ID_COLUMNS
 from parity.data.readers import Names
 from parity.errors import NotRunError
 from parity.inputs.trained.answers import ANSWER_IDS, PARTS, one_for_each_answer
+from parity.inputs.trained.loss_columns import OpenRow, closed, refuse_unread_masks, with_last_label
 from parity.inputs.trained.unmasked import SOURCE_COLUMN, class_column, with_other_texts
 from parity.memo import once
 from parity.models.spelling import Spelling
@@ -60,7 +61,7 @@ def open_trained(
 ) -> Reader[list[TrainedRow]]:
     """`is_pooling` says that the model is an embedder, a reranker or a classifier."""
 
-    def row_of(record: dict[str, Any], file: Source) -> TrainedRow:
+    def row_of(record: dict[str, Any], file: Source) -> TrainedRow | OpenRow:
         source, columns = _source(record, file, options.field)
         row = trained_row(record, source, is_pooling)
         read = _READ_COLUMNS.union(columns if row.source else (), [row.class_column or ""])
@@ -69,15 +70,15 @@ def open_trained(
             row = with_other_texts(row, {name: record[name] for name in record if name not in read})
             read = read.union(filter(SOURCE_COLUMN.fullmatch, row.source.columns if row.source else ()))
         file.note_unread(name for name, value in record.items() if name not in read and value is not None)
-        return row
+        return with_last_label(row, record)
 
-    def read(file: Source, form: str, options: ReadOptions, size: int) -> Iterator[Chunk[list[TrainedRow]]]:
+    def read(file: Source, form: str, options: ReadOptions, size: int) -> Iterator[Chunk[list[Any]]]:
         for records in record_chunks(file, form, options, size):
             chunk = records.convert(lambda record: [row_of(each, file) for each in _unbatched(record)])
             numbers = [number for number, rows in zip(chunk.numbers, chunk.items, strict=True) for _ in rows]
             yield replace(chunk.with_items([row for rows in chunk.items for row in rows]), numbers=numbers)
 
-    return Reader(names, options, "records", chunk_bytes, read)
+    return Reader(names, options, "records", chunk_bytes, lambda *given: closed(read(*given)))
 
 
 def _unbatched(record: object) -> list[dict[str, Any]]:
@@ -152,6 +153,8 @@ def trained_row(
         len(labels) == len(ids) and all(labels[first:last] == ids[first:last] for first, last in trained)
     )
     has_loss_column = labels is not None or bool(masks)
+    if not (has_loss_column or of_class == "labels"):
+        refuse_unread_masks({name: record[name] for name in record.keys() - _READ_COLUMNS}, len(ids))
     if source and source.sampled and len(trained) > 1:
         source = None  # It holds only the first of several turns.
     return TrainedRow(
@@ -231,6 +234,7 @@ _PROBES = [
         "user user assistant assistant user assistant",
         "assistant user assistant",
         "system assistant user assistant",
+        "user assistant system user system assistant",
     )
 ]
 _TOOL_SIGNS = {"tools": rb"""["']parameters["']\s*:""", "<tools>": b"<tools>"}

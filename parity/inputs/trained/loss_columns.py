@@ -1,0 +1,68 @@
+"""Makes sure that all which a file says of a row's loss is read: every mask, and the last label."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from parity.cases.trained_row import CONTINUED, TrainedRow, spans_of
+from parity.data import BadRecordError, Chunk
+from parity.records.frames import IGNORED_LABEL
+
+_NO_LOSS_MASK = re.compile("type|special|attention|position|image|video|audio|_ids")
+
+
+class OpenRow(NamedTuple):
+    """A row whose `shift_labels` end in a trained token, which its IDs lack."""
+
+    row: TrainedRow
+    last_label: int
+
+
+def refuse_unread_masks(unread: Mapping[str, Any], length: int) -> None:
+    """Call it for a row with no known labels. Taking all of it as trained would pass any unknown mask."""
+    for name, values in unread.items():
+        if not (isinstance(values, list) and len(values) == length):
+            continue
+        is_a_mask = 0 in values and 1 in values and all(each in (0, 1) for each in values)
+        if IGNORED_LABEL in values or (is_a_mask and not _NO_LOSS_MASK.search(name)):
+            raise BadRecordError(
+                "a column of unknown name looks like the row's labels or its loss mask. Name it `labels` or "
+                "`loss_mask`, or remove it"
+            )
+
+
+def with_last_label(row: TrainedRow, record: Mapping[str, Any]) -> TrainedRow | OpenRow:
+    """The callback says itself which rows go on elsewhere, and those are left as they are."""
+    if not row.continued or CONTINUED in record:
+        return row
+    row = replace(row, continued=False)
+    if row.has_misfits or row.padded_with is not None:
+        return row
+    return OpenRow(row, msgspec.convert(record["shift_labels"][-1], int, strict=False))
+
+
+def closed(chunks: Iterable[Chunk[list[TrainedRow | OpenRow]]]) -> Iterator[Chunk[list[TrainedRow]]]:
+    """Ends each open row with its last label, unless packing has put that token first in the next row."""
+    for chunk, following in pairwise(chain(chunks, [None])):
+        assert chunk is not None
+        later = chain(chunk.items[1:], following.items if following else (), [None])
+        yield chunk.with_items(list(map(_closed, chunk.items, later)))
+
+
+def _closed(given: TrainedRow | OpenRow, following: TrainedRow | OpenRow | None) -> TrainedRow:
+    if isinstance(given, TrainedRow):
+        return given
+    row, label = given
+    if following and (following.row if isinstance(following, OpenRow) else following).ids[:1] == [label]:
+        return row
+    return replace(
+        row,
+        ids=[*row.ids, label],
+        trained=spans_of([*row.mask, 1]),
+        labels=row.labels and [*row.labels, label],
+        lengths=[*row.lengths[:-1], *(last + 1 for last in row.lengths[-1:])],
+    )
