@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from parity.callback.handover import Found, Job
 from parity.cases import Chat
+from parity.cases.contract import Contract
 from parity.cases.trained_row import TrainedRow
 from parity.causes import Cause
+from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
 from parity.engine.judging import is_error, judge
 from parity.inputs.contract import contract_of
@@ -17,6 +19,7 @@ from parity.inputs.trained.causes import TRAIN_EMBEDDINGS
 from parity.redaction import private
 from parity.rules import RULES, Rule, contract_met, trained_embeddings, trained_ids
 from parity.rules.rule import only_metadata
+from parity.run.deployment import THINKING_UNKNOWN, possible_arguments, serve_either_way
 from parity.run.session import Session
 from parity.severity import Circumstances, Seen, severity_of
 from parity.text import plural
@@ -54,13 +57,19 @@ def findings_on(session: Session, rows: Sequence[TrainedRow], job: Job) -> list[
     ]
     is_shown = any(each.fix == _SAVE_THE_TEMPLATE for each in found)
     found += [_found(*each, job) for each in _of_the_model(session, rows, job, is_shown)]
-    contract = contract_of(each for part in parts for each in part.inputs)
-    unserved = (
-        contract_met.unserved_system_prompt(inspected, contract) if job.served_as != "completions" else ()
-    )
-    # A warning holds for every row, which those so far need not show.
-    found += [_found(contract_met.RULE, each, job) for each in unserved if is_error(contract_met.RULE, each)]
+    if job.served_as != "completions":
+        contract = contract_of(each for part in parts for each in part.inputs)
+        found += [_found(contract_met.RULE, each, job) for each in _of_the_contract(inspected, contract)]
     return sorted(found, key=lambda each: not each.is_error)
+
+
+def _of_the_contract(inspected: InspectedModel, contract: Contract) -> Iterator[Violation]:
+    unserved = contract_met.unserved_system_prompt(inspected, contract)
+    # Its warning is about all rows, and a few cannot show that.
+    yield from (each for each in unserved if is_error(contract_met.RULE, each))
+    if possible := possible_arguments(inspected.side, contract):
+        fix = f"{serve_either_way(possible)}."
+        yield Violation(THINKING_UNKNOWN, "thinking-unknown", fix=fix, seen=Seen.DOUBTFUL_TRAINED_ROW)
 
 
 def _found(rule: Rule, violation: Violation, job: Job, count: str = "") -> Found:

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from parity.backends import Pool
+from parity.backends.worker.collector import collect_seldom
 from parity.callback.findings import findings_on
 from parity.callback.handover import EARLIER, JOB, MODEL, ROWS, Found, Job
 from parity.callback.resuming import changes_since, with_earlier_rows
@@ -25,7 +27,7 @@ from parity.errors import ParityError
 from parity.inputs.contract import contracts_of_rows
 from parity.inputs.trained import KIND
 from parity.models.editing import ABSENT, FolderEdit
-from parity.models.pipeline import as_written
+from parity.models.pipeline import Pipeline, as_written
 from parity.redaction import private, redacting, set_redacting
 from parity.run import Target, audits
 from parity.run.baseline.kept_rows import keep, kept_for
@@ -64,7 +66,6 @@ def record_job(folder: Path, pool: Pool, suites: list[str] | None = None) -> lis
         model=str(folder / MODEL), backends=[], suites=suites, trust_remote_code=job.runs_own_code
     )
     start_backends(saved := Session(target, pool), [target.reference])
-    as_written(saved.files.model)  # It is parsed while transformers loads, since training may be waiting.
     served = _as_it_lived(saved)
     trained = served if job.template is None else _with_template(served, job.template)
     rows, changes = _rows(served, folder / ROWS) if (folder / ROWS).stat().st_size else [], []
@@ -147,9 +148,20 @@ def _edited(session: Session, edit: FolderEdit) -> Session:
     return Session(replace(session.target, model=str(copy.folder)), session.pool)
 
 
+def _parsed(folder: Path) -> Pipeline | None:
+    """Without its indentation, the file is what `tokenizers` gives the worker, so it is parsed only once."""
+    with suppress(OSError, ValueError, LookupError):
+        content = (folder / "tokenizer.json").read_bytes()
+        return Pipeline.parse(msgspec.json.format(content, indent=-1).decode())
+    return None
+
+
 def _runs_as_saved(session: Session) -> bool:
-    built, saved = session.sides.inspected().pipeline, as_written(session.files.model)
-    if built is None or saved is None:
+    # Training may be waiting. The file is parsed while transformers loads, and built only if the two differ.
+    parsed, built = _parsed(session.files.model.folder), session.sides.inspected().pipeline
+    if built is None or (parsed and parsed.digests == built.digests):
+        return True
+    if (saved := as_written(session.files.model)) is None:
         return True
     differing = (part for part in built.differing_parts(saved) if part not in _SET_BY_EACH_CALL)
     return all(why_harmless(part, built, saved) for part in differing)
@@ -217,4 +229,5 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    collect_seldom()
     main(Path(sys.argv[1]))

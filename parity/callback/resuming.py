@@ -7,10 +7,12 @@ from msgspec.structs import replace
 
 from parity.cases import Chat, case_key
 from parity.cases.contract import SYSTEM, Contract
+from parity.cases.suites.chat import BRIEF, QUESTION
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.listing import TEMPLATES
 from parity.compare.changes.settings import SERVED_STOPS, settings_of
 from parity.compare.inspected import InspectedModel
+from parity.inputs.contract import spaced_as_trained
 from parity.inputs.trained.causes import OF_RESUMING
 from parity.run.baseline.snapshot_file import Answered, Line, Snapshot, Trained
 from parity.run.contract import recorded_contract
@@ -26,11 +28,16 @@ def changes_since(
     """Returns the keys of the rule `trained-resume`. The last two are empty unless they show all rows."""
     described, settings = earlier.described, settings_of(inspected)
     then, now = (_arguments(each) for each in (earlier.of_kind(Answered), stand_ins))
-    systems = [_only_system_prompt(each) for each in (recorded_contract(earlier), contract)]
+    contracts = recorded_contract(earlier), contract
+    systems = list(map(_only_system_prompt, contracts))
+    # White space around the system prompt counts where the template keeps it.
+    spaced = (inspected.side.answer(spaced_as_trained(each, Chat([BRIEF, QUESTION]))) for each in contracts)
+    first, second = ({each.text for each in answers} for answers in spaced)
+    is_respaced = bool(first and second) and first.isdisjoint(second)
     has_changed = {
         "template": described.digests.get(TEMPLATES) != digest(inspected.facts.chat_templates),
         "arguments": bool(then and now) and then.isdisjoint(now),
-        "system": None not in systems and systems[0] != systems[1],
+        "system": None not in systems and (systems[0] != systems[1] or is_respaced),
         "tokenizer": any(_changed_parts(earlier, inspected)),
         "stops": any(described.settings.get(name, settings[name]) != settings[name] for name in SERVED_STOPS),
     }

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from msgspec import structs
@@ -21,10 +22,13 @@ from parity.cases.contract import (
     SWITCHED_SYSTEM,
     SWITCHED_THINKING,
     SYSTEM,
+    SYSTEM_SPACE,
     TEMPLATE,
     THINKING,
     TOOL_KEYS,
     TOOLS,
+    TWO_ANSWERS,
+    UNKNOWN,
     UNSOURCED,
     YES,
     Contract,
@@ -39,11 +43,15 @@ from parity.storage import digest
 from parity.turns.messages import END_THINK, REASONING_KEYS, THINK, answer_and_reasoning, calls_of, content_of
 
 Traits = dict[str, list[str]]
-_DIGEST_LENGTH = 16
+_DIGEST_LENGTH, _LONGEST_SPACE = 16, 64
 _THINKING = {"thinking-on": True, "thinking-off": False}
 _THINKING_SWITCHES = {"/think", "/no_think"}
 _EMPTY_THINKING = re.compile(rf"\s*{THINK}\s*{END_THINK}".encode())
 _USUAL_TOOL_KEYS = ("type", "function", "name", "description", "parameters", "strict", "return", "response")
+
+
+def templates_of(inspected: InspectedModel) -> str:
+    return "".join(inspected.facts.chat_templates.values())
 
 
 def hidden(value: object) -> str:
@@ -73,7 +81,25 @@ def needs_a_system_prompt(inspected: InspectedModel, contract: Contract) -> bool
     if contract.had(SYSTEM) != "always":
         return False
     default = default_system(inspected)
-    return default is None or hidden(default) not in contract.values_of(SYSTEM)
+    if default is None or hidden(default) not in contract.values_of(SYSTEM):
+        return True
+    trained = spaced_as_trained(contract, Chat([{"role": "system", "content": default}, QUESTION]))
+    plain, *others = (each.ids for each in inspected.side.answer([Chat([QUESTION]), *trained]))
+    return bool(others) and plain not in others
+
+
+def _space_around(text: str) -> str:
+    space = f"{text.removesuffix(text.lstrip())}|{text.lstrip().removeprefix(text.strip())}"
+    return space if len(space) <= _LONGEST_SPACE else UNKNOWN
+
+
+def spaced_as_trained(contract: Contract, chat: Chat) -> list[Chat]:
+    """Returns the chat with each white space that training had around its one system prompt, if known."""
+    if not contract.constant(SYSTEM) or UNKNOWN in contract.values.get(SYSTEM_SPACE, ()):
+        return []
+    first, *rest = chat.messages
+    texts = (each.replace("|", content_of(first).strip()) for each in contract.values_of(SYSTEM_SPACE))
+    return [structs.replace(chat, messages=[first | {"content": each}, *rest]) for each in texts]
 
 
 def _tool_keys(tool: Any) -> Iterator[str]:
@@ -98,9 +124,12 @@ def traits_of_chat(chat: Chat, templates: str) -> Traits:
     """Returns a chat's values as a contract spells them, so that a served chat can be looked up in one."""
     answers = [each for each in chat.messages if each.get("role") == "assistant"]
     system = [content_of(each) for each in chat.messages[:1] if is_system(each)]
+    roles = [each.get("role") for each in chat.messages] + ["assistant"] * chat.add_generation_prompt
     traits = {
         TEMPLATE: [YES],
         SYSTEM: [hidden(each.strip()) for each in system],
+        SYSTEM_SPACE: list(map(_space_around, system)),
+        TWO_ANSWERS: [YES] if ("assistant", "assistant") in pairwise(roles) else [],
         LATER_SYSTEM: [YES] if any(map(is_system, chat.messages[1:])) else [],
         TOOLS: [YES] if chat.tools else [],
         CALLS: [YES] if any(map(calls_of, answers)) else [],
@@ -134,6 +163,7 @@ def trained_traits(chat: Chat, templates: str) -> Traits:
     if switches_in(templates):
         switched = traits_of_chat(as_switched(chat, templates), templates)
         traits |= {
+            SYSTEM_SPACE: switched[SYSTEM_SPACE],
             SWITCHED_SYSTEM: switched[SYSTEM],
             SWITCHED_THINKING: switched.get(ARGUMENT + THINKING, []),
         }
@@ -163,7 +193,7 @@ def _contract_of(document: Document) -> Contract:
     for fault in document.outcome.faults:  # The source may lack an argument that its IDs were rendered with.
         if fault.key in _THINKING:
             chat = chat.with_template_defaults({"enable_thinking": _THINKING[fault.key]})
-    templates = "".join(model.inspected.facts.chat_templates.values())
+    templates = templates_of(model.inspected)
     traits |= trained_traits(chat, templates)
     traits[UNSOURCED] = [YES] if request.is_read_back else []
     answers = None if document.outcome.is_cut or row.scored else document.outcome.answers
@@ -172,14 +202,29 @@ def _contract_of(document: Document) -> Contract:
         traits[EMPTY_THINKING] = [YES] if is_empty else []
     if request.is_read_back and model.shows_tools(document.text, may_be_calls=False):
         # The template wrote the tools into a turn, so such a chat's system prompt is not known.
-        del traits[SYSTEM], traits[CALLS]
+        del traits[SYSTEM], traits[SYSTEM_SPACE], traits[CALLS]
         traits.pop(SWITCHED_SYSTEM, None)
         traits[TOOLS] = [YES]
         if any(each.get("role") == "tool" for each in chat.messages):
             traits[CALLS] = [YES]
-    if row.rejected or row.scored:  # The model does not learn to write this answer.
-        traits = {trait: values for trait, values in traits.items() if trait not in (CALLS, REASONING)}
-    return Contract.of(traits, len(row.ids))
+    return Contract.of(_only_read(traits) if row.rejected or row.scored else traits, len(row.ids))
+
+
+def _only_read(traits: Traits) -> Traits:
+    """An answer that the model does not learn to write needs no parser."""
+    return {trait: values for trait, values in traits.items() if trait not in (CALLS, REASONING)}
+
+
+def contract_of_chats(inspected: InspectedModel, inputs: Iterable[object]) -> Contract:
+    """Returns the contract of the chats among some inputs, and of those that a reward model's rows hold."""
+    templates, found = templates_of(inspected), []
+    for each in inputs:
+        if isinstance(each, Chat):
+            found.append(Contract.of(trained_traits(each, templates)))
+        elif isinstance(each, TrainedRow) and (source := each.source) and source.messages:
+            chat = Chat(source.messages, False, False, source.tools, source.template_kwargs)
+            found.append(Contract.of(_only_read(trained_traits(chat, templates)), len(each.ids)))
+    return Contract.joined(found)
 
 
 def contract_of(inputs: Iterable[object]) -> Contract:
@@ -189,7 +234,8 @@ def contract_of(inputs: Iterable[object]) -> Contract:
 
 def contracts_of_rows(inspected: InspectedModel, rows: Sequence[TrainedRow]) -> list[Contract]:
     """Returns the contract of each of a few rows that are held in memory."""
-    return [contract_of(each.inputs) for each in KIND.parts(inspected, rows, range(len(rows)))]
+    parts = KIND.parts(inspected, rows, range(len(rows)))
+    return [contract_of(each.inputs) + contract_of_chats(inspected, each.inputs) for each in parts]
 
 
 def stopping_as_trained(inspected: InspectedModel, contract: Contract) -> InspectedModel:

@@ -3,8 +3,8 @@
 Why it matters: The trained rows show what the model expects, and vLLM's defaults know nothing of that. A
 missing argument changes every prompt. With no parser, a request with tools is refused, and reasoning reaches
 the client as part of the answer. Each is an error. So is a trained system prompt that is the template's
-default but for its last punctuation mark, since no client sends that. Any other that every row has is left to
-clients, with a warning if the rows have IDs alone, where it may be the trainer's own.
+default but for white space or its last punctuation mark, since no client sends that. Any other that every row
+has is left to clients, with a warning if the rows have IDs alone, where it may be the trainer's own.
 
 Example: Every row has `chat_template_kwargs={"enable_thinking": false}`, and the server has no such default.
 
@@ -34,17 +34,20 @@ def unserved_system_prompt(inspected: InspectedModel, contract: Contract) -> Ite
     """A server cannot show what its clients send, so only a prompt that nobody would send is an error."""
     if not needs_a_system_prompt(inspected, contract):
         return
-    words = (default_system(inspected) or "").rstrip("".join(_ENDINGS))
-    for ending, in_words in _ENDINGS.items() if words else ():
-        if (trained := hidden(words + ending)) in contract.values_of(SYSTEM):
+    default = default_system(inspected) or ""
+    words = default.rstrip("".join(_ENDINGS))
+    near = {words + ending: f"ends in {name}" for ending, name in _ENDINGS.items()}
+    near[default] = "has other white space at its ends"
+    for text, in_words in near.items() if words else ():
+        if (trained := hidden(text)) in contract.values_of(SYSTEM):
             yield Violation(
-                f"the trained system prompt is the template's default, but ends in {in_words}. "
+                f"the trained system prompt is the template's default, but {in_words}. "
                 "A request without one is served the default, which was never trained",
                 "system-default",
                 values={"the trained system prompt": trained},
-                proof="with that ending, the default is the trained system prompt",
-                fix=f"Train with the template's default. {_OF_THE_TRAINER} To keep a finished model, end the "
-                "default so in its chat template, and `parity accept` that change.",
+                proof="with that change, the default is the trained system prompt",
+                fix=f"Train with the template's default. {_OF_THE_TRAINER} To keep a finished model, change "
+                "the default in its chat template, and `parity accept` that change.",
             )
             return
     if (constant := contract.constant(SYSTEM)) and contract.had(UNSOURCED) == "always":

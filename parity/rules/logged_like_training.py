@@ -1,9 +1,9 @@
 """A logged request has what training always had, and nothing that training never had.
 
 Why it matters: A server can give each request exactly the right IDs, and the requests can still be unlike
-any that the model saw: in the chat template, BOS, the system prompt, the keys of tools, or a template
-argument. A snapshot, `--chats` or `--trained` shows what training had. The wording of users' messages is
-never compared.
+any that the model saw: in the chat template, BOS, the generation prompt, system messages, the keys of tools,
+or a template argument. A snapshot, `--chats` or `--trained` shows what training had. The wording of users'
+messages is never compared.
 
 Example: Every trained chat had one system prompt, and a fifth of the requests have none.
 
@@ -18,7 +18,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from parity.cases import Answer, Chat
+from parity.cases import Answer, Chat, Encode
 from parity.cases.contract import (
     ARGUMENT,
     BOS,
@@ -30,41 +30,61 @@ from parity.cases.contract import (
     TEMPLATE,
     TOOL_KEYS,
     TOOLS,
+    TWO_ANSWERS,
     Contract,
 )
 from parity.cases.logged import LoggedPrompt
+from parity.cases.suites.chat import QUESTION
 from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.pair import expected_answers
 from parity.compare.verdicts import NotCompared, Verdict, Violation
-from parity.inputs.contract import Traits, as_switched, is_system, needs_a_system_prompt, traits_of_chat
+from parity.inputs.contract import (
+    Traits,
+    as_switched,
+    is_system,
+    needs_a_system_prompt,
+    spaced_as_trained,
+    templates_of,
+    traits_of_chat,
+)
 from parity.inputs.requests.rendered import Rendered, first_prompt
 from parity.inputs.requests.training_form import fits, only_starts_the_answer, optional_keys, with_tools_of
 from parity.inputs.trained.reading import Conventions, conventions_of
+from parity.models.kind import POOLING
 from parity.rules.rule import Rule
 from parity.severity import Seen
 
 _DOUBTFUL = Seen.DOUBTFUL_TRAINED_ROW
-_QUESTION = {"role": "user", "content": "Hi"}
 _STRICT = re.compile(rb"""["']strict["']\s*:\s*(?i:true|false|null|none)""")
 _SYSTEM_FIX = "Send the system prompt that training had, or train on the ones that clients send."
 _TEMPLATE_FIX = (
     "Send chats to /v1/chat/completions, or render them with apply_chat_template and encode that text with "
     "add_special_tokens=False."
 )
+_CUT = Violation(
+    "`truncate_prompt_tokens` cuts off the start of prompts, and every trained chat had its start",
+    "cut",
+    cause=Cause.TRUNCATION,
+    fix="Have the client drop the oldest turns, and keep the system prompt.",
+    seen=_DOUBTFUL,
+)
 _UNREAD_TEMPLATE = NotCompared("this template's turns cannot be read back from a prompt sent as text or IDs")
 
 
 def _judge(inspected: InspectedModel, prompt: LoggedPrompt) -> Iterator[Verdict]:
-    is_chat = isinstance(prompt.case, Chat)
-    if inspected.pipeline is None or (is_chat and not inspected.use.training.shown):
+    chat = prompt.case if isinstance(prompt.case, Chat) else None
+    training = inspected.use.training.as_switched()
+    if inspected.pipeline is None or (chat and chat.add_generation_prompt and not training.shown):
         return
     (expected,) = expected_answers(inspected.side, [prompt.case])
-    # A prompt that was cut has lost its start.
-    if expected.ids and not (prompt.truncate and len(expected.ids) >= prompt.truncate):
-        training = inspected.use.training.as_switched()
-        request = _Request(conventions_of(inspected), training, prompt, expected.ids)
-        yield from request.of_a_chat() if is_chat else request.of_a_completion()
+    if not expected.ids:
+        return
+    request = _Request(conventions_of(inspected), training, prompt, expected.ids)
+    if request.is_cut:
+        yield from [_CUT] if training.had(TEMPLATE) == "always" else []
+    else:
+        yield from request.of_a_chat() if chat else request.of_a_completion()
 
 
 @dataclass(frozen=True)
@@ -74,6 +94,14 @@ class _Request:
     prompt: LoggedPrompt
     ids: list[int]
 
+    @property
+    def is_cut(self) -> bool:
+        case, limit = self.prompt.case, self.prompt.truncate
+        if limit is None or len(self.ids) < limit or isinstance(case, Chat):
+            return False
+        side = self.model.inspected.side
+        return not isinstance(case, Encode) or side.ask(replace(case, truncate=None)).ids != self.ids
+
     def of_a_chat(self) -> Iterator[Verdict]:
         if self.training.had(TEMPLATE) == "never":
             yield Violation(
@@ -82,18 +110,24 @@ class _Request:
                 fix="Send completions in the trained format, or ship a template that renders it.",
             )
             return
-        if isinstance(sent := self.prompt.case, Chat) and sent.template is not None:
+        sent = self.prompt.case
+        assert isinstance(sent, Chat)
+        if self._lacks_generation_prompt(sent):
+            yield from self._no_generation_prompt()
+        if not self.training.shown:
+            return
+        if sent.template is not None:
             usual = replace(sent, template=None)
             if self._ask(usual).ids not in (None, self.ids):
                 yield Violation(
-                    "requests bring a `chat_template` that renders otherwise than the model's",
+                    "requests bring a `chat_template` that gives another prompt than the model's",
                     "template-replaced",
                     self._beside(usual),
                     fix="Leave `chat_template` out of the requests, or train on that template and ship it.",
                 )
                 return
         yield from self._bos(None)
-        yield from (*self._system(), *self._later_system())
+        yield from (*self._system(), *self._later_system(), *self._unmarked_prefill())
         yield from (*self._tools(), *self._tool_keys(), *self._arguments())
 
     def of_a_completion(self) -> Iterator[Verdict]:
@@ -115,7 +149,7 @@ class _Request:
         elif self._rendered is None:
             yield from self._without_template(had)
         else:
-            yield from self._bos(model.leading_bos(self._ask(Chat([_QUESTION])).ids or []))
+            yield from self._bos(model.leading_bos(self._ask(Chat([QUESTION])).ids or []))
             yield from self._of_a_rendered_chat(self._rendered)
 
     @cached_property
@@ -130,7 +164,7 @@ class _Request:
 
     @property
     def _templates(self) -> str:
-        return "".join(self.model.inspected.facts.chat_templates.values())
+        return templates_of(self.model.inspected)
 
     @cached_property
     def _traits(self) -> Traits:
@@ -151,7 +185,12 @@ class _Request:
         """A difference that the template does not show never reaches the model."""
         return self._rendered.is_rendering_of(chat) if self._rendered else self._ask(chat).ids == self.ids
 
+    def _is_one_of(self, chats: list[Chat]) -> bool:
+        return self._chat in chats or any(map(self._is_alike, chats))
+
     def _beside(self, chat: Chat) -> dict[str, Answer]:
+        if self._rendered and self._rendered.has_tools:  # Its tools were not read back.
+            return {"the request": Answer(self.ids)}
         return {"as in training": Answer(self._ask(chat).ids), "the request": Answer(self.ids)}
 
     def _without_template(self, had: str) -> Iterator[Verdict]:
@@ -170,12 +209,49 @@ class _Request:
             )
         yield from self._bos(model.completion_bos, is_exact=False)
 
+    def _lacks_generation_prompt(self, chat: Chat) -> bool:
+        last_roles = [each.get("role") for each in chat.messages[-1:]]
+        if chat.add_generation_prompt or (chat.continue_final_message and last_roles == ["assistant"]):
+            return False
+        asking = self._ask(replace(chat, add_generation_prompt=True, continue_final_message=False))
+        if asking.ids == self.ids:  # As Mistral's does, the template ignores the option.
+            return last_roles == ["assistant"] and self.model.last_token(self.ids) in self.model.stops
+        return not fits(asking, self.prompt)
+
+    def _no_generation_prompt(self) -> Iterator[Violation]:
+        if not self.prompt.is_scored and self.model.inspected.use.kind not in POOLING:
+            yield Violation(
+                "prompts do not end in the generation prompt, so the model is not told to answer",
+                "generation-prompt-missing",
+                {"the request": Answer(self.ids)},
+                cause=Cause.TEMPLATE_RENDERER,
+                fix="Send chats, or render them, with add_generation_prompt=true. To have the model go on "
+                "with the assistant's last message, set continue_final_message=true instead.",
+                position=len(self.ids) - 1,
+            )
+
+    def _unmarked_prefill(self) -> Iterator[Violation]:
+        """It is only a warning, since a client may want a second answer, or a verdict on the first."""
+        chat = self._chat
+        follows_an_answer = chat.add_generation_prompt and chat.messages[-1].get("role") == "assistant"
+        if follows_an_answer and not self.prompt.is_scored and self.training.had(TWO_ANSWERS) == "never":
+            yield Violation(
+                "requests ask for an answer directly after an assistant's message, and training never did",
+                "two-answers",
+                cause=Cause.TEMPLATE_RENDERER,
+                fix="To have the model go on with that message, send continue_final_message=true and "
+                "add_generation_prompt=false.",
+                seen=_DOUBTFUL,
+            )
+
     def _of_a_rendered_chat(self, rendered: Rendered) -> Iterator[Verdict]:
+        if rendered.lacks_generation_prompt:
+            yield from self._no_generation_prompt()
+            return
         if rendered.has_tools:
             if _STRICT.search(rendered.text) and self.training.had(TOOL_KEYS) != "unknown":
                 yield from _key_violations({"strict"} - optional_keys(self.training), set(), {})
-            return
-        if rendered.chat.add_generation_prompt and not self._is_alike(rendered.chat):
+        elif rendered.chat.add_generation_prompt and not self._is_alike(rendered.chat):
             expected = self._ask(first_prompt(rendered.chat))
             if expected.ids is not None:
                 yield self._misrendered(rendered, expected.ids)
@@ -185,14 +261,14 @@ class _Request:
     def _misrendered(self, rendered: Rendered, expected: list[int]) -> Violation:
         sides = {"the template": Answer(expected), "the request": Answer(self.ids)}
         if rendered.text.startswith(self.model.spelling.of(expected[self.model.leading_bos(expected) :])):
-            summary = "a client sends the template's text in other tokens, as encoding it in pieces gives"
+            summary = "a client sends the template's text, with a different tokenization"
             proof, cause = "both decode to the same text", Cause.BOUNDARY_MERGE
             return Violation(summary, "retokenized", sides, proof=proof, cause=cause, fix=_TEMPLATE_FIX)
         summary = "a client writes the turns of a chat itself, and not as the chat template does"
         return Violation(summary, "misrendered", sides, cause=Cause.TEMPLATE_RENDERER, fix=_TEMPLATE_FIX)
 
     def _bos(self, usual: int | None, is_exact: bool = True) -> Iterator[Violation]:
-        """`usual` stands in where training does not show its own. Unless exact, one BOS more is let pass."""
+        """`usual` is the number to expect if training shows none. Unless exact, one BOS is allowed too."""
         count, trained = self.model.leading_bos(self.ids), self.training.values_of(BOS)
         allowed = list(map(int, filter(str.isdecimal, trained)))
         if not allowed and usual is not None:
@@ -226,20 +302,32 @@ class _Request:
             and needs_a_system_prompt(self.model.inspected, self.training)
         )
 
+    @property
+    def _system_has_a_turn(self) -> bool:
+        """Otherwise rows that have IDs alone do not show whether they had a system message."""
+        return self.model.chat is not None and "system" in self.model.chat.following
+
     def _system(self) -> Iterator[Violation]:
         training, chat, (own, *_) = self.training, self._chat, (*self._traits[SYSTEM], None)
         had, constant = training.had(SYSTEM), training.constant(SYSTEM)
-        # Where the template gives a system prompt no turn of its own, IDs alone do not show one.
-        is_marked = self.model.chat is not None and "system" in self.model.chat.following
+        rendered, is_marked = self._rendered, self._system_has_a_turn
         sides: dict[str, Answer] = {}
-        if self._rendered and not is_marked:
-            return
-        if self._loses_its_developer_message:
+        if rendered and not (is_marked and rendered.shows_system):
+            if not (constant and rendered.lacks_inline_system(constant)):
+                return
+            key, summary = "system-missing", "requests lack the system prompt that training always had"
+        elif self._loses_its_developer_message:
             key, summary = "system-dropped", "the template drops the `developer` message that requests have"
         elif own is None and needs_a_system_prompt(self.model.inspected, training):
             key, summary = "system-missing", "requests have no system prompt, and training always had one"
         elif own is not None and constant not in (None, own):
-            key, summary = "system-changed", "requests have another system prompt than the one of training"
+            key, summary = "system-changed", "requests have a system prompt that differs from training's"
+        elif own and (spaced := spaced_as_trained(training, chat)) and not self._is_one_of(spaced):
+            key, summary = (
+                "system-spaced",
+                "requests have training's system prompt with other white space",
+            )
+            sides = self._beside(spaced[0])
         elif own is not None and had == "never" and chat.messages[1:]:
             without = replace(chat, messages=chat.messages[1:])
             if self._is_alike(without) or self._is_alike(without.with_template_defaults(training.arguments)):
@@ -252,7 +340,6 @@ class _Request:
         yield Violation(summary, key, sides, cause=Cause.TEMPLATE_HIDDEN_INPUTS, fix=_SYSTEM_FIX, seen=seen)
 
     def _later_system(self) -> Iterator[Violation]:
-        """It is only a warning, since a sample of the training may have missed such chats."""
         first, *later = self._chat.messages or [{}]
         without = replace(self._chat, messages=[first, *(each for each in later if not is_system(each))])
         is_new = self._traits[LATER_SYSTEM] and self.training.had(LATER_SYSTEM) == "never"
@@ -263,7 +350,7 @@ class _Request:
                 self._beside(without),
                 cause=Cause.TEMPLATE_HIDDEN_INPUTS,
                 fix="Put that text into the user's message, or train on such chats.",
-                seen=_DOUBTFUL,
+                seen=None if self._system_has_a_turn else _DOUBTFUL,
             )
 
     def _tools(self) -> Iterator[Violation]:

@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from parity.cases.trained_row import TrainedRow
 from parity.causes import Cause
 from parity.compare.verdicts import Verdict
+from parity.inputs.contract import is_system, templates_of
 from parity.inputs.trained import Document, each_document
 from parity.inputs.trained.causes import OF_TOOLS, Fault, text_of, violation
 from parity.rules.rule import Rule
@@ -37,17 +38,14 @@ def _judge(document: Document) -> Iterator[Verdict]:
     names = {name for each in calls for name in map(_name_of, each) if isinstance(name, str)}
     if not names:
         return
-    said = [(each.get("role"), text_of(each)) for each in source.messages]
     declared = json.dumps([source.tools, source.template_kwargs], ensure_ascii=False)
-    declared += " ".join(text for role, text in said if role in ("system", "developer"))
+    declared += " ".join(map(text_of, filter(is_system, source.messages)))
     # A question may use a tool's name as a plain word, so there it counts only in quotes.
-    asked = " ".join(text for role, text in said if role == "user")
+    asked = " ".join(text_of(each) for each in source.messages if each.get("role") == "user")
     missing = (name for name in names if f'"{name}"' not in asked)
     if all(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", declared) for name in missing):
         return
-    is_served_otherwise = not source.tools and any(
-        "tools" in each for each in document.model.inspected.facts.chat_templates.values()
-    )
+    is_served_otherwise = not source.tools and "tools" in templates_of(document.model.inspected)
     yield violation(Fault("no-tools" if is_served_otherwise else "unknown-tool"), row, document.model)
 
 

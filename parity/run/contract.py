@@ -1,7 +1,16 @@
 """Gathers the serving contract of a run from its snapshot and its trained rows."""
 
 from parity.cases import Chat
-from parity.cases.contract import ARGUMENT, CALLS, REASONING, SYSTEM, TOOL_KEYS, UNKNOWN, Contract
+from parity.cases.contract import (
+    ARGUMENT,
+    CALLS,
+    REASONING,
+    SYSTEM,
+    SYSTEM_SPACE,
+    TOOL_KEYS,
+    UNKNOWN,
+    Contract,
+)
 from parity.inputs.contract import traits_of_chat
 from parity.memo import once
 from parity.run.baseline.snapshot_file import Answered, Snapshot, Trained
@@ -26,7 +35,7 @@ def _shown_by_stand_in(prompt: Chat, templates: str) -> Contract:
     for trait, values in traits.items():
         if trait == SYSTEM or trait.startswith(ARGUMENT):
             traits[trait] = [each if each[0] in 'tf"' else UNKNOWN for each in values]
-    unshown = [TOOL_KEYS, *(trait for trait in (CALLS, REASONING) if not traits[trait])]
+    unshown = [TOOL_KEYS, SYSTEM_SPACE, *(trait for trait in (CALLS, REASONING) if not traits[trait])]
     return Contract.of({trait: values for trait, values in traits.items() if trait not in unshown})
 
 

@@ -25,13 +25,14 @@ from parity.cases.contract import (
     Contract,
 )
 from parity.cases.played_turn import PlayedTurn
-from parity.cases.suites.chat import QUESTION
+from parity.cases.suites.chat import QUESTION, REPLY
 from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
 from parity.errors import NotRunError, ParityError
 from parity.inputs.contract import hidden, needs_a_system_prompt
 from parity.inputs.requests.training_form import only_starts_the_answer
+from parity.models.kind import POOLING
 from parity.rules.contract_met import RULE, unserved_system_prompt
 from parity.run.audits import judged_without_input
 from parity.run.baseline.snapshot_file import Trained
@@ -53,6 +54,10 @@ PARSER_FLAGS: dict[Role, str] = {
     "tool": "--enable-auto-tool-choice --tool-call-parser",
 }
 PARSED: dict[Role, str] = {"reasoning": "reasoning", "tool": "tool calls"}
+THINKING_UNKNOWN = (
+    "the trained answers open with an empty think block, and their IDs alone cannot show whether "
+    f"{THINKING}=false put it there"
+)
 _MOST_NAMED = 5
 _NO_THINKING = {THINKING: False}
 
@@ -112,6 +117,10 @@ def possible_arguments(reference: Side, contract: Contract) -> dict[str, Any]:
     return dict(_NO_THINKING) if is_open and only_starts_the_answer(reference, {}, _NO_THINKING) else {}
 
 
+def serve_either_way(possible: dict[str, Any]) -> str:
+    return f"Serve with {_flag_for(possible)}, which fits either way, or record the rows with their messages"
+
+
 def left_to_clients(inspected: InspectedModel, contract: Contract) -> Iterator[str]:
     """Says what training depended on that no flag can supply."""
     if needs_a_system_prompt(inspected, contract):
@@ -138,7 +147,10 @@ def _prompts(session: Session, contract: Contract) -> list[Chat]:
 
     turns = (each for each in probe_turns(player_of(session.sides.inspected())) if not each.variation)
     prompts = (chat for turn in turns for chat in around(turn))
-    return [Chat([QUESTION]), *(each for each in prompts if contract.values_of(TOOLS) or not each.tools)]
+    chats = [Chat([QUESTION]), *(each for each in prompts if contract.values_of(TOOLS) or not each.tools)]
+    if session.files.kind() in POOLING:  # It reads a whole chat, with no generation prompt.
+        return [Chat([*each.messages, REPLY], False, tools=each.tools) for each in chats]
+    return chats
 
 
 def _changes_a_prompt(side: Side, prompts: list[Chat], one: dict[str, Any], other: dict[str, Any]) -> bool:
@@ -242,11 +254,7 @@ class ContractCell(PlannedCell):
         judged_without_input(RULE, 1 + len(asked), violations, outcome)
         possible = possible_arguments(session.sides.plain_reference(), contract)
         if possible and _changes_a_prompt(side, [Chat([QUESTION])], {}, possible):
-            outcome.not_run = (
-                "the trained answers open with an empty think block, and their IDs alone cannot show whether "
-                f"{THINKING}=false put it there. Serve with {_flag_for(possible)}, which fits either way, "
-                "or record the rows with their messages"
-            )
+            outcome.not_run = f"{THINKING_UNKNOWN}. {serve_either_way(possible)}"
         outcome.notes += left_to_clients(inspected, contract)
         for role in (*written.unwritten, *(each for each in written.needed if each not in asked)):
             reason = (

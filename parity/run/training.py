@@ -12,7 +12,7 @@ from parity.data.discovery import find_sources
 from parity.data.kinds import guess_kind
 from parity.data.remote import is_url
 from parity.errors import InputError
-from parity.inputs.requests.training_form import contract_of_chats
+from parity.inputs.contract import contract_of_chats
 from parity.memo import once
 from parity.run.baseline.snapshot_file import Answered
 from parity.run.baseline.source import snapshot_of

@@ -74,7 +74,7 @@ def explain_count(comparison: Comparison, mismatch: Mismatch, case: Count) -> li
             return [*known, replace(found, proof=None)]  # One count alone proves nothing.
     if chat and (chat.tools or any("tool_calls" in each for each in chat.messages)):
         summary = (
-            "{other} counts tools or tool calls otherwise than {reference}, so it renders them otherwise"
+            "{other} counts tools or tool calls differently from {reference}, so it renders them differently"
         )
         return [*known, Diagnosis(Cause.TEMPLATE_RENDERER, summary, _TEMPLATE, key="counted-tools")]
     return [*known, _UNKNOWN]
@@ -220,7 +220,7 @@ def _by_pattern(comparison: Comparison, case: Count) -> list[Diagnosis]:
     short = excesses(contents[probes.SHORT])
     odd = [name for name, probe in contents.items() if short and excesses(probe) - short]
     if probes.WORDS in odd:
-        summary = "{other} counts plain words otherwise than {reference}, as another vocabulary does"
+        summary = "{other} counts plain words differently from {reference}, as another vocabulary does"
         return [Diagnosis(Cause.WRONG_TOKENIZER_SERVED, summary, "vocabulary", key="counted")]
     found, case = [], case.on_date(FROZEN_DATE) or case
     if odd and (case not in probes.probes(is_chat) or any(case == contents[name] for name in odd)):
@@ -238,7 +238,7 @@ def _by_pattern(comparison: Comparison, case: Count) -> list[Diagnosis]:
             "{other} has another default system prompt: with one given, the counts are equal",
         )
     elif with_system - short:
-        key, summary = "system-turn", "{other} renders a system message otherwise than {reference}"
+        key, summary = "system-turn", "{other} renders a system message differently from {reference}"
     elif any(short):
         key, summary = (
             "frame",

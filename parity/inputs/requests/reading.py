@@ -92,6 +92,9 @@ def _row(record: Record) -> LoggedRequest:
         return LoggedRequest([], gap=f"a request with `{unfollowed[0]}` cannot be replayed")
     choices = _choices(record)
     prompts = _with_count(record, list(_prompts(record, request, choices)))
+    scores = [request.get("prompt_logprobs"), request.get("logprobs") if request.get("echo") else None]
+    if any(each not in (None, "") and each is not False for each in scores):
+        prompts = [replace(each, is_scored=True) for each in prompts]
     row = LoggedRequest(prompts, list(_outputs(request, choices)))
     is_counted = any(each.count for each in prompts) and not row.outputs
     if any(_has_text(each) and not each["token_ids"] for each in choices) and not is_counted:
@@ -239,6 +242,10 @@ def _distinct(reported: list[Any]) -> Sequence[list[int] | None]:
 def _chat(request: Record, parts: list[Record]) -> Chat:
     keys = ("messages", "add_generation_prompt", "continue_final_message", "tools")
     fields = {key: request[key] for key in keys if request.get(key) is not None}
+    if fields.get("continue_final_message") is True and "add_generation_prompt" not in fields:
+        # vLLM refuses this. SGLang continues an assistant's message, and answers any other.
+        is_prefill = request["messages"][-1].get("role") == "assistant"
+        fields |= {"add_generation_prompt": not is_prefill, "continue_final_message": is_prefill}
     variables = _template_variables(request)
     fields.setdefault("tools", variables.pop("tools", None))
     template = request.get("chat_template") or None

@@ -1,7 +1,7 @@
 """The ways in which training data could have spelled a logged chat."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 from itertools import chain
@@ -18,7 +18,7 @@ from parity.compare.chats import as_plain_text
 from parity.compare.inspected import InspectedModel
 from parity.data import BadRecordError
 from parity.data.json_records import parse_value
-from parity.inputs.contract import hidden, trained_traits
+from parity.inputs.contract import hidden
 from parity.inputs.trained.reading import conventions_of
 from parity.sequences import first_difference
 
@@ -42,8 +42,10 @@ def closest_form(inspected: InspectedModel, prompt: LoggedPrompt) -> Request:
     def with_options(case: Request) -> Request:
         # A server renders a chat and then encodes it, so such a chat's options are those of its text.
         has_options = isinstance(case, Chat) and (prompt.add_special_tokens or prompt.truncate)
-        text = side.ask(case).text if has_options else None
-        return case if text is None else Encode(text, prompt.add_special_tokens, truncate=prompt.truncate)
+        if not has_options or (plain := side.ask(case)).text is None:
+            return case
+        encoded = Encode(plain.text, prompt.add_special_tokens, truncate=prompt.truncate)
+        return case if side.ask(encoded).ids == plain.ids else encoded
 
     first = with_options(usual_form(prompt.case))
     if not (logged or prompt.count) or not isinstance(prompt.case, Chat) or fits(side.ask(first), prompt):
@@ -126,13 +128,6 @@ def with_tools_of(training: Contract, chat: Chat) -> Chat:
         return trained(function) if is_bare else trained(sent) | {"function": trained(function)}
 
     return replace(chat, tools=list(map(tool, chat.tools)))
-
-
-def contract_of_chats(inspected: InspectedModel, inputs: Iterable[object]) -> Contract:
-    """Returns what the chats among some inputs would be trained with."""
-    templates = "".join(inspected.facts.chat_templates.values())
-    chats = (each for each in inputs if isinstance(each, Chat))
-    return Contract.joined(Contract.of(trained_traits(each, templates)) for each in chats)
 
 
 def _as_trained(message: dict[str, Any]) -> dict[str, Any]:
