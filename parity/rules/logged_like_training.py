@@ -149,7 +149,7 @@ class _Request:
         elif self._rendered is None:
             yield from self._without_template(had)
         else:
-            yield from self._bos(model.leading_bos(self._ask(Chat([QUESTION])).ids or []))
+            yield from self._bos(self._bos_of_chats)
             yield from self._of_a_rendered_chat(self._rendered)
 
     @cached_property
@@ -193,10 +193,26 @@ class _Request:
             return {"the request": Answer(self.ids)}
         return {"as in training": Answer(self._ask(chat).ids), "the request": Answer(self.ids)}
 
+    @property
+    def _bos_of_chats(self) -> int:
+        return self.model.leading_bos(self._ask(Chat([QUESTION])).ids or [])
+
+    @property
+    def _may_use_the_template(self) -> bool:
+        """It has special tokens, or the generation prompt."""
+        model = self.model
+        asking, plain = (self._ask(Chat([QUESTION], each)).text or "" for each in (True, False))
+        header = asking.removeprefix(plain).strip().encode()
+        has_header = bool(header) and header in model.spelling.of(self.ids)
+        return has_header or not model.added.difference(model.stops).isdisjoint(self.ids[1:])
+
     def _without_template(self, had: str) -> Iterator[Verdict]:
         model, summary = self.model, "prompts are sent without the chat template"
-        if model.chat is None and not model.added.difference(model.stops).isdisjoint(self.ids[1:]):
+        if model.chat is None and self._may_use_the_template:
             yield from [_UNREAD_TEMPLATE] if had == "always" else []
+            if had == "always" or model.leading_bos(self.ids) == self._bos_of_chats:
+                yield from self._bos(self._bos_of_chats)
+                return
         elif had == "always":
             yield Violation(f"{summary}, which training always had", "template-missing", fix=_TEMPLATE_FIX)
             return
@@ -256,7 +272,7 @@ class _Request:
             if expected.ids is not None:
                 yield self._misrendered(rendered, expected.ids)
                 return
-        yield from (*self._system(), *self._arguments())
+        yield from (*self._system(), *self._later_system(), *self._arguments())
 
     def _misrendered(self, rendered: Rendered, expected: list[int]) -> Violation:
         sides = {"the template": Answer(expected), "the request": Answer(self.ids)}
@@ -342,12 +358,18 @@ class _Request:
     def _later_system(self) -> Iterator[Violation]:
         first, *later = self._chat.messages or [{}]
         without = replace(self._chat, messages=[first, *(each for each in later if not is_system(each))])
-        is_new = self._traits[LATER_SYSTEM] and self.training.had(LATER_SYSTEM) == "never"
-        if is_new and not self._is_alike(without):
+        if self.training.had(LATER_SYSTEM) != "never":
+            return
+        rendered = self._rendered
+        if (
+            rendered.has_later_system
+            if rendered
+            else self._traits[LATER_SYSTEM] and not self._is_alike(without)
+        ):
             yield Violation(
                 "requests have a system message after their first message, and training never had one",
                 "later-system",
-                self._beside(without),
+                {} if rendered else self._beside(without),
                 cause=Cause.TEMPLATE_HIDDEN_INPUTS,
                 fix="Put that text into the user's message, or train on such chats.",
                 seen=None if self._system_has_a_turn else _DOUBTFUL,

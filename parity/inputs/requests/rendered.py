@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from msgspec import structs
 
@@ -10,10 +11,13 @@ from parity.cases import Chat
 from parity.cases.contract import THINKING
 from parity.inputs.contract import hidden, is_system
 from parity.inputs.trained.reading import Conventions
+from parity.memo import once
 from parity.sequences import first_difference
 
-_MARKER, _MOST_LINES = "zq0jx", 1000
-_QUESTION = {"role": "user", "content": _MARKER}
+_MARKER, _SHORTEST_MARK, _MOST_LINES = b"zq0jx", 8, 1000
+_SYSTEM, _QUESTION, _ANSWER = (
+    {"role": role, "content": _MARKER.decode()} for role in ("system", "user", "assistant")
+)
 _REST = {"description": "-", "parameters": {"type": "object", "properties": {}}}
 _UNLIKE_TOOLS = (
     {"type": "function", "function": {"name": "a", **_REST}},
@@ -23,12 +27,98 @@ _UNLIKE_TOOLS = (
 
 
 @dataclass(frozen=True)
-class Rendered:
+class _Template:
+    """Shows what a chat template writes, by rendering chats whose contents are markers."""
+
     model: Conventions
+
+    def ids(self, chat: Chat) -> list[int]:
+        ids = self.model.inspected.side.ask(chat).ids or []
+        return ids[self.model.leading_bos(ids) :]
+
+    def text(self, chat: Chat) -> bytes:
+        return self.model.spelling.of(self.ids(chat))
+
+    def _with_one_question(self, chat: Chat, **changes: Any) -> bytes:
+        messages = [*filter(is_system, chat.messages[:1]), _QUESTION]
+        return self.text(structs.replace(chat, messages=messages, **changes))
+
+    def ending(self, chat: Chat, asks: bool = True) -> bytes:
+        """Returns what follows the last question."""
+        return self._with_one_question(chat, add_generation_prompt=asks).rpartition(_MARKER)[2]
+
+    def generation_prompt(self, chat: Chat) -> bytes:
+        """Where the template has none of its own, the end of a question stands for it."""
+        ending = self.ending(chat)
+        own = ending.removeprefix(self.ending(chat, asks=False))
+        return own if own.strip() else ending
+
+    def opening(self, chat: Chat, has_tools: bool) -> bytes:
+        """Returns what comes before the first tool, or else before the first question."""
+        if not has_tools:
+            return self._with_one_question(chat, add_generation_prompt=True).rpartition(_MARKER)[0]
+        one, other = (self._with_one_question(chat, tools=[each]) for each in _UNLIKE_TOOLS)
+        return one[: first_difference(one, other)]
+
+    @cached_property
+    def modes(self) -> list[dict[str, Any]]:
+        """The values of `enable_thinking` that change a prompt, and the default. The longest is first."""
+        found: dict[bytes, dict[str, Any]] = {}
+        for each in ({}, {THINKING: False}, {THINKING: True}):
+            found.setdefault(self.text(Chat([_SYSTEM, _QUESTION], template_kwargs=each)), each)
+        longest_first = sorted(found, key=lambda text: (-text.rfind(_MARKER), -len(text)))
+        return [found[text] for text in longest_first]
+
+    @cached_property
+    def tools_mark(self) -> bytes | None:
+        chat = Chat([_SYSTEM, _QUESTION])
+        opening = self.opening(chat, has_tools=True)
+        mark = opening[first_difference(opening, self.text(chat)) :]
+        return mark if len(mark.strip()) >= _SHORTEST_MARK else None
+
+    @cached_property
+    def later_system_mark(self) -> bytes | None:
+        marks = self.text(Chat([_QUESTION, _ANSWER, _SYSTEM, _QUESTION])).split(_MARKER)
+        usual = self.text(Chat([_SYSTEM, _QUESTION, _ANSWER, _QUESTION]))
+        return marks[2] if len(marks) == 5 and marks[2] not in usual else None
+
+    def as_a_prompt(self, read: Chat) -> Chat:
+        """Takes the answer off a chat that was read back. A generation prompt may have been read as text."""
+        *earlier, last = read.messages
+        if earlier and last["role"] == "assistant":
+            return structs.replace(read, messages=earlier, add_generation_prompt=True)
+        content = last["content"].removesuffix(self.model.typed(self.ending(read)) + "?")
+        if not self.ending(read).strip() or content == last["content"]:
+            return read
+        return structs.replace(
+            read, messages=[*earlier, last | {"content": content}], add_generation_prompt=True
+        )
+
+    def with_default_ending(self, ids: list[int]) -> list[int]:
+        """Turns are read by the marks of the default mode, and another may have other marks at the end."""
+        default = self.ids(Chat([_QUESTION]))
+        for other in (self.ids(Chat([_QUESTION], template_kwargs=each)) for each in self.modes):
+            at = first_difference(default, other)
+            only_ends_differ = _MARKER in self.model.spelling.of(other[:at]) and default[at:] and other[at:]
+            if only_ends_differ and ids[at - len(other) :] == other[at:]:
+                return ids[: at - len(other)] + default[at:]
+        return ids
+
+
+@once
+def _template_of(model: Conventions) -> _Template:
+    return _Template(model)
+
+
+@dataclass(frozen=True)
+class Rendered:
+    template: _Template
     ids: list[int]
     """The prompt's IDs, without BOS."""
+    text: bytes
+    has_tools: bool
     chat: Chat
-    """Its messages before the answer that it asks for. Of a prompt with tools, only the first counts."""
+    """Its messages before the answer that it asks for. Its tools are not read back."""
     ends_in_generation_prompt: bool = False
     """The client wrote no part of the answer."""
     shows_system: bool = True
@@ -37,92 +127,94 @@ class Rendered:
     @staticmethod
     def read(model: Conventions, ids: list[int]) -> "Rendered | None":
         """Returns None for a prompt that has none of the chat template's turns."""
-        if (chat := model.read_chat(ids)) is None:
+        template = _template_of(model)
+        if model.chat is None or (chat := model.read_chat(template.with_default_ending(ids))) is None:
             return None
-        asks = len(chat.messages) > 1 and chat.messages[-1]["role"] == "assistant"
-        messages = chat.messages[: -1 if asks else None]
-        prompt = structs.replace(chat, messages=messages, add_generation_prompt=asks)
-        read = Rendered(model, ids[model.leading_bos(ids) :], prompt)
-        read = read._with_system_before_tools() if read.has_tools else read
-        wholes = (replace(read, chat=each, ends_in_generation_prompt=True) for each in _modes(read.chat))
-        return next((each for each in wholes if each.is_rendering_of(each.chat)), read)
+        chat = template.as_a_prompt(chat)
+        text = model.spelling.of(ids := ids[model.leading_bos(ids) :])
+        mark = template.tools_mark
+        has_tools = model.shows_tools(text, may_be_calls=False) or bool(mark and mark in text)
+        read = Rendered(template, ids, text, has_tools, chat, shows_system=not has_tools)
+        return next((each for each in read._readings() if each.is_rendering_of(each.chat)), read)
 
-    @cached_property
-    def text(self) -> bytes:
-        return self.model.spelling.of(self.ids)
+    def _readings(self) -> Iterator["Rendered"]:
+        """Yields what the prompt may be a rendering of, with what explains most of it first."""
+        chats = [self.chat.with_template_defaults(each) for each in self.template.modes]
+        for is_whole in (True, False):
+            own = replace(self, ends_in_generation_prompt=is_whole)
+            for chat in chats:
+                yield from (replace(own, chat=each, shows_system=True) for each in self._systems(chat))
+            # Where the opening is not known, only the ending can show a mode.
+            yield from (replace(own, chat=each) for each in [self.chat, *(chats if is_whole else ())])
 
-    @cached_property
-    def has_tools(self) -> bool:
-        return self.model.shows_tools(self.text, may_be_calls=False)
+    def _systems(self, chat: Chat) -> Iterator[Chat]:
+        """Yields the chat with no system prompt and with the client's. A template may add to that turn."""
+        rest = chat.messages[1:] if chat.messages and is_system(chat.messages[0]) else chat.messages
+        opening = self.template.opening(structs.replace(chat, messages=[_SYSTEM]), self.has_tools)
+        before, found, after = opening.partition(_MARKER)
+        if found and after.strip() and (rest or self.has_tools):
+            own = self.template.model.typed(self.text[len(before) :].partition(after)[0])
+            for system in ([], [_SYSTEM | {"content": own}]):
+                read = structs.replace(chat, messages=[*system, *(rest or [_QUESTION])])
+                if (opening := self.template.opening(read, self.has_tools)) and self.text.startswith(opening):
+                    yield read
 
     @property
     def lacks_generation_prompt(self) -> bool:
         """It ends in a question, after a finished turn, or part-way through the generation prompt."""
-        if any(self.text.endswith(self._ending(each)) for each in _modes(self.chat)):
+        if self.ends_in_generation_prompt or any(
+            self.text.endswith(self.template.generation_prompt(self.chat.with_template_defaults(each)))
+            for each in self.template.modes
+        ):
             return False
-        ending, closing = self._ending(self.chat), self._ending(self.chat, False).rstrip()
-        cuts = range(len(closing), len(ending)) if closing else ()
+        model, ending = self.template.model, self.template.ending(self.chat)
+        closing = self.template.ending(self.chat, asks=False).rstrip()
+        if model.last_token(self.ids) in model.stops:
+            return True
+        if closing and self.text.endswith(tuple(ending[:cut] for cut in range(len(closing), len(ending)))):
+            return True
         # `read_chat` puts a question mark after a message that breaks off.
         last = self.chat.messages[-1]["content"].removesuffix("?").strip().encode()
-        is_in_a_question = not (self.chat.add_generation_prompt or self.has_tools) and bool(last)
-        return (
-            self.model.last_token(self.ids) in self.model.stops
-            or self.text.endswith(tuple(ending[:cut] for cut in cuts))
-            or (is_in_a_question and self.text.rstrip().endswith(last))
-        )
+        header = self.template.generation_prompt(self.chat).strip()[:_SHORTEST_MARK]
+        is_unanswered = not (self.chat.add_generation_prompt or self.has_tools or header in last)
+        return is_unanswered and bool(last) and self.text.rstrip().endswith(last)
+
+    @property
+    def has_later_system(self) -> bool:
+        """With tools, a template may write system turns of its own."""
+        mark = self.template.later_system_mark
+        return mark is not None and mark in self.text and not self.has_tools
 
     def lacks_inline_system(self, digest: str) -> bool:
         """Tells whether a system prompt is missing, where the template writes one into a user's turn."""
         if self.has_tools:
             return False
-        probe = self._ids_of(Chat([{"role": "system", "content": "Be brief."}, _QUESTION]))
-        read = self.model.read_chat(probe)
-        is_readable = read is not None and _opens_a_question(hidden("Be brief."), read)
+        probe = self.template.model.read_chat(self.template.ids(Chat([_SYSTEM, _QUESTION])))
+        is_readable = probe is not None and _opens_a_question(hidden(_SYSTEM["content"]), probe)
         return is_readable and not _opens_a_question(digest, self.chat)
 
     def is_rendering_of(self, chat: Chat) -> bool:
         """Later turns may hold sampled IDs, or reasoning that the template drops, so they need not match."""
-        if self.ends_in_generation_prompt and not self.text.endswith(self._ending(chat)):
+        template, asked = self.template, first_prompt(chat)
+        if self.ends_in_generation_prompt and not self.text.endswith(template.generation_prompt(chat)):
             return False
         if self.has_tools:
-            return not self.shows_system or self.text.startswith(self._before_tools(chat))
-        return self._starts_with(chat) or self._starts_with(first_prompt(chat))
+            return not self.shows_system or self.text.startswith(template.opening(chat, has_tools=True))
+        if self._starts_with(template.ids(chat)) or self._starts_with(first := template.ids(asked)):
+            return True
+        # A template may write less before an earlier answer or a prefill, such as no `<think>`.
+        if self.ends_in_generation_prompt:
+            later = template.ids(structs.replace(asked, messages=[*asked.messages, _ANSWER, _QUESTION]))
+            return self._starts_with(first[: first_difference(first, later)])
+        prefill = Chat([*asked.messages, _ANSWER], False, True, None, chat.template_kwargs, chat.date)
+        before, found, _ = template.text(prefill).rpartition(_MARKER)
+        shared = first[: first_difference(first, template.ids(prefill))]
+        return bool(found) and self.text.startswith(before) and self._starts_with(shared)
 
-    def _starts_with(self, chat: Chat) -> bool:
+    def _starts_with(self, ids: list[int]) -> bool:
         """The last token may have merged with the start of an answer that the client wrote."""
-        ids = self._ids_of(chat)
         is_alike = bool(ids) and self.ids[: len(ids) - 1] == ids[:-1]
-        return is_alike and self.text.startswith(self.model.spelling.of(ids))
-
-    def _ids_of(self, chat: Chat) -> list[int]:
-        ids = self.model.inspected.side.ask(chat).ids or []
-        return ids[self.model.leading_bos(ids) :]
-
-    def _with_one_question(self, chat: Chat, **changes: object) -> bytes:
-        messages = [*filter(is_system, chat.messages[:1]), _QUESTION]
-        return self.model.spelling.of(self._ids_of(structs.replace(chat, messages=messages, **changes)))
-
-    def _ending(self, chat: Chat, asks: bool = True) -> bytes:
-        """Returns what the template writes after the last question."""
-        return self._with_one_question(chat, add_generation_prompt=asks).rpartition(_MARKER.encode())[2]
-
-    def _before_tools(self, chat: Chat) -> bytes:
-        one, other = (self._with_one_question(chat, tools=[each]) for each in _UNLIKE_TOOLS)
-        return one[: first_difference(one, other)]
-
-    def _with_system_before_tools(self) -> "Rendered":
-        """A template writes tools into a turn, so that turn's content is more than the client's message."""
-
-        def with_system(*content: str) -> Chat:
-            system = [{"role": "system", "content": each} for each in content]
-            return structs.replace(self.chat, messages=[*system, _QUESTION])
-
-        before, found, after = self._before_tools(with_system(_MARKER)).partition(_MARKER.encode())
-        own = self.model.typed(self.text[len(before) :].partition(after or b"\0")[0])
-        for chat in (with_system(), with_system(own)) if found and after.strip() else ():
-            if (opening := self._before_tools(chat)) and self.text.startswith(opening):
-                return replace(self, chat=chat)
-        return replace(self, shows_system=False)
+        return is_alike and self.text.startswith(self.template.model.spelling.of(ids))
 
 
 def _opens_a_question(digest: str, chat: Chat) -> bool:
@@ -133,12 +225,6 @@ def _opens_a_question(digest: str, chat: Chat) -> bool:
         if len(lines) > _MOST_LINES or any(hidden(each.strip()) == digest for each in runs):
             return True
     return False
-
-
-def _modes(chat: Chat) -> Iterator[Chat]:
-    """Many templates show only in the generation prompt whether thinking is on."""
-    yield chat
-    yield from (chat.with_template_defaults({THINKING: each}) for each in (False, True))
 
 
 def first_prompt(chat: Chat) -> Chat:
