@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.json import format as format_json
 from msgspec.structs import replace
 
 from parity.backends import Pool
@@ -152,7 +153,7 @@ def _parsed(folder: Path) -> Pipeline | None:
     """Without its indentation, the file is what `tokenizers` gives the worker, so it is parsed only once."""
     with suppress(OSError, ValueError, LookupError):
         content = (folder / "tokenizer.json").read_bytes()
-        return Pipeline.parse(msgspec.json.format(content, indent=-1).decode())
+        return Pipeline.parse(format_json(content, indent=-1).decode())
     return None
 
 

@@ -83,26 +83,16 @@ class _Template:
         return marks[2] if len(marks) == 5 and marks[2] not in usual else None
 
     def as_a_prompt(self, read: Chat) -> Chat:
-        """Takes the answer off a chat that was read back. A generation prompt may have been read as text."""
+        """Takes the answer off a chat that was read back. An unusual generation prompt is read as text."""
         *earlier, last = read.messages
         if earlier and last["role"] == "assistant":
             return structs.replace(read, messages=earlier, add_generation_prompt=True)
-        content = last["content"].removesuffix(self.model.typed(self.ending(read)) + "?")
-        if not self.ending(read).strip() or content == last["content"]:
+        endings = (self.model.typed(self.ending(read.with_template_defaults(each))) for each in self.modes)
+        ends = [last["content"].index(each) for each in endings if each.strip() and each in last["content"]]
+        if not ends:
             return read
-        return structs.replace(
-            read, messages=[*earlier, last | {"content": content}], add_generation_prompt=True
-        )
-
-    def with_default_ending(self, ids: list[int]) -> list[int]:
-        """Turns are read by the marks of the default mode, and another may have other marks at the end."""
-        default = self.ids(Chat([_QUESTION]))
-        for other in (self.ids(Chat([_QUESTION], template_kwargs=each)) for each in self.modes):
-            at = first_difference(default, other)
-            only_ends_differ = _MARKER in self.model.spelling.of(other[:at]) and default[at:] and other[at:]
-            if only_ends_differ and ids[at - len(other) :] == other[at:]:
-                return ids[: at - len(other)] + default[at:]
-        return ids
+        question = last | {"content": last["content"][: min(ends)]}
+        return structs.replace(read, messages=[*earlier, question], add_generation_prompt=True)
 
 
 @once
@@ -128,7 +118,7 @@ class Rendered:
     def read(model: Conventions, ids: list[int]) -> "Rendered | None":
         """Returns None for a prompt that has none of the chat template's turns."""
         template = _template_of(model)
-        if model.chat is None or (chat := model.read_chat(template.with_default_ending(ids))) is None:
+        if (chat := model.read_chat(ids)) is None:
             return None
         chat = template.as_a_prompt(chat)
         text = model.spelling.of(ids := ids[model.leading_bos(ids) :])
