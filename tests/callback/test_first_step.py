@@ -33,6 +33,12 @@ def test_raise_ends_the_run_before_anything_is_saved(trainings, name, words):
     assert stopped["steps"] == 1 and words in stopped["error"] and not list(out.glob("checkpoint-*"))
 
 
+def test_ids_that_hide_whether_thinking_was_off_are_a_warning(trainings):
+    (said,) = read(trainings / "told of an empty think block", "warnings")
+    assert "at the first step" in said and "warning: the trained answers open with an empty think" in said
+    assert "--default-chat-template-kwargs" in said
+
+
 @pytest.mark.parametrize("name", ["completions", "a truncated text"])
 def test_raise_leaves_a_correct_run_alone(trainings, name):
     assert read(trainings / f"not stopped by {name}", "warnings") == []
@@ -109,6 +115,10 @@ def test_a_change_on_resuming_is_an_error_whichever_template_is_shipped(training
         assert reasons and "trained-resume" in {each.rule for each in errors(report)}
     first = (trainings / "begun" / SNAPSHOT).read_bytes()
     assert (trainings / name / "_parity_snapshot.1.jsonl").read_bytes() == first
+
+
+def test_white_space_that_is_added_to_the_system_prompt_is_a_change(trainings):
+    assert "resumed with another system prompt" in read(trainings / "respaced", "stopped 0")["error"]
 
 
 @pytest.mark.parametrize("change", ["another tokenizer", "other arguments", "another system prompt"])

@@ -76,6 +76,21 @@ def test_the_prompts_samples_and_arguments_of_reinforcement_learning_are_recorde
     assert SECRET not in (trainings / name / SNAPSHOT).read_text()
 
 
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        ("GRPO in three turns", []),
+        ("GRPO with calls of its own spelling", ["warning: a server writes an earlier sampled turn"]),
+        ("GRPO that loses a newline", ["error: the IDs before a trained answer"]),
+    ],
+)
+def test_every_sampled_turn_is_recorded_and_compared(trainings, name, said):
+    for row in recorded_rows(trainings / name):
+        assert len(row.trained) == 3 and [each["role"] for each in row.source.messages].count("tool") == 2
+    warnings = "".join(read(trainings / name, "warnings"))
+    assert warnings.count("fix:") == len(said) and all(each in warnings for each in said)
+
+
 def test_the_prompts_of_grpo_are_compared_with_those_that_are_served(release, tiny_model):
     report, _ = release("GRPO")
     assert not [each for each in errors(report) if each.rule.startswith("trained-")]

@@ -157,6 +157,21 @@ class Grpo(Watched, trl.GRPOTrainer):
     pass
 
 
+class Scripted(Grpo):
+    """A random model calls no tool, so its samples are written for it. TRL parses them and runs the tools."""
+
+    def _generate_single_turn(self, prompt_ids, *rest, **options):
+        tokenizer = self.processing_class
+        turn = tokenizer.decode(prompt_ids[0]).count("<tool_response>")
+        ids = tokenizer.encode(self.script[turn] + tokenizer.eos_token, add_special_tokens=False)
+        return [list(ids) for _ in prompt_ids], None, None
+
+
+class LosesANewline(Scripted):
+    def _get_tool_suffix_ids(self, tool_messages):
+        return super()._get_tool_suffix_ids(tool_messages)[1:]
+
+
 class Rloo(Watched, trl.RLOOTrainer):
     pass
 
@@ -166,7 +181,7 @@ CONFIGS = {
     Dpo: trl.DPOConfig,
     Kto: trl.KTOConfig,
     Reward: trl.RewardConfig,
-    Grpo: trl.GRPOConfig,
+    **dict.fromkeys([Grpo, Scripted, LosesANewline], trl.GRPOConfig),
     Rloo: trl.RLOOConfig,
 }
 
@@ -467,6 +482,11 @@ def first_steps():
     judged(
         "not stopped by completions", completions, callback={"on_error": "raise", "served_as": "completions"}
     )
+    tokenizer = with_stock_template("qwen3")
+    tokenizer.add_tokens(["\n\n"])  # Qwen3's own tokenizer has it.
+    bare = [{"input_ids": row["input_ids"]} for row in tokenized(tokenizer)]
+    packing = {"packing": True, "max_length": 200, "callback": stops["callback"]}
+    judged("told of an empty think block", bare, tokenizer, **packing)
     long_first = stream([{"text": " ".join(ANSWERS)}] * 4 + TEXTS)
     judged(
         "not stopped by a truncated text", long_first, max_length=64, max_steps=4, callback=stops["callback"]
@@ -532,6 +552,10 @@ def resumed():
         judged(name, rows, tokenizer, callback=callback, resume=True, max_steps=4, **saves)
     shutil.copytree(ROOT / "resumed with another template", ROOT / "resumed twice")
     judged("resumed twice", CHATS, other, resume=True, max_steps=5)
+    judged("respaced", prompted, **saves)
+    system = SYSTEM | {"content": f"{SYSTEM['content']}\n"}
+    spaced = [{"messages": [system, *row["messages"]]} for row in CHATS]
+    judged("respaced", spaced, callback={"on_error": "raise"}, resume=True, max_steps=3)
 
 
 SYSTEM = {"role": "system", "content": "Answer as a sailor would."}
@@ -606,6 +630,18 @@ def every_trainer():
     tokenizer = with_stock_template("qwen3")
     parts = rewarded(tokenizer) | {"tools": [look_up]}
     judged("GRPO with tools", prompts, tokenizer, Grpo, {"keep_text": True}, parts=parts, **sampling, **brief)
+
+    def agent(name, call, kind=Scripted):
+        tokenizer = with_stock_template("qwen2_5")
+        kind.script = [f"<tool_call>\n{call}\n</tool_call>"] * 2 + ["At 12:30."]
+        parts = rewarded(tokenizer) | {"tools": [look_up], "model": new_model(tokenizer)}
+        options = sampling | {"max_completion_length": 900, "max_steps": 1}
+        judged(name, prompts, tokenizer, kind, {"keep_text": True}, parts=parts, **options)
+
+    call = json.dumps(CALL["function"])
+    agent("GRPO in three turns", call)
+    agent("GRPO with calls of its own spelling", call.replace(": ", ":"))
+    agent("GRPO that loses a newline", call.replace(": ", ":"), LosesANewline)
 
     calls = [*turns("When?"), {"role": "assistant", "content": "", "tool_calls": [CALL]}]
     judged("tools in another column", [{"messages": calls, "tool_defs": SETTINGS["tools"]}] * 4)

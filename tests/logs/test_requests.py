@@ -48,7 +48,11 @@ def test_sound_requests_of_every_shape_pass(judge, exchange, tokenizer):
         {"prompt": "a b c", "truncate_prompt_tokens": 2, "prompt_token_ids": encode("a b c")[-2:]},
         {"prompt": [5, 6], "prompt_token_ids": [5, 6]},
         {"messages": ASKED, "truncate_prompt_tokens": 4, "prompt_token_ids": prompt_ids[-4:]},
-        exchange({"messages": ASKED, "add_generation_prompt": False}, add_generation_prompt=False),
+        exchange(
+            {"messages": ASKED, "add_generation_prompt": False, "prompt_logprobs": 0},
+            add_generation_prompt=False,
+        ),
+        exchange({"messages": ASKED, "continue_final_message": True}),  # SGLang answers a user's message.
         exchange(
             {"messages": [{"role": "user", "content": [{"type": "text", "text": ASKED[0]["content"]}]}]}
         ),
@@ -56,7 +60,7 @@ def test_sound_requests_of_every_shape_pass(judge, exchange, tokenizer):
     ]
     report = judge("requests", rows)
     assert report.verdict == "pass", [(each.summary, each.witness.origin) for each in report.findings]
-    assert (report.models[0].logs[0].prompts, report.models[0].logs[0].outputs) == (12, 9)
+    assert (report.models[0].logs[0].prompts, report.models[0].logs[0].outputs) == (13, 10)
 
 
 def test_wrong_prompt_ids_are_named_by_cause_and_replay(judge, exchange, run_cli):

@@ -105,6 +105,18 @@ def test_a_sample_says_little_about_what_is_rare(run_cli, pool, tokenizer, model
     ]
 
 
+def test_a_later_system_message_is_an_error_unless_a_sample_could_have_missed_it(
+    run_cli, pool, tokenizer, model_folder
+):
+    model, asked = model_folder("smollm2"), [SYSTEM, {"role": "user", "content": "Ebb?"}]
+    write_training(tokenizer)
+    record(pool, model, "all.jsonl", trained="trained.jsonl")
+    Path("sample.jsonl").write_text(Path("all.jsonl").read_text().replace('"folder"', '"callback"', 1))
+    rows = [request(tokenizer, asked)] * 19 + [request(tokenizer, [*asked, SYSTEM])]
+    scan = ("scan", model, verdicts.write(Path("log.jsonl"), rows), "--backend", "rust", "--against")
+    assert [run_cli(*scan, each).exit_code for each in ("all.jsonl", "sample.jsonl")] == [1, 0]
+
+
 def test_the_chats_that_a_snapshot_holds_are_training_too(run_cli, pool, tokenizer, model_folder):
     model = model_folder("smollm2")
     write_training(tokenizer, 2)
