@@ -25,6 +25,8 @@ class LoggedPrompt(StoredInput, frozen=True, omit_defaults=True, tag="prompt"):
     """The server's `usage.prompt_tokens`, where it reported no IDs."""
     hides_arguments: bool = False
     """The log leaves out a request's `chat_template_kwargs`, as LiteLLM's does."""
+    is_scored: bool = False
+    """The client asks for the prompt's own log probabilities, so the prompt need not ask for an answer."""
 
     def describe(self) -> str:
         return self.case.describe()

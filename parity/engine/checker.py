@@ -20,9 +20,8 @@ from parity.engine.pooling import pooling_requests
 from parity.engine.tally import Ledger, Sample, Tally, add_numbers
 from parity.engine.tokens import Reference, Tokens
 from parity.errors import NotRunError, ParityError
-from parity.inputs.contract import contract_of
+from parity.inputs.contract import contract_of, contract_of_chats
 from parity.inputs.kinds import ROW_KINDS
-from parity.inputs.requests.training_form import contract_of_chats
 from parity.memo import once
 from parity.records import TableOptions
 from parity.store import Store

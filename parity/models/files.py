@@ -32,13 +32,19 @@ _VOCABULARIES = (
     "*.model",
     "*.spm",
     "*.tiktoken",
+    "*.tokenizer",
+    "*_vocab*.txt",
 )
+VOCABULARY_PARTS = (
+    *("merges.txt", "bpe.codes", "vocab.bpe", "dict.txt", "dict.*.txt", "*.vocab", "*_vocab.json"),
+    *("byte_maps.json", "emoji.json", "normalizer.json", "word_pronunciation.json", "word_shape.json"),
+)
+"""Some tokenizers read these beside their vocabulary."""
 _SETTINGS = (
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
-    "merges.txt",
-    "bpe.codes",
+    *VOCABULARY_PARTS,
     "config.json",
     "config.*.json",
     "generation_config.json",

@@ -93,6 +93,15 @@ def test_ids_alone_do_not_prove_that_thinking_was_left_on(serve, copy_of):
     assert serve(model, rows, defaults(enable_thinking=False)).verdict == "pass"
 
 
+def test_a_chat_that_was_encoded_whole_is_not_said_to_be_in_pieces(check, copy_of, tmp_path):
+    model = copy_of("smollm2").set_template(stock_templates()["qwen3"].read_text())
+    trained = [{"file": str(write_rows(tmp_path / "rows.jsonl", [row(model, enable_thinking=False)]))}]
+    (found,) = (
+        each for each in check(model, backends=[], suites=[], trained=trained).findings if each.blocks
+    )
+    assert (found.cause, found.proven) == ("boundary-merge", True) and "the prompt's end" in found.summary
+
+
 def test_a_default_may_not_write_a_think_block_that_no_row_has(serve, cli, copy_of):
     model = copy_of("smollm2").add_token("\n\n")
     template = stock_templates()["qwen3"].read_text()
@@ -157,3 +166,17 @@ def test_a_trainers_copy_of_the_default_system_prompt_must_be_exact(serve, cli, 
     assert said("Be brief.") == (["warning"], True)
     record(cli, model, rows("Be kind."))
     assert errors(serve(model, [])) == ["contract-met: template-hidden-inputs (system-default)"]
+    record(
+        cli, model := agent_model(tiny_model, tmp_path / "spaced", template), rows("Be kind\n", "messages")
+    )
+    assert errors(serve(model, [])) == ["contract-met: template-hidden-inputs (system-default)"]
+
+
+def test_a_reward_model_needs_the_arguments_that_change_a_whole_chat(serve, cli, tiny_model, tmp_path):
+    only_in_prompts = TEMPLATE + "{% if add_generation_prompt and hurry is defined %}!{% endif %}"
+    model = agent_model(tiny_model, tmp_path / "reward", only_in_prompts)
+    model.set("config.json", architectures=["LlamaForSequenceClassification"])
+    assert serve(model, [row(model, hurry=True)]).verdict == "pass"
+    rows = [row(model, reasoned(PLAIN), effort="high")]
+    assert errors(serve(model, rows)) == errors(serve(record(cli, model, rows), [])) == [NO_ARGUMENTS]
+    assert serve(model, [], defaults(effort="high")).verdict == "pass"

@@ -9,9 +9,10 @@ from parity.cases.contract import BOS, TEMPLATE, Contract
 from parity.cases.logged import LoggedPrompt, LoggedRequest
 from parity.compare.verdicts import Violation
 from parity.engine.judging import is_error, verdicts_on
+from parity.inputs.contract import contract_of_chats
 from parity.inputs.requests import KIND
-from parity.inputs.requests.training_form import contract_of_chats
 from parity.rules import RULES
+from tests.agents import CALLING, SYSTEM
 from tests.logs.verdicts import inspect
 from tests.servers import stock_templates
 
@@ -36,12 +37,12 @@ def on(_workers, model_folder):
     def load(name):
         model = inspect(_workers, model_folder(name) if isinstance(name, str) else name)
 
-        def keys(sent, *trained, served=None, served_as=None):
+        def keys(sent, *trained, served=None, served_as=None, **options):
             is_contract = trained and isinstance(trained[0], Contract)
             training = trained[0] if is_contract else contract_of_chats(model, trained)
             given = replace(model, use=structs.replace(model.use, training=training, served_as=served_as))
             ids = sent.ids if isinstance(sent, TokenPrompt) else model.side.ask(served or sent).ids
-            (row,) = verdicts_on(given, KIND, [LoggedRequest([LoggedPrompt(sent, ids)])])
+            (row,) = verdicts_on(given, KIND, [LoggedRequest([LoggedPrompt(sent, ids, **options)])])
             rule = RULES["logged-like-training"]
             return [
                 each.key + "?" * (not is_error(rule, each)) for each in row if isinstance(each, Violation)
@@ -64,11 +65,12 @@ def test_a_system_prompt_is_compared_only_as_far_as_training_was_constant(on):
     assert keys(one, *(chat(f"Pier {at}.") for at in range(100))) == []
 
 
-def test_a_later_system_message_is_reported_if_training_had_none(on):
+def test_a_later_system_message_is_an_error_if_training_had_none(on):
     trained = chat("Be brief.")
     sent = Chat([trained.messages[0], {"role": "system", "content": "Be kind."}, ASKED])
-    assert on("smollm2")(sent, trained) == ["later-system?"]
+    assert on("smollm2")(sent, trained) == ["later-system"]
     assert on("smollm2")(sent, trained, sent) == []
+    assert on("smollm2")(TokenPrompt(on("smollm2").ask(sent).ids), trained) == ["later-system"]
     assert on("smollm3")(sent, trained) == []  # Its template drops that message.
 
 
@@ -186,8 +188,10 @@ def test_a_switch_in_the_system_prompt_counts_as_the_argument(on):
     keys, off = on("smollm3"), chat("Be brief.", enable_thinking=False)
     for system in ("/no_think Be brief.", "Be brief.\n/no_think"):
         switched = chat(system)
-        assert keys(switched, switched) == keys(switched, off) == []
-        assert keys(chat("Be brief."), switched) == ["argument:enable_thinking"]
+        assert keys(switched, switched) == []
+        # The template leaves the space after a switch in the prompt.
+        assert keys(switched, off) == ["system-spaced"] * system.startswith("/")
+        assert keys(chat(system.replace("/no_think", "")), switched) == ["argument:enable_thinking"]
         assert keys(chat("Be kind. /no_think"), switched) == ["system-changed"]
     for trained in (switched, chat("/no_think"), chat("/system_override Be brief.")):
         assert keys(TokenPrompt(keys.ask(trained).ids), trained) == []
@@ -200,3 +204,111 @@ def test_a_prompt_may_end_in_the_empty_think_block_that_trained_answers_had(on, 
     off, reasoned = chat(enable_thinking=False), {"role": "assistant", "content": "<think>Hm.</think>Noon."}
     assert keys(off, chat()) == []
     assert keys(off, Chat([ASKED, reasoned])) == keys(chat(), off) == ["argument:enable_thinking"]
+
+
+MODELS = ["smollm2", "smollm3", "mistral", "tinyllama"]
+ANSWER, UNASKED = {"role": "assistant", "content": "At noon."}, ["generation-prompt-missing"]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_prompt_must_ask_for_an_answer(on, name):
+    keys = on(name)
+    for history in ([], [ASKED, ANSWER]):
+        unasked, finished = (Chat([*history, ASKED, *more], False) for more in ([], [ANSWER]))
+        open_question, prefill = (Chat(each.messages, False, True) for each in (unasked, finished))
+        for case, expected in (
+            (unasked, [] if name == "mistral" else UNASKED),  # Its question ends in the generation prompt.
+            (finished, UNASKED),
+            (open_question, UNASKED),
+            (prefill, []),
+        ):
+            for sent in (case, TokenPrompt(keys.ask(case).ids)):
+                assert keys(sent, chat()) == keys(sent) == expected, case
+                assert keys(sent, chat(), is_scored=True) == []
+
+
+def test_a_client_must_write_the_whole_generation_prompt(on):
+    keys = on("smollm3")
+    for case in (Chat([ASKED, ANSWER, ASKED]), chat(tools=tools())):
+        text = keys.ask(case).text
+        assert keys(Encode(text), case) == []
+        for lost in ("\n", "<|im_start|>assistant\n"):
+            assert keys(Encode(text.removesuffix(lost)), case) == UNASKED
+
+
+def test_a_prefill_that_is_sent_as_a_finished_answer_is_a_warning(on):
+    keys, sent = on("smollm2"), Chat([ASKED, ANSWER])
+    assert keys(sent, Chat([ASKED, ANSWER], False)) == ["two-answers?"]
+    assert keys(sent, Chat([ASKED, ANSWER, ANSWER], False)) == keys(sent, chat(), is_scored=True) == []
+
+
+@pytest.mark.parametrize("spaced", ["Be brief.\n", "Be brief. ", "\nBe brief."])
+def test_white_space_around_the_system_prompt_counts_where_the_template_keeps_it(on, spaced):
+    keys, plain, other = on("smollm2"), chat("Be brief."), chat(spaced)
+    for sent, trained in ((plain, other), (other, plain)):
+        for form in (sent, TokenPrompt(keys.ask(sent).ids)):
+            assert keys(form, trained) == ["system-spaced"]
+            assert keys(form, sent) == keys(form, trained, sent) == keys(form, trained, chat("Hi.")) == []
+        assert on("smollm3")(sent, trained) == ["system-spaced"] * spaced[0].isspace()  # It trims the end.
+
+
+def test_the_default_system_prompt_with_other_white_space_is_not_the_default(on):
+    trained = chat("You are a helpful AI assistant named SmolLM, trained by Hugging Face\n")
+    assert on("smollm2")(chat(), trained) == ["system-missing"]
+
+
+@pytest.mark.parametrize("template", ["qwen3", "qwen2_5", "llama3_1", None])
+def test_a_rendered_prompt_with_tools_shows_its_system_prompt_and_its_thinking(on, copy_of, template):
+    text = template and stock_templates()[template].read_text()
+    keys = on(
+        copy_of("smollm2").set_template(text).add_token("<|eot_id|>", special=True) if text else "smollm3"
+    )
+
+    def of(sent, trained):
+        return keys(TokenPrompt(keys.ask(sent).ids), trained)
+
+    bare, brief, kind = (chat(each, tools()) for each in (None, "Be brief.", "Be kind."))
+    assert of(bare, bare) == of(brief, brief) == []
+    assert (of(bare, brief), of(kind, brief)) == (["system-missing"], ["system-changed"])
+    assert of(brief, bare) == ["system-added"]
+    if template in ("qwen3", None):
+        off = chat(None, tools(), enable_thinking=False)
+        assert of(off, off) == [] and of(bare, off) == ["argument:enable_thinking"]
+
+
+def test_a_rendered_prompt_may_not_switch_off_the_reasoning_that_training_always_had(on, copy_of):
+    keys = on(copy_of("smollm2").set_template(stock_templates()["qwen3"].read_text()))
+    trained = Chat([ASKED, ANSWER | {"content": "<think>Hm.</think>Noon."}], False)
+    sent = TokenPrompt(keys.ask(chat(enable_thinking=False)).ids)
+    assert keys(sent, trained) == ["argument:enable_thinking"] and keys(sent, chat()) == []
+
+
+def test_an_option_that_changes_no_id_hides_nothing_and_a_cut_is_a_warning(on):
+    keys, sent = on("smollm3"), chat(tools=tools(our_secret=1))
+    for options in ({"truncate": 9999}, {"add_special_tokens": True}):
+        assert keys(sent, chat(tools=tools()), **options) == ["tool-keys-added:other"]
+    cut = Encode(keys.ask(chat()).text, truncate=9)
+    assert keys(chat(), chat(), served=cut, truncate=9) == ["cut?"]
+
+
+def test_a_system_prompt_is_found_in_a_rendered_question(on):
+    keys, brief = on("mistral"), chat("Be brief.\n\nSay why.")
+    later = Chat([*brief.messages, ANSWER, ASKED])
+    for sent, expected in (
+        (brief, []),
+        (later, []),
+        (chat(), ["system-missing"]),
+        (chat("Hi."), ["system-missing"]),
+    ):
+        assert keys(TokenPrompt(keys.ask(sent).ids), brief) == expected
+
+
+@pytest.mark.parametrize("name", ["laguna_v2", "laguna_v4", "olmo3_think", "nemotron_3_nano", "gemma4"])
+def test_a_client_that_renders_an_unusual_template_correctly_passes(on, copy_of, name):
+    folder = copy_of("tiny").set_template(stock_templates()[name].read_text())
+    keys = on(folder.add_token("<|im_start|>", special=True).add_token("<|im_end|>", special=True))
+    for messages in ([ASKED], [SYSTEM, *CALLING[:3]]):
+        for thinks in (True, False):
+            for offered in (None, tools()):
+                case = Chat(messages, tools=offered, template_kwargs={"enable_thinking": thinks})
+                assert keys(TokenPrompt(keys.ask(case).ids), case) == []

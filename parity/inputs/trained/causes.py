@@ -98,6 +98,20 @@ OF_IDS = {
         "End the prompt where a token ends: move its last space to the start of the answer.",
         "the prompt and its answer, encoded as one text, give the stored IDs",
     ),
+    "resplit-boundary": FaultKind(
+        Cause.BOUNDARY_MERGE,
+        "pre-tokenizer or merges",
+        "the prompt's end has other tokens before the answer than it has alone, as it is served",
+        "Tokenize the prompt and the answer apart, and join their IDs.",
+        "the prompt and its answer, encoded as one text, give the stored IDs",
+    ),
+    "sample-rewritten": FaultKind(
+        Cause.TURN_DRIFT,
+        "chat template",
+        "a server writes an earlier sampled turn differently into the next prompt than the trainer did",
+        "Ship a chat template that keeps earlier turns as they were sampled. The `turns` suite tests that.",
+        seen=_DOUBTFUL,
+    ),
     "encoded-apart": FaultKind(
         Cause.BOUNDARY_MERGE,
         "pre-tokenizer or merges",
@@ -396,6 +410,11 @@ class Difference:
         if rejoins is None:
             count = len(self.served) + 1
             return Fault("merged-boundary", proven=self.whole[:count] == ids[:count])
+        count = bisect_left(ours, theirs[rejoins])
+        if rejoins + _MOST_CUTS >= len(theirs):
+            together = model.inspected.side.encode([model.spelling.text_of(ids[: count + _MOST_CUTS])])[0]
+            if count < len(ids) and ids[:count] in (self.whole[:count], together[:count]):
+                return Fault("resplit-boundary", proven=True)
         is_a_prompt = isinstance(self.case, Chat) or (self.whole and not self.is_plain_text)
         apart = ids[self.at : bisect_left(ours, theirs[rejoins])]
         for cut in range(1, min(len(apart), _MOST_CUTS) if is_a_prompt else 0):

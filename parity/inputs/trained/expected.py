@@ -338,6 +338,8 @@ class _Ids:
             (prompts[-1], request.prompts[-1]) if request.ends_in_an_answer else (self._whole, cases[-1])
         )
         fault = self._prompt_fault(last, case)
+        if fault and self._document.is_sampled and len(self._document.row.trained) > 1:
+            fault = self._fault_of_a_sample(prompts) or fault
         result = Outcome(self._bos_faults(served[0], fault))
         if fault is None:
             self._place_answers(prompts, last, result)
@@ -350,6 +352,22 @@ class _Ids:
             result.faults.append(fault)
             result.not_compared = fault.key if fault.key == "other-history" else None
         return result
+
+    def _fault_of_a_sample(self, prompts: list[list[int]]) -> Fault | None:
+        """Nobody chose how the model spelled an answer. What the trainer wrote around it must be right."""
+        spans, rewritten = self._document.row.trained, None
+        turns = list(zip(prompts, self._request.prompts, strict=True))[-len(spans) :]
+        stops = [self._spell([each]) for each in self._model.special]
+        for (prompt, case), ((_, end), (start, _)) in zip(turns, pairwise([(0, 0), *spans]), strict=False):
+            if (at := self._departure(prompt)) is None:
+                continue
+            if at >= end:
+                return self._prompt_fault(prompt, case)
+            between = self._spell(self._ids[end:start])
+            if not self._spell(prompt).endswith(tuple(stop + between for stop in stops)):
+                return Fault("other-template", end, prompt)
+            rewritten = rewritten or Fault("sample-rewritten", at, prompt)
+        return rewritten
 
     def _may_hold_tools(self, prompts: list[list[int]]) -> bool:
         """A chat that was read back from its IDs lacks its tools, and so differs through no fault."""

@@ -143,7 +143,7 @@ def trained_row(record: Mapping[str, Any], source: RowSource | None = None) -> T
         len(labels) == len(ids) and all(labels[first:last] == ids[first:last] for first, last in trained)
     )
     has_loss_column = labels is not None or bool(masks)
-    if source and source.sampled and len(trained) > 1:
+    if source and source.sampled and len(trained) > max(_sampled_answers(record), 1):
         source = None  # It holds only the first of several turns.
     return TrainedRow(
         ids[start:stop],
@@ -160,6 +160,11 @@ def trained_row(record: Mapping[str, Any], source: RowSource | None = None) -> T
         rejected=record.get(REJECTED) is True,
         scored=record.get(SCORED) is True,
     )
+
+
+def _sampled_answers(record: Mapping[str, Any]) -> int:
+    messages = record["completion"] if isinstance(record.get("completion"), list) else []
+    return sum(isinstance(each, dict) and each.get("role") == "assistant" for each in messages)
 
 
 def _unpadded(record: Mapping[str, Any], attention: list[int] | None, count: int) -> Span:

@@ -17,6 +17,7 @@ from parity.models import Model
 from parity.models.files import (
     MISTRAL_TOKENIZERS,
     TOKENIZER_CONFIG,
+    VOCABULARY_PARTS,
     has_vocabulary,
     is_of_a_second_tokenizer,
     matches,
@@ -123,7 +124,7 @@ def note_unread_files(before: Mapping[str, str], session: Session, outcome: Outc
     # Where only one of the two is loaded with mistral-common, that is a finding of its own.
     both_routed = bool(routes_to_mistral_common(before) and routes_to_mistral_common(after))
     for name in changed_files(before, after):
-        is_vocabulary = has_vocabulary([name]) or name in ("merges.txt", "bpe.codes")
+        is_vocabulary = has_vocabulary([name]) or matches(name, VOCABULARY_PARTS)
         has_own_reader = name.startswith(("tekken", "tokenizer.model")) and name in before and name in after
         matters = (
             has_own_reader

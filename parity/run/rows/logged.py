@@ -7,7 +7,7 @@ from functools import partial
 
 from parity.backends import BackendInfo, Recorded
 from parity.cases import ApiChat, Chat
-from parity.cases.contract import ARGUMENT, SYSTEM
+from parity.cases.contract import ARGUMENT, LATER_SYSTEM, SYSTEM
 from parity.cases.witness import Witness
 from parity.compare import Mismatch, Pair
 from parity.errors import NotRunError
@@ -28,6 +28,7 @@ from parity.text import plural
 
 _BY_CHANCE = 0.05
 _MAY_BE_RARE = {"logged-like-training:system": SYSTEM, "logged-like-training:argument": ARGUMENT}
+_MAY_BE_RARE |= {"logged-like-training:later-system": LATER_SYSTEM}
 """The findings about what only a few trained chats may have had, by the start of their keys."""
 
 
