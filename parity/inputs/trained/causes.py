@@ -89,6 +89,20 @@ OF_IDS = {
         "End the prompt where a token ends: move its last space to the start of the answer.",
         "the prompt and its answer, encoded as one text, give the stored IDs",
     ),
+    "resplit-boundary": FaultKind(
+        Cause.BOUNDARY_MERGE,
+        "pre-tokenizer or merges",
+        "the prompt's end has other tokens before the answer than it has alone, as it is served",
+        "Tokenize the prompt and the answer apart, and join their IDs.",
+        "the prompt and its answer, encoded as one text, give the stored IDs",
+    ),
+    "sample-rewritten": FaultKind(
+        Cause.TURN_DRIFT,
+        "chat template",
+        "a server writes an earlier sampled turn differently into the next prompt than the trainer did",
+        "Ship a chat template that keeps earlier turns as they were sampled. The `turns` suite tests that.",
+        seen=_DOUBTFUL,
+    ),
     "encoded-apart": FaultKind(
         Cause.BOUNDARY_MERGE,
         "pre-tokenizer or merges",

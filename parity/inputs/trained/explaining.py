@@ -109,6 +109,11 @@ class Difference:
         if rejoins is None:
             count = len(self.served) + 1
             return Fault("merged-boundary", proven=self.whole[:count] == ids[:count])
+        count = bisect_left(ours, theirs[rejoins])
+        if rejoins + _MOST_CUTS >= len(theirs):
+            together = model.inspected.side.encode([model.spelling.text_of(ids[: count + _MOST_CUTS])])[0]
+            if count < len(ids) and ids[:count] in (self.whole[:count], together[:count]):
+                return Fault("resplit-boundary", proven=True)
         is_a_prompt = isinstance(self.case, Chat) or (self.whole and not self.is_plain_text)
         apart = ids[self.at : bisect_left(ours, theirs[rejoins])]
         for cut in range(1, min(len(apart), _MOST_CUTS) if is_a_prompt else 0):

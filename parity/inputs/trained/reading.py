@@ -155,7 +155,7 @@ def trained_row(
     has_loss_column = labels is not None or bool(masks)
     if not (has_loss_column or of_class == "labels"):
         refuse_unread_masks({name: record[name] for name in record.keys() - _READ_COLUMNS}, len(ids))
-    if source and source.sampled and len(trained) > 1:
+    if source and source.sampled and len(trained) > max(_sampled_answers(record), 1):
         source = None  # It holds only the first of several turns.
     return TrainedRow(
         ids[start:stop],
@@ -174,6 +174,11 @@ def trained_row(
         token_types=given[_TOKEN_TYPES][start:stop] if _TOKEN_TYPES in given else None,
         has_attention_mask=is_pooling and "attention_mask" in given,
     )
+
+
+def _sampled_answers(record: Mapping[str, Any]) -> int:
+    messages = record["completion"] if isinstance(record.get("completion"), list) else []
+    return sum(isinstance(each, dict) and each.get("role") == "assistant" for each in messages)
 
 
 def _unpadded(record: Mapping[str, Any], attention: list[int] | None, count: int) -> Span:
