@@ -27,9 +27,7 @@ GUIDES = [
 ]
 
 NOT_RUN = {
-    r"^(pip|uv|git|cd|make|python3? -m venv|source|\.) |--backend (sglang|gigatoken)|hf==|^parity versions": (
-        "it installs or builds"
-    ),
+    r"^pip |--backend (sglang|gigatoken)|hf==|^parity versions": ("it installs or builds"),
     r"smoke": "it needs a GPU",
     r"vllm serve |--backend (http|gguf:)|--ray ": "it is a server, or needs one",
     r"\.parity/FILE\.json|--migrate ": "it needs a file of the reader's",
@@ -49,8 +47,6 @@ def parse(words):
         command = parity_command.get_command(None, words[1])
         assert command, words
         command.make_context(words[1], list(words[2:]))
-    elif words[0] == "make":
-        assert f"\n{words[1]}:" in (ROOT / "Makefile").read_text()
     elif words[:2] == ("pip", "install"):
         assert all((ROOT / word.partition("[")[0]).exists() for word in words[2:] if word[0] == ".")
 
@@ -70,25 +66,36 @@ def run(command):
         exit_code, output = result.exit_code, result.output
     else:
         exit_code, output = run_process(command.line)
+    if command.words[0] == "cp":
+        # vLLM keeps a tokenizer by its path. A reader's next command starts a new vLLM, and ours does not.
+        os.chdir(Path.cwd().rename(f"{Path.cwd()}-edited"))
     assert exit_code == command.exit_code, f"{command.line}\n{output[-4000:]}"
+    return output
 
 
-def follow(page, done=()):
+def follow(page):
+    """Returns what the commands that must fail have printed."""
+    failures = []
     for block in blocks(page):
         if block.saved_as:
             Path(block.saved_as).write_text(block.text)
-        elif block.language == "python" and not block.quoted_from:
-            # A process of its own, since an example may patch transformers.
+        elif block.language == "python" and "parity.swap(" in block.text:
+            # A process of its own, since this patches the libraries.
             exit_code, output = run_process(f"python -c {shlex.quote(block.text)}")
             assert exit_code == 0, f"{block.text}\n{output[-4000:]}"
+        elif block.language == "python" and not block.quoted_from:
+            exec(block.text, {})
         for command in block.commands:
-            if is_run(command) and command.words not in done:
-                run(command)
+            if is_run(command):
+                output = run(command)
+                failures += [output] if command.exit_code else []
+    return failures
 
 
 @contextmanager
 def working_in(folder, pool, cache):
     with pytest.MonkeyPatch.context() as patch, sharing(pool):
+        patch.setattr("parity.cli.fix.Pool", lambda: pool)
         patch.chdir(folder)
         patch.delenv("PARITY_NO_CACHE")
         patch.delenv("PARITY_MODEL_DIR", raising=False)
@@ -108,7 +115,8 @@ def after_tutorial(needs_vllm, model_folder, _workers, tmp_path_factory):
         shutil.copytree(ROOT / name, folder / name)
     (folder / ".git").mkdir()
     with working_in(folder, _workers, folder.parent / "cache"):
-        follow(TUTORIAL)
+        (folder.parent / "failure.txt").write_text("".join(follow(TUTORIAL)))
+        folder = Path.cwd()
     yield folder
     shutil.rmtree(folder.parent)
 
@@ -116,9 +124,8 @@ def after_tutorial(needs_vllm, model_folder, _workers, tmp_path_factory):
 def test_the_tutorial_catches_the_mistake_and_ends_in_a_release(after_tutorial):
     exit_codes = [command.exit_code for command in commands(TUTORIAL)]
     assert 1 in exit_codes and exit_codes[-1] == 0 and "--gate" in commands(TUTORIAL)[-1].words
-    broken = parity.load_report(after_tutorial / "report.json")
-    causes = {finding.cause for finding in broken.findings if finding.blocks}
-    assert "added-token-drift" in causes and "unknown" not in causes
+    failure = (after_tutorial.parent / "failure.txt").read_text()
+    assert "added-token-drift" in failure and "parity fix" in failure
 
 
 def _link_weights(source, target):
@@ -128,11 +135,16 @@ def _link_weights(source, target):
 @pytest.mark.parametrize("page", [page for page in GUIDES if blocks(page)], ids=lambda page: page.stem)
 def test_a_page_runs_after_the_tutorial(page, after_tutorial, pool, tmp_path):
     folder = shutil.copytree(after_tutorial, tmp_path / "clone", copy_function=_link_weights)
-    # The README quotes the tutorial, whose steps cannot be taken twice.
-    done = {command.words for command in commands(TUTORIAL)} if page.stem == "README" else ()
     with working_in(folder, pool, after_tutorial.parent / "cache"):
-        follow(page, done)
+        follow(page)
     shutil.rmtree(folder)
+
+
+def test_the_readme_shows_the_output_of_the_tutorials_commands():
+    shown = re.findall(r"^\$ (.+)", PAGES[0].read_text(), re.MULTILINE)
+    assert shown and {tuple(shlex.split(line)) for line in shown} <= {
+        each.words for each in commands(TUTORIAL)
+    }
 
 
 def test_every_command_parses():

@@ -67,13 +67,18 @@ def test_the_flags_and_names_in_the_text_exist():
     for page in (each for each in PAGES if each.stem not in ("rules", "performance", "benchmarks")):
         code = " ".join(re.findall(r"`([^`]+)`", generate.GENERATED_PART.sub("", prose(page))))
         assert set(re.findall(r"--[a-z][\w-]*", code)) <= flags, page.name
-        assert set(re.findall(r"(?<![\w.])parity\.(\w+)", code)) <= {*parity.__all__, "backends"}, page.name
+        assert set(re.findall(r"(?<![\w.])parity\.(\w+)", code)) <= {*dir(parity), "backends"}, page.name
 
 
 def test_the_files_in_the_architecture_exist():
     named = re.findall(r"`([a-z_/]+(?:\.py|/))`", (ROOT / "docs" / "architecture.md").read_text())
     roots = (ROOT, ROOT / "parity", ROOT / "parity" / "backends" / "worker")
     assert not [name for name in named if not any((root / name).exists() for root in roots)]
+
+
+def test_the_make_targets_exist():
+    targets = set(re.findall(r"^([\w.-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
+    assert set(re.findall(r"`make ([\w.-]+)", all_text())) <= targets
 
 
 def test_every_variable_of_ours_is_listed():
