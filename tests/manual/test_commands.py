@@ -15,6 +15,7 @@ import yaml
 from click.testing import CliRunner
 
 import parity
+from parity.backends.serve_args import split_serve_args
 from parity.cli import commands as parity_command
 from tests.manual.pages import PAGES, ROOT, blocks, commands
 from tests.releases import sharing
@@ -34,10 +35,17 @@ NOT_RUN = {
     r"--suite (images|pooling)": "tests/images and tests/pooling run it, and it would start two more workers",
 }
 """These commands are only parsed."""
+LONG = r"serve\.yaml|--enable-lora"
+"""These each start vLLM's application again, so they run only with PARITY_LONG_TESTS=1."""
 
 
 def is_run(command):
-    return not any(re.search(pattern, command.line) for pattern in NOT_RUN)
+    left_out = [*NOT_RUN] if os.environ.get("PARITY_LONG_TESTS") else [*NOT_RUN, LONG]
+    return not any(re.search(pattern, command.line) for pattern in left_out)
+
+
+def serve_args(words):
+    return words[words.index("--serve-args") + 1] if "--serve-args" in words else None
 
 
 def parse(words):
@@ -62,7 +70,11 @@ def run_process(line):
 def run(command):
     """`parity` runs in this process, so that vLLM need not start for each command."""
     if command.words[0] == "parity":
-        result = CliRunner().invoke(parity_command, command.words[1:], catch_exceptions=False)
+        words = list(command.words[1:])
+        if flags := serve_args(words):
+            # A shared worker stays in the folder where it started, so it needs absolute paths.
+            words[words.index(flags)] = shlex.join(split_serve_args(flags, Path.cwd()))
+        result = CliRunner().invoke(parity_command, words, catch_exceptions=False)
         exit_code, output = result.exit_code, result.output
     else:
         exit_code, output = run_process(command.line)
@@ -117,8 +129,10 @@ def after_tutorial(needs_vllm, model_folder, _workers, tmp_path_factory):
     with working_in(folder, _workers, folder.parent / "cache"):
         (folder.parent / "failure.txt").write_text("".join(follow(TUTORIAL)))
         folder = Path.cwd()
+    _workers.forget_models()
     yield folder
-    shutil.rmtree(folder.parent)
+    for weights in folder.parent.rglob("*.safetensors"):
+        weights.unlink()  # The folders stay, since a shared worker may have started in one.
 
 
 def test_the_tutorial_catches_the_mistake_and_ends_in_a_release(after_tutorial):
@@ -133,11 +147,10 @@ def _link_weights(source, target):
 
 
 @pytest.mark.parametrize("page", [page for page in GUIDES if blocks(page)], ids=lambda page: page.stem)
-def test_a_page_runs_after_the_tutorial(page, after_tutorial, pool, tmp_path):
-    folder = shutil.copytree(after_tutorial, tmp_path / "clone", copy_function=_link_weights)
+def test_a_page_runs_after_the_tutorial(page, after_tutorial, pool):
+    folder = shutil.copytree(after_tutorial, after_tutorial.with_name(page.stem), copy_function=_link_weights)
     with working_in(folder, pool, after_tutorial.parent / "cache"):
         follow(page)
-    shutil.rmtree(folder)
 
 
 def test_the_readme_shows_the_output_of_the_tutorials_commands():
@@ -163,14 +176,9 @@ def test_the_serve_lines_parse(after_tutorial, pool, tmp_path):
     """vLLM's own parser reads them, as the flags of a check."""
     lines = [each.words for page in GUIDES for each in commands(page) if "serve" in each.words]
     flags = {words[words.index("serve") + 2 :] for words in lines}
-    checked = {
-        tuple(shlex.split(each.words[each.words.index("--serve-args") + 1]))
-        for page in GUIDES
-        for each in commands(page)
-        if "--serve-args" in each.words and is_run(each)
-    }
+    checked = {tuple(shlex.split(serve_args(each.words) or "")) for page in GUIDES for each in commands(page)}
     with working_in(after_tutorial, pool, tmp_path):
-        for words in flags - checked - {()}:
+        for words in flags - checked:
             assert parity.check("out/model", ["vllm"], serve_args=words, suites=["invariants"])
 
 
