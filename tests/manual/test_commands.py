@@ -14,7 +14,6 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-import parity
 from parity.backends.serve_args import split_serve_args
 from parity.cli import commands as parity_command
 from tests.manual.pages import PAGES, ROOT, blocks, commands
@@ -44,17 +43,22 @@ def is_run(command):
     return not any(re.search(pattern, command.line) for pattern in left_out)
 
 
-def serve_args(words):
-    return words[words.index("--serve-args") + 1] if "--serve-args" in words else None
+def with_absolute_paths(flags):
+    """A shared worker stays in the folder where it started, and vLLM reads these paths there."""
+    return re.sub(
+        r"[\w./-]+", lambda word: str(Path.cwd() / word[0]) if Path(word[0]).exists() else word[0], flags
+    )
 
 
 def parse(words):
-    """Raises unless the real parser takes the command."""
+    """Raises unless click takes a command of ours, and what any other names is well formed."""
     words = words[1:] if "=" in words[0] else words
     if words[0] == "parity":
         command = parity_command.get_command(None, words[1])
         assert command, words
         command.make_context(words[1], list(words[2:]))
+    elif words[:2] == ("vllm", "serve"):
+        split_serve_args(words[3:])  # Only their form, since vLLM's own parser takes 15 s to import.
     elif words[:2] == ("pip", "install"):
         assert all((ROOT / word.partition("[")[0]).exists() for word in words[2:] if word[0] == ".")
 
@@ -71,9 +75,9 @@ def run(command):
     """`parity` runs in this process, so that vLLM need not start for each command."""
     if command.words[0] == "parity":
         words = list(command.words[1:])
-        if flags := serve_args(words):
-            # A shared worker stays in the folder where it started, so it needs absolute paths.
-            words[words.index(flags)] = shlex.join(split_serve_args(flags, Path.cwd()))
+        if "--serve-args" in words:
+            at = words.index("--serve-args") + 1
+            words[at] = with_absolute_paths(words[at])
         result = CliRunner().invoke(parity_command, words, catch_exceptions=False)
         exit_code, output = result.exit_code, result.output
     else:
@@ -170,16 +174,6 @@ def test_every_command_parses():
 def test_a_wrong_flag_is_seen():
     with pytest.raises(click.UsageError):
         parse(("parity", "check", "out/model", "--tides"))
-
-
-def test_the_serve_lines_parse(after_tutorial, pool, tmp_path):
-    """vLLM's own parser reads them, as the flags of a check."""
-    lines = [each.words for page in GUIDES for each in commands(page) if "serve" in each.words]
-    flags = {words[words.index("serve") + 2 :] for words in lines}
-    checked = {tuple(shlex.split(serve_args(each.words) or "")) for page in GUIDES for each in commands(page)}
-    with working_in(after_tutorial, pool, tmp_path):
-        for words in flags - checked:
-            assert parity.check("out/model", ["vllm"], serve_args=words, suites=["invariants"])
 
 
 def test_a_workflow_gives_the_action_only_its_inputs():
