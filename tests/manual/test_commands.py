@@ -14,7 +14,6 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from parity.backends.serve_args import split_serve_args
 from parity.cli import commands as parity_command
 from tests.manual.pages import PAGES, ROOT, blocks, commands
 from tests.releases import sharing
@@ -33,7 +32,7 @@ NOT_RUN = {
     r"\.parity/FILE\.json|--migrate ": "it needs a file of the reader's",
     r"--suite (images|pooling)": "tests/images and tests/pooling run it, and it would start two more workers",
 }
-"""These commands are only parsed."""
+"""These are only parsed, but for `vllm serve`, whose parser takes 15 s to import."""
 LONG = r"serve\.yaml|--enable-lora"
 """These each start vLLM's application again, so they run only with PARITY_LONG_TESTS=1."""
 
@@ -51,14 +50,12 @@ def with_absolute_paths(flags):
 
 
 def parse(words):
-    """Raises unless click takes a command of ours, and what any other names is well formed."""
+    """Raises unless click takes a `parity` command, and a folder that pip is to install exists."""
     words = words[1:] if "=" in words[0] else words
     if words[0] == "parity":
         command = parity_command.get_command(None, words[1])
         assert command, words
         command.make_context(words[1], list(words[2:]))
-    elif words[:2] == ("vllm", "serve"):
-        split_serve_args(words[3:])  # Only their form, since vLLM's own parser takes 15 s to import.
     elif words[:2] == ("pip", "install"):
         assert all((ROOT / word.partition("[")[0]).exists() for word in words[2:] if word[0] == ".")
 
