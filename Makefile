@@ -6,7 +6,7 @@ SOURCES := pyproject.toml constraints.txt Cargo.toml Cargo.lock \
 OTHER_VERSIONS := .envs/transformers4/.ready .envs/tokenizers1/.ready .envs/llamafactory/.ready \
 	.envs/synthesizer/.ready
 
-.PHONY: setup parity quick test lint lint-python composed bench bench-scan gpu-smoke cpu-smoke newest old-vllm llama.cpp dynamo images sglang serve-config versions schema
+.PHONY: setup parity quick test lint lint-python composed bench bench-scan gpu-smoke cpu-smoke newest old-vllm llama.cpp dynamo images sglang serve-config versions docs
 
 ## The virtual environment, the pinned dependencies and the Rust build.
 setup: .venv/.ready
@@ -127,6 +127,6 @@ PACKAGES_vllm026 := vllm==0.26.0
 	bash gpu_smoke/make_cpu_environment.sh $(BIN)/uv $(BIN)/python $(@D)
 	touch $@
 
-## After a change to the report's format.
-schema: setup
-	$(BIN)/python -c "import json, parity.report.files as f; print(json.dumps(f.json_schema(), indent=1))" >docs/report.schema.json
+## The generated parts of the manual, and the report's schema.
+docs: setup
+	$(BIN)/python -m docs.generate

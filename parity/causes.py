@@ -1,4 +1,4 @@
-"""Every cause that a finding can have. docs/causes.md tells how each is detected and proven."""
+"""Every cause that a finding can have. `make docs` lists them in docs/causes.md."""
 
 from enum import StrEnum
 from typing import Self

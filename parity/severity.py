@@ -1,4 +1,4 @@
-"""Decides whether a finding is an error or a warning. docs/reference.md states the same table."""
+"""Decides whether a finding is an error or a warning. docs/reference.md sums it up."""
 
 from dataclasses import dataclass
 from enum import Enum, auto

@@ -12,7 +12,7 @@ _FOLDER = Path(__file__).parents[1] / "rules"
 _PREFACE = """\
 # Rules
 
-<!-- Generated from the docstrings in parity/rules/ by `parity rules --markdown > docs/rules.md`. -->
+<!-- Generated from the docstrings in parity/rules/ by `make docs`. -->
 
 Each finding names the rule that was broken, and the [cause](causes.md) that broke it. `parity rules NAME`
 prints a rule's part of this page. [Reference](reference.md) says which findings are errors.

@@ -130,7 +130,7 @@ def test_the_page_in_a_browser(report, hostile, tmp_path):
 
 def test_the_published_schema_is_current_and_can_fail(check, model_folder):
     published = json.loads((ROOT / "docs" / "report.schema.json").read_text())
-    assert published == json_schema(), "write it again with `make schema`"
+    assert published == json_schema(), "write it again with `make docs`"
     fresh = json.loads(msgspec.json.encode(check(model_folder("smollm2"), suites=["tabular", "invariants"])))
     for document in (fresh, json.loads(SAMPLE.read_text())):
         jsonschema.validate(document, published)

@@ -29,7 +29,7 @@ def test_a_rule_has_its_file_its_page_and_its_test(name):
 
 def test_the_manual_is_current(run_cli):
     page = (ROOT / "docs" / "rules.md").read_text()
-    assert run_cli("rules", "--markdown").stdout == page, "Run `parity rules --markdown > docs/rules.md`."
+    assert run_cli("rules", "--markdown").stdout == page, "Run `make docs`."
 
 
 def test_the_command_lists_every_rule_and_explains_one(run_cli):

@@ -1,4 +1,4 @@
-"""The short form of the mutation test. docs/diff.md has the full score."""
+"""The short form of the mutation test. `python -m tests.run.mutations` gives the full score."""
 
 import pytest
 
