@@ -4,29 +4,34 @@
 use std::sync::OnceLock;
 
 use parity_core::{Text, TokenId};
-use pyo3::exceptions::PyTypeError;
+use pyo3::exceptions::{PyTypeError, PyUnicodeEncodeError};
 use pyo3::prelude::*;
-use pyo3::types::string::PyStringData;
 use pyo3::types::{PyInt, PyList, PyString, PyTuple};
 use pyo3::{Borrowed, ffi};
 
-/// Borrows a string's own storage, with no copy.
+use crate::direct::{self, Direct};
+
+/// Borrows a string's own storage, with no copy where that is possible.
 #[inline]
 pub fn text<'a>(object: Borrowed<'a, '_, PyAny>) -> PyResult<Text<'a>> {
-    let Ok(string) = object.cast::<PyString>() else {
+    Direct::get().and_then(|direct| direct.text(object)).map_or_else(|| utf8_text(object), Ok)
+}
+
+/// Borrows the UTF-8 copy that Python makes of a string and keeps with it.
+#[inline(never)]
+fn utf8_text<'a>(object: Borrowed<'a, '_, PyAny>) -> PyResult<Text<'a>> {
+    if !object.is_instance_of::<PyString>() {
         return Err(PyTypeError::new_err(format!(
             "A text must be a str, not {}.",
             object.get_type().name()?
         )));
-    };
-    // SAFETY: `data` needs CPython's string layout, which PyO3 tests on the platforms that it builds for.
-    // A string never changes, and this one is kept alive for 'a, so its storage may be borrowed as long.
-    let data = unsafe { std::mem::transmute::<PyStringData<'_>, PyStringData<'a>>(string.data()?) };
-    Ok(match data {
-        PyStringData::Ucs1(units) => Text::Latin1(units),
-        PyStringData::Ucs2(units) => Text::Ucs2(units),
-        PyStringData::Ucs4(units) => Text::Ucs4(units),
-    })
+    }
+    match object.extract() {
+        Ok(text) => Ok(Text::Utf8(text)),
+        // Only a lone surrogate has no UTF-8. The core is given one, so that it words the error as ever.
+        Err(error) if error.is_instance_of::<PyUnicodeEncodeError>(object.py()) => Ok(Text::Ucs2(&[0xD800])),
+        Err(error) => Err(error),
+    }
 }
 
 /// Returns the items of a batch as a tuple, which no other thread can change while the GIL is released.
@@ -48,13 +53,12 @@ pub fn texts<'a>(strings: &'a Bound<'_, PyTuple>) -> PyResult<Vec<Text<'a>>> {
 /// Replaces `ids` by those in a list, or in any other iterable of integers.
 pub fn read_ids(source: &Bound<'_, PyAny>, ids: &mut Vec<TokenId>) -> PyResult<()> {
     ids.clear();
-    if let Ok(list) = source.cast_exact::<PyList>() {
+    if let (Some(direct), Ok(list)) = (Direct::get(), source.cast_exact::<PyList>()) {
         let mut all_plain = true;
-        ids.extend((0..list.len()).map(|index| {
-            // SAFETY: the index is in range, and with the GIL held nothing can change the list, since
-            // reading an exact int runs no Python code. An overflow gives -1 and sets no error.
+        // SAFETY: with the GIL held nothing can change the list, since reading an exact int runs no Python code.
+        ids.extend(unsafe { direct.items(list) }.iter().map(|&item| {
+            // SAFETY: the list keeps the item alive. An overflow gives -1 and sets no error.
             let value = unsafe {
-                let item = ffi::PyList_GET_ITEM(list.as_ptr(), index as isize);
                 if ffi::PyLong_CheckExact(item) == 0 {
                     -1
                 } else {
@@ -99,21 +103,22 @@ impl Shared<Py<PyInt>> {
     /// through the list is never freed.
     #[inline]
     pub fn list<'py>(&self, py: Python<'py>, ids: &[TokenId]) -> PyResult<Bound<'py, PyList>> {
-        PyList::new(py, ids.iter().map(|&id| self.int(py, id))).map(untracked)
+        direct::list(py, ids, |direct, &id| self.int(py, direct, id)).map(untracked)
     }
 
     /// Builds a Python list of offsets, of which the cycle collector is not told either.
     pub fn pairs<'py>(&self, py: Python<'py>, pairs: &[(u32, u32)]) -> PyResult<Bound<'py, PyList>> {
         static COMMON: OnceLock<Shared<Py<PyTuple>>> = OnceLock::new();
         let common = COMMON.get_or_init(|| Shared::new((SHARED_STARTS * SHARED_LENGTHS) as usize));
+        let direct = Direct::get();
         let pair = |&(start, end): &(u32, u32)| {
             let is_common = start < SHARED_STARTS && end.wrapping_sub(start) < SHARED_LENGTHS;
             let slot = is_common.then(|| &common.0[(start * SHARED_LENGTHS + end - start) as usize]);
             if let Some(shared) = slot.and_then(OnceLock::get) {
-                return Ok(shared.bind(py).clone());
+                return Ok(direct::share(direct, shared.bind(py)));
             }
             // Making a tuple may run the collector and so any Python code, which must not find a slot locked.
-            let made = untracked(PyTuple::new(py, [self.int(py, start), self.int(py, end)])?);
+            let made = untracked(PyTuple::new(py, [start, end].map(|at| self.int(py, direct, at)))?);
             slot.map(|slot| slot.set(made.clone().unbind()));
             Ok(made)
         };
@@ -121,9 +126,9 @@ impl Shared<Py<PyInt>> {
     }
 
     #[inline(always)]
-    fn int<'py>(&self, py: Python<'py>, value: u32) -> Bound<'py, PyInt> {
+    fn int<'py>(&self, py: Python<'py>, direct: Option<Direct>, value: u32) -> Bound<'py, PyInt> {
         match self.get(value, || PyInt::new(py, value).unbind()) {
-            Some(shared) => shared.bind(py).clone(),
+            Some(shared) => direct::share(direct, shared.bind(py)),
             None => PyInt::new(py, value),
         }
     }

@@ -4,6 +4,7 @@
 
 mod buffer;
 mod convert;
+mod direct;
 mod encoding;
 mod errors;
 mod rows;

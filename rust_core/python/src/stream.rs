@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyString};
 
 use crate::convert;
+use crate::direct::{self, Direct};
 use crate::errors::to_python;
 use crate::tokenizer::Engine;
 
@@ -56,7 +57,7 @@ impl DecodeStream {
             && let Some(text) = self.engine.plain_text(py, id, self.skip_special)
         {
             self.state.store(id, Relaxed);
-            return Ok(Some(text.clone_ref(py)));
+            return Ok(Some(direct::share(Direct::get(), text.bind(py)).unbind()));
         }
         self.full_step(py, &[id])
     }

@@ -1,0 +1,58 @@
+"""How strings and lists cross into Rust and back. The release workflow runs this on each Python."""
+
+import sys
+
+import pytest
+
+from parity.tokenizer.errors import TextError
+
+# Python stores these in units of one, two and four bytes.
+TEXTS = ["", "a", "plain words", "caf\xe9", "\u6f6e\u6c50 tides", "\U0001f30a wave", "caf\xe9 \u6f6e " * 3000]
+
+
+class Subclass(str):
+    """It crosses by the stable ABI alone, as every string does on a Python whose layout is not known."""
+
+
+@pytest.fixture
+def pair(load):
+    return load("family llama3")
+
+
+@pytest.mark.parametrize("kind", [str, Subclass])
+def test_every_width_of_string_there_and_back(pair, kind):
+    expected = [pair.reference.encode(text, add_special_tokens=False).ids for text in TEXTS]
+    # These are new objects, of which Python keeps no UTF-8 yet.
+    texts = [kind(text.encode().decode()) for text in TEXTS]
+    assert [pair.ours.encode(text) for text in texts] == pair.ours.encode_batch(texts) == expected
+    assert pair.ours.decode_batch(expected) == pair.ours.decode_batch(map(tuple, expected)) == TEXTS
+
+
+@pytest.mark.parametrize("kind", [str, Subclass])
+def test_a_lone_surrogate_is_refused_with_its_place(pair, kind):
+    with pytest.raises(TextError, match=r"\b2\b"):
+        pair.ours.encode_batch(["a", "b", kind("c\ud83c")])
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 15), reason="not applicable: this Python's layout is not known")
+def test_encoding_leaves_no_copy_on_a_string(pair):
+    text = "\u6f6e" * len(TEXTS[-1])
+    size = sys.getsizeof(text)
+    pair.ours.encode(text)
+    assert sys.getsizeof(text) == size
+
+
+def test_each_id_in_a_list_counts_as_one_reference(pair):
+    text = " ".join(pair.ours.decode([each]) for each in range(300, 320)) + " \U0001f30a"
+    ids = pair.ours.encode(text)
+    large, small = max(ids), min(ids)
+    assert small <= 256 < large, "Python shares its small ints, and since 3.12 does not count them"
+    before = sys.getrefcount(large)
+    rows = pair.ours.encode_batch([text] * 50)
+    assert sys.getrefcount(large) == before + 50 * ids.count(large)
+    del rows
+    assert sys.getrefcount(large) == before
+
+    before = sys.getrefcount(small)
+    rows = pair.ours.encode_batch([text] * 50)
+    assert sys.getrefcount(small) == before + (50 * rows[0].count(small) if sys.version_info < (3, 12) else 0)
