@@ -1,5 +1,5 @@
 name: Tokenizer parity
-description: Check a model's tokenizer against its baseline and vLLM, and gate the release on the report.
+description: Check a model's tokenizer against its training and vLLM, and gate the release on the report.
 
 inputs:
   model:
@@ -9,6 +9,8 @@ inputs:
     description: The snapshot from training, if it is not in the model's folder or its parent, where it is found.
   base:
     description: The base model, where there is no snapshot.
+  trained:
+    description: Rows as the trainer prepared them, where no snapshot holds them. One file, folder or glob on each line.
   backends:
     description: Backends, separated by commas.
     default: rust,vllm
@@ -27,27 +29,62 @@ inputs:
     description: Where the JSON report is written.
     default: parity-report.json
   install:
-    description: Install tokenizer-parity with vLLM, which needs Python 3.11 and Rust. Set it to false in the serving image.
+    description: Install tokenizer-parity with vLLM, which needs Python 3.11 or later. Set it to false in the serving image.
+    default: "true"
+  wheel:
+    description: A wheel of tokenizer-parity, its URL, or a folder of wheels. Without it, the action builds its own source with Rust.
+  cache:
+    description: Keep what was installed in the repository's Actions cache, for the next run.
+    default: "true"
+  upload:
+    description: Keep the report as an artifact of the run, as JSON and as a web page, also when the check fails.
     default: "true"
 
 outputs:
   report:
     description: The path of the JSON report.
     value: ${{ inputs.report }}
+  artifact:
+    description: The name of the artifact, which starts with `parity-report-`. It is empty if no report was written.
+    value: ${{ steps.kept.outputs.name }}
 
 runs:
   using: composite
+  # Inputs reach the shell as variables, so that none is ever read as code.
   steps:
-    # Inputs reach the shell as variables, so that none is ever read as code.
-    - if: inputs.install == 'true'
+    - id: plan
+      name: Name the environment
+      if: inputs.install == 'true'
       shell: bash
       env:
         SERVED: ${{ inputs.vllm-version }}
-      # pip's cache would keep a second copy of torch and CUDA, for which a hosted runner has no room.
-      run: |
-        [ -n "$SERVED" ] || echo "::warning::The newest vLLM is checked. Set vllm-version to the one that you serve."
-        python -m pip install --no-cache-dir "${GITHUB_ACTION_PATH}[vllm]" ${SERVED:+"vllm==${SERVED%%+*}"}
-    - if: inputs.install != 'true' && inputs.vllm-version != ''
+        WHEEL: ${{ inputs.wheel }}
+      run: python "$GITHUB_ACTION_PATH/.ci/action_environment.py" plan
+    - id: restore
+      if: steps.plan.outputs.missing == 'true' && inputs.cache == 'true'
+      uses: actions/cache/restore@v5
+      with:
+        key: ${{ steps.plan.outputs.key }}
+        path: ${{ steps.plan.outputs.folder }}
+    - id: install
+      name: Install what the cache did not have
+      if: inputs.install == 'true'
+      shell: bash
+      env:
+        FOLDER: ${{ steps.plan.outputs.folder }}
+        PACKAGE: ${{ steps.plan.outputs.package }}
+        VLLM: ${{ steps.plan.outputs.vllm }}
+      run: python "$GITHUB_ACTION_PATH/.ci/action_environment.py" install
+    # It is saved before the check, so a blocked release is cached too, and none of the model's data is.
+    - id: save
+      if: steps.install.outputs.installed == 'true' && inputs.cache == 'true'
+      uses: actions/cache/save@v5
+      with:
+        key: ${{ steps.plan.outputs.key }}
+        path: ${{ steps.plan.outputs.folder }}
+    - id: verify
+      name: Verify the version of vLLM
+      if: inputs.install != 'true' && inputs.vllm-version != ''
       shell: bash
       env:
         SERVED: ${{ inputs.vllm-version }}
@@ -60,11 +97,14 @@ runs:
         if Version(version("vllm")).public != Version(os.environ["SERVED"]).public:
             sys.exit(f"vLLM {version('vllm')} is installed here, and vllm-version names another. Run this in the serving image.")
         PYTHON
-    - shell: bash
+    - id: check
+      name: Check and gate
+      shell: bash
       env:
         MODEL: ${{ inputs.model }}
         AGAINST: ${{ inputs.against }}
         BASE: ${{ inputs.base }}
+        TRAINED: ${{ inputs.trained }}
         BACKENDS: ${{ inputs.backends }}
         SERVE_ARGS: ${{ inputs.serve-args }}
         ARGS: ${{ inputs.args }}
@@ -72,11 +112,33 @@ runs:
         WITHOUT: ${{ inputs.without }}
         REPORT: ${{ inputs.report }}
       run: |
+        echo "started=$(mktemp "$RUNNER_TEMP/parity-started-XXXXXX")" >>"$GITHUB_OUTPUT"
         flags=(--report="$REPORT" ${AGAINST:+--against="$AGAINST"} ${BASE:+--base="$BASE"})
         IFS=', ' read -ra backends <<<"$BACKENDS"
         for backend in "${backends[@]}"; do flags+=(--backend="$backend"); done
+        while read -r rows; do flags+=(${rows:+--trained="$rows"}); done <<<"$TRAINED"
         while read -r argument; do flags+=(${argument:+"$argument"}); done <<<"$ARGS"
         # The gate needs a baseline anyway. Named here too, it would contradict `without: baseline`.
         [ "$REQUIRE" != hf,rust,vllm,baseline ] || REQUIRE=hf,rust,vllm
         flags+=(${REQUIRE:+--require="$REQUIRE"} ${WITHOUT:+--without="$WITHOUT"})
         parity check --gate "${flags[@]}" ${SERVE_ARGS:+--serve-args="$SERVE_ARGS"} -- "$MODEL"
+    - id: kept
+      name: Collect the report
+      if: ${{ !cancelled() && inputs.upload == 'true' && steps.check.outputs.started != '' }}
+      shell: bash
+      env:
+        REPORT: ${{ inputs.report }}
+        STARTED: ${{ steps.check.outputs.started }}
+      # A report from before the check must not be taken for its result. Each job of a matrix needs its own name.
+      run: |
+        [ "$REPORT" -nt "$STARTED" ] || exit 0
+        folder=$(mktemp -d "$RUNNER_TEMP/parity-report-XXXXXXXX")
+        cp -- "$REPORT" "$folder/parity-report.json"
+        printf 'folder=%s\nname=%s\n' "$folder" "${folder##*/}" >>"$GITHUB_OUTPUT"
+        parity report --format=html --output="$folder/parity-report.html" "$folder/parity-report.json"
+    - id: upload
+      if: ${{ !cancelled() && steps.kept.outputs.name != '' }}
+      uses: actions/upload-artifact@v6
+      with:
+        name: ${{ steps.kept.outputs.name }}
+        path: ${{ steps.kept.outputs.folder }}
