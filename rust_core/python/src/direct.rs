@@ -97,7 +97,9 @@ pub fn share<'py, T>(direct: Option<Direct>, object: &Bound<'py, T>) -> Bound<'p
     // SAFETY: an object starts with its reference count, which the GIL guards. The result owns the new count.
     unsafe {
         let count = object.as_ptr().cast::<isize>();
-        *count += isize::from(*count & immortal == 0);
+        if *count & immortal == 0 {
+            *count += 1;
+        }
         Bound::from_owned_ptr(object.py(), object.as_ptr()).cast_into_unchecked()
     }
 }
