@@ -1,5 +1,6 @@
 """How strings and lists cross into Rust and back. The release workflow runs this on each Python."""
 
+import gc
 import sys
 
 import pytest
@@ -42,17 +43,19 @@ def test_encoding_leaves_no_copy_on_a_string(pair):
     assert sys.getsizeof(text) == size
 
 
-def test_each_id_in_a_list_counts_as_one_reference(pair):
+@pytest.mark.parametrize("pick", [min, max], ids=["an int that Python shares", "one of our own"])
+def test_our_lists_count_their_references_as_pythons_do(pair, pick):
     text = " ".join(pair.ours.decode([each]) for each in range(300, 320)) + " \U0001f30a"
     ids = pair.ours.encode(text)
-    large, small = max(ids), min(ids)
-    assert small <= 256 < large, "Python shares its small ints, and since 3.12 does not count them"
-    before = sys.getrefcount(large)
-    rows = pair.ours.encode_batch([text] * 50)
-    assert sys.getrefcount(large) == before + 50 * ids.count(large)
-    del rows
-    assert sys.getrefcount(large) == before
+    one = pick(ids)
+    assert min(ids) <= 256 < max(ids)
 
-    before = sys.getrefcount(small)
-    rows = pair.ours.encode_batch([text] * 50)
-    assert sys.getrefcount(small) == before + (50 * rows[0].count(small) if sys.version_info < (3, 12) else 0)
+    def gained(make):
+        gc.collect()
+        before = sys.getrefcount(one)
+        rows = make()
+        held = sys.getrefcount(one)
+        del rows
+        return held - before, sys.getrefcount(one) - before
+
+    assert gained(lambda: pair.ours.encode_batch([text] * 3)) == gained(lambda: [ids[:], ids[:], ids[:]])

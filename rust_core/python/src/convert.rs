@@ -103,7 +103,11 @@ impl Shared<Py<PyInt>> {
     /// through the list is never freed.
     #[inline]
     pub fn list<'py>(&self, py: Python<'py>, ids: &[TokenId]) -> PyResult<Bound<'py, PyList>> {
-        direct::list(py, ids, |direct, &id| self.int(py, direct, id)).map(untracked)
+        let list = match Direct::get() {
+            Some(direct) => direct.list(py, ids, |&id| self.int(py, Some(direct), id)),
+            None => PyList::new(py, ids.iter().map(|&id| self.int(py, None, id))),
+        };
+        list.map(untracked)
     }
 
     /// Builds a Python list of offsets, of which the cycle collector is not told either.

@@ -88,6 +88,25 @@ impl Direct {
             if head.length == 0 { &[] } else { slice::from_raw_parts(head.items, head.length) }
         }
     }
+
+    /// Builds a list with an item for each source. `item` may not run Python code, which could see it half full.
+    #[inline(always)]
+    pub fn list<'py, S, T>(
+        self,
+        py: Python<'py>,
+        sources: &[S],
+        item: impl Fn(&S) -> Bound<'py, T>,
+    ) -> PyResult<Bound<'py, PyList>> {
+        // SAFETY: the new list has an empty slot for each source, and each slot takes over one reference.
+        unsafe {
+            let list = Bound::from_owned_ptr_or_err(py, ffi::PyList_New(sources.len() as isize))?;
+            let slots = (*list.as_ptr().cast::<ListHead>()).items;
+            for (index, source) in sources.iter().enumerate() {
+                slots.add(index).write(item(source).into_ptr());
+            }
+            Ok(list.cast_into_unchecked())
+        }
+    }
 }
 
 /// Returns one more reference to an object.
@@ -101,26 +120,5 @@ pub fn share<'py, T>(direct: Option<Direct>, object: &Bound<'py, T>) -> Bound<'p
             *count += 1;
         }
         Bound::from_owned_ptr(object.py(), object.as_ptr()).cast_into_unchecked()
-    }
-}
-
-/// Builds a list with an item for each source. `item` may not run Python code, which could see it half full.
-#[inline(always)]
-pub fn list<'py, S, T>(
-    py: Python<'py>,
-    sources: &[S],
-    item: impl Fn(Option<Direct>, &S) -> Bound<'py, T>,
-) -> PyResult<Bound<'py, PyList>> {
-    let Some(direct) = Direct::get() else {
-        return PyList::new(py, sources.iter().map(|source| item(None, source).into_any()));
-    };
-    // SAFETY: the new list has an empty slot for each source, and each slot takes over one reference.
-    unsafe {
-        let list = Bound::from_owned_ptr_or_err(py, ffi::PyList_New(sources.len() as isize))?;
-        let slots = (*list.as_ptr().cast::<ListHead>()).items;
-        for (index, source) in sources.iter().enumerate() {
-            slots.add(index).write(item(Some(direct), source).into_ptr());
-        }
-        Ok(list.cast_into_unchecked())
     }
 }
