@@ -2,11 +2,15 @@
 
 There is no list to keep. The run has no hub, no vLLM, no torch and no Ray, and neither has any process
 that it starts. A test that asks a fixture for one of them is left out at that moment.
+
+Of each file it runs the first test that uses another process, and the first 20 that do not. So its time
+grows with the number of files, and not of tests.
 """
 
 import os
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -21,6 +25,8 @@ PathFinder.find_spec = classmethod(
 )
 """
 _SLOW_FIXTURES = {"needs_vllm", "other_python"}
+_PROCESS_FIXTURES = {"pool", "command", "pytester"}
+_OTHERS = 20
 
 
 def pytest_addoption(parser):
@@ -43,14 +49,26 @@ def pytest_configure(config):
     assert "huggingface_hub.constants" not in sys.modules, "The hub's client has already read its settings."
 
 
+# After `-k`, so that it chooses among the tests that were asked for.
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("quick"):
-        config.hook.pytest_deselected(items=[item for item in items if _is_slow(item)])
-        items[:] = [item for item in items if not _is_slow(item)]
+    if not config.getoption("quick"):
+        return
+    groups = defaultdict(list)
+    for item in items:
+        if not _is_slow(item):
+            groups[item.path, bool(_uses(item, _PROCESS_FIXTURES))].append(item)
+    chosen = {item for (_, is_dear), group in groups.items() for item in group[: 1 if is_dear else _OTHERS]}
+    config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+    items[:] = [item for item in items if item in chosen]
+
+
+def _uses(item, fixtures):
+    return fixtures.intersection(getattr(item, "fixturenames", ()))
 
 
 def _is_slow(item):
-    return item.get_closest_marker("slow") or _SLOW_FIXTURES.intersection(getattr(item, "fixturenames", ()))
+    return item.get_closest_marker("slow") or _uses(item, _SLOW_FIXTURES)
 
 
 def pytest_report_teststatus(report, config):

@@ -61,6 +61,34 @@ def test_a_quick_run_has_no_hub_and_no_vllm(pytester, run, monkeypatch, tiny_mod
     run().assert_outcomes(passed=4, failed=2)
 
 
+def test_a_quick_run_takes_the_first_tests_of_each_file(pytester, run):
+    source = """
+        import pytest
+
+        @pytest.fixture
+        def pool():
+            pass
+
+        @pytest.mark.slow
+        def test_marked(pool):
+            pass
+
+        @pytest.mark.parametrize("case", "ab")
+        def test_on_workers(pool, case):
+            pass
+
+        @pytest.mark.parametrize("case", range(21))
+        def test_plain(case):
+            pass
+    """
+    pytester.makepyfile(test_one=source, test_two=source)
+    assert [line for line in run("--quick", "--collect-only", "-q").outlines if "::" in line] == [
+        f"test_{file}.py::test_{name}"
+        for file in ("one", "two")
+        for name in ("on_workers[a]", *(f"plain[{case}]" for case in range(20)))
+    ]
+
+
 def test_every_way_to_skip_fails(pytester, run):
     pytester.makepyfile(
         test_items="""
