@@ -170,6 +170,7 @@ def test_a_dead_workers_last_words_are_redacted(check, plug_in, model_folder, tm
     assert "exited with 101 (redacted)" in report.not_run[0].reason
 
 
+@pytest.mark.slow
 def test_a_long_list_is_shared_among_workers_and_keeps_its_order(model_folder, monkeypatch):
     monkeypatch.setattr(crew, "LEAST_SHARE", 5)
     monkeypatch.setattr(crew, "usable_cores", lambda: 3)

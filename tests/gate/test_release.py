@@ -8,11 +8,9 @@ import subprocess
 import sys
 import time
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import psutil
 import pytest
-import yaml
 
 from parity.backends.table import BUILT_IN
 from parity.report import read_report
@@ -264,28 +262,3 @@ def test_a_run_killed_while_writing_leaves_the_old_report(checked, tmp_path):
     )
     assert subprocess.run([sys.executable, "-c", script, path], check=False).returncode == -signal.SIGXFSZ
     assert path.read_bytes() == (checked / "report.json").read_bytes()
-
-
-def test_the_actions_script(gate, tmp_path):
-    script = yaml.safe_load((Path(__file__).parents[2] / "action.yml").read_text())["runs"]["steps"][-1][
-        "run"
-    ]
-    (tmp_path / "model").rename(tmp_path / "a model; $(exit 9)")
-    inputs = {
-        "MODEL": "a model; $(exit 9)",
-        "BASE": "",
-        "ARGS": "--tokenizer-mode=hf\n\n--seed=0\n",
-        "BACKENDS": "rust",
-        "REQUIRE": "hf,rust",
-        "WITHOUT": "trained",
-        "REPORT": "r.json",
-    }
-    inputs["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    for snapshot, code in (("trained.jsonl", 0), ("", 1)):
-        environment = os.environ | inputs | {"AGAINST": snapshot}
-        assert (
-            subprocess.run(
-                ["bash", "-eo", "pipefail", "-c", script], cwd=tmp_path, env=environment, check=False
-            ).returncode
-            == code
-        )

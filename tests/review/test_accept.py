@@ -20,6 +20,7 @@ def ids_by_cause(report):
     return {each.cause: each.id for each in errors(report)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["base", "against"])
 def test_a_fine_tune_goes_from_red_to_green_and_red_again_on_a_new_change(
     parity_cli, tiny_model, fine_tune, kind

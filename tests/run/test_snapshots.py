@@ -13,9 +13,9 @@ from tests.findings import errors, finding_of, only_error
 
 
 @pytest.fixture
-def recorded(command, tmp_path):
+def recorded(cli, tmp_path):
     def record(model, *arguments):
-        assert command("record", model, "-o", "s.jsonl", *arguments).returncode == 0
+        assert cli.run("record", model, "-o", "s.jsonl", *arguments) == 0, cli.output
         return str(tmp_path / "s.jsonl")
 
     return record
@@ -106,11 +106,12 @@ def test_tokenizers_1(check, model_folder, other_python):
     assert not errors(report) and report.models[0].backends[1].versions["tokenizers"].startswith("1.")
 
 
-def test_a_snapshot_repeats_and_is_refused_when_cut(recorded, model_folder, tmp_path):
+def test_a_snapshot_repeats_and_is_refused_when_cut(recorded, command, model_folder, tmp_path):
     recorded(model_folder("smollm2"), "--suite", "grouped")
     path = tmp_path / "s.jsonl"
     content = path.read_bytes()
-    recorded(model_folder("smollm2"), "--suite", "grouped")
+    # In another process, which has other hashes and other workers.
+    assert command("record", model_folder("smollm2"), "-o", path, "--suite", "grouped").returncode == 0
     assert path.read_bytes() == content
     for cut, words in (
         (content[:-300], "cut short"),
