@@ -17,7 +17,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}. Mend that line.") from None
+        raise InputError(f"{path} is not valid TOML: {error}. Fix that line.") from None
     except RecursionError:
         raise InputError(f"{path} is nested over {MAX_NESTING} deep. Flatten it.") from None
 
@@ -27,7 +27,7 @@ def convert(document: object, kind: type[Settings], where: object) -> Settings:
     try:
         return msgspec.convert(document, kind)
     except msgspec.ValidationError as error:
-        raise InputError(f"{where}: {str(error).replace('$.', '')}. Mend that key.") from None
+        raise InputError(f"{where}: {str(error).replace('$.', '')}. Fix that key.") from None
 
 
 def _refuse_unknown_keys(document: object, kind: Any, where: object, place: str) -> None:

@@ -19,9 +19,9 @@ from parity.data.discovery import Kind
 from parity.data.fields import first_records
 from parity.data.log_shapes import log_kind, request_in, served_ids
 from parity.errors import InputError
-from parity.explain.witness import make_witness, side_result
+from parity.explain.example import make_example, side_result
 from parity.redaction import is_redacting
-from parity.report.finding_text import finding_block, headline, labelled, witness_rows
+from parity.report.finding_text import example_rows, finding_block, headline, labelled
 from parity.report.redact import finding_holds_text, stored_finding_without_text
 from parity.report.scan_text import place_rows
 from parity.report.schema import EXIT_CODES
@@ -123,10 +123,10 @@ def _from_file(recorded: Repro, flags: shared.Flags) -> NoReturn:
     with Pool() as pool:
         result = replay(recorded, choices, pool)
     if not flags["snippet"]:
-        witness = replace(result.witness, origin=recorded.finding.witness.origin)
-        finding = replace(recorded.finding, witness=witness)
+        example = replace(result.witness, origin=recorded.finding.witness.origin)
+        finding = replace(recorded.finding, witness=example)
         finding = stored_finding_without_text(finding) if is_redacting() else finding
-        rows = witness_rows(finding.witness, with_bytes=True)
+        rows = example_rows(finding.witness, with_bytes=True)
         notes = result.notes or ["the versions and files are as recorded"]
         rows += [("here", visible(note)) for note in notes]
         if result.differs:
@@ -153,7 +153,7 @@ def _from_input(planner: Planner, case: Encode | None, flags: shared.Flags) -> N
             reference = runner.add(target).session.sides.reference()
             result = side_result(reference.name, reference.ask(case), reference.pipeline())
             pieces = visible(" ".join(result.pieces or []))
-            lines = labelled([*witness_rows(make_witness(case, [result])), ("pieces", pieces)])
+            lines = labelled([*example_rows(make_example(case, [result])), ("pieces", pieces)])
     for finding in report.findings:
         lines += finding_block(finding, place_rows(model, finding), with_bytes=True)
     lines += [f"not run: {not_run_text(entry)}" for entry in report.not_run]

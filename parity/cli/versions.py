@@ -14,7 +14,7 @@ from parity.backends.table import traits_of
 from parity.cli import flags as shared
 from parity.cli.running import progress_bar, say
 from parity.errors import InputError
-from parity.report.finding_text import headline, labelled, witness_rows
+from parity.report.finding_text import example_rows, headline, labelled
 from parity.report.schema import EXIT_CODES, Verdict
 from parity.run.versions import DEFAULT_SUITES, History, Step, add_release
 from parity.text import plural, visible
@@ -124,7 +124,7 @@ def _table(history: History, package: str) -> Iterator[str]:
         yield click.style(line, fg=colour) if colour else line
         for finding in step.findings if step else ():
             yield f"      {headline(finding)}"
-            yield from labelled(witness_rows(finding.witness), " " * 8)
+            yield from labelled(example_rows(finding.witness), " " * 8)
     yield _summary(steps)
     changes = [(each.compared_with, each.pin) for each in steps if each.findings and each.compared_with]
     for earlier, later in changes[:1]:

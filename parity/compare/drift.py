@@ -51,7 +51,7 @@ class Drift:
 
     @property
     def values(self) -> dict[str, object]:
-        """What a witness shows of the break."""
+        """What an example shows of the break."""
         return {"was": self.was, "now": self.now, **({"lost": " ".join(self.lost)} if self.lost else {})}
 
     @property

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from parity.cases import Answer
-from parity.cases.witness import WitnessInput
+from parity.cases.example import ExampleInput
 from parity.causes import Cause
 from parity.severity import Seen
 
@@ -41,7 +41,7 @@ class Violation(msgspec.Struct, frozen=True, omit_defaults=True):
     seen: Seen | None = None
     incidental: bool = False
     """On our own probes, it matters only to a use that the run does not show."""
-    case: WitnessInput | None = None
+    case: ExampleInput | None = None
     """The part of the input to show and to replay, where that is not all of it."""
     position: int | None = None
     """Where it shows, among the IDs of the last side."""

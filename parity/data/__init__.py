@@ -2,9 +2,9 @@
 
 from parity.data.chats import Conversation
 from parity.data.chunks import BadLines, BadRecordError, Chunk
-from parity.data.datasets import Dataset, read_chats, read_examples, read_table
+from parity.data.datasets import Dataset, read_chats, read_table, read_texts
 from parity.data.options import FORMATS, ReadOptions
-from parity.data.readers import Reader, TableReader, open_examples, open_table
+from parity.data.readers import Reader, TableReader, open_table, open_texts
 from parity.data.sources import Source
 
 __all__ = [
@@ -18,9 +18,9 @@ __all__ = [
     "Reader",
     "Source",
     "TableReader",
-    "open_examples",
     "open_table",
+    "open_texts",
     "read_chats",
-    "read_examples",
     "read_table",
+    "read_texts",
 ]

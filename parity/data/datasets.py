@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Generic
 from parity.data.chats import Conversation, chat_chunks
 from parity.data.chunks import CHUNK_BYTES, BadLines, Chunk, Item, Items
 from parity.data.options import ReadOptions
-from parity.data.readers import Reader, open_examples, open_table
-from parity.data.texts import Example
+from parity.data.readers import Reader, open_table, open_texts
+from parity.data.texts import TextRow
 from parity.errors import InputError
 from parity.storage import MAX_FILE_BYTES
 
@@ -33,8 +33,8 @@ class Dataset(Generic[Items]):
         return chunk.place(index - chunk.start)
 
 
-def read_examples(sources: Sequence[str], options: ReadOptions) -> Dataset[list[Example]]:
-    return read_all(open_examples(sources, options))
+def read_texts(sources: Sequence[str], options: ReadOptions) -> Dataset[list[TextRow]]:
+    return read_all(open_texts(sources, options))
 
 
 def read_chats(sources: Sequence[str], options: ReadOptions) -> Dataset[list[Conversation]]:

@@ -1,6 +1,6 @@
 """Reads data of any size as a repeatable run of bounded chunks.
 
-    with open_examples(["corpus/*.jsonl.zst"], ReadOptions(field="text")) as reader:
+    with open_texts(["corpus/*.jsonl.zst"], ReadOptions(field="text")) as reader:
         for chunk in reader:
             check(chunk.items)       # item i stands at chunk.place(i)
             count(chunk.bad_lines)
@@ -22,7 +22,7 @@ from parity.data.discovery import DataFiles, find_sources, format_of
 from parity.data.kinds import check_is_a_table
 from parity.data.options import ARROW_FORMATS, CSV_FORMATS, JSON_FORMATS, ReadOptions
 from parity.data.sources import Source, listed
-from parity.data.texts import Example, example_chunks
+from parity.data.texts import TextRow, text_chunks
 from parity.errors import InputError
 
 if TYPE_CHECKING:
@@ -166,8 +166,6 @@ def open_table(names: Names, options: ReadOptions, chunk_bytes: int = CHUNK_BYTE
     return TableReader(names, options, "table", chunk_bytes)
 
 
-def open_examples(
-    names: Names, options: ReadOptions, chunk_bytes: int = CHUNK_BYTES
-) -> Reader[list[Example]]:
+def open_texts(names: Names, options: ReadOptions, chunk_bytes: int = CHUNK_BYTES) -> Reader[list[TextRow]]:
     """Opens texts, and keeps each prompt apart from its completion."""
-    return Reader(names, options, "texts", chunk_bytes, example_chunks)
+    return Reader(names, options, "texts", chunk_bytes, text_chunks)

@@ -16,18 +16,18 @@ _NUMBER = re.compile(r"[-+\d.,\s]*")
 _KINDS = {type(None): "null", bool: "true or false", int: "a number", float: "a number", list: "a list"}
 
 
-Example = str | tuple[str, str]
+TextRow = str | tuple[str, str]
 """A text, or a prompt and its completion."""
 
 
-def whole_text(example: Example) -> str:
+def whole_text(example: TextRow) -> str:
     return example if isinstance(example, str) else "".join(example)
 
 
-def example_chunks(
+def text_chunks(
     source: Source, file_format: str, options: ReadOptions, size: int
 ) -> Iterator[Chunk[list[Any]]]:
-    """Each item is one `Example`."""
+    """Each item is one `TextRow`."""
     if file_format == "text":
         if options.field is not None:
             source.note("--field had no effect, since each line is read as plain text. See --format.")
@@ -40,7 +40,7 @@ def example_chunks(
         )
 
 
-def _example(source: Source, field: str | None, options: ReadOptions, record: Any) -> Example:
+def _example(source: Source, field: str | None, options: ReadOptions, record: Any) -> TextRow:
     prompt = _text(field, record)
     key = completion_key(field, options, record) if isinstance(record, dict) else None
     if key is not None and isinstance(record[key], str):

@@ -27,7 +27,7 @@ from parity.records import TableOptions
 from parity.store import Store
 from parity.turns.own_chats import MOST_TURNS, chat_shape
 
-REFUSALS, MERGED_OPENINGS, SPECIAL_TEXTS, CHATS_TO_PLAY = "refusals", "openings", "special-texts", "chats"
+REFUSALS, MERGED_OPENINGS, SPECIAL_TEXTS, CHATS_TO_SIMULATE = "refusals", "openings", "special-texts", "chats"
 """The topics of a tally that are no rule's and no backend's."""
 
 
@@ -155,10 +155,10 @@ class Checker:
         self._note_special_texts(ledger, row, case)
         case = case.without_images()
         shape = chat_shape(case)
-        if shape not in ledger.tally.found(CHATS_TO_PLAY).kinds:
-            ledger.note(CHATS_TO_PLAY, shape, row, Sample(case))
+        if shape not in ledger.tally.found(CHATS_TO_SIMULATE).kinds:
+            ledger.note(CHATS_TO_SIMULATE, shape, row, Sample(case))
         elif row < MOST_TURNS:
-            ledger.note(CHATS_TO_PLAY, str(row), row, Sample(case))
+            ledger.note(CHATS_TO_SIMULATE, str(row), row, Sample(case))
 
     def _note_special_texts(self, ledger: Ledger, row: int, case: Encode | Chat) -> None:
         for text in special_texts_in(special_texts_of(self._described), case):

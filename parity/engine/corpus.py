@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from parity.cases import Encode
 from parity.cases.suites.own_data import prompt_of
-from parity.data import BadLines, Chunk, Reader, ReadOptions, TableReader, open_examples, open_table
+from parity.data import BadLines, Chunk, Reader, ReadOptions, TableReader, open_table, open_texts
 from parity.data.chunks import CHUNK_BYTES
 from parity.data.discovery import DataFiles, Kind
 from parity.data.texts import whole_text
@@ -30,7 +30,7 @@ from parity.store import Store, key_of
 RECORD_FORMAT_VERSION = 1
 _OPENERS: dict[str, Callable[[DataFiles, ReadOptions, int], Reader[Any]]] = {
     "table": open_table,
-    "texts": open_examples,
+    "texts": open_texts,
     **{name: kind.open for name, kind in ROW_KINDS.items()},
 }
 

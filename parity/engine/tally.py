@@ -10,7 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from parity.cases.contract import Contract
-from parity.cases.witness import WitnessInput
+from parity.cases.example import ExampleInput
 from parity.compare.verdicts import NotCompared, Violation
 from parity.counting import Counts
 from parity.engine.batch import RowBatch
@@ -26,7 +26,7 @@ Key = TypeVar("Key")
 
 
 class Sample(msgspec.Struct, frozen=True, omit_defaults=True):
-    case: WitnessInput | None = None
+    case: ExampleInput | None = None
     violation: Violation | None = None
     records: list[str] = []
     """For a table's group, as many of its first records as show the fault."""

@@ -13,8 +13,8 @@ from rapidfuzz.distance import Levenshtein
 from parity.backends import Side
 from parity.backends.spec import is_built_in
 from parity.cases import Answer, Decode, Encode
+from parity.cases.example import ExampleInput
 from parity.cases.table_probe import TableProbe
-from parity.cases.witness import WitnessInput
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
 from parity.models.files import CONFIG, GENERATION_CONFIG
@@ -24,7 +24,7 @@ _RENDERING_STAGES = ("chat template", "request", "assistant mask")
 
 
 class Probed(NamedTuple):
-    case: WitnessInput | None
+    case: ExampleInput | None
     expected: Answer
     actual: Answer
 
@@ -69,7 +69,7 @@ def state_behind_mismatch(comparison: Comparison, diagnosis: Diagnosis) -> str:
     return digest([_files(comparison.reference), blamed])
 
 
-def state_behind_violation(side: Side, probe: WitnessInput, stage: str) -> str:
+def state_behind_violation(side: Side, probe: ExampleInput, stage: str) -> str:
     """A rule is a pure function of what the side has loaded, so this needs no proof."""
     if not _is_known(side):
         return ""

@@ -1,6 +1,6 @@
 """Evidence is all the cases of one suite and backend that differ for one cause.
 
-Shrinking is put off until a witness is asked for, since many suites show the same cause.
+Shrinking is put off until an example is asked for, since many suites show the same cause.
 """
 
 from collections import defaultdict
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from parity.backends import Side
 from parity.cases import Answer, Case, case_key
 from parity.cases.contract import Contract
-from parity.cases.witness import Witness, WitnessInput
+from parity.cases.example import Example, ExampleInput
 from parity.causes import Cause
 from parity.compare import Mismatch
 from parity.compare.changes.listing import Change
@@ -22,6 +22,7 @@ from parity.explain.behind import Probed, stable_answer, state_behind_mismatch, 
 from parity.explain.comparison import Comparison
 from parity.explain.diagnose import diagnose
 from parity.explain.diagnosis import Diagnosis
+from parity.explain.example import make_example
 from parity.explain.smallest import (
     same_mismatch,
     same_violation,
@@ -29,7 +30,6 @@ from parity.explain.smallest import (
     smallest_violation,
     violation_diagnosis,
 )
-from parity.explain.witness import make_witness
 from parity.fingerprints import Fingerprints
 from parity.rules import Rule
 from parity.severity import Circumstances, Seen, Severity, severity_of
@@ -53,7 +53,7 @@ class Evidence:
     circumstances: Circumstances
     fingerprints: Fingerprints
     """Stands for every case in it, with both sides."""
-    witness: Callable[[], tuple[Diagnosis, Witness]]
+    example: Callable[[], tuple[Diagnosis, Example]]
     """Shrinks the first case, and diagnoses what is left of it."""
     sides: tuple[Side, ...]
     rule: str
@@ -68,7 +68,7 @@ class Evidence:
     is_change: bool = False
     """It is a change from the baseline. One edit shows in many ways, so those merge by their cause alone."""
     quotes_no_data: bool = False
-    """It is about the user's data, but its witness holds only places and our own words."""
+    """It is about the user's data, but its example holds only places and our own words."""
     subject: str = ""
     """Tells apart changes that share a cause, so that each has a finding of its own."""
     changes: tuple[Change, ...] = ()
@@ -77,8 +77,8 @@ class Evidence:
     """A digest of what is behind its cases. With one, its ID follows that and not its fingerprints."""
     probed: tuple[Probed, ...] = ()
     """Our probes with their answers. With no `state`, its ID follows the edits between those answers."""
-    witness_for: Callable[[Case], Witness | None] = lambda case: None
-    """Runs another input, and gives its witness if it shows the same."""
+    example_for: Callable[[Case], Example | None] = lambda case: None
+    """Runs another input, and gives its example if it shows the same."""
 
     @property
     def count(self) -> int:
@@ -86,7 +86,7 @@ class Evidence:
 
     @property
     def is_violation(self) -> bool:
-        """A `Rule` found it, and can judge its witness again."""
+        """A `Rule` found it, and can judge its example again."""
         return self.rule not in _WITHOUT_A_JUDGE and len(self.sides) == 1
 
     @property
@@ -182,7 +182,7 @@ def _evidence_of(comparison: Comparison, members: list[_Diagnosed], origins: Map
         places=[origins[key] for key in keys if key in origins],
         is_change=comparison.against_baseline,
         on_saved_copy=comparison.before_saving is not None and shown.diagnosis.cause in _CAUSED_BY_SAVING,
-        witness_for=partial(same_mismatch, comparison, shown.mismatch, shown.diagnosis),
+        example_for=partial(same_mismatch, comparison, shown.mismatch, shown.diagnosis),
     )
     if evidence.own_data or evidence.is_change:
         return evidence
@@ -194,7 +194,7 @@ def _evidence_of(comparison: Comparison, members: list[_Diagnosed], origins: Map
 def violation_evidence(
     inspected: InspectedModel,
     rule: Rule,
-    inputs: Iterable[tuple[WitnessInput | None, str | None]],
+    inputs: Iterable[tuple[ExampleInput | None, str | None]],
     own_data: bool = False,
 ) -> list[Evidence]:
     """Has a rule judge the inputs, each given with its place. Each `key` becomes one piece of evidence."""
@@ -220,12 +220,12 @@ def violation_evidence(
 def evidence_of_violation(
     inspected: InspectedModel,
     rule: Rule,
-    judged: WitnessInput | None,
+    judged: ExampleInput | None,
     violation: Violation,
     place: str | None,
     own_data: bool,
 ) -> Evidence:
-    """The rule is asked again only to shrink the witness."""
+    """The rule is asked again only to shrink the example."""
     case = violation.case or judged
     evidence = Evidence(
         violation_diagnosis(rule, violation),
@@ -240,7 +240,7 @@ def evidence_of_violation(
         (inspected.side,),
         rule.name,
         [place] if place and own_data else [],
-        witness_for=partial(same_violation, inspected, rule, violation),
+        example_for=partial(same_violation, inspected, rule, violation),
     )
     if own_data:
         return evidence
@@ -259,5 +259,5 @@ def metadata_evidence(
     origin: str | None = None,
 ) -> Evidence:
     """Returns evidence that has values to show, and no input to shrink."""
-    witness = make_witness(None, [], values, origin)
-    return Evidence(diagnosis, circumstances, Fingerprints.of(values), lambda: (diagnosis, witness), (), rule)
+    example = make_example(None, [], values, origin)
+    return Evidence(diagnosis, circumstances, Fingerprints.of(values), lambda: (diagnosis, example), (), rule)

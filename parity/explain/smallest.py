@@ -5,8 +5,8 @@ from typing import Any, cast
 
 from parity.backends import RefusedError
 from parity.cases import Case
+from parity.cases.example import Example, ExampleInput
 from parity.cases.shrink import shrink
-from parity.cases.witness import Witness, WitnessInput
 from parity.causes import Cause
 from parity.compare import Mismatch
 from parity.compare.inspected import InspectedModel
@@ -15,13 +15,13 @@ from parity.errors import NotRunError
 from parity.explain.comparison import Comparison
 from parity.explain.diagnose import diagnose
 from parity.explain.diagnosis import Diagnosis
-from parity.explain.witness import violation_witness, witness_of
+from parity.explain.example import example_of, violation_example
 from parity.rules import Rule
 
 
 def smallest_mismatch(
     comparison: Comparison, mismatch: Mismatch, diagnosis: Diagnosis, origin: str | None
-) -> tuple[Diagnosis, Witness]:
+) -> tuple[Diagnosis, Example]:
     def shows(case: Any) -> bool:
         nonlocal mismatch, diagnosis
         found = _mismatch_again(comparison, mismatch, diagnosis, case)
@@ -32,15 +32,15 @@ def smallest_mismatch(
     if not mismatch.actual.fatal and not diagnosis.is_random:
         shrink(mismatch.case, shows)
     same_vocabulary = diagnosis.cause is not Cause.WRONG_TOKENIZER_SERVED
-    return comparison.named(diagnosis), witness_of(comparison, mismatch, origin, same_vocabulary)
+    return comparison.named(diagnosis), example_of(comparison, mismatch, origin, same_vocabulary)
 
 
 def same_mismatch(
     comparison: Comparison, mismatch: Mismatch, diagnosis: Diagnosis, case: Case
-) -> Witness | None:
+) -> Example | None:
     found = None if mismatch.actual.fatal else _mismatch_again(comparison, mismatch, diagnosis, case)
     same_vocabulary = diagnosis.cause is not Cause.WRONG_TOKENIZER_SERVED
-    return witness_of(comparison, found[0], None, same_vocabulary) if found else None
+    return example_of(comparison, found[0], None, same_vocabulary) if found else None
 
 
 def _mismatch_again(
@@ -73,8 +73,8 @@ def violation_diagnosis(rule: Rule, violation: Violation) -> Diagnosis:
 
 
 def smallest_violation(
-    inspected: InspectedModel, rule: Rule, probe: WitnessInput | None, place: str | None, violation: Violation
-) -> tuple[Diagnosis, Witness]:
+    inspected: InspectedModel, rule: Rule, probe: ExampleInput | None, place: str | None, violation: Violation
+) -> tuple[Diagnosis, Example]:
     original = violation
 
     def shows(smaller: Any) -> bool:
@@ -87,12 +87,12 @@ def smallest_violation(
         probe = shrink(cast("Any", probe), shows)
     # Counts in the summary are those of the user's own row.
     diagnosis = replace(violation_diagnosis(rule, violation), summary=original.summary)
-    return diagnosis, violation_witness(inspected, probe, violation, place)
+    return diagnosis, violation_example(inspected, probe, violation, place)
 
 
-def same_violation(inspected: InspectedModel, rule: Rule, violation: Violation, case: Case) -> Witness | None:
+def same_violation(inspected: InspectedModel, rule: Rule, violation: Violation, case: Case) -> Example | None:
     found = _violation_again(inspected, rule, violation, case) if isinstance(case, rule.takes) else None
-    return violation_witness(inspected, case, found) if found else None
+    return violation_example(inspected, case, found) if found else None
 
 
 def _violation_again(

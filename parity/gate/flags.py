@@ -80,7 +80,7 @@ def other_sglang_flags(model: ModelReport, deployed: ServeFlags | None) -> list[
 
 def _difference(then: str, now: str, file_is_missing: bool, absent_server: str | None) -> str:
     if file_is_missing:
-        return f"the file of {now} is not here, so it cannot be held against the one checked"
+        return f"the file of {now} is not here, so it cannot be compared with the one checked"
     if then == now:
         return f"the file of {now} was changed after the check"
     if absent_server:

@@ -1,9 +1,9 @@
 """Finds today's findings that show the same difference as one in an earlier release's report."""
 
 from parity.backends import kind_of
+from parity.cases.example import Example
 from parity.cases.suites import BUILT_IN
 from parity.cases.trained_row import TrainedRow
-from parity.cases.witness import Witness
 from parity.report import ModelReport, Report
 from parity.report.finding import Finding
 from parity.report.schema import MOST_PLACES
@@ -60,12 +60,12 @@ def _kinds(finding: Finding) -> set[str]:
     return set(map(kind_of, finding.backends))
 
 
-def _same_example(then: Witness, now: Witness) -> bool:
+def _same_example(then: Example, now: Example) -> bool:
     if isinstance(then.case, TrainedRow) and isinstance(now.case, TrainedRow):
         return _same_trained_fault(then.case, then.position, now.case, now.position)
     old, new = (
-        [(side.ids, side.text, side.error is None, side.mask, side.message) for side in witness.sides]
-        for witness in (then, now)
+        [(side.ids, side.text, side.error is None, side.mask, side.message) for side in example.sides]
+        for example in (then, now)
     )
     return (then.case, then.values, old) == (now.case, now.values, new)
 

@@ -17,7 +17,7 @@ from parity.gate import project_policy
 from parity.memo import Memo
 from parity.redaction import is_redacting, private, traceback_of
 from parity.report.finding import Finding
-from parity.report.finding_text import finding_block, headline, labelled, short_line, witness_rows
+from parity.report.finding_text import example_rows, finding_block, headline, labelled, short_line
 from parity.report.redact import finding_holds_text, stored_finding_without_text
 from parity.run import Runner, RunOptions, Target, read_suite_file
 from parity.run.assemble import NOTHING_APPLIES
@@ -160,7 +160,7 @@ class Service:
                 holds_user_text=finding_holds_text(repro.finding),
             )
             self.regressions[path] = found = stored_finding_without_text(found) if is_redacting() else found
-            return _failed(headline(found), *labelled(witness_rows(found.witness) + notes))
+            return _failed(headline(found), *labelled(example_rows(found.witness) + notes))
         return _PASSED if result.complete else _failed("not run:", *labelled(notes))
 
     def _compare(self, case: Any, settings: Reply) -> Reply:

@@ -35,7 +35,7 @@ class PromptDoesNotFitError(DoesNotFitError):
     """The prompt alone is longer than the context."""
 
 
-class Example(msgspec.Struct, frozen=True):
+class TrainingExample(msgspec.Struct, frozen=True):
     """One training example: a prompt and the records that follow it, as the trainer is given them."""
 
     input_ids: list[int]
@@ -49,7 +49,7 @@ class Frames(msgspec.Struct, frozen=True):
     prompt_text: str
     prompt_ids: list[int]
     record_ids: list[list[int]]
-    examples: list[Example]
+    examples: list[TrainingExample]
 
 
 def frame_prompt(profile: Profile, ids: list[int]) -> list[int]:
@@ -65,7 +65,7 @@ def room_for_records(profile: Profile, encoded_prompt: list[int]) -> int:
 
 def _example(
     profile: Profile, prompt_ids: list[int], record_ids: Sequence[list[int]], sequences: list[list[int]]
-) -> Example:
+) -> TrainingExample:
     """Builds one training example: the prompt, and then each sequence of records between BOS and EOS."""
     answer: list[int] = []
     for sequence in sequences:
@@ -75,7 +75,7 @@ def _example(
             profile.eos_id,
         ]
     ids = prompt_ids + answer
-    return Example(ids, [IGNORED_LABEL] * len(prompt_ids) + answer, [1] * len(ids), sequences)
+    return TrainingExample(ids, [IGNORED_LABEL] * len(prompt_ids) + answer, [1] * len(ids), sequences)
 
 
 def build_frames(layout: Layout, profile: Profile, encode: Encoder) -> Frames:

@@ -6,7 +6,7 @@ from itertools import groupby, zip_longest
 
 from rapidfuzz.distance import Levenshtein
 
-from parity.cases.witness import SideResult
+from parity.cases.example import SideResult
 
 SHORTEST_RUN = 8
 _SPECIAL = re.compile(r"<.{2,}>|\[.{2,}\]")

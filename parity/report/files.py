@@ -66,7 +66,9 @@ def _with_counts(report: Report) -> Report:
 
 def _counted(cell: Cell, model: ModelReport) -> Cell:
     differed = min(cell.differing, cell.cases)
-    counts = Counts.of(cell.cases - differed, differed) + Counts.left_out("a side refuses it", cell.refused)
+    counts = Counts.of(cell.cases - differed, differed) + Counts.left_out(
+        "a backend refuses it", cell.refused
+    )
     # Those releases judged rows whose prompts they had not compared, and that shows nothing.
     shows_training = any(each.prompts or each.withheld for each in model.trained)
     is_trained = shows_training and "trained" in cell.operations and counts.covers_its_file

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from parity.cases.witness import Witness
+from parity.cases.example import Example
 from parity.causes import Cause
 from parity.severity import Concern, Severity
 
@@ -60,7 +60,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     backends: list[str]
     suites: list[str]
     cases: int
-    witness: Witness
+    witness: Example
     repro: str | None = None
     known_fault: bool = False
     """A known bug of a library, on exactly the input that triggers it."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 
 from parity.backends.spec import reaches_outside
-from parity.cases.witness import SideResult, Witness
+from parity.cases.example import Example, SideResult
 from parity.report.alignment import Column, align, window
 from parity.report.finding import RULE_OF_CHANGES, Finding, Waiver
 from parity.report.trained_text import as_long_as_prompt, marked_rows, trained_side
@@ -104,55 +104,55 @@ def _alone(side: SideResult, position: int | None) -> str:
     return "(redacted)" if side.ids is None else as_json(side.ids)
 
 
-def describe_input(witness: Witness) -> str | None:
-    if witness.case is not None:
-        is_stand_in = witness.redacted and witness.origin
-        return witness.case.describe() + (" (a stand-in that shows the same)" if is_stand_in else "")
-    return "(redacted)" if witness.redacted else None
+def describe_input(example: Example) -> str | None:
+    if example.case is not None:
+        is_stand_in = example.redacted and example.origin
+        return example.case.describe() + (" (a stand-in that shows the same)" if is_stand_in else "")
+    return "(redacted)" if example.redacted else None
 
 
-def other_parts(witness: Witness) -> Rows:
+def other_parts(example: Example) -> Rows:
     """Returns a row for each part of an answer that is neither IDs nor text."""
     return [
         (f"{side.name} {part}", as_json(value))
-        for side in witness.sides
+        for side in example.sides
         for part, value in (("mask", side.mask), ("message", side.message))
-        if value is not None and side is not trained_side(witness)
-    ] + _image_rows(witness)
+        if value is not None and side is not trained_side(example)
+    ] + _image_rows(example)
 
 
-def _image_rows(witness: Witness) -> Rows:
+def _image_rows(example: Example) -> Rows:
     """Where the IDs are the same, shows what else differs in the images."""
-    if len(witness.sides) != 2 or witness.sides[0].ids != witness.sides[1].ids:
+    if len(example.sides) != 2 or example.sides[0].ids != example.sides[1].ids:
         return []
-    part = witness.sides[0].as_answer().other_images(witness.sides[1].as_answer())
+    part = example.sides[0].as_answer().other_images(example.sides[1].as_answer())
     return [
-        (f"{side.name} {part}", as_json(side.images[part])) for side in witness.sides if part and side.images
+        (f"{side.name} {part}", as_json(side.images[part])) for side in example.sides if part and side.images
     ]
 
 
-def witness_rows(witness: Witness, with_bytes: bool = False) -> Rows:
-    rows: Rows = [("input", shown)] if (shown := describe_input(witness)) else []
-    if witness.origin:
-        rows.append(("from", visible(witness.origin)))
-    sides = witness.sides
-    if row := trained_side(witness):
+def example_rows(example: Example, with_bytes: bool = False) -> Rows:
+    rows: Rows = [("input", shown)] if (shown := describe_input(example)) else []
+    if example.origin:
+        rows.append(("from", visible(example.origin)))
+    sides = example.sides
+    if row := trained_side(example):
         rows += _aligned(sides[0], as_long_as_prompt(row, sides[0]), with_bytes) if len(sides) == 2 else []
-        rows += marked_rows(row, witness.position)
+        rows += marked_rows(row, example.position)
     elif len(sides) == 2 and sides[0].ids is not None and sides[1].ids is not None:
         rows += _aligned(sides[0], sides[1], with_bytes)
     else:
-        rows += [(side.name, _alone(side, witness.position)) for side in sides]
-    rows += other_parts(witness)
-    if witness.position is not None:
-        is_alone = trained_side(witness) is not None and len(sides) == 1
-        rows.append(("fault" if is_alone else "differs", f"first at position {witness.position}"))
-    return rows + [("value", f"{visible(name)} = {as_json(value)}") for name, value in witness.values.items()]
+        rows += [(side.name, _alone(side, example.position)) for side in sides]
+    rows += other_parts(example)
+    if example.position is not None:
+        is_alone = trained_side(example) is not None and len(sides) == 1
+        rows.append(("fault" if is_alone else "differs", f"first at position {example.position}"))
+    return rows + [("value", f"{visible(name)} = {as_json(value)}") for name, value in example.values.items()]
 
 
 def finding_rows(finding: Finding, with_bytes: bool = False) -> Rows:
     rows = [("seen", where_seen(finding)), ("stage", visible(finding.stage))]
-    rows += witness_rows(finding.witness, with_bytes)
+    rows += example_rows(finding.witness, with_bytes)
     optional = {
         "proof": finding.proof and visible(finding.proof),
         "fix": visible(finding.fix),

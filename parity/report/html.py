@@ -10,7 +10,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from markupsafe import Markup
 
 from parity import text
-from parity.cases.witness import Witness
+from parity.cases.example import Example
 from parity.report import brief, change_text, finding_text, problems, scan_text, summary, trained_text
 from parity.report.alignment import Column, align, window
 from parity.report.finding import Finding
@@ -19,13 +19,13 @@ from parity.report.schema import ModelReport, Report
 _MOST_TOKENS = 120
 
 
-def _columns(witness: Witness, is_short: bool = False) -> tuple[int, list[Column], int] | None:
+def _columns(example: Example, is_short: bool = False) -> tuple[int, list[Column], int] | None:
     """Returns the aligned tokens, with how many are left out before and after."""
-    if len(witness.sides) != 2 or any(side.ids is None for side in witness.sides):
+    if len(example.sides) != 2 or any(side.ids is None for side in example.sides):
         return None
-    left, right = witness.sides
+    left, right = example.sides
     columns = align(
-        left, trained_text.as_long_as_prompt(right, left) if trained_text.trained_side(witness) else right
+        left, trained_text.as_long_as_prompt(right, left) if trained_text.trained_side(example) else right
     )
     most = _MOST_TOKENS if len(columns) <= _MOST_TOKENS // 2 else 30
     start, shown = window(columns, 4, 10) if is_short else window(columns, 12, most)

@@ -13,7 +13,7 @@ from parity.causes import Cause
 from parity.compare.changes.listing import TEMPLATES, Change
 from parity.report.change_text import change_title, in_short
 from parity.report.finding import RULE_OF_CHANGES, RULE_OF_LOST_CHANGES, Finding
-from parity.report.finding_text import Rows, replay_command, short_line, witness_rows
+from parity.report.finding_text import Rows, example_rows, replay_command, short_line
 from parity.report.scan_text import place_rows
 from parity.report.schema import ModelReport, Repairs, Report
 from parity.storage import OWN_FOLDER
@@ -69,7 +69,7 @@ class Problem:
 
     def rows(self, model: ModelReport | None) -> Rows:
         example = self.example
-        shown = [row for row in witness_rows(example.witness) if row[0] != "differs"]
+        shown = [row for row in example_rows(example.witness) if row[0] != "differs"]
         shown = [("example" if label == "input" else label, value) for label, value in shown]
         places = place_rows(model, example) if model else []
         return self.advice_rows() + shown + places + self.effect_rows()

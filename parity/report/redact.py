@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from parity.backends import BackendInfo
 from parity.backends.serve_args import ServeFlags
+from parity.cases.example import Example, SideResult
 from parity.cases.suites import BUILT_IN, INVARIANTS, Coverage
-from parity.cases.witness import SideResult, Witness
 from parity.causes import Cause
 from parity.compare.changes.listing import Change
 from parity.counting import Counts
@@ -64,7 +64,7 @@ SHOWN_WHOLE = (
     ServeFlags,
     Waiver,
     Weights,
-    Witness,
+    Example,
 )
 _SHOWN_VALUES = ("tokens", "room")
 SUITES_OF_PROBES = {*BUILT_IN, INVARIANTS, "smoke"}
@@ -90,17 +90,17 @@ def with_shown_fields(value: T) -> T:
 
 def without_answers(finding: Finding) -> Finding:
     """Keeps the example's input, which must be a built-in one, and where the answers first differ."""
-    bare, witness = without_witness(finding), finding.witness
-    return replace(bare, witness=replace(bare.witness, case=witness.case, text=witness.text))
+    bare, example = without_example(finding), finding.witness
+    return replace(bare, witness=replace(bare.witness, case=example.case, text=example.text))
 
 
-def without_witness(finding: Finding) -> Finding:
+def without_example(finding: Finding) -> Finding:
     """Keeps where the example came from, which backends refused it, where they differ, and its length."""
-    witness = finding.witness
-    sides = [SideResult(side.name, error=side.error and "refused") for side in witness.sides]
-    values = {name: value for name, value in witness.values.items() if name in _SHOWN_VALUES}
-    bare = Witness(
-        sides=sides, position=witness.position, values=values, origin=witness.origin, redacted=True
+    example = finding.witness
+    sides = [SideResult(side.name, error=side.error and "refused") for side in example.sides]
+    values = {name: value for name, value in example.values.items() if name in _SHOWN_VALUES}
+    bare = Example(
+        sides=sides, position=example.position, values=values, origin=example.origin, redacted=True
     )
     return replace(with_shown_fields(finding), witness=bare, holds_user_text=False)
 
@@ -129,7 +129,7 @@ def _place_alone(place: str) -> str:
 def stored_finding_without_text(finding: Finding) -> Finding:
     if not finding_holds_text(finding):
         return finding
-    bare, origin = without_witness(finding), finding.witness.origin
+    bare, origin = without_example(finding), finding.witness.origin
     return replace(
         bare,
         summary=_STORED_SENTENCE,

@@ -9,8 +9,8 @@ from parity.backends.table import BUILT_IN, IMPORT_TRANSFORMERS
 from parity.backends.worker.api_forms import api_request
 from parity.backends.worker.wire_form import wire_messages
 from parity.cases import ApiChat, Case
+from parity.cases.example import Example
 from parity.cases.snippets import literal
-from parity.cases.witness import Witness
 
 
 def _as_comment(case: Case, backend: BackendInfo) -> str:
@@ -37,14 +37,14 @@ def _asking(case: Case, backend: BackendInfo, model: str | None) -> list[str]:
 
 
 def render_snippet(
-    witness: Witness, sides: list[tuple[BackendInfo, str | None]], on_saved_copy: bool = False
+    example: Example, sides: list[tuple[BackendInfo, str | None]], on_saved_copy: bool = False
 ) -> str | None:
     """Writes the program, or returns None if the finding has no input. `sides` has each backend's model."""
-    case = witness.case
+    case = example.case
     if not isinstance(case, Case):
         return None
     blocks: list[str] = []
-    for (backend, model), result in zip(sides, witness.sides, strict=False):
+    for (backend, model), result in zip(sides, example.sides, strict=False):
         lines = [f"# {literal({kind_of(backend.name): backend.versions})}"]
         if on_saved_copy and blocks:
             saving = f'AutoTokenizer.from_pretrained({literal(model)}).save_pretrained("saved")'

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from rich.cells import cell_len
 
+from parity.cases.example import Example, SideResult
 from parity.cases.trained_row import TrainedRow
-from parity.cases.witness import SideResult, Witness
 from parity.report.alignment import Token, tokens
 from parity.text import clipped, visible
 
@@ -23,10 +23,10 @@ class MarkedToken(NamedTuple):
     is_trained: bool
 
 
-def trained_side(witness: Witness) -> SideResult | None:
+def trained_side(example: Example) -> SideResult | None:
     """Returns the trained row of an example, if it has one."""
-    is_row = isinstance(witness.case, TrainedRow) and witness.sides and witness.sides[-1].ids is not None
-    return witness.sides[-1] if is_row else None
+    is_row = isinstance(example.case, TrainedRow) and example.sides and example.sides[-1].ids is not None
+    return example.sides[-1] if is_row else None
 
 
 def as_long_as_prompt(row: SideResult, prompt: SideResult) -> SideResult:

@@ -1,10 +1,10 @@
-"""A logged output's IDs spell all of the text that was logged beside them, and nothing else.
+"""A logged output's IDs decode to all of the text that was logged beside them, and nothing else.
 
 Why it matters: The IDs are what the model wrote, and the text is what the client got. A server may leave out
 only the stop token, a stop string, an unfinished last character, white space at the ends, and the marks that
 a parser reads.
 
-Example: A gateway drops the last chunks of a stream, so the logged answer is half of what its IDs spell.
+Example: A gateway drops the last chunks of a stream, so the logged answer is half of what its IDs decode to.
 
 Fix: Check that the server runs this tokenizer, that its parsers read this model's format, and that the log
 pairs each text with its own IDs.
@@ -62,10 +62,15 @@ def _judge(inspected: InspectedModel, output: LoggedOutput) -> Iterator[Verdict]
 
 def _violation(inspected: InspectedModel, output: LoggedOutput, is_known: bool) -> Violation:
     spelled, text = inspected.side.ask(Decode(output.ids, True)), output.text or ""
-    key, summary, cause, proof = "output", "the logged output IDs do not spell the logged text", None, None
+    key, summary, cause, proof = (
+        "output",
+        "the logged output IDs do not decode to the logged text",
+        None,
+        None,
+    )
     if is_known and _best_match(inspected, output, _whole(inspected, clean_up=True)) is Match.EQUAL:
         key, cause = "output-cleaned", Cause.DECODE_OPTIONS
-        summary = "the logged text has lost spaces that the output IDs spell"
+        summary = "the logged text has lost spaces that the output IDs decode to"
         proof = "with clean_up_tokenization_spaces=True they give the logged text"
     elif is_known and _was_decoded_in_pieces(inspected, output):
         key, cause = "output-in-pieces", Cause.STREAMING_DECODE
@@ -73,7 +78,7 @@ def _violation(inspected: InspectedModel, output: LoggedOutput, is_known: bool) 
         proof = "decoded in pieces, the IDs give the logged text"
     elif is_known and _is_part(output, spelled.text or ""):
         key, cause = "output-lost", Cause.OUTPUT_PARSER
-        summary = "the logged text lacks a part of what the output IDs spell"
+        summary = "the logged text lacks a part of what the output IDs decode to"
     return Violation(
         summary,
         key,

@@ -63,12 +63,12 @@ def _trains_no_stop(inspected: InspectedModel, chat: Chat) -> Iterator[Violation
             )
             yield Violation(summary, "empty", {"as marked": marked})
     elif ends := list(_untrained_ends(inspected, marked.ids, marked.mask)):
-        mended = [int(bit or place in ends) for place, bit in enumerate(marked.mask)]
+        fixed = [int(bit or place in ends) for place, bit in enumerate(marked.mask)]
         yield Violation(
             f"the assistant mask leaves out {inspected.piece(marked.ids[ends[0]])}, which ends the turn, "
             "so a model that is trained on it does not learn to stop",
             "no-stop",
-            {"with the end of the turn": replace(marked, mask=mended), "as marked": marked},
+            {"with the end of the turn": replace(marked, mask=fixed), "as marked": marked},
         )
 
 

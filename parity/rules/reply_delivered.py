@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from parity.cases import Message
-from parity.cases.played_turn import PlayedTurn
+from parity.cases.simulated_turn import SimulatedTurn
 from parity.causes import Cause
 from parity.compare.drift import words_lost
 from parity.compare.inspected import InspectedModel
@@ -21,7 +21,7 @@ from parity.compare.verdicts import Violation
 from parity.rules.rule import Rule
 from parity.severity import Seen
 from parity.turns.messages import calls_of, content_of, loses_a_call, reasoning_field_of
-from parity.turns.play import player_of, weighed
+from parity.turns.simulate import simulator_of, weighed
 
 _USUAL_FIX, _LOST = Cause.OUTPUT_PARSER.fix, Seen.LOST_ANSWER
 _FAILS = Violation("the server fails on what the model writes", "reply-fails", seen=_LOST)
@@ -45,7 +45,7 @@ _TAGS_STRIPPED = Violation(
 )
 
 
-def _shortfalls(turn: PlayedTurn, received: Message, parsers: Mapping[str, str]) -> Iterator[Violation]:
+def _shortfalls(turn: SimulatedTurn, received: Message, parsers: Mapping[str, str]) -> Iterator[Violation]:
     meant, calls = calls_of(turn.meant), calls_of(received)
     content, reasoning = content_of(received), reasoning_field_of(received)
     if meant and meant != calls:
@@ -58,25 +58,25 @@ def _shortfalls(turn: PlayedTurn, received: Message, parsers: Mapping[str, str])
         yield _REASONING_UNPARSED
 
 
-def _loses_part(inspected: InspectedModel, turn: PlayedTurn) -> list[Violation]:
-    player = player_of(inspected)
-    whole, by_parser = player.received(turn), bool(player.parsers)
+def _loses_part(inspected: InspectedModel, turn: SimulatedTurn) -> list[Violation]:
+    simulator = simulator_of(inspected)
+    whole, by_parser = simulator.received(turn), bool(simulator.parsers)
     if whole is None:
         return []
     if whole.message is None:
         return [weighed(replace(_FAILS, sides={"the server": whole}), turn, by_parser)]
     found = {}
-    for each in _shortfalls(turn, whole.message, player.parsers):
+    for each in _shortfalls(turn, whole.message, simulator.parsers):
         if each.seen is _LOST or each is _REASONING_UNPARSED:
-            unstripped = player.side.ask(replace(player.reply(turn), skip_special_tokens=False)).message
-            if unstripped and each not in _shortfalls(turn, unstripped, player.parsers):
+            unstripped = simulator.side.ask(replace(simulator.reply(turn), skip_special_tokens=False)).message
+            if unstripped and each not in _shortfalls(turn, unstripped, simulator.parsers):
                 each = _TAGS_STRIPPED
         values = {"the client gets": whole.message}
-        found[each.key] = replace(each, summary=each.summary + player.parsers_named, values=values)
+        found[each.key] = replace(each, summary=each.summary + simulator.parsers_named, values=values)
     return [weighed(each, turn, by_parser) for each in found.values()]
 
 
-def loses_answer(inspected: InspectedModel, turn: PlayedTurn) -> bool:
+def loses_answer(inspected: InspectedModel, turn: SimulatedTurn) -> bool:
     return any(
         each.key in (_ANSWER_UNPARSED.key, _TAGS_STRIPPED.key) for each in _loses_part(inspected, turn)
     )
@@ -88,6 +88,6 @@ RULE = Rule(
     "output parser",
     "Serve with the parser that reads this model's format, as its model card names it.",
     _loses_part,
-    takes=(PlayedTurn,),
+    takes=(SimulatedTurn,),
     seen=Seen.ALTERED_ANSWER,
 )

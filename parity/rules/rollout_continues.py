@@ -31,7 +31,7 @@ _WHY = {
     "opening-dropped": "an empty think block is dropped, and no text is lost",
     "lost": "text is lost",
     "moved": "a part has moved, and nothing is lost",
-    "respelled": "text is respelled, and nothing is lost",
+    "respelled": "text is reformatted, and nothing is lost",
 }
 _RETOKENIZED = Violation(
     "a turn's prompt holds the last prompt and its output as the same text in other tokens",

@@ -13,14 +13,14 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from parity.cases import Message
-from parity.cases.played_turn import PlayedTurn
+from parity.cases.simulated_turn import SimulatedTurn
 from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
 from parity.rules.rule import Rule
 from parity.severity import Seen
 from parity.turns.messages import calls_of, content_of, reasoning_field_of
-from parity.turns.play import player_of, weighed
+from parity.turns.simulate import simulator_of, weighed
 
 _TOKENS_PER_DELTA = (1, 3)
 _DIFFERS = Violation("a streamed reply differs from the non-streamed one", "stream-differs")
@@ -61,17 +61,20 @@ def _differences(whole: Message, joined: Message | None) -> Iterator[Violation]:
         yield _SPACE
 
 
-def _streams_otherwise(inspected: InspectedModel, turn: PlayedTurn) -> list[Violation]:
-    player, found = player_of(inspected), dict[str, Violation]()
-    whole = player.received(turn)
+def _streams_otherwise(inspected: InspectedModel, turn: SimulatedTurn) -> list[Violation]:
+    simulator, found = simulator_of(inspected), dict[str, Violation]()
+    whole = simulator.received(turn)
     if whole is None or whole.message is None:
         return []
-    asked = (replace(player.reply(turn), tokens_per_delta=size) for size in _TOKENS_PER_DELTA)
-    for reply in filter(player.side.can, asked):
-        streamed, name = player.side.ask(reply), f"streamed, {reply.tokens_per_delta} at a time"
+    asked = (replace(simulator.reply(turn), tokens_per_delta=size) for size in _TOKENS_PER_DELTA)
+    for reply in filter(simulator.side.can, asked):
+        streamed, name = simulator.side.ask(reply), f"streamed, {reply.tokens_per_delta} at a time"
         values = {"whole": whole.message, name: streamed.message or streamed.error}
         for each in _differences(whole.message, streamed.message):
-            summary, proof = each.summary + player.parsers_named, "only the streaming differs between the two"
+            summary, proof = (
+                each.summary + simulator.parsers_named,
+                "only the streaming differs between the two",
+            )
             found.setdefault(each.key, replace(each, summary=summary, proof=proof, values=values))
     return [weighed(each, turn) for each in found.values()]
 
@@ -83,6 +86,6 @@ RULE = Rule(
     "Turn streaming off, or ask for the token IDs (return_token_ids), and report this input to the server's "
     "maintainers.",
     _streams_otherwise,
-    takes=(PlayedTurn,),
+    takes=(SimulatedTurn,),
     seen=Seen.ALTERED_ANSWER,
 )

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from parity.cases import Answer, Message
-from parity.cases.played_turn import PlayedTurn
+from parity.cases.simulated_turn import SimulatedTurn
 from parity.causes import Cause
 from parity.compare.drift import TOKENS_OF_CONTEXT, Drift, Effect, words_lost
 from parity.compare.inspected import InspectedModel
@@ -24,7 +24,7 @@ from parity.rules.rule import Rule
 from parity.sequences import first_difference
 from parity.severity import Seen
 from parity.turns.messages import END_THINK, calls_of, reasoning_field_of
-from parity.turns.play import Played, Player, player_of, weighed
+from parity.turns.simulate import Simulation, Simulator, simulator_of, weighed
 
 _KEEP_IDS = Cause.TURN_DRIFT.fix
 
@@ -80,66 +80,73 @@ _Reason = tuple[str, str | None]
 """A key of `_BREAKS`, and its proof."""
 
 
-def _breaks_history(inspected: InspectedModel, turn: PlayedTurn) -> Iterator[Verdict]:
-    player = player_of(inspected)
-    played = player.play(turn)
-    if played is None or played.is_refused:
+def _breaks_history(inspected: InspectedModel, turn: SimulatedTurn) -> Iterator[Verdict]:
+    simulator = simulator_of(inspected)
+    simulated = simulator.simulate(turn)
+    if simulated is None or simulated.is_refused:
         yield NotCompared("the conversation is refused")
-    elif played.next_prompt.is_refusal:
-        sides, values = {"next": played.next_prompt}, {"sent back": played.sent_back}
+    elif simulated.next_prompt.is_refusal:
+        sides, values = {"next": simulated.next_prompt}, {"sent back": simulated.sent_back}
         yield weighed(replace(_BREAKS["next-refused"], key="next-refused", sides=sides, values=values), turn)
-    elif (drift := played.drift) is None:
+    elif (drift := simulated.drift) is None:
         yield Agreed()
     elif not loses_answer(inspected, turn):
-        history = played.prompt + played.output
+        history = simulated.prompt + simulated.output
         kept = f"The next prompt keeps {drift.position:,} of {len(history):,} tokens"
-        sides = {"prompt and output": Answer(history), "next prompt": Answer(played.next_prompt.ids)}
-        for key, proof in _Break(player, turn, played, drift).reasons():
+        sides = {"prompt and output": Answer(history), "next prompt": Answer(simulated.next_prompt.ids)}
+        for key, proof in _Break(simulator, turn, simulated, drift).reasons():
             summary = f"{_BREAKS[key].summary}. {kept}: the history {drift.effect}"
             found = replace(_BREAKS[key], summary=summary, key=key, sides=sides, values=drift.values)
-            yield weighed(replace(found, proof=proof), turn, played.by_parser)
+            yield weighed(replace(found, proof=proof), turn, simulated.by_parser)
 
 
 class _Break:
-    """Names why the next prompt does not keep a turn, by playing it again with one thing changed."""
+    """Names why the next prompt does not keep a turn, by simulating it again with one thing changed."""
 
-    def __init__(self, player: Player, turn: PlayedTurn, played: Played, drift: Drift) -> None:
-        self.player, self.script = player, player.script
-        self.turn, self.played, self.drift = turn, played, drift
+    def __init__(
+        self, simulator: Simulator, turn: SimulatedTurn, simulated: Simulation, drift: Drift
+    ) -> None:
+        self.simulator, self.script = simulator, simulator.script
+        self.turn, self.simulated, self.drift = turn, simulated, drift
 
-    def _holds_further(self, tried: Played | None) -> bool:
+    def _holds_further(self, tried: Simulation | None) -> bool:
         """Tells whether another turn is kept whole or, if this one broke in its prompt, to its output."""
         if tried is None or tried.next_prompt.ids is None:
             return False
-        return tried.drift is None or (self.played.in_prompt and not tried.in_prompt)
+        return tried.drift is None or (self.simulated.in_prompt and not tried.in_prompt)
 
     def reasons(self) -> list[_Reason]:
         if self.drift.effect is Effect.RETOKENIZED:
             return [("retokenized", "both decode to the same text")]
         if self.turn.variation:
             return self._by_variation()
-        start = max(0, min(self.drift.position, len(self.played.prompt)) - TOKENS_OF_CONTEXT)
-        retold = self.script.decode((self.played.next_prompt.ids or [])[start:])
+        start = max(0, min(self.drift.position, len(self.simulated.prompt)) - TOKENS_OF_CONTEXT)
+        retold = self.script.decode((self.simulated.next_prompt.ids or [])[start:])
         losses = list(self._losses(retold)) if self.drift.effect is Effect.LOST else []
-        if self.played.in_prompt:
+        if self.simulated.in_prompt:
             return [*losses, self._why_prompt_changes()]
         return losses or [self._why_answer_changes(retold)]
 
     def _by_variation(self) -> list[_Reason]:
         turn = self.turn
-        plain = self.player.play(replace(turn, written=turn.unvaried, answer="", variation=""))
+        plain = self.simulator.simulate(replace(turn, written=turn.unvaried, answer="", variation=""))
         if self._holds_further(plain):
             return [(turn.variation, "formatted as the template formats it, the call is kept")]
-        if plain and plain.drift and not self.played.in_prompt and self.drift.position < plain.drift.position:
+        if (
+            plain
+            and plain.drift
+            and not self.simulated.in_prompt
+            and self.drift.position < plain.drift.position
+        ):
             return [(turn.variation, "formatted as the template formats it, more of the call is kept")]
         return []  # The turn that it varies shows the same break.
 
     def _is_kept_as_text(self) -> bool:
         as_text: Message = {"role": "assistant", "content": self.script.without_stop(self.turn.written)[0]}
-        return self._holds_further(self.player.play(replace(self.turn, meant=as_text), as_text))
+        return self._holds_further(self.simulator.simulate(replace(self.turn, meant=as_text), as_text))
 
     def _losses(self, retold: str) -> Iterator[_Reason]:
-        turn, sent_back = self.turn, self.played.sent_back
+        turn, sent_back = self.turn, self.simulated.sent_back
         if any(words_lost(call.text, retold) for call in calls_of(turn.meant)):
             yield "call-dropped", "sent back as text, the call is kept" if self._is_kept_as_text() else None
         elif words_lost(turn.answer, retold):
@@ -156,15 +163,15 @@ class _Break:
     def _why_answer_changes(self, retold: str) -> _Reason:
         if END_THINK in self.turn.written and END_THINK not in retold:
             return "opening-dropped", "as the last message, the same answer keeps its think block"
-        reference = Player(self.script, self.script.inspected.reference)
-        if self.player.side is not reference.side and self._holds_further(reference.play(self.turn)):
+        reference = Simulator(self.script, self.script.inspected.reference)
+        if self.simulator.side is not reference.side and self._holds_further(reference.simulate(self.turn)):
             return "reshaped", "given the message as training holds it, the reference keeps the turn"
         return "answer-rewritten", None
 
     def _why_prompt_changes(self) -> _Reason:
-        turn, played, position = self.turn, self.played, self.drift.position
-        closed = self.player.side.ask(replace(turn.prompt, add_generation_prompt=False)).ids
-        if closed and position >= first_difference(closed, played.prompt):
+        turn, simulated, position = self.turn, self.simulated, self.drift.position
+        closed = self.simulator.side.ask(replace(turn.prompt, add_generation_prompt=False)).ids
+        if closed and position >= first_difference(closed, simulated.prompt):
             return "opening-dropped", "everything before the generation prompt is kept"
         unbriefed = replace(turn, messages=[each for each in turn.messages if each.get("role") != "system"])
         for key, what, plainer in (
@@ -172,9 +179,9 @@ class _Break:
             ("system-moves", "the system message", unbriefed),
             ("tools-move", "tools and the system message", replace(unbriefed, tools=None)),
         ):
-            if plainer != turn and self._holds_further(self.player.play(plainer, played.sent_back)):
+            if plainer != turn and self._holds_further(self.simulator.simulate(plainer, simulated.sent_back)):
                 return key, f"without {what}, the last prompt is kept"
-        lost_text = self.script.decode(played.prompt[position:])
+        lost_text = self.script.decode(simulated.prompt[position:])
         is_reasoning = self.drift.effect is Effect.LOST and END_THINK in lost_text
         return "reasoning-dropped" if is_reasoning else "history-rewritten", None
 
@@ -185,6 +192,6 @@ RULE = Rule(
     "chat template",
     _KEEP_IDS,
     _breaks_history,
-    takes=(PlayedTurn,),
+    takes=(SimulatedTurn,),
     seen=Seen.DRIFT,
 )

@@ -28,7 +28,7 @@ from parity.run.rows.cells import RowsCell, own_rows
 from parity.run.rows.recorded import recorded_rows, recorded_suites
 from parity.run.session import Session
 from parity.run.training import rows_with_training
-from parity.run.turns import play_probes
+from parity.run.turns import simulate_probes
 
 _ALONE = "there are no configs and no weights here, so the model's stop IDs were not compared"
 _BASELINE_ALONE = "the baseline has no configs, so its EOS was taken for its only stop ID"
@@ -173,13 +173,13 @@ class SuiteCell(_CheckCell):
 
 @dataclass(frozen=True)
 class TurnsCell(_CheckCell):
-    """Plays conversations on one backend, and compares each prompt with the one before it."""
+    """Simulates conversations on one backend, and compares each prompt with the one before it."""
 
     asks_only_probes = True
 
     def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
         if side.refusal is None:
-            play_probes(session, side, outcome)
+            simulate_probes(session, side, outcome)
         else:
             compare_suite(comparison_with(session, side), Suite([]), outcome)
 

@@ -24,7 +24,7 @@ from parity.cases.contract import (
     TOOLS,
     Contract,
 )
-from parity.cases.played_turn import PlayedTurn
+from parity.cases.simulated_turn import SimulatedTurn
 from parity.cases.suites.chat import QUESTION, REPLY
 from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
@@ -45,8 +45,8 @@ from parity.run.session import Session
 from parity.run.target import Target
 from parity.severity import Seen
 from parity.turns.parsers import Parsers, Role, TrainedFormat, trained_format
-from parity.turns.play import player_of
 from parity.turns.probes import probe_turns
+from parity.turns.simulate import simulator_of
 
 CONTRACT = "contract"
 PARSER_FLAGS: dict[Role, str] = {
@@ -141,11 +141,11 @@ def left_to_clients(inspected: InspectedModel, contract: Contract) -> Iterator[s
 def _prompts(session: Session, contract: Contract) -> list[Chat]:
     """Returns prompts of several shapes, since an argument may bear only on tools or on earlier turns."""
 
-    def around(turn: PlayedTurn) -> Iterator[Chat]:
+    def around(turn: SimulatedTurn) -> Iterator[Chat]:
         yield Chat(turn.messages, tools=turn.tools)
         yield Chat([*turn.messages, turn.meant, *turn.then], tools=turn.tools)
 
-    turns = (each for each in probe_turns(player_of(session.sides.inspected())) if not each.variation)
+    turns = (each for each in probe_turns(simulator_of(session.sides.inspected())) if not each.variation)
     prompts = (chat for turn in turns for chat in around(turn))
     chats = [Chat([QUESTION]), *(each for each in prompts if contract.values_of(TOOLS) or not each.tools)]
     if session.files.kind() in POOLING:  # It reads a whole chat, with no generation prompt.

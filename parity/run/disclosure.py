@@ -1,4 +1,4 @@
-"""Decides what is shown of a finding. A witness is the user's unless it is known to be ours."""
+"""Decides what is shown of a finding. An example is the user's unless it is known to be ours."""
 
 from contextlib import suppress
 
@@ -12,7 +12,7 @@ from parity.errors import NotRunError
 from parity.explain import Evidence
 from parity.redaction import is_redacting
 from parity.report.finding import Finding
-from parity.report.redact import SUITES_OF_PROBES, with_shown_fields, without_answers, without_witness
+from parity.report.redact import SUITES_OF_PROBES, with_shown_fields, without_answers, without_example
 from parity.run.findings import Member, MergedEvidence
 from parity.run.stand_ins import shape_of, stand_ins
 
@@ -26,7 +26,7 @@ def disclosed(finding: Finding, merged: MergedEvidence, has_data: bool) -> Findi
         holds_text = not is_ours or shown.quotes_no_data or (may_remember and has_data)
         return replace(finding, holds_user_text=holds_text)
     if not is_ours:
-        found = next(filter(None, map(shown.witness_for, stand_ins(finding.witness.case))), None)
+        found = next(filter(None, map(shown.example_for, stand_ins(finding.witness.case))), None)
         if found is None:
             return _with_shapes(finding, shown)
         finding = replace(finding, witness=replace(found, origin=finding.witness.origin, redacted=True))
@@ -37,17 +37,17 @@ def disclosed(finding: Finding, merged: MergedEvidence, has_data: bool) -> Findi
 
 def _with_shapes(finding: Finding, evidence: Evidence) -> Finding:
     """Puts the shape of each side's IDs in their place."""
-    bare, witness, pipeline = without_witness(finding), finding.witness, None
+    bare, example, pipeline = without_example(finding), finding.witness, None
     with suppress(NotRunError, RefusedError):
         pipeline = next(filter(None, (side.pipeline() for side in evidence.sides)), None)
     if pipeline is None:
         return bare
-    is_plain_text = isinstance(witness.case, Encode | Decode | Stream | Pooled)
+    is_plain_text = isinstance(example.case, Encode | Decode | Stream | Pooled)
     sides = [
-        replace(each, text=shape_of(own, witness.position, pipeline, is_plain_text=is_plain_text))
+        replace(each, text=shape_of(own, example.position, pipeline, is_plain_text=is_plain_text))
         if own.ids
         else each
-        for own, each in zip(witness.sides, bare.witness.sides, strict=True)
+        for own, each in zip(example.sides, bare.witness.sides, strict=True)
     ]
     return replace(bare, witness=replace(bare.witness, sides=sides))
 

@@ -90,7 +90,7 @@ class MergedEvidence:
     def finding(self, model: str, policy: Policy) -> Finding:
         """Shrinks the example, which asks the backends, and applies the policy."""
         shown, evidence = self.shown, self._evidence
-        diagnosis, witness = shown.witness()
+        diagnosis, example = shown.example()
         severity = shown.under(promoted=policy.promotes(diagnosis.cause) and not shown.is_undecided).severity
         # A warning concerns the user as closely as the closest of its evidence does.
         concerns = min(map(_concern_of, self.members), key=get_args(Concern).index)
@@ -112,7 +112,7 @@ class MergedEvidence:
             backends=list(dict.fromkeys(backends or (backend for (_, backend), _ in self.members))),
             suites=list(dict.fromkeys(suite for (suite, _), _ in self.members)),
             cases=sum(each.count for each in evidence),
-            witness=witness,
+            witness=example,
             known_fault=diagnosis.known_fault,
             changed=list(dict.fromkeys(change.part for each in evidence for change in each.changes)),
             undecided=shown.is_undecided,

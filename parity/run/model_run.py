@@ -85,7 +85,7 @@ class ModelRun:
         return [finding for finding in map(self.finding, in_cell) if finding.blocks]
 
     def result(self, outcomes: Mapping[CellKey, Outcome], repro_folder: Path | None) -> ModelResult:
-        """Does the last work that needs a backend or a file: it shrinks witnesses and saves repro files."""
+        """Does the last work that needs a backend or a file: it shrinks examples and saves repro files."""
         watch, findings, notes = self.session.files.watch, [], []
         for merged in merge_evidence({} if watch.change() else outcomes):
             finding = self.finding(merged)

@@ -13,10 +13,10 @@ from parity.backends.serve_args import TOKENIZER_MODE, read_serve_flags, replaya
 from parity.backends.sglang_args import can_be_replayed
 from parity.backends.spec import is_built_in, reaches_outside
 from parity.cases import Answer, Case, Count
+from parity.cases.example import Example, SideResult
 from parity.cases.logged import LoggedOutput, LoggedPrompt, LoggedTurns
-from parity.cases.played_turn import PlayedTurn
+from parity.cases.simulated_turn import SimulatedTurn
 from parity.cases.trained_row import TrainedRow
-from parity.cases.witness import SideResult, Witness
 from parity.compare import Mismatch, Pair
 from parity.compare.changes.settings import changed_settings, settings_since, then_and_now
 from parity.compare.inspected import inspect_model
@@ -24,7 +24,7 @@ from parity.compare.pair import expected_answers
 from parity.compare.verdicts import NotCompared, Violation
 from parity.engine.judging import is_error
 from parity.errors import InputError, ModelUnavailableError, NotRunError
-from parity.explain.witness import make_witness, side_result, violation_witness
+from parity.explain.example import make_example, side_result, violation_example
 from parity.models.locate import HUB_ID
 from parity.report import Environment
 from parity.rules import RULES
@@ -54,7 +54,7 @@ class Choices:
 
 @dataclass
 class Replay:
-    witness: Witness
+    witness: Example
     differs: bool
     complete: bool
     """Every side that can be asked again was asked, and answered."""
@@ -160,13 +160,13 @@ class _Replayer:
             self.notes.append(f"these files are not as recorded: {', '.join(changed)}")
 
     def recorded_only(self) -> Replay:
-        witness = self.repro.finding.witness
-        return Replay(replace(witness, sides=list(map(_marked, witness.sides))), False, False, self.notes)
+        example = self.repro.finding.witness
+        return Replay(replace(example, sides=list(map(_marked, example.sides))), False, False, self.notes)
 
     def violation(self, key: str) -> Replay:
         """Judges the input again. If the file names no rule of today's, all that take it do."""
         case, chosen = self.repro.finding.witness.case, self.choices.backend or self.choices.reference
-        side = self.load(self.repro.sides[0], chosen, as_served=isinstance(case, PlayedTurn))
+        side = self.load(self.repro.sides[0], chosen, as_served=isinstance(case, SimulatedTurn))
         named = RULES.get(key.partition(":")[0])
         takers = [rule for rule in RULES.values() if isinstance(case, rule.takes)]
         if side is None or side.refusal is not None or not (named or takers):
@@ -174,7 +174,7 @@ class _Replayer:
         holds_ids = isinstance(case, TrainedRow | LoggedPrompt | LoggedOutput | LoggedTurns)
         sides = self._session.sides
         inspected = sides.inspected_for("trained") if holds_ids else sides.inspected()
-        if isinstance(case, PlayedTurn):
+        if isinstance(case, SimulatedTurn):
             inspected = dataclasses.replace(inspected, side=side)
         elif side.facts() is not None:
             inspected = dataclasses.replace(inspect_model(side), use=inspected.use)
@@ -182,8 +182,8 @@ class _Replayer:
             return self.recorded_only()
         if training := self.repro.training:
             inspected = dataclasses.replace(inspected, use=replace(inspected.use, training=training))
-        # Such an input is mended only if it keeps every rule. One of ours may break others on any model.
-        rules = takers if holds_ids or isinstance(case, PlayedTurn) or named is None else [named]
+        # Such an input is fixed only if it keeps every rule. One of ours may break others on any model.
+        rules = takers if holds_ids or isinstance(case, SimulatedTurn) or named is None else [named]
         try:
             verdicts = [(rule, each) for rule in rules for each in rule.judge(inspected, case)]
         except (AttributeError, IndexError):
@@ -194,21 +194,21 @@ class _Replayer:
         errors = [each for rule, each in broken if is_error(rule, each)]
         same = [each for rule, each in broken if each.key == key.partition(":")[2] and named in (None, rule)]
         if shown := same or (errors if named is None else []):
-            return Replay(violation_witness(inspected, case, shown[0]), True, True, self.notes)
+            return Replay(violation_example(inspected, case, shown[0]), True, True, self.notes)
         doubts = [each.summary for each in errors if len(rules) > 1]
         doubts += [each.reason for _, each in verdicts if isinstance(each, NotCompared) and not each.apart]
         if isinstance(case, Case) and side.ask(case).error is not None:
             doubts.append("this input is now refused")
         self.notes += [f"{each} here, which does not count as fixed" for each in doubts[:1]]
-        return Replay(make_witness(case, []), False, not doubts, self.notes)
+        return Replay(make_example(case, []), False, not doubts, self.notes)
 
     def settings(self, then: dict[str, Any]) -> Replay:
         side = self.load(self.repro.sides[0], self.choices.backend or self.choices.reference)
         if side is None or side.facts() is None:
             return self.recorded_only()
         now = settings_since(then, inspect_model(side))
-        witness = make_witness(None, [], then_and_now(then, then, now))
-        return Replay(witness, bool(changed_settings(then, now)), True, self.notes)
+        example = make_example(None, [], then_and_now(then, then, now))
+        return Replay(example, bool(changed_settings(then, now)), True, self.notes)
 
     def comparison(self, case: Case) -> Replay:
         (left, right), shown = self.repro.sides, self.repro.finding.witness.sides
@@ -249,7 +249,7 @@ class _Replayer:
         if were_two and reference is not None and other is not None and reference.name == other.name:
             self.notes.append(f"{other.name} was compared with itself. Name another backend")
             complete = False
-        return Replay(make_witness(case, sides), not case.agree(expected, actual), complete, self.notes)
+        return Replay(make_example(case, sides), not case.agree(expected, actual), complete, self.notes)
 
 
 def _machine(each: Environment) -> dict[str, object]:

@@ -108,8 +108,8 @@ def parse_repro(document: Any, path: Path) -> Repro:
     except (msgspec.ValidationError, UnicodeError) as error:
         raise InputError(f"{path} is not a whole repro file: {private(error)}. {_RERUN}") from None
     compares = repro.rule is None and repro.baseline_settings is None
-    witness = repro.finding.witness
-    if len(repro.sides) != 1 + compares or (compares and (witness.case is None or len(witness.sides) != 2)):
+    example = repro.finding.witness
+    if len(repro.sides) != 1 + compares or (compares and (example.case is None or len(example.sides) != 2)):
         raise InputError(
             f"{path} is not a whole repro file: a backend's result or the input is missing. {_RERUN}"
         )

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from parity.cases import Case, Chat, Encode, Pooled
-from parity.cases.witness import SideResult, WitnessInput
+from parity.cases.example import ExampleInput, SideResult
 from parity.models.pipeline import Pipeline
 from parity.models.spelling import token_bytes
 from parity.report.alignment import SHORTEST_RUN
@@ -31,7 +31,7 @@ _LONGEST_TEMPLATE_TEXT = 12
 _PARTS_BEFORE, _PARTS_AFTER = 7, 4
 
 
-def stand_ins(case: WitnessInput | None) -> Iterator[Case]:
+def stand_ins(case: ExampleInput | None) -> Iterator[Case]:
     """Yields inputs that have the options and the roles of this one, and our own text."""
     for text in _TEXTS:
         if isinstance(case, Encode):

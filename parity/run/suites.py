@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from parity.backends import RefusedError
 from parity.cases import Stream
 from parity.cases.suites import BUILT_IN, Suite, SuiteInputs, own_data, suites_for, tables
-from parity.data import Dataset, read_chats, read_examples, read_table
+from parity.data import Dataset, read_chats, read_table, read_texts
 from parity.data.datasets import read_all
 from parity.data.discovery import Kind
 from parity.errors import InputError, NotRunError
@@ -23,7 +23,7 @@ from parity.storage import digest
 
 RUN_SUITE = "run"
 """The name of the suite that is made of a table with the columns of a training run."""
-_READERS = {"table": read_table, "texts": read_examples, "chats": read_chats}
+_READERS = {"table": read_table, "texts": read_texts, "chats": read_chats}
 
 
 class Suites:

@@ -131,5 +131,5 @@ def _plan(session: Session) -> list[PlannedCell]:
 def _changes_ids(evidence: Evidence) -> bool:
     if evidence.rule != SAME_ANSWER:
         return False
-    cases = [each.case for each in evidence.probed] or [evidence.witness()[1].case]
+    cases = [each.case for each in evidence.probed] or [evidence.example()[1].case]
     return not all(isinstance(case, Decode | Stream) for case in cases)

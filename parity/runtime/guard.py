@@ -9,14 +9,14 @@ from jinja2 import TemplateError
 
 from parity.backends.worker.templates import frozen_clock
 from parity.cases import FROZEN_DATE, Case, Chat, Decode, Encode
+from parity.cases.example import Example, SideResult
 from parity.cases.suites import edge
-from parity.cases.witness import SideResult, Witness
 from parity.causes import Cause
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.templates import same_template
 from parity.errors import ParityError
 from parity.explain.causes.pipeline import PART_CAUSES
-from parity.explain.witness import make_witness
+from parity.explain.example import make_example
 from parity.models.pipeline import Pipeline, stage_name
 from parity.models.profiles import PROFILES
 from parity.redaction import WITHHELD, is_redacting
@@ -70,15 +70,15 @@ def require_parity(trained: Any, served: Any, *, texts: Sequence[str] = (), show
             subject, is_withheld = question.subject, question.is_withheld
             if (expected := question.ask(ours)) != (actual := question.ask(theirs)):
                 if is_withheld:
-                    how, witness = f"{subject}. show_text=True shows it.", Witness(redacted=True)
+                    how, example = f"{subject}. show_text=True shows it.", Example(redacted=True)
                 else:
                     how = f"{subject}: {_divergence(expected, actual)}"
-                    witness = _witness(question.case, expected, actual)
-                raise _differs(how, question.cause, question.stage, witness)
+                    example = _example(question.case, expected, actual)
+                raise _differs(how, question.cause, question.stage, example)
         subject, is_withheld = "their structure", False
         if part := _structural_difference(ours, theirs):
             name, cause = stage_name(part), PART_CAUSES.get(part, Cause.TEMPLATE_SOURCE)
-            raise _differs(f"its {name}. `parity diff` finds an input that shows it.", cause, name, Witness())
+            raise _differs(f"its {name}. `parity diff` finds an input that shows it.", cause, name, Example())
     except (ParityError, KeyboardInterrupt):
         raise
     except BaseException as error:  # A Rust panic is no Exception.
@@ -91,26 +91,26 @@ def _differing_tokens(ours: dict[str, int], theirs: dict[str, int]) -> list[str]
     return sorted(token for token in ours.keys() | theirs.keys() if ours.get(token) != theirs.get(token))
 
 
-def _witness(case: Case | None, expected: Any, actual: Any) -> Witness:
+def _example(case: Case | None, expected: Any, actual: Any) -> Example:
     if isinstance(expected, dict):
         tokens = _differing_tokens(expected, actual)[:_TOKENS_SHOWN]
         expected, actual = ({token: each.get(token) for token in tokens} for each in (expected, actual))
     answers = {"trained": expected, "served": actual}
     if case is None:
-        return make_witness(None, [], answers)
+        return make_example(None, [], answers)
     sides = [
         SideResult(name, text=each)
         if isinstance(each, str)
         else SideResult(name, each, error=None if each is not None else "refused")
         for name, each in answers.items()
     ]
-    return make_witness(case, sides)
+    return make_example(case, sides)
 
 
-def _differs(how: str, cause: Cause, stage: str, witness: Witness) -> ParityError:
+def _differs(how: str, cause: Cause, stage: str, example: Example) -> ParityError:
     error = ParityError(f"The served tokenizer differs from the trained one in {how}")
     error.finding = Finding(
-        id=digest([cause, stage, witness])[:12],
+        id=digest([cause, stage, example])[:12],
         model="the served tokenizer",
         severity=severity_of(Circumstances(Seen.CHANGE)),
         cause=cause.value,
@@ -121,7 +121,7 @@ def _differs(how: str, cause: Cause, stage: str, witness: Witness) -> ParityErro
         backends=["served"],
         suites=["require_parity"],
         cases=1,
-        witness=witness,
+        witness=example,
     )
     return error
 

@@ -16,7 +16,7 @@ from parity.errors import NotRunError
 from parity.explain import Comparison, Evidence, metadata_evidence, mismatch_evidence
 from parity.explain.diagnosis import Diagnosis
 from parity.explain.evidence import ENGINE_AGREES
-from parity.explain.witness import witness_of
+from parity.explain.example import example_of
 from parity.run.comparing import compare_suite, comparison_with
 from parity.run.outcome import Outcome
 from parity.run.session import Session
@@ -99,8 +99,8 @@ class Judge:
         )
         summary = f"the engine {did}, and vLLM's front end alone does not do the same"
         evidence = _failure(Cause.UNKNOWN, summary, {"case": case, "answer": mismatch.actual}, case.operation)
-        witness = witness_of(Comparison(pair, session.pool, options), mismatch)
-        return [replace(evidence, witness=lambda: (evidence.diagnosis, witness))]
+        example = example_of(Comparison(pair, session.pool, options), mismatch)
+        return [replace(evidence, example=lambda: (evidence.diagnosis, example))]
 
     def _judge_swap(self, stock: Generation, swapped: Generation) -> None:
         same_output = (stock.ids, stock.streamed_ids) == (swapped.ids, swapped.streamed_ids)

@@ -7,7 +7,7 @@ from parity.errors import InputError
 
 
 class UnsupportedTokenizerError(InputError):
-    """The tokenizer is sound, but has a component that the Rust core does not run."""
+    """The tokenizer is valid, but has a component that the Rust core does not run."""
 
 
 class TextError(InputError, TypeError):

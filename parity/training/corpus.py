@@ -9,7 +9,7 @@ from parity.data import BadLines, Chunk, Reader, ReadOptions, Source
 from parity.data.chunks import CHUNK_BYTES
 from parity.data.decoding import UNDECODABLE, is_decoded, open_text, refuse_many_undecodable
 from parity.data.discovery import TRAINING_TEXT, find_sources
-from parity.data.texts import example_chunks, whole_text
+from parity.data.texts import text_chunks, whole_text
 
 _BLOCK_LENGTH = 1 << 19
 
@@ -36,7 +36,7 @@ def _count(
         for chunk in refuse_many_undecodable(source, options, _count_plain(trainer, source, options)):
             yield chunk.keep(bool)
         return
-    for examples in example_chunks(source, file_format, options, size):
+    for examples in text_chunks(source, file_format, options, size):
         chunk = examples.convert(whole_text).keep(bool)
         trainer.add_texts(chunk.items, lambda share, message: None)
         yield chunk

@@ -1,1 +1,1 @@
-"""Plays conversations with no engine: a prompt, an answer, the client's message, the next prompt."""
+"""Simulates conversations with no engine: a prompt, an answer, the client's message, the next prompt."""

@@ -5,8 +5,8 @@ from bisect import bisect_left, bisect_right
 import msgspec
 
 from parity.models.spelling import Spelling
-from parity.turns.play import Played
 from parity.turns.probes import NEXT_CONTENT
+from parity.turns.simulate import Simulation
 
 
 class Bridge(msgspec.Struct, frozen=True):
@@ -20,12 +20,12 @@ class Bridge(msgspec.Struct, frozen=True):
     after_text: str
 
 
-def bridge_in(played: Played, role: str, spelling: Spelling) -> Bridge | None:
+def bridge_in(simulated: Simulation, role: str, spelling: Spelling) -> Bridge | None:
     """Reads the bridge from the next prompt of a probe that one message follows."""
-    ids = played.next_prompt.ids or []
+    ids = simulated.next_prompt.ids or []
     offsets, start = spelling.offsets(ids), spelling.of(ids).rfind(NEXT_CONTENT.encode())
     first, last = bisect_right(offsets, start) - 1, bisect_left(offsets, start + len(NEXT_CONTENT))
-    stops = [at for at, token in enumerate(ids[: max(first, 0)]) if token == played.output[-1]]
+    stops = [at for at, token in enumerate(ids[: max(first, 0)]) if token == simulated.output[-1]]
     if start < 0 or not stops:
         return None
     before, after = ids[stops[-1] + 1 : first], ids[last:]

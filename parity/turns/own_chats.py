@@ -1,13 +1,13 @@
-"""The turns of the user's own chats that are played."""
+"""The turns of the user's own chats that are simulated."""
 
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
 from parity.cases import Chat
-from parity.cases.played_turn import PlayedTurn
+from parity.cases.simulated_turn import SimulatedTurn
 from parity.turns.messages import answer_and_reasoning, calls_of
-from parity.turns.play import Player
+from parity.turns.simulate import Simulator
 
 MOST_TURNS = 200
 
@@ -46,9 +46,9 @@ def chat_shape(chat: Chat) -> str:
     return repr(sorted({repr(each.shape) for each in answers_in([(chat, "")], with_last=True)}))
 
 
-def own_turns(player: Player, answers: Sequence[Answered]) -> Iterator[tuple[PlayedTurn, str]]:
+def own_turns(simulator: Simulator, answers: Sequence[Answered]) -> Iterator[tuple[SimulatedTurn, str]]:
     for chat, place, at in answers[:MOST_TURNS]:
         prompt = Chat(chat.messages[:at], tools=chat.tools, template_kwargs=chat.template_kwargs)
         then = list(takewhile(lambda each: each.get("role") != "assistant", chat.messages[at + 1 :]))
-        if turn := player.script.turn(prompt, chat.messages[at], then):
-            yield player.script.with_calls_shown(turn, player.reads_calls), f"{place}, message {at + 1}"
+        if turn := simulator.script.turn(prompt, chat.messages[at], then):
+            yield simulator.script.with_calls_shown(turn, simulator.reads_calls), f"{place}, message {at + 1}"

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 from parity.backends import Loaded, Side
 from parity.cases import Chat, Message, Reply
 from parity.cases.contract import CALLS, REASONING, Contract
-from parity.cases.played_turn import PlayedTurn
+from parity.cases.simulated_turn import SimulatedTurn
 from parity.cases.suites.chat import QUESTION, assistant
 from parity.compare.drift import words_lost
 from parity.compare.inspected import InspectedModel
@@ -21,8 +21,8 @@ from parity.turns.messages import (
     loses_a_call,
     reasoning_field_of,
 )
-from parity.turns.play import player_of
 from parity.turns.probes import probe_turns
+from parity.turns.simulate import simulator_of
 
 Role = Literal["reasoning", "tool"]
 Parsers = Mapping[Role, str]
@@ -40,14 +40,14 @@ class TrainedFormat:
     """Our probes, written as the template writes the calls and the reasoning that training had."""
 
     inspected: InspectedModel
-    needed: dict[Role, PlayedTurn]
+    needed: dict[Role, SimulatedTurn]
     """For each kind of parser that training calls for, the plainest turn that it must read."""
-    turns: list[PlayedTurn]
+    turns: list[SimulatedTurn]
     unwritten: list[Role]
     """Training had these, and the template does not show how the model writes them."""
 
-    def _reply(self, turn: PlayedTurn) -> Reply:
-        return player_of(self.inspected).reply(turn)
+    def _reply(self, turn: SimulatedTurn) -> Reply:
+        return simulator_of(self.inspected).reply(turn)
 
     def is_read_by(self, side: Side, role: Role) -> bool:
         return _is_delivered(role, self.needed[role], side.ask(self._reply(self.needed[role])).message)
@@ -96,7 +96,7 @@ class TrainedFormat:
         return first or (next(self._ranked(side, "tool", {}), {}) if "tool" in self.needed else {})
 
 
-def _is_delivered(role: Role, turn: PlayedTurn, message: Message | None) -> bool:
+def _is_delivered(role: Role, turn: SimulatedTurn, message: Message | None) -> bool:
     if message is None:
         return False
     if role == "tool":
@@ -106,20 +106,20 @@ def _is_delivered(role: Role, turn: PlayedTurn, message: Message | None) -> bool
     return not (lost or words_lost(turn.answer, answer_and_reasoning(message)[0]))
 
 
-def _is_exact(turn: PlayedTurn, message: Message | None) -> bool:
+def _is_exact(turn: SimulatedTurn, message: Message | None) -> bool:
     if message is None or calls_of(message) != calls_of(turn.meant):
         return False
     return answer_and_reasoning(message) == (turn.answer, turn.reasoning)
 
 
 def trained_format(inspected: InspectedModel, contract: Contract) -> TrainedFormat:
-    player = player_of(inspected)
+    simulator = simulator_of(inspected)
     roles: dict[Role, str] = {"reasoning": REASONING, "tool": CALLS}
     had = [role for role, trait in roles.items() if contract.values_of(trait)]
-    probes = [each for each in probe_turns(player) if not (each.variation or each.is_guess)] if had else []
+    probes = [each for each in probe_turns(simulator) if not (each.variation or each.is_guess)] if had else []
     if "content" in contract.values_of(REASONING) and not any(each.reasoning for each in probes):
         # The template knows nothing of reasoning, and the answers hold the tags themselves.
-        inline = player.script.turn(Chat([QUESTION], template_kwargs=contract.arguments), _INLINE, [])
+        inline = simulator.script.turn(Chat([QUESTION], template_kwargs=contract.arguments), _INLINE, [])
         probes += filter(None, [inline])
     turns = [
         each
@@ -129,7 +129,7 @@ def trained_format(inspected: InspectedModel, contract: Contract) -> TrainedForm
     # A model that always reasons writes no answer without that, and a parser may count on it.
     always_reasons = contract.had(REASONING) == "always" and any(each.reasoning for each in turns)
     likely = [each for each in turns if each.reasoning or not always_reasons]
-    shown: dict[Role, list[PlayedTurn]] = {
+    shown: dict[Role, list[SimulatedTurn]] = {
         "reasoning": [each for each in turns if each.reasoning and not each.tools],
         "tool": [each for each in (*likely, *turns) if calls_of(each.meant)],
     }

@@ -8,10 +8,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from parity.cases import Chat, Message
-from parity.cases.played_turn import PlayedTurn
+from parity.cases.simulated_turn import SimulatedTurn
 from parity.cases.suites.chat import BRIEF, QUESTION, assistant, user
 from parity.turns.messages import END_THINK, REASONING_KEYS, THINK
-from parity.turns.play import Player
+from parity.turns.simulate import Simulator
 
 # Its keys are in the order that servers restore, so that the two forms of a chat render alike.
 _TOOL = {
@@ -53,16 +53,16 @@ def _calls_and_results(count: int) -> tuple[Message, list[Message]]:
     return assistant("") | {"tool_calls": calls}, results
 
 
-def probe_turns(player: Player) -> Iterator[PlayedTurn]:
+def probe_turns(simulator: Simulator) -> Iterator[SimulatedTurn]:
     """Yields the plainest turns first, since a fault's first turn is the one that is shown."""
-    for number, mode in enumerate(player.script.modes(Chat([QUESTION]), player.side)):
-        turns = _Probes(player, mode).turns()
+    for number, mode in enumerate(simulator.script.modes(Chat([QUESTION]), simulator.side)):
+        turns = _Probes(simulator, mode).turns()
         yield from (replace(each, is_likely=False) for each in turns) if number else turns
 
 
 class _Probes:
-    def __init__(self, player: Player, prompt: Chat) -> None:
-        self._script, self._player, self._prompt = player.script, player, prompt
+    def __init__(self, simulator: Simulator, prompt: Chat) -> None:
+        self._script, self._simulator, self._prompt = simulator.script, simulator, prompt
         self._with_tool = replace(prompt, tools=[_TOOL])
         self._opened = (self._script.render(prompt) or "").rstrip()
         self._template = self._script.inspected.facts.template_for() or ""
@@ -79,7 +79,7 @@ class _Probes:
         has_tags = any(token.content == END_THINK for token in self._script.inspected.facts.added_tokens)
         return "content" if has_tags or THINK in self._template or END_THINK in self._template else None
 
-    def _turn(self, prompt: Chat, meant: Message, then: list[Message], reasons: bool) -> PlayedTurn | None:
+    def _turn(self, prompt: Chat, meant: Message, then: list[Message], reasons: bool) -> SimulatedTurn | None:
         key = self._reasoning_key if reasons else None
         if key is not None:
             meant = meant | {key: _THOUGHT + meant["content"] if key == "content" else _REASONING}
@@ -92,34 +92,34 @@ class _Probes:
         # A model that is asked to reason does, so its parser may take an answer alone for reasoning.
         is_asked_to = self._reasoning_key is not None and "think" in self._template
         is_answer_alone = not reasons and END_THINK not in turn.written
-        if is_asked_to and is_answer_alone and "reasoning" in self._player.parsers:
+        if is_asked_to and is_answer_alone and "reasoning" in self._simulator.parsers:
             return None
-        return self._script.with_calls_shown(turn, self._player.reads_calls)
+        return self._script.with_calls_shown(turn, self._simulator.reads_calls)
 
-    def turns(self) -> Iterator[PlayedTurn]:
+    def turns(self) -> Iterator[SimulatedTurn]:
         briefed = replace(self._prompt, messages=[BRIEF, QUESTION])
         reasons, answer = self._reasoning_key is not None, assistant(_ANSWER)
         turns = [self._turn(prompt, answer, _NEXT_QUESTION, False) for prompt in (self._prompt, briefed)]
         turns += [self._turn(self._prompt, answer, _NEXT_QUESTION, True)] if reasons else []
-        if "tool" in self._player.parsers or self._script.renders_otherwise(self._with_tool, self._prompt):
+        if "tool" in self._simulator.parsers or self._script.renders_otherwise(self._with_tool, self._prompt):
             turns.append(self._turn(self._with_tool, answer, _NEXT_QUESTION, False))
             turns += [self._call(1, False)] if reasons else []
             if call := self._call(1, reasons):
                 turns += [call, self._call(2, reasons), *self._variations(call)]
         yield from filter(None, turns)
 
-    def _call(self, count: int, reasons: bool) -> PlayedTurn | None:
+    def _call(self, count: int, reasons: bool) -> SimulatedTurn | None:
         turn = self._turn(self._with_tool, *_calls_and_results(count), reasons)
         # A template that shows one call alone belongs to a model that writes one.
         is_whole = turn and _ARGUMENTS[count - 1]["harbour"] in _unescaped(turn.written)
         return turn if is_whole else None
 
-    def _variations(self, call: PlayedTurn) -> Iterator[PlayedTurn]:
+    def _variations(self, call: SimulatedTurn) -> Iterator[SimulatedTurn]:
         thought, end, rest = call.written.rpartition(END_THINK)
         body, stop = self._script.without_stop(rest)
         space = body[: len(body) - len(body.lstrip())]
         spellings = {"no-call-id": re.sub(rf',\s*"id":\s*"{_CALL_IDS[0]}"', "", body)}
-        if "tool" in self._player.parsers:
+        if "tool" in self._simulator.parsers:
             spellings |= {
                 "compact-json": body.replace('": ', '":').replace(', "', ',"'),
                 "number": body.replace("1.5", "1.50"),

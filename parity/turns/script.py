@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from parity.backends import Side
 from parity.cases import Chat, Decode, Message
-from parity.cases.played_turn import PlayedTurn
+from parity.cases.simulated_turn import SimulatedTurn
 from parity.compare.drift import words_lost
 from parity.compare.inspected import InspectedModel
 from parity.compare.special_text import any_of
@@ -56,7 +56,7 @@ class Script:
     def decode(self, ids: list[int]) -> str:
         return self._reference.ask(Decode(ids)).text or ""
 
-    def output_ids(self, turn: PlayedTurn) -> list[int]:
+    def output_ids(self, turn: SimulatedTurn) -> list[int]:
         """Encodes the answer in its context, since a text's first word may gain a space."""
         for before in (self.render(turn.prompt) or "", "\n"):
             start, whole = self._reference.encode([before, before + turn.written])
@@ -69,7 +69,7 @@ class Script:
         found = self._stops.search(written)
         return (written[: found.start()], found[0]) if found else (written, "")
 
-    def turn(self, prompt: Chat, meant: Message, then: list[Message]) -> PlayedTurn | None:
+    def turn(self, prompt: Chat, meant: Message, then: list[Message]) -> SimulatedTurn | None:
         """Returns the turn as the template writes it, or None if it writes none that ends in a stop token."""
         opened = self.render(prompt)
         written = opened and self._written(prompt, opened, meant, then)
@@ -80,7 +80,7 @@ class Script:
             written = f"{reasoning}\n{END_THINK}\n\n{written}"
         # What the template leaves out even of a last message, the model never learned to write.
         answer, reasoning = ("" if words_lost(part, written) else part for part in (answer, reasoning))
-        return PlayedTurn(
+        return SimulatedTurn(
             prompt.messages, written, meant, then, prompt.tools, prompt.template_kwargs, answer, reasoning
         )
 
@@ -98,7 +98,7 @@ class Script:
             whole = longer
         return "".join(self.without_stop(whole[start:]))
 
-    def with_calls_shown(self, turn: PlayedTurn, reads: Callable[[PlayedTurn], bool]) -> PlayedTurn:
+    def with_calls_shown(self, turn: SimulatedTurn, reads: Callable[[SimulatedTurn], bool]) -> SimulatedTurn:
         """Writes out the calls that the template does not show, in the first format that `reads` takes."""
         calls = calls_of(turn.meant)
         if all(call.name in turn.written for call in calls):

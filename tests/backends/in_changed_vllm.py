@@ -101,7 +101,7 @@ if __name__ == "__main__":
     described = describe_for_worker(resolve_model(sys.argv[1]), LoadOptions(serve_args=PARSER))
     vllm_app.load_plugins()
     outcomes = {}
-    # No change here is mended by the model's real class, which vLLM would take 30 s to inspect.
+    # No change here is fixed by the model's real class, which vLLM would take 30 s to inspect.
     with patch.object(vllm_app.internals, "with_model_code", nullcontext):
         for name, change in changes().items():
             with change:

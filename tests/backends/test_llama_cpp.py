@@ -37,7 +37,7 @@ def _workers():
 
 
 @pytest.fixture(scope="module")
-def sound(model_folder, tmp_path_factory):
+def correct(model_folder, tmp_path_factory):
     path = tmp_path_factory.mktemp("gguf") / "sound.gguf"
     return write_gguf(path, model_folder("smollm3"), "llama-bpe", add_bos=False)
 
@@ -56,8 +56,8 @@ def found(check, model_folder, tmp_path):
 
 
 @needs_llama_cpp
-def test_a_sound_gguf_passes_every_suite(check, model_folder, sound):
-    report = check(model_folder("smollm3"), backends=[f"gguf:{sound}"])
+def test_a_correct_gguf_passes_every_suite(check, model_folder, correct):
+    report = check(model_folder("smollm3"), backends=[f"gguf:{correct}"])
     assert (report.verdict, report.not_run) == ("pass", [])
     cells = [cell for cell in report.models[0].cells if cell.backend.startswith("gguf:")]
     assert all(
@@ -122,9 +122,9 @@ def test_a_gguf_that_stops_on_another_token(check, copy_of, tiny_model, tmp_path
 
 
 @needs_llama_cpp
-def test_the_gate_is_bound_to_the_tokenizer_and_not_to_the_weights(command, copy_of, sound, tmp_path):
+def test_the_gate_is_bound_to_the_tokenizer_and_not_to_the_weights(command, copy_of, correct, tmp_path):
     folder = copy_of("smollm3").path
-    file = Path(shutil.copy(sound, folder / "q4.gguf"))
+    file = Path(shutil.copy(correct, folder / "q4.gguf"))
     (tmp_path / "pyproject.toml").write_text('[tool.parity]\nrequire_suites = ["chat"]\n')
     before = {each.pid for each in psutil.process_iter() if each.name() == "llama-server"}
     done = command("check", folder, "--backend", f"gguf:{file}", "--suite", "chat", "--report", "r.json")
@@ -153,9 +153,9 @@ def _is_live_server(process):
 
 
 @needs_llama_cpp
-def test_a_url_is_recognised_and_users_chats_are_compared(check, model_folder, sound, tmp_path):
+def test_a_url_is_recognised_and_users_chats_are_compared(check, model_folder, correct, tmp_path):
     (chats := tmp_path / "chats.jsonl").write_text(json.dumps(ANSWERED))
-    command = [LLAMA_SERVER, "--model", sound, "--host", "127.0.0.1", "--offline", "--no-warmup"]
+    command = [LLAMA_SERVER, "--model", correct, "--host", "127.0.0.1", "--offline", "--no-warmup"]
     with running(command, tmp_path / "log", ready="server is listening") as (url, _):
         own = check(model_folder("smollm3"), backends=[url], suites=["tabular"], chats=[{"file": str(chats)}])
         other = check(model_folder("tiny"), backends=[url], suites=["tabular"])

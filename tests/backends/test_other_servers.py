@@ -1,4 +1,4 @@
-"""Servers that are not vLLM, llama.cpp or Dynamo. No such program runs here, so a few lines play one."""
+"""Servers that are not vLLM, llama.cpp or Dynamo. No such program runs here, so a few lines simulate one."""
 
 import json
 import threading

@@ -44,7 +44,7 @@ def test_importing_parity_loads_no_trainer():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_a_sound_fine_tune_goes_from_the_callback_to_a_green_gate(trainings, command):
+def test_a_correct_fine_tune_goes_from_the_callback_to_a_green_gate(trainings, command):
     out = trainings / "published"
     assert len(recorded_rows(out)) in (4, 5) and not (out / "job").exists()
     checked = command("check", out / "model", "--backend=rust", "--report=r.json")
@@ -103,7 +103,7 @@ def test_the_snapshot_holds_what_the_steps_were_given(trained, name):
         "shift_labels",
     ],
 )
-def test_a_sound_fine_tune_passes(release, name):
+def test_a_correct_fine_tune_passes(release, name):
     report, reasons = release(name)
     assert not reasons and report.models[0].trained[0].rows >= 8
 

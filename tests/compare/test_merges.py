@@ -24,7 +24,7 @@ def encoded(built):
 
 
 @pytest.mark.slow
-def test_what_is_called_harmless_is_and_what_differs_gets_a_witness():
+def test_what_is_called_harmless_is_and_what_differs_gets_an_example():
     draw, verdicts = random.Random(0), []
     for _ in range(200):
         tokens, pairs = list("abc"), []

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from parity.data import ReadOptions, datasets, decoding, open_examples, open_table, read_examples, read_table
+from parity.data import ReadOptions, datasets, decoding, open_table, open_texts, read_table, read_texts
 from parity.errors import InputError
 
 LINES = [
@@ -50,7 +50,7 @@ def zstd(content):
 
 
 def texts(*names, **options):
-    return read_examples(names, ReadOptions(**options))
+    return read_texts(names, ReadOptions(**options))
 
 
 FILES = {
@@ -81,7 +81,7 @@ FILES = {
 @pytest.mark.parametrize("chunk_bytes", [3, 1 << 20])
 @pytest.mark.parametrize("name", FILES)
 def test_texts_are_never_altered(save, name, chunk_bytes):
-    with open_examples([save(name, FILES[name])], ReadOptions(), chunk_bytes) as stream:
+    with open_texts([save(name, FILES[name])], ReadOptions(), chunk_bytes) as stream:
         chunks = list(stream)
         assert list(stream) == chunks == pickle.loads(pickle.dumps(chunks))
     assert [text for chunk in chunks for text in chunk.items] == TEXTS
@@ -127,7 +127,7 @@ def test_a_string_in_parquet_that_is_not_utf8_is_a_bad_row(save):
     table = pa.table({"text": pa.array([b"a", b"\xff", b"c"]).view(pa.string())})
     save("a.parquet", columnar(pq.ParquetWriter, table))
     assert texts("a.parquet").items == ["a", "c"]
-    for read in (read_examples, read_table):
+    for read in (read_texts, read_table):
         assert [bad.place for bad in read(["a.parquet"], ReadOptions()).bad_lines.first] == [
             "a.parquet, row 2"
         ]
@@ -232,7 +232,7 @@ def test_bad_arguments_are_named(save, name, options, message):
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, zstd])
-@pytest.mark.parametrize("read", [read_examples, read_table])
+@pytest.mark.parametrize("read", [read_texts, read_table])
 def test_too_much_data_is_refused_before_it_is_parsed(save, monkeypatch, read, pack):
     names = [save(name, pack(b"a,a\n" + b"1,2\n" * 49)) for name in ("a.csv", "b.csv")]
     monkeypatch.setattr(datasets, "MAX_FILE_BYTES", 400)
@@ -274,14 +274,14 @@ def test_a_line_has_a_limit(save, monkeypatch):
     save("a.txt.gz", gzip.compress(b"a" * 200))
     monkeypatch.setattr(decoding, "MAX_RECORD_BYTES", 100)
     with pytest.raises(InputError, match="a line over the limit"):
-        list(open_examples(["a.txt.gz"], ReadOptions(), 10))
+        list(open_texts(["a.txt.gz"], ReadOptions(), 10))
 
 
 @pytest.mark.parametrize(
     ("opener", "name", "start", "row", "end"),
     [
-        (open_examples, "a.jsonl", "", '{"text": "%s"}\n', ""),
-        (open_examples, "a.json", "[", '{"text": "%s"},', '"last"]'),
+        (open_texts, "a.jsonl", "", '{"text": "%s"}\n', ""),
+        (open_texts, "a.json", "[", '{"text": "%s"},', '"last"]'),
         (open_table, "a.csv", "n,text\n", "1,%s\n", ""),
     ],
 )
@@ -302,7 +302,7 @@ def test_memory_is_flat(save, opener, name, start, row, end):
 
 def test_reading_jsonl_imports_neither_pandas_nor_pyarrow(save):
     code = (
-        "import sys; from parity.data import *; read_examples(['a.jsonl'], ReadOptions());"
+        "import sys; from parity.data import *; read_texts(['a.jsonl'], ReadOptions());"
         "print({'pandas', 'pyarrow'} & set(sys.modules))"
     )
     save("a.jsonl", JSONL)

@@ -10,7 +10,7 @@ import fsspec
 import pytest
 from datasets import Dataset
 
-from parity.data import ReadOptions, read_examples
+from parity.data import ReadOptions, read_texts
 from parity.errors import InputError
 
 
@@ -57,7 +57,7 @@ def web(monkeypatch):
 
 
 def texts(*names):
-    return read_examples(names, ReadOptions())
+    return read_texts(names, ReadOptions())
 
 
 def test_a_folder_a_glob_and_a_file_are_read_in_order_and_once(store):

@@ -1,4 +1,4 @@
-"""Each cause, set up for real, ends in its name and a witness. vLLM's are in tests/backends."""
+"""Each cause, set up for real, ends in its name and an example. vLLM's are in tests/backends."""
 
 import json
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from parity.cases import Chat
-from parity.cases.witness import SideResult
+from parity.cases.example import SideResult
 from parity.data import ReadOptions, images, read_chats
 from parity.data.given_rows import as_files
 from parity.data.images import drawn, why_not_read, why_not_sent

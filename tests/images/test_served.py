@@ -81,9 +81,9 @@ def test_a_finding_with_an_image_is_replayed(served, data, run_cli):
 
 def test_a_withheld_finding_holds_no_image(served, data):
     report = served(chats=data({"messages": answered(by_url("stroke.png"))}), redact=True)
-    witness = only_error(report).witness
-    assert (witness.case, [each.images for each in witness.sides]) == (None, [None, None])
-    assert "<image>×64" in witness.sides[0].text
+    example = only_error(report).witness
+    assert (example.case, [each.images for each in example.sides]) == (None, [None, None])
+    assert "<image>×64" in example.sides[0].text
 
 
 def test_vllm_ignores_do_resize(served, small, data):

@@ -25,7 +25,7 @@ def exchange(tokenizer):
     return make
 
 
-def test_sound_requests_of_every_shape_pass(judge, exchange, tokenizer):
+def test_correct_requests_of_every_shape_pass(judge, exchange, tokenizer):
     whole, encode = exchange(), tokenizer.encode
     prompt_ids, output = whole["response"]["prompt_token_ids"], encode("At noon.")
     chunks = [{"prompt_token_ids": prompt_ids, "choices": [{"index": 0, "delta": {"role": "assistant"}}]}]
@@ -86,7 +86,7 @@ def test_output_ids_are_held_against_the_text(judge, exchange, run_cli, model_fo
     assert (finding.cause, finding.witness.origin) == ("wrong-tokenizer-served", "log.jsonl, line 2")
     assert run_cli("repro", finding.repro).exit_code == 1
     done = run_cli("repro", "log.jsonl", "--model", model_folder("smollm2"), "--backend", "rust")
-    assert done.exit_code == 1 and "do not spell the logged text" in done.stdout
+    assert done.exit_code == 1 and "do not decode to the logged text" in done.stdout
 
 
 def test_a_call_in_the_history_reaches_the_reference_in_its_training_form(judge, copy_of, run_cli):

@@ -36,7 +36,7 @@ def as_row(turns, key="token_ids"):
     return {"turns": [{"prompt_token_ids": prompt, key: output} for prompt, output in turns]}
 
 
-def test_sound_rollouts_pass_and_are_counted(judge, turns):
+def test_correct_rollouts_pass_and_are_counted(judge, turns):
     report = judge("rollouts", [as_row(turns())] * 3)
     (log,) = report.models[0].logs
     assert (report.verdict, log.rows, log.turns, log.broken_turns) == ("pass", 3, 3, 0)
@@ -48,7 +48,7 @@ def test_each_break_is_named_with_its_row_turn_and_position(judge, turns, tokeni
     broken = {
         "same text in other tokens": [(prompt, in_pieces), second],
         "reasoning is dropped": turns("<think>Moon first.</think>Noon.", "Noon."),
-        "respelled": turns('{"high":false}', '{"high": False}'),
+        "reformatted": turns('{"high":false}', '{"high": False}'),
         "text is lost": turns("At noon, or later.", "At noon."),
     }
     report = judge("rollouts", [as_row(turns()), *map(as_row, broken.values())])
@@ -109,8 +109,8 @@ def joined(turns):
 
 
 def test_a_joined_sequence_is_judged_as_a_trained_row(judge, turns):
-    sound = judge("rollouts", joined(turns()))
-    assert sound.verdict == "pass" and not [each for each in sound.findings if each.cause == "turn-drift"]
+    correct = judge("rollouts", joined(turns()))
+    assert correct.verdict == "pass" and not [each for each in correct.findings if each.cause == "turn-drift"]
     assert finding_of(judge("rollouts", joined(turns(bridge=BRIDGE[1:]))), "turn-drift", "newline").cases == 3
 
 

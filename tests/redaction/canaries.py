@@ -51,7 +51,7 @@ class Canaries(Random):
         return {"messages": messages, "tools": tools, "chat_template_kwargs": {word(): word()}}
 
     def records(self, kind):
-        """Returns sound records, in which every name that is free to choose is a canary too."""
+        """Returns correct records, in which every name that is free to choose is a canary too."""
         first, second = self.word(), self.word()
         make = {
             "table": lambda: {"key": self.word(), first: self.word(), second: self.number()},
@@ -171,6 +171,6 @@ class Backend:
 
 
 def echoing(way):
-    """Returns the source of a plug-in that is sound until it meets a canary."""
+    """Returns the source of a plug-in that is correct until it meets a canary."""
     more = ', "encode:many"' if way == "a failed batch" else ""
     return _ECHOING.format(word=WORD, echo=ECHOES[way], more=more, is_stale=way == "a stale answer")

@@ -25,15 +25,15 @@ def saved(folder, name, content):
 
 
 @pytest.mark.parametrize("kind", ["table", "texts", "chats"])
-def test_sound_misshapen_and_damaged_files_in_every_format(both, tiny_model, tmp_path, kind):
+def test_correct_misshapen_and_damaged_files_in_every_format(both, tiny_model, tmp_path, kind):
     random, leaks = Canaries(kind), []
     for number, file_format in enumerate(FORMATS * (ROUNDS + 1)):
-        records, is_sound = random.records(kind), number < len(FORMATS)
-        for _ in range(0 if is_sound else 3):
+        records, is_correct = random.records(kind), number < len(FORMATS)
+        for _ in range(0 if is_correct else 3):
             at = random.randrange(len(records))
             records[at] = random.misshapen(records[at])
         content = as_file(records, file_format)
-        content = content if is_sound or random.random() < 0.5 else random.damaged(content)
+        content = content if is_correct or random.random() < 0.5 else random.damaged(content)
         path = saved(tmp_path, f"{number}.{file_format}", content)
         command = random.choice(list(ONLY_DATA))
         flags = ["--backend", "rust", "--context", random.choice([20, 250])]
@@ -198,7 +198,7 @@ def test_the_rows_in_a_snapshot(both, pool, copy_of, tiny_model, tmp_path):
     assert {"text", "ids"} <= plain.leaks and redacted.exit_code == 1
 
 
-def test_a_finding_on_our_own_probes_keeps_its_witness(both, copy_of, tiny_model):
+def test_a_finding_on_our_own_probes_keeps_its_example(both, copy_of, tiny_model):
     changed = copy_of("tiny").set("tokenizer.json", normalizer={"type": "Lowercase"})
     plain, redacted = both("diff", tiny_model, changed)
     assert redacted.exit_code == 1 and redacted.report.findings == plain.report.findings

@@ -123,7 +123,7 @@ def test_a_withheld_row_shows_its_shape(check, tiny_model, tmp_path):
 def test_a_stand_in_is_shown_only_if_it_shows_the_finding(check, copy_of, tiny_model, tmp_path):
     (texts := tmp_path / "t.txt").write_text(WORD)
 
-    def witness(pattern):
+    def example(pattern):
         normalizer = {"type": "Replace", "pattern": {"Regex": pattern}, "content": ""}
         # This class builds a pipeline of its own, and so drops the file's normalizer.
         changed = copy_of("tiny").set("tokenizer.json", normalizer=normalizer)
@@ -131,11 +131,11 @@ def test_a_stand_in_is_shown_only_if_it_shows_the_finding(check, copy_of, tiny_m
         report = check(changed, redact=True, backends=["tokenizers"], suites=[], texts=[{"file": str(texts)}])
         return next(each.witness for each in report.findings if each.witness.origin), changed
 
-    found, changed = witness("x")
+    found, changed = example("x")
     readers = [Tokenizer.from_file(f"{each}/tokenizer.json") for each in (tiny_model, changed)]
     asked = [each.encode(found.text, add_special_tokens=False).ids for each in readers]
     assert found.text == "Example text." and [side.ids for side in found.sides] == asked
-    found, _ = witness("(?<=Z[q-r]x[j-k]k)v")
+    found, _ = example("(?<=Z[q-r]x[j-k]k)v")
     assert found.case is None and [side.text for side in found.sides] == ["[6 tokens]", "[5 tokens]"]
 
 

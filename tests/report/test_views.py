@@ -37,12 +37,12 @@ def report():
 def hostile(report):
     finding, model = report.findings[0], report.models[0]
     sides = [replace(side, name=HOSTILE, pieces=[HOSTILE] * len(side.ids)) for side in finding.witness.sides]
-    witness = replace(
+    example = replace(
         finding.witness, case=Encode(HOSTILE), sides=sides, origin=HOSTILE, values={HOSTILE: HOSTILE}
     )
     finding = replace(
         finding,
-        witness=witness,
+        witness=example,
         backends=[HOSTILE],
         **dict.fromkeys(("model", "summary", "fix", "repro", "cause"), HOSTILE),
     )

@@ -101,9 +101,9 @@ def test_no_training_template_of_trl_stays_undecided(between, name):
 
 def test_a_turn_may_end_in_two_control_tokens(check, copy_of):
     folder = copy_of("tiny").add_token("<|end_answer|>", special=True)
-    for ending, is_sound in (("<|end_answer|>{{ eos_token }}", True), ("<|end_answer|>", False)):
+    for ending, is_correct in (("<|end_answer|>{{ eos_token }}", True), ("<|end_answer|>", False)):
         report = check(folder.set_template(CHATML.replace("{{ eos_token }}", ending)), suites=["invariants"])
-        assert any("ends the assistant's turn" in each.summary for each in report.findings) != is_sound
+        assert any("ends the assistant's turn" in each.summary for each in report.findings) != is_correct
 
 
 def test_a_pattern_that_was_saved_patched_names_the_key(diff, copy_of, model_folder, other_python):

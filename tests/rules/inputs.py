@@ -1,7 +1,7 @@
 """Inputs that the tests of several rules share."""
 
 from parity.cases import Chat
-from parity.cases.played_turn import PlayedTurn
+from parity.cases.simulated_turn import SimulatedTurn
 from parity.cases.suites.chat import assistant, user
 from parity.cases.table_probe import TableProbe
 from parity.models import Profile
@@ -9,7 +9,7 @@ from parity.records import TableOptions
 from tests.tiny_model import END, START
 
 ANSWER = "The tide is high."
-TURN = PlayedTurn([user("When?")], ANSWER + END, assistant(ANSWER), [user("Why?")], answer=ANSWER)
+TURN = SimulatedTurn([user("When?")], ANSWER + END, assistant(ANSWER), [user("Why?")], answer=ANSWER)
 
 _SERVER = """
 from parity.backends.worker.hf import Transformers

@@ -26,7 +26,7 @@ def tokenizer(tiny_model):
 
 @pytest.fixture
 def smoke(run_cli, tiny_model, tokenizer, monkeypatch):
-    """Runs `parity smoke` on a sound engine's results, after `spoil` has changed them."""
+    """Runs `parity smoke` on a correct engine's results, after `spoil` has changed them."""
     output = tokenizer.encode(ANSWER, add_special_tokens=False)
 
     def generation(prompt):
@@ -70,7 +70,7 @@ def engine_cells(report):
     return {cell.suite: cell for cell in report.models[0].cells if cell.backend == "vllm-engine"}
 
 
-def test_a_sound_engine_passes_in_every_mode_and_for_a_chat(smoke, tiny_model):
+def test_a_correct_engine_passes_in_every_mode_and_for_a_chat(smoke, tiny_model):
     report = smoke()
     by_suite = engine_cells(report)
     assert report.verdict == "pass" and len(by_suite) == 4

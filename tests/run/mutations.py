@@ -418,8 +418,8 @@ def _answer(folder, reader, case):
         return str(error)[:40]
 
 
-def witness_holds(finding, base, new):
-    """Asks the libraries directly. A setting's witness is its two values."""
+def example_holds(finding, base, new):
+    """Asks the libraries directly. A setting's example is its two values."""
     case = finding.witness.case
     if finding.rule == "in-embedding":
         return len(_auto(new)) > json.loads(Path(new, "config.json").read_text())["vocab_size"]
@@ -458,7 +458,7 @@ def outcome(model, name, seed, scratch, pool):
     pool.forget_models()
     if report.verdict == "fail":
         errors = [finding for finding in report.findings if finding.blocks]
-        confirmed = kind != HARMLESS and all(witness_holds(finding, base, str(folder)) for finding in errors)
+        confirmed = kind != HARMLESS and all(example_holds(finding, base, str(folder)) for finding in errors)
         return "caught" if confirmed else f"false alarm: {[(each.cause, each.summary) for each in errors]}"
     if report.verdict == "incomplete":
         return "undecided"

@@ -33,7 +33,7 @@ def test_mutation(model_folder, tmp_path, pool, model, name):
     assert outcome(model_folder(model), name, 0, tmp_path, pool) in expected
 
 
-def test_a_difference_with_no_witness_and_no_proof_is_incomplete(diff, model_folder, copy_of):
+def test_a_difference_with_no_example_and_no_proof_is_incomplete(diff, model_folder, copy_of):
     folder = copy_of("smollm2")
     folder.set_template("{% if messages[-1].content | reverse == 'arbez' %}!{% endif %}" + folder.template)
     report = diff(model_folder("smollm2"), folder)

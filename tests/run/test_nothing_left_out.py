@@ -42,7 +42,7 @@ def test_the_baseline_is_a_suite(run_cli, model_folder, copy_of):
 
 
 @pytest.mark.slow
-def test_a_suite_file_that_runs_nothing_fails_beside_a_sound_one(pytester, model_folder):
+def test_a_suite_file_that_runs_nothing_fails_beside_a_correct_one(pytester, model_folder):
     files = {
         "sound": 'backends = ["rust"]\nsuites = ["added-tokens"]',
         "no-backend": 'backends = []\nsuites = ["edge"]',

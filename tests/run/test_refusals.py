@@ -117,12 +117,12 @@ def test_more_rows_with_a_waived_problem_get_a_new_id(rows_through, command_name
     def policy(waivers=""):
         Path("pyproject.toml").write_text(f'[tool.parity]\npromote = ["input-handling"]\n{waivers}')
 
-    sound = chats("user", 500)
+    correct = chats("user", 500)
     policy()
-    finding = only_error(rows_through(command_name, "chats", sound + problem(25))[1])
+    finding = only_error(rows_through(command_name, "chats", correct + problem(25))[1])
     policy(f'[[tool.parity.waivers]]\nfinding = "{finding.id}"\nreason = "known"\n')
-    assert rows_through(command_name, "chats", sound + problem(25))[0] == 0
-    assert rows_through(command_name, "chats", sound + problem(26))[0] == 1
+    assert rows_through(command_name, "chats", correct + problem(25))[0] == 0
+    assert rows_through(command_name, "chats", correct + problem(26))[0] == 1
 
 
 @BOTH_COMMANDS

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from tokenizers import Tokenizer
 
-from parity.data import ReadOptions, read_chats, read_examples, read_table
+from parity.data import ReadOptions, read_chats, read_table, read_texts
 from parity.report import read_report
 from tests.findings import faulty, only_error
 from tests.run.test_refusals import BOTH_COMMANDS, chats, write_rows
@@ -77,7 +77,7 @@ def test_other_keys_of_a_sharegpt_turn_are_noted(tmp_path):
     assert "not checked: 'reasoning'" in read_chats([str(tmp_path / "c.jsonl")], ReadOptions()).notes[0]
 
 
-@pytest.mark.parametrize(("read", "name"), [(read_examples, "rows.txt"), (read_table, "rows.jsonl")])
+@pytest.mark.parametrize(("read", "name"), [(read_texts, "rows.txt"), (read_table, "rows.jsonl")])
 def test_a_field_that_picks_nothing_is_noted(tmp_path, read, name):
     write_rows(tmp_path / name, [{"body": "High tide.", "port": "Brest"}])
     assert "--field had no effect" in " ".join(read([str(tmp_path / name)], ReadOptions(field="body")).notes)
@@ -138,7 +138,7 @@ def test_a_logged_request_keeps_what_its_template_was_given(run_cli, copy_of, ke
         assert run_cli("repro", "log.json", "--model", model, "--backend", "rust").exit_code == code
 
 
-def test_a_difference_is_not_mended_by_a_waiver_or_by_one_side_alone(run_cli, model_folder, plug_in, pool):
+def test_a_difference_is_not_fixed_by_a_waiver_or_by_one_side_alone(run_cli, model_folder, plug_in, pool):
     from parity.run.replay import Choices, replay
     from parity.run.repro_file import read_repro
 

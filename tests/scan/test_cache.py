@@ -100,15 +100,19 @@ DAMAGES = {
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_a_damaged_entry_is_computed_again(scan, cache_dir, damage):
     first = scan(csv(visits(400, {300: DIFFERS})), backends=BOTH)
-    sound = {path: path.read_bytes() for path in files(cache_dir)}
-    contents, *batches = sorted(files(cache_dir, "records"), key=lambda path: b"bad_lines" not in sound[path])
+    correct = {path: path.read_bytes() for path in files(cache_dir)}
+    contents, *batches = sorted(
+        files(cache_dir, "records"), key=lambda path: b"bad_lines" not in correct[path]
+    )
     for damaged in ([*files(cache_dir, "tokens"), batches[-1]], [contents]):
         for path in damaged:
             path.write_bytes(
-                DAMAGES[damage](sound[path], next(each for each in sound.values() if each != sound[path]))
+                DAMAGES[damage](
+                    correct[path], next(each for each in correct.values() if each != correct[path])
+                )
             )
         assert scan("data.csv", backends=BOTH) == first
-        assert {path: path.read_bytes() for path in files(cache_dir)} == sound
+        assert {path: path.read_bytes() for path in files(cache_dir)} == correct
 
 
 def test_a_cache_that_is_full_or_unwritable_changes_nothing(scan, cache_dir, monkeypatch):

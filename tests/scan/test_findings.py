@@ -45,7 +45,7 @@ def lengths_of(model_folder):
     return lengths
 
 
-def test_a_sound_table_passes_and_its_lengths_are_those_of_transformers(scan, lengths_of):
+def test_a_correct_table_passes_and_its_lengths_are_those_of_transformers(scan, lengths_of):
     report = scan(csv(visits(700)))
     lengths, summary = lengths_of(pd.read_csv("data.csv")), report.models[0].scan
     assert (report.kind, report.verdict, report.findings) == ("scan", "pass", [])

@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 
 from parity.cases.suites.own_data import as_chat
-from parity.data import ReadOptions, read_chats, read_examples
+from parity.data import ReadOptions, read_chats, read_texts
 from parity.data.discovery import find_sources
 from parity.data.kinds import guess_kind
 from tests.findings import errors, faulty, finding_of, only_error
 
-SOUND = {"prompt": "When?", "completion": " the tide"}
+CORRECT = {"prompt": "When?", "completion": " the tide"}
 MERGING = {"prompt": "It is ", "completion": "the tide"}
 
 
@@ -52,10 +52,10 @@ def run(request, check, scan, model_folder):
 @pytest.mark.parametrize("name", ["a.jsonl", "a.csv", "a.parquet"])
 @pytest.mark.parametrize("spell", [str.lower, str.title])
 def test_prompts_with_completions_are_no_table(name, spell):
-    for row, kind in ((SOUND, "texts"), (CHAT, "chats")):
+    for row, kind in ((CORRECT, "texts"), (CHAT, "chats")):
         save(name, [{"id": "a1", **{spell(key): value for key, value in row.items()}}] * 2)
         assert guess_kind(find_sources([name], ReadOptions()), ReadOptions()) == kind
-        data = (read_examples if kind == "texts" else read_chats)([name], ReadOptions())
+        data = (read_texts if kind == "texts" else read_chats)([name], ReadOptions())
         assert data.notes == [f"{name}: these fields were not checked: 'id'."]
         if kind == "texts":
             assert data.items[0] == (row["prompt"], row["completion"])
@@ -67,7 +67,7 @@ def test_prompts_with_completions_are_no_table(name, spell):
 
 
 def test_a_field_that_was_named_is_read_alone():
-    data = read_examples([save("a.jsonl", [SOUND])], ReadOptions(field="prompt"))
+    data = read_texts([save("a.jsonl", [CORRECT])], ReadOptions(field="prompt"))
     assert data.items == ["When?"] and "'completion'" in data.notes[0]
 
 
@@ -76,14 +76,16 @@ def test_a_table_that_was_asked_for_says_what_it_did_not_check(scan):
     assert any("--texts or --chats" in note for note in report.models[0].notes)
 
 
-@pytest.mark.parametrize(("kind", "row"), [("texts", SOUND), ("chats", CHAT)])
-def test_a_sound_boundary_passes(run, kind, row):
+@pytest.mark.parametrize(("kind", "row"), [("texts", CORRECT), ("chats", CHAT)])
+def test_a_correct_boundary_passes(run, kind, row):
     report = run(kind, save("a.jsonl", [row]))
     assert report.verdict == "pass" and not report.findings
 
 
 def test_a_prompt_that_merges_into_its_completion_fails(run):
-    finding = only_error(run("texts", save("a.jsonl", [SOUND, MERGING, SOUND, MERGING | {"prompt": "So "}])))
+    finding = only_error(
+        run("texts", save("a.jsonl", [CORRECT, MERGING, CORRECT, MERGING | {"prompt": "So "}]))
+    )
     assert (finding.cause, finding.proven, finding.cases) == ("boundary-merge", True, 2)
     assert finding.witness.origin == "a.jsonl, line 2" and finding.witness.case.prompt == " "
 
@@ -104,7 +106,7 @@ def test_a_prompt_that_is_served_otherwise_than_trained_fails(run, copy_of):
 
 def test_backends_are_asked_the_prompt_too(run, plug_in):
     backend = plug_in("prompts", faulty(encode="ids = ids + [5] if text == 'When?' else ids"))
-    assert errors(run("texts", save("a.jsonl", [SOUND]), backends=[backend]))
+    assert errors(run("texts", save("a.jsonl", [CORRECT]), backends=[backend]))
 
 
 def test_texts_that_already_hold_bos(run, copy_of):

@@ -24,7 +24,7 @@ pytestmark = [
     pytest.mark.xdist_group("ray"),
 ]
 # Says where it was loaded. On a node, the first to meet the marked row kills the Ray worker above it.
-WITNESS = faulty(
+EXAMPLE = faulty(
     """doom = os.environ["NOTES"] + "/doom"
         if "Qq" in text and "RAY_JOB_ID" in os.environ and os.path.exists(doom):
             os.remove(doom)
@@ -53,7 +53,7 @@ def cluster():
     (info := folder / "site" / "witness-0.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: witness\nVersion: 0\n")
     (info / "entry_points.txt").write_text("[parity.backends]\nwitness = witness:Backend\n")
-    (folder / "site" / "witness.py").write_text(WITNESS)
+    (folder / "site" / "witness.py").write_text(EXAMPLE)
     environment = {
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Otherwise Ray looks for an outward address.
@@ -133,7 +133,7 @@ def test_the_nodes_redact_too(cluster, command, tiny_model):
 def test_a_worker_that_dies_too_often_leaves_the_scan_incomplete(cluster, model_folder):
     address, environment, notes = cluster
     csv(visits(5, {0: "Qq"}), "visits.csv")
-    (notes / "loads").write_text("another-node\n")  # The witness waits for a second node.
+    (notes / "loads").write_text("another-node\n")  # The example waits for a second node.
     (notes / "doom").touch()
     # Each restart costs seconds, so here none is allowed.
     impatient = "import parity.cli, parity.engine.cluster as cluster; cluster._RETRIES = 0; parity.cli.main()"

@@ -23,7 +23,7 @@ def rendered(tokenizer, messages, **options):
 
 
 def chat_row(tokenizer, messages=CHAT, source=True, **options):
-    """Returns a sound row, which trains each answer and whatever the template puts after it."""
+    """Returns a correct row, which trains each answer and whatever the template puts after it."""
     ids = rendered(tokenizer, messages, **options)
     labels = [-100] * len(ids)
     for at, message in enumerate(messages):

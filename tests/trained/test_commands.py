@@ -65,7 +65,7 @@ def scanned(pool, tiny_model, tmp_path, monkeypatch):
 
 @pytest.fixture
 def mixed(tiny, tmp_path):
-    """A file of sound rows, with three faults among them."""
+    """A file of correct rows, with three faults among them."""
     rows = [chat_row(tiny, [CHAT[0] | {"content": f"Tide {at}?"}, *CHAT[1:]], at % 2) for at in range(40)]
     for at in (3, 30):
         rows[at]["labels"][-1] = -100
@@ -199,8 +199,8 @@ def test_the_views_mark_the_trained_tokens_unless_redacted(judged, scanned, tiny
 def test_a_finding_replays_until_the_model_serves_what_was_trained(judged, pool, copy_of, tiny):
     template = TEMPLATE.replace("'\\n' }}", "'\\t' }}").replace("assistant\\n", "assistant\\t")
     repro = read_repro(Path(only_error(judged([chat_row(tiny, chat_template=template)])).repro))
-    mended, broken = copy_of("tiny").set_template(template), copy_of("tiny").set_template("{{ 1/0 }}")
-    codes = [replay(repro, Choices(model), pool).exit_code for model in (None, str(mended), str(broken))]
+    fixed, broken = copy_of("tiny").set_template(template), copy_of("tiny").set_template("{{ 1/0 }}")
+    codes = [replay(repro, Choices(model), pool).exit_code for model in (None, str(fixed), str(broken))]
     assert codes == [1, 0, 3]
 
 

@@ -51,11 +51,11 @@ def test_a_chosen_backend_must_serve_the_recorded_prompts(recorded, check, tiny,
 
 @pytest.mark.parametrize("withhold", [False, True])
 def test_each_fault_outlives_the_text(recorded, check, tiny, tiny_model, withhold):
-    sound = chat_row(tiny)
+    correct = chat_row(tiny)
     rows = [
-        sound,
-        sound | {"labels": [*sound["labels"][:-1], -100]},
-        sound | {"input_ids": [0, *sound["input_ids"]], "labels": [-100, *sound["labels"]]},
+        correct,
+        correct | {"labels": [*correct["labels"][:-1], -100]},
+        correct | {"input_ids": [0, *correct["input_ids"]], "labels": [-100, *correct["labels"]]},
         chat_row(tiny, chat_template=TEMPLATE.replace("'\\n' }}", "': ' }}")),
         {"input_ids": [0, 300, 9000, 1]},
     ]

@@ -1,4 +1,4 @@
-"""Rows built by hand: each fault gets its verdict and its cause, and sound rows get no finding."""
+"""Rows built by hand: each fault gets its verdict and its cause, and correct rows get no finding."""
 
 import random
 
@@ -63,7 +63,7 @@ def row(request, tiny):
     return chat_row(tiny, source=request.param)
 
 
-def test_a_sound_chat_passes_and_its_prompts_are_compared(judged, row):
+def test_a_correct_chat_passes_and_its_prompts_are_compared(judged, row):
     report = judged([row, without(row, "labels"), padded(row, PAD)], backends=["rust"])
     assert seen(report) == PASS
     assert report.models[0].trained[0].prompts == 6

@@ -28,7 +28,7 @@ def causes(report):
 
 
 @pytest.mark.parametrize("name", ["tinyllama", "mistral", "smollm3", "smollm2"])
-def test_sound_preparations_pass(prepared, check, model_folder, tmp_path, name):
+def test_correct_preparations_pass(prepared, check, model_folder, tmp_path, name):
     folder, packed = model_folder(name), {"packing": True, "max_length": 400}
     ways = {
         "texts": (TEXTS, {}),

@@ -76,12 +76,12 @@ def test_a_prompt_and_its_completion_are_one_text_and_an_empty_file_is_named(tmp
 
 
 def test_a_damaged_line_far_into_a_file_is_found(tmp_path):
-    sound = "привет, мир\r\n" * 60_000
-    (tmp_path / "a.txt").write_bytes(sound.encode() + b"bad \xff\r\nbad \xfe\r\n" + sound.encode())
+    correct = "привет, мир\r\n" * 60_000
+    (tmp_path / "a.txt").write_bytes(correct.encode() + b"bad \xff\r\nbad \xfe\r\n" + correct.encode())
     with pytest.warns(UserWarning) as caught:
         merges = merges_of(tmp_path / "a.txt")
     assert [str(warning.message).split(": ")[0][-10:] for warning in caught] == ["line 60001", "line 60002"]
-    assert merges == merges_of_texts(f"{sound}\n\n{sound}".replace("\r", ""))
+    assert merges == merges_of_texts(f"{correct}\n\n{correct}".replace("\r", ""))
 
 
 def test_a_legacy_encoding_must_be_named(tmp_path):

@@ -4,7 +4,7 @@ from tests.servers import stock_templates
 
 
 @pytest.fixture
-def play(check, needs_vllm):
+def simulate(check, needs_vllm):
     return lambda model, flags="", **more: check(
         model, **{"suites": ["turns"], "backends": ["vllm"], "serve_args": flags, **more}
     )

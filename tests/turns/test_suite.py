@@ -27,8 +27,10 @@ def drifts(report):
     return [each.summary for each in report.findings if each.cause == "turn-drift"]
 
 
-def test_smollm3_keeps_plain_answers_and_reasoning_and_its_bridge_starts_with_a_newline(play, model_folder):
-    report = play(model_folder("smollm3"))
+def test_smollm3_keeps_plain_answers_and_reasoning_and_its_bridge_starts_with_a_newline(
+    simulate, model_folder
+):
+    report = simulate(model_folder("smollm3"))
     assert report.verdict == "pass" and not drifts(report)
     assert all(cell.operations["turn"] > 5 for cell in report.models[0].cells)
     tokenizer, bridge = AutoTokenizer.from_pretrained(model_folder("smollm3")), report.models[0].bridges[0]
@@ -44,8 +46,8 @@ def test_smollm3_keeps_plain_answers_and_reasoning_and_its_bridge_starts_with_a_
     assert str(bridge.before) in render_terminal(report, verbose=True)
 
 
-def test_with_hermes_smollm3s_calls_vanish_and_the_finding_replays(play, model_folder, qwen3, run_cli):
-    report = play(model_folder("smollm3"), HERMES)
+def test_with_hermes_smollm3s_calls_vanish_and_the_finding_replays(simulate, model_folder, qwen3, run_cli):
+    report = simulate(model_folder("smollm3"), HERMES)
     finding = only_error(report)
     assert (finding.cause, finding.proven, finding.backends) == ("template-drops-content", True, ["vllm"])
     assert "call vanishes" in finding.summary and "Büsum" in finding.witness.values["lost"]
@@ -54,14 +56,14 @@ def test_with_hermes_smollm3s_calls_vanish_and_the_finding_replays(play, model_f
 
 
 @pytest.mark.parametrize("parser", ["qwen3", "deepseek_r1"])
-def test_a_reasoning_parser_breaks_smollm3s_prefix(play, model_folder, parser):
-    report = play(model_folder("smollm3"), f"--reasoning-parser {parser}")
+def test_a_reasoning_parser_breaks_smollm3s_prefix(simulate, model_folder, parser):
+    report = simulate(model_folder("smollm3"), f"--reasoning-parser {parser}")
     finding = finding_of(report, "turn-drift", "takes reasoning out")
     assert finding.proven and "loses text" in finding.summary and report.verdict == "pass"
 
 
-def test_a_sound_template_passes_with_its_parsers_and_each_break_is_named(play, qwen3):
-    report = play(qwen3, f"{HERMES} --reasoning-parser qwen3")
+def test_a_correct_template_passes_with_its_parsers_and_each_break_is_named(simulate, qwen3):
+    report = simulate(qwen3, f"{HERMES} --reasoning-parser qwen3")
     assert report.verdict == "pass"
     for words, effect in {
         "compact JSON": "respelled",
@@ -79,29 +81,29 @@ def test_a_sound_template_passes_with_its_parsers_and_each_break_is_named(play, 
     assert finding_of(report, "output-parser", "reformats their JSON").known_fault
 
 
-def test_mistral_moves_its_tools_and_gives_a_call_an_id(play, model_folder):
-    report = play(model_folder("mistral"), TOOLS + "mistral")
+def test_mistral_moves_its_tools_and_gives_a_call_an_id(simulate, model_folder):
+    report = simulate(model_folder("mistral"), TOOLS + "mistral")
     moved = finding_of(report, "turn-drift", "moves the tools")
     assert moved.witness.position == 1 and moved.proven and "nothing is lost" in moved.summary
     assert finding_of(report, "turn-drift", "gains an `id`").proven and report.verdict == "pass"
 
 
-def test_a_parser_for_another_format_loses_the_call(play, model_folder):
-    finding = only_error(play(model_folder("mistral"), HERMES))
+def test_a_parser_for_another_format_loses_the_call(simulate, model_folder):
+    finding = only_error(simulate(model_folder("mistral"), HERMES))
     assert finding.cause == "output-parser" and "hermes" in finding.summary
 
 
-def test_a_reasoning_parser_on_a_model_that_never_reasons_loses_the_answer(play, copy_of):
+def test_a_reasoning_parser_on_a_model_that_never_reasons_loses_the_answer(simulate, copy_of):
     model = copy_of("smollm3").set_template(CHATML.replace("RULE", ""))
     assert (
         "does not reach the client as content"
-        in only_error(play(model, "--reasoning-parser deepseek_r1")).summary
+        in only_error(simulate(model, "--reasoning-parser deepseek_r1")).summary
     )
 
 
 def test_the_templates_half_needs_no_vllm(check, copy_of):
-    sound = check(copy_of("tiny"), suites=["turns"])
-    assert (sound.verdict, sound.findings) == ("pass", [])
+    correct = check(copy_of("tiny"), suites=["turns"])
+    assert (correct.verdict, correct.findings) == ("pass", [])
     shouting = copy_of("smollm2").set_template(
         CHATML.replace(
             "RULE", "{% if m.role == 'assistant' and not loop.last %}{% set text = '' %}{% endif %}"
@@ -134,7 +136,9 @@ def test_reasoning_that_the_users_chats_lose_is_named(run_cli, copy_of, command)
         assert ("drops earlier reasoning" in done.stdout and "line 1, message 2" in done.stdout) == is_lost
 
 
-def test_a_call_in_the_users_chat_goes_through_their_parser(play, model_folder, qwen3, tmp_path, monkeypatch):
+def test_a_call_in_the_users_chat_goes_through_their_parser(
+    simulate, model_folder, qwen3, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     function = {"name": "moor", "description": "Moors.", "parameters": {"type": "object", "properties": {}}}
     call = {"type": "function", "function": {"name": "moor", "arguments": {"quay": "Nord"}}}
@@ -146,8 +150,8 @@ def test_a_call_in_the_users_chat_goes_through_their_parser(play, model_folder, 
         [*asked, {"role": "tool", "content": "done"}], tools=[{"type": "function", "function": function}]
     )
     given = {"suites": [], "chats": [{"file": "chats.jsonl"}]}
-    assert not errors(play(qwen3, HERMES, **given))
+    assert not errors(simulate(qwen3, HERMES, **given))
     finding = finding_of(
-        play(model_folder("smollm3"), HERMES, **given), "template-drops-content", "call vanishes"
+        simulate(model_folder("smollm3"), HERMES, **given), "template-drops-content", "call vanishes"
     )
     assert finding.severity == "error" and finding.witness.origin == "chats.jsonl, line 1, message 2"

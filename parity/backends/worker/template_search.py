@@ -69,11 +69,13 @@ class _Search:
             if len(self.differing) >= _ENOUGH_DIFFERENCES:
                 return
             self.tries += 1
-            (was, old_is_sound), (now, new_is_sound) = (self._render(each, chat) for each in self.templates)
+            (was, old_is_correct), (now, new_is_correct) = (
+                self._render(each, chat) for each in self.templates
+            )
             left = [untaken - each.taken for untaken, each in zip(self.untaken, self.templates)]
-            if was != now and old_is_sound and (new_is_sound or well_formed):
+            if was != now and old_is_correct and (new_is_correct or well_formed):
                 self.differing += [chat] if self._really_differs(chat) else []
-            elif old_is_sound and new_is_sound and left != self.untaken:
+            elif old_is_correct and new_is_correct and left != self.untaken:
                 self.untaken = left
                 self.kept.append(chat)
 

@@ -36,7 +36,7 @@ class BuiltInSuite:
 
 
 TURNS = "turns"
-"""The suite that plays conversations. Each step depends on the last answer, so it has no fixed cases."""
+"""The suite that simulates conversations. Each step depends on the last answer, so it has no fixed cases."""
 POOLING_SUITE = "pooling"
 """Its cases are compared with the library that trains such a model, in the reference's place."""
 

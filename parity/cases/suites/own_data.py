@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 from parity.cases import Case, Chat, Decode, Encode, PaddedChat, case_key
 from parity.cases.suites.suite import Suite, SuiteInputs, unique
 from parity.data import Conversation, Dataset
-from parity.data.texts import Example, whole_text
+from parity.data.texts import TextRow, whole_text
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _ROWS, _GROUPS = 12, 3
 
 
-def texts_suite(examples: Dataset[list[Example]], inputs: SuiteInputs) -> Suite:
+def texts_suite(examples: Dataset[list[TextRow]], inputs: SuiteInputs) -> Suite:
     origins: dict[bytes, str] = {}
     prompts: list[Case] = []
     for index, example in enumerate(examples.items):
@@ -38,7 +38,7 @@ def as_chat(conversation: Conversation) -> Chat:
     return chat
 
 
-def prompt_of(row: Example | Conversation) -> Encode | Chat | None:
+def prompt_of(row: TextRow | Conversation) -> Encode | Chat | None:
     """Returns what a server is sent, for a row that has a prompt and a completion."""
     if isinstance(row, tuple):
         return Encode(row[0], True)

@@ -41,7 +41,7 @@ def explain_logged_ids(comparison: Comparison, mismatch: Mismatch, model: Model)
         return found[0]
     ours, theirs = reference.answer([Decode(expected.ids), Decode(logged)])
     if ours.agrees_with(theirs):
-        summary = "the logged IDs spell the same text in other tokens, as sampled or joined IDs do"
+        summary = "the logged IDs are the same text, tokenized differently, as sampled or joined IDs do"
         return Diagnosis(Cause.RETOKENIZATION_DRIFT, summary, "model", "both decode to the same text")
     if as_text is not case and reference.ask(Encode(theirs.text or "")).ids == logged:
         summary = "the server rendered another prompt: check its template and the date"
@@ -58,5 +58,5 @@ def another_vocabulary(comparison: Comparison, mismatch: Mismatch) -> Diagnosis 
         or len(mismatch.actual.ids or []) < len(mismatch.expected.ids or []) // 2
     ):
         return None
-    summary = "the logged IDs spell other words than the request holds, as another tokenizer's would"
+    summary = "the logged IDs decode to different words from the request's, as another tokenizer's would"
     return Diagnosis(Cause.WRONG_TOKENIZER_SERVED, summary, "vocabulary")

@@ -134,7 +134,7 @@ def _no_template(chat: Chat, text: str, bos: str) -> Diagnosis | None:
             rest, is_found = before, True
     if not (is_found and _NO_MARKUP.fullmatch(rest)):
         return None
-    proof = "the IDs spell the messages with nothing but white space and the names of roles between them"
+    proof = "the IDs decode to the messages with nothing but white space and the names of roles between them"
     return with_fields(NO_TEMPLATE, proof=proof)
 
 
@@ -154,7 +154,7 @@ def _built_in_template(chat: Chat, text: str, bos: str) -> Diagnosis | None:
                     f"the server uses its built-in `{name}` format in place of the model's chat template, "
                     "as `llama-server --no-jinja` does",
                     _STAGE,
-                    "the IDs spell the chat in that format",
+                    "the IDs decode to the chat in that format",
                     "built-in-template",
                     "Start llama-server with --jinja, and without --no-jinja or --chat-template. Give any "
                     "other server the model's own template.",

@@ -66,10 +66,14 @@ OF_IDS = {
         "Find the step of data preparation that writes the marked token.",
     ),
     "unknown-id": _stale("the rows hold IDs that this tokenizer does not have"),
-    "foreign": _stale("read with this tokenizer, the IDs spell a text that it would never split so"),
-    "other-text": _stale("the IDs do not spell the source that stands beside them"),
-    "other-tokens": _stale("the IDs spell the served text, in other tokens than this tokenizer gives it"),
-    "token-spelled-out": _stale("the IDs spell {token} in pieces, and this tokenizer has one ID for it"),
+    "foreign": _stale(
+        "read with this tokenizer, the IDs decode to a text that it would never split that way"
+    ),
+    "other-text": _stale("the row's input_ids do not decode to its text or messages"),
+    "other-tokens": _stale(
+        "the IDs decode to the served text, but this tokenizer splits it into other tokens"
+    ),
+    "token-spelled-out": _stale("the IDs hold {token} in pieces, and this tokenizer has one ID for it"),
     "bos-doubled": _bos("the rows start with {token} twice", _NO_EXTRA_BOS),
     "bos-extra": _bos("the rows start with {token}, and the served prompt does not", _NO_EXTRA_BOS),
     "bos-lost": _bos("the served prompt starts with {token}, and the rows do not", _ADD_BOS),

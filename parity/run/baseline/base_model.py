@@ -143,11 +143,11 @@ def _served_instead(evidence: list[Evidence], words: tuple[str, str]) -> list[Ev
         return replace(diagnosis, cause=cause, summary=f"{opening}: {diagnosis.summary}", fix=fix)
 
     def served(each: Evidence) -> Evidence:
-        def witness() -> Any:
-            diagnosis, smallest = each.witness()
+        def example() -> Any:
+            diagnosis, smallest = each.example()
             return renamed(diagnosis), smallest
 
         subject = f"{each.diagnosis.cause.value} {each.subject}".strip()
-        return replace(each, diagnosis=renamed(each.diagnosis), witness=witness, subject=subject)
+        return replace(each, diagnosis=renamed(each.diagnosis), example=example, subject=subject)
 
     return list(map(served, evidence))

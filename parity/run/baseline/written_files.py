@@ -86,7 +86,7 @@ def compare_as_written(
     count = len(outcome.differences)
     mismatches = compare_pipelines(comparison, WRITTEN, outcome)
     if len(outcome.differences) == count:
-        note_equivalent(outcome, WRITTEN, "tokenizer.json", "only its spelling differs")
+        note_equivalent(outcome, WRITTEN, "tokenizer.json", "it is only written differently")
     return explained(comparison, mismatches)
 
 

@@ -10,7 +10,7 @@ from parity.cases import Chat, Pooled
 from parity.cases.suites import Suite
 from parity.counting import Counts
 from parity.data.discovery import KINDS_WITH_IDS, LOG_KINDS
-from parity.engine.checker import CHATS_TO_PLAY
+from parity.engine.checker import CHATS_TO_SIMULATE
 from parity.engine.comparing import topic_of
 from parity.engine.tally import Answered, Buckets
 from parity.errors import NotRunError
@@ -25,7 +25,7 @@ from parity.run.rows import evidence, tables
 from parity.run.rows.logged import with_share
 from parity.run.rows.streaming import Rows, ScanOptions, open_rows, stream
 from parity.run.session import Session
-from parity.run.turns import play_own_chats
+from parity.run.turns import simulate_own_chats
 
 _UNREAD = "the line cannot be read"
 _UNCOMPARED = "no backend but the reference was chosen, so the IDs of your rows were compared with nothing"
@@ -75,11 +75,11 @@ def report_rows(session: Session, rows: Rows, backend: str, outcome: Outcome) ->
     else:
         _compared(session, rows, side, outcome, is_alive=stopped is None)
     if rows.kind == "chats" and stopped is None and session.files.kind() in GENERATING:
-        shapes = tally.found(CHATS_TO_PLAY).kinds.values()
+        shapes = tally.found(CHATS_TO_SIMULATE).kinds.values()
         chats = [
             (each.sample.case, each.first_place) for each in shapes if isinstance(each.sample.case, Chat)
         ]
-        play_own_chats(session, side, chats, outcome)
+        simulate_own_chats(session, side, chats, outcome)
     was_never_asked = backend != reference and not (answered.rows.compared or answered.rows.uncompared)
     if was_never_asked and stopped is None:
         outcome.not_applicable = f"the rows hold no prompt that {backend} can be asked for"

@@ -15,7 +15,7 @@ from parity.engine.tally import MOST_KINDS, OTHER_KINDS, Bucket, Buckets
 from parity.explain import Comparison, Evidence, metadata_evidence, mismatch_evidence
 from parity.explain.diagnosis import Diagnosis
 from parity.explain.evidence import ROW_FITS, ROWS_USABLE, SAME_ANSWER, evidence_of_violation
-from parity.explain.witness import witness_of
+from parity.explain.example import example_of
 from parity.fingerprints import Fingerprints
 from parity.inputs.kinds import ROW_KINDS
 from parity.rules import RULES
@@ -139,7 +139,7 @@ def of_stopped_backend(comparison: Comparison, buckets: Buckets) -> list[Evidenc
 
 def _undiagnosed(comparison: Comparison, bucket: Bucket, diagnosis: Diagnosis) -> Evidence:
     """Returns evidence of a bucket's first row as it was seen, without asking a backend again."""
-    witness = witness_of(comparison, _as_seen(bucket), bucket.first_place)
+    example = example_of(comparison, _as_seen(bucket), bucket.first_place)
     named, facts = comparison.named(diagnosis), Circumstances(Seen.MISMATCH, own_data=True)
     sides = (comparison.reference, comparison.other)
-    return Evidence(named, facts, bucket.fingerprints, lambda: (named, witness), sides, SAME_ANSWER)
+    return Evidence(named, facts, bucket.fingerprints, lambda: (named, example), sides, SAME_ANSWER)

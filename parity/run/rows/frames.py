@@ -16,7 +16,7 @@ from parity.engine.parallel import ParallelBackend, map_in_order
 from parity.engine.tokens import Reference, Tokens, identify
 from parity.errors import InputError
 from parity.models import Profile
-from parity.records import Example, Layout, TableOptions, build_frames
+from parity.records import Layout, TableOptions, TrainingExample, build_frames
 from parity.records.frames import FRAMES_VERSION, DoesNotFitError, PromptDoesNotFitError, frame_prompt
 from parity.records.layout import Group, schema_of
 from parity.redaction import private
@@ -41,9 +41,9 @@ class _Packer:
     ids: list[list[int]] = field(default_factory=list)
     places: list[str] = field(default_factory=list)
     groups: list[Group] = field(default_factory=list)
-    last: list[Example] = field(default_factory=list)
+    last: list[TrainingExample] = field(default_factory=list)
 
-    def add(self, batch: RowBatch, tokens: Tokens) -> list[Example]:
+    def add(self, batch: RowBatch, tokens: Tokens) -> list[TrainingExample]:
         if tokens.errors:
             row = min(tokens.errors)
             raise InputError(
@@ -64,7 +64,7 @@ class _Packer:
         self._hold_back(last)
         return finished
 
-    def _hold_back(self, last: Example) -> None:
+    def _hold_back(self, last: TrainingExample) -> None:
         start, self.last = last.sequences[0][0], [last]
         self.ids, self.places = self.ids[start:], self.places[start:]
         self.groups = [
@@ -73,7 +73,7 @@ class _Packer:
         ]
 
 
-def _examples(packer: _Packer, encoded: Iterator[tuple[RowBatch, Tokens]]) -> Iterator[list[Example]]:
+def _examples(packer: _Packer, encoded: Iterator[tuple[RowBatch, Tokens]]) -> Iterator[list[TrainingExample]]:
     for batch, tokens in encoded:
         try:
             yield packer.add(batch, tokens)
@@ -87,7 +87,7 @@ def _examples(packer: _Packer, encoded: Iterator[tuple[RowBatch, Tokens]]) -> It
     yield packer.last
 
 
-def _write(examples: Iterable[list[Example]], description: dict[str, object], path: Path) -> int:
+def _write(examples: Iterable[list[TrainingExample]], description: dict[str, object], path: Path) -> int:
     schema, count = _SCHEMA.with_metadata({"parity": msgspec.json.encode(description)}), 0
     with draft_of(path, private=True) as draft, pq.ParquetWriter(draft, schema, compression="zstd") as writer:
         for some in filter(None, examples):

@@ -8,7 +8,7 @@ from functools import partial
 from parity.backends import BackendInfo, Recorded
 from parity.cases import ApiChat, Chat
 from parity.cases.contract import ARGUMENT, LATER_SYSTEM, SYSTEM
-from parity.cases.witness import Witness
+from parity.cases.example import Example
 from parity.compare import Mismatch, Pair
 from parity.errors import NotRunError
 from parity.explain import Comparison, Evidence
@@ -17,7 +17,7 @@ from parity.explain.causes.logs import another_vocabulary, explain_logged_ids
 from parity.explain.causes.other_prompts import explain_by_prompt
 from parity.explain.diagnose import diagnose
 from parity.explain.diagnosis import Diagnosis
-from parity.explain.witness import witness_of
+from parity.explain.example import example_of
 from parity.fingerprints import Fingerprints
 from parity.rules import Rule
 from parity.run.comparing import comparison_with
@@ -35,7 +35,7 @@ _MAY_BE_RARE |= {"logged-like-training:later-system": LATER_SYSTEM}
 def logged_evidence(session: Session, rule: Rule, mismatch: Mismatch, place: str) -> Iterator[Evidence]:
     log = Recorded(BackendInfo("the log", ["encode", "chat", "ids"]), [(mismatch.case, mismatch.actual)])
     comparison = Comparison(Pair(session.sides.reference(), log), session.pool, session.target.load_options)
-    witness = witness_of(comparison, mismatch, place)
+    example = example_of(comparison, mismatch, place)
     diagnoses = [explain_logged_ids(comparison, mismatch, session.files.model)]
     if not diagnoses[0].proof:
         shown_by = _as_a_backend_shows(session, mismatch)
@@ -43,7 +43,7 @@ def logged_evidence(session: Session, rule: Rule, mismatch: Mismatch, place: str
         diagnoses = [read] if read else shown_by or [another_vocabulary(comparison, mismatch) or diagnoses[0]]
     facts, sides = Circumstances(Seen.MISMATCH, own_data=True), (comparison.reference, log)
     for diagnosis in map(comparison.named, _by_its_api(session, comparison, mismatch) or diagnoses):
-        shown = partial(lambda *each: each, diagnosis, witness)
+        shown = partial(lambda *each: each, diagnosis, example)
         yield Evidence(diagnosis, facts, Fingerprints(), shown, sides, rule.name)
 
 
@@ -67,12 +67,12 @@ def with_share(rows: Rows, evidence: Evidence) -> Evidence:
             evidence, circumstances=replace(evidence.circumstances, seen=Seen.DOUBTFUL_TRAINED_ROW)
         )
 
-    def witness() -> tuple[Diagnosis, Witness]:
-        diagnosis, found = evidence.witness()
+    def example() -> tuple[Diagnosis, Example]:
+        diagnosis, found = evidence.example()
         return replace(diagnosis, summary=diagnosis.summary + how_many), found
 
     return replace(
-        evidence, witness=witness, training=rows.training.contract if rows.training.sources else None
+        evidence, example=example, training=rows.training.contract if rows.training.sources else None
     )
 
 

@@ -89,4 +89,4 @@ def _does_not_fit(session: Session, rows: Rows, bucket: Bucket) -> list[Evidence
 
 def _with_summary(evidence: Evidence, summary: str) -> Evidence:
     diagnosis = replace(evidence.diagnosis, summary=summary)
-    return replace(evidence, diagnosis=diagnosis, witness=lambda: (diagnosis, evidence.witness()[1]))
+    return replace(evidence, diagnosis=diagnosis, example=lambda: (diagnosis, evidence.example()[1]))

@@ -1,4 +1,4 @@
-"""One turn of a conversation as it is played. Reports store it, so a new field needs a default."""
+"""One simulated turn of a conversation. Reports store it, so a new field needs a default."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from parity.cases.operations.base import StoredInput, with_options
 from parity.text import as_json, quoted
 
 
-class PlayedTurn(StoredInput, frozen=True, omit_defaults=True, tag="turn"):
+class SimulatedTurn(StoredInput, frozen=True, omit_defaults=True, tag="turn"):
     messages: list[Message]
     """The conversation that the model answers."""
     written: str

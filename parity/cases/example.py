@@ -7,12 +7,12 @@ import msgspec
 from parity.cases import Answer, Case
 from parity.cases.completion import Completion
 from parity.cases.logged import LoggedOutput, LoggedPrompt, LoggedTurns
-from parity.cases.played_turn import PlayedTurn
+from parity.cases.simulated_turn import SimulatedTurn
 from parity.cases.table_probe import TableProbe
 from parity.cases.trained_row import TrainedRow
 
-WitnessInput = (
-    Case | TableProbe | TrainedRow | Completion | PlayedTurn | LoggedPrompt | LoggedOutput | LoggedTurns
+ExampleInput = (
+    Case | TableProbe | TrainedRow | Completion | SimulatedTurn | LoggedPrompt | LoggedOutput | LoggedTurns
 )
 
 
@@ -36,10 +36,10 @@ class SideResult(msgspec.Struct, frozen=True, omit_defaults=True):
         )
 
 
-class Witness(msgspec.Struct, frozen=True, omit_defaults=True):
+class Example(msgspec.Struct, frozen=True, omit_defaults=True):
     """The smallest input that shows a finding, with what each side made of it."""
 
-    case: WitnessInput | None = None
+    case: ExampleInput | None = None
     text: str | None = None
     """The input, where it is text."""
     sides: list[SideResult] = []

@@ -1,11 +1,11 @@
-"""Turns an input and its answers into a witness that reads without the tokenizer at hand."""
+"""Turns an input and its answers into an example that reads without the tokenizer at hand."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from parity.backends import Recorded, RefusedError
 from parity.cases import Answer
-from parity.cases.witness import SideResult, Witness, WitnessInput
+from parity.cases.example import Example, ExampleInput, SideResult
 from parity.compare import Mismatch
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
@@ -37,23 +37,23 @@ def side_result(name: str, answer: Answer, pipeline: Pipeline | None) -> SideRes
     )
 
 
-def make_witness(
-    probe: WitnessInput | None,
+def make_example(
+    probe: ExampleInput | None,
     sides: Sequence[SideResult],
     values: Mapping[str, Any] = {},
     origin: str | None = None,
     position: int | None = None,
-) -> Witness:
+) -> Example:
     if position is None and len(sides) == 2 and not any(side.error for side in sides):
         left, right = (side.text or "" if side.ids is None else side.ids for side in sides)
         position = None if left == right else first_difference(left, right)
     text = probe.input_text if probe else None
-    return Witness(probe, text, list(sides), position, dict(values), origin)
+    return Example(probe, text, list(sides), position, dict(values), origin)
 
 
-def witness_of(
+def example_of(
     comparison: Comparison, mismatch: Mismatch, origin: str | None = None, same_vocabulary: bool = True
-) -> Witness:
+) -> Example:
     ours = _pipeline(comparison.reference_pipeline)
     theirs = _pipeline(comparison.other.pipeline) or (ours if same_vocabulary else None)
     recorded = comparison.reference.digests if isinstance(comparison.reference, Recorded) else {}
@@ -65,19 +65,19 @@ def witness_of(
     elif comparison.before_saving is not None:
         names[1] += " (saved copy)"
     sides = [side_result(names[0], mismatch.expected, ours), side_result(names[1], mismatch.actual, theirs)]
-    return make_witness(mismatch.case, sides, origin=origin)
+    return make_example(mismatch.case, sides, origin=origin)
 
 
 def _pipeline(read: Callable[[], Pipeline | None]) -> Pipeline | None:
-    """Returns a side's pipeline, or None if its worker has died, so that the witness is still shown."""
+    """Returns a side's pipeline, or None if its worker has died, so that the example is still shown."""
     try:
         return read()
     except (NotRunError, RefusedError):
         return None
 
 
-def violation_witness(
-    inspected: InspectedModel, probe: WitnessInput | None, violation: Violation, origin: str | None = None
-) -> Witness:
+def violation_example(
+    inspected: InspectedModel, probe: ExampleInput | None, violation: Violation, origin: str | None = None
+) -> Example:
     sides = [side_result(name, answer, inspected.pipeline) for name, answer in violation.sides.items()]
-    return make_witness(violation.case or probe, sides, violation.values, origin, violation.position)
+    return make_example(violation.case or probe, sides, violation.values, origin, violation.position)

@@ -1,4 +1,4 @@
-"""Plays one turn on one side: the answer's IDs, the message that a client gets, and the next prompt."""
+"""Simulates one turn on one side: the answer's IDs, the message that a client gets, and the next prompt."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from parity.backends import Side
 from parity.cases import Answer, Message, Reply
-from parity.cases.played_turn import PlayedTurn
+from parity.cases.simulated_turn import SimulatedTurn
 from parity.compare.drift import Drift, find_drift
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
@@ -17,7 +17,7 @@ from parity.turns.script import Script
 
 
 @dataclass(frozen=True)
-class Played:
+class Simulation:
     """A turn's IDs. `next_prompt` has none if the turn has no sequel, or that was refused."""
 
     prompt: list[int]
@@ -35,56 +35,56 @@ class Played:
         return self.next_prompt.is_refusal and not self.by_parser
 
 
-class Player:
+class Simulator:
     def __init__(self, script: Script, side: Side) -> None:
         self.script, self.side = script, side
         self.parsers = side.info.parsers if "reply" in side.operations else {}
         named = ", ".join(f"{role} parser: {name}" for role, name in self.parsers.items())
         self.parsers_named = f" ({named})" if named else ""
 
-    def reply(self, turn: PlayedTurn) -> Reply:
+    def reply(self, turn: SimulatedTurn) -> Reply:
         return Reply(turn.messages, self.script.output_ids(turn), turn.tools, turn.template_kwargs)
 
-    def reads_calls(self, turn: PlayedTurn) -> bool:
+    def reads_calls(self, turn: SimulatedTurn) -> bool:
         return self._parses_calls(turn) and bool(calls_of(self.side.ask(self.reply(turn)).message or {}))
 
-    def _parses_calls(self, turn: PlayedTurn) -> bool:
+    def _parses_calls(self, turn: SimulatedTurn) -> bool:
         return "tool" in self.parsers and bool(turn.tools)
 
-    def by_parser(self, turn: PlayedTurn) -> bool:
+    def by_parser(self, turn: SimulatedTurn) -> bool:
         """Tells whether a parser that the user chose makes the turn's message."""
         return self._parses_calls(turn) if calls_of(turn.meant) else bool(self.parsers)
 
-    def received(self, turn: PlayedTurn) -> Answer | None:
+    def received(self, turn: SimulatedTurn) -> Answer | None:
         """Returns the server's reply. With None, the client is taken to read the answer by itself."""
         if "reply" not in self.side.operations or self.side.ask(turn.prompt).ids is None:
             return None
         is_read = self.reads_calls if turn.is_guess else self._parses_calls
         return self.side.ask(self.reply(turn)) if not calls_of(turn.meant) or is_read(turn) else None
 
-    def play(self, turn: PlayedTurn, message: Message | None = None) -> Played | None:
+    def simulate(self, turn: SimulatedTurn, message: Message | None = None) -> Simulation | None:
         """`message` is sent back in place of the client's. With None, the side refuses the conversation."""
         prompt, reply, by_parser = self.side.ask(turn.prompt).ids, self.reply(turn), self.by_parser(turn)
         if prompt is None:
             return None
         message = message or (self.received(turn) or Answer()).message or turn.meant
         if not turn.then or len(calls_of(message)) < len(calls_of(turn.meant)):
-            return Played(prompt, reply.output, message, by_parser, Answer(), None)
+            return Simulation(prompt, reply.output, message, by_parser, Answer(), None)
         sequel = [*turn.messages, message, *_answering(turn.then, message)]
         following = self.side.ask(replace(turn.prompt, messages=sequel))
         ids, decode = following.ids or [], self.script.decode
         drift = find_drift(prompt, reply.output, ids, decode) if ids else None
         # The prompt's last token may merge with what follows, though its text is kept.
         in_prompt = drift is not None and not (drift.in_output or decode(ids).startswith(decode(prompt)))
-        return Played(prompt, reply.output, message, by_parser, following, drift, in_prompt)
+        return Simulation(prompt, reply.output, message, by_parser, following, drift, in_prompt)
 
 
 @once
-def player_of(inspected: InspectedModel) -> Player:
-    return Player(Script(inspected), inspected.side)
+def simulator_of(inspected: InspectedModel) -> Simulator:
+    return Simulator(Script(inspected), inspected.side)
 
 
-def weighed(violation: Violation, turn: PlayedTurn, by_parser: bool = True) -> Violation:
+def weighed(violation: Violation, turn: SimulatedTurn, by_parser: bool = True) -> Violation:
     """A lost answer is an error only if the model is likely to write it, and a chosen parser reads it."""
     if violation.seen is Seen.LOST_ANSWER and not (turn.is_likely and by_parser):
         return replace(violation, seen=Seen.ALTERED_ANSWER, incidental=True)
