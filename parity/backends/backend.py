@@ -48,8 +48,6 @@ QUIET = {
     "TRANSFORMERS_VERBOSITY": "error",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
 }
-_MALLOC = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216:glibc.malloc.mmap_threshold=33554432"
-"""A vocabulary is millions of small allocations. With huge pages it loads and encodes a fifth faster."""
 
 
 class RefusedError(ParityError):
@@ -97,16 +95,14 @@ class Backend:
         keep_switches: bool,
         log: Path | None = None,
         needs_torch: bool = False,
-        gives_way: bool = False,
     ) -> None:
-        self.spec, self._log, self._gives_way = spec, log, gives_way
+        self.spec, self._log = spec, log
         dropped: tuple[str, ...] = () if keep_switches else TOKENIZER_SWITCHES
         if spec.python or spec.pin:
             dropped += ("PYTHONPATH", "PYTHONHOME")
         if spec.pin:  # Nothing is compiled when it is installed, so its first start must keep the bytecode.
             dropped += ("PYTHONDONTWRITEBYTECODE",)
         self.environment = {name: value for name, value in os.environ.items() if name not in dropped} | QUIET
-        self.environment.setdefault("GLIBC_TUNABLES", _MALLOC)
         if log is not None:
             self.environment["VLLM_LOGGING_LEVEL"] = os.environ.get("VLLM_LOGGING_LEVEL", "INFO")
         self.environment["PARITY_WORKER_REMOTE_CODE"] = "1" if trust_remote_code else ""
@@ -175,7 +171,7 @@ class Backend:
             raise NotRunError("the run was stopped")
         if self._process is None:
             self._process = WorkerProcess(
-                self.spec.entry.adapter, self._python(), self.environment, self._log, self._gives_way
+                self.spec.entry.adapter, self._python(), self.environment, self._log
             )
         self._in_memory = request["model"]
         self._process.send(msgspec.json.encode(request), self._seconds)

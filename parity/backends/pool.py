@@ -1,7 +1,6 @@
 """The workers of one run. Each backend starts once, whatever the number of models."""
 
 import tempfile
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Self
 
@@ -76,8 +75,6 @@ class Pool:
         self._scratch = ScratchFolder()
         self._closed = False
         self.cache: AnswerCache | None = None
-        self.slowest: Collection[str] = ()
-        """The backends that the run waits longest for. Where cores are few, the other workers give way."""
 
     @property
     def cached(self) -> Cached:
@@ -99,7 +96,6 @@ class Pool:
                     keep_switches=switched,
                     log=self._log,
                     needs_torch=needs_torch,
-                    gives_way=bool(self.slowest) and name not in self.slowest,
                 ),
             )
             if self._closed:

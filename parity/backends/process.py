@@ -24,7 +24,6 @@ importlib.import_module("parity_worker.serve").main(sys.argv[2])
 """
 _PACKAGE = Path(__file__).parent / "worker" / "__init__.py"
 _LAST_WORDS = 300
-_NICENESS = 5
 _PIPE_BYTES = 1 << 20
 _MANY_LINES, _GATHERING_SECONDS = 200, 0.005
 
@@ -35,12 +34,7 @@ class WorkerLostError(Exception):
 
 class WorkerProcess:
     def __init__(
-        self,
-        adapter: str,
-        python: str | None,
-        environment: Mapping[str, str],
-        kept_log: Path | None,
-        gives_way: bool = False,
+        self, adapter: str, python: str | None, environment: Mapping[str, str], kept_log: Path | None
     ) -> None:
         self._scratch = ScratchFolder()
         self._log = kept_log or self._scratch.path / "log"
@@ -48,25 +42,18 @@ class WorkerProcess:
         self._unfinished: list[bytes] = []
         try:
             with self._log.open("ab") as log:
-                # In a process group of its own, so that one signal ends it with all its children.
-                # Linux may share the cores equally among sessions, so one that gives way stays in ours.
+                # In a session of its own, so that one signal ends it with all its children.
                 self._process = subprocess.Popen(
                     [python or sys.executable, "-c", _BOOT, str(_PACKAGE), adapter],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,
                     env={**environment, "TMPDIR": str(self._scratch.path)},
-                    start_new_session=not gives_way,
-                    process_group=0 if gives_way else None,
+                    start_new_session=True,
                 )
         except OSError as error:
             self._scratch.close()
             raise WorkerLostError(f"could not be started ({error.strerror})") from None
-        if gives_way:
-            with suppress(OSError):
-                os.setpriority(
-                    os.PRIO_PGRP, self._process.pid, os.getpriority(os.PRIO_PROCESS, 0) + _NICENESS
-                )
         assert self._process.stdin and self._process.stdout
         self._pipes = (self._process.stdin, self._process.stdout)
         self._requests, self._replies = (pipe.fileno() for pipe in self._pipes)

@@ -15,8 +15,7 @@ from typing import Self
 import msgspec
 from msgspec.structs import replace
 
-from parity.backends import Pool, traits_of
-from parity.backends.crew import usable_cores
+from parity.backends import Pool
 from parity.backends.kept import NO_CACHE_VARIABLE, AnswerCache
 from parity.errors import InputError
 from parity.gate import Policy
@@ -39,8 +38,6 @@ from parity.store import Store
 Job = tuple[ModelRun, CellKey]
 _HEAD_START_SECONDS = 0.1
 """Reading a large file holds the GIL for long stretches, which would put off the start of each worker."""
-_BUSY_LOAD = 3
-"""The runnable processes for each core above which a machine counts as busy."""
 _LEFT_OUT = "it was deselected, or the run stopped before it"
 
 
@@ -99,9 +96,6 @@ class Runner:
             cell = model.plan()[key]
             cell.prepare(model.session)
             by_backend.setdefault(cell.backend, []).append((model, key))
-        # On a busy machine, a worker that gave way would wait for everyone else's work too.
-        is_busy = os.getloadavg()[0] > _BUSY_LOAD * usable_cores()
-        self.pool.slowest = [name for name in by_backend if traits_of(name).takes_serve_args and not is_busy]
 
         def run_in_order(its_jobs: list[Job]) -> None:
             for model, key in its_jobs:

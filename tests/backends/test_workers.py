@@ -182,17 +182,6 @@ def test_a_long_list_is_shared_among_workers_and_keeps_its_order(model_folder, m
         assert together == list(map(side.answer_again, cases))
 
 
-def test_a_worker_gives_way_only_while_the_run_waits_for_another(tiny_model):
-    for slowest, lowered in (([], 0), (["tokenizers"], 0), (["vllm"], 5)):
-        with Pool() as pool:
-            pool.slowest = slowest
-            worker = pool.load(
-                "tokenizers", resolve_model(tiny_model), LoadOptions()
-            )._backend._process._process
-            assert psutil.Process(worker.pid).nice() == min(psutil.Process().nice() + lowered, 19)
-            assert os.getpgid(worker.pid) == worker.pid
-
-
 @pytest.mark.parametrize("fault", [KeyboardInterrupt, MemoryError])
 def test_a_reply_that_was_never_read_does_not_answer_the_next_case(model_folder, monkeypatch, fault):
     def fail(*_):
