@@ -21,7 +21,9 @@ impl Batch {
     pub(crate) fn with_room_for(rows: usize, ids: usize) -> Self {
         let mut offsets = Vec::with_capacity(rows + 1);
         offsets.push(0);
-        Self { storage: Pages::zeroed(ids), len: 0, offsets }
+        // The room that is asked for is seldom all needed, and the storage can grow.
+        let storage = Pages::spare(ids / 3..=ids).unwrap_or_else(|| Pages::zeroed(ids));
+        Self { storage, len: 0, offsets }
     }
 
     /// Returns the IDs of all the texts.
@@ -57,6 +59,12 @@ impl Batch {
         self.storage[self.len..end].copy_from_slice(ids);
         self.offsets.extend(row_ends.iter().map(|end| (self.len + end) as i64));
         self.len = end;
+    }
+}
+
+impl Drop for Batch {
+    fn drop(&mut self) {
+        self.storage.recycle();
     }
 }
 

@@ -3,12 +3,18 @@
 //! Touching a fresh small page costs about as much as tokenizing the text that fills it, and a hash
 //! table spread over thousands of them misses the TLB on most probes.
 
-use std::ops::{Deref, DerefMut, Range};
+use std::ops::{Deref, DerefMut, Range, RangeInclusive};
+use std::sync::Mutex;
 
 use bytemuck::Pod;
 use memmap2::MmapMut;
 
 const HUGE_PAGE: usize = 2 << 20;
+const LARGEST_SPARE: usize = 32 << 20;
+
+/// The last large buffer that was done with. Like an allocator, the process keeps it for the next result,
+/// since a virtual machine can take milliseconds to hand over each fresh page.
+static SPARE: Mutex<Option<(MmapMut, Range<usize>)>> = Mutex::new(None);
 
 pub enum Pages<T> {
     Heap(Vec<T>),
@@ -28,6 +34,23 @@ impl<T: Pod> Pages<T> {
             return Self::Mapped(map, start..start + bytes);
         }
         Self::Heap(vec![T::zeroed(); len])
+    }
+
+    /// Returns the spare buffer, with whatever it holds, if it has room for about so many items.
+    pub fn spare(lens: RangeInclusive<usize>) -> Option<Self> {
+        let fits = |bytes: usize| lens.contains(&(bytes / size_of::<T>()));
+        let (map, range) = SPARE.try_lock().ok()?.take_if(|(_, range)| fits(range.len()))?;
+        Some(Self::Mapped(map, range.start..range.end - range.len() % size_of::<T>()))
+    }
+
+    /// Makes this the spare buffer, if it is of a size worth keeping.
+    pub fn recycle(&mut self) {
+        if let Self::Mapped(map, range) = std::mem::replace(self, Self::Heap(Vec::new()))
+            && range.len() <= LARGEST_SPARE
+            && let Ok(mut spare) = SPARE.try_lock()
+        {
+            *spare = Some((map, range));
+        }
     }
 }
 

@@ -49,7 +49,7 @@ impl Tokenizer {
         let json =
             simdutf8::basic::from_utf8(&bytes).map_err(|_| Error::Malformed("not valid UTF-8".into()))?;
         let parsed = Document::parse(json)?;
-        drop(bytes);
+        bytes.recycle();
         Self::new(parsed, None)
     }
 

@@ -59,3 +59,14 @@ def test_our_lists_count_their_references_as_pythons_do(pair, pick):
         return held - before, sys.getrefcount(one) - before
 
     assert gained(lambda: pair.ours.encode_batch([text] * 3)) == gained(lambda: [ids[:], ids[:], ids[:]])
+
+
+def test_a_result_that_is_kept_is_not_overwritten_by_the_next(pair):
+    """A large result's memory is used again once it is dropped, and a longer result outgrows it."""
+    texts = [["tide " * 200_000], ["🌊" * 600_000], ["reef, " * 150_000]]
+    expected = [pair.ours.encode_batch(each)[0] for each in texts]
+    kept = []
+    for number in (0, 1, 2, 1, 0, 2):
+        pair.ours.encode_batch_flat(texts[number])
+        kept.append((number, pair.ours.encode_batch_flat(texts[number - 1])[0]))
+    assert all(ids.tolist() == expected[number - 1] for number, ids in kept)
