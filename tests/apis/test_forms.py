@@ -82,3 +82,10 @@ def test_only_training_is_given_parquets_nulls():
     padded = PaddedChat([QUESTION | {"name": None}], padded=["messages"])
     case = msgspec.json.decode(msgspec.json.encode(ApiChat.of(padded, "messages")), type=Case)
     assert case.questions() == [padded] and case.as_asked(is_served=True).messages == [QUESTION]
+
+
+def test_a_case_needs_its_operation_and_not_its_stored_tag():
+    """Otherwise no backend can be asked it, and its row is left out."""
+    chat = [QUESTION]
+    assert ApiChat(chat, api="messages").needs == {"chat:messages"}
+    assert ApiChat(chat, api="messages", padded=["messages"]).as_trained().needs == {"chat"}

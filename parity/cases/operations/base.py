@@ -55,7 +55,7 @@ class Operation(StoredInput, frozen=True):
     def needs(self) -> frozenset[str]:
         """What a backend must declare to be asked: the operation, and each unusual option in use."""
         options = self.unusual_options()
-        return _needs(self.__struct_config__.tag, *compress(options, options.values()))
+        return _needs(self.operation, *compress(options, options.values()))
 
     def unusual_options(self) -> dict[str, object]:
         """Returns the options that not every backend has, each with a true value if this case uses it."""
