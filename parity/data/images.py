@@ -177,6 +177,8 @@ def with_images(
         return messages
     if given and not any(media_in(messages)):
         messages = _with_placeholders(messages, len(given))
+    if given:  # TRL does so, and some templates of vision models print no other content.
+        messages = in_parts(messages)
 
     def read(part: Part) -> Part:
         try:
@@ -229,6 +231,16 @@ def _is_placeholder(part: Part) -> bool:
 
 def _parts(content: Any) -> list[Any]:
     return content if isinstance(content, list) else [{"type": "text", "text": content or ""}]
+
+
+def in_parts(messages: list[Message]) -> list[Message]:
+    """Returns the messages with each text as a list of one part. A server hands on a tool's as a text."""
+    return [
+        each | {"content": [{"type": "text", "text": each["content"]}]}
+        if isinstance(each.get("content"), str) and each.get("role") != "tool"
+        else each
+        for each in messages
+    ]
 
 
 def _with_placeholders(messages: list[Message], count: int) -> list[Message]:

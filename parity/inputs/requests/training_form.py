@@ -17,6 +17,7 @@ from parity.cases.suites.chat import QUESTION, assistant
 from parity.compare.chats import as_plain_text
 from parity.compare.inspected import InspectedModel
 from parity.data import BadRecordError
+from parity.data.images import in_parts
 from parity.data.json_records import parse_value
 from parity.inputs.contract import hidden
 from parity.inputs.trained.reading import conventions_of
@@ -54,11 +55,20 @@ def closest_form(inspected: InspectedModel, prompt: LoggedPrompt) -> Request:
     if inspected.facts.prints_date:
         dates += _possible_dates(prompt.case.date, side.ask(Decode(logged)).text or "" if logged else None)
     chats = list(_other_forms(prompt.case, prompt.hides_tools, dates))
+    if _prints_only_parts(side, prompt.case):
+        chats = [replace(each, messages=in_parts(each.messages)) for each in chats]
     closest = max([first, *map(with_options, chats)], key=lambda form: _closeness(side.ask(form), prompt))
     repaired = (
         with_options(each) for chat in chats for each in _as_a_server_repairs(inspected, chat, logged)
     )
     return next((form for form in chain([closest], repaired) if fits(side.ask(form), prompt)), closest)
+
+
+def _prints_only_parts(side: Side, chat: Chat) -> bool:
+    """Training must have given such a template lists of parts, as vLLM does."""
+    plain = Chat([QUESTION], template=chat.template)
+    text = side.ask(plain).text if side.can(plain) else None
+    return text is not None and QUESTION["content"] not in text
 
 
 def hidden_form(inspected: InspectedModel, prompt: LoggedPrompt) -> Chat | None:
