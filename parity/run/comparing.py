@@ -16,6 +16,10 @@ from parity.run.session import Session
 
 HELLO = Encode("Hello")
 """The one case that is asked of a side which would not load the model."""
+_NO_IMAGES = (
+    "the processor refuses most chats with an image. Save a chat template that writes the image's token. "
+    "If no images are served, pass --serve-args=--language-model-only"
+)
 
 
 @once
@@ -36,6 +40,8 @@ def compare_suite(comparison: Comparison, suite: Suite, outcome: Outcome) -> Non
         suite = _up_to_last_answers(suite, comparison.other)
     cases: list[Case] = [HELLO] if would_not_load else list(filter(comparison.pair.can, suite.cases))
     mismatches = outcome.count(comparison.pair.ask_both(cases))
+    if not suite.own_data and _refuses_images(comparison, cases):
+        outcome.not_run = outcome.not_run or _NO_IMAGES
     own_data = suite.own_data and not would_not_load
     evidence = mismatch_evidence(comparison, mismatches, own_data, suite.origins)
     original = comparison.before_saving
@@ -45,6 +51,12 @@ def compare_suite(comparison: Comparison, suite: Suite, outcome: Outcome) -> Non
             # The folder under test loads. Only a copy that nobody asked for does not.
             evidence = [each.under(chosen=False) for each in evidence]
     outcome.evidence += evidence
+
+
+def _refuses_images(comparison: Comparison, cases: list[Case]) -> bool:
+    """Two refusals are no difference, so a model that takes no image at all would pass."""
+    with_images = [case for case in cases if isinstance(case, Chat) and case.has_images]
+    return 2 * sum(comparison.pair.expected(case).is_refusal for case in with_images) > len(with_images)
 
 
 def _by_apis(comparison: Comparison, suite: Suite, outcome: Outcome) -> Suite:

@@ -13,7 +13,7 @@ from parity.report.finding_text import finding_block
 from tests.findings import errors, finding_of, only_error
 from tests.images.chats import QUESTION, TALL, WIDE, answered, asking, by_url, cell
 from tests.images.conftest import SMOLVLM, only_in_make_images
-from tests.servers import launch_render
+from tests.servers import launch_render, stock_templates
 
 pytestmark = [pytest.mark.usefixtures("needs_vllm"), pytest.mark.xdist_group("images")]
 CONFIG = "preprocessor_config.json"
@@ -174,3 +174,27 @@ def test_an_adapter_is_served_with_its_base_models_processor(served, small, smal
     for name in (CONFIG, "processor_config.json"):
         (small / name).unlink()
     assert served(small, chats=data({"messages": asking(WIDE)})).verdict == "pass"
+
+
+def test_texts_beside_images_reach_a_template_that_prints_only_parts(served, pool, small, data):
+    template = stock_templates()["smolvlm"].read_text()
+    small.set("chat_template.json", chat_template=template).set(chat_template=template)
+    texts = [{"role": "user", "content": QUESTION["text"]}, {"role": "assistant", "content": "A pier."}]
+    row = {"messages": texts, "images": [WIDE["url"]]}
+    ids = ask(pool, "hf", small, Chat(answered(WIDE), False)).ids
+    prompt = ask(pool, "hf", small, Chat(asking())).ids
+    for kind, given, verdict in (
+        ("chats", row, "pass"),
+        ("trained", row | {"input_ids": ids, "labels": ids}, "pass"),
+        ("requests", {"messages": texts[:1], "prompt_token_ids": prompt}, "pass"),
+        ("requests", {"messages": texts[:1], "prompt_token_ids": prompt[1:]}, "fail"),
+    ):
+        assert served(small, backends=[], **{kind: data(given)}).verdict == verdict, kind
+
+
+def test_a_template_that_writes_no_image_does_not_pass(served, small):
+    template = small.template.replace("'<image>'", "''")
+    small.set("chat_template.json", chat_template=template).set(chat_template=template)
+    report = served(small, suites=["images"])
+    assert report.verdict == "incomplete"
+    assert "most chats with an image" in report.not_run[0].reason
