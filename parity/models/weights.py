@@ -85,6 +85,13 @@ def tensor_names(model: Model) -> list[str]:
         return []
 
 
+def file_sizes(model: Model) -> dict[str, int]:
+    """Returns the size of each weights file that is there, and of their index."""
+    model = _holder(model)
+    paths = (model.folder / name for name in (*model.weights, _INDEX))
+    return {path.name: path.stat().st_size for path in paths if path.is_file()}
+
+
 def configured_rows(model: Model) -> int | None:
     """Returns the `vocab_size` with which these weights are loaded. An adapter's is set by who loads it."""
     model = _holder(model)

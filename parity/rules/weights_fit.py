@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
-from parity.models.weights import configured_rows, misfit_with_config, read_weights
+from parity.models.weights import configured_rows, file_sizes, misfit_with_config, read_weights
 from parity.rules.rule import Rule
 from parity.severity import Seen
 
@@ -35,7 +35,7 @@ def _misfits(inspected: InspectedModel, _: None) -> Iterator[Violation]:
     values["the highest ID"] = last
     if weights.is_damaged and weights.unread:
         fix = "Copy, download or save the weights again."
-        yield Violation(weights.unread, "damaged", values={"damage": weights.unread}, fix=fix)
+        yield Violation(weights.unread, "damaged", values={"bytes": file_sizes(model)}, fix=fix)
     elif misfit := misfit_with_config(model, weights):
         yield Violation(misfit, "config", values=values | {"config.json vocab_size": configured})
     elif configured is None:  # Otherwise the rows are the config's, which `in-embedding` compares.

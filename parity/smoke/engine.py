@@ -83,6 +83,8 @@ class EngineRun:
     swapped: dict[str, list[Generation]] = field(default_factory=dict)
     core_calls: dict[str, int] = field(default_factory=dict)
     """How many calls of each kind our core answered while the second engine generated."""
+    difference: str | None = None
+    """The ID of the difference at which `require_parity` stopped, which holds none of its words."""
 
 
 def _emptied(log: Path | None) -> Path | None:
@@ -167,7 +169,7 @@ def run_engines(
         run.damage_was_refused = bool(engine.call("refusal_of", str(damaged)))
         engine.call("download", setup)
         run.hardware = msgspec.convert(engine.call("start", setup, "hf"), Hardware)
-        run.stopped = engine.call("guard", texts)
+        run.stopped, run.difference = engine.call("guard", texts) or (None, None)
         if run.stopped is None:
             run.stock = _generate(engine, prompts)
         engine.call("stop")

@@ -17,6 +17,7 @@ from parity.explain import Comparison, Evidence, metadata_evidence, mismatch_evi
 from parity.explain.diagnosis import Diagnosis
 from parity.explain.evidence import ENGINE_AGREES
 from parity.explain.example import example_of
+from parity.fingerprints import Fingerprints
 from parity.run.comparing import compare_suite, comparison_with
 from parity.run.outcome import Outcome
 from parity.run.session import Session
@@ -54,12 +55,13 @@ class Judge:
         failed = (not self.run.damage_was_refused) + (self.run.stopped is not None)
         self.outcome.count_judged("guard", 2, failed)
         if not self.run.damage_was_refused:
-            values = {"its digest": "was not checked"}
+            values = {"its digest was checked": False}
             self.outcome.evidence.append(_failure(Cause.UNKNOWN, "a damaged artifact was loaded", values))
         if self.run.stopped is not None:
             summary = "require_parity stopped the engine before generation"
             values = {"require_parity": self.run.stopped}
-            self.outcome.evidence.append(_failure(Cause.WRONG_TOKENIZER_SERVED, summary, values))
+            found = _failure(Cause.WRONG_TOKENIZER_SERVED, summary, values)
+            self.outcome.evidence.append(replace(found, fingerprints=Fingerprints.of(self.run.difference)))
 
     def _judge_generation(self, prompt: Prompt, made: Generation) -> None:
         self._compare_with_reference(prompt, Answer(made.prompt_ids))

@@ -91,6 +91,9 @@ def test_a_guard_that_stops_the_engine_fails(smoke):
     report = smoke(lambda run: vars(run).update(stopped="its EOS ID differs", stock={}, swapped={}))
     assert only_error(report).cause == "wrong-tokenizer-served"
     assert not any("generate" in cell.operations for cell in engine_cells(report).values())
+    reworded = smoke(lambda run: vars(run).update(stopped="in other words"))
+    another = smoke(lambda run: vars(run).update(stopped="its EOS ID differs", difference="0a1b"))
+    assert only_error(reworded).id == only_error(report).id != only_error(another).id
 
 
 @pytest.mark.parametrize(

@@ -162,14 +162,14 @@ class Engine(Adapter):
     def stop(self) -> None:
         self.serving.stop()
 
-    def guard(self, texts: list[str]) -> str | None:
-        """Returns why `require_parity` does not hold, if it does not."""
+    def guard(self, texts: list[str]) -> list[Any] | None:
+        """If `require_parity` does not hold, returns why, and the ID of the difference if it found one."""
         model = self.model
         trained = self._load(model["source"], model["revision"], model["trust_remote_code"])
         try:
             self.parity.require_parity(trained, self.serving.engine, texts=texts, show_text=True)
         except self.parity.ParityError as error:
-            return str(error)
+            return [str(error), error.finding and error.finding.id]
         return None
 
     def core_calls(self) -> Any:
