@@ -14,10 +14,14 @@ from parity.data.options import CSV_FORMATS, ID_COLUMNS, JSON_FORMATS, ReadOptio
 from parity.data.sources import Source
 from parity.errors import InputError
 
+TOKENS = "tokens"
+"""A column of this name may hold a row's IDs, or its words, or their count."""
+_MAY_BE_IDS = re.compile(r"(?i).*(token(?!_type)|encod|(input|text|prompt).?ids).*|ids")
 _TEXT_FIELDS = {"text", "prompt", "content"}
 _COMPLETION_FIELDS = {"prompt", "completion"}
 _LOG_FIELDS = {*BODY_KEYS, *PROMPT_ID_KEYS, "turns", "traces", "nodes"}
 _SIGNS_OF_A_LOG = (*PROMPT_ID_KEYS, "prompt_tokens", "custom_id", "sglext", '"sampled"', *ID_COLUMNS)
+_SIGNS_OF_IDS = re.compile(rb'"tokens"\s*:\s*\[\s*\d')
 _OF_A_ROLLOUT = {*ROLLOUT_KEYS, *RESPONSE_MASKS, "session_id", "conversation_id", "is_last_step"}
 _KindOf = Callable[[list[Any]], Kind | None]
 
@@ -27,17 +31,25 @@ def guess_kind(files: DataFiles, options: ReadOptions) -> Kind:
     kind = _kind_of_first_records(files, options)
     for source in files.sources if kind in ("texts", "chats") else ():
         file_format = format_of(source, "texts", options)
-        if file_format != "text" and (found := _log_in(source, file_format, options, _kind_with_ids)):
+        if file_format == "text":
+            continue
+        if found := _log_in(source, file_format, options, _kind_with_ids):
             raise InputError(
                 f"{source.name} holds token IDs, and the first records are {kind} with none. Give "
                 f"--as {found} to check the IDs, or --as {kind} to leave them out."
+            )
+        fields = values_by_field(first_records(source, file_format, options).items)
+        if any(_MAY_BE_IDS.fullmatch(name) and any(map(is_ids, each)) for name, each in fields.items()):
+            raise InputError(
+                f"{source.name} seems to hold token IDs in a column of unknown name. Name it `input_ids` to "
+                f"check them, or give --as {kind} to leave them out."
             )
     return kind
 
 
 def _kind_with_ids(records: list[Any]) -> Kind | None:
     cells = (cell for each in records if isinstance(each, dict) for cell in each.items())
-    has_ids = any(name.endswith(ID_COLUMNS) and _is_ids(value) for name, value in cells)
+    has_ids = any((name.endswith(ID_COLUMNS) or name == TOKENS) and is_ids(value) for name, value in cells)
     return _log_kind(records) or ("trained" if has_ids else None)
 
 
@@ -92,10 +104,10 @@ def check_is_a_table(files: list[tuple[Source, str]], options: ReadOptions) -> N
                 "`prompt` and `completion` were checked as table columns. Use --texts or --chats to check "
                 "them as a prompt and its completion."
             )
-        source.note_unread_ids(name for name, values in fields.items() if _is_ids(values[0]))
+        source.note_unread_ids(name for name, values in fields.items() if is_ids(values[0]))
 
 
-def _is_ids(value: Any) -> bool:
+def is_ids(value: Any) -> bool:
     if isinstance(value, str):  # In a cell, a list can only stand as JSON.
         return re.match(r"\[+\s*-?\d+\s*[,\]]", value) is not None
     first = value[0] if isinstance(value, list) and value else None
@@ -109,7 +121,10 @@ def _log_in(
     copy, kind_of = Source(source.name, source.path), kind_of or _log_kind
     records = first_records(copy, file_format, options).items if copy.head(1) else []
     if file_format in JSON_FORMATS:
-        may_be_one = any(key.encode() in block for block in _blocks(copy) for key in _SIGNS_OF_A_LOG)
+        may_be_one = any(
+            any(key.encode() in block for key in _SIGNS_OF_A_LOG) or _SIGNS_OF_IDS.search(block)
+            for block in _blocks(copy)
+        )
     else:
         may_be_one = any(name.partition(".")[0] in _LOG_FIELDS for name in values_by_field(records))
     chunks = record_chunks(copy, file_format, options, CHUNK_BYTES) if may_be_one else ()

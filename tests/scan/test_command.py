@@ -149,3 +149,15 @@ def test_ids_behind_records_that_have_none_are_not_passed_over(run_cli, tiny_mod
 def test_other_trainers_ids_are_taken_for_trained_rows(columns):
     files = find_sources([jsonl([dict.fromkeys(columns, (5, 6))])], ReadOptions())
     assert guess_kind(files, ReadOptions()) == "trained"
+
+
+def test_ids_beside_a_text_are_not_passed_over_under_another_name():
+    def kind(*columns):
+        files = find_sources([jsonl([{"text": "Tide?" * 200} | each for each in columns])], ReadOptions())
+        return guess_kind(files, ReadOptions())
+
+    assert kind({"tokens": [5, 6]}) == "trained"
+    assert kind({"tokens": ["Tide", "?"], "ner_tags": [5, 6]}) == kind({"tokens": 2}) == "texts"
+    for columns in ([{"ids": [5, 6]}], [{"tokenized_text": [5, 6]}], [*[{}] * 200, {"tokens": [5, 6]}]):
+        with pytest.raises(InputError, match="token IDs"):
+            kind(*columns)
