@@ -77,10 +77,11 @@ def _sequences(row: Row) -> list[Row]:
     if "position_ids" not in row or "attention_mask" in row:
         return [row]
     positions = row.pop("position_ids")
-    starts = [
-        place for place, position in enumerate(positions) if not place or position <= positions[place - 1]
-    ]
-    cuts = pairwise([*starts, len(positions)])
+    steps = list(enumerate(pairwise(positions), 1))
+    starts = [place for place, (last, this) in steps if this <= min(last, positions[0])]
+    if any(this != last + 1 and this > positions[0] for _, (last, this) in steps):
+        row["position_ids"] = positions  # They jump inside a sequence, which the check must see.
+    cuts = pairwise([0, *starts, len(positions)])
     sequences = [{name: values[start:end] for name, values in row.items()} for start, end in cuts]
     while len(sequences) > 1 and _is_padding(sequences[-1]):
         sequences.pop()

@@ -71,6 +71,8 @@ class TrainedRow(StoredInput, frozen=True, omit_defaults=True, tag="trained"):
     token_types: list[int] | None = None
     """The `token_type_ids`. This and the next are read only for an embedder, a reranker or a classifier."""
     has_attention_mask: bool = False
+    attends_padding: bool = False
+    """Pad tokens came before these IDs, and no attention mask hid them."""
 
     def __post_init__(self) -> None:
         if any(not start < stop <= len(self.ids) for start, stop in self.trained):

@@ -2,8 +2,10 @@
 
 import random
 
+import numpy as np
 import pytest
 
+from parity.callback.batches import rows_of
 from parity.errors import InputError
 from tests.findings import errors, only_error
 from tests.tiny_model import TEMPLATE
@@ -82,7 +84,7 @@ DAMAGES = {
     "question trained": (lambda row: with_label(row, 5, row["input_ids"][5]), "loss-mask", "of the prompt"),
     "token after the end": (lambda row: row | joined(row, pair_row([], [300])), "unknown", "other IDs"),
     "unknown ID": (lambda row: row | joined(pair_row([9000], []), row), "stale-token-ids", "does not have"),
-    "negative ID": (lambda row: row | {"input_ids": row["labels"]}, "stale-token-ids", "does not have"),
+    "negative ID": (lambda row: row | joined(row, pair_row([-100], [])), "stale-token-ids", "does not have"),
 }
 
 
@@ -562,3 +564,51 @@ def test_the_last_of_the_shifted_labels_is_compared_too(judged, tiny):
 def test_a_later_system_message_is_read_back(judged, tiny):
     chats = ([*CHAT[:at], DECLARED, *CHAT[at:]] for at in (2, 3))
     assert seen(judged([chat_row(tiny, chat, source=False) for chat in chats])) == PASS
+
+
+def keys(report):
+    return {each.name.partition("(")[2].partition(")")[0] for each in errors(report)}
+
+
+def test_positions_count_each_token(judged, row):
+    count = list(range(len(row["input_ids"])))
+    mask = [0, 0, *[1] * len(count), 0]
+    on_both_sides = row | joined(pair_row([PAD, PAD], []), padded(row, PAD, 1)) | {"attention_mask": mask}
+    correct = [on_both_sides | {"position_ids": each} for each in ([1, 1, *count, 1], [*range(len(mask))])]
+    assert seen(judged([row | {"position_ids": count}, *correct])) == PASS
+    swapped, with_a_gap = [0, 2, 1, *count[3:]], [at + 5 * (at > 9) for at in count]
+    wrong = [row | {"position_ids": each} for each in (swapped, with_a_gap, [1] * len(count))]
+    wrong.append(row | {"position_ids": count[:9] + count[:-9], "seq_lengths": [len(count)]})
+    finding = only_error(judged(wrong))
+    assert "position_ids" in finding.summary and finding.cases == len(wrong)
+    for positions in (swapped, with_a_gap):
+        batch = {name: np.array([row[name]]) for name in ("input_ids", "labels")}
+        assert keys(judged(rows_of(batch | {"position_ids": np.array([positions])}))) == {"positions-jump"}
+
+
+@pytest.mark.parametrize("pad", ["<|pad|>", "<|end|>"])
+def test_padding_before_a_prompt_must_be_hidden(judged, copy_of, tiny, row, pad):
+    model, ones = copy_of("tiny").set(pad_token=pad), [1] * len(row["input_ids"])
+    row |= joined(pair_row(bare(tiny, pad) * 2, []), row)
+    assert seen(judged([row | {"attention_mask": [0, 0, *ones]}], model)) == PASS
+    masks = ({"attention_mask": [1, 1, *ones]}, {"attention_mask": [0, 1, *ones]}, {})
+    finding = only_error(judged([row | each for each in masks], model))
+    assert "before the prompt" in finding.summary and finding.cases == len(masks)
+
+
+def test_an_unknown_id_or_a_hidden_token_hides_no_other_fault(judged, tiny, row):
+    unstopped = with_label(row, -1, -100)
+    unknown = unstopped | joined(
+        sliced(unstopped, slice(5)), pair_row([9000], []), sliced(unstopped, slice(5, None))
+    )
+    assert keys(judged([unknown])) == {"unknown-id", "stop-masked"}
+    hidden = [int(at != 5) for at in range(len(row["input_ids"]))]
+    assert keys(judged([unstopped | {"attention_mask": hidden}])) == {"attention-hole", "stop-masked"}
+    edited = [CHAT[0] | {"content": "Un café."}, *CHAT[1:]]
+    assert keys(judged([unstopped | {"messages": edited}])) == {"other-text", "stop-masked"}
+
+
+def test_ids_may_stand_in_a_column_named_tokens(judged, row):
+    renamed = without(row, "input_ids") | {"tokens": row["input_ids"]}
+    assert seen(judged([renamed, row | {"tokens": [7]}, row | {"tokens": "many"}])) == PASS
+    assert seen(judged([with_label(renamed, -1, -100)])) == fails("loss-mask")

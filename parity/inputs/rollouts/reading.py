@@ -336,4 +336,7 @@ def _as_one_sequence(record: Record, turns: list[Record]) -> TrainedRow | None:
     flags = [1] * min(length, len(ids)) if mask is None else _ids(mask, "the mask")
     if len(flags) != len(ids):
         flags = [0] * (len(ids) - length) + flags
-    return trained_row({"input_ids": ids, "loss_mask": flags, "attention_mask": record.get("attention_mask")})
+    columns = {"input_ids": ids, "loss_mask": flags, "attention_mask": record.get("attention_mask")}
+    positions = record.get("position_ids")  # A vision model has several for each token.
+    is_flat = isinstance(positions, list) and len(positions) == len(ids)
+    return trained_row(columns | {"position_ids": positions if is_flat else None})

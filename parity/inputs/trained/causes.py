@@ -193,6 +193,14 @@ OF_MASK = {
         "the attention mask hides tokens inside the row, which a served model attends to",
         "Mask padding by position and not by ID, and pad only at the ends of a row.",
     ),
+    "padding-attended": _labels(
+        "pad tokens come before the prompt, and no attention mask hides them",
+        "Set attention_mask to 0 on padding, and keep that column beside the IDs.",
+    ),
+    "positions-jump": _labels(
+        "position_ids do not count a document's tokens one by one, as a server does",
+        "Make position_ids from the final IDs, and start again at 0 only where a document starts.",
+    ),
     "stop-as-padding": _labels(
         "the {token} after an answer is masked as padding",
         "Append EOS to each answer, and mask padding by position or give it a token of its own.",

@@ -41,9 +41,15 @@ class Document(Expected):
     @cached_property
     def outcome(self) -> Outcome:
         """No fault ends the comparison sooner than it must, or its waiver would cover what lies behind it."""
-        row, model, result = self.row, self.model, Outcome()
         if self.unreadable:
-            return Outcome([self.unreadable])
+            return Outcome(self.unreadable)
+        result = self._compared()
+        if self.row.attends_padding and self.row.withheld is None:
+            result.faults.append(Fault("padding-attended", 0))
+        return result
+
+    def _compared(self) -> Outcome:
+        row, model, result = self.row, self.model, Outcome()
         if key := self.image_problem:
             return Outcome([Fault(key, images_of(model).start(row))]) if key in KINDS else Outcome([], key)
         if row.withheld is not None:
@@ -57,7 +63,7 @@ class Document(Expected):
             if result.answers is None:
                 break
         if any(fault.key in ("other-text", "foreign") for fault in result.faults):
-            return Outcome(result.faults[-1:])  # Whatever else such IDs seem to show follows from that.
+            return Outcome([*result.faults[-1:], *self._faults_of_any_text()])
         result.faults += doubled_stops(self)
         if not any(self.mask[1:]):
             result.faults += [] if row.continued else [Fault("trains-nothing")]
@@ -74,8 +80,16 @@ class Document(Expected):
             result.faults.append(Fault("trains-padding", len(row.ids) - 1))
         is_suspect = result.faults or (model.serves_chats and not self.is_whole_text)
         if is_plain and unlikely_tokens(row.ids, model) > (0 if is_suspect else _REPURPOSED_TOKENS):
-            return Outcome([Fault("foreign", 0)])
+            return Outcome([Fault("foreign", 0), *self._faults_of_any_text()])
         return result
+
+    def _faults_of_any_text(self) -> list[Fault]:
+        """Whatever else the IDs of another text seem to show follows from their being such."""
+        if self.row.scored or self.row.continued:
+            return []
+        if not any(self.mask[1:]):
+            return [Fault("trains-nothing")]
+        return [fault for fault in spans_without_stop(self) if fault.key == "stop-masked"]
 
     def _lacks_an_answer(self) -> bool:
         """A chat that is served as a completion may have any prompt, but must hold each of its answers."""

@@ -8,10 +8,10 @@ from typing import Literal
 from msgspec.structs import replace
 
 from parity.cases import Chat, Encode
-from parity.cases.trained_row import WITHHELD, TrainedRow
+from parity.cases.trained_row import TrainedRow
 from parity.inputs.trained.causes import Fault, text_of
 from parity.inputs.trained.images import images_of
-from parity.inputs.trained.labels import out_of_step
+from parity.inputs.trained.labels import unreadable
 from parity.inputs.trained.reading import Conventions
 
 MOST_ANSWERS = 256
@@ -178,10 +178,6 @@ class Expected:
         return [case for each in self.requests if len(each.prompts) <= MOST_ANSWERS for case in each.prompts]
 
     @cached_property
-    def unreadable(self) -> Fault | None:
-        """A fault after which nothing else can be compared in the row as it stands."""
-        ids, known = self.row.ids, self.model.pipeline.pieces
-        if unknown := set(ids).difference(known, () if self.row.withheld is None else [WITHHELD]):
-            at = min(map(ids.index, unknown))
-            return Fault("unknown-id", at, values={"the tokenizer's highest ID": max(known)})
-        return out_of_step(self.row, self.model)
+    def unreadable(self) -> list[Fault]:
+        """The faults after which nothing else can be compared in the row as it stands."""
+        return unreadable(self.row, self.model)

@@ -1,21 +1,69 @@
-"""Finds labels and masks that are out of step with a row's IDs, and puts them back in step."""
+"""Finds what keeps a row from being compared as it stands, and makes a copy that can be."""
+
+from itertools import accumulate, compress, pairwise
 
 from msgspec.structs import replace
 
-from parity.cases.trained_row import TrainedRow, spans_within
+from parity.cases.trained_row import WITHHELD, TrainedRow, spans_of, spans_within
 from parity.inputs.trained.causes import Fault
-from parity.inputs.trained.reading import HOLE, Conventions
+from parity.inputs.trained.reading import HOLE, JUMP, Conventions
 from parity.records.frames import IGNORED_LABEL
 
 
-def out_of_step(row: TrainedRow, model: Conventions) -> Fault | None:
+def unreadable(row: TrainedRow, model: Conventions) -> list[Fault]:
+    faults, ids = [], row.ids
+    if unknown := _unknown_ids(row, model):
+        values = {"the tokenizer's highest ID": max(model.pipeline.pieces)}
+        faults.append(Fault("unknown-id", min(map(ids.index, unknown)), values=values))
+    if (at := row.misfits.get(HOLE)) is not None:
+        is_a_stop = model.pad in model.stops.intersection(ids[at : at + 1])
+        faults.append(
+            Fault("stop-as-padding", at, token=ids[at]) if is_a_stop else Fault("attention-hole", at)
+        )
+    if JUMP in row.misfits:
+        faults.append(Fault("positions-jump", row.misfits[JUMP]))
+    return [*faults, *filter(None, [_out_of_step(row, model)])]
+
+
+def readable(row: TrainedRow, model: Conventions) -> TrainedRow:
+    """Returns the row without such faults, so that a waiver of one hides no other."""
+    if not unreadable(row, model):
+        return row
+    fault, lengths = _out_of_step(row, model), [] if "seq_lengths" in row.misfits else row.lengths
+    fixed = replace(row, labels=None if fault else row.labels, misfits={}, lengths=lengths)
+    if fault and fault.key == "labels-shifted":
+        step = _shift_of(row.labels or [], row.ids)
+        moved = [(start + step, stop + step) for start, stop in row.trained]
+        fixed = replace(fixed, trained=spans_within(moved, 0, len(row.ids)))
+    elif fault:
+        fixed = replace(fixed, scored=True)  # Its loss mask is not known.
+    return _without(fixed, _unknown_ids(row, model))
+
+
+def _unknown_ids(row: TrainedRow, model: Conventions) -> set[int]:
+    known = model.pipeline.pieces
+    return {token for token in set(row.ids) if token not in known} - (
+        set() if row.withheld is None else {WITHHELD}
+    )
+
+
+def _without(row: TrainedRow, tokens: set[int]) -> TrainedRow:
+    kept = [token not in tokens for token in row.ids]
+    lengths = (sum(kept[start:stop]) for start, stop in pairwise([0, *accumulate(row.lengths)]))
+    return replace(
+        row,
+        ids=list(compress(row.ids, kept)),
+        trained=spans_of(compress(row.mask, kept)),
+        lengths=list(filter(None, lengths)),
+        labels=row.labels and list(compress(row.labels, kept)),
+    )
+
+
+def _out_of_step(row: TrainedRow, model: Conventions) -> Fault | None:
     ids, labels, stops = row.ids, row.labels or [], model.stops
-    if HOLE in row.misfits:
-        at = row.misfits[HOLE]
-        is_a_stop = model.pad in stops.intersection(ids[at : at + 1])
-        return Fault("stop-as-padding", at, token=ids[at]) if is_a_stop else Fault("attention-hole", at)
-    if row.has_misfits:
-        return Fault("labels-differ", values={"IDs": len(ids), **(row.misfits or {"labels": len(labels)})})
+    misfits = {name: length for name, length in row.misfits.items() if name not in (HOLE, JUMP)}
+    if misfits or (row.labels is not None and len(labels) != len(ids)):
+        return Fault("labels-differ", values={"IDs": len(ids), **(misfits or {"labels": len(labels)})})
     given = [at for at, label in enumerate(labels) if label != IGNORED_LABEL]
     # LLaMA-Factory's `efficient_eos` trains EOS in the place of the next turn's first token.
     ends = (stop - 1 for _, stop in row.trained if labels and stop < len(ids))
@@ -25,19 +73,6 @@ def out_of_step(row: TrainedRow, model: Conventions) -> Fault | None:
         return None
     key = "labels-shifted" if _shift_of(labels, ids) else "labels-differ"
     return Fault(key, wrong, values={"label": labels[wrong]})
-
-
-def in_step(row: TrainedRow, model: Conventions) -> TrainedRow:
-    """Returns the row without such a fault, so that a waiver of the fault hides no other."""
-    if (fault := out_of_step(row, model)) is None:
-        return row
-    labels, lengths = row.labels or [], [] if "seq_lengths" in row.misfits else row.lengths
-    row = replace(row, labels=None, misfits={}, lengths=lengths)
-    if fault.key != "labels-shifted":
-        return replace(row, scored=True)  # Its loss mask is not known.
-    step = _shift_of(labels, row.ids)
-    moved = [(start + step, stop + step) for start, stop in row.trained]
-    return replace(row, trained=spans_within(moved, 0, len(row.ids)))
 
 
 def _shift_of(labels: list[int], ids: list[int]) -> int:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from parity.cases.trained_row import Span, TrainedRow, spans_of, spans_within
 from parity.inputs.trained.document import Document
-from parity.inputs.trained.labels import in_step, out_of_step
+from parity.inputs.trained.labels import readable, unreadable
 from parity.inputs.trained.loss_mask import trained_stops
 from parity.inputs.trained.reading import Conventions
 
@@ -33,17 +33,17 @@ def documents_in(row: TrainedRow, model: Conventions) -> list[Document]:
     """Splits a row that stands alone. With no neighbours, it has no excuse for a cut."""
     row = _without_padding(row, model)
     found = [Document(_part(row, *span), model) for span in _spans(row, model, is_packed=False)]
-    return found if (fixed := in_step(row, model)) is row else found + documents_in(fixed, model)
+    return found if (fixed := readable(row, model)) is row else found + documents_in(fixed, model)
 
 
 def documents_by_row(rows: Sequence[TrainedRow], model: Conventions, wanted: range) -> dict[int, list[Piece]]:
-    """Gives each wanted row its documents. Where labels are out of step, it has them fixed as well."""
+    """Gives each wanted row its documents. One that is unreadable has them in a fixed form as well."""
     rows = [_without_padding(row, model) for row in rows]
-    fixed = [in_step(row, model) for row in rows]
+    fixed = [readable(row, model) for row in rows]
     held: dict[int, list[Piece]] = {at: [] for at in wanted}
     for at in (at for at in wanted if fixed[at] is not rows[at]):
         own = (_part(rows[at], *span) for span in _spans(rows[at], model, is_packed=False))
-        held[at] += (Piece(Document(each, model), 0, False) for each in own if out_of_step(each, model))
+        held[at] += (Piece(Document(each, model), 0, False) for each in own if unreadable(each, model))
         fixed[at] = _without_padding(fixed[at], model)
     for document, parts, is_incomplete in _Neighbourhood(fixed, model).documents(wanted):
         for at, length in parts:
@@ -76,6 +76,7 @@ def _without_padding(row: TrainedRow, model: Conventions) -> TrainedRow:
         padded_with=ids[stop] if stop < len(ids) else row.padded_with,
         trains_padding=row.trains_padding or (is_trained and row.trained != [(0, len(ids))]),
         continued=row.continued,
+        attends_padding=row.attends_padding or start > 0,
     )
 
 
@@ -92,12 +93,14 @@ def _part(row: TrainedRow, start: int, stop: int) -> TrainedRow:
         padded_with=row.padded_with if is_last else None,
         trains_padding=row.trains_padding and is_last,
         continued=row.continued and is_last,
+        attends_padding=row.attends_padding and not start,
     )
 
 
 def _joined(rows: Sequence[TrainedRow]) -> TrainedRow:
     ids, mask = [token for row in rows for token in row.ids], [bit for row in rows for bit in row.mask]
-    return replace(rows[-1], ids=ids, trained=spans_of(mask), lengths=[len(ids)] if rows[-1].lengths else [])
+    lengths, attends = [len(ids)] if rows[-1].lengths else [], any(row.attends_padding for row in rows)
+    return replace(rows[-1], ids=ids, trained=spans_of(mask), lengths=lengths, attends_padding=attends)
 
 
 def _spans(row: TrainedRow, model: Conventions, is_packed: bool) -> list[Span]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
-from itertools import groupby, pairwise
+from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 import msgspec
@@ -32,6 +32,7 @@ from parity.data import BadRecordError, Chunk, Reader, ReadOptions, Source
 from parity.data.chats import CHAT_SETTINGS, conversation_beside
 from parity.data.chunks import CHUNK_BYTES
 from parity.data.fields import record_chunks
+from parity.data.kinds import TOKENS, is_ids
 from parity.data.options import ID_COLUMNS
 from parity.data.readers import Names
 from parity.errors import NotRunError
@@ -42,7 +43,7 @@ from parity.memo import once
 from parity.models.spelling import Spelling
 from parity.records.frames import IGNORED_LABEL
 
-HOLE = "first zero inside attention_mask"
+HOLE, JUMP = "first zero inside attention_mask", "first jump in position_ids"
 _TOKEN_TYPES = "token_type_ids"
 _RESPONSE_MASK = "response_mask"
 """verl's mask of the sampled tokens, which covers only the end of the row."""
@@ -86,6 +87,8 @@ def _unbatched(record: object) -> list[dict[str, Any]]:
     if not isinstance(record, dict):
         raise BadRecordError("not a JSON object, as a record must be")
     record = {name: _parsed(name, cell) if name in _READ_COLUMNS else cell for name, cell in record.items()}
+    if is_ids(record.get(TOKENS)) and all(record.get(name) is None for name in (*ID_COLUMNS, *ANSWER_IDS)):
+        record["input_ids"] = _parsed(TOKENS, record.pop(TOKENS))
     column = next((name for name in (*ID_COLUMNS, *ANSWER_IDS) if record.get(name) is not None), None)
     ids, records = record[column] if column else None, [record]
     if isinstance(ids, list) and ids and isinstance(ids[0], list):
@@ -149,6 +152,9 @@ def trained_row(
     lengths = _column(record, "seq_lengths", list[Position]) or _lengths(given, start, stop)
     if sum(lengths) > stop - start:
         misfits["seq_lengths"] = sum(lengths)
+    last_trained = min(trained[-1][1], stop) if trained else 0  # What follows has no effect on the loss.
+    if jump := _first_jump(given.get("position_ids", [])[start:last_trained], lengths):
+        misfits[JUMP] = jump
     is_in_step = labels is None or (
         len(labels) == len(ids) and all(labels[first:last] == ids[first:last] for first, last in trained)
     )
@@ -197,6 +203,12 @@ def _lengths(columns: Mapping[str, list[int]], start: int, stop: int) -> list[in
     if max(attention) > 1:  # LLaMA-Factory and axolotl number the documents in this mask.
         return [len(list(run)) for _, run in groupby(attention[start:stop])]
     return []
+
+
+def _first_jump(positions: list[int], lengths: list[int]) -> int | None:
+    """A server counts a document's tokens one by one. Padding or a split may move where the count starts."""
+    starts, steps = set(accumulate(lengths)), enumerate(pairwise(positions), 1)
+    return next((at for at, (last, this) in steps if this != last + 1 and at not in starts), None)
 
 
 def _source(

@@ -37,7 +37,7 @@ def _as_shipped(line: Trained, inspected: InspectedModel, has_trainers_template:
     row = (has_trainers_template and line.with_trainers_template) or line.row
     if line.highest_id is None or line.highest_id < inspected.facts.size:
         return row
-    return replace(row, withheld=["unknown-id"])
+    return replace(row, withheld=sorted({*(row.withheld or ()), "unknown-id"}))
 
 
 @once
