@@ -73,6 +73,8 @@ class TrainedRow(StoredInput, frozen=True, omit_defaults=True, tag="trained"):
     has_attention_mask: bool = False
     attends_padding: bool = False
     """Pad tokens came before these IDs, and no attention mask hid them."""
+    trained_after: Position = 0
+    """For how many tokens the labels of the last answer go on into the padding."""
 
     def __post_init__(self) -> None:
         if any(not start < stop <= len(self.ids) for start, stop in self.trained):

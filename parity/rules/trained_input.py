@@ -47,7 +47,7 @@ _FAULTS = {
         _error("other-text", "a row's IDs are not those that the tokenizer gives its source"),
         _error(
             "columns",
-            "a row's attention_mask, position_ids or token_type_ids has a gap, or another length than its IDs",
+            "a row's attention_mask, position_ids or token_type_ids has a gap, or the wrong length",
             Cause.INPUT_HANDLING,
             "Pad and cut all the columns that the tokenizer returns alike.",
         ),

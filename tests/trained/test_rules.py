@@ -612,3 +612,34 @@ def test_ids_may_stand_in_a_column_named_tokens(judged, row):
     renamed = without(row, "input_ids") | {"tokens": row["input_ids"]}
     assert seen(judged([renamed, row | {"tokens": [7]}, row | {"tokens": "many"}])) == PASS
     assert seen(judged([with_label(renamed, -1, -100)])) == fails("loss-mask")
+
+
+def test_a_loss_mask_counts_beside_labels(judged, row):
+    mask, row = [int(label != -100) for label in row["labels"]], row | {"labels": row["input_ids"]}
+    unstopped = [*mask[:-1], 0]
+    assert seen(judged([row | {"loss_mask": mask}, row | {"completion_mask": unstopped}])) == PASS
+    assert keys(judged([row | {"loss_mask": unstopped}])) == {"stop-masked"}
+    for unknown in ({"action_mask": unstopped[1:]}, {"weights": [bit / 2 for bit in unstopped]}):
+        with pytest.raises(InputError, match="Name it `labels`"):
+            judged([without(row, "labels") | unknown])
+
+
+def test_a_last_stop_token_needs_a_label_and_no_attention(judged, copy_of, tiny):
+    """Alpaca's collator attends to every ID that is not the pad token's, which may be EOS."""
+    model = copy_of("tiny").set(pad_token="<|end|>")
+    row = padded(pair_row(tiny.encode("Q: Tide? A:"), [*bare(tiny, " High."), EOS]), EOS)
+    row["attention_mask"] = [int(token != EOS) for token in row["input_ids"]]
+    assert seen(judged([row], model, **COMPLETIONS)) == PASS
+    for label in (-100, 300):
+        assert "stop-as-padding" in keys(judged([with_label(row, -5, label)], model, **COMPLETIONS))
+
+
+def test_a_mark_of_packing_hides_neither_the_source_nor_another_mark(judged, tiny):
+    row = chat_row(tiny)
+    count = list(range(len(row["labels"])))
+    with_padding = padded(row, PAD, position_ids=count + [0] * 4)
+    assert seen(judged([with_padding])) == PASS
+    edited = [*CHAT[:3], CHAT[3] | {"content": "Un café."}]
+    assert keys(judged([with_padding | {"messages": edited}])) == {"other-text"}
+    numbered = [1 + (at > 8) for at in count]
+    assert judged([row | {"position_ids": count, "attention_mask": numbered}]).verdict == "fail"

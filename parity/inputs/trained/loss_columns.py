@@ -12,6 +12,7 @@ from parity.cases.trained_row import CONTINUED, TrainedRow, spans_of
 from parity.data import BadRecordError, Chunk
 from parity.records.frames import IGNORED_LABEL
 
+_LOSS_MASK = re.compile("mask|weights")
 _NO_LOSS_MASK = re.compile("type|special|attention|position|image|video|audio|_ids")
 
 
@@ -25,9 +26,10 @@ class OpenRow(NamedTuple):
 def refuse_unread_masks(unread: Mapping[str, Any], length: int) -> None:
     """Call it for a row with no known labels. Taking all of it as trained would pass any unknown mask."""
     for name, values in unread.items():
-        if not (isinstance(values, list) and len(values) == length):
+        is_named_so = _LOSS_MASK.search(name)
+        if not (isinstance(values, list) and (is_named_so or len(values) == length)):
             continue
-        is_a_mask = 0 in values and 1 in values and all(each in (0, 1) for each in values)
+        is_a_mask = 0 in values and (is_named_so or (1 in values and all(each in (0, 1) for each in values)))
         if IGNORED_LABEL in values or (is_a_mask and not _NO_LOSS_MASK.search(name)):
             raise BadRecordError(
                 "a column of unknown name looks like the row's labels or its loss mask. Name it `labels` or "

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
+from msgspec.structs import replace
+
 from parity.cases.trained_row import TrainedRow, spans_of
 from parity.inputs.trained.causes import Fault
 from parity.inputs.trained.expected import END_OF_REASONING, PREFILLED_REASONING, Expected, Outcome
@@ -111,7 +113,24 @@ def _without_stop(document: Expected, end: int) -> Fault:
     return Fault("answer-cut", end - 1, values=values)
 
 
+def with_hidden_stop(row: TrainedRow, model: Conventions) -> TrainedRow:
+    """A last stop token that the attention mask takes for padding is still learned, if it has a label."""
+    stop, is_open = row.padded_with, row.trained_after and model.last_token(row.ids) not in model.stops
+    if not is_open or stop is None or stop not in model.stops:
+        return row
+    return replace(
+        row,
+        ids=[*row.ids, stop],
+        trained=spans_of([*row.mask, 1]),
+        labels=row.labels and [*row.labels, stop],
+        lengths=[*row.lengths[:-1], *(last + 1 for last in row.lengths[-1:])],
+        trains_padding=row.trained_after > 1,
+        trained_after=0,
+    )
+
+
 def trained_stops(row: TrainedRow, model: Conventions) -> set[int]:
+    row = with_hidden_stop(row, model)
     return {token for start, stop in row.trained for token in model.stops.intersection(row.ids[start:stop])}
 
 

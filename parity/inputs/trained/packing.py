@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from parity.cases.trained_row import Span, TrainedRow, spans_of, spans_within
 from parity.inputs.trained.document import Document
 from parity.inputs.trained.labels import readable, unreadable
-from parity.inputs.trained.loss_mask import trained_stops
+from parity.inputs.trained.loss_mask import trained_stops, with_hidden_stop
 from parity.inputs.trained.reading import Conventions
 
 REACH = 128
@@ -53,9 +53,10 @@ def documents_by_row(rows: Sequence[TrainedRow], model: Conventions, wanted: ran
 
 def _without_padding(row: TrainedRow, model: Conventions) -> TrainedRow:
     """Finds the padding that no mask marked. Where pad is EOS, one that ends a turn is no padding."""
-    ids, start, stop = row.ids, 0, len(row.ids)
     if row.has_misfits:
         return row
+    row = with_hidden_stop(row, model)
+    ids, start, stop = row.ids, 0, len(row.ids)
     while stop and ids[stop - 1] == model.pad:
         stop -= 1
     while start < stop and ids[start] == model.pad != model.bos:
@@ -92,6 +93,7 @@ def _part(row: TrainedRow, start: int, stop: int) -> TrainedRow:
         labels=row.labels and row.labels[start:stop],
         padded_with=row.padded_with if is_last else None,
         trains_padding=row.trains_padding and is_last,
+        trained_after=row.trained_after if is_last else 0,
         continued=row.continued and is_last,
         attends_padding=row.attends_padding and not start,
     )

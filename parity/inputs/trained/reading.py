@@ -48,7 +48,9 @@ _TOKEN_TYPES = "token_type_ids"
 _RESPONSE_MASK = "response_mask"
 """verl's mask of the sampled tokens, which covers only the end of the row."""
 _SAMPLED_MASKS = ("token_loss_mask", _RESPONSE_MASK)
-_MASKS = ("completion_mask", "assistant_masks", "assistant_tokens_mask", "loss_mask", *_SAMPLED_MASKS)
+_LOSS_WEIGHTS = ("loss_mask", *_SAMPLED_MASKS)
+"""Trainers multiply the loss by these. TRL ignores its own masks once there are labels."""
+_MASKS = ("completion_mask", "assistant_masks", "assistant_tokens_mask", *_LOSS_WEIGHTS)
 _LENGTHS = ("input_lengths", "input_length")
 _PER_TOKEN = (*_MASKS, "shift_labels", "attention_mask", "position_ids")
 _FLAGS = (CONTINUED, REJECTED, SAMPLED, SCORED)
@@ -142,7 +144,11 @@ def trained_row(
     if shifted := given.get("shift_labels"):  # transformers takes these in place of `labels`.
         labels = [IGNORED_LABEL, *shifted[:-1]]
     masks = [given[name] for name in _MASKS if name in given]
-    if labels is not None:  # They overrule masks, as in the trainers.
+    for weights in (given[name] for name in _LOSS_WEIGHTS if name in given):
+        if labels and len(labels) == len(ids):
+            weights = [0, *weights[:-1]] if shifted else weights
+            labels = [label if bit else IGNORED_LABEL for label, bit in zip(labels, weights, strict=True)]
+    if labels is not None:
         trained = spans_of(map(IGNORED_LABEL.__ne__, labels[: len(ids)]))
     else:
         trained = spans_of(map(all, zip(*masks, strict=True)) if masks else [True] * len(ids))
@@ -163,10 +169,13 @@ def trained_row(
         refuse_unread_masks({name: record[name] for name in record.keys() - _READ_COLUMNS}, len(ids))
     if source and source.sampled and len(trained) > max(_sampled_answers(record), 1):
         source = None  # It holds only the first of several turns.
+    after = (last - stop for first, last in trained if first < stop < last)
+    if lengths[1:] and len(set(ids[start + lengths[0] : stop])) > 1:
+        source = None  # More than padding follows the first document.
     return TrainedRow(
         ids[start:stop],
         spans_within(trained, start, stop),
-        source if len(lengths) < 2 else None,
+        source,
         lengths,
         None if is_in_step or labels is None else labels[start:stop] + labels[len(ids) :],
         ids[stop] if stop < len(ids) else None,
@@ -179,6 +188,7 @@ def trained_row(
         scored=record.get(SCORED) is True,
         token_types=given[_TOKEN_TYPES][start:stop] if _TOKEN_TYPES in given else None,
         has_attention_mask=is_pooling and "attention_mask" in given,
+        trained_after=sum(after) if labels and labels[stop : stop + 1] == ids[stop : stop + 1] else 0,
     )
 
 
@@ -196,13 +206,12 @@ def _unpadded(record: Mapping[str, Any], attention: list[int] | None, count: int
 
 
 def _lengths(columns: Mapping[str, list[int]], start: int, stop: int) -> list[int]:
-    if positions := columns.get("position_ids"):
-        restarts = [at for at, position in enumerate(positions[start:stop]) if position == 0 and at]
-        return [last - first for first, last in pairwise([0, *restarts, stop - start])] if restarts else []
-    attention = columns.get("attention_mask", [1])
-    if max(attention) > 1:  # LLaMA-Factory and axolotl number the documents in this mask.
-        return [len(list(run)) for _, run in groupby(attention[start:stop])]
-    return []
+    positions, attention = columns.get("position_ids", []), columns.get("attention_mask", [1])
+    starts = {at for at, position in enumerate(positions[start:stop]) if position == 0}
+    if is_numbered := max(attention) > 1:  # LLaMA-Factory and axolotl number the documents in this mask.
+        starts.update(accumulate(len(list(run)) for _, run in groupby(attention[start:stop])))
+    edges = sorted({0, *starts, stop - start})
+    return [last - first for first, last in pairwise(edges)] if is_numbered or edges[2:] else []
 
 
 def _first_jump(positions: list[int], lengths: list[int]) -> int | None:
