@@ -122,6 +122,12 @@ def states_since(snapshot: Snapshot, session: Session) -> tuple[TokenizerState, 
     templates_digest = described.digests.get(TEMPLATES, "")
     templates = facts.chat_templates if facts and digest(facts.chat_templates) == templates_digest else None
     now = state_of(inspected, settings_since(settings, inspected))
+    if session.files.release().served_base is not None:
+        # A trainer copies the tokenizer's BOS and padding into the live configs, which no adapter saves.
+        copied = (
+            f"{file} {role}_token_id" for file in ("config.json", "generation") for role in ("bos", "pad")
+        )
+        settings = settings | {name: now.settings[name] for name in copied if name in settings}
     digests = {part: each for part, each in described.digests.items() if part in PARTS}
     built = Reading(digests, snapshot.parts())
     written = Reading(described.written_digests, snapshot.parts(as_written=True))
