@@ -10,7 +10,7 @@ from parity.backends import Loaded
 from parity.causes import Cause
 from parity.compare.verdicts import Violation
 from parity.models import Model
-from parity.models.files import ADAPTER_CONFIG
+from parity.models.files import ADAPTER_CONFIG, CONFIG
 from parity.models.weights import read_weights, tensor_names
 from parity.rules.adapter_loads import RULE
 from parity.run.audits import judged_without_input
@@ -20,7 +20,10 @@ from parity.run.served_files import loads_adapter
 from parity.run.session import Session
 
 ADAPTER = "adapter"
+EMBEDDING_MODULES = "--enable-lora-embedding-modules"
 _AT_RUN_TIME = "VLLM_ALLOW_RUNTIME_LORA_UPDATING"
+_CANNOT_BE_MERGED = ("num_virtual_tokens", "adapter_len", "alora_invocation_tokens")
+"""Settings of the adapters that learn a prompt, and of those that act only on a part of one."""
 _NO_FLAGS = "the flags load no adapter, so this one is taken to be loaded by your own code"
 
 
@@ -31,10 +34,18 @@ class AdapterNeeds(msgspec.Struct):
     default_rank: int
     given_rank: int
     enabled: bool
+    base_names: list[str]
+    """The names under which the base model is served."""
+    disabled_embeddings: list[str] = []
+    """The adapter's layers that vLLM ignores for lack of `EMBEDDING_MODULES`."""
+    untargeted: list[str] = []
+    """The adapter's layers that `--lora-target-modules` leaves out."""
 
 
-def adapter_needs(side: Loaded, adapter: Model) -> AdapterNeeds:
-    needs = side.call("adapter_needs", adapter.settings(ADAPTER_CONFIG), tensor_names(adapter))
+def adapter_needs(side: Loaded, adapter: Model, base: Model | None) -> AdapterNeeds:
+    named = base.settings(CONFIG).get("architectures") if base else None
+    architectures = list(map(str, named)) if isinstance(named, list) else []
+    needs = side.call("adapter_needs", adapter.settings(ADAPTER_CONFIG), tensor_names(adapter), architectures)
     return msgspec.convert(needs, AdapterNeeds)
 
 
@@ -55,11 +66,17 @@ def beyond_base_embedding(session: Session) -> Violation | None:
 
 
 def _unloaded(session: Session, side: Loaded, adapter: Model, outcome: Outcome) -> Iterator[Violation]:
-    needs, flags = adapter_needs(side, adapter), session.sides.serve_flags()
+    needs = adapter_needs(side, adapter, session.files.release().served_base)
+    flags = session.sides.serve_flags()
     kind = adapter.settings(ADAPTER_CONFIG).get("peft_type") or "LORA"
     if refusal := needs.refusal if kind == "LORA" else f"its peft_type is {kind}, and not LORA":
         summary = f"vLLM does not load this adapter, so it must be merged: {refusal.rstrip('.')}"
-        yield Violation(summary, "refused", values={ADAPTER_CONFIG: adapter.digests().get(ADAPTER_CONFIG)})
+        values = {ADAPTER_CONFIG: adapter.digests().get(ADAPTER_CONFIG)}
+        if any(map(adapter.settings(ADAPTER_CONFIG).get, _CANNOT_BE_MERGED)):
+            summary = f"vLLM does not load this adapter, and PEFT cannot merge it: {refusal.rstrip('.')}"
+            yield Violation(summary, "refused", values=values, fix="Train a plain LoRA adapter in its place.")
+        else:
+            yield Violation(summary, "refused", values=values)
         return
     if not (needs.enabled or flags.adapters()):
         outcome.notes.append(_NO_FLAGS)
@@ -67,6 +84,7 @@ def _unloaded(session: Session, side: Loaded, adapter: Model, outcome: Outcome) 
     lacking = {
         "--enable-lora": not needs.enabled,
         f"--max-lora-rank {needs.rank}": needs.given_rank < needs.rank,
+        EMBEDDING_MODULES: bool(needs.disabled_embeddings),
     }
     is_loaded_later = not flags.adapters() and os.environ.get(_AT_RUN_TIME, "").lower() in ("1", "true")
     if not (is_loaded_later or loads_adapter(flags, session.files.release())):
@@ -78,6 +96,23 @@ def _unloaded(session: Session, side: Loaded, adapter: Model, outcome: Outcome) 
             values={"the flags lack": flag},
             cause=Cause.LOADER_ROUTING,
             fix=f"Serve with {flag}. `parity serve-config` writes all the flags that the adapter needs.",
+        )
+    if needs.untargeted:
+        yield Violation(
+            f"vLLM ignores the adapter's {', '.join(needs.untargeted)}, which --lora-target-modules lacks",
+            "lora-target-modules",
+            values={"the ignored layers": needs.untargeted},
+            cause=Cause.LOADER_ROUTING,
+            fix="Add those layers to --lora-target-modules, or serve without that flag.",
+        )
+    names = [name for name, _ in flags.adapters()]
+    if taken := sorted({name for name in names if name in needs.base_names or names.count(name) > 1}):
+        yield Violation(
+            "vLLM does not start, since two of its models have the same name",
+            "name",
+            values={"the names that are used twice": taken},
+            cause=Cause.LOADER_ROUTING,
+            fix="Give each adapter in --lora-modules a name of its own, which is not the base model's.",
         )
 
 

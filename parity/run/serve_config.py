@@ -22,7 +22,7 @@ from parity.compare.changes.settings import STOP_IDS
 from parity.errors import InputError, NotRunError
 from parity.models.files import GENERATION_CONFIG
 from parity.models.kind import POOLING
-from parity.run.adapters import adapter_needs
+from parity.run.adapters import EMBEDDING_MODULES, adapter_needs
 from parity.run.baseline.base_model import compare_with_base
 from parity.run.baseline.recording import REPLACED_TEMPLATES
 from parity.run.baseline.snapshot_file import Answered, Snapshot, Trained
@@ -186,16 +186,20 @@ class _Derivation:
         if (adapter := self._release.adapter) is None or self._release.run:
             return
         name = re.sub(r"[^\w.-]", "-", Path(adapter.hub_id or adapter.folder.resolve()).name)
+        base = self._release.served_base
+        name += "-lora" if base and name == (base.hub_id or base.name) else ""
         path = adapter.hub_id or (adapter.name if Path(adapter.name).is_dir() else str(adapter.folder))
         module = json.dumps({"name": name, "path": path}) if "," in path else f"{name}={path}"
         flags = [
             Flag("--enable-lora", True, "The model is a LoRA adapter."),
             Flag("--lora-modules", [module], f'Clients get the adapter with "model": "{name}".'),
         ]
-        needs = adapter_needs(self._server(self._with(*flags)), adapter)
+        needs = adapter_needs(self._server(self._with(*flags)), adapter, base)
         yield from flags
         if needs.rank > needs.default_rank:
             yield Flag("--max-lora-rank", needs.rank, f"The adapter's rank is over {needs.default_rank}.")
+        if layers := " and ".join(needs.disabled_embeddings):
+            yield Flag(EMBEDDING_MODULES, True, f"Without this, vLLM ignores the adapter's {layers}.")
 
     def stop_tokens(self, contract: Contract) -> Iterator[Flag]:
         inspected, snapshot = self._first.sides.inspected(), snapshot_of(self._first)

@@ -94,9 +94,12 @@ test_an_agents_flags_start_a_real_server.__test__ = bool(os.environ.get("PARITY_
 
 
 def test_an_adapter_gets_its_tokenizer_and_its_rank(cli, tiny_model, tmp_path):
-    adapter = as_adapter(agent_model(tiny_model, tmp_path / "lora"), tiny_model, r=24)
+    adapter = as_adapter(
+        agent_model(tiny_model, tmp_path / "lora"), tiny_model, ["lm_head.lora_A.weight"], r=24
+    )
     flags = derived(cli, record(cli, adapter, [row(adapter)]))
     modules = {"enable-lora": True, "lora-modules": [f"lora={adapter}"], "max-lora-rank": 32}
+    modules["enable-lora-embedding-modules"] = True
     assert flags == {"tokenizer": str(adapter), **modules}
     assert f"vllm serve {tiny_model} --config " in CONFIG.read_text()
     assert_that_each_flag_is_needed(cli, adapter, flags)

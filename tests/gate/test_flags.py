@@ -261,6 +261,7 @@ def test_an_adapter_counts_by_its_content_and_needs_its_switch(tmp_path):
         assert other_flags(checked, flags(f"--enable-lora --lora-modules {same}")) == []
     for other in ("--enable-lora --lora-modules a=other", "--enable-lora --lora-modules b=one"):
         assert other_flags(checked, flags(other))
+    assert other_flags(checked, flags("--enable-lora --lora-modules a=one --lora-target-modules o_proj"))
     assert "no --enable-lora" in other_flags(checked, flags("--lora-modules a=one"))[0]
     assert other_flags(checked_with(""), flags("--enable-lora --max-lora-rank 64")) == []
     earlier = ModelReport(name="m", verdict="pass", serve_args=ServeFlags({"--lora-modules": ["a=one"]}))

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.agents import agent_model, as_adapter, errors
+from tests.agents import agent_model, as_adapter, errors, record, row
 from tests.folders import Folder
 from tests.weights import INPUT
 
@@ -75,3 +75,38 @@ def test_the_flags_must_load_this_adapter(serve, adapter, flags, lacking):
     assert errors(serve(adapter(r=32), flags)) == [
         f"adapter-loads: loader-routing ({each})" for each in lacking
     ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "fault"),
+    [
+        ("", "enable-lora-embedding-modules"),
+        ("--enable-lora-embedding-modules", None),
+        ("--lora-target-modules qkv_proj embed_tokens", None),
+        ("--lora-target-modules o_proj embed_tokens", "lora-target-modules"),
+        ("--enable-lora-embedding-modules --served-model-name a", "name"),
+        ("a=other --enable-lora-embedding-modules", "name"),
+    ],
+)
+def test_the_flags_must_serve_each_layer_under_a_name_of_its_own(serve, adapter, flags, fault):
+    report = serve(adapter("model.embed_tokens.lora_embedding_A"), f"{LORA} {flags}")
+    assert errors(report) == ([f"adapter-loads: loader-routing ({fault})"] if fault else [])
+
+
+def test_an_architecture_that_takes_no_adapters_must_be_merged(serve, copy_of, tiny_model, tmp_path):
+    base = copy_of("tiny").set("config.json", architectures=["GPT2LMHeadModel"])
+    report = serve(as_adapter(Folder(tiny_model, tmp_path / "a"), base), LORA)
+    assert errors(report) == ["adapter-loads: weights-mismatch (refused)"]
+
+
+def test_a_learned_prompt_is_not_told_to_merge(serve, adapter):
+    report = serve(adapter(peft_type="PROMPT_TUNING", num_virtual_tokens=2), LORA)
+    assert "cannot merge" in report.findings[0].summary
+
+
+def test_an_adapter_need_not_carry_the_pad_id_that_the_trainer_gave_its_config(
+    cli, serve, tiny_model, tmp_path
+):
+    live = Folder(tiny_model, tmp_path / "a").set(pad_token="<|end|>")
+    live.set("config.json", pad_token_id=1).set("generation_config.json", pad_token_id=1)
+    assert errors(serve(as_adapter(record(cli, live, [row(live)]), tiny_model), LORA)) == []

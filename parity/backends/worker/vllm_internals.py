@@ -98,6 +98,14 @@ def skip_model_code(architectures: Iterable[str]) -> None:
     vllm.ModelRegistry.models.update(dict.fromkeys([*_real_models(), *architectures], _stand_in_model()))
 
 
+def model_class(architectures: Iterable[str]) -> Any:
+    """Imports vLLM's own class for a model. It is None if vLLM has none, or cannot import it here."""
+    try:
+        return next(_real_models()[each] for each in architectures if each in _real_models()).load_model_cls()
+    except Exception:
+        return None
+
+
 def with_model_code() -> AbstractContextManager[object]:
     """Undoes `skip_model_code` for a while."""
     real = {**_real_models(), STAND_IN_ARCHITECTURE: _stand_in_model()}

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from types import SimpleNamespace
-from typing import get_args
+from typing import Any, get_args
 from unittest.mock import patch
 
+from . import vllm_internals as internals
 from .adapter import Json
 from .client_message import reply_body
 from .vllm_app import App
 from .vllm_releases import driving
 
 _PEFT_DEFAULTS = {"r": 8, "lora_alpha": 8, "target_modules": []}
+_EMBEDDINGS = {"embed_tokens", "lm_head"}
+_USUALLY_PACKED = {"qkv_proj": ["q_proj", "k_proj", "v_proj"], "gate_up_proj": ["gate_proj", "up_proj"]}
+"""Some classes work out which layers they fuse only when a model is built."""
 
 
 class Trials:
@@ -58,17 +62,26 @@ class Trials:
             except Exception:  # Most parsers refuse a tokenizer that lacks their tags.
                 return None
 
-    def adapter_needs(self, config: Json, tensors: list[str]) -> Json:
-        """Returns why vLLM refuses an adapter under any flags, and the `--max-lora-rank` that it needs."""
+    def adapter_needs(self, config: Json, tensors: list[str], architectures: list[str]) -> Json:
+        """Returns why vLLM refuses an adapter under any flags, and what it needs of the flags."""
         with driving():
             from vllm.config.lora import LoRAConfig, MaxLoRARanks
             from vllm.lora import utils
             from vllm.lora.peft_helper import PEFTHelper
+            from vllm.model_executor.models.interfaces import supports_lora
 
             ranks, is_skipped = sorted(get_args(MaxLoRARanks)), utils.is_base_embedding_weights
             given = self.app.given.args
-            flags = {"enabled": bool(given.enable_lora), "given_rank": given.max_lora_rank}
+            by_default = getattr(given, "enable_tower_connector_lora", False)
+            enabled = by_default if given.enable_lora is None else given.enable_lora
+            flags: Json = {"enabled": bool(enabled), "given_rank": given.max_lora_rank}
             flags["default_rank"] = LoRAConfig.max_lora_rank
+            flags["base_names"] = given.served_model_name or [given.model]
+            model = None if given.model_impl == "transformers" else internals.model_class(architectures)
+            unsupported = None
+            if model is not None and not supports_lora(model):
+                unsupported = f"its class {model.__name__} takes no LoRA adapters"
+        modules: list[str] = []
 
         def refusal(rank: int) -> str | None:
             try:
@@ -82,10 +95,30 @@ class Trials:
             try:
                 for name in tensors:
                     if not (is_skipped(name) or "base_layer" in name):
-                        utils.parse_fine_tuned_lora_name(name)
+                        modules.append(utils.parse_fine_tuned_lora_name(name)[0])
             except ValueError as error:
                 return str(error)
             return None
 
         rank = next((each for each in ranks if refusal(each) is None), ranks[-1])
-        return {**flags, "rank": rank, "refusal": refusal(rank) or unreadable_tensor()}
+        flags.update(rank=rank, refusal=unsupported or refusal(rank) or unreadable_tensor())
+        with driving():
+            return {**flags, **_ignored_layers(given, model, modules)}
+
+
+def _ignored_layers(given: Any, model: Any, modules: list[str]) -> dict[str, list[str]]:
+    """vLLM loads an adapter without the layers that its flags leave out, and serves the rest."""
+    from vllm.lora import utils
+
+    layers = {each: each.rpartition(".")[2] for each in modules if each not in ("score", "classifier")}
+    if (targets := getattr(given, "lora_target_modules", None)) is None:
+        is_enabled = getattr(given, "enable_lora_embedding_modules", True)
+        return {"disabled_embeddings": [] if is_enabled else sorted(_EMBEDDINGS & {*layers.values()})}
+    packed = getattr(model, "packed_modules_mapping", None) or _USUALLY_PACKED
+
+    def is_targeted(module: str) -> bool:
+        wholes = [whole for whole, parts in packed.items() if layers[module] in parts]
+        return any(utils.is_in_target_modules(each, targets, packed) for each in (module, *wholes))
+
+    dense = (each for each in layers if ".experts" not in each)  # Only a built model names its experts.
+    return {"untargeted": sorted({layers[each] for each in dense if not is_targeted(each)})}
