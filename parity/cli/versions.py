@@ -58,7 +58,7 @@ def versions(
         for done, pin in enumerate(pins):
             advance(f"{package} {pin.version}, release {done + 1} of {len(pins)}", done / len(pins))
             add_release(histories, pin, pool)
-    click.echo("\n\n".join("\n".join(_table(history, package)) for history in histories))
+    click.echo("\n\n".join("\n".join(_table(each, package, any(flags.values()))) for each in histories))
     raise click.exceptions.Exit(EXIT_CODES[_verdict([step for each in histories for step in each.steps])])
 
 
@@ -110,7 +110,7 @@ def _detail(step: Step) -> str:
     return ". Not run: ".join([compared, *step.not_run])
 
 
-def _table(history: History, package: str) -> Iterator[str]:
+def _table(history: History, package: str, has_flags: bool) -> Iterator[str]:
     steps, model = history.steps, history.target.model
     rows = [
         (package, "result", ""),
@@ -129,7 +129,8 @@ def _table(history: History, package: str) -> Iterator[str]:
     changes = [(each.compared_with, each.pin) for each in steps if each.findings and each.compared_with]
     for earlier, later in changes[:1]:
         sides = ("--reference", earlier.name, "--backend", later.name)
-        yield visible(f"For the proof and the fix: {shlex.join(['parity', 'check', model, *sides])}")
+        how = ", run this with the same data and flags" if has_flags else ""
+        yield visible(f"For the proof and the fix{how}: {shlex.join(['parity', 'check', model, *sides])}")
 
 
 def _summary(steps: Sequence[Step]) -> str:

@@ -11,13 +11,16 @@ from parity.backends import Pool, RefusedError
 from parity.backends.environments import Pin
 from parity.cases import Decode, Stream
 from parity.cases.suites import BUILT_IN, TURNS, needs_saved_copy
+from parity.counting import Counts
+from parity.data.discovery import KINDS_WITH_IDS
 from parity.errors import InputError, NotRunError
 from parity.explain import Evidence
 from parity.explain.evidence import SAME_ANSWER
 from parity.report.finding import Finding
+from parity.report.schema import Cell
 from parity.run.check import SuiteCell, read_inputs
 from parity.run.plan import PlannedCell
-from parity.run.rows.cells import RowsCell
+from parity.run.rows.cells import RowsCell, checked_rows
 from parity.run.runner import Runner, RunOptions
 from parity.run.session import Session
 from parity.run.target import Target
@@ -93,6 +96,8 @@ class History:
         )
         not_run = [entry.reason for entry in report.not_run]
         not_run += [f"{cell.suite}: {cell.note}" for cell in cells if cell.data and cell.note]
+        with_ids = (cell for cell in cells if cell.data in KINDS_WITH_IDS and cell.counts.compared)
+        not_run += filter(None, (_shortfall(run.session, cell) for cell in with_ids))
         return Step(
             pin,
             earlier,
@@ -126,6 +131,15 @@ def _check(target: Target) -> None:
 def _plan(session: Session) -> list[PlannedCell]:
     (backend,), own = session.target.backends, session.target.own_suites
     return [(RowsCell if suite in own else SuiteCell)(suite, backend) for suite in session.suites.names()]
+
+
+def _shortfall(session: Session, cell: Cell) -> str | None:
+    """In a check, the reference's cell answers for the rows with IDs that no backend is asked about."""
+    rows, compared = checked_rows(session, cell.suite), cell.counts.compared
+    judged = rows.tally.of(session.target.reference).rows
+    unasked = judged.compared + judged.uncompared + rows.contents.bad_lines.count - compared
+    left_out = Counts.left_out("the line holds no prompt that can be replayed", max(unasked, 0))
+    return (Counts.of(compared) + left_out).shortfall(rows.name)
 
 
 def _changes_ids(evidence: Evidence) -> bool:

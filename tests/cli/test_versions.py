@@ -93,3 +93,21 @@ def test_a_finding_names_both_versions_and_its_file_installs_nothing(parity, smo
 def test_another_interpreter_is_named_by_its_version_too(check, smollm2, other_python):
     found = only_error(check(smollm2, backends=[f"hf@{other_python('transformers4')}"], suites=["edge"]))
     assert re.fullmatch(r"transformers 5\S+ replaces .*, and transformers 4.57.6 keeps it", found.summary)
+
+
+@pytest.mark.parametrize(
+    ("other", "exit_code"),
+    [
+        ({"note": 1}, 3),
+        ({"prompt": "a", "suffix": "b", "prompt_token_ids": [1]}, 3),
+        ({"path": "/health"}, 0),
+    ],
+)
+def test_a_log_that_was_mostly_left_out_is_incomplete(
+    parity, monkeypatch, tiny_model, tmp_path, other, exit_code
+):
+    only_releases(monkeypatch, "5.6.0")
+    rows = [{"prompt": "a", "prompt_token_ids": [1]}, other, other]
+    (tmp_path / "log.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    done = parity("versions", tiny_model, "--from=4.57.6", "--requests=log.jsonl", "--suite=requests:log")
+    assert done.exit_code == exit_code and ("1 of the 3 rows" in done.stdout) == bool(exit_code)
