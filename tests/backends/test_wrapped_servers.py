@@ -322,3 +322,18 @@ def test_stop_tokens_at_a_url_are_compared_under_generate(check, copy_of, url):
         "eos-pad-drift",
         "llama.cpp does not stop on <|pad|> (2), and the folder does",
     )
+
+
+@pytest.mark.parametrize("status", [302, 401])
+def test_a_gateway_may_hide_its_other_routes_in_any_way(check, tiny_model, url, status):
+    def verdict(shown):
+        def gateway(path, body, send):
+            return send(path, body) if path in shown else (status, {})
+
+        with proxy(url, gateway) as (address, _):
+            report = check(tiny_model, backends=[address], generate=True, suites=["chat"])
+        return report.verdict, " ".join(each.reason for each in report.not_run)
+
+    assert verdict(("/v1/models", CHATS)) == ("pass", "")
+    refused, why = verdict(("/v1/models",))
+    assert refused == "incomplete" and f"HTTP {status}" in why

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from .adapter import Json, Unavailable
 from .counting_server import CountingServer
 from .dynamo import Dynamo, dynamo_version
-from .http_client import Client
+from .http_client import Client, Hidden, Refusal
 from .http_server import HttpServer, NoRouteToIds
 from .llama_cpp import LlamaCpp
 from .sglang_server import SglangServer, is_sglang
@@ -23,6 +25,18 @@ def recognised(model: Json) -> HttpServer:
             f"{lack}. With --generate, a server that gives only `usage.prompt_tokens` is checked by those "
             "counts, in under 25 requests for one token each"
         ) from None
+    except Hidden:
+        # If the key or the address is wrong, the chat route says the same. One that gives IDs is not counted.
+        if model["generate"] and not _gives_ids(model, client):
+            return CountingServer(model, client)
+        raise
+
+
+def _gives_ids(model: Json, client: Client) -> bool:
+    body = {"model": HttpServer(model, client).name, "prompt": "Hello"}
+    with suppress(Hidden, Refusal):
+        return bool(client.call("/tokenize", body))
+    return False
 
 
 def _by_owner(model: Json, client: Client) -> HttpServer:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 from .adapter import Json, Unavailable
-from .http_client import Client, Refusal
+from .http_client import Client, Hidden, Refusal
 from .http_server import HttpServer
 from .wire_form import wire_messages, wrapped
 
@@ -60,7 +60,13 @@ class CountingServer(HttpServer):
                 self._limit = "max_completion_tokens"
                 self._first[route] = self._prompt_tokens(route, _HELLO[route])
 
-        return self._offers(route, probe)
+        try:
+            return self._offers(route, probe)
+        except Hidden:
+            if not self._first:
+                raise
+            self.missing.append(route)
+            return False
 
     def _require_the_first_count(self) -> None:
         route, first = next(iter(self._first.items()))

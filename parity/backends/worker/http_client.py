@@ -34,6 +34,10 @@ class Refusal(Exception):
         self.status = status
 
 
+class Hidden(Unavailable):
+    """A web page, a redirect or a demand for a key. A gateway answers so for each route that it hides."""
+
+
 def refusal_message(text: str) -> str:
     """Returns the message in an error's body."""
     try:
@@ -84,7 +88,7 @@ class Client:
         try:
             return json.loads(text)
         except (ValueError, RecursionError):
-            raise Unavailable(f"{path} did not answer in JSON. Is this a model's server?") from None
+            raise Hidden(f"{path} did not answer in JSON. Is this a model's server?") from None
 
     def call_for_text(self, path: str, body: Json | None = None) -> str:
         waited = 0.0
@@ -130,12 +134,12 @@ class Client:
         if status == 200:
             return text
         if status == 401:
-            raise Unavailable(
+            raise Hidden(
                 f"the server wants {'another' if self.key else 'an'} API key (HTTP 401). "
                 f"Set {KEY_VARIABLES[0]}"
             )
         if status < 400:
-            raise Unavailable(f"{path} redirects (HTTP {status}). Name the server's own address")
+            raise Hidden(f"{path} redirects (HTTP {status}). Name the server's own address")
         message = refusal_message(text)
         raise Refusal(status, message.replace(self.key, "***") if self.key else message)
 
