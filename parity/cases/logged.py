@@ -44,6 +44,8 @@ class LoggedOutput(StoredInput, frozen=True, omit_defaults=True, tag="output"):
     """The text that `echo` puts before the output, where the request shows it."""
     stop_ids: list[int] = []
     """The IDs that stop this request, beside the model's own."""
+    ignore_eos: bool = False
+    min_tokens: int = 0
 
     def describe(self) -> str:
         return f"the output {as_json(self.ids)}, logged as {quoted(self.text or self.reasoning)}"

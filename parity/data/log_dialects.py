@@ -4,7 +4,7 @@ from typing import Any
 
 Record = dict[str, Any]
 
-DIALECT_KEYS = ("model_parameters", "extra_body", "sglext", "error_information")
+DIALECT_KEYS = ("model_parameters", "extra_body", "sglext", "error_information", "sampling_params", "nvext")
 """These hold objects, which a CSV file has as JSON text."""
 
 
@@ -15,7 +15,7 @@ def as_vllm_logs(part: Any) -> Any:
     if not isinstance(part, dict):
         return part
     # LiteLLM has a request's options in the first, and OpenAI's client has vLLM's own in the second.
-    part = _lifted(_lifted(part, "model_parameters"), "extra_body")
+    part = lifted(lifted(part, "model_parameters"), "extra_body")
     if str(part.get("call_type")).endswith("text_completion") and part.get("messages"):
         part = part | {"prompt": _prompt_in(part["messages"]), "messages": None}
     if isinstance(failure := part.get("error_information"), dict) and failure.get("error_code"):
@@ -29,7 +29,7 @@ def is_of_litellm(record: Record) -> bool:
     return "call_type" in record and isinstance(record.get("model_parameters"), dict)
 
 
-def _lifted(holder: Record, key: str) -> Record:
+def lifted(holder: Record, key: str) -> Record:
     if not isinstance(holder.get(key), dict):
         return holder
     return holder | {name: value for name, value in holder[key].items() if holder.get(name) is None}
@@ -46,7 +46,7 @@ def _prompt_in(messages: Any) -> Any:
 def _choice(choice: Any) -> Any:
     if not isinstance(choice, dict):
         return choice
-    choice = _lifted(choice, "provider_specific_fields")
+    choice = lifted(choice, "provider_specific_fields")
     names = {"response_token_ids": "token_ids", "matched_stop": "stop_reason"}
     return choice | {
         ours: choice[theirs] for theirs, ours in names.items() if theirs in choice and not choice.get(ours)

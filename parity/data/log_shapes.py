@@ -24,6 +24,7 @@ _JSON_KEYS = frozenset(
         *("add_generation_prompt", "continue_final_message", "add_special_tokens", "echo"),
         *("created", "truncate_prompt_tokens", "turns", "tokens", "response_length"),
         *(*DIALECT_KEYS, "usage", "input_ids", "traces", "nodes", "is_last_step"),
+        *("ignore_eos", "min_tokens", "min_new_tokens"),
     )
 )
 _PARTS_OF_A_COUNT = (

@@ -1,8 +1,8 @@
-"""A logged output's IDs decode to all of the text that was logged beside them, and nothing else.
+"""A logged output's IDs end at their first stop token, and decode to the logged text and nothing else.
 
 Why it matters: The IDs are what the model wrote, and the text is what the client got. A server may leave out
 only the stop token, a stop string, an unfinished last character, white space at the ends, and the marks that
-a parser reads.
+a parser reads. It may write on past a stop token only under `ignore_eos`, or before `min_tokens`.
 
 Example: A gateway drops the last chunks of a stream, so the logged answer is half of what its IDs decode to.
 
@@ -21,6 +21,7 @@ from msgspec.structs import replace
 from parity.cases import Answer, Decode
 from parity.cases.logged import LoggedOutput
 from parity.causes import Cause
+from parity.compare.chats import turn_ending
 from parity.compare.drift import words_lost
 from parity.compare.inspected import InspectedModel
 from parity.compare.parsed_output import Match, marks_with, match_message
@@ -44,20 +45,52 @@ _Decoder = Callable[[list[int], bool], str]
 
 
 def _judge(inspected: InspectedModel, output: LoggedOutput) -> Iterator[Verdict]:
+    verdict = _compare_text(inspected, output)
+    # Among the IDs of another tokenizer, one may be this model's EOS by chance.
+    is_foreign = isinstance(verdict, Violation) and verdict.cause is None
+    yield verdict if is_foreign else _run_on(inspected, output) or verdict
+
+
+def _run_on(inspected: InspectedModel, output: LoggedOutput) -> Violation | None:
+    ids, stops, side = output.ids, {*inspected.stops().ids, *output.stop_ids}, inspected.side
+    ends = set() if output.ignore_eos else {*stops, turn_ending(inspected)}
+    for at in (at for at in range(max(output.min_tokens, 0), len(ids) - 1) if ids[at] in ends):
+        if ids[at] in stops:
+            # `generate` fills a batch's shorter outputs with the padding token, or else with EOS.
+            if set(ids[at:]) <= {ids[at], inspected.facts.role_id("pad")}:
+                return None
+            summary = "the server wrote on past a stop token"
+            fix = "Give the server this model's tokenizer_config.json and generation_config.json."
+        elif (side.ask(Decode(ids[at + 1 :], True)).text or "").strip():
+            summary = "the model wrote on past the end of its turn, since that token is no stop token"
+            fix = "List that token's ID under eos_token_id in generation_config.json."
+        else:
+            continue
+        stopped, logged = side.answer([Decode(ids[: at + 1]), Decode(ids)])
+        return Violation(
+            summary,
+            "output-runs-on" if ids[at] in stops else "turn-runs-on",
+            {"up to that token": stopped, "the logged IDs": logged},
+            cause=Cause.EOS_PAD_DRIFT,
+            fix=f"{fix} If the request had `ignore_eos` or `min_tokens`, log those too.",
+            stage="special IDs",
+        )
+    return None
+
+
+def _compare_text(inspected: InspectedModel, output: LoggedOutput) -> Verdict:
     if output.text is None and not output.calls:
-        yield NotCompared("an output has IDs, and no text to compare them with")
-        return
+        return NotCompared("an output has IDs, and no text to compare them with")
     # A decoder skips an ID that it does not know, so the text would not show one.
     is_known = not inspected.pipeline or all(map(inspected.pipeline.pieces.__contains__, output.ids))
     found = _best_match(inspected, output, _whole(inspected)) if is_known else Match.DIFFERENT
     if found is Match.EQUAL:
-        yield Agreed()
-    elif found in _NO_PROOF:
-        yield NotCompared(_NO_PROOF[found])
-    elif output.echo and not output.echoed:
-        yield NotCompared("with `echo`, the logged text also holds a prompt that was not sent as one text")
-    else:
-        yield _violation(inspected, output, is_known)
+        return Agreed()
+    if found in _NO_PROOF:
+        return NotCompared(_NO_PROOF[found])
+    if output.echo and not output.echoed:
+        return NotCompared("with `echo`, the logged text also holds a prompt that was not sent as one text")
+    return _violation(inspected, output, is_known)
 
 
 def _violation(inspected: InspectedModel, output: LoggedOutput, is_known: bool) -> Violation:

@@ -247,3 +247,16 @@ def test_a_stepwise_batch_of_skyrl_is_cut_at_each_last_step(states):
         "is_last_step": [False, False, True, False, True, True],
     }
     assert states("rollouts", [stepwise]) == ["agreed", "lost", "apart"]
+
+
+@pytest.mark.parametrize("write", [verdicts.write, write_csv])
+def test_a_request_may_ask_to_write_on_past_eos(inspected, tokenizer, tmp_path, write):
+    prompt = tokenizer.apply_chat_template(ASKED, add_generation_prompt=True, return_dict=False)
+    ids = {"prompt_token_ids": prompt, "token_ids": tokenizer.encode("Yes.<|im_end|> No.")}
+    allowed = [{"ignore_eos": True}, {"min_tokens": 5}, {"sampling_params": {"min_new_tokens": 5}}]
+    allowed += [{key: {"ignore_eos": True}} for key in ("extra_body", "sampling_params", "nvext")]
+    options = [{}, {"ignore_eos": False, "min_tokens": 1}, *allowed]
+    for prompted in ({"messages": ASKED}, {"input": ASKED}):
+        rows = [prompted | ids | {"response": "Yes. No."} | each for each in options]
+        path = write(tmp_path / f"log.{'csv' if write is write_csv else 'jsonl'}", rows)
+        assert verdicts.states(inspected, "requests", path) == ["output-runs-on"] * 2 + ["agreed"] * 6

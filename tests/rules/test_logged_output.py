@@ -113,3 +113,27 @@ def test_a_server_that_decodes_in_pieces_is_named(pool, model_folder, name):
     spoiled = (whole.replace("\U00020bb7", *each) for each in (["\ufffd"], [""], ["\ufffd\ufffd", 1]))
     assert "\ufffd" in alone and set(map(cause, [alone, *spoiled])) == {"streaming-decode"}
     assert cause(alone.replace("fish", "bird")) is None
+
+
+@pytest.mark.parametrize(
+    ("eos", "key"), [("<|im_end|>", "output-runs-on"), ("<|endoftext|>", "turn-runs-on")]
+)
+def test_an_output_ends_with_its_turn(pool, copy_of, eos, key):
+    folder = copy_of("smollm2").set(eos_token=eos, pad_token="<|endoftext|>")
+    (folder.path / "special_tokens_map.json").unlink(missing_ok=True)
+    (folder.path / "generation_config.json").write_text("{}")
+    model, tokenizer = inspect(pool, folder), AutoTokenizer.from_pretrained(str(folder))
+
+    def state(written, text, **logged):
+        output = LoggedOutput(tokenizer.encode(written), text, **logged)
+        return state_of(list(RULES["logged-output"].judge(model, output)))
+
+    for text in ("Yes. No.", "Yes.", None):
+        assert state("Yes.<|im_end|> No.<|im_end|>", text) == key
+    assert state("Yes.<|im_end|> No.", "Other words") == "output"
+    assert state("Yes.<|im_end|> No.", "Yes. No.", ignore_eos=True) == "agreed"
+    assert state("Yes.<|im_end|> No.", "Yes. No.", min_tokens=4) == "agreed"
+    assert state("Yes.<|im_end|> No.", "Yes. No.", min_tokens=2) == key
+    assert state("Yes.<|im_end|><|endoftext|><|endoftext|>", "Yes.") == "agreed"
+    assert state("Yes.<|im_end|>\n<|endoftext|>", "Yes.") == (key if eos == "<|im_end|>" else "agreed")
+    assert state("Yes. No.", "Yes. No.", stop_ids=tokenizer.encode(".")) == "output-runs-on"

@@ -32,6 +32,7 @@ _POOLING_ROUTE = re.compile(r"/(embed(dings)?|pooling|classify)\b")
 _ROUTE_KEYS = ("path", "url", "uri", "route", "endpoint")
 _BLOCKS = ("tool_use", "tool_result", "redacted_thinking")
 _OF_THE_ROW = ("status", "status_code", "http_status", "code", "error", "created", "timestamp")
+_OF_STOPPING = ("stop_token_ids", "ignore_eos", "min_tokens", "sampling_params", "nvext")
 _LISTS = ("input", "system", "output", "content", "input_messages", "output_messages")
 _OBJECTS = ("reasoning", "thinking", "output_config", "tool_choice", "text")
 _NO_IDS = {
@@ -148,7 +149,7 @@ def _row(
     if output_ids:
         chunks.append({"choices": [{"token_ids": output_ids}]})
     sent |= {"stop": request.get("stop_sequences") or request.get("stop")}
-    sent |= {"stop_token_ids": request.get("stop_token_ids")}
+    sent |= {key: request.get(key) for key in _OF_STOPPING}
     of_the_row = {key: part[key] for part in parts[::-1] for key in _OF_THE_ROW if part.get(key)}
     of_the_row.setdefault("created", next(filter(None, (part.get("created_at") for part in parts)), None))
     count = _prompt_length(holders)

@@ -15,7 +15,7 @@ from parity.cases import FROZEN_DATE, Chat, Encode, TokenIds, TokenPrompt
 from parity.cases.logged import LoggedOutput, LoggedPrompt, LoggedRequest
 from parity.data import BadRecordError, Source
 from parity.data.json_records import TOO_DEEP
-from parity.data.log_dialects import is_of_litellm
+from parity.data.log_dialects import is_of_litellm, lifted
 from parity.data.log_shapes import (
     OUTPUT_ID_KEYS,
     PROMPT_ID_KEYS,
@@ -169,6 +169,8 @@ def _whole(pieces: list[Record]) -> Record:
 
 
 def _outputs(request: Record, choices: list[Record]) -> Iterator[LoggedOutput]:
+    # The offline APIs keep these options in the first, and Dynamo and NIM keep some in the second.
+    request = lifted(lifted(request, "sampling_params"), "nvext")
     stop = request.get("stop") or []
     if isinstance(stop, str):
         with suppress(msgspec.MsgspecError):  # In a cell, a list can only stand as JSON.
@@ -187,6 +189,8 @@ def _outputs(request: Record, choices: list[Record]) -> Iterator[LoggedOutput]:
                 "echo": bool(request.get("echo")),
                 "echoed": last if request.get("echo") and isinstance(last, str) else "",
                 "stop_ids": [*(request.get("stop_token_ids") or ()), *stopped_on],
+                "ignore_eos": request.get("ignore_eos") or False,
+                "min_tokens": request.get("min_tokens") or request.get("min_new_tokens") or 0,
             }
             yield msgspec.convert(fields, LoggedOutput, strict=False)
 
