@@ -30,6 +30,8 @@ from parity.backends.worker.stamps import module_files, stamp, stamps_in_use
 from parity.cases import Answer, Case, case_key
 from parity.errors import InputError, NotRunError
 from parity.models import Model
+from parity.models.files import CONFIG, TOKENIZER_CONFIG
+from parity.models.kind import model_kind
 from parity.store import Store, key_of
 
 NO_CACHE_VARIABLE = "PARITY_NO_CACHE"
@@ -171,6 +173,13 @@ def _can_be_kept(backend: Backend, flags: ServeFlags, request: Mapping[str, Any]
     )
 
 
+def _name_matters(model: Model, request: Mapping[str, Any]) -> bool:
+    """A hub id can pick the class, and a folder's name a vision template or GPT-SW3's special tokens."""
+    classes = model.settings(TOKENIZER_CONFIG).get("tokenizer_class"), model.settings(CONFIG).get("model_type")
+    kinds = request["kind"], model_kind(model.configured)  # With its images turned off, it is served as text.
+    return bool(model.hub_id) or "vision" in kinds or "sw3" in str(classes).lower()
+
+
 class AnswerCache:
     """What one run reads from the cache folder, and writes there at its end."""
 
@@ -184,8 +193,8 @@ class AnswerCache:
     ) -> KeptAnswers | None:
         if not _can_be_kept(backend, flags, request, arguments):
             return None
-        # transformers picks some classes by a hub id, and vLLM some vision templates by a folder's name.
-        source = model.source if model.hub_id or request["kind"] == "vision" else None
+        # vLLM chooses its tokenizer by the hub's list of files, and takes a failure for an empty list.
+        source = (model.source, model.may_be_stale) if _name_matters(model, request) else None
         configs = model.configured.digests(), model.configured.files, model.configured.weights
         variables = {
             name: value for name, value in backend.environment.items() if _OF_THE_ENVIRONMENT.match(name)

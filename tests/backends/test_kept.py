@@ -1,5 +1,6 @@
 """The cache of answers: what it spares, and that its key holds all that could change an answer."""
 
+import dataclasses
 import json
 import os
 import random
@@ -19,6 +20,9 @@ from parity import store
 from parity.backends import LoadOptions, Pool, kept
 from parity.backends.backend import Backend
 from parity.backends.kept import AnswerCache, asking_probes
+from parity.backends.pool import describe_for_worker
+from parity.backends.serve_args import read_serve_flags
+from parity.backends.spec import parse_backend
 from parity.backends.worker import stamps
 from parity.cases import Encode
 from parity.errors import InputError
@@ -281,3 +285,30 @@ def test_a_full_disk_a_small_limit_and_two_runs_at_once_change_no_answer(world, 
     with ThreadPoolExecutor(2) as threads:
         list(threads.map(lambda _: is_reused(world, cache), "ab"))
     assert is_reused(world, cache)
+
+
+def key_of(model, cache, *serve_args):
+    """Returns the key of a model's answers, or None if they are not cached. It starts no worker."""
+    backend = Backend(parse_backend("vllm"), trust_remote_code=False, keep_switches=True)
+    request = describe_for_worker(model, LoadOptions(serve_args=serve_args))
+    answers = AnswerCache(store.Store(cache)).of(backend, model, request, read_serve_flags(serve_args), {})
+    return answers and answers._key
+
+
+@pytest.mark.parametrize(
+    ("file", "values", "matters"),
+    [
+        ("config.json", {}, False),
+        ("tokenizer_config.json", {"tokenizer_class": "GPTSw3Tokenizer"}, True),
+        ("config.json", {"architectures": ["MiniCPMV"], "vision_config": {"image_size": 8}}, True),
+    ],
+)
+def test_a_folders_name_counts_where_a_library_reads_it(copy_of, cache, file, values, matters):
+    models = (resolve_model(copy_of("tiny").set(file, **values).path) for _ in "ab")
+    one, other = (key_of(each, cache, "--language-model-only") for each in models)
+    assert (one != other) == matters
+
+
+def test_answers_from_while_the_hub_was_down_are_kept_apart(tiny_model, cache):
+    model = dataclasses.replace(resolve_model(tiny_model), hub_id="someone/model")
+    assert key_of(model, cache) != key_of(dataclasses.replace(model, may_be_stale=True), cache)
