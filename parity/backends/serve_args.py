@@ -56,6 +56,7 @@ _RUNS_NO_CODE = (
     "--media-io-kwargs",
 )
 _AUTO_BY_DEFAULT = (TOKENIZER_MODE, "--chat-template-content-format", "--generation-config")
+_START_OF_ANOTHER = (CONFIG, MODEL, TOKENIZER, CHAT_TEMPLATE, "--reasoning-parser")
 _OF_STOP_IDS = ("--generation-config", "--hf-config-path")
 
 Flags = dict[str, list[str]]
@@ -324,7 +325,9 @@ def _as_json(value: str) -> Any:
 
 
 def _abbreviates(flag: str, *names: str) -> bool:
-    """vLLM takes any unambiguous start of a flag's name."""
+    """vLLM takes any unambiguous start of a flag's name, unless that is the whole name of another."""
+    if flag in _START_OF_ANOTHER:
+        return flag in names
     return flag.startswith("--") and any(name.startswith(flag) for name in names)
 
 

@@ -312,3 +312,10 @@ def test_a_folders_name_counts_where_a_library_reads_it(copy_of, cache, file, va
 def test_answers_from_while_the_hub_was_down_are_kept_apart(tiny_model, cache):
     model = dataclasses.replace(resolve_model(tiny_model), hub_id="someone/model")
     assert key_of(model, cache) != key_of(dataclasses.replace(model, may_be_stale=True), cache)
+
+
+def test_a_whole_flag_is_not_taken_for_the_start_of_a_longer_one(tiny_model, cache):
+    model = resolve_model(tiny_model)
+    assert key_of(model, cache, "--reasoning-parser", "qwen3")
+    assert key_of(model, cache, "--tokenizer", str(tiny_model))
+    assert read_serve_flags(["--tokenizer", "someone/model"]).value("--tokenizer-revision") is None
