@@ -45,6 +45,8 @@ _ABOUT_THE_MODEL = (
 )  # fmt: skip
 """What these requests return comes from the model's files alone."""
 _REVISIONS, _COMMIT = ("--revision", "--tokenizer-revision"), re.compile("[0-9a-f]{40}")
+_RUNNING_OTHER_CODE = ("--trust-remote-code", "--tool-parser-plugin", "--reasoning-parser-plugin")
+"""Such code may read any file or variable."""
 _MOST_ENTRY_BYTES = 500_000_000
 _asks_probes: ContextVar[bool] = ContextVar("parity_asks_probes", default=False)
 T = TypeVar("T")
@@ -166,7 +168,7 @@ def _can_be_kept(backend: Backend, flags: ServeFlags, request: Mapping[str, Any]
         is_built_in(name)
         and kind_of(name) not in (ENGINE, SGLANG)
         and not backend.spec.entry.traits.remote
-        and not (request["trust_remote_code"] or flags.value("--trust-remote-code"))
+        and not (request["trust_remote_code"] or any(map(flags.value, _RUNNING_OTHER_CODE)))
         and not (flags.names_what_has_no_digest() or os.environ.get("VLLM_MODEL_REDIRECT_PATH"))
         and all(_COMMIT.fullmatch(str(each)) for each in map(flags.value, _REVISIONS) if each is not None)
         and all(isinstance(each, bool | int | float | None) for each in values)

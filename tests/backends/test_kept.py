@@ -319,3 +319,14 @@ def test_a_whole_flag_is_not_taken_for_the_start_of_a_longer_one(tiny_model, cac
     assert key_of(model, cache, "--reasoning-parser", "qwen3")
     assert key_of(model, cache, "--tokenizer", str(tiny_model))
     assert read_serve_flags(["--tokenizer", "someone/model"]).value("--tokenizer-revision") is None
+
+
+def test_nothing_is_kept_beside_a_plug_in_of_vllm(world, cache):
+    # The lightest backend stands for vLLM's, whose import takes long.
+    (world.library / "sitecustomize.py").write_text("import sys; sys.modules['vllm'] = sys")
+    assert not is_reused(world, cache) and is_reused(world, cache)
+    (info := world.library / "house-1.dist-info").mkdir()
+    (info / "entry_points.txt").write_text("[vllm.general_plugins]\nhouse = house:register\n")
+    assert not is_reused(world, cache) and not is_reused(world, cache)
+    for flag in ("--tool-parser-plugin", "--reasoning-parser-plugin"):
+        assert key_of(resolve_model(world.model.path), cache, flag, str(world.template)) is None

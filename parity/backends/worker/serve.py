@@ -121,6 +121,14 @@ def _version(package: str) -> str | None:
         return None
 
 
+@cache
+def _has_vllm_plugins() -> bool:
+    """Tells whether any are installed, but for vLLM's own and ours."""
+    entries = (entry for each in metadata.distributions() for entry in each.entry_points)
+    packages = {entry.module.partition(".")[0] for entry in entries if entry.group.startswith("vllm.")}
+    return bool(packages - {"vllm", "parity"})
+
+
 def _source_digest(adapter: Any) -> str:
     """Digests the adapter's module, since a plug-in may change without changing its version."""
     return hashlib.sha256(Path(inspect.getfile(type(adapter))).read_bytes()).hexdigest()
@@ -138,6 +146,8 @@ class _Worker:
                 yield {"result": list(map(_version, request["arguments"]))}
                 return
             if request["request"] == "imported":
+                if "vllm" in sys.modules and _has_vllm_plugins():
+                    raise Unavailable("a plug-in of vLLM may read any file or variable")
                 yield {"result": newly_imported()}
                 return
             adapter = self._adapter(request["model"])
