@@ -47,6 +47,8 @@ _ABOUT_THE_MODEL = (
 _REVISIONS, _COMMIT = ("--revision", "--tokenizer-revision"), re.compile("[0-9a-f]{40}")
 _RUNNING_OTHER_CODE = ("--trust-remote-code", "--tool-parser-plugin", "--reasoning-parser-plugin")
 """Such code may read any file or variable."""
+_OF_THE_MACHINE = re.compile(r"\[Errno |\(os error |Os \{ code|can't start new thread|allocate memory")
+"""An error such as a full disk may be gone in the next run."""
 _MOST_ENTRY_BYTES = 500_000_000
 _asks_probes: ContextVar[bool] = ContextVar("parity_asks_probes", default=False)
 T = TypeVar("T")
@@ -138,9 +140,10 @@ class KeptAnswers:
 
     def _is_lasting(self, answer: Answer) -> bool:
         """An error that names this model's folder would be wrong for another checkpoint."""
-        return not (
-            answer.fatal or (answer.error and any(self._request[each] in answer.error for each in _PATHS))
-        )
+        if not (error := answer.error):
+            return not answer.fatal
+        names_model = any(self._request[each] in error for each in _PATHS)
+        return not (answer.fatal or names_model or _OF_THE_MACHINE.search(error))
 
     def _has_the_same_flags(self) -> bool:
         """vLLM reads a flag's file long after the key was made, so it may have read a later edit."""

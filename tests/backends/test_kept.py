@@ -24,7 +24,7 @@ from parity.backends.pool import describe_for_worker
 from parity.backends.serve_args import read_serve_flags
 from parity.backends.spec import parse_backend
 from parity.backends.worker import stamps
-from parity.cases import Encode
+from parity.cases import Answer, Encode
 from parity.errors import InputError
 from parity.models import Model, resolve_model
 from parity.models.pipeline import as_written
@@ -330,3 +330,19 @@ def test_nothing_is_kept_beside_a_plug_in_of_vllm(world, cache):
     assert not is_reused(world, cache) and not is_reused(world, cache)
     for flag in ("--tool-parser-plugin", "--reasoning-parser-plugin"):
         assert key_of(resolve_model(world.model.path), cache, flag, str(world.template)) is None
+
+
+@pytest.mark.parametrize(
+    ("error", "is_kept"),
+    [("TemplateError: roles must alternate", True), ("OSError: [Errno 24] Too many open files", False)],
+)
+def test_a_fault_of_the_machine_is_not_kept(tiny_model, cache, error, is_kept):
+    model, backend = resolve_model(tiny_model), SimpleNamespace(note_imports=lambda _: None, imported={})
+    request = describe_for_worker(model, LoadOptions())
+    for _ in "ab":
+        reader = kept._Reader(store.Store(cache))
+        answers = kept.KeptAnswers(reader, "0" * 64, backend, request, read_serve_flags(()))
+        with asking_probes(True):
+            answers.answers([Encode("Hello")], lambda _: [Answer(error=error)], is_again=False)
+        answers.save()
+    assert bool(answers.reused) == is_kept
