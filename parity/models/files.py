@@ -30,6 +30,7 @@ _VOCABULARIES = (
     "vocab*.json",
     "vocab*.txt",
     "*.model",
+    "*.model.v*",
     "*.spm",
     "*.tiktoken",
     "*.tokenizer",

@@ -346,3 +346,11 @@ def test_a_fault_of_the_machine_is_not_kept(tiny_model, cache, error, is_kept):
             answers.answers([Encode("Hello")], lambda _: [Answer(error=error)], is_again=False)
         answers.save()
     assert bool(answers.reused) == is_kept
+
+
+def test_a_vocabulary_that_mistral_common_reads_counts_under_any_name(copy_of, cache):
+    folder, keys = copy_of("tiny"), set()
+    for content in (b"one", b"other"):
+        (folder / "mistral_instruct_tokenizer_240323.model.v3").write_bytes(content)
+        keys.add(key_of(resolve_model(folder.path), cache))
+    assert len(keys) == 2
