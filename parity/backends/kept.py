@@ -180,7 +180,10 @@ def _can_be_kept(backend: Backend, flags: ServeFlags, request: Mapping[str, Any]
 
 def _name_matters(model: Model, request: Mapping[str, Any]) -> bool:
     """A hub id can pick the class, and a folder's name a vision template or GPT-SW3's special tokens."""
-    classes = model.settings(TOKENIZER_CONFIG).get("tokenizer_class"), model.settings(CONFIG).get("model_type")
+    classes = (
+        model.settings(TOKENIZER_CONFIG).get("tokenizer_class"),
+        model.settings(CONFIG).get("model_type"),
+    )
     kinds = request["kind"], model_kind(model.configured)  # With its images turned off, it is served as text.
     return bool(model.hub_id) or "vision" in kinds or "sw3" in str(classes).lower()
 
