@@ -1,6 +1,6 @@
 """The optional packages that some kinds of model need, and how to get them."""
 
-_EXTRAS = {"PIL": ("Pillow", "images"), "sentence_transformers": ("sentence-transformers", "pooling")}
+_EXTRAS = {"PIL": ("Pillow", ">=10"), "sentence_transformers": ("sentence-transformers", ">=6")}
 
 
 def package_of(module: str) -> str:
@@ -9,10 +9,11 @@ def package_of(module: str) -> str:
 
 
 def missing_extra(module: str) -> str | None:
-    """Returns what to tell a user who lacks this module, or None if no extra brings it."""
+    """Returns what to tell a user who lacks this module, or None if no extra brings it.
+
+    It names the package and not our extra, since our name on an index may be someone else's.
+    """
     if module not in _EXTRAS:
         return None
-    package, extra = _EXTRAS[module]
-    return (
-        f"this model needs {package}, which is not installed. Run `pip install 'tokenizer-parity[{extra}]'`"
-    )
+    package, releases = _EXTRAS[module]
+    return f"this model needs {package}, which is not installed. Run `pip install '{package}{releases}'`"

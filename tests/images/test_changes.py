@@ -46,4 +46,4 @@ def test_without_pillow_the_check_is_incomplete(command, small_source, tmp_path)
     )
     done = command("diff", small_source, small_source, PYTHONPATH=os.fspath(tmp_path))
     assert "INCOMPLETE" in done.stdout
-    assert "pip install 'tokenizer-parity[images]'" in " ".join(done.stdout.split())
+    assert "pip install 'Pillow>=10'" in " ".join(done.stdout.split())

@@ -222,7 +222,7 @@ def test_without_the_extra_a_check_is_incomplete(pooling, pool, tmp_path, monkey
     finally:
         lacking.close()
     (entry,) = report.not_run
-    assert report.verdict == "incomplete" and "pip install 'tokenizer-parity[pooling]'" in entry.reason
+    assert report.verdict == "incomplete" and "pip install 'sentence-transformers>=6'" in entry.reason
     assert set(entry.suites) == {"pooling", "texts:rows"}
 
 
