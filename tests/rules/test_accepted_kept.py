@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.findings import errors, only_error
+from tests.findings import errors
 from tests.releases import POLICY
 
 PASS, FAIL = (0, 0), (1, 1)
@@ -28,7 +28,7 @@ def test_a_merge_that_dropped_the_new_tokens(cli, copy_of, tiny_model, tuned):
     shutil.copy(tiny_model / "tokenizer.json", tuned / "tokenizer.json")
     for merged in (tuned, copy_of("tiny").set("config.json", vocab_size=449)):
         assert cli.release(merged, "--base", tiny_model) == FAIL
-        finding = only_error(cli.report)
+        (finding,) = (each for each in errors(cli.report) if each.rule != "resized-for-tokens")
         assert finding.rule == "accepted-kept" and finding.fix.startswith("Ship the tokenizer")
         assert "is gone" in cli.output and "Remove it" not in cli.output
     assert cli.run("accept", "report.json", "--reason=meant") == 0 and f"left {finding.id}" in cli.output
@@ -44,8 +44,9 @@ def test_it_is_no_change_to_accept_against_the_trainings_snapshot(cli, tiny_mode
     assert "<plan>" in Path("fixed/tokenizer.json").read_text()
 
 
-def test_the_gate_sees_it_though_the_check_had_no_policy(cli, copy_of, tiny_model, tuned):
-    policy, merged = Path("pyproject.toml").read_text(), copy_of("tiny").set("config.json", vocab_size=449)
+def test_the_gate_sees_it_though_the_check_had_no_policy(cli, tiny_model, tuned):
+    shutil.copy(tiny_model / "tokenizer.json", tuned / "tokenizer.json")
+    policy, merged = Path("pyproject.toml").read_text(), tuned.set("config.json", vocab_size=448)
     Path("pyproject.toml").write_text(POLICY)
     assert cli.diff(tiny_model, merged) == PASS
     Path("pyproject.toml").write_text(policy)

@@ -20,7 +20,7 @@ from parity.compare.inspected import inspect_model
 from parity.explain import Evidence
 from parity.explain.diagnosis import Diagnosis
 from parity.models import Model
-from parity.rules import adapter_loads
+from parity.rules import adapter_loads, resized_for_tokens
 from parity.run.adapters import beyond_base_embedding
 from parity.run.audits import judged_without_input
 from parity.run.baseline.changed_settings import settings_evidence
@@ -66,6 +66,8 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
         judged_without_input(adapter_loads.RULE, 1, [new_ids], outcome)
         words = words[0], adapter_loads.RULE.fix
     old = inspect_model(session.sides.of_base(base))
+    if not is_served and not session.files.snapshot() and (lost := resized_for_tokens.lost_tokens(old, new)):
+        judged_without_input(resized_for_tokens.RULE, 1, [lost], outcome)
     comparison = session.comparison(old.side, new.side, against_baseline=True)
     if is_served:  # The server's flags apply to the tokenizer that is served.
         old = replace(old, source_of_stop_ids=new.source_of_stop_ids)
