@@ -57,7 +57,7 @@ def check(model: str, gate: bool, require: tuple[str, ...], without: tuple[str, 
     serve_args = [*split_serve_args(flags["serve_args"] or ""), *mode]
     decision = decide(report, model, require, serve_args, without, flags["sglang_args"])
     click.echo("\nThe gate:")
-    show_decision(decision)
+    show_decision(decision, is_explained=report.verdict == "fail")
     raise click.exceptions.Exit(min(code, decision.exit_code, key=_STRICTEST_FIRST.index))
 
 

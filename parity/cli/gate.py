@@ -6,7 +6,7 @@ import click
 
 from parity.api.report import decide
 from parity.gate.judge import Decision
-from parity.report import read_report
+from parity.report import github, read_report
 from parity.text import visible
 
 require_flag = click.option(
@@ -62,9 +62,13 @@ def gate(
     raise click.exceptions.Exit(decision.exit_code)
 
 
-def show_decision(decision: Decision) -> None:
+def show_decision(decision: Decision, is_explained: bool = False) -> None:
+    """`is_explained` says that the job summary already shows a check that failed."""
     verdict = click.style("BLOCKED", fg="red") if decision.reasons else click.style("PASS", fg="green")
     click.echo(f"{verdict}  {visible(decision.model)}")
     lines = [] if decision.baseline is None else [f"baseline: {decision.baseline}"]
     for line in lines + [f"reason: {reason.text}" for reason in decision.reasons] + decision.notes:
         click.echo(f"  {visible(line)}")
+    if decision.reasons and not is_explained:
+        for line in github.publish_blocked(decision.model, [reason.text for reason in decision.reasons]):
+            click.echo(line)

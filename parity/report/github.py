@@ -1,11 +1,12 @@
 """What a run leaves on GitHub Actions: a job summary, and one annotation for each cause."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from parity.report.brief import shown_warnings
-from parity.report.markdown import render_markdown
+from parity.report.markdown import render_blocked, render_markdown
 from parity.report.paths import for_showing, short_path
 from parity.report.problems import problems_of
 from parity.report.schema import Report
@@ -45,3 +46,15 @@ def publish(report: Report, saved: Path | None = None) -> list[str]:
         with suppress(OSError), Path(summary).open("a", encoding="utf-8") as file:
             file.write(render_markdown(report, shown_path))
     return annotations(report, shown_path) if os.environ.get("GITHUB_ACTIONS") == "true" else []
+
+
+def publish_blocked(model: str, reasons: Sequence[str]) -> list[str]:
+    """Puts the gate's refusal above the summary of the check, which may say that it passed."""
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with suppress(OSError), Path(summary).open("a+b") as file:
+            file.seek(0)
+            earlier = file.read()
+            file.truncate(0)
+            file.write(render_blocked(model, reasons).encode() + earlier)
+    lines = [f"The release of {model} is blocked.", *reasons]
+    return [annotation("error", "parity: gate", lines)] if os.environ.get("GITHUB_ACTIONS") == "true" else []

@@ -1,6 +1,7 @@
 """A report as Markdown, small enough for a job summary on GitHub. The details are one click away."""
 
 import re
+from collections.abc import Sequence
 
 from parity.report.brief import shown_warnings, what_was_proven
 from parity.report.change_text import change_rows
@@ -21,6 +22,7 @@ from parity.text import clipped, visible
 
 MOST_BYTES = 900_000
 """GitHub drops a step's summary that is over 1 MiB."""
+_MOST_REASONS = 10
 
 
 def _code(text: str) -> str:
@@ -63,6 +65,12 @@ def _details(model: ModelReport) -> list[str]:
     changes = [row for each in model.changes for row in change_rows(each)]
     facts = data_facts(model) + setup_facts(model) + changes
     return [f"### {_code(visible(model.name))}", "\n".join(table), _fenced(facts)]
+
+
+def render_blocked(model: str, reasons: Sequence[str]) -> str:
+    lines = [f"- {_code(visible(each))}" for each in reasons[:_MOST_REASONS]]
+    lines += ["- The log has more reasons."] if reasons[_MOST_REASONS:] else []
+    return "\n".join([f"# The release of {_code(visible(model))} is blocked\n", *lines, "\n"])
 
 
 def render_markdown(report: Report, saved: str | None = None) -> str:
