@@ -57,7 +57,7 @@ def fix(
         raise InputError("No check in this folder has left a report. Run `parity check`, or name a REPORT.")
     loaded = read_report(report or LAST_REPORT)
     model = model or _only_model(loaded)
-    output = output or Path(f"{Path(os.path.abspath(model)).name.partition('@')[0]}-fixed")  # noqa: PTH100
+    output = output or _default_output(model)
     entry = entry_for(loaded, model)
     target, missing = target_of(loaded, entry, model, backends, serve_args)
     target = replace(target, trust_remote_code=trust_remote_code)
@@ -66,7 +66,7 @@ def fix(
     with Pool() as pool:
         repair = Repairer(loaded, entry, target, project_policy(Path.cwd()), pool).repair(output)
     repair.not_checked += missing if repair.edits else []
-    click.echo("\n".join(_lines(repair, model, output)))
+    click.echo("\n".join(_lines(repair, model, output, entry.has_training_snapshot)))
     raise click.exceptions.Exit(repair.exit_code)
 
 
@@ -77,7 +77,20 @@ def _only_model(report: Report) -> str:
     return report.located(names.pop())
 
 
-def _lines(repair: Repair, model: str, output: Path) -> list[str]:
+def _default_output(model: str) -> Path:
+    """It is in the working folder, or beside the model if the user works inside that."""
+    folder = Path(os.path.abspath(model))  # noqa: PTH100
+    name = f"{folder.name.partition('@')[0]}-fixed"
+    return folder.resolve().with_name(name) if Path.cwd().is_relative_to(folder.resolve()) else Path(name)
+
+
+def _shared_files(model: str, output: Path) -> list[str]:
+    """`cp` writes through a link, and so would edit the base model or the hub's cache too."""
+    paths = (Path(model, each.relative_to(output)) for each in sorted(output.rglob("*")))
+    return [str(each) for each in paths if each.is_file() and (each.is_symlink() or each.stat().st_nlink > 1)]
+
+
+def _lines(repair: Repair, model: str, output: Path, knows_training: bool) -> list[str]:
     lines = [f"edit: {visible(file)}: {visible(what)}" for file, what in repair.edits]
     lines += [
         f"repaired: {visible(each.cause)}: {visible(clipped(each.summary, 200))}" for each in repair.repaired
@@ -89,9 +102,11 @@ def _lines(repair: Repair, model: str, output: Path) -> list[str]:
     if not repair.edits:
         why = "no edit of the folder helps" if repair.exit_code else "there is nothing to repair"
         return [*lines, f"{verdict}: {why}, so no copy was written"]
-    if any(each.changed and each.fix != PUT_BACK for each in repair.repaired):
+    if not knows_training and any(each.changed and each.fix != PUT_BACK for each in repair.repaired):
         lines.append("If the model was trained with one of these changes, accept that and run this again.")
     commands = [["cp", "-r", f"{output}/.", model], *(["rm", f"{model}/{each}"] for each in repair.removed)]
+    if links := _shared_files(model, output):
+        commands.insert(0, ["rm", *links])
     how = " && ".join(map(shlex.join, commands)) if Path(model).is_dir() else "upload them to the hub"
     how += f", and delete {', '.join(repair.removed)}" if repair.removed and not Path(model).is_dir() else ""
     return [

@@ -139,7 +139,7 @@ def _setting(name: str, old: TokenizerState, draft: Draft) -> None:
         if draft.read(file, key) != ABSENT or (file in draft.model.files and not key.endswith("_token_id")):
             draft.set(file, key, to=ABSENT if plain in (None, []) else plain)
     elif name.endswith("_token"):
-        for file in (each for each in (TOKENIZER_CONFIG, _ROLES_FILE) if each in draft.model.files):
+        for file in (TOKENIZER_CONFIG, _ROLES_FILE):
             if file == TOKENIZER_CONFIG or draft.read(file, name) != ABSENT:
                 draft.set(file, name, to=value[0] if value else None if file == TOKENIZER_CONFIG else ABSENT)
     elif not name.startswith("loads_"):
