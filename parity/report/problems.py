@@ -16,6 +16,7 @@ from parity.report.finding import RULE_OF_CHANGES, RULE_OF_LOST_CHANGES, Finding
 from parity.report.finding_text import Rows, example_rows, replay_command, short_line
 from parity.report.scan_text import place_rows
 from parity.report.schema import ModelReport, Repairs, Report
+from parity.rules import resized_for_tokens
 from parity.storage import OWN_FOLDER
 from parity.text import clipped, plural, visible
 
@@ -26,7 +27,7 @@ _HAS_BASE_TOKENIZER = "This folder has the base model's tokenizer."
 _COPY_FROM_TRAINING = "Copy the tokenizer files and configs of the training's checkpoint over this folder's."
 _MOST_EFFECTS, _MOST_CHANGES, _MOST_TOKENS = 8, 4, 3
 _TOKEN_AND_ID = re.compile(r'\[("[^"]+"),(\d+)\]')
-_REMOVED = re.compile(r"removed (.+), which was (\d+)")
+_REMOVED = re.compile(r"(?:as built: )?removed (.+), which was (\d+)")
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Problem:
 def _in_words(change: Change) -> str:
     removed = [found for each in change.lines if (found := _REMOVED.fullmatch(each))]
     if not removed or len(removed) < len(change.lines):
-        return _TOKEN_AND_ID.sub(r"\1 (\2)", in_short(change))
+        return _TOKEN_AND_ID.sub(r"\1 (\2)", in_short(change).replace("as built: ", ""))
     more = f" and {len(removed) - _MOST_TOKENS:,} more" if removed[_MOST_TOKENS:] else ""
     return f"lost {', '.join(f'{each[1]} ({each[2]})' for each in removed[:_MOST_TOKENS])}{more}"
 
@@ -108,6 +109,7 @@ class _Grouping:
         intended = [each for each in changes if not repairs.intended.keys().isdisjoint(each.changed)]
         lost = [each for each in left if each.rule == RULE_OF_LOST_CHANGES]
         if lost:
+            lost += [each for each in left if each.rule == resized_for_tokens.RULE.name]
             yield self._lost(lost)
         if cleared:
             yield self._cleared(cleared, repairs)
@@ -165,8 +167,9 @@ class _Grouping:
         is_in_doubt = not (self.model.has_training_snapshot or repairs.has_base_tokenizer)
         if is_in_doubt and any(each.is_change for each in findings):
             return self._undo_or_accept(problem)
-        summary = f"{problem.summary} Run `parity fix`." if problem.changes else problem.summary
-        return replace(problem, summary=summary, commands=[("next", self._fix_command())])
+        command = self._fix_command()
+        summary = f"{problem.summary} Run `{command}`." if problem.changes else problem.summary
+        return replace(problem, summary=summary, commands=[("next", command)])
 
     def _changed(self, findings: Sequence[Finding], has_base_tokenizer: bool) -> Problem:
         """These are the changes that `parity fix` is not known to undo."""
