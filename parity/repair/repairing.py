@@ -28,7 +28,7 @@ from parity.repair.remedies import Remedies
 from parity.report import Cell, ModelReport, NotRun, Report
 from parity.report.finding import Finding
 from parity.report.schema import Repairs
-from parity.rules import accepted_kept, trained_ids, trained_template
+from parity.rules import accepted_kept, in_embedding, trained_ids, trained_template
 from parity.run import Runner, RunOptions, Target
 from parity.run.baseline.snapshot_file import Trained
 from parity.run.baseline.source import describe_baseline, snapshot_of, states_of
@@ -200,11 +200,11 @@ class Repairer:
 
     def _is_no_worse(self, after: Report, only: Collection[CellKey] | None) -> bool:
         """It must have no new kind of error, leave nothing more undecided, and keep what was accepted."""
-        before = {(each.cause, each.undecided) for each in self._open}
+        before = set(map(_kind, self._open))
         still_there = {each.id for each in after.findings}
         passed = {key for key in _cells(self._entry, "pass") if only is None or key in only}
         return (
-            all((each.cause, each.undecided) in before for each in self._left_in(after))
+            all(_kind(each) in before for each in self._left_in(after))
             and all(each.id in still_there for each in self._accepted if each.changed)
             and passed.isdisjoint(_cells(after.models[0], "not-run"))
         )
@@ -286,6 +286,11 @@ class Repairer:
         advised = [(each, remedies.advice(each)) for each in left + unseen]
         advised += [(each, _AS_TRAINED) for each in unsettled(after) if each not in left]
         return Repair(draft.edits, draft.removed, repaired, advised, _not_checked(after.not_run, left))
+
+
+def _kind(finding: Finding) -> tuple[str, bool, bool]:
+    """An ID with no row in the embedding has the same cause as a lost token, but crashes the model."""
+    return finding.cause, finding.undecided, finding.rule == in_embedding.RULE.name
 
 
 def _cells(entry: ModelReport, *statuses: str) -> set[CellKey]:

@@ -64,7 +64,7 @@ def follow(cli, screen, label="next"):
     program, *words = shlex.split(labelled(screen, label))
     assert program == "parity" and cli.run(*words) != 2, cli.output
     if words[0] == "fix":
-        for command in re.search("(?m)^  (cp .*)", cli.output)[1].split(" && "):
+        for command in re.search("(?m)^  ((?:cp|rm) .*)", cli.output)[1].split(" && "):
             subprocess.run(shlex.split(command), check=True)
 
 
@@ -135,9 +135,38 @@ def test_an_edit_after_training_is_undone(cli, failing, trained, damage):
     words = damage(trained)
     screen = failing(trained, *QUICK, "--report=r.json")
     assert words in labelled(screen, "changed") and labelled(screen, "next") == "parity fix r.json"
-    assert "base model" not in screen
+    assert "base model" not in screen and "Run `parity fix r.json`." in screen
     follow(cli, screen)
+    assert "accept" not in cli.output
     assert cli.run("check", trained, *QUICK) == 0, cli.output
+
+
+def test_a_missing_tokenizer_config_is_written_in_one_round(cli, failing, trained):
+    (trained / "tokenizer_config.json").unlink()
+    follow(cli, failing(trained, *QUICK))
+    assert cli.run("check", trained, *QUICK) == 0, cli.output
+
+
+@pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
+def test_the_repair_is_not_written_through_a_link(cli, failing, trained, link, monkeypatch):
+    another_template(trained)
+    shared = (trained / "chat_template.jinja").rename(Path("shared.jinja").absolute())
+    link(trained / "chat_template.jinja", shared)
+    monkeypatch.chdir(trained)  # The copy must then go beside the model.
+    follow(cli, failing(".", *QUICK))
+    assert "Plan first." in shared.read_text() and "Plan first." not in trained.template
+
+
+def test_the_job_summary_opens_with_a_gate_that_blocks_a_passed_check(cli, tiny_model, monkeypatch):
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary := Path("summary.md")))
+    assert cli.run("check", tiny_model, *QUICK, "--gate", "--without=baseline,trained") == 0, cli.output
+    assert "blocked" not in summary.read_text() and "::error" not in cli.output
+    assert (
+        cli.run("check", tiny_model, *QUICK, "--gate") == 1 and "::error title=parity%3A gate" in cli.output
+    )
+    top = summary.read_text().partition("# Tokenizer parity: pass")[0]
+    assert "is blocked" in top and "a baseline is required" in top
 
 
 def test_truncation_that_was_saved_into_the_file(cli, failing, copy_of):
@@ -224,6 +253,14 @@ def test_a_fault_that_the_repair_leaves_is_a_problem_of_its_own(cli, merged):
     assert (
         first.startswith(BASE_TOKENIZER) and "weights-mismatch" in second and "weights-mismatch" not in first
     )
+
+
+def test_no_repair_adds_tokens_that_the_embedding_has_no_rows_for(cli, merged):
+    size = 1 + max(merged.read("tokenizer.json")["model"]["vocab"].values())
+    size = max(size, *(1 + each["id"] for each in merged.read("tokenizer.json")["added_tokens"]))
+    assert cli.run("check", merged.set("config.json", vocab_size=size), *QUICK, "--report=r.json") == 1
+    assert "parity fix" not in cli.output and "training's checkpoint" in first_screen(cli.output)
+    assert cli.run("fix", "r.json") == 1 and "added_tokens: added" not in cli.output
 
 
 def test_grouping_decides_nothing_and_costs_a_pass_nothing(cli, check, trained, tiny_model, monkeypatch):
