@@ -62,7 +62,7 @@ class BackendSpec:
             return f"{package_of(package)} is not installed for {self.python}. Install it there"
         if of_extra := missing_extra(package):
             return of_extra
-        extra = "Install the `vllm` extra of tokenizer-parity (Linux only)"
+        extra = "Run `pip install vllm` (Linux only)"
         fix = extra if package in _OF_THE_VLLM_EXTRA else f"Run `pip install {package}`"
         return f"{package} is not installed. {fix}, or choose other backends, such as --backend rust"
 

@@ -51,7 +51,7 @@ class _WorkerSetup(msgspec.Struct):
 def check_address(address: str) -> None:
     """Refuses a bad address at once. Ray itself would wait for minutes where nothing listens."""
     if find_spec("ray") is None:
-        raise InputError("--ray needs Ray. Install the `ray` extra of tokenizer-parity, or leave it out.")
+        raise InputError("--ray needs Ray. Run `pip install 'ray[data]>=2.61'`, or leave it out.")
     if address == "auto":
         return
     if not (parts := re.fullmatch(r"\[?([\w.:-]+?)]?:(\d{1,5})", address)) or int(parts[2]) >= 1 << 16:
