@@ -55,7 +55,7 @@ class Judge:
         failed = (not self.run.damage_was_refused) + (self.run.stopped is not None)
         self.outcome.count_judged("guard", 2, failed)
         if not self.run.damage_was_refused:
-            values = {"its digest was checked": False}
+            values: dict[str, object] = {"its digest was checked": False}
             self.outcome.evidence.append(_failure(Cause.UNKNOWN, "a damaged artifact was loaded", values))
         if self.run.stopped is not None:
             summary = "require_parity stopped the engine before generation"
