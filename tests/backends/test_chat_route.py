@@ -105,6 +105,6 @@ def test_a_server_without_an_apis_render_route_says_so(served):
 
     folder, url = served
     server = Server(describe_for_worker(resolve_model(folder), LoadOptions()), Older(url))
-    assert server.chat({"api": "responses", "body": {"input": "Hi"}})
+    assert server.chat({"api": "responses", "messages": REASONED[:1], "body": {"input": "Hi"}})
     with pytest.raises(Unavailable, match="no /v1/messages/render"):
-        server.chat({"api": "messages", "body": {"messages": REASONED[:1]}})
+        server.chat({"api": "messages", "messages": REASONED[:1], "body": {"messages": REASONED[:1]}})

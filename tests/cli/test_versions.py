@@ -76,7 +76,7 @@ def test_it_takes_the_users_data_and_withholds_it_in_ci(parity, monkeypatch, smo
 
 
 def test_a_finding_names_both_versions_and_its_file_installs_nothing(parity, smollm2, tmp_path, monkeypatch):
-    done = parity("check", smollm2, "--reference=hf==4.57.6", "--backend=hf==5.6.0", "--suite=edge")
+    done = parity("check", smollm2, "--reference=hf==4.57.6", "--backend=hf==5.6.0", "--suite=edge", "-v")
     assert done.exit_code == 1 and "the other hf" not in done.stdout
     assert (
         "transformers 5.6.0 replaces the pre-tokenizer that tokenizer.json declares, "

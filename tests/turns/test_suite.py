@@ -66,13 +66,13 @@ def test_a_correct_template_passes_with_its_parsers_and_each_break_is_named(simu
     report = simulate(qwen3, f"{HERMES} --reasoning-parser qwen3")
     assert report.verdict == "pass"
     for words, effect in {
-        "compact JSON": "respelled",
-        "1.50": "respelled",
-        "\\u00fc": "respelled",
-        "text before a call": "respelled",
+        "compact JSON": "reformatted",
+        "1.50": "reformatted",
+        "\\u00fc": "reformatted",
+        "text before a call": "reformatted",
         "text after a call": "loses text",
         "drops earlier reasoning": "loses text",
-        "empty think block": "respelled",
+        "empty think block": "reformatted",
     }.items():
         finding = finding_of(report, "turn-drift", words)
         assert effect in finding.summary and finding.proven and "vllm" in finding.backends
