@@ -29,6 +29,7 @@ TEMPLATE = """\
     {{- '<|turn|>assistant\\n' }}
     {%- if enable_thinking is defined and not enable_thinking %}{{ '<think></think>' }}{% endif %}
 {%- endif %}"""
+EFFORT_TEMPLATE = TEMPLATE.replace("{{- bos_token }}", "{{- bos_token + effort | default('medium') }}")
 _PARAMETERS = {"type": "object", "properties": {"harbour": {"type": "string"}}}
 TOOLS = [
     {"type": "function", "function": {"name": "tide", "description": "Tides", "parameters": _PARAMETERS}}

@@ -25,6 +25,8 @@ class Use(msgspec.Struct, frozen=True, kw_only=True):
     """How the model will be served, as far as the user's rows are judged by that."""
 
     context: int = NO_LIMIT
+    context_flag: str = "--context"
+    """The flag that raises the context."""
     served_as: ServedAs | None = None
     """What the user said with `--served-as`. By default, a model with a chat template serves chats."""
     apis: tuple[str, ...] = ("chat",)

@@ -19,7 +19,7 @@ from parity.models.kind import POOLING
 from parity.models.locate import Model, find_model
 from parity.models.release import folder_kind, holds_an_adapter, release_digests
 from parity.models.snapshot_place import digest_of_snapshot_with
-from parity.models.weights import Weights, misfit_with_config, read_weights
+from parity.models.weights import Weights, misfit_with_config, read_weights, unloadable_adapter
 from parity.records import MODES
 from parity.report import ModelReport, Report
 from parity.report.finding_text import unused_waiver_note
@@ -96,6 +96,7 @@ def judge(
         *_changed_files(model.files, files, ""),
         *_changed_kind(model, found),
         *map(Reason, _changed_weights(model.weights, weights, found)),
+        *_lost_adapter(report, ran, found),
         *_changed_snapshot(entries, found),
         *map(Reason, changed_ggufs(found, ggufs)),
         *dict.fromkeys(reason for entry in entries for reason in _changed_base(entry)),
@@ -252,6 +253,16 @@ def _changed_weights(then: Weights | None, now: Weights, found: Model) -> Iterat
             return
     if misfit := misfit_with_config(found, now):
         yield f"the check did not see these weights: {misfit}. Check it again"
+
+
+def _lost_adapter(report: Report, model: ModelReport, found: Model) -> Iterator[Reason]:
+    """A check that found the same fault has a finding for it, which may be waived."""
+    was_loadable = any(cell.suite == "adapter" for cell in model.cells) and not any(
+        each.model == model.name and each.rule == "adapter-loads" and each.name.endswith("(weights)")
+        for each in report.findings
+    )
+    if was_loadable and (problem := unloadable_adapter(found)):
+        yield Reason(f"vLLM cannot load this adapter: {problem}. Copy the weights again")
 
 
 def _uncompared_base(report: Report, found: Model) -> Iterator[Reason]:

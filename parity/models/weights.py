@@ -1,6 +1,8 @@
 """Reads the sizes of a model's embeddings from its safetensors headers. No tensor is loaded."""
 
+import os
 import re
+import zipfile
 from pathlib import Path
 
 import msgspec
@@ -9,6 +11,7 @@ from parity.models import files
 from parity.models.locate import Model
 
 _SINGLE, _INDEX, _ADAPTER = "model.safetensors", "model.safetensors.index.json", "adapter_model.safetensors"
+_LOADED_ADAPTERS = (_ADAPTER, "adapter_model.bin", "adapter_model.pt")
 _LONGEST_HEADER = 100_000_000  # The safetensors library has the same limit.
 _LFS_POINTER = b"version "
 
@@ -83,6 +86,27 @@ def tensor_names(model: Model) -> list[str]:
         return [name for file in _files(model) for name in _header(model, file)]
     except _UnreadError:
         return []
+
+
+def unloadable_adapter(adapter: Model) -> str | None:
+    """Says why vLLM finds no weights in an adapter's folder. Those of a hub model are never fetched."""
+    if not os.path.isdir(os.path.expanduser(adapter.name)):  # noqa: PTH111, PTH112 (as in `find_model`)
+        return None
+    name = next((each for each in _LOADED_ADAPTERS if (adapter.folder / each).is_file()), None)
+    if name is None:
+        return f"the adapter has no {_ADAPTER}"
+    try:
+        if name == _ADAPTER:
+            # A sharded run that saves without gathering its weights leaves such a file.
+            is_hollow = all(0 in each.shape for each in _header(adapter, name).values())
+            return f"{name} holds no weights" if is_hollow else None
+        with (adapter.folder / name).open("rb") as file:
+            _refuse_placeholder(name, start := file.read(8))
+            return f"{name} is cut short" if start[:2] == b"PK" and not zipfile.is_zipfile(file) else None
+    except _UnreadError as error:
+        return str(error)
+    except OSError as error:
+        return f"{name} cannot be opened: {error.strerror}"
 
 
 def file_sizes(model: Model) -> dict[str, int]:

@@ -4,7 +4,8 @@ Why it matters: The trained rows show what the model expects, and vLLM's default
 missing argument changes every prompt. With no parser, a request with tools is refused, and reasoning reaches
 the client as part of the answer. Each is an error. So is a trained system prompt that is the template's
 default but for white space or its last punctuation mark, since no client sends that. Any other that every row
-has is left to clients, with a warning if the rows have IDs alone, where it may be the trainer's own.
+has is left to clients, with a warning if the rows have IDs alone, where it may be the trainer's own. Where an
+argument varied among the rows, the server's default must be one of its values, unless they are free text.
 
 Example: Every row has `chat_template_kwargs={"enable_thinking": false}`, and the server has no such default.
 

@@ -5,7 +5,7 @@ This is an error.
 
 Example: A chat takes 9,100 tokens, and the model's context is 8,192.
 
-Fix: Raise `--context`, or split the row.
+Fix: Raise the server's `--max-model-len`, or `--context` where that sets the limit. Or split the row.
 """
 
 from parity.causes import Cause

@@ -356,7 +356,8 @@ def _judge(inspected: InspectedModel, row: TrainedRow) -> Iterator[Verdict]:
         return
     if len(row.ids) > inspected.use.context:
         values = {"tokens": len(row.ids), "room": inspected.use.context}
-        summary, fix = "a trained row is longer than the context", "Raise --context, or cut the row."
+        summary = "a trained row is longer than the context"
+        fix = f"Raise {inspected.use.context_flag}, or cut the row."
         yield Violation(
             summary, "too-long", {}, values, None, Cause.INPUT_HANDLING, fix, seen=Seen.DOES_NOT_FIT
         )

@@ -4,7 +4,7 @@ Why it matters: the server refuses a request that is as long as those that the m
 
 Example: conversations of 8,000 tokens are trained, and the model is served with `--max-model-len 4096`.
 
-Fix: raise `--context`, or split the document.
+Fix: raise the server's `--max-model-len`, or `--context` where that sets the limit. Or split the document.
 """
 
 from collections.abc import Iterator
@@ -24,14 +24,15 @@ def _judge(document: Document) -> Iterator[Verdict]:
     if tokens > room and not document.model.is_frame(document.row):
         values = {"tokens": tokens, "room": room}
         summary = "a trained document is longer than the context"
-        yield Violation(summary, "too-long", values=values, case=document.row)
+        fix = f"Raise {document.model.inspected.use.context_flag}, or split the document."
+        yield Violation(summary, "too-long", values=values, case=document.row, fix=fix)
 
 
 RULE = Rule(
     "trained-length",
     Cause.INPUT_HANDLING,
     "length",
-    "Raise --context, or split the document.",
+    "Raise --max-model-len or --context, or split the document.",
     each_document(_judge),
     takes=(Document, TrainedRow),
     seen=Seen.DOES_NOT_FIT,

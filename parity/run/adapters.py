@@ -11,7 +11,7 @@ from parity.causes import Cause
 from parity.compare.verdicts import Violation
 from parity.models import Model
 from parity.models.files import ADAPTER_CONFIG, CONFIG
-from parity.models.weights import read_weights, tensor_names
+from parity.models.weights import file_sizes, read_weights, tensor_names, unloadable_adapter
 from parity.rules.adapter_loads import RULE
 from parity.run.audits import judged_without_input
 from parity.run.outcome import Outcome
@@ -66,6 +66,13 @@ def beyond_base_embedding(session: Session) -> Violation | None:
 
 
 def _unloaded(session: Session, side: Loaded, adapter: Model, outcome: Outcome) -> Iterator[Violation]:
+    if problem := unloadable_adapter(adapter):
+        yield Violation(
+            f"vLLM cannot load this adapter: {problem}",
+            "weights",
+            values={"bytes": file_sizes(adapter)},
+            fix="Copy, download or save the adapter's weights again. In a Git clone, run `git lfs pull`.",
+        )
     needs = adapter_needs(side, adapter, session.files.release().served_base)
     flags = session.sides.serve_flags()
     kind = adapter.settings(ADAPTER_CONFIG).get("peft_type") or "LORA"

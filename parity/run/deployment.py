@@ -60,6 +60,8 @@ THINKING_UNKNOWN = (
 )
 _MOST_NAMED = 5
 _NO_THINKING = {THINKING: False}
+_EFFORTS = {hidden(each): each for each in ("none", "minimal", "low", "medium", "high", "xhigh", "max")}
+"""A template may print its reasoning effort without spelling out the choices, so only digests are kept."""
 
 
 def _has_recorded_rows(session: Session) -> bool:
@@ -160,6 +162,47 @@ def _changes_a_prompt(side: Side, prompts: list[Chat], one: dict[str, Any], othe
     return [each.ids for each in answers[::2]] != [each.ids for each in answers[1::2]]
 
 
+def _choices(contract: Contract, name: str) -> list[Any]:
+    """Returns an argument's trained values, the most common first, or none if one may be the user's text."""
+    counts = contract.values[ARGUMENT + name]
+    try:
+        return [_EFFORTS.get(each) or json.loads(each) for each in sorted(counts, key=lambda v: -counts[v])]
+    except (ValueError, RecursionError):
+        return []
+
+
+def untrained_defaults(
+    session: Session, side: Side, contract: Contract, served: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Returns a trained value for each argument that varied, and whose default on `side` is none of them.
+
+    `served` holds the defaults that a flag gives to `side`.
+    """
+    varied = [name for name in contract.argument_names if contract.constant(ARGUMENT + name) is None]
+    if not varied:
+        return {}
+    trained, prompts = known_arguments(contract, served), _prompts(session, contract)
+    reference = session.sides.plain_reference()
+
+    def is_as_if_absent(name: str) -> bool:
+        # Rows that have their text were just rendered with the server's defaults.
+        if name not in served or not _has_recorded_rows(session):
+            return True
+        given = trained | {name: served[name]}
+        return not _changes_a_prompt(reference, prompts, trained, given) or (
+            contract.had(EMPTY_THINKING) != "never" and only_starts_the_answer(reference, trained, given)
+        )
+
+    found = {}
+    for name in varied:
+        if contract.had(ARGUMENT + name) != "always" and is_as_if_absent(name):
+            continue
+        choices = _choices(contract, name)
+        if choices and all(_changes_a_prompt(side, prompts, trained, trained | {name: v}) for v in choices):
+            found[name] = choices[0]
+    return found
+
+
 def _flag_for(arguments: dict[str, Any]) -> str:
     return f"{TEMPLATE_ARGUMENTS} {shlex.quote(json.dumps(arguments, ensure_ascii=False))}"
 
@@ -183,6 +226,16 @@ def _other_arguments(session: Session, side: Side, contract: Contract) -> Iterat
             f"argument:{name}",
             values={name: contract.constant(ARGUMENT + name)},
             fix=f"Give it in {TEMPLATE_ARGUMENTS}. With a running server, use --template-kwargs.",
+        )
+    for name, value in untrained_defaults(session, side, contract, served).items():
+        yield Violation(
+            f"the template argument `{name}` varies among the trained chats, and a request without it gets "
+            f"a prompt from {side.label} that none of them had",
+            f"default:{name}",
+            values={name: contract.values_of(ARGUMENT + name)},
+            proof="with each trained value in the request, it renders another prompt",
+            fix=f"Make a trained value the default: {_flag_for(contract.arguments | {name: value})}. "
+            f"{RULE.fix}",
         )
     # Rows that have their text were just rendered with the server's defaults. Recorded ones cannot be.
     if not _has_recorded_rows(session) and contract.values_of(TEMPLATE):

@@ -20,6 +20,7 @@ from parity.causes import Cause
 from parity.compare.changes.listing import TEMPLATES
 from parity.compare.changes.settings import STOP_IDS
 from parity.errors import InputError, NotRunError
+from parity.models import Model
 from parity.models.files import GENERATION_CONFIG
 from parity.models.kind import POOLING
 from parity.run.adapters import EMBEDDING_MODULES, adapter_needs
@@ -34,6 +35,7 @@ from parity.run.deployment import (
     left_to_clients,
     possible_arguments,
     unknown_arguments,
+    untrained_defaults,
 )
 from parity.run.outcome import Outcome
 from parity.run.served_files import recorded_template
@@ -43,6 +45,7 @@ from parity.text import visible
 from parity.turns.parsers import trained_format
 
 _NO_ROWS = "there are no trained rows, so no template arguments and no parsers were derived"
+_CHECKED_REVISION = "This is the revision that was checked."
 
 
 @dataclass(frozen=True)
@@ -129,6 +132,17 @@ class _Derivation:
             raise NotRunError(f"no flags can be tried on {side.name}: {problem}")
         return side
 
+    def revision(self, served: Model) -> Iterator[Flag]:
+        """`vllm serve` takes no NAME@REVISION."""
+        adapter = None if self._release.run else self._release.adapter
+        if adapter and adapter.hub_id not in (None, adapter.name):
+            raise InputError(
+                f"vLLM loads an adapter from the hub only at its latest commit. Run `hf download "
+                f"{adapter.hub_id} --revision {adapter.revision} --local-dir FOLDER`, and name that folder."
+            )
+        if served.hub_id not in (None, served.name):
+            yield Flag("--revision", served.revision, _CHECKED_REVISION)
+
     def template(self) -> Iterator[Flag]:
         snapshot, shipped = snapshot_of(self._first), self._first.sides.inspected().facts.chat_templates
         if snapshot and (trained := recorded_template(snapshot)):
@@ -180,7 +194,7 @@ class _Derivation:
         )
         yield Flag(TOKENIZER, name, "Training used this tokenizer, and vLLM would load another.")
         if model.hub_id:
-            yield Flag("--tokenizer-revision", model.revision, "This is the revision that was checked.")
+            yield Flag("--tokenizer-revision", model.revision, _CHECKED_REVISION)
 
     def adapter(self) -> Iterator[Flag]:
         if (adapter := self._release.adapter) is None or self._release.run:
@@ -222,8 +236,10 @@ class _Derivation:
                 f"Every trained chat has one value for the template argument `{name}`. It may be your text, "
                 "so only its digest was kept. Give that value with --template-kwargs."
             )
-        possible = possible_arguments(self._with().sides.plain_reference(), contract)
-        trained = possible | given | known_arguments(contract, given)
+        session = self._with()
+        possible = possible_arguments(reference := session.sides.plain_reference(), contract)
+        varied = untrained_defaults(session, reference, contract, {})
+        trained = possible | varied | given | known_arguments(contract, given)
         why = "Training passed these arguments to the chat template."
         if possible:
             why = "The trained answers open with the empty think block that these arguments write."
@@ -273,6 +289,8 @@ class _Derivation:
                 f"Nothing shows how {first.target.model} was trained: it has no parity_snapshot.jsonl. "
                 "Name a snapshot with --against, or the prepared rows with --trained."
             )
+        served = (release.adapter and release.served_base) or release.found or release.model
+        self.flags += list(self.revision(served))
         if first.target.trust_remote_code:
             self.flags.append(
                 Flag("--trust-remote-code", True, "You gave this flag to `parity serve-config`.")
@@ -294,7 +312,6 @@ class _Derivation:
             notes.append(
                 f"the longest trained row has {contract.longest} tokens. Keep max-model-len above it"
             )
-        served = (release.adapter and release.served_base) or release.found or release.model
         flags = list({each.name: each for each in self.flags}.values())
         return ServeConfig(served.hub_id or served.name, flags, notes)
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from parity.backends import Loaded, LoadOptions, Pool, RefusedError, Traits, traits_of
 from parity.backends.context import served_context
-from parity.backends.serve_args import ServeFlags
+from parity.backends.serve_args import CONTEXT, ServeFlags
 from parity.backends.sglang_args import read_sglang_flags
 from parity.backends.spec import is_built_in
 from parity.backends.table import TRANSFORMERS
@@ -119,19 +119,29 @@ class Sides:
         elif kind in KINDS_WITH_IDS:
             with suppress(InputError):  # A model with no EOS has no profile, and so no frames.
                 profile = self.profile()
-        use = Use(context=self._context_of(kind), served_as=self._target.served_as, profile=profile)
+        context, flag = self._context_of(kind)
+        use = Use(context=context, context_flag=flag, served_as=self._target.served_as, profile=profile)
         use = replace(use, kind=self._files.kind(), apis=tuple(self._target.apis))
         if kind != "table":  # A table is for a training that is still to come.
             use = replace(use, training_is_unknown=self._training_is_unknown())
         return dataclasses.replace(self.inspected(), use=use)
 
-    def _context_of(self, kind: Kind) -> int:
-        """Returns how many tokens fit. The profile sets that for tables, and the model for other rows."""
-        if kind == "table" or self._target.profile:
-            return self.profile().context
-        stated = self.inspected().facts.options.get("model_max_length")
-        limits = (self._target.context, self._served_context(), self._files.model.context_length(), stated)
-        return next((limit for limit in limits if isinstance(limit, int) and limit > 0), NO_LIMIT)
+    def _context_of(self, kind: Kind) -> tuple[int, str]:
+        """Returns how many tokens fit, and the flag that raises that. The profile sets it for tables."""
+        if (
+            chosen := self.profile().context
+            if kind == "table" or self._target.profile
+            else self._target.context
+        ):
+            # No flag of ours makes a server take more than its own flag allows.
+            served = kind != "table" and self.serve_flags().value(CONTEXT) and self._served_context()
+            return (served, CONTEXT) if served and served <= chosen else (chosen, "--context")
+        if served := self._served_context():
+            return served, CONTEXT
+        limits = (self._files.model.context_length(), self.inspected().facts.options.get("model_max_length"))
+        return next(
+            (limit for limit in limits if isinstance(limit, int) and limit > 0), NO_LIMIT
+        ), "--context"
 
     @once
     def _served_context(self) -> int | None:

@@ -11,6 +11,7 @@ from parity.backends.serve_args import read_serve_flags
 from parity.backends.worker.vllm_flags import spelled
 from tests.agents import (
     CALLING,
+    EFFORT_TEMPLATE,
     FEW_SUITES,
     PLAIN,
     TEMPLATE,
@@ -137,6 +138,12 @@ def test_a_folder_that_vllm_would_give_to_mistral_common_stays_with_transformers
 
 def test_a_model_that_needs_no_flags_gets_a_file_that_vllm_reads(cli, tiny_model, tmp_path):
     assert derived(cli, tiny_model, "--trained", write_rows(tmp_path / "rows.jsonl", [row(tiny_model)])) == {}
+
+
+def test_an_argument_that_varies_gets_a_trained_default(cli, tiny_model, tmp_path):
+    model = agent_model(tiny_model, tmp_path / "agent", EFFORT_TEMPLATE)
+    record(cli, model, [row(model, effort=each) for each in ("high", "low", "low")])
+    assert derived(cli, model) == {"default-chat-template-kwargs": {"effort": "low"}}
 
 
 def test_nothing_is_written_where_no_flags_serve_the_model(cli, tiny_model, tmp_path):

@@ -14,6 +14,7 @@ from tests.findings import errors, finding_of, only_error
 from tests.images.chats import QUESTION, TALL, WIDE, answered, asking, by_url, cell
 from tests.images.conftest import SMOLVLM, only_in_make_images
 from tests.servers import launch_render, stock_templates
+from tests.weights import save_weights
 
 pytestmark = [pytest.mark.usefixtures("needs_vllm"), pytest.mark.xdist_group("images")]
 CONFIG = "preprocessor_config.json"
@@ -169,6 +170,8 @@ def test_a_model_that_lost_its_processor_does_not_pass(served, small):
 def test_an_adapter_is_served_with_its_base_models_processor(served, small, small_source, data):
     (small / "config.json").unlink()
     small.set("adapter_config.json", base_model_name_or_path=str(small_source), peft_type="LORA")
+    lora = {"base_model.model.model.text_model.layers.0.self_attn.q_proj.lora_A.weight": 8}
+    save_weights(small.path, lora, "adapter_model.safetensors")
     report = served(small.set(CONFIG, size={"longest_edge": 64}))
     assert "the processor changed: size" in only_error(report).summary
     for name in (CONFIG, "processor_config.json"):

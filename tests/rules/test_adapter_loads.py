@@ -1,10 +1,13 @@
+import zipfile
+
 import pytest
 
 from tests.agents import agent_model, as_adapter, errors, record, row
 from tests.folders import Folder
-from tests.weights import INPUT
+from tests.weights import INPUT, save_weights
 
 LORA = "--enable-lora --lora-modules a={0}"
+NO_WEIGHTS = "adapter-loads: weights-mismatch (weights)"
 OWN_TOKENIZER = LORA + " --tokenizer {0} --chat-template {0}/chat_template.jinja"
 
 
@@ -97,6 +100,41 @@ def test_an_architecture_that_takes_no_adapters_must_be_merged(serve, copy_of, t
     base = copy_of("tiny").set("config.json", architectures=["GPT2LMHeadModel"])
     report = serve(as_adapter(Folder(tiny_model, tmp_path / "a"), base), LORA)
     assert errors(report) == ["adapter-loads: weights-mismatch (refused)"]
+
+
+@pytest.mark.parametrize("has_tokenizer", [False, True])
+def test_an_adapter_needs_its_weights(serve, adapter, has_tokenizer):
+    folder = adapter()
+    for path in () if has_tokenizer else list(folder.path.iterdir()):
+        if not path.name.startswith("adapter"):
+            path.unlink()
+    path, pickled = folder / "adapter_model.safetensors", folder / "adapter_model.bin"
+    whole, hollow = path.read_bytes(), save_weights(folder.path, {"lora_A.weight": 0}, path.name).read_bytes()
+    for content in (b"", b"version https://git-lfs.github.com/spec/v1\n", whole[:-1], hollow):
+        path.write_bytes(content)
+        assert errors(serve(folder, LORA)) == [NO_WEIGHTS]
+    path.unlink()
+    assert errors(serve(folder)) == [NO_WEIGHTS]
+    with zipfile.ZipFile(pickled, "w") as archive:  # As torch.save writes it.
+        archive.writestr("data.pkl", "")
+    assert serve(folder, LORA).verdict == "pass"
+    pickled.write_bytes(pickled.read_bytes()[:40])
+    assert errors(serve(folder, LORA)) == [NO_WEIGHTS]
+
+
+def test_the_gate_notices_an_adapter_that_lost_its_weights(cli, needs_vllm, adapter):
+    folder = adapter()
+    assert cli.release(folder, "--backend=vllm") == (0, 0)
+    (folder / "adapter_model.safetensors").unlink()
+    assert cli.gate(folder) == 1 and "has no adapter_model.safetensors" in cli.output
+
+
+def test_the_weights_of_an_adapter_from_the_hub_are_not_demanded(serve, adapter, monkeypatch, tmp_path):
+    (tmp_path / "mirror" / "org").mkdir(parents=True)
+    folder = adapter().path.rename(tmp_path / "mirror" / "org" / "lora")
+    (folder / "adapter_model.safetensors").unlink()
+    monkeypatch.setenv("PARITY_MODEL_DIR", str(tmp_path / "mirror"))
+    assert serve("org/lora").verdict == "pass"
 
 
 def test_a_learned_prompt_is_not_told_to_merge(serve, adapter):

@@ -3,7 +3,20 @@ import shlex
 
 import pytest
 
-from tests.agents import CALLING, PLAIN, SYSTEM, TEMPLATE, TOOLS, agent_model, errors, reasoned, record, row
+from tests.agents import (
+    CALLING,
+    EFFORT_TEMPLATE,
+    PLAIN,
+    SYSTEM,
+    TEMPLATE,
+    TOOLS,
+    agent_model,
+    errors,
+    reasoned,
+    record,
+    row,
+)
+from tests.findings import only_error
 from tests.servers import stock_templates
 from tests.trained.rows import write_rows
 
@@ -45,6 +58,20 @@ def test_an_argument_that_changes_nothing_or_varies_needs_no_flag(serve, model):
     report = serve(model, [row(model, [SYSTEM, *PLAIN], effort="high"), row(model, [SYSTEM, *PLAIN])])
     notes = " ".join(report.models[0].notes)
     assert report.verdict == "pass" and "`effort` varies" in notes and "the same system prompt" in notes
+
+
+def test_the_default_of_an_argument_that_varies_must_have_been_trained(serve, cli, tiny_model, tmp_path):
+    model = agent_model(tiny_model, tmp_path / "agent", EFFORT_TEMPLATE)
+    untrained = ["contract-met: template-hidden-inputs (default:effort)"]
+    low, medium, high = (row(model, effort=each) for each in ("low", "medium", "high"))
+    report = serve(model, [high, low, low])
+    assert errors(report) == untrained and defaults(effort="low") in report.findings[0].fix
+    assert serve(model, [high, low], defaults(effort="high")).verdict == "pass"
+    assert serve(model, [high, medium]).verdict == "pass"
+    assert serve(model, [row(model, persona=each) for each in ("Ada", "Bob")]).verdict == "pass"
+    record(cli, model, [high, row(model)])
+    assert serve(model, []).verdict == serve(model, [], defaults(effort="high")).verdict == "pass"
+    assert errors(serve(model, [], defaults(effort="low"))) == untrained
 
 
 def test_a_snapshot_without_text_holds_the_contract(serve, cli, tiny_model, tmp_path):
@@ -134,12 +161,13 @@ def test_a_format_that_no_parser_reads_is_named_as_such(serve, tiny_model):
     assert errors(report) == [NO_TOOL_PARSER] and "No flags can serve this" in report.findings[0].fix
 
 
-def test_the_longest_recorded_row_must_fit_the_served_context(serve, cli, tiny_model, tmp_path):
+def test_the_longest_recorded_row_must_fit_the_served_context(check, needs_vllm, cli, tiny_model, tmp_path):
     model = agent_model(tiny_model, tmp_path / "agent")
     record(cli, model, [row(model), row(model, [PLAIN[0], PLAIN[1] | {"content": "It is high. " * 20}])])
-    assert [each.rule for each in serve(model, [], "--max-model-len 64").findings if each.blocks] == [
-        "trained-length"
-    ]
+    for context, flag in ((None, "--max-model-len"), (4096, "--max-model-len"), (60, "--context")):
+        report = check(model, backends=["vllm"], suites=[], serve_args="--max-model-len 64", context=context)
+        found = only_error(report)
+        assert found.rule == "trained-length" and found.fix.startswith(f"Raise {flag},")
 
 
 def test_what_only_a_rejected_answer_has_demands_no_parser(serve, model):

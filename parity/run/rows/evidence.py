@@ -76,7 +76,7 @@ def _violations(session: Session, rows: Rows) -> Iterator[tuple[Evidence, Bucket
     for bucket in rows.tally.found(lengths.TOO_LONG).kinds.values() if rows.kind != "table" else ():
         noun, tokens = rows.kind.removesuffix("s"), bucket.sample.tokens
         summary = f"a {noun} takes {tokens} tokens, and the context is {inspected.use.context}"
-        fix = f"Raise --context, or split the {noun}. Nothing is truncated."
+        fix = f"Raise {inspected.use.context_flag}, or split the {noun}. Nothing is truncated."
         diagnosis = Diagnosis(Cause.INPUT_HANDLING, summary, "length", key="too-long", fix=fix)
         values = {"tokens": tokens, "room": inspected.use.context}
         facts = Circumstances(Seen.DOES_NOT_FIT, own_data=True)

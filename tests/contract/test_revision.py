@@ -1,0 +1,44 @@
+"""`parity serve-config NAME@REVISION`, on a real cache of the hub with no network."""
+
+import shutil
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from parity.cli import commands
+from tests.agents import as_adapter, row
+from tests.trained.rows import write_rows
+
+pytestmark = pytest.mark.usefixtures("needs_vllm")
+COMMIT = "a" * 40
+
+
+@pytest.fixture
+def derive(tiny_model, tmp_path, monkeypatch):
+    """It starts workers of its own, since the shared ones have another cache."""
+    for name, value in {"HF_HUB_OFFLINE": True, "HF_HUB_CACHE": str(tmp_path / "hub")}.items():
+        monkeypatch.setenv(name, str(value))
+        monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
+
+    def run(folder):
+        repository = tmp_path / "hub" / "models--org--tuned"
+        shutil.copytree(str(folder), repository / "snapshots" / COMMIT)
+        (repository / "refs").mkdir()
+        (repository / "refs" / "v1").write_text(COMMIT)
+        rows = write_rows(tmp_path / "rows.jsonl", [row(tiny_model)])
+        flags = [f"--output={tmp_path / 'serve.yaml'}", f"--trained={rows}", "--suite=invariants"]
+        return CliRunner().invoke(commands, ["serve-config", "org/tuned@v1", *flags], catch_exceptions=False)
+
+    return run
+
+
+def test_the_commit_that_was_checked_is_served(derive, tiny_model, tmp_path):
+    result = derive(tiny_model)
+    assert result.exit_code == 0 and "vllm serve org/tuned --config" in result.output, result.output
+    assert yaml.safe_load((tmp_path / "serve.yaml").read_text()) == {"revision": COMMIT}
+
+
+def test_no_flag_serves_a_revision_of_an_adapter(derive, copy_of, tiny_model):
+    result = derive(as_adapter(copy_of("tiny"), tiny_model))
+    assert result.exit_code == 2 and f"hf download org/tuned --revision {COMMIT}" in result.output
