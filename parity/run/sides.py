@@ -128,20 +128,15 @@ class Sides:
 
     def _context_of(self, kind: Kind) -> tuple[int, str]:
         """Returns how many tokens fit, and the flag that raises that. The profile sets it for tables."""
-        if (
-            chosen := self.profile().context
-            if kind == "table" or self._target.profile
-            else self._target.context
-        ):
+        chosen = self.profile().context if kind == "table" or self._target.profile else self._target.context
+        if chosen:
             # No flag of ours makes a server take more than its own flag allows.
             served = kind != "table" and self.serve_flags().value(CONTEXT) and self._served_context()
             return (served, CONTEXT) if served and served <= chosen else (chosen, "--context")
         if served := self._served_context():
             return served, CONTEXT
         limits = (self._files.model.context_length(), self.inspected().facts.options.get("model_max_length"))
-        return next(
-            (limit for limit in limits if isinstance(limit, int) and limit > 0), NO_LIMIT
-        ), "--context"
+        return next((each for each in limits if isinstance(each, int) and each > 0), NO_LIMIT), "--context"
 
     @once
     def _served_context(self) -> int | None:
