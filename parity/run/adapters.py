@@ -42,10 +42,23 @@ class AdapterNeeds(msgspec.Struct):
     """The adapter's layers that `--lora-target-modules` leaves out."""
 
 
+def _tensors(adapter: Model) -> list[str]:
+    """Where the weights are pickled or on the hub, the config shows which embeddings they change."""
+    if names := tensor_names(adapter):
+        return names
+    config = adapter.settings(ADAPTER_CONFIG)
+    targets = config.get("target_modules")
+    layers = [str(each).rpartition(".")[2] for each in targets] if isinstance(targets, list) else []
+    names = [f"{each}.lora_A.weight" for each in layers if each in ("embed_tokens", "lm_head")]
+    if config.get("trainable_token_indices"):
+        names.append("embed_tokens.token_adapter.trainable_tokens_delta")
+    return [f"base_model.model.{name}" for name in names]
+
+
 def adapter_needs(side: Loaded, adapter: Model, base: Model | None) -> AdapterNeeds:
     named = base.settings(CONFIG).get("architectures") if base else None
     architectures = list(map(str, named)) if isinstance(named, list) else []
-    needs = side.call("adapter_needs", adapter.settings(ADAPTER_CONFIG), tensor_names(adapter), architectures)
+    needs = side.call("adapter_needs", adapter.settings(ADAPTER_CONFIG), _tensors(adapter), architectures)
     return msgspec.convert(needs, AdapterNeeds)
 
 

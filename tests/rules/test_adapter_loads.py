@@ -129,12 +129,24 @@ def test_the_gate_notices_an_adapter_that_lost_its_weights(cli, needs_vllm, adap
     assert cli.gate(folder) == 1 and "has no adapter_model.safetensors" in cli.output
 
 
-def test_the_weights_of_an_adapter_from_the_hub_are_not_demanded(serve, adapter, monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    ("config", "faults"),
+    [
+        ({}, []),
+        ({"target_modules": ["q_proj", "lm_head"]}, ["loader-routing (enable-lora-embedding-modules)"]),
+        ({"trainable_token_indices": [3]}, ["weights-mismatch (refused)"]),
+    ],
+)
+def test_an_adapter_from_the_hub_is_judged_by_its_config(
+    serve, adapter, monkeypatch, tmp_path, config, faults
+):
     (tmp_path / "mirror" / "org").mkdir(parents=True)
-    folder = adapter().path.rename(tmp_path / "mirror" / "org" / "lora")
+    folder = adapter(**config).path.rename(tmp_path / "mirror" / "org" / "lora")
     (folder / "adapter_model.safetensors").unlink()
     monkeypatch.setenv("PARITY_MODEL_DIR", str(tmp_path / "mirror"))
-    assert serve("org/lora").verdict == "pass"
+    report = serve("org/lora", f"--enable-lora --lora-modules a={folder}")
+    assert errors(report) == [f"adapter-loads: {each}" for each in faults]
+    assert report.verdict == ("fail" if faults else "pass")
 
 
 def test_a_learned_prompt_is_not_told_to_merge(serve, adapter):
