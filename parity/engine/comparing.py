@@ -10,6 +10,7 @@ from parity.cases.operations.chat import WITH_IMAGES
 from parity.compare import Mismatch, Pair
 from parity.compare.apis import by_apis
 from parity.compare.pair import kind_of_difference
+from parity.compare.unasked import UNASKED, is_meant_for
 from parity.compare.verdicts import NotCompared, Violation
 from parity.engine.batch import RowBatch
 from parity.engine.parallel import ParallelBackend
@@ -17,7 +18,7 @@ from parity.engine.tally import Ledger, Sample, Tally, add_numbers
 from parity.engine.tokens import Tokens, ask
 
 REFUSED = NotCompared("the reference refuses it")
-_NOT_ASKED = NotCompared("it holds no request that this backend can be asked", apart=True)
+_NO_REQUEST = NotCompared("it holds no request that this backend can be asked", apart=True)
 _NO_IMAGES = NotCompared("it holds an image, and only the Python front end of vLLM is sent those")
 Requests = Mapping[int, Sequence[Case]]
 """The cases of each row, by its place in the batch."""
@@ -45,7 +46,7 @@ def _as_asked(requests: Requests, side: Side) -> Requests:
         requests = {row: list(map(_text_alone, cases)) for row, cases in requests.items()}
     if side.traits.takes_only_prompts:
         requests = {row: list(map(fitted, cases)) for row, cases in requests.items()}
-    return {row: list(filter(side.can, map(counted, cases))) for row, cases in requests.items()}
+    return {row: list(map(counted, cases)) for row, cases in requests.items()}
 
 
 class Questions:
@@ -63,7 +64,12 @@ class Questions:
         self.unsent = {each: gaps for each, (_, gaps) in sent.items()}
         rows = requests if WITH_IMAGES in reference.operations else {}
         self.with_images = [row for row in rows if any(WITH_IMAGES in case.needs for case in rows[row])]
-        cases = (case for own in self.of.values() for of_row in own.values() for case in of_row)
+        cases = (
+            case
+            for each, own in self.of.items()
+            for of_row in own.values()
+            for case in filter(each.first.can, of_row)
+        )
         asked = [each for case in cases for each in case.questions() if reference.can(each)]
         self.expected = Recorded(reference.info, list(zip(asked, reference.answer(asked), strict=True)))
 
@@ -122,18 +128,23 @@ class Comparer(Ledger):
         expected = questions.expected
         for row, why in questions.unsent[self._backend].items():
             self.leave_out(row, why)
+        if self._side.traits.has_request_layer and WITH_IMAGES not in self._side.operations:
+            for row in questions.with_images:
+                self.leave_out(row, _NO_IMAGES)
         rows_of: dict[bytes, tuple[Case, list[int]]] = {}
         for row, cases in questions.of[self._backend].items():
-            able = [case for case in cases if all(map(expected.can, case.questions()))]
+            able = []
+            for case in cases:
+                if Pair(expected, self._side).can(case):
+                    able.append(case)
+                elif is_meant_for(self._side, case):
+                    self.leave_out(row, UNASKED)
             if row in self.differed:  # Its IDs would only differ again without its special tokens.
                 able = [case for case in able if not isinstance(case, Encode)]
             for case in able:
                 rows_of.setdefault(case_key(case), (case, []))[1].append(row)
             if is_all and not able:
-                self.leave_out(row, _NOT_ASKED)
-        if self._side.traits.has_request_layer and WITH_IMAGES not in self._side.operations:
-            for row in questions.with_images:
-                self.leave_out(row, _NO_IMAGES)
+                self.leave_out(row, _NO_REQUEST)
         cases = [case for case, _ in rows_of.values()]
         with self._backend.worker(self.batch.progress) as side:
             try:

@@ -3,11 +3,13 @@
 from dataclasses import dataclass, replace
 
 from parity.backends import Loaded, traits_of
+from parity.cases import Chat
 from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS, POOLING_SUITE, TURNS, Suite, needs_saved_copy
 from parity.cases.suites.apis import APIS
 from parity.compare import Pair
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.settings import STOP_IDS
+from parity.compare.unasked import is_meant_for
 from parity.errors import InputError, NotRunError
 from parity.memo import once
 from parity.models.pipeline import as_written
@@ -168,7 +170,12 @@ class SuiteCell(_CheckCell):
             route_was_chosen = session.target.route is not None
             audits.audit_table(session.sides.inspected(), side, suite, outcome, route_was_chosen)
         if not outcome.was_answered:
-            outcome.not_applicable = suite.note or f"{side.name} has none of this suite's operations"
+            reason = suite.note or f"{side.name} has none of this suite's operations"
+            is_named = self.suite in (session.target.suites or ())
+            is_for_it = any(isinstance(case, Chat) and is_meant_for(side, case) for case in suite.cases)
+            if is_named and is_for_it and not (is_reference or needs_saved_copy(self.suite)):
+                raise NotRunError(reason)
+            outcome.not_applicable = reason
 
 
 @dataclass(frozen=True)

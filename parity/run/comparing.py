@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from parity.backends import Loaded, Side
-from parity.cases import Case, Chat, Encode, case_key
+from parity.cases import ApiChat, Case, Chat, Encode, case_key
 from parity.cases.operations.api_chat import other_apis
 from parity.cases.suites import Suite
 from parity.cases.suites.suite import unique
 from parity.compare.apis import by_apis
+from parity.compare.unasked import UNASKED, is_meant_for
 from parity.counting import Counts
 from parity.explain import Comparison, mismatch_evidence
 from parity.memo import once
@@ -40,6 +41,8 @@ def compare_suite(comparison: Comparison, suite: Suite, outcome: Outcome) -> Non
         suite = _up_to_last_answers(suite, comparison.other)
     cases: list[Case] = [HELLO] if would_not_load else list(filter(comparison.pair.can, suite.cases))
     mismatches = outcome.count(comparison.pair.ask_both(cases))
+    if not would_not_load and len(cases) < len(suite.cases):
+        _count_unasked(comparison, suite, outcome)
     if not suite.own_data and _refuses_images(comparison, cases):
         outcome.not_run = outcome.not_run or _NO_IMAGES
     own_data = suite.own_data and not would_not_load
@@ -51,6 +54,20 @@ def compare_suite(comparison: Comparison, suite: Suite, outcome: Outcome) -> Non
             # The folder under test loads. Only a copy that nobody asked for does not.
             evidence = [each.under(chosen=False) for each in evidence]
     outcome.evidence += evidence
+
+
+def _count_unasked(comparison: Comparison, suite: Suite, outcome: Outcome) -> None:
+    """Our probes are for whichever backend takes them. The user's own data and APIs must be asked."""
+    side = comparison.other
+    if side.traits.gives_only_counts:  # It is sent the user's rows as counts, in a cell of their own.
+        return
+    wanted = (case for case in suite.cases if suite.own_data or isinstance(case, ApiChat))
+    asked = [comparison.pair.can(case) for case in wanted if is_meant_for(side, case)]
+    if not all(asked):
+        unasked = Counts.left_out(UNASKED.reason, asked.count(False))
+        outcome.cases += unasked
+        counts = Counts.of(sum(asked)) + unasked
+        outcome.not_run = outcome.not_run or counts.shortfall("this suite")
 
 
 def _refuses_images(comparison: Comparison, cases: list[Case]) -> bool:
@@ -68,7 +85,7 @@ def _by_apis(comparison: Comparison, suite: Suite, outcome: Outcome) -> Suite:
     outcome.cases += unsent
     if gaps:
         counts = Counts.of(sum(isinstance(case, Chat) for case in suite.cases) - len(gaps)) + unsent
-        outcome.not_run = counts.shortfall("your chats")
+        outcome.not_run = outcome.not_run or counts.shortfall("your chats")
     return replace(suite, cases=unique(case for cases in sent.values() for case in cases))
 
 

@@ -52,11 +52,13 @@ class PoolingCell(PlannedCell):
         if side.refusal is not None:
             raise NotRunError("it cannot load the model")
         if suite.note or not serves_pooling(side):
-            outcome.not_applicable = suite.note or f"{side.name} does not show the input of a pooling route"
+            reason = suite.note or f"{side.name} does not show the input of a pooling route"
             if side.traits.has_request_layer and not suite.note:
-                outcome.notes.append(
-                    f"{outcome.not_applicable}, so that was not compared. Add --backend vllm"
-                )
+                gap = f"{reason}, so that was not compared. Use --backend vllm"
+                if self.suite in (session.target.suites or ()):
+                    raise NotRunError(gap)
+                outcome.notes.append(gap)
+            outcome.not_applicable = reason
             return
         comparison = pooling_comparison(session, side)
         outcome.backends[comparison.reference.name] = comparison.reference.info

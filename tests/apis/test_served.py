@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from parity.backends import LoadOptions
+from parity.backends import LoadOptions, Side
 from parity.cases import ApiChat, Chat
 from parity.cases.suites.chat import BRIEF, QUESTION, REPLY, TOOLS, assistant, system, user
 from parity.compare import Pair
@@ -145,6 +145,35 @@ def with_chats(check, plain_model, tmp_path):
         )
 
     return run
+
+
+def never_asked(monkeypatch, is_lost):
+    can = Side.can
+    monkeypatch.setattr(Side, "can", lambda side, case: can(side, case) and not is_lost(side, case))
+
+
+@pytest.mark.parametrize("apis", [["responses"], ["chat", "messages"]], ids=["every case", "some cases"])
+def test_chats_that_were_not_asked_do_not_pass(with_chats, monkeypatch, apis):
+    never_asked(monkeypatch, lambda _, case: isinstance(case, ApiChat))
+    report = with_chats([{"messages": [QUESTION, REPLY]}], apis)
+    counts = cell_of(report, "chats:mine").counts
+    assert (report.verdict, counts.agreed, counts.uncompared, counts.apart) == ("incomplete", 0, 1, {})
+
+
+@pytest.mark.parametrize("suite", ["apis", "chat"])
+def test_a_named_suite_that_was_not_asked_does_not_pass(check, plain_model, monkeypatch, suite):
+    never_asked(
+        monkeypatch, lambda side, case: side.name == "vllm" and getattr(case, "api", "") != "messages"
+    )
+    report = check(plain_model, backends=["rust", "vllm"], suites=[suite], apis=BOTH)
+    assert report.verdict != "pass" and [each.backend for each in report.not_run] == ["vllm"]
+
+
+def test_a_tokenizer_with_no_chats_is_not_asked_for_logged_ones(check, pool, plain_model, tmp_path):
+    ids = pool.load("hf", resolve_model(str(plain_model)), LoadOptions()).ask(Chat([QUESTION])).ids
+    log = write(tmp_path / "log.jsonl", [{"messages": [QUESTION], "prompt_token_ids": ids}])
+    report = check(plain_model, backends=["tokenizers"], suites=["chat"], requests=[{"file": str(log)}])
+    assert (report.verdict, report.not_run) == ("pass", [])
 
 
 def test_ordinary_chats_pass_by_every_api(with_chats):
