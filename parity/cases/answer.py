@@ -51,7 +51,7 @@ class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
     message: dict[str, Any] | None = None
     """The message that a server's parsers made of a model's output, or a pair's token types."""
     images: dict[str, list[list[int | float]]] | None = None
-    """Those that it knows of the images' `spans` among the IDs, their `tiles` and some means of `pixels`."""
+    """What it knows of the images' `spans` among the IDs, `tiles`, means of `pixels` and `sharpness`."""
 
     def __post_init__(self) -> None:
         if type(self.ids) is list:

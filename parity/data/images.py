@@ -12,6 +12,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from hashlib import shake_128
 from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -350,14 +351,23 @@ def drawn(width: int, height: int, orientation: int = 1, is_transparent: bool = 
     return {"type": "image", "url": _drawn_png(width, height, orientation, is_transparent)}
 
 
+def speckled(width: int, height: int) -> Part:
+    """Returns an image that is all fine detail, which shows how it was resized."""
+    return {"type": "image", "url": _drawn_png(width, height, 1, False, is_speckled=True)}
+
+
 @lru_cache(256)
-def _drawn_png(width: int, height: int, orientation: int, is_transparent: bool) -> str:
+def _drawn_png(
+    width: int, height: int, orientation: int, is_transparent: bool, is_speckled: bool = False
+) -> str:
     if is_transparent:  # 8 bits of RGBA
         form, size, light, dark = (8, 6), width, bytes((*_LIGHT, 255)), bytes((*_DARK, 0))
     else:  # A palette, at 1 bit for each pixel
         form, size, light, dark = (1, 3), (width + 7) // 8, b"\xff", b"\0"
     top = (b"\0" + light * (size // 3) + dark * (size - size // 3)) * (height // 3)
     rows = top + (b"\0" + dark * size) * (height - height // 3)
+    if is_speckled:
+        rows = b"".join(b"\0" + shake_128(b"%d" % row).digest(size) for row in range(height))
     chunks = [
         b"IHDR" + struct.pack(">II5B", width, height, *form, 0, 0, 0),
         b"PLTE" + bytes((*_DARK, *_LIGHT)),

@@ -10,7 +10,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("images")]
 CONFIG = "preprocessor_config.json"
 
 
-@pytest.mark.parametrize(("key", "value"), [("size", {"longest_edge": 32}), ("image_mean", [0.4, 0.4, 0.4])])
+@pytest.mark.parametrize(
+    ("key", "value"), [("size", {"longest_edge": 32}), ("image_mean", [0.4, 0.4, 0.4]), ("resample", 2)]
+)
 def test_a_changed_setting_is_an_error(diff, small_source, small, key, value):
     finding = only_error(diff(small_source, small.set(CONFIG, **{key: value})))
     assert (finding.cause, f"{key} was" in finding.summary, finding.proven) == (

@@ -32,7 +32,7 @@ def ask(pool, backend, model, case, *flags):
 def test_smolvlm_is_served_the_ids_spans_tiles_and_pixels_of_its_processor(pool, model_folder):
     trained, served = (ask(pool, each, model_folder(SMOLVLM), Chat(asking(WIDE))) for each in ("hf", "vllm"))
     assert trained.agrees_with(served)
-    assert trained.images.keys() == served.images.keys() == {"spans", "tiles", "pixels"}
+    assert trained.images.keys() == served.images.keys() == {"spans", "tiles", "pixels", "sharpness"}
     assert (len(served.ids), len(served.images["spans"]), served.images["tiles"]) == (
         344,
         5,
@@ -108,6 +108,16 @@ def test_a_flag_that_changes_an_image_is_named(served, data, flag, value, cause)
     assert (finding.cause, flag in finding.summary, finding.proven) == (cause, True, True)
 
 
+@pytest.mark.parametrize(("resample", "verdict"), [(0, "fail"), (3, "fail"), (1, "pass")])
+def test_a_flag_that_resizes_otherwise_than_training_fails(served, resample, verdict):
+    """The IDs, the tiles and the means of the pixels stay equal. The model's own value is 1."""
+    report = served(
+        suites=["images"], serve_args=["--mm-processor-kwargs", json.dumps({"resample": resample})]
+    )
+    assert report.verdict == verdict
+    assert all(each.proven and "--mm-processor-kwargs" in each.summary for each in errors(report))
+
+
 def test_with_tools_vllm_takes_the_tokenizers_template(served, small):
     small.set("chat_template.json", chat_template=small.template.replace("'Assistant:'", "'Answer:'"))
     report = served(small, suites=["images"])
@@ -129,7 +139,7 @@ def test_a_running_server_is_compared(served, small_source, small, tmp_path):
     only_in_make_images()
     with launch_render(small_source, tmp_path) as (url, _):
         report = served(backends=[url], suites=["images"])
-        assert (report.verdict, report.models[0].cells[0].counts.compared) == ("pass", 16)
+        assert (report.verdict, report.models[0].cells[0].counts.compared) == ("pass", 18)
         report = served(small.set(CONFIG, size={"longest_edge": 64}), backends=[url], suites=["images"])
         assert finding_of(report, "image-processing").severity == "error"
 
@@ -193,6 +203,28 @@ def test_texts_beside_images_reach_a_template_that_prints_only_parts(served, poo
         ("requests", {"messages": texts[:1], "prompt_token_ids": prompt[1:]}, "fail"),
     ):
         assert served(small, backends=[], **{kind: data(given)}).verdict == verdict, kind
+
+
+def test_texts_alone_reach_a_template_that_prints_only_parts(served, pool, small, data):
+    from transformers import AutoProcessor
+    from trl.data_utils import prepare_multimodal_messages
+
+    template = stock_templates()["smolvlm"].read_text()
+    small.set("chat_template.json", chat_template=template).set(chat_template=template)
+    texts = [{"role": "user", "content": QUESTION["text"]}, {"role": "assistant", "content": "A pier."}]
+    processor = AutoProcessor.from_pretrained(small.path)
+    (ids,) = processor.apply_chat_template(prepare_multimodal_messages(texts), tokenize=True)
+    emptied = processor.tokenizer.apply_chat_template(texts, chat_template=template, return_dict=False)
+    for kind, given, verdict in (
+        ("chats", {"messages": texts}, "pass"),
+        ("trained", {"messages": texts, "input_ids": ids, "labels": ids}, "pass"),
+        ("trained", {"input_ids": ids, "labels": ids}, "pass"),
+        ("trained", {"messages": texts, "input_ids": emptied, "labels": emptied}, "fail"),
+    ):
+        report = served(small, backends=["rust", "vllm"], **{kind: data(given)})
+        assert report.verdict == verdict, (kind, [each.summary for each in report.findings])
+    report = served(small, suites=["chat", "turns", "invariants"], backends=["rust", "vllm"])
+    assert report.verdict == "pass", [each.summary for each in errors(report)]
 
 
 def test_a_template_that_writes_no_image_does_not_pass(served, small):

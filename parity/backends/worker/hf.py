@@ -19,12 +19,13 @@ if not (os.environ.get("PARITY_WORKER_REMOTE_CODE") or os.environ.get("PARITY_WO
 from transformers import AutoTokenizer
 
 from .core_audit import OnCore, on_core
-from .images import CHAT_WITH_IMAGES, Processor, processors_template
+from .images import CHAT_WITH_IMAGES, Processor, is_for_a_processor, processors_template, with_texts_in_parts
 from .introspect import facts_of, pipeline_of
 from .many import encoded_in_batches, encoded_on_core, packed
 from .templates import frozen_clock, rendering_once
 
 _CHAT_OPTIONS = ("tools", "add_generation_prompt", "continue_final_message")
+_PROBE = "zq0jx"
 
 
 @contextmanager
@@ -54,6 +55,7 @@ class Transformers(Adapter):
             os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
         self.model = model
         self.tokenizer = self._load()
+        self._prints_only_parts: dict[str | None, bool] = {}
         self.processor = (
             Processor(model, self.tokenizer) if self.takes_images and model["kind"] == "vision" else None
         )
@@ -113,7 +115,24 @@ class Transformers(Adapter):
         given = {**chat["template_kwargs"], **given, "chat_template": template}
         return self.tokenizer.apply_chat_template(chat["messages"], **given, **options)
 
+    def _as_trained(self, chat: Json) -> Json:
+        """Some templates of vision models print nothing of a content that is a string."""
+        if not is_for_a_processor(self.model):
+            return chat
+        if (template := chat["template"]) not in self._prints_only_parts:
+            plain = {"messages": [{"role": "user", "content": _PROBE}], "template_kwargs": {}}
+            as_text, in_parts = (self._prints(each, template) for each in (plain, with_texts_in_parts(plain)))
+            self._prints_only_parts[template] = in_parts and not as_text
+        return with_texts_in_parts(chat) if self._prints_only_parts[template] else chat
+
+    def _prints(self, probe: Json, template: str | None) -> bool:
+        try:
+            return _PROBE in self._apply(probe, template, tokenize=False)
+        except Exception:  # A template may raise anything. The case itself then shows it.
+            return False
+
     def chat(self, case: Json) -> Rendered | str:
+        case = self._as_trained(case)
         with frozen_clock(case["date"]):
             if self.processor and self.processor.is_needed_for(case):
                 return self.processor.chat(case)
@@ -134,7 +153,7 @@ class Transformers(Adapter):
             return search(environment, templates, self.tokenizer.special_tokens_map, seeds, render)
 
     def mask(self, case: Json) -> Json:
-        render = partial(self._apply, case, case["template"])
+        render = partial(self._apply, self._as_trained(case), case["template"])
         with frozen_clock(case["date"]):
             marked = render(tokenize=True, return_dict=True, return_assistant_tokens_mask=True)
             text = render(tokenize=False)

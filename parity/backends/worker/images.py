@@ -15,6 +15,8 @@ from .adapter import Json, Rendered, Unavailable
 
 CHAT_WITH_IMAGES = "chat:image"
 _BANDS, _STRIPES, _LONGEST_ERROR = 12, 4, 200
+_FLAT = 0.1
+"""Neighbouring pixels that differ by much less than this may do so only by rounding to 16 bits."""
 _NO_PROCESSOR = (
     "AutoProcessor cannot load this vision model's processor. Save it beside the model, and install what it "
     "needs, such as torchvision. If no images are served, pass --serve-args=--language-model-only"
@@ -50,10 +52,10 @@ def served_spans(reply: Json) -> Json | None:
 
 
 def tiles_and_pixels(each_image: list[Mapping[str, Any]]) -> Json:
-    """Sums up each image's tensors: their shape and grid, and the means of some bands and stripes."""
+    """Sums up each image's tensors: their shape and grid, the means of some bands, and their sharpness."""
     import numpy as np
 
-    tiles, pixels = [], []
+    tiles, pixels, sharpness = [], [], []
     for tensors in each_image:
         values: Any = tensors.get("pixel_values")
         while isinstance(values, list) and len(values) == 1:
@@ -66,12 +68,35 @@ def tiles_and_pixels(each_image: list[Mapping[str, Any]]) -> Json:
         bands = [*np.array_split(values.ravel(), _BANDS), *np.array_split(across, _STRIPES)]
         tiles.append([*values.shape, *grid])
         pixels.append([round(float(each.mean()), 3) for each in bands if each.size])
-    return {"tiles": tiles, "pixels": pixels}
+        # Another way to resize keeps every mean. As a logarithm, this is compared by its ratio.
+        steps = np.square(np.diff(values)).mean(dtype=np.float64)
+        sharpness.append([round(float(np.log(steps + _FLAT**2)) / 2, 3)])
+    return {"tiles": tiles, "pixels": pixels, "sharpness": sharpness}
+
+
+def _has_own_processor(model: Json) -> bool:
+    return any(name.endswith("processor_config.json") for name in model["files"])
+
+
+def is_for_a_processor(model: Json) -> bool:
+    """Tells whether a model is trained through a processor, even if it is served no images."""
+    return bool(model["kind"] == "vision" or _has_own_processor(model))
+
+
+def with_texts_in_parts(chat: Json) -> Json:
+    """TRL gives a processor each text as a list of one part, and so does vLLM if the template wants that."""
+    messages = [
+        {**each, "content": [{"type": "text", "text": each["content"]}]}
+        if isinstance(each.get("content"), str) and each.get("role") != "tool"
+        else each
+        for each in chat["messages"]
+    ]
+    return {**chat, "messages": messages}
 
 
 def processors_template(model: Json) -> Any:
     """Returns the chat template that a vision model's processor reads and its tokenizer does not."""
-    if model["kind"] != "vision" and "preprocessor_config.json" not in model["files"]:
+    if not is_for_a_processor(model):
         return None
     holders = (_settings(model["folder"], name) for name in ("processor_config.json", "chat_template.json"))
     return next(filter(None, (each.get("chat_template") for each in holders)), None)
@@ -105,7 +130,7 @@ class Processor:
         from transformers import AutoProcessor
 
         model = self._model
-        has_own = any(name.endswith("processor_config.json") for name in model["files"])
+        has_own = _has_own_processor(model)
         source = (model["source"], model["revision"]) if has_own else (model["config_folder"], None)
         try:
             processor = AutoProcessor.from_pretrained(

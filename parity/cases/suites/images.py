@@ -3,13 +3,16 @@
 from parity.cases import Chat
 from parity.cases.suites.chat import BRIEF, REPLY, TOOLS, parts, user
 from parity.cases.suites.suite import Suite, SuiteInputs, unique
-from parity.data.images import DATASETS, OPENED_BY, PILLOW, drawn
+from parity.data.images import DATASETS, OPENED_BY, PILLOW, drawn, speckled
 from parity.models import Facts, Model
 from parity.models.files import PROCESSOR_CONFIG
 
-_SIZES = ((400, 100), (100, 400), (640, 480), (17, 13), (1025, 255), (3000, 500))
-"""These lie below a processor's least size, off its patches and tiles, and past its greatest size."""
-_MORE_SIZES = ((512, 512), (513, 511), (1, 1), (2048, 30), (1080, 1920), (4032, 3024))
+_SIZES = ((400, 100), (100, 400), (640, 480), (17, 13), (1025, 255), (3000, 500), (4032, 3024))
+"""These lie below a processor's least size, off its patches and tiles, and past its greatest size.
+
+A limit on the pixels may show only on the last, which is a phone's photo.
+"""
+_MORE_SIZES = ((512, 512), (513, 511), (1, 1), (2048, 30), (1080, 1920))
 _QUARTER_TURN, _MIRRORED = 6, 2
 
 
@@ -36,6 +39,7 @@ def conversations(facts: Facts, model: Model | None, is_full: bool = False) -> l
     turned, clear = drawn(400, 100, _QUARTER_TURN), drawn(400, 100, is_transparent=True)
     images = [
         *(drawn(*size) for size in _SIZES + _MORE_SIZES * is_full),
+        speckled(211, 97),
         *(turned, turned | {OPENED_BY: PILLOW}, drawn(400, 100, _MIRRORED)),
         *(clear, clear | {OPENED_BY: DATASETS}),
     ]

@@ -28,6 +28,7 @@ _SHOWS = {
     "spans": "{both} give the same IDs, and put the image's embeddings at other positions",
     "tiles": "{both} give the same IDs, and cut the image into other tiles",
     "pixels": "{both} give the same IDs, and other pixels",
+    "sharpness": "{both} give the same IDs, and resize or scale the pixels differently",
 }
 LOGGED = Diagnosis(
     Cause.IMAGE_PROCESSING,
