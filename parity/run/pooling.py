@@ -6,6 +6,7 @@ from parity.backends import Loaded, Side, traits_of
 from parity.backends.spec import in_interpreter
 from parity.backends.table import HF_POOLING, SENTENCE_TRANSFORMERS
 from parity.cases import Pooled
+from parity.compare.unasked import UNASKED, is_meant_for
 from parity.errors import NotRunError
 from parity.explain import Comparison
 from parity.memo import once
@@ -19,7 +20,7 @@ from parity.run.session import Session
 
 
 def serves_pooling(side: Side) -> bool:
-    return side.can(Pooled(""))
+    return is_meant_for(side, Pooled(""))
 
 
 def pooling_reference(session: Session) -> Loaded:
@@ -63,6 +64,8 @@ class PoolingCell(PlannedCell):
         comparison = pooling_comparison(session, side)
         outcome.backends[comparison.reference.name] = comparison.reference.info
         compare_suite(comparison, suite, outcome)
+        if not outcome.was_answered:
+            raise NotRunError(UNASKED.reason)
         if side.traits.takes_serve_args:
             served = side.call("pooler")
             found = same_pooling.violations(session.sides.inspected(), session.files.kind(), served)

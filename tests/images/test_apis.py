@@ -22,7 +22,7 @@ def test_the_ids_spans_tiles_and_pixels_are_those_of_the_processor(pool, small_s
     model, chat = resolve_model(str(small_source)), Chat(asking(WIDE, TALL))
     trained = pool.load("hf", model, LoadOptions()).ask(chat)
     served = pool.load("vllm", model, LoadOptions()).ask(ApiChat.of(chat, api))
-    assert trained.agrees_with(served) and served.images.keys() == {"spans", "tiles", "pixels"}
+    assert trained.agrees_with(served) and served.images.keys() == {"spans", "tiles", "pixels", "sharpness"}
 
 
 def test_the_users_images_are_sent_by_each_api(served, data):

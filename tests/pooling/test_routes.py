@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from parity.backends import LoadOptions
+from parity.backends import LoadOptions, Side
 from parity.backends.backend import Backend
 from parity.backends.spec import parse_backend
 from parity.cases import Pooled
@@ -247,3 +247,11 @@ def test_a_cross_encoder_that_is_not_served_for_reranking(pooling, tmp_path):
     assert report.verdict == "incomplete" and "trained as a CrossEncoder" in report.not_run[0].reason
     report = pooling(folder.set("config.json", id2label={"0": "ebb", "1": "flood"}))
     assert report.verdict == "pass" and report.models[0].cells[0].counts.agreed
+
+
+def test_pooling_that_a_server_was_not_asked_does_not_pass(pooling, tmp_path, monkeypatch):
+    can = Side.can
+    monkeypatch.setattr(Side, "can", lambda side, case: can(side, case) and case.operation != "pooled")
+    report = pooling(embedder(tmp_path / "model"), texts=write_rows(tmp_path / "rows.jsonl", {"text": "a"}))
+    assert report.verdict == "incomplete"
+    assert {name for each in report.not_run for name in each.suites} == {"pooling", "texts:rows"}
