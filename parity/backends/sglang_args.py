@@ -14,6 +14,8 @@ _RUN_NO_CODE = (
     *("--tool-call-parser", "--reasoning-parser", "--default-chat-template-kwargs", "--tokenizer-mode"),
     *(
         "--context-length",
+        "--max-total-tokens",
+        "--allow-auto-truncate",
         "--served-model-name",
         "--tp",
         "--tp-size",

@@ -75,6 +75,8 @@ def _explain(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
     case = mismatch.case
     if not _shows_unedited(comparison.pair, mismatch):
         return []
+    if cut := serving.explain_cut(comparison, mismatch):
+        return [cut]
     if by_flags := serving.explain_by_loader_flags(comparison, mismatch):
         return by_flags
     if found := folder.explain_by_folder(comparison, mismatch):

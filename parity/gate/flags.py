@@ -12,6 +12,7 @@ from parity.backends.variables import (
     lets_vllm_choose_front_end,
     variables_with_changed_files,
 )
+from parity.backends.worker.sglang_flags import is_of_the_engine
 from parity.backends.worker.vllm_flags import MODEL, is_harmless
 from parity.report import ModelReport
 
@@ -61,7 +62,11 @@ def other_sglang_flags(model: ModelReport, deployed: ServeFlags | None) -> list[
         )
 
     checked = model.sglang_args or ServeFlags()
-    ours = {flag: value for flag, value in checked.meanings().items() if flag not in MODEL_FLAGS}
+    ours = {
+        flag: value
+        for flag, value in checked.meanings().items()
+        if not (flag in MODEL_FLAGS or is_of_the_engine(flag))  # An earlier report may list more flags.
+    }
     if deployed is None:
         had = " ".join(shown(checked, flag) for flag in ours)
         return [_unnamed(had, "`sglang serve` line with --sglang-args")] if had else []

@@ -54,7 +54,7 @@ def stand_in():
         yield start
 
 
-@pytest.mark.parametrize(("asked", "wait"), [(7, 7), (0, 0.5), ("soon", 0.5)])
+@pytest.mark.parametrize(("asked", "wait"), [(7, 7), (2.5, 2.5), (".75", 0.75), (0, 0.5), ("soon", 0.5)])
 def test_retry_after_is_obeyed(stand_in, waits, asked, wait):
     url, _ = stand_in((429, {"Retry-After": asked}, b""), OK)
     assert Client(url).call("/a") == [1]

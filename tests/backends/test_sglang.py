@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from parity.backends.sglang_args import split_sglang_args
+from parity.backends.sglang_args import read_sglang_flags, split_sglang_args
 from parity.errors import InputError
 from parity.report import write_report
 from parity.report.brief import what_was_proven
@@ -134,6 +134,29 @@ def test_the_flag_behind_a_difference_is_named_and_replayed(served, run_cli):
 
 
 @needs_sglang
+@pytest.mark.parametrize("limit", ["--context-length", "--max-total-tokens"])
+def test_a_prompt_that_it_cuts_is_an_error(served, limit):
+    finding = only_error(served("tiny", sglang_args=f"{limit} 64 --allow-auto-truncate"))
+    assert finding.proven and "cuts off the end of a prompt" in finding.summary
+
+
+@needs_sglang
+def test_a_short_context_fails_only_where_a_row_does_not_fit(served, chats):
+    long = chats({"messages": [ASKED, ANSWER | {"content": "Carp. " * 64}]})
+    assert served("tiny", sglang_args="--context-length 64").verdict == "pass"
+    assert only_error(served("tiny", sglang_args="--context-length 64", chats=long)).rule == "row-fits"
+    assert served("tiny", sglang_args="--allow-auto-truncate", chats=long).verdict == "pass"
+
+
+@needs_sglang
+def test_a_revision_is_not_dropped(check):
+    with pytest.raises(InputError, match="MODEL@REVISION"):
+        check(
+            "allenai/OLMo-2-0425-1B-Instruct", backends=[SGLANG], suites=["chat"], sglang_args="--revision v1"
+        )
+
+
+@needs_sglang
 def test_another_tokenizer_is_named(served, copy_of):
     file = copy_of("tiny").path / "tokenizer.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"normalizer": {"type": "Lowercase"}}))
@@ -236,3 +259,8 @@ def test_flags_with_no_backend_to_take_them_are_named(check, tiny_model):
 
 def test_a_key_is_hidden():
     assert split_sglang_args("--api-key=s3cret --tp 2") == ("--api-key", "***", "--tp", "2")
+
+
+def test_a_flag_is_harmless_only_if_it_is_listed_by_name():
+    flags = read_sglang_flags("--tp 2 --max-running-requests 8 --log-new --max-total-tokens 9").flags
+    assert list(flags) == ["--log-new", "--max-total-tokens"]

@@ -324,16 +324,27 @@ def test_stop_tokens_at_a_url_are_compared_under_generate(check, copy_of, url):
     )
 
 
-@pytest.mark.parametrize("status", [302, 401])
+@pytest.mark.parametrize("status", [302, 401, 500, 502])
 def test_a_gateway_may_hide_its_other_routes_in_any_way(check, tiny_model, url, status):
-    def verdict(shown):
+    def verdict(shown, **target):
         def gateway(path, body, send):
             return send(path, body) if path in shown else (status, {})
 
         with proxy(url, gateway) as (address, _):
-            report = check(tiny_model, backends=[address], generate=True, suites=["chat"])
+            report = check(tiny_model, backends=[address], generate=True, suites=["chat"], **target)
         return report.verdict, " ".join(each.reason for each in report.not_run)
 
     assert verdict(("/v1/models", CHATS)) == ("pass", "")
+    assert verdict((CHATS,), served_model_name="m") == ("pass", "")
+    assert verdict(("/v1/models", TEXTS), served_as="completions") == ("pass", "")
+    assert verdict(("/v1/models", TEXTS))[0] == "incomplete"
     refused, why = verdict(("/v1/models",))
     assert refused == "incomplete" and f"HTTP {status}" in why
+
+
+def test_rows_must_fit_the_context_that_any_server_states(counted, tmp_path):
+    def stating(path, body, send):
+        return (200, {"data": [{"id": "m", "context_window": 20}]}) if not body else send(path, body)
+
+    (texts := tmp_path / "texts.txt").write_text("one tide " * 20)
+    assert only_error(counted(stating, texts=[{"file": str(texts)}])[0]).rule == "row-fits"

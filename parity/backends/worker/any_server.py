@@ -16,6 +16,11 @@ from .vllm_server import Server, UnknownServer
 
 def recognised(model: Json) -> HttpServer:
     client = Client(model["url"])
+    if model["served_name"]:
+        try:
+            client.model_cards  # noqa: B018
+        except Hidden:  # The name is all that the list is needed for.
+            client.model_cards = {}
     try:
         return _by_owner(model, client)
     except NoRouteToIds as lack:
@@ -27,9 +32,12 @@ def recognised(model: Json) -> HttpServer:
         ) from None
     except Hidden:
         # If the key or the address is wrong, the chat route says the same. One that gives IDs is not counted.
-        if model["generate"] and not _gives_ids(model, client):
-            return CountingServer(model, client)
-        raise
+        if not model["generate"] or _gives_ids(model, client):
+            raise
+    client.is_behind_gateway = True
+    with suppress(Hidden, NoRouteToIds):  # It may still return the IDs with a completion.
+        return _by_owner(model, client)
+    return CountingServer(model, client)
 
 
 def _gives_ids(model: Json, client: Client) -> bool:

@@ -36,10 +36,11 @@ class CountingServer(HttpServer):
         super().__init__(model, client)
         self._limit, self._sent, self._first = "max_tokens", 0, dict[str, int]()
         self._stopped: Unavailable | None = None
+        self._hidden: Hidden | None = None
         routes = {"count:chat": _CHATS, "count:text": _TEXTS}
         offered = [name for name, route in routes.items() if self._counts(route)]
         if not offered:
-            raise Unavailable(
+            raise self._hidden or Unavailable(
                 "it gives neither a prompt's IDs nor `usage.prompt_tokens`. Check the URL and "
                 "--served-model-name"
             )
@@ -62,9 +63,8 @@ class CountingServer(HttpServer):
 
         try:
             return self._offers(route, probe)
-        except Hidden:
-            if not self._first:
-                raise
+        except Hidden as reason:
+            self._hidden = self._hidden or reason
             self.missing.append(route)
             return False
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import time
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ _WAITS = (0.5, 2.0)
 _LONGEST_WAIT_IN_ALL = 12
 """With the three timeouts, this stays under the 60 s that one case may take."""
 _BUSY = (408, 429, 502, 503, 504)
+_OPENAI_ROUTES = ("/v1/models", "/v1/chat/completions", "/v1/completions")
 _LARGEST_REPLY = 256 << 20
 
 
@@ -35,7 +37,7 @@ class Refusal(Exception):
 
 
 class Hidden(Unavailable):
-    """A web page, a redirect or a demand for a key. A gateway answers so for each route that it hides."""
+    """A web page, a redirect, a demand for a key or a lasting 5xx. A gateway answers so for hidden routes."""
 
 
 def refusal_message(text: str) -> str:
@@ -54,6 +56,11 @@ class _Reply(NamedTuple):
 
 
 def _retry_after(response: urllib3.BaseHTTPResponse) -> float:
+    seconds = response.headers.get("Retry-After", "").strip()
+    if re.fullmatch(
+        r"[0-9]*\.[0-9]+", seconds
+    ):  # The standard has no fractions, but rate limiters send them.
+        return float(seconds)
     try:
         return urllib3.Retry().get_retry_after(response) or 0
     except InvalidHeader:
@@ -71,6 +78,8 @@ class Client:
 
     def __init__(self, url: str, use_key: bool = True) -> None:
         self.root = url.rstrip("/").removesuffix("/v1")
+        self.is_behind_gateway = False
+        """Only OpenAI's own routes are then asked. Every other counts as absent."""
         keys = [os.environ.get(name, "").strip() for name in KEY_VARIABLES if use_key]
         self.key = next(filter(None, keys), "")
         if not (self.key.isascii() and self.key.isprintable()):
@@ -91,9 +100,11 @@ class Client:
             raise Hidden(f"{path} did not answer in JSON. Is this a model's server?") from None
 
     def call_for_text(self, path: str, body: Json | None = None) -> str:
+        if self.is_behind_gateway and path not in _OPENAI_ROUTES:
+            raise Refusal(404, "a gateway hides this route")
         waited = 0.0
         for wait in (*_WAITS, None):
-            asked_wait = 0.0
+            asked_wait, may_be_hidden = 0.0, False
             try:
                 reply = self._exchange(path, body)
             except HTTPError as error:
@@ -102,13 +113,14 @@ class Client:
                 if reply.status not in _BUSY:
                     return self._accept(path, reply.status, reply.text)
                 problem, asked_wait = f"the server is busy or down (HTTP {reply.status})", reply.retry_after
+                may_be_hidden = reply.status >= 500 and not asked_wait
             if wait is not None:
                 wait = max(wait, asked_wait)
                 waited += wait
                 if waited > _LONGEST_WAIT_IN_ALL:
                     raise Unavailable(f"{problem}, and asks for a wait of {waited:.0f} s. Try again later")
                 time.sleep(wait)
-        raise Unavailable(f"{problem}, on each of {len(_WAITS) + 1} tries")
+        raise (Hidden if may_be_hidden else Unavailable)(f"{problem}, on each of {len(_WAITS) + 1} tries")
 
     def optional(self, path: str) -> Json:
         """Returns a route's reply, or nothing if the server has no such route."""

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from .adapter import Adapter, Json, Unavailable
-from .http_client import CONNECTIONS, Client, Refusal
+from .http_client import CONNECTIONS, Client, Hidden, Refusal
+from .vllm_config import unless_stand_in
 
 ABSENT = (403, 404, 405, 501)
 """The statuses by which a server says that it does not offer a route."""
@@ -36,6 +37,9 @@ class HttpServer(Adapter):
     def details(self) -> Json:
         return {"python": None, "served_name": self.name, "live_clock": True, "not_offered": self.missing}
 
+    def max_model_len(self) -> int | None:
+        return unless_stand_in(self.context)
+
     def _served_model(self, model: Json) -> tuple[str, int | None]:
         cards, name = self.cards, model["served_name"]
         if name is None:
@@ -54,7 +58,7 @@ class HttpServer(Adapter):
             probe()
         except (Refusal, LookupError, TypeError) as error:
             if isinstance(error, Refusal) and error.status >= 500 and error.status not in ABSENT:
-                raise Unavailable(f"{route} fails on a plain request ({error})") from None
+                raise Hidden(f"{route} fails on a plain request ({error})") from None
             self.missing.append(route)
             return False
         return True
@@ -72,4 +76,4 @@ class HttpServer(Adapter):
         try:
             self.client.call_for_text("/health")
         except Refusal:
-            raise Unavailable("the server is no longer healthy", refusal) from None
+            raise Hidden("the server is no longer healthy", refusal) from None

@@ -23,6 +23,7 @@ import sglang
 from sglang.srt import runtime_context, server_args
 from sglang.srt.entrypoints import engine, http_server
 from sglang.srt.managers import detokenizer_manager, incremental_detokenize, tokenizer_manager
+from sglang.srt.managers.utils import get_request_length_limits
 from sglang.srt.sampling.sampling_params import SamplingParams
 
 
@@ -49,11 +50,23 @@ class _Manager(tokenizer_manager.TokenizerManager):  # type: ignore[misc]
         self.failure: Exception | None = None
         """The application would turn it into a refusal of the request."""
         self.init_model_config()
+        self._limit_lengths()
         self.init_tokenizer_and_processor()
         self.init_request_logging_and_dumping()
         self._detokenizer = object.__new__(detokenizer_manager.DetokenizerManager)
         self._detokenizer.tokenizer, self._detokenizer.vocab_size = self.tokenizer, len(self.tokenizer)
         self._detokenizer.init_running_status(args)
+
+    def _limit_lengths(self) -> None:
+        """The scheduler would report these. A GPU with little memory may lower them further."""
+        context = self.model_config.context_len
+        self.allow_auto_truncate = runtime_context.get_serving().allow_auto_truncate
+        self.max_req_len, self.max_req_input_len = get_request_length_limits(
+            context,
+            runtime_context.get_schedule().max_total_tokens or context,
+            dllm_block_size=0,
+            num_reserved_tokens=self.num_reserved_tokens,
+        )
 
     def record_config_updates(self, source: str, **fields: Any) -> None:
         self.detected = {**getattr(self, "detected", {}), **fields}
@@ -70,14 +83,26 @@ class _Manager(tokenizer_manager.TokenizerManager):  # type: ignore[misc]
         prompt = request.input_ids
         if prompt is None:
             prompt = (await self._tokenize_texts(request.text))[0]
+        prompt = list(prompt)
         try:
             with driving():
-                outputs = list(self._outputs(request, list(prompt)))
+                refusal = self._cut_or_refuse(request, prompt)
+                outputs = [] if refusal else list(self._outputs(request, prompt))
         except (Unavailable, ImportError) as error:
             self.failure = error
             raise
+        if refusal:
+            raise refusal
         for output in outputs if request.stream else outputs[-1:]:
             yield output
+
+    def _cut_or_refuse(self, request: Any, prompt: list[int]) -> ValueError | None:
+        """With --allow-auto-truncate, SGLang shortens `prompt` in place."""
+        try:
+            self._validate_one_request(request, prompt)
+        except ValueError as refusal:
+            return refusal
+        return None
 
     def _outputs(self, request: Any, prompt: list[int]) -> Iterator[Json]:
         scheduled = SimpleNamespace(
@@ -124,6 +149,9 @@ def _arguments(model: Json) -> Any:
         raise BadUsage(f"SGLang does not take these --sglang-args: {problem}") from None
     if given.model_path != folder and not is_same_model(given.model_path, model["name"]):
         raise BadUsage("--sglang-args names another model. Leave out --model-path.")
+    revision = model["name"].partition("@")[2] or "main"
+    if given.revision not in (None, revision) and not os.path.isdir(model["name"]):  # noqa: PTH112
+        raise BadUsage("--sglang-args names another revision of the model. Check it as MODEL@REVISION.")
     if given.config:
         raise BadUsage("--sglang-args takes no --config, since the report lists the flags. Write them out.")
     if given.trust_remote_code and not model["trust_remote_code"]:
@@ -172,7 +200,8 @@ class App:
             runtime_context.publish(self.args, role="tokenizer")
             if detected := getattr(self.manager, "detected", None):
                 self.manager.record_config_updates("template-detection", **detected)
-            http_server.set_global_state(http_server._GlobalState(self.manager, self._templates, {}))
+            limits = {name: getattr(self.manager, name) for name in ("max_req_len", "max_req_input_len")}
+            http_server.set_global_state(http_server._GlobalState(self.manager, self._templates, limits))
             for name, route in self._routes.items():
                 setattr(self.asgi.state, f"openai_serving_{name}", route)
         App._active = self

@@ -1,14 +1,51 @@
-"""Which flags of `sglang serve` can change no ID and no text. The gate reads this without SGLang."""
+"""Which flags of `sglang serve` can change no ID and no text. The gate reads this without SGLang.
 
-_OF_THE_ENGINE = (
-    *("--tp", "--tensor-parallel", "--dp", "--data-parallel", "--pp", "--pipeline-parallel", "--ep"),
-    *("--expert-parallel", "--enable-dp-", "--nnodes", "--node-rank", "--dist-", "--nccl-", "--moe-"),
-    *("--device", "--dtype", "--quantization", "--kv-cache-", "--mem-fraction-", "--attention-backend"),
-    *("--cuda-graph-", "--disable-cuda-graph", "--enable-torch-compile", "--speculative-"),
-    *("--host", "--port", "--api-key", "--admin-api-key", "--ssl-", "--log-", "--enable-metrics"),
-)
+A flag that is not listed here counts, so a new one does. SGLang takes any unambiguous start of a flag's name,
+and only the usual ones are listed.
+"""
+
+_NAMES = """
+    admin-api-key api-key attention-backend base-gpu-id chunked-prefill-size cpu-offload-gb
+    cuda-graph-backend-decode cuda-graph-backend-prefill cuda-graph-bs cuda-graph-bs-decode
+    cuda-graph-bs-prefill cuda-graph-config cuda-graph-max-bs cuda-graph-max-bs-decode
+    cuda-graph-max-bs-prefill cuda-graph-max-seq-len-prefill cuda-graph-persistence
+    cuda-graph-persistence-config cuda-graph-prefill-max-context data-parallel-size decode-attention-backend
+    decode-log-interval device disable-cuda-graph disable-cuda-graph-padding disable-custom-all-reduce
+    disable-overlap-schedule disable-radix-cache dist-init-addr dist-timeout download-dir dp dp-size dtype
+    enable-cache-report enable-deterministic-inference enable-dp-attention
+    enable-dp-attention-local-control-broadcast enable-dp-lm-head enable-hierarchical-cache enable-metrics
+    enable-metrics-for-all-schedulers enable-mixed-chunk enable-p2p-check enable-torch-compile
+    enable-torch-compile-debug-mode ep ep-dispatch-algorithm ep-join-mode ep-join-rank-offset
+    ep-num-redundant-experts ep-size eplb-algorithm eplb-min-rebalancing-utilization-threshold
+    eplb-rebalance-layers-per-chunk eplb-rebalance-num-iterations expert-parallel-size gpu-id-step
+    hicache-ratio hicache-size host kv-cache-dtype load-balance-method log-level log-level-http log-requests
+    log-requests-format log-requests-level log-requests-target log-schedule-decisions max-queued-requests
+    max-running-requests mem-fraction mem-fraction-static moe-a2a-backend moe-ascend-ops-config
+    moe-data-parallel-size moe-dense-tp-size moe-dp-size moe-runner-backend nccl-init-addr nccl-port nnodes
+    node-rank page-size pipeline-parallel-size port pp pp-async-batch-depth pp-max-micro-batch-size pp-size
+    prefill-attention-backend quantization quantization-param-path radix-eviction-policy random-seed
+    sampling-backend schedule-conservativeness schedule-policy skip-server-warmup sleep-on-idle
+    speculative-accept-threshold-acc speculative-accept-threshold-single speculative-adaptive
+    speculative-adaptive-config speculative-algo speculative-algorithm speculative-attention-mode
+    speculative-boundary-reduction speculative-dflash-block-size speculative-dflash-draft-kv-ring
+    speculative-dfly-block-size speculative-domino-candidate-pool-size speculative-draft-attention-backend
+    speculative-draft-kv-cache-dtype speculative-draft-load-format speculative-draft-model
+    speculative-draft-model-path speculative-draft-model-quantization speculative-draft-model-revision
+    speculative-draft-sink-size speculative-draft-window-size speculative-dsa-topk-backend
+    speculative-dspark-align-verify-tokens-to-graph-tier speculative-dspark-block-size
+    speculative-dspark-confidence-sts-path speculative-dspark-lm-head-dtype
+    speculative-dspark-sps-table-path speculative-eagle-topk speculative-enable-w4a4-mxfp4-megamoe
+    speculative-moe-a2a-backend speculative-moe-runner-backend speculative-ngram-capacity
+    speculative-ngram-external-corpus-max-tokens speculative-ngram-external-corpus-path
+    speculative-ngram-external-sam-budget speculative-ngram-match-type speculative-ngram-max-bfs-breadth
+    speculative-ngram-max-trie-depth speculative-ngram-min-bfs-breadth speculative-num-draft-tokens
+    speculative-num-steps speculative-token-map speculative-use-block-verification
+    speculative-use-rejection-sampling ssl-ca-certs ssl-certfile ssl-keyfile ssl-keyfile-password
+    tensor-parallel-size torch-compile-max-bs tp tp-size watchdog-timeout
+"""
+_OF_THE_ENGINE = frozenset(f"--{name}" for name in _NAMES.split())
 
 
 def is_of_the_engine(flag: str) -> bool:
-    """Such a flag needs a GPU, or concerns the socket and the logs. It is parsed, and then left out."""
-    return flag.startswith(_OF_THE_ENGINE)
+    """Such a flag concerns the GPU, the socket or the logs. It is parsed, and then left out."""
+    return flag in _OF_THE_ENGINE

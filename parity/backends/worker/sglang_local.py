@@ -13,6 +13,7 @@ from .introspect import facts_of, pipeline_of
 from .sglang_app import App, driving
 from .sglang_server import CHAT_ROUTE, HELLO_TEXT, LAST_ANSWERS, ONE_TOKEN, SglangRoutes, prompt_ids
 from .templates import frozen_clock
+from .vllm_config import unless_stand_in
 
 _HELLO = {"messages": [{"role": "user", "content": "Hello"}]}
 
@@ -53,13 +54,14 @@ class Sglang(Adapter, SglangRoutes):
             named = {"tool": self._app.chat.tool_call_parser, "reasoning": self._app.chat.reasoning_parser}
         return {
             "tokenizer_class": type(self._tokenizer).__name__,
-            "notes": [
-                LAST_ANSWERS,
-                "its scheduler did not run, so no prompt was cut or refused for its length",
-            ],
+            "context": self._app.manager.max_req_input_len + 1,
+            "notes": [LAST_ANSWERS],
             "parsers": {role: str(name) for role, name in named.items() if name},
             "flags": self._flags,
         }
+
+    def max_model_len(self) -> int | None:
+        return unless_stand_in(self._app.manager.max_req_len)
 
     def close(self) -> None:
         self._loop.close()

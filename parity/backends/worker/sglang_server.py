@@ -81,7 +81,11 @@ class SglangServer(HttpServer, SglangRoutes):
         self.operations = ("encode", "chat", *(["chat:engine"] if self._generates else []))
         if self._offers("/detokenize", lambda: self.decode({"ids": self.encode(HELLO_TEXT)})):
             self.operations += ("decode", "decode:skip-special")
-        self._version = client.optional("/server_info").get("version")
+        about = client.optional("/server_info")
+        # Its memory may hold less than the model's context, and it keeps a margin beside the prompt.
+        self._version, self.context = about.get("version"), about.get("max_req_len") or self.context
+        longest_prompt = about.get("max_req_input_len")
+        self._too_long = longest_prompt + 1 if isinstance(longest_prompt, int) else self.context
 
     def _returns_ids(self, body: Json) -> None:
         token_ids(self._post(CHAT_ROUTE, body)["choices"][0]["prompt_token_ids"])
@@ -100,7 +104,7 @@ class SglangServer(HttpServer, SglangRoutes):
         return {
             **super().details(),
             "versions": {"sglang": str(self._version)} if self._version else {},
-            "context": self.context,
+            "context": self._too_long,
             "notes": [LAST_ANSWERS],
         }
 

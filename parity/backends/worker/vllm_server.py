@@ -20,7 +20,6 @@ from .http_client import Client, Refusal
 from .http_server import ABSENT, HttpServer, NoRouteToIds, token_ids
 from .images import CHAT_WITH_IMAGES, served_spans
 from .request_keys import unread_keys
-from .vllm_config import unless_stand_in
 from .vllm_releases import cannot_drive, derender_ignores_prompt
 
 _HELLO = {"text": "Hello", "add_special_tokens": True, "truncate": None}
@@ -88,9 +87,6 @@ class Server(HttpServer):
             "notes": self._notes(),
             "parsers": {"tool": "the server's"} if self._parses_calls() else {},
         }
-
-    def max_model_len(self) -> int | None:
-        return unless_stand_in(self.context)
 
     def _vllm_version(self) -> str | None:
         version = self.client.optional("/version").get("version")

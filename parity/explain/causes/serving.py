@@ -106,6 +106,27 @@ def _by_arguments_that_break(pair: Pair, mismatch: Mismatch, chat: Chat) -> list
     ]
 
 
+def _is_too_long(comparison: Comparison, mismatch: Mismatch) -> bool:
+    context = comparison.other.info.context
+    return context is not None and len(mismatch.expected.ids or ()) >= context
+
+
+def explain_cut(comparison: Comparison, mismatch: Mismatch) -> Diagnosis | None:
+    whole, kept = mismatch.expected.ids or [], mismatch.actual.ids or []
+    if not (_is_too_long(comparison, mismatch) and len(kept) + 1 == comparison.other.info.context):
+        return None
+    if not isinstance(mismatch.case, Chat):
+        return None
+    return Diagnosis(
+        Cause.INPUT_HANDLING,
+        "{other} cuts off the end of a prompt that does not fit its context, and tells no client",
+        "request",
+        "its IDs are the start of those of {reference}" if whole[: len(kept)] == kept else None,
+        "cut",
+        "Give the server a longer context. In SGLang, leave out --allow-auto-truncate too.",
+    )
+
+
 def explain_by_loader_flags(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
     if not isinstance(mismatch.case, Chat):
         for diagnosis, sides in _without_each_sglang_flag(comparison, comparison.pair):
@@ -209,6 +230,8 @@ def _without_each_sglang_flag(comparison: Comparison, pair: Pair) -> Iterator[tu
 
 
 def _of_sglangs_flags(comparison: Comparison, pair: Pair, mismatch: Mismatch, chat: Chat) -> _Trials:
+    if mismatch.actual.is_refusal and _is_too_long(comparison, mismatch):
+        return  # The context has an explanation of its own.
     for diagnosis, sides in _without_each_sglang_flag(comparison, pair):
         # What is left without a flag that changes nothing would be explained in its name.
         if not sides.other.ask(chat).agrees_with(mismatch.actual):
