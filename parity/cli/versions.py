@@ -16,7 +16,7 @@ from parity.cli.running import progress_bar, say
 from parity.errors import InputError
 from parity.report.finding_text import example_rows, headline, labelled
 from parity.report.schema import EXIT_CODES, Verdict
-from parity.run.versions import DEFAULT_SUITES, History, Step, add_release
+from parity.run.versions import DEFAULT_SUITES, History, Step, add_release, with_arguments_served
 from parity.text import plural, visible
 
 _KINDS = {package: kind for kind, package in PACKAGES.items()}
@@ -48,7 +48,9 @@ def versions(
     if flags["serve_args"] and not traits_of(kind).takes_serve_args:
         raise InputError("Only vLLM takes --serve-args. Add --of vllm.")
     with Pool() as pool, progress_bar() as advance:
-        histories = [History(shared.target_from(model, flags), pool) for model in dict.fromkeys(models)]
+        targets = [shared.target_from(model, flags) for model in dict.fromkeys(models)]
+        is_served = traits_of(kind).takes_serve_args
+        histories = [History(with_arguments_served(each) if is_served else each, pool) for each in targets]
         later = Installer().releases(package, oldest, newest, lambda each: advance(f"found {each}", 0))
         pins = [Pin(kind, each) for each in _to_try(package, oldest, later, newest)]
         say(f"trying {len(pins)} releases of {package}, from {pins[0].version} to {pins[-1].version}")
@@ -128,7 +130,9 @@ def _table(history: History, package: str, has_flags: bool) -> Iterator[str]:
     yield _summary(steps)
     changes = [(each.compared_with, each.pin) for each in steps if each.findings and each.compared_with]
     for earlier, later in changes[:1]:
-        sides = ("--reference", earlier.name, "--backend", later.name)
+        sides = ["--reference", earlier.name, "--backend", later.name]
+        if history.target.template_kwargs and traits_of(later.kind).takes_serve_args:
+            sides += ("--serve-args", shlex.join(history.target.load_options.serve_args))
         how = ", run this with the same data and flags" if has_flags else ""
         yield visible(f"For the proof and the fix{how}: {shlex.join(['parity', 'check', model, *sides])}")
 

@@ -1,5 +1,6 @@
 """Tries a model on each release of a library. Each is checked with the release before it as the reference."""
 
+import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,8 @@ from msgspec.structs import replace
 
 from parity.backends import Pool, RefusedError
 from parity.backends.environments import Pin
+from parity.backends.serve_args import TEMPLATE_ARGUMENTS, split_serve_args
+from parity.backends.worker.vllm_flags import grouped, spelled
 from parity.cases import Decode, Stream
 from parity.cases.suites import BUILT_IN, TURNS, needs_saved_copy
 from parity.counting import Counts
@@ -16,6 +19,7 @@ from parity.data.discovery import KINDS_WITH_IDS
 from parity.errors import InputError, NotRunError
 from parity.explain import Evidence
 from parity.explain.evidence import SAME_ANSWER
+from parity.records import MODES
 from parity.report.finding import Finding
 from parity.report.schema import Cell
 from parity.run.check import SuiteCell, read_inputs
@@ -23,6 +27,7 @@ from parity.run.plan import PlannedCell
 from parity.run.rows.cells import RowsCell, checked_rows
 from parity.run.runner import Runner, RunOptions
 from parity.run.session import Session
+from parity.run.suites import RUN_SUITE
 from parity.run.target import Target
 from parity.storage import is_stream
 
@@ -62,6 +67,7 @@ class History:
         self.latest: Pin | None = None
         """The release that the next one is compared with."""
         self._session = Session(self.target, pool)
+        _refuse_unused_options(self.target, set(self._session.suites.names()))
         read_inputs(self._session)
 
     def add(self, pin: Pin) -> None:
@@ -98,10 +104,12 @@ class History:
         not_run += [f"{cell.suite}: {cell.note}" for cell in cells if cell.data and cell.note]
         with_ids = (cell for cell in cells if cell.data in KINDS_WITH_IDS and cell.counts.compared)
         not_run += filter(None, (_shortfall(run.session, cell) for cell in with_ids))
+        if not (cases := sum(cell.counts.compared for cell in cells)) and not not_run:
+            not_run = ["the chosen suites have no case that these releases answer"]
         return Step(
             pin,
             earlier,
-            sum(cell.counts.compared for cell in cells),
+            cases,
             sum(cell.counts.differed for cell in cells),
             [each for each in report.findings if each.rule == SAME_ANSWER and not each.known_fault],
             any(map(_changes_ids, evidence)),
@@ -117,6 +125,36 @@ def add_release(histories: Sequence[History], pin: Pin, pool: Pool) -> None:
     for step in histories[0].steps:
         if step.pin not in needed:
             pool.unload(step.pin.name)
+
+
+def with_arguments_served(target: Target) -> Target:
+    """A server is never sent training's template arguments, so here they become its defaults."""
+    if not target.template_kwargs:
+        return target
+    defaults = target.serve_flags().value(TEMPLATE_ARGUMENTS)
+    arguments = (defaults if isinstance(defaults, dict) else {}) | target.template_kwargs
+    given = grouped(split_serve_args(target.serve_args))
+    others = (spelled(flag, values) for flag, values in given if not flag.startswith(TEMPLATE_ARGUMENTS))
+    words = [word for each in others for word in each]
+    return replace(target, serve_args=[*words, TEMPLATE_ARGUMENTS, json.dumps(arguments)])
+
+
+def _refuse_unused_options(target: Target, suites: set[str]) -> None:
+    """The default suites are fewer than a check's, and no row is judged, so some options lose their use."""
+    has_frames = bool(target.tables or suites & {*MODES, RUN_SUITE})
+    varies = any(BUILT_IN[each].varies for each in suites & set(BUILT_IN))
+    a_table = f"--table, or --suite {MODES[0]}"
+    needs = {
+        "--seed": target.seed and not (has_frames or "fuzz" in suites) and "--suite fuzz",
+        "--depth": target.depth == "full" and not varies and "--suite unicode",
+        "--profile": target.profile and not (has_frames or target.trained) and a_table,
+        "--context": target.context and not has_frames and a_table,
+        "--route": target.route and not has_frames and a_table,
+        "--served-as": target.served_as and not target.trained and "--trained",
+    }
+    for flag, needed in needs.items():
+        if needed:
+            raise InputError(f"Here {flag} would change nothing that is compared. Drop it, or add {needed}.")
 
 
 def _check(target: Target) -> None:

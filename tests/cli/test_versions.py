@@ -9,6 +9,8 @@ from packaging.version import Version
 
 from parity.backends.environments import Lease, Pin, kept_environments
 from parity.backends.installer import Installer
+from parity.run import Target
+from parity.run.versions import with_arguments_served
 from tests.findings import only_error
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("versions")]
@@ -111,3 +113,30 @@ def test_a_log_that_was_mostly_left_out_is_incomplete(
     (tmp_path / "log.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     done = parity("versions", tiny_model, "--from=4.57.6", "--requests=log.jsonl", "--suite=requests:log")
     assert done.exit_code == exit_code and ("1 of the 3 rows" in done.stdout) == bool(exit_code)
+
+
+def test_vllm_renders_with_the_template_arguments(check, model_folder):
+    given = {
+        "serve_args": "--default-chat-template-kwargs.mood calm",
+        "backends": ["vllm"],
+        "suites": ["chat"],
+    }
+    given |= {"template_kwargs": {"enable_thinking": False}}
+    served = with_arguments_served(Target(model="m", **given)).serve_args
+    assert json.loads(served[-1]) == {"mood": "calm", "enable_thinking": False}
+    assert check(model_folder("smollm3"), **given | {"serve_args": served}).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    "option",
+    ["--seed=1", "--depth=full", "--profile=mistral", "--context=9", "--route=text", "--served-as=chat"],
+)
+def test_an_option_that_would_change_nothing_is_refused(parity, tiny_model, option):
+    done = parity("versions", tiny_model, "--from=4.57.6", "--suite=edge", option)
+    assert done.exit_code == 2 and f"{option.partition('=')[0]} would change nothing" in done.output
+
+
+def test_releases_that_were_compared_on_nothing_do_not_agree(parity, monkeypatch, tiny_model):
+    only_releases(monkeypatch, "5.6.0")
+    done = parity("versions", tiny_model, "--from=4.57.6", "--suite=images")
+    assert done.exit_code == 3 and results(done.stdout)["5.6.0"] == "not run"
