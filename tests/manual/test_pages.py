@@ -12,6 +12,8 @@ FLAGS_OF_OTHERS = {
     "--no-jinja",
     "--enable-tokenizer-info-endpoint",
     "--middleware",
+    "--enable-lora-embedding-modules",
+    "--enable-tower-connector-lora",
     "--tokenizer",
     "--chat-template",
     "--enable-scale-out",
