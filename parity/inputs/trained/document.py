@@ -20,7 +20,7 @@ from parity.inputs.trained.loss_mask import (
 from parity.inputs.trained.token_ids import compare_ids
 from parity.inputs.trained.withheld import recorded_outcome
 
-_REPURPOSED_TOKENS = 4
+REPURPOSED_TOKENS = 4
 _REASONING_KEYS, _REASONING_MARKER = ("reasoning_content", "reasoning", "thinking"), "zqrjx"
 
 
@@ -79,7 +79,7 @@ class Document(Expected):
         if row.trains_padding:
             result.faults.append(Fault("trains-padding", len(row.ids) - 1))
         is_suspect = result.faults or (model.serves_chats and not self.is_whole_text)
-        if is_plain and unlikely_tokens(row.ids, model) > (0 if is_suspect else _REPURPOSED_TOKENS):
+        if is_plain and unlikely_tokens(row.ids, model) > (0 if is_suspect else REPURPOSED_TOKENS):
             return Outcome([Fault("foreign", 0), *self._faults_of_any_text()])
         return result
 

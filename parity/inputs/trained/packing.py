@@ -9,7 +9,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from parity.cases.trained_row import Span, TrainedRow, spans_of, spans_within
-from parity.inputs.trained.document import Document
+from parity.inputs.trained.document import REPURPOSED_TOKENS, Document
+from parity.inputs.trained.explaining import unlikely_tokens
 from parity.inputs.trained.labels import readable, unreadable
 from parity.inputs.trained.loss_mask import trained_stops, with_hidden_stop
 from parity.inputs.trained.reading import Conventions
@@ -131,7 +132,10 @@ def _spans(row: TrainedRow, model: Conventions, is_packed: bool) -> list[Span]:
     if is_packed and not starts and not model.completion_bos and not model.read_chat(ids):
         pairs = enumerate(pairwise(ids), 1)
         starts = [at for at, (last, token) in pairs if last in model.stops and token not in model.stops]
-    return list(pairwise([0, *starts, len(ids)]))
+    spans = list(pairwise([0, *starts, len(ids)]))
+    # Another tokenizer's IDs do not show where a document starts, so an untrained piece may be a prompt.
+    has_untrained = starts and not all(spans_within(row.trained, *span) for span in spans)
+    return [(0, len(ids))] if has_untrained and unlikely_tokens(ids, model) > REPURPOSED_TOKENS else spans
 
 
 class _Placed(NamedTuple):
