@@ -54,8 +54,8 @@ class RunOptions:
 class Runner:
     def __init__(self, options: RunOptions, pool: Pool | None = None) -> None:
         self.options, self.pool = options, pool or Pool()
-        if options.cache and os.environ.get(NO_CACHE_VARIABLE, "0") in ("", "0"):
-            self.pool.cache = AnswerCache(Store(cache_folder()))
+        is_cached = options.cache and os.environ.get(NO_CACHE_VARIABLE, "0") in ("", "0")
+        self.pool.cache = AnswerCache(Store(cache_folder())) if is_cached else None
         self._models: dict[bytes, ModelRun] = {}
         self._lock = threading.Lock()
         self._started = time.monotonic()
