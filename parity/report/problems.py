@@ -119,8 +119,9 @@ class _Grouping:
             yield self._intended(intended, repairs)
         by_fix: dict[object, list[Finding]] = {}
         for each in (each for each in left if each not in (*changes, *lost)):
-            stands_alone = each.cause == Cause.UNKNOWN or self.model.places_of(each)
-            by_fix.setdefault(each.id if stands_alone else (each.cause, each.fix), []).append(each)
+            # A problem shows one finding's places, so those of other rows stay apart.
+            alike = each.cause, each.fix, *self.model.places_of(each)
+            by_fix.setdefault(each.id if each.cause == Cause.UNKNOWN else alike, []).append(each)
         yield from map(self._same_fix, by_fix.values())
 
     def _fix_command(self) -> str:

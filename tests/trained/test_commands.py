@@ -133,7 +133,8 @@ def test_a_scan_finds_what_a_check_finds(judged, scanned, mixed):
     assert sorted((cause, places) for cause, _, _, places in found(scan)) == [
         ("input-handling", None),
         ("loss-mask", [f"{mixed}, line 4", f"{mixed}, line 31"]),
-        ("stale-token-ids", [f"{mixed}, line 22"]),
+        ("stale-token-ids", [f"{mixed}, line 22"]),  # It has an unknown ID,
+        ("stale-token-ids", [f"{mixed}, line 22"]),  # and lacks the token in whose place that stands.
         ("template-source", [f"{mixed}, line 18"]),
     ]
     assert scan.models[0].trained == check.models[0].trained
@@ -190,7 +191,8 @@ def test_the_views_mark_the_trained_tokens_unless_redacted(judged, scanned, tiny
     assert "served (hf)" in render_terminal(judged(mixed)) and "served (hf)" in render_html(judged(mixed))
     set_redacting(True)
     redacted = scanned(mixed)
-    assert len(errors(redacted)) == 3 and "line 31" in render_terminal(redacted)
+    assert len(errors(redacted)) == 4 and "line 31" in render_terminal(redacted)
+    assert "3 problems to fix" in render_terminal(redacted)
     assert all(each.witness.case is None for each in redacted.findings) and "Tide" not in render_html(
         redacted
     )
