@@ -22,7 +22,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from parity.backends.backend import Backend
-from parity.backends.serve_args import TEMPLATE_ARGUMENTS, ServeFlags, read_serve_flags
+from parity.backends.serve_args import TEMPLATE_ARGUMENTS, ServeFlags, digest_of, read_serve_flags
 from parity.backends.spec import is_built_in
 from parity.backends.table import ENGINE, SGLANG, kind_of
 from parity.backends.variables import current_variables, package_version
@@ -32,6 +32,7 @@ from parity.errors import InputError, NotRunError
 from parity.models import Model
 from parity.models.files import CONFIG, TOKENIZER_CONFIG
 from parity.models.kind import model_kind
+from parity.models.weights import header_digest
 from parity.store import Store, key_of
 
 NO_CACHE_VARIABLE = "PARITY_NO_CACHE"
@@ -86,15 +87,40 @@ def _short(question: bytes) -> bytes:
     return hashlib.sha256(question).digest()[:20]
 
 
+def _also_read(model: Model) -> dict[str, str | None]:
+    """Digests what a library may read beyond the model's own list of files."""
+    # transformers 4 follows a path such as `tokenizer_file` out of the folder.
+    settings = model.settings(TOKENIZER_CONFIG)
+    named = {key: _file_digest(str(path)) for key, path in settings.items() if key.endswith("_file")}
+    if model.configured.hub_id:  # Its commit fixes the rest.
+        return named
+    # These decide whether vLLM starts, and as what kind of model.
+    folder = model.configured.folder
+    configs = {path.name: _file_digest(str(path)) for path in sorted(folder.glob("*config.json"))}
+    return named | configs | {path.name: header_digest(path) for path in sorted(folder.glob("*.safetensors"))}
+
+
+def _file_digest(path: str) -> str | None:
+    with suppress(InputError):
+        return digest_of(path) if os.path.isfile(path) else None  # noqa: PTH113 (Path's raises on a long name)
+    return None
+
+
 class KeptAnswers:
     """Stands between one loaded model and its worker."""
 
     def __init__(
-        self, reader: _Reader, key: str, backend: Backend, request: Mapping[str, Any], flags: ServeFlags
+        self,
+        reader: _Reader,
+        key: str,
+        backend: Backend,
+        request: Mapping[str, Any],
+        flags: ServeFlags,
+        is_unchanged: Callable[[], bool] = lambda: True,
     ) -> None:
         self._reader, self._store, self._key = reader, reader.store, key
         self._backend, self._request, self._flags = backend, request, flags
-        self._earlier = reader.entry(key)
+        self._is_unchanged, self._earlier = is_unchanged, reader.entry(key)
         self._new: dict[bytes, msgspec.Raw] = {}
         self._is_given_up = False
         self.reused: set[bytes] = set()
@@ -106,6 +132,10 @@ class KeptAnswers:
             self._backend.note_imports(self._request)
         except NotRunError:
             self.give_up()
+            return
+        python = self._backend.spec.python
+        if python and os.path.normpath(python) not in map(os.path.normpath, self._backend.imported):
+            self.give_up()  # A shim, such as pyenv's, may start another interpreter next time.
             return
         self._new |= {key: msgspec.Raw(msgspec.msgpack.encode(reply)) for key, reply in replies.items()}
 
@@ -145,16 +175,16 @@ class KeptAnswers:
         names_model = any(self._request[each] in error for each in _PATHS)
         return not (answer.fatal or names_model or _OF_THE_MACHINE.search(error))
 
-    def _has_the_same_flags(self) -> bool:
-        """vLLM reads a flag's file long after the key was made, so it may have read a later edit."""
+    def _has_the_same_files(self) -> bool:
+        """vLLM reads a file long after the key was made, so it may have read a later edit."""
         with suppress(InputError):
-            return read_serve_flags(self._request["serve_args"]) == self._flags
+            return read_serve_flags(self._request["serve_args"]) == self._flags and self._is_unchanged()
         return False
 
     def save(self) -> None:
         new, self._new = self._new, {}
         replies = self._earlier.replies | new
-        if new and sum(map(len, replies.values())) <= _MOST_ENTRY_BYTES and self._has_the_same_flags():
+        if new and sum(map(len, replies.values())) <= _MOST_ENTRY_BYTES and self._has_the_same_files():
             # A file that has changed since the entry was read keeps its old stamp, which then fails.
             self._store.put(
                 "answers", self._key, _Entry(self._backend.imported | self._earlier.imported, replies)
@@ -203,7 +233,8 @@ class AnswerCache:
             return None
         # vLLM chooses its tokenizer by the hub's list of files, and takes a failure for an empty list.
         source = (model.source, model.may_be_stale) if _name_matters(model, request) else None
-        configs = model.configured.digests(), model.configured.files, model.configured.weights
+        also_read = _also_read(model)
+        configs = model.configured.digests(), model.configured.files, model.configured.weights, also_read
         variables = {
             name: value for name, value in backend.environment.items() if _OF_THE_ENVIRONMENT.match(name)
         }
@@ -214,7 +245,7 @@ class AnswerCache:
             [backend.spec.name, python, variables, current_variables()],
             [source, configs, flags.files, {key: request[key] for key in request if key not in _PATHS}],
         )
-        kept = KeptAnswers(self._reader, key, backend, request, flags)
+        kept = KeptAnswers(self._reader, key, backend, request, flags, lambda: _also_read(model) == also_read)
         with self._lock:
             self._opened.append((backend.spec.name, kept))
         return kept

@@ -1,5 +1,6 @@
 """Reads the sizes of a model's embeddings from its safetensors headers. No tensor is loaded."""
 
+import hashlib
 import os
 import re
 import zipfile
@@ -114,6 +115,16 @@ def file_sizes(model: Model) -> dict[str, int]:
     model = _holder(model)
     paths = (model.folder / name for name in (*model.weights, _INDEX))
     return {path.name: path.stat().st_size for path in paths if path.is_file()}
+
+
+def header_digest(path: Path) -> str | None:
+    """Digests a safetensors file's header, which the checkpoints of one training share."""
+    try:
+        with path.open("rb") as file:
+            length = int.from_bytes(file.read(8), "little")
+            return hashlib.sha256(file.read(length)).hexdigest() if length <= _LONGEST_HEADER else None
+    except OSError:
+        return None
 
 
 def configured_rows(model: Model) -> int | None:

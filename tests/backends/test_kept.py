@@ -31,6 +31,7 @@ from parity.models.pipeline import as_written
 from parity.models.watch import Watch
 from tests.folders import Folder
 from tests.releases import training_run
+from tests.weights import INPUT, matrix, save_weights
 
 # An install links the files that these workers import, which counts as a change. So the two never overlap.
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("versions")]
@@ -146,6 +147,7 @@ def test_each_ingredient_makes_a_miss(world, cache, monkeypatch):
         "the template": lambda: world.model.set_template("{{ messages[0].content }}"),
         "a new file": lambda: (world.model / "special_tokens_map.json").write_text("{}"),
         "the names of the weights": lambda: (world.model / "consolidated.safetensors").write_bytes(b""),
+        "a config that only vLLM reads": lambda: world.model.set("hf_quant_config.json", quantization={}),
         "a library's file": lambda: (world.library / "sitecustomize.py").write_text("# edited"),
         "a new package": lambda: (world.library / "plugin-1.dist-info").mkdir(),
         "another checkout": lambda: (world.library / "editable.pth").write_text("/another/checkout"),
@@ -160,6 +162,33 @@ def test_each_ingredient_makes_a_miss(world, cache, monkeypatch):
         assert is_reused(world, cache), f"before {name}"
         changes[name]()
         assert not is_reused(world, cache), name
+
+
+def test_a_file_that_the_config_names_outside_the_folder_counts(world, cache, tmp_path):
+    outside = Folder(world.model.path, tmp_path / "outside")
+    world.model.set(tokenizer_file=str(outside / "tokenizer.json"), vocab_file=None, merges_file="x" * 5000)
+    assert not is_reused(world, cache) and is_reused(world, cache)
+    outside.add_token("ell")
+    assert not is_reused(world, cache)
+
+
+def test_the_weights_count_by_their_header(world, cache):
+    path = save_weights(world.model, {INPUT: 448})
+    assert not is_reused(world, cache)
+    save_weights(world.model, {INPUT: matrix(448) + 1})
+    assert is_reused(world, cache)
+    path.write_text("version https://git-lfs.github.com/spec/v1")
+    assert not is_reused(world, cache, meanwhile=lambda: save_weights(world.model, {INPUT: 449}))
+    path.write_text("version https://git-lfs.github.com/spec/v1")
+    assert not is_reused(world, cache)
+
+
+def test_nothing_is_kept_of_a_python_behind_a_shim(world, cache, tmp_path):
+    (shim := tmp_path / "python").write_text(f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
+    shim.chmod(0o755)
+    for python, is_kept in ((sys.executable, True), (shim, False)):
+        world.backend = f"tokenizers@{python}"
+        assert not is_reused(world, cache) and is_reused(world, cache) == is_kept
 
 
 def test_each_ingredient_of_a_cached_value_makes_a_miss(cache, tmp_path, monkeypatch):
@@ -337,7 +366,8 @@ def test_nothing_is_kept_beside_a_plug_in_of_vllm(world, cache):
     [("TemplateError: roles must alternate", True), ("OSError: [Errno 24] Too many open files", False)],
 )
 def test_a_fault_of_the_machine_is_not_kept(tiny_model, cache, error, is_kept):
-    model, backend = resolve_model(tiny_model), SimpleNamespace(note_imports=lambda _: None, imported={})
+    model = resolve_model(tiny_model)
+    backend = SimpleNamespace(note_imports=lambda _: None, imported={}, spec=parse_backend("hf"))
     request = describe_for_worker(model, LoadOptions())
     for _ in "ab":
         reader = kept._Reader(store.Store(cache))
