@@ -13,7 +13,7 @@ from parity.callback.batches import PER_TOKEN, Row, rows_of, spellings
 from parity.callback.generations import generated_rows
 from parity.callback.packing import before_packing
 from parity.callback.pooling import watching_pairs
-from parity.callback.variety import Variety, length_of, lengths_of, rare_records
+from parity.callback.variety import Variety, length_of, lengths_of, rare_records, records_with
 from parity.cases.trained_row import CONTINUED, REJECTED, SCORED
 from parity.scratch import ScratchFolder
 
@@ -27,12 +27,13 @@ _ONLY_PAD = ("trl.", "transformers.", "llamafactory.")
 class Sample:
     """It never asks the loader for a batch, since that would use up a stream and draw random numbers."""
 
-    def __init__(self, trainer: Any, tokenizer: Any, most_rows: int) -> None:
+    def __init__(self, trainer: Any, tokenizer: Any, most_rows: int, untrained: Iterable[int] = ()) -> None:
         self._trainer, self._most_rows, args = trainer, most_rows, trainer.args
         self._wanted_rows = most_rows
         self._classes = frozenset(each.__name__ for each in type(trainer).__mro__)
         self._text_field = getattr(args, "dataset_text_field", None) or "text"
         self._added, self._size = frozenset(tokenizer.added_tokens_decoder), len(tokenizer)
+        self._untrained = frozenset(untrained) - {tokenizer.pad_token_id}
         self._generates = hasattr(trainer, "_generate_and_score_completions") and hasattr(
             trainer, "_generate"
         )
@@ -47,7 +48,7 @@ class Sample:
         self._tokens = 0
         self._sources = sources.Sources()
         self._searched = (0, 0)
-        self._variety = Variety(self._added)
+        self._variety = Variety(self._added, self._untrained)
         self._generated: list[Row] = []
         self._notes: Path | None = None
         self._undo = ExitStack()
@@ -148,7 +149,7 @@ class Sample:
             candidates = self._generated + self._rare_in_table
         else:
             candidates = self._generated
-        variety = Variety(self._added)
+        variety = Variety(self._added, self._untrained)
         for row in first:
             variety.add(row)
         longest = [row for row in sorted(candidates, key=length_of)[-1:] if variety.add(row)]
@@ -180,6 +181,9 @@ class Sample:
             lengths = np.concatenate([sources.sums_of([each]) for each in table["attention_mask"].chunks])
         longest = int(self._used[lengths[self._used].argmax()])
         places = rare_records(table, self._used, columns, self._layouts, self._added)
+        places += records_with(
+            table, self._used, set().union(*self._layouts), self._untrained, _SEARCHED_TOKENS
+        )
         return [row for place in dict.fromkeys([longest, *places]) for row in self._as_fed(place)]
 
     def _as_fed(self, place: int) -> list[Row]:

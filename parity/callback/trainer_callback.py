@@ -108,7 +108,9 @@ class ParityCallback(TrainerCallback):  # type: ignore[misc]
                 )
             tokenizer = self._live_tokenizer()
             self._untrained = untrained_tokens(self._trainer.model, tokenizer)
-            self._sample = Sample(self._trainer, tokenizer, self._most_rows)
+            self._sample = Sample(
+                self._trainer, tokenizer, self._most_rows, set().union(*self._untrained.values())
+            )
             self._sample.watch(parts.get("train_dataloader"), self._give_up)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:

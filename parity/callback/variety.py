@@ -1,12 +1,12 @@
 """Picks a row of each kind that training has, since the serving contract is derived from the recorded rows.
 
 Rows differ in kind by their template arguments, their system prompt, their tools, whether they have tool
-calls or reasoning, and the token that ends them. The longest row is a kind too.
+calls or reasoning, the token that ends them, and their untrained tokens. The longest row is a kind too.
 """
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,6 +39,8 @@ class Variety:
     """Remembers the kinds of the rows that it was shown."""
 
     added_ids: frozenset[int]
+    untrained: frozenset[int] = frozenset()
+    """The new tokens whose embedding rows are not trained or saved."""
     longest: int = 0
     _seen: dict[str, set[int]] = field(default_factory=dict)
 
@@ -58,8 +60,10 @@ class Variety:
         rest = [row.get("chat_template_kwargs"), bool(system), bool(tools), signs, ending]
         # These decide the parsers, so neither a rejected answer nor a full list may hide one.
         learned = [each and not row.get(REJECTED) for each in signs]
+        untrained = sorted(self.untrained.intersection(row["input_ids"])) if self.untrained else []
+        kinds = {"system": system, "tools": tools, "rest": rest, "learned": learned, "untrained": untrained}
         is_new = False
-        for name, value in (("system", system), ("tools", tools), ("rest", rest), ("learned", learned)):
+        for name, value in kinds.items():
             seen, key = self._seen.setdefault(name, set()), hash(msgspec.json.encode(value))
             if key not in seen and len(seen) < MOST_VALUES:
                 seen.add(key)
@@ -127,6 +131,24 @@ def rare_records(
         for keys in (*combined, system, tools)
     )
     return list(dict.fromkeys(places[is_used][np.concatenate(list(firsts))].tolist()))
+
+
+def records_with(table: Any, used: Any, names: Iterable[str], tokens: frozenset[int], most: int) -> list[int]:
+    """Finds the first record with each of some tokens, among those in `used`. It searches `most` IDs."""
+    found, first = dict[int, int](), 0
+    is_used = np.bincount(used, minlength=len(table)) > 0
+    for batch in table.select(sorted(names)).to_batches(1000) if tokens else ():
+        for lists in batch.columns:
+            ids = lists.flatten().to_numpy()
+            if len(hits := np.flatnonzero(np.isin(ids, list(tokens)))):
+                places = first + _parents(lists)[hits]
+                hit, at = np.unique(ids[hits][is_used[places]], return_index=True)
+                found = dict(zip(hit.tolist(), places[is_used[places]][at].tolist(), strict=True)) | found
+            most -= len(ids)
+        first += len(batch)
+        if most < 0 or len(found) >= min(len(tokens), MOST_VALUES):
+            break
+    return list(found.values())[:MOST_VALUES]
 
 
 def _is_list(array: Any) -> bool:

@@ -71,6 +71,7 @@ def test_the_record_of_two_ranks_passes(release):
     ("name", "faults"),
     [
         ("frozen", ["input embedding is not trained", "output embedding is not trained"]),
+        ("rare token", ["input embedding is not trained", "output embedding is not trained"]),
         ("input only", ["output embedding is not trained"]),
         ("other indices", ["input embedding is not trained", "output embedding is not trained"]),
         ("unsaved", ["input embedding is trained, but", "output embedding is trained, but"]),
@@ -92,7 +93,7 @@ def test_peft_saves_the_embeddings_just_where_the_rule_expects_it(trainings):
         assert (b"embed_tokens" in weights) == is_saved
 
 
-@pytest.mark.parametrize(("name", "count"), [("frozen", 2), ("both layers", 0)])
+@pytest.mark.parametrize(("name", "count"), [("frozen", 2), ("rare token", 2), ("both layers", 0)])
 def test_the_release_is_blocked_for_frozen_rows_too(release, name, count):
     report, _ = release(f"LoRA, {name}")
     assert len([each for each in errors(report) if each.rule == "trained-embeddings"]) == count

@@ -521,6 +521,11 @@ def adapters():
     adapter("LoRA, tied indices", trainable_token_indices=[420], is_tied=True)
     adapter("LoRA, unfrozen and resized", unfreezes=True)
     adapter("LoRA, new padding", pad_only=True)
+    (tokenizer := load()).add_tokens(["<|new|>"])
+    rows = [*CHATS * 20, {"messages": turns("When?", "<|new|> At six.")}, *LONG_CHATS]
+    model = LlamaForCausalLM.from_pretrained(ROOT / "base of LoRA, unsaved")
+    parts = {"model": model, "peft_config": LoraConfig(task_type="CAUSAL_LM", target_modules=["q_proj"])}
+    judged("LoRA, rare token", rows, tokenizer, parts=parts, max_steps=1, loss_type="nll")
 
 
 def thinking():
