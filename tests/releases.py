@@ -11,6 +11,7 @@ from click.testing import CliRunner
 
 from parity.cli import commands
 from parity.report import read_report
+from tests.weights import save_weights
 
 RUN = Path(__file__).parent / "records" / "goldens" / "run"
 TOKENIZER_FILES = ("*token*.json", "chat_template.jinja")
@@ -90,7 +91,7 @@ def tokenizer_alone(source, folder):
 
 def adapter(folder, base, tokenizer=None):
     write_json(folder / "adapter_config.json", base_model_name_or_path=str(base))
-    (folder / "adapter_model.safetensors").touch()
+    save_weights(folder, {"base_model.model.q_proj.lora_A.weight": 8}, "adapter_model.safetensors")
     return tokenizer_alone(tokenizer, folder) if tokenizer else folder
 
 

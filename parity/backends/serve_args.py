@@ -28,6 +28,8 @@ from parity.backends.worker.vllm_flags import (
 )
 from parity.errors import InputError
 from parity.models.files import digest_files, list_files
+from parity.models.locate import Model, model_in_folder
+from parity.models.weights import is_same_adapter
 from parity.storage import read_text
 
 CONTEXT, TOKENIZER_MODE = "--max-model-len", "--tokenizer-mode"
@@ -127,6 +129,11 @@ class ServeFlags(msgspec.Struct, frozen=True, omit_defaults=True):
         """Returns the name and the path of each adapter in `--lora-modules`."""
         given = (values for flag, values in self.flags.items() if _abbreviates(flag, LORA_MODULES))
         return [adapter for values in given for adapter in map(_adapter, values) if adapter]
+
+    def copies_of(self, adapter: Model) -> list[Model]:
+        """Returns the folders of `--lora-modules` that hold this adapter."""
+        folders = (model_in_folder(Path(path)) for _, path in self.adapters() if os.path.isdir(path))  # noqa: PTH112
+        return [each for each in folders if is_same_adapter(each, adapter)]
 
     def without(self, flags: Collection[str]) -> "ServeFlags":
         return ServeFlags({flag: values for flag, values in self.flags.items() if flag not in flags})

@@ -96,7 +96,7 @@ def judge(
         *_changed_files(model.files, files, ""),
         *_changed_kind(model, found),
         *map(Reason, _changed_weights(model.weights, weights, found)),
-        *_lost_adapter(report, ran, found),
+        *_lost_adapter(report, model, found, deployed),
         *_changed_snapshot(entries, found),
         *map(Reason, changed_ggufs(found, ggufs)),
         *dict.fromkeys(reason for entry in entries for reason in _changed_base(entry)),
@@ -255,14 +255,20 @@ def _changed_weights(then: Weights | None, now: Weights, found: Model) -> Iterat
         yield f"the check did not see these weights: {misfit}. Check it again"
 
 
-def _lost_adapter(report: Report, model: ModelReport, found: Model) -> Iterator[Reason]:
+def _lost_adapter(
+    report: Report, model: ModelReport, found: Model, deployed: ServeFlags | None
+) -> Iterator[Reason]:
     """A check that found the same fault has a finding for it, which may be waived."""
-    was_loadable = any(cell.suite == "adapter" for cell in model.cells) and not any(
+    was_loadable = (
+        model.folder_kind == "adapter" or any(cell.suite == "adapter" for cell in model.cells)
+    ) and not any(
         each.model == model.name and each.rule == "adapter-loads" and each.name.endswith("(weights)")
         for each in report.findings
     )
-    if was_loadable and (problem := unloadable_adapter(found)):
-        yield Reason(f"vLLM cannot load this adapter: {problem}. Copy the weights again")
+    for each in (found, *(deployed.copies_of(found) if deployed else ())) if was_loadable else ():
+        if problem := unloadable_adapter(each):
+            yield Reason(f"vLLM cannot load the adapter {each.name}: {problem}. Copy the weights again")
+            return
 
 
 def _uncompared_base(report: Report, found: Model) -> Iterator[Reason]:

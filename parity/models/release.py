@@ -10,7 +10,7 @@ from typing import Any, Literal
 from parity.errors import InputError
 from parity.models import artifact, files, synthesizer_run
 from parity.models.files import ADAPTER_CONFIG
-from parity.models.locate import Model, checked, model_in_folder
+from parity.models.locate import HUB_ID, Model, checked, model_in_folder
 from parity.models.profiles import Profile
 from parity.models.synthesizer_run import SynthesizerRun
 from parity.models.weights import Weights, read_weights
@@ -18,6 +18,8 @@ from parity.models.weights import Weights, read_weights
 Finder = Callable[[str], Model]
 FolderKind = Literal["model", "tokenizer", "adapter", "artifact", "run"]
 _BASE_IS_SERVED = "a LoRA adapter: vLLM serves the base model's tokenizer"
+_NO_REVISION = (None, "main", "unsloth")
+"""Unsloth used to write its own name there."""
 _TOKENIZER_SETTINGS = (
     files.TOKENIZER_CONFIG,
     "added_tokens.json",
@@ -88,7 +90,10 @@ def holds_an_adapter(found: Model) -> bool:
 
 
 def _base_named_by(adapter: Model) -> Any:
-    return adapter.settings(ADAPTER_CONFIG).get("base_model_name_or_path")
+    """As in PEFT, `revision` counts only for a base model on the hub."""
+    named, revision = map(adapter.settings(ADAPTER_CONFIG).get, ("base_model_name_or_path", "revision"))
+    is_pinned = revision not in _NO_REVISION and HUB_ID.fullmatch(pinned := f"{named}@{revision}")
+    return pinned if named and is_pinned and not os.path.isdir(str(named)) else named  # noqa: PTH112
 
 
 def find_baseline(name: str, find: Finder) -> Model:

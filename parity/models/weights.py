@@ -1,5 +1,6 @@
 """Reads the sizes of a model's embeddings from its safetensors headers. No tensor is loaded."""
 
+import filecmp
 import hashlib
 import os
 import re
@@ -108,6 +109,16 @@ def unloadable_adapter(adapter: Model) -> str | None:
         return str(error)
     except OSError as error:
         return f"{name} cannot be opened: {error.strerror}"
+
+
+def is_same_adapter(one: Model, other: Model) -> bool:
+    """vLLM reads only an adapter's config and weights, so a copy of those needs no tokenizer."""
+    if one.digests() == other.digests():
+        return True
+    name = next((each for each in _LOADED_ADAPTERS if (one.folder / each).is_file()), _ADAPTER)
+    return not any(
+        filecmp.cmpfiles(one.folder, other.folder, [files.ADAPTER_CONFIG, name], shallow=False)[1:]
+    )
 
 
 def file_sizes(model: Model) -> dict[str, int]:

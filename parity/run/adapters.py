@@ -78,14 +78,20 @@ def beyond_base_embedding(session: Session) -> Violation | None:
     return Violation(summary, "new-ids", values={"the highest ID": last, "the base model's rows": rows})
 
 
+def _without_weights(session: Session, adapter: Model) -> Iterator[Violation]:
+    for each in (adapter, *session.sides.serve_flags().copies_of(adapter)):
+        if problem := unloadable_adapter(each):
+            which = "this adapter" if each is adapter else "the copy of this adapter in --lora-modules"
+            yield Violation(
+                f"vLLM cannot load {which}: {problem}",
+                "weights",
+                values={"bytes": file_sizes(each)},
+                fix="Copy, download or save the adapter's weights again. In a Git clone, run `git lfs pull`.",
+            )
+            return
+
+
 def _unloaded(session: Session, side: Loaded, adapter: Model, outcome: Outcome) -> Iterator[Violation]:
-    if problem := unloadable_adapter(adapter):
-        yield Violation(
-            f"vLLM cannot load this adapter: {problem}",
-            "weights",
-            values={"bytes": file_sizes(adapter)},
-            fix="Copy, download or save the adapter's weights again. In a Git clone, run `git lfs pull`.",
-        )
     needs = adapter_needs(side, adapter, session.files.release().served_base)
     flags = session.sides.serve_flags()
     kind = adapter.settings(ADAPTER_CONFIG).get("peft_type") or "LORA"
@@ -141,7 +147,10 @@ class AdapterCell(PlannedCell):
     def run(self, session: Session, outcome: Outcome) -> None:
         side, adapter = session.sides.chosen(self.backend), session.files.release().adapter
         assert adapter is not None
-        if side.refusal is not None or "stream" not in side.operations:
+        violations = list(_without_weights(session, adapter))
+        if side.traits.takes_serve_args and side.refusal is None and "stream" in side.operations:
+            violations += _unloaded(session, side, adapter, outcome)
+        elif not violations:
             outcome.not_applicable = f"{side.name} cannot be asked whether it loads an adapter"
-        else:
-            judged_without_input(RULE, 1, list(_unloaded(session, side, adapter, outcome)), outcome)
+            return
+        judged_without_input(RULE, 1, violations, outcome)

@@ -13,6 +13,7 @@ from parity.compare.unasked import is_meant_for
 from parity.errors import InputError, NotRunError
 from parity.memo import once
 from parity.models.pipeline import as_written
+from parity.models.weights import unloadable_adapter
 from parity.run import audits, servers
 from parity.run.adapters import ADAPTER, AdapterCell
 from parity.run.apis import probe_apis
@@ -62,7 +63,10 @@ def plan_check(session: Session) -> list[PlannedCell]:
     elif target.base or (session.files.is_available() and session.files.release().names_a_baseline):
         plan.append(BaselineCell(BASELINE, target.reference))
     if session.files.is_available() and (release := session.files.release()).adapter and not release.run:
-        plan += [AdapterCell(ADAPTER, each) for each in everyone if traits_of(each).takes_serve_args]
+        asked = [each for each in everyone if traits_of(each).takes_serve_args]
+        if not asked and unloadable_adapter(release.adapter):  # The files alone show that.
+            asked = [target.reference]
+        plan += [AdapterCell(ADAPTER, each) for each in asked]
     if (servers := [each for each in everyone if traits_of(each).has_request_layer]) and has_contract(
         session
     ):

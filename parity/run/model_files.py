@@ -16,7 +16,7 @@ from parity.models.release import Release, find_baseline, resolve_release
 from parity.models.snapshot_place import snapshot_with
 from parity.models.watch import Watch
 from parity.records import TableOptions
-from parity.run.served_files import checked_flags, loads_adapter, with_trained_template
+from parity.run.served_files import checked_flags, loads_adapter, other_base_revision, with_trained_template
 from parity.run.target import Target
 
 _ON_THE_HUB = re.compile(rf"([\w./-]+@[0-9a-f]{{40}})/{SNAPSHOT}")
@@ -51,7 +51,11 @@ class ModelFiles:
 
     @once
     def release(self) -> Release:
-        return resolve_release(self._target.model, self._target.base, self.snapshot() is not None, self._find)
+        target, has_snapshot = self._target, self.snapshot() is not None
+        release = resolve_release(target.model, target.base, has_snapshot, self._find)
+        if target.base is None and (other := other_base_revision(checked_flags(target), release)):
+            return resolve_release(target.model, other, has_snapshot, self._find)
+        return release
 
     @once
     def snapshot(self) -> SnapshotFile | None:

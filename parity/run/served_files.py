@@ -1,6 +1,5 @@
 """Works out which files vLLM reads, given the flags that name a tokenizer, a template or an adapter."""
 
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -10,7 +9,7 @@ from parity.backends import traits_of
 from parity.backends.serve_args import CHAT_TEMPLATE, TOKENIZER, ServeFlags
 from parity.errors import InputError
 from parity.models import Model
-from parity.models.locate import checked, model_in_folder
+from parity.models.locate import checked
 from parity.models.release import Release
 from parity.models.retemplated import with_template
 from parity.run.baseline.snapshot_file import Snapshot, read_snapshot
@@ -59,10 +58,16 @@ def as_served(model: Model, flags: ServeFlags, find: Callable[[str], Model], fol
     return with_template(served, template, folder) if template else served
 
 
+def other_base_revision(flags: ServeFlags, release: Release) -> str | None:
+    """vLLM serves an adapter on the `--revision` of its base, whatever the adapter's config says."""
+    base, revision = release.served_base, flags.value("--revision")
+    if not (base and base.hub_id and flags.adapters()) or revision == base.revision:
+        return None
+    name = f"{base.hub_id}@{revision}" if revision else base.hub_id
+    return None if name == base.name else name
+
+
 def loads_adapter(flags: ServeFlags, release: Release) -> bool:
-    """Tells whether `--lora-modules` names this adapter, or a folder with its config and tokenizer."""
+    """Tells whether `--lora-modules` names this adapter, or a copy of it."""
     adapter, paths = release.adapter, [path for _, path in flags.adapters()]
-    folders = (model_in_folder(Path(path)) for path in paths if os.path.isdir(path))  # noqa: PTH112
-    return adapter is not None and (
-        adapter.hub_id in paths or any(each.digests() == adapter.digests() for each in folders)
-    )
+    return adapter is not None and (adapter.hub_id in paths or bool(flags.copies_of(adapter)))

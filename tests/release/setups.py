@@ -168,6 +168,7 @@ def _write_models(folder):
             document["added_tokens"].append(document["added_tokens"][-1] | new)
     (folder / "adapter" / "config.json").unlink()
     (folder / "adapter" / "adapter_config.json").write_text('{"base_model_name_or_path": "model"}')
+    (folder / "adapter" / "adapter_model.bin").write_bytes(b"weights")
     with editing("merge") as document:
         del document["model"]["merges"][3]
     with editing("normalizer") as document:

@@ -1,3 +1,4 @@
+import shutil
 import zipfile
 
 import pytest
@@ -122,11 +123,30 @@ def test_an_adapter_needs_its_weights(serve, adapter, has_tokenizer):
     assert errors(serve(folder, LORA)) == [NO_WEIGHTS]
 
 
-def test_the_gate_notices_an_adapter_that_lost_its_weights(cli, needs_vllm, adapter):
+def test_lost_weights_are_noticed_without_vllm(cli, adapter):
     folder = adapter()
-    assert cli.release(folder, "--backend=vllm") == (0, 0)
+    assert cli.release(folder) == (0, 0)
     (folder / "adapter_model.safetensors").unlink()
     assert cli.gate(folder) == 1 and "has no adapter_model.safetensors" in cli.output
+    assert cli.release(folder) == (1, 1) and errors(cli.report) == [NO_WEIGHTS]
+
+
+def test_a_copy_needs_no_tokenizer_but_then_the_same_weights(serve, adapter, tmp_path):
+    folder, copy = adapter(), tmp_path / "served"
+    shutil.copytree(folder.path, copy, ignore=shutil.ignore_patterns("tokenizer*", "*.jinja"))
+    assert serve(folder, LORA.format(copy)).verdict == "pass"
+    save_weights(copy, {"lora_A.weight": 8}, "adapter_model.safetensors")
+    assert errors(serve(folder, LORA.format(copy))) == ["adapter-loads: loader-routing (lora-modules)"]
+
+
+def test_the_copy_that_is_served_needs_the_weights_too(cli, serve, adapter, tmp_path):
+    folder = adapter()
+    flags = LORA.format(copy := shutil.copytree(folder.path, tmp_path / "served"))
+    check = ("check", folder, "--backend=vllm", "--suite=invariants", "--report=report.json")
+    assert cli.run(*check, "--serve-args", flags) == 0 and cli.gate(folder, "--serve-args", flags) == 0
+    (copy / "adapter_model.safetensors").unlink()
+    assert cli.gate(folder, "--serve-args", flags) == 1 and "has no adapter_model" in cli.output
+    assert errors(serve(folder, flags)) == [NO_WEIGHTS]
 
 
 @pytest.mark.parametrize(
@@ -142,9 +162,10 @@ def test_an_adapter_from_the_hub_is_judged_by_its_config(
 ):
     (tmp_path / "mirror" / "org").mkdir(parents=True)
     folder = adapter(**config).path.rename(tmp_path / "mirror" / "org" / "lora")
+    copy = shutil.copytree(folder, tmp_path / "served")
     (folder / "adapter_model.safetensors").unlink()
     monkeypatch.setenv("PARITY_MODEL_DIR", str(tmp_path / "mirror"))
-    report = serve("org/lora", f"--enable-lora --lora-modules a={folder}")
+    report = serve("org/lora", f"--enable-lora --lora-modules a={copy}")
     assert errors(report) == [f"adapter-loads: {each}" for each in faults]
     assert report.verdict == ("fail" if faults else "pass")
 

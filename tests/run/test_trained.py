@@ -12,6 +12,7 @@ from parity.errors import InputError
 from parity.gate import Policy, judge
 from parity.run.baseline.snapshot import recorded_cases
 from parity.run.baseline.snapshot_file import read_snapshot
+from tests import releases
 from tests.findings import errors, only_error
 
 RUN = Path(__file__).parents[1] / "records" / "goldens" / "run"
@@ -24,8 +25,7 @@ def adapter(copy_of, tmp_path):
         copy_of("mistral").set("config.json", model_type="mistral", vocab_size=32768),
         tmp_path / "adapter",
     )
-    folder.mkdir()
-    (folder / "adapter_config.json").write_text(json.dumps({"base_model_name_or_path": str(base)}))
+    releases.adapter(folder, base)
     tokenizer = AutoTokenizer.from_pretrained(str(base))
     tokenizer.pad_token = tokenizer.eos_token
     return folder, tokenizer, base
