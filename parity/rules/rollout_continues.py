@@ -1,7 +1,8 @@
 """In a rollout, each prompt starts with the last prompt and the IDs that were sampled.
 
 Why it matters: Where it does not, a trainer learns from a history that the model never saw, and a server's
-prefix cache misses.
+prefix cache misses. In a chat, the turns must also be joined as the template joins them: with its BOS, one
+stop token after each answer, no second start, and a generation prompt.
 
 Example: The model sampled `Hel` and `lo`. The next prompt was made from the decoded text, and has `Hello`.
 
@@ -19,6 +20,8 @@ from parity.causes import Cause
 from parity.compare.drift import Drift, Effect, find_drift
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Agreed, NotCompared, Verdict, Violation
+from parity.inputs.trained.causes import KINDS
+from parity.inputs.trained.reading import Conventions, conventions_of
 from parity.memo import once
 from parity.models.spelling import Spelling
 from parity.rules.rule import Rule
@@ -26,6 +29,7 @@ from parity.severity import Seen
 
 _TOKENS_OF_A_BRIDGE = 3
 _ANSWER = "Seven"
+_APPEND_BRIDGE = "Append the whole bridge that the `turns` suite reports after each answer."
 _WHY = {
     "reasoning-dropped": "reasoning is dropped",
     "opening-dropped": "an empty think block is dropped, and no text is lost",
@@ -52,8 +56,31 @@ _FOREIGN = Violation(
 _NO_NEWLINE = Violation(
     "the newline that the template puts after a stop token is missing, so a server would give other IDs",
     "newline-missing",
-    fix="Append the whole bridge that the `turns` suite reports after each answer.",
+    fix=_APPEND_BRIDGE,
     seen=Seen.DRIFT,
+)
+_OTHER_BOS = Violation(
+    "a rollout's prompts start with more or fewer BOS tokens than the chat template writes",
+    "bos-count",
+    cause=Cause.BOS_EOS_COUNT,
+    fix="Render the first prompt with apply_chat_template, and encode it with add_special_tokens=False.",
+    stage="special IDs",
+)
+_RESTARTED = Violation(KINDS["chat-restarted"].summary, "chat-restarted", fix=KINDS["chat-restarted"].fix)
+_STOP_DOUBLED = Violation(
+    "the token that stopped an answer is appended a second time",
+    "stop-doubled",
+    fix=f"The sampled IDs hold that token already. {_APPEND_BRIDGE}",
+)
+_STOP_MISSING = Violation(
+    "the next message follows an answer that no stop token has ended",
+    "stop-missing",
+    fix="Keep the stop token among the sampled IDs. Append one to an answer that was cut off.",
+)
+_NOT_ASKED = Violation(
+    "a turn's prompt ends after a message, with no generation prompt",
+    "generation-prompt-missing",
+    fix="Render each prompt with add_generation_prompt=True.",
 )
 
 
@@ -75,10 +102,36 @@ def _judge(inspected: InspectedModel, turns: LoggedTurns) -> Iterator[Verdict]:
     elif drift := find_drift(turns.prompt, turns.output, turns.next_prompt, spelling.text_of):
         found = _broken(drift, history, turns.next_prompt, spelling)
         yield replace(found, sides=sides, values=drift.values, position=drift.position, turn=turns.turn)
+    elif misjoined := list(_misjoined(conventions_of(inspected), turns)):
+        yield from (replace(each, sides=sides, position=at, turn=turns.turn) for each, at in misjoined)
     else:
         yield Agreed()
         if _lacks_newline(inspected, turns.next_prompt, len(history)):
             yield replace(_NO_NEWLINE, sides=sides, position=len(history))
+
+
+def _misjoined(model: Conventions, turns: LoggedTurns) -> Iterator[tuple[Violation, int]]:
+    """Judges what the framework wrote around a chat's answer. A joined sequence has no `prompt` here."""
+    prompt, ids, chat, spell = turns.prompt, turns.next_prompt, model.chat, model.spelling.of
+    bos, end = model.leading_bos(prompt), len(prompt) + len(turns.output)
+    if not (model.serves_chats and chat and turns.output and model.is_a_chat(prompt)):
+        return
+    if turns.turn == 2 and bos != chat.bos:
+        yield _OTHER_BOS, 0
+    for asked in [prompt, ids] if turns.turn == 2 else [ids]:
+        if chat.header.strip() and model.last_token(asked) in model.stops.intersection(chat.ending):
+            yield _NOT_ASKED, len(asked) - 1
+    if model.starts_anew(ids, end):
+        yield _RESTARTED, end
+    mark, last = chat.between["assistant", "user"], model.last_token(turns.output)
+    _, *after_stops = model.stop_text.split(mark)
+    if len(after_stops) != 1:
+        return
+    bridge, next_turn = spell(ids[end:]).lstrip(), after_stops[0].strip()
+    if last in model.stops and bridge.startswith(model.spelling[last]):
+        yield _STOP_DOUBLED, end
+    elif last not in model.stops and next_turn and bridge.startswith(next_turn):
+        yield _STOP_MISSING, end
 
 
 def _broken(drift: Drift, history: list[int], next_prompt: list[int], spelling: Spelling) -> Violation:

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.trained.rows import CHAT, chat_row, rendered, seen, write_rows
+from tests.logs.verdicts import inspect, states
+from tests.trained.rows import CHAT, chat_row, rendered, seen, tokenizer_of, write_rows
 
 PASS, INCOMPLETE = ("pass", []), ("incomplete", [])
 
@@ -64,3 +65,60 @@ def test_a_rollout_may_be_named_in_its_metadata(simulated, turns):
 
 def test_turns_may_be_numbered_through_the_whole_log(simulated, turns):
     assert simulated(*(turns[at % 2] | {"rollout_id": at // 2, "turn_id": at} for at in range(8))) == PASS
+
+
+def as_turns(prompt, output, bridge):
+    return {
+        "turns": [{"prompt_ids": each, "token_ids": output} for each in (prompt, prompt + output + bridge)]
+    }
+
+
+def as_sequence(prompt, *parts):
+    """The model wrote the first of the parts, and every second one."""
+    mask = [1 - at % 2 for at, part in enumerate(parts) for _ in part]
+    ids = [token for part in parts for token in part]
+    return {"prompt_ids": prompt, "completion_ids": ids, "tool_mask": mask, "response_mask": mask}
+
+
+@pytest.mark.parametrize("name", ["smollm2", "mistral"])
+def test_turns_must_be_joined_as_the_template_joins_them(pool, model_folder, tmp_path, name):
+    tokenizer, model = tokenizer_of(model_folder(name)), inspect(pool, model_folder(name))
+    prompt, later = (rendered(tokenizer, CHAT[:at], add_generation_prompt=True) for at in (1, 3))
+    end = later.index(tokenizer.eos_token_id, len(prompt)) + 1
+    output, bridge = later[len(prompt) : end], later[end:]
+    whole_chat = rendered(tokenizer, CHAT[:3])
+    alone = rendered(tokenizer, CHAT[:2])[end:] + rendered(tokenizer, CHAT[2:3], add_generation_prompt=True)
+    result = tokenizer.encode("<result>4</result>", add_special_tokens=False)
+    rows = [
+        ("agreed", as_turns(prompt, output, bridge)),
+        ("agreed", as_turns(prompt, output[:-1], output[-1:] + bridge)),
+        ("agreed", as_turns(prompt, output[:-1], result)),
+        ("agreed", as_turns(prompt, output[:-1], [])),
+        ("agreed", as_sequence(prompt, output, bridge, output)),
+        ("chat-restarted", as_turns(prompt, output, alone)),
+        ("stop-doubled", as_turns(prompt, output, output[-1:] + bridge)),
+        ("stop-missing", as_turns(prompt, output[:-1], bridge)),
+        ("bos-count", as_turns(prompt[:1] + prompt, output, bridge)),
+        ("bos-count", as_turns(prompt[1:], output, bridge)),
+    ]
+    if whole_chat != later:  # Mistral has no generation prompt.
+        rows += [
+            ("generation-prompt-missing", as_turns(prompt, output, whole_chat[end:])),
+            ("generation-prompt-missing", as_turns(rendered(tokenizer, CHAT[:1]), output, bridge)),
+        ]
+    path = write_rows(tmp_path / "rows.jsonl", [row for _, row in rows])
+    assert states(model, "rollouts", path) == [state for state, _ in rows]
+    write_rows(path, [as_sequence(prompt, output, alone, output)])
+    for kind in ("rollouts", "trained"):
+        assert states(model, kind, path)[0] in ("chat-restarted", "other-template")
+
+
+def test_a_tools_result_inside_an_answer_may_be_left_untrained(simulated, tiny):
+    prompt = rendered(tiny, CHAT[:1], add_generation_prompt=True)
+    call, result, answer = (
+        tiny.encode(text, add_special_tokens=False)
+        for text in ("<search>tide</search>", "\n\n<result>High.</result>\n\n", "High." + tiny.eos_token)
+    )
+    assert simulated(as_sequence(prompt, call, result, answer)) == PASS
+    for parts in ((call[:-1], call[-1:] + result, answer), (call, result + answer[:1], answer[1:])):
+        assert simulated(as_sequence(prompt, *parts)) == ("fail", [("error", "loss-mask")])

@@ -284,6 +284,11 @@ def test_scrambled_ids_are_not_this_tokenizers(judged, tiny):
     assert only_error(report).witness.origin.endswith("line 51")
 
 
+def test_a_text_may_hold_control_characters(judged, tiny):
+    log = "\x02The tide\x0f is \x034high\x03 \x16in the\x11 \x01harbour\x01"
+    assert seen(judged([{"input_ids": [*tiny.encode(log), EOS]}], **COMPLETIONS)) == PASS
+
+
 @pytest.mark.parametrize("end", [[], [2]])
 def test_short_rows_that_spell_placeholder_tokens_are_another_tokenizers(judged, model_folder, end):
     tokenizer = tokenizer_of(model_folder("tinyllama"))

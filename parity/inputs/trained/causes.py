@@ -126,6 +126,13 @@ OF_IDS = {
         "the IDs before a trained answer are not the prompt that the chat template renders",
         _ONE_TEMPLATE,
     ),
+    "chat-restarted": FaultKind(
+        Cause.TURN_DRIFT,
+        "chat template",
+        "BOS or the default system prompt comes again after a sampled answer, where no server writes it",
+        "Append only what the template puts between two turns. Do not render a new message as a whole chat, "
+        "and encode it with add_special_tokens=False.",
+    ),
     "other-history": FaultKind(
         Cause.TEMPLATE_SOURCE,
         "chat template",

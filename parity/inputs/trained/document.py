@@ -65,6 +65,8 @@ class Document(Expected):
         if any(fault.key in ("other-text", "foreign") for fault in result.faults):
             return Outcome([*result.faults[-1:], *self._faults_of_any_text()])
         result.faults += doubled_stops(self)
+        ends = (end for _, end in row.trained if row.sampled)
+        result.faults += [Fault("chat-restarted", end) for end in ends if model.starts_anew(row.ids, end)]
         if not any(self.mask[1:]):
             result.faults += [] if row.continued else [Fault("trains-nothing")]
         elif result.answers is not None and not row.scored:
@@ -78,8 +80,10 @@ class Document(Expected):
         result.not_compared = result.not_compared or self._doubt(result)
         if row.trains_padding:
             result.faults.append(Fault("trains-padding", len(row.ids) - 1))
-        is_suspect = result.faults or (model.serves_chats and not self.is_whole_text)
-        if is_plain and unlikely_tokens(row.ids, model) > (0 if is_suspect else REPURPOSED_TOKENS):
+        is_suspect = bool(result.faults) or (model.serves_chats and not self.is_whole_text)
+        if is_plain and unlikely_tokens(row.ids, model, is_suspect) > (
+            0 if is_suspect else REPURPOSED_TOKENS
+        ):
             return Outcome([Fault("foreign", 0), *self._faults_of_any_text()])
         return result
 

@@ -18,11 +18,13 @@ _PLACEHOLDER = re.compile(r"(control_|reserved_special_token_|unused)\d")
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x06\x0e-\x1a]")
 
 
-def unlikely_tokens(ids: list[int], model: Conventions) -> int:
+def unlikely_tokens(ids: list[int], model: Conventions, is_suspect: bool = True) -> int:
     """Counts the placeholder tokens and control characters, which another tokenizer's IDs often spell."""
     pieces = map(model.inspected.piece, model.special.intersection(ids))
-    controls = set(_CONTROL_CHARACTER.findall(model.spelling.of(ids)))
-    return sum(bool(_PLACEHOLDER.search(piece)) for piece in pieces) + len(controls)
+    placeholders = sum(bool(_PLACEHOLDER.search(piece)) for piece in pieces)
+    if not (placeholders or is_suspect):
+        return 0  # Logs and scraped pages hold control characters too.
+    return placeholders + len(set(_CONTROL_CHARACTER.findall(model.spelling.of(ids))))
 
 
 @dataclass(frozen=True)

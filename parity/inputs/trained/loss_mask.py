@@ -1,17 +1,20 @@
 """Compares a document's loss mask with the nearest one that trains whole answers."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
 from msgspec.structs import replace
 
-from parity.cases.trained_row import TrainedRow, spans_of
+from parity.cases.trained_row import Span, TrainedRow, spans_of
 from parity.inputs.trained.causes import Fault
 from parity.inputs.trained.expected import END_OF_REASONING, PREFILLED_REASONING, Expected, Outcome
 from parity.inputs.trained.images import images_of
 from parity.inputs.trained.reading import Conventions
 from parity.sequences import first_difference
+
+_TAGGED = re.compile(rb"\s*(<(\w+)>.*</\2>|```output.*```)\s*", re.DOTALL)
 
 
 def mask_faults(document: Expected, ids: Outcome) -> Iterator[Fault]:
@@ -41,6 +44,8 @@ class _Mask:
             while end < len(ids) and mask[end] and (is_ending or document.model.is_blank(ids[end])):
                 end += 1  # What the template writes after the stop token may be trained with it.
             wanted[first:end] = [1] * (end - first)
+        for start, end in self._observations():
+            wanted[start:end] = mask[start:end]
         if document.is_whole_text:
             first, end = document.row.trained[0]
             end = end if wanted[end - 1] and end not in document.seams else len(ids)
@@ -57,6 +62,13 @@ class _Mask:
             yield Fault("prompt-trained" if mask[at] else "answer-masked", at, values=values)
         elif self.ids.is_cut and not document.row.continued:
             yield from self._cut_faults()
+
+    def _observations(self) -> Iterator[Span]:
+        """An environment may write a tool's result into a sampled answer, between a pair of tags."""
+        row, spell = self.document.row, self.document.model.spelling.of
+        for (_, start), (end, _) in pairwise([*row.trained, (len(row.ids), 0)] if row.sampled else ()):
+            if _TAGGED.fullmatch(spell(row.ids[start:end])):
+                yield start, end
 
     def _first_trained(self, start: int) -> int:
         """A span may skip a whole reasoning block, or take in what the template writes before the answer."""

@@ -111,7 +111,7 @@ def _spans(row: TrainedRow, model: Conventions, is_packed: bool) -> list[Span]:
     ids, chat = row.ids, model.chat
     if row.has_misfits or not ids:
         return [(0, len(ids))]
-    if row.lengths or row.source or model.is_frame(row):
+    if row.lengths or row.source or model.is_frame(row) or (row.sampled and not is_packed):
         return list(pairwise(sorted({0, *accumulate(row.lengths), len(ids)})))
     is_in_turns = chat and any(model.spelling[model.bos or 0] in mark for mark in chat.between.values())
     is_bos_a_start = model.bos not in model.stops and not is_in_turns

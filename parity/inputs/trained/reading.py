@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, dropwhile, groupby, pairwise
 from typing import Any
 
 import msgspec
@@ -265,7 +265,7 @@ _PROBES = [
 ]
 _TOOL_SIGNS = {"tools": rb"""["']parameters["']\s*:""", "<tools>": b"<tools>"}
 _CALL_SIGNS = {"tool_calls": rb"""["'](parameters|arguments)["']\s*:"""}
-_LONGEST_OPENING, _DATED_BYTES = 6, 4096
+_LONGEST_OPENING, _LONGEST_PREAMBLE, _DATED_BYTES = 6, 512, 4096
 _DATE_FIELDS = {"Y": r"\d{4}", "B": "[A-Za-z]+", "b": "[A-Za-z]+", "A": "[A-Za-z]+", "a": "[A-Za-z]+"}
 
 
@@ -298,6 +298,8 @@ class Marks:
     opens_like_a_turn: bool
     ending: list[int]
     """The IDs after the last answer's text."""
+    bos: int
+    """How many BOS tokens a conversation starts with."""
 
 
 class Conventions:
@@ -340,6 +342,21 @@ class Conventions:
 
     def opens(self, ids: list[int], at: int = 0) -> bool:
         return any(ids[at : at + len(opening)] == opening for opening in self.openings)
+
+    def is_a_chat(self, ids: list[int]) -> bool:
+        text = self.spelling.of(ids[self.leading_bos(ids) : _LONGEST_PREAMBLE])
+        marks = (self.chat.following[_START].match, self.chat.first_turn.search) if self.chat else ()
+        return any(found(text) for found in marks)
+
+    def starts_anew(self, ids: list[int], at: int) -> bool:
+        """Tells whether the text from `at` on opens with what the template writes only at a chat's start."""
+        rest = list(dropwhile(self.is_blank, ids[at : at + _LONGEST_PREAMBLE]))
+        if not (self.serves_chats and self.chat and (after_bos := rest[self.leading_bos(rest) :])):
+            return False
+        first, later = self.chat.between[_START, "user"].strip(), self.chat.between["assistant", "user"]
+        if after_bos != rest and self.spelling[rest[0]] not in later:
+            return self.bos != self.pad
+        return first not in later and self.spelling.of(after_bos).lstrip().startswith(first)
 
     def can_ask(self, case: Encode | Chat) -> bool:
         side = self.inspected.side  # A server prints its own date, and not that of the rows.
@@ -472,6 +489,7 @@ class Conventions:
             [*filter(None, [openings[0] or plain[: bisect_left(offsets, through_first_mark)], openings[1]])],
             not openings[0],
             plain[bisect_left(offsets, offsets[-1] - len(ending)) :],
+            self.leading_bos(plain),
         )
 
 
