@@ -4,22 +4,36 @@ from contextlib import suppress
 
 from parity.backends.serve_args import ServeFlags
 from parity.errors import InputError
-from parity.models.kind import ModelKind, model_kind
+from parity.models.files import ADAPTER_CONFIG, CONFIG
+from parity.models.kind import POOLING, ModelKind, model_kind, takes_images
 from parity.models.locate import Model, find_model
 
 
 def served_kind(model: Model, flags: ServeFlags) -> ModelKind:
-    overrides, limits = flags.value("--hf-overrides"), flags.value("--limit-mm-per-prompt")
+    overrides = flags.value("--hf-overrides")
     config = {}
     if elsewhere := flags.value("--hf-config-path"):
         with suppress(InputError):  # Loading the model says what is wrong with it.
             config = find_model(str(elsewhere)).settings("config.json")
+    # An adapter that no flag loads is loaded by the user's own code, with the head that it was trained with.
+    task = model.settings(ADAPTER_CONFIG).get("task_type") if model.host and not flags.adapters() else None
     kind = model_kind(
         model.configured,
         flags.value("--runner") or "auto",
-        flags.value("--convert") or "auto",
+        flags.value("--convert") or ("classify" if task == "SEQ_CLS" else "auto"),
         config | (overrides if isinstance(overrides, dict) else {}),
     )
+    return "text" if kind == "vision" and _has_images_off(flags) else kind
+
+
+def pools_images(model: Model, flags: ServeFlags) -> bool:
+    """Tells whether this is an embedder, a reranker or a classifier that is served images too."""
+    config = model.configured.settings(CONFIG)
+    is_on = takes_images(model.configured, config) and not _has_images_off(flags)
+    return is_on and served_kind(model, flags) in POOLING
+
+
+def _has_images_off(flags: ServeFlags) -> bool:
+    limits = flags.value("--limit-mm-per-prompt")
     images = limits.get("image") if isinstance(limits, dict) else None
-    is_off = flags.value("--language-model-only") or images in (0, {"count": 0})
-    return "text" if kind == "vision" and is_off else kind
+    return bool(flags.value("--language-model-only")) or images in (0, {"count": 0})

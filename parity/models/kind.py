@@ -32,8 +32,7 @@ def model_kind(
 ) -> ModelKind:
     """The arguments are the values of `--runner`, `--convert` and `--hf-overrides`."""
     config = {**model.settings(files.CONFIG), **(overrides or {})}
-    named = config.get("architectures")
-    architecture = str(named[0]) if named and isinstance(named, list) else ""
+    architecture = _architecture(config)
     classifies = bool(_CLASSIFIES.search(architecture))
     embeds = not classifies and bool(_EMBEDS.search(architecture)) and not _GENERATES.search(architecture)
     if runner == "auto":
@@ -42,10 +41,15 @@ def model_kind(
     else:
         pools = runner == "pooling"
     if not pools:
-        return "vision" if _takes_images(model, config, architecture) else "text"
+        return "vision" if takes_images(model, config) else "text"
     if convert == "classify" or (classifies and convert != "embed"):
         return "reranking" if _labels(config) == 1 and "Token" not in architecture else "classification"
     return "embedding"
+
+
+def _architecture(config: Mapping[str, Any]) -> str:
+    named = config.get("architectures")
+    return str(named[0]) if named and isinstance(named, list) else ""
 
 
 def _labels(config: Mapping[str, Any]) -> Any:
@@ -55,9 +59,9 @@ def _labels(config: Mapping[str, Any]) -> Any:
     return config.get("num_labels") or (len(names) if isinstance(names, dict) else _DEFAULT_LABELS)
 
 
-def _takes_images(model: Model, config: Mapping[str, Any], architecture: str) -> bool:
+def takes_images(model: Model, config: Mapping[str, Any]) -> bool:
     """A text model that was cut out of a vision model may keep its processor or its config, but not both."""
-    if "vision_config" in config and not architecture.endswith("ForCausalLM"):
+    if "vision_config" in config and not _architecture(config).endswith("ForCausalLM"):
         return True
     has_processor = "image_processor" in model.settings(files.PROCESSOR_CONFIG) or any(
         map(_OF_IMAGES.search, model.settings(files.PREPROCESSOR_CONFIG))

@@ -36,6 +36,11 @@ from parity.run.turns import simulate_probes
 _ALONE = "there are no configs and no weights here, so the model's stop IDs were not compared"
 _BASELINE_ALONE = "the baseline has no configs, so its EOS was taken for its only stop ID"
 
+_NO_TEMPLATE_FOR_IMAGES = (
+    "the model has no chat template, so no image was compared. Save one that writes the image's token. "
+    "If no images are served, pass --serve-args=--language-model-only"
+)
+
 
 def plan_check(session: Session) -> list[PlannedCell]:
     target, plan = session.target, list[PlannedCell]()
@@ -179,6 +184,8 @@ class SuiteCell(_CheckCell):
             is_for_it = any(isinstance(case, Chat) and is_meant_for(side, case) for case in suite.cases)
             if is_named and is_for_it and not (is_reference or needs_saved_copy(self.suite)):
                 raise NotRunError(reason)
+            if self.suite == "images" and session.files.kind() == "vision" and suite.note:
+                raise NotRunError(_NO_TEMPLATE_FOR_IMAGES)
             outcome.not_applicable = reason
 
 

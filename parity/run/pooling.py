@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from parity.backends import Loaded, Side, traits_of
+from parity.backends.served_kind import pools_images
 from parity.backends.spec import in_interpreter
 from parity.backends.table import HF_POOLING, SENTENCE_TRANSFORMERS
 from parity.cases import Pooled
@@ -17,6 +18,8 @@ from parity.run.comparing import compare_suite
 from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
 from parity.run.session import Session
+
+_ONLY_TEXT = "this model takes images too, and only its texts were compared"
 
 
 def serves_pooling(side: Side) -> bool:
@@ -70,3 +73,8 @@ class PoolingCell(PlannedCell):
             served = side.call("pooler")
             found = same_pooling.violations(session.sides.inspected(), session.files.kind(), served)
             judged_without_input(same_pooling.RULE, 1, list(found), outcome)
+        if pools_images(session.files.model, flags := session.target.serve_flags()):
+            if flags.value("--mm-processor-kwargs"):
+                outcome.not_run = outcome.not_run or f"{_ONLY_TEXT}, so --mm-processor-kwargs is not checked"
+            else:
+                outcome.notes.append(_ONLY_TEXT)

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.findings import finding_of, only_error
+from tests.folders import Folder
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("images")]
 CONFIG = "preprocessor_config.json"
@@ -49,3 +50,24 @@ def test_without_pillow_the_check_is_incomplete(command, small_source, tmp_path)
     done = command("diff", small_source, small_source, PYTHONPATH=os.fspath(tmp_path))
     assert "INCOMPLETE" in done.stdout
     assert "pip install 'Pillow>=10'" in " ".join(done.stdout.split())
+
+
+@pytest.mark.parametrize("flags", ["", "--runner pooling"])
+def test_a_processor_that_no_chat_reaches_does_not_change_unseen(check, small, tmp_path, flags):
+    if not flags:
+        (small / "chat_template.json").unlink()
+        small.set(chat_template=None)
+    new = Folder(small.path, tmp_path / "new")
+    options = {"base": str(small), "backends": ["vllm"] * bool(flags), "suites": ["invariants"]}
+    assert check(new, serve_args=flags, **options).verdict == "pass"
+    new.set(CONFIG, size={"longest_edge": 32})
+    assert check(new, serve_args=flags, **options).verdict == "incomplete"
+
+
+def test_images_that_were_not_compared_do_not_pass(check, small, needs_vllm):
+    flags = ["--runner", "pooling", "--mm-processor-kwargs", '{"do_image_splitting": false}']
+    report = check(small, backends=["vllm"], suites=["pooling"], serve_args=flags)
+    assert report.verdict == "incomplete" and "only its texts" in str(report.not_run)
+    (small / "chat_template.json").unlink()
+    report = check(small.set(chat_template=None), backends=["vllm"], suites=["images", "edge"])
+    assert report.verdict == "incomplete" and "no image was compared" in str(report.not_run)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from parity.backends import Loaded
+from parity.backends.served_kind import pools_images
 from parity.backends.table import SENTENCEPIECE_READER, TOKENIZER_JSON_READER
 from parity.cases import Case, Decode
 from parity.causes import Cause
@@ -16,6 +17,8 @@ from parity.explain.diagnosis import Diagnosis
 from parity.models import Model
 from parity.models.files import (
     MISTRAL_TOKENIZERS,
+    PREPROCESSOR_CONFIG,
+    PROCESSOR_CONFIG,
     TOKENIZER_CONFIG,
     VOCABULARY_PARTS,
     has_vocabulary,
@@ -123,11 +126,13 @@ def note_unread_files(before: Mapping[str, str], session: Session, outcome: Outc
     decided = {each.part for each in outcome.differences}
     # Where only one of the two is loaded with mistral-common, that is a finding of its own.
     both_routed = bool(routes_to_mistral_common(before) and routes_to_mistral_common(after))
+    unprobed = _unprobed_processor_files(before, session)
     for name in changed_files(before, after):
         is_vocabulary = has_vocabulary([name]) or matches(name, VOCABULARY_PARTS)
         has_own_reader = name.startswith(("tekken", "tokenizer.model")) and name in before and name in after
         matters = (
             has_own_reader
+            or name in unprobed
             or (both_routed and matches(name, MISTRAL_TOKENIZERS))
             or (is_vocabulary and not has_pipeline)
             or (name.endswith(".py") and runs_code)
@@ -136,6 +141,15 @@ def note_unread_files(before: Mapping[str, str], session: Session, outcome: Outc
         )
         if matters and name not in decided:
             note_difference(outcome, WRITTEN, name, False)
+
+
+def _unprobed_processor_files(before: Mapping[str, str], session: Session) -> set[str]:
+    """Images are sent only in chats, so no input shows what a processor does to any other."""
+    names, model = {PREPROCESSOR_CONFIG, PROCESSOR_CONFIG}, session.files.model
+    if names.isdisjoint(before) or names.isdisjoint(model.files):
+        return set()
+    lacks_template = session.files.kind() == "vision" and not session.sides.inspected().facts.chat_templates
+    return names if lacks_template or pools_images(model, session.target.serve_flags()) else set()
 
 
 def _has_another_template(inspected: InspectedModel, name: str) -> bool:
