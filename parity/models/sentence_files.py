@@ -60,5 +60,5 @@ def max_length(model: Model, facts: Facts) -> int | None:
     stated = tokenizer_arguments(model).get("model_max_length") or input_config(model).get("max_seq_length")
     if type(stated) is int and stated > 0:
         return stated
-    limits = facts.options.get("model_max_length"), model.context_length()
+    limits = facts.options.get("model_max_length"), model.configured.context_length()
     return min((int(each) for each in limits if isinstance(each, int | float) and each > 0), default=None)

@@ -148,7 +148,8 @@ class AdapterCell(PlannedCell):
         side, adapter = session.sides.chosen(self.backend), session.files.release().adapter
         assert adapter is not None
         violations = list(_without_weights(session, adapter))
-        if side.traits.takes_serve_args and side.refusal is None and "stream" in side.operations:
+        serves = side.refusal is None and not {"stream", "pooled"}.isdisjoint(side.operations)
+        if side.traits.takes_serve_args and serves:
             violations += _unloaded(session, side, adapter, outcome)
         elif not violations:
             outcome.not_applicable = f"{side.name} cannot be asked whether it loads an adapter"

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from parity.backends import LoadOptions, Side
 from parity.backends.backend import Backend
@@ -19,6 +21,7 @@ from tests.pooling.models import (
     SENTENCE_CONFIG,
     VOCABULARY,
     as_embedder,
+    bert,
     classifier,
     embedder,
     named,
@@ -255,3 +258,26 @@ def test_pooling_that_a_server_was_not_asked_does_not_pass(pooling, tmp_path, mo
     report = pooling(embedder(tmp_path / "model"), texts=write_rows(tmp_path / "rows.jsonl", {"text": "a"}))
     assert report.verdict == "incomplete"
     assert {name for each in report.not_run for name in each.suites} == {"pooling", "texts:rows"}
+
+
+def as_adapter(folder, base, task):
+    (folder / "config.json").unlink()
+    tensors = {f"base_model.model.query.lora_{each}.weight": np.zeros((8, 8), "f") for each in "AB"}
+    save_file(tensors, folder / "adapter_model.safetensors")
+    lora = {"peft_type": "LORA", "r": 8, "lora_alpha": 8, "target_modules": ["query"], "task_type": task}
+    return folder.set("adapter_config.json", base_model_name_or_path=str(base), **lora)
+
+
+@pytest.mark.parametrize(("base_of", "errors"), [(embedder, set()), (bert, {"input-handling (type)"})])
+def test_an_embedders_adapter_is_pooled_as_its_base_model_says(pooling, tmp_path, base_of, errors):
+    adapter = as_adapter(embedder(tmp_path / "adapter"), base_of(tmp_path / "base"), "FEATURE_EXTRACTION")
+    report = pooling(adapter)
+    assert report.verdict == ("fail" if errors else "pass") and errors <= named(report, "error").keys()
+
+
+def test_a_classifiers_adapter_is_checked_as_a_classifier(pooling, cli, copy_of):
+    merged = copy_of("tiny").set("config.json", architectures=["LlamaForSequenceClassification"])
+    assert cli.run("record", merged, "--suite=edge", "-o", "snapshot.jsonl") == 0, cli.output
+    report = pooling(as_adapter(copy_of("tiny"), copy_of("tiny"), "SEQ_CLS"), against="snapshot.jsonl")
+    assert [each.status for each in report.models[0].cells if each.suite == "adapter"] == ["pass"]
+    assert (report.verdict, report.models[0].model_kind) == ("pass", "classification")

@@ -57,6 +57,8 @@ def _input_folder(model: Json) -> Path:
         if not is_left_out and (model["trust_remote_code"] or not name.endswith(".py")):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).symlink_to(source / name)
+    if "config.json" not in model["files"]:  # An adapter is loaded with its base model's.
+        (folder / "config.json").symlink_to(Path(model["config_folder"], "config.json").absolute())
     if "modules.json" in model["files"]:
         first = json.loads((source / "modules.json").read_bytes())[0]
         _demand_poolers(source)

@@ -98,6 +98,10 @@ def _set_ups(model: Json) -> Iterator[_SetUp]:
     if model["kind"] == "vision" and vllm_config.architectures(_host(model)):
         host = redirected or vllm_config.folder_as_served(_host(model))
         yield _SetUp(host, True, runs_model_code=True, takes_images=True)
+    # The base model's files also say how an adapter's tokens are pooled, and how many it is given.
+    pools_by_host = model["kind"] in vllm_config.POOLING_TASKS and _host(model) is not model
+    if pools_by_host and not redirected:
+        yield _SetUp(model["config_folder"], True)
     if folder := redirected or vllm_config.own_config_folder(model):
         yield _SetUp(folder, True)
         # Some architectures check their config against what only their real class has.

@@ -24,7 +24,8 @@ POOLING_CAUSES = {
 def pooling_settings(inspected: InspectedModel) -> dict[str, Any]:
     """Each is what the files come to, so that saving a model again in another spelling changes none."""
     model = inspected.model
-    if not model.modules() and model_kind(model.configured) not in POOLING:
+    has_own_head = model.host is not None and inspected.use.kind in POOLING  # As an adapter may have.
+    if not (model.modules() or has_own_head) and model_kind(model.configured) not in POOLING:
         return {}
     config, arguments = sentence_files.input_config(model), sentence_files.tokenizer_arguments(model)
     normalizer = inspected.pipeline.tokenizer.normalizer if inspected.pipeline else None
