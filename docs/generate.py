@@ -20,7 +20,7 @@ from click.testing import CliRunner
 import parity
 from parity import plugin
 from parity.backends.table import NAMES, Traits
-from parity.backends.variables import SWITCHES
+from parity.backends.variables import SGLANG_SWITCHES, SWITCHES
 from parity.cases.suites import BUILT_IN
 from parity.causes import Cause
 from parity.cli import commands
@@ -204,7 +204,7 @@ _PARTS = {
         f"Each takes {_as_code(DataFile.__struct_fields__)}. "
         f"A table also takes {_as_code(TableFile.__struct_fields__[len(DataFile.__struct_fields__) :])}."
     ),
-    "serving-variables": lambda: _as_code(SWITCHES) + ".",
+    "serving-variables": lambda: _as_code((*SWITCHES, *SGLANG_SWITCHES)) + ".",
 }
 
 

@@ -6,9 +6,10 @@ from parity.backends.pool import LoadOptions, Pool
 from parity.backends.side import BackendInfo, FatalCaseError, Loaded, Recorded, Side
 from parity.backends.spec import parse_backend
 from parity.backends.table import Traits, kind_of, traits_of
-from parity.backends.variables import SWITCHES
+from parity.backends.variables import SGLANG_SWITCHES, SWITCHES
 
 __all__ = [
+    "SGLANG_SWITCHES",
     "SWITCHES",
     "BackendInfo",
     "FatalCaseError",

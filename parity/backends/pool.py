@@ -111,10 +111,11 @@ class Pool:
                 kept = self.cache.of(
                     worker(0), model, request, read_serve_flags(options.serve_args), arguments
                 )
-            return Loaded(worker, model, request, arguments, kept)
+            return Loaded(worker, model, request, arguments, kept, reference)
 
         # A side keeps its answers and failures, whose words were chosen for one kind of reader.
-        return self._loaded.setdefault(name, Memo()).get((worker(0), model, options, is_redacting()), load)
+        key = worker(0), model, options, is_redacting(), reference and options.template_kwargs != "{}"
+        return self._loaded.setdefault(name, Memo()).get(key, load)
 
     def answers_so_far(self) -> int:
         return sum(backend.answers_so_far for backend in self._backends.values())

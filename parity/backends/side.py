@@ -173,11 +173,12 @@ class Loaded(Side):
         request: Mapping[str, Any],
         template_kwargs: Mapping[str, Any],
         kept: KeptAnswers | None = None,
+        is_reference: bool = False,
     ) -> None:
         """`worker` gives the backend's workers by number. Only a long list of cases needs any but 0."""
         self._worker, backend = worker, worker(0)
         self._backend, self._request, self._template_kwargs = backend, request, template_kwargs
-        self._kept = kept
+        self._kept, self._is_reference = kept, is_reference
         self._answers: dict[bytes, Answer] = {}
         self._asking = threading.Lock()
         self.refusal: str | None = None
@@ -244,9 +245,9 @@ class Loaded(Side):
         return list(takewhile(bool, found))  # type: ignore[arg-type]
 
     def _send_all(self, cases: list[Case], is_again: bool) -> list[Answer]:
-        """A server gets only the request. Any other side stands for training, and gets its arguments too."""
+        """A server under test gets only the request. Any other side gets training's arguments too."""
         cases = [case.as_asked(self.traits.has_request_layer) for case in cases]
-        if self._template_kwargs and not self.traits.has_request_layer:
+        if self._template_kwargs and (self._is_reference or not self.traits.has_request_layer):
             cases = [case.with_template_defaults(self._template_kwargs) for case in cases]
         return self._kept.answers(cases, self._ask, is_again) if self._kept else self._ask(cases)
 

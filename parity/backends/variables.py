@@ -23,14 +23,32 @@ SWITCHES = (
     *_NAMING_FILES,
     "VLLM_PLUGINS",
 )
-"""Every variable that may change a prompt's IDs or a reply's text. Reports record them."""
+"""Every variable that may change a prompt's IDs or a reply's text in vLLM. Reports record them."""
+SGLANG_SWITCHES = {
+    "SGLANG_DEFAULT_THINKING": "0",
+    "SGLANG_DSV4_REASONING_EFFORT": "",
+    "SGLANG_DSV41_REASONING_EFFORT": "",
+    "SGLANG_INKLING_DEFAULT_REASONING_EFFORT": "0.9",
+    "SGLANG_FORWARD_UNKNOWN_TOOLS": "0",
+    "SGLANG_TOOL_STRICT_LEVEL": "0",
+    "SGLANG_PATCH_TOKENIZER": "1",
+    "SGLANG_PARALLEL_PROMPT_ENCODE": "1",
+    "SGLANG_RUST_SERVER": "0",
+    "SGLANG_USE_MODELSCOPE": "0",
+    "SGLANG_PLUGINS": "",
+}
+"""The same for SGLang, each with its default. Reports record those that are set."""
+_SGLANG_BOOLEANS = dict.fromkeys(("true", "yes", "y", "on"), "1") | dict.fromkeys(
+    ("false", "no", "n", "off"), "0"
+)
 
 Variables = Mapping[str, str | None]
 
 
 def current_variables() -> dict[str, str | None]:
     files = {_digest_key(name): digest_of(path) for name in _NAMING_FILES if (path := os.environ.get(name))}
-    return {name: os.environ.get(name) for name in SWITCHES} | files
+    of_sglang = {name: os.environ[name] for name in SGLANG_SWITCHES if name in os.environ}
+    return {name: os.environ.get(name) for name in SWITCHES} | files | of_sglang
 
 
 @cache
@@ -62,6 +80,14 @@ def differing_variables(checked: Variables, deployed: Variables) -> list[str]:
         # The first release recorded only these, and its reports passed where none of them was set.
         return [name for name in names if _meaning(name, deployed) is not None]
     return names
+
+
+def differing_sglang_variables(checked: Variables, deployed: Variables) -> list[str]:
+    def meaning(name: str, variables: Variables) -> str:
+        value = variables.get(name) or SGLANG_SWITCHES[name]
+        return _SGLANG_BOOLEANS.get(value.lower(), value)
+
+    return [name for name in SGLANG_SWITCHES if meaning(name, checked) != meaning(name, deployed)]
 
 
 def _meaning(name: str, variables: Variables) -> str | None:

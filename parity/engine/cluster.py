@@ -17,7 +17,7 @@ from typing import Any
 
 import msgspec
 
-from parity.backends import SWITCHES, Loaded, Pool, RefusedError
+from parity.backends import SGLANG_SWITCHES, SWITCHES, Loaded, Pool, RefusedError
 from parity.backends.backend import TIMEOUT_VARIABLE
 from parity.engine.batch import RowBatch
 from parity.engine.checker import Checker, Settings
@@ -166,7 +166,7 @@ def _worker_setup(model: Model, settings: Settings, cache: bool) -> bytes:
     }
     # transformers picks some classes by the name's spelling.
     folder_name = re.sub(r"[^\w.-]", "_", model.source)[-200:].lstrip(".")
-    environment = {name: os.environ.get(name) for name in (*SWITCHES, TIMEOUT_VARIABLE)}
+    environment = {name: os.environ.get(name) for name in (*SWITCHES, *SGLANG_SWITCHES, TIMEOUT_VARIABLE)}
     return msgspec.msgpack.encode(
         _WorkerSetup(code_version(), settings, folder_name, files, environment, cache)
     )

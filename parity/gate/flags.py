@@ -8,6 +8,7 @@ from parity.backends.table import traits_of
 from parity.backends.variables import (
     Variables,
     current_variables,
+    differing_sglang_variables,
     differing_variables,
     lets_vllm_choose_front_end,
     variables_with_changed_files,
@@ -71,7 +72,7 @@ def other_sglang_flags(model: ModelReport, deployed: ServeFlags | None) -> list[
         had = " ".join(shown(checked, flag) for flag in ours)
         return [_unnamed(had, "`sglang serve` line with --sglang-args")] if had else []
     theirs, sentences = deployed.meanings(), []
-    absent = None if any(traits_of(each.name).takes_sglang_args for each in model.backends) else "SGLang"
+    absent = None if _started_sglang(model) else "SGLang"
     for flag in ours | theirs:
         then, now = shown(checked, flag), shown(deployed, flag)
         if flag in MODEL_FLAGS:
@@ -111,6 +112,10 @@ def _started_vllm(model: ModelReport) -> bool:
     return any(traits_of(each.name, each.traits).takes_serve_args for each in model.backends)
 
 
+def _started_sglang(model: ModelReport) -> bool:
+    return any(traits_of(each.name).takes_sglang_args for each in model.backends)
+
+
 def _unnamed_flags(model: ModelReport) -> list[str]:
     checked = _checked(model).without([MODEL])
     shown = " ".join(_shown(checked, flag) for flag in checked.significant)
@@ -119,16 +124,18 @@ def _unnamed_flags(model: ModelReport) -> list[str]:
 
 def other_variables(model: ModelReport, checked: Variables) -> list[str]:
     """Returns a sentence for each variable that is set differently here, where the deployment's must be."""
-    if not _started_vllm(model):
-        return []  # The check started no vLLM, so its variables had no effect.
-    deployed = current_variables()
+    deployed, has_vllm = current_variables(), _started_vllm(model)
+    # The variables of a server that the check did not start had no effect.
+    differing = differing_variables(checked, deployed) if has_vllm else []
+    differing += differing_sglang_variables(checked, deployed) if _started_sglang(model) else []
     return [
         f"the gate's environment has {_assignment(name, deployed)}, and the check had "
         f"{_assignment(name, checked)}. Run both with the variables that you serve with"
-        for name in differing_variables(checked, deployed)
+        for name in differing
     ] + [
         f"the file of {_assignment(name, deployed)} is not as it was at the check. Check again with it"
         for name in variables_with_changed_files(checked, deployed)
+        if has_vllm
     ]
 
 

@@ -127,6 +127,14 @@ def test_vllm_renders_with_the_template_arguments(check, model_folder):
     assert check(model_folder("smollm3"), **given | {"serve_args": served}).verdict == "pass"
 
 
+def test_a_server_that_is_the_reference_gets_the_template_arguments(check, model_folder):
+    given = {"reference": "vllm", "backends": ["vllm+rust"], "suites": ["chat"]}
+    given |= {"template_kwargs": {"enable_thinking": False}}
+    assert "training passed" in only_error(check(model_folder("smollm3"), **given)).summary
+    served = ["--default-chat-template-kwargs", json.dumps(given["template_kwargs"])]
+    assert check(model_folder("smollm3"), **given, serve_args=served).verdict == "pass"
+
+
 @pytest.mark.parametrize(
     "option",
     ["--seed=1", "--depth=full", "--profile=mistral", "--context=9", "--route=text", "--served-as=chat"],

@@ -229,6 +229,21 @@ def test_a_variable_must_be_the_same_at_the_check_and_at_the_gate(name, monkeypa
     assert f"has no {name}, and the check had {name}=1" in other_variables(checked_on("vllm-rs"), given)[0]
 
 
+@pytest.mark.parametrize(
+    ("name", "default", "other"),
+    [("SGLANG_DEFAULT_THINKING", "False", "true"), ("SGLANG_PATCH_TOKENIZER", "true", "0")],
+)
+def test_the_variables_of_sglang_count_where_it_ran(name, default, other, monkeypatch):
+    unset = this_environment().switches
+    monkeypatch.setenv(name, other)
+    given = this_environment().switches
+    assert other_variables(checked_on("sglang"), given) == other_variables(checked_on("vllm"), unset) == []
+    assert f"has {name}={other}, and" in other_variables(checked_on("sglang"), unset)[0]
+    monkeypatch.setenv(name, default)
+    assert other_variables(checked_on("sglang"), unset) == []
+    assert f"the check had {name}={other}" in other_variables(checked_on("sglang"), given)[0]
+
+
 def test_a_switch_that_is_off_is_as_one_that_is_not_set(monkeypatch):
     unset = this_environment().switches
     monkeypatch.setenv("VLLM_USE_RUST_FRONTEND", "0")
