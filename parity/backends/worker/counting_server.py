@@ -109,10 +109,10 @@ class CountingServer(HttpServer):
         except (LookupError, TypeError):
             raise Unavailable("a reply has no `usage.prompt_tokens`") from None
         except Refusal as refusal:
-            if refusal.status == 500 and prompt.get("tools"):  # llama.cpp refuses tools in this way.
-                self._require_the_first_count()
-            elif refusal.status not in _ABOUT_THE_REQUEST:
+            is_of_tools = refusal.status == 500 and prompt.get("tools")  # llama.cpp refuses them in this way.
+            if not (is_of_tools or refusal.status in _ABOUT_THE_REQUEST):
                 raise Unavailable(f"the server stopped answering (HTTP {refusal.status})", refusal) from None
+            self._require_the_first_count()  # Some gateways answer a spent budget with 400 too.
             raise
 
 
