@@ -27,6 +27,8 @@ class LoggedPrompt(StoredInput, frozen=True, omit_defaults=True, tag="prompt"):
     """The log leaves out a request's `chat_template_kwargs`, as LiteLLM's does."""
     is_scored: bool = False
     """The client asks for the prompt's own log probabilities, so the prompt need not ask for an answer."""
+    sglang_arguments: dict[str, Any] = {}
+    """What SGLang makes of the request's `thinking` and `reasoning`, which vLLM ignores."""
 
     def describe(self) -> str:
         return self.case.describe()

@@ -5,6 +5,7 @@ import re
 from contextlib import contextmanager
 
 import pytest
+import urllib3
 
 from parity.report import write_report
 from parity.report.brief import what_was_proven
@@ -235,6 +236,32 @@ def test_a_busy_server_is_waited_for_or_left_alone(counted, tmp_path, refusal, v
     report, sent = counted(limited, texts=[{"file": str(texts)}])
     assert (report.verdict, errors(report)) == (verdict, [])
     assert (sent[8] == sent[9]) if verdict == "pass" else len(sent) == 9
+
+
+@pytest.mark.parametrize(("is_spent", "verdict"), [(True, "incomplete"), (False, "fail")])
+def test_a_spent_budget_is_no_refusal_of_a_prompt(counted, is_spent, verdict):
+    numbers = iter(range(100))
+
+    def limited(path, body, send):
+        refuses = body and (next(numbers) >= 6 if is_spent else "1234567" in json.dumps(body))
+        return (400, {"error": {"message": "No."}}) if refuses else send(path, body)
+
+    assert counted(limited)[0].verdict == verdict
+
+
+def test_a_logged_prefill_that_the_server_continued_passes(check, tiny_model, tmp_path):
+    messages = [{"role": "user", "content": "Tide?"}, {"role": "assistant", "content": "The tide is"}]
+    request = {"messages": messages, "max_tokens": 1}
+    with llama_server(write_gguf(tmp_path / "m.gguf", tiny_model, "gpt-2")) as address:
+        response = urllib3.request("POST", address + CHATS, json=request).json()
+
+    def verdict(excess):
+        usage = {"prompt_tokens": response["usage"]["prompt_tokens"] + excess}
+        row = {"request": request, "response": response | {"usage": usage}}
+        (log := tmp_path / f"{excess}.jsonl").write_text(json.dumps(row))
+        return check(tiny_model, suites=["streaming"], requests=[{"file": str(log)}]).verdict
+
+    assert [verdict(0), verdict(1)] == ["pass", "fail"]
 
 
 @pytest.mark.parametrize(

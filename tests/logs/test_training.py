@@ -127,3 +127,29 @@ def test_the_chats_that_a_snapshot_holds_are_training_too(run_cli, pool, tokeniz
     assert run_cli(*scan, INPUTS / "sound.jsonl").exit_code == 0
     done = run_cli(*scan, "chats.jsonl")
     assert done.exit_code == 2 and "only logged requests" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "switch",
+    [{"thinking": {"type": "disabled"}}, {"reasoning": {"effort": "none"}}, {"reasoning_effort": "off"}],
+)
+def test_a_request_may_switch_reasoning_as_sglang_allows(check, model_folder, tmp_path, switch):
+    model, asked = model_folder("smollm3"), [SYSTEM, {"role": "user", "content": "Ebb?"}]
+    tokenizer = AutoTokenizer.from_pretrained(model)
+
+    def found(name, sent, served, trained=None):
+        options = {"add_generation_prompt": True, "return_dict": False, "enable_thinking": served}
+        row = {"messages": asked, "prompt_token_ids": tokenizer.apply_chat_template(asked, **options)} | sent
+        chat = {"messages": [*asked, {"role": "assistant", "content": "At 14."}]}
+        data = {"requests": [row]}
+        if trained is not None:
+            data["chats"] = [chat | {"chat_template_kwargs": {"enable_thinking": trained}}]
+        files = {
+            kind: [{"file": str(verdicts.write(tmp_path / f"{name}-{kind}.jsonl", rows))}]
+            for kind, rows in data.items()
+        }
+        return [each.rule for each in errors(check(model, suites=["streaming"], **files))]
+
+    assert found("alone", switch, served=False) == found("alike", switch, served=False, trained=False) == []
+    assert found("unlike", switch, served=False, trained=True) == ["logged-like-training"]
+    assert found("outranked", switch | {"chat_template_kwargs": {"enable_thinking": True}}, served=False)

@@ -52,6 +52,7 @@ _ROUTE_KEYS = (
     "message",
 )
 _LAST_SECOND = 10**11
+_NO_EFFORT = ("none", "off")
 _CUT_BY_LITELLM = re.compile(rb"redacted-by-litellm|litellm_truncated")
 REJECTED = LoggedRequest([], gap="the server rejected the request", apart=True)
 
@@ -164,7 +165,9 @@ def _whole(pieces: list[Record]) -> Record:
         "token_ids": [token for each in pieces for token in each.get("token_ids") or ()],
         "message": joined(filter(None, messages)) if any(messages) else None,
         "text": "".join(texts) if texts else None,
-        "stop_reason": next(filter(None, (each.get("stop_reason") for each in pieces[::-1])), None),
+        "stop_reason": next(
+            (each["stop_reason"] for each in pieces[::-1] if each.get("stop_reason") is not None), None
+        ),
     }
 
 
@@ -205,7 +208,8 @@ def _prompts(record: Record, request: Record, choices: list[Record]) -> Iterator
         chat = _chat(request, list(parts_of(record)))
         options = bool(request.get("add_special_tokens")), truncate, request.get("tool_choice") == "none"
         hides = is_of_litellm(record) and "chat_template_kwargs" not in request
-        yield from (LoggedPrompt(chat, ids, *options, hides_arguments=hides) for ids in _distinct(reported))
+        sent = LoggedPrompt(chat, None, *options, hides_arguments=hides, sglang_arguments=_of_sglang(request))
+        yield from (replace(sent, ids=ids) for ids in _distinct(reported))
         return
     prompt = request["input_ids"] if request.get("messages") else request["prompt"]
     prompts = (
@@ -272,5 +276,20 @@ def _template_variables(request: Record) -> Record:
     variables = dict(msgspec.convert(request.get("chat_template_kwargs") or {}, Record))
     variables |= {key: request[key] for key in ("documents", "reasoning_effort") if request.get(key)}
     if effort := request.get("reasoning_effort"):
-        variables.setdefault("enable_thinking", effort != "none")
+        variables.setdefault("enable_thinking", effort not in _NO_EFFORT)
     return variables
+
+
+def _of_sglang(request: Record) -> Record:
+    """SGLang has more ways than vLLM to switch reasoning. `chat_template_kwargs` outranks them all."""
+    reasoning, thinking = (
+        each if isinstance(each, dict) else {} for each in map(request.get, ("reasoning", "thinking"))
+    )
+    effort = thinking.get("effort") or reasoning.get("effort") or reasoning.get("reasoning_effort")
+    effort = effort or request.get("reasoning_effort")
+    found = {"reasoning_effort": "none" if effort in _NO_EFFORT else effort} if effort else {}
+    if thinking or effort or reasoning.get("enabled") or reasoning.get("enable"):
+        is_on = thinking["type"] != "disabled" if thinking.get("type") else effort not in _NO_EFFORT
+        found |= {"thinking": is_on, "enable_thinking": is_on}
+    given = request.get("chat_template_kwargs") or {}
+    return {name: value for name, value in found.items() if name not in given}

@@ -55,6 +55,10 @@ def closest_form(inspected: InspectedModel, prompt: LoggedPrompt) -> Request:
     if inspected.facts.prints_date:
         dates += _possible_dates(prompt.case.date, side.ask(Decode(logged)).text or "" if logged else None)
     chats = list(_other_forms(prompt.case, prompt.hides_tools, dates))
+    if _may_be_continued(prompt.case):
+        chats += [replace(each, add_generation_prompt=False, continue_final_message=True) for each in chats]
+    if switched := prompt.sglang_arguments:
+        chats += [replace(each, template_kwargs=each.template_kwargs | switched) for each in chats]
     if _prints_only_parts(side, prompt.case):
         chats = [replace(each, messages=in_parts(each.messages)) for each in chats]
     closest = max([first, *map(with_options, chats)], key=lambda form: _closeness(side.ask(form), prompt))
@@ -62,6 +66,13 @@ def closest_form(inspected: InspectedModel, prompt: LoggedPrompt) -> Request:
         with_options(each) for chat in chats for each in _as_a_server_repairs(inspected, chat, logged)
     )
     return next((form for form in chain([closest], repaired) if fits(side.ask(form), prompt)), closest)
+
+
+def _may_be_continued(chat: Chat) -> bool:
+    """llama.cpp goes on with a last message of the assistant, though no key of the request says so."""
+    last = chat.messages[-1] if chat.messages else {}
+    is_text = bool(last.get("content")) and not last.get("tool_calls")
+    return chat.add_generation_prompt and last.get("role") == "assistant" and is_text
 
 
 def _prints_only_parts(side: Side, chat: Chat) -> bool:
