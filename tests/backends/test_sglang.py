@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from parity.backends import Pool
 from parity.backends.sglang_args import read_sglang_flags, split_sglang_args
 from parity.errors import InputError
 from parity.report import write_report
@@ -183,6 +184,16 @@ def test_wrong_flags_are_bad_input(served, flags, said):
 def test_flags_that_leave_no_tokenizer_are_not_run(served):
     report = served("tiny", sglang_args="--skip-tokenizer-init")
     assert (report.verdict, errors(report)) == ("incomplete", [])
+
+
+@needs_sglang
+def test_its_rust_server_is_not_passed_on_the_python_one(run_cli, tiny_model, monkeypatch, request):
+    monkeypatch.setenv("SGLANG_RUST_SERVER", "1")
+    fresh = Pool()  # A shared worker may have started without the variable.
+    request.addfinalizer(fresh.close)
+    monkeypatch.setattr("parity.run.runner.Pool", lambda: fresh)
+    done = run_cli("check", tiny_model, "--backend", SGLANG, "--suite", "chat")
+    assert done.exit_code == 3 and "SGLANG_RUST_SERVER" in done.output
 
 
 @needs_sglang

@@ -172,6 +172,11 @@ class App:
 
     def __init__(self, model: Json) -> None:
         App._active = None
+        if os.environ.get("SGLANG_RUST_SERVER", "").lower() in ("1", "true", "yes", "y", "on"):
+            raise Unavailable(
+                "SGLANG_RUST_SERVER selects another tokenizer and template engine, which run only beside "
+                "its engine. Check that server by its URL"
+            )
         try:
             self.args = _arguments(model)
             runtime_context.publish(self.args, role="tokenizer")
