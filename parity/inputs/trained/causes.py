@@ -255,6 +255,12 @@ OF_TOOLS = {
         "chat template",
         "the rows call tools that no prompt declares, and a server writes a request's tools into its prompt",
     ),
+    "arguments-quoted": FaultKind(
+        Cause.TEMPLATE_RENDERER,
+        "chat template",
+        "a tool call's arguments are a JSON string in the data, so the model learns to write them in quotes",
+        "Parse tool calls' arguments before you apply the template in training.",
+    ),
     "unknown-tool": FaultKind(
         Cause.TEMPLATE_HIDDEN_INPUTS,
         "chat template",
