@@ -55,10 +55,17 @@ class Remedies:
     def _kept(self) -> set[str]:
         return {*self.accepted, *self.intended}
 
+    @property
+    def _is_beyond_repair(self) -> bool:
+        """A snapshot cannot bring back the vocabulary or merges, and the other edits need the right ones."""
+        old, new = (self.baseline or self.state).built, self.state.built
+        lacking = {"vocabulary", "merges"} - self._kept - old.parts.keys()
+        return any(part in old.digests and old.digests[part] != new.digests.get(part) for part in lacking)
+
     def apply(self, finding: Finding, draft: Draft) -> None:
         cause, parts = finding.cause, [each for each in finding.changed if each not in self._kept]
         if finding.changed:
-            if self.baseline is not None:
+            if self.baseline is not None and not self._is_beyond_repair:
                 for part in parts:
                     undo(part, self.baseline, self.state, draft)
         elif finding.rule == stops.RULE.name:

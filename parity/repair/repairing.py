@@ -28,7 +28,7 @@ from parity.repair.remedies import Remedies
 from parity.report import Cell, ModelReport, NotRun, Report
 from parity.report.finding import Finding
 from parity.report.schema import Repairs
-from parity.rules import accepted_kept, in_embedding, trained_ids, trained_template
+from parity.rules import accepted_kept, in_embedding, resized_for_tokens, trained_ids, trained_template
 from parity.run import Runner, RunOptions, Target
 from parity.run.baseline.snapshot_file import Trained
 from parity.run.baseline.source import describe_baseline, snapshot_of, states_of
@@ -145,7 +145,9 @@ class Repairer:
         self._session = session or Session(target, pool)
         self._as_trained: set[str] = set()
         """The IDs of the changes from the base model that a copy shares with the snapshot."""
-        self._editable = self._open if entry.folder_kind in _REPAIRABLE_KINDS else []
+        # The base model cannot bring back lost tokens, and undoing the rest would lose their IDs too.
+        lost_tokens = any(each.rule == resized_for_tokens.RULE.name for each in self._open)
+        self._editable = self._open if entry.folder_kind in _REPAIRABLE_KINDS and not lost_tokens else []
 
     def _remedies(self) -> Remedies:
         then, now = self._entry.baseline, describe_baseline(self._session)

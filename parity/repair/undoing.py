@@ -29,7 +29,7 @@ def undo(part: str, old: TokenizerState, new: TokenizerState, draft: Draft) -> N
     elif part in ("added_tokens", "added_flags"):
         _added_tokens(part, old, new, draft)
     elif part in old.built.digests:
-        if part in old.written.parts and old.written.digests[part] != new.written.digests.get(part):
+        if part in old.written.parts and old.written.digests.get(part) != new.written.digests.get(part):
             write_part(part, old.written.parts[part], draft)
         if old.built.digests[part] != new.built.digests.get(part):
             keys = ("add_bos_token", "add_eos_token") if part == "post_processor" else _LOADER_KEYS

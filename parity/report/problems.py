@@ -16,7 +16,7 @@ from parity.report.finding import RULE_OF_CHANGES, RULE_OF_LOST_CHANGES, Finding
 from parity.report.finding_text import Rows, example_rows, replay_command, short_line
 from parity.report.scan_text import place_rows
 from parity.report.schema import ModelReport, Repairs, Report
-from parity.rules import resized_for_tokens
+from parity.rules import in_embedding, resized_for_tokens, weights_fit
 from parity.storage import OWN_FOLDER
 from parity.text import clipped, plural, visible
 
@@ -25,6 +25,12 @@ LAST_REPORT = Path(OWN_FOLDER, "last", "report.json")
 PUT_BACK = "Run `parity fix`, which puts back the tokenizer that training used."
 _HAS_BASE_TOKENIZER = "This folder has the base model's tokenizer."
 _COPY_FROM_TRAINING = "Copy the tokenizer files and configs of the training's checkpoint over this folder's."
+_LOST_TEMPLATE = (
+    "Copy the chat template from the training's checkpoint. Undo the change only if training used the "
+    "baseline's template, and accept it only if training used none."
+)
+_OF_IDS = {"vocabulary", "merges", "added_tokens"}
+_NOT_OF_THE_TOKENIZER = (Cause.WEIGHTS_MISMATCH, Cause.WRONG_TOKENIZER_SERVED)
 _MOST_EFFECTS, _MOST_CHANGES, _MOST_TOKENS = 8, 4, 3
 _TOKEN_AND_ID = re.compile(r'\[("[^"]+"),(\d+)\]')
 _REMOVED = re.compile(r"(?:as built: )?removed (.+), which was (\d+)")
@@ -76,6 +82,10 @@ class Problem:
         return self.advice_rows() + shown + places + self.effect_rows()
 
 
+def _loses_template(change: Change) -> bool:
+    return change.part == TEMPLATES and any(re.fullmatch(r"@@ \S+ \+0,0 @@", each) for each in change.lines)
+
+
 def _in_words(change: Change) -> str:
     removed = [found for each in change.lines if (found := _REMOVED.fullmatch(each))]
     if not removed or len(removed) < len(change.lines):
@@ -103,6 +113,9 @@ class _Grouping:
 
     def problems(self, findings: Sequence[Finding]) -> Iterator[Problem]:
         repairs = self.model.repairs or Repairs()
+        if wrong := self._wrong_files(findings, repairs):
+            yield wrong
+            findings = [each for each in findings if each not in wrong.findings]
         cleared = [each for each in findings if each.id in repairs.clears]
         left = [each for each in findings if each not in cleared]
         changes = [each for each in left if each.is_change and each.changed]
@@ -123,6 +136,26 @@ class _Grouping:
             alike = each.cause, each.fix, *self.model.places_of(each)
             by_fix.setdefault(each.id if each.cause == Cause.UNKNOWN else alike, []).append(each)
         yield from map(self._same_fix, by_fix.values())
+
+    def _wrong_files(self, findings: Sequence[Finding], repairs: Repairs) -> Problem | None:
+        """Finds a file of another model. The fixes of its effects would bend the other files to fit it."""
+
+        def of(*rules: str) -> list[Finding]:
+            return [each for each in findings if each.rule in rules]
+
+        changes = [each for each in findings if each.is_change]
+        if (resized := of(resized_for_tokens.RULE.name)) and not of(RULE_OF_LOST_CHANGES):
+            return Problem(_HAS_BASE_TOKENIZER, resized + changes, _COPY_FROM_TRAINING, _to_look(resized[0]))
+        effects = [each for each in findings if each.cause not in _NOT_OF_THE_TOKENIZER]
+        left = [each for each in effects if each.is_change and each.blocks and each.id not in repairs.clears]
+        of_ids = _OF_IDS - repairs.intended.keys()
+        if self.model.has_training_snapshot and any(of_ids.intersection(each.changed) for each in left):
+            # The rules were applied to the wrong tokenizer, so their fixes cannot be trusted.
+            problem = self._of_changes(effects, repairs.has_base_tokenizer)
+            return replace(problem, fix=_COPY_FROM_TRAINING, commands=_to_look(problem.example))
+        if config := [each for each in findings if each.fix == weights_fit.SHIP_THEIR_CONFIG]:
+            return problem_of(*config, *of(in_embedding.RULE.name))
+        return None
 
     def _fix_command(self) -> str:
         path = [] if self.saved == str(LAST_REPORT) else [self.saved or "REPORT"]
@@ -152,9 +185,10 @@ class _Grouping:
 
     def _undo_or_accept(self, problem: Problem) -> Problem:
         changes = [each for each in problem.findings if each.is_change]
+        fix = "If the model was trained with this change, accept it. If not, undo it."
         return replace(
             problem,
-            fix="If the model was trained with this change, accept it. If not, undo it.",
+            fix=_LOST_TEMPLATE if any(map(_loses_template, problem.changes)) else fix,
             commands=[("to accept", self._accept_command(changes)), ("to undo", self._fix_command())],
         )
 

@@ -5,7 +5,8 @@ This is an error.
 
 Example: A token was added with `add_tokens`, and the embedding was not resized.
 
-Fix: Call `resize_token_embeddings` before training and save that config, or remove the token.
+Fix: If the model was trained with the token, ship the weights and the `config.json` that training saved. If
+not, remove the token, or call `resize_token_embeddings` and train.
 """
 
 from collections.abc import Iterator
@@ -28,7 +29,8 @@ RULE = Rule(
     "in-embedding",
     Cause.ADDED_TOKEN_DRIFT,
     "added tokens",
-    "Call resize_token_embeddings before training and save that config, or remove the token.",
+    "If the model was trained with this token, ship the weights and config.json that training saved: these "
+    "may be the base model's. If not, remove the token, or call resize_token_embeddings and train.",
     _beyond_embedding,
     only_metadata,
     seen=Seen.DOES_NOT_FIT,

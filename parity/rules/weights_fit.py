@@ -21,6 +21,11 @@ from parity.models.weights import configured_rows, file_sizes, misfit_with_confi
 from parity.rules.rule import Rule
 from parity.severity import Seen
 
+SHIP_THEIR_CONFIG = (
+    "Ship the config.json that was saved with these weights. They fit the tokenizer, and this one fits "
+    "neither: it may be the base model's."
+)
+
 
 def _if_readable(inspected: InspectedModel) -> list[None]:
     weights = read_weights(inspected.model)
@@ -37,7 +42,9 @@ def _misfits(inspected: InspectedModel, _: None) -> Iterator[Violation]:
         fix = "Copy, download or save the weights again."
         yield Violation(weights.unread, "damaged", values={"bytes": file_sizes(model)}, fix=fix)
     elif misfit := misfit_with_config(model, weights):
-        yield Violation(misfit, "config", values=values | {"config.json vocab_size": configured})
+        is_stale = (configured or 0) <= last < min(filter(None, rows.values()), default=0)
+        shown = values | {"config.json vocab_size": configured}
+        yield Violation(misfit, "config", values=shown, fix=SHIP_THEIR_CONFIG if is_stale else None)
     elif configured is None:  # Otherwise the rows are the config's, which `in-embedding` compares.
         # An adapter has no config to show whether its head is meant to be the shorter one.
         for which in rows if model.has_weights else ["input"]:

@@ -19,6 +19,7 @@ from parity.report.problems import LAST_REPORT
 from parity.report.terminal import render_terminal
 from tests.agents import agent_model, record, row
 from tests.findings import errors
+from tests.releases import adapter
 from tests.report.test_views import SAMPLE, in_chromium
 from tests.trained.rows import write_rows
 from tests.weights import INPUT, save_weights
@@ -188,6 +189,56 @@ def test_lost_merges_come_back_only_from_the_checkpoint(cli, failing, trained):
     screen = failing(trained, *QUICK)
     assert "training's checkpoint" in labelled(screen, "fix") and "parity fix" not in screen
     save_tokenizer_over(Path("checkpoint"), trained)
+    assert cli.run("check", trained, *QUICK) == 0, cli.output
+
+
+def test_another_models_tokenizer_is_replaced_and_not_patched(cli, failing, trained):
+    with trained.editing() as document:
+        vocabulary = document["model"]["vocab"]
+        one, other = list(vocabulary)[-2:]
+        vocabulary[one], vocabulary[other] = vocabulary[other], vocabulary[one]
+    another_template(trained.set(eos_token="<|end|>").add_token("<other>"))
+    screen = failing(trained, *QUICK)
+    assert "training's checkpoint" in labelled(screen, "fix") and "parity fix" not in cli.output
+    assert cli.run("fix") == 1 and "no copy was written" in cli.output
+
+
+def test_the_base_tokenizer_with_no_snapshot_leaves_the_configs_alone(cli, failing, merged, tiny_model):
+    (merged / "parity_snapshot.jsonl").unlink()
+    screen = failing(
+        merged.set("config.json", vocab_size=451), *QUICK, "--base", tiny_model, "--report=r.json"
+    )
+    assert "has the base model's tokenizer" in screen and "training's checkpoint" in labelled(screen, "fix")
+    assert "parity fix" not in cli.output and "accept" not in cli.output
+    assert cli.run("fix", "r.json") == 1 and "no copy was written" in cli.output
+
+
+def test_an_adapter_with_the_base_tokenizer_is_one_problem(failing, trained, tiny_model):
+    folder = adapter(Path("adapter"), tiny_model, tiny_model)
+    screen = failing(folder, *QUICK, "--against", trained / "parity_snapshot.jsonl")
+    assert "training's checkpoint" in labelled(screen, "fix")
+
+
+def test_a_lost_template_is_not_taken_to_be_the_base_models(failing, copy_of, tiny_model):
+    ((folder := copy_of("tiny")) / "chat_template.jinja").unlink()
+    screen = failing(folder, *QUICK, "--base", tiny_model)
+    assert labelled(screen, "fix").startswith("Copy the chat template from the training's checkpoint")
+
+
+@pytest.mark.parametrize(("rows", "ship"), [(448, "the config.json"), (300, "the weights and config.json")])
+def test_a_config_from_before_the_resize_costs_no_token(failing, copy_of, rows, ship):
+    save_weights((folder := copy_of("tiny").set("config.json", vocab_size=300)).path, {INPUT: rows})
+    assert f"hip {ship}" in labelled(failing(folder, *QUICK), "fix")
+
+
+def test_a_stage_is_undone_from_a_snapshot_that_saw_no_file(cli, failing, trained):
+    """ParityCallback records the live tokenizer, and so has no digests of tokenizer.json as written."""
+    snapshot = trained / "parity_snapshot.jsonl"
+    text, count = re.subn(r'"written_digests":\{.*?\}', '"written_digests":{}', snapshot.read_text())
+    assert count == 1
+    snapshot.write_text(text)
+    a_normalizer(trained)
+    follow(cli, failing(trained, *QUICK))
     assert cli.run("check", trained, *QUICK) == 0, cli.output
 
 
