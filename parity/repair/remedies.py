@@ -57,10 +57,10 @@ class Remedies:
 
     @property
     def _is_beyond_repair(self) -> bool:
-        """A snapshot cannot bring back the vocabulary or merges, and the other edits need the right ones."""
-        old, new = (self.baseline or self.state).built, self.state.built
-        lacking = {"vocabulary", "merges"} - self._kept - old.parts.keys()
-        return any(part in old.digests and old.digests[part] != new.digests.get(part) for part in lacking)
+        """A snapshot cannot bring back the vocabulary, and the other edits need the right one."""
+        old, new, part = (self.baseline or self.state).built, self.state.built, "vocabulary"
+        is_changed = part in old.digests and old.digests[part] != new.digests.get(part)
+        return is_changed and part not in (*self._kept, *old.parts)
 
     def apply(self, finding: Finding, draft: Draft) -> None:
         cause, parts = finding.cause, [each for each in finding.changed if each not in self._kept]

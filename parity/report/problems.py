@@ -155,6 +155,10 @@ class _Grouping:
             return replace(problem, fix=_COPY_FROM_TRAINING, commands=_to_look(problem.example))
         if config := [each for each in findings if each.fix == weights_fit.SHIP_THEIR_CONFIG]:
             return problem_of(*config, *of(in_embedding.RULE.name))
+        faults = [each for each in findings if not each.is_change]
+        if served := next((each for each in faults if each.cause == Cause.WRONG_TOKENIZER_SERVED), None):
+            alike = [each for each in faults if each.fix in (served.fix, Cause.TEMPLATE_SOURCE.fix)]
+            return self._same_fix([served, *(each for each in alike if each is not served)])
         return None
 
     def _fix_command(self) -> str:

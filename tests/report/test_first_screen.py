@@ -285,6 +285,11 @@ def test_a_template_flag_that_overrides_the_trained_one(cli, failing, tiny_model
     assert cli.run("check", *check) == 0, cli.output
 
 
+def test_a_tokenizer_flag_is_blamed_for_its_template(failing, trained, tiny_model, needs_vllm):
+    screen = failing(trained, "--backend=vllm", "--suite=chat", f"--serve-args=--tokenizer {tiny_model}")
+    assert labelled(screen, "fix").startswith("Serve without --tokenizer")
+
+
 def test_a_template_argument_that_the_server_lacks(cli, failing, tiny_model, tmp_path, needs_vllm):
     model = agent_model(tiny_model, tmp_path / "agent")
     check = (record(cli, model, [row(model, effort="high")]), "--backend=vllm", "--suite=invariants")
