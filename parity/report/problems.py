@@ -157,7 +157,8 @@ class _Grouping:
             return problem_of(*config, *of(in_embedding.RULE.name))
         faults = [each for each in findings if not each.is_change]
         if served := next((each for each in faults if each.cause == Cause.WRONG_TOKENIZER_SERVED), None):
-            alike = [each for each in faults if each.fix in (served.fix, Cause.TEMPLATE_SOURCE.fix)]
+            fixes = served.fix, Cause.TEMPLATE_SOURCE.fix, Cause.EOS_PAD_DRIFT.fix
+            alike = [each for each in faults if each.fix in fixes]
             return self._same_fix([served, *(each for each in alike if each is not served)])
         return None
 
