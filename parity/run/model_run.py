@@ -15,6 +15,8 @@ from parity.errors import InputError, ModelUnavailableError, NotRunError, Parity
 from parity.explain import Evidence, mismatch_evidence
 from parity.gate import Policy
 from parity.memo import once
+from parity.models.profiles import PROFILES
+from parity.records import MODES
 from parity.report.finding import Finding
 from parity.run.assemble import ModelResult
 from parity.run.baseline.changes import vanished_evidence
@@ -43,7 +45,18 @@ class ModelRun:
             return nullcontext()
         # The suite of a training run is made of its columns' names and values.
         is_built_in = bool(cell and cell.asks_only_probes and cell.suite in BUILT_IN)
+        if (not is_built_in or (cell and cell.suite in MODES)) and self._has_own_profile():
+            return asking_probes(False)
         return asking_probes(is_built_in or self._has_no_text())
+
+    @once
+    def _has_own_profile(self) -> bool:
+        """The prompts of our tables are then in the user's words."""
+        if chosen := self.session.target.profile:
+            return chosen not in PROFILES
+        with suppress(ParityError):  # Its cells meet the same error, and report it.
+            return self.session.files.release().profile not in (None, *PROFILES.values())
+        return True
 
     @once
     def _has_no_text(self) -> bool:

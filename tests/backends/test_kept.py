@@ -28,6 +28,7 @@ from parity.cases import Answer, Encode
 from parity.errors import InputError
 from parity.models import Model, resolve_model
 from parity.models.pipeline import as_written
+from parity.models.profiles import PROFILES
 from parity.models.watch import Watch
 from tests.folders import Folder
 from tests.releases import training_run
@@ -104,6 +105,24 @@ def test_the_columns_of_a_training_run_are_not_kept(tiny_model, tmp_path, cache)
     assert any(cell.suite == "run" and cell.counts.compared for cell in report.models[0].cells)
     kept = b"".join(path.read_bytes() for path in cache.glob("answers/*/*"))
     assert b"Hello" in kept and b"zebra quartz" not in kept and b"diagnosis" not in kept
+
+
+@pytest.mark.parametrize("is_run", [False, True])
+def test_the_words_of_a_profile_are_not_kept(tiny_model, tmp_path, cache, is_run):
+    model, options, words = tiny_model, {}, {"instruction": "zebra quartz"}
+    if is_run:
+        model = training_run(tmp_path / "run", tiny_model, tiny_model)
+        metadata = model / "train" / "adapter" / "metadata_v2.json"
+        metadata.write_text(json.dumps(json.loads(metadata.read_text()) | words))
+    else:
+        tokens = {"bos_token": "<|start|>", "bos_id": 0, "eos_token": "<|end|>", "eos_id": 1}
+        own = msgspec.to_builtins(PROFILES["tinyllama"]) | tokens | words
+        Path("own.json").write_text(json.dumps(own))
+        options = {"profile": "own.json"}
+    report = parity.check(model, ["rust"], suites=["tabular", "edge", "invariants"], **options)
+    assert any(cell.suite == "tabular" and cell.counts.compared for cell in report.models[0].cells)
+    kept = b"".join(path.read_bytes() for path in cache.glob("answers/*/*"))
+    assert b"Hello" in kept and b"zebra quartz" not in kept
 
 
 def is_reused(world, cache, meanwhile=lambda: None):
