@@ -148,9 +148,13 @@ class KeptAnswers:
         if request not in _ABOUT_THE_MODEL and not _asks_probes.get():
             return ask()
         key = _short(msgspec.json.encode([request, arguments]))
-        if (kept := self._earlier.replies.get(key)) is not None:
+        # A result that names this model's folder, as vLLM's notes may, would be wrong for another checkpoint.
+        folders = [os.fsencode(self._request[each]) for each in ("folder", "config_folder")]
+        own_key, earlier = _short(b"\0".join([key, *folders])), self._earlier.replies
+        if (kept := earlier.get(own_key, earlier.get(key))) is not None:
             return msgspec.msgpack.decode(kept, type=kind)  # type: ignore[no-any-return]
-        self._keep({key: (result := ask())})
+        packed = msgspec.msgpack.encode(result := ask())
+        self._keep({own_key if any(each in packed for each in folders) else key: msgspec.Raw(packed)})
         return result
 
     def answers(

@@ -357,6 +357,24 @@ def test_a_folders_name_counts_where_a_library_reads_it(copy_of, cache, file, va
     assert (one != other) == matters
 
 
+@pytest.mark.usefixtures("needs_vllm")
+def test_a_second_checkpoint_is_not_given_a_note_about_the_first(copy_of, cache, monkeypatch):
+    kept_stamps = {}  # Another test may link files meanwhile.
+    monkeypatch.setattr(kept, "stamp", kept_stamps.get)
+    config = {"model_type": "house", "architectures": ["House"], "auto_map": {"AutoConfig": "house.Config"}}
+    one, other = (resolve_model(copy_of("tiny").set("config.json", **config).path) for _ in "ab")
+    with Pool() as pool:
+        for model in (one, other, one):
+            pool.forget_models()
+            pool.cache = AnswerCache(store.Store(cache))
+            side = pool.load("vllm", model, LoadOptions())
+            assert str(model.folder) in " ".join(side.info.notes)
+            pool.cache.save()
+            kept_stamps |= side._backend.imported
+            if model is other:
+                monkeypatch.setattr(Backend, "_send", lambda *_: pytest.fail("a worker was asked"))
+
+
 def test_answers_from_while_the_hub_was_down_are_kept_apart(tiny_model, cache):
     model = dataclasses.replace(resolve_model(tiny_model), hub_id="someone/model")
     assert key_of(model, cache) != key_of(dataclasses.replace(model, may_be_stale=True), cache)
