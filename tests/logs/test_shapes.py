@@ -260,3 +260,13 @@ def test_a_request_may_ask_to_write_on_past_eos(inspected, tokenizer, tmp_path, 
         rows = [prompted | ids | {"response": "Yes. No."} | each for each in options]
         path = write(tmp_path / f"log.{'csv' if write is write_csv else 'jsonl'}", rows)
         assert verdicts.states(inspected, "requests", path) == ["output-runs-on"] * 2 + ["agreed"] * 6
+
+
+def test_a_logged_stop_token_may_have_the_id_0(loaded, tmp_path):
+    inspected = loaded("smollm3")  # Its ID 0 is "!", which a server otherwise has to deliver.
+    prompt, answer = inspected.side.encode(["Is it late?", " Yes"])
+    choice = {"text": " Yes", "prompt_token_ids": prompt, "response_token_ids": [*answer, 0]}
+    responses = ({"choices": [choice | {"matched_stop": each}]} for each in (0, None))
+    rows = [{"request": {"prompt": "Is it late?"}, "response": each} for each in responses]
+    path = verdicts.write(tmp_path / "log.jsonl", rows)
+    assert [each == "output-lost" for each in verdicts.states(inspected, "requests", path)] == [False, True]
