@@ -75,7 +75,7 @@ def record_job(folder: Path, pool: Pool, suites: list[str] | None = None) -> lis
         shown = rows if job.shows_all_arguments else []
         contract = Contract.joined(contracts_of_rows(trained.sides.inspected_for("trained"), shown))
         stand_ins = stand_in_lines(trained, _SUITE, shown)
-        changes = changes_since(earlier, trained.sides.inspected(), stand_ins, contract)
+        changes = changes_since(earlier, trained.sides.inspected(), stand_ins, contract, shown)
     rows = [replace(row, run_faults=_untrained_in(row, job) | {key: [] for key in changes}) for row in rows]
     if not job.is_first_step:
         _write(job, served, trained, rows, earlier)

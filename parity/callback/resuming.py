@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 import msgspec
 from msgspec.structs import replace
 
+from parity.backends import Side
 from parity.cases import Chat, case_key
-from parity.cases.contract import SYSTEM, Contract
+from parity.cases.contract import ARGUMENT, SYSTEM, TOOLS, Contract
 from parity.cases.suites.chat import BRIEF, QUESTION
+from parity.cases.trained_row import TrainedRow
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.listing import TEMPLATES
 from parity.compare.changes.settings import SERVED_STOPS, settings_of
@@ -23,11 +25,15 @@ _MOST_EARLIER_TOKENS = 3_000_000
 
 
 def changes_since(
-    earlier: Snapshot, inspected: InspectedModel, stand_ins: Sequence[Answered], contract: Contract
+    earlier: Snapshot,
+    inspected: InspectedModel,
+    stand_ins: Sequence[Answered],
+    contract: Contract,
+    rows: Sequence[TrainedRow],
 ) -> list[str]:
-    """Returns the keys of the rule `trained-resume`. The last two are empty unless they show all rows."""
+    """Returns the keys of the rule `trained-resume`. The last three are empty unless they show all rows."""
     described, settings = earlier.described, settings_of(inspected)
-    then, now = (_arguments(each) for each in (earlier.of_kind(Answered), stand_ins))
+    then, now = (_chats(each) for each in (earlier.of_kind(Answered), stand_ins))
     contracts = recorded_contract(earlier), contract
     systems = list(map(_only_system_prompt, contracts))
     # White space around the system prompt counts where the template keeps it.
@@ -36,7 +42,8 @@ def changes_since(
     is_respaced = bool(first and second) and first.isdisjoint(second)
     has_changed = {
         "template": described.digests.get(TEMPLATES) != digest(inspected.facts.chat_templates),
-        "arguments": bool(then and now) and then.isdisjoint(now),
+        "arguments": _has_another_value(*contracts) or _renders_otherwise(inspected.side, then, now, rows),
+        "tools": {each.had(TOOLS) for each in contracts} == {"always", "never"},
         "system": None not in systems and (systems[0] != systems[1] or is_respaced),
         "tokenizer": any(_changed_parts(earlier, inspected)),
         "stops": any(described.settings.get(name, settings[name]) != settings[name] for name in SERVED_STOPS),
@@ -50,8 +57,32 @@ def _only_system_prompt(contract: Contract) -> str | None:
     return "" if contract.had(SYSTEM) == "never" else contract.constant(SYSTEM)
 
 
-def _arguments(lines: Sequence[Answered]) -> set[bytes]:
-    chats = (line.case for line in lines if _is_of_rows(line) and isinstance(line.case, Chat))
+def _has_another_value(then: Contract, now: Contract) -> bool:
+    """A stand-in hides numbers and free text, which a contract tells apart."""
+    pairs = ({each.constant(ARGUMENT + name) for each in (then, now)} for name in now.argument_names)
+    return any(len(values - {None}) == 2 for values in pairs)
+
+
+def _renders_otherwise(side: Side, then: list[Chat], now: list[Chat], rows: Sequence[TrainedRow]) -> bool:
+    """To spell out a template's default changes nothing."""
+    first, second = _arguments(then), _arguments(now)
+    if not (first and second) or first & second:
+        return False
+    sources = (row.source for row in rows if row.source)
+    chats = now + [Chat(each.messages, False, tools=each.tools) for each in sources if each.messages]
+
+    def rendered(arguments: bytes) -> tuple[str | None, ...]:
+        given = (replace(each, template_kwargs=msgspec.json.decode(arguments)) for each in chats)
+        return tuple(each.text for each in side.answer(list(filter(side.can, given))))
+
+    return set(map(rendered, first)).isdisjoint(map(rendered, second))
+
+
+def _chats(lines: Sequence[Answered]) -> list[Chat]:
+    return [line.case for line in lines if _is_of_rows(line) and isinstance(line.case, Chat)]
+
+
+def _arguments(chats: Sequence[Chat]) -> set[bytes]:
     return {msgspec.json.encode(chat.template_kwargs, order="sorted") for chat in chats}
 
 

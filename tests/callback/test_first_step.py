@@ -118,11 +118,22 @@ def test_a_change_on_resuming_is_an_error_whichever_template_is_shipped(training
     assert (trainings / name / "_parity_snapshot.1.jsonl").read_bytes() == first
 
 
+def test_to_spell_out_a_default_on_resuming_is_no_change(trainings, release):
+    name = "resumed with the default spelled out"
+    assert read(trainings / name, "warnings") == [] and release(name)[0].verdict == "pass"
+
+
+def test_another_value_that_the_template_only_prints_is_a_change(trainings):
+    assert "resumed with other chat template arguments" in read(trainings / "other effort", "warnings")[0]
+
+
 def test_white_space_that_is_added_to_the_system_prompt_is_a_change(trainings):
     assert "resumed with another system prompt" in read(trainings / "respaced", "stopped 0")["error"]
 
 
-@pytest.mark.parametrize("change", ["another tokenizer", "other arguments", "another system prompt"])
+@pytest.mark.parametrize(
+    "change", ["another tokenizer", "other arguments", "another system prompt", "other tools"]
+)
 def test_raise_stops_a_changed_run_and_leaves_the_first_record_in_place(trainings, change):
     out = trainings / f"resumed with {change}"
     error = read(out, "stopped 0")["error"]

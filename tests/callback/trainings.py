@@ -544,10 +544,16 @@ def resumed():
     other, lowering = thinking(), thinking()
     other.chat_template = other.chat_template.replace("\\n", ":\\n")
     lowering.backend_tokenizer.normalizer = normalizers.Lowercase()
-    brief = [row | {"chat_template_kwargs": {"enable_thinking": False}} for row in CHATS]
+
+    def given(**arguments):
+        return [row | {"chat_template_kwargs": arguments} for row in CHATS]
+
+    brief, offering = given(enable_thinking=False), [row | {"tools": SETTINGS["tools"]} for row in CHATS]
     prompted = [{"messages": [SYSTEM, *row["messages"]]} for row in CHATS]
     for name, rows, tokenizer, callback in (
         ("resumed", LONG_CHATS, AutoTokenizer.from_pretrained(ROOT / "begun" / "checkpoint-2"), None),
+        ("resumed with the default spelled out", given(enable_thinking=True), thinking(), None),
+        ("resumed with other tools", offering, thinking(), {"on_error": "raise"}),
         ("resumed with another template", CHATS, other, None),
         ("resumed with another tokenizer", CHATS, lowering, {"on_error": "raise"}),
         ("resumed with another system prompt", prompted, thinking(), {"on_error": "raise"}),
@@ -557,6 +563,9 @@ def resumed():
         judged(name, rows, tokenizer, callback=callback, resume=True, max_steps=4, **saves)
     shutil.copytree(ROOT / "resumed with another template", ROOT / "resumed twice")
     judged("resumed twice", CHATS, other, resume=True, max_steps=5)
+    (tokenizer := load()).chat_template = TEMPLATE.replace("bos_token", "bos_token + effort | default('')", 1)
+    judged("other effort", given(effort="low"), tokenizer, **saves)
+    judged("other effort", given(effort="high"), tokenizer, resume=True, max_steps=3)
     judged("respaced", prompted, **saves)
     system = SYSTEM | {"content": f"{SYSTEM['content']}\n"}
     spaced = [{"messages": [system, *row["messages"]]} for row in CHATS]

@@ -291,6 +291,7 @@ OF_RESUMING = {
         ("template", Cause.TEMPLATE_SOURCE, "another chat template"),
         ("arguments", Cause.TEMPLATE_HIDDEN_INPUTS, "other chat template arguments"),
         ("system", Cause.TEMPLATE_HIDDEN_INPUTS, "another system prompt"),
+        ("tools", Cause.TEMPLATE_HIDDEN_INPUTS, "other tools"),
         ("tokenizer", Cause.STALE_TOKEN_IDS, "another tokenizer"),
         ("stops", Cause.EOS_PAD_DRIFT, "other stop tokens"),
     )
