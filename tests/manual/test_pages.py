@@ -12,6 +12,8 @@ FLAGS_OF_OTHERS = {
     "--no-jinja",
     "--enable-tokenizer-info-endpoint",
     "--middleware",
+    "--max-model-len",
+    "--revision",
     "--allow-auto-truncate",
     "--max-total-tokens",
     "--context-length",
