@@ -24,7 +24,7 @@ import msgspec
 from parity.backends.backend import Backend
 from parity.backends.serve_args import TEMPLATE_ARGUMENTS, ServeFlags, digest_of, read_serve_flags
 from parity.backends.spec import is_built_in
-from parity.backends.table import ENGINE, SGLANG, kind_of
+from parity.backends.table import ENGINE, SGLANG, kind_of, traits_of
 from parity.backends.variables import current_variables, package_version
 from parity.backends.worker.stamps import module_files, stamp, stamps_in_use
 from parity.cases import Answer, Case, case_key
@@ -187,28 +187,38 @@ class KeptAnswers:
 
     def save(self) -> None:
         new, self._new = self._new, {}
-        replies = self._earlier.replies | new
-        if new and sum(map(len, replies.values())) <= _MOST_ENTRY_BYTES and self._has_the_same_files():
+        if not new:
+            return
+        # Another load of the same files, as by a user's test, may have saved its answers meanwhile.
+        saved = self._reader.entry(self._key)
+        replies = saved.replies | self._earlier.replies | new
+        if sum(map(len, replies.values())) <= _MOST_ENTRY_BYTES and self._has_the_same_files():
             # A file that has changed since the entry was read keeps its old stamp, which then fails.
-            self._store.put(
-                "answers", self._key, _Entry(self._backend.imported | self._earlier.imported, replies)
-            )
+            imported = saved.imported | self._backend.imported | self._earlier.imported
+            self._store.put("answers", self._key, _Entry(imported, replies))
 
 
-def _can_be_kept(backend: Backend, flags: ServeFlags, request: Mapping[str, Any], arguments: Any) -> bool:
-    """Tells whether the key covers all that the answers depend on, and they contain no text of the user."""
-    name, given = backend.spec.name, [arguments, flags.value(TEMPLATE_ARGUMENTS)]
+def adds_no_text(name: str, flags: ServeFlags, arguments: Any) -> bool:
+    """Tells whether a backend answers our probes with none of the user's words, such as a system prompt."""
+    given = [arguments, flags.value(TEMPLATE_ARGUMENTS)]
     values = (
         value for each in given if each for value in (each.values() if isinstance(each, dict) else [each])
     )
     return (
         is_built_in(name)
         and kind_of(name) not in (ENGINE, SGLANG)
-        and not backend.spec.entry.traits.remote
+        and not traits_of(name).remote
+        and all(isinstance(each, bool | int | float | None) for each in values)
+    )
+
+
+def _can_be_kept(backend: Backend, flags: ServeFlags, request: Mapping[str, Any], arguments: Any) -> bool:
+    """Tells whether the key covers all that the answers depend on, and they contain no text of the user."""
+    return (
+        adds_no_text(backend.spec.name, flags, arguments)
         and not (request["trust_remote_code"] or any(map(flags.value, _RUNNING_OTHER_CODE)))
         and not (flags.names_what_has_no_digest() or os.environ.get("VLLM_MODEL_REDIRECT_PATH"))
         and all(_COMMIT.fullmatch(str(each)) for each in map(flags.value, _REVISIONS) if each is not None)
-        and all(isinstance(each, bool | int | float | None) for each in values)
     )
 
 

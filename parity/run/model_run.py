@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from parity.backends import FatalCaseError, RefusedError
 from parity.backends.ggufs import about_unchecked_ggufs, checked_ggufs
-from parity.backends.kept import asking_probes
+from parity.backends.kept import adds_no_text, asking_probes
 from parity.cases.suites import BUILT_IN
 from parity.compare import Mismatch
 from parity.errors import InputError, ModelUnavailableError, NotRunError, ParityError
@@ -43,11 +43,25 @@ class ModelRun:
         """Lets the answers of a block be cached, unless users' text may be among its questions."""
         if self.session.pool.cache is None:
             return nullcontext()
+        # One side's answer becomes a question to another, as when a server's IDs are decoded.
+        target = self.session.target
+        if not all(
+            map(self._adds_no_text, [target.reference, *([cell.backend] if cell else target.backends)])
+        ):
+            return asking_probes(False)
         # The suite of a training run is made of its columns' names and values.
         is_built_in = bool(cell and cell.asks_only_probes and cell.suite in BUILT_IN)
         if (not is_built_in or (cell and cell.suite in MODES)) and self._has_own_profile():
             return asking_probes(False)
         return asking_probes(is_built_in or self._has_no_text())
+
+    @once
+    def _adds_no_text(self, backend: str) -> bool:
+        with suppress(ParityError):  # Its cells meet the same error, and report it.
+            return adds_no_text(
+                backend, self.session.sides.serve_flags(), self.session.target.template_kwargs
+            )
+        return False
 
     @once
     def _has_own_profile(self) -> bool:

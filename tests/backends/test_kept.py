@@ -30,8 +30,11 @@ from parity.models import Model, resolve_model
 from parity.models.pipeline import as_written
 from parity.models.profiles import PROFILES
 from parity.models.watch import Watch
+from parity.run import Runner, RunOptions, Target
+from tests.agents import agent_model, record, row
 from tests.folders import Folder
 from tests.releases import training_run
+from tests.servers import render_server
 from tests.weights import INPUT, matrix, save_weights
 
 # An install links the files that these workers import, which counts as a change. So the two never overlap.
@@ -123,6 +126,27 @@ def test_the_words_of_a_profile_are_not_kept(tiny_model, tmp_path, cache, is_run
     assert any(cell.suite == "tabular" and cell.counts.compared for cell in report.models[0].cells)
     kept = b"".join(path.read_bytes() for path in cache.glob("answers/*/*"))
     assert b"Hello" in kept and b"zebra quartz" not in kept
+
+
+@pytest.mark.usefixtures("needs_vllm")
+def test_an_argument_that_a_callback_withheld_is_not_kept(tiny_model, tmp_path, cache, cli):
+    model, trained = agent_model(tiny_model, tmp_path / "agent"), {"persona": "zebra quartz"}
+    snapshot = record(cli, model, [row(model, **trained)]) / "parity_snapshot.jsonl"
+    snapshot.write_text(snapshot.read_text().replace('"kind":"checkpoint"', '"kind":"callback"'))
+    flags = "--default-chat-template-kwargs '{\"enable_thinking\": false}'"
+    report = parity.check(model.path, ["vllm"], suites=["edge"], template_kwargs=trained, serve_args=flags)
+    assert any("extra-arguments" in each.name for each in report.findings)
+    assert not any(b"zebra quartz" in path.read_bytes() for path in cache.glob("answers/*/*"))
+
+
+@pytest.mark.usefixtures("needs_vllm")
+def test_what_a_server_adds_to_a_probe_is_not_kept(tiny_model, tmp_path, cache):
+    model, flag = agent_model(tiny_model, tmp_path / "agent").path, "--default-chat-template-kwargs"
+    (folder := tmp_path / "server").mkdir()
+    with render_server(model, folder, flag, '{"persona": "zebra quartz"}') as (url, _):
+        for reference, backend in (("hf", url), (url, "hf")):
+            assert parity.check(model, [backend], reference=reference, suites=["chat"]).verdict == "fail"
+            assert not any(b"zebra quartz" in path.read_bytes() for path in cache.glob("answers/*/*"))
 
 
 def is_reused(world, cache, meanwhile=lambda: None):
@@ -279,6 +303,28 @@ def test_nothing_is_kept_of_a_model_that_is_edited_during_the_run(copy_of, cache
     monkeypatch.setattr(Model, "check_readable", lambda each: (model.add_token("ell"), check_readable(each)))
     assert parity.check(model, [], suites=["invariants"]).verdict == "incomplete"
     assert not list(cache.glob("answers/*/*"))
+
+
+def test_nothing_is_kept_of_an_edited_model_that_only_a_users_test_names(copy_of):
+    model = copy_of("tiny")
+    (path := model / "chat_template.jinja").write_text(before := model.template)
+    with Runner(RunOptions(cache=True)) as runner:
+        session = runner.model_run("own", Target(model=str(model.path))).session
+        session.files.model.digests()
+        path.write_text("")
+        session.sides.inspected()
+        runner.report()
+    path.write_text(before)
+    assert check(model, ["chat"])[2] == check(model, ["chat"], no_cache=True)[2]
+
+
+def test_a_second_load_of_the_same_files_keeps_the_answers_of_the_first(world, cache):
+    with Pool() as pool, asking_probes(True):
+        pool.cache = AnswerCache(store.Store(cache))
+        for text in (world.text, "another probe"):
+            pool.load(world.backend, resolve_model(world.model.path), world.options).ask(Encode(text))
+        pool.cache.save()
+    assert is_reused(world, cache)
 
 
 def test_a_relative_import_folder_counts_by_where_it_lies(world, cache, tmp_path, monkeypatch):
