@@ -12,6 +12,8 @@ FLAGS_OF_OTHERS = {
     "--no-jinja",
     "--enable-tokenizer-info-endpoint",
     "--middleware",
+    "--mm-processor-kwargs",
+    "--convert",
     "--max-model-len",
     "--revision",
     "--allow-auto-truncate",

@@ -68,11 +68,14 @@ def test_the_same_template_with_another_token_in_it(cli, copy_of):
     assert cli.diff(printing("<|turn|>"), printing("<|pad|>")) == FAIL
 
 
-@pytest.mark.parametrize("file", ["chat_template.json", "processor_config.json"])
-def test_a_processors_template_is_not_passed_unread(cli, copy_of, file):
+@pytest.mark.parametrize(
+    ("file", "changed"), [("chat_template.json", INCOMPLETE), ("processor_config.json", FAIL)]
+)
+def test_a_processors_template_is_not_passed_unread(cli, copy_of, file, changed):
+    """Only the second file shows that there is a processor, whose template is then compared."""
     old, new = copy_of("tiny"), copy_of("tiny")
     assert cli.diff(old, new.set(file, chat_template=old.template)) == PASS
-    assert cli.diff(old, new.set(file, chat_template="Chat" + old.template)) == INCOMPLETE
+    assert cli.diff(old, new.set(file, chat_template="Chat" + old.template)) == changed
 
 
 def test_another_file_for_mistral_common_is_not_passed_unread(cli, copy_of):
