@@ -32,6 +32,7 @@ from parity.errors import InputError, NotRunError
 from parity.models import Model
 from parity.models.files import CONFIG, TOKENIZER_CONFIG
 from parity.models.kind import model_kind
+from parity.models.watch import Watch
 from parity.models.weights import header_digest
 from parity.store import Store, key_of
 
@@ -45,6 +46,8 @@ _ABOUT_THE_MODEL = (
     "pooler",
 )  # fmt: skip
 """What these requests return comes from the model's files alone."""
+_WITH_TOKENS = ("facts", "packed_pipeline", "saved")
+"""These spell a name such as `base` only by chance, so other checkpoints may share them."""
 _REVISIONS, _COMMIT = ("--revision", "--tokenizer-revision"), re.compile("[0-9a-f]{40}")
 _RUNNING_OTHER_CODE = ("--trust-remote-code", "--tool-parser-plugin", "--reasoning-parser-plugin")
 """Such code may read any file or variable."""
@@ -92,9 +95,7 @@ def _also_read(model: Model) -> dict[str, str | None]:
     # transformers 4 follows a path such as `tokenizer_file` out of the folder.
     settings = model.settings(TOKENIZER_CONFIG)
     named = {key: _file_digest(str(path)) for key, path in settings.items() if key.endswith("_file")}
-    if model.configured.hub_id:  # Its commit fixes the rest.
-        return named
-    # These decide whether vLLM starts, and as what kind of model.
+    # These decide whether vLLM starts, and as what kind of model. A hub model's may be downloaded later.
     folder = model.configured.folder
     configs = {path.name: _file_digest(str(path)) for path in sorted(folder.glob("*config.json"))}
     return named | configs | {path.name: header_digest(path) for path in sorted(folder.glob("*.safetensors"))}
@@ -124,6 +125,18 @@ class KeptAnswers:
         self._new: dict[bytes, msgspec.Raw] = {}
         self._is_given_up = False
         self.reused: set[bytes] = set()
+        self._name, *self._folders = (os.fsencode(request[each]) for each in _PATHS if each != "source")
+        self._of_name, self._of_folders = _short(self._name), _short(b"\0".join([self._name, *self._folders]))
+
+    def _key_for(self, key: bytes, said: bytes, may_name: bool = True) -> bytes:
+        """What spells this model's name or folder, as vLLM's notes may, would be wrong for another."""
+        if any(each in said for each in self._folders):
+            return key + self._of_folders
+        return key + self._of_name if may_name and self._name in said else key
+
+    def _earlier_reply(self, key: bytes) -> msgspec.Raw | None:
+        find = self._earlier.replies.get
+        return find(key) or find(key + self._of_name) or find(key + self._of_folders)
 
     def _keep(self, replies: Mapping[bytes, object]) -> None:
         if self._is_given_up or not replies:
@@ -148,36 +161,32 @@ class KeptAnswers:
         if request not in _ABOUT_THE_MODEL and not _asks_probes.get():
             return ask()
         key = _short(msgspec.json.encode([request, arguments]))
-        # A result that names this model's folder, as vLLM's notes may, would be wrong for another checkpoint.
-        folders = [os.fsencode(self._request[each]) for each in ("folder", "config_folder")]
-        own_key, earlier = _short(b"\0".join([key, *folders])), self._earlier.replies
-        if (kept := earlier.get(own_key, earlier.get(key))) is not None:
+        if (kept := self._earlier_reply(key)) is not None:
             return msgspec.msgpack.decode(kept, type=kind)  # type: ignore[no-any-return]
         packed = msgspec.msgpack.encode(result := ask())
-        self._keep({own_key if any(each in packed for each in folders) else key: msgspec.Raw(packed)})
+        self._keep({self._key_for(key, packed, request not in _WITH_TOKENS): msgspec.Raw(packed)})
         return result
 
     def answers(
         self, cases: Sequence[Case], ask: Callable[[Sequence[Case]], list[Answer]], is_again: bool
     ) -> list[Answer]:
         """Returns what `ask` would. A case that is asked again has a second answer of its own."""
-        earlier, keys = self._earlier.replies, [_short(case_key(case)) + b"2" * is_again for case in cases]
-        found = {key: self._reader.answer(bytes(earlier[key])) for key in keys if key in earlier}
+        keys = [_short(case_key(case)) + b"2" * is_again for case in cases]
+        found = {key: self._reader.answer(bytes(kept)) for key in keys if (kept := self._earlier_reply(key))}
         self.reused.update(found)
         if missing := {key: case for key, case in zip(keys, cases, strict=True) if key not in found}:
             asked = dict(zip(missing, ask(list(missing.values())), strict=False))
             found |= asked
             if _asks_probes.get():
-                self._keep({key: each for key, each in asked.items() if self._is_lasting(each)})
+                self._keep(
+                    {
+                        self._key_for(key, (each.error or "").encode()): each
+                        for key, each in asked.items()
+                        if not (each.fatal or _OF_THE_MACHINE.search(each.error or ""))
+                    }
+                )
         # After a case that killed the worker, `ask` gives no more.
         return [found[key] for key in takewhile(found.__contains__, keys)]
-
-    def _is_lasting(self, answer: Answer) -> bool:
-        """An error that names this model's folder would be wrong for another checkpoint."""
-        if not (error := answer.error):
-            return not answer.fatal
-        names_model = any(self._request[each] in error for each in _PATHS)
-        return not (answer.fatal or names_model or _OF_THE_MACHINE.search(error))
 
     def _has_the_same_files(self) -> bool:
         """vLLM reads a file long after the key was made, so it may have read a later edit."""
@@ -239,6 +248,8 @@ class AnswerCache:
         self._store, self._reader, self._lock = store, _Reader(store), threading.Lock()
         self._opened: list[tuple[str, KeptAnswers]] = []
         self._made: dict[str, _Entry] = {}
+        self.watches: list[Watch] = []
+        """Those of every model that was loaded, in the report or not."""
 
     def of(
         self, backend: Backend, model: Model, request: Mapping[str, Any], flags: ServeFlags, arguments: Any
@@ -283,6 +294,8 @@ class AnswerCache:
         return dict(sorted(counts.items()))
 
     def save(self) -> None:
+        if any(each.change() for each in self.watches):
+            return
         for _, kept in self._opened:
             kept.save()
         made, self._made = self._made, {}

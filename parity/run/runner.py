@@ -19,7 +19,6 @@ from parity.backends import Pool
 from parity.backends.kept import NO_CACHE_VARIABLE, AnswerCache
 from parity.errors import InputError
 from parity.gate import Policy
-from parity.models.watch import Watch
 from parity.redaction import carried
 from parity.report import NotRun, Report
 from parity.report.finding import Finding
@@ -58,8 +57,6 @@ class Runner:
         is_cached = options.cache and os.environ.get(NO_CACHE_VARIABLE, "0") in ("", "0")
         self.pool.cache = AnswerCache(Store(cache_folder())) if is_cached else None
         self._models: dict[bytes, ModelRun] = {}
-        self._watches: list[Watch] = []
-        """Those of every model that was loaded, in the report or not."""
         self._lock = threading.Lock()
         self._started = time.monotonic()
         self._stopped = False
@@ -81,7 +78,6 @@ class Runner:
         session = Session(
             target, self.pool, updates_snapshot=options.update_snapshots, finds_snapshot=planner is plan_check
         )
-        self._watches.append(session.files.watch)
         if planner is plan_check and (trained := with_trained_arguments(session)) != target:
             session.use(trained)
         return ModelRun(name, session, planner, options.policy.joined(target))
@@ -163,7 +159,7 @@ class Runner:
                 results.append(model.result(outcomes, options.repro_folder))
         report = assemble_report(options.kind, results, findings, not_run, this_environment())
         timings = {"total": round(time.monotonic() - self._started, 2), "finished": int(time.time())}
-        if (cache := self.pool.cache) and not any(each.change() for each in self._watches):
+        if cache := self.pool.cache:
             cache.save()
         return replace(report, timings=timings, reused=cache.reused() if cache else {})
 

@@ -16,6 +16,8 @@ class Session:
         self.pool, self.updates_snapshot = pool, updates_snapshot and target.against is not None
         new_folder = pool.new_folder if finds_snapshot and not self.updates_snapshot else None
         self.files = ModelFiles(target, finds_snapshot, new_folder, pool.cached)
+        if pool.cache:
+            pool.cache.watches.append(self.files.watch)
         self.use(target)
 
     def use(self, target: Target) -> None:

@@ -31,9 +31,10 @@ from parity.models.pipeline import as_written
 from parity.models.profiles import PROFILES
 from parity.models.watch import Watch
 from parity.run import Runner, RunOptions, Target
+from parity.run.session import Session
 from tests.agents import agent_model, record, row
 from tests.folders import Folder
-from tests.releases import training_run
+from tests.releases import adapter, training_run
 from tests.servers import render_server
 from tests.weights import INPUT, matrix, save_weights
 
@@ -305,11 +306,11 @@ def test_nothing_is_kept_of_a_model_that_is_edited_during_the_run(copy_of, cache
     assert not list(cache.glob("answers/*/*"))
 
 
-def test_nothing_is_kept_of_an_edited_model_that_only_a_users_test_names(copy_of):
+def test_nothing_is_kept_of_an_edited_model_that_only_a_test_or_a_replay_names(copy_of):
     model = copy_of("tiny")
     (path := model / "chat_template.jinja").write_text(before := model.template)
     with Runner(RunOptions(cache=True)) as runner:
-        session = runner.model_run("own", Target(model=str(model.path))).session
+        session = Session(Target(model=str(model.path)), runner.pool)
         session.files.model.digests()
         path.write_text("")
         session.sides.inspected()
@@ -421,9 +422,48 @@ def test_a_second_checkpoint_is_not_given_a_note_about_the_first(copy_of, cache,
                 monkeypatch.setattr(Backend, "_send", lambda *_: pytest.fail("a worker was asked"))
 
 
+@pytest.mark.usefixtures("needs_vllm")
+def test_the_name_of_an_adapters_base_counts(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(kept._Reader, "entry", entry_whatever_the_libraries)
+    base = Folder(tiny_model, tmp_path / "support")
+    adapter(tmp_path / "lora", base.path)
+    options = {"suites": ["invariants"], "serve_args": "--enable-lora --lora-modules support=lora"}
+
+    def clashes(name):
+        report = parity.check("lora", ["vllm"], base=name, **options)
+        return any("have the same name" in each.summary for each in report.findings)
+
+    assert not clashes("./support") and clashes("support")
+
+
+def test_a_repeat_within_the_models_folder_starts_no_worker(copy_of, monkeypatch):
+    monkeypatch.setattr(kept._Reader, "entry", entry_whatever_the_libraries)
+    model = copy_of("tiny")
+    refusal = "{% if messages[0].role == 'system' %}{{ raise_exception('No system prompt.') }}{% endif %}"
+    monkeypatch.chdir(model.set_template(refusal + model.template).path)
+    first = parity.check(".", ["rust"], suites=["chat"])
+    monkeypatch.setattr(Backend, "_send", lambda *_: pytest.fail("a worker was asked"))
+    assert parity.check(".", ["rust"], suites=["chat"]).verdict == first.verdict
+
+
+def entry_whatever_the_libraries(reader, key):
+    """Another test may link their files meanwhile."""
+    return reader.store.get("answers", key, kept._Entry) or kept._Entry()
+
+
 def test_answers_from_while_the_hub_was_down_are_kept_apart(tiny_model, cache):
     model = dataclasses.replace(resolve_model(tiny_model), hub_id="someone/model")
     assert key_of(model, cache) != key_of(dataclasses.replace(model, may_be_stale=True), cache)
+
+
+def test_what_is_downloaded_later_of_a_hub_model_counts(copy_of, cache):
+    folder = copy_of("tiny")
+    model = dataclasses.replace(resolve_model(folder.path), hub_id="someone/model")
+    keys = {key_of(model, cache)}
+    save_weights(folder, {INPUT: 448})
+    keys.add(key_of(model, cache))
+    folder.set("hf_quant_config.json", quantization={})
+    assert len({*keys, key_of(model, cache)}) == 3
 
 
 def test_a_whole_flag_is_not_taken_for_the_start_of_a_longer_one(tiny_model, cache):
