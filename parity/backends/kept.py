@@ -17,6 +17,7 @@ from contextvars import ContextVar
 from functools import cache
 from importlib.util import find_spec
 from itertools import takewhile
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -49,6 +50,7 @@ _ABOUT_THE_MODEL = (
 _WITH_TOKENS = ("facts", "packed_pipeline", "saved")
 """These spell a name such as `base` only by chance, so other checkpoints may share them."""
 _REVISIONS, _COMMIT = ("--revision", "--tokenizer-revision"), re.compile("[0-9a-f]{40}")
+_NAMING_FOLDERS = ("--hf-config-path", "--tokenizer")
 _RUNNING_OTHER_CODE = ("--trust-remote-code", "--tool-parser-plugin", "--reasoning-parser-plugin")
 """Such code may read any file or variable."""
 _OF_THE_MACHINE = re.compile(r"\[Errno |\(os error |Os \{ code|can't start new thread|allocate memory")
@@ -90,15 +92,19 @@ def _short(question: bytes) -> bytes:
     return hashlib.sha256(question).digest()[:20]
 
 
-def _also_read(model: Model) -> dict[str, str | None]:
+def _also_read(model: Model, flags: ServeFlags) -> list[dict[str, str | None]]:
     """Digests what a library may read beyond the model's own list of files."""
     # transformers 4 follows a path such as `tokenizer_file` out of the folder.
     settings = model.settings(TOKENIZER_CONFIG)
     named = {key: _file_digest(str(path)) for key, path in settings.items() if key.endswith("_file")}
-    # These decide whether vLLM starts, and as what kind of model. A hub model's may be downloaded later.
-    folder = model.configured.folder
+    others = (Path(str(each)) for each in map(flags.value, _NAMING_FOLDERS) if each)
+    return [named, *map(_configs_and_headers, (model.configured.folder, *filter(os.path.isdir, others)))]
+
+
+def _configs_and_headers(folder: Path) -> dict[str, str | None]:
+    """These decide whether vLLM starts, and as what kind of model. A hub model's may be downloaded later."""
     configs = {path.name: _file_digest(str(path)) for path in sorted(folder.glob("*config.json"))}
-    return named | configs | {path.name: header_digest(path) for path in sorted(folder.glob("*.safetensors"))}
+    return configs | {path.name: header_digest(path) for path in sorted(folder.glob("*.safetensors"))}
 
 
 def _file_digest(path: str) -> str | None:
@@ -238,7 +244,9 @@ def _name_matters(model: Model, request: Mapping[str, Any]) -> bool:
         model.settings(CONFIG).get("model_type"),
     )
     kinds = request["kind"], model_kind(model.configured)  # With its images turned off, it is served as text.
-    return bool(model.hub_id) or "vision" in kinds or "sw3" in str(classes).lower()
+    # transformers 4 then guesses the type from the name.
+    lacks_type = CONFIG in model.files and not classes[1]
+    return bool(model.hub_id) or lacks_type or "vision" in kinds or "sw3" in str(classes).lower()
 
 
 class AnswerCache:
@@ -258,7 +266,7 @@ class AnswerCache:
             return None
         # vLLM chooses its tokenizer by the hub's list of files, and takes a failure for an empty list.
         source = (model.source, model.may_be_stale) if _name_matters(model, request) else None
-        also_read = _also_read(model)
+        also_read = _also_read(model, flags)
         configs = model.configured.digests(), model.configured.files, model.configured.weights, also_read
         variables = {
             name: value for name, value in backend.environment.items() if _OF_THE_ENVIRONMENT.match(name)
@@ -270,7 +278,9 @@ class AnswerCache:
             [backend.spec.name, python, variables, current_variables()],
             [source, configs, flags.files, {key: request[key] for key in request if key not in _PATHS}],
         )
-        kept = KeptAnswers(self._reader, key, backend, request, flags, lambda: _also_read(model) == also_read)
+        kept = KeptAnswers(
+            self._reader, key, backend, request, flags, lambda: _also_read(model, flags) == also_read
+        )
         with self._lock:
             self._opened.append((backend.spec.name, kept))
         return kept

@@ -227,6 +227,14 @@ def test_the_weights_count_by_their_header(world, cache):
     assert not is_reused(world, cache)
 
 
+@pytest.mark.parametrize("flag", ["--hf-config-path", "--tokenizer"])
+def test_any_config_in_a_folder_that_a_flag_names_counts(tiny_model, copy_of, cache, flag):
+    model, other = resolve_model(tiny_model), copy_of("tiny")
+    before = key_of(model, cache, flag, str(other.path))
+    other.set("hf_quant_config.json", quantization={"quant_algo": "W4A8_AWQ"})
+    assert before and key_of(model, cache, flag, str(other.path)) != before
+
+
 def test_nothing_is_kept_of_a_python_behind_a_shim(world, cache, tmp_path):
     (shim := tmp_path / "python").write_text(f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
     shim.chmod(0o755)
@@ -394,6 +402,7 @@ def key_of(model, cache, *serve_args):
     ("file", "values", "matters"),
     [
         ("config.json", {}, False),
+        ("config.json", {"model_type": None}, True),
         ("tokenizer_config.json", {"tokenizer_class": "GPTSw3Tokenizer"}, True),
         ("config.json", {"architectures": ["MiniCPMV"], "vision_config": {"image_size": 8}}, True),
     ],
