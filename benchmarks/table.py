@@ -25,7 +25,10 @@ class Outcome:
     @classmethod
     def of(cls, field: list[Entry]) -> "Outcome | None":
         peers = [entry for entry in field if entry.costs and not entry.is_ours]
-        return min((cls(_ours(field), peer) for peer in peers), key=lambda each: each.ratio, default=None)
+        # One that left the race as too slow would be compared on its few rounds alone.
+        rounds = max((len(peer.costs) for peer in peers), default=0)
+        outcomes = (cls(_ours(field), peer) for peer in peers if len(peer.costs) == rounds)
+        return min(outcomes, key=lambda each: each.ratio, default=None)
 
     @property
     def ratio(self) -> Ratio:

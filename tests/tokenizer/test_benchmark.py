@@ -54,6 +54,7 @@ def test_a_loss_is_shown_as_one():
         entry(OURS, 0.04, 0.02),
         entry("gigatoken", 0.01, 0.03, digest="other"),
         entry("fastokens", failure="it cannot"),
+        entry("tiktoken", 0.03),  # It left the race after the round in which ours was slowest.
     ]
     results = {"SmolLM3": {"flat": field}}
     text = table.markdown(results, [])
