@@ -208,6 +208,23 @@ def test_each_ingredient_makes_a_miss(world, cache, monkeypatch):
         assert not is_reused(world, cache), name
 
 
+def test_nothing_is_reused_while_sitecustomize_fails(world, cache):
+    (world.library / "sitecustomize.py").write_text("import house_patch")
+    (patch := world.library / "house_patch.py").write_text("imprt tokenizers")
+    assert not is_reused(world, cache)
+    patch.write_text("import tokenizers")
+    assert not is_reused(world, cache) and is_reused(world, cache)
+
+
+def test_installing_a_package_again_that_failed_to_import_makes_a_miss(world, cache):
+    (world.library / "sitecustomize.py").write_text("try: import optional\nexcept ImportError: pass")
+    (world.library / "optional-1.dist-info").mkdir()
+    for source in ("import a_lost_file", ""):
+        (world.library / "optional.py").write_text(source)
+        (world.library / "optional-1.dist-info" / "RECORD").write_text(f"optional.py,,{len(source)}")
+        assert not is_reused(world, cache) and is_reused(world, cache)
+
+
 def test_a_file_that_the_config_names_outside_the_folder_counts(world, cache, tmp_path):
     outside = Folder(world.model.path, tmp_path / "outside")
     world.model.set(tokenizer_file=str(outside / "tokenizer.json"), vocab_file=None, merges_file="x" * 5000)

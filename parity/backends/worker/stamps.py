@@ -10,6 +10,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable
+from functools import cache
+from importlib.util import find_spec
 
 CHANGED = "changed while it was in use"
 _STARTED = time.time_ns()
@@ -29,7 +31,9 @@ def stamp(path: str) -> str:
     importable = [name for name in names if name.endswith(_IMPORTABLE) or _is_package(path, name)]
     # Installing the same version from another checkout changes only what a .pth file says.
     pointers = [stamp(f"{path}/{name}") for name in names if name.endswith(".pth")]
-    return hashlib.sha256(ascii([importable, pointers]).encode()).hexdigest()
+    # A package that failed to import has no stamps of its own, and installing it again may mend it.
+    installs = [stamp(f"{path}/{name}/RECORD") for name in names if name.endswith(".dist-info")]
+    return hashlib.sha256(ascii([importable, pointers, installs]).encode()).hexdigest()
 
 
 def _is_package(folder: str, name: str) -> bool:
@@ -45,7 +49,15 @@ def newly_imported() -> dict[str, str]:
     folders = (*sys.path, site.ENABLE_USER_SITE and site.USER_SITE)
     paths = {each for each in (*files, *folders, sys.executable) if isinstance(each, str)} - _reported
     _reported.update(paths, (name for name in names if sys.modules.get(name) is not None))
-    return stamps_in_use(path for path in paths if not path.startswith(tempfile.gettempdir()))
+    found = stamps_in_use(path for path in paths if not path.startswith(tempfile.gettempdir()))
+    return found | dict.fromkeys(_failed_at_start(), CHANGED)
+
+
+@cache
+def _failed_at_start() -> list[str]:
+    """Python goes on after an error in these and forgets what they read, so no stamp could show a fix."""
+    names = ["sitecustomize", "usercustomize"] if site.ENABLE_USER_SITE else ["sitecustomize"]
+    return [name for name in names if name not in sys.modules and find_spec(name)]
 
 
 def module_files(names: Iterable[str]) -> list[str]:
