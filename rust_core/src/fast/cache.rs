@@ -17,6 +17,8 @@ use crate::pages::Pages;
 use crate::words::MOST_IN_GROUP;
 
 const SLOT_COUNTS: [usize; 4] = [1 << 11, 1 << 13, 1 << 16, 1 << 18];
+/// A cache that outlasts a call starts with one huge page of slots, which a few thousand words need anyway.
+const LASTING_SLOTS: usize = SLOT_COUNTS[2];
 /// How many words may wait for their IDs. The table can only grow when none does.
 pub const MOST_WAITING: usize = SLOT_COUNTS[0] / 4;
 const MAX_SPILLED_IDS: usize = 1 << 20;
@@ -121,10 +123,10 @@ fn hash(key: Key, seeds: Key) -> u64 {
 }
 
 impl Cache {
-    pub fn new() -> Self {
+    pub fn new(is_lasting: bool) -> Self {
         let random = foldhash::quality::RandomState::default();
         Self {
-            slots: Pages::zeroed(SLOT_COUNTS[0]),
+            slots: Pages::zeroed(if is_lasting { LASTING_SLOTS } else { SLOT_COUNTS[0] }),
             used: 0,
             spilled: Vec::new(),
             long_words: Vec::new(),

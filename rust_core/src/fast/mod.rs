@@ -40,7 +40,8 @@ impl Encoder {
     #[inline]
     pub fn with_worker<T>(&self, work: impl FnOnce(&mut Worker) -> T) -> T {
         let (mut kept, mut spare) = (self.workers.iter().find_map(|slot| slot.try_lock().ok()), None);
-        let worker = kept.as_deref_mut().unwrap_or(&mut spare).get_or_insert_with(Worker::new);
+        let is_lasting = kept.is_some();
+        let worker = kept.as_deref_mut().unwrap_or(&mut spare).get_or_insert_with(|| Worker::new(is_lasting));
         let result = work(worker);
         worker.reset();
         result

@@ -27,7 +27,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new() -> Box<Self> {
+    pub fn new(is_lasting: bool) -> Box<Self> {
         Box::new(Self {
             output: Output::default(),
             utf8: Vec::new(),
@@ -35,7 +35,7 @@ impl Worker {
             marks: Marks::default(),
             ends: [0; _],
             queries: Queries::new(),
-            cache: Cache::new(),
+            cache: Cache::new(is_lasting),
             misses: Misses::new(),
             symbols: Vec::new(),
         })
@@ -46,7 +46,7 @@ impl Worker {
         self.output.clear();
         // Misses are left over after an error, and the cache would wait for them for ever.
         if self.misses.len() > 0 {
-            (self.cache, self.misses) = (Cache::new(), Misses::new());
+            (self.cache, self.misses) = (Cache::new(false), Misses::new());
         }
         if self.output.capacity().max(self.utf8.capacity()).max(self.padded.capacity()) > KEPT_ITEMS {
             (self.output, self.utf8, self.padded, self.marks, self.symbols) = Default::default();
