@@ -31,7 +31,7 @@ from parity.backends.worker.stamps import module_files, stamp, stamps_in_use
 from parity.cases import Answer, Case, case_key
 from parity.errors import InputError, NotRunError
 from parity.models import Model
-from parity.models.files import CONFIG, TOKENIZER_CONFIG
+from parity.models.files import CONFIG, TOKENIZER_CONFIG, routes_to_mistral_common
 from parity.models.kind import model_kind
 from parity.models.watch import Watch
 from parity.models.weights import header_digest
@@ -39,8 +39,10 @@ from parity.store import Store, key_of
 
 NO_CACHE_VARIABLE = "PARITY_NO_CACHE"
 _OF_THE_ENVIRONMENT = re.compile(
-    r"(VLLM|HF|TRANSFORMERS|TOKENIZERS|SENTENCE|TIKTOKEN|NRL|FASTOKENS|PYTHON|PARITY|CUDA|LD|LC|USE)|(LANG|TZ)$"
+    r"(VLLM|HF|TRANSFORMERS|TOKENIZERS|SENTENCE|TIKTOKEN|NRL|FASTOKENS|PYTHON|PARITY|CUDA|LD|LC|USE)"
+    r"|(PROTOCOL_BUFFERS|MISTRAL|PYDANTIC|TORCH|PYTORCH|NUMPY|NPY|OPENCV|PILLOW|RAYON)_|(LANG|TZ)$"
 )
+_LIKE_A_VOCABULARY = re.compile(r"tokenizer\.(json|model)|tekken|tiktoken")
 _PATHS = ("name", "source", "folder", "config_folder")
 _ABOUT_THE_MODEL = (
     "load", "facts", "packed_pipeline", "chat_template", "max_model_len", "config_stop_ids", "saved",
@@ -92,13 +94,24 @@ def _short(question: bytes) -> bytes:
     return hashlib.sha256(question).digest()[:20]
 
 
-def _also_read(model: Model, flags: ServeFlags) -> list[dict[str, str | None]]:
+def _also_read(model: Model, flags: ServeFlags) -> list[object]:
     """Digests what a library may read beyond the model's own list of files."""
     # transformers 4 follows a path such as `tokenizer_file` out of the folder.
     settings = model.settings(TOKENIZER_CONFIG)
     named = {key: _file_digest(str(path)) for key, path in settings.items() if key.endswith("_file")}
     others = (Path(str(each)) for each in map(flags.value, _NAMING_FOLDERS) if each)
-    return [named, *map(_configs_and_headers, (model.configured.folder, *filter(os.path.isdir, others)))]
+    folders = [model.configured.folder, *filter(os.path.isdir, others)]
+    names = map(_telling_names, dict.fromkeys([model.folder, *folders]))
+    return [named, *map(_configs_and_headers, folders), *names]
+
+
+def _telling_names(folder: Path) -> list[str]:
+    """Loaders choose a vocabulary by names alone, even a backup's or one in a hidden folder."""
+    # `rglob` would raise if a trainer removed an old checkpoint meanwhile.
+    paths = (Path(parent, name) for parent, _, files in os.walk(folder) for name in files)
+    names = sorted(path.relative_to(folder).as_posix() for path in paths)
+    at_the_top = (name for name in names if "/" not in name)
+    return [*filter(_LIKE_A_VOCABULARY.search, at_the_top), *routes_to_mistral_common(names)]
 
 
 def _configs_and_headers(folder: Path) -> dict[str, str | None]:

@@ -124,7 +124,8 @@ def deciding_files(names: Collection[str], folder: Path) -> list[str]:
     def decides(name: str) -> bool:
         path = PurePosixPath(name)
         if any(part.startswith(".") for part in path.parts):
-            return False
+            # transformers reads a hidden template too, such as the `._tool_use.jinja` of a Mac's archive.
+            return path.parts[:-1] == (_TEMPLATE_FOLDER,) and name.endswith(".jinja")
         if matches(name, MISTRAL_WEIGHTS + MISTRAL_TOKENIZERS) or _TEMPLATE_FOLDER in path.parts[:-1][:1]:
             return True
         is_read = path.parent in named or all(

@@ -7,6 +7,7 @@ import random
 import shutil
 import site
 import sys
+import venv
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
@@ -192,6 +193,8 @@ def test_each_ingredient_makes_a_miss(world, cache, monkeypatch):
         "a new file": lambda: (world.model / "special_tokens_map.json").write_text("{}"),
         "the names of the weights": lambda: (world.model / "consolidated.safetensors").write_bytes(b""),
         "a config that only vLLM reads": lambda: world.model.set("hf_quant_config.json", quantization={}),
+        "a backup of the vocabulary": lambda: (world.model / "tokenizer.json.bak").write_text("{}"),
+        "protobuf's variable": lambda: monkeypatch.setenv("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION", "python"),
         "a library's file": lambda: (world.library / "sitecustomize.py").write_text("# edited"),
         "a new package": lambda: (world.library / "plugin-1.dist-info").mkdir(),
         "another checkout": lambda: (world.library / "editable.pth").write_text("/another/checkout"),
@@ -206,6 +209,35 @@ def test_each_ingredient_makes_a_miss(world, cache, monkeypatch):
         assert is_reused(world, cache), f"before {name}"
         changes[name]()
         assert not is_reused(world, cache), name
+
+
+def test_a_hidden_template_that_stops_transformers_is_seen(copy_of):
+    model = copy_of("tiny")
+    assert check(model, ["chat"])[0].verdict == "pass"
+    (templates := model / "additional_chat_templates").mkdir()
+    (templates / "._tool_use.jinja").write_bytes(b"\0\5\x16\7Mac OS X\xb0")
+    with pytest.raises(InputError, match="cannot load"):
+        check(model, ["chat"])
+
+
+def test_mistrals_weights_count_in_a_hidden_folder(copy_of, cache):
+    (folder := copy_of("tiny")).set("tekken.json")
+    before = key_of(resolve_model(folder.path), cache)
+    (folder / ".old").mkdir()
+    (folder / ".old" / "notes.txt").touch()
+    assert key_of(resolve_model(folder.path), cache) == before
+    (folder / ".old" / "consolidated.safetensors").touch()
+    assert key_of(resolve_model(folder.path), cache) != before
+
+
+def test_the_settings_of_a_virtual_environment_count(world, cache, tmp_path):
+    venv.create(folder := tmp_path / "venv", symlinks=True)
+    (packages,) = folder.glob("lib/*/site-packages")
+    (packages / "ours.pth").write_text("\n".join(site.getsitepackages()))
+    world.backend = f"tokenizers@{folder}/bin/python"
+    assert not is_reused(world, cache) and is_reused(world, cache)
+    venv.create(folder, symlinks=True, system_site_packages=True)
+    assert not is_reused(world, cache)
 
 
 def test_nothing_is_reused_while_sitecustomize_fails(world, cache):

@@ -47,7 +47,8 @@ def newly_imported() -> dict[str, str]:
     files = module_files(names)
     # The user's folder joins `sys.path` only once it exists, and then hides what the system has.
     folders = (*sys.path, site.ENABLE_USER_SITE and site.USER_SITE)
-    paths = {each for each in (*files, *folders, sys.executable) if isinstance(each, str)} - _reported
+    python = (sys.executable, f"{sys.prefix}/pyvenv.cfg")  # That file may shut out the system's packages.
+    paths = {each for each in (*files, *folders, *python) if isinstance(each, str)} - _reported
     _reported.update(paths, (name for name in names if sys.modules.get(name) is not None))
     found = stamps_in_use(path for path in paths if not path.startswith(tempfile.gettempdir()))
     return found | dict.fromkeys(_failed_at_start(), CHANGED)
