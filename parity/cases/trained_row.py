@@ -97,6 +97,16 @@ class TrainedRow(StoredInput, frozen=True, omit_defaults=True, tag="trained"):
     def trained_tokens(self) -> int:
         return sum(stop - start for start, stop in self.trained)
 
+    def with_trained_token(self, token: int) -> "TrainedRow":
+        """Returns the row with one more token, which ends its last document and is trained."""
+        return msgspec.structs.replace(
+            self,
+            ids=[*self.ids, token],
+            trained=spans_of([*self.mask, 1]),
+            labels=self.labels and [*self.labels, token],
+            lengths=[*self.lengths[:-1], *(last + 1 for last in self.lengths[-1:])],
+        )
+
     def describe(self) -> str:
         row, source = f"{plural(len(self.ids), 'token')}, {self.trained_tokens:,} trained", self.source
         if source is None:

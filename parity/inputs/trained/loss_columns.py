@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from parity.cases.trained_row import CONTINUED, TrainedRow, spans_of
+from parity.cases.trained_row import CONTINUED, TrainedRow
 from parity.data import BadRecordError, Chunk
 from parity.records.frames import IGNORED_LABEL
 
@@ -61,10 +61,4 @@ def _closed(given: TrainedRow | OpenRow, following: TrainedRow | OpenRow | None)
     row, label = given
     if following and (following.row if isinstance(following, OpenRow) else following).ids[:1] == [label]:
         return row
-    return replace(
-        row,
-        ids=[*row.ids, label],
-        trained=spans_of([*row.mask, 1]),
-        labels=row.labels and [*row.labels, label],
-        lengths=[*row.lengths[:-1], *(last + 1 for last in row.lengths[-1:])],
-    )
+    return row.with_trained_token(label)

@@ -130,15 +130,7 @@ def with_hidden_stop(row: TrainedRow, model: Conventions) -> TrainedRow:
     stop, is_open = row.padded_with, row.trained_after and model.last_token(row.ids) not in model.stops
     if not is_open or stop is None or stop not in model.stops:
         return row
-    return replace(
-        row,
-        ids=[*row.ids, stop],
-        trained=spans_of([*row.mask, 1]),
-        labels=row.labels and [*row.labels, stop],
-        lengths=[*row.lengths[:-1], *(last + 1 for last in row.lengths[-1:])],
-        trains_padding=row.trained_after > 1,
-        trained_after=0,
-    )
+    return replace(row.with_trained_token(stop), trains_padding=row.trained_after > 1, trained_after=0)
 
 
 def trained_stops(row: TrainedRow, model: Conventions) -> set[int]:
