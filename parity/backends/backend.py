@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ import msgspec
 
 from parity.backends.environments import Lease
 from parity.backends.process import WorkerLostError, WorkerProcess
-from parity.backends.spec import BackendSpec
+from parity.backends.spec import BackendSpec, may_be_cached
 from parity.backends.variables import TOKENIZER_SWITCHES
 from parity.cases import Answer, Case
 from parity.errors import InputError, NotRunError, ParityError
@@ -117,6 +118,7 @@ class Backend:
         self.answers_so_far = 0
         self.imported: dict[str, str] = {}
         """The stamp of each file that its workers have imported, as far as `note_imports` has asked."""
+        self.variables_read: set[str] = set()
 
     def call(self, model: Mapping[str, Any], request: str, *arguments: object) -> Any:
         with self._lock:
@@ -133,7 +135,8 @@ class Backend:
             if self._process is None:
                 raise NotRunError("its worker has ended")
             in_memory = self._in_memory
-            self.imported = self.call(model, "imported") | self.imported
+            files, variables = self.call(model, "imported")
+            self.imported, self.variables_read = files | self.imported, self.variables_read.union(variables)
             self._in_memory = in_memory
 
     def answer(self, model: Mapping[str, Any], cases: Sequence[Case]) -> list[Answer]:
@@ -170,9 +173,9 @@ class Backend:
         if self._closed.is_set():
             raise NotRunError("the run was stopped")
         if self._process is None:
-            self._process = WorkerProcess(
-                self.spec.entry.adapter, self._python(), self.environment, self._log
-            )
+            # With -S, the worker notes what it reads. Python would pass it on to an engine's processes.
+            python = [self._python() or sys.executable, *(["-S"] if may_be_cached(self.spec.name) else [])]
+            self._process = WorkerProcess(self.spec.entry.adapter, python, self.environment, self._log)
         self._in_memory = request["model"]
         self._process.send(msgspec.json.encode(request), self._seconds)
 

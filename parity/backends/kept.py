@@ -1,8 +1,8 @@
 """Caches the backends' answers to our probes, slow probes and parsed model files. It never caches a verdict.
 
 An entry of answers belongs to one backend with one model loaded. Its key covers the model's files, the flags,
-the environment and our own code. Each entry also lists the library files that were imported to make it, and
-is used only if those have not changed.
+the environment and our own code. Each entry also lists the library files and the variables that were read to
+make it, and is used only if those have not changed.
 """
 
 import hashlib
@@ -24,8 +24,7 @@ import msgspec
 
 from parity.backends.backend import Backend
 from parity.backends.serve_args import TEMPLATE_ARGUMENTS, ServeFlags, digest_of, read_serve_flags
-from parity.backends.spec import is_built_in
-from parity.backends.table import ENGINE, SGLANG, kind_of, traits_of
+from parity.backends.spec import may_be_cached
 from parity.backends.variables import current_variables, package_version
 from parity.backends.worker.stamps import module_files, stamp, stamps_in_use
 from parity.cases import Answer, Case, case_key
@@ -35,6 +34,7 @@ from parity.models.files import CONFIG, TOKENIZER_CONFIG, routes_to_mistral_comm
 from parity.models.kind import model_kind
 from parity.models.watch import Watch
 from parity.models.weights import header_digest
+from parity.storage import digest
 from parity.store import Store, key_of
 
 NO_CACHE_VARIABLE = "PARITY_NO_CACHE"
@@ -42,6 +42,9 @@ _OF_THE_ENVIRONMENT = re.compile(
     r"(VLLM|HF|TRANSFORMERS|TOKENIZERS|SENTENCE|TIKTOKEN|NRL|FASTOKENS|PYTHON|PARITY|CUDA|LD|LC|USE)"
     r"|(PROTOCOL_BUFFERS|MISTRAL|PYDANTIC|TORCH|PYTORCH|NUMPY|NPY|OPENCV|PILLOW|RAYON)_|(LANG|TZ)$"
 )
+"""These count even if no Python code asks for them by name, as native code and child processes may."""
+_OF_ONE_JOB = {"TMPDIR", "COLUMNS", "LINES", "TRACEPARENT", "TRACESTATE"}
+"""Libraries read these, but they change with each job or window, and no answer does."""
 _LIKE_A_VOCABULARY = re.compile(r"tokenizer\.(json|model)|tekken|tiktoken")
 _PATHS = ("name", "source", "folder", "config_folder")
 _ABOUT_THE_MODEL = (
@@ -75,6 +78,13 @@ def asking_probes(is_so: bool) -> Iterator[None]:
 class _Entry(msgspec.Struct):
     imported: dict[str, str] = {}
     replies: dict[bytes, msgspec.Raw] = {}
+    variables: set[str] = set()
+    values: str | None = None
+    """One digest of them all, since a value may be a password."""
+
+
+def _values_of(variables: set[str], environment: Mapping[str, str]) -> str | None:
+    return digest([ascii(environment.get(name)) for name in sorted(variables)]) if variables else None
 
 
 class _Reader:
@@ -84,9 +94,11 @@ class _Reader:
         self.store, self._stamp = store, cache(stamp)
         self.answer = cache(msgspec.msgpack.Decoder(Answer).decode)
 
-    def entry(self, key: str) -> _Entry:
-        """Returns an empty entry if a library has changed since this one was written."""
+    def entry(self, key: str, environment: Mapping[str, str] = os.environ) -> _Entry:
+        """Returns an empty entry if a library or a variable has changed since this one was written."""
         entry = self.store.get("answers", key, _Entry) or _Entry()
+        if entry.values != _values_of(entry.variables, environment):
+            return _Entry()
         return entry if all(self._stamp(path) == then for path, then in entry.imported.items()) else _Entry()
 
 
@@ -140,7 +152,7 @@ class KeptAnswers:
     ) -> None:
         self._reader, self._store, self._key = reader, reader.store, key
         self._backend, self._request, self._flags = backend, request, flags
-        self._is_unchanged, self._earlier = is_unchanged, reader.entry(key)
+        self._is_unchanged, self._earlier = is_unchanged, reader.entry(key, backend.environment)
         self._new: dict[bytes, msgspec.Raw] = {}
         self._is_given_up = False
         self.reused: set[bytes] = set()
@@ -218,12 +230,14 @@ class KeptAnswers:
         if not new:
             return
         # Another load of the same files, as by a user's test, may have saved its answers meanwhile.
-        saved = self._reader.entry(self._key)
+        saved = self._reader.entry(self._key, self._backend.environment)
         replies = saved.replies | self._earlier.replies | new
         if sum(map(len, replies.values())) <= _MOST_ENTRY_BYTES and self._has_the_same_files():
             # A file that has changed since the entry was read keeps its old stamp, which then fails.
             imported = saved.imported | self._backend.imported | self._earlier.imported
-            self._store.put("answers", self._key, _Entry(imported, replies))
+            variables = saved.variables | self._earlier.variables | self._backend.variables_read - _OF_ONE_JOB
+            values = _values_of(variables, self._backend.environment)
+            self._store.put("answers", self._key, _Entry(imported, replies, variables, values))
 
 
 def adds_no_text(name: str, flags: ServeFlags, arguments: Any) -> bool:
@@ -232,12 +246,7 @@ def adds_no_text(name: str, flags: ServeFlags, arguments: Any) -> bool:
     values = (
         value for each in given if each for value in (each.values() if isinstance(each, dict) else [each])
     )
-    return (
-        is_built_in(name)
-        and kind_of(name) not in (ENGINE, SGLANG)
-        and not traits_of(name).remote
-        and all(isinstance(each, bool | int | float | None) for each in values)
-    )
+    return may_be_cached(name) and all(isinstance(each, bool | None) for each in values)
 
 
 def _can_be_kept(backend: Backend, flags: ServeFlags, request: Mapping[str, Any], arguments: Any) -> bool:

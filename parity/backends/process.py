@@ -5,10 +5,9 @@ import os
 import select
 import signal
 import subprocess
-import sys
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +19,8 @@ import importlib.util, sys
 sys.path[:] = filter(None, sys.path)  # Nothing is imported from the working directory.
 spec = importlib.util.spec_from_file_location("parity_worker", sys.argv[1])
 sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+if sys.flags.no_site:
+    importlib.import_module("parity_worker.reads").watch()
 importlib.import_module("parity_worker.serve").main(sys.argv[2])
 """
 _PACKAGE = Path(__file__).parent / "worker" / "__init__.py"
@@ -34,7 +35,7 @@ class WorkerLostError(Exception):
 
 class WorkerProcess:
     def __init__(
-        self, adapter: str, python: str | None, environment: Mapping[str, str], kept_log: Path | None
+        self, adapter: str, python: Sequence[str], environment: Mapping[str, str], kept_log: Path | None
     ) -> None:
         self._scratch = ScratchFolder()
         self._log = kept_log or self._scratch.path / "log"
@@ -44,7 +45,7 @@ class WorkerProcess:
             with self._log.open("ab") as log:
                 # In a session of its own, so that one signal ends it with all its children.
                 self._process = subprocess.Popen(
-                    [python or sys.executable, "-c", _BOOT, str(_PACKAGE), adapter],
+                    [*python, "-c", _BOOT, str(_PACKAGE), adapter],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,

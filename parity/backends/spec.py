@@ -21,6 +21,7 @@ from parity.backends.table import (
     NOT_CHOSEN,
     SENTENCE_TRANSFORMERS,
     SERVER,
+    SGLANG,
     BuiltIn,
     gguf_file_of,
     kind_of,
@@ -119,6 +120,11 @@ def check_kind(name: str) -> None:
 
 def is_built_in(name: str) -> bool:
     return kind_of(name) in BUILT_IN
+
+
+def may_be_cached(name: str) -> bool:
+    """A server, an engine or a plug-in may answer from things that we cannot see."""
+    return is_built_in(name) and kind_of(name) not in (ENGINE, SGLANG) and not traits_of(name).remote
 
 
 def reaches_outside(name: str) -> bool:

@@ -240,12 +240,38 @@ def test_the_settings_of_a_virtual_environment_count(world, cache, tmp_path):
     assert not is_reused(world, cache)
 
 
-def test_nothing_is_reused_while_sitecustomize_fails(world, cache):
+def test_mending_a_sitecustomize_that_failed_makes_a_miss(world, cache):
     (world.library / "sitecustomize.py").write_text("import house_patch")
     (patch := world.library / "house_patch.py").write_text("imprt tokenizers")
     assert not is_reused(world, cache)
     patch.write_text("import tokenizers")
     assert not is_reused(world, cache) and is_reused(world, cache)
+
+
+def test_what_python_code_reads_counts_under_any_name(world, cache, tmp_path, monkeypatch):
+    start = f"os.getenv('HOUSE_STYLE'), open('{tmp_path}/house.ini'), os.environ.copy()"
+    (world.library / "sitecustomize.py").write_text(f"import os, house; {start}")
+    (world.library / "house.py").write_text(
+        "import sys\n"
+        "def late(event, arguments):\n"
+        "    if event == 'import' and arguments[0] == 'tokenizers':\n"
+        "        open(__file__[:-2] + 'txt')\n"
+        "        try: import mended\n"
+        "        except NameError: pass\n"
+        "sys.addaudithook(late)"
+    )
+    files = [tmp_path / "house.ini", world.library / "house.txt", world.library / "mended.py"]
+    for path in files:
+        path.write_text("a_mistake")
+    assert not is_reused(world, cache)
+    monkeypatch.setenv("GITHUB_RUN_ID", "2")
+    assert is_reused(world, cache)
+    monkeypatch.setenv("HOUSE_STYLE", "zebra quartz")
+    assert not is_reused(world, cache) and is_reused(world, cache)
+    assert not any(b"zebra quartz" in path.read_bytes() for path in cache.glob("answers/*/*"))
+    for path in files:
+        path.write_text("")
+        assert not is_reused(world, cache) and is_reused(world, cache), path.name
 
 
 def test_installing_a_package_again_that_failed_to_import_makes_a_miss(world, cache):
@@ -420,6 +446,7 @@ def test_a_first_user_install_and_an_upgrade_during_the_run_are_seen(tmp_path, m
         LoadOptions(serve_args=("--tokenizer", "someone/model")),
         LoadOptions(serve_args=("--tokenizer-revision", "main")),
         LoadOptions(serve_args=("--default-chat-template-kwargs", '{"persona": "a secret"}')),
+        LoadOptions(template_kwargs='{"patient": 4711}'),
     ],
 )
 def test_what_the_key_cannot_hold_is_not_kept(world, cache, options):
@@ -504,7 +531,7 @@ def test_a_repeat_within_the_models_folder_starts_no_worker(copy_of, monkeypatch
     assert parity.check(".", ["rust"], suites=["chat"]).verdict == first.verdict
 
 
-def entry_whatever_the_libraries(reader, key):
+def entry_whatever_the_libraries(reader, key, environment=None):
     """Another test may link their files meanwhile."""
     return reader.store.get("answers", key, kept._Entry) or kept._Entry()
 
@@ -548,7 +575,8 @@ def test_nothing_is_kept_beside_a_plug_in_of_vllm(world, cache):
 )
 def test_a_fault_of_the_machine_is_not_kept(tiny_model, cache, error, is_kept):
     model = resolve_model(tiny_model)
-    backend = SimpleNamespace(note_imports=lambda _: None, imported={}, spec=parse_backend("hf"))
+    backend = Backend(parse_backend("hf"), trust_remote_code=False, keep_switches=False)
+    backend.note_imports = lambda _: None
     request = describe_for_worker(model, LoadOptions())
     for _ in "ab":
         reader = kept._Reader(store.Store(cache))

@@ -20,6 +20,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from . import reads
 from .adapter import Adapter, BadUsage, Json, NotInstalled, Rendered, Unavailable, Unsupported
 from .collector import collect_seldom
 from .introspect import config_stop_ids
@@ -148,7 +149,7 @@ class _Worker:
             if request["request"] == "imported":
                 if "vllm" in sys.modules and _has_vllm_plugins():
                     raise Unavailable("a plug-in of vLLM may read any file or variable")
-                yield {"result": newly_imported()}
+                yield {"result": [newly_imported(), list(reads.variables)]}
                 return
             adapter = self._adapter(request["model"])
             if request["request"] == "load":

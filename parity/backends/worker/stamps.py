@@ -10,12 +10,15 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable
-from functools import cache
-from importlib.util import find_spec
+from contextlib import suppress
+from importlib.util import source_from_cache
+
+from . import reads
 
 CHANGED = "changed while it was in use"
 _STARTED = time.time_ns()
 _IMPORTABLE = (".py", ".so", ".pth", ".dist-info", ".egg-info")
+_OF_THE_KERNEL = ("/proc/", "/sys/", "/dev/")
 _reported: set[str] = set()
 
 
@@ -41,24 +44,37 @@ def _is_package(folder: str, name: str) -> bool:
 
 
 def newly_imported() -> dict[str, str]:
-    """Returns the stamp of each module and each import folder that no earlier call has returned."""
+    """Returns the stamp of each library file and each import folder that no earlier call has returned."""
     # This is asked after each request, and vLLM has thousands of modules.
     names = set(sys.modules) - _reported
-    files = module_files(names)
+    files = [*module_files(names), *_newly_read()]
     # The user's folder joins `sys.path` only once it exists, and then hides what the system has.
     folders = (*sys.path, site.ENABLE_USER_SITE and site.USER_SITE)
     python = (sys.executable, f"{sys.prefix}/pyvenv.cfg")  # That file may shut out the system's packages.
     paths = {each for each in (*files, *folders, *python) if isinstance(each, str)} - _reported
     _reported.update(paths, (name for name in names if sys.modules.get(name) is not None))
-    found = stamps_in_use(path for path in paths if not path.startswith(tempfile.gettempdir()))
-    return found | dict.fromkeys(_failed_at_start(), CHANGED)
+    return stamps_in_use(path for path in paths if not path.startswith(tempfile.gettempdir()))
 
 
-@cache
-def _failed_at_start() -> list[str]:
-    """Python goes on after an error in these and forgets what they read, so no stamp could show a fix."""
-    names = ["sitecustomize", "usercustomize"] if site.ENABLE_USER_SITE else ["sitecustomize"]
-    return [name for name in names if name not in sys.modules and find_spec(name)]
+def _newly_read() -> list[str]:
+    """Returns the libraries' files that were opened, such as their data and modules that failed to import."""
+    opened = reads.files.copy()
+    reads.files.difference_update(opened)
+    if not opened:
+        return []
+    # An editable install may lie outside `sys.path`.
+    tops = module_files(name for name in list(sys.modules) if "." not in name)
+    packages = (os.path.dirname(each) for each in tops if each.endswith("__init__.py"))  # noqa: PTH120
+    homes = tuple(f"{each}/" for each in (*sys.path, *packages))
+    counted = (each for each in opened if each.startswith(homes) or each in reads.files_at_start)
+    return [_source_of(each) for each in counted if not each.startswith(_OF_THE_KERNEL)]
+
+
+def _source_of(path: str) -> str:
+    """Bytecode comes and goes, and follows its source."""
+    with suppress(ValueError):
+        return source_from_cache(path)
+    return path
 
 
 def module_files(names: Iterable[str]) -> list[str]:
