@@ -17,7 +17,6 @@ from parity.cases.suites.chat import QUESTION, assistant
 from parity.compare.chats import as_plain_text
 from parity.compare.inspected import InspectedModel
 from parity.data import BadRecordError
-from parity.data.images import in_parts
 from parity.data.json_records import parse_value
 from parity.inputs.contract import hidden
 from parity.inputs.trained.reading import conventions_of
@@ -59,8 +58,6 @@ def closest_form(inspected: InspectedModel, prompt: LoggedPrompt) -> Request:
         chats += [replace(each, add_generation_prompt=False, continue_final_message=True) for each in chats]
     if switched := prompt.sglang_arguments:
         chats += [replace(each, template_kwargs=each.template_kwargs | switched) for each in chats]
-    if _prints_only_parts(side, prompt.case):
-        chats = [replace(each, messages=in_parts(each.messages)) for each in chats]
     closest = max([first, *map(with_options, chats)], key=lambda form: _closeness(side.ask(form), prompt))
     repaired = (
         with_options(each) for chat in chats for each in _as_a_server_repairs(inspected, chat, logged)
@@ -73,13 +70,6 @@ def _may_be_continued(chat: Chat) -> bool:
     last = chat.messages[-1] if chat.messages else {}
     is_text = bool(last.get("content")) and not last.get("tool_calls")
     return chat.add_generation_prompt and last.get("role") == "assistant" and is_text
-
-
-def _prints_only_parts(side: Side, chat: Chat) -> bool:
-    """Training must have given such a template lists of parts, as vLLM does."""
-    plain = Chat([QUESTION], template=chat.template)
-    text = side.ask(plain).text if side.can(plain) else None
-    return text is not None and QUESTION["content"] not in text
 
 
 def hidden_form(inspected: InspectedModel, prompt: LoggedPrompt) -> Chat | None:
