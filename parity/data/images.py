@@ -31,6 +31,7 @@ NOT_READ = {
     "image-url": "an image is given by a URL, which is never fetched. Save it beside the data",
     "image-outside": "an image's file lies outside the data's folder, and is not read. Move it there",
     "image-missing": "a chat's images are not all there. Put them in an `images` column or beside the data",
+    "image-resized": "an image has `max_pixels` or a size beside it, which vLLM ignores. Resize its file",
     "image-size": f"an image has over {MOST_BYTES >> 20} MiB or {MOST_PIXELS // 10**6} million pixels",
     "image-format": "an image is damaged, or is no PNG, JPEG, WebP, GIF, BMP or TIFF",
 }
@@ -52,6 +53,7 @@ _BYTES_IN_A_CHUNK, _ROWS_AT_A_TIME = 16 << 20, 16
 _LEFT_OUT, _TAG = "left-out", "<image>"
 _DATA_URL = re.compile(r"data:image/\w+;base64,")
 _IMAGE_KEYS = ("image", "image_url", "url", "path", "base64")
+_SIZE_KEYS = ("min_pixels", "max_pixels", "resized_height", "resized_width")
 _LISTS_OF_PARTS = ("input", "messages", "system", "instructions", "content", "output", "summary")
 _MEDIA = re.compile(r"image|audio|video|embeds|^(input_)?file")
 """vLLM also takes a part that has no type, by its keys."""
@@ -185,7 +187,10 @@ def with_images(
         try:
             if not _names_an_image(part):
                 raise _NotReadError("not-an-image")
-            value = given.pop(0) if _is_placeholder(part) and given else _value_of(part)
+            is_in_column = given and (_is_placeholder(part) or _value_of(part) == given[0])
+            value = given.pop(0) if is_in_column else _value_of(part)
+            if part.get("type") == "image" and any(map(part.get, _SIZE_KEYS)):
+                raise _NotReadError("image-resized")
             return _image(value, source, keeps_pixels)
         except _NotReadError as error:
             return {"type": _LEFT_OUT, "reason": error.args[0]}

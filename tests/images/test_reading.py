@@ -84,6 +84,7 @@ def test_what_is_not_read_says_why(data, tmp_path):
         ("image-missing", {"messages": asking({"type": "image"})}),
         ("image-missing", {"messages": asking({"type": "image"}), "images": ["stroke.png"] * 2}),
         ("not-an-image", {"messages": asking({"type": "input_audio", "input_audio": {"data": ""}})}),
+        ("image-resized", {"messages": asking({"type": "image", "image": "stroke.png", "max_pixels": 784})}),
         ("not-an-image", {"messages": asking({"video_url": "a.mp4"})}),
         ("not-an-image", {"messages": asking({"type": "image_embeds", "image_embeds": "AA=="})}),
         ("not-an-image", {"messages": [{"role": "user", "content": "<video>Hi"}], "videos": ["a.mp4"]}),
@@ -92,6 +93,12 @@ def test_what_is_not_read_says_why(data, tmp_path):
     assert list(map(why_not_read, chats)) == [reason for reason, _ in rows]
     assert all(why_not_sent(each, may_fetch=True) for each in chats)
     assert "secret" not in str(chats)
+
+
+def test_a_column_may_repeat_the_image_that_a_part_names(data):
+    row = {"messages": asking({"type": "image", "image": "stroke.png"})}
+    alone, repeated = read(data(row, row | {"images": ["stroke.png"]}))
+    assert repeated == alone and why_not_read(alone) is None
 
 
 def test_a_chunk_holds_only_so_many_images(data, monkeypatch):
