@@ -61,3 +61,11 @@ def test_a_lower_limit_than_the_baselines_is_an_error(diff, model, tmp_path):
 def test_only_another_limit_fails_when_served(check, model, needs_vllm, flags, causes):
     report = check(model, backends=["vllm"], suites=["images"], serve_args=flags)
     assert ([each.cause for each in errors(report)], report.not_run) == (causes, [])
+
+
+def test_swapped_image_and_video_tokens_are_an_error(check, diff, model, needs_vllm, tmp_path):
+    shipped = Folder(model, tmp_path / "shipped")
+    image, video = (shipped.read("config.json")[f"{each}_token_id"] for each in ("image", "video"))
+    shipped.set("config.json", image_token_id=video, video_token_id=image)
+    for report in (diff(model, shipped), check(shipped, backends=["vllm"], suites=["images"])):
+        assert finding_of(report, "image-processing", "config.json names").severity == "error"

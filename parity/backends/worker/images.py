@@ -172,5 +172,5 @@ class Processor:
         # Several images are padded to one size together, and vLLM keeps each apart.
         alone = [self._processor.image_processor(images=[each]) for each in images] if images[1:] else [made]
         spans = spans_of(at for at, token in enumerate(ids) if token == self._image_token)
-        given = {**({"spans": spans} if spans else {}), **tiles_and_pixels(alone)}
+        given = {**({} if self._image_token is None else {"spans": spans}), **tiles_and_pixels(alone)}
         return Rendered(ids, text, given)

@@ -30,6 +30,13 @@ _SHOWS = {
     "pixels": "{both} give the same IDs, and other pixels",
     "sharpness": "{both} give the same IDs, and resize or scale the pixels differently",
 }
+_OTHER_TOKEN = Diagnosis(
+    Cause.IMAGE_PROCESSING,
+    "the image token that config.json names is not the one that the processor writes for an image",
+    _STAGE,
+    key="image-token",
+    fix="Set image_token_id in config.json to the ID of the processor's image token.",
+)
 LOGGED = Diagnosis(
     Cause.IMAGE_PROCESSING,
     "the server turned an image into other tokens than the model's processor does",
@@ -93,6 +100,8 @@ def explain(comparison: Comparison, mismatch: Mismatch, chat: Chat) -> list[Diag
         unproven = Diagnosis(Cause.TEMPLATE_RENDERER, summary, "chat template", key="image")
         return [templates.explain_by_template(comparison, mismatch, chat) or unproven]
     shown = _what_differs(mismatch)
+    if shown == "spans" and not all((each.images or {})["spans"] for each in (expected, actual)):
+        return [_OTHER_TOKEN]
     if shown == "tokens" and expected.images and not differ_in_images(expected, actual.ids or []):
         summary = "{both} give other IDs around an image, and the same without it"
         return [Diagnosis(Cause.TEMPLATE_RENDERER, summary, "chat template", key="around-image")]
