@@ -36,6 +36,21 @@ def pooler_config(model: Model) -> dict[str, Any] | None:
     return next((_of_module(each, model, files.CONFIG) for each in poolers), None)
 
 
+def is_embedder(model: Model) -> bool:
+    """A cross-encoder may have a pooling module too, before its head."""
+    is_cross_encoder = model.settings(files.SENTENCE_CONFIG).get("model_type") == "CrossEncoder"
+    return pooler_config(model) is not None and not is_cross_encoder
+
+
+def later_modules(model: Model) -> list[files.Module]:
+    """Returns the modules that turn the hidden states into an embedding. Dropout is off outside training."""
+    return [each for each in model.modules()[1:] if each.name != "Dropout"]
+
+
+def module_config(module: files.Module, model: Model) -> dict[str, Any]:
+    return _of_module(module, model, files.CONFIG)
+
+
 def tokenizer_arguments(model: Model) -> dict[str, Any]:
     config = input_config(model)
     return _table(config.get("tokenizer_args") or config.get("processor_kwargs"))

@@ -10,6 +10,8 @@ from tests.pooling import libraries
 from tests.pooling.models import (
     INPUT_CONFIG,
     as_embedder,
+    bert,
+    classifier,
     embedder,
     reranker,
     set_modules,
@@ -111,6 +113,20 @@ def test_lost_modules_are_not_said_to_change_prompts_that_the_model_never_had(di
     assert sorted(each.summary for each in errors(diff(base, copy))) == [
         f"{name} changed" for name in ("first module", "max_seq_length", "pooling_mode")
     ]
+
+
+@pytest.mark.parametrize("module", ["Dense", "Normalize"])
+def test_a_fine_tune_may_gain_a_module_and_must_not_lose_one(diff, base, copy, module):
+    set_modules(copy, ("Transformer", ""), ("Pooling", "1_Pooling"), (module, f"2_{module}"))
+    assert diff(base, copy).verdict == "pass"
+    assert [each.summary for each in errors(diff(copy, base))] == [f"{module} modules changed"]
+
+
+def test_a_fine_tune_for_another_use_has_its_own_length_and_modules(diff, tmp_path):
+    embeds = embedder(tmp_path / "embedder").set(model_max_length=32)
+    assert diff(bert(tmp_path / "bert"), embeds).verdict == "pass"
+    for make in (classifier, reranker):
+        assert diff(with_default_prompt(embeds), make(tmp_path / make.__name__)).verdict == "pass"
 
 
 def test_an_edit_of_a_tokenizer_in_a_subfolder_is_undecided(diff, base, copy):

@@ -10,7 +10,9 @@ from parity.models.kind import POOLING, model_kind
 MAX_LENGTH = "max_seq_length"
 TOKEN_TYPES = "token_type_ids in model_input_names"
 _BY_NAME = ("query_length", "document_length", "query_expansion", "processing_kwargs")
+_MODULES = {"Dense": "Dense modules", "Normalize": "Normalize modules"}
 POOLING_CAUSES = {
+    **dict.fromkeys(_MODULES.values(), Cause.INPUT_HANDLING),
     **dict.fromkeys((MAX_LENGTH, "query_length", "document_length"), Cause.TRUNCATION),
     **dict.fromkeys(("prompts", "default prompt", "include_prompt"), Cause.EMBEDDING_PROMPT),
     **dict.fromkeys(("query_expansion", "processing_kwargs", "pooling_mode"), Cause.INPUT_HANDLING),
@@ -52,7 +54,22 @@ def pooling_settings(inspected: InspectedModel) -> dict[str, Any]:
             "pooling_mode": pooling_modes(pooler),
             "include_prompt": pooler.get("include_prompt", True),
         }
+        # A fine-tune may add such modules to its base model, so only those that it had are compared.
+        names = [each.name for each in model.modules()]
+        settings |= {setting: names.count(name) for name, setting in _MODULES.items() if name in names}
     return settings
+
+
+def chosen_by_training(base: Model, model: Model) -> list[str]:
+    """Returns the settings that a fine-tune does not take from its base model, since it has another use."""
+    classifies = model_kind(model.configured) in ("reranking", "classification")
+    got_a_head = classifies and sentence_files.is_embedder(base) and not sentence_files.is_embedder(model)
+    got_modules = sentence_files.is_sentence_model(model) and not sentence_files.is_sentence_model(base)
+    names = [
+        *(each for each in POOLING_CAUSES if each not in ("lowercasing", TOKEN_TYPES)),
+        "model_max_length",
+    ]
+    return names if got_a_head or got_modules else []
 
 
 def _reads_token_types(model: Model) -> bool:

@@ -8,6 +8,7 @@ from parity.causes import Cause
 from parity.compare.changes.pooling_settings import (
     MAX_LENGTH,
     POOLING_CAUSES,
+    chosen_by_training,
     pooling_settings,
     says_nothing_of,
 )
@@ -97,6 +98,14 @@ def settings_since(baseline: dict[str, Any], inspected: InspectedModel) -> dict[
         of_generation = (name for name in settings if name == STOP_IDS or name.startswith("generation "))
         settings |= {name: baseline.get(name) for name in of_generation}
     return settings
+
+
+def settings_of_both(base: InspectedModel, model: InspectedModel) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns the settings of a base model and those of a model that was trained from it."""
+    before = settings_of(base)
+    after = settings_since(before, model)
+    chosen = chosen_by_training(base.model, model.model)
+    return before | {name: after.get(name) for name in chosen if name in before}, after
 
 
 def _meaning(name: str, value: Any) -> Any:

@@ -13,8 +13,7 @@ from parity.compare.changes.settings import (
     MISTRAL_ROUTING,
     SKIPS_SPECIAL_TOKENS,
     STOP_IDS,
-    settings_of,
-    settings_since,
+    settings_of_both,
 )
 from parity.compare.inspected import inspect_model
 from parity.explain import Evidence
@@ -72,8 +71,7 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
     if is_served:  # The server's flags apply to the tokenizer that is served.
         old = replace(old, source_of_stop_ids=new.source_of_stop_ids)
         new = replace(new, source_of_stop_ids=None)
-    before = settings_of(old)
-    after = settings_since(before, new)
+    before, after = settings_of_both(old, new)
     if is_served:
         names = [*_SERVED_SETTINGS]
         if before[MISTRAL_ROUTING] and session.target.load_options.tokenizer_mode == "auto":

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from parity.compare.changes.listing import TokenizerState, list_changes
-from parity.compare.changes.settings import STOP_IDS, settings_of, settings_since
+from parity.compare.changes.settings import STOP_IDS, settings_of, settings_of_both
 from parity.compare.inspected import inspect_model
 from parity.errors import InputError
 from parity.explain import Evidence
@@ -143,8 +143,8 @@ def states_of(session: Session) -> tuple[TokenizerState | None, TokenizerState]:
     if base is None:
         return None, state_of(inspected, settings_of(inspected))
     before = inspect_model(session.sides.of_base(base))
-    settings = settings_of(before)
-    return state_of(before, settings), state_of(inspected, settings_since(settings, inspected))
+    then, now = settings_of_both(before, inspected)
+    return state_of(before, then), state_of(inspected, now)
 
 
 def baseline_lacks_configs(session: Session) -> bool:
