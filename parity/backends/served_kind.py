@@ -8,6 +8,8 @@ from parity.models.files import ADAPTER_CONFIG, CONFIG
 from parity.models.kind import POOLING, ModelKind, model_kind, takes_images
 from parity.models.locate import Model, find_model
 
+ONLY_TEXT = "this model takes images too, and only its texts were compared"
+
 
 def served_kind(model: Model, flags: ServeFlags) -> ModelKind:
     overrides = flags.value("--hf-overrides")
@@ -36,4 +38,5 @@ def pools_images(model: Model, flags: ServeFlags) -> bool:
 def _has_images_off(flags: ServeFlags) -> bool:
     limits = flags.value("--limit-mm-per-prompt")
     images = limits.get("image") if isinstance(limits, dict) else None
-    return bool(flags.value("--language-model-only")) or images in (0, {"count": 0})
+    count = images.get("count") if isinstance(images, dict) else images
+    return bool(flags.value("--language-model-only")) or count == 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from parity.backends.served_kind import ONLY_TEXT
 from parity.backends.table import ENGINE, traits_of
 from parity.cases.suites import BASELINE
 from parity.models.kind import POOLING
@@ -86,6 +87,7 @@ def what_was_proven(report: Report, model: ModelReport) -> list[tuple[str, str]]
         "that training used this tokenizer (ParityCallback, --against or --base)": not kept,
         "the IDs that the trainer fed the model (--trained, or ParityCallback)": not rows("trained"),
         f"the IDs of {plural(by_count, 'request')} logged with only a count (return_token_ids)": by_count,
+        "what it is given of an image": ONLY_TEXT in model.notes,
         "how a server reads it (--backend vllm)": not (serves or on_sglang),
         "the flags that you serve with, if any (--serve-args)": serves and not model.serve_args,
         "the flags that you serve with, if any (--sglang-args)": on_sglang

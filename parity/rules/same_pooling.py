@@ -2,7 +2,9 @@
 
 Why it matters: the same IDs give another embedding or score if the server takes the first token where
 training took the mean. sentence-transformers saves how it pools. A classifier of transformers takes the
-`[CLS]` token, or the last one if there is none. A difference is an error.
+`[CLS]` token, or the last one if there is none. After the pooling vLLM applies plain `Dense` modules and then
+`Normalize`, and silently skips any other module. A difference is an error. It is a warning where the set-up
+may be meant: normalizing for cosine similarity, fewer `dimensions`, or a module of the model's own code.
 
 Example: `1_Pooling/config.json` says `mean`, and the server has `--pooler-config '{"pooling_type": "CLS"}'`.
 
@@ -10,17 +12,31 @@ Fix: Serve without that setting, or train with a pooling that vLLM has: `mean`, 
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from parity.causes import Cause
 from parity.compare.changes.pooling_settings import pooling_modes
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
-from parity.models import sentence_files
+from parity.models import Model, sentence_files
+from parity.models.files import SENTENCE_CONFIG, Module
 from parity.models.kind import POOLING, ModelKind
 from parity.rules.rule import Rule
 from parity.severity import Seen
 
 _IN_VLLM = {"mean": "MEAN", "cls": "CLS", "lasttoken": "LAST"}
+_ACTIVATIONS = ("Identity", "Tanh", "GELU", "ReLU", "SiLU", "Sigmoid")
+"""With any other, vLLM logs an error and serves the model without its Dense modules."""
+_DENSE_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+
+
+class Pooler(NamedTuple):
+    """What vLLM makes of the folder and the flags."""
+
+    type: str | None
+    """It is None where vLLM takes the architecture's default."""
+    normalizes: bool
+    dimensions: int | None
 
 
 def _trained_modes(inspected: InspectedModel, kind: ModelKind) -> list[str]:
@@ -37,13 +53,65 @@ def _trained_modes(inspected: InspectedModel, kind: ModelKind) -> list[str]:
     return [str(stated or ("cls" if "cls" in inspected.facts.roles else "lasttoken"))]
 
 
-def violations(inspected: InspectedModel, kind: ModelKind, pooling_type: str | None) -> Iterator[Violation]:
-    """`pooling_type` is vLLM's. It is None where vLLM takes the architecture's default."""
+def _why_not_applied(module: Module, before: list[str | None], model: Model) -> str | None:
+    if module.name == "Pooling" and module.name not in before:
+        return None
+    if module.name not in ("Dense", "Normalize"):
+        return "vLLM has no such module"
+    if "Pooling" not in before or (module.name == "Dense" and "Normalize" in before):
+        return "vLLM pools first, and normalizes last"
+    if module.name == "Normalize":
+        return None
+    config, folder = sentence_files.module_config(module, model), model.folder / module.path
+    needs_weights = any((model.folder / each).is_file() for each in model.weights) and not model.hub_id
+    if not config or (needs_weights and not any((folder / each).is_file() for each in _DENSE_WEIGHTS)):
+        return "its config.json or its weights are missing"
+    if config.get("use_residual"):
+        return "vLLM ignores use_residual"
+    is_known = str(config.get("activation_function")).rpartition(".")[2] in _ACTIVATIONS
+    return None if is_known else "vLLM does not have its activation function"
+
+
+def _after_pooling(model: Model, served: Pooler) -> Iterator[Violation]:
+    modules, settings = sentence_files.later_modules(model), model.settings(SENTENCE_CONFIG)
+    names = [each.name for each in modules]
+    for at, module in enumerate(modules):
+        if reason := _why_not_applied(module, names[:at], model):
+            yield Violation(
+                "vLLM does not apply a module of modules.json as training did",
+                "module" if module.name else "own-module",
+                values={"module": module.path or module.type, "why": reason},
+                fix="Ship each module's folder. Train with only Pooling, Dense and Normalize, in that order.",
+                # vLLM's class for the architecture may do what such a module does.
+                seen=None if module.name else Seen.BROKEN_INVARIANT,
+            )
+    if (normalizes := "Normalize" in names) != served.normalizes:
+        is_harmless = served.normalizes and settings.get("similarity_fn_name") in (None, "cosine")
+        yield Violation(
+            "only one of training and vLLM normalizes the embeddings",
+            "normalize",
+            values={"training normalizes": normalizes, "vLLM normalizes": served.normalizes},
+            fix="Leave use_activation out of --pooler-config.",
+            seen=Seen.BROKEN_INVARIANT if is_harmless else None,
+        )
+    if (dimensions := settings.get("truncate_dim")) != served.dimensions:
+        yield Violation(
+            "vLLM does not cut the embeddings to the size that the model was saved with",
+            "dimensions",
+            values={"truncate_dim": dimensions, "vLLM's dimensions": served.dimensions},
+            fix="Set `dimensions` to the saved truncate_dim, in --pooler-config or in each request.",
+            seen=None if dimensions and served.dimensions else Seen.BROKEN_INVARIANT,
+        )
+
+
+def violations(inspected: InspectedModel, kind: ModelKind, served: Pooler) -> Iterator[Violation]:
     modes, pooler = _trained_modes(inspected, kind), sentence_files.pooler_config(inspected.model)
-    is_stated = pooling_type is not None or pooler is not None
-    if modes and is_stated and [_IN_VLLM.get(each, each) for each in modes] != [pooling_type]:
-        values = {"training pools by": " and ".join(modes), "vLLM pools by": pooling_type or "its default"}
+    is_stated = served.type is not None or pooler is not None
+    if modes and is_stated and [_IN_VLLM.get(each, each) for each in modes] != [served.type]:
+        values = {"training pools by": " and ".join(modes), "vLLM pools by": served.type or "its default"}
         yield Violation("vLLM pools the tokens in another way than training did", "type", values=values)
+    if pooler is not None and kind == "embedding":
+        yield from _after_pooling(inspected.model, served)
     has_prompts = bool(sentence_files.prompts(inspected.model))
     if pooler and pooler.get("include_prompt") is False and has_prompts and modes != ["lasttoken"]:
         yield Violation(

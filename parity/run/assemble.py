@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from parity.backends import traits_of
 from parity.backends.serve_args import ServeFlags
-from parity.backends.served_kind import served_kind
+from parity.backends.served_kind import ONLY_TEXT, pools_images, served_kind
 from parity.cases.suites import BUILT_IN
 from parity.gate import Policy
 from parity.gate.policy import leftover_waivers
@@ -111,6 +111,8 @@ def _model_report(result: ModelResult) -> ModelReport:
     started = [each for each in backends.values() if each.flags]
     notes += [f"{each.name} was checked with {shlex.join(each.flags)}" for each in started]
     flags = result.serve_flags
+    if release and pools_images(release.model, flags):
+        notes.append(ONLY_TEXT)
     flags_were_used = any(traits_of(name, info.traits).takes_serve_args for name, info in backends.items())
     used_flags = flags if flags_were_used else flags.of_stop_ids()
     if flags.flags != used_flags.flags:

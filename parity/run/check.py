@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from parity.backends import Loaded, traits_of
+from parity.backends.served_kind import ONLY_TEXT, pools_images
 from parity.cases import Chat
 from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS, POOLING_SUITE, TURNS, Suite, needs_saved_copy
 from parity.cases.suites.apis import APIS
@@ -26,7 +27,7 @@ from parity.run.comparing import HELLO, compare_suite, comparison_with
 from parity.run.deployment import CONTRACT, ContractCell, has_contract
 from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
-from parity.run.pooling import PoolingCell
+from parity.run.pooling import TASK, PoolingCell, TaskCell, other_task
 from parity.run.rows.cells import RowsCell, own_rows
 from parity.run.rows.recorded import recorded_rows, recorded_suites
 from parity.run.session import Session
@@ -76,6 +77,8 @@ def plan_check(session: Session) -> list[PlannedCell]:
         session
     ):
         plan += [ContractCell(CONTRACT, each) for each in servers]
+    if other_task(session):
+        plan.append(TaskCell(TASK, target.reference))
     return plan + _what_cannot_run(session, plan)
 
 
@@ -186,6 +189,8 @@ class SuiteCell(_CheckCell):
                 raise NotRunError(reason)
             if self.suite == "images" and session.files.kind() == "vision" and suite.note:
                 raise NotRunError(_NO_TEMPLATE_FOR_IMAGES)
+            if self.suite == "images" and pools_images(session.files.model, session.target.serve_flags()):
+                raise NotRunError(f"{ONLY_TEXT}. The suite `images` is for models that generate")
             outcome.not_applicable = reason
 
 

@@ -3,23 +3,24 @@
 from dataclasses import dataclass
 
 from parity.backends import Loaded, Side, traits_of
-from parity.backends.served_kind import pools_images
+from parity.backends.served_kind import ONLY_TEXT, pools_images
 from parity.backends.spec import in_interpreter
 from parity.backends.table import HF_POOLING, SENTENCE_TRANSFORMERS
 from parity.cases import Pooled
 from parity.compare.unasked import UNASKED, is_meant_for
+from parity.compare.verdicts import Violation
 from parity.errors import NotRunError
 from parity.explain import Comparison
 from parity.memo import once
 from parity.models.sentence_files import is_sentence_model
-from parity.rules import same_pooling
+from parity.rules import same_pooling, same_task
 from parity.run.audits import judged_without_input
 from parity.run.comparing import compare_suite
 from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
 from parity.run.session import Session
 
-_ONLY_TEXT = "this model takes images too, and only its texts were compared"
+TASK = "task"
 
 
 def serves_pooling(side: Side) -> bool:
@@ -70,11 +71,24 @@ class PoolingCell(PlannedCell):
         if not outcome.was_answered:
             raise NotRunError(UNASKED.reason)
         if side.traits.takes_serve_args:
-            served = side.call("pooler")
+            served = same_pooling.Pooler(**side.call("pooler"))
             found = same_pooling.violations(session.sides.inspected(), session.files.kind(), served)
             judged_without_input(same_pooling.RULE, 1, list(found), outcome)
-        if pools_images(session.files.model, flags := session.target.serve_flags()):
-            if flags.value("--mm-processor-kwargs"):
-                outcome.not_run = outcome.not_run or f"{_ONLY_TEXT}, so --mm-processor-kwargs is not checked"
-            else:
-                outcome.notes.append(_ONLY_TEXT)
+        flags = session.target.serve_flags()
+        if flags.value("--mm-processor-kwargs") and pools_images(session.files.model, flags):
+            outcome.not_run = outcome.not_run or f"{ONLY_TEXT}, so --mm-processor-kwargs is not checked"
+
+
+def other_task(session: Session) -> list[Violation]:
+    files = session.files
+    return (
+        list(same_task.violations(files.model, session.target.serve_flags())) if files.is_available() else []
+    )
+
+
+@dataclass(frozen=True)
+class TaskCell(PlannedCell):
+    """The served task decides which suites apply, so a wrong one is reported whichever were chosen."""
+
+    def run(self, session: Session, outcome: Outcome) -> None:
+        judged_without_input(same_task.RULE, 1, other_task(session), outcome)

@@ -198,10 +198,8 @@ def test_a_folder_that_was_copied_without_its_subfolders_does_not_pass(pooling, 
 def test_no_code_that_the_folder_names_is_run(pooling, tmp_path):
     folder, mark = embedder(tmp_path / "model"), tmp_path / "ran"
     (folder / "own.py").write_text(f"open({str(mark)!r}, 'w').close()\nclass Module: ...\n")
-    set_modules(
-        folder, ("Transformer", ""), ("Pooling", "1_Pooling"), ("own.Module", ""), ("Dense", "2_Dense")
-    )
-    assert pooling(folder).verdict == "pass"
+    report = pooling(set_modules(folder, ("Transformer", ""), ("Pooling", "1_Pooling"), ("own.Module", "")))
+    assert report.verdict == "pass" and "input-handling (own-module)" in named(report, "warning")
     report = pooling(set_modules(folder, ("own.Module", ""), ("Pooling", "1_Pooling")))
     assert report.verdict == "incomplete" and "own.Module" in report.not_run[0].reason
     assert not mark.exists()
@@ -247,9 +245,18 @@ def test_a_flag_that_changes_a_rerankers_input_is_named(pooling, tmp_path):
 def test_a_cross_encoder_that_is_not_served_for_reranking(pooling, tmp_path):
     folder = reranker(tmp_path / "model")
     report = pooling(folder, serve_args="--convert embed")
-    assert report.verdict == "incomplete" and "trained as a CrossEncoder" in report.not_run[0].reason
+    assert report.verdict == "fail" and "trained as a CrossEncoder" in report.not_run[0].reason
     report = pooling(folder.set("config.json", id2label={"0": "ebb", "1": "flood"}))
     assert report.verdict == "pass" and report.models[0].cells[0].counts.agreed
+
+
+def test_a_task_or_a_size_in_the_pooler_config(pooling, tmp_path):
+    tags, folder = bert(tmp_path / "tags", "BertForTokenClassification"), embedder(tmp_path / "model")
+    assert pooling(tags, serve_args="--pooler-config.task token_classify").verdict == "pass"
+    report = pooling(folder, serve_args="--pooler-config.task token_embed")
+    assert report.verdict == "incomplete" and "Leave `task` out" in report.not_run[0].reason
+    report = pooling(folder, serve_args="--pooler-config.dimensions 4")  # It is no Matryoshka model.
+    assert named(report, "error").keys() == {"input-handling (--pooler-config)"}
 
 
 def test_pooling_that_a_server_was_not_asked_does_not_pass(pooling, tmp_path, monkeypatch):

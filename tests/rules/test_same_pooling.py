@@ -3,7 +3,8 @@ import json
 import pytest
 
 from tests.findings import errors
-from tests.pooling.models import SENTENCE_CONFIG, bert, embedder, reranker
+from tests.pooling.models import SENTENCE_CONFIG, bert, embedder, named, reranker, set_modules
+from tests.weights import save_weights
 
 pytestmark = pytest.mark.usefixtures("needs_vllm")
 
@@ -41,3 +42,54 @@ def test_a_pooling_that_vllm_lacks(faults, tmp_path):
     assert faults(folder.set(SENTENCE_CONFIG, prompts={"query": "query: "})) == [
         ("same-pooling", "embedding-prompt")
     ]
+
+
+POOLING, DENSE, NORMALIZE = ("Pooling", "1_Pooling"), ("Dense", "2_Dense"), ("Normalize", "3_Normalize")
+
+
+def with_modules(folder, *modules, activation="activation.Tanh", **dense):
+    (folder / "2_Dense").mkdir(exist_ok=True)
+    dense |= {"in_features": 8, "out_features": 8, "activation_function": f"torch.nn.modules.{activation}"}
+    (folder / "2_Dense/config.json").write_text(json.dumps(dense))
+    return set_modules(folder, ("Transformer", ""), *modules)
+
+
+def test_normalizing_is_compared(faults, tmp_path):
+    folder = embedder(tmp_path / "model")
+    assert faults(folder, use_activation=True) == []  # It changes no cosine.
+    assert faults(folder.set(SENTENCE_CONFIG, similarity_fn_name="dot"), use_activation=True) == OTHER_TYPE
+    assert faults(with_modules(folder, POOLING, NORMALIZE), use_activation=False) == OTHER_TYPE
+
+
+def test_dimensions_are_compared(check, tmp_path):
+    folder = embedder(tmp_path / "model").set("config.json", is_matryoshka=True)
+    folder.set(SENTENCE_CONFIG, truncate_dim=4)
+    for size, severity in (("null", "warning"), (4, None), (2, "error")):
+        flags = f"--pooler-config.dimensions {size}"
+        report = check(folder, backends=["vllm"], suites=["pooling"], serve_args=flags)
+        found = named(report).get("input-handling (dimensions)")
+        assert (found and found.severity, report.verdict) == (severity, "fail" if size == 2 else "pass")
+
+
+@pytest.mark.parametrize(
+    ("modules", "dense", "found"),
+    [
+        ((POOLING, DENSE, ("Dropout", "3_Dropout"), NORMALIZE), {}, []),
+        ((POOLING, ("LayerNorm", "2_LayerNorm")), {}, OTHER_TYPE),
+        ((POOLING, NORMALIZE, DENSE), {}, OTHER_TYPE),
+        ((POOLING, ("Dense", "4_Dense")), {}, OTHER_TYPE),
+        ((POOLING, DENSE), {"use_residual": True}, OTHER_TYPE),
+        ((POOLING, DENSE), {"activation": "activation.ELU"}, OTHER_TYPE),
+    ],
+    ids=["usual", "unknown", "order", "lost", "residual", "activation"],
+)
+def test_a_module_that_vllm_does_not_apply(faults, tmp_path, modules, dense, found):
+    assert faults(with_modules(embedder(tmp_path / "model"), *modules, **dense)) == found
+
+
+def test_a_dense_module_that_lost_its_weights(faults, tmp_path):
+    folder = with_modules(embedder(tmp_path / "model"), POOLING, DENSE)
+    save_weights(folder.path, {"embeddings.word_embeddings.weight": folder.read("config.json")["vocab_size"]})
+    assert faults(folder) == OTHER_TYPE
+    save_weights(folder / "2_Dense", {"linear.weight": 8})
+    assert faults(folder) == []

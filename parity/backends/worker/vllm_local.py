@@ -198,7 +198,7 @@ class Vllm(Trials, Adapter):
     def pooled(self, case: Json) -> Json:
         return self._pooling.ask(case["path"], case["body"])
 
-    def pooler(self) -> str | None:
+    def pooler(self) -> Json:
         return served_pooler(self.app)
 
     def decode(self, case: Json) -> Any:

@@ -47,12 +47,17 @@ def _token_types(count: int, compressed: Any) -> list[int]:
     return [int(start <= at < stop) for at in range(count)]
 
 
-def served_pooler(app: App) -> str | None:
-    """Returns the pooling type, or None for the architecture's default, whose class is not imported."""
+def served_pooler(app: App) -> Json:
+    """The type is None for the architecture's default, whose class is not imported."""
     with driving():
         config = app.engine.model_config
         is_default = getattr(config, "_pooler_config_sources", {}).get("seq_pooling_type") == "model_default"
-        return None if is_default else str(config.pooler_config.seq_pooling_type)
+        pooler = config.pooler_config
+        return {
+            "type": None if is_default else str(pooler.seq_pooling_type),
+            "normalizes": pooler.use_activation is not False,
+            "dimensions": pooler.dimensions,
+        }
 
 
 class PoolingRoutes:
@@ -65,6 +70,14 @@ class PoolingRoutes:
         if config.architecture.endswith(("ForRanking", "ForRetrieval")):
             raise Unavailable(
                 f"the input of {config.architecture} is made by its model code, which is not run"
+            )
+        task = getattr(config.pooler_config, "task", None)
+        if task == "token_classify" and config.architecture.endswith("ForTokenClassification"):
+            config.pooler_config.task = None  # /pooling tokenizes a text as /classify does.
+        elif task not in (None, *tasks):
+            raise Unavailable(
+                f"--pooler-config sets the task {task}, and this model's input is compared only for its own "
+                "task. Leave `task` out"
             )
         self._recorder, self._state = _Recorder(app.engine), State()
         with driving():

@@ -82,6 +82,7 @@ _FLAGS = {
     ),
     "--chat-template-content-format": (Cause.TEMPLATE_RENDERER, "changes what the template is given"),
     "--tokenizer": (Cause.WRONG_TOKENIZER_SERVED, "makes vLLM load other tokenizer files than the model's"),
+    "--pooler-config": (Cause.INPUT_HANDLING, "changes which requests vLLM takes"),
     "--hf-overrides": _OTHER_CONFIG,
     "--hf-config-path": _OTHER_CONFIG,
 }

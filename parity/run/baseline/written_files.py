@@ -146,7 +146,7 @@ def note_unread_files(before: Mapping[str, str], session: Session, outcome: Outc
 def _unprobed_processor_files(before: Mapping[str, str], session: Session) -> set[str]:
     """Images are sent only in chats, so no input shows what a processor does to any other."""
     names, model = {PREPROCESSOR_CONFIG, PROCESSOR_CONFIG}, session.files.model
-    if names.isdisjoint(before) or names.isdisjoint(model.files):
+    if names.isdisjoint(before) or (model.host and names.isdisjoint(model.files)):
         return set()
     lacks_template = session.files.kind() == "vision" and not session.sides.inspected().facts.chat_templates
     return names if lacks_template or pools_images(model, session.target.serve_flags()) else set()

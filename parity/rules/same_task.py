@@ -1,0 +1,56 @@
+"""An embedder, a reranker or a classifier is served for the task that it was trained for.
+
+Why it matters: `--runner` and `--convert` make vLLM serve any model for another task. A classifier then loses
+its head, and an embedder generates text with one that was never trained. Each is an error.
+
+Example: A `BertForSequenceClassification` is served with `--convert embed`.
+
+Fix: Serve without the flag that chooses the other task. If the model was trained for both, accept this.
+"""
+
+from collections.abc import Iterator
+
+from parity.backends.serve_args import ServeFlags
+from parity.backends.served_kind import served_kind
+from parity.causes import Cause
+from parity.compare.verdicts import Violation
+from parity.models import Model, sentence_files
+from parity.models.files import CONFIG
+from parity.models.kind import EVERY_KIND, GENERATING, POOLING, ModelKind, model_kind
+from parity.rules.rule import Rule
+from parity.severity import Seen
+
+
+def _fitting_kinds(model: Model, flags: ServeFlags) -> frozenset[ModelKind]:
+    """Any model that generates may also embed, or rank by the logits of two tokens."""
+    own = model_kind(model.configured)
+    if own in GENERATING:
+        return EVERY_KIND
+    if model.host:  # An adapter may bring a head of its own.
+        return POOLING
+    if sentence_files.is_embedder(model):
+        return frozenset({"embedding"})
+    if own != "embedding":
+        return POOLING - {"embedding"}
+    # Only the architecture's name says that it embeds, and its own code or a flag may say otherwise.
+    is_told = flags.value("--hf-overrides") or flags.value("--hf-config-path")
+    return EVERY_KIND if is_told or model.settings(CONFIG).get("auto_map") else POOLING
+
+
+def violations(model: Model, flags: ServeFlags) -> Iterator[Violation]:
+    if (served := served_kind(model, flags)) not in _fitting_kinds(model, flags):
+        values = {
+            "trained for": "embedding" if sentence_files.is_embedder(model) else model_kind(model.configured),
+            "served for": "generation" if served in GENERATING else served,
+        }
+        yield Violation("vLLM would serve the model for another task than it was trained for", values=values)
+
+
+RULE = Rule(
+    "same-task",
+    Cause.LOADER_ROUTING,
+    "loader",
+    "Check --runner, --convert, --hf-overrides and the architecture in config.json. If the model was trained "
+    "for this task too, accept this finding.",
+    seen=Seen.MISMATCH,
+)
