@@ -34,6 +34,7 @@ from parity.run.baseline.snapshot_file import Trained
 from parity.run.baseline.source import describe_baseline, snapshot_of, states_of
 from parity.run.deployment import CONTRACT
 from parity.run.plan import CellKey
+from parity.run.pooling import TASK
 from parity.run.rows.recorded import is_recorded
 from parity.run.session import Session
 
@@ -87,7 +88,7 @@ def target_of(
     missing += [
         f"{each}, since a report does not hold your data"
         for each in suites
-        if each not in (*built_in, BASELINE, CONTRACT) and not is_recorded(each)
+        if each not in (*built_in, BASELINE, CONTRACT, TASK) and not is_recorded(each)
     ]
     words = replayable_words(entry.serve_args.without([TOKENIZER_MODE])) if entry.serve_args else ()
     if words is None and serve_args is None:

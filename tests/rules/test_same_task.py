@@ -40,7 +40,9 @@ def test_an_embedder_that_kept_the_architecture_of_a_classifier(broken, tmp_path
     assert not broken(folder, """--hf-overrides '{"architectures": ["BertModel"]}'""")
 
 
-def test_the_gate_blocks_it(cli, tmp_path):
+def test_the_gate_blocks_it_and_no_edit_fixes_it(cli, tmp_path):
     folder, flags = classifier(tmp_path / "model"), "--serve-args=--convert embed"
     assert cli.run("check", folder, "--suite=edge", flags, "--report=report.json") == 1, cli.output
     assert "another task" in cli.output and cli.gate(folder, flags) == 1
+    assert cli.run("fix", "report.json", "--model", folder, flags, "-o", "fixed") == 1, cli.output
+    assert "your data" not in cli.output
