@@ -71,6 +71,8 @@ class _ModelOptions(_PrivacyOptions, total=False):
     separator: str
     decimal: str
     header_line: int
+    max_length: int
+    truncation_mode: Literal["keep_start", "keep_end"]
 
 
 class _OutputOptions(_PrivacyOptions, total=False):

@@ -5,11 +5,14 @@ from itertools import pairwise, zip_longest
 from typing import Any
 
 from parity.cases.trained_row import REJECTED, SCORED
+from parity.inputs.trained.answers import whole_pair
 
 Row = dict[str, Any]
 _LOSS = ("labels", "shift_labels", "completion_mask", "assistant_masks")
 PER_TOKEN = ("input_ids", "attention_mask", "position_ids", "token_type_ids", *_LOSS)
 _IGNORED = -100
+_ASYNCHRONOUS = ("AsyncGRPOTrainer", "AsyncDistillationTrainer")
+"""Their batches hold samples that are packed, or merged into a tree, and cannot be judged as rows."""
 
 
 def rows_of(batch: object, trainer_classes: Container[str] = (), examples: Sequence[Any] = ()) -> list[Row]:
@@ -17,10 +20,12 @@ def rows_of(batch: object, trainer_classes: Container[str] = (), examples: Seque
 
     `examples` are the records that the batch was made of, if they are known.
     """
-    if not isinstance(batch, Mapping):
+    if not isinstance(batch, Mapping) or any(each in trainer_classes for each in _ASYNCHRONOUS):
         return []
     if "input_ids" not in batch and "SentenceTransformerTrainer" in trainer_classes:
         return _of_each_column(batch, examples)
+    if "input_ids" not in batch and (pair := whole_pair(batch)):
+        return [row | {REJECTED: each[REJECTED]} for each in pair for row in rows_of(each)]
     shape = getattr(batch.get("input_ids"), "shape", ())
     if len(shape) != 2:
         return []

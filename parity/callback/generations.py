@@ -9,6 +9,9 @@ from parity.callback.batches import Row
 from parity.callback.sources import source_in
 from parity.cases.trained_row import CONTINUED, SAMPLED, Span, spans_of
 
+_UNPARSED = {"role": "assistant", "content": ""}
+"""Stands for a sample that the trainer does not return as a message. Only its prompt is compared."""
+
 
 def generated_rows(trainer: Any, prompts: Sequence[Any], result: Sequence[Any], size: int) -> Iterator[Row]:
     """`result` is what the trainer's `_generate` returned, and `size` that of the tokenizer's vocabulary.
@@ -17,12 +20,15 @@ def generated_rows(trainer: Any, prompts: Sequence[Any], result: Sequence[Any], 
     """
     prompt_ids, completion_ids, *rest = result
     masks, completions = rest[:2] if len(rest) > 1 else (None, rest[0])  # RLOO runs no tools.
+    if is_unparsed := any(each.__name__ == "DistillationTrainer" for each in type(trainer).__mro__):
+        completions = ["" if isinstance(each, str) else [_UNPARSED] for each in prompts]
     tools = _tools(trainer, len(prompts))
     for at, (prompt, head, sample) in enumerate(zip(prompts, prompt_ids, completion_ids, strict=True)):
         # An embedding may have spare rows, which the model can sample, and which spell nothing.
         known = next((place for place, token in enumerate(sample) if token >= size), len(sample))
         mask = list(map(int, masks[at])) if masks else [1] * len(sample)
         turns = _recorded_turns(spans_of(mask[:known]), sample, completions[at], trainer)
+        turns = turns[:1] if is_unparsed else turns
         end = turns[-1][1] if turns else 0
         said = completions[at] if isinstance(prompt, str) else _through(len(turns), completions[at])
         source = {

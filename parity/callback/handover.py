@@ -17,6 +17,7 @@ import msgspec
 from parity.callback.batches import Row
 from parity.callback.pooling import architecture_of, save_modules
 from parity.compare.inspected import ServedAs
+from parity.data import ReadOptions
 from parity.errors import ParityError
 
 JOB, MODEL, ROWS, EARLIER = "job.json", "model", "rows.jsonl", "earlier.jsonl"
@@ -44,7 +45,11 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     untrained: dict[str, list[int]] = {}
     """The new tokens whose embedding rows are not trained or saved, by the key of that fault."""
     shows_all_arguments: bool = False
-    """The rows have every set of template arguments that the run will have."""
+    """If the run has the template arguments that it had before it was resumed, the rows show them."""
+    shows_all_kinds: bool = False
+    """The rows were picked from the whole data set, or from all of a stream up to here."""
+    cut: ReadOptions | None = None
+    """How DPO's or KTO's collator cuts a row."""
 
 
 class Found(msgspec.Struct, frozen=True):

@@ -75,7 +75,9 @@ def record_job(folder: Path, pool: Pool, suites: list[str] | None = None) -> lis
         shown = rows if job.shows_all_arguments else []
         contract = Contract.joined(contracts_of_rows(trained.sides.inspected_for("trained"), shown))
         stand_ins = stand_in_lines(trained, _SUITE, shown)
-        changes = changes_since(earlier, trained.sides.inspected(), stand_ins, contract, shown)
+        changes = changes_since(
+            earlier, trained.sides.inspected(), stand_ins, contract, shown, job.shows_all_kinds
+        )
     rows = [replace(row, run_faults=_untrained_in(row, job) | {key: [] for key in changes}) for row in rows]
     if not job.is_first_step:
         _write(job, served, trained, rows, earlier)
@@ -108,7 +110,7 @@ def _write(
         for line in recorded.lines
         if not (isinstance(line, Part) and line.as_written)
     ]
-    origin = Origin("callback", shape=origin_of(served).shape)
+    origin = Origin("callback", shape=origin_of(served).shape, cut=job.cut)
     header = replace(recorded.header, model=without_folders(job.model), origin=origin)
     if rows:
         places = [f"the batches of {job.trainer}, row {number}" for number in range(1, len(rows) + 1)]

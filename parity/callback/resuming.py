@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from parity.backends import Side
 from parity.cases import Chat, case_key
-from parity.cases.contract import ARGUMENT, SYSTEM, TOOLS, Contract
+from parity.cases.contract import ARGUMENT, OFFERED, SYSTEM, TOOLS, UNKNOWN, Contract
 from parity.cases.suites.chat import BRIEF, QUESTION
 from parity.cases.trained_row import TrainedRow
 from parity.compare.changes.harmless import why_harmless
@@ -30,8 +30,9 @@ def changes_since(
     stand_ins: Sequence[Answered],
     contract: Contract,
     rows: Sequence[TrainedRow],
+    shows_all_kinds: bool,
 ) -> list[str]:
-    """Returns the keys of the rule `trained-resume`. The last three are empty unless they show all rows."""
+    """Returns the keys of the rule `trained-resume`. Where too few rows are known to tell, none is given."""
     described, settings = earlier.described, settings_of(inspected)
     then, now = (_chats(each) for each in (earlier.of_kind(Answered), stand_ins))
     contracts = recorded_contract(earlier), contract
@@ -43,7 +44,7 @@ def changes_since(
     has_changed = {
         "template": described.digests.get(TEMPLATES) != digest(inspected.facts.chat_templates),
         "arguments": _has_another_value(*contracts) or _renders_otherwise(inspected.side, then, now, rows),
-        "tools": {each.had(TOOLS) for each in contracts} == {"always", "never"},
+        "tools": _has_other_tools(*contracts, shows_all_kinds),
         "system": None not in systems and (systems[0] != systems[1] or is_respaced),
         "tokenizer": any(_changed_parts(earlier, inspected)),
         "stops": any(described.settings.get(name, settings[name]) != settings[name] for name in SERVED_STOPS),
@@ -55,6 +56,19 @@ def changes_since(
 def _only_system_prompt(contract: Contract) -> str | None:
     """Returns "" if no chat has one, and None if they differ or do not show it."""
     return "" if contract.had(SYSTEM) == "never" else contract.constant(SYSTEM)
+
+
+def _has_other_tools(then: Contract, now: Contract, shows_all_kinds: bool) -> bool:
+    """More tools are no change. To lose one that every chat with tools had is one, as is to lose all."""
+    before, after = then.values_of(OFFERED), now.values_of(OFFERED)
+    if not (before and after):
+        return {then.had(TOOLS), now.had(TOOLS)} == {"always", "never"}
+    is_cut_short = UNKNOWN in now.values[OFFERED]  # It then holds only the digests that sort first.
+    lost = [each for each in before if each not in after and not (is_cut_short and each > max(after))]
+    if shows_all_kinds and len(lost) == len(then.values[OFFERED]):
+        return True
+    is_no_chance = shows_all_kinds or then.had(TOOLS) == "always"
+    return is_no_chance and any(then.had(OFFERED, each) == "always" for each in lost)
 
 
 def _has_another_value(then: Contract, now: Contract) -> bool:

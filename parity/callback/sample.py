@@ -1,6 +1,6 @@
 """Watches what a trainer feeds the model: its first rows, and one of each other kind that it has."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -13,8 +13,9 @@ from parity.callback.batches import PER_TOKEN, Row, rows_of, spellings
 from parity.callback.generations import generated_rows
 from parity.callback.packing import before_packing
 from parity.callback.pooling import watching_pairs
-from parity.callback.variety import Variety, length_of, lengths_of, rare_records, records_with
+from parity.callback.variety import Variety, length_of, lengths_of, rare_records, records_with, search_step
 from parity.cases.trained_row import CONTINUED, REJECTED, SCORED
+from parity.data import ReadOptions
 from parity.scratch import ScratchFolder
 
 MOST_TOKENS = 1_000_000
@@ -27,9 +28,16 @@ _ONLY_PAD = ("trl.", "transformers.", "llamafactory.")
 class Sample:
     """It never asks the loader for a batch, since that would use up a stream and draw random numbers."""
 
-    def __init__(self, trainer: Any, tokenizer: Any, most_rows: int, untrained: Iterable[int] = ()) -> None:
+    def __init__(
+        self,
+        trainer: Any,
+        tokenizer: Any,
+        most_rows: int,
+        untrained: Iterable[int] = (),
+        is_resumed: bool = False,
+    ) -> None:
         self._trainer, self._most_rows, args = trainer, most_rows, trainer.args
-        self._wanted_rows = most_rows
+        self._wanted_rows, self._is_resumed = most_rows, is_resumed
         self._classes = frozenset(each.__name__ for each in type(trainer).__mro__)
         self._text_field = getattr(args, "dataset_text_field", None) or "text"
         self._added, self._size = frozenset(tokenizer.added_tokens_decoder), len(tokenizer)
@@ -51,6 +59,8 @@ class Sample:
         self._variety = Variety(self._added, self._untrained)
         self._generated: list[Row] = []
         self._notes: Path | None = None
+        self._is_replayed = False
+        """A stream is resumed by collating its earlier batches again, and dropping them."""
         self._undo = ExitStack()
 
     def watch(self, loader: Any, on_error: Callable[[Exception], None]) -> None:
@@ -83,6 +93,7 @@ class Sample:
         loader = getattr(loader, "base_dataloader", loader)
         if not self._layouts and hasattr(loader, "collate_fn"):
             self._notes = self._undo.enter_context(ScratchFolder()).path
+            self._is_replayed = not isinstance(self._data, Sized)
             # One process may collate the batches of all.
             rows = self._most_rows * self._trainer.args.world_size
             noting = sources.NotingCollator(
@@ -102,9 +113,25 @@ class Sample:
         return len(self._rows) >= self._most_rows or self._tokens >= MOST_TOKENS
 
     @property
-    def shows_all_arguments(self) -> bool:
-        """Rows that are still to come have no template arguments that those so far lack."""
-        return self._generates or bool(self._rare_in_table)
+    def shows_all_kinds(self) -> bool:
+        if self._rare_in_table:
+            return (
+                search_step(self._data.data.table, sources.source_columns(self._data, self._text_field)) == 1
+            )
+        return self._is_replayed and not self._splits
+
+    def shows_all_arguments(self, is_first_step: bool) -> bool:
+        """Tells whether rows that all differ from those before resuming show a change, and no chance."""
+        has_enough = self._notes is not None and not self._splits and not is_first_step
+        return self._generates or bool(self._rare_in_table) or self.shows_all_kinds or has_enough
+
+    @property
+    def cut(self) -> ReadOptions | None:
+        collator = self._trainer.data_collator
+        if self._classes.isdisjoint(("DPOTrainer", "KTOTrainer")) or not hasattr(collator, "max_length"):
+            return None
+        mode = getattr(collator, "truncation_mode", None)
+        return ReadOptions(max_length=collator.max_length or 0, truncation_mode=mode)
 
     def _take(self, rows: Iterable[Row]) -> None:
         for row in rows:
@@ -126,7 +153,16 @@ class Sample:
             # Under DeepSpeed Ulysses, this process is given only the start of each row.
             parallelism = getattr(self._trainer.args, "parallelism_config", None)
             is_sharded = (getattr(parallelism, "sp_size", None) or 1) > 1
-            first = [{CONTINUED: is_sharded} | sources.with_source(row, self._sources) for row in self._rows]
+            fed = self._rows
+            if self._is_resumed and self._is_replayed and self._notes:
+                # The dropped batches use up the notes, and only a noted row has its source.
+                fed = sources.noted_rows(self._notes, sources.FIRST)[: len(fed)] or fed
+            if hasattr(self._trainer, "lmbda"):  # GKD and its kin replace some batches with samples.
+                fed = [
+                    _as_sampled(row) if self._sources.keys().isdisjoint(spellings(row)) else row
+                    for row in fed
+                ]
+            first = [{CONTINUED: is_sharded} | sources.with_source(row, self._sources) for row in fed]
         return first + self._of_other_kinds(first)
 
     def _find_sources(self, most_tokens: int) -> None:
@@ -231,6 +267,10 @@ class Sample:
     def close(self) -> None:
         """Leaves the trainer and its loader as they were."""
         self._undo.close()
+
+
+def _as_sampled(row: Row) -> Row:
+    return row | {"token_loss_mask": [1] * len(row["input_ids"])}
 
 
 def _within_the_limit(rows: Iterable[Row]) -> list[Row]:

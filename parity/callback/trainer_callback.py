@@ -108,9 +108,8 @@ class ParityCallback(TrainerCallback):  # type: ignore[misc]
                 )
             tokenizer = self._live_tokenizer()
             self._untrained = untrained_tokens(self._trainer.model, tokenizer)
-            self._sample = Sample(
-                self._trainer, tokenizer, self._most_rows, set().union(*self._untrained.values())
-            )
+            untrained = set[int]().union(*self._untrained.values())
+            self._sample = Sample(self._trainer, tokenizer, self._most_rows, untrained, bool(checkpoint))
             self._sample.watch(parts.get("train_dataloader"), self._give_up)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
@@ -228,12 +227,13 @@ class ParityCallback(TrainerCallback):  # type: ignore[misc]
                 return
             if not rows:
                 _log.warning(
-                    "ParityCallback saw no input_ids in the batches, and records only the tokenizer."
+                    "ParityCallback can read no rows from these batches, and records only the tokenizer. "
+                    "`parity check` will be incomplete."
                 )
             self._recorded, self._recorder = rows, self._start(self._output, rows, False)
 
     def _start(self, output: Path, rows: list[Row], is_first_step: bool) -> Recorder:
-        trainer, tokenizer = self._trainer, self._live_tokenizer()
+        trainer, sample, tokenizer = self._trainer, self._sample, self._live_tokenizer()
         templates = (getattr(each, "chat_template", None) for each in (trainer, trainer.processing_class))
         template = next((each for each in templates if isinstance(each, str)), None)
         saved = live_processor(self._tokenizer, trainer) or tokenizer
@@ -249,7 +249,9 @@ class ParityCallback(TrainerCallback):  # type: ignore[misc]
             withholds_findings=self._redacts or is_redacting(),
             served_as=self._served_as,
             untrained=self._untrained,
-            shows_all_arguments=self._sample is not None and self._sample.shows_all_arguments,
+            shows_all_arguments=sample is not None and sample.shows_all_arguments(is_first_step),
+            shows_all_kinds=sample is not None and sample.shows_all_kinds,
+            cut=sample.cut if sample else None,
         )
         return Recorder(write_job(job, saved, trainer.model, rows, self._earlier), job)
 

@@ -83,6 +83,13 @@ def _decoded(cell: Any) -> Any:
         return cell
 
 
+def search_step(table: Any, sources: Sequence[str]) -> int:
+    """Of this many blocks of a table, one is searched."""
+    return math.ceil(
+        max(table.select(sources).nbytes / MOST_SEARCHED_BYTES, len(table) / _MOST_SEARCHED_ROWS)
+    )
+
+
 def rare_records(
     table: Any, used: Any, sources: Sequence[str], layouts: Sequence[Sequence[str]], added_ids: frozenset[int]
 ) -> list[int]:
@@ -92,9 +99,7 @@ def rare_records(
     that is too large, it searches evenly spaced blocks.
     """
     batches = table.to_batches(1000)
-    step = math.ceil(
-        max(table.select(sources).nbytes / MOST_SEARCHED_BYTES, len(table) / _MOST_SEARCHED_ROWS)
-    )
+    step = search_step(table, sources)
     starts = np.cumsum([0, *map(len, batches)])
     places = np.concatenate([np.arange(*starts[at : at + 2]) for at in range(0, len(batches), step)])
     searched = pa.Table.from_batches(batches[::step])

@@ -27,6 +27,8 @@ UNSOURCED = "unsourced"
 """It has the one value `YES`: a chat was read back from its IDs, so a trainer may have written a part."""
 TOOL_KEYS = "tool_keys"
 """Each key in a chat's tool definitions, such as `function.strict`. Only chats with tools show it."""
+OFFERED = "offered"
+"""The digest of each tool's definition. Only chats with tools show it."""
 REASONING = "reasoning"
 """Where an answer holds its reasoning: the name of the message's key, which may be `content`."""
 ARGUMENT = "argument:"
@@ -94,7 +96,12 @@ class Contract(msgspec.Struct, frozen=True, omit_defaults=True):
         count = sum(counts.values()) if value is None else counts.get(value, 0)
         if not shown or (not count and UNKNOWN in counts):
             return "unknown"
-        if value is None and trait in (STOP, TOOL_KEYS, REASONING):  # A document may have several values.
+        if value is None and trait in (
+            STOP,
+            TOOL_KEYS,
+            OFFERED,
+            REASONING,
+        ):  # A document may have several values.
             count = max(counts.values(), default=0)
         return "always" if count >= shown else "sometimes" if count else "never"
 

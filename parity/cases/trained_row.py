@@ -13,8 +13,8 @@ from parity.text import as_json, plural, quoted
 WITHHELD = -1
 """Stands for each token of the user's text in a row that was stored without it."""
 CONTINUED, REJECTED, SCORED = "parity_continued", "parity_rejected", "parity_scored"
-SAMPLED = "parity_sampled"
-"""These four columns carry a row's `continued`, `rejected` and `scored`, and its source's `sampled`."""
+SAMPLED, MAY_BE_CUT = "parity_sampled", "parity_may_be_cut"
+"""These five columns carry the fields of a row, or of its source, that have those names."""
 StoredIds = list[Annotated[int, msgspec.Meta(ge=-(1 << 32), lt=1 << 32)]]
 """IDs as a file holds them, which need not be any tokenizer's."""
 Position = Annotated[int, msgspec.Meta(ge=0)]
@@ -75,6 +75,8 @@ class TrainedRow(StoredInput, frozen=True, omit_defaults=True, tag="trained"):
     """Pad tokens came before these IDs, and no attention mask hid them."""
     trained_after: Position = 0
     """For how many tokens the labels of the last answer go on into the padding."""
+    may_be_cut: bool = False
+    """The trainer cut it only as it made a batch, to a length that is not known."""
 
     def __post_init__(self) -> None:
         if any(not start < stop <= len(self.ids) for start, stop in self.trained):

@@ -77,6 +77,14 @@ reading_flags = group(
     click.option("--separator", metavar="CHAR", help="The CSV separator, if it cannot be detected."),
     _number("--header-line", help="The CSV line with the column names, if it cannot be detected."),
 )
+cut_flags = group(
+    _number(
+        "--max-length",
+        type=click.IntRange(min=0),
+        help="The max_length of DPO or KTO, or 0 for none.  [default: as the model's folder records it]",
+    ),
+    _choice("--truncation-mode", ["keep_start", "keep_end"], help="DPO's truncation_mode, likewise."),
+)
 table_flag = _files(
     "--table", help="A table to train on (CSV, JSONL or Parquet): a file, folder or glob, or - for stdin."
 )
@@ -93,6 +101,7 @@ data_flags = group(
             "[default: chat, if there is a chat template]"
         ),
     ),
+    cut_flags,
     table_flags,
     field_flag,
     reading_flags,

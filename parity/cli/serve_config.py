@@ -30,6 +30,7 @@ from parity.storage import check_writable
 @baseline_flags
 @click.option("--trained", metavar="FILE", multiple=True, help="Rows as your trainer prepared them.")
 @click.option("--served-as", type=click.Choice(["chat", "completions"]), help="What clients send.")
+@shared.cut_flags
 @shared.template_kwargs_flag
 @click.option("--backend", default=VLLM, metavar="BACKEND", help="The vLLM to try flags on.  [default: vllm]")
 @shared.remote_code_flag

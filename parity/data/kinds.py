@@ -69,6 +69,8 @@ def _kind_of_first_records(files: DataFiles, options: ReadOptions) -> Kind:
         return "trained"  # DPO, Reward and KTO name their columns as logs of rollouts do.
     if fields.keys() >= {"prompt_ids", "completion_ids"} and fields.keys().isdisjoint(_OF_A_ROLLOUT):
         return "trained"  # So do GRPO and RLOO.
+    if "chosen_input_ids" in fields:
+        return "trained"
     if kind := _kind_with_ids(chunk.items):
         return kind
     has_one_odd_column = len(fields) < 2 and not fields.keys() & _TEXT_FIELDS

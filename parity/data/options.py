@@ -1,6 +1,7 @@
 """The options with which a user settles what a file itself leaves in doubt."""
 
 import codecs
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -27,6 +28,9 @@ class ReadOptions(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknow
     """The column or key that holds the texts or the chats."""
     header_line: int | None = None
     """The line that holds the column names, from 1."""
+    max_length: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    """The number of tokens to which DPO or KTO cut each row as it made a batch, or 0 if it cut none."""
+    truncation_mode: Literal["keep_start", "keep_end"] | None = None
 
     @property
     def delimiter(self) -> str | None:

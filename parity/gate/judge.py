@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from parity.backends import kind_of, traits_of
 from parity.backends.ggufs import about_unchecked_ggufs, changed_ggufs
+from parity.backends.revisions import unserved_revision
 from parity.backends.serve_args import ServeFlags
 from parity.backends.table import DEFAULT_BACKENDS, ENGINE, GGUF, TRANSFORMERS
 from parity.cases.suites import INVARIANTS, needs_saved_copy, suites_for
@@ -22,6 +23,7 @@ from parity.models.snapshot_place import digest_of_snapshot_with
 from parity.models.weights import Weights, misfit_with_config, read_weights, unloadable_adapter
 from parity.records import MODES
 from parity.report import ModelReport, Report
+from parity.report.finding import KEY_OF_LOST_WEIGHTS
 from parity.report.finding_text import unused_waiver_note
 from parity.report.summary import baseline_text, not_run_text
 from parity.text import plural
@@ -118,6 +120,10 @@ def judge(
         if each in required and each in without:
             way_out = ". The policy's `require` names it, which --without does not override"
         reasons.append(Reason(lacking[each] + way_out))
+    if (other := deployed and unserved_revision(found, deployed)) and not any(
+        other in each.text for each in reasons
+    ):
+        reasons.append(Reason(other, True))
     if unchecked and GGUF in kinds:
         reasons.append(Reason(unchecked, True))
     if "gpu" in required and (problem := _no_gpu_run(model)):
@@ -261,10 +267,7 @@ def _lost_adapter(
     """A check that found the same fault has a finding for it, which may be waived."""
     was_loadable = (
         model.folder_kind == "adapter" or any(cell.suite == "adapter" for cell in model.cells)
-    ) and not any(
-        each.model == model.name and each.rule == "adapter-loads" and each.name.endswith("(weights)")
-        for each in report.findings
-    )
+    ) and not any(each.model == model.name and each.key == KEY_OF_LOST_WEIGHTS for each in report.findings)
     for each in (found, *(deployed.copies_of(found) if deployed else ())) if was_loadable else ():
         if problem := unloadable_adapter(each):
             yield Reason(f"vLLM cannot load the adapter {each.name}: {problem}. Copy the weights again")

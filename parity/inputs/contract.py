@@ -17,6 +17,7 @@ from parity.cases.contract import (
     DIGEST,
     EMPTY_THINKING,
     LATER_SYSTEM,
+    OFFERED,
     REASONING,
     STOP,
     SWITCHED_SYSTEM,
@@ -160,6 +161,8 @@ def as_switched(chat: Chat, templates: str) -> Chat:
 
 def trained_traits(chat: Chat, templates: str) -> Traits:
     traits = traits_of_chat(chat, templates)
+    if chat.tools:
+        traits[OFFERED] = list(map(hidden, chat.tools))
     if switches_in(templates):
         switched = traits_of_chat(as_switched(chat, templates), templates)
         traits |= {

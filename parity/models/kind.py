@@ -43,7 +43,7 @@ def model_kind(
     if not pools:
         return "vision" if takes_images(model, config) else "text"
     if convert == "classify" or (classifies and convert != "embed"):
-        return "reranking" if _labels(config) == 1 and "Token" not in architecture else "classification"
+        return "reranking" if count_labels(config) == 1 and "Token" not in architecture else "classification"
     return "embedding"
 
 
@@ -52,7 +52,7 @@ def _architecture(config: Mapping[str, Any]) -> str:
     return str(named[0]) if named and isinstance(named, list) else ""
 
 
-def _labels(config: Mapping[str, Any]) -> Any:
+def count_labels(config: Mapping[str, Any]) -> Any:
     if from_tokens := config.get("classifier_from_token"):  # vLLM makes the head from these tokens' rows.
         return 1 if config.get("method") == "from_2_way_softmax" else len(from_tokens)
     names = config.get("id2label")

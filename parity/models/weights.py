@@ -5,10 +5,12 @@ import hashlib
 import os
 import re
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
+from parity.memo import once
 from parity.models import files
 from parity.models.locate import Model
 
@@ -82,12 +84,25 @@ def read_weights(model: Model) -> Weights:
     return Weights(rows, None if is_tied else _rows(tensors, _OUTPUT))
 
 
-def tensor_names(model: Model) -> list[str]:
-    """Returns none if the headers cannot be read. `read_weights` says why."""
-    try:
-        return [name for file in _files(model) for name in _header(model, file)]
-    except _UnreadError:
-        return []
+@once
+def adapter_shapes(adapter: Model) -> dict[str, list[int]] | None:
+    """Returns each tensor's shape, none for pickled weights, and None if the weights cannot be had.
+
+    From the hub, only the file's header is fetched.
+    """
+    with suppress(_UnreadError):
+        return {name: each.shape for file in _files(adapter) for name, each in _header(adapter, file).items()}
+    if _ADAPTER not in adapter.weights:
+        return None if set(_LOADED_ADAPTERS).isdisjoint(adapter.weights) else {}
+    if adapter.hub_id:
+        from huggingface_hub import HfApi
+
+        with suppress(Exception):  # The client's errors share no root across its versions.
+            read = HfApi().parse_safetensors_file_metadata(
+                adapter.hub_id, _ADAPTER, revision=adapter.revision
+            )
+            return {name: list(each.shape) for name, each in read.tensors.items()}
+    return None
 
 
 def unloadable_adapter(adapter: Model) -> str | None:

@@ -11,6 +11,7 @@ from parity.causes import Cause
 from parity.severity import Concern, Severity
 
 RULE_OF_CHANGES, RULE_OF_LOST_CHANGES = "baseline-kept", "accepted-kept"
+KEY_OF_LOST_WEIGHTS = "adapter-loads:weights"
 """They are spelled out here, so that the gate need not import the rules."""
 
 
@@ -46,6 +47,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     """The rule that was broken. `parity rules NAME` describes it."""
     name: str = ""
     """The rule and the subject, in words. It stays while the differences come and go."""
+    key: str = ""
+    """Tells apart the findings of one cause, and never changes. Earlier releases stored none."""
     fingerprints: list[str] = []
     """A short digest of each difference. It is empty for over 50, and for a change from the baseline."""
     model: str

@@ -49,7 +49,7 @@ SHOWN_FIELDS: dict[type, str] = {
     schema.LengthBin: "",
     Finding: (
         "id rule model severity cause proof stage summary fix backends suites witness repro waiver "
-        "name fingerprints earlier_ids changed concerns"
+        "name key fingerprints earlier_ids changed concerns"
     ),
 }
 # These describe the tools, the model, the flags and the policy. An example is redacted with its finding.

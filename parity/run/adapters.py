@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
@@ -11,7 +12,8 @@ from parity.causes import Cause
 from parity.compare.verdicts import Violation
 from parity.models import Model
 from parity.models.files import ADAPTER_CONFIG, CONFIG
-from parity.models.weights import file_sizes, read_weights, tensor_names, unloadable_adapter
+from parity.models.kind import count_labels
+from parity.models.weights import adapter_shapes, file_sizes, read_weights, unloadable_adapter
 from parity.rules.adapter_loads import RULE
 from parity.run.audits import judged_without_input
 from parity.run.outcome import Outcome
@@ -21,10 +23,15 @@ from parity.run.session import Session
 
 ADAPTER = "adapter"
 EMBEDDING_MODULES = "--enable-lora-embedding-modules"
+MOST_LABELS = "--max-lora-cls-labels"
 _AT_RUN_TIME = "VLLM_ALLOW_RUNTIME_LORA_UPDATING"
 _CANNOT_BE_MERGED = ("num_virtual_tokens", "adapter_len", "alora_invocation_tokens")
 """Settings of the adapters that learn a prompt, and of those that act only on a part of one."""
 _NO_FLAGS = "the flags load no adapter, so this one is taken to be loaded by your own code"
+_UNREAD = (
+    "the adapter's weights are not here and could not be read on the hub, so nothing shows that vLLM loads "
+    "them. Download the adapter, and name its folder"
+)
 
 
 class AdapterNeeds(msgspec.Struct):
@@ -40,11 +47,12 @@ class AdapterNeeds(msgspec.Struct):
     """The adapter's layers that vLLM ignores for lack of `EMBEDDING_MODULES`."""
     untargeted: list[str] = []
     """The adapter's layers that `--lora-target-modules` leaves out."""
+    given_labels: int | None = None
 
 
-def _tensors(adapter: Model) -> list[str]:
-    """Where the weights are pickled or on the hub, the config shows which embeddings they change."""
-    if names := tensor_names(adapter):
+def _tensors(adapter: Model, served: Model) -> list[str]:
+    """Where the weights are pickled or not here, the config shows which embeddings they change."""
+    if names := list(adapter_shapes(adapter) or ()):
         return names
     config = adapter.settings(ADAPTER_CONFIG)
     targets = config.get("target_modules")
@@ -52,13 +60,39 @@ def _tensors(adapter: Model) -> list[str]:
     names = [f"{each}.lora_A.weight" for each in layers if each in ("embed_tokens", "lm_head")]
     if config.get("trainable_token_indices"):
         names.append("embed_tokens.token_adapter.trainable_tokens_delta")
-    return [f"base_model.model.{name}" for name in names]
+    return [*(adapter_shapes(served) or ()), *(f"base_model.model.{name}" for name in names)]
 
 
-def adapter_needs(side: Loaded, adapter: Model, base: Model | None) -> AdapterNeeds:
+def _served_copy(session: Session, adapter: Model) -> Model:
+    return next(iter(session.sides.serve_flags().copies_of(adapter)), adapter)
+
+
+def _served_config(session: Session) -> dict[str, Any]:
+    overrides = session.sides.serve_flags().value("--hf-overrides")
+    config = session.files.model.configured.settings(CONFIG)
+    return config | (overrides if isinstance(overrides, dict) else {})
+
+
+def lacks_classification(session: Session, adapter: Model) -> bool:
+    """vLLM loads an adapter's classification head only into a model that it serves as a classifier."""
+    is_classifier = adapter.settings(ADAPTER_CONFIG).get("task_type") == "SEQ_CLS"
+    return is_classifier and session.files.kind() not in ("classification", "reranking")
+
+
+def labels_beyond_the_limit(session: Session, adapter: Model, needs: AdapterNeeds) -> int | None:
+    """Returns the number of the adapter's labels, if vLLM leaves room for fewer."""
+    shapes = adapter_shapes(_served_copy(session, adapter)) or {}
+    heads = (shapes.get(f"base_model.model.{each}.weight") for each in ("score", "classifier"))
+    labels = max((each[0] for each in heads if each), default=0)
+    room = needs.given_labels or count_labels(_served_config(session))
+    return labels if isinstance(room, int) and labels > room else None
+
+
+def adapter_needs(session: Session, side: Loaded, adapter: Model) -> AdapterNeeds:
+    base, tensors = session.files.release().served_base, _tensors(adapter, _served_copy(session, adapter))
     named = base.settings(CONFIG).get("architectures") if base else None
     architectures = list(map(str, named)) if isinstance(named, list) else []
-    needs = side.call("adapter_needs", adapter.settings(ADAPTER_CONFIG), _tensors(adapter), architectures)
+    needs = side.call("adapter_needs", adapter.settings(ADAPTER_CONFIG), tensors, architectures)
     return msgspec.convert(needs, AdapterNeeds)
 
 
@@ -92,7 +126,7 @@ def _without_weights(session: Session, adapter: Model) -> Iterator[Violation]:
 
 
 def _unloaded(session: Session, side: Loaded, adapter: Model, outcome: Outcome) -> Iterator[Violation]:
-    needs = adapter_needs(side, adapter, session.files.release().served_base)
+    needs = adapter_needs(session, side, adapter)
     flags = session.sides.serve_flags()
     kind = adapter.settings(ADAPTER_CONFIG).get("peft_type") or "LORA"
     if refusal := needs.refusal if kind == "LORA" else f"its peft_type is {kind}, and not LORA":
@@ -104,13 +138,22 @@ def _unloaded(session: Session, side: Loaded, adapter: Model, outcome: Outcome) 
         else:
             yield Violation(summary, "refused", values=values)
         return
+    if adapter_shapes(_served_copy(session, adapter)) is None and not any(_without_weights(session, adapter)):
+        outcome.not_run = _UNREAD
     if not (needs.enabled or flags.adapters()):
         outcome.notes.append(_NO_FLAGS)
         return
+    has_token_head = "TokenClassification" in str(_served_config(session).get("architectures"))
+    if adapter.settings(ADAPTER_CONFIG).get("task_type") == "TOKEN_CLS" and not has_token_head:
+        summary = "the adapter classifies tokens, and its base model has no such head, so it must be merged"
+        yield Violation(summary, "token-head")
+    labels = labels_beyond_the_limit(session, adapter, needs)
     lacking = {
         "--enable-lora": not needs.enabled,
         f"--max-lora-rank {needs.rank}": needs.given_rank < needs.rank,
         EMBEDDING_MODULES: bool(needs.disabled_embeddings),
+        "--convert classify": lacks_classification(session, adapter),
+        f"{MOST_LABELS} {labels}": labels is not None,
     }
     is_loaded_later = not flags.adapters() and os.environ.get(_AT_RUN_TIME, "").lower() in ("1", "true")
     if not (is_loaded_later or loads_adapter(flags, session.files.release())):

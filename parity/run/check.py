@@ -1,8 +1,10 @@
 """The plans of `parity check` and `parity diff`, and the cells that they are made of."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from parity.backends import Loaded, traits_of
+from parity.backends.revisions import unserved_revision
 from parity.backends.served_kind import ONLY_TEXT, pools_images
 from parity.cases import Chat
 from parity.cases.suites import BASELINE, BUILT_IN, INVARIANTS, POOLING_SUITE, TURNS, Suite, needs_saved_copy
@@ -30,13 +32,17 @@ from parity.run.plan import PlannedCell
 from parity.run.pooling import TASK, PoolingCell, TaskCell, other_task
 from parity.run.rows.cells import RowsCell, own_rows
 from parity.run.rows.recorded import recorded_rows, recorded_suites
+from parity.run.served_files import checked_flags
 from parity.run.session import Session
 from parity.run.training import rows_with_training
 from parity.run.turns import simulate_probes
 
 _ALONE = "there are no configs and no weights here, so the model's stop IDs were not compared"
 _BASELINE_ALONE = "the baseline has no configs, so its EOS was taken for its only stop ID"
-
+_NO_ROWS = (
+    "ParityCallback could read no rows from this trainer's batches, so no trained row was compared. Give the "
+    "rows with --trained. To check only the tokenizer, replace the snapshot with that of `parity record`"
+)
 _NO_TEMPLATE_FOR_IMAGES = (
     "the model has no chat template, so no image was compared. Save one that writes the image's token. "
     "If no images are served, pass --serve-args=--language-model-only"
@@ -66,6 +72,8 @@ def plan_check(session: Session) -> list[PlannedCell]:
         plan += [
             RowsCell(each, backend, recorded_rows) for each in _recorded(session) for backend in everyone
         ]
+        if _saw_no_rows(session):
+            plan.append(_ImpossibleCell("trained", target.reference, _NO_ROWS))
     elif target.base or (session.files.is_available() and session.files.release().names_a_baseline):
         plan.append(BaselineCell(BASELINE, target.reference))
     if session.files.is_available() and (release := session.files.release()).adapter and not release.run:
@@ -73,6 +81,8 @@ def plan_check(session: Session) -> list[PlannedCell]:
         if not asked and unloadable_adapter(release.adapter):  # The files alone show that.
             asked = [target.reference]
         plan += [AdapterCell(ADAPTER, each) for each in asked]
+    if other := session.files.is_available() and _unserved_revision(session):
+        plan.append(_ImpossibleCell("revision", target.reference, other))
     if (servers := [each for each in everyone if traits_of(each).has_request_layer]) and has_contract(
         session
     ):
@@ -87,6 +97,20 @@ def _recorded(session: Session) -> list[str]:
         return recorded_suites(session)
     except InputError:
         return []  # The baseline's own cell meets the same error, and reports it.
+
+
+def _unserved_revision(session: Session) -> str | None:
+    flags, base = checked_flags(session.target), session.files.release().served_base
+    of_base = unserved_revision(base, flags) if base and flags.adapters() else None
+    return unserved_revision(session.files.found(), flags) or of_base
+
+
+def _saw_no_rows(session: Session) -> bool:
+    with suppress(InputError):  # The baseline's own cell meets the same error, and reports it.
+        snapshot = None if session.updates_snapshot else source.snapshot_of(session)
+        origin = snapshot.header.origin if snapshot else None
+        return bool(origin and origin.kind == "callback") and not has_contract(session)
+    return False
 
 
 def _what_cannot_run(session: Session, plan: list[PlannedCell]) -> list[PlannedCell]:

@@ -99,6 +99,7 @@ class MergedEvidence:
             id=self.id,
             rule=shown.rule,
             name=self.name,
+            key=self._named().identity[2],
             fingerprints=self.fingerprints,
             model=model,
             severity=severity,

@@ -23,7 +23,13 @@ from parity.errors import InputError, NotRunError
 from parity.models import Model
 from parity.models.files import GENERATION_CONFIG
 from parity.models.kind import POOLING
-from parity.run.adapters import EMBEDDING_MODULES, adapter_needs
+from parity.run.adapters import (
+    EMBEDDING_MODULES,
+    MOST_LABELS,
+    adapter_needs,
+    labels_beyond_the_limit,
+    lacks_classification,
+)
 from parity.run.baseline.base_model import compare_with_base
 from parity.run.baseline.recording import REPLACED_TEMPLATES
 from parity.run.baseline.snapshot_file import Answered, Snapshot, Trained
@@ -208,8 +214,13 @@ class _Derivation:
             Flag("--enable-lora", True, "The model is a LoRA adapter."),
             Flag("--lora-modules", [module], f'Clients get the adapter with "model": "{name}".'),
         ]
-        needs = adapter_needs(self._server(self._with(*flags)), adapter, base)
+        if lacks_classification(self._with(*flags), adapter):
+            flags.append(Flag("--convert", "classify", "The adapter has a classification head."))
+        session = self._with(*flags)
+        needs = adapter_needs(session, self._server(session), adapter)
         yield from flags
+        if labels := labels_beyond_the_limit(session, adapter, needs):
+            yield Flag(MOST_LABELS, labels, "The adapter has more labels than the base model.")
         if needs.rank > needs.default_rank:
             yield Flag("--max-lora-rank", needs.rank, f"The adapter's rank is over {needs.default_rank}.")
         if layers := " and ".join(needs.disabled_embeddings):

@@ -16,6 +16,7 @@ from parity.inputs import trained
 from parity.memo import Cached, once
 from parity.models.kind import GENERATING
 from parity.records import Layout, arrange
+from parity.run.collator_cut import with_collator_cut
 from parity.run.model_files import ModelFiles
 from parity.run.sides import Sides
 from parity.run.target import TableFile, Target
@@ -54,7 +55,8 @@ class Suites:
         kind, data = self._target.own_suites[name]
         if kind == "trained":
             is_pooling = self._files.kind() not in GENERATING
-            return read_all(trained.open_trained(data.sources, data.read_options, is_pooling=is_pooling))
+            options = with_collator_cut(data.read_options, self._files)
+            return read_all(trained.open_trained(data.sources, options, is_pooling=is_pooling))
         dataset: Dataset[Any] = _READERS[kind](data.sources, data.read_options)  # type: ignore[assignment]
         return dataset
 

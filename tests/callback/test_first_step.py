@@ -3,6 +3,7 @@
 import pytest
 
 from parity.callback.recorder import record_job
+from parity.cases.contract import UNSOURCED
 from parity.run.baseline.snapshot_file import Trained, read_snapshot
 from tests.callback.outputs import SECRET, SNAPSHOT, read
 from tests.findings import errors
@@ -125,6 +126,36 @@ def test_to_spell_out_a_default_on_resuming_is_no_change(trainings, release):
 
 def test_another_value_that_the_template_only_prints_is_a_change(trainings):
     assert "resumed with other chat template arguments" in read(trainings / "other effort", "warnings")[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("a stream with other arguments", "other chat template arguments"),
+        ("a stream with other tools", "other tools"),
+        ("a swapped tool", "other tools"),
+        ("all tools swapped", "other tools"),
+    ],
+)
+def test_other_data_on_resuming_is_said_at_once_and_blocks_the_release(trainings, release, name, change):
+    (said,) = read(trainings / name, "warnings")
+    assert "at the first step" in said and f"resumed with {change}" in said
+    assert "trained-resume" in {each.rule for each in errors(release(name)[0])}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "a stream as it was",
+        "a stream that goes on otherwise",
+        "a stream that meets other tools",
+        "more tools",
+    ],
+)
+def test_to_meet_more_kinds_of_rows_after_resuming_is_no_change(trainings, name):
+    assert read(trainings / name, "warnings") == []
+    lines = read_snapshot(trainings / name / SNAPSHOT).of_kind(Trained)
+    assert not any(line.row.run_faults or line.contract.values_of(UNSOURCED) for line in lines)
 
 
 def test_white_space_that_is_added_to_the_system_prompt_is_a_change(trainings):

@@ -1,5 +1,7 @@
 """Each trainer of TRL, through the callback and through `--trained`, and the rows that are picked."""
 
+import shutil
+
 import pytest
 
 from parity.run import Target
@@ -67,7 +69,39 @@ def test_a_cut_rejected_answer_is_a_warning_with_the_rate_and_a_cut_chosen_one_a
     assert "loss-mask" in {each.cause for each in errors(release("DPO, chosen cut")[0])}
 
 
-@pytest.mark.parametrize("name", ["GRPO", "RLOO", "GRPO with tools"])
+@pytest.mark.parametrize("left", [SNAPSHOT, "training_args.bin", None])
+def test_saved_rows_are_cut_as_the_collator_cut_them(trainings, prepared, cli, tmp_path, left):
+    name = "DPO, chosen cut"
+    others = shutil.ignore_patterns(*{SNAPSHOT, "training_args.bin"} - {left})
+    model = shutil.copytree(trainings / name / "model", tmp_path / "model", ignore=others)
+    report = prepared(name, model)
+    (cell,) = [each for each in report.models[0].cells if each.suite == "trained:prepared"]
+    assert (cell.counts.differed, cell.counts.agreed) == ((1, 15) if left else (0, 0))
+    assert report.verdict == ("fail" if left else "incomplete")
+    scan = ("scan", model, trainings / name / "prepared", "--backend=hf")
+    assert cli.run(*scan) == (1 if left else 3), cli.output
+    assert (cli.run(*scan, "--max-length=300"), cli.run(*scan, "--max-length=0")) == (1, 0)
+
+
+@pytest.mark.parametrize(("name", "causes"), [("ORPO", set()), ("CPO, cut", {"loss-mask"})])
+def test_the_rows_of_orpo_and_cpo_are_compared(trainings, release, prepared, name, causes):
+    assert [row.rejected for row in recorded_rows(trainings / name)[:4]] == [False, False, True, True]
+    for report in (release(name)[0], prepared(name)):
+        assert {each.cause for each in errors(report)} == causes and report.models[0].compared("trained")
+
+
+def test_a_sample_of_gkd_may_be_cut_off_as_one_of_grpo_may(trainings, release):
+    assert {row.sampled for row in recorded_rows(trainings / "GKD")} == {True, False}
+    assert not errors(release("GKD")[0])
+
+
+def test_a_trainer_whose_rows_cannot_be_read_does_not_pass(trainings, check):
+    assert "records only the tokenizer" in read(trainings / "online DPO", "warnings")[0]
+    report = check(trainings / "online DPO" / "model", suites=["invariants"])
+    assert report.verdict == "incomplete" and "no trained row was compared" in report.not_run[0].reason
+
+
+@pytest.mark.parametrize("name", ["GRPO", "RLOO", "Distillation", "GRPO with tools"])
 def test_the_prompts_samples_and_arguments_of_reinforcement_learning_are_recorded(trainings, name):
     rows = recorded_rows(trainings / name)
     assert len(rows) >= 4 and all(row.sampled and row.source.template_kwargs == BRIEF for row in rows)

@@ -41,6 +41,7 @@ from transformers import (
     set_seed,
 )
 from trl import SFTConfig, SFTTrainer
+from trl.experimental import cpo, gkd, online_dpo, orpo
 
 import parity
 from parity.backends import Pool
@@ -176,7 +177,24 @@ class Rloo(Watched, trl.RLOOTrainer):
     pass
 
 
+class Orpo(Watched, orpo.ORPOTrainer):
+    pass
+
+
+class Cpo(Watched, cpo.CPOTrainer):
+    pass
+
+
+class Distillation(Watched, trl.DistillationTrainer):
+    pass
+
+
 CONFIGS = {
+    gkd.GKDTrainer: gkd.GKDConfig,
+    Orpo: orpo.ORPOConfig,
+    Cpo: cpo.CPOConfig,
+    Distillation: trl.DistillationConfig,
+    online_dpo.OnlineDPOTrainer: online_dpo.OnlineDPOConfig,
     Plain: TrainingArguments,
     Dpo: trl.DPOConfig,
     Kto: trl.KTOConfig,
@@ -572,6 +590,29 @@ def resumed():
     judged("respaced", spaced, callback={"on_error": "raise"}, resume=True, max_steps=3)
 
 
+def resumed_with_other_data():
+    def run(name, first, then):
+        options = {"callback": {"rows": 2}, "train_sampling_strategy": "sequential"}
+        judged(name, first, thinking(), save_strategy="steps", save_steps=2, **options)
+        judged(name, then, thinking(), resume=True, max_steps=3, **options)
+
+    def offering(*choices):
+        tools = [json.dumps([tool(name, type="string") for name in names]) for names in choices]
+        return [row | {"tools": tools[at % len(tools)]} for at, row in enumerate(CHATS)]
+
+    brief, wordy = (
+        [row | {"chat_template_kwargs": {"enable_thinking": on}} for row in CHATS] for on in (False, True)
+    )
+    run("a stream with other arguments", stream(brief), stream(wordy))
+    run("a stream as it was", stream(brief), stream(brief))
+    run("a stream that goes on otherwise", *(stream(brief[:4] + wordy) for _ in range(2)))
+    run("a stream with other tools", stream(offering("a")), stream(offering("b")))
+    run("a stream that meets other tools", *(stream(offering("a")[:4] + offering("b")) for _ in range(2)))
+    run("a swapped tool", offering("ab"), offering("ac"))
+    run("all tools swapped", offering("a", "b"), offering("c", "d"))
+    run("more tools", offering("a"), offering("ab", "c"))
+
+
 SYSTEM = {"role": "system", "content": "Answer as a sailor would."}
 SETTINGS = {
     "tools": json.dumps([tool("day", type="string")]),
@@ -597,6 +638,9 @@ def every_trainer():
     def reference(tokenizer):
         return {"ref_model": new_model(tokenizer)}
 
+    def teacher(tokenizer):
+        return {"teacher_model": new_model(tokenizer)}
+
     def scorer(tokenizer):
         return {"model": new_model(tokenizer, LlamaForSequenceClassification, num_labels=1)}
 
@@ -617,6 +661,9 @@ def every_trainer():
     texts = [{"prompt": question, "chosen": f" {answer}", "rejected": " No."} for question, answer in PAIRS]
     both("DPO on texts", texts, Dpo, reference)
     both("Reward on texts", texts, Reward, scorer)
+    plain = [{name: row[name] for name in ("prompt", "chosen", "rejected")} for row in PREFERENCES]
+    both("ORPO", plain, Orpo)
+    both("CPO, cut", plain, Cpo, max_length=80)
     rambling = [PREFERENCES[0] | {"rejected": turns("", "No. " * 200)[1:]}, *PREFERENCES[1:]]
     both("DPO, rejected cut", rambling, Dpo, reference, max_length=300, max_steps=4)
     swapped = [row | {"chosen": row["rejected"], "rejected": row["chosen"]} for row in rambling]
@@ -626,6 +673,11 @@ def every_trainer():
     sampling = {"num_generations": 2, "max_completion_length": 24, "beta": 0.0}
     brief = {"chat_template_kwargs": {"enable_thinking": False}}
     both("GRPO", prompts, Grpo, rewarded, alone=True, **sampling, **brief)
+    both("Distillation", prompts, Distillation, teacher, max_completion_length=24, **brief)
+    both("GKD", CHATS, gkd.GKDTrainer, teacher, max_new_tokens=4, max_steps=4)
+    judge = {"reward_funcs": lambda completions, **_: [len(str(each)) for each in completions]}
+    online = {"kind": online_dpo.OnlineDPOTrainer, "max_new_tokens": 4, "max_steps": 1}
+    judged("online DPO", prompts, parts=judge | reference(load()), **online)
     both("RLOO", prompts, Rloo, rewarded, **sampling, **brief)
     as_text = [
         {"prompt": load().apply_chat_template(turns(each), tokenize=False, add_generation_prompt=True)}
@@ -714,6 +766,14 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     groups = (two_ranks, layouts, scripts_and_data, failures, published, real_tokenizers, llama_factory)
     with InThisProcess.pool():
-        for group in (*groups, first_steps, adapters, resumed, every_trainer, rare_kinds):
+        for group in (
+            *groups,
+            first_steps,
+            adapters,
+            resumed,
+            resumed_with_other_data,
+            every_trainer,
+            rare_kinds,
+        ):
             if group.__name__ in (sys.argv[3:] or [group.__name__]):
                 group()

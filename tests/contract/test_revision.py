@@ -44,6 +44,23 @@ def test_the_commit_that_was_checked_is_served(derive, tiny_model, tmp_path):
     assert yaml.safe_load((tmp_path / "serve.yaml").read_text()) == {"revision": COMMIT}
 
 
+def test_flags_that_load_another_commit_do_not_pass(derive, tiny_model, tmp_path):
+    publish(tiny_model, tmp_path, "v1", COMMIT)
+    publish(tiny_model, tmp_path, "main", "b" * 40)
+    report, fix = tmp_path / "report.json", f"Serve with --revision {COMMIT}"
+
+    def run(*words):
+        result = CliRunner().invoke(commands, words)
+        return result.exit_code, fix in " ".join(result.output.split())
+
+    check = ("check", "org/tuned@v1", "--backend=vllm", "--suite=invariants", f"--report={report}")
+    gate = ("gate", str(report), "--model=org/tuned@v1", "--serve-args=--port 8000")
+    assert run(*check, "--serve-args=--max-model-len 64") == (3, True)
+    assert run(*check) == (0, False) and run(*gate)[1]
+    (tmp_path / "hub" / "models--org--tuned" / "refs" / "main").write_text(COMMIT)
+    assert not run(*gate)[1]
+
+
 def test_no_flag_serves_a_revision_of_an_adapter(derive, copy_of, tiny_model):
     result = derive(as_adapter(copy_of("tiny"), tiny_model))
     assert result.exit_code == 2 and f"hf download org/tuned --revision {COMMIT}" in result.output

@@ -106,6 +106,14 @@ def test_an_adapter_gets_its_tokenizer_and_its_rank(cli, tiny_model, tmp_path):
     assert_that_each_flag_is_needed(cli, adapter, flags)
 
 
+def test_a_classifiers_adapter_gets_a_head_for_its_labels(cli, tiny_model, tmp_path):
+    adapter = as_adapter(
+        Folder(tiny_model, tmp_path / "lora"), tiny_model, ["score.weight"], task_type="SEQ_CLS"
+    )
+    flags = derived(cli, adapter)
+    assert (flags["convert"], flags["max-lora-cls-labels"]) == ("classify", 8)
+
+
 def test_an_adapter_with_only_another_template_gets_only_that(cli, tiny_model, tmp_path):
     adapter = as_adapter(Folder(tiny_model, tmp_path / "lora").set_template(TEMPLATE), tiny_model)
     assert list(derived(cli, adapter)) == ["chat-template", "enable-lora", "lora-modules"]

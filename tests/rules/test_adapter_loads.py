@@ -3,6 +3,7 @@ import zipfile
 
 import pytest
 
+from parity.report.finding import KEY_OF_LOST_WEIGHTS
 from tests.agents import agent_model, as_adapter, errors, record, row
 from tests.folders import Folder
 from tests.weights import INPUT, save_weights
@@ -129,6 +130,8 @@ def test_lost_weights_are_noticed_without_vllm(cli, adapter):
     (folder / "adapter_model.safetensors").unlink()
     assert cli.gate(folder) == 1 and "has no adapter_model.safetensors" in cli.output
     assert cli.release(folder) == (1, 1) and errors(cli.report) == [NO_WEIGHTS]
+    assert "vLLM cannot load the adapter" not in cli.output  # The gate knows the check's finding for it.
+    assert [each.key for each in cli.report.findings if each.blocks] == [KEY_OF_LOST_WEIGHTS]
 
 
 def test_a_copy_needs_no_tokenizer_but_then_the_same_weights(serve, adapter, tmp_path):
@@ -168,6 +171,28 @@ def test_an_adapter_from_the_hub_is_judged_by_its_config(
     report = serve("org/lora", f"--enable-lora --lora-modules a={copy}")
     assert errors(report) == [f"adapter-loads: {each}" for each in faults]
     assert report.verdict == ("fail" if faults else "pass")
+    shutil.rmtree(copy)
+    assert serve("org/lora", "--enable-lora --lora-modules a=org/lora").verdict != "pass"
+
+
+@pytest.mark.parametrize(
+    ("flags", "lacking"),
+    [
+        ("--max-lora-cls-labels 8", ["convert"]),
+        ("--convert classify --max-lora-cls-labels 7", ["max-lora-cls-labels"]),
+        ("--convert classify", ["max-lora-cls-labels"]),
+        ("--convert classify --max-lora-cls-labels 8", []),
+        ("--convert classify --hf-overrides.num_labels 8", []),
+    ],
+)
+def test_a_classifiers_adapter_needs_a_head_with_room_for_its_labels(serve, adapter, flags, lacking):
+    report = serve(adapter("score.weight", task_type="SEQ_CLS"), f"{LORA} {flags}")
+    assert errors(report) == [f"adapter-loads: loader-routing ({each})" for each in lacking]
+
+
+def test_an_adapter_that_classifies_tokens_is_not_served_on_a_language_model(serve, adapter):
+    report = serve(adapter("score.weight", task_type="TOKEN_CLS"), f"{LORA} --max-lora-cls-labels 8")
+    assert errors(report) == ["adapter-loads: weights-mismatch (token-head)"]
 
 
 def test_a_learned_prompt_is_not_told_to_merge(serve, adapter):

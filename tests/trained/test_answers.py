@@ -3,7 +3,7 @@
 import pytest
 
 from parity.errors import InputError
-from tests.trained.rows import CHAT, rendered, seen
+from tests.trained.rows import CHAT, rendered, seen, write_rows
 
 
 @pytest.fixture
@@ -30,12 +30,32 @@ def test_a_sample_after_another_prompt_is_an_error(judged, sample):
     assert seen(judged([other])) == ("fail", [("error", "template-source")])
 
 
-def test_only_a_rejected_answer_may_be_cut_off(judged, sample, tiny):
+@pytest.fixture
+def of_kto(check, tiny_model, tmp_path):
+    def run(rows, max_length=0, **more):
+        file = str(write_rows(tmp_path / "rows.jsonl", rows))
+        trained = [{"file": file, "max_length": max_length, **more}]
+        return seen(check(tiny_model, suites=[], backends=[], trained=trained))
+
+    return run
+
+
+def test_only_a_rejected_answer_may_be_cut_off(of_kto, sample, tiny):
     answer = tiny.encode(CHAT[3]["content"], add_special_tokens=False)
     row = sample | {"completion": CHAT[3:], "completion_ids": answer[:-2]}
-    assert seen(judged([row | {"label": False}])) == ("pass", [("warning", "loss-mask")])
-    assert seen(judged([row | {"label": True}])) == ("fail", [("error", "loss-mask")])
-    assert seen(judged([row | {"label": True, "completion_ids": [*answer, 1]}])) == ("pass", [])
+    assert of_kto([row | {"label": False}]) == ("pass", [("warning", "loss-mask")])
+    assert of_kto([row | {"label": True}]) == ("fail", [("error", "loss-mask")])
+    assert of_kto([row | {"label": True, "completion_ids": [*answer, 1]}]) == ("pass", [])
+
+
+def test_a_saved_row_passes_only_if_the_collator_is_known_to_leave_it_whole(of_kto, sample, tiny):
+    answer = [*tiny.encode(CHAT[3]["content"], add_special_tokens=False), 1]
+    row = sample | {"completion": CHAT[3:], "completion_ids": answer, "label": True}
+    length = len(row["prompt_ids"] + answer)
+    assert of_kto([row], None) == ("incomplete", []) and of_kto([row], length) == ("pass", [])
+    assert of_kto([row], length - 1) == ("fail", [("error", "loss-mask")])
+    assert of_kto([row | {"label": False}], length - 1) == ("pass", [("warning", "loss-mask")])
+    assert of_kto([row], length - 1, truncation_mode="keep_end")[0] == "fail"
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ OFF_BY_DEFAULT = (
     *("enable-tower-connector-lora", "interleave-mm-strings"),
 )
 """Switches that count, and that are the same when turned off as when left out."""
-NEEDED_BY_ADAPTERS = ("--enable-lora", "--max-lora-rank", "--lora-target-modules")
+NEEDED_BY_ADAPTERS = ("--enable-lora", "--max-lora-rank", "--lora-target-modules", "--max-lora-cls-labels")
 """These are harmless, but beside `--lora-modules` they decide whether an adapter is loaded, and whole."""
 NOT_RUN = {
     "middleware": "--middleware was not run. To see what it does to a request, check the running server",

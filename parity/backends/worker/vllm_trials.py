@@ -75,6 +75,7 @@ class Trials:
             by_default = getattr(given, "enable_tower_connector_lora", False)
             enabled = by_default if given.enable_lora is None else given.enable_lora
             flags: Json = {"enabled": bool(enabled), "given_rank": given.max_lora_rank}
+            flags["given_labels"] = getattr(given, "max_lora_cls_labels", None)
             flags["default_rank"] = LoRAConfig.max_lora_rank
             flags["base_names"] = given.served_model_name or [given.model]
             model = None if given.model_impl == "transformers" else internals.model_class(architectures)

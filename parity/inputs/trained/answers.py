@@ -4,8 +4,8 @@ from collections.abc import Container, Mapping
 from itertools import compress
 from typing import Any, NamedTuple
 
-from parity.cases.trained_row import CONTINUED, REJECTED, SAMPLED, SCORED
-from parity.data import BadRecordError
+from parity.cases.trained_row import CONTINUED, MAY_BE_CUT, REJECTED, SAMPLED, SCORED
+from parity.data import BadRecordError, ReadOptions
 
 _PROMPT_IDS, _ANSWERS = "prompt_ids", ("chosen", "rejected", "completion")
 ANSWER_IDS = tuple(f"{name}_ids" for name in _ANSWERS)
@@ -40,8 +40,28 @@ def answers_among(columns: Container[str]) -> list[Answer]:
 
 def one_for_each_answer(record: dict[str, Any]) -> list[dict[str, Any]]:
     """Returns the record itself if it has no such columns."""
+    if whole := whole_pair(record):
+        return whole
     answers = answers_among({name for name, value in record.items() if value is not None})
     return [each.source_in(record) | _row(record, each) for each in answers] or [record]
+
+
+def whole_pair(record: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """ORPO, CPO and LLaMA-Factory hold each answer with its prompt, as in `chosen_input_ids`."""
+    return [
+        {column: record.get(f"{name}_{column}") for column in ("input_ids", "attention_mask", "labels")}
+        | {REJECTED: name == "rejected"}
+        for name in ("chosen", "rejected")
+        if record.get(f"{name}_input_ids") is not None
+    ]
+
+
+def as_collated(row: dict[str, Any], options: ReadOptions) -> dict[str, Any]:
+    """DPO and KTO save their rows whole, and cut them only as they make a batch."""
+    if not row.get(MAY_BE_CUT) or (limit := options.max_length) is None:
+        return row
+    kept = slice(-limit, None) if options.truncation_mode == "keep_end" else slice(limit or None)
+    return row | {name: row[name][kept] for name in ("input_ids", "completion_mask")} | {MAY_BE_CUT: False}
 
 
 def _row(record: Mapping[str, Any], answer: Answer) -> dict[str, Any]:
@@ -58,7 +78,7 @@ def _row(record: Mapping[str, Any], answer: Answer) -> dict[str, Any]:
     row[REJECTED] = answer.name == "rejected" or is_undesirable
     if _PROMPT_IDS not in answer.id_columns:
         return row | {SCORED: True}
-    return row | {"completion_mask": [0] * len(prompt) + [1] * len(ids)}
+    return row | {"completion_mask": [0] * len(prompt) + [1] * len(ids), MAY_BE_CUT: True}
 
 
 def _without_padding(record: Mapping[str, Any], name: str, mask_name: str) -> list[int]:

@@ -310,6 +310,10 @@ NOT_COMPARED = {
     "switch": "the row is served so only if its system message holds a switch. Keep `messages` beside it",
     "many-answers": "the conversation has too many answers to render a prompt for each",
     "piece": "packing split a document, and the rest of it is not in the rows nearby",
+    "may-be-cut": (
+        "DPO and KTO cut a row only as they make a batch, and nothing shows to what length. Give the "
+        "trainer's max_length as --max-length, or 0 if it was None"
+    ),
     "plain": (
         "the row is a plain document, and the model is served with a chat template that the row does not "
         "use. If no chats are served, pass --served-as completions"

@@ -46,6 +46,8 @@ class Document(Expected):
         result = self._compared()
         if self.row.attends_padding and self.row.withheld is None:
             result.faults.append(Fault("padding-attended", 0))
+        if self.row.may_be_cut and not result.not_compared:
+            result.not_compared = "may-be-cut"
         return result
 
     def _compared(self) -> Outcome:

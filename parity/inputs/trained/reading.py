@@ -15,6 +15,7 @@ import msgspec
 from parity.cases import FROZEN_DATE, Chat, Encode
 from parity.cases.trained_row import (
     CONTINUED,
+    MAY_BE_CUT,
     REJECTED,
     SAMPLED,
     SCORED,
@@ -36,7 +37,7 @@ from parity.data.kinds import TOKENS, is_ids
 from parity.data.options import ID_COLUMNS
 from parity.data.readers import Names
 from parity.errors import NotRunError
-from parity.inputs.trained.answers import ANSWER_IDS, PARTS, one_for_each_answer
+from parity.inputs.trained.answers import ANSWER_IDS, PARTS, as_collated, one_for_each_answer
 from parity.inputs.trained.loss_columns import OpenRow, closed, refuse_unread_masks, with_last_label
 from parity.inputs.trained.unmasked import SOURCE_COLUMN, class_column, with_other_texts
 from parity.memo import once
@@ -53,7 +54,7 @@ _LOSS_WEIGHTS = ("loss_mask", *_SAMPLED_MASKS)
 _MASKS = ("completion_mask", "assistant_masks", "assistant_tokens_mask", *_LOSS_WEIGHTS)
 _LENGTHS = ("input_lengths", "input_length")
 _PER_TOKEN = (*_MASKS, "shift_labels", "attention_mask", "position_ids")
-_FLAGS = (CONTINUED, REJECTED, SAMPLED, SCORED)
+_FLAGS = (CONTINUED, MAY_BE_CUT, REJECTED, SAMPLED, SCORED)
 _READ_COLUMNS = frozenset((*ID_COLUMNS, *PARTS, *_PER_TOKEN, *_LENGTHS, "labels", "seq_lengths", *_FLAGS))
 _CHAT_COLUMNS = ("messages", "conversations")
 _GAP_IN_AN_ARRAY = re.compile(r"(?<=[\w\]])\.?\s+(?=[-\w\[])|\.(?=\s*\])")
@@ -77,14 +78,16 @@ def open_trained(
 
     def read(file: Source, form: str, options: ReadOptions, size: int) -> Iterator[Chunk[list[Any]]]:
         for records in record_chunks(file, form, options, size):
-            chunk = records.convert(lambda record: [row_of(each, file) for each in _unbatched(record)])
+            chunk = records.convert(
+                lambda record: [row_of(each, file) for each in _unbatched(record, options)]
+            )
             numbers = [number for number, rows in zip(chunk.numbers, chunk.items, strict=True) for _ in rows]
             yield replace(chunk.with_items([row for rows in chunk.items for row in rows]), numbers=numbers)
 
     return Reader(names, options, "records", chunk_bytes, lambda *given: closed(read(*given)))
 
 
-def _unbatched(record: object) -> list[dict[str, Any]]:
+def _unbatched(record: object, options: ReadOptions) -> list[dict[str, Any]]:
     """A record whose IDs are a list of lists is a batch, in which each column has a value for each row."""
     if not isinstance(record, dict):
         raise BadRecordError("not a JSON object, as a record must be")
@@ -97,7 +100,9 @@ def _unbatched(record: object) -> list[dict[str, Any]]:
         count = len(ids)
         split = {name: each for name, each in record.items() if isinstance(each, list) and len(each) == count}
         records = [record | {name: each[at] for name, each in split.items()} for at in range(count)]
-    return records if column in ID_COLUMNS else [row for each in records for row in one_for_each_answer(each)]
+    if column in ID_COLUMNS:
+        return records
+    return [as_collated(row, options) for each in records for row in one_for_each_answer(each)]
 
 
 def _parsed(name: str, cell: Any) -> Any:
@@ -189,6 +194,7 @@ def trained_row(
         token_types=given[_TOKEN_TYPES][start:stop] if _TOKEN_TYPES in given else None,
         has_attention_mask=is_pooling and "attention_mask" in given,
         trained_after=sum(after) if labels and labels[stop : stop + 1] == ids[stop : stop + 1] else 0,
+        may_be_cut=record.get(MAY_BE_CUT) is True,
     )
 
 

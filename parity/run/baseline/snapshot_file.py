@@ -10,6 +10,7 @@ from parity.backends import BackendInfo, Recorded
 from parity.cases import Answer, Case
 from parity.cases.contract import Contract
 from parity.cases.trained_row import TrainedRow
+from parity.data import ReadOptions
 from parity.errors import InputError
 from parity.models import Facts, Profile
 from parity.models.pipeline import PARTS
@@ -33,6 +34,8 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     """The digest of where the folder lay."""
     shape: dict[str, int] = {}
     """The sizes in config.json that no merging and no quantizing changes."""
+    cut: ReadOptions | None = None
+    """For DPO and KTO, the `max_length` and the `truncation_mode` of the collator."""
 
 
 class Header(msgspec.Struct, frozen=True, kw_only=True):

@@ -29,6 +29,7 @@ from parity.records import TableOptions
 from parity.records.frames import room_for_records
 from parity.records.layout import schema_of
 from parity.redaction import carried, is_redacting
+from parity.run.collator_cut import with_collator_cut
 from parity.run.pooling import pooling_reference, serves_pooling
 from parity.run.servers import announce_requests
 from parity.run.session import Session
@@ -103,9 +104,8 @@ def open_rows(session: Session, kind: Kind | None, data: DataFile, options: Scan
     if kind == "table" and isinstance(data, TableFile):
         table = data.options(session.target.route, session.files.run_options())
     is_pooling = kind == "trained" and session.files.kind() in POOLING
-    corpus = Corpus(
-        kind, found, data.read_options, table, store, options.progress, options.batch_bytes, is_pooling
-    )
+    reading = with_collator_cut(data.read_options, session.files) if kind == "trained" else data.read_options
+    corpus = Corpus(kind, found, reading, table, store, options.progress, options.batch_bytes, is_pooling)
     return Rows(corpus.name, kind, corpus.batches(), corpus, store, data.sources)
 
 
