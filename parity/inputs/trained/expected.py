@@ -73,6 +73,8 @@ class Expected:
     """It fills its row, and no row nearby is longer."""
     others_stop: bool = False
     """A row nearby trains a stop token."""
+    is_screened: bool = True
+    """It is cut from rows that `readable` has passed, so only labels can be out of step at its edges."""
 
     @cached_property
     def text(self) -> bytes:
@@ -180,4 +182,4 @@ class Expected:
     @cached_property
     def unreadable(self) -> list[Fault]:
         """The faults after which nothing else can be compared in the row as it stands."""
-        return unreadable(self.row, self.model)
+        return [] if self.is_screened and not self.row.labels else unreadable(self.row, self.model)

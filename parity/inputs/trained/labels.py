@@ -41,10 +41,7 @@ def readable(row: TrainedRow, model: Conventions) -> TrainedRow:
 
 
 def _unknown_ids(row: TrainedRow, model: Conventions) -> set[int]:
-    known = model.pipeline.pieces
-    return {token for token in set(row.ids) if token not in known} - (
-        set() if row.withheld is None else {WITHHELD}
-    )
+    return set(row.ids).difference(model.pipeline.pieces, () if row.withheld is None else [WITHHELD])
 
 
 def _without(row: TrainedRow, tokens: set[int]) -> TrainedRow:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from parity.cases.trained_row import Span, TrainedRow, spans_of, spans_within
 from parity.inputs.trained.document import REPURPOSED_TOKENS, Document
 from parity.inputs.trained.explaining import unlikely_tokens
-from parity.inputs.trained.labels import readable, unreadable
+from parity.inputs.trained.labels import readable
 from parity.inputs.trained.loss_mask import trained_stops, with_hidden_stop
 from parity.inputs.trained.reading import Conventions
 
@@ -33,8 +33,14 @@ class Piece(NamedTuple):
 def documents_in(row: TrainedRow, model: Conventions) -> list[Document]:
     """Splits a row that stands alone. With no neighbours, it has no excuse for a cut."""
     row = _without_padding(row, model)
-    found = [Document(_part(row, *span), model) for span in _spans(row, model, is_packed=False)]
-    return found if (fixed := readable(row, model)) is row else found + documents_in(fixed, model)
+    fixed = readable(row, model)
+    found = _as_it_stands(row, model, is_screened=fixed is row)
+    return found if fixed is row else found + documents_in(fixed, model)
+
+
+def _as_it_stands(row: TrainedRow, model: Conventions, is_screened: bool) -> list[Document]:
+    spans = _spans(row, model, is_packed=False)
+    return [Document(_part(row, *span), model, is_screened=is_screened) for span in spans]
 
 
 def documents_by_row(rows: Sequence[TrainedRow], model: Conventions, wanted: range) -> dict[int, list[Piece]]:
@@ -43,8 +49,8 @@ def documents_by_row(rows: Sequence[TrainedRow], model: Conventions, wanted: ran
     fixed = [readable(row, model) for row in rows]
     held: dict[int, list[Piece]] = {at: [] for at in wanted}
     for at in (at for at in wanted if fixed[at] is not rows[at]):
-        own = (_part(rows[at], *span) for span in _spans(rows[at], model, is_packed=False))
-        held[at] += (Piece(Document(each, model), 0, False) for each in own if unreadable(each, model))
+        own = _as_it_stands(rows[at], model, is_screened=False)
+        held[at] += (Piece(each, 0, False) for each in own if each.unreadable)
         fixed[at] = _without_padding(fixed[at], model)
     for document, parts, is_incomplete in _Neighbourhood(fixed, model).documents(wanted):
         for at, length in parts:
