@@ -69,12 +69,21 @@ _CUT = Violation(
     fix="Have the client drop the oldest turns, and keep the system prompt.",
     seen=_DOUBTFUL,
 )
+_TEMPLATED_TWICE = Violation(
+    "a message is itself a rendered chat, so the server applied the chat template a second time",
+    "templated-twice",
+    cause=Cause.TEMPLATE_SOURCE,
+    fix="Send the plain messages. If a user pasted that text, escape its special tokens.",
+    seen=_DOUBTFUL,
+)
 _UNREAD_TEMPLATE = NotCompared("this template's turns cannot be read back from a prompt sent as text or IDs")
 
 
 def _judge(inspected: InspectedModel, prompt: LoggedPrompt) -> Iterator[Verdict]:
     chat = prompt.case if isinstance(prompt.case, Chat) else None
     training = inspected.use.training.as_switched()
+    if inspected.pipeline and chat and conventions_of(inspected).is_templated_twice(chat):
+        yield _TEMPLATED_TWICE
     if inspected.pipeline is None or (chat and chat.add_generation_prompt and not training.shown):
         return
     (expected,) = expected_answers(inspected.side, [prompt.case])

@@ -312,3 +312,8 @@ def test_a_client_that_renders_an_unusual_template_correctly_passes(on, copy_of,
             for offered in (None, tools()):
                 case = Chat(messages, tools=offered, template_kwargs={"enable_thinking": thinks})
                 assert keys(TokenPrompt(keys.ask(case).ids), case) == []
+
+
+def test_a_client_that_sends_a_rendered_chat_as_a_message(on):
+    keys = on("smollm2")
+    assert keys(Chat([ASKED | {"content": keys.ask(chat()).text}])) == ["templated-twice?"]

@@ -510,9 +510,8 @@ def test_a_label_may_not_stop_an_earlier_answer_midway(judged, row):
 
 def test_a_text_that_trains_only_its_stop_token_proves_nothing(judged, tiny):
     row = pair_row(tiny.encode(PROSE), [EOS])
-    for source in ({}, {"text": PROSE}):
-        assert seen(judged([row | source], **COMPLETIONS)) == INCOMPLETE
-    assert seen(judged([row | {"prompt": PROSE, "completion": ""}], **COMPLETIONS)) == PASS
+    for source in ({}, {"text": PROSE}, {"prompt": PROSE, "completion": ""}):
+        assert seen(judged([row | source], **COMPLETIONS)) == ("incomplete", [("warning", "loss-mask")])
 
 
 def test_a_chat_that_is_served_as_a_completion_must_hold_its_answers(judged, tiny):

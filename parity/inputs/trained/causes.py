@@ -133,6 +133,18 @@ OF_IDS = {
         "Append only what the template puts between two turns. Do not render a new message as a whole chat, "
         "and encode it with add_special_tokens=False.",
     ),
+    "templated-twice": FaultKind(
+        Cause.TEMPLATE_SOURCE,
+        "chat template",
+        "a message is itself a rendered chat, so the chat template was applied twice",
+        "Give the trainer the plain messages. It applies the chat template itself.",
+    ),
+    "prompt-appended": FaultKind(
+        Cause.TEMPLATE_SOURCE,
+        "chat template",
+        "a generation prompt follows the last answer",
+        "Render the rows for training with add_generation_prompt=False.",
+    ),
     "other-history": FaultKind(
         Cause.TEMPLATE_SOURCE,
         "chat template",
@@ -232,6 +244,11 @@ OF_MASK = {
         f"{_RAISE_LIMIT} End each answer with EOS. {_IN_ORDER}",
     ),
     "answer-shortened": _labels("a stop token comes before the end of the source's answer", _RAISE_LIMIT),
+    "answer-empty": _labels(
+        "a trained answer is empty, so the model learns to say nothing",
+        "Drop such rows, or check that the answers are read from the right column.",
+        _DOUBTFUL,
+    ),
     "row-cut": _labels(
         "a document breaks off, though longer rows show that the length limit did not cut it",
         f"Find the step of data preparation that cuts it. {_IN_ORDER}",
@@ -306,7 +323,7 @@ NOT_COMPARED = {
     "tools": "the row's tools cannot be read back from its IDs. Keep `messages` and `tools` beside them",
     "unmarked": "this template's turns cannot be read back from IDs. Keep `messages` beside them",
     "no-answer": "the chat has no answer to a prompt. An answer's role must be `assistant`",
-    "only-stop": "the row trains only a stop token. If so meant, keep `prompt` and `completion` beside it",
+    "only-stop": "the row trains only a stop token, and so shows no answer. Drop rows whose answer is empty",
     "switch": "the row is served so only if its system message holds a switch. Keep `messages` beside it",
     "many-answers": "the conversation has too many answers to render a prompt for each",
     "piece": "packing split a document, and the rest of it is not in the rows nearby",

@@ -1,5 +1,6 @@
 """Judges one document: first its IDs, then its loss mask, then what the template dropped from its source."""
 
+import re
 from collections.abc import Container
 from functools import cached_property
 
@@ -21,6 +22,7 @@ from parity.inputs.trained.token_ids import compare_ids
 from parity.inputs.trained.withheld import recorded_outcome
 
 REPURPOSED_TOKENS = 4
+_NO_ANSWER = re.compile(rb"%b|<\|channel\|>final<\|message\|>\s*" % PREFILLED_REASONING.pattern)
 _REASONING_KEYS, _REASONING_MARKER = ("reasoning_content", "reasoning", "thinking"), "zqrjx"
 
 
@@ -77,6 +79,7 @@ class Document(Expected):
             result.faults += spans_without_stop(self)
         if result.answers:
             result.faults += self._dropped(*result.answers[-1])
+            result.faults += self._faults_of_the_source(result)
         if result.answers is not None and not result.is_cut and self._lacks_an_answer():
             result.faults.append(Fault("other-text"))
         result.not_compared = result.not_compared or self._doubt(result)
@@ -109,12 +112,41 @@ class Document(Expected):
             for ids in self.model.inspected.side.encode(said)
         )
 
+    def _faults_of_the_source(self, result: Outcome) -> list[Fault]:
+        """Finds what a row may share with its source, and no client would send or want."""
+        request, faults = self.requests[-1], []
+        chat = request.prompts[-1] if request.prompts else None
+        turns = chat.messages if isinstance(chat, Chat) else []
+        written = chat if self.row.sampled else request.whole or chat
+        if isinstance(written, Chat) and self.model.is_templated_twice(written):
+            faults.append(Fault("templated-twice"))
+        start, stop = (result.answers or [(0, None)])[-1]
+        follows_an_answer = request.is_read_back and turns and turns[-1].get("role") == "assistant"
+        if follows_an_answer and request.ends_in_an_answer and self._is_empty(start, stop):
+            faults.append(Fault("prompt-appended", start - 1))
+        elif empty := [stop for stop, is_empty in self._taught(result).items() if is_empty]:
+            is_explained = any(each.key == "content-dropped" for each in result.faults)
+            faults += [] if is_explained else [Fault("answer-empty", empty[0])]
+        return faults
+
+    def _is_empty(self, start: int, stop: int | None) -> bool:
+        text = self.text[self.offsets[start] : None if stop is None else self.offsets[stop]]
+        return bool(_NO_ANSWER.fullmatch(text))
+
+    def _taught(self, result: Outcome) -> dict[int, bool]:
+        """For the stop token of each answer that the data set teaches, tells whether the answer is empty."""
+        row = self.row
+        if row.sampled or row.rejected or row.scored or self.requests[-1].route not in ("chat", "completion"):
+            return {}
+        answers = result.answers or ()
+        return {stop: self._is_empty(start, stop) for start, stop in answers if stop and self.mask[stop]}
+
     def _doubt(self, result: Outcome) -> str | None:
         """Returns why finding no fault would prove nothing."""
         if not self.requests:
             return "no-answer"
-        request, empty = self.requests[-1], [(start, start) for start, _ in result.answers or ()]
-        if request.route == "completion" and request.is_read_back and result.answers == empty:
+        request, taught = self.requests[-1], self._taught(result)
+        if taught and all(taught.values()):
             return "only-stop"
         if request.route != "chat" or result.answers is None:
             return None

@@ -14,7 +14,7 @@ from parity.inputs.trained.images import images_of
 from parity.inputs.trained.reading import Conventions
 from parity.sequences import first_difference
 
-_TAGGED = re.compile(rb"\s*(<(\w+)>.*</\2>|```output.*```)\s*", re.DOTALL)
+TAGGED = re.compile(rb"\s*(<(\w+)>.*</\2>|```output.*```)\s*", re.DOTALL)
 
 
 def mask_faults(document: Expected, ids: Outcome) -> Iterator[Fault]:
@@ -67,7 +67,7 @@ class _Mask:
         """An environment may write a tool's result into a sampled answer, between a pair of tags."""
         row, spell = self.document.row, self.document.model.spelling.of
         for (_, start), (end, _) in pairwise([*row.trained, (len(row.ids), 0)] if row.sampled else ()):
-            if _TAGGED.fullmatch(spell(row.ids[start:end])):
+            if TAGGED.fullmatch(spell(row.ids[start:end])):
                 yield start, end
 
     def _first_trained(self, start: int) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate, dropwhile, groupby, pairwise
 from typing import Any
 
@@ -275,7 +275,7 @@ _LONGEST_OPENING, _LONGEST_PREAMBLE, _DATED_BYTES = 6, 512, 4096
 _DATE_FIELDS = {"Y": r"\d{4}", "B": "[A-Za-z]+", "b": "[A-Za-z]+", "A": "[A-Za-z]+", "a": "[A-Za-z]+"}
 
 
-def _any_of(texts: Iterable[bytes]) -> re.Pattern[bytes]:
+def any_of(texts: Iterable[bytes]) -> re.Pattern[bytes]:
     return re.compile(b"|".join(map(re.escape, sorted(filter(None, texts), key=len)[::-1])) or b"(?!)")
 
 
@@ -320,8 +320,8 @@ class Conventions:
         self.stops = frozenset(inspected.stops().ids)
         self.added = frozenset(token.id for token in facts.added_tokens) | self.stops
         self.special = frozenset(token.id for token in facts.special_tokens) | self.stops
-        self.added_text = _any_of(map(self.spelling.__getitem__, self.added))
-        self.stop_text = _any_of(map(self.spelling.__getitem__, self.stops))
+        self.added_text = any_of(map(self.spelling.__getitem__, self.added))
+        self.stop_text = any_of(map(self.spelling.__getitem__, self.stops))
         self.serves_chats = bool(facts.chat_templates) and inspected.use.served_as != "completions"
         self._templates = "".join(facts.chat_templates.values())
         self.date_formats = re.findall(r"""strftime_now\(\s*["']([^"']+)""", self._templates)
@@ -336,6 +336,24 @@ class Conventions:
             *(self.chat.openings if self.chat else ()),
         ]
         self.first_tokens = frozenset(opening[0] for opening in self.openings)
+
+    @cached_property
+    def _rendered_text(self) -> re.Pattern[str]:
+        """Matches a text that starts with a tag and opens a question, or that opens an answer."""
+        chat, side = Chat([{"role": "user", "content": _CONTENT.format(0)}]), self.inspected.side
+        text = (side.ask(chat).text if self.serves_chats and side.can(chat) else None) or ""
+        found = re.search(r"([<\[][^<\[]+)" + _CONTENT.format(0), text)
+        starts = [rf"(?=[<\[]).*?{re.escape(found[1])}"] if found else []
+        header = self.chat.header.decode(errors="ignore").partition("<think>")[0].strip() if self.chat else ""
+        starts += [re.escape(header)] if found and header.startswith(("<", "[")) else []
+        return re.compile(rf"\s*(?:{'|'.join(starts) or '(?!)'})", re.DOTALL)
+
+    def is_templated_twice(self, chat: Chat) -> bool:
+        """Tells whether a message is itself a rendered chat. One that quotes a chat starts with words."""
+        said = Chat(
+            [{"content": each.get("content")} for each in chat.messages if each.get("role") != "tool"]
+        )
+        return any(map(self._rendered_text.match, said.contents()))
 
     def leading_bos(self, ids: list[int]) -> int:
         return next((at for at, token in enumerate(ids) if token != self.bos), len(ids))
@@ -462,7 +480,7 @@ class Conventions:
         plain, ending = rendered[0], between.pop(("assistant", _END))
         offsets, first = self.spelling.offsets(plain), between[_START, "user"]
         tokens = self.special.intersection([*plain, *rendered[1], *self.stops, self.bos, self.pad])
-        special = _any_of(map(self.spelling.__getitem__, tokens))
+        special = any_of(map(self.spelling.__getitem__, tokens))
         asked, answered = _CONTENTS.split(prompt)[-1], between["user", "assistant"]
         if asked[: len(answered)] != answered[: len(asked)] or special.search(answered, len(asked)):
             return None  # As in Harmony, an answer has marks of its own.
