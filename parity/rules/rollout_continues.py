@@ -1,34 +1,37 @@
 """In a rollout, each prompt starts with the last prompt and the IDs that were sampled.
 
 Why it matters: Where it does not, a trainer learns from a history that the model never saw, and a server's
-prefix cache misses. In a chat, the turns must also be joined as the template joins them: with its BOS, one
-stop token after each answer, no second start, and a generation prompt.
+prefix cache misses. In a chat, all that stands between two samples must also be what the template writes
+there, in the server's tokens: one stop token, the marks around each message, and a generation prompt.
 
 Example: The model sampled `Hel` and `lo`. The next prompt was made from the decoded text, and has `Hello`.
 
-Fix: Build each prompt from the last one, the sampled IDs and the bridge that the `turns` suite reports. If
-several samples share one ID, give each a `rollout_id` of its own.
+Fix: Build each prompt from the last one, the sampled IDs and the text that the template writes after them,
+encoded in one piece. If several samples share one ID, give each a `rollout_id` of its own.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from parity.cases import Answer, Chat
+from parity.cases import Answer, Chat, Encode
 from parity.cases.logged import LoggedTurns
 from parity.causes import Cause
 from parity.compare.drift import Drift, Effect, find_drift
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Agreed, NotCompared, Verdict, Violation
+from parity.inputs.requests.rendered import Rendered
+from parity.inputs.rollouts.between import joins_of
 from parity.inputs.trained.causes import KINDS
+from parity.inputs.trained.loss_mask import TAGGED
 from parity.inputs.trained.reading import Conventions, conventions_of
-from parity.memo import once
 from parity.models.spelling import Spelling
 from parity.rules.rule import Rule
+from parity.sequences import first_difference
 from parity.severity import Seen
 
-_TOKENS_OF_A_BRIDGE = 3
-_ANSWER = "Seven"
+_LONGEST_PREFILL = 256
 _APPEND_BRIDGE = "Append the whole bridge that the `turns` suite reports after each answer."
 _WHY = {
     "reasoning-dropped": "reasoning is dropped",
@@ -57,7 +60,6 @@ _NO_NEWLINE = Violation(
     "the newline that the template puts after a stop token is missing, so a server would give other IDs",
     "newline-missing",
     fix=_APPEND_BRIDGE,
-    seen=Seen.DRIFT,
 )
 _OTHER_BOS = Violation(
     "a rollout's prompts start with more or fewer BOS tokens than the chat template writes",
@@ -82,13 +84,41 @@ _NOT_ASKED = Violation(
     "generation-prompt-missing",
     fix="Render each prompt with add_generation_prompt=True.",
 )
+_OTHER_MARKS = Violation(
+    "the text between two samples is not what the chat template writes around a message or a tool's result",
+    "other-marks",
+    fix=f"{_APPEND_BRIDGE} Keep special tokens out of the messages, and trim them if the template does.",
+)
+_OTHER_TOKENS = Violation(
+    "the text between two samples has other tokens than a server gives it",
+    "bridge-tokens",
+    cause=Cause.BOUNDARY_MERGE,
+    fix="Encode all the text from the stop token to the next answer in one piece, with its special tokens.",
+    stage="pre-tokenizer or merges",
+)
+_OTHER_START = Violation(
+    "a rollout's first prompt is not what the chat template renders for its messages",
+    "first-prompt",
+    cause=Cause.TEMPLATE_SOURCE,
+    fix="Render the first prompt with apply_chat_template, and ship the template that training used.",
+)
+_NOT_COMPARED = {
+    "plain": "a rollout does not use the chat template. If no chats are served, pass --served-as completions",
+    "unmarked": "this template puts no special token after an answer, so a rollout's turns cannot be read",
+    "built-in-tool": "the chat template does not show how a built-in tool's result is written",
+    "quoted-tag": "a message between two samples holds a tag that the template writes around tools' results",
+    "prefill": "a prompt ends in the start of an answer, which the prompt before it does not",
+    "inserted": "text was written into an unfinished answer, and is no result between a pair of tags",
+}
+_Found = tuple[Violation, int] | NotCompared
+"""A violation with its position, or why there can be no proof."""
 
 
 def _judge(inspected: InspectedModel, turns: LoggedTurns) -> Iterator[Verdict]:
     if inspected.pipeline is None:
         yield NotCompared("rollouts can be read only with a reference that is built on `tokenizers`")
         return
-    spelling, pieces = _spelling(inspected), inspected.pipeline.pieces
+    model, pieces = conventions_of(inspected), inspected.pipeline.pieces
     history = turns.prompt + turns.output
     sides = {"prompt and output": Answer(history), "next prompt": Answer(turns.next_prompt)}
     # Sampled IDs may be spare rows of the embedding, so they need not be known.
@@ -99,39 +129,98 @@ def _judge(inspected: InspectedModel, turns: LoggedTurns) -> Iterator[Verdict]:
         yield replace(_FOREIGN, sides=sides, position=foreign[0])
     if turns.turn == 1:
         yield NotCompared("a first turn proves nothing by itself: only a second turn can break", apart=True)
-    elif drift := find_drift(turns.prompt, turns.output, turns.next_prompt, spelling.text_of):
-        found = _broken(drift, history, turns.next_prompt, spelling)
-        yield replace(found, sides=sides, values=drift.values, position=drift.position, turn=turns.turn)
-    elif misjoined := list(_misjoined(conventions_of(inspected), turns)):
-        yield from (replace(each, sides=sides, position=at, turn=turns.turn) for each, at in misjoined)
+    elif drift := find_drift(turns.prompt, turns.output, turns.next_prompt, model.spelling.text_of):
+        broken = _broken(drift, history, turns.next_prompt, model.spelling)
+        yield replace(broken, sides=sides, values=drift.values, position=drift.position, turn=turns.turn)
+    elif model.serves_chats and not foreign and (found := list(_misjoined(model, turns))):
+        for each in found:
+            if isinstance(each, NotCompared):
+                yield each
+            else:
+                yield replace(each[0], sides=sides, position=each[1], turn=turns.turn)
     else:
         yield Agreed()
-        if _lacks_newline(inspected, turns.next_prompt, len(history)):
-            yield replace(_NO_NEWLINE, sides=sides, position=len(history))
 
 
-def _misjoined(model: Conventions, turns: LoggedTurns) -> Iterator[tuple[Violation, int]]:
-    """Judges what the framework wrote around a chat's answer. A joined sequence has no `prompt` here."""
-    prompt, ids, chat, spell = turns.prompt, turns.next_prompt, model.chat, model.spelling.of
-    bos, end = model.leading_bos(prompt), len(prompt) + len(turns.output)
-    if not (model.serves_chats and chat and turns.output and model.is_a_chat(prompt)):
-        return
-    if turns.turn == 2 and bos != chat.bos:
+def _misjoined(model: Conventions, turns: LoggedTurns) -> Iterator[_Found]:
+    """Judges what the framework wrote around a chat's answer.
+
+    A joined sequence has no `prompt` here. It is a trained row too, so only its marks are left to judge.
+    """
+    prompt, joins = turns.prompt, joins_of(model)
+    start = prompt or turns.output
+    if not turns.output or not joins.closers:
+        yield from [NotCompared(_NOT_COMPARED["unmarked"])] if prompt and turns.output else []
+    elif joins.tokens.isdisjoint(start[model.leading_bos(start) :]) and not model.is_a_chat(start):
+        yield from [NotCompared(_NOT_COMPARED["plain"])] if prompt else []
+    elif prompt:
+        yield from _first_prompt(model, prompt) if turns.turn == 2 else ()
+        yield from _bridge(model, turns)
+    elif model.last_token(start) in model.stops:
+        yield from (
+            each for each in _bridge(model, turns) if isinstance(each, tuple) and each[0] is not _RESTARTED
+        )
+
+
+def _first_prompt(model: Conventions, prompt: list[int]) -> Iterator[_Found]:
+    if model.leading_bos(prompt) != joins_of(model).bos:
         yield _OTHER_BOS, 0
-    for asked in [prompt, ids] if turns.turn == 2 else [ids]:
-        if chat.header.strip() and model.last_token(asked) in model.stops.intersection(chat.ending):
-            yield _NOT_ASKED, len(asked) - 1
-    if model.starts_anew(ids, end):
-        yield _RESTARTED, end
-    mark, last = chat.between["assistant", "user"], model.last_token(turns.output)
-    _, *after_stops = model.stop_text.split(mark)
-    if len(after_stops) != 1:
+    if _is_unasked(model, prompt):
+        yield _NOT_ASKED, len(prompt) - 1
+    elif model.chat and model.can_ask(Chat([])):
+        read = Rendered.read(model, prompt)
+        if not (read and read.is_rendering_of(read.chat)) or model.is_templated_twice(read.chat):
+            yield _OTHER_START, 0
+
+
+def _is_unasked(model: Conventions, ids: list[int]) -> bool:
+    return (last := model.last_token(ids)) in model.special and last == joins_of(model).unasked
+
+
+def _bridge(model: Conventions, turns: LoggedTurns) -> Iterator[_Found]:
+    ids, joins, spell = turns.next_prompt, joins_of(model), model.spelling.of
+    end = sampled = len(turns.prompt) + len(turns.output)
+    if model.starts_anew(ids, sampled):
+        yield _RESTARTED, sampled
         return
-    bridge, next_turn = spell(ids[end:]).lstrip(), after_stops[0].strip()
-    if last in model.stops and bridge.startswith(model.spelling[last]):
+    while end > 1 and model.is_blank(ids[end - 1]):
+        end -= 1
+    stop = spell(ids[end - 1 : end])
+    if ids[end - 1] not in model.stops and stop not in joins.closers:
+        # The answer was cut off, or a stop string ended it.
+        stop, end = b"", next((at for at in range(sampled, len(ids)) if ids[at] in joins.tokens), len(ids))
+        inserted = spell(ids[sampled:end])
+        if inserted.strip() and not TAGGED.fullmatch(inserted):
+            yield NotCompared(_NOT_COMPARED["inserted"])
+        if end == len(ids):
+            return
+    added, output = spell(ids[end:]), spell(turns.output)
+    prompt = spell(turns.prompt[-_LONGEST_PREFILL:]) if turns.prompt else None
+
+    def fits(stop: bytes, added: bytes) -> bool:
+        return not joins.departure(stop, added, output, prompt)
+
+    departure = joins.departure(stop, added, output, prompt)
+    if departure is None and prompt is not None:
+        first = end - bool(stop)
+        served = model.inspected.side.ask(Encode(model.typed(stop + added)))
+        if served.ids != ids[first:]:
+            yield _OTHER_TOKENS, first + first_difference(served.ids or [], ids[first:])
+    elif departure is None:
+        return
+    elif departure.key in _NOT_COMPARED:
+        yield NotCompared(_NOT_COMPARED[departure.key])
+    elif prompt is not None and _is_unasked(model, ids):
+        yield _NOT_ASKED, len(ids) - 1
+    elif stop and added.lstrip().startswith(stop):
         yield _STOP_DOUBLED, end
-    elif last not in model.stops and next_turn and bridge.startswith(next_turn):
-        yield _STOP_MISSING, end
+    elif stop and fits(stop, b"\n" + added):
+        yield _NO_NEWLINE, end
+    elif not stop and any(fits(each, spell(ids[sampled:])) for each in joins.closers):
+        yield _STOP_MISSING, sampled
+    else:
+        after = end + bisect_right(model.spelling.offsets(ids[end:]), departure.byte)
+        yield _OTHER_MARKS, min(after, len(ids)) - 1
 
 
 def _broken(drift: Drift, history: list[int], next_prompt: list[int], spelling: Spelling) -> Violation:
@@ -144,31 +233,12 @@ def _broken(drift: Drift, history: list[int], next_prompt: list[int], spelling: 
     return Violation(f"a turn's prompt does not start with the last prompt and its output: {_WHY[key]}", key)
 
 
-def _lacks_newline(inspected: InspectedModel, ids: list[int], end: int) -> bool:
-    stops = inspected.stops().ids
-    # A second stop token is padding.
-    is_followed = 0 < end < len(ids) and ids[end - 1] in stops and ids[end] not in stops
-    return is_followed and not _is_newline(inspected, ids, end) and _puts_newline_after_stop(inspected)
-
-
-def _is_newline(inspected: InspectedModel, ids: list[int], at: int) -> bool:
-    return _spelling(inspected).of(ids[at : at + _TOKENS_OF_A_BRIDGE]).lstrip(b" ").startswith(b"\n")
-
-
-@once
-def _puts_newline_after_stop(inspected: InspectedModel) -> bool:
-    said = (("user", "Count."), ("assistant", _ANSWER), ("user", "Go on."))
-    chat = Chat([{"role": role, "content": content} for role, content in said])
-    ids = (inspected.side.ask(chat).ids if inspected.side.can(chat) else None) or []
-    ends = (at + 1 for at, each in enumerate(ids) if each in inspected.stops().ids)
-    end = next((at for at in ends if _ANSWER in _spelling(inspected).text_of(ids[:at])), None)
-    return end is not None and _is_newline(inspected, ids, end)
-
-
-@once
-def _spelling(inspected: InspectedModel) -> Spelling:
-    assert inspected.pipeline is not None
-    return Spelling(inspected.pipeline)
+def _asks(inspected: InspectedModel, turns: LoggedTurns) -> Iterator[Encode]:
+    """Nearly every sample ends in its stop token."""
+    if inspected.pipeline and turns.prompt and turns.output:
+        model, last = conventions_of(inspected), len(turns.prompt) + len(turns.output) - 1
+        if model.serves_chats and turns.output[-1] in model.stops:
+            yield Encode(model.typed(model.spelling.of(turns.next_prompt[last:])))
 
 
 RULE = Rule(
@@ -178,5 +248,6 @@ RULE = Rule(
     Cause.TURN_DRIFT.fix,
     _judge,
     takes=(LoggedTurns,),
+    asks=_asks,
     seen=Seen.DRIFT_IN_ROLLOUT,
 )

@@ -1,7 +1,9 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from msgspec import structs
 
 from parity.report.files import read_report
 from tests.logs import verdicts
@@ -35,6 +37,12 @@ def judge(request, run_cli, model_folder):
 @pytest.fixture
 def inspected(pool, model_folder):
     return verdicts.inspect(pool, model_folder("smollm2"))
+
+
+@pytest.fixture
+def completing(inspected):
+    """The same model, served with no chat template, so that any IDs may stand between two samples."""
+    return replace(inspected, use=structs.replace(inspected.use, served_as="completions"))
 
 
 @pytest.fixture(scope="module")

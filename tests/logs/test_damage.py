@@ -200,7 +200,7 @@ def test_rollouts(states, model_folder, layout):
         rows = rows[::2], rows[1::2]
         for row, state in zip(rows[0] + rows[1], states("rollouts", *rows), strict=True):
             result[row.get("name", row.get("rollout_id"))].add(state)
-        return ["agreed" in each and each <= {"agreed", "apart", "newline-missing"} for each in result]
+        return ["agreed" in each and each <= {"agreed", "apart"} for each in result]
 
     def trains_what_was_sampled(turns):
         """A trainer takes the last prompt for the whole history."""
@@ -253,7 +253,5 @@ def test_joined_rollouts(states, model_folder):
     ]
     assert states("rollouts", list(map(row_of, right))) == ["agreed"] * len(right) and len(wrong) > 200
     found = states("rollouts", list(map(row_of, wrong)))
-    passed = [
-        each for each, state in zip(wrong, found, strict=True) if state in ("agreed", "newline-missing")
-    ]
+    passed = [each for each, state in zip(wrong, found, strict=True) if state == "agreed"]
     assert not [server.tokenizer.decode([token for token, _ in each]) for each in passed]

@@ -159,7 +159,7 @@ ORDERS = {
 
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("first_output", [None, [70, 71]])
-def test_samples_that_share_an_id_are_told_apart_in_any_order(states, order, first_output):
+def test_samples_that_share_an_id_are_told_apart_in_any_order(states, completing, order, first_output):
     rows = [
         (turn, row | {"conversation_id": "q"} | ORDERS[order](sample, turn))
         for sample in range(8)
@@ -167,9 +167,11 @@ def test_samples_that_share_an_id_are_told_apart_in_any_order(states, order, fir
     ]
     random.Random(0).shuffle(rows)
     shards = [row for _, row in rows[:11]], [row for _, row in rows[11:]]
-    assert states("rollouts", *shards) == ["agreed" if turn else "apart" for turn, _ in rows]
+    assert states("rollouts", *shards, model=completing) == [
+        "agreed" if turn else "apart" for turn, _ in rows
+    ]
     next(row for turn, row in rows if turn == 2)["token_ids"][-1] += 1
-    assert sum(each not in ("agreed", "apart") for each in states("rollouts", *shards)) == 1
+    assert sum(each not in ("agreed", "apart") for each in states("rollouts", *shards, model=completing)) == 1
 
 
 def test_a_turn_that_skips_the_one_before_is_a_break(states):

@@ -189,7 +189,7 @@ def node(parent, role, ids, sampled=(), content="x"):
     return fields if parent is None else fields | {"parent": parent}
 
 
-def test_a_graph_forks_where_a_prompt_did_not_keep_the_last_turn(states, tmp_path):
+def test_a_graph_forks_where_a_prompt_did_not_keep_the_last_turn(states, completing, tmp_path):
     first = [node(None, "user", [50, 51]), node(0, "assistant", [60], [700, 800])]
     kept = [*first, node(1, "tool", [52]), node(2, "assistant", [60], [900])]
     forked = [
@@ -214,7 +214,8 @@ def test_a_graph_forks_where_a_prompt_did_not_keep_the_last_turn(states, tmp_pat
     without_ids = [each | {"token_ids": [], "mask": []} for each in kept]
     graphs = kept, forked, resampled, with_examples, compacted, without_ids
     rows = [{"id": "e", "traces": [{"nodes": each}]} for each in graphs]
-    assert states("rollouts", rows) == ["agreed", "lost", "agreed", "apart", "agreed", "not compared"]
+    found = states("rollouts", rows, model=completing)
+    assert found == ["agreed", "lost", "agreed", "apart", "agreed", "not compared"]
     assert states("rollouts", [{"nodes": forked}]) == ["lost"]
     assert guessed(verdicts.write(tmp_path / "traces.jsonl", rows)) == "rollouts"
     with pytest.raises(InputError, match="`parent` is no earlier node"):
@@ -237,7 +238,7 @@ def test_a_batch_of_skyrl_is_a_row_for_each_rollout(states, tokenizer):
         states("rollouts", [whole | {"response_ids": [answer] * 2}])
 
 
-def test_a_stepwise_batch_of_skyrl_is_cut_at_each_last_step(states):
+def test_a_stepwise_batch_of_skyrl_is_cut_at_each_last_step(states, completing):
     steps = [*chain(0, turns=3), *chain(1, turns=2), *chain(2, turns=1)]
     steps[3]["token_ids"][-1] += 1
     stepwise = {
@@ -246,7 +247,7 @@ def test_a_stepwise_batch_of_skyrl_is_cut_at_each_last_step(states):
         "loss_masks": [[1, 1, 1, 0, 0]] * 6,
         "is_last_step": [False, False, True, False, True, True],
     }
-    assert states("rollouts", [stepwise]) == ["agreed", "lost", "apart"]
+    assert states("rollouts", [stepwise], model=completing) == ["agreed", "lost", "apart"]
 
 
 @pytest.mark.parametrize("write", [verdicts.write, write_csv])

@@ -1,6 +1,7 @@
 """Rollouts. A turn is correct if its prompt starts with the last prompt and the IDs that were sampled."""
 
 from collections import Counter
+from itertools import pairwise
 
 from parity.cases.logged import LoggedTurns
 from parity.compare.verdicts import NotCompared
@@ -13,8 +14,9 @@ def _parts_of(row: RolloutRow) -> RowParts:
     inputs: list[object] = [*row.turns, *([NotCompared(row.gap)] if row.gap else [])]
     if row.sequence is not None:
         ids = row.sequence.ids
-        ends = [end for _, end in row.sequence.trained if end < len(ids) and min(ids) >= 0]
-        inputs += [row.sequence, *(LoggedTurns([], ids[:end], ids) for end in ends)]
+        is_one_rollout = min(ids, default=0) >= 0 and not row.sequence.lengths[1:]
+        spans = pairwise(row.sequence.trained if is_one_rollout else ())
+        inputs += [row.sequence, *(LoggedTurns([], ids[:end], ids[:later]) for (_, end), (_, later) in spans)]
     figures = Counter[str]()
     for each in (each for each in row.turns if each.turn > 1):
         history = each.prompt + each.output

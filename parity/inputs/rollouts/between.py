@@ -1,0 +1,162 @@
+"""Compares what a framework wrote between two samples with what the chat template writes there.
+
+A rollout does not say which messages were added, so their contents are free. The marks around them are not.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise, product
+from typing import Any, NamedTuple
+
+from parity.cases import Chat
+from parity.inputs.trained.reading import Conventions, any_of
+from parity.memo import once
+
+# Mistral's templates take nothing but nine letters and digits for the ID of a call.
+_NAME, _CALL_ID, _CONTENT = "zqnamejx", "zqcallidx", "zq{}jx"
+_CONTENTS = re.compile(rb'"zq(\d)jx"|zq(\d)jx')
+"""A template may write a tool's result as JSON, whose quotes then belong to the content."""
+_FOLLOWERS = [
+    each.split()
+    for each in (
+        *("user", "user user", "system user", "user system", "user assistant user"),
+        *("tool", "tool tool", "tool user", "tool system"),
+    )
+]
+_MODES = [{}, *({"enable_thinking": each, "thinking": each} for each in (False, True))]
+_SAMPLE, _ANSWER, _ASKING = "sample", "assistant", "generation prompt"
+_TAG = re.compile(rb"</?\w+>|<\|\w+\|>")
+_BUILT_IN_TOOL = re.compile(rb"to=(python|browser|container)\b")
+_END_OF_A_MARK = 8
+
+
+class Departure(NamedTuple):
+    key: str
+    byte: int = 0
+    """Where it shows in the text."""
+
+
+class _Mark(NamedTuple):
+    pattern: re.Pattern[bytes]
+    role: str
+    """What follows it."""
+
+
+class Joins:
+    """The marks that a template writes from the token that ends an answer to the next generation prompt."""
+
+    def __init__(self, model: Conventions) -> None:
+        self._model, self._marks = model, defaultdict[str, list[_Mark]](list)
+        self._stop, self._special = model.stop_text, any_of(map(model.spelling.__getitem__, model.special))
+        found = dict.fromkeys(self._probed())
+        for earlier, later, mark in found:
+            pattern = re.sub(rb"(?<=\")\d+(?=\")", rb"\\d+", re.escape(mark))  # Results may be numbered.
+            pattern = pattern.replace(_NAME.encode(), rb"([^<\n]+?)").replace(_CALL_ID.encode(), rb"[\w.:-]*")
+            self._marks[earlier].append(_Mark(re.compile(pattern), later))
+        self.closers = {self._special.findall(mark)[0] for earlier, _, mark in found if earlier == _SAMPLE}
+        """The tokens that end an answer which a message follows. There is none if no turn could be read."""
+        asking, plain = (self._ids(Chat([{"role": "user", "content": "a"}], each)) for each in (True, False))
+        self.bos = model.leading_bos(asking)
+        last = model.last_token(plain)
+        self.unasked = None if last == model.last_token(asking) else last
+        """The last token of a chat that lacks its generation prompt, where that shows."""
+        written = {each for *_, mark in found for each in self._special.findall(mark)}
+        self.tokens = frozenset(each for each in model.special if model.spelling[each] in written)
+        self._frame = any_of(map(model.spelling.__getitem__, self.tokens | model.stops))
+        wrapping = (mark for _, later, mark in found if later not in (_ANSWER, _ASKING))
+        self._tag = any_of({each for mark in wrapping for each in _TAG.findall(mark)})
+        self._stray_tag = re.compile(
+            rb"\A\s*(?:%b)|(?:%b)\s*\Z|(?=</)(?:%b)\s*(?:%b)" % (4 * (self._tag.pattern,))
+        )
+        self._trimmed = {
+            role
+            for role, is_call in (("user", False), ("tool", True))
+            if self._text([role], 0, is_call, pad="\n") == self._text([role], 0, is_call) != b""
+        }
+
+    def _text(self, roles: list[str], mode: int = 0, is_call: bool = False, pad: str = "") -> bytes:
+        turns: list[dict[str, Any]] = [
+            {"role": role, "content": _CONTENT.format(at) + pad * (at > 1)}
+            | ({"name": _NAME, "tool_call_id": _CALL_ID} if role == "tool" else {})
+            for at, role in enumerate(["user", _ANSWER, *roles])
+        ]
+        if is_call:
+            function = {"name": _NAME, "arguments": {"a": _CONTENT.format(1)}}
+            turns[1] |= {
+                "content": "",
+                "tool_calls": [{"id": _CALL_ID, "type": "function", "function": function}],
+            }
+        return self._model.spelling.of(self._ids(Chat(turns, True, False, None, dict(_MODES[mode]))))
+
+    def _ids(self, chat: Chat) -> list[int]:
+        side = self._model.inspected.side
+        return (side.ask(chat).ids if side.can(chat) else None) or []
+
+    def _probed(self) -> Iterator[tuple[str, str, bytes]]:
+        """Yields each role, the next one, and the text between their contents."""
+        for roles, mode, is_call in product(_FOLLOWERS, range(len(_MODES)), (False, True)):
+            text = self._text(roles, mode, is_call)
+            contents = list(_CONTENTS.finditer(text))[-len(roles) - 1 :]
+            if [int(each[1] or each[2]) for each in contents] != list(range(1, len(roles) + 2)):
+                continue
+            marks = [text[a.end() : b.start()] for a, b in pairwise(contents)] + [text[contents[-1].end() :]]
+            if closer := self._stop.search(marks[0]) or self._special.search(marks[0]):
+                marks[0] = marks[0][closer.start() :]
+                pairs = zip(pairwise([_SAMPLE, *roles, _ASKING]), marks, strict=True)
+                yield from ((*pair, mark) for pair, mark in pairs if mark.strip())
+
+    def departure(self, stop: bytes, added: bytes, output: bytes, prompt: bytes | None) -> Departure | None:
+        """`stop` ended the sample, and `added` follows it. With no `prompt`, it goes on into the next one."""
+        starts = [stop]
+        if stop and stop not in self.closers:  # Nobody chooses with which stop token a model ends.
+            starts = [*sorted(self.closers), *[b""] * bool(self._stop.match(added))]
+        tried = [self._walk(start, added, output, prompt) for start in starts]
+        return None if None in tried else max(filter(None, tried), key=lambda each: each.byte)
+
+    def _walk(self, start: bytes, added: bytes, output: bytes, prompt: bytes | None) -> Departure | None:
+        text, role, at, doubt = start + added, _SAMPLE, 0, None
+        while True:
+            found, later = self._next_mark(role, text, at)
+            content, byte = text[at : found.start() if found else None], max(at - len(start), 0)
+            if role == _SAMPLE and not (found and not content):
+                return Departure("built-in-tool" if _BUILT_IN_TOOL.search(output) else "other-marks")
+            if wrong := self._frame.search(content) or self._stray_tag.search(content):
+                return Departure("other-marks", byte + wrong.start())
+            if not found:
+                return None if prompt is None else Departure("other-marks", len(added))
+            is_untrimmed = role in self._trimmed and content != content.strip()
+            names = (rb"(?<![\w-])%b(?![\w-])" % re.escape(each) for each in found.groups())
+            if is_untrimmed or not all(re.search(name, output) for name in names):
+                return Departure("other-marks", byte)
+            doubt = Departure("quoted-tag", byte) if self._tag.search(content) else doubt
+            if later in (_ANSWER, _ASKING):
+                if prompt is None:
+                    return doubt
+                if not self._next_mark(_ANSWER, text, found.end())[0]:
+                    key = self._ending(role, text[found.start() :], found[0], prompt)
+                    return Departure(key, found.end() - len(start)) if key else doubt
+            role, at = _ANSWER if later == _ASKING else later, found.end()
+
+    def _next_mark(self, role: str, text: bytes, at: int) -> tuple[re.Match[bytes] | None, str]:
+        """Returns the first mark that may follow a role's content, at its longest, and the next role."""
+        found = ((each, mark.role) for mark in self._marks[role] if (each := mark.pattern.search(text, at)))
+        return min(found, key=lambda each: (each[0].start(), -each[0].end()), default=(None, ""))
+
+    def _ending(self, role: str, text: bytes, mark: bytes, prompt: bytes) -> str | None:
+        """Judges the text after the last message, which starts with the mark before an answer."""
+        asking = (each.pattern.match(text) for each in self._marks[role] if each.role == _ASKING)
+        asked = max((each[0] for each in asking if each), key=len, default=None)
+        if asked == text:
+            return None
+        header = asked or mark
+        prefill = text[len(header) :]
+        if not prefill.strip() or any(each in prefill for each in self._special.findall(header)):
+            return "other-marks"
+        # A framework may write the start of the answer. That is known to be meant if it did so before.
+        return None if prompt.endswith(text[-len(prefill) - _END_OF_A_MARK :]) else "prefill"
+
+
+@once
+def joins_of(model: Conventions) -> Joins:
+    return Joins(model)

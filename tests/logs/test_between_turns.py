@@ -1,0 +1,160 @@
+"""What a framework writes between two samples must be what the template writes there."""
+
+import json
+import re
+
+import pytest
+
+from parity.cases import Chat
+from tests.logs.verdicts import inspect
+from tests.servers import stock_templates
+
+TOOLS = [{"type": "function", "function": {"name": "tide", "description": "-", "parameters": {}}}]
+QUESTION = [{"role": "user", "content": "Tide?"}]
+CALL = '<tool_call>\n{"name": "tide", "arguments": {}}\n</tool_call><|im_end|>'
+HEADER = "<|im_end|>\n<|im_start|>assistant\n"
+USER = "\n<|im_start|>user\n"
+RESULT = "<tool_response>\nHigh.\n</tool_response>"
+HARMONY_CALL = "<|channel|>commentary to=functions.tide<|message|>{}<|call|>"
+HARMONY_ANSWER = "<|channel|>final<|message|>Noon.<|return|>"
+HARMONY_RESULT = "<|start|>functions.tide to=assistant<|channel|>commentary<|message|>High.<|end|>"
+HARMONY_USER, HARMONY_HEADER = "<|start|>user<|message|>And?<|end|>", "<|start|>assistant"
+LLAMA_HEADER = "<|start_header_id|>{}<|end_header_id|>\n\n"
+LLAMA_TURN = LLAMA_HEADER.format("user") + "{}<|eot_id|>" + LLAMA_HEADER.format("assistant")
+GEMMA_CALL = "<|tool_call>call:tide{}<tool_call|><|tool_response>"
+GEMMA_RESULT = 'response:tide{value:<|"|>High.<|"|>}<tool_response|>'
+
+# For each template, its stop tokens, and then each sample, what follows it and the state of the rollout.
+JOINS = {
+    "qwen3": (
+        ["<|im_end|>"],
+        (CALL, USER + RESULT + HEADER, "agreed"),
+        (CALL, f"{USER}{RESULT}\n{RESULT}{HEADER}", "agreed"),
+        (CALL, f"{USER}{RESULT}<|im_end|>{USER}Go on.{HEADER}", "agreed"),
+        (CALL, f"{USER}That is no tool.{HEADER}<think>\n\n</think>\n\n", "agreed"),
+        ("Noon.", f"<|im_end|>{USER}And?{HEADER}", "agreed"),
+        (CALL, USER[1:] + RESULT + HEADER, "newline-missing"),
+        (CALL, USER + RESULT + RESULT + HEADER, "other-marks"),
+        (CALL, USER + RESULT.replace("\n", "") + HEADER, "other-marks"),
+        (CALL, USER + RESULT.removesuffix("</tool_response>") + HEADER, "other-marks"),
+        (CALL, "\n<|im_start|>tool\nHigh." + HEADER, "other-marks"),
+        (CALL, USER + RESULT + HEADER.replace("\n", "", 1), "other-marks"),
+        (CALL, USER + RESULT + HEADER[:-1], "other-marks"),
+        (CALL, USER + RESULT + HEADER + "\n", "other-marks"),
+        (CALL, USER + RESULT + HEADER + "<|im_start|>assistant\n", "other-marks"),
+        (CALL, RESULT, "other-marks"),
+        (CALL, f"{USER}the ti|||de{HEADER}", "bridge-tokens"),
+        (CALL, f"{USER}And?{HEADER}Well,", "not compared"),
+        (CALL, f"{USER}Use <tool_response> tags.{HEADER}", "not compared"),
+        ("Noon", " Wait,", "not compared"),
+    ),
+    "qwen3_5_think": (
+        ["<|im_end|>"],
+        (CALL, f"{USER}{RESULT}{HEADER}<think>\n", "agreed"),
+        (CALL, USER + RESULT + HEADER, "other-marks"),
+    ),
+    "gptoss": (
+        ["<|return|>", "<|call|>"],
+        (HARMONY_CALL, HARMONY_RESULT + HARMONY_HEADER, "agreed"),
+        (HARMONY_ANSWER, HARMONY_USER + HARMONY_HEADER, "agreed"),
+        (HARMONY_ANSWER, HARMONY_USER + HARMONY_HEADER + "<|channel|>final<|message|>", "not compared"),
+        (HARMONY_CALL, HARMONY_RESULT, "generation-prompt-missing"),
+        (HARMONY_CALL, "<|call|>" + HARMONY_RESULT + HARMONY_HEADER, "stop-doubled"),
+        (HARMONY_CALL.removesuffix("<|call|>"), HARMONY_RESULT + HARMONY_HEADER, "stop-missing"),
+        (HARMONY_CALL, HARMONY_RESULT.replace(" to=assistant", "") + HARMONY_HEADER, "other-marks"),
+        (HARMONY_CALL, HARMONY_RESULT.replace("tide", "ferry") + HARMONY_HEADER, "other-marks"),
+        (HARMONY_ANSWER, "\n" + HARMONY_USER + HARMONY_HEADER, "other-marks"),
+        (
+            HARMONY_ANSWER,
+            HARMONY_USER.replace("user", "system") + HARMONY_USER + HARMONY_HEADER,
+            "other-marks",
+        ),
+        (
+            HARMONY_CALL.replace("functions.tide", "python"),
+            HARMONY_RESULT.replace("functions.tide", "python") + HARMONY_HEADER,
+            "not compared",
+        ),
+    ),
+    "llama3_1": (
+        ["<|eot_id|>", "<|eom_id|>"],
+        ("Noon.<|eot_id|>", LLAMA_TURN.format("And?"), "agreed"),
+        ("{}<|eom_id|>", LLAMA_TURN.format('"High."').replace("user", "ipython"), "agreed"),
+        ("Noon.<|eot_id|>", LLAMA_TURN.format("And?\n"), "other-marks"),
+    ),
+    "glm4moe": (
+        ["<|user|>", "<|observation|>"],
+        ("Noon.<|user|>", "\nAnd?<|assistant|>", "agreed"),
+        ("tide<|observation|>", f"\n{RESULT}<|assistant|>", "agreed"),
+        ("tide<|observation|>", f"<|observation|>\n{RESULT}<|assistant|>", "stop-doubled"),
+        ("tide<|observation|>", "\nHigh.<|assistant|>", "other-marks"),
+    ),
+    "gemma4": (
+        ["<turn|>", "<|tool_response>"],
+        (GEMMA_CALL, GEMMA_RESULT, "agreed"),
+        (GEMMA_CALL, "High.<tool_response|>", "other-marks"),
+    ),
+}
+
+
+@pytest.fixture
+def model_with(pool, copy_of):
+    """Gives the tiny tokenizer a released model's template, with its special tokens and its stop tokens."""
+
+    def make(name):
+        template, stops = stock_templates()[name].read_text(), JOINS[name][0]
+        folder = copy_of("tiny").set_template(template)
+        for token in dict.fromkeys([*stops, *re.findall(r'<\|[\w"]+\|?>|<\w+\|>', template)]):
+            if token not in [each["content"] for each in folder.read("tokenizer.json")["added_tokens"]]:
+                folder.add_token(token, special=True)
+        ids = {each["content"]: each["id"] for each in folder.read("tokenizer.json")["added_tokens"]}
+        (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [*map(ids.get, stops)]}))
+        return inspect(pool, folder.path)
+
+    return make
+
+
+def encoded(model, text):
+    """`|||` stands where the framework joined two lists of IDs."""
+    return [token for ids in model.side.encode(text.split("|||")) for token in ids]
+
+
+def rollout(prompt, output, bridge):
+    return {
+        "turns": [{"prompt_ids": each, "token_ids": output} for each in (prompt, prompt + output + bridge)]
+    }
+
+
+@pytest.mark.parametrize("name", JOINS)
+def test_messages_between_samples(states, model_with, name):
+    model, (_, *joins) = model_with(name), JOINS[name]
+    prompt = model.side.ask(Chat(QUESTION, tools=TOOLS)).ids
+    rows = [rollout(prompt, encoded(model, output), encoded(model, bridge)) for output, bridge, _ in joins]
+    found = states("rollouts", rows, model=model)
+    assert [(*each[:2], state) for each, state in zip(joins, found, strict=True)] == joins
+
+
+@pytest.mark.parametrize("name", ["qwen3", "gptoss"])
+def test_a_joined_sequence_with_tools_shows_wrong_marks_too(states, model_with, name):
+    model, (_, right, *joins) = model_with(name), JOINS[name]
+    wrong = next(each for each in joins if each[2] == "other-marks")
+    prompt, rows = model.side.ask(Chat(QUESTION, tools=TOOLS)).ids, []
+    for output, bridge in ([encoded(model, text) for text in each[:2]] for each in (right, wrong)):
+        mask = [1] * len(output) + [0] * len(bridge) + [1] * len(output)
+        rows.append({"prompt_ids": prompt, "response_ids": output + bridge + output, "response_mask": mask})
+    first, second = states("rollouts", rows, model=model)
+    assert first in ("agreed", "not compared") and second == "other-marks"
+
+
+def test_a_prefill_that_every_prompt_has_is_meant(states, model_with):
+    model = model_with("qwen3")
+    prompt = model.side.ask(Chat(QUESTION)).ids + encoded(model, "Well,")
+    row = rollout(prompt, encoded(model, CALL), encoded(model, f"{USER}And?{HEADER}Well,"))
+    assert states("rollouts", [row], model=model) == ["agreed"]
+
+
+def test_the_first_prompt_must_be_the_templates(states, inspected):
+    whole = inspected.side.ask(Chat(QUESTION)).text
+    prompts = [whole, whole[whole.index("<|im_start|>user") :], whole.replace("|>\n", "|>", 1)]
+    output, bridge = encoded(inspected, "Noon.<|im_end|>"), encoded(inspected, f"{USER}And?{HEADER}")
+    rows = [rollout(encoded(inspected, each), output, bridge) for each in prompts]
+    assert states("rollouts", rows) == ["agreed", "first-prompt", "first-prompt"]
