@@ -30,6 +30,7 @@ from parity.report.finding import Finding
 from parity.report.schema import Repairs
 from parity.rules import accepted_kept, in_embedding, resized_for_tokens, trained_ids, trained_template
 from parity.run import Runner, RunOptions, Target
+from parity.run.adapters import ADAPTER
 from parity.run.baseline.snapshot_file import Trained
 from parity.run.baseline.source import describe_baseline, snapshot_of, states_of
 from parity.run.deployment import CONTRACT
@@ -88,7 +89,7 @@ def target_of(
     missing += [
         f"{each}, since a report does not hold your data"
         for each in suites
-        if each not in (*built_in, BASELINE, CONTRACT, TASK) and not is_recorded(each)
+        if each not in (*built_in, ADAPTER, BASELINE, CONTRACT, TASK) and not is_recorded(each)
     ]
     words = replayable_words(entry.serve_args.without([TOKENIZER_MODE])) if entry.serve_args else ()
     if words is None and serve_args is None:
