@@ -6,6 +6,7 @@ from functools import cache
 from importlib import metadata
 
 from parity.backends.serve_args import digest_of
+from parity.backends.worker.sglang_flags import plain_value
 
 TOKENIZER_SWITCHES = ("PARITY_USE_RUST", "NRL_USE_FASTOKENS", "VLLM_USE_FASTOKENS")
 """These change which tokenizer a process runs on, so they must never reach the reference."""
@@ -38,9 +39,6 @@ SGLANG_SWITCHES = {
     "SGLANG_PLUGINS": "",
 }
 """The same for SGLang, each with its default. Reports record those that are set."""
-_SGLANG_BOOLEANS = dict.fromkeys(("true", "yes", "y", "on"), "1") | dict.fromkeys(
-    ("false", "no", "n", "off"), "0"
-)
 
 Variables = Mapping[str, str | None]
 
@@ -84,8 +82,7 @@ def differing_variables(checked: Variables, deployed: Variables) -> list[str]:
 
 def differing_sglang_variables(checked: Variables, deployed: Variables) -> list[str]:
     def meaning(name: str, variables: Variables) -> str:
-        value = variables.get(name) or SGLANG_SWITCHES[name]
-        return _SGLANG_BOOLEANS.get(value.lower(), value)
+        return plain_value(variables.get(name) or SGLANG_SWITCHES[name])
 
     return [name for name in SGLANG_SWITCHES if meaning(name, checked) != meaning(name, deployed)]
 

@@ -19,6 +19,7 @@ import msgspec
 
 from parity.backends import SGLANG_SWITCHES, SWITCHES, Loaded, Pool, RefusedError
 from parity.backends.backend import TIMEOUT_VARIABLE
+from parity.backends.extras import install_command
 from parity.engine.batch import RowBatch
 from parity.engine.checker import Checker, Settings
 from parity.engine.tally import Tally
@@ -51,7 +52,7 @@ class _WorkerSetup(msgspec.Struct):
 def check_address(address: str) -> None:
     """Refuses a bad address at once. Ray itself would wait for minutes where nothing listens."""
     if find_spec("ray") is None:
-        raise InputError("--ray needs Ray. Run `pip install 'ray[data]>=2.61'`, or leave it out.")
+        raise InputError(f"--ray needs Ray. Run `{install_command('ray')}`, or leave it out.")
     if address == "auto":
         return
     if not (parts := re.fullmatch(r"\[?([\w.:-]+?)]?:(\d{1,5})", address)) or int(parts[2]) >= 1 << 16:

@@ -49,7 +49,7 @@ def test_without_pillow_the_check_is_incomplete(command, small_source, tmp_path)
     )
     done = command("diff", small_source, small_source, PYTHONPATH=os.fspath(tmp_path))
     assert "INCOMPLETE" in done.stdout
-    assert "pip install 'Pillow>=10'" in " ".join(done.stdout.split())
+    assert "pip install 'pillow>=10'" in " ".join(done.stdout.split())
 
 
 @pytest.mark.parametrize("flags", ["", "--runner pooling"])

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from .adapter import BadUsage, Json, Unavailable
-from .sglang_flags import is_of_the_engine
+from .sglang_flags import is_of_the_engine, plain_value
 from .vllm_config import folder_with_config
 from .vllm_flags import grouped, is_same_model, spelled
 
@@ -172,7 +172,7 @@ class App:
 
     def __init__(self, model: Json) -> None:
         App._active = None
-        if os.environ.get("SGLANG_RUST_SERVER", "").lower() in ("1", "true", "yes", "y", "on"):
+        if plain_value(os.environ.get("SGLANG_RUST_SERVER", "")) == "1":
             raise Unavailable(
                 "SGLANG_RUST_SERVER selects another tokenizer and template engine, which run only beside "
                 "its engine. Check that server by its URL"

@@ -44,8 +44,14 @@ _NAMES = """
     tensor-parallel-size torch-compile-max-bs tp tp-size watchdog-timeout
 """
 _OF_THE_ENGINE = frozenset(f"--{name}" for name in _NAMES.split())
+_BOOLEANS = dict.fromkeys(("true", "yes", "y", "on"), "1") | dict.fromkeys(("false", "no", "n", "off"), "0")
 
 
 def is_of_the_engine(flag: str) -> bool:
     """Such a flag concerns the GPU, the socket or the logs. It is parsed, and then left out."""
     return flag in _OF_THE_ENGINE
+
+
+def plain_value(variable: str) -> str:
+    """Returns the value of one of SGLang's variables, with each of its words for true as 1, and false as 0."""
+    return _BOOLEANS.get(variable.lower(), variable)
