@@ -10,6 +10,7 @@ from parity.backends.backend import Backend
 from parity.backends.kept import AnswerCache
 from parity.backends.serve_args import read_serve_flags
 from parity.backends.served_kind import served_kind
+from parity.backends.sglang_args import read_sglang_flags
 from parity.backends.side import Loaded
 from parity.backends.spec import parse_backend
 from parity.backends.table import TRANSFORMERS, kind_of
@@ -44,7 +45,7 @@ class LoadOptions(msgspec.Struct, frozen=True, omit_defaults=True):
 
 @once
 def _served_kind(model: Model, options: LoadOptions) -> ModelKind:
-    return served_kind(model, read_serve_flags(options.serve_args))
+    return served_kind(model, read_serve_flags(options.serve_args), read_sglang_flags(options.sglang_args))
 
 
 def describe_for_worker(model: Model, options: LoadOptions) -> dict[str, Any]:

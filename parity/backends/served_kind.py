@@ -1,8 +1,9 @@
-"""The kind of a model under the user's flags of `vllm serve`."""
+"""The kind of a model under the user's flags of `vllm serve` and `sglang serve`."""
 
 from contextlib import suppress
 
 from parity.backends.serve_args import ServeFlags
+from parity.backends.sglang_args import as_vllm_flags
 from parity.errors import InputError
 from parity.models.files import ADAPTER_CONFIG, CONFIG
 from parity.models.kind import POOLING, ModelKind, model_kind, takes_images
@@ -11,7 +12,7 @@ from parity.models.locate import Model, find_model
 ONLY_TEXT = "this model takes images too, and only its texts were compared"
 
 
-def served_kind(model: Model, flags: ServeFlags) -> ModelKind:
+def served_kind(model: Model, flags: ServeFlags, on_sglang: ServeFlags) -> ModelKind:
     overrides = flags.value("--hf-overrides")
     config = {}
     if elsewhere := flags.value("--hf-config-path"):
@@ -21,7 +22,7 @@ def served_kind(model: Model, flags: ServeFlags) -> ModelKind:
     task = model.settings(ADAPTER_CONFIG).get("task_type") if model.host and not flags.adapters() else None
     kind = model_kind(
         model.configured,
-        flags.value("--runner") or "auto",
+        flags.value("--runner") or as_vllm_flags(on_sglang).value("--runner") or "auto",
         flags.value("--convert") or ("classify" if task == "SEQ_CLS" else "auto"),
         config | (overrides if isinstance(overrides, dict) else {}),
     )
@@ -32,7 +33,7 @@ def pools_images(model: Model, flags: ServeFlags) -> bool:
     """Tells whether this is an embedder, a reranker or a classifier that is served images too."""
     config = model.configured.settings(CONFIG)
     is_on = takes_images(model.configured, config) and not _has_images_off(flags)
-    return is_on and served_kind(model, flags) in POOLING
+    return is_on and served_kind(model, flags, ServeFlags()) in POOLING
 
 
 def _has_images_off(flags: ServeFlags) -> bool:

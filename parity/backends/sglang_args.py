@@ -1,9 +1,20 @@
 """The flags of a `sglang serve` line. SGLang's own parser decides what they mean."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from parity.backends.serve_args import ServeFlags, digest_of, read_serve_flags, split_serve_args
+from parity.backends.serve_args import (
+    CHAT_TEMPLATE,
+    LORA_MODULES,
+    TEMPLATE_ARGUMENTS,
+    TOKENIZER,
+    ServeFlags,
+    digest_of,
+    read_serve_flags,
+    split_serve_args,
+)
 from parity.backends.worker.sglang_flags import is_of_the_engine
 from parity.backends.worker.vllm_flags import grouped, spelled
 from parity.errors import InputError
@@ -49,6 +60,31 @@ def read_sglang_flags(given: str | Sequence[str]) -> ServeFlags:
     # SGLang takes any unambiguous start of a flag's name.
     naming = (flag for flag in flags if flags[flag] and any(name.startswith(flag) for name in _NAMING_FILES))
     return ServeFlags(flags, {flag: digest for flag in naming if (digest := digest_of(flags[flag][0]))})
+
+
+def as_vllm_flags(given: ServeFlags) -> ServeFlags:
+    """Returns those of SGLang's flags that say what is served, as the flags of vLLM that say the same."""
+    flags = {}
+    for flag, values in given.flags.items():
+        if "--is-embedding".startswith(flag):
+            flags["--runner"] = ["pooling"]
+        elif "--tokenizer-path".startswith(flag):
+            flags[TOKENIZER] = values
+        elif "--lora-paths".startswith(flag):
+            flags[LORA_MODULES] = list(map(_named_adapter, values))
+        # Any other value names a conversation format of SGLang's own, which is no Jinja template.
+        elif CHAT_TEMPLATE.startswith(flag) and "".join(values).endswith(".jinja"):
+            flags[CHAT_TEMPLATE] = values
+        elif TEMPLATE_ARGUMENTS.startswith(flag):
+            flags[TEMPLATE_ARGUMENTS] = values
+    return ServeFlags(flags)
+
+
+def _named_adapter(value: str) -> str:
+    """SGLang takes PATH, NAME=PATH or a JSON object."""
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        return "{lora_name}={lora_path}".format_map(json.loads(value))
+    return value if "=" in value else f"{value}={value}"
 
 
 def without_flag(words: Sequence[str], name: str) -> tuple[str, ...]:

@@ -49,6 +49,10 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """The gate demands answers to these where the backend is required."""
 
     @property
+    def takes_flags(self) -> bool:
+        return self.takes_serve_args or self.takes_sglang_args
+
+    @property
     def takes_only_prompts(self) -> bool:
         """A chat of the user's that ends in an answer can be compared only up to that answer."""
         return self.final_answer in ("continued", "prompted")

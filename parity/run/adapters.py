@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from parity.backends import Loaded
+from parity.backends.worker.sglang_flags import is_about_adapters
 from parity.causes import Cause
 from parity.compare.verdicts import Violation
 from parity.models import Model
@@ -31,6 +32,10 @@ _NO_FLAGS = "the flags load no adapter, so this one is taken to be loaded by you
 _UNREAD = (
     "the adapter's weights are not here and could not be read on the hub, so nothing shows that vLLM loads "
     "them. Download the adapter, and name its folder"
+)
+_ONLY_THE_ENGINE = (
+    "only SGLang's engine loads an adapter, so it is not known whether it takes this one. Check the running "
+    "server by its URL, or the merged model"
 )
 
 
@@ -194,6 +199,12 @@ class AdapterCell(PlannedCell):
         serves = side.refusal is None and not {"stream", "pooled"}.isdisjoint(side.operations)
         if side.traits.takes_serve_args and serves:
             violations += _unloaded(session, side, adapter, outcome)
+        elif side.traits.takes_sglang_args and any(
+            map(is_about_adapters, session.sides.sglang_flags().flags)
+        ):
+            outcome.not_run = _ONLY_THE_ENGINE
+            if not violations:
+                return
         elif not violations:
             outcome.not_applicable = f"{side.name} cannot be asked whether it loads an adapter"
             return

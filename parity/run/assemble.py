@@ -127,7 +127,7 @@ def _model_report(result: ModelResult) -> ModelReport:
         ggufs=result.ggufs,
         weights=release.weights if release else None,
         folder_kind=release.kind if release else None,
-        model_kind=served_kind(release.model, flags) if release else "text",
+        model_kind=served_kind(release.model, flags, result.sglang_flags) if release else "text",
         profile=_first(outcome.profile for outcome in answered),
         seed=target.seed,
         depth=target.depth,

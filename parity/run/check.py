@@ -77,7 +77,7 @@ def plan_check(session: Session) -> list[PlannedCell]:
     elif target.base or (session.files.is_available() and session.files.release().names_a_baseline):
         plan.append(BaselineCell(BASELINE, target.reference))
     if session.files.is_available() and (release := session.files.release()).adapter and not release.run:
-        asked = [each for each in everyone if traits_of(each).takes_serve_args]
+        asked = [each for each in everyone if traits_of(each).takes_flags]
         if not asked and unloadable_adapter(release.adapter):  # The files alone show that.
             asked = [target.reference]
         plan += [AdapterCell(ADAPTER, each) for each in asked]

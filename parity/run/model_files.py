@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from parity.backends.served_kind import served_kind
+from parity.backends.sglang_args import read_sglang_flags
 from parity.errors import ModelUnavailableError
 from parity.memo import Cached, once, uncached
 from parity.models import Model
@@ -16,7 +17,13 @@ from parity.models.release import Release, find_baseline, resolve_release
 from parity.models.snapshot_place import snapshot_with
 from parity.models.watch import Watch
 from parity.records import TableOptions
-from parity.run.served_files import checked_flags, loads_adapter, other_base_revision, with_trained_template
+from parity.run.served_files import (
+    checked_flags,
+    flags_of,
+    loads_adapter,
+    other_base_revision,
+    with_trained_template,
+)
 from parity.run.target import Target
 
 _ON_THE_HUB = re.compile(rf"([\w./-]+@[0-9a-f]{{40}})/{SNAPSHOT}")
@@ -92,16 +99,17 @@ class ModelFiles:
         return with_trained_template(model, checked_flags(self._target), snapshot.path, self._new_folder)
 
     @once
-    def served(self) -> Model:
-        """Returns the MODEL of `vllm serve MODEL ARGS`. For an adapter that ARGS load, that is its base."""
+    def served(self, backend: str) -> Model:
+        """Returns the model that a server is started on. For an adapter that its flags load, it is the base."""
         release = self.release()
-        is_loaded = loads_adapter(self._target.serve_flags(), release)
+        is_loaded = loads_adapter(flags_of(self._target, backend), release)
         return release.served_base if is_loaded and release.served_base else release.model
 
     @once
     def kind(self) -> ModelKind:
         """Returns what the model is served for. One that cannot be had is planned as a text model."""
-        return served_kind(self.model, self._target.serve_flags()) if self.is_available() else "text"
+        flags = self._target.serve_flags(), read_sglang_flags(self._target.sglang_args)
+        return served_kind(self.model, *flags) if self.is_available() else "text"
 
     @once
     def base(self) -> Model | None:

@@ -60,7 +60,7 @@ class PoolingCell(PlannedCell):
             reason = suite.note or f"{side.name} does not show the input of a pooling route"
             if side.traits.has_request_layer and not suite.note:
                 gap = f"{reason}, so that was not compared. Use --backend vllm"
-                if self.suite in (session.target.suites or ()):
+                if self.suite in (session.target.suites or ()) or side.traits.takes_sglang_args:
                     raise NotRunError(gap)
                 outcome.notes.append(gap)
             outcome.not_applicable = reason

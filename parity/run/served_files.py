@@ -1,4 +1,4 @@
-"""Works out which files vLLM reads, given the flags that name a tokenizer, a template or an adapter."""
+"""Works out which files a server reads, given the flags that name a tokenizer, a template or an adapter."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from parity.backends import traits_of
 from parity.backends.serve_args import CHAT_TEMPLATE, TOKENIZER, ServeFlags
+from parity.backends.sglang_args import as_vllm_flags, read_sglang_flags
 from parity.errors import InputError
 from parity.models import Model
 from parity.models.locate import checked
@@ -16,12 +17,18 @@ from parity.run.baseline.snapshot_file import Snapshot, read_snapshot
 from parity.run.target import Target
 
 
+def flags_of(target: Target, backend: str) -> ServeFlags:
+    """Returns the flags that a server is started with, under vLLM's names."""
+    if traits_of(backend).takes_sglang_args:
+        return as_vllm_flags(read_sglang_flags(target.sglang_args))
+    return target.serve_flags()
+
+
 def checked_flags(target: Target) -> ServeFlags:
     """Returns no flags unless a backend starts with them, since only then does the gate demand them."""
-    backends = (target.reference, *target.backends)
-    return (
-        target.serve_flags() if any(traits_of(each).takes_serve_args for each in backends) else ServeFlags()
-    )
+    servers = [each for each in (target.reference, *target.backends) if traits_of(each).takes_flags]
+    vllm_first = sorted(servers, key=lambda each: traits_of(each).takes_sglang_args)
+    return flags_of(target, vllm_first[0]) if servers else ServeFlags()
 
 
 def recorded_template(snapshot: Snapshot) -> str | None:

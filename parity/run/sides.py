@@ -28,8 +28,8 @@ class Sides:
         self._target, self._pool, self._files = target, pool, files
 
     def load(self, backend: str, model: Model | None = None, *, reference: bool = False) -> Loaded:
-        if model is None and traits_of(backend).takes_serve_args:
-            model = self._files.served()
+        if model is None and traits_of(backend).takes_flags:
+            model = self._files.served(backend)
         return self._pool.load(backend, model or self._files.model, self.load_options(), reference=reference)
 
     @once

@@ -4,15 +4,18 @@ import os
 import subprocess
 import sys
 import threading
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from packaging.version import Version
 
 from parity.backends import LoadOptions, Pool, kind_of, parse_backend
 from parity.backends.environments import Lease, environments_folder, kept_environments
+from parity.backends.extras import install_command
 from parity.backends.installer import Installer
 from parity.errors import InputError, NotRunError
 from parity.models import resolve_model
@@ -257,3 +260,9 @@ def test_pytest_says_what_a_suite_file_installs(pytester, tiny_model):
     done = pytester.runpytest_subprocess("--parity", "-q")
     done.stdout.fnmatch_lines(["parity: installing transformers==1.0.0 *", "*not run: *cannot be used*"])
     assert PIN.is_installed
+
+
+def test_the_releases_that_we_tell_to_install_are_those_of_pyproject():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    for extra, package in {"ray": "ray", "images": "pillow", "pooling": "sentence-transformers"}.items():
+        assert install_command(package) == f"pip install '{project['optional-dependencies'][extra][0]}'"

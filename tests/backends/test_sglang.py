@@ -3,15 +3,19 @@
 import json
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
+import urllib3
+from transformers import AutoTokenizer
 
 from parity.backends import Pool
 from parity.backends.sglang_args import read_sglang_flags, split_sglang_args
 from parity.errors import InputError
 from parity.report import write_report
 from parity.report.brief import what_was_proven
+from tests.agents import agent_model, as_adapter
 from tests.findings import errors, finding_of, only_error
 from tests.proxies import proxy
 from tests.servers import running
@@ -178,6 +182,62 @@ def test_another_tokenizer_is_named(served, copy_of):
 def test_wrong_flags_are_bad_input(served, flags, said):
     with pytest.raises(InputError, match=said):
         served("tiny", sglang_args=flags)
+
+
+@needs_sglang
+@pytest.mark.parametrize("named", ["{}", "mine={}", '{{"lora_name": "mine", "lora_path": "{}"}}'])
+def test_an_adapter_is_served_with_its_base_models_tokenizer(check, tiny_model, tmp_path, named):
+    adapter = as_adapter(agent_model(tiny_model, tmp_path / "a"), tiny_model).path
+    flags = ["--model-path", str(tiny_model), "--lora-paths", named.format(adapter), "--max-lora-rank", "8"]
+
+    def run(*more):
+        return check(adapter, backends=[SGLANG], suites=["chat"], sglang_args=[*flags, *more])
+
+    if named == "{}":
+        assert any(SGLANG in each.backends for each in errors(run()))
+    right = run("--tokenizer-path", str(adapter))
+    (gap,) = right.not_run
+    assert (right.verdict, errors(right), gap.suites) == ("incomplete", [], ["adapter"])
+
+
+@needs_sglang
+@pytest.mark.parametrize(("model", "flags"), [("tiny", "--is-embedding"), ("bert", "")])
+def test_an_embedder_is_neither_passed_nor_failed(served, model, flags):
+    report = served(model, suites=None, sglang_args=flags)
+    assert (report.verdict, errors(report), report.models[0].model_kind) == ("incomplete", [], "embedding")
+    assert [each.suites for each in report.not_run] == [["pooling"]]
+
+
+@needs_sglang
+def test_default_arguments_that_training_had_are_no_fault(served, model_folder, tmp_path):
+    tokenizer, arguments = AutoTokenizer.from_pretrained(model_folder("smollm3")), {"enable_thinking": False}
+    render = partial(tokenizer.apply_chat_template, return_dict=False, **arguments)
+    prompt, ids = render([ASKED], add_generation_prompt=True), render([ASKED, ANSWER])
+    row = {"messages": [ASKED, ANSWER], "chat_template_kwargs": arguments, "input_ids": ids}
+    (file := tmp_path / "t.jsonl").write_text(
+        json.dumps(row | {"labels": [-100] * len(prompt) + ids[len(prompt) :]})
+    )
+    flags = ["--default-chat-template-kwargs", json.dumps(arguments)]
+    assert served("smollm3", trained=[{"file": str(file)}], sglang_args=flags).verdict == "pass"
+
+
+@needs_sglang
+def test_its_own_logs_pass(check, tiny_model, url, tmp_path):
+    tools = [
+        {"type": "function", "function": {"name": name, "description": "Looks.", "parameters": {}}}
+        for name in ("tide", "wind")
+    ]
+    parts = [{"type": "text", "text": text} for text in ("One.", "Two.")]
+    requests = [
+        {"messages": [ASKED], "tools": tools, "tool_choice": choice}
+        for choice in ("auto", "none", {"type": "function", "function": {"name": "wind"}})
+    ]
+    requests.append({"messages": [ASKED | {"content": parts}]})
+    served = [urllib3.request("POST", f"{url}/tokenize", json=each).json()["tokens"] for each in requests]
+    assert len(set(map(len, served[:3]))) == 3
+    rows = (each | {"prompt_token_ids": ids} for each, ids in zip(requests, served, strict=True))
+    (log := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert check(tiny_model, suites=["streaming"], requests=[{"file": str(log)}]).verdict == "pass"
 
 
 @needs_sglang

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from parity.backends import parse_backend
-from parity.backends.serve_args import read_serve_flags, split_serve_args
+from parity.backends.serve_args import ServeFlags, read_serve_flags, split_serve_args
 from parity.backends.served_kind import served_kind
 from parity.errors import InputError
 from parity.models import resolve_model
@@ -19,7 +19,7 @@ AS_RERANKER = {"architectures": ["LlamaForSequenceClassification"], "num_labels"
 
 
 def kind_of(folder, flags=""):
-    return served_kind(resolve_model(folder), read_serve_flags(split_serve_args(flags)))
+    return served_kind(resolve_model(folder), read_serve_flags(split_serve_args(flags)), ServeFlags())
 
 
 def test_the_kind_is_the_one_that_vllm_resolves(oracle, copy_of, model_folder, tmp_path):

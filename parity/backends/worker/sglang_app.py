@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from .adapter import BadUsage, Json, Unavailable
-from .sglang_flags import is_of_the_engine, plain_value
+from .sglang_flags import is_about_adapters, is_of_the_engine, plain_value
 from .vllm_config import folder_with_config
 from .vllm_flags import grouped, is_same_model, spelled
 
@@ -158,7 +158,11 @@ def _arguments(model: Json) -> Any:
         raise BadUsage(
             "--sglang-args has --trust-remote-code. To run the model's code, give it to parity too."
         )
-    kept = (spelled(flag, values) for flag, values in grouped(words) if not is_of_the_engine(flag))
+    kept = (
+        spelled(flag, values)
+        for flag, values in grouped(words)
+        if not (is_of_the_engine(flag) or is_about_adapters(flag))
+    )
     ours = ["--model-path", folder, "--device", "cpu", "--log-level", "error"]
     ours += ["--trust-remote-code"] if model["trust_remote_code"] else []
     return server_args.prepare_server_args([*(word for each in kept for word in each), *ours])

@@ -55,3 +55,8 @@ def is_of_the_engine(flag: str) -> bool:
 def plain_value(variable: str) -> str:
     """Returns the value of one of SGLang's variables, with each of its words for true as 1, and false as 0."""
     return _BOOLEANS.get(variable.lower(), variable)
+
+
+def is_about_adapters(flag: str) -> bool:
+    """Such a flag counts at the gate, but only the engine acts on it, so it is left out too."""
+    return "lora" in flag

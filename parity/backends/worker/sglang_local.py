@@ -11,11 +11,14 @@ from .client_message import joined, reply_body, with_stable_ids
 from .http_client import Refusal
 from .introspect import facts_of, pipeline_of
 from .sglang_app import App, driving
+from .sglang_flags import is_about_adapters
 from .sglang_server import CHAT_ROUTE, HELLO_TEXT, LAST_ANSWERS, ONE_TOKEN, SglangRoutes, prompt_ids
 from .templates import frozen_clock
 from .vllm_config import unless_stand_in
+from .vllm_flags import grouped
 
 _HELLO = {"messages": [{"role": "user", "content": "Hello"}]}
+_ADAPTERS = "it ran without its adapters. An adapter's tokenizer is checked where it is given as the model"
 
 
 class Sglang(Adapter, SglangRoutes):
@@ -52,10 +55,11 @@ class Sglang(Adapter, SglangRoutes):
     def details(self) -> Json:
         with driving():
             named = {"tool": self._app.chat.tool_call_parser, "reasoning": self._app.chat.reasoning_parser}
+        flags = grouped(self._flags)
         return {
             "tokenizer_class": type(self._tokenizer).__name__,
             "context": self._app.manager.max_req_input_len + 1,
-            "notes": [LAST_ANSWERS],
+            "notes": [LAST_ANSWERS, *[_ADAPTERS] * any(is_about_adapters(flag) for flag, _ in flags)],
             "parsers": {role: str(name) for role, name in named.items() if name},
             "flags": self._flags,
         }

@@ -128,7 +128,7 @@ _ADAPTER = (
     "Merge the adapter and serve its tokenizer, or pass it as --tokenizer, or send IDs. "
     "`parity serve-config` writes the flags.",
 )
-_BY_FLAGS = "with these flags, vLLM serves another tokenizer or template than the trained one"
+_BY_FLAGS = "with these flags, the server has another tokenizer or template than the trained one"
 _BESIDE = (
     "vLLM serves the tokenizer beside the artifact, which is not the artifact's",
     "Replace it with the files in the artifact's `tokenizer` folder, or pass that folder as --tokenizer.",
