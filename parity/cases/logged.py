@@ -29,6 +29,8 @@ class LoggedPrompt(StoredInput, frozen=True, omit_defaults=True, tag="prompt"):
     """The client asks for the prompt's own log probabilities, so the prompt need not ask for an answer."""
     sglang_arguments: dict[str, Any] = {}
     """What SGLang makes of the request's `thinking` and `reasoning`, which vLLM ignores."""
+    forced_tool: str | None = None
+    """The tool that its `tool_choice` names. SGLang leaves the others out."""
 
     def describe(self) -> str:
         return self.case.describe()
@@ -48,6 +50,8 @@ class LoggedOutput(StoredInput, frozen=True, omit_defaults=True, tag="output"):
     """The IDs that stop this request, beside the model's own."""
     ignore_eos: bool = False
     min_tokens: int = 0
+    is_cut: bool = False
+    """It ended at `max_tokens`, or was aborted."""
 
     def describe(self) -> str:
         return f"the output {as_json(self.ids)}, logged as {quoted(self.text or self.reasoning)}"

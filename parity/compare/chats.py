@@ -50,10 +50,10 @@ def for_its_text(chat: Chat, messages: list[dict[str, Any]]) -> Chat:
     return _TextOnly(**asdict(chat)) if type(chat) is Chat else chat
 
 
-def as_plain_text(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def as_plain_text(messages: list[dict[str, Any]], separator: str = "\n") -> list[dict[str, Any]]:
     def joined(content: Any) -> Any:
         if isinstance(content, list) and all(isinstance(part, dict) and "text" in part for part in content):
-            return "\n".join(str(part["text"]) for part in content)
+            return separator.join(str(part["text"]) for part in content)
         return content
 
     return [

@@ -24,7 +24,7 @@ _JSON_KEYS = frozenset(
         *("add_generation_prompt", "continue_final_message", "add_special_tokens", "echo"),
         *("created", "truncate_prompt_tokens", "turns", "tokens", "response_length"),
         *(*DIALECT_KEYS, "usage", "input_ids", "traces", "nodes", "is_last_step"),
-        *("ignore_eos", "min_tokens", "min_new_tokens"),
+        *("ignore_eos", "min_tokens", "min_new_tokens", "tool_choice"),
     )
 )
 _PARTS_OF_A_COUNT = (
@@ -44,13 +44,18 @@ def unpacked(entry: Any, depth: int = _MOST_DEPTH) -> Any:
     if not isinstance(entry, dict) or not depth:
         return entry
     record: Record = {}
+    arguments: Record = {}
     for name, value in entry.items():
         key = name if depth < _MOST_DEPTH or _plain(name) in entry else _plain(name)
         outer, _, inner = key.partition(".")
         if inner and outer in (*BODY_KEYS, *DIALECT_KEYS, "usage") and outer not in entry:
             record.setdefault(outer, {})[inner] = value
+        elif inner and outer == "chat_template_kwargs":
+            arguments[inner] = _parsed(value) if isinstance(value, str) else value
         else:
             record[key] = value
+    if arguments := {name: value for name, value in arguments.items() if value is not None}:
+        record["chat_template_kwargs"] = arguments
     for key in record.keys() & _JSON_KEYS:
         # Beside the output's IDs, `response` is the model's own text, even if that is JSON.
         if not (key == "response" and first_given(record, OUTPUT_ID_KEYS)):
@@ -75,6 +80,8 @@ def _from_text(value: Any) -> Any:
     elif isinstance(value, str):
         parsed = _parsed(value)
         return _from_text(parsed) if isinstance(parsed, list) else parsed
+    elif isinstance(value, list) and value[-1:] in (["[DONE]"], ["data: [DONE]"]):
+        return value[:-1]
     else:
         return value
     events = (line.removeprefix("data:").strip() for line in lines)
@@ -118,7 +125,9 @@ def served_ids(entry: Any) -> Any:
     # A choice's `token_ids` are the output. Those of a render route's reply are the prompt.
     of_the_prompt = [part for part in parts if not part.keys() & {"finish_reason", "index"}]
     found = [first_given(part, PROMPT_ID_KEYS) for part in parts]
-    found += [part.get(key) for part in of_the_prompt for key in ("tokens", "token_ids")]
+    for part in of_the_prompt:
+        # A gateway may log under `tokens` how many there were.
+        found += [part["tokens"] if isinstance(part.get("tokens"), list) else None, part.get("token_ids")]
     return next(filter(None, found), None)
 
 

@@ -14,10 +14,12 @@ from parity.cases.contract import (
     ARGUMENT,
     BOS,
     CALLS,
+    DEVELOPER,
     DIGEST,
     EMPTY_THINKING,
     LATER_SYSTEM,
     OFFERED,
+    ORDERED_TOOLS,
     REASONING,
     STOP,
     SWITCHED_SYSTEM,
@@ -49,6 +51,7 @@ _THINKING = {"thinking-on": True, "thinking-off": False}
 _THINKING_SWITCHES = {"/think", "/no_think"}
 _EMPTY_THINKING = re.compile(rf"\s*{THINK}\s*{END_THINK}".encode())
 _USUAL_TOOL_KEYS = ("type", "function", "name", "description", "parameters", "strict", "return", "response")
+_PLACES = {key: at for at, key in enumerate(_USUAL_TOOL_KEYS[:5])}
 
 
 def templates_of(inspected: InspectedModel) -> str:
@@ -113,6 +116,18 @@ def _tool_keys(tool: Any) -> Iterator[str]:
             yield from (f"{key}.{shown(inner)}" for inner in value)
 
 
+def in_api_order(tool: Any) -> Any:
+    """Returns a tool with its own keys and its function's in the order in which vLLM writes them."""
+    if not isinstance(tool, dict):
+        return tool
+    keys = sorted(tool, key=lambda key: _PLACES.get(key, len(_PLACES)))
+    return {key: in_api_order(tool[key]) if key == "function" else tool[key] for key in keys}
+
+
+def _is_in_api_order(tool: Any) -> bool:
+    return list(_tool_keys(tool)) == list(_tool_keys(in_api_order(tool)))
+
+
 def _place_of_reasoning(message: dict[str, Any]) -> str:
     return next((key for key in REASONING_KEYS if message.get(key)), "content")
 
@@ -132,6 +147,7 @@ def traits_of_chat(chat: Chat, templates: str) -> Traits:
         SYSTEM_SPACE: list(map(_space_around, system)),
         TWO_ANSWERS: [YES] if ("assistant", "assistant") in pairwise(roles) else [],
         LATER_SYSTEM: [YES] if any(map(is_system, chat.messages[1:])) else [],
+        DEVELOPER: [YES] if "developer" in roles else [],
         TOOLS: [YES] if chat.tools else [],
         CALLS: [YES] if any(map(calls_of, answers)) else [],
         REASONING: [_place_of_reasoning(each) for each in answers if answer_and_reasoning(each)[1]],
@@ -139,6 +155,7 @@ def traits_of_chat(chat: Chat, templates: str) -> Traits:
     }
     if chat.tools:
         traits[TOOL_KEYS] = [key for tool in chat.tools for key in _tool_keys(tool)]
+        traits[ORDERED_TOOLS] = [YES] if all(map(_is_in_api_order, chat.tools)) else []
     for name, value in chat.template_kwargs.items():
         if name in templates and re.search(rf"\b{re.escape(name)}\b", templates):
             traits[ARGUMENT + name] = [argument_value(value, templates)]

@@ -58,6 +58,12 @@ def _guesses(inspected: InspectedModel, prompt: LoggedPrompt, expected: list[int
         return
     if case.tools and fits(replace(case, tools=None)):
         yield "tools-dropped", Cause.TEMPLATE_DROPS_CONTENT, "without the request's tools"
+    if case.template_kwargs and fits(replace(case, template_kwargs={})):
+        yield (
+            "arguments-dropped",
+            Cause.TEMPLATE_HIDDEN_INPUTS,
+            "without the request's `chat_template_kwargs`",
+        )
     for value in (True, False):
         if fits(replace(case, template_kwargs=case.template_kwargs | {"enable_thinking": value})):
             yield "thinking", Cause.TEMPLATE_HIDDEN_INPUTS, "with another value of `enable_thinking`"

@@ -25,6 +25,7 @@ from parity.cases.contract import (
     DIGEST,
     EMPTY_THINKING,
     LATER_SYSTEM,
+    ORDERED_TOOLS,
     REASONING,
     SYSTEM,
     TEMPLATE,
@@ -42,6 +43,7 @@ from parity.compare.verdicts import NotCompared, Verdict, Violation
 from parity.inputs.contract import (
     Traits,
     as_switched,
+    in_api_order,
     is_system,
     needs_a_system_prompt,
     spaced_as_trained,
@@ -137,7 +139,7 @@ class _Request:
                 return
         yield from self._bos(None)
         yield from (*self._system(), *self._later_system(), *self._unmarked_prefill())
-        yield from (*self._tools(), *self._tool_keys(), *self._arguments())
+        yield from (*self._tools(), *self._tool_keys(), *self._tool_order(), *self._arguments())
 
     def of_a_completion(self) -> Iterator[Verdict]:
         model, had = self.model, self.training.had(TEMPLATE)
@@ -412,6 +414,23 @@ class _Request:
         envelope = {"function"} if training.had(TOOL_KEYS, "function") == "never" else set()
         added = (has - optional_keys(training)) | (envelope & {*own.values_of(TOOL_KEYS)})
         yield from _key_violations(added, missing, self._beside(trained))
+
+    def _tool_order(self) -> Iterator[Violation]:
+        """Without the log's IDs, nothing shows that the server did not put the keys in order."""
+        chat = self._chat
+        if not chat.tools or self._traits[ORDERED_TOOLS] or self.ids != self.prompt.ids:
+            return
+        trained = replace(chat, tools=list(map(in_api_order, chat.tools)))
+        if self.training.had(ORDERED_TOOLS) == "always" and not self._is_alike(trained):
+            yield Violation(
+                "requests' tools have their keys in another order than training's",
+                "tool-key-order",
+                self._beside(trained),
+                cause=Cause.TEMPLATE_RENDERER,
+                fix="Send each tool's keys in the order type, function, and its function's in the order "
+                "name, description, parameters.",
+                stage="request",
+            )
 
     def _arguments(self) -> Iterator[Violation]:
         training, chat = self.training, self._chat

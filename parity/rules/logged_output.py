@@ -40,6 +40,7 @@ _FIXES: dict[Cause | None, str] = {
     Cause.STREAMING_DECODE: "Have the server decode each token with those before it, and hold back a "
     "character until it is whole, as `tokenizers.decoders.DecodeStream` does. Or decode all IDs at once.",
 }
+_START_OF_A_CALL = re.compile(r"<\W{0,2}(?<!/)(?:\w+:)?tool.calls?(?:.begin)?\W?>|\[TOOL_CALLS]")
 _Decoder = Callable[[list[int], bool], str]
 """Takes IDs, and whether to skip special tokens."""
 
@@ -90,7 +91,15 @@ def _compare_text(inspected: InspectedModel, output: LoggedOutput) -> Verdict:
         return NotCompared(_NO_PROOF[found])
     if output.echo and not output.echoed:
         return NotCompared("with `echo`, the logged text also holds a prompt that was not sent as one text")
+    if is_known and output.is_cut and _lacks_only_its_last_call(inspected, output):
+        return NotCompared("an output was cut off inside a tool call, which its parser then left out")
     return _violation(inspected, output, is_known)
+
+
+def _lacks_only_its_last_call(inspected: InspectedModel, output: LoggedOutput) -> bool:
+    written = _whole(inspected)(output.ids, False)
+    starts = [each.start() for each in _START_OF_A_CALL.finditer(written)]
+    return bool(starts) and _best_match(inspected, output, lambda *_: written[: starts[-1]]) is Match.EQUAL
 
 
 def _violation(inspected: InspectedModel, output: LoggedOutput, is_known: bool) -> Violation:

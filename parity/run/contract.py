@@ -4,6 +4,7 @@ from parity.cases import Chat
 from parity.cases.contract import (
     ARGUMENT,
     CALLS,
+    ORDERED_TOOLS,
     REASONING,
     SYSTEM,
     SYSTEM_SPACE,
@@ -35,7 +36,12 @@ def _shown_by_stand_in(prompt: Chat, templates: str) -> Contract:
     for trait, values in traits.items():
         if trait == SYSTEM or trait.startswith(ARGUMENT):
             traits[trait] = [each if each[0] in 'tf"' else UNKNOWN for each in values]
-    unshown = [TOOL_KEYS, SYSTEM_SPACE, *(trait for trait in (CALLS, REASONING) if not traits[trait])]
+    unshown = [
+        TOOL_KEYS,
+        ORDERED_TOOLS,
+        SYSTEM_SPACE,
+        *(trait for trait in (CALLS, REASONING) if not traits[trait]),
+    ]
     return Contract.of({trait: values for trait, values in traits.items() if trait not in unshown})
 
 

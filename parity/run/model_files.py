@@ -100,7 +100,7 @@ class ModelFiles:
 
     @once
     def served(self, backend: str) -> Model:
-        """Returns the model that a server is started on. For an adapter that its flags load, it is the base."""
+        """Returns the model that a server is started on. For an adapter that it loads, that is the base."""
         release = self.release()
         is_loaded = loads_adapter(flags_of(self._target, backend), release)
         return release.served_base if is_loaded and release.served_base else release.model

@@ -55,7 +55,9 @@ def announce_requests(session: Session, side: Loaded) -> str:
     has_rows = bool(session.target.own_suites or session.files.snapshot())
     if has_rows:  # A row of the other kind is diagnosed by the other probes.
         probes = len(counts.probes(True)) + len(counts.probes(False))
-    rows = f", and one for each prompt in your data, up to {MOST_REQUESTS:,} in all" if has_rows else ""
+    rows = (
+        f", and one or two for each prompt in your data, up to {MOST_REQUESTS:,} in all" if has_rows else ""
+    )
     notice = f"{side.name} is sent at most {probes + MOST_FIRST_REQUESTS:d} requests for one token each{rows}"
     notice += ". A request that fails may be followed by another"
     print(f"parity: {visible(notice)}", file=sys.stderr, flush=True)  # `logging` is off in CI.

@@ -324,6 +324,27 @@ def test_a_server_that_adds_keys_to_tools(check, counted, tiny_model, url):
     assert all(each.proven and "pass tools on unchanged" in each.fix for each in (by_ids, by_counts))
 
 
+def test_a_gateway_that_drops_template_arguments(check, counted, copy_of, tmp_path):
+    folder = copy_of("tiny").path
+    template = folder / "chat_template.jinja"
+    template.write_text(template.read_text() + "{% if tone %}Be {{ tone }}.{% endif %}")
+    chat = {"messages": [{"role": "user", "content": "Ebb?"}], "chat_template_kwargs": {"tone": "calm"}}
+    (file := tmp_path / "chats.jsonl").write_text(json.dumps(chat))
+    data, dropping = (
+        {"chats": [{"file": str(file)}]},
+        changing(lambda body: body | {"chat_template_kwargs": {}}),
+    )
+    gguf = write_gguf(tmp_path / "a.gguf", folder, "gpt-2")
+    with llama_server(gguf, "--skip-chat-parsing", "--no-prefill-assistant") as server:
+        assert counted(model=folder, server=server, **data)[0].verdict == "pass"
+        by_counts = only_error(counted(dropping, folder, server, **data)[0])
+        with proxy(server, dropping) as (address, _):
+            by_ids = only_error(check(folder, backends=[address], suites=["chat"], **data))
+    for each in (by_ids, by_counts):
+        assert (each.cause, each.proven) == ("template-hidden-inputs", True)
+        assert "without the `chat_template_kwargs`" in each.summary
+
+
 def test_no_jinja(check, counted, copy_of, tmp_path):
     folder = copy_of("tiny").path
     (folder / "chat_template.jinja").write_text(CHATML)

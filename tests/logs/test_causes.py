@@ -79,3 +79,16 @@ def test_keys_are_read_at_any_depth(loaded):
     found = explain_by_prompt(side, chat, side.ask(Chat(ASKED, tools=closed)).ids)
     assert found.proof and found.summary.endswith("`additionalProperties`, `strict`")
     assert explain_by_prompt(side, chat, side.ask(Chat(ASKED)).ids).key == "tools-dropped"
+
+
+def test_a_gateway_that_drops_template_arguments_is_named(judge, model_folder):
+    model = model_folder("smollm3")
+    ids = AutoTokenizer.from_pretrained(model).apply_chat_template(ASKED, **PROMPT)
+    sent = {"messages": ASKED, "chat_template_kwargs": {"enable_thinking": False}}
+    rows = [sent | {"prompt_token_ids": ids}, sent | {"usage": {"prompt_tokens": len(ids)}}]
+    found = errors(judge("requests", rows, model=model))
+    assert sorted((each.rule, each.cause, each.proven) for each in found) == [
+        ("logged-count", "template-hidden-inputs", False),
+        ("logged-prompt", "template-hidden-inputs", True),
+    ]
+    assert all("chat_template_kwargs" in each.summary for each in found)

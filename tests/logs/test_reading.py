@@ -60,6 +60,7 @@ LAYOUTS = {
     "milliseconds": lambda row: row | {"response": row["response"] | {"created": 1_790_000_000_000}},
     "events as text": lambda row: row | {"response": "\n\n".join(events(row))},
     "events as lines": lambda row: row | {"response": events(row)},
+    "chunks and an end mark": lambda row: row | {"response": [row["response"], "[DONE]"]},
     "flat": flat,
     "IDs with a point": lambda row: flat(row) | {"token_ids": list(map(float, flat(row)["token_ids"]))},
     "dotted": lambda row: pd.json_normalize(row).to_dict("records")[0],

@@ -271,3 +271,82 @@ def test_a_logged_stop_token_may_have_the_id_0(loaded, tmp_path):
     rows = [{"request": {"prompt": "Is it late?"}, "response": each} for each in responses]
     path = verdicts.write(tmp_path / "log.jsonl", rows)
     assert [each == "output-lost" for each in verdicts.states(inspected, "requests", path)] == [False, True]
+
+
+def served_as(inspected, sent, **served):
+    return sent | {"prompt_token_ids": inspected.side.ask(Chat(**{"messages": ASKED} | served)).ids}
+
+
+@pytest.mark.parametrize("write", [verdicts.write, write_csv])
+def test_a_server_may_render_only_the_tool_that_a_request_forces(loaded, tmp_path, write):
+    model, wind = loaded("tiny"), {"type": "function", "function": TOOLS[0]["function"] | {"name": "wind"}}
+    sent = {"messages": ASKED, "tools": [*TOOLS, wind]}
+    forced = sent | {"tool_choice": {"type": "function", "function": {"name": "wind"}}}
+    by_responses = {
+        "input": ASKED,
+        "tools": [{"type": "function"} | each["function"] for each in sent["tools"]],
+    }
+    rows = [
+        served_as(model, forced, tools=[wind]),
+        served_as(model, forced, tools=sent["tools"]),
+        served_as(model, by_responses | {"tool_choice": {"type": "function", "name": "wind"}}, tools=[wind]),
+        served_as(model, forced, tools=TOOLS),
+        served_as(model, forced),
+        served_as(model, sent | {"tool_choice": "required"}, tools=[wind]),
+    ]
+    path = write(tmp_path / ("log.csv" if write is write_csv else "log.jsonl"), rows)
+    assert verdicts.states(model, "requests", path) == ["agreed"] * 3 + ["differed"] * 3
+
+
+def test_a_clients_spelling_is_not_taken_for_trainings(states, loaded):
+    model, brief = loaded("mistral"), {"role": "system", "content": "Be brief."}
+    parts = [{"role": "user", "content": [{"type": "text", "text": each} for each in ("Ebb?", "Flood?")]}]
+    tools = json.loads(json.dumps(TOOLS, sort_keys=True))
+    rows = [
+        served_as(model, {"messages": ASKED, "tools": []}),
+        served_as(model, {"messages": ASKED, "tools": tools}, tools=TOOLS),
+        served_as(model, {"messages": [brief | {"role": "developer"}, *ASKED]}, messages=[brief, *ASKED]),
+        served_as(model, {"messages": parts}, messages=[{"role": "user", "content": "Ebb? Flood?"}]),
+        served_as(model, {"messages": parts}, messages=[{"role": "user", "content": "Ebb?"}]),
+        served_as(model, {"messages": ASKED, "tools": TOOLS}, tools=tools),
+    ]
+    assert states("requests", rows, model=model) == ["agreed"] * 4 + ["differed"] * 2
+
+
+def test_template_arguments_may_have_columns_of_their_own(loaded, tmp_path):
+    model, column = loaded("smollm3"), "request.chat_template_kwargs.enable_thinking"
+    rows = [
+        served_as(
+            model, {"request.messages": ASKED, column: sent}, template_kwargs={"enable_thinking": served}
+        )
+        for sent, served in ((False, False), (None, True), (False, True))
+    ]
+    path = write_csv(tmp_path / "log.csv", rows)
+    assert verdicts.states(model, "requests", path) == ["agreed", "agreed", "differed"]
+
+
+def test_tokens_may_be_a_number(states, inspected):
+    count = len(inspected.side.ask(Chat(ASKED)).ids)
+    row = {"messages": ASKED, "usage": {"prompt_tokens": count}}
+    assert states("requests", [row | {"tokens": each} for each in (57, {"in": count})]) == ["agreed"] * 2
+
+
+def test_an_output_may_end_as_its_log_says(states, inspected, tokenizer):
+    def row(written, **ending):
+        choice = {"message": {"content": "Wait."}, "token_ids": tokenizer.encode(written), **ending}
+        return served_as(inspected, {"messages": ASKED, "choices": [choice]})
+
+    call = 'Wait.<tool_call>\n{"na'
+    rows = [row("Wait.###", stop_reason="###"), row(call, finish_reason="length")]
+    rows += [row("Wait.###"), row(call, finish_reason="stop"), row("Wait. Or go", finish_reason="length")]
+    assert states("requests", rows) == ["agreed", "not compared", *["output-lost"] * 3]
+
+
+@pytest.mark.parametrize("index", [None, 0])
+def test_the_calls_of_a_whole_message_are_not_joined(states, inspected, tokenizer, index):
+    calls = [{"name": "tide", "arguments": {"pier": at}} for at in (1, 2)]
+    written = "".join(f"<tool_call>{json.dumps(each)}</tool_call>" for each in calls)
+    functions = (each | {"arguments": json.dumps(each["arguments"])} for each in calls)
+    message = {"content": None, "tool_calls": [{"index": index, "function": each} for each in functions]}
+    choice = {"message": message, "response_token_ids": tokenizer.encode(written)}
+    assert states("requests", [served_as(inspected, {"messages": ASKED, "choices": [choice]})]) == ["agreed"]

@@ -153,3 +153,24 @@ def test_a_request_may_switch_reasoning_as_sglang_allows(check, model_folder, tm
     assert found("alone", switch, served=False) == found("alike", switch, served=False, trained=False) == []
     assert found("unlike", switch, served=False, trained=True) == ["logged-like-training"]
     assert found("outranked", switch | {"chat_template_kwargs": {"enable_thinking": True}}, served=False)
+
+
+def test_tool_order_and_the_developer_role_must_be_served_as_trained(check, with_tools, tmp_path):
+    tokenizer, asked = AutoTokenizer.from_pretrained(with_tools), {"role": "user", "content": "Ebb?"}
+    usual = {"messages": [SYSTEM, asked], "tools": TOOLS}
+    by_name = usual | {"tools": [{"function": dict(sorted(FUNCTION.items())), "type": "function"}]}
+    developer = usual | {"messages": [SYSTEM | {"role": "developer"}, asked]}
+
+    def found(trained, sent, served):
+        chat = trained | {"messages": [*trained["messages"], {"role": "assistant", "content": "At 14."}]}
+        rows = {"chats": chat, "requests": request(tokenizer, **served) | sent}
+        files = {
+            kind: [{"file": str(verdicts.write(tmp_path / f"{kind}.jsonl", [row]))}]
+            for kind, row in rows.items()
+        }
+        report = check(with_tools, suites=["streaming"], **files)
+        return [each.rule for each in errors(report) if each.rule.startswith("logged")]
+
+    assert found(usual, by_name, usual) == found(usual, developer, usual) == []
+    assert found(by_name, by_name, usual) == found(developer, developer, usual) == ["logged-prompt"]
+    assert found(usual, by_name, by_name) == ["logged-like-training"]

@@ -53,7 +53,7 @@ def is_of_the_engine(flag: str) -> bool:
 
 
 def plain_value(variable: str) -> str:
-    """Returns the value of one of SGLang's variables, with each of its words for true as 1, and false as 0."""
+    """Returns a variable's value, with each of SGLang's words for true as 1, and for false as 0."""
     return _BOOLEANS.get(variable.lower(), variable)
 
 

@@ -73,6 +73,10 @@ def message_of_the_api(message: Json) -> Json:
     return only(message, *MESSAGE_KEYS, *REASONING_KEYS, "thinking", "name", "task")
 
 
+def without_arguments(chat: Chat) -> Chat:
+    return replace(chat, template_kwargs={})
+
+
 def without_strict(tool: Json, function: Json) -> tuple[Json, Json]:
     return without(tool, "strict"), without(function, "strict")
 

@@ -22,7 +22,7 @@ from parity.explain.causes import chat_edits as edits
 from parity.explain.causes import conversions
 from parity.explain.causes.other_prompts import NO_TEMPLATE, keys_added
 from parity.explain.causes.reshapings import RESHAPINGS
-from parity.explain.causes.templates import thinking_defaults
+from parity.explain.causes.templates import ARGUMENTS_DROPPED, thinking_defaults
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis, fewest
 from parity.memo import once
@@ -68,6 +68,8 @@ def explain_count(comparison: Comparison, mismatch: Mismatch, case: Count) -> li
 
     if fits(guesses) and (needed := fewest(guesses, fits)):
         return [each.diagnosis for each in needed]
+    if chat and chat.template_kwargs and (dropped := _by_dropped_arguments(comparison, chat, served)):
+        return dropped
     known = [each.diagnosis for each in usual]
     for reshaping in RESHAPINGS if chat else ():
         if fits([*guesses, _Guess(found := reshaping.diagnosis("", by_design=True), reshaping.apply)]):
@@ -78,6 +80,18 @@ def explain_count(comparison: Comparison, mismatch: Mismatch, case: Count) -> li
         )
         return [*known, Diagnosis(Cause.TEMPLATE_RENDERER, summary, _TEMPLATE, key="counted-tools")]
     return [*known, _UNKNOWN]
+
+
+def _by_dropped_arguments(comparison: Comparison, chat: Chat, served: int) -> list[Diagnosis]:
+    """It costs one more request, which shows whether the server counts the chat alike without them."""
+    bare = Count(edits.without_arguments(chat))
+    if _predicted(comparison, [], bare) == _predicted(comparison, [], Count(chat)):
+        return []
+    if tokens_in(comparison.other.ask(bare)) != served:
+        return []
+    proof = "those arguments change the count of {reference}, and not that of {other}"
+    left = comparison.pair.differs(bare)
+    return [replace(ARGUMENTS_DROPPED, proof=proof), *(explain_count(comparison, left, bare) if left else ())]
 
 
 _UNKNOWN = Diagnosis(

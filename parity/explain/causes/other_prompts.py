@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from parity.backends import Side
 from parity.cases import Chat, Decode
 from parity.causes import Cause
-from parity.explain.causes.chat_edits import in_tools
-from parity.explain.causes.templates import thinking_defaults
+from parity.explain.causes.chat_edits import in_tools, without_arguments
+from parity.explain.causes.templates import ARGUMENTS_DROPPED, thinking_defaults
 from parity.explain.diagnosis import Diagnosis
 from parity.redaction import private
 from parity.turns.messages import content_of
@@ -90,6 +90,8 @@ def explain_by_prompt(reference: Side, chat: Chat, served: list[int]) -> Diagnos
     def gives_served(variant: Chat) -> bool:
         return reference.can(variant) and reference.ask(variant).ids == served
 
+    if chat.template_kwargs and gives_served(without_arguments(chat)):
+        return ARGUMENTS_DROPPED
     for defaults, diagnosis in thinking_defaults(chat):
         if gives_served(chat.with_template_defaults(defaults)):
             return diagnosis

@@ -16,9 +16,9 @@ from parity.cases import Answer, Case, Chat, PaddedChat
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
 from parity.explain.causes import other_servers, reshapings
-from parity.explain.causes.chat_edits import described_tools
+from parity.explain.causes.chat_edits import described_tools, without_arguments
 from parity.explain.causes.request_layer import by_request_layer, left_after, reshaping_diagnosis
-from parity.explain.causes.templates import OTHER_TEMPLATE, thinking_defaults
+from parity.explain.causes.templates import ARGUMENTS_DROPPED, OTHER_TEMPLATE, thinking_defaults
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
 
@@ -249,6 +249,8 @@ def _of_a_running_server(comparison: Comparison, pair: Pair, mismatch: Mismatch,
     if template := comparison.other.served_template():
         with_theirs = _Given(pair.reference, lambda each: replace(each, template=template))
         yield OTHER_TEMPLATE, Pair(with_theirs, pair.other), chat
+    if chat.template_kwargs:
+        yield ARGUMENTS_DROPPED, Pair(_Given(pair.reference, without_arguments), pair.other), chat
 
 
 def explain_by_flags(comparison: Comparison, pair: Pair, case: Case) -> list[Diagnosis]:

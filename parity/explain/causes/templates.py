@@ -18,6 +18,15 @@ _STAGE = "chat template"
 OTHER_TEMPLATE = Diagnosis(
     Cause.TEMPLATE_SOURCE, "{both} use different chat templates", _STAGE, "with one template {both} agree"
 )
+ARGUMENTS_DROPPED = Diagnosis(
+    Cause.TEMPLATE_HIDDEN_INPUTS,
+    "the server renders a chat without the `chat_template_kwargs` of its request",
+    "request",
+    "without those arguments, {reference} gives the same IDs",
+    "arguments-dropped",
+    "Have each gateway pass `chat_template_kwargs` on. Or make them the server's default, with "
+    "--default-chat-template-kwargs.",
+)
 
 
 class RenderedBy(Side):

@@ -40,12 +40,14 @@ def chat_request(api: OtherApi, request: Record) -> Record:
         (request.get("thinking") or {}).get("type", "")
     )
     variables = {} if switch is None else {"enable_thinking": switch}
+    if isinstance(choice, dict):
+        choice = {"function": {"name": choice["name"]}} if choice.get("name") else choice.get("type")
     return {
         "messages": messages,
         "add_generation_prompt": not is_prefill,
         "continue_final_message": is_prefill,
         "tools": list(map(_tool, request.get("tools") or ())) or None,
-        "tool_choice": choice.get("type") if isinstance(choice, dict) else choice,
+        "tool_choice": choice,
         "reasoning_effort": None if switch is False else effort,
         "chat_template_kwargs": variables | (request.get("chat_template_kwargs") or {}),
     }

@@ -154,20 +154,29 @@ def _flat_output(record: Record) -> Record:
     text = max((each for each in texts if isinstance(each, str)), key=bool, default=None)
     message = part.get("message") if isinstance(part.get("message"), dict) else None
     output = {"token_ids": first_given(part, OUTPUT_ID_KEYS), "text": text, "message": message}
-    return output if any(output.values()) else {}
+    ending = {key: part.get(key) for key in ("stop_reason", "finish_reason")}
+    return output | ending if any(output.values()) else {}
+
+
+def _with_calls_apart(message: Record | None) -> Record | None:
+    """Only in a stream does `index` join the parts of a call. In a whole message it may be null."""
+    if not (message and message.get("tool_calls")):
+        return message
+    return message | {"tool_calls": [each | {"index": at} for at, each in enumerate(message["tool_calls"])]}
 
 
 def _whole(pieces: list[Record]) -> Record:
-    messages = [each.get("message") or each.get("delta") for each in pieces]
+    messages = [_with_calls_apart(each.get("message")) or each.get("delta") for each in pieces]
     texts = [each["text"] for each in pieces if each.get("text") is not None]
     return {
         "prompt_token_ids": next(filter(None, (each.get("prompt_token_ids") for each in pieces)), None),
         "token_ids": [token for each in pieces for token in each.get("token_ids") or ()],
         "message": joined(filter(None, messages)) if any(messages) else None,
         "text": "".join(texts) if texts else None,
-        "stop_reason": next(
-            (each["stop_reason"] for each in pieces[::-1] if each.get("stop_reason") is not None), None
-        ),
+        **{
+            key: next((each[key] for each in pieces[::-1] if each.get(key) is not None), None)
+            for key in ("stop_reason", "finish_reason")
+        },
     }
 
 
@@ -178,22 +187,24 @@ def _outputs(request: Record, choices: list[Record]) -> Iterator[LoggedOutput]:
     if isinstance(stop, str):
         with suppress(msgspec.MsgspecError):  # In a cell, a list can only stand as JSON.
             stop = msgspec.json.decode(stop, type=list[str])
+    stop = [stop] if isinstance(stop, str) else stop
     last = request["messages"][-1].get("content") if request.get("messages") else request["prompt"]
     for choice in choices:
         message = choice["message"] or {}
-        stopped_on = [choice["stop_reason"]] if type(choice["stop_reason"]) is int else []
+        reason = choice["stop_reason"]  # A server or a gateway may have stops that the request lacks.
         if choice["token_ids"]:
             fields = {
                 "ids": choice["token_ids"],
                 "text": message.get("content", choice["text"]),
                 "reasoning": message.get("reasoning", ""),
                 "calls": message.get("tool_calls", []),
-                "stop": [stop] if isinstance(stop, str) else stop,
+                "stop": [*stop, *[reason] * (isinstance(reason, str) and reason not in stop)],
                 "echo": bool(request.get("echo")),
                 "echoed": last if request.get("echo") and isinstance(last, str) else "",
-                "stop_ids": [*(request.get("stop_token_ids") or ()), *stopped_on],
+                "stop_ids": [*(request.get("stop_token_ids") or ()), *[reason] * (type(reason) is int)],
                 "ignore_eos": request.get("ignore_eos") or False,
                 "min_tokens": request.get("min_tokens") or request.get("min_new_tokens") or 0,
+                "is_cut": choice["finish_reason"] in ("length", "abort"),
             }
             yield msgspec.convert(fields, LoggedOutput, strict=False)
 
@@ -209,7 +220,7 @@ def _prompts(record: Record, request: Record, choices: list[Record]) -> Iterator
         options = bool(request.get("add_special_tokens")), truncate, request.get("tool_choice") == "none"
         hides = is_of_litellm(record) and "chat_template_kwargs" not in request
         sent = LoggedPrompt(chat, None, *options, hides_arguments=hides, sglang_arguments=_of_sglang(request))
-        yield from (replace(sent, ids=ids) for ids in _distinct(reported))
+        yield from (replace(sent, ids=ids, forced_tool=_forced_tool(request)) for ids in _distinct(reported))
         return
     prompt = request["input_ids"] if request.get("messages") else request["prompt"]
     prompts = (
@@ -224,6 +235,13 @@ def _prompts(record: Record, request: Record, choices: list[Record]) -> Iterator
         )
         own = of_choices[number * samples : (number + 1) * samples] if len(prompts) > 1 else reported
         yield from (LoggedPrompt(case, ids, truncate=truncate) for ids in _distinct(own))
+
+
+def _forced_tool(request: Record) -> str | None:
+    choice = request.get("tool_choice")
+    function = choice.get("function") if isinstance(choice, dict) else None
+    name = function.get("name") if isinstance(function, dict) else request.get("tool_choice.function.name")
+    return name if name and isinstance(name, str) else None
 
 
 def _sends_ids(request: Record, record: Record) -> bool:
@@ -273,7 +291,8 @@ def _date(parts: list[Record]) -> str:
 
 def _template_variables(request: Record) -> Record:
     """Returns what vLLM hands the template of a request, beside its messages."""
-    variables = dict(msgspec.convert(request.get("chat_template_kwargs") or {}, Record))
+    given = msgspec.convert(request.get("chat_template_kwargs") or {}, Record)
+    variables = {name: value for name, value in given.items() if value is not None}
     variables |= {key: request[key] for key in ("documents", "reasoning_effort") if request.get(key)}
     if effort := request.get("reasoning_effort"):
         variables.setdefault("enable_thinking", effort not in _NO_EFFORT)

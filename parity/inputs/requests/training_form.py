@@ -1,27 +1,28 @@
 """The ways in which training data could have spelled a logged chat."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import date, datetime, timedelta
-from itertools import chain
-from typing import Any
+from itertools import chain, product
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from parity.backends import Side
 from parity.cases import FROZEN_DATE, Answer, Chat, Decode, Encode
-from parity.cases.contract import SYSTEM, TOOL_KEYS, Contract, HowOften
+from parity.cases.contract import DEVELOPER, ORDERED_TOOLS, SYSTEM, TOOL_KEYS, Contract, HowOften
 from parity.cases.logged import LoggedPrompt, Request
 from parity.cases.suites.chat import QUESTION, assistant
 from parity.compare.chats import as_plain_text
 from parity.compare.inspected import InspectedModel
 from parity.data import BadRecordError
 from parity.data.json_records import parse_value
-from parity.inputs.contract import hidden
+from parity.inputs.contract import hidden, in_api_order, is_system, templates_of
 from parity.inputs.trained.reading import conventions_of
 from parity.sequences import first_difference
 
+T = TypeVar("T")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d? [A-Z][a-z]+ \d{4}|[A-Z][a-z]+ \d\d?, \d{4}")
 _DATE_FORMATS = ("%Y-%m-%d", "%d %B %Y", "%d %b %Y", "%B %d, %Y", "%b %d, %Y")
 _MOST_DATES = 4
@@ -53,7 +54,12 @@ def closest_form(inspected: InspectedModel, prompt: LoggedPrompt) -> Request:
     dates = [prompt.case.date]
     if inspected.facts.prints_date:
         dates += _possible_dates(prompt.case.date, side.ask(Decode(logged)).text or "" if logged else None)
-    chats = list(_other_forms(prompt.case, prompt.hides_tools, dates))
+    chats = [
+        replace(prompt.case, messages=messages, tools=tools, date=day)
+        for day, tools, messages in product(
+            dates, _possible_tools(inspected, prompt, prompt.case), _possible_messages(inspected, prompt.case)
+        )
+    ]
     if _may_be_continued(prompt.case):
         chats += [replace(each, add_generation_prompt=False, continue_final_message=True) for each in chats]
     if switched := prompt.sglang_arguments:
@@ -160,13 +166,37 @@ def _with_arguments_parsed(call: Any) -> Any:
     return call
 
 
-def _other_forms(logged: Chat, hides_tools: bool, dates: list[str]) -> Iterator[Chat]:
-    """Yields the chats that a log cannot tell from the usual form."""
-    messages = list(map(_as_trained, logged.messages))
-    for day in dates:
-        for tools in [logged.tools, None] if hides_tools else [logged.tools]:
-            for each in (as_plain_text(messages), messages):
-                yield replace(logged, messages=each, tools=tools, date=day)
+def _possible_messages(inspected: InspectedModel, logged: Chat) -> list[list[dict[str, Any]]]:
+    """A client's parts and its `developer` role do not show how training spelled that."""
+    forms = [list(map(_as_trained, logged.messages))]
+    is_trained = inspected.use.training.values_of(DEVELOPER)
+    if not (is_trained or re.search("[\"']developer[\"']", templates_of(inspected))):
+        forms.append([each | {"role": "system"} if is_system(each) else each for each in forms[0]])
+    # vLLM joins parts with a newline, and SGLang with a space.
+    return _each_once(
+        form for each in forms for form in (as_plain_text(each), each, as_plain_text(each, " "))
+    )
+
+
+def _possible_tools(
+    inspected: InspectedModel, prompt: LoggedPrompt, logged: Chat
+) -> list[list[dict[str, Any]] | None]:
+    """Returns the tools as they were sent, and as a correct server may hand them to the template."""
+    forms, name = [logged.tools or []], prompt.forced_tool
+    if name is not None:
+        functions = ((each, each.get("function")) for each in forms[0])
+        forms.append(
+            [tool for tool, each in functions if isinstance(each, dict) and each.get("name") == name]
+        )
+    if inspected.use.training.had(ORDERED_TOOLS) != "never":
+        forms += [list(map(in_api_order, each)) for each in forms]
+    is_optional = prompt.hides_tools or not logged.tools
+    return _each_once([logged.tools, *filter(None, forms), *[None] * is_optional])
+
+
+def _each_once(forms: Iterable[T]) -> list[T]:
+    """Unlike `==`, it tells the orders of keys apart."""
+    return list({repr(each): each for each in forms}.values())
 
 
 def _possible_dates(logged: str, served_text: str | None) -> Iterator[str]:
