@@ -342,16 +342,21 @@ def _names_files(flag: str) -> bool:
     return _abbreviates(flag, *_NAMING_FILES)
 
 
+def located_path(value: str, folder: Path | None, may_be_a_name: bool = True) -> str:
+    """Starts a relative path at `folder`. What is not there may be a hub ID, and stays as it is."""
+    path = os.path.expanduser(value)  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+    if folder is not None and not Path(path).is_absolute():
+        beside = os.path.relpath(folder / path) if path else path
+        return beside if not may_be_a_name or os.path.exists(beside) else path  # noqa: PTH110
+    return path
+
+
 def _located(flag: str, values: list[str], folder: Path | None) -> list[str]:
     if not (_names_files(flag) or flag == LORA_MODULES):
         return values
 
     def locate(value: str) -> str:
-        path = os.path.expanduser(value)  # noqa: PTH111 (Path.expanduser raises on an unknown user)
-        if folder is not None and not Path(path).is_absolute():
-            beside = os.path.relpath(folder / path) if path else path
-            return beside if flag == CONFIG or os.path.exists(beside) else path  # noqa: PTH110
-        return path
+        return located_path(value, folder, flag != CONFIG)
 
     def locate_adapter(value: str) -> str:
         if (adapter := _adapter(value)) is None or (path := locate(adapter[1])) == adapter[1]:

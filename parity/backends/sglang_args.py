@@ -12,6 +12,7 @@ from parity.backends.serve_args import (
     TOKENIZER,
     ServeFlags,
     digest_of,
+    located_path,
     read_serve_flags,
     split_serve_args,
 )
@@ -21,6 +22,8 @@ from parity.errors import InputError
 
 MODEL_FLAGS = ("--model-path", "--model")
 _NAMING_FILES = (*MODEL_FLAGS, "--chat-template", "--completion-template", "--tokenizer-path", "--config")
+_OWN_PATHS = {"--model-path", "--completion-template", "--tokenizer-path", "--lora-paths"}
+"""These flags take paths, and vLLM has none of their names."""
 _RUN_NO_CODE = (
     *("--tool-call-parser", "--reasoning-parser", "--default-chat-template-kwargs", "--tokenizer-mode"),
     *(
@@ -47,6 +50,9 @@ def split_sglang_args(given: str | Sequence[str], folder: Path | None = None) ->
     except InputError as error:
         message = str(error).replace("--serve-args", "--sglang-args").replace("vLLM", "SGLang")
         raise InputError(message.replace("vllm serve MODEL", "sglang serve --model-path MODEL")) from None
+    for flag in flags.keys() & _OWN_PATHS:
+        named = (each.rpartition("=") if flag == "--lora-paths" else ("", "", each) for each in flags[flag])
+        flags[flag] = [name + sign + located_path(path, folder) for name, sign, path in named]
     return tuple(word for flag, values in flags.items() for word in spelled(flag, values))
 
 

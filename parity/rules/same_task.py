@@ -11,7 +11,6 @@ Fix: Serve without the flag that chooses the other task. If the model was traine
 from collections.abc import Iterator
 
 from parity.backends.serve_args import ServeFlags
-from parity.backends.served_kind import served_kind
 from parity.causes import Cause
 from parity.compare.verdicts import Violation
 from parity.models import Model, sentence_files
@@ -37,8 +36,8 @@ def _fitting_kinds(model: Model, flags: ServeFlags) -> frozenset[ModelKind]:
     return EVERY_KIND if is_told or model.settings(CONFIG).get("auto_map") else POOLING
 
 
-def violations(model: Model, flags: ServeFlags) -> Iterator[Violation]:
-    if (served := served_kind(model, flags)) not in _fitting_kinds(model, flags):
+def violations(model: Model, flags: ServeFlags, served: ModelKind) -> Iterator[Violation]:
+    if served not in _fitting_kinds(model, flags):
         values = {
             "trained for": "embedding" if sentence_files.is_embedder(model) else model_kind(model.configured),
             "served for": "generation" if served in GENERATING else served,

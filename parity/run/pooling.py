@@ -81,9 +81,9 @@ class PoolingCell(PlannedCell):
 
 def other_task(session: Session) -> list[Violation]:
     files = session.files
-    return (
-        list(same_task.violations(files.model, session.target.serve_flags())) if files.is_available() else []
-    )
+    if not files.is_available():
+        return []
+    return list(same_task.violations(files.model, session.target.serve_flags(), files.kind()))
 
 
 @dataclass(frozen=True)

@@ -335,3 +335,11 @@ def test_a_key_is_hidden():
 def test_a_flag_is_harmless_only_if_it_is_listed_by_name():
     flags = read_sglang_flags("--tp 2 --max-running-requests 8 --log-new --max-total-tokens 9").flags
     assert list(flags) == ["--log-new", "--max-total-tokens"]
+
+
+def test_paths_in_a_suite_file_start_at_its_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("tokens", "lora"):
+        (tmp_path / "ci" / name).mkdir(parents=True)
+    words = split_sglang_args("--tokenizer-path tokens --lora-paths a=lora lora b=org/lora", tmp_path / "ci")
+    assert " ".join(words) == "--tokenizer-path ci/tokens --lora-paths a=ci/lora ci/lora b=org/lora"
