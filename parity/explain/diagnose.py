@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from parity.backends import Loaded, Local
+from parity.backends import Loaded, Local, Recorded
 from parity.cases import (
     Answer,
     ApiChat,
@@ -35,6 +35,7 @@ from parity.explain.causes import (
 from parity.explain.causes.pooling import explain_pooled, named_for_lowercasing
 from parity.explain.comparison import Comparison
 from parity.explain.diagnosis import Diagnosis
+from parity.models import Facts
 
 _PLAIN_TEXTS = [Encode(text) for text in ("The tide turns at noon", "one two three", "Ship it")]
 
@@ -89,6 +90,8 @@ def _explain(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
         for single in (Encode(text, isinstance(case, Pad)) for text in case.texts):
             if comparison.pair.can(single) and (alone := comparison.pair.differs(single)):
                 return diagnose(comparison, alone)
+    if isinstance(case, Pad) and (by_padding := _explain_recorded_batch(comparison, case)):
+        return by_padding
     for theirs in pipeline.believed_pipelines(comparison):
         if by_dropout := pipeline.explain_by_dropout(comparison, mismatch, theirs):
             return by_dropout
@@ -105,6 +108,24 @@ def _explain(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
         or _explain_on_one_pipeline(comparison, comparison.pair, mismatch)
         or pipeline.explain_by_omission(comparison, mismatch)
     )
+
+
+def _explain_recorded_batch(comparison: Comparison, case: Pad) -> list[Diagnosis]:
+    """A snapshot cannot be asked for each text alone, but it holds its pipeline and how it padded."""
+    if not isinstance(comparison.reference, Recorded):
+        return []
+    if ours := comparison.reference_pipeline():
+        for alone in Pair(Local(ours), comparison.other).compare([Encode(text, True) for text in case.texts]):
+            return diagnose(comparison, alone)
+
+    def padding(facts: Facts) -> object:
+        return facts.roles.get("pad", facts.roles.get("eos")), facts.options.get("padding_side")
+
+    then, now = comparison.reference.facts(), comparison.other.facts()
+    if then and now and padding(then) != padding(now):
+        summary = "{other} pads a batch with another pad_token or padding_side"
+        return [Diagnosis(Cause.EOS_PAD_DRIFT, summary, "padding", key="padding")]
+    return []
 
 
 def _shows_unedited(pair: Pair, mismatch: Mismatch) -> bool:

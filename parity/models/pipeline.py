@@ -36,6 +36,15 @@ _STAGE_NAMES = {
 }
 
 
+def steps_of(stage: str, component: dict[str, Any] | None) -> list[dict[str, Any]]:
+    """Returns a stage's components in order, with sequences flattened."""
+    if component is None:
+        return []
+    if component.get("type") != "Sequence":
+        return [component]
+    return [step for member in component[_MEMBERS[stage]] for step in steps_of(stage, member)]
+
+
 def stage_name(part: str) -> str:
     return _STAGE_NAMES.get(part, part.replace("_", " "))
 
@@ -134,16 +143,7 @@ class Pipeline:
         return self.parts[part]
 
     def steps(self, stage: str) -> list[dict[str, Any]]:
-        """Returns a stage's components in order, with sequences flattened."""
-
-        def flatten(component: dict[str, Any] | None) -> list[dict[str, Any]]:
-            if component is None:
-                return []
-            if component["type"] != "Sequence":
-                return [component]
-            return [step for member in component[_MEMBERS[stage]] for step in flatten(member)]
-
-        return flatten(self.parts[stage])
+        return steps_of(stage, self.parts[stage])
 
     @cached_property
     def byte_level(self) -> bool:

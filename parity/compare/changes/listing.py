@@ -1,6 +1,7 @@
 """Lists what changed between two tokenizers, as a person would say it. Each part's change has a digest."""
 
 import difflib
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +12,7 @@ from parity.compare.changes.harmless import changed_flags
 from parity.compare.changes.merges import changed_merges
 from parity.compare.changes.settings import changed_settings
 from parity.models import Model
-from parity.models.pipeline import FLAGS, PARTS, TABLES, Pipeline
+from parity.models.pipeline import FLAGS, PARTS, TABLES, Pipeline, steps_of
 from parity.storage import digest
 from parity.text import plural
 
@@ -19,6 +20,7 @@ TEMPLATES = "chat_templates"
 """The name of the part that holds every chat template."""
 SETTING = "setting:"
 _ONLY_DIGEST = "it changed, and the snapshot holds only its digest"
+_OUTSIDE = re.compile(r", outside the embedding of ([\d,]+) rows?$")
 
 
 class Change(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -109,7 +111,9 @@ def _as_read(part: str, was: Reading, now: Reading, rows: int | None) -> tuple[l
         return [_ONLY_DIGEST], digests
     if part in ("added_tokens", "added_flags"):
         lines = list(_added_tokens(was, now, rows) if part == "added_tokens" else _flags(was, now))
-        return (lines, lines) if lines else None
+        # The digest follows these lines, so their words must stay. The rows are the config's.
+        shown = [_OUTSIDE.sub(r" beyond vocab_size \1", each) for each in lines]
+        return (shown, lines) if lines else None
     old, new = was.parts[part], now.parts[part]
     if part == "vocabulary":
         are_tables = isinstance(old, dict) and isinstance(new, dict)
@@ -119,7 +123,30 @@ def _as_read(part: str, was: Reading, now: Reading, rows: int | None) -> tuple[l
     if part == "model_options":
         keys = [key for key in old | new if old.get(key) != new.get(key)]
         return [f"{key} was {_json(old.get(key))}, and is {_json(new.get(key))}" for key in keys], digests
-    return [f"was {_json(old)}", f"is {_json(new)}"], digests
+    then, today = steps_of(part, old), steps_of(part, new)
+    return [f"was {_steps(then, today)}", f"is {_steps(today, then)}"], digests
+
+
+def _steps(steps: list[dict[str, Any]], others: list[dict[str, Any]]) -> str:
+    """Names each step of a stage, with those of its options that the other stage does not share."""
+    said = []
+    for step in steps:
+        kind = step.get("type", "on")
+        alike = step if step in others else next((each for each in others if each.get("type") == kind), {})
+        own = {
+            key: value for key, value in step.items() if key != "type" and (key, value) not in alike.items()
+        }
+        if kind == "TemplateProcessing" and (forms := [key for key in ("single", "pair") if key in own]):
+            own = {forms[0]: " ".join(map(_piece, own[forms[0]]))}
+        options = ", ".join(f"{key}={_json(value)}" for key, value in own.items())
+        said.append(f"{kind}({options})" if options else kind)
+    return " + ".join(said) or "none"
+
+
+def _piece(piece: dict[str, Any]) -> str:
+    """Spells a piece of a post-processor's template as `tokenizers` does, with `$A` for the text."""
+    ((kind, held),) = piece.items()
+    return f"{'$' * (kind == 'Sequence')}{held['id']}{f':{each}' if (each := held['type_id']) else ''}"
 
 
 def _entries(old: Mapping[str, int], new: Mapping[str, int], about: Mapping[str, str] = {}) -> Iterator[str]:

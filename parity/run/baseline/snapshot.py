@@ -93,8 +93,8 @@ def compare_with_snapshot(session: Session, snapshot: Snapshot, outcome: Outcome
     # The built-in tables quote the model's special tokens, so they change when those do.
     if skipped := [suite for suite in skipped if _is_own(suite) or not outcome.errors]:
         outcome.notes.append(
-            f"the snapshot's records of {', '.join(skipped)} were replayed, "
-            "but not its frames: this run lacks that table"
+            f"the snapshot also has the tables {', '.join(skipped)}, which this check left out. Their "
+            "texts were compared, but not the training examples that are built from them"
         )
     if is_whole:
         outcome.differences += _unshown_differences(comparison, snapshot, _causes(outcome))
