@@ -9,12 +9,14 @@ from msgspec.structs import replace
 from parity.compare.changes.listing import SETTING, list_changes
 from parity.compare.inspected import inspect_model
 from parity.gate.accepting import unsettled
+from parity.models.weights import embedding_rows
 from parity.repair.repairing import Repairer
 from parity.report import Cell, ModelReport, Report
 from parity.report.problems import PUT_BACK
 from parity.report.schema import Repairs
 from parity.run import Runner
 from parity.run.baseline.changes import state_of
+from parity.run.baseline.snapshot_file import Trained
 from parity.run.baseline.source import snapshot_of, states_of
 from parity.run.model_run import ModelRun
 from parity.run.session import Session
@@ -53,7 +55,11 @@ def _repairs(report: Report, entry: ModelReport, run: ModelRun) -> Repairs:
     own = session if session.files.model is session.files.release().model else None
     repairer = Repairer(report, entry, target, run.policy, session.pool, own)
     repairs = repairer.preview([each for each in entry.cells if _is_cheap_to_repeat(each, session)])
-    return replace(repairs, has_base_tokenizer=_has_base_tokenizer(session))
+    return replace(
+        repairs,
+        has_base_tokenizer=_has_base_tokenizer(session),
+        has_other_weights=_has_other_weights(session),
+    )
 
 
 def _is_cheap_to_repeat(cell: Cell, session: Session) -> bool:
@@ -65,6 +71,15 @@ def _is_cheap_to_repeat(cell: Cell, session: Session) -> bool:
     sources = session.target.own_suites[cell.suite][1].sources
     is_pipe = any(each == "-" or (is_stream(Path(each)) and not Path(each).is_dir()) for each in sources)
     return cell.counts.read <= _MOST_ROWS and not is_pipe
+
+
+def _has_other_weights(session: Session) -> bool:
+    """Training would have crashed on a label with no row. An image's token may have none, but is no label."""
+    snapshot, release = snapshot_of(session), session.files.release()
+    if snapshot is None or release.served_base is not None or not (size := embedding_rows(release.model)):
+        return False
+    rows = (each.row for each in snapshot.of_kind(Trained))
+    return any(token >= size for row in rows for start, stop in row.trained for token in row.ids[start:stop])
 
 
 def _has_base_tokenizer(session: Session) -> bool:

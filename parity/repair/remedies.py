@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from parity.causes import Cause
-from parity.compare.changes.listing import TokenizerState
+from parity.compare.changes.listing import SETTING, TEMPLATES, TokenizerState, list_changes
+from parity.compare.inspected import InspectedModel
 from parity.explain.causes.folder import NEWER_SPELLINGS
 from parity.models.declared import as_ids
 from parity.models.editing import ABSENT
@@ -13,7 +14,7 @@ from parity.models.files import CONFIG, GENERATION_CONFIG, TOKENIZER_CONFIG
 from parity.repair.draft import Draft
 from parity.repair.undoing import TOKENIZER_FILE, undo, write_part
 from parity.report.finding import Finding
-from parity.rules import stops
+from parity.rules import stops, weights_fit
 
 _SERVE_FLAG = re.compile(r"[Ss]erve (with|without) --")
 _CHOICES: dict[str, tuple[str, ...]] = {
@@ -46,6 +47,7 @@ class Remedies:
 
     baseline: TokenizerState | None
     state: TokenizerState
+    inspected: InspectedModel
     accepted: frozenset[str]
     """The changed parts that a waiver covers. No edit touches them."""
     intended: Mapping[str, str]
@@ -69,7 +71,9 @@ class Remedies:
                 for part in parts:
                     undo(part, self.baseline, self.state, draft)
         elif finding.rule == stops.RULE.name:
-            self._declare_eos(draft)
+            self._declare_stop(finding, draft)
+        elif finding.key == weights_fit.OTHER_SIZE:
+            self._state_size_of_weights(draft)
         elif not finding.proven:
             return
         elif cause == Cause.BAKED_TRUNCATION_PADDING:
@@ -85,12 +89,25 @@ class Remedies:
         elif cause == Cause.CLASS_REBUILDS_PIPELINE and self.baseline is not None:
             self._write_what_training_built(self.baseline, draft)
 
-    def _declare_eos(self, draft: Draft) -> None:
-        """Adds EOS to the IDs on which `generate()` stops. vLLM stops on it already."""
+    def _declare_stop(self, finding: Finding, draft: Draft) -> None:
+        """Adds the token to the stop IDs, unless the change that brought it in is to be undone."""
+        changes = list_changes(self.baseline, self.state) if self.baseline else []
+        source = TEMPLATES if finding.key == stops.LACKS_END_OF_TURN else f"{SETTING}eos_token"
+        if source not in self._kept and any(each.part == source for each in changes):
+            return
         file = GENERATION_CONFIG if GENERATION_CONFIG in draft.model.files else CONFIG
-        declared = as_ids(draft.read(file, "eos_token_id"))
-        if (eos := self.state.settings["eos_token"]) and eos[1] not in declared:
-            draft.set(file, "eos_token_id", to=[eos[1], *declared])
+        declared, token = (
+            as_ids(draft.read(file, "eos_token_id")),
+            stops.unlisted(finding.key, self.inspected),
+        )
+        if token is not None and token not in declared:
+            draft.set(file, "eos_token_id", to=[token, *declared])
+
+    def _state_size_of_weights(self, draft: Draft) -> None:
+        if rows := weights_fit.size_that_fits(draft.model, self.inspected.facts.size):
+            for keys in (("vocab_size",), ("text_config", "vocab_size")):
+                if draft.read(CONFIG, *keys) != ABSENT:
+                    draft.set(CONFIG, *keys, to=rows)
 
     def _write_what_training_built(self, baseline: TokenizerState, draft: Draft) -> None:
         built, written = self.state.built, self.state.written
@@ -99,11 +116,12 @@ class Remedies:
             if is_trained and built.digests.get(part) != written.digests.get(part) and part not in self._kept:
                 write_part(part, built.parts[part], draft)
 
-    def advice(self, finding: Finding) -> list[tuple[str, str]]:
+    def advice(self, finding: Finding, is_in_report: bool = True) -> list[tuple[str, str]]:
         """Says what the user can do about a finding that no edit fixed."""
         reasons = [self.intended[part] for part in finding.changed if part in self.intended]
         if reasons and finding.is_change:
             accept = f"If it was trained so, run: parity accept REPORT {finding.id} --reason TEXT"
+            accept = accept if is_in_report else "If it was trained so, accept it after the next check."
             return [("kept", f"This looks intended, and was not undone: {reasons[0]}."), ("fix", accept)]
         if _SERVE_FLAG.search(finding.fix):
             return [("flag", finding.fix)]

@@ -19,6 +19,7 @@ from parity.compare.inspected import ServedAs
 from parity.errors import InputError
 from parity.gate import Policy
 from parity.gate.accepting import unsettled, vanished
+from parity.memo import once
 from parity.models.files import CONFIG
 from parity.models.locate import find_model
 from parity.models.release import release_digests
@@ -151,14 +152,16 @@ class Repairer:
         lost_tokens = any(each.rule == resized_for_tokens.RULE.name for each in self._open)
         self._editable = self._open if entry.folder_kind in _REPAIRABLE_KINDS and not lost_tokens else []
 
+    @once
     def _remedies(self) -> Remedies:
         then, now = self._entry.baseline, describe_baseline(self._session)
         if then and now and then.files != now.files:
             raise InputError(f"The baseline {then.name} has changed since the check. Run the check again.")
         accepted = frozenset(part for each in self._accepted for part in each.changed)
         (old, new), snapshot = states_of(self._session), snapshot_of(self._session)
+        inspected = self._session.sides.inspected()
         if old is None:
-            return Remedies(old, new, accepted, {})
+            return Remedies(old, new, inspected, accepted, {})
         intended = Intent(
             old,
             new,
@@ -171,7 +174,7 @@ class Repairer:
             since_training = {each.part for each in list_changes(old, new)}
             as_trained = {each.part for each in self._entry.changes} - since_training
             intended |= dict.fromkeys(as_trained, "the snapshot has this change too")
-        return Remedies(old, new, accepted, intended)
+        return Remedies(old, new, inspected, accepted, intended)
 
     def _own_rows_agree(self) -> bool:
         """A snapshot's rows do not count, since the check of the copy judges them again."""
@@ -218,12 +221,15 @@ class Repairer:
         copy = after.models[0]
         if finding.rule == accepted_kept.RULE.name:  # No waiver names the copy, so its check may not tell.
             return not any(vanished(self._report.unused_waivers, self._entry.given_as, copy.baseline))
+        if finding.changed and self._remedies().intended.keys() >= {*finding.changed}:
+            return False  # No edit undid it, though one may have added to it.
         ran = _cells(copy, "pass", "fail", "not-applicable")
         unpassed = _cells(self._entry, "fail", "not-run", "not-applicable")
         has_run_again = all(cell in ran for cell in unpassed if cell[0] in finding.suites)
         is_undone = bool(finding.changed) and not any(each.part in finding.changed for each in copy.changes)
+        is_of_any_part = finding.is_change and not finding.changed
         is_left = any(
-            each.cause == finding.cause and (each.changed == finding.changed or not finding.changed)
+            each.cause == finding.cause and (each.changed == finding.changed or is_of_any_part)
             for each in self._left_in(after)
         )
         return not is_left and (has_run_again or is_undone)
@@ -286,8 +292,11 @@ class Repairer:
             for each in self._open
             if self._is_repaired(each, after) or (each.id in cleared and each.cause not in causes)
         ]
+        changes = {each.cause for each in unsettled(after) if each.is_change}
         unseen = [each for each in self._open if each not in repaired and each.cause not in causes]
-        advised = [(each, remedies.advice(each)) for each in left + unseen]
+        unseen = [each for each in unseen if not (each.is_change and each.cause in changes)]
+        reported = {each.id for each in self._open}
+        advised = [(each, remedies.advice(each, each.id in reported)) for each in left + unseen]
         advised += [(each, _AS_TRAINED) for each in unsettled(after) if each not in left]
         return Repair(draft.edits, draft.removed, repaired, advised, _not_checked(after.not_run, left))
 

@@ -48,7 +48,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     name: str = ""
     """The rule and the subject, in words. It stays while the differences come and go."""
     key: str = ""
-    """Tells apart the findings of one cause, and never changes. Earlier releases stored none."""
+    """Tells apart the ways in which a rule is broken. Earlier releases did not store it."""
     fingerprints: list[str] = []
     """A short digest of each difference. It is empty for over 50, and for a change from the baseline."""
     model: str

@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from parity.causes import Cause
-from parity.compare.changes.listing import TEMPLATES, Change
+from parity.compare.changes.listing import SETTING, TEMPLATES, Change
+from parity.compare.changes.settings import LACKS_CONFIG, comes_from_configs
 from parity.report.change_text import change_title, in_short
 from parity.report.finding import RULE_OF_CHANGES, RULE_OF_LOST_CHANGES, Finding
 from parity.report.finding_text import Rows, example_rows, replay_command, short_line
 from parity.report.scan_text import place_rows
 from parity.report.schema import ModelReport, Repairs, Report
-from parity.rules import in_embedding, resized_for_tokens, weights_fit
+from parity.rules import adapter_loads, in_embedding, resized_for_tokens, same_answer, stops, weights_fit
 from parity.storage import OWN_FOLDER
 from parity.text import clipped, plural, visible
 
@@ -25,12 +26,23 @@ LAST_REPORT = Path(OWN_FOLDER, "last", "report.json")
 PUT_BACK = "Run `parity fix`, which puts back the tokenizer that training used."
 _HAS_BASE_TOKENIZER = "This folder has the base model's tokenizer."
 _COPY_FROM_TRAINING = "Copy the tokenizer files and configs of the training's checkpoint over this folder's."
+_OTHER_WEIGHTS = "These are not the weights that training saved: they have no rows for its new tokens."
+_SHIP_TRAINED = (
+    "Ship the weights, the configs and the tokenizer that training saved: these weights may be the base "
+    "model's. To merge an adapter, call resize_token_embeddings on the base model before you load it."
+)
+_NO_ROOM = "This folder's tokenizer has new tokens, and its config.json has no room for them."
+_SHIP_OR_UNDO = (
+    "If the model was trained with them, ship the weights and the configs that training saved: these may be "
+    "the base model's. If not, undo the change."
+)
 _LOST_TEMPLATE = (
     "Copy the chat template from the training's checkpoint. Undo the change only if training used the "
     "baseline's template, and accept it only if training used none."
 )
 _OF_IDS = {"vocabulary", "merges", "added_tokens"}
 _NOT_OF_THE_TOKENIZER = (Cause.WEIGHTS_MISMATCH, Cause.WRONG_TOKENIZER_SERVED)
+_IN_TOKENIZER_FILES = (Cause.TEMPLATE_SOURCE, Cause.EOS_PAD_DRIFT)
 _MOST_EFFECTS, _MOST_CHANGES, _MOST_TOKENS = 8, 4, 3
 _TOKEN_AND_ID = re.compile(r'\[("[^"]+"),(\d+)\]')
 _REMOVED = re.compile(r"(?:as built: )?removed (.+), which was (\d+)")
@@ -76,10 +88,27 @@ class Problem:
 
     def rows(self, model: ModelReport | None) -> Rows:
         example = self.example
-        shown = [row for row in example_rows(example.witness) if row[0] != "differs"]
+        said_above = ("differs", "value") if self.changes and example.changed else ("differs",)
+        shown = [row for row in example_rows(example.witness) if row[0] not in said_above]
         shown = [("example" if label == "input" else label, value) for label, value in shown]
         places = place_rows(model, example) if model else []
         return self.advice_rows() + shown + places + self.effect_rows()
+
+
+def _is_misfit(finding: Finding) -> bool:
+    return finding.rule == in_embedding.RULE.name or finding.key == weights_fit.OTHER_SIZE
+
+
+def _resized_first(finding: Finding) -> bool:
+    """The weights' own finding knows which of the files is the odd one, so its fix is the one to show."""
+    return finding.key != weights_fit.OTHER_SIZE
+
+
+def _is_of_configs(finding: Finding) -> bool:
+    """It comes from config.json or generation_config.json alone."""
+    if finding.changed:
+        return all(comes_from_configs(part.removeprefix(SETTING)) for part in finding.changed)
+    return finding.rule == stops.RULE.name
 
 
 def _loses_template(change: Change) -> bool:
@@ -87,6 +116,8 @@ def _loses_template(change: Change) -> bool:
 
 
 def _in_words(change: Change) -> str:
+    if _loses_template(change):
+        return "it is missing"
     removed = [found for each in change.lines if (found := _REMOVED.fullmatch(each))]
     if not removed or len(removed) < len(change.lines):
         return _TOKEN_AND_ID.sub(r"\1 (\2)", in_short(change).replace("as built: ", ""))
@@ -113,12 +144,14 @@ class _Grouping:
 
     def problems(self, findings: Sequence[Finding]) -> Iterator[Problem]:
         repairs = self.model.repairs or Repairs()
-        if wrong := self._wrong_files(findings, repairs):
-            yield wrong
-            findings = [each for each in findings if each not in wrong.findings]
+        # Files of another model come first: the fixes of their effects would bend the other files to fit.
+        for find in (self._other_tokenizer, self._other_weights, self._other_served):
+            if wrong := find(findings, repairs):
+                yield wrong
+                findings = [each for each in findings if each not in wrong.findings]
         cleared = [each for each in findings if each.id in repairs.clears]
         left = [each for each in findings if each not in cleared]
-        changes = [each for each in left if each.is_change and each.changed]
+        changes = [each for each in left if each.is_change and {*each.changed} - {SETTING + LACKS_CONFIG}]
         intended = [each for each in changes if not repairs.intended.keys().isdisjoint(each.changed)]
         lost = [each for each in left if each.rule == RULE_OF_LOST_CHANGES]
         if lost:
@@ -128,39 +161,67 @@ class _Grouping:
             yield self._cleared(cleared, repairs)
         if others := [each for each in changes if each not in intended]:
             yield self._changed(others, repairs.has_base_tokenizer and not cleared)
-        if intended:
-            yield self._intended(intended, repairs)
         by_fix: dict[object, list[Finding]] = {}
         for each in (each for each in left if each not in (*changes, *lost)):
             # A problem shows one finding's places, so those of other rows stay apart.
             alike = each.cause, each.fix, *self.model.places_of(each)
             by_fix.setdefault(each.id if each.cause == Cause.UNKNOWN else alike, []).append(each)
         yield from map(self._same_fix, by_fix.values())
+        if intended:
+            yield self._intended(intended, repairs, must_wait=bool(cleared))
 
-    def _wrong_files(self, findings: Sequence[Finding], repairs: Repairs) -> Problem | None:
-        """Finds a file of another model. The fixes of its effects would bend the other files to fit it."""
+    def _other_weights(self, findings: Sequence[Finding], repairs: Repairs) -> Problem | None:
+        """Weights from before the resize bring their configs with them, and no edit gives them new rows."""
+        misfits = [each for each in findings if _is_misfit(each) and each.id not in repairs.clears]
+        of_configs = [each for each in findings if _is_of_configs(each)]
+        if repairs.has_other_weights:
+            others = [each for each in findings if each.cause != Cause.WRONG_TOKENIZER_SERVED]
+            if any(each.changed and each not in of_configs for each in others):
+                problem = self._of_changes(others)
+            elif misfits:
+                problem = problem_of(*misfits, *of_configs)
+            else:
+                return None
+            commands = _to_look(problem.example)
+            return replace(
+                problem, summary=_OTHER_WEIGHTS, fix=_SHIP_TRAINED, commands=commands, is_group=True
+            )
+        if any(each.rule == in_embedding.RULE.name for each in misfits):
+            return problem_of(*sorted(misfits, key=_resized_first), *of_configs)
+        return None
 
-        def of(*rules: str) -> list[Finding]:
-            return [each for each in findings if each.rule in rules]
-
-        changes = [each for each in findings if each.is_change]
-        if (resized := of(resized_for_tokens.RULE.name)) and not of(RULE_OF_LOST_CHANGES):
-            return Problem(_HAS_BASE_TOKENIZER, resized + changes, _COPY_FROM_TRAINING, _to_look(resized[0]))
-        effects = [each for each in findings if each.cause not in _NOT_OF_THE_TOKENIZER]
+    def _other_tokenizer(self, findings: Sequence[Finding], repairs: Repairs) -> Problem | None:
+        """Finds a tokenizer that no repair turns into the trained one."""
+        rules = [each.rule for each in findings]
+        if resized_for_tokens.RULE.name in rules and RULE_OF_LOST_CHANGES not in rules:
+            resized = findings[rules.index(resized_for_tokens.RULE.name)]
+            changes = [each for each in findings if each.is_change]
+            return Problem(_HAS_BASE_TOKENIZER, [resized, *changes], _COPY_FROM_TRAINING, _to_look(resized))
+        # The fix brings the checkpoint's config.json too, and with it the size of its weights.
+        effects = [each for each in findings if each.cause not in _NOT_OF_THE_TOKENIZER or _is_misfit(each)]
         left = [each for each in effects if each.is_change and each.blocks and each.id not in repairs.clears]
         of_ids = _OF_IDS - repairs.intended.keys()
-        if self.model.has_training_snapshot and any(of_ids.intersection(each.changed) for each in left):
-            # The rules were applied to the wrong tokenizer, so their fixes cannot be trusted.
-            problem = self._of_changes(effects, repairs.has_base_tokenizer)
-            return replace(problem, fix=_COPY_FROM_TRAINING, commands=_to_look(problem.example))
-        if config := [each for each in findings if each.fix == weights_fit.SHIP_THEIR_CONFIG]:
-            return problem_of(*config, *of(in_embedding.RULE.name))
-        faults = [each for each in findings if not each.is_change]
-        if served := next((each for each in faults if each.cause == Cause.WRONG_TOKENIZER_SERVED), None):
-            fixes = served.fix, Cause.TEMPLATE_SOURCE.fix, Cause.EOS_PAD_DRIFT.fix
-            alike = [each for each in faults if each.fix in fixes]
-            return self._same_fix([served, *(each for each in alike if each is not served)])
-        return None
+        if repairs.has_other_weights or not self.model.has_training_snapshot:
+            return None
+        if not any(of_ids.intersection(each.changed) for each in left):
+            return None
+        problem = self._of_changes(effects, repairs.has_base_tokenizer)
+        return replace(problem, fix=_COPY_FROM_TRAINING, commands=_to_look(problem.example))
+
+    def _other_served(self, findings: Sequence[Finding], _: Repairs) -> Problem | None:
+        """A server that loads other tokenizer files has their template and special tokens too."""
+        served = next((each for each in findings if each.cause == Cause.WRONG_TOKENIZER_SERVED), None)
+        if served is None:
+            return None
+
+        def follows(each: Finding) -> bool:
+            if each.cause == served.cause:
+                return each.rule == served.rule
+            if each.rule == same_answer.RULE.name:  # A key that is a flag blames that flag.
+                return each.cause in _IN_TOKENIZER_FILES and not each.key.startswith("--")
+            return each.rule == adapter_loads.RULE.name
+
+        return self._same_fix([served, *(each for each in findings if each is not served and follows(each))])
 
     def _fix_command(self) -> str:
         path = [] if self.saved == str(LAST_REPORT) else [self.saved or "REPORT"]
@@ -184,12 +245,16 @@ class _Grouping:
         other = "the snapshot's" if baseline and baseline.kind == "snapshot" else "the base model's"
         if self.model.has_training_snapshot and not is_intended:
             other = "the one that training used"
-        summary = f"This folder's tokenizer differs from {other}."
+        what = "config" if all(_is_of_configs(each) for each in findings if each.changed) else "tokenizer"
+        summary = f"This folder's {what} differs from {other}."
         ordered = sorted(findings, key=lambda each: (each.rule != RULE_OF_CHANGES, not each.proven))
         return Problem(_HAS_BASE_TOKENIZER if has_base_tokenizer else summary, ordered, "", [], changes)
 
     def _undo_or_accept(self, problem: Problem) -> Problem:
         changes = [each for each in problem.findings if each.is_change]
+        if any(each.rule == in_embedding.RULE.name for each in problem.findings):  # No waiver gives it rows.
+            undo = [("to undo", self._fix_command())]
+            return replace(problem, summary=_NO_ROOM, fix=_SHIP_OR_UNDO, commands=undo)
         fix = "If the model was trained with this change, accept it. If not, undo it."
         return replace(
             problem,
@@ -200,7 +265,7 @@ class _Grouping:
     def _cleared(self, findings: Sequence[Finding], repairs: Repairs) -> Problem:
         proof = f"a copy with this repair has none of these {len(findings)} errors"
         if not any(each.changed for each in findings):
-            problem = self._same_fix(findings)
+            problem = self._same_fix(sorted(findings, key=_resized_first))
         else:
             problem = self._of_changes(findings, repairs.has_base_tokenizer)
         problem = replace(problem, proof=proof if repairs.tested and findings[1:] else None)
@@ -224,14 +289,17 @@ class _Grouping:
         fix += " Or, if the model was trained with this change, accept it."
         return replace(problem, fix=fix, commands=[("to accept", self._accept_command(findings))])
 
-    def _intended(self, findings: Sequence[Finding], repairs: Repairs) -> Problem:
-        reason = next(filter(None, (repairs.intended.get(part) for part in findings[0].changed)))
-        fix = visible(f"This looks intended: {reason}. If the model was trained so, accept the change.")
-        return replace(
+    def _intended(self, findings: Sequence[Finding], repairs: Repairs, must_wait: bool) -> Problem:
+        parts = {part for each in findings for part in each.changed}
+        reason = next(why for part, why in repairs.intended.items() if part in parts)
+        problem, looks = (
             self._of_changes(findings, is_intended=True),
-            fix=fix,
-            commands=[("next", self._accept_command(findings))],
+            visible(f"This looks intended: {reason}."),
         )
+        if must_wait:  # A repair may alter the change, and a waiver would then no longer cover it.
+            return replace(problem, fix=f"{looks} Fix the rest first, and check again to accept it.")
+        fix = f"{looks} If the model was trained so, accept the change."
+        return replace(problem, fix=fix, commands=[("next", self._accept_command(findings))])
 
     def _lost(self, findings: Sequence[Finding]) -> Problem:
         baseline, changed = self.model.baseline, [each.part for each in self.model.changes]

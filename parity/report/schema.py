@@ -113,6 +113,8 @@ class Repairs(msgspec.Struct, frozen=True, omit_defaults=True):
     """The changed parts that it leaves, each with what shows that the change was intended."""
     has_base_tokenizer: bool = False
     """The folder has its base model's tokenizer, in place of the one that training used."""
+    has_other_weights: bool = False
+    """Its weights have no row for a token of the trained rows, so they are not those that training saved."""
 
 
 class Difference(msgspec.Struct, frozen=True):

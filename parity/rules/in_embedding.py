@@ -5,7 +5,7 @@ This is an error.
 
 Example: A token was added with `add_tokens`, and the embedding was not resized.
 
-Fix: If the model was trained with the token, ship the weights and the `config.json` that training saved. If
+Fix: If the model was trained with the token, ship the weights and the configs that training saved. If
 not, remove the token, or call `resize_token_embeddings` and train.
 """
 
@@ -21,7 +21,7 @@ from parity.severity import Seen
 def _beyond_embedding(inspected: InspectedModel, _: None) -> Iterator[Violation]:
     rows, last = inspected.model.config_value("vocab_size"), inspected.facts.size - 1
     if type(rows) is int and last >= rows:
-        summary = f"{inspected.piece(last)} has the ID {last}, and the embedding has {rows} rows"
+        summary = f"{inspected.piece(last)} has the ID {last}, and config.json has vocab_size {rows}"
         yield Violation(summary, values={"the highest ID": last, "config.json vocab_size": rows})
 
 
@@ -29,7 +29,7 @@ RULE = Rule(
     "in-embedding",
     Cause.ADDED_TOKEN_DRIFT,
     "added tokens",
-    "If the model was trained with this token, ship the weights and config.json that training saved: these "
+    "If the model was trained with this token, ship the weights and the configs that training saved: these "
     "may be the base model's. If not, remove the token, or call resize_token_embeddings and train.",
     _beyond_embedding,
     only_metadata,

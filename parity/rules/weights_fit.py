@@ -17,14 +17,24 @@ from collections.abc import Iterator
 from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
+from parity.models import Model
 from parity.models.weights import configured_rows, file_sizes, misfit_with_config, read_weights
 from parity.rules.rule import Rule
 from parity.severity import Seen
 
-SHIP_THEIR_CONFIG = (
+OTHER_SIZE = "weights-fit:config"
+"""The key of the finding that the weights and the config differ in size."""
+_SHIP_THEIR_CONFIG = (
     "Ship the config.json that was saved with these weights. They fit the tokenizer, and this one fits "
     "neither: it may be the base model's."
 )
+
+
+def size_that_fits(model: Model, tokens: int) -> int | None:
+    """Returns the rows of the weights, if they have room for all the tokens and the config has not."""
+    weights = read_weights(model)
+    rows = min(filter(None, (weights.input_rows, weights.output_rows)), default=0)
+    return rows if (configured_rows(model) or 0) < tokens <= rows else None
 
 
 def _if_readable(inspected: InspectedModel) -> list[None]:
@@ -42,9 +52,9 @@ def _misfits(inspected: InspectedModel, _: None) -> Iterator[Violation]:
         fix = "Copy, download or save the weights again."
         yield Violation(weights.unread, "damaged", values={"bytes": file_sizes(model)}, fix=fix)
     elif misfit := misfit_with_config(model, weights):
-        is_stale = (configured or 0) <= last < min(filter(None, rows.values()), default=0)
         shown = values | {"config.json vocab_size": configured}
-        yield Violation(misfit, "config", values=shown, fix=SHIP_THEIR_CONFIG if is_stale else None)
+        ship = _SHIP_THEIR_CONFIG if size_that_fits(model, last + 1) else None
+        yield Violation(misfit, "config", values=shown, fix=ship)
     elif configured is None:  # Otherwise the rows are the config's, which `in-embedding` compares.
         # An adapter has no config to show whether its head is meant to be the shorter one.
         for which in rows if model.has_weights else ["input"]:
@@ -58,8 +68,8 @@ RULE = Rule(
     "weights-fit",
     Cause.WEIGHTS_MISMATCH,
     "weights",
-    "Call resize_token_embeddings before you load the adapter or train, and save the weights, the config "
-    "and the tokenizer together.",
+    "Ship the weights, the config and the tokenizer that training saved together. If training added "
+    "tokens, call resize_token_embeddings before you load the adapter or train.",
     _misfits,
     _if_readable,
     seen=Seen.DOES_NOT_FIT,

@@ -58,7 +58,9 @@ def migrate(run_cli):
 def test_a_waiver_of_a_change_from_the_baseline_holds_as_it_is(run, name):
     waive(old_ids(name))
     report = run(name)
-    assert not open_findings(report) and not report.unused_waivers
+    # The new EOS stays accepted. That generation_config.json lacks it is now a fault of its own.
+    faults = ["stops:eos"] if name == "diff of the EOS" else []
+    assert [each.key for each in open_findings(report)] == faults and not report.unused_waivers
 
 
 @pytest.mark.parametrize("name", [name for name in REPORTED if name not in OF_BASELINES + NOW_SPLIT])

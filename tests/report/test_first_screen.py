@@ -225,10 +225,101 @@ def test_a_lost_template_is_not_taken_to_be_the_base_models(failing, copy_of, ti
     assert labelled(screen, "fix").startswith("Copy the chat template from the training's checkpoint")
 
 
-@pytest.mark.parametrize(("rows", "ship"), [(448, "the config.json"), (300, "the weights and config.json")])
+@pytest.mark.parametrize(("rows", "ship"), [(448, "the config.json"), (300, "the weights and the configs")])
 def test_a_config_from_before_the_resize_costs_no_token(failing, copy_of, rows, ship):
     save_weights((folder := copy_of("tiny").set("config.json", vocab_size=300)).path, {INPUT: rows})
     assert f"hip {ship}" in labelled(failing(folder, *QUICK), "fix")
+
+
+def as_before_the_resize(folder, rows, config):
+    """The tiny model has 420 tokens, and its generation stops on ID 1."""
+    save_weights(folder.path, {INPUT: rows})
+    return folder.set("config.json", vocab_size=config, eos_token_id=1).set(
+        "generation_config.json", eos_token_id=1
+    )
+
+
+@pytest.mark.parametrize("also", ["nothing", "its config", "its config and tokenizer"])
+def test_the_base_models_weights_are_one_problem(cli, failing, trained, tiny_model, also):
+    as_before_the_resize(trained, rows=420, config=448 if also == "nothing" else 420)
+    if "tokenizer" in also:
+        save_tokenizer_over(tiny_model, trained)
+    screen = failing(trained, *QUICK)
+    assert "not the weights that training saved" in screen and "parity fix" not in cli.output
+    assert labelled(screen, "fix").startswith("Ship the weights, the configs and the tokenizer")
+
+
+def test_the_base_models_weights_are_no_change_to_accept(cli, failing, trained, tiny_model):
+    (as_before_the_resize(trained, rows=420, config=420) / "parity_snapshot.jsonl").unlink()
+    screen = failing(trained, *QUICK, "--base", tiny_model)
+    assert "ship the weights and the configs" in labelled(screen, "fix") and "accept" not in cli.output
+    assert "config.json has vocab_size 420" in cli.output and "embedding has" not in cli.output
+
+
+def test_the_base_models_configs_are_one_problem_that_a_copy_proves(cli, failing, trained):
+    screen = failing(as_before_the_resize(trained, rows=423, config=420), *QUICK)
+    report = read_report(LAST_REPORT)
+    assert {"weights-fit", "in-embedding", "stops"} <= {each.rule for each in errors(report)}
+    assert {each.id for each in errors(report)} == {*report.models[0].repairs.clears}
+    follow(cli, screen)
+    assert trained.read("config.json")["vocab_size"] == 423
+    assert cli.run("check", trained, *QUICK) == 0, cli.output
+
+
+def test_the_base_models_configs_and_tokenizer_are_one_problem(failing, merged):
+    screen = failing(as_before_the_resize(merged, rows=423, config=420), *QUICK)
+    assert labelled(screen, "fix").startswith("Copy the tokenizer files and configs")
+
+
+def test_repairing_the_base_models_configs_keeps_the_new_tokens(cli, trained, copy_of):
+    (as_before_the_resize(trained, rows=423, config=420) / "parity_snapshot.jsonl").unlink()
+    check = ("check", trained, *QUICK, "--base", copy_of("tiny").set("config.json", vocab_size=420))
+    for command in ("parity fix", "parity accept"):
+        assert cli.run(*check) == 1 and labelled(cli.output, "next").startswith(command), cli.output
+        follow(cli, cli.output)
+    assert cli.run(*check) == 0 and "<|eot|>" in trained.template, cli.output
+
+
+@pytest.mark.parametrize("eos", ["<|eot|>", "<|end|>"])
+def test_the_bases_generation_config_is_a_fault_that_no_acceptance_covers(cli, trained, tiny_model, eos):
+    (
+        trained.set(eos_token=eos).set("generation_config.json", eos_token_id=1) / "parity_snapshot.jsonl"
+    ).unlink()
+    check = ("check", trained, *QUICK, "--base", tiny_model)
+    assert cli.run(*check) == 1
+    (fault,) = (each for each in errors(read_report(LAST_REPORT)) if not each.is_change)
+    first = cli.output.split("\nerror: ")[1]
+    assert fault.rule == "stops" and "<|eot|>" in first and "intended" not in first
+    assert "parity accept" not in cli.output
+    follow(cli, first)
+    assert trained.read("generation_config.json")["eos_token_id"] == [420, 1]
+    assert cli.run(*check) == 1
+    follow(cli, cli.output)
+    assert cli.run(*check) == 0, cli.output
+
+
+def no_bos(folder):
+    with folder.editing() as document:
+        del document["post_processor"]["single"][0]
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (no_bos, 'was TemplateProcessing(single="<|start|> $A"), is TemplateProcessing(single="$A")'),
+        (lambda folder: folder.set(pad_token="<|eot|>"), "pads a batch with another pad_token"),
+        (lambda folder: folder.set(padding_side="left"), "padding_side"),
+        (lambda folder: (folder / "chat_template.jinja").unlink(), "chat template: it is missing"),
+        (
+            lambda folder: folder.set("generation_config.json", eos_token_id=[420, 3]),
+            "folder's config differs",
+        ),
+    ],
+)
+def test_a_change_is_said_in_words(cli, failing, trained, damage, words):
+    assert cli.run("record", "checkpoint", "-o", "edge.jsonl", "--suite=edge", "--suite=chat") == 0
+    damage(trained)
+    assert words in failing(trained, *QUICK, "--against=edge.jsonl") and "[unknown]" not in cli.output
 
 
 def test_a_stage_is_undone_from_a_snapshot_that_saw_no_file(cli, failing, trained):

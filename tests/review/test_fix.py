@@ -147,6 +147,8 @@ def test_new_tokens_with_their_template_and_eos_are_kept(parity_cli, copy_of, sh
         base.set("config.json", vocab_size=size)
         folder.set("config.json", vocab_size=size + (shown_by == "config.json"))
     if shown_by == "the weights":
+        with folder.editing("config.json") as config:
+            del config["vocab_size"]
         save_file({"model.embed_tokens.weight": np.zeros((size + 1, 2), "f4")}, folder / "model.safetensors")
     assert kept_by_fix(parity_cli, base, folder) == {"added-token-drift", "template-source", "eos-pad-drift"}
 

@@ -10,12 +10,9 @@ from parity.compare.chats import turn_ending
 from parity.compare.inspected import InspectedModel
 from parity.explain import Evidence, metadata_evidence
 from parity.explain.diagnosis import Diagnosis
-from parity.rules.stops import RULE
+from parity.rules.stops import LACKS_EOS, RULE
 from parity.run.baseline.snapshot_file import Snapshot, Trained
 from parity.severity import Circumstances
-
-_KEY = f"{RULE.name}:eos"
-"""It is the key of the rule's own warning, whose place this error takes."""
 
 
 def lost_stop_token(snapshot: Snapshot, then: dict[str, Any], inspected: InspectedModel) -> list[Evidence]:
@@ -29,7 +26,9 @@ def lost_stop_token(snapshot: Snapshot, then: dict[str, Any], inspected: Inspect
         described, digests = snapshot.described, inspected.model.configured.digests()
         is_edited = described.files.get(stops.file) != digests.get(stops.file)
         is_lost = (
-            is_edited and _KEY not in described.broken_invariants and turn_ending(inspected) in (None, eos)
+            is_edited
+            and LACKS_EOS not in described.broken_invariants
+            and turn_ending(inspected) in (None, eos)
         )
     if not is_lost:
         return []
@@ -37,8 +36,9 @@ def lost_stop_token(snapshot: Snapshot, then: dict[str, Any], inspected: Inspect
         f"training ended its answers with {inspected.piece(eos)} ({eos}), and eos_token_id in {stops.file} "
         "lacks it. vLLM stops on it, and transformers' generate() does not"
     )
-    fix = f"Add {eos} to eos_token_id in {stops.file}. `parity fix` does that."
+    fix = f"Add {eos} to eos_token_id in {stops.file}."
     values = {"training's EOS": eos, f"{stops.file} eos_token_id": stops.declared}
-    diagnosis = Diagnosis(RULE.cause, summary, RULE.stage, key=_KEY, fix=fix)
+    # With the key of the rule's own warning, this error takes its place.
+    diagnosis = Diagnosis(RULE.cause, summary, RULE.stage, key=LACKS_EOS, fix=fix)
     found = metadata_evidence(diagnosis, Circumstances(RULE.seen, kept_by_baseline=True), values, RULE.name)
     return [replace(found, quotes_no_data=True)]

@@ -15,7 +15,7 @@ from parity.models.files import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG
 from parity.models.snapshot_place import digest_of_snapshot_with, is_left_over, snapshot_with
 from parity.report import Baseline
 from parity.report.summary import FOUND_SNAPSHOT
-from parity.rules import INVARIANTS
+from parity.rules import INVARIANTS, stops
 from parity.run import audits
 from parity.run.baseline.changes import state_of, tied
 from parity.run.baseline.kept_rows import kept_for
@@ -30,7 +30,6 @@ from parity.storage import read_bytes
 
 _IDLE_IN_AN_ADAPTER = ("own-pad", "roles-agree")
 """Trainers give an adapter's tokenizer a pad token, and vLLM never pads."""
-_EOS_NOT_DECLARED = "stops:eos"
 _KEPT_ROWS = "the trained rows were read with their text, which ParityCallback kept on this machine"
 _NO_KEPT_ROWS = "the trained rows were judged without their text, which is on the machine that trained"
 
@@ -118,15 +117,23 @@ def audit_against_baseline(session: Session, outcome: Outcome, only_new: bool) -
         inspected = replace(inspected, assumed_stop_ids=before.stop_ids)
     is_adapter = session.files.release().served_base is not None and session.files.snapshot() is None
     stops_alike, judged = inspected.stops().ids == before.stop_ids, []
+    is_of_base = not (is_adapter or inspected.model.is_tokenizer_alone or session.files.snapshot())
     for each in audits.audit_model(inspected, outcome):
         key = each.diagnosis.key
-        is_idle = is_adapter and (each.rule in _IDLE_IN_AN_ADAPTER or key == _EOS_NOT_DECLARED)
+        is_idle = is_adapter and (each.rule in _IDLE_IN_AN_ADAPTER or key == stops.LACKS_EOS)
         if each.rule == "stops" and stops_alike:
-            is_idle = is_idle or key == _EOS_NOT_DECLARED or not before.knew_stop_ids
+            is_idle = is_idle or key == stops.LACKS_EOS or not before.knew_stop_ids
         if each.rule not in before.checked or key in before.broken:
             judged += [] if only_new else [each]
         elif is_idle or each.severity == "error":  # No waiver of a change may cover a fault by itself.
             judged.append(each)
+        elif (
+            is_of_base
+            and each.rule == stops.RULE.name
+            and stops.unlisted(key, inspected) not in before.stop_ids
+        ):
+            # The base model never stopped on that token, so this is no change to accept, but a fault.
+            judged.append(each.under(kept_by_baseline=True))
         else:
             subject = STOP_IDS if each.rule == "stops" else each.subject
             judged.append(replace(each.under(kept_by_baseline=True), is_change=True, subject=subject))
