@@ -175,7 +175,12 @@ def digest(value: object) -> str:
 
 
 def cache_folder() -> Path:
-    if named := os.environ.get(CACHE_VARIABLE):
-        return Path(named).expanduser()
-    # Unix's rule holds on macOS too, since that is where earlier releases keep their cache.
-    return Unix("tokenizer-parity").user_cache_path
+    try:
+        if named := os.environ.get(CACHE_VARIABLE):
+            return Path(named).expanduser()
+        # Unix's rule holds on macOS too, since that is where earlier releases keep their cache.
+        return Unix("tokenizer-parity").user_cache_path
+    except RuntimeError:  # A job may run as a user whom its container does not know.
+        raise InputError(
+            f"There is no home folder to hold the cache. Set {CACHE_VARIABLE} to a folder's full path."
+        ) from None

@@ -15,7 +15,7 @@ import msgspec
 
 from parity import __version__
 from parity.errors import InputError
-from parity.storage import CACHE_VARIABLE, create_private, digest
+from parity.storage import CACHE_VARIABLE, cache_folder, create_private, digest
 
 FORMAT_VERSION = 1
 SIZE_VARIABLE = "PARITY_CACHE_GB"
@@ -55,6 +55,13 @@ def code_version() -> str:
     package = Path(__file__).parent
     sources = sorted(package.rglob("*.py"))
     return digest([__version__, *(hashlib.sha256(path.read_bytes()).hexdigest() for path in sources)])
+
+
+def usable_folder() -> Path | None:
+    """Returns the folder for a `Store`, or None for a user who has none."""
+    with suppress(InputError):
+        return cache_folder()
+    return None
 
 
 def key_of(*parts: object) -> str:

@@ -289,7 +289,7 @@ class AnswerCache:
         # vLLM chooses its tokenizer by the hub's list of files, and takes a failure for an empty list.
         source = (model.source, model.may_be_stale) if _name_matters(model, request) else None
         also_read = _also_read(model, flags)
-        configs = model.configured.digests(), model.configured.files, model.configured.weights, also_read
+        configs = model.configured.digests(), model.configured.files, model.configured.weights
         variables = {
             name: value for name, value in backend.environment.items() if _OF_THE_ENVIRONMENT.match(name)
         }
@@ -297,7 +297,9 @@ class AnswerCache:
         folders = variables["PYTHONPATH"].split(os.pathsep) if variables.get("PYTHONPATH") else []
         python = [backend.spec.python or sys.executable, *map(os.path.realpath, folders)]
         key = key_of(
-            [backend.spec.name, python, variables, current_variables()],
+            # JSON cannot hold a variable or a file's name that is not UTF-8.
+            ascii([python, sorted(variables.items()), also_read]),
+            [backend.spec.name, current_variables()],
             [source, configs, flags.files, {key: request[key] for key in request if key not in _PATHS}],
         )
         kept = KeptAnswers(

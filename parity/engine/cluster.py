@@ -30,8 +30,7 @@ from parity.models.files import MISTRAL_WEIGHTS, matches
 from parity.models.locate import model_in_folder
 from parity.redaction import private, set_redacting
 from parity.scratch import ScratchFolder
-from parity.storage import cache_folder
-from parity.store import Store, code_version
+from parity.store import Store, code_version, usable_folder
 
 _MOST_BLOCKS = 20_000
 _RETRIES = 5
@@ -112,7 +111,7 @@ class ScanWorker:
                 "a Ray worker kept dying. Look in Ray's logs for the cause, and scan again to resume"
             )
             return
-        store = Store(cache_folder() if setup.cache else None)
+        store = Store(usable_folder() if setup.cache else None)
         for clean_up in (self._pool.close, store.trim):
             weakref.finalize(self, clean_up)
         model, settings, sides = _unpack_model(setup, self._pool.new_folder()), setup.settings, {}

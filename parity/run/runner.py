@@ -32,8 +32,7 @@ from parity.run.outcome import Outcome
 from parity.run.plan import CellKey, PlannedCell, Planner
 from parity.run.session import Session
 from parity.run.target import Target
-from parity.storage import cache_folder
-from parity.store import Store
+from parity.store import Store, usable_folder
 
 Job = tuple[ModelRun, CellKey]
 _HEAD_START_SECONDS = 0.1
@@ -55,7 +54,7 @@ class Runner:
     def __init__(self, options: RunOptions, pool: Pool | None = None) -> None:
         self.options, self.pool = options, pool or Pool()
         is_cached = options.cache and os.environ.get(NO_CACHE_VARIABLE, "0") in ("", "0")
-        self.pool.cache = AnswerCache(Store(cache_folder())) if is_cached else None
+        self.pool.cache = AnswerCache(Store(usable_folder())) if is_cached else None
         self._models: dict[bytes, ModelRun] = {}
         self._lock = threading.Lock()
         self._started = time.monotonic()

@@ -145,12 +145,14 @@ class Sides:
     @once
     def saved_copy(self) -> Model:
         """Returns a copy as a training job would leave it: saved by transformers, beside the configs."""
-        folder, side = self._pool.new_folder(), self.inspected().side
+        side = self.inspected().side
         assert isinstance(side, Loaded)
         try:
-            side.save(folder)
+            side.save(folder := self._pool.new_folder())
+            for name in {"config.json", "generation_config.json"} & set(self._files.model.files):
+                shutil.copyfile(self._files.model.folder / name, folder / name)
         except RefusedError as error:
             raise NotRunError(f"{side.name} cannot save the tokenizer: {error}") from None
-        for name in {"config.json", "generation_config.json"} & set(self._files.model.files):
-            shutil.copyfile(self._files.model.folder / name, folder / name)
+        except OSError as failure:  # We write a cached copy ourselves, perhaps to a full disk.
+            raise NotRunError(f"{side.name} cannot save the tokenizer: {failure.strerror}") from None
         return dataclasses.replace(model_in_folder(folder, self._files.model.name), cached=self._pool.cached)

@@ -34,8 +34,7 @@ from parity.run.pooling import pooling_reference, serves_pooling
 from parity.run.servers import announce_requests
 from parity.run.session import Session
 from parity.run.target import DataFile, TableFile
-from parity.storage import cache_folder
-from parity.store import Store, key_of
+from parity.store import Store, key_of, usable_folder
 
 _SAVE_SECONDS = 2.0
 _KIND_NAMES = {"table": "a table", "trained": "trained rows", "requests": "logged requests"}
@@ -94,7 +93,7 @@ class Rows:
 
 def open_rows(session: Session, kind: Kind | None, data: DataFile, options: ScanOptions) -> Rows:
     """Opens the user's files. With no `kind`, their first records tell what they hold."""
-    store = Store(cache_folder() if options.cache else None, options.say)
+    store = Store(usable_folder() if options.cache else None, options.say)
     found = find_sources(data.sources, data.read_options)
     if kind is None:
         kind = guess_kind(found, data.read_options)
@@ -150,7 +149,7 @@ class _RunningTotal:
 
     def __init__(self, key: str, settings: Settings, options: ScanOptions) -> None:
         self._key, self._settings, self._options = key, settings, options
-        self._store = Store(cache_folder() if key else None, options.say)
+        self._store = Store(usable_folder() if key else None, options.say)
         saved = None if options.restart else self._store.get("progress", key, bytes)
         self.tally = Tally.from_bytes(saved) if saved else Tally()
         if saved:
