@@ -115,6 +115,7 @@ class Backend:
         """The model that the worker used last."""
         self._closed = threading.Event()
         self._leases: Memo[Lease] = Memo()
+        self._contents: dict[tuple[str, ...], object] = {}
         self.answers_so_far = 0
         self.imported: dict[str, str] = {}
         """The stamp of each file that its workers have imported, as far as `note_imports` has asked."""
@@ -129,6 +130,14 @@ class Backend:
             except WorkerLostError as lost:
                 self._discard()
                 raise NotRunError(f"its worker {lost} during `{request}`") from None
+
+    def start_again_if_edited(self, contents: Mapping[tuple[str, ...], object]) -> None:
+        """Ends the worker if it may have read other contents at one of these paths."""
+        with self._lock:
+            if any(self._contents.get(path, now) != now for path, now in contents.items()):
+                self._discard()
+                self._contents = {}
+            self._contents |= contents
 
     def note_imports(self, model: Mapping[str, Any]) -> None:
         with self._lock:

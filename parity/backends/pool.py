@@ -8,13 +8,14 @@ import msgspec
 
 from parity.backends.backend import Backend
 from parity.backends.kept import AnswerCache
-from parity.backends.serve_args import read_serve_flags
+from parity.backends.serve_args import ServeFlags, read_serve_flags
 from parity.backends.served_kind import served_kind
 from parity.backends.sglang_args import read_sglang_flags
 from parity.backends.side import Loaded
 from parity.backends.spec import parse_backend
-from parity.backends.table import TRANSFORMERS, kind_of
+from parity.backends.table import TRANSFORMERS, kind_of, traits_of
 from parity.backends.worker.gguf_file import tokenizer_digest
+from parity.backends.worker.vllm_flags import CONFIG
 from parity.memo import Cached, Memo, once, uncached
 from parity.models import Model
 from parity.models.kind import ModelKind
@@ -67,6 +68,12 @@ def describe_for_worker(model: Model, options: LoadOptions) -> dict[str, Any]:
     }
 
 
+def _contents_by_path(model: Model, flags: ServeFlags) -> dict[tuple[str, ...], object]:
+    """vLLM remembers what it has read at each of these paths. It reads `--config` afresh."""
+    named = {(flag, *flags.flags.get(flag, ())): each for flag, each in flags.files.items() if flag != CONFIG}
+    return {**named, (str(model.folder),): model.digests()}
+
+
 class Pool:
     def __init__(self, log: Path | None = None) -> None:
         """What the workers print is added to `log`, if one is given, and otherwise ends with them."""
@@ -108,10 +115,11 @@ class Pool:
             if spec.file:  # With its digest, so that a worker never answers from a file as it used to be.
                 request |= {"file": spec.file, "file_digest": tokenizer_digest(Path(spec.file))}
             arguments, kept = msgspec.json.decode(options.template_kwargs), None
+            flags = read_serve_flags(options.serve_args)
+            if traits_of(name).takes_serve_args:
+                worker(0).start_again_if_edited(_contents_by_path(model, flags))
             if self.cache:
-                kept = self.cache.of(
-                    worker(0), model, request, read_serve_flags(options.serve_args), arguments
-                )
+                kept = self.cache.of(worker(0), model, request, flags, arguments)
             return Loaded(worker, model, request, arguments, kept, reference)
 
         # A side keeps its answers and failures, whose words were chosen for one kind of reader.
