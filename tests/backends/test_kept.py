@@ -3,7 +3,9 @@
 import dataclasses
 import json
 import os
+import pwd
 import random
+import resource
 import shutil
 import site
 import sys
@@ -25,7 +27,7 @@ from parity.backends.pool import describe_for_worker
 from parity.backends.serve_args import read_serve_flags
 from parity.backends.spec import parse_backend
 from parity.backends.worker import stamps
-from parity.cases import Answer, Encode
+from parity.cases import Answer, Encode, Pooled
 from parity.errors import InputError
 from parity.models import Model, resolve_model
 from parity.models.pipeline import as_written
@@ -35,6 +37,7 @@ from parity.run import Runner, RunOptions, Target
 from parity.run.session import Session
 from tests.agents import agent_model, record, row
 from tests.folders import Folder
+from tests.pooling.models import INPUT_CONFIG, SENTENCE_CONFIG, VOCABULARY, reranker, set_modules
 from tests.releases import adapter, training_run
 from tests.servers import render_server
 from tests.weights import INPUT, matrix, save_weights
@@ -464,6 +467,70 @@ def test_a_full_disk_a_small_limit_and_two_runs_at_once_change_no_answer(world, 
     with ThreadPoolExecutor(2) as threads:
         list(threads.map(lambda _: is_reused(world, cache), "ab"))
     assert is_reused(world, cache)
+
+
+@pytest.fixture
+def check_on_a_full_disk(monkeypatch):
+    # Python would leave bytecode that is cut short.
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def run(model, backend, suite):
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (60, before[1]))
+        try:
+            return parity.check(model, [backend], suites=[suite])
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    return run
+
+
+def test_a_full_disk_leaves_a_cached_reload_not_run(tiny_model, check_on_a_full_disk):
+    assert check(tiny_model, ["reload"])[0].verdict == "pass"
+    report = check_on_a_full_disk(tiny_model, "rust", "reload")
+    assert report.verdict == "incomplete" and "File too large" in report.not_run[0].reason
+
+
+@pytest.mark.usefixtures("needs_vllm")
+def test_a_full_disk_is_not_taken_for_a_folder_that_vllm_refuses(copy_of, check_on_a_full_disk):
+    ((model := copy_of("tiny")) / "config.json").unlink()  # So the worker writes one.
+    report = check_on_a_full_disk(model, "vllm", "chat")
+    assert report.verdict == "incomplete" and "File too large" in report.not_run[0].reason
+
+
+def test_a_user_with_no_home_is_checked_with_no_cache(tiny_model, monkeypatch):
+    for name in ("PARITY_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    assert check(tiny_model, ["chat"])[0].verdict == "pass"
+
+
+def test_a_variable_or_a_name_that_is_not_utf8_counts_like_any_other(world, cache, monkeypatch):
+    word = os.fsdecode(b"Ren\xe9")
+    monkeypatch.setenv("USERNAME", word)
+    (world.model / f"tokenizer.json.{word}").touch()
+    assert not is_reused(world, cache) and is_reused(world, cache)
+
+
+@pytest.mark.usefixtures("needs_vllm")
+@pytest.mark.parametrize("backend", ["vllm", "sentence-transformers"])
+def test_nothing_is_kept_of_a_reranker_that_prints_the_date(tmp_path, backend):
+    folder = set_modules(reranker(tmp_path / "model"), ("Transformer", ""))
+    logits = {"method": "forward", "method_output_name": "logits"}
+    inputs = {"text": logits, "message": logits | {"format": "flat"}}
+    folder.set(SENTENCE_CONFIG, model_type="CrossEncoder").set(INPUT_CONFIG, module_output_name="scores")
+    folder.set(INPUT_CONFIG, transformer_task="sequence-classification", modality_config=inputs)
+    options = LoadOptions(serve_args=("--chat-template", str(folder / "chat_template.jinja")))
+    with Pool() as pool, asking_probes(True):
+        for start, is_kept in (("tide", True), ("{{ strftime_now('%d %b') }}", False)):
+            folder.set_template(start + "{% for each in messages %} {{ each.content }}{% endfor %}")
+            pool.cache = AnswerCache(entries := store.Store(tmp_path / str(is_kept)))
+            side = pool.load(backend, resolve_model(folder.path), options)
+            # A worker that had read the first template would print it again.
+            assert (VOCABULARY.index("tide") in side.ask(Pooled("ship", "port", "/rerank")).ids) == is_kept
+            pool.cache.save()
+            assert any(entries.entries()) == is_kept
 
 
 def key_of(model, cache, *serve_args):

@@ -12,6 +12,7 @@ from unittest.mock import patch
 from .adapter import Adapter, Json, NotInstalled, Unavailable
 from .introspect import facts_of, pipeline_of
 from .pooled_input import pooled_answer
+from .templates import WatchedClock, template_clock
 
 _OF_TEXT = ("text", "message")
 _LONGEST_ERROR = 300
@@ -138,7 +139,8 @@ class SentenceModel(Adapter):
         method = {"query": "encode_query", "document": "encode_document"}.get(name, "encode")
         run = getattr(self._model, "predict" if self._class == "CrossEncoder" else method)
         try:
-            run([given], prompt_name=name, show_progress_bar=False)
+            with template_clock(WatchedClock):
+                run([given], prompt_name=name, show_progress_bar=False)
         except _Tokenized as tokenized:
             (features,) = tokenized.args
         else:

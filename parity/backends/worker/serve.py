@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import inspect
 import json
@@ -25,11 +26,13 @@ from .adapter import Adapter, BadUsage, Json, NotInstalled, Rendered, Unavailabl
 from .collector import collect_seldom
 from .introspect import config_stop_ids
 from .stamps import newly_imported
+from .templates import WatchedClock
 
 _LONG_LINE = 1 << 18
 _ANSWER_PARTS = ("ids", "text", "mask", "message", "images")
 _KEPT_MODELS = 8
 _LONGEST_ERROR = 500
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 def main(target: str) -> None:
@@ -80,10 +83,10 @@ def _missing_package(error: BaseException) -> str | None:
 
 
 def _not_an_answer(error: BaseException) -> Unavailable | None:
-    """Recognises errors that come from what this interpreter lacks, and so say nothing of the model."""
+    """Recognises errors that come from what this machine lacks, and so say nothing of the model."""
     if package := _missing_package(error):
         return NotInstalled(package)
-    if isinstance(error, (ImportError, MemoryError)):
+    if isinstance(error, (ImportError, MemoryError)) or getattr(error, "errno", None) in _NO_ROOM:
         return Unavailable(_describe(error))
     return error if isinstance(error, Unavailable) else None
 
@@ -149,6 +152,8 @@ class _Worker:
             if request["request"] == "imported":
                 if "vllm" in sys.modules and _has_vllm_plugins():
                     raise Unavailable("a plug-in of vLLM may read any file or variable")
+                if WatchedClock.was_read:
+                    raise Unavailable("a template has read today's date")
                 yield {"result": [newly_imported(), list(reads.variables)]}
                 return
             adapter = self._adapter(request["model"])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
 from functools import cache
 from typing import Any
@@ -23,13 +23,28 @@ def _stopped_at_noon(date: str) -> type[datetime]:
     return Frozen
 
 
+class WatchedClock(datetime):
+    """Tells the real time, for a question that names no date. An answer that has read it is not cached."""
+
+    was_read = False
+
+    @classmethod
+    def now(cls, tz: Any = None) -> Any:
+        cls.was_read = True
+        return datetime.now(tz)
+
+
+def frozen_clock(date: str) -> AbstractContextManager[None]:
+    return template_clock(_stopped_at_noon(date))
+
+
 @contextmanager
-def frozen_clock(date: str) -> Iterator[None]:
+def template_clock(clock: type[datetime]) -> Iterator[None]:
     from transformers.utils import chat_template_utils
 
     if not hasattr(chat_template_utils, "datetime"):
         raise Unavailable("this transformers reads the clock in a new place, so it cannot be frozen")
-    before, chat_template_utils.datetime = chat_template_utils.datetime, _stopped_at_noon(date)
+    before, chat_template_utils.datetime = chat_template_utils.datetime, clock
     try:
         yield
     finally:

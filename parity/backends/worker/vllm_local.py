@@ -16,6 +16,7 @@ from .http_client import Refusal
 from .images import CHAT_WITH_IMAGES, has_images, served_spans
 from .introspect import facts_of, pipeline_of
 from .request_keys import unread_keys
+from .templates import WatchedClock, template_clock
 from .vllm_app import App
 from .vllm_config import POOLING_TASKS, unless_stand_in
 from .vllm_flags import NOT_RUN
@@ -196,7 +197,8 @@ class Vllm(Trials, Adapter):
         return PoolingRoutes(self.app, self._kind)
 
     def pooled(self, case: Json) -> Json:
-        return self._pooling.ask(case["path"], case["body"])
+        with template_clock(WatchedClock):
+            return self._pooling.ask(case["path"], case["body"])
 
     def pooler(self) -> Json:
         return served_pooler(self.app)
