@@ -58,7 +58,7 @@ _REVISIONS, _COMMIT = ("--revision", "--tokenizer-revision"), re.compile("[0-9a-
 _NAMING_FOLDERS = ("--hf-config-path", "--tokenizer")
 _RUNNING_OTHER_CODE = ("--trust-remote-code", "--tool-parser-plugin", "--reasoning-parser-plugin")
 """Such code may read any file or variable."""
-_OF_THE_MACHINE = re.compile(r"\[Errno |\(os error |Os \{ code|can't start new thread|allocate memory")
+_OF_THE_MACHINE = re.compile(r"\[Errno |\(os error |Os \{ code|start new thread|allocate memory|timed out")
 """An error such as a full disk may be gone in the next run."""
 _MOST_ENTRY_BYTES = 500_000_000
 _asks_probes: ContextVar[bool] = ContextVar("parity_asks_probes", default=False)

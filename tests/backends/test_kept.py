@@ -638,7 +638,11 @@ def test_nothing_is_kept_beside_a_plug_in_of_vllm(world, cache):
 
 @pytest.mark.parametrize(
     ("error", "is_kept"),
-    [("TemplateError: roles must alternate", True), ("OSError: [Errno 24] Too many open files", False)],
+    [
+        ("TemplateError: roles must alternate", True),
+        ("OSError: [Errno 24] Too many open files", False),
+        ("Chat template rendering timed out after 30.0s.", False),
+    ],
 )
 def test_a_fault_of_the_machine_is_not_kept(tiny_model, cache, error, is_kept):
     model = resolve_model(tiny_model)
