@@ -24,7 +24,7 @@ _ARGUMENTS = (
     *("return_tensors", "return_dict", "return_assistant_tokens_mask"),
 )
 _USUAL_FIELDS = ("messages", "conversations", "conversation", "chat")
-_SHAREGPT_ROLES = {
+SHAREGPT_ROLES = {
     "system": "system",
     **dict.fromkeys(("human", "user"), "user"),
     **dict.fromkeys(("gpt", "assistant", "chatgpt", "bing", "bard", "model"), "assistant"),
@@ -205,6 +205,6 @@ def _from_sharegpt(turn: dict[str, Any], number: int) -> dict[str, Any]:
             raise BadRecordError(f"the function call in message {number} has no `name`")
         tool_calls = [{"type": "function", "function": call} for call in calls]
         return {"role": "assistant", "content": "", "tool_calls": tool_calls}
-    if speaker not in _SHAREGPT_ROLES:
+    if speaker not in SHAREGPT_ROLES:
         raise BadRecordError(f"message {number} is from an unknown speaker; use system, human, gpt or tool")
-    return {"role": _SHAREGPT_ROLES[speaker], "content": value}
+    return {"role": SHAREGPT_ROLES[speaker], "content": value}

@@ -36,6 +36,22 @@ def test_a_question_that_was_rendered_already(model):
     assert states_of({"input_ids": rows[0]["input_ids"]})[0] not in ("agreed", "not compared")
 
 
+@pytest.mark.parametrize(("at", "role"), [(0, "human"), (0, "User"), (1, "gpt"), (1, "model")])
+def test_a_role_that_clients_send_under_another_name(judged, copy_of, at, role):
+    chat = [each | {"role": role} if number == at else each for number, each in enumerate(CHAT)]
+    chatml = "{% for m in messages %}<|im_start|>ROLE\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    chatml += "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+    for written, keys in (
+        ("{{ m.role }}", ["trained-ids:role-misnamed"]),
+        ("{{ 'user' if loop.index is odd else 'assistant' }}", []),
+        (f"{{{{ 'other' if m.role == '{role}' else m.role }}}}", []),
+    ):
+        model = copy_of("smollm2").set_template(chatml.replace("ROLE", written))
+        report = judged([chat_row(tokenizer_of(model), chat)], model)
+        assert [each.key for each in report.findings] == keys
+        assert report.verdict == ("fail" if keys else "pass")
+
+
 def test_a_generation_prompt_after_the_last_answer_is_no_truncation(model):
     tokenizer, states_of = model
     ids, row = rendered(tokenizer, CHAT, add_generation_prompt=True), chat_row(tokenizer, source=False)

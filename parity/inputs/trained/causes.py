@@ -139,6 +139,12 @@ OF_IDS = {
         "a message is itself a rendered chat, so the chat template was applied twice",
         "Give the trainer the plain messages. It applies the chat template itself.",
     ),
+    "role-misnamed": FaultKind(
+        Cause.TEMPLATE_SOURCE,
+        "chat template",
+        "a message has a role such as `human` or `gpt`, and clients send it under another name",
+        "Rename the roles to `system`, `user` and `assistant` before you train. TRL does not.",
+    ),
     "prompt-appended": FaultKind(
         Cause.TEMPLATE_SOURCE,
         "chat template",

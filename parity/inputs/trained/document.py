@@ -120,6 +120,8 @@ class Document(Expected):
         written = chat if self.row.sampled else request.whole or chat
         if isinstance(written, Chat) and self.model.is_templated_twice(written):
             faults.append(Fault("templated-twice"))
+        if isinstance(written, Chat) and self.model.misnames_a_role(written):
+            faults.append(Fault("role-misnamed"))
         start, stop = (result.answers or [(0, None)])[-1]
         follows_an_answer = request.is_read_back and turns and turns[-1].get("role") == "assistant"
         if follows_an_answer and request.ends_in_an_answer and self._is_empty(start, stop):

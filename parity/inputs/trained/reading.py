@@ -30,7 +30,7 @@ from parity.cases.trained_row import (
 )
 from parity.compare.inspected import InspectedModel
 from parity.data import BadRecordError, Chunk, Reader, ReadOptions, Source
-from parity.data.chats import CHAT_SETTINGS, conversation_beside
+from parity.data.chats import CHAT_SETTINGS, SHAREGPT_ROLES, conversation_beside
 from parity.data.chunks import CHUNK_BYTES
 from parity.data.fields import record_chunks
 from parity.data.kinds import TOKENS, is_ids
@@ -354,6 +354,19 @@ class Conventions:
             [{"content": each.get("content")} for each in chat.messages if each.get("role") != "tool"]
         )
         return any(map(self._rendered_text.match, said.contents()))
+
+    def misnames_a_role(self, chat: Chat) -> bool:
+        """Tells whether a role's usual name would give other IDs. A template may have names of its own."""
+
+        def usual(role: str) -> str:
+            name = SHAREGPT_ROLES.get(role.strip().lower(), role)
+            return role if name in (role, "tool") or re.search(f"[\"']{role}[\"']", self._templates) else name
+
+        turns = [each | {"role": usual(str(each.get("role")))} for each in chat.messages]
+        if turns == chat.messages or not self.can_ask(chat):
+            return False
+        ask = self.inspected.side.ask
+        return ask(msgspec.structs.replace(chat, messages=turns)).ids not in (None, ask(chat).ids)
 
     def leading_bos(self, ids: list[int]) -> int:
         return next((at for at, token in enumerate(ids) if token != self.bos), len(ids))
