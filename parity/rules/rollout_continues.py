@@ -79,6 +79,13 @@ _STOP_MISSING = Violation(
     "stop-missing",
     fix="Keep the stop token among the sampled IDs. Append one to an answer that was cut off.",
 )
+_RUNS_ON = Violation(
+    "a sample goes on past a stop token, where a server would have ended it",
+    "sample-runs-on",
+    cause=Cause.EOS_PAD_DRIFT,
+    fix="Give the sampler the model's stop tokens, and take padding off a sample before you append to it.",
+    stage="special IDs",
+)
 _NOT_ASKED = Violation(
     "a turn's prompt ends after a message, with no generation prompt",
     "generation-prompt-missing",
@@ -155,11 +162,20 @@ def _misjoined(model: Conventions, turns: LoggedTurns) -> Iterator[_Found]:
         yield from [NotCompared(_NOT_COMPARED["plain"])] if prompt else []
     elif prompt:
         yield from _first_prompt(model, prompt) if turns.turn == 2 else ()
+        yield from _run_on(model, turns)
         yield from _bridge(model, turns)
     elif model.last_token(start) in model.stops:
         yield from (
             each for each in _bridge(model, turns) if isinstance(each, tuple) and each[0] is not _RESTARTED
         )
+
+
+def _run_on(model: Conventions, turns: LoggedTurns) -> Iterator[_Found]:
+    """An output that is the rest of the next prompt is a sample with its observation, so it may go on."""
+    output, start = turns.output, len(turns.prompt)
+    at = next((at for at, token in enumerate(output) if token in model.stops), len(output))
+    if not all(map(model.is_blank, output[at + 1 :])) and len(turns.next_prompt) > start + len(output):
+        yield _RUNS_ON, start + at + 1
 
 
 def _first_prompt(model: Conventions, prompt: list[int]) -> Iterator[_Found]:

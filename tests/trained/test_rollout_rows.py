@@ -59,6 +59,27 @@ def test_a_sequence_beside_its_turns_is_judged_too(simulated, turns, tiny):
     assert simulated(row | {"labels": [*row["labels"][:-1], -100]}) == ("fail", [("error", "loss-mask")])
 
 
+def test_a_sequence_beside_its_turns_must_hold_what_was_sampled(simulated, turns, tiny):
+    for chat in ([*CHAT[:3], CHAT[1]], [CHAT[0], CHAT[3], *CHAT[2:]]):
+        row = chat_row(tiny, chat, source=False) | {"turns": turns}
+        assert simulated(row) == ("fail", [("error", "turn-drift")])
+    assert simulated(chat_row(tiny, CHAT[:2], source=False) | {"turns": turns}) == PASS
+
+
+def test_the_masks_in_a_list_of_turns_are_judged(simulated, turns, tiny):
+    def masked(*is_trained):
+        masks = (
+            [int(rule(token)) for token in each["response_ids"]]
+            for rule, each in zip(is_trained, turns, strict=True)
+        )
+        return {"turns": [each | {"response_mask": next(masks)} for each in turns]}
+
+    whole, nothing, no_stop = (lambda _: True), (lambda _: False), tiny.eos_token_id.__ne__
+    assert simulated(masked(whole, whole)) == simulated(masked(nothing, whole)) == PASS
+    for rules in ((no_stop, whole), (whole, no_stop)):
+        assert simulated(masked(*rules)) == ("fail", [("error", "loss-mask")])
+
+
 def test_a_rollout_may_be_named_in_its_metadata(simulated, turns):
     assert simulated(*(each | {"metadata": {"rollout_id": 1}} for each in turns)) == PASS
 
@@ -97,6 +118,9 @@ def test_turns_must_be_joined_as_the_template_joins_them(pool, model_folder, tmp
         ("agreed", as_sequence(prompt, output, bridge, output)),
         ("chat-restarted", as_turns(prompt, output, alone)),
         ("stop-doubled", as_turns(prompt, output, output[-1:] + bridge)),
+        ("agreed", as_turns(prompt, output + bridge, [])),
+        ("sample-runs-on", as_turns(prompt, output + output, bridge)),
+        ("sample-runs-on", as_turns(prompt, output + output[-1:] * 3, bridge)),
         ("stop-missing", as_turns(prompt, output[:-1], bridge)),
         ("bos-count", as_turns(prompt[:1] + prompt, output, bridge)),
         ("bos-count", as_turns(prompt[1:], output, bridge)),

@@ -162,11 +162,41 @@ def _row(file: Source, record: Record) -> RolloutRow | LooseTurn:
     if any(len(each["choices"]) > 1 for each in _objects(record) if isinstance(each.get("choices"), list)):
         return RolloutRow(gap=_SEVERAL_SAMPLES)
     if len(found) > 1:
-        pairs = [pair for each in _rollouts_in(record, found) for pair in _pairs(each)]
+        rollouts = _rollouts_in(record, found)
+        pairs = [pair for each in rollouts for pair in _pairs(each)]
+        if len(rollouts) == 1:
+            pairs += _departure(sequence, found) if sequence else []
+            sequence = sequence or _under_their_masks(found)
         return RolloutRow(pairs, sequence, NO_IDS if _lacks_a_prompt(record) else None)
     if name:
         return LooseTurn(name, _number(labels), _time(labels), *_in_order(found)[0])
     return RolloutRow(_pairs(found)) if _is_in_a_list(found[0], record) else RolloutRow(gap=_NO_ROLLOUT)
+
+
+def _departure(sequence: TrainedRow, found: list[Record]) -> list[LoggedTurns]:
+    """What is trained must be what was sampled, so it is judged as a next prompt is. It may be cut short."""
+    prompt, output = _in_order(found)[-1]
+    history = prompt + output
+    if sequence.ids[: len(history)] == history[: len(sequence.ids)]:
+        return []
+    return [LoggedTurns(prompt, output, sequence.ids, len(found) + 1)]
+
+
+def _under_their_masks(found: list[Record]) -> TrainedRow | None:
+    """Joins turns that continue each other into one sequence, if a mask leaves out a part of an output."""
+    if all(first_given(each, RESPONSE_MASKS) is None for each in found):
+        return None
+    turns, rows = _in_order(found), [_as_one_sequence(each, [each]) for each in found]
+    ids = [*turns[-1][0], *turns[-1][1]]
+    if not all(row and row.ids == ids[: len(row.ids)] for row in rows):
+        return None
+    spans = sorted(span for row in rows if row for span in row.trained)
+    if spans in ([], [(len(prompt), len(prompt + output)) for prompt, output in turns]):
+        return None
+    mask = [0] * len(ids)
+    for start, stop in spans:
+        mask[start:stop] = [1] * (stop - start)
+    return trained_row({"input_ids": ids, "token_loss_mask": mask})
 
 
 def _labels(record: Record, turns: list[Record]) -> Record:
