@@ -231,7 +231,8 @@ class _Trial:
         case = self._given
         if case.prompt_name is not None:
             return _NAMED_PROMPT
-        is_unusual = case.truncate_prompt_tokens is not None
+        # Each side cuts a long text in its own way: only training keeps the end of a chat template.
+        is_unusual = self.request.truncate_prompt_tokens is not None
         named = partial(Diagnosis, key="pooled", by_design=is_unusual)
         expected, served = self._pair.expected(case), self._pair.other.ask(self._as_sent(self.request))
         if expected.ids == served.ids:
