@@ -2,9 +2,11 @@
 
 Why it matters: the same IDs give another embedding or score if the server takes the first token where
 training took the mean. sentence-transformers saves how it pools. A classifier of transformers takes the
-`[CLS]` token, or the last one if there is none. After the pooling vLLM applies plain `Dense` modules and then
-`Normalize`, and silently skips any other module. A difference is an error. It is a warning where the set-up
-may be meant: normalizing for cosine similarity, fewer `dimensions`, or a module of the model's own code.
+`[CLS]` token, or else the last one that is not `pad_token_id`, where vLLM takes the very last. After the
+pooling vLLM applies plain `Dense` modules and then `Normalize`, and silently skips any other module. A
+difference is an error. It is a warning where the set-up may be meant: normalizing for cosine similarity,
+fewer `dimensions`, or a module of the model's own code. A language model that ranks must be scored by the
+tokens of its `LogitScore` module.
 
 Example: `1_Pooling/config.json` says `mean`, and the server has `--pooler-config '{"pooling_type": "CLS"}'`.
 
@@ -19,8 +21,8 @@ from parity.compare.changes.pooling_settings import pooling_modes
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
 from parity.models import Model, sentence_files
-from parity.models.files import SENTENCE_CONFIG, Module
-from parity.models.kind import POOLING, ModelKind
+from parity.models.files import CONFIG, SENTENCE_CONFIG, Module
+from parity.models.kind import GENERATING, POOLING, ModelKind, model_kind
 from parity.rules.rule import Rule
 from parity.severity import Seen
 
@@ -37,9 +39,11 @@ class Pooler(NamedTuple):
     """It is None where vLLM takes the architecture's default."""
     normalizes: bool
     dimensions: int | None
+    head_tokens: list[str] | None
+    """The tokens from whose logits vLLM makes a language model's head."""
 
 
-def _trained_modes(inspected: InspectedModel, kind: ModelKind) -> list[str]:
+def _trained_modes(inspected: InspectedModel, kind: ModelKind, ids: list[int]) -> list[str]:
     """Returns none for an embedder whose files do not say how it was pooled."""
     model = inspected.model
     if (pooler := sentence_files.pooler_config(model)) is not None:
@@ -50,7 +54,7 @@ def _trained_modes(inspected: InspectedModel, kind: ModelKind) -> list[str]:
     if kind == "embedding":
         return []
     stated = model.configured.config_value("classifier_pooling")
-    return [str(stated or ("cls" if "cls" in inspected.facts.roles else "lasttoken"))]
+    return [str(stated or ("cls" if ids[:1] == [inspected.facts.role_id("cls")] else "lasttoken"))]
 
 
 def _why_not_applied(module: Module, before: list[str | None], model: Model) -> str | None:
@@ -104,12 +108,51 @@ def _after_pooling(model: Model, served: Pooler) -> Iterator[Violation]:
         )
 
 
-def violations(inspected: InspectedModel, kind: ModelKind, served: Pooler) -> Iterator[Violation]:
-    modes, pooler = _trained_modes(inspected, kind), sentence_files.pooler_config(inspected.model)
+def _of_scoring_tokens(inspected: InspectedModel, served: Pooler) -> Iterator[Violation]:
+    model = inspected.model
+    scorer = next((each for each in model.modules() if each.name == "LogitScore"), None)
+    if scorer is None or model_kind(model.configured) not in GENERATING:
+        return
+    ids = map(sentence_files.module_config(scorer, model).get, ("false_token_id", "true_token_id"))
+    tokens = [inspected.piece(each) for each in ids if each is not None]
+    if tokens and tokens != served.head_tokens:
+        yield Violation(
+            "vLLM does not score by the tokens that training did",
+            "scoring-tokens",
+            values={"training scores by": tokens, "classifier_from_token": served.head_tokens},
+            fix="Set classifier_from_token in --hf-overrides to training's tokens, in their order.",
+        )
+
+
+def _head_skips_the_end(model: Model, ids: list[int]) -> bool:
+    has_head = "ForSequenceClassification" in str(model.settings(CONFIG).get("architectures"))
+    return has_head and ids[-1:] == [model.config_value("pad_token_id")]
+
+
+def violations(
+    inspected: InspectedModel, kind: ModelKind, served: Pooler, ids: list[int]
+) -> Iterator[Violation]:
+    """`ids` are what training gives the model for a plain request."""
+    modes, pooler = _trained_modes(inspected, kind, ids), sentence_files.pooler_config(inspected.model)
     is_stated = served.type is not None or pooler is not None
     if modes and is_stated and [_IN_VLLM.get(each, each) for each in modes] != [served.type]:
         values = {"training pools by": " and ".join(modes), "vLLM pools by": served.type or "its default"}
         yield Violation("vLLM pools the tokens in another way than training did", "type", values=values)
+    if not (modes or is_stated) and SENTENCE_CONFIG in inspected.model.files:
+        yield Violation(
+            "sentence-transformers saved this model, and without modules.json vLLM guesses the pooling",
+            "lost-modules",
+            fix="Copy the model again, with modules.json and its subfolders, such as 1_Pooling.",
+        )
+    if pooler is None and modes == ["lasttoken"] and _head_skips_the_end(inspected.model.configured, ids):
+        yield Violation(
+            "each input ends in the pad token, which transformers' head skips and vLLM's reads",
+            "ends-in-pad",
+            values={"pad_token_id": ids[-1]},
+            fix="Train with a pad token of its own. If training had one, set pad_token_id in config.json to "
+            "it. Otherwise serve a tokenizer that does not append this token.",
+        )
+    yield from _of_scoring_tokens(inspected, served)
     if pooler is not None and kind == "embedding":
         yield from _after_pooling(inspected.model, served)
     has_prompts = bool(sentence_files.prompts(inspected.model))

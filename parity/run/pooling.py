@@ -7,11 +7,13 @@ from parity.backends.served_kind import ONLY_TEXT, pools_images
 from parity.backends.spec import in_interpreter
 from parity.backends.table import HF_POOLING, SENTENCE_TRANSFORMERS
 from parity.cases import Pooled
+from parity.cases.suites.pooling import QUERY, request_for
 from parity.compare.unasked import UNASKED, is_meant_for
 from parity.compare.verdicts import Violation
 from parity.errors import NotRunError
 from parity.explain import Comparison
 from parity.memo import once
+from parity.models.kind import GENERATING, model_kind
 from parity.models.sentence_files import is_sentence_model
 from parity.rules import same_pooling, same_task
 from parity.run.audits import judged_without_input
@@ -21,6 +23,10 @@ from parity.run.plan import PlannedCell
 from parity.run.session import Session
 
 TASK = "task"
+_PROMPT_UNKNOWN = (
+    "a language model ranks by a prompt around the query and the document, and its files do not say which. "
+    "Load it with sentence-transformers' CrossEncoder, give it training's chat template, and save it"
+)
 
 
 def serves_pooling(side: Side) -> bool:
@@ -29,8 +35,11 @@ def serves_pooling(side: Side) -> bool:
 
 def pooling_reference(session: Session) -> Loaded:
     """Returns the library that trains this model. It runs in the reference's environment."""
+    model, served = session.files.model, session.files.kind()
     # /classify takes one text, which a cross-encoder of sentence-transformers does not.
-    is_theirs = is_sentence_model(session.files.model) and session.files.kind() != "classification"
+    is_theirs = is_sentence_model(model) and served != "classification"
+    if served == "reranking" and not (is_theirs or model.host) and model_kind(model) in GENERATING:
+        raise NotRunError(_PROMPT_UNKNOWN)
     kind = SENTENCE_TRANSFORMERS if is_theirs else HF_POOLING
     reference = session.target.reference
     place = reference if "==" in reference.partition("@")[0] else reference.partition("@")[2]
@@ -71,8 +80,9 @@ class PoolingCell(PlannedCell):
         if not outcome.was_answered:
             raise NotRunError(UNASKED.reason)
         if side.traits.takes_serve_args:
-            served = same_pooling.Pooler(**side.call("pooler"))
-            found = same_pooling.violations(session.sides.inspected(), session.files.kind(), served)
+            served, kind = same_pooling.Pooler(**side.call("pooler")), session.files.kind()
+            ids = comparison.reference.ask(request_for(kind, QUERY)).ids or []
+            found = same_pooling.violations(session.sides.inspected(), kind, served, ids)
             judged_without_input(same_pooling.RULE, 1, list(found), outcome)
         flags = session.target.serve_flags()
         if flags.value("--mm-processor-kwargs") and pools_images(session.files.model, flags):

@@ -1,5 +1,6 @@
 """vLLM's real pooling routes against the real sentence-transformers."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -288,3 +289,31 @@ def test_a_classifiers_adapter_is_checked_as_a_classifier(pooling, cli, copy_of)
     report = pooling(as_adapter(copy_of("tiny"), copy_of("tiny"), "SEQ_CLS"), against="snapshot.jsonl")
     assert [each.status for each in report.models[0].cells if each.suite == "adapter"] == ["pass"]
     assert (report.verdict, report.models[0].model_kind) == ("pass", "classification")
+
+
+def test_a_language_model_that_ranks(pooling, copy_of):
+    folder = copy_of("tiny").set("config.json", max_position_embeddings=128)
+    folder.set("tokenizer.json", post_processor=None)
+    folder.set_template("{% for each in messages %}{{ each.role }}: {{ each.content }};{% endfor %}")
+
+    def scored_by(*tokens):
+        head = {"classifier_from_token": tokens, "method": "from_2_way_softmax"}
+        overrides = json.dumps({"architectures": ["LlamaForSequenceClassification"], **head})
+        template = str(folder / "chat_template.jinja")
+        return pooling(folder, serve_args=["--hf-overrides", overrides, "--chat-template", template])
+
+    report = scored_by("n", "y")
+    assert report.verdict == "incomplete" and "CrossEncoder" in report.not_run[0].reason
+
+    set_modules(folder, ("Transformer", ""), ("LogitScore", "1_LogitScore"))
+    (folder / "1_LogitScore").mkdir()
+    ids, logits = (
+        folder.read("tokenizer.json")["model"]["vocab"],
+        {"method": "forward", "method_output_name": "logits"},
+    )
+    folder.set("1_LogitScore/config.json", false_token_id=ids["n"], true_token_id=ids["y"])
+    folder.set(SENTENCE_CONFIG, model_type="CrossEncoder")
+    folder.set(INPUT_CONFIG, transformer_task="text-generation", module_output_name="causal_logits")
+    folder.set(INPUT_CONFIG, modality_config={"text": logits, "message": logits | {"format": "flat"}})
+    assert scored_by("n", "y").verdict == "pass"
+    assert named(scored_by("y", "n"), "error").keys() == {"input-handling (scoring-tokens)"}

@@ -1,6 +1,8 @@
 import json
 
 import pytest
+from tokenizers import Tokenizer
+from tokenizers.processors import TemplateProcessing
 
 from tests.findings import errors
 from tests.pooling.models import SENTENCE_CONFIG, bert, embedder, named, reranker, set_modules
@@ -33,6 +35,31 @@ def test_a_flag_must_name_the_pooling_of_the_folder(faults, tmp_path):
 def test_a_head_is_given_the_token_that_it_was_trained_on(faults, tmp_path):
     folder = reranker(tmp_path / "model")
     assert (faults(folder, pooling_type="CLS"), faults(folder, pooling_type="LAST")) == ([], OTHER_TYPE)
+
+
+@pytest.fixture
+def decoder(copy_of):
+    head = {"architectures": ["LlamaForSequenceClassification"], "pad_token_id": 2}
+    return copy_of("tiny").set(model_max_length=64).set("config.json", **head)
+
+
+def test_a_decoder_does_not_pool_by_an_unused_cls_token(faults, decoder):
+    decoder.set(cls_token=decoder.read("tokenizer_config.json")["eos_token"])
+    assert faults(decoder, pooling_type="LAST") == []
+
+
+def test_a_head_skips_a_last_token_that_also_pads(faults, decoder):
+    tokenizer = Tokenizer.from_file(str(decoder / "tokenizer.json"))
+    tokenizer.post_processor = TemplateProcessing("$A end", special_tokens=[("end", 2)])
+    tokenizer.save(str(decoder / "tokenizer.json"))
+    assert faults(decoder) == OTHER_TYPE
+    assert faults(decoder.set("config.json", pad_token_id=0)) == []
+
+
+def test_an_embedder_that_lost_its_list_of_modules(faults, tmp_path):
+    folder = embedder(tmp_path / "model").set(SENTENCE_CONFIG, prompts={})
+    (folder / "modules.json").unlink()
+    assert (faults(folder), faults(folder, pooling_type="MEAN")) == (OTHER_TYPE, [])
 
 
 def test_a_pooling_that_vllm_lacks(faults, tmp_path):

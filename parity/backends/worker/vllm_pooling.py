@@ -57,6 +57,7 @@ def served_pooler(app: App) -> Json:
             "type": None if is_default else str(pooler.seq_pooling_type),
             "normalizes": pooler.use_activation is not False,
             "dimensions": pooler.dimensions,
+            "head_tokens": getattr(config.hf_config, "classifier_from_token", None),
         }
 
 
