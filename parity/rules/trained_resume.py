@@ -13,7 +13,7 @@ Fix: undo the change and resume again. If it is meant, load the checkpoint as th
 
 from parity.cases.trained_row import TrainedRow
 from parity.causes import Cause
-from parity.inputs.trained import Document, each_document
+from parity.inputs.trained import Document, noted_by_callback
 from parity.inputs.trained.causes import OF_RESUMING, RESUME_AS_BEFORE
 from parity.rules.rule import Rule
 from parity.severity import Seen
@@ -23,7 +23,7 @@ RULE = Rule(
     Cause.TEMPLATE_SOURCE,
     "resumed run",
     RESUME_AS_BEFORE,
-    each_document(lambda document: document.violations_of_run(OF_RESUMING)),
+    noted_by_callback(OF_RESUMING),
     takes=(Document, TrainedRow),
     seen=Seen.WRONG_TRAINED_ROW,
 )

@@ -1,7 +1,7 @@
 """Trained rows as a kind of data: a row holds documents, and packing may spread one over several rows."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from parity.cases.trained_row import TrainedRow
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import NotCompared, Violation
 from parity.inputs.kind import DataKind, RowParts
-from parity.inputs.trained.causes import NOT_COMPARED
+from parity.inputs.trained.causes import NOT_COMPARED, Fault, violation
 from parity.inputs.trained.document import Document
 from parity.inputs.trained.images import images_of
 from parity.inputs.trained.packing import REACH, documents_by_row, documents_in
@@ -18,7 +18,15 @@ from parity.inputs.trained.reading import conventions_of, open_trained, trained_
 from parity.inputs.trained.unmasked import is_unmasked, parts_of
 from parity.inputs.trained.withheld import without_text
 
-__all__ = ["KIND", "Document", "each_document", "open_trained", "trained_row", "without_text"]
+__all__ = [
+    "KIND",
+    "Document",
+    "each_document",
+    "noted_by_callback",
+    "open_trained",
+    "trained_row",
+    "without_text",
+]
 
 T = TypeVar("T")
 
@@ -36,6 +44,21 @@ def each_document(
                 yield from work(document)
 
     return on_all
+
+
+def noted_by_callback(
+    keys: Container[str],
+) -> Callable[[InspectedModel, Document | TrainedRow], Iterator[Violation]]:
+    """Gives a rule those of these faults that the callback noted on a row, of any kind of model."""
+
+    def on_row(inspected: InspectedModel, given: Document | TrainedRow) -> Iterator[Violation]:
+        row = given.row if isinstance(given, Document) else given
+        for key, tokens in row.run_faults.items():
+            # A classifier or an embedder writes no token, and so needs no output row.
+            if key in keys and not (key.startswith("output") and is_unmasked(inspected, row)):
+                yield violation(Fault(key, token=min(tokens, default=None)), row, conventions_of(inspected))
+
+    return on_row
 
 
 def _parts(inspected: InspectedModel, rows: Sequence[TrainedRow], wanted: range) -> list[RowParts]:

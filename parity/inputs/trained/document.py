@@ -34,12 +34,6 @@ class Document(Expected):
         faults = {each.key: each for each in reversed(self.outcome.faults) if each.key in keys}
         return [violation(fault, self.row, self.model) for fault in faults.values()]
 
-    def violations_of_run(self, keys: Container[str]) -> list[Violation]:
-        """Returns those of these kinds that the callback noted on the row."""
-        noted = ((key, tokens) for key, tokens in self.row.run_faults.items() if key in keys)
-        faults = (Fault(key, token=min(tokens, default=None)) for key, tokens in noted)
-        return [violation(fault, self.row, self.model) for fault in faults]
-
     @cached_property
     def outcome(self) -> Outcome:
         """No fault ends the comparison sooner than it must, or its waiver would cover what lies behind it."""
