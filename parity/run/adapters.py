@@ -28,6 +28,8 @@ MOST_LABELS = "--max-lora-cls-labels"
 _AT_RUN_TIME = "VLLM_ALLOW_RUNTIME_LORA_UPDATING"
 _CANNOT_BE_MERGED = ("num_virtual_tokens", "adapter_len", "alora_invocation_tokens")
 """Settings of the adapters that learn a prompt, and of those that act only on a part of one."""
+_COMPILED = "_orig_mod"
+"""torch.compile puts this before the names of a model's layers."""
 _NO_FLAGS = "the flags load no adapter, so this one is taken to be loaded by your own code"
 _UNREAD = (
     "the adapter's weights are not here and could not be read on the hub, so nothing shows that vLLM loads "
@@ -145,6 +147,14 @@ def _unloaded(session: Session, side: Loaded, adapter: Model, outcome: Outcome) 
         return
     if adapter_shapes(_served_copy(session, adapter)) is None and not any(_without_weights(session, adapter)):
         outcome.not_run = _UNREAD
+    if any(_COMPILED in name.split(".") for name in _tensors(adapter, _served_copy(session, adapter))):
+        yield Violation(
+            f"the adapter's tensors have {_COMPILED} in their names, so vLLM applies none of them and serves "
+            "the base model",
+            "compiled-names",
+            fix=f"Take `{_COMPILED}.` out of the names in the weights file. In training, call torch.compile "
+            "after get_peft_model.",
+        )
     if not (needs.enabled or flags.adapters()):
         outcome.notes.append(_NO_FLAGS)
         return

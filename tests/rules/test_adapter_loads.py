@@ -206,3 +206,8 @@ def test_an_adapter_need_not_carry_the_pad_id_that_the_trainer_gave_its_config(
     live = Folder(tiny_model, tmp_path / "a").set(pad_token="<|end|>")
     live.set("config.json", pad_token_id=1).set("generation_config.json", pad_token_id=1)
     assert errors(serve(as_adapter(record(cli, live, [row(live)]), tiny_model), LORA)) == []
+
+
+def test_an_adapter_of_a_compiled_model_fits_no_layer(serve, adapter):
+    report = serve(adapter("_orig_mod.model.layers.0.self_attn.v_proj.lora_A.weight"), LORA)
+    assert errors(report) == ["adapter-loads: weights-mismatch (compiled-names)"]
