@@ -53,28 +53,45 @@ def _tokens_in(source: str) -> int | None:
     return max(len(file.model.vocab), max(added, default=0) + 1)
 
 
+def _tokens_when_loaded(tokenizer: Any) -> int | None:
+    added = tokenizer.init_kwargs.get("added_tokens_decoder")
+    return None if added is None else max(tokenizer.vocab_size, max(map(int, added), default=0) + 1)
+
+
 def _rows_in(config: Any) -> int | None:
     return getattr(getattr(config, "text_config", None) or config, "vocab_size", None)
 
 
-def untrained_tokens(model: Any, tokenizer: Any) -> dict[str, list[int]]:
+def _left_out(model: Any, optimizer: Any) -> set[int]:
+    """Returns the `id` of each parameter that no step will change."""
+    own = {id(each): each.requires_grad for each in model.parameters()}
+    stepped = {id(each) for group in getattr(optimizer, "param_groups", ()) for each in group["params"]}
+    if not stepped or not stepped.issubset(own):  # DeepSpeed and others step copies of their own.
+        stepped = set(own)
+    return {key for key, has_gradient in own.items() if not (has_gradient and key in stepped)}
+
+
+def untrained_tokens(model: Any, tokenizer: Any, optimizer: Any) -> dict[str, list[int]]:
     """Returns the IDs by the keys of the rule `trained-embeddings`. A token is new if the base lacks it."""
     layers = {name: _layer(model, name) for name in ("input", "output")}
     is_adapter = hasattr(model, "peft_config")
-    if not is_adapter and all(each.requires_grad for layer in layers.values() for _, each in _weights(layer)):
+    frozen = _left_out(model, optimizer)
+    if not is_adapter and not any(id(each) in frozen for one in layers.values() for _, each in _weights(one)):
         return {}
     base = getattr(getattr(model, "config", None), "name_or_path", "")
     rows = _rows_in(_read(base, "config.json"))
     first_new = _tokens_in(base) or min(
         filter(None, (rows, _tokens_in(tokenizer.name_or_path))), default=None
     )
-    new = {token for token in tokenizer.added_tokens_decoder if first_new and token >= first_new}
     # PEFT saves the whole of both layers if it finds that they were resized.
     saves_all = not is_adapter or rows not in (None, _rows_in(model.config))
+    if first_new is None:  # The files are in a subfolder, or of a pinned revision. A resize is not seen.
+        first_new, saves_all = _tokens_when_loaded(tokenizer), True
+    new = {token for token in tokenizer.added_tokens_decoder if first_new and token >= first_new}
     found = {
         f"{name}-{state}": sorted(tokens)
         for name, layer in layers.items()
-        for state, tokens in _untrained(layer, new, saves_all)
+        for state, tokens in _untrained(layer, new, frozen, saves_all)
     }
     return {key: tokens for key, tokens in found.items() if tokens}
 
@@ -91,9 +108,11 @@ def _weights(layer: Any) -> list[tuple[str, Any]]:
     return [] if layer is None else list(layer.named_parameters())
 
 
-def _untrained(layer: Any, new: set[int], saves_all: bool) -> Iterator[tuple[str, set[int]]]:
+def _untrained(
+    layer: Any, new: set[int], frozen: set[int], saves_all: bool
+) -> Iterator[tuple[str, set[int]]]:
     weights = _weights(layer)
-    trained = [name for name, each in weights if each.requires_grad and not name.endswith("bias")]
+    trained = [name for name, each in weights if id(each) not in frozen and not name.endswith("bias")]
     if weights and all("trainable_tokens" in name for name in trained):
         listed = (getattr(each, "token_indices", {}) for each in layer.modules() if trained)
         yield "frozen", new.difference(*(ids for each in listed for ids in each.values()))

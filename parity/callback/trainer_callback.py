@@ -107,7 +107,7 @@ class ParityCallback(TrainerCallback):  # type: ignore[misc]
                     "ParityCallback found no snapshot in the checkpoint, so it records from here on."
                 )
             tokenizer = self._live_tokenizer()
-            self._untrained = untrained_tokens(self._trainer.model, tokenizer)
+            self._untrained = untrained_tokens(self._trainer.model, tokenizer, parts.get("optimizer"))
             untrained = set[int]().union(*self._untrained.values())
             self._sample = Sample(self._trainer, tokenizer, self._most_rows, untrained, bool(checkpoint))
             self._sample.watch(parts.get("train_dataloader"), self._give_up)

@@ -539,6 +539,22 @@ def adapters():
     adapter("LoRA, tied indices", trainable_token_indices=[420], is_tied=True)
     adapter("LoRA, unfrozen and resized", unfreezes=True)
     adapter("LoRA, new padding", pad_only=True)
+    (tokenizer := load()).add_special_tokens({"eos_token": "<|new|>"})
+    model = LlamaForCausalLM.from_pretrained(ROOT / "base of LoRA, unsaved")
+    model = get_peft_model(model, LoraConfig(target_modules=["q_proj"], modules_to_save=["embed_tokens"]))
+    optimizer = torch.optim.AdamW(each for name, each in model.named_parameters() if "lora_" in name)
+    parts = {"model": model, "optimizers": (optimizer, None)}
+    judged("LoRA, own optimizer", CHATS, tokenizer, parts=parts, max_steps=1, loss_type="nll")
+    model = LlamaForSequenceClassification.from_pretrained(ROOT / "base of LoRA, unsaved", num_labels=1)
+    parts = {"model": model, "peft_config": LoraConfig(task_type="SEQ_CLS", target_modules=["q_proj"])}
+    judged("LoRA, reward model", PREFERENCES, tokenizer, Reward, parts=parts, max_steps=1)
+    inside = {"pretrained_model_name_or_path": ROOT, "subfolder": "base of LoRA, unsaved"}
+    (tokenizer := AutoTokenizer.from_pretrained(**inside)).add_special_tokens({"eos_token": "<|new|>"})
+    parts = {
+        "model": LlamaForCausalLM.from_pretrained(**inside),
+        "peft_config": LoraConfig(task_type="CAUSAL_LM", target_modules=["q_proj"]),
+    }
+    judged("LoRA, base in a subfolder", CHATS, tokenizer, parts=parts, max_steps=1, loss_type="nll")
     (tokenizer := load()).add_tokens(["<|new|>"])
     rows = [*CHATS * 20, {"messages": turns("When?", "<|new|> At six.")}, *LONG_CHATS]
     model = LlamaForCausalLM.from_pretrained(ROOT / "base of LoRA, unsaved")

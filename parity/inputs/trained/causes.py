@@ -294,7 +294,9 @@ OF_TOOLS = {
 }
 TRAIN_EMBEDDINGS = (
     'In the LoraConfig, set modules_to_save=["embed_tokens", "lm_head"], or list the new IDs for both layers '
-    "in trainable_token_indices. Without PEFT, unfreeze those layers."
+    "in trainable_token_indices. Without PEFT, unfreeze those layers. An optimizer of your own must "
+    "have them too. If an earlier stage trained those rows, save that model with its tokenizer, and load it "
+    "from there."
 )
 OF_EMBEDDINGS = {
     f"{layer}-{state}": FaultKind(
