@@ -149,10 +149,11 @@ class Store:
     def entries(self) -> Iterator[Entry]:
         """Yields only the files that are named as ours, since the folder may hold others."""
         for section in SECTIONS:
-            for path in (self.folder / section).glob(_ENTRY_NAME) if self.folder else ():
-                with suppress(OSError):
-                    status = path.stat()
-                    yield Entry(status.st_mtime, status.st_size, section, path)
+            with suppress(OSError):  # It may lie in another user's home, or be removed meanwhile.
+                for path in (self.folder / section).glob(_ENTRY_NAME) if self.folder else ():
+                    with suppress(OSError):
+                        status = path.stat()
+                        yield Entry(status.st_mtime, status.st_size, section, path)
 
     def prune(self, most_bytes: float, unused_seconds: float | None = None) -> list[Entry]:
         """Removes what was used longest ago, and drafts that a killed process left."""

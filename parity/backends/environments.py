@@ -202,7 +202,9 @@ class Kept(NamedTuple):
 
 def kept_environments() -> list[Kept]:
     """Lists only the folders that are named as ours, since the cache may hold others."""
-    return sorted(_kept())
+    with suppress(OSError):  # The cache may lie in another user's home.
+        return sorted(_kept())
+    return []
 
 
 def _kept() -> Iterator[Kept]:

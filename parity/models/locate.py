@@ -210,7 +210,8 @@ def _unfetched_list(snapshot: Path) -> Path:
 
 def _cached_files(snapshot: Path) -> list[str]:
     listed = _unfetched_list(snapshot)
-    unfetched = read_text(listed).split("\n") if listed.is_file() else []
+    is_listed = os.path.isfile(listed)  # noqa: PTH113 (Path's raises in another user's home)
+    unfetched = read_text(listed).split("\n") if is_listed else []
     return sorted({*files.list_files(snapshot), *(path.name for path in snapshot.glob("*")), *unfetched})
 
 

@@ -30,10 +30,12 @@ from parity.backends.worker import stamps
 from parity.cases import Answer, Encode, Pooled
 from parity.errors import InputError
 from parity.models import Model, resolve_model
+from parity.models.locate import _cached_files
 from parity.models.pipeline import as_written
 from parity.models.profiles import PROFILES
 from parity.models.watch import Watch
 from parity.run import Runner, RunOptions, Target
+from parity.run.baseline.kept_rows import kept_for
 from parity.run.session import Session
 from tests.agents import agent_model, record, row
 from tests.folders import Folder
@@ -504,6 +506,16 @@ def test_a_user_with_no_home_is_checked_with_no_cache(tiny_model, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
     assert check(tiny_model, ["chat"])[0].verdict == "pass"
+
+
+def test_a_cache_folder_that_cannot_be_looked_into_ends_nothing(tiny_model, tmp_path, monkeypatch, command):
+    # Root may enter another user's home. A name that is too long fails in the same calls for everyone.
+    monkeypatch.setenv("PARITY_CACHE_DIR", closed := str(tmp_path / ("x" * 300)))
+    assert check(tiny_model, ["chat"])[0].verdict == "pass"
+    assert "tokenizer.json" in _cached_files(tiny_model)
+    assert kept_for(SimpleNamespace(header=SimpleNamespace(kept_rows="0" * 32))) is None
+    for name in ("show", "prune"):
+        assert command("cache", name, PARITY_CACHE_DIR=closed).returncode == 0
 
 
 def test_a_variable_or_a_name_that_is_not_utf8_counts_like_any_other(world, cache, monkeypatch):

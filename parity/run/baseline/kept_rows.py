@@ -1,5 +1,6 @@
 """Keeps the rows of `ParityCallback(keep_text=True)` in the cache folder, where no upload finds them."""
 
+import os
 import secrets
 from pathlib import Path
 
@@ -22,4 +23,5 @@ def keep(with_text: Snapshot) -> str:
 @once
 def kept_for(snapshot: Snapshot) -> Snapshot | None:
     name = snapshot.header.kept_rows
-    return read_snapshot(_path(name)) if name and _path(name).is_file() else None
+    is_here = name and os.path.isfile(_path(name))  # noqa: PTH113 (Path's raises in another user's home)
+    return read_snapshot(_path(name)) if name and is_here else None
