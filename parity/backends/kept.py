@@ -194,8 +194,10 @@ class KeptAnswers:
         key = _short(msgspec.json.encode([request, arguments]))
         if (kept := self._earlier_reply(key)) is not None:
             return msgspec.msgpack.decode(kept, type=kind)  # type: ignore[no-any-return]
-        packed = msgspec.msgpack.encode(result := ask())
-        self._keep({self._key_for(key, packed, request not in _WITH_TOKENS): msgspec.Raw(packed)})
+        result = ask()
+        with suppress(OverflowError):  # A template may hold a number of over 64 bits, and an entry cannot.
+            packed = msgspec.msgpack.encode(result)
+            self._keep({self._key_for(key, packed, request not in _WITH_TOKENS): msgspec.Raw(packed)})
         return result
 
     def answers(

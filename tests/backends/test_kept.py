@@ -518,6 +518,12 @@ def test_a_cache_folder_that_cannot_be_looked_into_ends_nothing(tiny_model, tmp_
         assert command("cache", name, PARITY_CACHE_DIR=closed).returncode == 0
 
 
+def test_a_number_too_large_for_an_entry_changes_no_report(copy_of):
+    base = copy_of("tiny")
+    model = copy_of("tiny").set_template(f"{{% if messages|length < {10**20} %}}{base.template}{{% endif %}}")
+    assert check(model, ["chat"], base=base)[2] == check(model, ["chat"], base=base, no_cache=True)[2]
+
+
 def test_a_variable_or_a_name_that_is_not_utf8_counts_like_any_other(world, cache, monkeypatch):
     word = os.fsdecode(b"Ren\xe9")
     monkeypatch.setenv("USERNAME", word)
