@@ -10,7 +10,9 @@ from parity.errors import NotRunError
 from parity.explain import metadata_evidence
 from parity.explain.causes.conversions import stop_differences
 from parity.explain.evidence import SAME_ANSWER
+from parity.inputs.contract import templates_of
 from parity.memo import once
+from parity.models.facts import AddedToken
 from parity.run.comparing import compare_suite, comparison_with
 from parity.run.outcome import Outcome
 from parity.run.session import Session
@@ -33,6 +35,7 @@ def compare_server(session: Session, side: Loaded, suite: str, outcome: Outcome)
         if not any(map(side.can, cases)):
             raise NotRunError("it counts only on the other of its two routes. Check --served-as")
         outcome.notes.append(announce_requests(session, side))
+        cases += _added_token_probes(session, side, outcome)
     elif side.traits.final_answer == "prompted" and has_template:
         cases.append(Chat([QUESTION, REPLY]))
     if cases:
@@ -41,9 +44,41 @@ def compare_server(session: Session, side: Loaded, suite: str, outcome: Outcome)
         _compare_stops(session, side, side.info.stop_ids, outcome)
 
 
+def _counts_chats(session: Session) -> bool:
+    return bool(session.sides.inspected().facts.chat_templates) and session.target.served_as != "completions"
+
+
 def _count_probes(session: Session) -> list[Case]:
-    has_template = bool(session.sides.inspected().facts.chat_templates)
-    return list(counts.probes(of_chats=has_template and session.target.served_as != "completions"))
+    return list(counts.probes(_counts_chats(session)))
+
+
+def _added_tokens(session: Session) -> list[AddedToken]:
+    """A special token that the template writes is in the other probes, or else stands for an image."""
+    inspected = session.sides.inspected()
+    facts, templates = inspected.facts, templates_of(inspected)
+    roles = {each.content for each in facts.roles.values()}
+    return [
+        each
+        for each in sorted(facts.added_tokens, key=lambda each: each.id)
+        if each.content.strip()
+        and not (each.special and (each.content in roles or each.content in templates))
+    ]
+
+
+def _added_token_probes(session: Session, side: Loaded, outcome: Outcome) -> list[Case]:
+    """The other probes count alike on the tokenizer of a base model, which lacks a fine-tune's tokens."""
+    tokens, inspected, of_chats = _added_tokens(session), session.sides.inspected(), _counts_chats(session)
+    if any(each.special for each in tokens):
+        # A server may rightly read all special tokens in a message as text. EOS shows whether it does.
+        eos, pair = inspected.facts.roles.get("eos"), comparison_with(session, side).pair
+        if (
+            not eos
+            or inspected.use.kind == "vision"
+            or pair.differs(counts.of_tokens([eos.content], of_chats))
+        ):
+            tokens = [each for each in tokens if not each.special]
+            outcome.notes.append("its counts cannot show whether it has the model's special tokens")
+    return [counts.of_tokens([each.content for each in tokens], of_chats)] if tokens else []
 
 
 @once
@@ -55,6 +90,7 @@ def announce_requests(session: Session, side: Loaded) -> str:
     has_rows = bool(session.target.own_suites or session.files.snapshot())
     if has_rows:  # A row of the other kind is diagnosed by the other probes.
         probes = len(counts.probes(True)) + len(counts.probes(False))
+    probes += 2 * bool(_added_tokens(session))
     rows = (
         f", and one or two for each prompt in your data, up to {MOST_REQUESTS:,} in all" if has_rows else ""
     )

@@ -177,6 +177,21 @@ def test_counts_of_another_vocabulary(counted, model_folder):
     }
 
 
+@pytest.mark.parametrize("special", [False, True])
+def test_counts_of_a_tokenizer_that_lacks_an_added_token(counted, copy_of, tmp_path, special):
+    model = copy_of("tiny").add_token("<tide>", special=special)
+    report, sent = counted(model=model)
+    assert only_error(report).cause == "wrong-tokenizer-served" and len(sent) <= 20
+
+    def escaped(body):
+        return json.loads(re.sub(r"(<\|end|<tide)", r"\1 " if special else r"\1", json.dumps(body)))
+
+    file = write_gguf(tmp_path / "a.gguf", model, "gpt-2")
+    with llama_server(file, "--skip-chat-parsing", "--no-prefill-assistant") as server:
+        for handle in (passing_on, changing(escaped)):
+            assert counted(handle, model=model, server=server)[0].verdict == "pass"
+
+
 def test_counts_of_the_prefixes_that_llama_cpp_adds(counted, model_folder, tmp_path):
     with llama_server(write_gguf(tmp_path / "a.gguf", model_folder("tinyllama"))) as server:
         report, _ = counted(model=model_folder("tinyllama"), server=server)

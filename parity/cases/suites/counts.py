@@ -3,6 +3,8 @@
 Each differs from the first in one thing, so the first whose count is off by another amount names that thing.
 """
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 from parity.cases import Chat, Count, Encode
@@ -43,6 +45,19 @@ TURNS = [Count(Chat([*_EXCHANGE * times, _QUESTION])) for times in (1, 3)]
 TOOLS = [Count(Chat([_QUESTION], tools=tools)) for tools in ([_TIDE], [_WIND], [_TIDE, _WIND])]
 CALL = Count(Chat([_QUESTION, assistant("") | {"tool_calls": [_CALL]}, _RESULT], tools=[_TIDE]))
 PLAIN_CHATS = [*CONTENTS.values(), *SYSTEM, *TURNS]
+_LIST, _MOST_TOKENS = "Tell me about each of these:", 100
+
+
+def of_tokens(tokens: Sequence[str], of_chats: bool) -> Count:
+    """Lists added tokens. Of those that differ only in a number, as reserved ones do, the last will do."""
+    kinds = {re.sub(r"\d+", "", each): each for each in tokens}
+    # Commas keep white space away from a token that strips it.
+    text = f"{_LIST}{','.join([*kinds.values()][-_MOST_TOKENS:])}."
+    return Count(Chat([user(text)]) if of_chats else Encode(text, True))
+
+
+def lists_tokens(case: Count) -> bool:
+    return any(each.startswith(_LIST) for each in case.contents())
 
 
 def probes(of_chats: bool) -> list[Count]:

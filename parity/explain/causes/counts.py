@@ -71,6 +71,9 @@ def explain_count(comparison: Comparison, mismatch: Mismatch, case: Count) -> li
     if chat and chat.template_kwargs and (dropped := _by_dropped_arguments(comparison, chat, served)):
         return dropped
     known = [each.diagnosis for each in usual]
+    if probes.lists_tokens(case):
+        summary = "{other} counts the model's added tokens differently, as a tokenizer that lacks them does"
+        return [*known, Diagnosis(Cause.WRONG_TOKENIZER_SERVED, summary, "vocabulary", key="counted-added")]
     for reshaping in RESHAPINGS if chat else ():
         if fits([*guesses, _Guess(found := reshaping.diagnosis("", by_design=True), reshaping.apply)]):
             return [*known, replace(found, proof=None)]  # One count alone proves nothing.
