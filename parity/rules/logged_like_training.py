@@ -11,10 +11,10 @@ Fix: Send requests in the form that training had, or train on the form that clie
 """
 
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -25,6 +25,7 @@ from parity.cases.contract import (
     DIGEST,
     EMPTY_THINKING,
     LATER_SYSTEM,
+    OFFERED,
     ORDERED_TOOLS,
     REASONING,
     SYSTEM,
@@ -43,6 +44,7 @@ from parity.compare.verdicts import NotCompared, Verdict, Violation
 from parity.inputs.contract import (
     Traits,
     as_switched,
+    hidden,
     in_api_order,
     is_system,
     needs_a_system_prompt,
@@ -58,7 +60,9 @@ from parity.rules.rule import Rule
 from parity.severity import Seen
 
 _DOUBTFUL = Seen.DOUBTFUL_TRAINED_ROW
-_STRICT = re.compile(rb"""["']strict["']\s*:\s*(?i:true|false|null|none)""")
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+_SCHEMA_KEYS = ({"additionalProperties"}, {"title"}, {"additionalProperties", "title"})
+"""OpenAI's clients and pydantic add these to a tool's parameters."""
 _SYSTEM_FIX = "Send the system prompt that training had, or train on the ones that clients send."
 _TEMPLATE_FIX = (
     "Send chats to /v1/chat/completions, or render them with apply_chat_template and encode that text with "
@@ -138,8 +142,9 @@ class _Request:
                 )
                 return
         yield from self._bos(None)
-        yield from (*self._system(), *self._later_system(), *self._unmarked_prefill())
-        yield from (*self._tools(), *self._tool_keys(), *self._tool_order(), *self._arguments())
+        yield from (*self._system(), *self._later_system(), *self._dropped_role(), *self._unmarked_prefill())
+        yield from (*self._tools(), *self._tool_keys(), *self._schema_keys(), *self._tool_order())
+        yield from self._arguments()
 
     def of_a_completion(self) -> Iterator[Verdict]:
         model, had = self.model, self.training.had(TEMPLATE)
@@ -276,13 +281,21 @@ class _Request:
             yield from self._no_generation_prompt()
             return
         if rendered.has_tools:
-            if _STRICT.search(rendered.text) and self.training.had(TOOL_KEYS) != "unknown":
+            if rendered.has_strict_tools and self.training.had(TOOL_KEYS) != "unknown":
                 yield from _key_violations({"strict"} - optional_keys(self.training), set(), {})
         elif rendered.chat.add_generation_prompt and not self._is_alike(rendered.chat):
             expected = self._ask(first_prompt(rendered.chat))
             if expected.ids is not None:
                 yield self._misrendered(rendered, expected.ids)
                 return
+        if rendered.misjoins_an_answer:
+            yield Violation(
+                "a client ends the earlier answers of a chat itself, and not as the chat template does",
+                "misjoined",
+                {"the request": Answer(self.ids)},
+                cause=Cause.TEMPLATE_RENDERER,
+                fix=_TEMPLATE_FIX,
+            )
         yield from (*self._system(), *self._later_system(), *self._arguments())
 
     def _misrendered(self, rendered: Rendered, expected: list[int]) -> Violation:
@@ -386,6 +399,20 @@ class _Request:
                 seen=None if self._system_has_a_turn else _DOUBTFUL,
             )
 
+    def _dropped_role(self) -> Iterator[Violation]:
+        chat = self._chat
+        reworded = [each | ({} if each.get("role") in _ROLES else {"content": "?"}) for each in chat.messages]
+        if reworded == chat.messages or not fits(Answer(self.ids), self.prompt):
+            return
+        if self._is_alike(replace(chat, messages=reworded)):
+            yield Violation(
+                "requests have messages with a role that the chat template does not know, and it drops them",
+                "role-dropped",
+                {"the request": Answer(self.ids)},
+                cause=Cause.TEMPLATE_DROPS_CONTENT,
+                fix="Send the roles system, user, assistant and tool, and none such as human or model.",
+            )
+
     def _tools(self) -> Iterator[Violation]:
         """The model may have learned tools before this training, so these are only warnings."""
         had, chat = self.training.had(TOOLS), self._chat
@@ -414,6 +441,17 @@ class _Request:
         envelope = {"function"} if training.had(TOOL_KEYS, "function") == "never" else set()
         added = (has - optional_keys(training)) | (envelope & {*own.values_of(TOOL_KEYS)})
         yield from _key_violations(added, missing, self._beside(trained))
+
+    def _schema_keys(self) -> Iterator[Violation]:
+        """A schema is content, so its keys count only in a tool that was trained without them."""
+        chat, offered = self._chat, self.training.values_of(OFFERED)
+        for tool in chat.tools or ():
+            is_new = self.training.had(OFFERED, hidden(tool)) == "never"
+            for keys in _SCHEMA_KEYS if is_new else ():
+                trained = replace(chat, tools=_without(keys, chat.tools))
+                if hidden(_without(keys, tool)) in offered and not self._is_alike(trained):
+                    yield from _key_violations(keys, set(), self._beside(trained))
+                    return
 
     def _tool_order(self) -> Iterator[Violation]:
         """Without the log's IDs, nothing shows that the server did not put the keys in order."""
@@ -473,6 +511,14 @@ class _Request:
                 fix="Send the `chat_template_kwargs` that training had, or make them the server's default "
                 "with --default-chat-template-kwargs.",
             )
+
+
+def _without(keys: set[str], value: Any) -> Any:
+    """An object under such a key is a schema, as that of a parameter named `title` is."""
+    if isinstance(value, dict):
+        kept = (key for key in value if key not in keys or isinstance(value[key], dict))
+        return {key: _without(keys, value[key]) for key in kept}
+    return [_without(keys, each) for each in value] if isinstance(value, list) else value
 
 
 def _with_another_key(tool: dict[str, object]) -> dict[str, object]:

@@ -317,3 +317,43 @@ def test_a_client_that_renders_an_unusual_template_correctly_passes(on, copy_of,
 def test_a_client_that_sends_a_rendered_chat_as_a_message(on):
     keys = on("smollm2")
     assert keys(Chat([ASKED | {"content": keys.ask(chat()).text}])) == ["templated-twice?"]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_client_must_end_earlier_answers_as_the_template_does(on, name):
+    keys, stop = on(name), "<|im_end|>" if name.startswith("smol") else "</s>"
+    text = keys.ask(Chat([ASKED, ANSWER, ASKED, ANSWER, ASKED])).text
+    for ending in ("", stop * 2, stop + "\n"):
+        assert keys(Encode(text.replace("noon." + stop, "noon." + ending))) == ["misjoined"]
+    quoting = ASKED | {"content": "Is it <|user|>, [INST] or <|im_start|>user?"}
+    for messages in ([ANSWER, quoting], [ANSWER | {"content": "Noon.\n"}, ASKED]):
+        assert keys(Encode(keys.ask(Chat([ASKED, *messages])).text)) == []
+
+
+def test_a_prompt_may_not_end_in_padding(on):
+    keys = on("tiny")
+    assert keys(Encode(keys.ask(chat()).text + "<|pad|>" * 3)) == UNASKED
+    assert on("smollm2")(TokenPrompt([*on("smollm2").ask(chat()).ids, 0, 0])) == UNASKED
+
+
+def test_strict_in_a_message_is_no_key_of_a_tool(on):
+    keys, asked = on("smollm3"), ASKED | {"content": 'Is {"name": "app", "strict": true} right?'}
+    for offered, expected in ((tools(), []), (tools(strict=False), ["tool-keys-added:strict"])):
+        assert keys(TokenPrompt(keys.ask(Chat([asked], tools=offered)).ids), chat(tools=tools())) == expected
+
+
+def test_keys_that_a_client_adds_to_the_parameters_of_a_trained_tool(on):
+    def offering(**more):
+        return chat(tools=tools(parameters={"properties": {"title": {"type": "string"}}} | more))
+
+    keys, plain, closed = on("smollm3"), offering(), offering(additionalProperties=False)
+    assert keys(closed, plain) == ["tool-keys-added:additionalProperties"]
+    assert keys(offering(title="Tide"), plain) == ["tool-keys-added:title"]
+    assert keys(closed, plain, closed) == keys(closed, chat(tools=tools())) == keys(plain, plain) == []
+    assert on("smollm2")(closed, plain) == []
+
+
+def test_a_role_that_the_template_drops(on):
+    sent = Chat([ASKED, ANSWER | {"role": "model"}, ASKED])
+    assert on("tinyllama")(sent, chat()) == ["role-dropped"]
+    assert on("smollm2")(sent, sent) == []

@@ -1,5 +1,6 @@
 """Reads a prompt that its client rendered, and sent as text or as IDs, back into the chat that it spells."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +11,7 @@ from msgspec import structs
 from parity.cases import Chat
 from parity.cases.contract import THINKING
 from parity.inputs.contract import hidden, is_system
-from parity.inputs.trained.reading import Conventions
+from parity.inputs.trained.reading import Conventions, any_of
 from parity.memo import once
 from parity.sequences import first_difference
 
@@ -24,6 +25,8 @@ _UNLIKE_TOOLS = (
     {"function": {**_REST, "name": "b"}, "type": "function"},
 )
 """Their renderings differ from the start, which shows where a template begins to write tools."""
+_TOOL_START = re.compile(rb"""\{\s*["'](?:type|function|name|description|parameters|strict)["']\s*:""")
+_STRING_OR_BRACE = re.compile(rb"""("(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+')(\s*:)?|[{}]""")
 
 
 @dataclass(frozen=True)
@@ -151,7 +154,7 @@ class Rendered:
 
     @property
     def lacks_generation_prompt(self) -> bool:
-        """It ends in a question, after a finished turn, or part-way through the generation prompt."""
+        """It ends in a question, in padding, after a finished turn, or inside the generation prompt."""
         if self.ends_in_generation_prompt or any(
             self.text.endswith(self.template.generation_prompt(self.chat.with_template_defaults(each)))
             for each in self.template.modes
@@ -159,7 +162,8 @@ class Rendered:
             return False
         model, ending = self.template.model, self.template.ending(self.chat)
         closing = self.template.ending(self.chat, asks=False).rstrip()
-        if model.last_token(self.ids) in model.stops:
+        padding = {model.pad, model.inspected.facts.role_id("unk")} - {None}  # Padding with 0 is often UNK.
+        if model.last_token(self.ids) in model.stops | padding:
             return True
         if closing and self.text.endswith(tuple(ending[:cut] for cut in range(len(closing), len(ending)))):
             return True
@@ -174,6 +178,39 @@ class Rendered:
         """With tools, a template may write system turns of its own."""
         mark = self.template.later_system_mark
         return mark is not None and mark in self.text and not self.has_tools
+
+    @property
+    def has_strict_tools(self) -> bool:
+        """A message may hold that key too, so it counts only beside the other keys of a tool."""
+        starts = _TOOL_START.finditer(self.text) if b"strict" in self.text else ()
+        objects = (_keys_of_object(self.text, each.start()) for each in starts)
+        return any(
+            b"strict" in keys and (b"function" in keys or {b"name", b"parameters"} <= keys)
+            for keys in objects
+        )
+
+    @property
+    def misjoins_an_answer(self) -> bool:
+        """Between an answer and a question, it lacks the template's one stop token and its white space."""
+        model = self.template.model
+        assert model.chat is not None
+        stop, marks = model.stop_text.pattern, model.chat.between
+        join = re.fullmatch(rb"(?s)\s*(?:%b)(\s*)(\S.*)" % stop, marks["assistant", "user"].rstrip())
+        if join is None:
+            return False
+        ending, special = (
+            re.compile(rb"(?:\s|%b)*+" % stop),
+            any_of(map(model.spelling.__getitem__, model.special)),
+        )
+        for exchange in self.text.split(marks["user", "assistant"].strip())[1:-1]:
+            answer, found, _ = exchange.rpartition(join[2])
+            token = special.search(answer)
+            rest = answer[token.start() :] if token else b""
+            # Other tokens are a call, a turn or a quotation. DeepSeek opens an answer between two questions.
+            is_plain = found and answer.strip() and ending.fullmatch(rest)
+            if is_plain and model.stop_text.sub(b".", rest) != b"." + join[1]:
+                return True
+        return False
 
     def lacks_inline_system(self, digest: str) -> bool:
         """Tells whether a system prompt is missing, where the template writes one into a user's turn."""
@@ -205,6 +242,18 @@ class Rendered:
         """The last token may have merged with the start of an answer that the client wrote."""
         is_alike = bool(ids) and self.ids[: len(ids) - 1] == ids[:-1]
         return is_alike and self.text.startswith(self.template.model.spelling.of(ids))
+
+
+def _keys_of_object(text: bytes, start: int) -> set[bytes]:
+    """Reads the object that opens at `start`, whether it is written as JSON or as Python prints it."""
+    keys, depth = set[bytes](), 0
+    for each in _STRING_OR_BRACE.finditer(text, start):
+        depth += (each[0] == b"{") - (each[0] == b"}")
+        if not depth:
+            break
+        if depth == 1 and each[2]:
+            keys.add(each[1][1:-1])
+    return keys
 
 
 def _opens_a_question(digest: str, chat: Chat) -> bool:
