@@ -17,6 +17,7 @@ from parity.gate.accepting import vanished, vanished_text
 from parity.models.pipeline import PARTS, as_written, stage_name
 from parity.report.finding import Waiver
 from parity.report.schema import Difference
+from parity.rules import bos_by_route
 from parity.rules.accepted_kept import RULE
 from parity.run.outcome import Outcome
 from parity.severity import Circumstances, Seen
@@ -85,7 +86,11 @@ def _behind(evidence: Evidence, changes: Sequence[Change]) -> list[Change]:
         return own
     parts = {part for part, its_cause in PART_CAUSES.items() if its_cause is cause}
     parts |= {TEMPLATES} if cause in _OF_TEMPLATES else set(REBUILT) if cause in _OF_LOADERS else set()
-    return [each for each in changes if each.part in parts] + own or settings
+    # A template that writes BOS breaks this rule with no change to the post-processor.
+    templates = [
+        each for each in changes if each.part == TEMPLATES and evidence.rule == bos_by_route.RULE.name
+    ]
+    return [each for each in changes if each.part in parts] + own or settings or templates
 
 
 def tied(evidence: Sequence[Evidence], changes: Sequence[Change]) -> list[Evidence]:

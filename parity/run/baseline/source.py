@@ -137,16 +137,27 @@ def audit_against_baseline(session: Session, outcome: Outcome, only_new: bool) -
         else:
             subject = STOP_IDS if each.rule == "stops" else each.subject
             judged.append(replace(each.under(kept_by_baseline=True), is_change=True, subject=subject))
-    old, new = states_of(session)
-    return tied(judged, list_changes(old, new)) if old and any(each.is_change for each in judged) else judged
+    snapshot = snapshot_of(session)
+    as_trained = snapshot.described.broken_invariants if snapshot else []
+
+    def with_its_changes(each: Evidence) -> Evidence:
+        # What training already had is a change from the base model, and none from the snapshot.
+        old, new = (_states_since_base if each.diagnosis.key in as_trained else states_of)(session)
+        return tied([each], list_changes(old, new))[0] if old else each
+
+    return [with_its_changes(each) if each.is_change else each for each in judged]
 
 
 @once
 def states_of(session: Session) -> tuple[TokenizerState | None, TokenizerState]:
     """Returns the baseline's tokenizer, if there is one, and the model's."""
+    snapshot = snapshot_of(session)
+    return states_since(snapshot, session) if snapshot else _states_since_base(session)
+
+
+@once
+def _states_since_base(session: Session) -> tuple[TokenizerState | None, TokenizerState]:
     inspected, base = session.sides.inspected(), session.files.base()
-    if snapshot := snapshot_of(session):
-        return states_since(snapshot, session)
     if base is None:
         return None, state_of(inspected, settings_of(inspected))
     before = inspect_model(session.sides.of_base(base))
