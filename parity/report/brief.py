@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from parity.backends.served_kind import ONLY_TEXT
 from parity.backends.table import ENGINE, traits_of
 from parity.cases.suites import BASELINE
+from parity.cases.suites.chat import NO_TEMPLATE
 from parity.models.kind import POOLING
 from parity.report.finding import Finding
 from parity.report.schema import Cell, ModelReport, Report
@@ -82,7 +83,10 @@ def what_was_proven(report: Report, model: ModelReport) -> list[tuple[str, str]]
     but = f", but for the {plural(len(accepted), 'finding')} that you accepted" if accepted else ""
     serves = any(each.mode or each.live_clock for each in model.backends)
     on_sglang = any(traits_of(each.name).takes_sglang_args for each in model.backends)
+    takes_chats = model.served_as != "completions" and model.model_kind not in POOLING
     unproven = {
+        f"any chat: {NO_TEMPLATE}. If training had one, copy it from the checkpoint": takes_chats
+        and any(cell.note == NO_TEMPLATE for cell in model.cells),
         f"that {counters} gets the same IDs, since it tells only their number": bool(counted),
         "that training used this tokenizer (ParityCallback, --against or --base)": not kept,
         "the IDs that the trainer fed the model (--trained, or ParityCallback)": not rows("trained"),

@@ -142,6 +142,30 @@ def test_an_edit_after_training_is_undone(cli, failing, trained, damage):
     assert cli.run("check", trained, *QUICK) == 0, cli.output
 
 
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_a_template_that_the_base_model_lacks_is_one_change(cli, failing, copy_of, is_lost):
+    """It writes BOS, which a completion then gets twice. The base model broke no such rule."""
+    base, folder = copy_of("tiny"), copy_of("tiny")
+    (base / "chat_template.jinja").unlink()
+    check = (folder, *QUICK, "--base", base)
+    if is_lost:
+        flags = ("--trained", write_rows(Path("rows.jsonl"), [row(folder)]), "--suite=chat")
+        (checkpoint := copy_of("tiny")).set("trainer_state.json")
+        assert cli.run("record", checkpoint, "-o", folder / "parity_snapshot.jsonl", *flags) == 0, cli.output
+        (folder / "chat_template.jinja").unlink()
+        follow(cli, failing(*check))
+    follow(cli, failing(*check))
+    assert cli.run("check", *check) == 0 and folder.template, cli.output
+
+
+def test_with_no_baseline_a_pass_says_that_there_is_no_template(cli, copy_of):
+    check = ("check", folder := copy_of("tiny"), *QUICK, "--suite=chat")
+    assert cli.run(*check) == 0 and "no chat template" not in cli.output
+    (folder / "chat_template.jinja").unlink()
+    assert cli.run(*check) == 0 and "no chat template" in labelled(first_screen(cli.output), "not proven")
+    assert cli.run(*check, "--served-as=completions") == 0 and "no chat template" not in cli.output
+
+
 def test_a_missing_tokenizer_config_is_written_in_one_round(cli, failing, trained):
     (trained / "tokenizer_config.json").unlink()
     follow(cli, failing(trained, *QUICK))

@@ -8,6 +8,7 @@ from parity.cases import Case, Chat, Decode, Encode, Mask, Message, Stream
 from parity.cases.suites.suite import Suite, SuiteInputs, by_each_route, unique
 from parity.models import Facts
 
+NO_TEMPLATE = "the model has no chat template"
 # In the key order of the OpenAI API, which servers restore before they render.
 TOOLS = [
     {
@@ -130,7 +131,7 @@ def written_by_people() -> list[Chat]:
 
 def suite(inputs: SuiteInputs) -> Suite:
     if not inputs.facts.chat_templates:
-        return Suite([], note="the model has no chat template")
+        return Suite([], note=NO_TEMPLATE)
     chats = conversations(inputs.special_texts(3))
     cases: list[Case] = list(chats)
     stop = [token.id for role, token in inputs.facts.roles.items() if role == "eos"]
