@@ -13,7 +13,9 @@ import msgspec
 from parity.backends.environments import Lease
 from parity.backends.process import WorkerLostError, WorkerProcess
 from parity.backends.spec import BackendSpec, may_be_cached
+from parity.backends.table import traits_of
 from parity.backends.variables import TOKENIZER_SWITCHES
+from parity.backends.worker.adapter import LONGEST_WAIT
 from parity.cases import Answer, Case
 from parity.errors import InputError, NotRunError, ParityError
 from parity.memo import Memo
@@ -74,10 +76,10 @@ class _Reply(Answer, frozen=True):
         )
 
 
-def _case_seconds() -> float:
+def _case_seconds(is_remote: bool) -> float:
     given = os.environ.get(TIMEOUT_VARIABLE)
     try:
-        seconds = float(given or _CASE_SECONDS)
+        seconds = float(given or _CASE_SECONDS + LONGEST_WAIT * is_remote)
     except ValueError:
         seconds = 0
     if not seconds > 0:
@@ -108,7 +110,7 @@ class Backend:
             self.environment["VLLM_LOGGING_LEVEL"] = os.environ.get("VLLM_LOGGING_LEVEL", "INFO")
         self.environment["PARITY_WORKER_REMOTE_CODE"] = "1" if trust_remote_code else ""
         self.environment["PARITY_WORKER_TORCH"] = "1" if needs_torch else ""
-        self._seconds = _case_seconds()
+        self._seconds = _case_seconds(traits_of(spec.name).remote)
         self._lock = threading.RLock()
         self._process: WorkerProcess | None = None
         self._in_memory: Mapping[str, Any] | None = None

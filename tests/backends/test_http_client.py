@@ -54,15 +54,15 @@ def stand_in():
         yield start
 
 
-@pytest.mark.parametrize(("asked", "wait"), [(7, 7), (2.5, 2.5), (".75", 0.75), (0, 0.5), ("soon", 0.5)])
+@pytest.mark.parametrize(("asked", "wait"), [(60, 60), (2.5, 2.5), (".75", 0.75), (0, 0.5), ("soon", 0.5)])
 def test_retry_after_is_obeyed(stand_in, waits, asked, wait):
     url, _ = stand_in((429, {"Retry-After": asked}, b""), OK)
     assert Client(url).call("/a") == [1]
     assert waits == [wait]
 
 
-@pytest.mark.parametrize(("asked", "requests"), [(3600, 1), ("Fri, 01 Jan 2100 00:00:00 GMT", 1), (7, 2)])
-def test_a_server_that_asks_for_a_long_wait_is_left_alone(stand_in, asked, requests):
+@pytest.mark.parametrize(("asked", "requests"), [(3600, 1), ("Fri, 01 Jan 2100 00:00:00 GMT", 1), (70, 2)])
+def test_a_server_that_asks_for_a_long_wait_is_left_alone(stand_in, waits, asked, requests):
     url, seen = stand_in(*[(503, {"Retry-After": asked}, b"")] * 2, OK)
     with pytest.raises(Unavailable, match="asks for a wait"):
         Client(url).call("/a")

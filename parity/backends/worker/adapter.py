@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+LONGEST_WAIT = 130
+"""The seconds that a busy server may make one request wait. A limit for each minute may be met twice."""
 Json = dict[str, Any]
 
 

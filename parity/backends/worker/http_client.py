@@ -15,14 +15,12 @@ from typing import Any, NamedTuple
 import urllib3
 from urllib3.exceptions import HTTPError, InvalidHeader, SSLError
 
-from .adapter import Json, Unavailable
+from .adapter import LONGEST_WAIT, Json, Unavailable
 
 KEY_VARIABLES = ("PARITY_API_KEY", "VLLM_API_KEY")
 CONNECTIONS = 4
 _TIMEOUT_SECONDS = 15
 _WAITS = (0.5, 2.0)
-_LONGEST_WAIT_IN_ALL = 12
-"""With the three timeouts, this stays under the 60 s that one case may take."""
 _BUSY = (408, 429, 502, 503, 504)
 _OPENAI_ROUTES = ("/v1/models", "/v1/chat/completions", "/v1/completions")
 _LARGEST_REPLY = 256 << 20
@@ -117,7 +115,7 @@ class Client:
             if wait is not None:
                 wait = max(wait, asked_wait)
                 waited += wait
-                if waited > _LONGEST_WAIT_IN_ALL:
+                if waited > LONGEST_WAIT:
                     raise Unavailable(f"{problem}, and asks for a wait of {waited:.0f} s. Try again later")
                 time.sleep(wait)
         raise (Hidden if may_be_hidden else Unavailable)(f"{problem}, on each of {len(_WAITS) + 1} tries")
