@@ -74,6 +74,8 @@ class LoggedTurns(StoredInput, frozen=True, omit_defaults=True, tag="turns"):
     next_prompt: TokenIds
     turn: int = 2
     """The turn that `next_prompt` opens, counted from 1."""
+    next_output: TokenIds = []
+    """What was sampled for `next_prompt`, unless a later turn is known to follow."""
 
     def describe(self) -> str:
         return (

@@ -125,10 +125,7 @@ def _conversation(
         ):
             raise BadRecordError(f"`{name}` is not a list of objects")
     if functions:
-        wrapped = [
-            each if "function" in each else {"type": "function", "function": each} for each in functions
-        ]
-        tools = [*(tools or []), *(tool for tool in wrapped if tool not in (tools or []))]
+        tools = with_functions(tools or [], functions)
     messages = [_message(turn, number) for number, turn in enumerate(turns, 1)]
     source.note_unread(
         key for turn in turns if "role" not in turn for key in turn if key not in ("from", "value")
@@ -208,3 +205,9 @@ def _from_sharegpt(turn: dict[str, Any], number: int) -> dict[str, Any]:
     if speaker not in SHAREGPT_ROLES:
         raise BadRecordError(f"message {number} is from an unknown speaker; use system, human, gpt or tool")
     return {"role": SHAREGPT_ROLES[speaker], "content": value}
+
+
+def with_functions(tools: list[Any], functions: list[dict[str, Any]]) -> list[Any]:
+    """Adds to the tools those that stand under the API's older key, `functions`."""
+    wrapped = (each if "function" in each else {"type": "function", "function": each} for each in functions)
+    return [*tools, *(tool for tool in wrapped if tool not in tools)]

@@ -82,6 +82,13 @@ _TEMPLATED_TWICE = Violation(
     fix="Send the plain messages. If a user pasted that text, escape its special tokens.",
     seen=_DOUBTFUL,
 )
+_TOOLS_UNWRITTEN = Violation(
+    "requests offer tools, and the chat template writes none, so the model does not know of them",
+    "tools-unwritten",
+    cause=Cause.TEMPLATE_DROPS_CONTENT,
+    fix="Ship a chat template that writes tools, or describe them in the system prompt.",
+    seen=_DOUBTFUL,
+)
 _UNREAD_TEMPLATE = NotCompared("this template's turns cannot be read back from a prompt sent as text or IDs")
 
 
@@ -90,6 +97,9 @@ def _judge(inspected: InspectedModel, prompt: LoggedPrompt) -> Iterator[Verdict]
     training = inspected.use.training.as_switched()
     if inspected.pipeline and chat and conventions_of(inspected).is_templated_twice(chat):
         yield _TEMPLATED_TWICE
+    if chat and chat.tools and not (prompt.forced_tool or prompt.hides_tools or chat.template):
+        templates = templates_of(inspected)
+        yield from [_TOOLS_UNWRITTEN] if templates and "tools" not in templates else []
     if inspected.pipeline is None or (chat and chat.add_generation_prompt and not training.shown):
         return
     (expected,) = expected_answers(inspected.side, [prompt.case])

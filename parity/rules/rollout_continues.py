@@ -144,7 +144,9 @@ def _judge(inspected: InspectedModel, turns: LoggedTurns) -> Iterator[Verdict]:
             if isinstance(each, NotCompared):
                 yield each
             else:
-                yield replace(each[0], sides=sides, position=each[1], turn=turns.turn)
+                is_later = each[1] > len(turns.next_prompt)
+                shown = {"prompt and output": Answer(turns.next_prompt + turns.next_output)}
+                yield replace(each[0], sides=shown if is_later else sides, position=each[1], turn=turns.turn)
     else:
         yield Agreed()
 
@@ -162,20 +164,21 @@ def _misjoined(model: Conventions, turns: LoggedTurns) -> Iterator[_Found]:
         yield from [NotCompared(_NOT_COMPARED["plain"])] if prompt else []
     elif prompt:
         yield from _first_prompt(model, prompt) if turns.turn == 2 else ()
-        yield from _run_on(model, turns)
+        if len(turns.next_prompt) > len(prompt) + len(turns.output):  # Or it holds its observation.
+            yield from _run_on(model, prompt, turns.output)
         yield from _bridge(model, turns)
+        if turns.next_output[-2:] != turns.next_prompt[-2:]:  # An observation ends in a generation prompt.
+            yield from _run_on(model, turns.next_prompt, turns.next_output)
     elif model.last_token(start) in model.stops:
         yield from (
             each for each in _bridge(model, turns) if isinstance(each, tuple) and each[0] is not _RESTARTED
         )
 
 
-def _run_on(model: Conventions, turns: LoggedTurns) -> Iterator[_Found]:
-    """An output that is the rest of the next prompt is a sample with its observation, so it may go on."""
-    output, start = turns.output, len(turns.prompt)
+def _run_on(model: Conventions, prompt: list[int], output: list[int]) -> Iterator[_Found]:
     at = next((at for at, token in enumerate(output) if token in model.stops), len(output))
-    if not all(map(model.is_blank, output[at + 1 :])) and len(turns.next_prompt) > start + len(output):
-        yield _RUNS_ON, start + at + 1
+    if not all(map(model.is_blank, output[at + 1 :])):
+        yield _RUNS_ON, len(prompt) + at + 1
 
 
 def _first_prompt(model: Conventions, prompt: list[int]) -> Iterator[_Found]:

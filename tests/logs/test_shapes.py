@@ -311,6 +311,9 @@ def test_a_clients_spelling_is_not_taken_for_trainings(states, loaded):
         served_as(model, {"messages": ASKED, "tools": TOOLS}, tools=tools),
     ]
     assert states("requests", rows, model=model) == ["agreed"] * 4 + ["differed"] * 2
+    older = {"messages": ASKED, "functions": [each["function"] for each in TOOLS]}
+    rows = [served_as(model, older, tools=TOOLS), served_as(model, older)]
+    assert states("requests", rows, model=model) == ["agreed", "differed"]
 
 
 def test_template_arguments_may_have_columns_of_their_own(loaded, tmp_path):

@@ -65,6 +65,11 @@ def test_a_system_prompt_is_compared_only_as_far_as_training_was_constant(on):
     assert keys(one, *(chat(f"Pier {at}.") for at in range(100))) == []
 
 
+def test_tools_that_the_template_does_not_write_are_a_warning(on):
+    assert on("smollm2")(chat(tools=tools())) == ["tools-unwritten?"]
+    assert on("smollm2")(chat(tools=tools()), forced_tool="tide") == on("smollm3")(chat(tools=tools())) == []
+
+
 def test_a_later_system_message_is_an_error_if_training_had_none(on):
     trained = chat("Be brief.")
     sent = Chat([trained.messages[0], {"role": "system", "content": "Be kind."}, ASKED])
@@ -99,10 +104,8 @@ def test_what_the_template_does_not_show_is_no_difference(on):
         chat("You are a helpful AI assistant named SmolLM, trained by Hugging Face"),
     )
     assert keys(default, chat()) == keys(chat(), default) == []
-    assert keys(chat(tools=tools(strict=True)), chat(tools=tools())) == []
-    assert (
-        keys(chat(tools=tools()), chat(tools=tools(strict=True))) == keys(chat(tools=tools()), chat()) == []
-    )
+    plain, strict = chat(tools=tools()), chat(tools=tools(strict=True))
+    assert keys(strict, plain) == keys(plain, strict) == keys(plain, chat()) == ["tools-unwritten?"]
     assert keys(chat(enable_thinking=False), chat()) == []
 
 
@@ -350,7 +353,7 @@ def test_keys_that_a_client_adds_to_the_parameters_of_a_trained_tool(on):
     assert keys(closed, plain) == ["tool-keys-added:additionalProperties"]
     assert keys(offering(title="Tide"), plain) == ["tool-keys-added:title"]
     assert keys(closed, plain, closed) == keys(closed, chat(tools=tools())) == keys(plain, plain) == []
-    assert on("smollm2")(closed, plain) == []
+    assert on("smollm2")(closed, plain) == ["tools-unwritten?"]
 
 
 def test_a_role_that_the_template_drops(on):

@@ -80,6 +80,22 @@ def test_the_masks_in_a_list_of_turns_are_judged(simulated, turns, tiny):
         assert simulated(masked(*rules)) == ("fail", [("error", "loss-mask")])
 
 
+def test_the_last_sample_must_end_at_its_stop_token(simulated, turns):
+    first, last = turns
+    for output in (last["response_ids"] * 2, last["prompt_ids"] + last["response_ids"]):
+        broken = [first, last | {"response_ids": output}]
+        loose = [each | {"rollout_id": 1} for each in broken]
+        assert simulated({"turns": broken}) == simulated(*loose) == ("fail", [("error", "eos-pad-drift")])
+
+
+def test_a_mask_of_ones_does_not_make_the_prompt_a_sample(simulated, tiny):
+    ids = rendered(tiny, CHAT)
+    assert simulated({"input_ids": ids, "token_loss_mask": [1] * len(ids)}) == (
+        "fail",
+        [("error", "loss-mask")],
+    )
+
+
 def test_a_rollout_may_be_named_in_its_metadata(simulated, turns):
     assert simulated(*(each | {"metadata": {"rollout_id": 1}} for each in turns)) == PASS
 

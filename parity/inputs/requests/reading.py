@@ -14,6 +14,7 @@ from parity.backends.worker.client_message import joined
 from parity.cases import FROZEN_DATE, Chat, Encode, TokenIds, TokenPrompt
 from parity.cases.logged import LoggedOutput, LoggedPrompt, LoggedRequest
 from parity.data import BadRecordError, Source
+from parity.data.chats import with_functions
 from parity.data.json_records import TOO_DEEP
 from parity.data.log_dialects import is_of_litellm, lifted
 from parity.data.log_shapes import (
@@ -274,6 +275,10 @@ def _chat(request: Record, parts: list[Record]) -> Chat:
         fields |= {"add_generation_prompt": not is_prefill, "continue_final_message": is_prefill}
     variables = _template_variables(request)
     fields.setdefault("tools", variables.pop("tools", None))
+    if functions := request.get("functions"):  # Training would make tools of these, and vLLM ignores them.
+        fields["tools"] = with_functions(
+            list(fields["tools"] or ()), msgspec.convert(functions, list[Record])
+        )
     template = request.get("chat_template") or None
     return msgspec.convert(
         {**fields, "template_kwargs": variables, "date": _date(parts), "template": template}, Chat

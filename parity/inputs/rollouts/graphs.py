@@ -58,7 +58,7 @@ def _turns(nodes: list[_Node]) -> Iterator[LoggedTurns]:
             last_turn[at] = turn
             answers.setdefault(dialogue[at], []).append(turn)
             yield (
-                LoggedTurns(before.prompt, before.output, prompt, turn.number)
+                LoggedTurns(before.prompt, before.output, prompt, turn.number, turn.output)
                 if before
                 else first_turn(prompt)
             )

@@ -82,6 +82,7 @@ class RolloutReader(Reader[list[RolloutRow]]):
                 return RolloutRow(gap=found)
             if found.turn == 1 and item.sequence:
                 return RolloutRow(sequence=item.sequence)
+            found = replace(found, next_output=item.output)
             # A later prompt holds sampled IDs that no mask marks, so it is no trained row unless it must be.
             return RolloutRow([found], item.sequence if _masks_some_output(item) else None)
 
@@ -258,10 +259,10 @@ def _in_order(found: list[Record]) -> list[tuple[list[int], list[int]]]:
 
 def _pairs(found: list[Record]) -> list[LoggedTurns]:
     turns = _in_order(found)
-    pairs = enumerate(pairwise(turns), 2)
-    return [LoggedTurns(*last, prompt, turn) for turn, (last, (prompt, _)) in pairs] or [
-        first_turn(turns[0][0])
-    ]
+    return [
+        LoggedTurns(*last, prompt, turn, output if turn == len(turns) else [])
+        for turn, (last, (prompt, output)) in enumerate(pairwise(turns), 2)
+    ] or [first_turn(turns[0][0])]
 
 
 def _objects(value: Any, depth: int = _DEEPEST) -> Iterator[Record]:

@@ -46,7 +46,7 @@ class _Mask:
             wanted[first:end] = [1] * (end - first)
         for start, end in self._observations():
             wanted[start:end] = mask[start:end]
-        if document.is_whole_text:
+        if document.is_whole_text and not document.row.sampled:  # No model has sampled its own prompt.
             first, end = document.row.trained[0]
             end = end if wanted[end - 1] and end not in document.seams else len(ids)
             wanted[first:end] = [1] * (end - first)
