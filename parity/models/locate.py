@@ -200,7 +200,8 @@ def _remember_revision(snapshot: Path, revision: str) -> None:
     """
     reference = snapshot.parent.parent / "refs" / revision
     if revision != snapshot.name and os.access(snapshot, os.W_OK):
-        write_atomically(reference, snapshot.name.encode())
+        with suppress(InputError):  # This run has its files, even if their disk is full.
+            write_atomically(reference, snapshot.name.encode())
 
 
 def _unfetched_list(snapshot: Path) -> Path:
@@ -209,9 +210,9 @@ def _unfetched_list(snapshot: Path) -> Path:
 
 
 def _cached_files(snapshot: Path) -> list[str]:
-    listed = _unfetched_list(snapshot)
-    is_listed = os.path.isfile(listed)  # noqa: PTH113 (Path's raises in another user's home)
-    unfetched = read_text(listed).split("\n") if is_listed else []
+    unfetched: list[str] = []
+    with suppress(InputError):  # A damaged list counts as none.
+        unfetched = read_text(_unfetched_list(snapshot)).split("\n")
     return sorted({*files.list_files(snapshot), *(path.name for path in snapshot.glob("*")), *unfetched})
 
 

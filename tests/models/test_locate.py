@@ -1,3 +1,5 @@
+import resource
+
 import huggingface_hub
 from huggingface_hub.hf_api import RepoSibling
 
@@ -26,3 +28,21 @@ def test_a_hub_model_has_the_same_files_when_the_hub_is_out_of_reach(model_folde
     offline = resolve_model(SMALL_MODELS["smollm2"])
     assert offline.may_be_stale and offline.digests() == online.digests()
     assert "consolidated.safetensors" in offline.files
+
+
+def test_a_full_disk_and_a_damaged_list_of_weights_stop_no_hub_model(model_folder, monkeypatch, tmp_path):
+    model_folder("smollm2")
+    monkeypatch.setenv("PARITY_CACHE_DIR", str(tmp_path))
+    monkeypatch.delenv("PARITY_MODEL_DIR", raising=False)
+    first, limits = resolve_model(SMALL_MODELS["smollm2"]), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        on_a_full_disk = resolve_model(first.name)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert on_a_full_disk.digests() == first.digests()
+
+    (tmp_path / "hub").mkdir(exist_ok=True)
+    (tmp_path / "hub" / first.folder.name).write_bytes(bytes(range(128, 256)))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert resolve_model(first.name).digests() == first.digests()
