@@ -288,7 +288,7 @@ class AnswerCache:
     ) -> KeptAnswers | None:
         if not _can_be_kept(backend, flags, request, arguments):
             return None
-        # vLLM chooses its tokenizer by the hub's list of files, and takes a failure for an empty list.
+        # A loader may take a hub that is out of reach for one that lacks a file.
         source = (model.source, model.may_be_stale) if _name_matters(model, request) else None
         also_read = _also_read(model, flags)
         configs = model.configured.digests(), model.configured.files, model.configured.weights

@@ -18,6 +18,7 @@ from parity.backends.worker.gguf_file import tokenizer_digest
 from parity.backends.worker.vllm_flags import CONFIG
 from parity.memo import Cached, Memo, once, uncached
 from parity.models import Model
+from parity.models.files import routes_to_mistral_common
 from parity.models.kind import ModelKind
 from parity.redaction import is_redacting
 from parity.scratch import ScratchFolder
@@ -58,6 +59,7 @@ def describe_for_worker(model: Model, options: LoadOptions) -> dict[str, Any]:
         "files": model.files,
         "digests": model.digests(),  # So that a worker never answers from a folder as it used to be.
         "revision": model.revision,
+        "has_mistrals_files": bool(routes_to_mistral_common(model.files)),
         "config": {key: model.config_value(key) for key in ("model_type", "vocab_size")},
         "kind": options.kind_of(model),
         "context": model.context_length(),

@@ -117,11 +117,23 @@ def _set_ups(model: Json) -> Iterator[_SetUp]:
     )
 
 
+def _is_read_from_the_hub(model: Json, given: Namespace | None) -> bool:
+    """vLLM finds Mistral's files in the hub's list, and takes a list that failed for an empty one.
+
+    So it is given the folder of such a model, unless its flags name another commit.
+    """
+    if model["source"] == model["folder"]:
+        return False
+    named = {given.revision, given.tokenizer_revision} if given else set()
+    checked = {None, model["revision"], model["name"].partition("@")[2] or "main"}
+    return not (model["has_mistrals_files"] and named <= checked)
+
+
 def _command_line(model: Json, set_up: _SetUp, words: list[str], given: Namespace | None) -> list[str]:
     """Returns the MODEL and the ARGS of `vllm serve`. Of two flags with one name, the later one counts."""
     from huggingface_hub import constants as hub
 
-    served, on_hub = set_up.config_folder, model["source"] != model["folder"]
+    served, on_hub = set_up.config_folder, _is_read_from_the_hub(model, given)
     before: list[str] = []
     after = [] if set_up.runs_model_code else vllm_config.runner_flags(model)
     after += ["--language-model-only"] if set_up.runs_model_code and not set_up.takes_images else []
