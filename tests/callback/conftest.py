@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import suppress
 
 import pytest
 
@@ -27,10 +26,13 @@ NO_CHATS = [
 
 @pytest.fixture(scope="session")
 def trainings(tmp_path_factory, model_folder):
-    root, models = tmp_path_factory.mktemp("trainings"), {}
+    root, models, missing = tmp_path_factory.mktemp("trainings"), {}, []
     for name in ("tiny", "smollm2", "mistral", "tinyllama"):
-        with suppress(pytest.skip.Exception):
+        try:
             models[name] = str(model_folder(name))
+        except pytest.skip.Exception as reason:
+            missing.append(str(reason))
+    (root / "missing.txt").write_text(" ".join(missing))
     environment = {
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "HF_HUB_OFFLINE": "1",
@@ -53,7 +55,8 @@ def trained(trainings, pool):
     def find(name):
         out = trainings / name
         if not out.exists():
-            pytest.skip("its tokenizer, or .envs/llamafactory, is missing. `make test` creates the latter")
+            missing = (trainings / "missing.txt").read_text()
+            pytest.skip(missing or ".envs/llamafactory is missing. `make test` creates it")
         if not (out / SNAPSHOT).exists():
             with on_the_training_machine(out):
                 record_job(out / "job", pool, suites=["chat", "edge"])
