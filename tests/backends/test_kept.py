@@ -288,6 +288,25 @@ def test_installing_a_package_again_that_failed_to_import_makes_a_miss(world, ca
         assert not is_reused(world, cache) and is_reused(world, cache)
 
 
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_a_package_that_comes_or_goes_while_a_worker_starts_makes_a_miss(world, cache, is_removed):
+    here, away = world.library / "optional.py", world.library / "optional.txt"
+    before, after = (here, away) if is_removed else (away, here)
+    before.touch()
+    # The rename stands for pip in another terminal, just after the worker has looked for the package.
+    (world.library / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        "def late(event, arguments):\n"
+        f"    if event == 'import' and arguments[0] == 'tokenizers' and os.path.exists('{before}'):\n"
+        "        try: import optional\n"
+        "        except ImportError: pass\n"
+        f"        os.rename('{before}', '{after}')\n"
+        "sys.addaudithook(late)"
+    )
+    assert not is_reused(world, cache) and after.exists()
+    assert not is_reused(world, cache) and is_reused(world, cache)
+
+
 def test_a_file_that_the_config_names_outside_the_folder_counts(world, cache, tmp_path):
     outside = Folder(world.model.path, tmp_path / "outside")
     world.model.set(tokenizer_file=str(outside / "tokenizer.json"), vocab_file=None, merges_file="x" * 5000)

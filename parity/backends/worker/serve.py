@@ -25,7 +25,7 @@ from . import reads
 from .adapter import Adapter, BadUsage, Json, NotInstalled, Rendered, Unavailable, Unsupported
 from .collector import collect_seldom
 from .introspect import config_stop_ids
-from .stamps import newly_imported
+from .stamps import newly_imported, stamp_import_folders
 from .templates import WatchedClock
 
 _LONG_LINE = 1 << 18
@@ -43,6 +43,7 @@ def main(target: str) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     collect_seldom()
+    stamp_import_folders()
     worker = _Worker(target)
     # Long lists of IDs take several times as long without msgspec, which another interpreter may lack.
     fast = import_module("msgspec.json") if find_spec("msgspec") else None

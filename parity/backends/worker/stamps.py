@@ -20,6 +20,7 @@ _STARTED = time.time_ns()
 _IMPORTABLE = (".py", ".so", ".pth", ".dist-info", ".egg-info")
 _OF_THE_KERNEL = ("/proc/", "/sys/", "/dev/")
 _reported: set[str] = set()
+_at_start: dict[str, str] = {}
 
 
 def stamp(path: str) -> str:
@@ -43,15 +44,23 @@ def _is_package(folder: str, name: str) -> bool:
     return os.path.exists(f"{folder}/{name}/__init__.py")  # noqa: PTH110
 
 
+def _import_folders() -> list[str]:
+    # The user's folder joins `sys.path` only once it exists, and then hides what the system has.
+    return [each for each in (*sys.path, site.ENABLE_USER_SITE and site.USER_SITE) if isinstance(each, str)]
+
+
+def stamp_import_folders() -> None:
+    """A package may be installed or removed while the libraries load, and no file's times would show it."""
+    _at_start.update((each, stamp(each)) for each in _import_folders())
+
+
 def newly_imported() -> dict[str, str]:
     """Returns the stamp of each library file and each import folder that no earlier call has returned."""
     # This is asked after each request, and vLLM has thousands of modules.
     names = set(sys.modules) - _reported
     files = [*module_files(names), *_newly_read()]
-    # The user's folder joins `sys.path` only once it exists, and then hides what the system has.
-    folders = (*sys.path, site.ENABLE_USER_SITE and site.USER_SITE)
     python = (sys.executable, f"{sys.prefix}/pyvenv.cfg")  # That file may shut out the system's packages.
-    paths = {each for each in (*files, *folders, *python) if isinstance(each, str)} - _reported
+    paths = {each for each in (*files, *_import_folders(), *python) if isinstance(each, str)} - _reported
     _reported.update(paths, (name for name in names if sys.modules.get(name) is not None))
     return stamps_in_use(path for path in paths if not path.startswith(tempfile.gettempdir()))
 
@@ -85,7 +94,7 @@ def module_files(names: Iterable[str]) -> list[str]:
 
 def stamps_in_use(paths: Iterable[str]) -> dict[str, str]:
     """A file that was replaced after this process began may not be the one that it imported."""
-    stamps = {path: stamp(path) for path in paths}
+    stamps = {path: _at_start.get(path) or stamp(path) for path in paths}
     return {path: CHANGED if _is_newer_than_us(path) else found for path, found in stamps.items()}
 
 
