@@ -140,7 +140,7 @@ def test_a_token_that_only_the_config_has(check, copy_of):
 def test_eos_missing_from_the_stop_ids(check, diff, model_folder, copy_of):
     folder = copy_of("smollm2").set("generation_config.json", eos_token_id=0)
     assert (
-        finding_of(check(folder, suites=["invariants"]), "eos-pad-drift", "vLLM adds").severity == "warning"
+        finding_of(check(folder, suites=["invariants"]), "eos-pad-drift", "vLLM stops").severity == "warning"
     )
     assert only_error(diff(model_folder("smollm2"), folder)).suites == ["invariants", "baseline"]
 

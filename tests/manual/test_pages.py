@@ -10,6 +10,9 @@ from tests.manual.pages import PAGES, ROOT, blocks, broken_links, prose
 
 FLAGS_OF_OTHERS = {
     "--no-jinja",
+    "--tokenizer-path",
+    "--lora-paths",
+    "--is-embedding",
     "--enable-tokenizer-info-endpoint",
     "--middleware",
     "--mm-processor-kwargs",

@@ -54,7 +54,7 @@ def test_each_kind_of_data_and_a_scan(tiny_model, tokenizer, rows):
         "requests": [{"prompt": "Ebb", "prompt_token_ids": ids}],
         "rollouts": [{"turns": turns}],
     }
-    (model,) = parity.check(tiny_model, ["rust"], suites=[], **data).models
+    (model,) = parity.check(tiny_model, ["rust"], suites=[], served_as="completions", **data).models
     assert {cell.data for cell in model.cells if cell.counts.compared} >= data.keys()
     report = parity.scan(tiny_model, iter(rows), "trained", backends=["rust"], workers=1, report="r.json")
     assert (report.kind, report.verdict, report.models[0].scan.rows) == ("scan", "fail", 2)
