@@ -78,10 +78,10 @@ class ModelRun:
         try:
             if session.target.own_suites or session.updates_snapshot or session.files.release().run:
                 return False
-            header = (snapshot := snapshot_of(session)) and snapshot.header
+            snapshot = snapshot_of(session)
         except ParityError:  # Its cells meet the same error, and report it.
             return False
-        return not header or bool(header.origin and header.origin.kind == "callback" and not header.kept_rows)
+        return snapshot is None or not snapshot.may_bring_text
 
     @once
     def outcome(self, key: CellKey) -> Outcome:

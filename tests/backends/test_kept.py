@@ -36,12 +36,14 @@ from parity.models.profiles import PROFILES
 from parity.models.watch import Watch
 from parity.run import Runner, RunOptions, Target
 from parity.run.baseline.kept_rows import kept_for
+from parity.run.baseline.snapshot_file import Origin, Snapshot, read_snapshot, write_snapshot
 from parity.run.session import Session
 from tests.agents import agent_model, record, row
 from tests.folders import Folder
 from tests.pooling.models import INPUT_CONFIG, SENTENCE_CONFIG, VOCABULARY, reranker, set_modules
 from tests.releases import adapter, training_run
 from tests.servers import render_server
+from tests.trained.rows import write_rows
 from tests.weights import INPUT, matrix, save_weights
 
 # An install links the files that these workers import, which counts as a change. So the two never overlap.
@@ -133,6 +135,22 @@ def test_the_words_of_a_profile_are_not_kept(tiny_model, tmp_path, cache, is_run
     assert any(cell.suite == "tabular" and cell.counts.compared for cell in report.models[0].cells)
     kept = b"".join(path.read_bytes() for path in cache.glob("answers/*/*"))
     assert b"Hello" in kept and b"zebra quartz" not in kept
+
+
+@pytest.mark.parametrize("keeps_text", [False, True])
+def test_the_rows_that_a_callback_kept_are_not_cached_as_a_baseline(tiny_model, tmp_path, cache, keeps_text):
+    chat = [{"role": role, "content": "zebra quartz"} for role in ("user", "assistant")]
+    rows = write_rows(tmp_path / "rows.jsonl", [row(tiny_model, chat)])
+    snapshot = tmp_path / "snapshot.jsonl"
+    parity.record(tiny_model, snapshot, trained=rows, suites=["edge"], keep_text=keeps_text)
+    recorded = read_snapshot(snapshot)
+    write_snapshot(Snapshot(replace(recorded.header, origin=Origin("callback")), recorded.lines), snapshot)
+    assert read_snapshot(snapshot).may_bring_text == keeps_text
+    assert check(tiny_model, ["edge"], against=snapshot)[0].verdict == "pass"
+    kept = b"".join(path.read_bytes() for path in cache.glob("answers/*/*"))
+    ids = parity.Tokenizer.from_file(tiny_model / "tokenizer.json").encode("zebra quartz")[1:]
+    assert kept and b"zebra quartz" not in kept
+    assert b"".join(map(msgspec.msgpack.encode, ids)) not in kept
 
 
 @pytest.mark.usefixtures("needs_vllm")

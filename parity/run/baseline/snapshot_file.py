@@ -143,6 +143,14 @@ class Snapshot:
     def facts(self) -> Facts | None:
         return next((line.facts for line in self.of_kind(Tokens)), None)
 
+    @property
+    def may_bring_text(self) -> bool:
+        """Only the callback's is sure to bring none of the user's, and not if it holds or names kept rows."""
+        origin, rows = self.header.origin, (line.row for line in self.of_kind(Trained))
+        if origin is None or origin.kind != "callback" or self.header.kept_rows:
+            return True
+        return any(row.withheld is None for row in rows)
+
     def parts(self, *, as_written: bool = False) -> dict[str, Any]:
         """Returns the stored parts as transformers built them, or as tokenizer.json had them."""
         lines = sorted(self.of_kind(Part), key=lambda line: line.as_written)
