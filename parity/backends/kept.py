@@ -195,6 +195,8 @@ class KeptAnswers:
         if (kept := self._earlier_reply(key)) is not None:
             return msgspec.msgpack.decode(kept, type=kind)  # type: ignore[no-any-return]
         result = ask()
+        if request == "load" and _OF_THE_MACHINE.search(str(result)):  # It may have started in a lesser way.
+            self.give_up()
         with suppress(OverflowError):  # A template may hold a number of over 64 bits, and an entry cannot.
             packed = msgspec.msgpack.encode(result)
             self._keep({self._key_for(key, packed, request not in _WITH_TOKENS): msgspec.Raw(packed)})

@@ -711,6 +711,11 @@ def test_a_fault_of_the_machine_is_not_kept(tiny_model, cache, error, is_kept):
             answers.answers([Encode("Hello")], lambda _: [Answer(error=error)], is_again=False)
         answers.save()
     assert bool(answers.reused) == is_kept
+    for note in (error, "another"):
+        answers = kept.KeptAnswers(reader, "1" * 64, backend, request, read_serve_flags(()))
+        loaded = answers.result("load", (), {"notes": [note]}.copy)
+        answers.save()
+    assert (loaded == {"notes": [error]}) == is_kept
 
 
 def test_a_vocabulary_that_mistral_common_reads_counts_under_any_name(copy_of, cache):
