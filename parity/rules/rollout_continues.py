@@ -12,6 +12,7 @@ encoded in one piece. If several samples share one ID, give each a `rollout_id` 
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -128,25 +129,27 @@ def _judge(inspected: InspectedModel, turns: LoggedTurns) -> Iterator[Verdict]:
     model, pieces = conventions_of(inspected), inspected.pipeline.pieces
     history = turns.prompt + turns.output
     sides = {"prompt and output": Answer(history), "next prompt": Answer(turns.next_prompt)}
+    shown = partial(replace, sides=sides, case=replace(turns, next_output=[]))
     # Sampled IDs may be spare rows of the embedding, so they need not be known.
     written = list(enumerate(turns.prompt if turns.turn <= 2 else ()))
     if turns.prompt and turns.next_prompt[: len(history)] == history:
         written += enumerate(turns.next_prompt[len(history) :], len(history))
     if foreign := [at for at, each in written if each not in pieces]:
-        yield replace(_FOREIGN, sides=sides, position=foreign[0])
+        yield shown(_FOREIGN, position=foreign[0])
     if turns.turn == 1:
         yield NotCompared("a first turn proves nothing by itself: only a second turn can break", apart=True)
     elif drift := find_drift(turns.prompt, turns.output, turns.next_prompt, model.spelling.text_of):
         broken = _broken(drift, history, turns.next_prompt, model.spelling)
-        yield replace(broken, sides=sides, values=drift.values, position=drift.position, turn=turns.turn)
+        yield shown(broken, values=drift.values, position=drift.position, turn=turns.turn)
     elif model.serves_chats and not foreign and (found := list(_misjoined(model, turns))):
         for each in found:
             if isinstance(each, NotCompared):
                 yield each
+            elif each[1] > len(turns.next_prompt):
+                last = {"prompt and output": Answer(turns.next_prompt + turns.next_output)}
+                yield replace(each[0], sides=last, position=each[1], turn=turns.turn)
             else:
-                is_later = each[1] > len(turns.next_prompt)
-                shown = {"prompt and output": Answer(turns.next_prompt + turns.next_output)}
-                yield replace(each[0], sides=shown if is_later else sides, position=each[1], turn=turns.turn)
+                yield shown(each[0], position=each[1], turn=turns.turn)
     else:
         yield Agreed()
 

@@ -150,7 +150,10 @@ def test_new_tokens_with_their_template_and_eos_are_kept(parity_cli, copy_of, sh
         with folder.editing("config.json") as config:
             del config["vocab_size"]
         save_file({"model.embed_tokens.weight": np.zeros((size + 1, 2), "f4")}, folder / "model.safetensors")
-    assert kept_by_fix(parity_cli, base, folder) == {"added-token-drift", "template-source", "eos-pad-drift"}
+    # A base with no template wrote no second BOS, so that comes with the template.
+    kept = {"added-token-drift", "template-source", "eos-pad-drift"}
+    kept |= {"bos-eos-count"} if shown_by == "the template" else set()
+    assert kept_by_fix(parity_cli, base, folder) == kept
 
 
 def trained_row(folder):
