@@ -2,17 +2,19 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
+
 from parity.errors import InputError, ModelUnavailableError
 from parity.memo import Cached, once, uncached
 from parity.models import files
 from parity.models.files import TOKENIZER, Module
-from parity.storage import cache_folder, parse_json, read_json, read_text, write_atomically
+from parity.storage import cache_folder, parse_json, read_bytes, read_json, write_atomically
 
 MODEL_DIR_VARIABLE = "PARITY_MODEL_DIR"
 HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]+))?", re.ASCII)
@@ -187,9 +189,9 @@ def _download(name: str, repo: str, revision: str | None) -> Model:
     file, path = next(iter(fetched.items()))
     folder = path.parents[file.count("/")]
     _remember_revision(folder, revision or "main")
-    if unfetched := sorted({*names, *weights} - fetched.keys()):
+    for place in _unfetched_lists(folder):
         with suppress(InputError):
-            write_atomically(_unfetched_list(folder), "\n".join(unfetched).encode())
+            write_atomically(place, msgspec.json.encode(sorted({*names, *weights} - fetched.keys())))
     return Model(name, folder, tuple(names), repo, info.sha, weights=weights, ggufs=files.ggufs_among(listed))
 
 
@@ -204,16 +206,29 @@ def _remember_revision(snapshot: Path, revision: str) -> None:
             write_atomically(reference, snapshot.name.encode())
 
 
-def _unfetched_list(snapshot: Path) -> Path:
-    """Returns the file that lists a commit's weights, so that an offline run sees the same file names."""
-    return cache_folder() / "hub" / snapshot.name
+def _unfetched_lists(snapshot: Path) -> Iterator[Path]:
+    """Yields the files that list a commit's weights, so that an offline run sees the same file names.
+
+    One travels with the hub's cache. The other is for where that is read-only.
+    """
+    yield snapshot.parent.parent / ".parity" / snapshot.name
+    with suppress(InputError):
+        yield cache_folder() / "hub" / snapshot.name
 
 
-def _cached_files(snapshot: Path) -> list[str]:
-    unfetched: list[str] = []
-    with suppress(InputError):  # A damaged list counts as none.
-        unfetched = read_text(_unfetched_list(snapshot)).split("\n")
-    return sorted({*files.list_files(snapshot), *(path.name for path in snapshot.glob("*")), *unfetched})
+def _cached_files(name: str, snapshot: Path) -> list[str]:
+    present = {*files.list_files(snapshot), *(path.name for path in snapshot.glob("*"))}
+    for place in _unfetched_lists(snapshot):
+        with suppress(InputError, ValueError):  # A damaged list counts as none.
+            return sorted(present.union(msgspec.json.decode(read_bytes(place), type=list[str])))
+    if not files.weights_among(present) and any(
+        files.matches(each, files.MISTRAL_TOKENIZERS) for each in present
+    ):
+        raise ModelUnavailableError(
+            f"Cannot get the names of {name}'s weights, by which vLLM chooses between transformers and "
+            "mistral-common. Check it once with the hub in reach, or download its weights."
+        ) from None
+    return sorted(present)
 
 
 def _from_cache(name: str, repo: str, revision: str | None, error: Exception) -> Model:
@@ -229,7 +244,7 @@ def _from_cache(name: str, repo: str, revision: str | None, error: Exception) ->
         if isinstance(cached, str):
             folder = Path(cached).parent
             stale = revision != folder.name and not constants.HF_HUB_OFFLINE
-            listed = [each for each in _cached_files(folder) if not (folder / each).is_dir()]
+            listed = [each for each in _cached_files(name, folder) if not (folder / each).is_dir()]
             names = tuple(files.deciding_files(listed, folder))
             return Model(name, folder, names, repo, folder.name, stale, files.weights_among(listed))
     problem = f"refused it (HTTP {status})" if refused else f"could not be asked ({type(error).__name__})"

@@ -549,7 +549,7 @@ def test_a_cache_folder_that_cannot_be_looked_into_ends_nothing(tiny_model, tmp_
     # Root may enter another user's home. A name that is too long fails in the same calls for everyone.
     monkeypatch.setenv("PARITY_CACHE_DIR", closed := str(tmp_path / ("x" * 300)))
     assert check(tiny_model, ["chat"])[0].verdict == "pass"
-    assert "tokenizer.json" in _cached_files(tiny_model)
+    assert "tokenizer.json" in _cached_files("tiny", tiny_model)
     assert kept_for(SimpleNamespace(header=SimpleNamespace(kept_rows="0" * 32))) is None
     for name in ("show", "prune"):
         assert command("cache", name, PARITY_CACHE_DIR=closed).returncode == 0

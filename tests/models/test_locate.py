@@ -1,9 +1,12 @@
 import resource
+import shutil
 
 import huggingface_hub
+import pytest
 from huggingface_hub.hf_api import RepoSibling
 
 from conftest import SMALL_MODELS
+from parity.errors import ModelUnavailableError
 from parity.models import resolve_model
 
 
@@ -12,6 +15,7 @@ def test_a_hub_model_has_the_same_files_when_the_hub_is_out_of_reach(model_folde
     model_folder("smollm2")
     monkeypatch.setenv("PARITY_CACHE_DIR", str(tmp_path))
     monkeypatch.delenv("PARITY_MODEL_DIR", raising=False)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "of the hub"))
     real = huggingface_hub.HfApi.model_info
 
     def with_weights(*arguments, **options):
@@ -28,6 +32,18 @@ def test_a_hub_model_has_the_same_files_when_the_hub_is_out_of_reach(model_folde
     offline = resolve_model(SMALL_MODELS["smollm2"])
     assert offline.may_be_stale and offline.digests() == online.digests()
     assert "consolidated.safetensors" in offline.files
+
+    shutil.rmtree(tmp_path / "hub")  # As in a CI job that restores only the hub's cache.
+    assert resolve_model(online.name).digests() == online.digests()
+
+    # With no list, nothing tells which tokenizer vLLM would choose, until the weights are there.
+    (online.folder / "tekken.json").write_text("{}")
+    listed = online.folder.parents[1] / ".parity" / online.revision
+    listed.write_bytes(listed.read_bytes()[:9])
+    with pytest.raises(ModelUnavailableError, match="Cannot get the names"):
+        resolve_model(online.name)
+    (online.folder / "model.safetensors").touch()
+    assert resolve_model(online.name).weights == ("model.safetensors",)
 
 
 def test_a_full_disk_and_a_damaged_list_of_weights_stop_no_hub_model(model_folder, monkeypatch, tmp_path):
