@@ -61,7 +61,8 @@ class Model:
     @property
     def source(self) -> str:
         """The name to pass to a loader. It is the hub id if any, since transformers picks classes by that."""
-        return self.hub_id or str(self.folder)
+        # A loader would read a local ./org/name in its place, whatever the revision.
+        return self.hub_id if self.hub_id and not os.path.exists(self.hub_id) else str(self.folder)  # noqa: PTH110
 
     @once
     def settings(self, name: str) -> dict[str, Any]:

@@ -5,9 +5,11 @@ import huggingface_hub
 import pytest
 from huggingface_hub.hf_api import RepoSibling
 
+import parity
 from conftest import SMALL_MODELS
 from parity.errors import ModelUnavailableError
 from parity.models import resolve_model
+from tests.folders import Folder
 
 
 def test_a_hub_model_has_the_same_files_when_the_hub_is_out_of_reach(model_folder, monkeypatch, tmp_path):
@@ -62,3 +64,14 @@ def test_a_full_disk_and_a_damaged_list_of_weights_stop_no_hub_model(model_folde
     (tmp_path / "hub" / first.folder.name).write_bytes(bytes(range(128, 256)))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     assert resolve_model(first.name).digests() == first.digests()
+
+
+def test_a_folder_that_is_named_like_a_hub_id_is_not_read_for_a_revision(model_folder, monkeypatch, tmp_path):
+    """A trainer that pushes to the hub often saves under the repository's name."""
+    monkeypatch.chdir(tmp_path)
+    name = SMALL_MODELS["smollm2"]
+    model = Folder(model_folder("smollm2"), tmp_path / name)
+    model.set_template(model.template.replace("named SmolLM", "named Bob"))
+    report = parity.check(name, ["hf"], base=f"{name}@main", suites=["baseline"])
+    assert report.verdict == "fail"
+    assert any(each.cause == "template-source" and each.blocks for each in report.findings)
