@@ -231,7 +231,7 @@ class KeptAnswers:
 
     def save(self) -> None:
         new, self._new = self._new, {}
-        if not new:
+        if self._is_given_up or not new:
             return
         # Another load of the same files, as by a user's test, may have saved its answers meanwhile.
         saved = self._reader.entry(self._key, self._backend.environment)
