@@ -100,12 +100,8 @@ class Contract(msgspec.Struct, frozen=True, omit_defaults=True):
         count = sum(counts.values()) if value is None else counts.get(value, 0)
         if not shown or (not count and UNKNOWN in counts):
             return "unknown"
-        if value is None and trait in (
-            STOP,
-            TOOL_KEYS,
-            OFFERED,
-            REASONING,
-        ):  # A document may have several values.
+        # A document may have several values of these.
+        if value is None and trait in (STOP, TOOL_KEYS, OFFERED, REASONING):
             count = max(counts.values(), default=0)
         return "always" if count >= shown else "sometimes" if count else "never"
 

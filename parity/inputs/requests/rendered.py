@@ -11,7 +11,7 @@ from msgspec import structs
 from parity.cases import Chat
 from parity.cases.contract import THINKING
 from parity.inputs.contract import hidden, is_system
-from parity.inputs.trained.reading import Conventions, any_of
+from parity.inputs.trained.reading import Conventions
 from parity.memo import once
 from parity.sequences import first_difference
 
@@ -198,13 +198,10 @@ class Rendered:
         join = re.fullmatch(rb"(?s)\s*(?:%b)(\s*)(\S.*)" % stop, marks["assistant", "user"].rstrip())
         if join is None:
             return False
-        ending, special = (
-            re.compile(rb"(?:\s|%b)*+" % stop),
-            any_of(map(model.spelling.__getitem__, model.special)),
-        )
+        ending = re.compile(rb"(?:\s|%b)*+" % stop)
         for exchange in self.text.split(marks["user", "assistant"].strip())[1:-1]:
             answer, found, _ = exchange.rpartition(join[2])
-            token = special.search(answer)
+            token = model.special_text.search(answer)
             rest = answer[token.start() :] if token else b""
             # Other tokens are a call, a turn or a quotation. DeepSeek opens an answer between two questions.
             is_plain = found and answer.strip() and ending.fullmatch(rest)

@@ -48,7 +48,7 @@ class Joins:
 
     def __init__(self, model: Conventions) -> None:
         self._model, self._marks = model, defaultdict[str, list[_Mark]](list)
-        self._stop, self._special = model.stop_text, any_of(map(model.spelling.__getitem__, model.special))
+        self._stop, self._special = model.stop_text, model.special_text
         found = dict.fromkeys(self._probed())
         for earlier, later, mark in found:
             pattern = re.sub(rb"(?<=\")\d+(?=\")", rb"\\d+", re.escape(mark))  # Results may be numbered.

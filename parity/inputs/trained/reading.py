@@ -338,6 +338,10 @@ class Conventions:
         self.first_tokens = frozenset(opening[0] for opening in self.openings)
 
     @cached_property
+    def special_text(self) -> re.Pattern[bytes]:
+        return any_of(map(self.spelling.__getitem__, self.special))
+
+    @cached_property
     def _rendered_text(self) -> re.Pattern[str]:
         """Matches a text that starts with a tag and opens a question, or that opens an answer."""
         chat, side = Chat([{"role": "user", "content": _CONTENT.format(0)}]), self.inspected.side
