@@ -15,6 +15,8 @@ class ErrorKind(StrEnum):
 
     BAD_REQUEST = "bad-request"
     """A server answered with HTTP 400."""
+    NO_COUNT = "no-count"
+    """A server that gives only counts took the prompt, and gave none."""
     INVALID_PREFIX = "invalid-prefix"
     """A stream found that text which it had already sent was no longer the start of its output."""
 

@@ -18,6 +18,7 @@ from parity.engine.tally import Ledger, Sample, Tally, add_numbers
 from parity.engine.tokens import Tokens, ask
 
 REFUSED = NotCompared("the reference refuses it")
+_NO_COUNT = NotCompared("the server gave no `usage.prompt_tokens` for it, or the reference refuses it")
 _NO_REQUEST = NotCompared("it holds no request that this backend can be asked", apart=True)
 _NO_IMAGES = NotCompared("it holds an image, and only the Python front end of vLLM is sent those")
 Requests = Mapping[int, Sequence[Case]]
@@ -158,7 +159,7 @@ class Comparer(Ledger):
         self._count(Counter(case.operation for case in compared.answered), compared.refused)
         for key in rows_of.keys() - map(case_key, compared.answered) if compared.refused else ():
             for row in rows_of[key][1]:
-                self.leave_out(row, REFUSED)
+                self.leave_out(row, _NO_COUNT if self._side.traits.gives_only_counts else REFUSED)
         for mismatch in mismatches:
             case, rows = rows_of[case_key(mismatch.case)]
             for row in dict.fromkeys(rows):

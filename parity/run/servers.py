@@ -4,6 +4,7 @@ import sys
 
 from parity.backends import Loaded
 from parity.cases import Case, Chat
+from parity.cases.answer import ErrorKind
 from parity.cases.suites import Suite, counts
 from parity.cases.suites.chat import QUESTION, REPLY
 from parity.errors import NotRunError
@@ -40,6 +41,8 @@ def compare_server(session: Session, side: Loaded, suite: str, outcome: Outcome)
         cases.append(Chat([QUESTION, REPLY]))
     if cases:
         compare_suite(comparison_with(session, side), Suite(cases), outcome)
+    if any(side.ask(each).error_kind == ErrorKind.NO_COUNT for each in filter(side.can, cases)):
+        raise NotRunError("some replies have no `usage.prompt_tokens`, so not every probe was counted")
     if side.info.stop_ids is not None:
         _compare_stops(session, side, side.info.stop_ids, outcome)
 

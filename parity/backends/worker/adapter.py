@@ -31,6 +31,10 @@ class NotInstalled(Unavailable):
         self.package = package
 
 
+class NoCount(Exception):
+    """A server took one prompt, and did not say how many tokens it had."""
+
+
 class BadUsage(Exception):
     """The user's options for this backend are wrong, whatever the model."""
 

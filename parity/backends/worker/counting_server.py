@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import ClassVar
 
-from .adapter import Json, Unavailable
+from .adapter import Json, NoCount, Unavailable
 from .http_client import Client, Hidden, Refusal
 from .http_server import HttpServer
 from .wire_form import wire_messages, wrapped
@@ -81,6 +82,12 @@ class CountingServer(HttpServer):
             )
 
     def _prompt_tokens(self, route: str, body: Json) -> int:
+        """A gateway writes 0 where it has lost one reply's count, so such a prompt is sent once more."""
+        with suppress(LookupError, TypeError):
+            return self._count_in_reply(route, body)
+        return self._count_in_reply(route, body)
+
+    def _count_in_reply(self, route: str, body: Json) -> int:
         self._sent += 1
         if self._sent > MOST_REQUESTS - 1:  # One more was sent to see whether it gives IDs.
             raise Unavailable(
@@ -107,7 +114,8 @@ class CountingServer(HttpServer):
         try:
             return self._prompt_tokens(*_request(prompt))
         except (LookupError, TypeError):
-            raise Unavailable("a reply has no `usage.prompt_tokens`") from None
+            self._require_the_first_count()
+            raise NoCount("a reply has no `usage.prompt_tokens`") from None
         except Refusal as refusal:
             is_of_tools = refusal.status == 500 and prompt.get("tools")  # llama.cpp refuses them in this way.
             if not (is_of_tools or refusal.status in _ABOUT_THE_REQUEST):

@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from . import reads
-from .adapter import Adapter, BadUsage, Json, NotInstalled, Rendered, Unavailable, Unsupported
+from .adapter import Adapter, BadUsage, Json, NoCount, NotInstalled, Rendered, Unavailable, Unsupported
 from .collector import collect_seldom
 from .introspect import config_stop_ids
 from .stamps import newly_imported, stamp_import_folders
@@ -114,6 +114,8 @@ def _error_kind(error: BaseException) -> str | None:
     """Returns the value of `cases.ErrorKind` that fits a library's exception, if one does."""
     if getattr(error, "status", None) == 400:
         return "bad-request"
+    if isinstance(error, NoCount):
+        return "no-count"
     # `tokenizers` raises a plain Exception for this, so its words are all that there is to go by.
     return "invalid-prefix" if "Invalid prefix" in str(error) else None
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from parity.cases.answer import Answer
+from parity.cases.answer import Answer, ErrorKind
 from parity.cases.operations.base import Operation
 from parity.cases.operations.chat import Chat
 from parity.cases.operations.encode import Encode
@@ -33,6 +33,10 @@ class Count(Operation, frozen=True, tag="count"):
     def right_answer(self, answers: Sequence[Answer]) -> Answer:
         ids = answers[0].ids
         return answers[0] if ids is None else Answer(text=f"{len(ids)}{_UNIT}")
+
+    def agree(self, expected: Answer, actual: Answer) -> bool:
+        """A reply with no count shows no difference. Like a refusal, it is never counted as compared."""
+        return actual.error_kind == ErrorKind.NO_COUNT or super().agree(expected, actual)
 
     def as_asked(self, is_served: bool) -> "Count":
         return Count(self.prompt.as_asked(is_served))
