@@ -9,7 +9,14 @@ from parity.data.chunks import CHUNK_BYTES
 from parity.data.discovery import DataFiles, Kind, format_of
 from parity.data.fields import first_records, record_chunks, values_by_field
 from parity.data.json_records import looks_like_turns
-from parity.data.log_shapes import BODY_KEYS, PROMPT_ID_KEYS, RESPONSE_MASKS, ROLLOUT_KEYS, log_kind
+from parity.data.log_shapes import (
+    BODY_KEYS,
+    OLLAMA_COUNT,
+    PROMPT_ID_KEYS,
+    RESPONSE_MASKS,
+    ROLLOUT_KEYS,
+    log_kind,
+)
 from parity.data.options import CSV_FORMATS, ID_COLUMNS, JSON_FORMATS, ReadOptions
 from parity.data.sources import Source
 from parity.errors import InputError
@@ -20,7 +27,15 @@ _MAY_BE_IDS = re.compile(r"(?i).*(token(?!_type)|encod|(input|text|prompt).?ids)
 _TEXT_FIELDS = {"text", "prompt", "content"}
 _COMPLETION_FIELDS = {"prompt", "completion"}
 _LOG_FIELDS = {*BODY_KEYS, *PROMPT_ID_KEYS, "turns", "traces", "nodes"}
-_SIGNS_OF_A_LOG = (*PROMPT_ID_KEYS, "prompt_tokens", "custom_id", "sglext", '"sampled"', *ID_COLUMNS)
+_SIGNS_OF_A_LOG = (
+    *PROMPT_ID_KEYS,
+    "prompt_tokens",
+    OLLAMA_COUNT,
+    "custom_id",
+    "sglext",
+    '"sampled"',
+    *ID_COLUMNS,
+)
 _SIGNS_OF_IDS = re.compile(rb'"tokens"\s*:\s*\[\s*\d')
 _OF_A_ROLLOUT = {*ROLLOUT_KEYS, *RESPONSE_MASKS, "session_id", "conversation_id", "is_last_step"}
 _KindOf = Callable[[list[Any]], Kind | None]

@@ -14,6 +14,7 @@ OUTPUT_ID_KEYS = (
     *("token_ids", "generation_token_ids", "response_token_ids", "output_token_ids", "completion_token_ids"),
     *("response_ids", "completion_ids", "output_ids"),
 )
+OLLAMA_COUNT = "prompt_eval_count"
 ROLLOUT_KEYS = ("rollout_id", "trajectory_id", "episode_id")
 RESPONSE_MASKS = ("response_mask", "loss_masks", "loss_mask")
 BODY_KEYS = ("request", "body", "response", "chunks", "choices")
@@ -79,6 +80,8 @@ def _from_text(value: Any) -> Any:
         lines = _lines(value)
     elif isinstance(value, str):
         parsed = _parsed(value)
+        if isinstance(parsed, str) and value.startswith("{") and f'"{OLLAMA_COUNT}"' in value:
+            parsed = [value]  # Ollama streams a line of JSON for each chunk.
         return _from_text(parsed) if isinstance(parsed, list) else parsed
     elif isinstance(value, list) and value[-1:] in (["[DONE]"], ["data: [DONE]"]):
         return value[:-1]
@@ -203,6 +206,10 @@ def log_kind(record: Any) -> Literal["requests", "rollouts"] | None:
     is_exchange = isinstance(record.get("request"), dict) and "response" in record
     is_exchange = is_exchange or "input_messages" in record  # The Responses API has its IDs there.
     is_exchange |= served_count(filter(_is_no_training_chat, parts_of(record))) is not None
+    is_exchange |= any(
+        part.get(OLLAMA_COUNT) and (_is_no_training_chat(part) or not part.get("messages"))
+        for part in parts_of(record)
+    )
     is_of_a_rollout = has_ids and record.keys() & {*ROLLOUT_KEYS, *RESPONSE_MASKS}
     if request_in(record) and (is_one_request or is_exchange) and not is_of_a_rollout:
         return "requests"

@@ -19,11 +19,16 @@ from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.pair import expected_answers
 from parity.compare.verdicts import Agreed, NotCompared, Verdict, Violation
+from parity.inputs.requests.training_form import may_count_a_system_prompt
 from parity.rules.rule import Rule
 from parity.severity import Seen
 from parity.turns.messages import content_of
 
 _REFUSED = NotCompared("the reference refuses a request, so its count of prompt tokens has nothing to equal")
+_GATEWAY = NotCompared(
+    "a request lacks training's system prompt, and its count suggests that a gateway added one. A count "
+    "cannot show which, so log requests as the gateway sends them on, or with return_token_ids"
+)
 _OTHER = "the server counted another number of prompt tokens than training would give"
 _Guess = tuple[str, Cause, str]
 """A violation's key, its cause, and what would give the logged count."""
@@ -35,6 +40,9 @@ def _judge(inspected: InspectedModel, prompt: LoggedPrompt) -> Iterator[Verdict]
     (expected,) = expected_answers(inspected.side, [prompt.case])
     if expected.ids is None or len(expected.ids) == prompt.count:
         yield _REFUSED if expected.ids is None else Agreed()
+        return
+    if may_count_a_system_prompt(inspected, prompt):
+        yield _GATEWAY
         return
     values = {"tokens in training": len(expected.ids), "usage.prompt_tokens": prompt.count}
     # A count can fit a guess by chance, so none is a proof.

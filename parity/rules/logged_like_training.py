@@ -52,8 +52,14 @@ from parity.inputs.contract import (
     templates_of,
     traits_of_chat,
 )
-from parity.inputs.requests.rendered import Rendered, first_prompt
-from parity.inputs.requests.training_form import fits, only_starts_the_answer, optional_keys, with_tools_of
+from parity.inputs.requests.rendered import Rendered, first_prompt, misjoins_an_answer
+from parity.inputs.requests.training_form import (
+    fits,
+    may_count_a_system_prompt,
+    only_starts_the_answer,
+    optional_keys,
+    with_tools_of,
+)
 from parity.inputs.trained.reading import Conventions, conventions_of
 from parity.models.kind import POOLING
 from parity.rules.rule import Rule
@@ -235,6 +241,7 @@ class _Request:
     def _without_template(self, had: str) -> Iterator[Verdict]:
         model, summary = self.model, "prompts are sent without the chat template"
         if model.chat is None and self._may_use_the_template:
+            yield from self._misjoined()
             yield from [_UNREAD_TEMPLATE] if had == "always" else []
             if had == "always" or model.leading_bos(self.ids) == self._bos_of_chats:
                 yield from self._bos(self._bos_of_chats)
@@ -298,7 +305,10 @@ class _Request:
             if expected.ids is not None:
                 yield self._misrendered(rendered, expected.ids)
                 return
-        if rendered.misjoins_an_answer:
+        yield from (*self._misjoined(), *self._system(), *self._later_system(), *self._arguments())
+
+    def _misjoined(self) -> Iterator[Violation]:
+        if misjoins_an_answer(self.model, self.ids):
             yield Violation(
                 "a client ends the earlier answers of a chat itself, and not as the chat template does",
                 "misjoined",
@@ -306,7 +316,6 @@ class _Request:
                 cause=Cause.TEMPLATE_RENDERER,
                 fix=_TEMPLATE_FIX,
             )
-        yield from (*self._system(), *self._later_system(), *self._arguments())
 
     def _misrendered(self, rendered: Rendered, expected: list[int]) -> Violation:
         sides = {"the template": Answer(expected), "the request": Answer(self.ids)}
@@ -368,6 +377,8 @@ class _Request:
             key, summary = "system-missing", "requests lack the system prompt that training always had"
         elif self._loses_its_developer_message:
             key, summary = "system-dropped", "the template drops the `developer` message that requests have"
+        elif may_count_a_system_prompt(self.model.inspected, self.prompt):
+            return
         elif own is None and needs_a_system_prompt(self.model.inspected, training):
             key, summary = "system-missing", "requests have no system prompt, and training always had one"
         elif own is not None and constant not in (None, own):

@@ -316,6 +316,43 @@ def test_a_clients_spelling_is_not_taken_for_trainings(states, loaded):
     assert states("requests", rows, model=model) == ["agreed", "differed"]
 
 
+def test_vllm_merges_system_messages_and_drops_empty_parts(states, inspected):
+    brief, kind = ({"role": "system", "content": each} for each in ("Be brief.", "Be kind."))
+    merged = [brief | {"content": "Be brief.\n\nBe kind."}, *ASKED]
+    parts = [{"role": "user", "content": [{"type": "text", "text": each} for each in ("", "Ebb?", "")]}]
+    rows = [
+        served_as(inspected, {"messages": [brief, kind | {"role": "developer"}, *ASKED]}, messages=merged),
+        served_as(inspected, {"messages": [brief, *ASKED, kind | {"role": "developer"}]}, messages=merged),
+        served_as(inspected, {"messages": parts}, messages=[{"role": "user", "content": "Ebb?"}]),
+        served_as(inspected, {"messages": [brief, kind, *ASKED]}, messages=merged),
+    ]
+    assert states("requests", rows) == ["agreed"] * 3 + ["differed"]
+
+
+def test_ollamas_own_routes_are_compared_by_their_counts(states, loaded, tmp_path):
+    model, brief = loaded("smollm3"), {"role": "system", "content": "Be brief."}
+    right = model.side.ask(Chat([brief, *ASKED], template_kwargs={"enable_thinking": False}))
+    chat = {"messages": [brief, *ASKED], "think": False}
+    generate = {"system": "Be brief.", "prompt": ASKED[0]["content"], "think": False}
+    for more, state in ((0, "agreed"), (50, "count")):
+        done = {"done": True, "prompt_eval_count": len(right.ids) + more}
+        chunks = [{"message": {"role": "assistant", "content": "At"}, "done": False}, done]
+        rows = [
+            {"request": chat, "response": chunks[0] | done},
+            {"request": chat, "response": chunks},
+            {"request": chat, "response": "\n".join(map(json.dumps, chunks))},
+            {"request": generate, "response": done | {"response": "[1]", "context": [1]}},
+            {"request": {"prompt": right.text, "raw": True}, "response": done},
+            chat | done,
+            generate | done | {"response": "At", "context": [1]},
+        ]
+        assert states("requests", rows, model=model) == [state] * len(rows)
+    assert {guessed(verdicts.write(tmp_path / "log.jsonl", [row])) for row in rows} == {"requests"}
+    assert states("requests", [{"request": generate | {"context": [1]}, "response": done}]) == [
+        "not compared"
+    ]
+
+
 def test_template_arguments_may_have_columns_of_their_own(loaded, tmp_path):
     model, column = loaded("smollm3"), "request.chat_template_kwargs.enable_thinking"
     rows = [

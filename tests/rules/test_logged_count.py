@@ -1,6 +1,11 @@
+from dataclasses import replace
+
+from msgspec import structs
+
 from parity.cases import Chat
 from parity.cases.logged import LoggedPrompt, LoggedRequest
 from parity.engine.judging import verdicts_on
+from parity.inputs.contract import contract_of_chats
 from parity.inputs.requests import KIND
 from tests.logs.verdicts import inspect, state_of
 
@@ -28,3 +33,12 @@ def test_a_log_with_no_date_may_be_of_any_day(pool, model_folder):
     assert set(states(model, Chat(ASKED), *days)) == {"agreed"}
     off = model.side.ask(Chat(ASKED, template_kwargs={"enable_thinking": False}))
     assert states(model, Chat(ASKED), len(off.ids)) == ["thinking"]
+
+
+def test_a_count_cannot_show_which_system_prompt_a_gateway_added(pool, model_folder):
+    model = inspect(pool, model_folder("smollm2"))
+    trained = Chat([{"role": "system", "content": "You help at a harbour."}, *ASKED])
+    given = replace(model, use=structs.replace(model.use, training=contract_of_chats(model, [trained])))
+    added, bare = (len(model.side.ask(each).ids) for each in (trained, Chat(ASKED)))
+    assert states(given, Chat(ASKED), added, bare, 3) == ["not compared", "system-missing", "count"]
+    assert states(model, Chat(ASKED), added) == states(given, trained, added + 5) == ["count"]

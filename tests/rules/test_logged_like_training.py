@@ -360,3 +360,29 @@ def test_a_role_that_the_template_drops(on):
     sent = Chat([ASKED, ANSWER | {"role": "model"}, ASKED])
     assert on("tinyllama")(sent, chat()) == ["role-dropped"]
     assert on("smollm2")(sent, sent) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "stop"),
+    [
+        ("cohere2", "<|END_OF_TURN_TOKEN|>"),
+        ("laguna_v4", "</assistant>"),
+        ("qwen3_8", "<|im_end|>"),
+        ("nemotron_3_nano", "<|im_end|>"),
+        ("smolvlm_v2", "<end_of_utterance>"),
+        ("glm4_7", "<|user|>"),
+        ("glm4moe", "<|user|>"),
+    ],
+)
+def test_the_end_of_the_only_earlier_answer_in_an_unusual_template(on, copy_of, name, stop):
+    folder = copy_of("smollm2").set_template(stock_templates()[name].read_text()).set(eos_token=stop)
+    for token in sorted({stop, "<|END_RESPONSE|>", "<|assistant|>"} - {"<|im_end|>"}):
+        folder.add_token(token, special=True)
+    keys = on(folder)
+    for answer in (ANSWER, ANSWER | {"reasoning_content": "Hm."}):
+        text = keys.ask(Chat([ASKED, answer, ASKED])).text
+        at = text.index(stop, text.index("noon."))
+        assert keys(Encode(text)) == []
+        assert keys(Encode(text[:at] + stop + text[at:])) == ["misjoined"]
+        if stop != "<|user|>":  # Without it, GLM's prompt is that of a chat with a longer answer.
+            assert keys(Encode(text[:at] + text[at + len(stop) :])) == ["misjoined"]

@@ -31,6 +31,8 @@ from parity.data.log_shapes import (
 )
 from parity.inputs.logged_images import with_logged_images
 from parity.inputs.requests.api_logs import read_in_any_api
+from parity.inputs.requests.api_requests import CannotRender
+from parity.inputs.requests.ollama import from_ollama
 from parity.storage import nested_too_deep
 
 _UNFOLLOWED = ("truncation_side", "suffix", "prompt_embeds", "mm_processor_kwargs")
@@ -63,9 +65,11 @@ def logged_request(record: Record, file: Source) -> LoggedRequest:
     if nested_too_deep(record):
         raise BadRecordError(TOO_DEEP)
     try:
-        row = with_logged_images(read_in_any_api(record, _row), file)
+        row = with_logged_images(read_in_any_api(from_ollama(record), _row), file)
         if _CUT_BY_LITELLM.search(msgspec.json.encode(row)) and "call_type" in record:
             return LoggedRequest([], gap="LiteLLM has redacted or shortened the text of a request")
+    except CannotRender as problem:
+        return LoggedRequest([], gap=problem.args[0])
     except (msgspec.ValidationError, AttributeError, TypeError, ValueError, OverflowError, OSError):
         raise BadRecordError(
             "a request or a response with a value of the wrong type. In a CSV cell, write a list as JSON"

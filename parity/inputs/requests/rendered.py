@@ -25,6 +25,7 @@ _UNLIKE_TOOLS = (
     {"function": {**_REST, "name": "b"}, "type": "function"},
 )
 """Their renderings differ from the start, which shows where a template begins to write tools."""
+_THINK_TAG = re.compile(rb"</?think>")
 _TOOL_START = re.compile(rb"""\{\s*["'](?:type|function|name|description|parameters|strict)["']\s*:""")
 _STRING_OR_BRACE = re.compile(rb"""("(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+')(\s*:)?|[{}]""")
 
@@ -84,6 +85,15 @@ class _Template:
         marks = self.text(Chat([_QUESTION, _ANSWER, _SYSTEM, _QUESTION])).split(_MARKER)
         usual = self.text(Chat([_SYSTEM, _QUESTION, _ANSWER, _QUESTION]))
         return marks[2] if len(marks) == 5 and marks[2] not in usual else None
+
+    @cached_property
+    def exchange_marks(self) -> tuple[bytes, bytes]:
+        """What opens every answer, whether or not it has reasoning, and what leads on to a question."""
+        marks = self.text(Chat([_QUESTION, _ANSWER, _QUESTION])).split(_MARKER)
+        if len(marks) != 4:
+            return b"", b""
+        earlier, last = (_THINK_TAG.split(each)[0] for each in marks[1::2])
+        return earlier[: first_difference(earlier, last)].strip(), marks[2].rstrip()
 
     def as_a_prompt(self, read: Chat) -> Chat:
         """Takes the answer off a chat that was read back. An unusual generation prompt is read as text."""
@@ -189,26 +199,6 @@ class Rendered:
             for keys in objects
         )
 
-    @property
-    def misjoins_an_answer(self) -> bool:
-        """Between an answer and a question, it lacks the template's one stop token and its white space."""
-        model = self.template.model
-        assert model.chat is not None
-        stop, marks = model.stop_text.pattern, model.chat.between
-        join = re.fullmatch(rb"(?s)\s*(?:%b)(\s*)(\S.*)" % stop, marks["assistant", "user"].rstrip())
-        if join is None:
-            return False
-        ending = re.compile(rb"(?:\s|%b)*+" % stop)
-        for exchange in self.text.split(marks["user", "assistant"].strip())[1:-1]:
-            answer, found, _ = exchange.rpartition(join[2])
-            token = model.special_text.search(answer)
-            rest = answer[token.start() :] if token else b""
-            # Other tokens are a call, a turn or a quotation. DeepSeek opens an answer between two questions.
-            is_plain = found and answer.strip() and ending.fullmatch(rest)
-            if is_plain and model.stop_text.sub(b".", rest) != b"." + join[1]:
-                return True
-        return False
-
     def lacks_inline_system(self, digest: str) -> bool:
         """Tells whether a system prompt is missing, where the template writes one into a user's turn."""
         if self.has_tools:
@@ -239,6 +229,31 @@ class Rendered:
         """The last token may have merged with the start of an answer that the client wrote."""
         is_alike = bool(ids) and self.ids[: len(ids) - 1] == ids[:-1]
         return is_alike and self.text.startswith(self.template.model.spelling.of(ids))
+
+
+def misjoins_an_answer(model: Conventions, ids: list[int]) -> bool:
+    """Between an answer and a question, a prompt lacks the template's one stop token and its white space."""
+    text, stop = model.spelling.of(ids), model.stop_text.pattern
+    header, mark = _template_of(model).exchange_marks
+    # Cohere closes an answer with a token of its own, before the stop token.
+    join = re.fullmatch(rb"(?s)\s*(%b|)(?:%b)(\s*)(.*)" % (model.added_text.pattern, stop), mark)
+    if not (header and join):
+        return False
+    closing, space, opening = join.groups()
+    if not opening:  # GLM stops on the token that opens a question. If that is lost, so is the question.
+        return mark * 2 in text
+    own = re.escape(closing) or b"(?!)"
+    ending = re.compile(rb"(?:\s|%b|%b)*+" % (own, stop))
+    for exchange in text.split(header)[1:-1]:
+        answer, found, _ = exchange.rpartition(opening)
+        answer = _THINK_TAG.split(answer)[-1]
+        token = re.search(b"%b|%b" % (own, model.special_text.pattern), answer)
+        rest = answer[token.start() :] if token else b""
+        # Other tokens are a call, a turn or a quotation. DeepSeek opens an answer between two questions.
+        is_plain = found and answer.strip() and ending.fullmatch(rest)
+        if is_plain and model.stop_text.sub(b".", rest) != model.stop_text.sub(b".", closing) + b"." + space:
+            return True
+    return False
 
 
 def _keys_of_object(text: bytes, start: int) -> set[bytes]:

@@ -11,14 +11,22 @@ from msgspec.structs import replace
 
 from parity.backends import Side
 from parity.cases import FROZEN_DATE, Answer, Chat, Decode, Encode
-from parity.cases.contract import DEVELOPER, ORDERED_TOOLS, SYSTEM, TOOL_KEYS, Contract, HowOften
+from parity.cases.contract import (
+    DEVELOPER,
+    LATER_SYSTEM,
+    ORDERED_TOOLS,
+    SYSTEM,
+    TOOL_KEYS,
+    Contract,
+    HowOften,
+)
 from parity.cases.logged import LoggedPrompt, Request
 from parity.cases.suites.chat import QUESTION, assistant
 from parity.compare.chats import as_plain_text
 from parity.compare.inspected import InspectedModel
 from parity.data import BadRecordError
 from parity.data.json_records import parse_value
-from parity.inputs.contract import hidden, in_api_order, is_system, templates_of
+from parity.inputs.contract import hidden, in_api_order, is_system, needs_a_system_prompt, templates_of
 from parity.inputs.trained.reading import conventions_of
 from parity.sequences import first_difference
 
@@ -113,6 +121,19 @@ def _as_a_server_repairs(inspected: InspectedModel, chat: Chat, logged: list[int
         yield from (replace(each, messages=[read.messages[0], *each.messages]) for each in chats)
 
 
+def may_count_a_system_prompt(inspected: InspectedModel, prompt: LoggedPrompt) -> bool:
+    """A gateway may add training's system prompt. Only a digest of that is kept, and no length."""
+    chat, side = prompt.case, inspected.side
+    if prompt.count is None or not isinstance(chat, Chat) or any(map(is_system, chat.messages[:1])):
+        return False
+    if fits(side.ask(chat), prompt) or not needs_a_system_prompt(
+        inspected, inspected.use.training.as_switched()
+    ):
+        return False
+    shortest = side.ask(replace(chat, messages=[{"role": "system", "content": "a"}, *chat.messages])).ids
+    return shortest is not None and len(shortest) <= prompt.count
+
+
 def only_starts_the_answer(reference: Side, trained: dict[str, Any], served: dict[str, Any]) -> bool:
     """Qwen3's template puts an empty think block before each answer, so a prompt may end with that."""
     chats = [Chat([QUESTION], template_kwargs=each) for each in (trained, served)]
@@ -172,10 +193,28 @@ def _possible_messages(inspected: InspectedModel, logged: Chat) -> list[list[dic
     is_trained = inspected.use.training.values_of(DEVELOPER)
     if not (is_trained or re.search("[\"']developer[\"']", templates_of(inspected))):
         forms.append([each | {"role": "system"} if is_system(each) else each for each in forms[0]])
+        if forms[1] != forms[0] and not inspected.use.training.values_of(LATER_SYSTEM):
+            forms.append(_with_one_system(forms[1]))
+    forms += [list(map(_without_empty_parts, each)) for each in forms]
     # vLLM joins parts with a newline, and SGLang with a space.
     return _each_once(
         form for each in forms for form in (as_plain_text(each), each, as_plain_text(each, " "))
     )
+
+
+def _with_one_system(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Where vLLM has made a `developer` message a `system` one, it merges all of those at the start."""
+    systems = as_plain_text([_without_empty_parts(each) for each in messages if is_system(each)])
+    text = "\n\n".join(str(each["content"]) for each in systems if each["content"])
+    return [{"role": "system", "content": text}, *(each for each in messages if not is_system(each))]
+
+
+def _without_empty_parts(message: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(parts := message["content"], list):
+        return message
+    return message | {
+        "content": [each for each in parts if not isinstance(each, dict) or each.get("text") != ""]
+    }
 
 
 def _possible_tools(
