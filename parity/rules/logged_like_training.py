@@ -456,6 +456,10 @@ class _Request:
         probe = replace(chat, tools=[_with_another_key(each) for each in chat.tools])
         missing = optional_keys(training, "always") - has
         missing = set() if not missing or self._is_alike(probe) else missing
+        envelope = {key for key in ("type", "function") if training.had(TOOL_KEYS, key) == "always"}
+        if (lost := envelope - {*own.values_of(TOOL_KEYS)}) and fits(Answer(self.ids), self.prompt):
+            whole = [{"type": "function", "function": each.get("function", each)} for each in chat.tools]
+            missing |= set() if self._is_alike(replace(chat, tools=whole)) else lost
         if trained == chat or self._is_alike(trained):
             yield from _key_violations(set(), missing, {})
             return

@@ -329,6 +329,27 @@ def test_vllm_merges_system_messages_and_drops_empty_parts(states, inspected):
     assert states("requests", rows) == ["agreed"] * 3 + ["differed"]
 
 
+def test_what_vllm_makes_of_refusals_a_billing_line_and_terse_tools(states, pool, with_tools):
+    model, brief = verdicts.inspect(pool, with_tools), {"role": "system", "content": "Be brief."}
+    refused = {"role": "assistant", "content": "No."}
+
+    def calling(arguments):
+        return refused | {"tool_calls": [{"function": {"name": "tide", "arguments": arguments}}]}
+
+    pairs = [
+        (refused | {"content": None, "refusal": "No."}, refused),
+        (refused | {"content": [{"type": "refusal", "refusal": "No."}]}, refused),
+        (brief | {"content": "x-anthropic-billing-header: cch=1;\nBe brief."}, brief),
+        (calling("null"), calling({})),
+        (brief | {"content": "x-other: 1\nBe brief."}, brief),
+    ]
+    rows = [served_as(model, {"messages": [sent, *ASKED]}, messages=[read, *ASKED]) for sent, read in pairs]
+    untyped = served_as(
+        model, {"messages": ASKED, "tools": [{"function": TOOLS[0]["function"]}]}, tools=TOOLS
+    )
+    assert states("requests", [untyped, *rows], model=model) == ["agreed"] * 5 + ["differed"]
+
+
 def test_ollamas_own_routes_are_compared_by_their_counts(states, loaded, tmp_path):
     model, brief = loaded("smollm3"), {"role": "system", "content": "Be brief."}
     right = model.side.ask(Chat([brief, *ASKED], template_kwargs={"enable_thinking": False}))

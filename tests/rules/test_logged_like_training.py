@@ -115,6 +115,7 @@ def test_the_keys_of_tools(on):
     assert keys(plain, strict) == ["tool-keys-missing:strict"]
     assert keys(chat(tools=tools(our_secret=1)), plain) == ["tool-keys-added:other"]
     assert keys(plain, chat(tools=[FUNCTION])) == ["tool-keys-added:function"]
+    assert keys(chat(tools=[FUNCTION]), plain) == ["tool-keys-missing:function:type"]
     assert keys(plain, plain, strict) == keys(strict, plain, strict) == []
     assert keys(chat(tools=[{"type": "function", "function": {"name": "now"}}]), plain) == []
     assert (keys(plain, chat()), keys(chat(), plain)) == (["tools-added?"], ["tools-missing?"])

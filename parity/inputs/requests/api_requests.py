@@ -18,7 +18,7 @@ _ON_THE_SERVER = ("previous_response_id", "conversation", "previous_input_messag
 _TEXT_PARTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text")
 _IMAGE_PARTS = ("input_image", "image")
 # Claude Code's first block is a header for Anthropic's servers, and no part of a prompt.
-_BILLING_HEADER = "x-anthropic-billing-header"
+BILLING_HEADER = "x-anthropic-billing-header"
 
 
 class CannotRender(Exception):
@@ -144,7 +144,7 @@ def _of_turn(turn: Record) -> Iterator[Record]:
     if isinstance(blocks, str):
         blocks = [{"type": "text", "text": blocks}]
     if role == "system":
-        blocks = [each for each in blocks if not each.get("text", "").startswith(_BILLING_HEADER)]
+        blocks = [each for each in blocks if not each.get("text", "").startswith(BILLING_HEADER)]
     if role == "assistant":
         yield of_blocks(blocks)
         return

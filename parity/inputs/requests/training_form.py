@@ -27,6 +27,7 @@ from parity.compare.inspected import InspectedModel
 from parity.data import BadRecordError
 from parity.data.json_records import parse_value
 from parity.inputs.contract import hidden, in_api_order, is_system, needs_a_system_prompt, templates_of
+from parity.inputs.requests.api_requests import BILLING_HEADER
 from parity.inputs.trained.reading import conventions_of
 from parity.sequences import first_difference
 
@@ -183,7 +184,8 @@ def _with_arguments_parsed(call: Any) -> Any:
     function = call.get("function") if isinstance(call, dict) else None
     if isinstance(function, dict) and isinstance(arguments := function.get("arguments"), str):
         with suppress(BadRecordError):
-            return call | {"function": function | {"arguments": parse_value(arguments or "{}")}}
+            parsed = parse_value(arguments or "{}")
+            return call | {"function": function | {"arguments": {} if parsed is None else parsed}}
     return call
 
 
@@ -195,7 +197,7 @@ def _possible_messages(inspected: InspectedModel, logged: Chat) -> list[list[dic
         forms.append([each | {"role": "system"} if is_system(each) else each for each in forms[0]])
         if forms[1] != forms[0] and not inspected.use.training.values_of(LATER_SYSTEM):
             forms.append(_with_one_system(forms[1]))
-    forms += [list(map(_without_empty_parts, each)) for each in forms]
+    forms += [list(map(_as_vllm_reads, each)) for each in forms]
     # vLLM joins parts with a newline, and SGLang with a space.
     return _each_once(
         form for each in forms for form in (as_plain_text(each), each, as_plain_text(each, " "))
@@ -204,17 +206,26 @@ def _possible_messages(inspected: InspectedModel, logged: Chat) -> list[list[dic
 
 def _with_one_system(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Where vLLM has made a `developer` message a `system` one, it merges all of those at the start."""
-    systems = as_plain_text([_without_empty_parts(each) for each in messages if is_system(each)])
+    systems = as_plain_text([_as_vllm_reads(each) for each in messages if is_system(each)])
     text = "\n\n".join(str(each["content"]) for each in systems if each["content"])
     return [{"role": "system", "content": text}, *(each for each in messages if not is_system(each))]
 
 
-def _without_empty_parts(message: dict[str, Any]) -> dict[str, Any]:
-    if not isinstance(parts := message["content"], list):
-        return message
-    return message | {
-        "content": [each for each in parts if not isinstance(each, dict) or each.get("text") != ""]
-    }
+def _as_vllm_reads(message: dict[str, Any]) -> dict[str, Any]:
+    """vLLM takes a refusal for text. It drops empty parts, and a client's billing line in a system prompt."""
+    content = message["content"] or message.get("refusal") or ""
+    parts = []
+    for part in content if isinstance(content, list) else [{"type": "text", "text": content}]:
+        if not isinstance(part, dict) or part.get("type") not in ("text", "refusal"):
+            parts.append(part)
+            continue
+        text = str(part.get(part["type"]) or "")
+        if message.get("role") == "system" and text.startswith(BILLING_HEADER):
+            text = text.partition("\n")[2]
+        parts += [{"type": "text", "text": text}] if text else []
+    if isinstance(content, list):
+        return message | {"content": parts}
+    return as_plain_text([message | {"content": parts}])[0] if isinstance(content, str) else message
 
 
 def _possible_tools(
@@ -227,6 +238,10 @@ def _possible_tools(
         forms.append(
             [tool for tool, each in functions if isinstance(each, dict) and each.get("name") == name]
         )
+    if inspected.use.training.had(TOOL_KEYS, "type") != "never":
+        forms += [
+            [{"type": "function"} | tool if "function" in tool else tool for tool in each] for each in forms
+        ]
     if inspected.use.training.had(ORDERED_TOOLS) != "never":
         forms += [list(map(in_api_order, each)) for each in forms]
     is_optional = prompt.hides_tools or not logged.tools
