@@ -55,7 +55,8 @@ def fix(
     """
     if report is None and not LAST_REPORT.exists():
         raise InputError("No check in this folder has left a report. Run `parity check`, or name a REPORT.")
-    loaded = read_report(report or LAST_REPORT)
+    report = report or LAST_REPORT
+    loaded = read_report(report)
     model = model or _only_model(loaded)
     output = output or _default_output(model)
     entry = entry_for(loaded, model)
@@ -64,7 +65,7 @@ def fix(
     target.check()
     check_output(output, model, target.base)
     with Pool() as pool:
-        repair = Repairer(loaded, entry, target, project_policy(Path.cwd()), pool).repair(output)
+        repair = Repairer(loaded, entry, target, project_policy(Path.cwd()), pool).repair(output, str(report))
     repair.not_checked += missing if repair.edits else []
     click.echo("\n".join(_lines(repair, model, output, entry.has_training_snapshot)))
     raise click.exceptions.Exit(repair.exit_code)

@@ -49,6 +49,8 @@ class Violation(msgspec.Struct, frozen=True, omit_defaults=True):
     """In a rollout, the turn that it is in, counted from 1."""
     is_mismatch: bool = False
     """The two sides are answers to `case`, so its cause is looked for as between two backends."""
+    fixed_by_flags: bool = False
+    """The flags that `parity serve-config` writes clear it."""
 
 
 Verdict = Agreed | NotCompared | Violation

@@ -30,6 +30,8 @@ class Diagnosis:
     """It matters only to a reader that this run did not choose."""
     is_random: bool = False
     """The answer changes from one try to the next, so a shorter input would seldom show it."""
+    fixed_by_flags: bool = False
+    """The flags that `parity serve-config` writes clear it."""
 
     @property
     def identity(self) -> tuple[Cause, str]:

@@ -69,6 +69,7 @@ def violation_diagnosis(rule: Rule, violation: Violation) -> Diagnosis:
         violation.proof,
         key,
         violation.fix or rule.fix,
+        fixed_by_flags=violation.fixed_by_flags,
     )
 
 

@@ -14,6 +14,7 @@ from parity.models.files import CONFIG, GENERATION_CONFIG, TOKENIZER_CONFIG
 from parity.repair.draft import Draft
 from parity.repair.undoing import TOKENIZER_FILE, undo, write_part
 from parity.report.finding import Finding
+from parity.report.problems import accept_command
 from parity.rules import stops, weights_fit
 
 _SERVE_FLAG = re.compile(r"[Ss]erve (with|without) --")
@@ -116,12 +117,12 @@ class Remedies:
             if is_trained and built.digests.get(part) != written.digests.get(part) and part not in self._kept:
                 write_part(part, built.parts[part], draft)
 
-    def advice(self, finding: Finding, is_in_report: bool = True) -> list[tuple[str, str]]:
-        """Says what the user can do about a finding that no edit fixed."""
+    def advice(self, finding: Finding, saved: str | None) -> list[tuple[str, str]]:
+        """Says what the user can do about a finding that no edit fixed. `saved` is a report that has it."""
         reasons = [self.intended[part] for part in finding.changed if part in self.intended]
         if reasons and finding.is_change:
-            accept = f"If it was trained so, run: parity accept REPORT {finding.id} --reason TEXT"
-            accept = accept if is_in_report else "If it was trained so, accept it after the next check."
+            accept = f"If it was trained so, run: {accept_command(saved, [finding])}"
+            accept = accept if saved else "If it was trained so, accept it after the next check."
             return [("kept", f"This looks intended, and was not undone: {reasons[0]}."), ("fix", accept)]
         if _SERVE_FLAG.search(finding.fix):
             return [("flag", finding.fix)]

@@ -270,7 +270,8 @@ class Repairer:
         clears = [each.id for each in self._open if tried and self._is_repaired(each, tried[1])]
         return Repairs(clears, bool(tried), dict(remedies.intended))
 
-    def repair(self, output: Path) -> Repair:
+    def repair(self, output: Path, saved: str) -> Repair:
+        """`saved` is the report's file, which the advice names."""
         remedies, not_run = self._remedies(), self._report.not_run_of(self._entry.name)
         editable, chosen = self._editable, list[Finding]()
         best = self._tried(remedies, editable)
@@ -282,7 +283,9 @@ class Repairer:
                 best, chosen = better, [*chosen, finding]
         if best is None:
             reasons = _not_checked(not_run, self._report.findings)
-            return Repair(left=[(each, remedies.advice(each)) for each in self._open], not_checked=reasons)
+            return Repair(
+                left=[(each, remedies.advice(each, saved)) for each in self._open], not_checked=reasons
+            )
         draft, after = best
         _write_folder(draft, output)
         left = self._left_in(after)
@@ -296,7 +299,9 @@ class Repairer:
         unseen = [each for each in self._open if each not in repaired and each.cause not in causes]
         unseen = [each for each in unseen if not (each.is_change and each.cause in changes)]
         reported = {each.id for each in self._open}
-        advised = [(each, remedies.advice(each, each.id in reported)) for each in left + unseen]
+        advised = [
+            (each, remedies.advice(each, saved if each.id in reported else None)) for each in left + unseen
+        ]
         advised += [(each, _AS_TRAINED) for each in unsettled(after) if each not in left]
         return Repair(draft.edits, draft.removed, repaired, advised, _not_checked(after.not_run, left))
 

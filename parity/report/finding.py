@@ -13,6 +13,8 @@ from parity.severity import Concern, Severity
 RULE_OF_CHANGES, RULE_OF_LOST_CHANGES = "baseline-kept", "accepted-kept"
 KEY_OF_LOST_WEIGHTS = "adapter-loads:weights"
 """They are spelled out here, so that the gate need not import the rules."""
+LOST_CONFIG = "setting:has weights and no config.json"
+"""No training calls for this change, since nothing can load such a folder."""
 
 
 class Waiver(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -82,6 +84,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     """A warning that the policy silences."""
     holds_user_text: bool | None = None
     """Its example or its sentences may quote the user's data. Earlier releases did not say."""
+    fixed_by_flags: bool = False
+    """The flags that `parity serve-config` writes clear it."""
 
     @property
     def ids(self) -> tuple[str, ...]:
@@ -94,7 +98,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     def is_change(self) -> bool:
         """It is a change from the baseline, which training may have had. Any other error is a fault."""
         differs = bool(self.changed) or self.undecided or self.rule == RULE_OF_CHANGES
-        return differs and self.cause != Cause.WRONG_TOKENIZER_SERVED
+        return differs and self.cause != Cause.WRONG_TOKENIZER_SERVED and self.changed != [LOST_CONFIG]
 
     @property
     def blocks(self) -> bool:

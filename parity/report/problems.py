@@ -11,13 +11,22 @@ from pathlib import Path
 
 from parity.causes import Cause
 from parity.compare.changes.listing import SETTING, TEMPLATES, Change
-from parity.compare.changes.settings import LACKS_CONFIG, comes_from_configs
+from parity.compare.changes.settings import comes_from_configs
+from parity.models.files import TOKENIZER_CONFIG
 from parity.report.change_text import change_title, in_short
 from parity.report.finding import RULE_OF_CHANGES, RULE_OF_LOST_CHANGES, Finding
 from parity.report.finding_text import Rows, example_rows, replay_command, short_line
 from parity.report.scan_text import place_rows
 from parity.report.schema import ModelReport, Repairs, Report
-from parity.rules import adapter_loads, in_embedding, resized_for_tokens, same_answer, stops, weights_fit
+from parity.rules import (
+    adapter_loads,
+    in_embedding,
+    renders,
+    resized_for_tokens,
+    same_answer,
+    stops,
+    weights_fit,
+)
 from parity.storage import OWN_FOLDER
 from parity.text import clipped, plural, visible
 
@@ -36,9 +45,10 @@ _SHIP_OR_UNDO = (
     "If the model was trained with them, ship the weights and the configs that training saved: these may be "
     "the base model's. If not, undo the change."
 )
+_COPY_TEMPLATE = "Copy the chat template from the training's checkpoint."
 _LOST_TEMPLATE = (
-    "Copy the chat template from the training's checkpoint. Undo the change only if training used the "
-    "baseline's template, and accept it only if training used none."
+    f"{_COPY_TEMPLATE} Undo the change only if training used the baseline's template, and accept it only if "
+    "training used none."
 )
 _OF_IDS = {"vocabulary", "merges", "added_tokens"}
 _NOT_OF_THE_TOKENIZER = (Cause.WEIGHTS_MISMATCH, Cause.WRONG_TOKENIZER_SERVED)
@@ -61,6 +71,8 @@ class Problem:
     proof: str | None = None
     is_group: bool = True
     """It is false where `summary` is that of its only finding."""
+    looks_intended: bool = False
+    """It is no mistake: the fine-tune seems to have made these changes, and they wait to be accepted."""
 
     @property
     def severity(self) -> str:
@@ -136,6 +148,11 @@ def _command(*words: str) -> str:
     return visible(shlex.join(["parity", *words]))
 
 
+def accept_command(saved: str | None, findings: Sequence[Finding]) -> str:
+    ids = dict.fromkeys(each.id for each in findings)
+    return _command("accept", saved or "REPORT", *ids, "--reason", "trained with this change")
+
+
 @dataclass(frozen=True)
 class _Grouping:
     report: Report
@@ -151,7 +168,7 @@ class _Grouping:
                 findings = [each for each in findings if each not in wrong.findings]
         cleared = [each for each in findings if each.id in repairs.clears]
         left = [each for each in findings if each not in cleared]
-        changes = [each for each in left if each.is_change and {*each.changed} - {SETTING + LACKS_CONFIG}]
+        changes = [each for each in left if each.is_change and each.changed]
         intended = [each for each in changes if not repairs.intended.keys().isdisjoint(each.changed)]
         lost = [each for each in left if each.rule == RULE_OF_LOST_CHANGES]
         if lost:
@@ -227,10 +244,6 @@ class _Grouping:
         path = [] if self.saved == str(LAST_REPORT) else [self.saved or "REPORT"]
         return _command("fix", *path, *(["--model", self.model.given_as] if self.report.models[1:] else []))
 
-    def _accept_command(self, findings: Sequence[Finding]) -> str:
-        ids = dict.fromkeys(each.id for each in findings)
-        return _command("accept", self.saved or "REPORT", *ids, "--reason", "trained with this change")
-
     def _of_changes(
         self, findings: Sequence[Finding], has_base_tokenizer: bool = False, is_intended: bool = False
     ) -> Problem:
@@ -255,12 +268,29 @@ class _Grouping:
         if any(each.rule == in_embedding.RULE.name for each in problem.findings):  # No waiver gives it rows.
             undo = [("to undo", self._fix_command())]
             return replace(problem, summary=_NO_ROOM, fix=_SHIP_OR_UNDO, commands=undo)
+        if damaged := self._damaged(problem):
+            return damaged
         fix = "If the model was trained with this change, accept it. If not, undo it."
         return replace(
             problem,
             fix=_LOST_TEMPLATE if any(map(_loses_template, problem.changes)) else fix,
-            commands=[("to accept", self._accept_command(changes)), ("to undo", self._fix_command())],
+            commands=[("to accept", accept_command(self.saved, changes)), ("to undo", self._fix_command())],
         )
+
+    def _damaged(self, problem: Problem) -> Problem | None:
+        """Finds a lost or broken file. To accept would ship it, and to undo may cost trained changes."""
+        baseline, fix = self.model.baseline, _COPY_TEMPLATE
+        has_settings = any(each.part.startswith(SETTING) for each in problem.changes)
+        has_file = any(Path(each).name == TOKENIZER_CONFIG for each in self.model.files)
+        if has_settings and not has_file and baseline and TOKENIZER_CONFIG in baseline.files:
+            summary, fix = f"This folder has no {TOKENIZER_CONFIG}.", _COPY_FROM_TRAINING
+        elif any(each.rule == renders.RULE.name for each in problem.findings):
+            summary = "This folder's chat template renders no plain chat."
+        elif problem.changes[1:] and any(map(_loses_template, problem.changes)):
+            summary = "This folder has no chat template."
+        else:
+            return None
+        return replace(problem, summary=summary, fix=fix, commands=_to_look(problem.example), proof=None)
 
     def _cleared(self, findings: Sequence[Finding], repairs: Repairs) -> Problem:
         proof = f"a copy with this repair has none of these {len(findings)} errors"
@@ -287,7 +317,7 @@ class _Grouping:
         ):
             return replace(problem, fix=_COPY_FROM_TRAINING, commands=_to_look(problem.example))
         fix += " Or, if the model was trained with this change, accept it."
-        return replace(problem, fix=fix, commands=[("to accept", self._accept_command(findings))])
+        return replace(problem, fix=fix, commands=[("to accept", accept_command(self.saved, findings))])
 
     def _intended(self, findings: Sequence[Finding], repairs: Repairs, must_wait: bool) -> Problem:
         parts = {part for each in findings for part in each.changed}
@@ -296,10 +326,12 @@ class _Grouping:
             self._of_changes(findings, is_intended=True),
             visible(f"This looks intended: {reason}."),
         )
+        summary = f"{problem.summary.removesuffix('.')}, as a fine-tune's may."
+        problem = replace(problem, summary=summary, looks_intended=True)
         if must_wait:  # A repair may alter the change, and a waiver would then no longer cover it.
             return replace(problem, fix=f"{looks} Fix the rest first, and check again to accept it.")
         fix = f"{looks} If the model was trained so, accept the change."
-        return replace(problem, fix=fix, commands=[("next", self._accept_command(findings))])
+        return replace(problem, fix=fix, commands=[("next", accept_command(self.saved, findings))])
 
     def _lost(self, findings: Sequence[Finding]) -> Problem:
         baseline, changed = self.model.baseline, [each.part for each in self.model.changes]
@@ -313,9 +345,9 @@ class _Grouping:
         problem = problem_of(*findings)
         if findings[0].is_change:
             return replace(
-                problem, commands=[*problem.commands, ("to accept", self._accept_command(findings))]
+                problem, commands=[*problem.commands, ("to accept", accept_command(self.saved, findings))]
             )
-        if "parity serve-config" not in findings[0].fix or self.report.kind != "check":
+        if not findings[0].fixed_by_flags or self.report.kind != "check":
             return problem
         baseline = self.model.baseline
         against = ["--against", baseline.snapshot] if baseline and baseline.snapshot else []
@@ -350,9 +382,12 @@ def problems_of(report: Report, model: ModelReport | None, saved: str | None = N
 
 def verdict_line(report: Report, model: ModelReport) -> str:
     """Returns what follows a model's name and verdict."""
-    problems = len(problems_of(report, model))
+    problems = problems_of(report, model)
     if model.verdict == "fail":
-        return f"{plural(problems, 'problem')} to fix"
+        mistakes = sum(not each.looks_intended for each in problems)
+        if 0 < mistakes < len(problems):
+            return f"{plural(mistakes, 'problem')} to fix, and then the fine-tune's changes to accept"
+        return f"{plural(len(problems), 'problem')} to fix"
     return "not everything was checked" if model.verdict == "incomplete" else "no errors"
 
 

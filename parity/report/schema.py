@@ -14,7 +14,7 @@ import msgspec
 from parity.backends import BackendInfo
 from parity.backends.serve_args import ServeFlags
 from parity.backends.table import TRANSFORMERS
-from parity.cases.suites import Coverage
+from parity.cases.suites import RECORDED, Coverage
 from parity.compare.changes.listing import Change
 from parity.counting import Counts
 from parity.models.kind import ModelKind
@@ -300,7 +300,7 @@ class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
         baseline = self.baseline
         if baseline is None or baseline.snapshot is None or baseline.is_itself or baseline.answers_only:
             return False
-        has_rows = any(each.suite.startswith("snapshot:") for each in self.cells)
+        has_rows = any(each.suite.startswith(RECORDED) for each in self.cells)
         return has_rows or baseline.origin in ("callback", "checkpoint")
 
     @property

@@ -1,6 +1,7 @@
 """The facts that every view of a report states, worded once."""
 
 from parity.backends import BackendInfo
+from parity.cases.suites import RECORDED
 from parity.models.weights import Weights
 from parity.report.brief import is_minor, is_warning
 from parity.report.finding_text import unused_waiver_note
@@ -49,7 +50,7 @@ def data_facts(model: ModelReport) -> list[tuple[str, str]]:
     if model.apis != ["chat"]:
         rows.append(("APIs", ", ".join(model.apis)))
     own = [cell for cell in model.cells if cell.data and cell.backend == model.reference]
-    rows += [("rows", _account_text(cell)) for cell in own]
+    rows += [("rows", _account_text(cell, model)) for cell in own]
     if model.scan:
         rows += scan_facts(model.scan)
     rows += [(each.kind, log_text(each)) for each in model.logs]
@@ -97,9 +98,14 @@ def _covered(part: int, whole: int) -> str:
     return f"{part:,} of {whole:,} ({part * 1000 // whole / 10 if whole else 100:g}%)"
 
 
-def _account_text(cell: Cell) -> str:
+def _account_text(cell: Cell, model: ModelReport) -> str:
     counts = cell.counts
     parts = [f"{counts.agreed:,} agreed", f"{counts.differed:,} differed"]
+    has_no_text = cell.suite.startswith(RECORDED) and any(each.withheld for each in model.trained)
+    if has_no_text and counts.agreed and model.changes and model.verdict != "pass":
+        # They agreed with the tokenizer of the training, which says nothing for one that has changed.
+        parts = [f"{counts.agreed:,} not tokenized again (the snapshot holds no text)"]
+        parts += [f"{counts.differed:,} differed"] if counts.differed else []
     parts += [f"{count:,} not compared ({reason})" for reason, count in counts.not_compared.items()]
     parts += [f"{count:,} counted apart ({reason})" for reason, count in counts.apart.items()]
     return f"{plural(counts.read, 'row')} of {cell.suite}: {', '.join(parts)}"

@@ -180,6 +180,7 @@ def _unloaded(session: Session, side: Loaded, adapter: Model, outcome: Outcome) 
             values={"the flags lack": flag},
             cause=Cause.LOADER_ROUTING,
             fix=f"Serve with {flag}. `parity serve-config` writes all the flags that the adapter needs.",
+            fixed_by_flags=True,
         )
     if needs.untargeted:
         yield Violation(

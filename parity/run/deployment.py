@@ -219,6 +219,7 @@ def _other_arguments(session: Session, side: Side, contract: Contract) -> Iterat
             values={"training's arguments": contract.arguments},
             proof="with those arguments in the request, it renders another prompt",
             fix=f"Serve with {_flag_for(contract.arguments)}. {RULE.fix}",
+            fixed_by_flags=True,
         )
     for name in unknown_arguments(contract, given):
         yield Violation(
@@ -236,6 +237,7 @@ def _other_arguments(session: Session, side: Side, contract: Contract) -> Iterat
             proof="with each trained value in the request, it renders another prompt",
             fix=f"Make a trained value the default: {_flag_for(contract.arguments | {name: value})}. "
             f"{RULE.fix}",
+            fixed_by_flags=True,
         )
     # Rows that have their text were just rendered with the server's defaults. Recorded ones cannot be.
     if not _has_recorded_rows(session) and contract.values_of(TEMPLATE):
@@ -251,11 +253,12 @@ def _other_arguments(session: Session, side: Side, contract: Contract) -> Iterat
             values={"the server's arguments": extra},
             proof="without those arguments, the template renders another prompt",
             fix=f"Take them out of {TEMPLATE_ARGUMENTS}. {RULE.fix}",
+            fixed_by_flags=True,
         )
 
 
 def _missing_parser(side: Loaded, written: TrainedFormat, role: Role, contract: Contract) -> Violation | None:
-    fix = f"Start the server with {PARSER_FLAGS[role]} NAME. {RULE.fix}"
+    fix, has_parser = f"Start the server with {PARSER_FLAGS[role]} NAME. {RULE.fix}", True
     if side.traits.takes_serve_args:
         beside: Parsers = (
             {"reasoning": side.info.parsers["reasoning"]} if "reasoning" in side.info.parsers else {}
@@ -264,7 +267,7 @@ def _missing_parser(side: Loaded, written: TrainedFormat, role: Role, contract: 
         if not names and role == "reasoning" and contract.values_of(REASONING) == ["content"]:
             return None  # The client then gets the very message that training had.
         fix = "No flags can serve this: none of vLLM's parsers reads this format. Write a parser plug-in."
-        if names:
+        if has_parser := bool(names):
             more = f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else ""
             fix = f"Serve with {PARSER_FLAGS[role]} {names[0]}. "
             fix += f"The parsers that read this format are {', '.join(names[:_MOST_NAMED])}{more}. {RULE.fix}"
@@ -278,6 +281,7 @@ def _missing_parser(side: Loaded, written: TrainedFormat, role: Role, contract: 
         values={f"{role} parser": parser},
         cause=Cause.OUTPUT_PARSER,
         fix=fix,
+        fixed_by_flags=has_parser,
         stage="output parser",
         seen=Seen.LOST_ANSWER,
     )

@@ -110,6 +110,7 @@ class MergedEvidence:
             stage=diagnosis.stage,
             summary=diagnosis.summary,
             fix=diagnosis.fix or diagnosis.cause.fix,
+            fixed_by_flags=diagnosis.fixed_by_flags,
             backends=list(dict.fromkeys(backends or (backend for (_, backend), _ in self.members))),
             suites=list(dict.fromkeys(suite for (suite, _), _ in self.members)),
             cases=sum(each.count for each in evidence),

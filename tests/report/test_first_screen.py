@@ -249,6 +249,51 @@ def test_a_lost_template_is_not_taken_to_be_the_base_models(failing, copy_of, ti
     assert labelled(screen, "fix").startswith("Copy the chat template from the training's checkpoint")
 
 
+def test_the_fine_tunes_changes_are_not_counted_beside_a_mistake(cli, failing, copy_of, tiny_model):
+    folder = copy_of("tiny").add_token("<plan>").set("config.json", vocab_size=449)
+    (folder / "chat_template.jinja").unlink()
+    screen = failing(folder, *QUICK, "--base", tiny_model)
+    assert "and then the fine-tune's changes to accept" in screen
+    assert len(set(re.findall("(?m)^error: .*", cli.output))) == 2
+    assert cli.run("fix") == 1
+    program, *words = shlex.split(re.search("run: (.*)", cli.output)[1])
+    assert program == "parity" and cli.run(*words) == 0 and "Wrote 1 waiver" in cli.output
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("chat_template.jinja", None, "has no chat template"),
+        ("chat_template.jinja", "{% for each in messages %}", "renders no plain chat"),
+        ("tokenizer_config.json", None, "has no tokenizer_config.json"),
+    ],
+)
+def test_a_damaged_file_is_neither_accepted_nor_undone(cli, failing, copy_of, tiny_model, name, text, words):
+    """The embedding has spare rows, so nothing shows that the token is intended. An undo would remove it."""
+    path = (folder := copy_of("tiny").add_token("<plan>")) / name
+    path.write_text(text) if text else path.unlink()
+    screen = failing(folder, *QUICK, "--base", tiny_model)
+    assert words in re.search("(?m)^error: .*", screen)[0]
+    assert "training's checkpoint" in labelled(screen, "fix")
+    assert "parity accept" not in cli.output and "parity fix" not in cli.output
+
+
+def test_a_lost_config_is_no_change_to_accept(cli, failing, trained):
+    save_weights(trained.path, {INPUT: 448})
+    (trained / "config.json").unlink()
+    screen = failing(trained, *QUICK, "--report=r.json")
+    assert labelled(screen, "fix").startswith("Put config.json back") and "accept" not in cli.output
+    cli.run("accept", "r.json", "--reason=trained so")
+    assert "nothing new to accept" in cli.output
+
+
+def test_rows_with_no_text_do_not_vouch_for_a_changed_tokenizer(cli, failing, trained):
+    assert cli.run("check", trained, *QUICK) == 0 and "1 agreed" in labelled(cli.output, "rows")
+    (trained / "chat_template.jinja").unlink()
+    failing(trained, *QUICK)
+    assert "agreed" not in cli.output and "not tokenized again" in labelled(cli.output, "rows")
+
+
 @pytest.mark.parametrize(("rows", "ship"), [(448, "the config.json"), (300, "the weights and the configs")])
 def test_a_config_from_before_the_resize_costs_no_token(failing, copy_of, rows, ship):
     save_weights((folder := copy_of("tiny").set("config.json", vocab_size=300)).path, {INPUT: rows})
@@ -411,6 +456,10 @@ def test_a_template_argument_that_the_server_lacks(cli, failing, tiny_model, tmp
     screen = failing(*check)
     flag = re.search("Serve with (--default-chat-template-kwargs '.*?')", labelled(screen, "fix"))[1]
     assert labelled(screen, "next").startswith("parity serve-config")
+    assert cli.run("check", *check, "--report=r.json") == 1
+    report = read_report(Path("r.json"))
+    reworded = replace(report, findings=[replace(each, fix="Other words.") for each in report.findings])
+    assert labelled(render_terminal(reworded), "next").startswith("parity serve-config")
     assert cli.run("check", *check, f"--serve-args={flag}") == 0, cli.output
     # `fix` repeats the whole check, with the comparison of the flags.
     model.set("generation_config.json", eos_token_id=[1, 9])

@@ -132,7 +132,7 @@ def kept_by_fix(parity_cli, base, folder, *flags):
     done = fix(parity_cli, folder)
     assert done.exit_code == 1 and not Path("fixed").exists(), done.stdout
     findings = read_report(Path("r.json")).findings
-    return {each.cause for each in findings if f"parity accept REPORT {each.id}" in done.stdout}
+    return {each.cause for each in findings if f"parity accept r.json {each.id}" in done.stdout}
 
 
 @pytest.mark.parametrize("shown_by", ["config.json", "the weights", "the template"])

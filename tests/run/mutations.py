@@ -487,7 +487,7 @@ def repaired(model, name, seed, scratch, pool):
     if report.verdict != "fail":
         return None
     target, _ = target_of(report, report.models[0], str(folder), [], None)
-    repair = Repairer(report, report.models[0], target, Policy(), pool).repair(copy)
+    repair = Repairer(report, report.models[0], target, Policy(), pool).repair(copy, "report.json")
     pool.forget_models()
     if not repair.edits:
         return "not repaired"

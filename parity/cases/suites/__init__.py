@@ -63,6 +63,8 @@ BUILT_IN: dict[str, BuiltInSuite] = {
 }
 INVARIANTS, BASELINE = "invariants", "baseline"
 """The names of two more rows of a report, which have no fixed cases."""
+RECORDED = "snapshot:"
+"""The start of the name of the trained rows that a snapshot holds."""
 
 
 def suites_for(kind: ModelKind, client_apis: Sequence[str] = ()) -> list[str]:

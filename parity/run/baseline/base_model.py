@@ -56,14 +56,14 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
     """`base` is the model that this one was trained from, or the one whose tokenizer is served."""
     new, release = session.sides.inspected(), session.files.release()
     is_served = base in (release.served_base, release.beside)
-    words = _BESIDE if base is release.beside else _ADAPTER
+    words, fixed_by_flags = (_BESIDE, False) if base is release.beside else (_ADAPTER, True)
     if is_served:
         flags = checked_flags(session.target)
         base = as_served(base, flags, session.files.watch.find, session.pool.new_folder())
         words = (_BY_FLAGS, words[1]) if base not in (release.served_base, release.beside) else words
     if is_served and (new_ids := beyond_base_embedding(session)):
         judged_without_input(adapter_loads.RULE, 1, [new_ids], outcome)
-        words = words[0], adapter_loads.RULE.fix
+        words, fixed_by_flags = (words[0], adapter_loads.RULE.fix), False
     old = inspect_model(session.sides.of_base(base))
     if not is_served and not session.files.snapshot() and (lost := resized_for_tokens.lost_tokens(old, new)):
         judged_without_input(resized_for_tokens.RULE, 1, [lost], outcome)
@@ -114,7 +114,7 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
         # Nothing serves these files, so a difference in them alone concerns only other readers.
         causes = {each.diagnosis.cause for each in evidence}
         in_files = [each.under(chosen=False) for each in in_files if each.diagnosis.cause not in causes]
-        evidence = _served_instead(evidence, words)
+        evidence = _served_instead(evidence, words, fixed_by_flags)
         # Only a few cases of a change are kept, so its ID must also follow the tokenizer that is served.
         served = fingerprint(old)
         evidence = [each.covering(served) for each in evidence]
@@ -135,12 +135,13 @@ _BESIDE = (
 )
 
 
-def _served_instead(evidence: list[Evidence], words: tuple[str, str]) -> list[Evidence]:
+def _served_instead(evidence: list[Evidence], words: tuple[str, str], fixed_by_flags: bool) -> list[Evidence]:
     """Gives every change the one cause that it has for the user, and keeps each a finding of its own."""
     cause, (opening, fix) = Cause.WRONG_TOKENIZER_SERVED, words
 
     def renamed(diagnosis: Diagnosis) -> Diagnosis:
-        return replace(diagnosis, cause=cause, summary=f"{opening}: {diagnosis.summary}", fix=fix)
+        summary = f"{opening}: {diagnosis.summary}"
+        return replace(diagnosis, cause=cause, summary=summary, fix=fix, fixed_by_flags=fixed_by_flags)
 
     def served(each: Evidence) -> Evidence:
         def example() -> Any:

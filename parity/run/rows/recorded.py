@@ -3,6 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
+from parity.cases.suites import RECORDED
 from parity.cases.trained_row import TrainedRow
 from parity.compare.changes.listing import TEMPLATES
 from parity.compare.inspected import InspectedModel
@@ -15,8 +16,6 @@ from parity.run.rows.streaming import Rows
 from parity.run.session import Session
 from parity.storage import digest
 
-_PREFIX = "snapshot:"
-
 
 def _lines(session: Session) -> list[Trained]:
     # A snapshot that this run records holds only rows that it judges anyway.
@@ -25,11 +24,11 @@ def _lines(session: Session) -> list[Trained]:
 
 
 def is_recorded(suite: str) -> bool:
-    return suite.startswith(_PREFIX)
+    return suite.startswith(RECORDED)
 
 
 def recorded_suites(session: Session) -> list[str]:
-    return list(dict.fromkeys(_PREFIX + line.suite for line in _lines(session)))
+    return list(dict.fromkeys(RECORDED + line.suite for line in _lines(session)))
 
 
 def _as_shipped(line: Trained, inspected: InspectedModel, has_trainers_template: bool) -> TrainedRow:
@@ -42,7 +41,7 @@ def _as_shipped(line: Trained, inspected: InspectedModel, has_trainers_template:
 
 @once
 def recorded_rows(session: Session, suite: str) -> Rows:
-    name, snapshot, inspected = suite.removeprefix(_PREFIX), snapshot_of(session), session.sides.inspected()
+    name, snapshot, inspected = suite.removeprefix(RECORDED), snapshot_of(session), session.sides.inspected()
     lines = [line for line in _lines(session) if line.suite == name]
     shipped = digest(inspected.facts.chat_templates)
     is_trainers = snapshot is not None and snapshot.described.digests.get(TEMPLATES) == shipped
