@@ -22,7 +22,7 @@ class LoggedPrompt(StoredInput, frozen=True, omit_defaults=True, tag="prompt"):
     hides_tools: bool = False
     """Its `tool_choice` is `none`, so a server may be set to leave the tools out."""
     count: int | None = None
-    """The server's `usage.prompt_tokens`, where it reported no IDs."""
+    """The server's `usage.prompt_tokens`, where no logged IDs have that length."""
     hides_arguments: bool = False
     """The log leaves out a request's `chat_template_kwargs`, as LiteLLM's does."""
     is_scored: bool = False

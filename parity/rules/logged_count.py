@@ -1,4 +1,4 @@
-"""Where a log holds no IDs, its `usage.prompt_tokens` is the number of IDs that training would give.
+"""A logged request's `usage.prompt_tokens` is the number of IDs that training would give.
 
 Why it matters: Another count proves that the model got another prompt. An equal count does not prove equal
 IDs, so it is reported as an equal count, and the IDs are listed as not proven.

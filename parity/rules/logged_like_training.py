@@ -106,14 +106,17 @@ def _judge(inspected: InspectedModel, prompt: LoggedPrompt) -> Iterator[Verdict]
     if chat and chat.tools and not (prompt.forced_tool or prompt.hides_tools or chat.template):
         templates = templates_of(inspected)
         yield from [_TOOLS_UNWRITTEN] if templates and "tools" not in templates else []
-    if inspected.pipeline is None or (chat and chat.add_generation_prompt and not training.shown):
+    is_usual = chat and chat.add_generation_prompt and chat.template is None
+    if inspected.pipeline is None or (is_usual and not training.shown):
         return
     (expected,) = expected_answers(inspected.side, [prompt.case])
     if not expected.ids:
         return
     request = _Request(conventions_of(inspected), training, prompt, expected.ids)
     if request.is_cut:
-        yield from [_CUT] if training.had(TEMPLATE) == "always" else []
+        is_for_chats = request.model.serves_chats and inspected.use.kind not in POOLING
+        had_its_start = training.had(TEMPLATE) == "always" if training.shown else is_for_chats
+        yield from [_CUT] if had_its_start else []
     else:
         yield from request.of_a_chat() if chat else request.of_a_completion()
 
@@ -145,8 +148,6 @@ class _Request:
         assert isinstance(sent, Chat)
         if self._lacks_generation_prompt(sent):
             yield from self._no_generation_prompt()
-        if not self.training.shown:
-            return
         if sent.template is not None:
             usual = replace(sent, template=None)
             if self._ask(usual).ids not in (None, self.ids):
@@ -157,6 +158,8 @@ class _Request:
                     fix="Leave `chat_template` out of the requests, or train on that template and ship it.",
                 )
                 return
+        if not self.training.shown:
+            return
         yield from self._bos(None)
         yield from (*self._system(), *self._later_system(), *self._dropped_role(), *self._unmarked_prefill())
         yield from (*self._tools(), *self._tool_keys(), *self._schema_keys(), *self._tool_order())
@@ -296,6 +299,15 @@ class _Request:
     def _of_a_rendered_chat(self, rendered: Rendered) -> Iterator[Verdict]:
         if rendered.lacks_generation_prompt:
             yield from self._no_generation_prompt()
+            return
+        if rendered.misframes_its_tools:
+            yield Violation(
+                "a client writes a chat with tools itself, and not as the chat template does",
+                "tools-misrendered",
+                {"the request": Answer(self.ids)},
+                cause=Cause.TEMPLATE_RENDERER,
+                fix=_TEMPLATE_FIX,
+            )
             return
         if rendered.has_tools:
             if rendered.has_strict_tools and self.training.had(TOOL_KEYS) != "unknown":

@@ -110,6 +110,18 @@ _OTHER_START = Violation(
     cause=Cause.TEMPLATE_SOURCE,
     fix="Render the first prompt with apply_chat_template, and ship the template that training used.",
 )
+_OTHER_FIRST_TOKENS = replace(
+    _OTHER_TOKENS,
+    summary="a rollout's first prompt has other tokens than a server gives its text",
+    key="first-prompt-tokens",
+    fix="Encode the first prompt in one piece, with its special tokens.",
+)
+_SAMPLED_BOS = replace(
+    _OTHER_BOS,
+    summary="a sample starts with BOS, so it was encoded from its text, and is not what the model wrote",
+    key="sample-bos",
+    fix="Keep the IDs that the sampler returns. If it gives only text, use add_special_tokens=False.",
+)
 _NOT_COMPARED = {
     "plain": "a rollout does not use the chat template. If no chats are served, pass --served-as completions",
     "unmarked": "this template puts no special token after an answer, so a rollout's turns cannot be read",
@@ -168,20 +180,22 @@ def _misjoined(model: Conventions, turns: LoggedTurns) -> Iterator[_Found]:
     elif prompt:
         yield from _first_prompt(model, prompt) if turns.turn == 2 else ()
         if len(turns.next_prompt) > len(prompt) + len(turns.output):  # Or it holds its observation.
-            yield from _run_on(model, prompt, turns.output)
+            yield from _sample(model, prompt, turns.output)
         yield from _bridge(model, turns)
         if turns.next_output[-2:] != turns.next_prompt[-2:]:  # An observation ends in a generation prompt.
-            yield from _run_on(model, turns.next_prompt, turns.next_output)
+            yield from _sample(model, turns.next_prompt, turns.next_output)
     elif model.last_token(start) in model.stops:
         yield from (
             each for each in _bridge(model, turns) if isinstance(each, tuple) and each[0] is not _RESTARTED
         )
 
 
-def _run_on(model: Conventions, prompt: list[int], output: list[int]) -> Iterator[_Found]:
+def _sample(model: Conventions, prompt: list[int], output: list[int]) -> Iterator[_Found]:
     at = next((at for at, token in enumerate(output) if token in model.stops), len(output))
     if not all(map(model.is_blank, output[at + 1 :])):
         yield _RUNS_ON, len(prompt) + at + 1
+    elif at and output[0] == model.bos:
+        yield _SAMPLED_BOS, len(prompt) + 1
 
 
 def _first_prompt(model: Conventions, prompt: list[int]) -> Iterator[_Found]:
@@ -189,10 +203,23 @@ def _first_prompt(model: Conventions, prompt: list[int]) -> Iterator[_Found]:
         yield _OTHER_BOS, 0
     if _is_unasked(model, prompt):
         yield _NOT_ASKED, len(prompt) - 1
-    elif model.chat and model.can_ask(Chat([])):
-        read = Rendered.read(model, prompt)
-        if not (read and read.is_rendering_of(read.chat)) or model.is_templated_twice(read.chat):
-            yield _OTHER_START, 0
+    elif model.chat and model.can_ask(Chat([])) and not _is_a_rendering(model, prompt):
+        yield _OTHER_START, 0
+    else:
+        # No model has sampled any of it, so it has one right spelling. A prefill may be encoded apart.
+        end = max((at + 1 for at, token in enumerate(prompt) if token in model.special), default=0)
+        served = (
+            model.inspected.side.ask(Encode(model.typed(model.spelling.of(prompt[:end]), True))).ids or []
+        )
+        if served != prompt[:end]:
+            yield _OTHER_FIRST_TOKENS, first_difference(served, prompt)
+
+
+def _is_a_rendering(model: Conventions, prompt: list[int]) -> bool:
+    read = Rendered.read(model, prompt)
+    if not (read and read.is_rendering_of(read.chat)):
+        return False
+    return not (read.misframes_its_tools or model.is_templated_twice(read.chat))
 
 
 def _is_unasked(model: Conventions, ids: list[int]) -> bool:

@@ -158,3 +158,27 @@ def test_the_first_prompt_must_be_the_templates(states, inspected):
     output, bridge = encoded(inspected, "Noon.<|im_end|>"), encoded(inspected, f"{USER}And?{HEADER}")
     rows = [rollout(encoded(inspected, each), output, bridge) for each in prompts]
     assert states("rollouts", rows) == ["agreed", "first-prompt", "first-prompt"]
+
+
+@pytest.mark.parametrize("name", ["qwen3", "llama3_1", "gptoss"])
+def test_a_first_prompt_with_tools_has_the_templates_marks_and_the_servers_tokens(states, model_with, name):
+    model, (_, (output, bridge, _), *_) = model_with(name), JOINS[name]
+    whole = model.side.ask(Chat(QUESTION, tools=TOOLS)).text
+    prompts = {whole: "agreed", whole.replace("the", "t|||he", 1): "first-prompt-tokens"}
+    if name == "qwen3":
+        prompts[whole.replace("\n</tools>", "</tools> ")] = "first-prompt"
+        prompts[whole.replace("system\n", "system ")] = "first-prompt"
+        prompts[whole.replace("# Tools\n\nYou may call", "Our own words for")] = "agreed"
+    rows = [rollout(*(encoded(model, text) for text in (each, output, bridge))) for each in prompts]
+    assert states("rollouts", rows, model=model) == list(prompts.values())
+
+
+def test_a_sample_does_not_start_with_bos(states, model_with):
+    model = model_with("qwen3")
+    prompt, output = model.side.ask(Chat(QUESTION)).ids, encoded(model, "Noon.<|im_end|>")
+    bridge, with_bos = encoded(model, f"{USER}And?{HEADER}"), [model.facts.role_id("bos"), *output]
+    mask = [1] * len(with_bos) + [0] * len(bridge) + [1] * len(with_bos)
+    joined = {"prompt_ids": prompt, "response_ids": with_bos + bridge + with_bos, "response_mask": mask}
+    rows = [rollout(prompt, output, bridge), rollout(prompt, with_bos, bridge), joined]
+    first, second, third = states("rollouts", rows, model=model)
+    assert (first, second) == ("agreed", "sample-bos") and third not in ("agreed", "not compared")

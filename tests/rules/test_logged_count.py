@@ -7,6 +7,7 @@ from parity.cases.logged import LoggedPrompt, LoggedRequest
 from parity.engine.judging import verdicts_on
 from parity.inputs.contract import contract_of_chats
 from parity.inputs.requests import KIND
+from tests.logs import verdicts
 from tests.logs.verdicts import inspect, state_of
 
 ASKED = [{"role": "user", "content": "When does the ferry leave?"}]
@@ -25,6 +26,17 @@ def test_another_count_differs_and_gets_a_guess(pool, model_folder):
     assert states(model, chat, right, right + 1, right - 1, bare, plain, right + 9) == [
         *("agreed", "bos-added", "bos-missing", "tools-dropped", "no-template", "count")
     ]
+
+
+def test_logged_ids_do_not_hide_a_count_that_disagrees_with_them(pool, model_folder, tmp_path):
+    model = inspect(pool, model_folder("mistral"))
+    ids = model.side.ask(Chat(ASKED)).ids
+    records = (
+        {"messages": ASKED, "prompt_token_ids": ids, "usage": {"prompt_tokens": len(ids) + more}}
+        for more in (0, 1)
+    )
+    log = verdicts.write(tmp_path / "log.jsonl", records)
+    assert verdicts.states(model, "requests", log) == ["agreed", "bos-added"]
 
 
 def test_a_log_with_no_date_may_be_of_any_day(pool, model_folder):

@@ -87,9 +87,8 @@ def test_a_developer_message_is_a_system_prompt_unless_the_template_drops_it(on)
 
 def test_a_requests_own_template_must_render_as_the_models(on):
     keys = on("smollm2")
-    assert keys(structs.replace(chat(), template="{{ messages[0].content }}"), chat()) == [
-        "template-replaced"
-    ]
+    own = structs.replace(chat(), template="{{ messages[0].content }}")
+    assert keys(own, chat()) == keys(own) == ["template-replaced"]
     assert keys(structs.replace(chat(), template=keys.ask(chat()).text + "{# #}"), chat()) == []
 
 
@@ -280,6 +279,14 @@ def test_a_rendered_prompt_with_tools_shows_its_system_prompt_and_its_thinking(o
         assert of(off, off) == [] and of(bare, off) == ["argument:enable_thinking"]
 
 
+def test_a_client_that_writes_tools_itself_must_end_them_as_the_template_does(on):
+    keys = on("smollm3")
+    right = keys.ask(chat(tools=tools())).text
+    assert keys(Encode(right)) == [] and keys(Encode(right.replace("</tools>\n", "</tools>"))) == [
+        "tools-misrendered"
+    ]
+
+
 def test_a_rendered_prompt_may_not_switch_off_the_reasoning_that_training_always_had(on, copy_of):
     keys = on(copy_of("smollm2").set_template(stock_templates()["qwen3"].read_text()))
     trained = Chat([ASKED, ANSWER | {"content": "<think>Hm.</think>Noon."}], False)
@@ -292,7 +299,7 @@ def test_an_option_that_changes_no_id_hides_nothing_and_a_cut_is_a_warning(on):
     for options in ({"truncate": 9999}, {"add_special_tokens": True}):
         assert keys(sent, chat(tools=tools()), **options) == ["tool-keys-added:other"]
     cut = Encode(keys.ask(chat()).text, truncate=9)
-    assert keys(chat(), chat(), served=cut, truncate=9) == ["cut?"]
+    assert keys(chat(), chat(), served=cut, truncate=9) == keys(chat(), served=cut, truncate=9) == ["cut?"]
 
 
 def test_a_system_prompt_is_found_in_a_rendered_question(on):

@@ -538,7 +538,7 @@ def test_a_model_with_no_template_cannot_be_served_as_chat(judged, copy_of, tiny
     assert seen(judged(rows, model, served_as="chat")) == fails("template-source")
 
 
-@pytest.mark.parametrize("column", ["label_ids", "label", "action_mask", "loss_weights"])
+@pytest.mark.parametrize("column", ["label_ids", "label", "action_mask", "token_weights"])
 def test_labels_under_an_unknown_name_are_not_passed_over(judged, tiny, column):
     row = chat_row(tiny)
     mask, plain = [float(label != -100) for label in row["labels"]], without(row, "labels")
@@ -623,6 +623,9 @@ def test_a_loss_mask_counts_beside_labels(judged, row):
     unstopped = [*mask[:-1], 0]
     assert seen(judged([row | {"loss_mask": mask}, row | {"completion_mask": unstopped}])) == PASS
     assert keys(judged([row | {"loss_mask": unstopped}])) == {"stop-masked"}
+    for name in ("loss_weights", "loss_scale"):
+        assert seen(judged([row | {name: [bit / 2 for bit in mask]}, row | {name: 0.5}])) == PASS
+        assert keys(judged([row | {name: [bit / 2 for bit in unstopped]}])) == {"stop-masked"}
     for unknown in ({"action_mask": unstopped[1:]}, {"weights": [bit / 2 for bit in unstopped]}):
         with pytest.raises(InputError, match="Name it `labels`"):
             judged([without(row, "labels") | unknown])

@@ -259,9 +259,13 @@ def _with_count(record: Record, prompts: list[LoggedPrompt]) -> list[LoggedPromp
     options = record.get("stream_options")
     is_counted = not record.get("stream") or (isinstance(options, dict) and options.get("include_usage"))
     # Where a stream states no count, LiteLLM logs one from a tokenizer of its own.
-    if len(prompts) != 1 or prompts[0].ids is not None or (is_of_litellm(record) and not is_counted):
+    if len(prompts) != 1 or (is_of_litellm(record) and not is_counted):
         return prompts
-    return [replace(prompts[0], count=served_count([*_chunks(record)[::-1], *parts_of(record)]))]
+    count, ids = served_count([*_chunks(record)[::-1], *parts_of(record)]), prompts[0].ids
+    if ids is not None and count in (None, len(ids)):
+        return prompts
+    # A client may log IDs of its own making. Then only the count tells what the server did.
+    return [*prompts[: ids is not None], replace(prompts[0], ids=None, count=count)]
 
 
 def _distinct(reported: list[Any]) -> Sequence[list[int] | None]:

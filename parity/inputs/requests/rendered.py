@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 from msgspec import structs
 
 from parity.cases import Chat
 from parity.cases.contract import THINKING
-from parity.inputs.contract import hidden, is_system
+from parity.inputs.contract import hidden, is_system, templates_of
 from parity.inputs.trained.reading import Conventions
 from parity.memo import once
 from parity.sequences import first_difference
@@ -19,6 +20,7 @@ _MARKER, _SHORTEST_MARK, _MOST_LINES = b"zq0jx", 8, 1000
 _SYSTEM, _QUESTION, _ANSWER = (
     {"role": role, "content": _MARKER.decode()} for role in ("system", "user", "assistant")
 )
+_EFFORT, _EFFORTS = "reasoning_effort", ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _REST = {"description": "-", "parameters": {"type": "object", "properties": {}}}
 _UNLIKE_TOOLS = (
     {"type": "function", "function": {"name": "a", **_REST}},
@@ -26,6 +28,16 @@ _UNLIKE_TOOLS = (
 )
 """Their renderings differ from the start, which shows where a template begins to write tools."""
 _THINK_TAG = re.compile(rb"</?think>")
+_OTHER_TOOL = {
+    "function": {
+        "name": "c",
+        "parameters": {"type": "object", "properties": {"d": {"type": "integer"}}, "required": ["d"]},
+        "description": "e",
+        "return": {"type": "string"},
+    },
+    "type": "function",
+}
+"""It ends unlike the first of those, which shows where a template has finished writing tools."""
 _TOOL_START = re.compile(rb"""\{\s*["'](?:type|function|name|description|parameters|strict)["']\s*:""")
 _STRING_OR_BRACE = re.compile(rb"""("(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+')(\s*:)?|[{}]""")
 
@@ -66,10 +78,12 @@ class _Template:
 
     @cached_property
     def modes(self) -> list[dict[str, Any]]:
-        """The values of `enable_thinking` that change a prompt, and the default. The longest is first."""
+        """The settings of reasoning that change a prompt, and the default. The longest is first."""
         found: dict[bytes, dict[str, Any]] = {}
-        for each in ({}, {THINKING: False}, {THINKING: True}):
-            found.setdefault(self.text(Chat([_SYSTEM, _QUESTION], template_kwargs=each)), each)
+        efforts = _EFFORTS if _EFFORT in templates_of(self.model.inspected) else ()
+        for each in ({}, {THINKING: False}, {THINKING: True}, *({_EFFORT: effort} for effort in efforts)):
+            if (text := self.text(Chat([_SYSTEM, _QUESTION], template_kwargs=each))) or not each:
+                found.setdefault(text, each)
         longest_first = sorted(found, key=lambda text: (-text.rfind(_MARKER), -len(text)))
         return [found[text] for text in longest_first]
 
@@ -79,6 +93,19 @@ class _Template:
         opening = self.opening(chat, has_tools=True)
         mark = opening[first_difference(opening, self.text(chat)) :]
         return mark if len(mark.strip()) >= _SHORTEST_MARK else None
+
+    @cached_property
+    def after_tools(self) -> bytes:
+        """What the template always writes between the last tool and the next message."""
+        found = []
+        for messages, mode in product(([_QUESTION], [_SYSTEM, _QUESTION]), self.modes):
+            chats = (
+                Chat(messages, tools=[each], template_kwargs=mode) for each in (_UNLIKE_TOOLS[0], _OTHER_TOOL)
+            )
+            one, other = (self.text(each)[::-1] for each in chats)
+            found.append(one[: first_difference(one, other)][::-1].partition(_MARKER)[0])
+        # What ends the first line may still belong to a tool.
+        return min(found)[: first_difference(min(found), max(found))].partition(b"\n")[2]
 
     @cached_property
     def later_system_mark(self) -> bytes | None:
@@ -188,6 +215,22 @@ class Rendered:
         """With tools, a template may write system turns of its own."""
         mark = self.template.later_system_mark
         return mark is not None and mark in self.text and not self.has_tools
+
+    @property
+    def misframes_its_tools(self) -> bool:
+        """Its tools stand neither as the template writes them, nor as plain text in a message."""
+        template = self.template
+        if not self.has_tools:
+            return False
+        mark = template.tools_mark
+        if mark and mark.strip() in self.text and template.after_tools not in self.text:
+            return True
+        chat = template.model.read_chat(self.ids)
+        opening = template.opening(structs.replace(self.chat, messages=[]), has_tools=True)
+        if self.shows_system or chat is None or (opening and self.text.startswith(opening)):
+            return False
+        plain = Rendered(template, self.ids, self.text, False, template.as_a_prompt(chat))
+        return not any(each.is_rendering_of(each.chat) for each in plain._readings())
 
     @property
     def has_strict_tools(self) -> bool:

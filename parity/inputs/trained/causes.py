@@ -209,7 +209,8 @@ OF_MASK = {
     ),
     "labels-shifted": _labels(
         "the labels are the IDs moved by one position",
-        "Store each label at its own token's position. transformers shifts them itself.",
+        "Store each label at its own token's position. transformers shifts them itself. If your trainer "
+        "does not, as Megatron does not, name the column `shift_labels`.",
     ),
     "labels-differ": _labels(
         "the labels or a mask are out of step with the IDs", "Make them from the final IDs, one for each."

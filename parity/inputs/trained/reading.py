@@ -49,7 +49,9 @@ _TOKEN_TYPES = "token_type_ids"
 _RESPONSE_MASK = "response_mask"
 """verl's mask of the sampled tokens, which covers only the end of the row."""
 _SAMPLED_MASKS = ("token_loss_mask", _RESPONSE_MASK)
-_LOSS_WEIGHTS = ("loss_mask", *_SAMPLED_MASKS)
+_FRACTIONS = ("loss_weights", "loss_scale")
+"""A token is trained if its weight is not zero."""
+_LOSS_WEIGHTS = ("loss_mask", *_FRACTIONS, *_SAMPLED_MASKS)
 """Trainers multiply the loss by these. TRL ignores its own masks once there are labels."""
 _MASKS = ("completion_mask", "assistant_masks", "assistant_tokens_mask", *_LOSS_WEIGHTS)
 _LENGTHS = ("input_lengths", "input_length")
@@ -123,6 +125,12 @@ def _column(record: Mapping[str, Any], name: str, kind: Any) -> Any:
     try:
         if isinstance(value, list) and len(value) == 1 and isinstance(value[0], list):
             value = value[0]  # NeMo-RL wraps each row in a batch of one.
+        if name in _FRACTIONS:  # One weight for a whole row masks nothing.
+            return (
+                list(map(bool, msgspec.convert(value, list[float | bool])))
+                if isinstance(value, list)
+                else None
+            )
         value = [value] if name in _LENGTHS and type(value) is int else value
         return None if value is None else msgspec.convert(value, kind, strict=False)
     except (msgspec.MsgspecError, RecursionError):
