@@ -2,10 +2,13 @@
 
 import json
 import re
+from itertools import product
 
 import pytest
 
 from parity.cases import Chat
+from parity.inputs.requests.rendered import Rendered
+from parity.inputs.trained.reading import conventions_of
 from tests.logs.verdicts import inspect
 from tests.servers import stock_templates
 
@@ -100,8 +103,8 @@ JOINS = {
 def model_with(pool, copy_of):
     """Gives the tiny tokenizer a released model's template, with its special tokens and its stop tokens."""
 
-    def make(name):
-        template, stops = stock_templates()[name].read_text(), JOINS[name][0]
+    def make(name, *stops):
+        template, stops = stock_templates()[name].read_text(), stops or JOINS[name][0]
         folder = copy_of("tiny").set_template(template)
         for token in dict.fromkeys([*stops, *re.findall(r'<\|[\w"]+\|?>|<\w+\|>', template)]):
             if token not in [each["content"] for each in folder.read("tokenizer.json")["added_tokens"]]:
@@ -171,6 +174,23 @@ def test_a_first_prompt_with_tools_has_the_templates_marks_and_the_servers_token
         prompts[whole.replace("# Tools\n\nYou may call", "Our own words for")] = "agreed"
     rows = [rollout(*(encoded(model, text) for text in (each, output, bridge))) for each in prompts]
     assert states("rollouts", rows, model=model) == list(prompts.values())
+
+
+@pytest.mark.parametrize(
+    ("name", "stop"), [("qwen3_8", "<|im_end|>"), ("glm5_3", "<|user|>"), ("mistral_medium_3_5", "</s>")]
+)
+def test_the_effort_of_reasoning_is_read_back_from_a_prompt(model_with, name, stop):
+    model, read = model_with(name, stop), 0
+    settings = [
+        {"enable_thinking": False},
+        *({"reasoning_effort": each} for each in ("low", "medium", "high")),
+    ]
+    for arguments, tools in product(settings, (None, TOOLS)):
+        if ids := model.side.ask(Chat(QUESTION, tools=tools, template_kwargs=arguments)).ids:
+            prompt, read = Rendered.read(conventions_of(model), ids), read + 1
+            assert tools or model.side.ask(prompt.chat).ids == ids, arguments
+            assert prompt.is_rendering_of(prompt.chat) and not prompt.misframes_its_tools
+    assert read >= 4
 
 
 def test_a_sample_does_not_start_with_bos(states, model_with):

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from parity.cases import Chat
 from parity.cases.contract import THINKING
-from parity.inputs.contract import hidden, is_system, templates_of
+from parity.inputs.contract import hidden, is_system
 from parity.inputs.trained.reading import Conventions
 from parity.memo import once
 from parity.sequences import first_difference
@@ -20,7 +20,6 @@ _MARKER, _SHORTEST_MARK, _MOST_LINES = b"zq0jx", 8, 1000
 _SYSTEM, _QUESTION, _ANSWER = (
     {"role": role, "content": _MARKER.decode()} for role in ("system", "user", "assistant")
 )
-_EFFORT, _EFFORTS = "reasoning_effort", ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _REST = {"description": "-", "parameters": {"type": "object", "properties": {}}}
 _UNLIKE_TOOLS = (
     {"type": "function", "function": {"name": "a", **_REST}},
@@ -78,12 +77,10 @@ class _Template:
 
     @cached_property
     def modes(self) -> list[dict[str, Any]]:
-        """The settings of reasoning that change a prompt, and the default. The longest is first."""
+        """The values of `enable_thinking` that change a prompt, and the default. The longest is first."""
         found: dict[bytes, dict[str, Any]] = {}
-        efforts = _EFFORTS if _EFFORT in templates_of(self.model.inspected) else ()
-        for each in ({}, {THINKING: False}, {THINKING: True}, *({_EFFORT: effort} for effort in efforts)):
-            if (text := self.text(Chat([_SYSTEM, _QUESTION], template_kwargs=each))) or not each:
-                found.setdefault(text, each)
+        for each in ({}, {THINKING: False}, {THINKING: True}):
+            found.setdefault(self.text(Chat([_SYSTEM, _QUESTION], template_kwargs=each)), each)
         longest_first = sorted(found, key=lambda text: (-text.rfind(_MARKER), -len(text)))
         return [found[text] for text in longest_first]
 

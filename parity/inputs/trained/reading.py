@@ -264,7 +264,10 @@ def _source(
 
 
 _START, _END, _CONTENT = "start", "end", "zq{}jx"
-_CONTENTS, _NO_THINKING = re.compile(rb"zq(\d)jx"), {"enable_thinking": False}
+_CONTENTS = re.compile(rb"zq(\d)jx")
+_Arguments = tuple[tuple[str, Any], ...]
+_NO_THINKING: _Arguments = (("enable_thinking", False),)
+_EFFORT, _EFFORTS = "reasoning_effort", ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _PROBES = [
     roles.split()
     for roles in (
@@ -338,7 +341,7 @@ class Conventions:
         first, later = inspected.side.encode([" a", f"{stop} a"], True)
         self.completion_bos = self.leading_bos(first)
         self._adds_space = [b"  a" in self.spelling.of(ids) for ids in (first, later)]
-        self.chat = self._marks(FROZEN_DATE, False, "") if facts.chat_templates else None
+        self.chat = self._marks(FROZEN_DATE, (), "") if facts.chat_templates else None
         self.openings = [
             *filter(None, [first[: self.completion_bos]]),
             *(self.chat.openings if self.chat else ()),
@@ -448,12 +451,13 @@ class Conventions:
         text = self.spelling.of(ids[self.leading_bos(ids) :])
         date = self.date_in(text)
         turns: list[tuple[str, bytes]] = []
-        for thinking_off, switch in ((False, ""), (True, ""), *((False, each) for each in self.switches)):
-            marks = self._marks(date, thinking_off, switch)
+        effort = self._effort_in(text, date)
+        for arguments, switch in ((effort, ""), (_NO_THINKING, ""), *(((), each) for each in self.switches)):
+            marks = self._marks(date, arguments, switch)
             if marks and (found := marks.following[_START].match(text)) and found.lastgroup:
                 break
         else:
-            marks, thinking_off, switch, found = self.chat, False, "", self.chat.first_turn.search(text)
+            marks, arguments, switch, found = self.chat, (), "", self.chat.first_turn.search(text)
             turns += [("user", b"")] if found and found.lastgroup == "assistant" else []
         if not (ids[0] in self.first_tokens or marks.first_turn.search(text)):
             return None
@@ -475,16 +479,32 @@ class Conventions:
                     break
         messages = [{"role": role, "content": self.typed(content)} for role, content in turns]
         messages[0]["content"] += switch
-        return Chat(messages, False, False, None, dict(_NO_THINKING if thinking_off else {}), date)
+        return Chat(messages, False, False, None, dict(arguments), date)
+
+    def _effort_in(self, text: bytes, date: str) -> _Arguments:
+        """Returns the effort of reasoning whose marks explain most of a chat's start, or else its end."""
+
+        def explained(arguments: _Arguments) -> tuple[int, ...]:
+            marks = self._marks(date, arguments, "")
+            if not (marks and (start := marks.following[_START].match(text))):
+                return (0, not arguments)
+            after = start.lastgroup == "system" and marks.following["system"].search(text, start.end())
+            length = start.end() + (len(after[0]) if after and after.lastgroup else 0)
+            return length, not arguments, text.rfind(marks.header), len(marks.header)
+
+        if _EFFORT not in self._templates:
+            return ()
+        efforts: list[_Arguments] = [((_EFFORT, each),) for each in _EFFORTS]
+        return max([(), _NO_THINKING, *efforts], key=explained)
 
     @once
-    def _marks(self, date: str, thinking_off: bool, switch: str) -> Marks | None:
+    def _marks(self, date: str, arguments: _Arguments, switch: str) -> Marks | None:
         """Returns None where the template's turns are not marked clearly enough to be read back."""
 
         def render(roles: list[str], is_prompt: bool = False) -> list[int]:
             turns = [{"role": role, "content": _CONTENT.format(at)} for at, role in enumerate(roles)]
             turns[0]["content"] += switch if roles[0] == "system" else ""
-            chat = Chat(turns, is_prompt, False, None, dict(_NO_THINKING if thinking_off else {}), date)
+            chat = Chat(turns, is_prompt, False, None, dict(arguments), date)
             return (self.inspected.side.ask(chat).ids if self.inspected.side.can(chat) else None) or []
 
         between, rendered = dict[tuple[str, str], bytes](), list(map(render, _PROBES))
