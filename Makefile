@@ -6,10 +6,12 @@ SOURCES := pyproject.toml constraints.txt Cargo.toml Cargo.lock \
 OTHER_VERSIONS := .envs/transformers4/.ready .envs/tokenizers1/.ready .envs/llamafactory/.ready \
 	.envs/synthesizer/.ready
 
-.PHONY: setup parity quick test lint lint-python composed bench bench-scan gpu-smoke cpu-smoke wheel newest old-vllm llama.cpp dynamo images sglang serve-config versions docs
+.PHONY: uv setup parity quick test-setup test lint lint-python composed bench bench-scan gpu-smoke cpu-smoke wheel newest old-vllm llama.cpp dynamo images sglang serve-config versions docs
 
 ## The virtual environment, the pinned dependencies and the Rust build.
 setup: .venv/.ready
+
+uv: $(BIN)/uv
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
@@ -30,7 +32,10 @@ parity: setup
 quick: lint-python
 	$(BIN)/pytest --quick -n auto --dist loadgroup -q tests $(ARGS)
 
-test: lint $(OTHER_VERSIONS)
+test-setup: lint $(OTHER_VERSIONS)
+	cargo test --locked --quiet --no-run
+
+test: test-setup
 	cargo test --locked --quiet
 	cargo run --locked --quiet --example train -- README.md 300 target/example.bpe
 	$(BIN)/pytest -n auto --dist loadgroup -q tests $(ARGS)
@@ -68,7 +73,7 @@ wheel: | $(BIN)/uv
 	.ci/wheel "$(CURDIR)/$(BIN)/uv" "$(CURDIR)/$(BIN)/python" "$(CURDIR)/dist"
 
 ## The wheel with no pins, and so with the vLLM that users get today, in an environment of its own.
-newest: setup
+newest: | $(BIN)/uv
 	.ci/newest "$(CURDIR)/$(BIN)/uv" "$(CURDIR)/$(BIN)/python" $(ARGS)
 
 ## The flags of `parity serve-config` on a real `vllm launch render`.
