@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from parity.cases import ApiChat
+from parity.cases import ApiChat, Chat
 from parity.data import BadRecordError
 from parity.data.images import NO_TEXT, holds_media
 from parity.data.log_shapes import log_kind
+from parity.inputs.requests.api_requests import of_items
 from parity.inputs.requests.reading import logged_request
 from parity.report import read_report
 from tests.logs import verdicts
@@ -158,6 +159,49 @@ def test_an_outputs_ids_are_never_left_unread(states):
 def test_a_rejected_request_is_counted_apart(states):
     error = {"type": "error", "error": {"type": "invalid_request_error", "message": "no"}}
     assert states([{"request": row["request"], "response": error} for row in served()[::4]]) == ["apart"] * 2
+
+
+def test_a_request_that_only_counts_is_counted_apart(states):
+    row = {"request": served()[4]["request"]}
+    rows = [row | {"response": {"input_tokens": 9}}, row | {"url": "/v1/messages/count_tokens?beta=true"}]
+    assert states([*rows, served()[4] | {"input_tokens": 9}]) == ["apart", "apart", "agreed"]
+
+
+def test_an_output_that_ran_out_of_tokens_inside_a_call_lost_nothing(states, inspected):
+    (ids,) = inspected.side.encode(['<think>\nUse the tool.\n</think>\n<tool_call>\n{"'])
+    responses, messages = served()[1], served()[5] | {"token_ids": ids}
+    responses["response"]["output_messages"][0]["tokens"] = ids
+    del responses["response"]["output"][1:], messages["response"]["content"][1:]
+    responses["response"]["output"].append({"role": "assistant", "content": ""})
+    assert states([responses, messages]) == ["output-lost"] * 2
+    responses["response"]["status"], messages["response"]["stop_reason"] = "incomplete", "max_tokens"
+    events = [
+        {"type": "content_block_start", "content_block": messages["response"]["content"][0]},
+        {"type": "message_delta", "delta": {"stop_reason": "max_tokens"}},
+    ]
+    assert states([responses, messages, messages | {"response": events}]) == ["not compared"] * 3
+
+
+def test_a_stream_with_no_block_is_an_empty_answer(states):
+    row = served()[6]
+    row["response"] = "\n\n".join(each for each in row["response"].split("\n\n") if "_block_" not in each)
+    assert states([row | {"token_ids": row["token_ids"][-1:]}, row]) == ["agreed", "output-lost"]
+
+
+def test_an_agents_items_are_read_as_the_chat_that_they_spell(states, inspected):
+    def served_as(system, *items, **request):
+        chat = Chat([{"role": "system", "content": system}, asked])
+        return {"request": {"input": items, **request}, "prompt_token_ids": inspected.side.ask(chat).ids}
+
+    asked, rule = {"role": "user", "content": "When?"}, {"role": "developer", "content": "Use metres."}
+    systems = ("Be brief.\n\nUse metres.", "Use metres.")
+    rows = [served_as(each, rule, asked, instructions="Be brief.") for each in systems]
+    assert states(rows) == ["agreed", "differed"]
+
+    said, call = {"role": "assistant", "content": "Look."}, served()[1]["response"]["output"][-1]
+    thought = served()[1]["response"]["output"][0]
+    assert of_items([said, thought, call]) == of_items([thought, said, call])
+    assert len(of_items([said, thought, said])) == 2
 
 
 def test_claude_codes_billing_header_is_no_part_of_the_prompt(states):

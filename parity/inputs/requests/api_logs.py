@@ -29,9 +29,11 @@ from parity.inputs.requests.api_requests import PROMPT_KEYS, SHARED_KEYS, Cannot
 
 _MESSAGES_ROUTE = re.compile(r"/v1/messages\b")
 _POOLING_ROUTE = re.compile(r"/(embed(dings)?|pooling|classify)\b")
+_COUNTING_ROUTE = re.compile(r"/(messages/count_tokens|responses/input_tokens)\b")
 _ROUTE_KEYS = ("path", "url", "uri", "route", "endpoint")
 _BLOCKS = ("tool_use", "tool_result", "redacted_thinking")
 _OF_THE_ROW = ("status", "status_code", "http_status", "code", "error", "created", "timestamp")
+_OF_A_COUNT = {"input_tokens", "context_management", "object"}
 _OF_STOPPING = ("stop_token_ids", "ignore_eos", "min_tokens", "sampling_params", "nvext")
 _LISTS = ("input", "system", "output", "content", "input_messages", "output_messages")
 _OBJECTS = ("reasoning", "thinking", "output_config", "tool_choice", "text")
@@ -49,6 +51,8 @@ def read_in_any_api(record: Record, read_chat: Callable[[Record], LoggedRequest]
         return read_chat(record)
     opened = _with_response_read(record)
     parts = list(map(_from_cells, parts_of(opened)))
+    if _only_counts(parts):
+        return LoggedRequest([], gap="a request that only counts tokens, and runs no model", apart=True)
     if (api := _api_of(request, parts)) is None:
         return read_chat(record)
     try:
@@ -72,8 +76,17 @@ def _with_response_read(record: Record) -> Record:
     return record | {"response": response} if is_of_an_api else record
 
 
+def _routes(parts: list[Record]) -> list[str]:
+    return [part[key] for part in parts for key in _ROUTE_KEYS if isinstance(part.get(key), str)]
+
+
+def _only_counts(parts: list[Record]) -> bool:
+    is_a_count = any("input_tokens" in part and part.keys() <= _OF_A_COUNT for part in parts)
+    return is_a_count or any(map(_COUNTING_ROUTE.search, _routes(parts)))
+
+
 def _api_of(request: Record, parts: list[Record]) -> OtherApi | None:
-    routes = [part[key] for part in parts for key in _ROUTE_KEYS if isinstance(part.get(key), str)]
+    routes = _routes(parts)
     if not request.get("messages"):
         if not request.get("input") or (request.get("prompt") and not isinstance(request["prompt"], dict)):
             return None
@@ -136,6 +149,7 @@ def _row(
     # A stream of the Responses API ends in the whole response.
     parts += [each["response"] for each in events[::-1] if isinstance(each.get("response"), dict)][:1]
     holders = [*parts, *events]
+    deltas = [each["delta"] for each in events if isinstance(each.get("delta"), dict)]
     prompt_ids = _raw_tokens(holders, "input_messages") or served_ids(record)
     beside = (each for each in holders if first_given(each, PROMPT_ID_KEYS) is not None)
     output_ids = _raw_tokens(holders, "output_messages") or first_given(next(beside, {}), OUTPUT_ID_KEYS)
@@ -147,7 +161,7 @@ def _row(
     except CannotRender as problem:
         gap, sent = problem.args[0], {"messages": [{"role": "user", "content": ""}]}
     if output_ids:
-        chunks.append({"choices": [{"token_ids": output_ids}]})
+        chunks.append({"choices": [{"token_ids": output_ids, **_ending([*holders, *deltas])}]})
     sent |= {"stop": request.get("stop_sequences") or request.get("stop")}
     sent |= {key: request.get(key) for key in _OF_STOPPING}
     of_the_row = {key: part[key] for part in parts[::-1] for key in _OF_THE_ROW if part.get(key)}
@@ -169,6 +183,15 @@ def _row(
         if isinstance(each.case, Chat)
     ]
     return replace(row, prompts=prompts, gap=row.gap if prompt_ids or count else _NO_IDS[api])
+
+
+def _ending(holders: list[Record]) -> Record:
+    """Says why the output ended, as a chat's choice does."""
+    is_cut = any(
+        each.get("stop_reason") == "max_tokens" or each.get("status") == "incomplete" for each in holders
+    )
+    stop = next(filter(None, (each.get("stop_sequence") for each in holders)), None)
+    return {"finish_reason": "length" if is_cut else None, "stop_reason": stop}
 
 
 def _prompt_length(holders: list[Record]) -> int | None:
@@ -215,6 +238,8 @@ def _delta(event: Record) -> Record | None:
             call_id = started.get("call_id") or started.get("id")
             return {"tool_calls": [{"index": index, "id": call_id, "function": function}]}
         return {"content": started.get("text"), "reasoning": started.get("thinking")}
+    if kind == "message_start":  # An empty answer has no block.
+        return {"content": ""}
     if kind == "content_block_delta" and delta:
         kind, delta = delta["type"], first_given(delta, ("text", "thinking", "partial_json"))
     if kind in ("response.function_call_arguments.delta", "input_json_delta"):

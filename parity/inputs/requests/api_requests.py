@@ -119,11 +119,13 @@ def of_items(items: list[Record]) -> list[Record]:
             messages.append({"role": "assistant"})
         return messages[-1]
 
-    for item in items:
+    for item, following in zip(items, [*items[1:], {}], strict=False):
         kind = item.get("type") or "message"
         if kind == "reasoning" and not item.get("encrypted_content"):
             reasoning = "".join(_texts(item.get("content") or item.get("summary")))
-            answer_without("reasoning", "content", "tool_calls")["reasoning"] = reasoning
+            # Between a text and its call, it starts no new answer.
+            said = () if following.get("type") == "function_call" else ("content",)
+            answer_without("reasoning", "tool_calls", *said)["reasoning"] = reasoning
         elif kind == "function_call" and not item.get("namespace"):
             call = _call(item["call_id"], item["name"], item["arguments"])
             answer_without().setdefault("tool_calls", []).append(call)
