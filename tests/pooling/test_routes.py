@@ -113,6 +113,14 @@ def test_a_decoder_that_was_saved_with_a_short_length(pooling, copy_of):
     assert "truncation (shorter)" in named(pooling(folder, serve_args="--max-model-len 32"), "warning")
 
 
+def test_chunked_processing_is_named(pooling, tmp_path):
+    report = pooling(
+        embedder(tmp_path / "model"), serve_args="--pooler-config.enable_chunked_processing true"
+    )
+    (finding,) = named(report, "error").values()
+    assert "enable_chunked_processing" in finding.summary and "enable_chunked_processing" in finding.fix
+
+
 def test_a_tokenizer_that_cuts_on_the_left(pooling, tmp_path):
     report = pooling(embedder(tmp_path / "model").set(truncation_side="left"))
     assert report.verdict == "pass" and "truncation (tokenizer-side)" in named(report)

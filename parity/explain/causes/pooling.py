@@ -159,6 +159,7 @@ class _Trial:
         assert model is not None and facts is not None
         self._pair, self._model, self._facts = comparison.pair, model, facts
         self._given, self.request, self._prompt = case, case, ""
+        self._comparison = comparison
 
     def _as_sent(self, case: Pooled) -> Pooled:
         return replace(case, text=self._prompt + case.text)
@@ -199,6 +200,10 @@ class _Trial:
             yield _cut(f"{cuts}, and {{other}} refuses a longer one", proof=proof, key="refused", fix=fix)
         elif len(whole.ids or ()) > limit:
             summary = f"{cuts}, and {{other}} gives the model all of it"
+            pooler = self._comparison.serve_flags().value("--pooler-config")
+            if isinstance(pooler, dict) and pooler.get("enable_chunked_processing"):
+                summary += ", with enable_chunked_processing in --pooler-config"
+                fix = f"Leave enable_chunked_processing out of --pooler-config. {fix}"
             # Only sentence-transformers saves the length that training used.
             is_guess = not sentence_files.is_sentence_model(self._model)
             yield _cut(summary, proof=proof, key="longer", fix=fix, by_design=is_guess)
