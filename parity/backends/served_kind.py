@@ -1,6 +1,7 @@
 """The kind of a model under the user's flags of `vllm serve` and `sglang serve`."""
 
 from contextlib import suppress
+from typing import Any
 
 from parity.backends.serve_args import ServeFlags
 from parity.backends.sglang_args import as_vllm_flags
@@ -12,19 +13,24 @@ from parity.models.locate import Model, find_model
 ONLY_TEXT = "this model takes images too, and only its texts were compared"
 
 
-def served_kind(model: Model, flags: ServeFlags, on_sglang: ServeFlags) -> ModelKind:
+def config_overrides(flags: ServeFlags) -> dict[str, Any]:
+    """Returns what the flags put in the place of the values of config.json."""
     overrides = flags.value("--hf-overrides")
     config = {}
     if elsewhere := flags.value("--hf-config-path"):
         with suppress(InputError):  # Loading the model says what is wrong with it.
             config = find_model(str(elsewhere)).settings("config.json")
+    return config | (overrides if isinstance(overrides, dict) else {})
+
+
+def served_kind(model: Model, flags: ServeFlags, on_sglang: ServeFlags) -> ModelKind:
     # An adapter that no flag loads is loaded by the user's own code, with the head that it was trained with.
     task = model.settings(ADAPTER_CONFIG).get("task_type") if model.host and not flags.adapters() else None
     kind = model_kind(
         model.configured,
         flags.value("--runner") or as_vllm_flags(on_sglang).value("--runner") or "auto",
         flags.value("--convert") or ("classify" if task == "SEQ_CLS" else "auto"),
-        config | (overrides if isinstance(overrides, dict) else {}),
+        config_overrides(flags),
     )
     return "text" if kind == "vision" and _has_images_off(flags) else kind
 

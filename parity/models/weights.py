@@ -31,6 +31,7 @@ _INPUT = re.compile(
 _OUTPUT = re.compile(
     rf"{_PARENTS}(?:lm_head(?:\.decoder)?|embed_out|output|output_layer|cls\.predictions\.decoder){_WEIGHT}"
 )
+_CLASSIFIER = re.compile(rf"{_PARENTS}(?:score|classifier(?:\.out_proj)?){_WEIGHT}")
 # With one of these in config.json, the model's code may build more rows than `vocab_size`.
 _OWN_PADDING = ("auto_map", "pad_vocab_size_multiple", "padded_vocab_size", "make_vocab_size_divisible_by")
 
@@ -70,10 +71,22 @@ def embedding_rows(model: Model) -> int | None:
     return read_weights(model).input_rows
 
 
+def classifier_rows(model: Model) -> int | None:
+    """Returns the number of labels that the weights have a head for, or None if they do not tell."""
+    try:
+        return _rows(_tensors(_holder(model)), _CLASSIFIER)
+    except _UnreadError:
+        return None
+
+
+def _tensors(model: Model) -> dict[str, _Tensor]:
+    return {name: each for file in _files(model) for name, each in _header(model, file).items()}
+
+
 def read_weights(model: Model) -> Weights:
     model = _holder(model)
     try:
-        tensors = {name: each for file in _files(model) for name, each in _header(model, file).items()}
+        tensors = _tensors(model)
     except _UnreadError as error:
         return Weights(unread=str(error), is_damaged=isinstance(error, _DamagedError))
     rows = _rows(tensors, _INPUT)

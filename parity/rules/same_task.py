@@ -1,7 +1,8 @@
 """An embedder, a reranker or a classifier is served for the task that it was trained for.
 
 Why it matters: `--runner` and `--convert` make vLLM serve any model for another task. A classifier then loses
-its head, and an embedder generates text with one that was never trained. Each is an error.
+its head, and an embedder generates text with one that was never trained. With another `num_labels` in
+`--hf-overrides`, a head no longer fits its weights. Each is an error.
 
 Example: A `BertForSequenceClassification` is served with `--convert embed`.
 
@@ -11,11 +12,13 @@ Fix: Serve without the flag that chooses the other task. If the model was traine
 from collections.abc import Iterator
 
 from parity.backends.serve_args import ServeFlags
+from parity.backends.served_kind import config_overrides
 from parity.causes import Cause
 from parity.compare.verdicts import Violation
 from parity.models import Model, sentence_files
 from parity.models.files import CONFIG
-from parity.models.kind import EVERY_KIND, GENERATING, POOLING, ModelKind, model_kind
+from parity.models.kind import EVERY_KIND, GENERATING, POOLING, ModelKind, count_labels, model_kind
+from parity.models.weights import classifier_rows
 from parity.rules.rule import Rule
 from parity.severity import Seen
 
@@ -43,6 +46,17 @@ def violations(model: Model, flags: ServeFlags, served: ModelKind) -> Iterator[V
             "served for": "generation" if served in GENERATING else served,
         }
         yield Violation("vLLM would serve the model for another task than it was trained for", values=values)
+    elif not model.host and {served, model_kind(model)} <= POOLING - {"embedding"}:
+        config = model.settings(CONFIG)
+        stated, labels = count_labels(config), count_labels(config | config_overrides(flags))
+        # The flag is right where it mends a config that does not fit the weights.
+        if labels != stated and labels != (trained := classifier_rows(model) or stated):
+            yield Violation(
+                "a flag gives the model another number of labels than it was trained with",
+                "labels",
+                values={"trained labels": trained, "served labels": labels},
+                fix="Leave num_labels and id2label out of --hf-overrides, and serve training's config.json.",
+            )
 
 
 RULE = Rule(

@@ -2,6 +2,7 @@ import pytest
 
 from tests.findings import errors
 from tests.pooling.models import as_embedder, bert, classifier, embedder, reranker
+from tests.weights import save_weights
 
 
 @pytest.fixture
@@ -27,6 +28,15 @@ def test_a_flag_that_chooses_another_task(broken, tmp_path, make, right, wrong):
     folder = make(tmp_path / "model")
     assert not broken(folder, right)
     assert all(broken(folder, flags) for flags in wrong)
+
+
+def test_a_flag_must_keep_the_number_of_labels(broken, tmp_path):
+    folder, flag = classifier(tmp_path / "model"), "--hf-overrides.num_labels"
+    assert not broken(folder, f"{flag} 3")
+    assert broken(folder, f"{flag} 1") and broken(folder, """--hf-overrides '{"num_labels": 5}'""")
+    assert broken(reranker(tmp_path / "reranker"), f"{flag} 2")
+    save_weights(folder.path, {"classifier.weight": 5})
+    assert not broken(folder, f"{flag} 5")
 
 
 def test_a_decoder_may_embed_and_must_once_it_was_trained_to(broken, tiny):
