@@ -6,7 +6,8 @@ training took the mean. sentence-transformers saves how it pools. A classifier o
 pooling vLLM applies plain `Dense` modules and then `Normalize`, and silently skips any other module. A
 difference is an error. It is a warning where the set-up may be meant: normalizing for cosine similarity,
 fewer `dimensions`, or a module of the model's own code. A language model that ranks must be scored by the
-tokens of its `LogitScore` module.
+tokens of its `LogitScore` module. If only texts or only chats end in the pad token, that is an error where
+your data has that form, and otherwise a warning. With no data, texts are assumed.
 
 Example: `1_Pooling/config.json` says `mean`, and the server has `--pooler-config '{"pooling_type": "CLS"}'`.
 
@@ -16,6 +17,8 @@ Fix: Serve without that setting, or train with a pooling that vLLM has: `mean`, 
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from parity.cases import Chat
+from parity.cases.suites.chat import QUESTION, REPLY
 from parity.causes import Cause
 from parity.compare.changes.pooling_settings import pooling_modes
 from parity.compare.inspected import InspectedModel
@@ -124,15 +127,30 @@ def _of_scoring_tokens(inspected: InspectedModel, served: Pooler) -> Iterator[Vi
         )
 
 
-def _head_skips_the_end(model: Model, ids: list[int]) -> bool:
-    has_head = "ForSequenceClassification" in str(model.settings(CONFIG).get("architectures"))
-    return has_head and ids[-1:] == [model.config_value("pad_token_id")]
+def _ends_in_pad(inspected: InspectedModel, ids: list[int], forms: set[str]) -> Iterator[Violation]:
+    model = inspected.model.configured
+    if "ForSequenceClassification" not in str(model.settings(CONFIG).get("architectures")):
+        return
+    inputs, pad = {"texts": ids}, model.config_value("pad_token_id")
+    if inspected.facts.chat_templates:  # A reward model is given a finished chat.
+        inputs["chats"] = inspected.side.ask(Chat([QUESTION, REPLY], False)).ids or []
+    if padded := [form for form, each in inputs.items() if each[-1:] == [pad]]:
+        yield Violation(
+            "each input ends in the pad token, which transformers' head skips and vLLM's reads"
+            if len(padded) == len(inputs)
+            else "a text or a chat ends in the pad token, which transformers' head skips and vLLM's reads",
+            "ends-in-pad",
+            values={"pad_token_id": pad, "it ends": " and ".join(padded)},
+            fix="Train with a pad token of its own. If training had one, set pad_token_id in config.json to "
+            "it. Otherwise serve a tokenizer and a chat template that do not append this token.",
+            seen=None if (forms & inputs.keys() or {"texts"}) & set(padded) else Seen.BROKEN_INVARIANT,
+        )
 
 
 def violations(
-    inspected: InspectedModel, kind: ModelKind, served: Pooler, ids: list[int]
+    inspected: InspectedModel, kind: ModelKind, served: Pooler, ids: list[int], forms: set[str]
 ) -> Iterator[Violation]:
-    """`ids` are what training gives the model for a plain request."""
+    """`ids` are what training gives the model for a plain request. The user's data has these `forms`."""
     modes, pooler = _trained_modes(inspected, kind, ids), sentence_files.pooler_config(inspected.model)
     is_stated = served.type is not None or pooler is not None
     if modes and is_stated and [_IN_VLLM.get(each, each) for each in modes] != [served.type]:
@@ -144,14 +162,8 @@ def violations(
             "lost-modules",
             fix="Copy the model again, with modules.json and its subfolders, such as 1_Pooling.",
         )
-    if pooler is None and modes == ["lasttoken"] and _head_skips_the_end(inspected.model.configured, ids):
-        yield Violation(
-            "each input ends in the pad token, which transformers' head skips and vLLM's reads",
-            "ends-in-pad",
-            values={"pad_token_id": ids[-1]},
-            fix="Train with a pad token of its own. If training had one, set pad_token_id in config.json to "
-            "it. Otherwise serve a tokenizer that does not append this token.",
-        )
+    if pooler is None and modes == ["lasttoken"]:
+        yield from _ends_in_pad(inspected, ids, forms)
     yield from _of_scoring_tokens(inspected, served)
     if pooler is not None and kind == "embedding":
         yield from _after_pooling(inspected.model, served)

@@ -29,7 +29,8 @@ from parity.run.comparing import HELLO, compare_suite, comparison_with
 from parity.run.deployment import CONTRACT, ContractCell, has_contract
 from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
-from parity.run.pooling import TASK, PoolingCell, TaskCell, other_task
+from parity.run.pooling import TASK, TaskCell, other_task
+from parity.run.pooling_cell import PoolingCell
 from parity.run.rows.cells import RowsCell, own_rows
 from parity.run.rows.recorded import recorded_rows, recorded_suites
 from parity.run.served_files import checked_flags

@@ -5,7 +5,7 @@ from tokenizers import Tokenizer
 from tokenizers.processors import TemplateProcessing
 
 from tests.findings import errors
-from tests.pooling.models import SENTENCE_CONFIG, bert, embedder, named, reranker, set_modules
+from tests.pooling.models import SENTENCE_CONFIG, bert, embedder, named, reranker, set_modules, write_rows
 from tests.weights import save_weights
 
 pytestmark = pytest.mark.usefixtures("needs_vllm")
@@ -54,6 +54,25 @@ def test_a_head_skips_a_last_token_that_also_pads(faults, decoder):
     tokenizer.save(str(decoder / "tokenizer.json"))
     assert faults(decoder) == OTHER_TYPE
     assert faults(decoder.set("config.json", pad_token_id=0)) == []
+
+
+def test_a_chat_template_may_end_in_the_pad_token(check, decoder, tmp_path):
+    def severity(**data):
+        report = check(decoder, backends=["vllm"], suites=["pooling"], **data)
+        found = named(report).get("input-handling (ends-in-pad)")
+        return found and found.severity
+
+    tokenizer = Tokenizer.from_file(str(decoder / "tokenizer.json"))
+    end = tokenizer.id_to_token(2)
+    template = "{% for each in messages %}{{ each.content }}" + end + "{% endfor %}"
+    decoder.set_template(template)
+    row = {"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]}
+    chats = write_rows(tmp_path / "chats.jsonl", row)
+    ids = tokenizer.encode(f"a{end}b{end}", add_special_tokens=False).ids
+    trained = write_rows(tmp_path / "trained.jsonl", row | {"input_ids": ids, "label": 1})
+    assert (severity(), severity(chats=chats), severity(trained=trained)) == ("warning", "error", "error")
+    decoder.set_template(template + ".")
+    assert severity(chats=chats) is None
 
 
 def test_an_embedder_that_lost_its_list_of_modules(faults, tmp_path):
