@@ -1,6 +1,8 @@
 """What the callback takes of a vision model: its live processor, and no more of an image than its size."""
 
+from base64 import b64decode
 from collections.abc import Mapping
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +42,12 @@ def _drawn_like(image: Any) -> str:
     try:
         from PIL import Image
 
-        if isinstance(image, str | Path) and Path(image).is_file():
-            with Image.open(image) as opened:
+        if isinstance(image, Mapping):  # As `datasets` stores it, or as OpenAI's API takes it.
+            image = image.get("bytes") or image.get("path") or image.get("url")
+        if isinstance(image, str) and image.startswith("data:"):  # A noted row comes here a second time.
+            image = b64decode(image.partition(",")[2])
+        if isinstance(image, bytes) or (isinstance(image, str | Path) and Path(image).is_file()):
+            with Image.open(BytesIO(image) if isinstance(image, bytes) else image) as opened:
                 return _drawn_like(opened)
         if image.width * image.height <= MOST_PIXELS:
             return str(drawn(image.width, image.height, orientation_of(image))["url"])

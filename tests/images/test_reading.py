@@ -1,5 +1,6 @@
 """Where an image may come from, and how it is shown. These need no model."""
 
+import json
 import os
 from base64 import b64encode
 from contextlib import ExitStack
@@ -9,11 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from parity.callback.sources import FIRST, noted_sources, source_in
 from parity.cases import Chat
 from parity.cases.example import SideResult
 from parity.data import ReadOptions, images, read_chats
 from parity.data.given_rows import as_files
-from parity.data.images import drawn, why_not_read, why_not_sent
+from parity.data.images import drawn, orientation_of, why_not_read, why_not_sent
 from parity.engine.corpus import Corpus
 from parity.inputs.chats import KIND
 from parity.report.alignment import align
@@ -151,3 +153,13 @@ def test_a_run_of_image_tokens_is_shown_as_one_with_its_count():
         ("<image>×64", "<image>×169")
     ]
     assert [line for _, line in marked_rows(side(64), 30)] == ["a <image>×64 b", "  ^           "]
+
+
+def test_the_callback_keeps_the_size_of_an_image_in_any_spelling(data, tmp_path):
+    photo = data.folder / "turned.jpg"
+    url = f"data:image/jpeg;base64,{b64encode(photo.read_bytes()).decode()}"
+    with Image.open(photo) as opened:
+        given = [opened, str(photo), {"bytes": photo.read_bytes(), "path": None}, url, {"url": url}]
+        source, expected = source_in({"images": given}, "text"), drawn(*opened.size, orientation_of(opened))
+    (tmp_path / f"1{FIRST}").write_text(json.dumps(source | {"input_ids": [1]}) + "\n")
+    assert noted_sources(tmp_path) == {(1,): {"images": [expected["url"]] * len(given)}}
