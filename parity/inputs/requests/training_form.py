@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import date, datetime, timedelta
-from itertools import chain, product, takewhile
+from itertools import chain, product
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
