@@ -145,9 +145,10 @@ def _unloaded(session: Session, side: Loaded, adapter: Model, outcome: Outcome) 
         else:
             yield Violation(summary, "refused", values=values)
         return
-    if adapter_shapes(_served_copy(session, adapter)) is None and not any(_without_weights(session, adapter)):
+    served = _served_copy(session, adapter)
+    if adapter_shapes(served) is None and not any(_without_weights(session, adapter)):
         outcome.not_run = _UNREAD
-    if any(_COMPILED in name.split(".") for name in _tensors(adapter, _served_copy(session, adapter))):
+    if any(_COMPILED in name.split(".") for name in _tensors(adapter, served)):
         yield Violation(
             f"the adapter's tensors have {_COMPILED} in their names, so vLLM applies none of them and serves "
             "the base model",
