@@ -20,8 +20,8 @@ def end_idle_and_large(pool):
         state = backend.answers_so_far, id(backend._in_memory)
         if _last_use.get(key, (None,))[0] != state:
             _last_use[key] = state, now
-        name, _, runs_remote_code, needs_torch, number = key
-        is_usual = name in _ALWAYS_NEEDED and not (runs_remote_code or needs_torch or number)
+        name, _, *unusual = key
+        is_usual = name in _ALWAYS_NEEDED and not any(unusual)
         is_idle = not is_usual and now - _last_use[key][1] > _IDLE_SECONDS
         if is_idle or psutil.Process(process._process.pid).memory_info().rss > _MOST_BYTES:
             backend.end_worker()

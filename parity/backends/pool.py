@@ -96,10 +96,12 @@ class Pool:
         switched = spec.entry.sees_switches and not reference
         # A processor needs torch, whose import would take most of a text model's check.
         needs_torch = kind_of(name) == TRANSFORMERS and options.kind_of(model) == "vision"
+        # With this engine, SGLang patches transformers for every model that its process loads later.
+        is_patched = traits_of(name).takes_sglang_args and "fastokens" in options.sglang_args
 
         def worker(number: int) -> Backend:
             backend = self._backends.get(
-                (name, switched, options.trust_remote_code, needs_torch, number),
+                (name, switched, options.trust_remote_code, needs_torch, is_patched, number),
                 lambda: Backend(
                     spec,
                     trust_remote_code=options.trust_remote_code,
