@@ -76,6 +76,19 @@ def test_it_restores_the_pre_tokenizer_that_transformers_drops(served, chats):
 
 
 @needs_sglang
+def test_one_models_tokenizer_backend_does_not_reach_the_next(served):
+    for flags in ("--tokenizer-backend=fastokens", ""):
+        assert served("allenai/OLMo-2-0425-1B-Instruct", sglang_args=flags).verdict == "pass"
+
+
+@needs_sglang
+def test_flags_that_need_the_servers_hardware_are_left_out(served):
+    flags = "--tp 8 --ep 8 --enable-eplb --attn-cp-size 2 --enable-http2"
+    flags += " --disaggregation-mode prefill --disaggregation-ib-device mlx5_0"
+    assert served("tiny", sglang_args=flags).verdict == "pass"
+
+
+@needs_sglang
 def test_a_prefill_is_tokenized_apart(served):
     finding = finding_of(served("tinyllama"), "boundary-merge", "tokenizes a prefill apart")
     ours, theirs = finding.witness.sides
