@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from parity.cases import Chat
+from parity.cases import Chat, Encode
 from parity.cases.logged import LoggedPrompt, LoggedRequest
 from parity.engine.judging import verdicts_on
 from parity.inputs.contract import contract_of_chats
@@ -37,6 +37,17 @@ def test_logged_ids_do_not_hide_a_count_that_disagrees_with_them(pool, model_fol
     )
     log = verdicts.write(tmp_path / "log.jsonl", records)
     assert verdicts.states(model, "requests", log) == ["agreed", "bos-added"]
+
+
+def test_a_server_need_not_add_bos_to_a_text_that_has_it(pool, model_folder):
+    model = inspect(pool, model_folder("mistral"))
+    rendered = model.side.ask(Chat(ASKED))
+    sent, right = Encode(rendered.text, True), len(rendered.ids)
+    assert states(model, sent, right, right + 1) == ["agreed", "bos-added"]
+    logged = LoggedRequest([LoggedPrompt(sent, rendered.ids)])
+    assert list(map(state_of, verdicts_on(model, KIND, [logged]))) == ["agreed"]
+    bare = Encode(rendered.text.removeprefix("<s>"), True)
+    assert states(model, bare, right - 1) == ["bos-missing"]
 
 
 def test_a_log_with_no_date_may_be_of_any_day(pool, model_folder):

@@ -58,8 +58,10 @@ def closest_form(inspected: InspectedModel, prompt: LoggedPrompt) -> Request:
         return case if side.ask(encoded).ids == plain.ids else encoded
 
     first = with_options(usual_form(prompt.case))
-    if not (logged or prompt.count) or not isinstance(prompt.case, Chat) or fits(side.ask(first), prompt):
+    if not (logged or prompt.count) or fits(side.ask(first), prompt):
         return first
+    if not isinstance(prompt.case, Chat):
+        return _with_its_own_bos(inspected, prompt) or first
     dates = [prompt.case.date]
     if inspected.facts.prints_date:
         dates += _possible_dates(prompt.case.date, side.ask(Decode(logged)).text or "" if logged else None)
@@ -78,6 +80,15 @@ def closest_form(inspected: InspectedModel, prompt: LoggedPrompt) -> Request:
         with_options(each) for chat in chats for each in _as_a_server_repairs(inspected, chat, logged)
     )
     return next((form for form in chain([closest], repaired) if fits(side.ask(form), prompt)), closest)
+
+
+def _with_its_own_bos(inspected: InspectedModel, prompt: LoggedPrompt) -> Encode | None:
+    """A server may add no BOS to a text that starts with one. Dynamo adds none to any text."""
+    if not isinstance(prompt.case, Encode):
+        return None
+    form, bos = replace(prompt.case, add_special_tokens=False), inspected.facts.role_id("bos")
+    answer = inspected.side.ask(form)
+    return form if (answer.ids or [])[:1] == [bos] and fits(answer, prompt) else None
 
 
 def _may_be_continued(chat: Chat) -> bool:
