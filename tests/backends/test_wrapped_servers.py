@@ -80,6 +80,10 @@ def with_system_prompt(body):
     }
 
 
+def trimmed(body):
+    return body | {"messages": [each | {"content": each["content"].strip()} for each in body["messages"]]}
+
+
 def joined(body):
     return "\n".join(f"{each['role']}: {each['content']}" for each in body["messages"]) + "\nassistant:"
 
@@ -89,7 +93,7 @@ def test_equal_counts_are_reported_as_counts(counted, run_cli, tiny_model, tmp_p
     model = report.models[0]
     address, said = model.backends[1].name, dict(what_was_proven(report, model))
     assert report.verdict == "pass"
-    assert "give equal token counts on 13 inputs" in said["proven"] and "agree on" not in said["proven"]
+    assert "give equal token counts on 14 inputs" in said["proven"] and "agree on" not in said["proven"]
     assert f"{address} gets the same IDs" in said["not proven"]
     promised = int(re.search(r"at most (\d+) requests", capsys.readouterr().err)[1])
     assert len(sent) <= promised < 25 and all(each["max_tokens"] == 1 for each in sent)
@@ -152,6 +156,7 @@ def test_without_generate_nothing_is_generated(counted):
             "same number",
             False,
         ),
+        (changing(trimmed), "template-source", "trims the white space", False),
         (changing(lambda body: body | {"tools": []}), "template-drops-content", "leaves the tools out", True),
         (
             lambda path, body, send: (
@@ -162,12 +167,12 @@ def test_without_generate_nothing_is_generated(counted):
             True,
         ),
     ],
-    ids=["system prompt", "BOS", "preamble", "no tools", "no template"],
+    ids=["system prompt", "BOS", "preamble", "trim", "no tools", "no template"],
 )
 def test_the_counts_tell_the_causes_apart(counted, handle, cause, words, proven):
     report, sent = counted(handle)
     finding = finding_of(report, cause, words)
-    assert (finding.severity, finding.proven) == ("error", proven) and len(sent) <= 18
+    assert (finding.severity, finding.proven) == ("error", proven) and len(sent) <= 19
     assert [each.cause for each in errors(report) if each.cause != "bos-eos-count"] in ([cause], [])
 
 
@@ -181,7 +186,7 @@ def test_counts_of_another_vocabulary(counted, model_folder):
 def test_counts_of_a_tokenizer_that_lacks_an_added_token(counted, copy_of, tmp_path, special):
     model = copy_of("tiny").add_token("<tide>", special=special)
     report, sent = counted(model=model)
-    assert only_error(report).cause == "wrong-tokenizer-served" and len(sent) <= 20
+    assert only_error(report).cause == "wrong-tokenizer-served" and len(sent) <= 21
 
     def escaped(body):
         return json.loads(re.sub(r"(<\|end|<tide)", r"\1 " if special else r"\1", json.dumps(body)))
@@ -239,6 +244,7 @@ def test_a_difference_in_counts_is_replayed(check, run_cli, tiny_model, url):
         ((429, {}, {"Retry-After": 0}), "pass"),
         ((429, {}, {"Retry-After": 900}), "incomplete"),
         ((402, {}), "incomplete"),
+        ((500, {}), "pass"),
     ],
 )
 def test_a_busy_server_is_waited_for_or_left_alone(counted, tmp_path, refusal, verdict):
@@ -262,6 +268,14 @@ def test_a_spent_budget_is_no_refusal_of_a_prompt(counted, is_spent, verdict):
         return (400, {"error": {"message": "No."}}) if refuses else send(path, body)
 
     assert counted(limited)[0].verdict == verdict
+
+
+@pytest.mark.parametrize("status", [400, 404])
+def test_a_server_without_tool_calls_passes_with_a_warning(counted, status):
+    report, _ = counted(
+        lambda path, body, send: (status, {}) if "tools" in (body or ()) else send(path, body)
+    )
+    assert report.verdict == "pass" and finding_of(report, "input-handling", "tools").severity == "warning"
 
 
 def test_a_logged_prefill_that_the_server_continued_passes(check, tiny_model, tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from contextlib import suppress
 from typing import ClassVar
 
@@ -21,6 +22,9 @@ _HELLO: dict[str, Json] = {
 }
 _ABOUT_THE_REQUEST = (400, 413, 422)
 """Any other refusal, such as that of a spent quota, is no answer."""
+_ABOUT_TOOLS = (404, 500, 501)
+"""A server that has no tool calls may also say so with one of these, as llama.cpp does with 500."""
+_PAUSE_SECONDS = 0.5
 
 
 class CountingServer(HttpServer):
@@ -82,9 +86,14 @@ class CountingServer(HttpServer):
             )
 
     def _prompt_tokens(self, route: str, body: Json) -> int:
-        """A gateway writes 0 where it has lost one reply's count, so such a prompt is sent once more."""
-        with suppress(LookupError, TypeError):
-            return self._count_in_reply(route, body)
+        """Now and then a gateway loses a reply's count, or fails. Such a prompt is sent once more."""
+        try:
+            with suppress(LookupError, TypeError):
+                return self._count_in_reply(route, body)
+        except Refusal as refusal:
+            if refusal.status < 500:
+                raise
+            time.sleep(_PAUSE_SECONDS)
         return self._count_in_reply(route, body)
 
     def _count_in_reply(self, route: str, body: Json) -> int:
@@ -117,7 +126,7 @@ class CountingServer(HttpServer):
             self._require_the_first_count()
             raise NoCount("a reply has no `usage.prompt_tokens`") from None
         except Refusal as refusal:
-            is_of_tools = refusal.status == 500 and prompt.get("tools")  # llama.cpp refuses them in this way.
+            is_of_tools = refusal.status in _ABOUT_TOOLS and prompt.get("tools")
             if not (is_of_tools or refusal.status in _ABOUT_THE_REQUEST):
                 raise Unavailable(f"the server stopped answering (HTTP {refusal.status})", refusal) from None
             self._require_the_first_count()  # Some gateways answer a spent budget with 400 too.

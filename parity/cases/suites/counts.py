@@ -10,7 +10,7 @@ from typing import Any
 from parity.cases import Chat, Count, Encode
 from parity.cases.suites.chat import assistant, system, user
 
-SHORT, WORDS = "short", "plain words"
+SHORT, WORDS, ENDS = "short", "plain words", "white space at the ends of a text"
 _SUBJECTS = {
     SHORT: "tides",
     WORDS: "harbourmasters who painstakingly recalibrated their barometers throughout unseasonably stormy "
@@ -20,6 +20,7 @@ _SUBJECTS = {
     "other scripts": "Größe, Việt, прилив, 潮の満ち引き, 🌊 and e\u0301",
 }
 _TEXTS = {name: f"Tell me about {subject} in a line." for name, subject in _SUBJECTS.items()}
+_TEXTS[ENDS] = f" {_TEXTS[SHORT]} \n"
 _QUESTION, _EXCHANGE = user(_TEXTS[SHORT]), [user(_TEXTS[SHORT]), assistant("They rise and fall.")]
 
 
@@ -40,7 +41,7 @@ _RESULT = {"role": "tool", "content": "high", "tool_call_id": _CALL["id"]}
 
 COMPLETIONS = {name: Count(Encode(text, True)) for name, text in _TEXTS.items()}
 CONTENTS = {name: Count(Chat([user(text)])) for name, text in _TEXTS.items()}
-SYSTEM = [Count(Chat([system(text), _QUESTION])) for text in ("Be brief.", "Answer as an old sailor would.")]
+SYSTEM = [Count(Chat([system(text), _QUESTION])) for text in ("Be brief.", "Answer as a sailor would. \n")]
 TURNS = [Count(Chat([*_EXCHANGE * times, _QUESTION])) for times in (1, 3)]
 TOOLS = [Count(Chat([_QUESTION], tools=tools)) for tools in ([_TIDE], [_WIND], [_TIDE, _WIND])]
 CALL = Count(Chat([_QUESTION, assistant("") | {"tool_calls": [_CALL]}, _RESULT], tools=[_TIDE]))

@@ -239,6 +239,11 @@ def _by_pattern(comparison: Comparison, case: Count) -> list[Diagnosis]:
     if probes.WORDS in odd:
         summary = "{other} counts plain words differently from {reference}, as another vocabulary does"
         return [Diagnosis(Cause.WRONG_TOKENIZER_SERVED, summary, "vocabulary", key="counted")]
+    if is_chat and odd == [probes.ENDS] and not any(short):
+        summary = "only one of {both} trims the white space around a message"
+        return [
+            Diagnosis(Cause.TEMPLATE_SOURCE, summary, _TEMPLATE, None, "counted-trim", _SHIP_THE_TEMPLATE)
+        ]
     found, case = [], case.on_date(FROZEN_DATE) or case
     if odd and (case not in probes.probes(is_chat) or any(case == contents[name] for name in odd)):
         summary = f"{{both}} count plain words alike, but not {' or '.join(odd)}"
