@@ -148,41 +148,49 @@ def _judge(inspected: InspectedModel, turns: LoggedTurns) -> Iterator[Verdict]:
         written += enumerate(turns.next_prompt[len(history) :], len(history))
     if foreign := [at for at, each in written if each not in pieces]:
         yield shown(_FOREIGN, position=foreign[0])
-    if turns.turn == 1:
-        yield NotCompared("a first turn proves nothing by itself: only a second turn can break", apart=True)
-    elif drift := find_drift(turns.prompt, turns.output, turns.next_prompt, model.spelling.text_of):
+    drift = turns.turn > 1 and find_drift(
+        turns.prompt, turns.output, turns.next_prompt, model.spelling.text_of
+    )
+    if drift:
         broken = _broken(drift, history, turns.next_prompt, model.spelling)
         yield shown(broken, values=drift.values, position=drift.position, turn=turns.turn)
-    elif model.serves_chats and not foreign and (found := list(_misjoined(model, turns))):
+    # Drift ends no comparison but the bridge's, or its waiver would cover what lies behind it.
+    if model.serves_chats and not foreign and (found := list(_misjoined(model, turns, bool(drift)))):
         for each in found:
             if isinstance(each, NotCompared):
-                yield each
-            elif each[1] > len(turns.next_prompt):
+                yield from [] if drift else [each]
+            elif each[1] > len(turns.next_prompt) and turns.next_output:
                 last = {"prompt and output": Answer(turns.next_prompt + turns.next_output)}
                 yield replace(each[0], sides=last, position=each[1], turn=turns.turn)
             else:
                 yield shown(each[0], position=each[1], turn=turns.turn)
-    else:
+    elif turns.turn == 1:
+        yield NotCompared("a first turn proves nothing by itself: only a second turn can break", apart=True)
+    elif not drift:
         yield Agreed()
 
 
-def _misjoined(model: Conventions, turns: LoggedTurns) -> Iterator[_Found]:
+def _misjoined(model: Conventions, turns: LoggedTurns, has_drifted: bool) -> Iterator[_Found]:
     """Judges what the framework wrote around a chat's answer.
 
     A joined sequence has no `prompt` here. It is a trained row too, so only its marks are left to judge.
     """
     prompt, joins = turns.prompt, joins_of(model)
     start = prompt or turns.output
-    if not turns.output or not joins.closers:
+    if not (turns.output or (turns.turn == 1 and turns.next_output)) or not joins.closers:
         yield from [NotCompared(_NOT_COMPARED["unmarked"])] if prompt and turns.output else []
     elif joins.tokens.isdisjoint(start[model.leading_bos(start) :]) and not model.is_a_chat(start):
         yield from [NotCompared(_NOT_COMPARED["plain"])] if prompt else []
     elif prompt:
-        yield from _first_prompt(model, prompt) if turns.turn == 2 else ()
-        if len(turns.next_prompt) > len(prompt) + len(turns.output):  # Or it holds its observation.
+        # An output may hold its observation, which ends in a generation prompt.
+        yield from _first_prompt(model, prompt) if turns.turn <= 2 else ()
+        is_whole = (
+            turns.output[-2:] == prompt[-2:] if has_drifted else turns.next_prompt == prompt + turns.output
+        )
+        if not is_whole:
             yield from _sample(model, prompt, turns.output)
-        yield from _bridge(model, turns)
-        if turns.next_output[-2:] != turns.next_prompt[-2:]:  # An observation ends in a generation prompt.
+        yield from _bridge(model, turns) if turns.output and not has_drifted else ()
+        if turns.next_output[-2:] != turns.next_prompt[-2:]:
             yield from _sample(model, turns.next_prompt, turns.next_output)
     elif model.last_token(start) in model.stops:
         yield from (

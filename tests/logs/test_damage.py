@@ -245,6 +245,8 @@ def test_joined_rollouts(states, model_folder):
         pairs = pairs[:-1] if pairs[-2:] == [(eos, 1), (eos, 0)] else pairs  # The second is padding.
         flags = [flag for token, flag in pairs for _ in server.tokenizer.decode([token])]
         text = "".join(server.tokenizer.decode([token]) for token, _ in pairs)
+        cut = re.search(r"(?<=\n)<\|im_start\|>(u|us|use|user|a|ass|assist|assistant)?\Z", text)
+        text = text[: cut.start()] if cut and not any(flags[cut.start() :]) else text  # It trains the same.
         answers = re.finditer(rf"(?<=<\|im_start\|>assistant\n){_TEXT}(<\|im_end\|>)?", text, re.DOTALL)
         return _CHATML.fullmatch(text) and all(len(set(flags[slice(*each.span())])) < 2 for each in answers)
 

@@ -187,4 +187,4 @@ def test_turns_that_cannot_be_joined_are_not_compared(states):
     assert states("rollouts", [third | {"rollout_id": 1, "turn": 2}]) == ["not compared"]
     other_problem = chain(1, opening=(50, 80, 81, 82))[0]
     found = states("rollouts", [first | {"rollout_id": 1}], [other_problem | {"rollout_id": 1}])
-    assert found == ["apart", "not compared"]
+    assert found == ["not compared"] * 2  # The first does not use the chat template.

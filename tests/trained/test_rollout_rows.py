@@ -162,3 +162,68 @@ def test_a_tools_result_inside_an_answer_may_be_left_untrained(simulated, tiny):
     assert simulated(as_sequence(prompt, call, result, answer)) == PASS
     for parts in ((call[:-1], call[-1:] + result, answer), (call, result + answer[:1], answer[1:])):
         assert simulated(as_sequence(prompt, *parts)) == ("fail", [("error", "loss-mask")])
+
+
+def in_each_layout(*steps):
+    """Yields the rows of one rollout, from the prompt, the output and the mask of each step."""
+    turns = [dict(zip(("prompt_ids", "response_ids", "loss_masks"), each, strict=True)) for each in steps]
+    yield [{"turns": turns}]
+    yield [{"trajectories": [{"turns": turns}] * 2}]
+    yield [{key: [each[key] for each in turns] for key in turns[0]} | {"is_last_step": [False, True]}]
+    for order in ("turn", "timestamp"):
+        yield [each | {"rollout_id": 1, order: at} for at, each in enumerate(turns)]
+    nodes, seen = [], 0
+    for at, (prompt, output, mask) in enumerate(steps):
+        own = {"token_ids": prompt[seen:] + output, "mask": [0] * len(prompt[seen:]) + mask}
+        nodes.append(own | {"sampled": True, "parent": at - 1 if at else None})
+        seen = len(prompt + output)
+    yield [{"nodes": nodes}]
+
+
+def test_masks_are_judged_alike_in_each_layout(pool, tiny_model, turns, tmp_path):
+    model, ((prompt, first), (later, last)) = inspect(pool, tiny_model), map(dict.values, turns)
+    output, sample, whole = later[len(prompt) :], [1] * len(first), [1] * len(last)
+    right = sample + [0] * (len(output) - len(first))
+    masks = [(right, whole), ([1] * len(output), whole), (right, [*whole[3:], 0, 0, 0])]
+    masks += [([1, 0, *right[2:]], whole)]
+    for at, (one, two) in enumerate(masks):
+        for rows in in_each_layout((prompt, output, one), (later, last, two)):
+            found = states(model, "rollouts", write_rows(tmp_path / "rows.jsonl", rows))
+            assert (set(found) == {"agreed"}) == (at == 0), (at, list(rows[0]), found)
+
+
+def test_a_sequence_may_end_in_an_observation(simulated, turns):
+    (prompt, first), (later, _) = map(dict.values, turns)
+    observation = later[len(prompt + first) :]
+    assert simulated(*(as_sequence(prompt, first, each) for each in (observation, observation[:5]))) == PASS
+
+
+def test_a_timestamp_orders_turns_with_masks(simulated, turns, tiny):
+    rewritten = {"prompt_ids": rendered(tiny, [CHAT[0], CHAT[3], CHAT[2]], add_generation_prompt=True)}
+    rows = (
+        each | {"response_mask": [1] * len(each["response_ids"]), "rollout_id": 1, "timestamp": at}
+        for at, each in enumerate([turns[0], turns[1] | rewritten])
+    )
+    assert simulated(*rows) == ("fail", [("error", "turn-drift")])
+
+
+def test_a_rollout_of_one_turn_is_judged_too(simulated, turns, tiny):
+    first = turns[0]
+    for broken in ({"prompt_ids": rendered(tiny, CHAT[:1])}, {"response_ids": first["response_ids"] * 2}):
+        assert simulated({"turns": turns}, {"turns": [first | broken]})[0] == "fail"
+        assert simulated({"turns": turns}, first | broken | {"rollout_id": 1})[0] == "fail"
+
+
+def test_drift_hides_no_other_fault_from_its_waiver(simulated, turns):
+    first, last = turns
+    drifted = first | {"response_ids": last["response_ids"]}
+    assert simulated({"turns": [drifted, last | {"response_ids": last["response_ids"] * 2}]}) == (
+        "fail",
+        [("error", "eos-pad-drift"), ("error", "turn-drift")],
+    )
+
+
+def test_a_rollout_that_is_masked_whole_is_not_compared(simulated, turns):
+    masked = [each | {"loss_mask": [0] * len(each["response_ids"])} for each in turns]
+    assert simulated({"turns": masked}) == INCOMPLETE
+    assert simulated(masked[0], *[{"turns": turns}] * 19) == PASS

@@ -4,19 +4,29 @@ from collections import Counter
 from itertools import pairwise
 
 from parity.cases.logged import LoggedTurns
+from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import NotCompared
 from parity.inputs.kind import DataKind, RowParts
 from parity.inputs.rollouts.reading import NO_IDS, RolloutReader, RolloutRow
+from parity.inputs.trained.reading import conventions_of
 from parity.sequences import first_difference
 
+_ALL_MASKED = NotCompared(
+    "a rollout's loss mask trains nothing. Leave out those that your trainer filters away"
+)
 
-def _parts_of(row: RolloutRow) -> RowParts:
+
+def _parts_of(inspected: InspectedModel, row: RolloutRow) -> RowParts:
     inputs: list[object] = [*row.turns, *([NotCompared(row.gap)] if row.gap else [])]
-    if row.sequence is not None:
+    sequences = [row.sequence] if row.sequence else [each.sequence for each in row.masked]
+    if sequences and not any(each.trained for each in sequences):
+        inputs.append(_ALL_MASKED)
+    elif row.sequence is not None:
         ids = row.sequence.ids
         is_one_rollout = min(ids, default=0) >= 0 and not row.sequence.lengths[1:]
         spans = pairwise(row.sequence.trained if is_one_rollout else ())
         inputs += [row.sequence, *(LoggedTurns([], ids[:end], ids[:later]) for (_, end), (_, later) in spans)]
+    inputs += [each.sequence for each in row.masked if not each.is_plain(conventions_of(inspected))]
     figures = Counter[str]()
     for each in (each for each in row.turns if each.turn > 1):
         history = each.prompt + each.output
@@ -27,5 +37,8 @@ def _parts_of(row: RolloutRow) -> RowParts:
 
 
 KIND = DataKind(
-    "rollouts", RolloutRow, RolloutReader, lambda _, rows, wanted: [_parts_of(rows[at]) for at in wanted]
+    "rollouts",
+    RolloutRow,
+    RolloutReader,
+    lambda model, rows, wanted: [_parts_of(model, rows[at]) for at in wanted],
 )

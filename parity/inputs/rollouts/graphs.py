@@ -7,9 +7,11 @@ import msgspec
 
 from parity.cases import TokenIds
 from parity.cases.logged import LoggedTurns
+from parity.cases.trained_row import TrainedRow, spans_of
 from parity.data import BadRecordError
 from parity.data.log_shapes import Record
 from parity.inputs.rollouts.joining import first_turn
+from parity.inputs.rollouts.masks import Masked, joined
 from parity.storage import digest
 
 
@@ -28,17 +30,24 @@ class _Turn(NamedTuple):
     number: int
 
 
-def turns_of_graphs(traces: list[Record]) -> list[LoggedTurns]:
-    """Returns each later turn with the one before it. Where there is none, returns the first turns."""
+def turns_of_graphs(traces: list[Record]) -> tuple[list[LoggedTurns], list[Masked]]:
+    """Returns each later turn with the one before it, or else the first turns. The masks come with them."""
     try:
         graphs = [msgspec.convert(each["nodes"], list[_Node], strict=False) for each in traces]
     except msgspec.ValidationError:
         raise BadRecordError("a trace has a node with a value of the wrong type") from None
     turns = [each for nodes in graphs for each in _turns(nodes)]
-    return [each for each in turns if each.turn > 1] or turns
+    pairs = [pair for pair, _ in turns]
+    return [each for each in pairs if each.turn > 1] or pairs, joined(_masked(each) for _, each in turns)
 
 
-def _turns(nodes: list[_Node]) -> Iterator[LoggedTurns]:
+def _masked(turn: _Turn) -> tuple[int, TrainedRow]:
+    node, ids = turn.node, turn.prompt + turn.output
+    mask = [False] * (len(ids) - len(node.token_ids)) + node.mask
+    return len(turn.prompt), TrainedRow(ids, spans_of(mask[: len(ids)]))
+
+
+def _turns(nodes: list[_Node]) -> Iterator[tuple[LoggedTurns, _Turn]]:
     """A prompt that does not keep the last turn forks the graph, and states that turn's message again."""
     dialogue: dict[int | None, str] = {None: ""}
     last_turn: dict[int | None, _Turn | None] = {None: None}
@@ -57,11 +66,12 @@ def _turns(nodes: list[_Node]) -> Iterator[LoggedTurns]:
             turn = _Turn(node, prompt, node.token_ids[start:], before.number + 1 if before else 1)
             last_turn[at] = turn
             answers.setdefault(dialogue[at], []).append(turn)
-            yield (
+            pair = (
                 LoggedTurns(before.prompt, before.output, prompt, turn.number, turn.output)
                 if before
-                else first_turn(prompt)
+                else first_turn(prompt, turn.output)
             )
+            yield pair, turn
         elif role == "assistant" and (sampled := answers.get(dialogue[at])):
             last_turn[at] = max(reversed(sampled), key=lambda each: _said(each.node) == _said(node))
 

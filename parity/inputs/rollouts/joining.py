@@ -43,6 +43,8 @@ class LooseTurn(NamedTuple):
     output: list[int]
     sequence: TrainedRow | None = None
     """The same turn as a trained row, if it has a loss mask."""
+    start: int = 0
+    """Where the output starts in that row."""
 
 
 class _Earlier(NamedTuple):
@@ -96,7 +98,7 @@ class TurnIndex:
             [row],
         ).fetchone()
         if doubt or history is None:
-            return doubt or first_turn(prompt)
+            return doubt or first_turn(prompt, [])
         return LoggedTurns(_ids(last_prompt), _ids(history[len(last_prompt) :]), prompt, turn)
 
     def _before(self, prompt: bytes, number: int | None, is_numbered: bool) -> tuple[_Earlier | None, bool]:
@@ -132,8 +134,8 @@ class TurnIndex:
         return [_Earlier(*each) for each in self._db.execute(f"{_EARLIER} {condition}", values)]
 
 
-def first_turn(prompt: list[int]) -> LoggedTurns:
-    return LoggedTurns(prompt, [], prompt, turn=1)
+def first_turn(prompt: list[int], output: list[int]) -> LoggedTurns:
+    return LoggedTurns(prompt, [], prompt, 1, output)
 
 
 def _shared(history: bytes, prompt: bytes) -> int:

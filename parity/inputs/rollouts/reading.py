@@ -36,6 +36,7 @@ from parity.data.readers import Names
 from parity.errors import InputError
 from parity.inputs.rollouts.graphs import turns_of_graphs
 from parity.inputs.rollouts.joining import LooseTurn, TurnIndex, first_turn
+from parity.inputs.rollouts.masks import Masked, joined
 from parity.inputs.trained import trained_row
 
 _GROUP_KEYS = (*ROLLOUT_KEYS, "session_id", "conversation_id")
@@ -57,6 +58,8 @@ class RolloutRow(msgspec.Struct, frozen=True, omit_defaults=True):
     """The one sequence that a trainer joined them into."""
     gap: str | None = None
     """Why the row, or a part of it, cannot be compared."""
+    masked: list[Masked] = []
+    """Its turns under their own masks."""
 
 
 class RolloutReader(Reader[list[RolloutRow]]):
@@ -83,8 +86,7 @@ class RolloutReader(Reader[list[RolloutRow]]):
             if found.turn == 1 and item.sequence:
                 return RolloutRow(sequence=item.sequence)
             found = replace(found, next_output=item.output)
-            # A later prompt holds sampled IDs that no mask marks, so it is no trained row unless it must be.
-            return RolloutRow([found], item.sequence if _masks_some_output(item) else None)
+            return RolloutRow([found], masked=joined([(item.start, item.sequence)] if item.sequence else []))
 
         try:
             with closing(TurnIndex()) as index:
@@ -133,27 +135,21 @@ def _samples(record: Any) -> list[Record]:
     if not is_stepwise:
         return rows
     starts = sorted({0, len(rows), *(at for at, row in enumerate(rows, 1) if row["is_last_step"])})
-    return [{"turns": list(map(_step, rows[start:stop]))} for start, stop in pairwise(starts)]
-
-
-def _step(row: Record) -> Record:
-    """A step's response goes on with the observation, which the mask leaves out."""
-    output, mask = _output_of(row), _ids(first_given(row, RESPONSE_MASKS) or [], "the mask")
-    observed = len(list(takewhile(lambda flag: not flag, reversed(mask)))) if any(mask) else 0
-    return {"prompt_ids": first_given(row, PROMPT_ID_KEYS), "token_ids": output[: len(output) - observed]}
+    return [{"turns": rows[start:stop]} for start, stop in pairwise(starts)]
 
 
 def _row(file: Source, record: Record) -> RolloutRow | LooseTurn:
     if traces := graphs_in(record):
-        turns = turns_of_graphs(traces)
-        return RolloutRow(turns, gap=None if turns else _TEXT_ALONE)
+        turns, masked = turns_of_graphs(traces)
+        return RolloutRow(turns, gap=None if turns else _TEXT_ALONE, masked=masked)
     record = _with_streams_joined(record)
     found = list(turns_in(record))
     labels = _labels(record, found)
     name, sequence = _name(labels), _as_one_sequence(record, found)
     sequence = sequence and replace(sequence, sampled=True)
-    if sequence and len(found) == 1 and name and (number := _number(labels)) is not None:
-        return LooseTurn(name, number, _time(labels), *_ids_of_step(sequence), sequence)
+    order = _number(labels), _time(labels)
+    if sequence and len(found) == 1 and name and order != (None, None):
+        return LooseTurn(name, *order, *_ids_of_step(sequence), sequence, _start_of(found[0], sequence))
     if sequence and len(found) < 2:
         return RolloutRow(sequence=sequence)
     if not found:
@@ -165,13 +161,14 @@ def _row(file: Source, record: Record) -> RolloutRow | LooseTurn:
     if len(found) > 1:
         rollouts = _rollouts_in(record, found)
         pairs = [pair for each in rollouts for pair in _pairs(each)]
-        if len(rollouts) == 1:
-            pairs += _departure(sequence, found) if sequence else []
-            sequence = sequence or _under_their_masks(found)
-        return RolloutRow(pairs, sequence, NO_IDS if _lacks_a_prompt(record) else None)
+        pairs += _departure(sequence, found) if sequence and len(rollouts) == 1 else []
+        masked = [each for turns in rollouts for each in _under_their_masks(turns)]
+        return RolloutRow(pairs, sequence, NO_IDS if _lacks_a_prompt(record) else None, masked)
     if name:
-        return LooseTurn(name, _number(labels), _time(labels), *_in_order(found)[0])
-    return RolloutRow(_pairs(found)) if _is_in_a_list(found[0], record) else RolloutRow(gap=_NO_ROLLOUT)
+        return LooseTurn(name, *order, *_in_order(found)[0])
+    if _is_in_a_list(found[0], record):
+        return RolloutRow(_pairs(found), masked=_under_their_masks(found))
+    return RolloutRow(gap=_NO_ROLLOUT)
 
 
 def _departure(sequence: TrainedRow, found: list[Record]) -> list[LoggedTurns]:
@@ -183,21 +180,16 @@ def _departure(sequence: TrainedRow, found: list[Record]) -> list[LoggedTurns]:
     return [LoggedTurns(prompt, output, sequence.ids, len(found) + 1)]
 
 
-def _under_their_masks(found: list[Record]) -> TrainedRow | None:
-    """Joins turns that continue each other into one sequence, if a mask leaves out a part of an output."""
-    if all(first_given(each, RESPONSE_MASKS) is None for each in found):
-        return None
-    turns, rows = _in_order(found), [_as_one_sequence(each, [each]) for each in found]
-    ids = [*turns[-1][0], *turns[-1][1]]
-    if not all(row and row.ids == ids[: len(row.ids)] for row in rows):
-        return None
-    spans = sorted(span for row in rows if row for span in row.trained)
-    if spans in ([], [(len(prompt), len(prompt + output)) for prompt, output in turns]):
-        return None
-    mask = [0] * len(ids)
-    for start, stop in spans:
-        mask[start:stop] = [1] * (stop - start)
-    return trained_row({"input_ids": ids, "token_loss_mask": mask})
+def _under_their_masks(found: list[Record]) -> list[Masked]:
+    rows = ((each, _as_one_sequence(each, [each])) for each in _sorted(found))
+    return joined((_start_of(turn, row), row) for turn, row in rows if row)
+
+
+def _start_of(turn: Record, row: TrainedRow) -> int:
+    """Returns where the output starts in a turn's row, which has lost its padding."""
+    prompt, attention = _ids(first_given(turn, PROMPT_ID_KEYS), "a prompt"), turn.get("attention_mask")
+    hidden = attention[: len(prompt)].count(0) if isinstance(attention, list) else 0
+    return min(len(prompt) - hidden, len(row.ids))
 
 
 def _labels(record: Record, turns: list[Record]) -> Record:
@@ -218,10 +210,6 @@ def _ids_of_step(sequence: TrainedRow) -> tuple[list[int], list[int]]:
     """Returns a masked turn's prompt and its output, without padding or an observation that follows."""
     start, stop = (sequence.trained[0][0], sequence.trained[-1][1]) if sequence.trained else (0, 0)
     return sequence.ids[:start], sequence.ids[start:stop]
-
-
-def _masks_some_output(turn: LooseTurn) -> bool:
-    return turn.sequence is not None and turn.sequence.trained != [(len(turn.prompt), len(turn.sequence.ids))]
 
 
 def _lacks_a_prompt(record: Record) -> bool:
@@ -249,12 +237,23 @@ def _is_in_a_list(turn: Record, holder: Any) -> bool:
     return isinstance(holder, list) or not any(each is turn for each in (*parts_of(holder), *holder.values()))
 
 
-def _in_order(found: list[Record]) -> list[tuple[list[int], list[int]]]:
-    """Returns the prompt and the output of each turn."""
+def _sorted(found: list[Record]) -> list[Record]:
     numbers = {number: turn for turn in found if (number := _number(turn)) is not None}
-    if len(numbers) == len(found):
-        found = [numbers[each] for each in sorted(numbers)]
-    return [(_ids(first_given(each, PROMPT_ID_KEYS), "a prompt"), _output_of(each)) for each in found]
+    return [numbers[each] for each in sorted(numbers)] if len(numbers) == len(found) else found
+
+
+def _in_order(found: list[Record]) -> list[tuple[list[int], list[int]]]:
+    """Returns the prompt and the sample of each turn."""
+    return [
+        (_ids(first_given(each, PROMPT_ID_KEYS), "a prompt"), _sample_of(each)) for each in _sorted(found)
+    ]
+
+
+def _sample_of(turn: Record) -> list[int]:
+    """An output may go on with the observation, which its mask leaves out."""
+    output, mask = _output_of(turn), _ids(first_given(turn, RESPONSE_MASKS) or [], "the mask")
+    observed = len(list(takewhile(lambda flag: not flag, reversed(mask)))) if any(mask) else 0
+    return output[: len(output) - observed]
 
 
 def _pairs(found: list[Record]) -> list[LoggedTurns]:
@@ -262,7 +261,7 @@ def _pairs(found: list[Record]) -> list[LoggedTurns]:
     return [
         LoggedTurns(*last, prompt, turn, output if turn == len(turns) else [])
         for turn, (last, (prompt, output)) in enumerate(pairwise(turns), 2)
-    ] or [first_turn(turns[0][0])]
+    ] or [first_turn(*turns[0])]
 
 
 def _objects(value: Any, depth: int = _DEEPEST) -> Iterator[Record]:

@@ -93,6 +93,8 @@ class _Mask:
             # NeMo-RL marks every answer as sampled. A longer source shows that the trainer cut this one.
             is_truncated = fault.key == "sample-cut" and self.ids.lacks_its_end
             yield fault._replace(key="answer-cut") if is_truncated else fault
+        elif row.sampled and not (is_text or self.ids.lacks_its_end):
+            return  # A rollout may end in an observation, which no model answered.
         elif not document.may_be_truncated:
             yield Fault("never-stops" if is_text and self.answers else "row-cut", end - 1)
         elif is_text and not (document.others_stop or row.lengths):

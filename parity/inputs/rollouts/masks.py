@@ -1,0 +1,45 @@
+"""The loss masks that a rollout gives turn by turn."""
+
+from collections.abc import Iterable
+
+import msgspec
+from msgspec.structs import replace
+
+from parity.cases.trained_row import Span, TrainedRow, spans_of, spans_within
+from parity.inputs.trained.reading import Conventions
+
+
+class Masked(msgspec.Struct, frozen=True):
+    """Turns that continue each other, as one sequence."""
+
+    sequence: TrainedRow
+    outputs: list[Span]
+    """Where each turn's output stands, with any observation that it holds."""
+
+    def is_plain(self, model: Conventions) -> bool:
+        """Tells whether each turn trains just its sample, or nothing."""
+        row = self.sequence
+        if row.has_misfits or (row.trained and row.trained[0][0] < self.outputs[0][0]):
+            return False
+        for start, stop in self.outputs:
+            output, spans = row.ids[start:stop], spans_within(row.trained, start, stop)
+            if not spans:
+                continue
+            (first, last), *later = spans
+            end = next((at + 1 for at, token in enumerate(output) if token in model.stops), last)
+            if first or later or last < end or not all(map(model.is_blank, output[end:last])):
+                return False
+        return True
+
+
+def joined(turns: Iterable[tuple[int, TrainedRow]]) -> list[Masked]:
+    """Takes each turn as a row, after the length of its prompt."""
+    found: list[Masked] = []
+    for start, row in turns:
+        outputs, last = [(start, len(row.ids))], found[-1].sequence if found else None
+        is_next = last and len(last.ids) <= start and last.ids == row.ids[: len(last.ids)]
+        if last and is_next and not last.has_misfits:
+            mask = map(max, row.mask, last.mask + [0] * len(row.ids))
+            row, outputs = replace(row, trained=spans_of(mask)), found.pop().outputs + outputs
+        found.append(Masked(replace(row, sampled=True), outputs))
+    return found
