@@ -12,7 +12,7 @@ from parity.errors import InputError
 from parity.memo import once
 from parity.models import Facts, Model, Profile
 from parity.models.declared import as_ids
-from parity.models.files import RESTORE
+from parity.models.files import CONFIG, MISTRAL_CONFIG, RESTORE
 from parity.models.kind import ModelKind
 from parity.models.pipeline import Pipeline
 from parity.models.stopping import StopIds, stop_ids
@@ -50,12 +50,21 @@ class InspectedModel:
     """The stop IDs, where they are known from elsewhere, such as the baseline of a tokenizer saved alone."""
     source_of_stop_ids: Model | None = None
     """The folder that a flag of `vllm serve` names in place of the model's."""
+    has_config_elsewhere: bool = False
+    """`--hf-config-path` names the folder of config.json."""
     use: Use = Use()  # noqa: RUF009 (it is frozen)
     reference: Side = cast("Side", None)  # noqa: RUF009
     """The side that loaded the model. It stays when `side` is replaced, to judge another backend."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "reference", self.reference or self.side)
+
+    @property
+    def lacks_config(self) -> bool:
+        """Whether it has weights, and no config with which vLLM could load them."""
+        model = self.model.configured
+        has_config = self.has_config_elsewhere or not {CONFIG, MISTRAL_CONFIG}.isdisjoint(model.files)
+        return model.has_weights and not has_config
 
     @once
     def stops(self) -> StopIds:

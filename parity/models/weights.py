@@ -5,6 +5,8 @@ import hashlib
 import os
 import re
 import zipfile
+from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from parity.models.locate import Model
 
 _SINGLE, _INDEX, _ADAPTER = "model.safetensors", "model.safetensors.index.json", "adapter_model.safetensors"
 _LOADED_ADAPTERS = (_ADAPTER, "adapter_model.bin", "adapter_model.pt")
+_SHARD = re.compile(r"(.+)-\d+-of-(\d+)\.(?:safetensors|bin)")
 _LONGEST_HEADER = 100_000_000  # The safetensors library has the same limit.
 _LFS_POINTER = b"version "
 
@@ -156,6 +159,11 @@ def file_sizes(model: Model) -> dict[str, int]:
     return {path.name: path.stat().st_size for path in paths if path.is_file()}
 
 
+def has_stale_index(model: Model) -> bool:
+    """Tells whether an index of shards lies beside weights that were saved as one file."""
+    return {_SINGLE, _INDEX} <= file_sizes(model).keys()
+
+
 def header_digest(path: Path) -> str | None:
     """Digests a safetensors file's header, which the checkpoints of one training share."""
     try:
@@ -199,14 +207,26 @@ def _files(model: Model) -> list[str]:
     names = [name for name in model.weights if name.endswith(".safetensors")]
     if model.has_weights:
         names = [name for name in names if not files.matches(name, files.ADAPTER_WEIGHTS)]
+    # vLLM obeys an index even beside a single file, which transformers would read instead.
+    if (model.folder / _INDEX).is_file():
+        shards = _shards(model.folder / _INDEX)
+        if not shards.isdisjoint(names) or any(name.startswith("model") for name in names):
+            return sorted(shards)
     for name in (_SINGLE, _ADAPTER):
         if name in names:
             return [name]
-    if (model.folder / _INDEX).is_file() and not (shards := _shards(model.folder / _INDEX)).isdisjoint(names):
-        return sorted(shards)
+    _refuse_lost_shards(names or model.weights)
     if not names:
         raise _UnreadError("there is no safetensors file")
     return [name for name in names if not files.matches(name, files.MISTRAL_WEIGHTS)] or names
+
+
+def _refuse_lost_shards(names: Collection[str]) -> None:
+    """With no index, the names still tell how many shards were saved."""
+    sets = Counter(found.groups() for name in names if (found := _SHARD.fullmatch(name)))
+    if sets and all(count < int(total) for (_, total), count in sets.items()):
+        (_, total), count = sets.most_common(1)[0]
+        raise _DamagedError(f"the folder has {count} of the {int(total)} shards of its weights")
 
 
 def _shards(index: Path) -> set[str]:

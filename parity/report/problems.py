@@ -20,6 +20,7 @@ from parity.report.scan_text import place_rows
 from parity.report.schema import ModelReport, Repairs, Report
 from parity.rules import (
     adapter_loads,
+    files_kept,
     in_embedding,
     renders,
     resized_for_tokens,
@@ -162,7 +163,7 @@ class _Grouping:
     def problems(self, findings: Sequence[Finding]) -> Iterator[Problem]:
         repairs = self.model.repairs or Repairs()
         # Files of another model come first: the fixes of their effects would bend the other files to fit.
-        for find in (self._other_tokenizer, self._other_weights, self._other_served):
+        for find in (self._lost_file, self._other_tokenizer, self._other_weights, self._other_served):
             if wrong := find(findings, repairs):
                 yield wrong
                 findings = [each for each in findings if each not in wrong.findings]
@@ -186,6 +187,19 @@ class _Grouping:
         yield from map(self._same_fix, by_fix.values())
         if intended:
             yield self._intended(intended, repairs, must_wait=bool(cleared))
+
+    def _lost_file(self, findings: Sequence[Finding], _: Repairs) -> Problem | None:
+        """What a loader makes up for a missing file is no mistake of its own."""
+        lost = next((each for each in findings if each.rule == files_kept.RULE.name), None)
+        if lost is None:
+            return None
+
+        def follows(each: Finding) -> bool:
+            if lost.key == files_kept.OF_TOKENIZER:
+                return each.rule not in (files_kept.RULE.name, weights_fit.RULE.name)
+            return each.fix == lost.fix or (bool(each.changed) and _is_of_configs(each))
+
+        return problem_of(lost, *(each for each in findings if each is not lost and follows(each)))
 
     def _other_weights(self, findings: Sequence[Finding], repairs: Repairs) -> Problem | None:
         """Weights from before the resize bring their configs with them, and no edit gives them new rows."""
@@ -212,7 +226,7 @@ class _Grouping:
         rules = [each.rule for each in findings]
         if resized_for_tokens.RULE.name in rules and RULE_OF_LOST_CHANGES not in rules:
             resized = findings[rules.index(resized_for_tokens.RULE.name)]
-            changes = [each for each in findings if each.is_change]
+            changes = [each for each in findings if each.is_change or each.rule == stops.RULE.name]
             return Problem(_HAS_BASE_TOKENIZER, [resized, *changes], _COPY_FROM_TRAINING, _to_look(resized))
         # The fix brings the checkpoint's config.json too, and with it the size of its weights.
         effects = [each for each in findings if each.cause not in _NOT_OF_THE_TOKENIZER or _is_misfit(each)]

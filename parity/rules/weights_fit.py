@@ -18,12 +18,22 @@ from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
 from parity.models import Model
-from parity.models.weights import configured_rows, file_sizes, misfit_with_config, read_weights
+from parity.models.weights import (
+    configured_rows,
+    file_sizes,
+    has_stale_index,
+    misfit_with_config,
+    read_weights,
+)
 from parity.rules.rule import Rule
 from parity.severity import Seen
 
 OTHER_SIZE = "weights-fit:config"
 """The key of the finding that the weights and the config differ in size."""
+_DELETE_INDEX = (
+    "If model.safetensors holds the weights, delete model.safetensors.index.json: it may be the base "
+    "model's, and vLLM obeys it."
+)
 _SHIP_THEIR_CONFIG = (
     "Ship the config.json that was saved with these weights. They fit the tokenizer, and this one fits "
     "neither: it may be the base model's."
@@ -49,7 +59,7 @@ def _misfits(inspected: InspectedModel, _: None) -> Iterator[Violation]:
     values = {f"rows of the {which} embedding": each for which, each in rows.items() if each is not None}
     values["the highest ID"] = last
     if weights.is_damaged and weights.unread:
-        fix = "Copy, download or save the weights again."
+        fix = _DELETE_INDEX if has_stale_index(model) else "Copy, download or save the weights again."
         yield Violation(weights.unread, "damaged", values={"bytes": file_sizes(model)}, fix=fix)
     elif misfit := misfit_with_config(model, weights):
         shown = values | {"config.json vocab_size": configured}

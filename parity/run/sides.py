@@ -88,7 +88,10 @@ class Sides:
         use = Use(
             kind=self._files.kind(), training_is_unknown=not has_baseline and self._training_is_unknown()
         )
-        return dataclasses.replace(inspect_model(side), source_of_stop_ids=found, use=use)
+        elsewhere = bool(self._target.serve_flags().value("--hf-config-path"))
+        return dataclasses.replace(
+            inspect_model(side), source_of_stop_ids=found, has_config_elsewhere=elsewhere, use=use
+        )
 
     def _training_is_unknown(self) -> bool:
         """A reference that the user chose stands for training, and an adapter is younger than its base."""

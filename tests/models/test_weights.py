@@ -99,6 +99,24 @@ def test_shards_are_those_of_the_index(tmp_path):
     assert read(tmp_path).is_damaged
 
 
+@pytest.mark.parametrize("ending", ["safetensors", "bin"])
+def test_with_no_index_the_names_show_a_lost_shard(tmp_path, ending):
+    stem = "model" if ending == "safetensors" else "pytorch_model"
+    save_weights(tmp_path, {INPUT: 50}, f"{stem}-00001-of-00002.{ending}")
+    assert read(tmp_path).is_damaged and "1 of the 2 shards" in read(tmp_path).unread
+    save_weights(tmp_path, {OUTPUT: 50}, f"{stem}-00002-of-00002.{ending}")
+    assert not read(tmp_path).is_damaged
+
+
+def test_an_index_of_other_shards_is_damage_as_it_is_to_vllm(tmp_path):
+    for shard in save_shards(tmp_path, {INPUT: 50, OUTPUT: 50}):
+        shard.unlink()
+    save_weights(tmp_path, {INPUT: 50}, "consolidated.safetensors")
+    assert read(tmp_path) == Weights(50)
+    save_weights(tmp_path, {INPUT: 50})
+    assert read(tmp_path).is_damaged
+
+
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [

@@ -237,6 +237,17 @@ def test_the_base_tokenizer_with_no_snapshot_leaves_the_configs_alone(cli, faili
     assert cli.run("fix", "r.json") == 1 and "no copy was written" in cli.output
 
 
+@pytest.mark.parametrize("has_base", [True, False])
+def test_the_base_tokenizer_over_spare_rows_is_not_intended(cli, failing, trained, tiny_model, has_base):
+    (trained / "parity_snapshot.jsonl").unlink()
+    save_weights(trained.path, {INPUT: 448})
+    trained.set("generation_config.json", eos_token_id=422)  # A loader gives the lost EOS the ID 420.
+    shutil.copyfile(tiny_model / "tokenizer.json", trained / "tokenizer.json")
+    screen = failing(trained, *QUICK, *["--base", tiny_model] * has_base)
+    assert "training's checkpoint" in labelled(screen, "fix")
+    assert "intended" not in cli.output and "accept" not in cli.output and "parity fix" not in cli.output
+
+
 def test_an_adapter_with_the_base_tokenizer_is_one_problem(failing, trained, tiny_model):
     folder = adapter(Path("adapter"), tiny_model, tiny_model)
     screen = failing(folder, *QUICK, "--against", trained / "parity_snapshot.jsonl")

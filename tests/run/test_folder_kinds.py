@@ -2,6 +2,7 @@
 
 import pytest
 
+from parity.report.terminal import render_terminal
 from tests.findings import errors, finding_of, only_error
 from tests.releases import adapter, artifact, tokenizer_alone, training_run, write_json
 
@@ -134,7 +135,8 @@ def test_no_kind_hides_a_model_that_lost_its_configs(cli, copy_of, tmp_path):
     (broken / "model.safetensors").touch()
     assert cli.release(adapter(tmp_path / "adapter", base), "--base", broken) == FAIL
     assert cli.release(adapter(broken, base), "--base", base) == FAIL
-    assert only_error(cli.report).cause == "loader-routing"
+    assert {each.cause for each in errors(cli.report)} == {"loader-routing"}
+    assert "1 problem to fix" in render_terminal(cli.report)
 
 
 def test_half_a_tokenizer_beside_an_artifact_is_refused(cli, copy_of, base):

@@ -15,7 +15,7 @@ from parity.compare.changes.pooling_settings import (
 from parity.compare.inspected import InspectedModel
 from parity.models import Facts, Model
 from parity.models.declared import as_ids, declared
-from parity.models.files import CONFIG, GENERATION_CONFIG, MISTRAL_CONFIG, routes_to_mistral_common
+from parity.models.files import CONFIG, GENERATION_CONFIG, routes_to_mistral_common
 from parity.models.kind import POOLING
 
 STOP_IDS = "stop IDs"
@@ -61,7 +61,7 @@ def settings_of(inspected: InspectedModel) -> dict[str, Any]:
         SKIPS_SPECIAL_TOKENS: generation.get("skip_special_tokens") is not False,
         STOP_IDS: inspected.stops().ids,
         MISTRAL_ROUTING: bool(routes_to_mistral_common(inspected.model.files)),
-        LACKS_CONFIG: model.has_weights and {CONFIG, MISTRAL_CONFIG}.isdisjoint(model.files),
+        LACKS_CONFIG: inspected.lacks_config,
     }
 
 

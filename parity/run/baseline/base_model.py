@@ -69,7 +69,9 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
         judged_without_input(resized_for_tokens.RULE, 1, [lost], outcome)
     comparison = session.comparison(old.side, new.side, against_baseline=True)
     if is_served:  # The server's flags apply to the tokenizer that is served.
-        old = replace(old, source_of_stop_ids=new.source_of_stop_ids)
+        old = replace(
+            old, source_of_stop_ids=new.source_of_stop_ids, has_config_elsewhere=new.has_config_elsewhere
+        )
         new = replace(new, source_of_stop_ids=None)
     before, after = settings_of_both(old, new)
     if is_served:

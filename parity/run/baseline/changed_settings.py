@@ -18,6 +18,7 @@ from parity.explain import Evidence
 from parity.explain.diagnosis import Diagnosis
 from parity.fingerprints import Fingerprints
 from parity.report.schema import Difference
+from parity.rules.files_kept import PUT_CONFIG_BACK
 from parity.run.baseline.changes import change_evidence
 from parity.run.baseline.structure import BUILT
 from parity.run.outcome import Outcome
@@ -28,7 +29,7 @@ _PUT_BACK = "Put the baseline's value back, unless the model was trained with th
 _FIXES = {
     STOP_IDS: "List the baseline's stop IDs as eos_token_id in generation_config.json, unless the model was "
     "trained with this change. Where that file exists, vLLM does not read them from config.json.",
-    LACKS_CONFIG: "Put config.json back beside the weights. vLLM cannot load the model without it.",
+    LACKS_CONFIG: PUT_CONFIG_BACK,
 }
 
 
