@@ -33,7 +33,5 @@ trainer = SFTTrainer(
     callbacks=[parity.ParityCallback()],
 )
 trainer.train()
-# The adapter holds the trained embeddings already. PEFT would add copies, and warn as it loads them.
-trainer.model.save_pretrained("out/adapter", save_embedding_layers=False)
-tokenizer.save_pretrained("out/adapter")
+trainer.save_model("out/adapter")
 trainer.train_dataset.save_to_disk("out/prepared")
