@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 from functools import partial
 
+from msgspec.structs import replace
+
 from parity.backends import Side
+from parity.backends.serve_args import TOKENIZER_MODE
 from parity.cases import Chat, Pad
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
@@ -152,6 +155,20 @@ def explain_refusal(comparison: Comparison, mismatch: Mismatch) -> Diagnosis:
                 "with that changed it loads, and gives the same IDs",
                 fix=f"In {TOKENIZER_CONFIG}, {how}. Or ship the original tokenizer files.",
             )
-    return Diagnosis(
+    return _refused_by_flag(comparison) or Diagnosis(
         Cause.UNLOADABLE_ACROSS_VERSIONS, "{other} cannot load a folder that {reference} loads", "loader"
     )
+
+
+def _refused_by_flag(comparison: Comparison) -> Diagnosis | None:
+    """A serve line that was written for another model may name a loader that this folder has no files for."""
+    flags, options = comparison.serve_flags(), comparison.options
+    tries = {flag: replace(options, serve_args=flags.without([flag]).words()) for flag in flags.significant}
+    if options.tokenizer_mode != "auto":
+        words = flags.without([TOKENIZER_MODE]).words()
+        tries = tries | {TOKENIZER_MODE: replace(options, tokenizer_mode="auto", serve_args=words)}
+    for flag, without in tries.items():
+        if comparison.restarted(without):
+            summary, fix = f"with {flag}, {{other}} cannot load this folder", f"Serve without {flag}."
+            return Diagnosis(Cause.LOADER_ROUTING, summary, "loader", "without it, it loads", flag, fix)
+    return None
