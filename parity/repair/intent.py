@@ -65,7 +65,9 @@ class Intent:
         first_new = min(self._gained.values(), default=needed - 1)
         before = self.old.model and (embedding_rows(self.old.model) or self.old.vocab_size)
         has_more = self._gained or len(vocabulary) > len(self.old.built.parts.get("vocabulary", vocabulary))
-        for words, size in self._sizes.items() if has_more else ():
+        # No embedding is resized for a smaller vocabulary. That is another model's tokenizer.
+        is_smaller = needed < len(self.old.built.parts.get("vocabulary", ()))
+        for words, size in self._sizes.items() if has_more and not is_smaller else ():
             # A snapshot does not say how large the embedding was.
             may_have_grown = size == needed or (self.config_changed and not self.old_is_trained)
             if first_new < size and (size > before if before else may_have_grown):

@@ -128,6 +128,10 @@ def _loses_template(change: Change) -> bool:
     return change.part == TEMPLATES and any(re.fullmatch(r"@@ \S+ \+0,0 @@", each) for each in change.lines)
 
 
+def _renumbers(change: Change) -> bool:
+    return change.part == "vocabulary" and any(re.match("(as built: )?moved ", each) for each in change.lines)
+
+
 def _in_words(change: Change) -> str:
     if _loses_template(change):
         return "it is missing"
@@ -232,12 +236,28 @@ class _Grouping:
         effects = [each for each in findings if each.cause not in _NOT_OF_THE_TOKENIZER or _is_misfit(each)]
         left = [each for each in effects if each.is_change and each.blocks and each.id not in repairs.clears]
         of_ids = _OF_IDS - repairs.intended.keys()
-        if repairs.has_other_weights or not self.model.has_training_snapshot:
+        if repairs.has_other_weights:
             return None
+        if not self.model.has_training_snapshot:
+            return self._renumbered(effects, repairs)
         if not any(of_ids.intersection(each.changed) for each in left):
             return None
         problem = self._of_changes(effects, repairs.has_base_tokenizer)
         return replace(problem, fix=_COPY_FROM_TRAINING, commands=_to_look(problem.example))
+
+    def _renumbered(self, findings: Sequence[Finding], repairs: Repairs) -> Problem | None:
+        """Where the baseline's tokens have other IDs, the whole tokenizer may be another model's."""
+        is_open = "vocabulary" not in repairs.intended and any(
+            "vocabulary" in each.changed for each in findings
+        )
+        if not (is_open and any(map(_renumbers, self.model.changes))):
+            return None
+        problem = self._of_changes(findings)
+        if any(map(_is_misfit, findings)) or any(map(_loses_template, self.model.changes)):
+            return replace(problem, fix=_COPY_FROM_TRAINING, commands=_to_look(problem.example))
+        fix = f"{_COPY_FROM_TRAINING} Or, if the model was trained with this vocabulary, accept it."
+        changes = [each for each in findings if each.is_change]
+        return replace(problem, fix=fix, commands=[("to accept", accept_command(self.saved, changes))])
 
     def _other_served(self, findings: Sequence[Finding], _: Repairs) -> Problem | None:
         """A server that loads other tokenizer files has their template and special tokens too."""
