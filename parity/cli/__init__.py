@@ -23,6 +23,7 @@ _COMMANDS = (
     "train", "smoke", "render-server", "serve-config", "versions",
 )  # fmt: skip
 _WITHOUT_USERS_TEXT = ("rules", "cache", "render-server")
+_WITH_A_VERDICT = ("check", "diff", "gate", "scan", "smoke", "versions")
 _BAD_INPUT, _NOT_RUN, _INTERRUPTED = 2, 3, 130
 
 
@@ -66,6 +67,11 @@ class _Commands(click.Group):
             from parity.text import visible
 
             click.echo(f"parity: {visible(str(error))}", err=True)
+            if ctx.invoked_subcommand in _WITH_A_VERDICT:
+                from parity.report.github import publish_stopped
+
+                for line in publish_stopped(str(error)):
+                    click.echo(line)
             ctx.exit(_NOT_RUN if isinstance(error, NotRunError) else _BAD_INPUT)
         except KeyboardInterrupt:
             click.echo("parity: interrupted", err=True)

@@ -80,7 +80,7 @@ _MODEL_WEIGHTS = (
 PRESENT = "present"
 """This stands in for the digest of a weights file, of which only the presence matters."""
 
-RESTORE = "Download or save the tokenizer again."
+RESTORE = "Copy that file again from the training's checkpoint, or from where you got the model."
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:

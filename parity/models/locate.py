@@ -152,7 +152,8 @@ def checked(model: Model) -> Model:
     if not files.has_vocabulary(model.files):
         raise InputError(
             f"{model.name} holds no tokenizer: no tokenizer.json, tokenizer.model or vocab file. "
-            "Save one there with tokenizer.save_pretrained(), or name the folder that has it."
+            "Save the one that training used there with tokenizer.save_pretrained(), "
+            "or name the folder that has it."
         )
     model.check_readable()
     return model

@@ -18,6 +18,7 @@ from parity.report import NotRun, Report, github, write_report
 from parity.report.last_report import keep_for_next_command
 from parity.report.terminal import render_terminal
 from parity.run.plan import CellKey
+from parity.storage import SUITE_SUFFIX
 from parity.text import visible
 
 _NOTHING = (
@@ -32,6 +33,8 @@ class Reporting:
         self._completed: set[tuple[str, CellKey]] = set()
         self._outcomes: dict[str, str] = {}
         self._problems: list[str] = []
+        self._unread: dict[str, str] = {}
+        """Why a model or a suite file has no tests."""
         self._report: Report | None = None
         self._saved: Path | None = None
         self._last_words: list[str] = []
@@ -44,6 +47,8 @@ class Reporting:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             self._problems.append(f"{report.nodeid} could not be collected")
+            if report.nodeid.startswith("parity::") or report.nodeid.endswith(SUITE_SUFFIX):
+                self._unread[report.nodeid] = report.longreprtext
 
     def pytest_collection_modifyitems(self) -> None:
         """Says what will be installed, since pytest captures what is printed while the tests run."""
@@ -104,7 +109,8 @@ class Reporting:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None]:
         """It comes before pytest's list of failures, since one mistake fails many tests."""
-        report, lines = self._report, self._last_words
+        stopped = [line for reason in self._unread.values() for line in github.publish_stopped(reason)]
+        report, lines = self._report, self._last_words + stopped
         if report is not None and (report.models or report.findings):
             verbose, saved = self._config.option.verbose > 0, str(self._saved) if self._saved else None
             shown = render_terminal(report, verbose, terminalreporter.hasmarkup, saved)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from parity.report.brief import shown_warnings
-from parity.report.markdown import render_blocked, render_markdown
+from parity.report.markdown import render_blocked, render_markdown, render_stopped
 from parity.report.paths import for_showing, short_path
 from parity.report.problems import problems_of
 from parity.report.schema import Report
@@ -39,13 +39,28 @@ def annotations(report: Report, saved: str | None = None) -> list[str]:
     return commands
 
 
+def _is_on_github() -> bool:
+    return os.environ.get("GITHUB_ACTIONS") == "true"
+
+
+def _append(text: str) -> None:
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with suppress(OSError), Path(summary).open("a", encoding="utf-8") as file:
+            file.write(text)
+
+
 def publish(report: Report, saved: Path | None = None) -> list[str]:
     """Appends the summary, and returns the lines to print. Does nothing elsewhere."""
     report, shown_path = for_showing(report), short_path(saved) if saved else None
-    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        with suppress(OSError), Path(summary).open("a", encoding="utf-8") as file:
-            file.write(render_markdown(report, shown_path))
-    return annotations(report, shown_path) if os.environ.get("GITHUB_ACTIONS") == "true" else []
+    if os.environ.get("GITHUB_STEP_SUMMARY"):
+        _append(render_markdown(report, shown_path))
+    return annotations(report, shown_path) if _is_on_github() else []
+
+
+def publish_stopped(reason: str) -> list[str]:
+    """A folder that cannot be read leaves no report, and the summary must still say what to do."""
+    _append(render_stopped(reason))
+    return [annotation("error", "parity: stopped", [reason])] if _is_on_github() else []
 
 
 def publish_blocked(model: str, reasons: Sequence[str]) -> list[str]:
@@ -57,4 +72,4 @@ def publish_blocked(model: str, reasons: Sequence[str]) -> list[str]:
             file.truncate(0)
             file.write(render_blocked(model, reasons).encode() + earlier)
     lines = [f"The release of {model} is blocked.", *reasons]
-    return [annotation("error", "parity: gate", lines)] if os.environ.get("GITHUB_ACTIONS") == "true" else []
+    return [annotation("error", "parity: gate", lines)] if _is_on_github() else []

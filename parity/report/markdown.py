@@ -73,6 +73,10 @@ def render_blocked(model: str, reasons: Sequence[str]) -> str:
     return "\n".join([f"# The release of {_code(visible(model))} is blocked\n", *lines, "\n"])
 
 
+def render_stopped(reason: str) -> str:
+    return f"# Tokenizer parity: stopped\n\n- {_code(visible(reason))}\n\n"
+
+
 def render_markdown(report: Report, saved: str | None = None) -> str:
     models = worst_first(report)
     blocks = [f"# Tokenizer parity: {report.verdict}", *_problems(report, None, saved)]

@@ -194,6 +194,16 @@ def test_the_job_summary_opens_with_a_gate_that_blocks_a_passed_check(cli, tiny_
     assert "is blocked" in top and "a baseline is required" in top
 
 
+def test_the_job_summary_says_why_a_folder_cannot_be_read(cli, pytester, copy_of, monkeypatch):
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary := Path("summary.md").absolute()))
+    ((folder := copy_of("tiny")) / "generation_config.json").write_text('{"eos_token_id": [1,],}')
+    assert cli.run("check", folder, *QUICK) == 2 and "::error title=parity%3A stopped" in cli.output
+    result = pytester.runpytest_subprocess("--parity", f"--parity-model={folder}", "--parity-backend=rust")
+    assert result.ret != 0 and "::error title=parity%3A stopped" in result.stdout.str()
+    assert len(re.findall("generation_config.json, line 1.*Copy that file again", summary.read_text())) == 2
+
+
 def test_truncation_that_was_saved_into_the_file(cli, failing, copy_of):
     truncation = {"direction": "Right", "max_length": 4, "strategy": "LongestFirst", "stride": 0}
     check = (
@@ -225,6 +235,29 @@ def test_another_models_tokenizer_is_replaced_and_not_patched(cli, failing, trai
     screen = failing(trained, *QUICK)
     assert "training's checkpoint" in labelled(screen, "fix") and "parity fix" not in cli.output
     assert cli.run("fix") == 1 and "no copy was written" in cli.output
+
+
+@pytest.mark.parametrize("damage", ["no template", "no room", "smaller"])
+def test_another_models_tokenizer_with_no_snapshot_is_one_problem(cli, failing, copy_of, tiny_model, damage):
+    with (folder := copy_of("tiny")).editing() as document:
+        vocabulary = document["model"]["vocab"]
+        one, other = list(vocabulary)[-2:]
+        vocabulary[one], vocabulary[other] = vocabulary[other], vocabulary[one]
+        if damage == "smaller":
+            kept = {token: at for token, at in vocabulary.items() if at < 200}
+            one, other = list(kept)[-2:]
+            kept[one], kept[other] = kept[other], kept[one]
+            document["model"] |= {"vocab": kept, "merges": []}
+            document["added_tokens"] = [each for each in document["added_tokens"] if each["id"] < 200]
+    if damage == "smaller":
+        folder.add_token("<other>").set("config.json", vocab_size=450)
+    elif damage == "no template":
+        (folder / "chat_template.jinja").unlink()
+    else:
+        folder.set("config.json", vocab_size=400)
+    screen = failing(folder, *QUICK, "--base", tiny_model)
+    assert labelled(screen, "fix").startswith("Copy the tokenizer files") and "intended" not in cli.output
+    assert ("parity accept" in cli.output) == (damage == "smaller")
 
 
 def test_the_base_tokenizer_with_no_snapshot_leaves_the_configs_alone(cli, failing, merged, tiny_model):
@@ -459,6 +492,11 @@ def test_a_template_flag_that_overrides_the_trained_one(cli, failing, tiny_model
 def test_a_tokenizer_flag_is_blamed_for_its_template(failing, trained, tiny_model, needs_vllm):
     screen = failing(trained, "--backend=vllm", "--suite=chat", f"--serve-args=--tokenizer {tiny_model}")
     assert labelled(screen, "fix").startswith("Serve without --tokenizer")
+
+
+def test_a_mode_that_cannot_load_the_folder_is_blamed(failing, tiny_model, needs_vllm):
+    screen = failing(tiny_model, "--backend=vllm", "--suite=chat", "--serve-args=--tokenizer-mode mistral")
+    assert labelled(screen, "fix") == "Serve without --tokenizer-mode."
 
 
 def test_a_template_argument_that_the_server_lacks(cli, failing, tiny_model, tmp_path, needs_vllm):
