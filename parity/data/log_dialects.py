@@ -4,7 +4,15 @@ from typing import Any
 
 Record = dict[str, Any]
 
-DIALECT_KEYS = ("model_parameters", "extra_body", "sglext", "error_information", "sampling_params", "nvext")
+DIALECT_KEYS = (
+    "model_parameters",
+    "extra_body",
+    "sglext",
+    "error_information",
+    "sampling_params",
+    "nvext",
+    "meta_info",
+)
 """These hold objects, which a CSV file has as JSON text."""
 
 

@@ -25,7 +25,7 @@ _JSON_KEYS = frozenset(
         *("add_generation_prompt", "continue_final_message", "add_special_tokens", "echo"),
         *("created", "truncate_prompt_tokens", "turns", "tokens", "response_length"),
         *(*DIALECT_KEYS, "usage", "input_ids", "traces", "nodes", "is_last_step"),
-        *("ignore_eos", "min_tokens", "min_new_tokens", "tool_choice"),
+        *("ignore_eos", "min_tokens", "min_new_tokens", "tool_choice", "return_logprob", "logprob_start_len"),
     )
 )
 _PARTS_OF_A_COUNT = (
@@ -150,6 +150,16 @@ def _total(usage: Record, keys: tuple[str, ...]) -> int:
     return sum(int(each[1]) for each in found if each) if all(found) else 0
 
 
+def generated_in(record: Record) -> list[Record]:
+    """Returns the replies of SGLang's own /generate: one, those of a batch, or the chunks of a stream."""
+    for part in parts_of(record):
+        for replies in ([part], *(part[key] for key in BODY_KEYS if isinstance(part.get(key), list))):
+            about = (each.get("meta_info") if isinstance(each, dict) else None for each in replies)
+            if replies and all(isinstance(each, dict) and "prompt_tokens" in each for each in about):
+                return replies
+    return []
+
+
 def batch_half(record: Any) -> Literal["request", "response"] | None:
     """Tells whether a record is a line of a batch job's input, or of its output."""
     if not isinstance(record, dict) or record.get("custom_id") in (None, ""):
@@ -211,6 +221,8 @@ def log_kind(record: Any) -> Literal["requests", "rollouts"] | None:
         for part in parts_of(record)
     )
     is_of_a_rollout = has_ids and record.keys() & {*ROLLOUT_KEYS, *RESPONSE_MASKS}
-    if request_in(record) and (is_one_request or is_exchange) and not is_of_a_rollout:
+    is_request = request_in(record) and (is_one_request or is_exchange)
+    is_generated = generated_in(record) and not record.keys() & {*RESPONSE_MASKS, "labels"}
+    if (is_request or is_generated) and not is_of_a_rollout:
         return "requests"
     return "rollouts" if has_ids else None

@@ -75,6 +75,60 @@ def test_sglang_takes_ids_in_place_of_the_messages(states, tokenizer):
     assert states("requests", rows) == ["agreed", "differed"]
 
 
+def generated(row):
+    prompt, output, message = taken_apart(row)
+    ending = {"type": "stop", "matched": 2}
+    about = {
+        "id": "a",
+        "prompt_tokens": len(prompt),
+        "completion_tokens": len(output),
+        "finish_reason": ending,
+    }
+    return {"text": message["content"], "output_ids": output, "meta_info": about}
+
+
+def streamed(reply, is_incremental):
+    first = reply | {"text": "", "output_ids": reply["output_ids"][:1]}
+    last = reply | {"output_ids": reply["output_ids"][is_incremental:]}
+    return "".join(f"data: {json.dumps(each)}\n\n" for each in (first, last)) + "data: [DONE]\n\n"
+
+
+GENERATED = {
+    "text": lambda text, ids, reply: {"request": {"text": text}, "response": reply},
+    "IDs": lambda text, ids, reply: {"request": {"input_ids": ids}, "response": reply},
+    "flat": lambda text, ids, reply: {"input_ids": ids} | reply,
+    "offline": lambda text, ids, reply: {"prompt": text} | reply,
+    "stream": lambda text, ids, reply: {"request": {"text": text}, "response": streamed(reply, False)},
+    "increments": lambda text, ids, reply: {"request": {"text": text}, "response": streamed(reply, True)},
+    "batch": lambda text, ids, reply: {
+        "request": {"text": [text, text], "sampling_params": [{}, {}]},
+        "response": [reply, reply | {"meta_info": reply["meta_info"] | {"id": "b"}}],
+    },
+}
+
+
+@pytest.mark.parametrize("write", [verdicts.write, write_csv])
+@pytest.mark.parametrize("shape", GENERATED.values(), ids=GENERATED)
+def test_sglangs_own_route_is_read(inspected, tmp_path, shape, write):
+    rows = []
+    for row in exchanges():
+        right = inspected.side.ask(Chat(row["request"]["messages"]))
+        rows.append(shape(right.text, right.ids, generated(row)))
+    path = write(tmp_path / f"log.{'csv' if write is write_csv else 'jsonl'}", rows)
+    assert guessed(path) == "requests"
+    assert verdicts.states(inspected, "requests", path) == ["agreed", "bos-missing", "output-lost"]
+
+
+def test_sglangs_own_route_may_give_ids_fail_or_take_images(states, inspected):
+    row = exchanges()[0]
+    right, reply = inspected.side.ask(Chat(row["request"]["messages"])), generated(row)
+    sent = {"request": {"text": right.text}}
+    rows = [sent | {"response": reply | {"prompt_token_ids": ids}} for ids in (right.ids, right.ids[::-1])]
+    rows += [sent | {"status": status} for status in (400, 503)]
+    rows.append({"request": {"text": right.text, "image_data": "a.png"}, "response": reply})
+    assert states("requests", rows) == ["agreed", "differed", "apart", "not compared", "not compared"]
+
+
 def test_litellm_holds_the_tools_apart_and_logs_no_template_argument(states, loaded):
     model = loaded("smollm3")
 

@@ -33,6 +33,7 @@ from parity.inputs.logged_images import with_logged_images
 from parity.inputs.requests.api_logs import read_in_any_api
 from parity.inputs.requests.api_requests import CannotRender
 from parity.inputs.requests.ollama import from_ollama
+from parity.inputs.requests.sglang import from_sglang
 from parity.storage import nested_too_deep
 
 _UNFOLLOWED = ("truncation_side", "suffix", "prompt_embeds", "mm_processor_kwargs")
@@ -65,7 +66,7 @@ def logged_request(record: Record, file: Source) -> LoggedRequest:
     if nested_too_deep(record):
         raise BadRecordError(TOO_DEEP)
     try:
-        row = with_logged_images(read_in_any_api(from_ollama(record), _row), file)
+        row = with_logged_images(read_in_any_api(from_sglang(from_ollama(record)), _row), file)
         if _CUT_BY_LITELLM.search(msgspec.json.encode(row)) and "call_type" in record:
             return LoggedRequest([], gap="LiteLLM has redacted or shortened the text of a request")
     except CannotRender as problem:
@@ -180,7 +181,7 @@ def _whole(pieces: list[Record]) -> Record:
         "text": "".join(texts) if texts else None,
         **{
             key: next((each[key] for each in pieces[::-1] if each.get(key) is not None), None)
-            for key in ("stop_reason", "finish_reason")
+            for key in ("stop_reason", "finish_reason", "prompt_tokens")
         },
     }
 
@@ -239,7 +240,10 @@ def _prompts(record: Record, request: Record, choices: list[Record]) -> Iterator
             else TokenPrompt(msgspec.convert(each, TokenIds, strict=False)[-(truncate or 0) :])
         )
         own = of_choices[number * samples : (number + 1) * samples] if len(prompts) > 1 else reported
-        yield from (LoggedPrompt(case, ids, truncate=truncate) for ids in _distinct(own))
+        # SGLang's own route counts each prompt of a batch apart.
+        count = served_count([{"usage": choices[number * samples]}]) if samples and prompts[1:] else None
+        for ids in _distinct(own):
+            yield LoggedPrompt(case, ids, truncate=truncate, count=None if ids else count)
 
 
 def _forced_tool(request: Record) -> str | None:
