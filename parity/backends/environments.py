@@ -34,7 +34,7 @@ _OF_SGLANG = """
     cloudpickle compressed-tensors dill einops fastapi gguf jsonschema meteorjson mistral-common msgspec
     nvidia-ml-py openai-harmony partial-json-parser pillow prometheus-client protobuf psutil pybase64
     python-dateutil python-multipart pyzmq requests scipy sentencepiece setproctitle soundfile tiktoken
-    torchvision uvicorn uvloop watchfiles xxhash zstandard grpcio
+    torchvision uvicorn uvloop watchfiles xxhash zstandard grpcio fastokens==0.3.5
 """
 """What its routes import. They stand in for its own requirements, most of which are GPU kernels."""
 _LIBRARIES = PACKAGES | {SGLANG: "sglang"}

@@ -53,11 +53,11 @@ class BackendSpec:
 
     def how_to_install(self, package: str) -> str:
         if self.pin:
-            # With the release named again, the package cannot bring another one.
+            # With the release named again, the package cannot bring another one. SGLang's would bring the
+            # GPU kernels that were left out.
+            release = [] if self.pin == SGLANG_PIN else self.pin.requirements[:1]
             python, wanted = str(self.pin.folder / "bin" / "python"), package_of(package)
-            command = shlex.join(
-                ["uv", "pip", "install", "--python", python, wanted, self.pin.requirements[0]]
-            )
+            command = shlex.join(["uv", "pip", "install", "--python", python, wanted, *release])
             return f"{self.pin.name} lacks {wanted}. Add it with `{command}`"
         if self.python:
             return f"{package_of(package)} is not installed for {self.python}. Install it there"

@@ -12,6 +12,7 @@ from transformers import AutoTokenizer
 
 from parity.backends import Pool
 from parity.backends.sglang_args import read_sglang_flags, split_sglang_args
+from parity.backends.spec import parse_backend
 from parity.errors import InputError
 from parity.report import write_report
 from parity.report.brief import what_was_proven
@@ -79,6 +80,16 @@ def test_it_restores_the_pre_tokenizer_that_transformers_drops(served, chats):
 def test_one_models_tokenizer_backend_does_not_reach_the_next(served):
     for flags in ("--tokenizer-backend=fastokens", ""):
         assert served("allenai/OLMo-2-0425-1B-Instruct", sglang_args=flags).verdict == "pass"
+
+
+@needs_sglang
+def test_a_missing_tokenizer_backend_is_named(run_cli, tiny_model, tmp_path):
+    (python := tmp_path / "python").write_text(f'#!/bin/sh\nPYTHONPATH={tmp_path} exec {PYTHON} "$@"\n')
+    python.chmod(0o755)
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['fastokens'] = None")
+    flags = "--sglang-args=--tokenizer-backend=fastokens"
+    done = run_cli("check", tiny_model, f"--backend=sglang@{python}", "--suite=chat", flags)
+    assert done.exit_code == 3 and f"fastokens is not installed for {python}" in done.output
 
 
 @needs_sglang
@@ -339,6 +350,10 @@ def test_flags_that_cannot_be_used_are_refused(run_cli, tiny_model, flags, said)
 def test_flags_with_no_backend_to_take_them_are_named(check, tiny_model):
     notes = check(tiny_model, suites=["tabular"], sglang_args="--tp 2").models[0].notes
     assert "`sglang_args` had no effect, since no backend is `sglang`" in notes
+
+
+def test_a_package_is_added_to_its_environment_without_its_gpu_kernels():
+    assert parse_backend("sglang==1.0.1").how_to_install("fastokens").endswith("/bin/python fastokens`")
 
 
 def test_a_key_is_hidden():

@@ -8,6 +8,7 @@ import os
 from array import array
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, redirect_stderr
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
@@ -183,6 +184,8 @@ class App:
             )
         try:
             self.args = _arguments(model)
+            if self.args.tokenizer_backend == "fastokens":
+                import_module("fastokens")  # SGLang's own error tells to install it in the wrong place.
             runtime_context.publish(self.args, role="tokenizer")
             self.manager, self._templates = engine.init_tokenizer_manager(self.args, None, _Manager)
         except (BadUsage, ImportError):
