@@ -57,6 +57,11 @@ def test_a_change_that_comes_and_goes_is_found(parity, monkeypatch, olmo):
     assert done.stdout.count("  input  ") >= 2 and "Not compared in full: 5.6.99." in done.stdout
 
 
+def test_a_release_from_before_clocks_and_prefills_is_compared(parity, smollm2):
+    done = parity("check", smollm2, "--reference=hf==4.40.2", "--backend=hf==4.57.6", "--suite=chat")
+    assert done.exit_code == 0, done.output
+
+
 def test_a_second_run_installs_nothing(parity, monkeypatch, tiny_model):
     only_releases(monkeypatch, "5.13.0")
     for version in ("5.6.0", "5.13.0"):

@@ -22,7 +22,7 @@ from .core_audit import OnCore, on_core
 from .images import CHAT_WITH_IMAGES, Processor, is_for_a_processor, processors_template, with_texts_in_parts
 from .introspect import facts_of, pipeline_of
 from .many import encoded_in_batches, encoded_on_core, packed
-from .templates import frozen_clock, rendering_once
+from .templates import frozen_clock, has_early_templates, rendering_once
 
 _CHAT_OPTIONS = ("tools", "add_generation_prompt", "continue_final_message")
 _PROBE = "zq0jx"
@@ -86,6 +86,8 @@ class Transformers(Adapter):
 
     def encode(self, case: Json) -> Any:
         options = {name: case[name] for name in ("add_special_tokens", "split_special_tokens")}
+        if not (options["split_special_tokens"] or getattr(self.tokenizer, "split_special_tokens", False)):
+            del options["split_special_tokens"]  # The fast tokenizers of 4.40 refuse this argument.
         if case["truncate"] is None:
             return self.tokenizer(case["text"], case["pair"], **options)["input_ids"]
         with _setting(self.tokenizer, "truncation_side", "left"):
@@ -111,6 +113,8 @@ class Transformers(Adapter):
         )
 
     def _apply(self, chat: Json, template: str | None, **options: Any) -> Any:
+        if chat.get("continue_final_message") and has_early_templates():
+            raise ValueError("this transformers has no continue_final_message")  # It would ignore it.
         given = {name: chat[name] for name in _CHAT_OPTIONS if name in chat}
         given = {**chat["template_kwargs"], **given, "chat_template": template}
         return self.tokenizer.apply_chat_template(chat["messages"], **given, **options)

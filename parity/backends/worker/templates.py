@@ -34,12 +34,23 @@ class WatchedClock(datetime):
         return datetime.now(tz)
 
 
+@cache
+def has_early_templates() -> bool:
+    """Before 4.45, transformers gives a template no clock, and cannot continue a message."""
+    import transformers
+
+    return tuple(map(int, transformers.__version__.split(".")[:2])) < (4, 45)
+
+
 def frozen_clock(date: str) -> AbstractContextManager[None]:
     return template_clock(_stopped_at_noon(date))
 
 
 @contextmanager
 def template_clock(clock: type[datetime]) -> Iterator[None]:
+    if has_early_templates():
+        yield
+        return
     from transformers.utils import chat_template_utils
 
     if not hasattr(chat_template_utils, "datetime"):
