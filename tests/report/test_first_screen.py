@@ -421,7 +421,6 @@ def no_bos(folder):
     [
         (no_bos, 'was TemplateProcessing(single="<|start|> $A"), is TemplateProcessing(single="$A")'),
         (lambda folder: folder.set(pad_token="<|eot|>"), "pads a batch with another pad_token"),
-        (lambda folder: folder.set(padding_side="left"), "padding_side"),
         (lambda folder: (folder / "chat_template.jinja").unlink(), "chat template: it is missing"),
         (
             lambda folder: folder.set("generation_config.json", eos_token_id=[420, 3]),
@@ -433,6 +432,15 @@ def test_a_change_is_said_in_words(cli, failing, trained, damage, words):
     assert cli.run("record", "checkpoint", "-o", "edge.jsonl", "--suite=edge", "--suite=chat") == 0
     damage(trained)
     assert words in failing(trained, *QUICK, "--against=edge.jsonl") and "[unknown]" not in cli.output
+
+
+def test_an_export_may_move_the_padding_to_the_left_and_not_back(cli, failing, trained):
+    assert cli.run("record", "checkpoint", "-o", "right.jsonl", "--suite=edge") == 0
+    trained.set(padding_side="left")
+    assert cli.run("check", trained, *QUICK, "--against=right.jsonl") == 0, cli.output
+    assert cli.run("check", trained, *QUICK) == 0, cli.output
+    assert cli.run("record", trained, "-o", "left.jsonl", "--suite=edge") == 0
+    assert "padding_side" in failing(trained.set(padding_side="right"), *QUICK, "--against=left.jsonl")
 
 
 def test_a_stage_is_undone_from_a_snapshot_that_saw_no_file(cli, failing, trained):

@@ -82,6 +82,14 @@ def written_settings(model: Model, facts: Facts) -> dict[str, Any]:
     return settings
 
 
+def pads_for_generation(inspected: InspectedModel) -> bool:
+    """A decoder may be trained with padding on the right, and `generate` needs it on the left."""
+    architectures = str(inspected.model.config_value("architectures"))
+    is_decoder = inspected.facts.chat_templates or "CausalLM" in architectures
+    is_left = inspected.facts.options.get("padding_side") == "left"
+    return is_left and inspected.use.kind not in POOLING and bool(is_decoder)
+
+
 def comes_from_configs(name: str) -> bool:
     return name == STOP_IDS or name.startswith(("config.json ", "generation ")) or name in POOLING_CAUSES
 

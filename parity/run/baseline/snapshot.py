@@ -12,8 +12,14 @@ from parity.cases.suites import BUILT_IN, Suite
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
 from parity.compare.changes.harmless import why_harmless
-from parity.compare.changes.listing import TEMPLATES, Reading, TokenizerState, list_changes
-from parity.compare.changes.settings import SERVED_STOPS, STOP_IDS, settings_since, then_and_now
+from parity.compare.changes.listing import SETTING, TEMPLATES, Reading, TokenizerState, list_changes
+from parity.compare.changes.settings import (
+    SERVED_STOPS,
+    STOP_IDS,
+    pads_for_generation,
+    settings_since,
+    then_and_now,
+)
 from parity.compare.changes.templates import same_text
 from parity.explain import Comparison, Evidence, mismatch_evidence
 from parity.explain.causes.pipeline import PART_CAUSES, REBUILT
@@ -43,6 +49,7 @@ from parity.run.session import Session
 from parity.run.suites import RUN_SUITE
 from parity.storage import digest
 
+_PADDING_SIDE = SETTING + "padding_side"
 _UNSHOWN = "it changed, and no recorded input shows it"
 _REPLACED = (
     "the trainer used a template of its own in place of this one, and both give the same plain prompts"
@@ -104,6 +111,11 @@ def compare_with_snapshot(session: Session, snapshot: Snapshot, outcome: Outcome
     files = digest([snapshot.described.files, session.files.model.digests()])
     evidence = tied(outcome.evidence, changes) + undecided_evidence(outcome.differences, changes, files)
     outcome.evidence = covering_every_change(evidence, outcome.differences, changes)
+    if is_whole and pads_for_generation(inspected):
+        outcome.evidence = [
+            each.under(chosen=False) if [change.part for change in each.changes] == [_PADDING_SIDE] else each
+            for each in outcome.evidence
+        ]
     outcome.changes += with_rendered_chat(changes, reference, [old.templates, new.templates], of_probes)
     note_what_was_compared(old, new, changes, outcome)
 
