@@ -17,10 +17,12 @@ OUTPUT_ID_KEYS = (
 OLLAMA_COUNT = "prompt_eval_count"
 ROLLOUT_KEYS = ("rollout_id", "trajectory_id", "episode_id")
 RESPONSE_MASKS = ("response_mask", "loss_masks", "loss_mask")
+SAMPLE_MASKS = (*RESPONSE_MASKS, "token_loss_mask", "tool_mask", "env_mask", "action_mask")
+"""Each leaves tokens of a sample out of the loss."""
 BODY_KEYS = ("request", "body", "response", "chunks", "choices")
 _JSON_KEYS = frozenset(
     (
-        *(*BODY_KEYS, *PROMPT_ID_KEYS, *OUTPUT_ID_KEYS, *RESPONSE_MASKS),
+        *(*BODY_KEYS, *PROMPT_ID_KEYS, *OUTPUT_ID_KEYS, *SAMPLE_MASKS, "completion_mask"),
         *("messages", "message", "tools", "documents", "chat_template_kwargs", "error", "stop_token_ids"),
         *("add_generation_prompt", "continue_final_message", "add_special_tokens", "echo"),
         *("created", "truncate_prompt_tokens", "turns", "tokens", "response_length"),

@@ -227,3 +227,48 @@ def test_a_rollout_that_is_masked_whole_is_not_compared(simulated, turns):
     masked = [each | {"loss_mask": [0] * len(each["response_ids"])} for each in turns]
     assert simulated({"turns": masked}) == INCOMPLETE
     assert simulated(masked[0], *[{"turns": turns}] * 19) == PASS
+
+
+def with_mask(turn, name="response_mask", first=1, rest=1):
+    return turn | {name: [first] + [rest] * (len(turn["response_ids"]) - 1)}
+
+
+def test_a_shared_id_alone_ties_turns_with_masks(simulated, turns, tiny):
+    def beside_the_first(chat):
+        other = turns[1] | {"prompt_ids": rendered(tiny, chat, add_generation_prompt=True)}
+        return simulated(*(with_mask(each) | {"rollout_id": 1} for each in (turns[0], other)))
+
+    assert beside_the_first(CHAT[:3]) == beside_the_first(CHAT[2:3]) == PASS
+    for chat in ([CHAT[0], CHAT[3], CHAT[2]], [CHAT[2], CHAT[1], CHAT[2]]):
+        assert beside_the_first(chat) == ("fail", [("error", "turn-drift")])
+
+
+def test_a_later_turn_with_an_id_of_its_own_is_not_compared(simulated, turns):
+    pair = [each | {"rollout_id": "pair"} for each in turns]
+    assert simulated(*pair, turns[1] | {"rollout_id": 1}) == INCOMPLETE
+    assert simulated(*pair, turns[0] | {"rollout_id": 1}, turns[1] | {"rollout_id": 2, "turn": 0}) == PASS
+
+
+def test_a_row_for_each_turn_may_train_only_the_last(simulated, turns):
+    first, last = (each | {"rollout_id": 1, "turn": at} for at, each in enumerate(turns))
+    assert simulated(with_mask(first, first=0, rest=0), with_mask(last)) == PASS
+    assert simulated(*(with_mask(each, first=0, rest=0) for each in (first, last))) == INCOMPLETE
+
+
+@pytest.mark.parametrize("name", ["loss_mask", "env_mask", "action_mask"])
+def test_every_mask_of_a_sample_counts(simulated, judged, turns, name):
+    for first, verdict in ((True, "pass"), (False, "fail")):
+        masked = [with_mask(with_mask(each), name, first, True) for each in turns]
+        assert simulated({"turns": masked})[0] == verdict
+        masked[0]["completion_ids"] = masked[0].pop("response_ids")
+        assert judged(masked[:1]).verdict == verdict
+
+
+def test_a_loss_that_is_marked_in_another_way_is_not_taken_for_all_tokens(judged, turns):
+    prompt, output = turns[0].values()
+    row, count = {"tokens": prompt + output}, len(prompt + output)
+    marks = {"mask": [True] * count, "answer_start_idx": 3, "target_ids": [-1] * len(prompt) + output}
+    for name, mark in marks.items():
+        assert judged([row, row | {name: mark}]).verdict == "incomplete"
+    as_slime = {"response_length": len(output), "loss_mask": [1] * len(output)}
+    assert seen(judged([row | {"mask": [1] * count, "length": count}, row | as_slime])) == PASS

@@ -16,7 +16,14 @@ _ALL_MASKED = NotCompared(
 )
 
 
+def _holds_an_answer(inspected: InspectedModel, prompt: list[int]) -> bool:
+    chat = conventions_of(inspected).read_chat(prompt)
+    return chat is None or any(each["role"] == "assistant" for each in chat.messages[:-1])
+
+
 def _parts_of(inspected: InspectedModel, row: RolloutRow) -> RowParts:
+    if row.may_stand_alone and not _holds_an_answer(inspected, row.turns[0].next_prompt):
+        row = RolloutRow(sequence=row.masked[0].sequence)  # Some trainers give a whole batch one ID.
     inputs: list[object] = [*row.turns, *([NotCompared(row.gap)] if row.gap else [])]
     sequences = [row.sequence] if row.sequence else [each.sequence for each in row.masked]
     if sequences and not any(each.trained for each in sequences):

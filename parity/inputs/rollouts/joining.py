@@ -18,6 +18,7 @@ CREATE TABLE turns (row INTEGER PRIMARY KEY, rollout, number, time, file, prompt
 CREATE TABLE earlier (number, history, row, turn, prompt_size, file);
 CREATE INDEX by_history ON earlier (number, history);
 CREATE TABLE links (row INTEGER PRIMARY KEY, before, turn, doubt);
+CREATE TABLE trained (rollout PRIMARY KEY);
 """
 # Samples with one prompt stand together, at the time of the first of them.
 _IN_ORDER = """
@@ -28,8 +29,13 @@ ORDER BY rollout, number, min(time) OVER (PARTITION BY rollout, number, prompt),
 _NUMBERING = """
 SELECT min(number), count(DISTINCT number) = count(*) AND count(DISTINCT rollout) > 3 FROM turns
 """
+_BY_PROMPT = "SELECT row, prompt, number, count(*) OVER (PARTITION BY rollout) FROM turns ORDER BY prompt"
 _EARLIER = "SELECT history, row, turn, prompt_size, file FROM earlier WHERE number IS ?"
 _TURN_MISSING = "the turn before this one is not in the log. Give all of its shards"
+_ID_OF_ITS_OWN = (
+    "a rollout's only turn goes on from another rollout's prompt. Give the turns of a rollout one ID, "
+    "or number them with `turn`"
+)
 _ID_REUSED = "rows in several files share a rollout's ID, and do not continue each other. Number the turns"
 
 
@@ -68,6 +74,11 @@ class TurnIndex:
         packed = _packed(turn.prompt), _packed(turn.prompt + turn.output)
         values = row, turn.rollout, turn.number, turn.time, file, *packed
         self._db.execute("INSERT INTO turns VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+        if turn.sequence and turn.sequence.trained:
+            self._db.execute("INSERT OR IGNORE INTO trained VALUES (?)", [turn.rollout])
+
+    def trains(self, rollout: str) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM trained WHERE rollout = ?", [rollout]).fetchone())
 
     def join(self) -> None:
         lowest, is_one_count = self._db.execute(_NUMBERING).fetchone()
@@ -89,6 +100,16 @@ class TurnIndex:
                         seen = number, history, row, turn, len(prompt), file
                         self._db.execute("INSERT INTO earlier VALUES (?, ?, ?, ?, ?, ?)", seen)
                 last_number = number
+        self._doubt_lone_sequels(is_one_count)
+
+    def _doubt_lone_sequels(self, is_one_count: bool) -> None:
+        """A later turn with an ID of its own would pass for a first one, and so escape the count."""
+        opening = b""
+        for row, prompt, number, turns in self._db.execute(_BY_PROMPT):
+            if not (opening and prompt.startswith(opening)):
+                opening = prompt
+            elif prompt != opening and turns == 1 and (number is None or is_one_count):
+                self._db.execute("UPDATE links SET doubt = ? WHERE row = ?", [_ID_OF_ITS_OWN, row])
 
     def joined(self, row: int, prompt: list[int]) -> LoggedTurns | str:
         """Returns a row's prompt with the turn before it, or why that cannot be told."""

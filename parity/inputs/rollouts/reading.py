@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from datetime import datetime
 from functools import partial
-from itertools import chain, count, islice, pairwise, takewhile
+from itertools import chain, count, islice, pairwise, takewhile, zip_longest
 from typing import Any
 
 import msgspec
@@ -24,6 +24,7 @@ from parity.data.log_shapes import (
     PROMPT_ID_KEYS,
     RESPONSE_MASKS,
     ROLLOUT_KEYS,
+    SAMPLE_MASKS,
     Record,
     first_given,
     graphs_in,
@@ -60,6 +61,8 @@ class RolloutRow(msgspec.Struct, frozen=True, omit_defaults=True):
     """Why the row, or a part of it, cannot be compared."""
     masked: list[Masked] = []
     """Its turns under their own masks."""
+    may_stand_alone: bool = False
+    """It is a masked sequence that only a shared ID ties to the turn before it."""
 
 
 class RolloutReader(Reader[list[RolloutRow]]):
@@ -83,10 +86,18 @@ class RolloutReader(Reader[list[RolloutRow]]):
             found = index.joined(next(rows), item.prompt)
             if isinstance(found, str):
                 return RolloutRow(gap=found)
-            if found.turn == 1 and item.sequence:
-                return RolloutRow(sequence=item.sequence)
-            found = replace(found, next_output=item.output)
-            return RolloutRow([found], masked=joined([(item.start, item.sequence)] if item.sequence else []))
+            sequence = item.sequence
+            if sequence and not sequence.trained and index.trains(item.rollout):
+                sequence = None  # A rollout may train only some of its turns.
+            if found.turn == 1 and sequence:
+                return RolloutRow(sequence=sequence)
+            is_tied = (item.number, item.time) != (None, None) or not found.prompt
+            is_tied = is_tied or item.prompt[: len(found.prompt)] == found.prompt
+            return RolloutRow(
+                [replace(found, next_output=item.output)],
+                masked=joined([(item.start, sequence)] if sequence else []),
+                may_stand_alone=bool(sequence) and not is_tied,
+            )
 
         try:
             with closing(TurnIndex()) as index:
@@ -145,11 +156,14 @@ def _row(file: Source, record: Record) -> RolloutRow | LooseTurn:
     record = _with_streams_joined(record)
     found = list(turns_in(record))
     labels = _labels(record, found)
-    name, sequence = _name(labels), _as_one_sequence(record, found)
+    if not (name := _name(labels)) and len(found) == 1:
+        record.pop("completion_mask", None)  # In a row of GRPO's, it only marks padding.
+    sequence = _as_one_sequence(record, found)
     sequence = sequence and replace(sequence, sampled=True)
     order = _number(labels), _time(labels)
-    if sequence and len(found) == 1 and name and order != (None, None):
-        return LooseTurn(name, *order, *_ids_of_step(sequence), sequence, _start_of(found[0], sequence))
+    if sequence and len(found) == 1 and name:
+        start = _start_of(found[0], sequence)
+        return LooseTurn(name, *order, *_ids_of_step(sequence, start), sequence, start)
     if sequence and len(found) < 2:
         return RolloutRow(sequence=sequence)
     if not found:
@@ -206,9 +220,9 @@ def _name(labels: Record) -> str | None:
     return ascii([str(each) for each in (rollout, *map(labels.get, _SAMPLE_KEYS))])
 
 
-def _ids_of_step(sequence: TrainedRow) -> tuple[list[int], list[int]]:
+def _ids_of_step(sequence: TrainedRow, start: int) -> tuple[list[int], list[int]]:
     """Returns a masked turn's prompt and its output, without padding or an observation that follows."""
-    start, stop = (sequence.trained[0][0], sequence.trained[-1][1]) if sequence.trained else (0, 0)
+    stop = sequence.trained[-1][1] if sequence.trained else None
     return sequence.ids[:start], sequence.ids[start:stop]
 
 
@@ -251,9 +265,22 @@ def _in_order(found: list[Record]) -> list[tuple[list[int], list[int]]]:
 
 def _sample_of(turn: Record) -> list[int]:
     """An output may go on with the observation, which its mask leaves out."""
-    output, mask = _output_of(turn), _ids(first_given(turn, RESPONSE_MASKS) or [], "the mask")
+    output, mask = _output_of(turn), _mask_of(turn) or []
     observed = len(list(takewhile(lambda flag: not flag, reversed(mask)))) if any(mask) else 0
     return output[: len(output) - observed]
+
+
+def _mask_of(turn: Record) -> list[int] | None:
+    """A token is trained if every mask says so. They end together, and may start at the prompt."""
+    masks = [
+        _ids([int(flag) if type(flag) is bool else flag for flag in each], "the mask")
+        if isinstance(each, list)
+        else _ids(each, "the mask")
+        for each in map(turn.get, (*SAMPLE_MASKS, "completion_mask"))
+        if each is not None
+    ]
+    flags = zip_longest(*map(reversed, masks), fillvalue=0)
+    return [int(all(each)) for each in flags][::-1] if masks else None
 
 
 def _pairs(found: list[Record]) -> list[LoggedTurns]:
@@ -353,17 +380,17 @@ def _is_beside(record: Record, turns: list[Record]) -> bool:
 
 
 def _as_one_sequence(record: Record, turns: list[Record]) -> TrainedRow | None:
-    mask = first_given(record, RESPONSE_MASKS)
-    if len(turns) == 1 and turns[0] is record and mask is not None:
+    if len(turns) == 1 and turns[0] is record and (mask := _mask_of(record)) is not None:
         response = _output_of(record)
         ids, length = _ids(first_given(record, PROMPT_ID_KEYS), "a prompt") + response, len(response)
     elif not turns and record.get("tokens") is not None and "response_length" in record:
         ids, (length,) = _ids(record["tokens"], "the row"), _ids([record["response_length"]], "the response")
+        mask = _mask_of(record)
     elif first_given(record, ID_COLUMNS) is not None and (not turns or _is_beside(record, turns)):
         return trained_row(record)
     else:
         return None
-    flags = [1] * min(length, len(ids)) if mask is None else _ids(mask, "the mask")
+    flags = [1] * min(length, len(ids)) if mask is None else mask
     if len(flags) != len(ids):
         flags = [0] * (len(ids) - length) + flags
     columns = {"input_ids": ids, "loss_mask": flags, "attention_mask": record.get("attention_mask")}

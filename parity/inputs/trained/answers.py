@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from parity.cases.trained_row import CONTINUED, MAY_BE_CUT, REJECTED, SAMPLED, SCORED
 from parity.data import BadRecordError, ReadOptions
+from parity.data.log_shapes import SAMPLE_MASKS
 
 _PROMPT_IDS, _ANSWERS = "prompt_ids", ("chosen", "rejected", "completion")
 ANSWER_IDS = tuple(f"{name}_ids" for name in _ANSWERS)
@@ -70,7 +71,12 @@ def _row(record: Mapping[str, Any], answer: Answer) -> dict[str, Any]:
     ids = _without_padding(record, column, "completion_mask")
     row: dict[str, Any] = {"input_ids": prompt + ids}
     if answer.name == "completion" and label is None:  # Only KTO labels a completion.
-        own = _without_padding(record, "tool_mask", "completion_mask") or [1] * len(ids)
+        names = [name for name in SAMPLE_MASKS if _is_as_long(record.get(name), record[column])]
+        masks = filter(
+            None, (_without_padding(record, name, "completion_mask") for name in {"tool_mask", *names})
+        )
+        own = [int(all(flags)) for flags in zip(*masks, strict=False)] or [1] * len(ids)
+        row |= dict.fromkeys(names)
         # GRPO can mask the whole of a sample that was cut off.
         row |= {"token_loss_mask": [0] * len(prompt) + own, SAMPLED: True}
         return row | ({} if ids else {CONTINUED: True})
@@ -79,6 +85,10 @@ def _row(record: Mapping[str, Any], answer: Answer) -> dict[str, Any]:
     if _PROMPT_IDS not in answer.id_columns:
         return row | {SCORED: True}
     return row | {"completion_mask": [0] * len(prompt) + [1] * len(ids), MAY_BE_CUT: True}
+
+
+def _is_as_long(mask: object, ids: list[int]) -> bool:
+    return isinstance(mask, list) and len(mask) == len(ids)
 
 
 def _without_padding(record: Mapping[str, Any], name: str, mask_name: str) -> list[int]:

@@ -14,6 +14,11 @@ from parity.records.frames import IGNORED_LABEL
 
 _LOSS_MASK = re.compile("mask|weights")
 _NO_LOSS_MASK = re.compile("type|special|attention|position|image|video|audio|_ids")
+_LABELS = re.compile("label|target")
+_EDGE = re.compile(
+    "(answer|response|completion|assistant|target|label|loss)_start(_idx|_index|_pos)?"
+    "|(prompt|prefix|source|response)(_ids)?_len(gth)?s?"
+)
 
 
 class OpenRow(NamedTuple):
@@ -30,11 +35,23 @@ def refuse_unread_masks(unread: Mapping[str, Any], length: int) -> None:
         if not (isinstance(values, list) and (is_named_so or len(values) == length)):
             continue
         is_a_mask = 0 in values and (is_named_so or (1 in values and all(each in (0, 1) for each in values)))
-        if IGNORED_LABEL in values or (is_a_mask and not _NO_LOSS_MASK.search(name)):
+        # torchtune trains no token at which its `mask` is true.
+        is_a_mask = is_a_mask or (name == "mask" and set(map(repr, values)) == {"True"})
+        are_labels = IGNORED_LABEL in values or (_LABELS.search(name) and values[:2] in ([0, 0], [-1, -1]))
+        if are_labels or (is_a_mask and not _NO_LOSS_MASK.search(name)):
             raise BadRecordError(
                 "a column of unknown name looks like the row's labels or its loss mask. Name it `labels` or "
                 "`loss_mask`, or remove it"
             )
+
+
+def refuse_unread_edges(unread: Mapping[str, Any], length: int) -> None:
+    """A collator may make the mask from one number, and each counts it in its own way."""
+    if any(_EDGE.fullmatch(name) and type(at) is int and 0 < at <= length for name, at in unread.items()):
+        raise BadRecordError(
+            "a column such as `answer_start_idx` or `prompt_len` seems to say where the loss starts. Save "
+            "the `labels` that your collator makes from it, or remove it if every token is trained"
+        )
 
 
 def with_last_label(row: TrainedRow, record: Mapping[str, Any]) -> TrainedRow | OpenRow:

@@ -38,7 +38,13 @@ from parity.data.options import ID_COLUMNS
 from parity.data.readers import Names
 from parity.errors import NotRunError
 from parity.inputs.trained.answers import ANSWER_IDS, PARTS, as_collated, one_for_each_answer
-from parity.inputs.trained.loss_columns import OpenRow, closed, refuse_unread_masks, with_last_label
+from parity.inputs.trained.loss_columns import (
+    OpenRow,
+    closed,
+    refuse_unread_edges,
+    refuse_unread_masks,
+    with_last_label,
+)
 from parity.inputs.trained.unmasked import SOURCE_COLUMN, class_column, with_other_texts
 from parity.memo import once
 from parity.models.spelling import Spelling
@@ -150,8 +156,10 @@ def trained_row(
     is_pooling = is_pooling or of_class == "labels"
     read = {name: _column(record, name, list[int | bool]) for name in _PER_TOKEN}
     read[_TOKEN_TYPES] = _column(record, _TOKEN_TYPES, list[int]) if is_pooling else None
-    if (of_response := read[_RESPONSE_MASK]) is not None:
-        read[_RESPONSE_MASK] = [0] * (len(ids) - len(of_response)) + of_response
+    responded = len(read[_RESPONSE_MASK] or ()) or record.get("response_length")
+    for name in (_RESPONSE_MASK, "loss_mask"):
+        if (mask := read[name]) is not None and (name == _RESPONSE_MASK or len(mask) == responded):
+            read[name] = [0] * (len(ids) - len(mask)) + mask
     misfits = {name: len(each) for name, each in read.items() if each is not None and len(each) != len(ids)}
     given = {name: each for name, each in read.items() if each and name not in misfits}
     if shifted := given.get("shift_labels"):  # transformers takes these in place of `labels`.
@@ -179,7 +187,10 @@ def trained_row(
     )
     has_loss_column = labels is not None or bool(masks)
     if not (has_loss_column or of_class == "labels"):
-        refuse_unread_masks({name: record[name] for name in record.keys() - _READ_COLUMNS}, len(ids))
+        unread = {name: record[name] for name in record.keys() - _READ_COLUMNS}
+        refuse_unread_masks(unread, len(ids))
+        if not (is_pooling or record.get(SCORED)):
+            refuse_unread_edges(unread, len(ids))
     if source and source.sampled and len(trained) > max(_sampled_answers(record), 1):
         source = None  # It holds only the first of several turns.
     after = (last - stop for first, last in trained if first < stop < last)
