@@ -106,6 +106,14 @@ def test_equal_counts_are_reported_as_counts(counted, run_cli, tiny_model, tmp_p
     assert released.exit_code == 0 and "Equal counts do not show equal IDs" in released.output
 
 
+@pytest.mark.parametrize(("base", "api"), [("/v1/openai",) * 2, ("/api/v4",) * 2, ("/v2", "/v2/v1")])
+def test_a_base_url_need_not_end_in_v1(check, tiny_model, url, base, api):
+    routes = {each.replace("/v1", api): each for each in OPENAI_ROUTES}
+    with proxy(url, lambda path, body, send: send(routes[path], body), routes) as (address, _):
+        report = check(tiny_model, backends=[address + base], generate=True, suites=["chat"])
+    assert report.verdict == "pass"
+
+
 def test_a_run_without_the_probes_is_incomplete(counted):
     assert counted(suites=["tabular"])[0].verdict == "incomplete"
 

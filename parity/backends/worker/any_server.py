@@ -16,6 +16,7 @@ from .vllm_server import Server, UnknownServer
 
 def recognised(model: Json) -> HttpServer:
     client = Client(model["url"])
+    client.find_api()
     if model["served_name"]:
         try:
             client.model_cards  # noqa: B018

@@ -9,6 +9,7 @@ import json
 import os
 import re
 import time
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ _TIMEOUT_SECONDS = 15
 _WAITS = (0.5, 2.0)
 _BUSY = (408, 429, 502, 503, 504)
 _OPENAI_ROUTES = ("/v1/models", "/v1/chat/completions", "/v1/completions")
+_OTHER_BASE = re.compile(r"https?://.+/v\d\w*(/openai)?")
 _LARGEST_REPLY = 256 << 20
 
 
@@ -76,6 +78,7 @@ class Client:
 
     def __init__(self, url: str, use_key: bool = True) -> None:
         self.root = url.rstrip("/").removesuffix("/v1")
+        self._api = f"{self.root}/v1"
         self.is_behind_gateway = False
         """Only OpenAI's own routes are then asked. Every other counts as absent."""
         keys = [os.environ.get(name, "").strip() for name in KEY_VARIABLES if use_key]
@@ -89,6 +92,14 @@ class Client:
         self.pool = urllib3.PoolManager(
             headers=headers, maxsize=CONNECTIONS, timeout=_TIMEOUT_SECONDS, retries=False
         )
+
+    def find_api(self) -> None:
+        """A hosted API may have its routes under `/v4` or `/v1/openai`, in the place of `/v1`."""
+        if _OTHER_BASE.fullmatch(self.root):
+            with suppress(Hidden):
+                if self.optional("/v1/models").get("data"):
+                    return
+            self._api = self.root
 
     def call(self, path: str, body: Json | None = None) -> Any:
         text = self.call_for_text(path, body)
@@ -155,10 +166,9 @@ class Client:
 
     def _exchange(self, path: str, body: Json | None) -> _Reply:
         method, payload = ("GET", None) if body is None else ("POST", json.dumps(body).encode())
+        url = self._api + path.removeprefix("/v1") if path.startswith("/v1/") else self.root + path
         content = bytearray()
-        with self.pool.request(
-            method, self.root + path, body=payload, redirect=False, preload_content=False
-        ) as response:
+        with self.pool.request(method, url, body=payload, redirect=False, preload_content=False) as response:
             for chunk in response.stream():
                 content += chunk
                 if len(content) > _LARGEST_REPLY:
