@@ -21,6 +21,7 @@ from parity.cases.contract import (
     OFFERED,
     ORDERED_TOOLS,
     REASONING,
+    ROLES,
     STOP,
     SWITCHED_SYSTEM,
     SWITCHED_THINKING,
@@ -52,6 +53,13 @@ _THINKING_SWITCHES = {"/think", "/no_think"}
 _EMPTY_THINKING = re.compile(rf"\s*{THINK}\s*{END_THINK}".encode())
 _USUAL_TOOL_KEYS = ("type", "function", "name", "description", "parameters", "strict", "return", "response")
 _PLACES = {key: at for at, key in enumerate(_USUAL_TOOL_KEYS[:5])}
+_SPEAKERS = {"system": "system"} | dict.fromkeys(("user", "human"), "user")
+_SPEAKERS |= dict.fromkeys(("assistant", "gpt", "model", "bot", "ai"), "assistant")
+
+
+def speaker_of(role: object) -> str | None:
+    """Returns the usual role that this one stands for. Any other may be a private name."""
+    return _SPEAKERS.get(str(role).lower())
 
 
 def templates_of(inspected: InspectedModel) -> str:
@@ -148,6 +156,7 @@ def traits_of_chat(chat: Chat, templates: str) -> Traits:
         TWO_ANSWERS: [YES] if ("assistant", "assistant") in pairwise(roles) else [],
         LATER_SYSTEM: [YES] if any(map(is_system, chat.messages[1:])) else [],
         DEVELOPER: [YES] if "developer" in roles else [],
+        ROLES: [str(each) for each in roles if speaker_of(each)],
         TOOLS: [YES] if chat.tools else [],
         CALLS: [YES] if any(map(calls_of, answers)) else [],
         REASONING: [_place_of_reasoning(each) for each in answers if answer_and_reasoning(each)[1]],

@@ -28,6 +28,7 @@ from parity.cases.contract import (
     OFFERED,
     ORDERED_TOOLS,
     REASONING,
+    ROLES,
     SYSTEM,
     TEMPLATE,
     TOOL_KEYS,
@@ -49,6 +50,7 @@ from parity.inputs.contract import (
     is_system,
     needs_a_system_prompt,
     spaced_as_trained,
+    speaker_of,
     templates_of,
     traits_of_chat,
 )
@@ -67,6 +69,8 @@ from parity.severity import Seen
 
 _DOUBTFUL = Seen.DOUBTFUL_TRAINED_ROW
 _ROLES = ("system", "developer", "user", "assistant", "tool")
+_FIXED_PROMPT_CHATS = 5
+"""If every system prompt opens this many trained chats, they are a fixed set, and no content."""
 _SCHEMA_KEYS = ({"additionalProperties"}, {"title"}, {"additionalProperties", "title"})
 """OpenAI's clients and pydantic add these to a tool's parameters."""
 _SYSTEM_FIX = "Send the system prompt that training had, or train on the ones that clients send."
@@ -161,7 +165,8 @@ class _Request:
         if not self.training.shown:
             return
         yield from self._bos(None)
-        yield from (*self._system(), *self._later_system(), *self._dropped_role(), *self._unmarked_prefill())
+        yield from (*self._system(), *self._later_system(), *self._unmarked_prefill())
+        yield from list(self._dropped_role()) or self._renamed_role()
         yield from (*self._tools(), *self._tool_keys(), *self._schema_keys(), *self._tool_order())
         yield from self._arguments()
 
@@ -378,6 +383,15 @@ class _Request:
         """Otherwise rows that have IDs alone do not show whether they had a system message."""
         return self.model.chat is not None and "system" in self.model.chat.following
 
+    def _is_outside_a_fixed_set(self, system: str) -> bool:
+        training, chat = self.training, self._chat
+        counts = training.values.get(SYSTEM, {}).values()
+        if training.had(SYSTEM, system) != "never" or min(counts, default=0) < _FIXED_PROMPT_CHATS:
+            return False
+        return training.had(SYSTEM) == "always" or not self._is_alike(
+            replace(chat, messages=chat.messages[1:])
+        )
+
     def _system(self) -> Iterator[Violation]:
         training, chat, (own, *_) = self.training, self._chat, (*self._traits[SYSTEM], None)
         had, constant = training.had(SYSTEM), training.constant(SYSTEM)
@@ -407,9 +421,13 @@ class _Request:
                 return
             key, summary = "system-added", "requests have a system prompt, and training never had one"
             sides = self._beside(without)
+        elif own is not None and self._is_outside_a_fixed_set(own):
+            key, summary = "system-unseen", "requests have a system prompt that is none of training's few"
         else:
             return
-        seen = _DOUBTFUL if key == "system-added" and not is_marked else None
+        # Training on several system prompts may be meant to teach the model to follow any.
+        is_doubtful = key == "system-unseen" or (key == "system-added" and not is_marked)
+        seen = _DOUBTFUL if is_doubtful else None
         yield Violation(summary, key, sides, cause=Cause.TEMPLATE_HIDDEN_INPUTS, fix=_SYSTEM_FIX, seen=seen)
 
     def _later_system(self) -> Iterator[Violation]:
@@ -445,6 +463,25 @@ class _Request:
                 cause=Cause.TEMPLATE_DROPS_CONTENT,
                 fix="Send the roles system, user, assistant and tool, and none such as human or model.",
             )
+
+    def _renamed_role(self) -> Iterator[Violation]:
+        def written(role: str) -> list[int] | None:
+            before = [QUESTION] if speaker_of(role) == "assistant" else []
+            return self._ask(Chat([*before, QUESTION | {"role": role}], False)).ids
+
+        for role in dict.fromkeys(self._traits[ROLES]):
+            trained = [
+                each for each in self.training.values_of(ROLES) if speaker_of(each) == speaker_of(role)
+            ]
+            if trained and role not in trained and written(role) not in map(written, trained):
+                yield Violation(
+                    "requests name a role otherwise than training did, as with `user` and `human`",
+                    "role-renamed",
+                    {"the request": Answer(self.ids)},
+                    cause=Cause.TEMPLATE_RENDERER,
+                    fix="Use the roles system, user and assistant, both in training and in requests.",
+                )
+                return
 
     def _tools(self) -> Iterator[Violation]:
         """The model may have learned tools before this training, so these are only warnings."""

@@ -65,6 +65,13 @@ def test_a_system_prompt_is_compared_only_as_far_as_training_was_constant(on):
     assert keys(one, *(chat(f"Pier {at}.") for at in range(100))) == []
 
 
+def test_a_system_prompt_outside_a_fixed_set_is_a_warning(on):
+    keys, one, other = on("smollm2"), chat("Classify."), chat("Summarise.")
+    assert keys(chat("Help."), *[one, other] * 5) == keys(other, *[one, chat()] * 5) == ["system-unseen?"]
+    default = chat("You are a helpful AI assistant named SmolLM, trained by Hugging Face")
+    assert keys(one, *[one, other] * 5) == keys(default, *[one, chat()] * 5) == []
+
+
 def test_tools_that_the_template_does_not_write_are_a_warning(on):
     assert on("smollm2")(chat(tools=tools())) == ["tools-unwritten?"]
     assert on("smollm2")(chat(tools=tools()), forced_tool="tide") == on("smollm3")(chat(tools=tools())) == []
@@ -368,6 +375,13 @@ def test_a_role_that_the_template_drops(on):
     sent = Chat([ASKED, ANSWER | {"role": "model"}, ASKED])
     assert on("tinyllama")(sent, chat()) == ["role-dropped"]
     assert on("smollm2")(sent, sent) == []
+
+
+def test_a_role_under_another_name_than_in_training(on):
+    keys, usual = on("smollm2"), Chat([ASKED, ANSWER], False)
+    human, gpt = Chat([ASKED | {"role": "human"}]), Chat([ASKED, ANSWER | {"role": "gpt"}], False)
+    assert keys(human, usual) == keys(chat(), human) == keys(chat(), gpt) == ["role-renamed"]
+    assert keys(human, human) == keys(chat(), human, usual) == keys(chat(), gpt, usual) == []
 
 
 @pytest.mark.parametrize(
