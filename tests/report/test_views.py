@@ -14,10 +14,12 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
 from parity.cases import Encode
+from parity.counting import Counts
 from parity.report import github, in_toto, read_report
 from parity.report.files import json_schema
 from parity.report.html import render_html
 from parity.report.markdown import render_markdown
+from parity.report.schema import Cell
 from parity.report.terminal import render_terminal
 
 ROOT = Path(__file__).parents[2]
@@ -50,6 +52,16 @@ def hostile(report):
     return replace(
         report, models=[replace(model, name=HOSTILE, cells=cells, notes=[HOSTILE])], findings=[finding]
     )
+
+
+def test_rows_that_differ_only_on_a_backend_are_not_just_called_agreed(report):
+    model = report.models[0]
+    cells = [
+        Cell("chats:own", model.reference, "pass", counts=Counts.of(3), data="chats"),
+        Cell("chats:own", "sglang", "fail", counts=Counts.of(2, 1), data="chats"),
+    ]
+    shown = render_terminal(replace(report, models=[replace(model, cells=cells)]))
+    assert "3 agreed, 0 differed; on sglang, 1 differed" in shown
 
 
 class Tags(HTMLParser):
