@@ -15,7 +15,7 @@ OUTPUT_ID_KEYS = (
     *("response_ids", "completion_ids", "output_ids"),
 )
 OLLAMA_COUNT = "prompt_eval_count"
-ROLLOUT_KEYS = ("rollout_id", "trajectory_id", "episode_id")
+ROLLOUT_KEYS = ("rollout_id", "trajectory_id", "traj_uid", "episode_id")
 RESPONSE_MASKS = ("response_mask", "loss_masks", "loss_mask")
 SAMPLE_MASKS = (*RESPONSE_MASKS, "token_loss_mask", "tool_mask", "env_mask", "action_mask")
 """Each leaves tokens of a sample out of the loss."""
