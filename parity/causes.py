@@ -8,6 +8,9 @@ COPY_BASE_FILES = (
     "the model was trained with this change."
 )
 
+OUTSIDE_LIMITS, NO_ROOM = "limits", "no-room"
+"""The keys of a prompt that the server refuses for its length, and of a context that holds no chat."""
+
 
 class Cause(StrEnum):
     """A cause's name, with its usual fix. Reports store the name, so it never changes."""

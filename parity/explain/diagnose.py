@@ -76,8 +76,10 @@ def _explain(comparison: Comparison, mismatch: Mismatch) -> list[Diagnosis]:
     case = mismatch.case
     if not _shows_unedited(comparison.pair, mismatch):
         return []
-    if cut := serving.explain_cut(comparison, mismatch):
-        return [cut]
+    if by_length := serving.explain_cut(comparison, mismatch) or rewrites.explain_no_room(
+        comparison, mismatch
+    ):
+        return [by_length]
     if by_flags := serving.explain_by_loader_flags(comparison, mismatch):
         return by_flags
     if found := folder.explain_by_folder(comparison, mismatch):

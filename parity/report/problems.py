@@ -9,7 +9,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from parity.causes import Cause
+from parity.backends.serve_args import CONTEXT
+from parity.cases import Chat
+from parity.causes import NO_ROOM, OUTSIDE_LIMITS, Cause
 from parity.compare.changes.listing import SETTING, TEMPLATES, Change
 from parity.compare.changes.settings import comes_from_configs
 from parity.models.files import TOKENIZER_CONFIG
@@ -167,7 +169,8 @@ class _Grouping:
     def problems(self, findings: Sequence[Finding]) -> Iterator[Problem]:
         repairs = self.model.repairs or Repairs()
         # Files of another model come first: the fixes of their effects would bend the other files to fit.
-        for find in (self._lost_file, self._other_tokenizer, self._other_weights, self._other_served):
+        of_files = self._lost_file, self._other_tokenizer, self._other_weights, self._other_served
+        for find in (*of_files, self._short_context):
             if wrong := find(findings, repairs):
                 yield wrong
                 findings = [each for each in findings if each not in wrong.findings]
@@ -273,6 +276,17 @@ class _Grouping:
             return each.rule == adapter_loads.RULE.name
 
         return self._same_fix([served, *(each for each in findings if each is not served and follows(each))])
+
+    def _short_context(self, findings: Sequence[Finding], _: Repairs) -> Problem | None:
+        """A server refuses the chats that its context has no room for. A row's finding has the numbers."""
+        of_input = [each for each in findings if each.cause == Cause.INPUT_HANDLING]
+        refused = [
+            each
+            for each in of_input
+            if each.key == NO_ROOM or (each.key == OUTSIDE_LIMITS and isinstance(each.witness.case, Chat))
+        ]
+        rows = [each for each in of_input if each.key.endswith("too-long") and CONTEXT in each.fix]
+        return problem_of(*rows[:1], *refused) if refused else None
 
     def _fix_command(self) -> str:
         path = [] if self.saved == str(LAST_REPORT) else [self.saved or "REPORT"]

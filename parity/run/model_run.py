@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from parity.backends import FatalCaseError, RefusedError
 from parity.backends.ggufs import about_unchecked_ggufs, checked_ggufs
 from parity.backends.kept import adds_no_text, asking_probes
+from parity.backends.serve_args import CONTEXT
 from parity.cases.suites import BUILT_IN
 from parity.compare import Mismatch
 from parity.errors import InputError, ModelUnavailableError, NotRunError, ParityError
@@ -28,6 +29,8 @@ from parity.run.outcome import Outcome
 from parity.run.plan import CellKey, PlannedCell, Planner
 from parity.run.repro_file import make_repro, repro_name, write_repro
 from parity.run.session import Session
+
+_ROOM_FOR_OUR_CHATS = 512
 
 
 class ModelRun:
@@ -163,12 +166,21 @@ def run_cell(cell: PlannedCell, session: Session) -> Outcome:
     if change := session.files.watch.change():
         return Outcome(not_run=change)
     if outcome.refused and not (outcome.operations.total() or outcome.not_run or outcome.not_applicable):
-        outcome.not_run = "every case was refused, so nothing was compared"
+        outcome.not_run = f"every case was refused, so nothing was compared{_short_context(cell, session)}"
     if outcome.was_answered:
         for name in {session.target.reference, cell.backend} - outcome.backends.keys():
             with suppress(ParityError):
                 outcome.backends[name] = session.sides.chosen(name).info
     return outcome
+
+
+def _short_context(cell: PlannedCell, session: Session) -> str:
+    with suppress(ParityError):
+        if session.sides.traits(cell.backend).takes_serve_args:
+            context = session.sides.chosen(cell.backend).info.context
+            if context and context < _ROOM_FOR_OUR_CHATS:
+                return f". The context is only {context} tokens: raise {CONTEXT}"
+    return ""
 
 
 def _crash_evidence(session: Session, fatal: FatalCaseError, own_data: bool) -> list[Evidence]:

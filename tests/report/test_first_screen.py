@@ -507,6 +507,14 @@ def test_a_mode_that_cannot_load_the_folder_is_blamed(failing, tiny_model, needs
     assert labelled(screen, "fix") == "Serve without --tokenizer-mode."
 
 
+@pytest.mark.parametrize("has_rows", [True, False])
+def test_a_context_that_holds_no_chat_is_one_problem(failing, trained, tiny_model, needs_vllm, has_rows):
+    flags = ("--backend=vllm", "--suite=chat", "--suite=turns", "--serve-args=--max-model-len 4")
+    screen = failing(trained if has_rows else tiny_model, *flags)
+    assert "--max-model-len" in labelled(screen, "fix")
+    assert all("--max-model-len" in each for each in re.findall("(?m)^not run: .*", screen))
+
+
 def test_a_template_argument_that_the_server_lacks(cli, failing, tiny_model, tmp_path, needs_vllm):
     model = agent_model(tiny_model, tmp_path / "agent")
     check = (record(cli, model, [row(model, effort="high")]), "--backend=vllm", "--suite=invariants")

@@ -13,7 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from parity.cases import Case, Chat, Decode, Encode, ErrorKind, PaddedChat, Stream, TokenPrompt
-from parity.causes import Cause
+from parity.causes import NO_ROOM, OUTSIDE_LIMITS, Cause
 from parity.compare import Mismatch, Pair
 from parity.compare.special_text import any_of
 from parity.explain.causes.reshapings import JOINED_PARTS, PARSED_ARGUMENTS, Reshaping
@@ -88,6 +88,19 @@ def _short_prompt(comparison: Comparison, case: Encode | TokenPrompt | Chat) -> 
     return replace(case, text="Hello") if isinstance(case, Encode) else replace(case, ids=case.ids[:1])
 
 
+def explain_no_room(comparison: Comparison, mismatch: Mismatch) -> Diagnosis | None:
+    """Where the shortest chat is too long as well, no rewrite can show that the length is the cause."""
+    if not (isinstance(mismatch.case, Chat) and _over_context(comparison, mismatch)):
+        return None
+    short = _short_prompt(comparison, mismatch.case)
+    refused = comparison.pair.can(short) and comparison.pair.differs(short)
+    if not (refused and _over_context(comparison, refused)):
+        return None
+    summary = "the context of {other} is too short for a chat of one word"
+    fix = "Raise the server's context (--max-model-len in vLLM)."
+    return Diagnosis(Cause.INPUT_HANDLING, summary, "request", key=NO_ROOM, fix=fix)
+
+
 def _without_special_text(comparison: Comparison, case: Encode | Chat) -> Case:
     without = partial(any_of(tuple(comparison.special_ids())).sub, "x")
     return _in_contents(case, without) if isinstance(case, Chat) else replace(case, text=without(case.text))
@@ -106,7 +119,8 @@ _OUTSIDE_LIMITS = Rewrite(
     "the server refuses a prompt that is empty or longer than its context",
     stage="request",
     proof="it accepts a short prompt on the same endpoint",
-    key="limits",
+    key=OUTSIDE_LIMITS,
+    fix="Raise the server's context (--max-model-len in vLLM), or send shorter prompts, and no empty one.",
     by_design=True,
     applies=_over_context,
     apply=_short_prompt,
