@@ -420,7 +420,7 @@ def no_bos(folder):
     ("damage", "words"),
     [
         (no_bos, 'was TemplateProcessing(single="<|start|> $A"), is TemplateProcessing(single="$A")'),
-        (lambda folder: folder.set(pad_token="<|eot|>"), "pads a batch with another pad_token"),
+        (lambda folder: folder.set(pad_token="[PAD]"), "pads a batch with another pad_token"),
         (lambda folder: (folder / "chat_template.jinja").unlink(), "chat template: it is missing"),
         (
             lambda folder: folder.set("generation_config.json", eos_token_id=[420, 3]),
@@ -441,6 +441,16 @@ def test_an_export_may_move_the_padding_to_the_left_and_not_back(cli, failing, t
     assert cli.run("check", trained, *QUICK) == 0, cli.output
     assert cli.run("record", trained, "-o", "left.jsonl", "--suite=edge") == 0
     assert "padding_side" in failing(trained.set(padding_side="right"), *QUICK, "--against=left.jsonl")
+
+
+def test_an_export_may_change_how_a_decoders_batches_are_padded_and_cut(cli, failing, trained):
+    assert cli.run("record", "checkpoint", "-o", "edge.jsonl", "--suite=edge") == 0
+    assert cli.run("record", trained, "-o", "pinned.jsonl", "--suite=edge") == 0
+    trained.set(pad_token="<|eot|>", model_max_length=512, truncation_side="left")
+    trained.set("generation_config.json", pad_token_id=420)
+    for against in ((), ("--against=edge.jsonl",)):
+        assert cli.run("check", trained, *QUICK, *against) == 0, cli.output
+    assert "model_max_length" in failing(trained, *QUICK, "--against=pinned.jsonl")
 
 
 def test_a_stage_is_undone_from_a_snapshot_that_saw_no_file(cli, failing, trained):

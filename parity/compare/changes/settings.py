@@ -82,12 +82,27 @@ def written_settings(model: Model, facts: Facts) -> dict[str, Any]:
     return settings
 
 
+def _is_decoder(inspected: InspectedModel) -> bool:
+    architectures = str(inspected.model.config_value("architectures"))
+    return inspected.use.kind not in POOLING and bool(
+        inspected.facts.chat_templates or "CausalLM" in architectures
+    )
+
+
 def pads_for_generation(inspected: InspectedModel) -> bool:
     """A decoder may be trained with padding on the right, and `generate` needs it on the left."""
-    architectures = str(inspected.model.config_value("architectures"))
-    is_decoder = inspected.facts.chat_templates or "CausalLM" in architectures
-    is_left = inspected.facts.options.get("padding_side") == "left"
-    return is_left and inspected.use.kind not in POOLING and bool(is_decoder)
+    return _is_decoder(inspected) and inspected.facts.options.get("padding_side") == "left"
+
+
+def batch_settings(inspected: InspectedModel) -> list[str]:
+    """Returns the settings that only pad or cut a batch. A server reads none of them for a decoder."""
+    if not _is_decoder(inspected):
+        return []
+    names = ["model_max_length", "truncation_side"]
+    writes_pad = any("pad_token" in each for each in inspected.facts.chat_templates.values())
+    if not writes_pad and inspected.facts.role_id("pad") is not None:
+        names += ["pad_token", "config.json pad_token_id", "generation pad_token_id"]
+    return names
 
 
 def comes_from_configs(name: str) -> bool:

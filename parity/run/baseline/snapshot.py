@@ -12,15 +12,17 @@ from parity.cases.suites import BUILT_IN, Suite
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
 from parity.compare.changes.harmless import why_harmless
-from parity.compare.changes.listing import SETTING, TEMPLATES, Reading, TokenizerState, list_changes
+from parity.compare.changes.listing import SETTING, TEMPLATES, Change, Reading, TokenizerState, list_changes
 from parity.compare.changes.settings import (
     SERVED_STOPS,
     STOP_IDS,
+    batch_settings,
     pads_for_generation,
     settings_since,
     then_and_now,
 )
 from parity.compare.changes.templates import same_text
+from parity.compare.inspected import InspectedModel
 from parity.explain import Comparison, Evidence, mismatch_evidence
 from parity.explain.causes.pipeline import PART_CAUSES, REBUILT
 from parity.explain.diagnosis import Diagnosis
@@ -111,13 +113,27 @@ def compare_with_snapshot(session: Session, snapshot: Snapshot, outcome: Outcome
     files = digest([snapshot.described.files, session.files.model.digests()])
     evidence = tied(outcome.evidence, changes) + undecided_evidence(outcome.differences, changes, files)
     outcome.evidence = covering_every_change(evidence, outcome.differences, changes)
-    if is_whole and pads_for_generation(inspected):
-        outcome.evidence = [
-            each.under(chosen=False) if [change.part for change in each.changes] == [_PADDING_SIDE] else each
-            for each in outcome.evidence
-        ]
+    if is_whole:
+        outcome.evidence = as_exported(snapshot, inspected, changes, outcome.evidence)
     outcome.changes += with_rendered_chat(changes, reference, [old.templates, new.templates], of_probes)
     note_what_was_compared(old, new, changes, outcome)
+
+
+def as_exported(
+    snapshot: Snapshot, inspected: InspectedModel, changes: list[Change], evidence: list[Evidence]
+) -> list[Evidence]:
+    """Makes warnings of the settings that export scripts change, and that no prompt's IDs follow."""
+    idle = {_PADDING_SIDE} if pads_for_generation(inspected) else set()
+    origin = snapshot.header.origin
+    if origin and origin.kind in ("callback", "checkpoint"):
+        of_batches = {SETTING + name for name in batch_settings(inspected)}
+        # Beside another change they may be part of it, as a pad token that was added is.
+        if {change.part for change in changes} <= idle | of_batches:
+            idle |= of_batches
+    return [
+        each.under(chosen=False) if each.changes and {one.part for one in each.changes} <= idle else each
+        for each in evidence
+    ]
 
 
 def states_since(snapshot: Snapshot, session: Session) -> tuple[TokenizerState, TokenizerState]:

@@ -22,13 +22,13 @@ from parity.run.baseline.kept_rows import kept_for
 from parity.run.baseline.origin import is_from_this_folder, other_shape
 from parity.run.baseline.recorded_settings import recorded_settings, records_stop_ids
 from parity.run.baseline.saving import update_snapshot
-from parity.run.baseline.snapshot import states_since
+from parity.run.baseline.snapshot import as_exported, states_since
 from parity.run.baseline.snapshot_file import Snapshot, read_snapshot
 from parity.run.outcome import Outcome
 from parity.run.session import Session
 from parity.storage import read_bytes
 
-_IDLE_IN_AN_ADAPTER = ("own-pad", "roles-agree")
+_OF_PADDING = ("own-pad", "roles-agree")
 """Trainers give an adapter's tokenizer a pad token, and vLLM never pads."""
 _KEPT_ROWS = "the trained rows were read with their text, which ParityCallback kept on this machine"
 _NO_KEPT_ROWS = "the trained rows were judged without their text, which is on the machine that trained"
@@ -120,7 +120,7 @@ def audit_against_baseline(session: Session, outcome: Outcome, only_new: bool) -
     is_of_base = not (is_adapter or inspected.model.is_tokenizer_alone or session.files.snapshot())
     for each in audits.audit_model(inspected, outcome):
         key = each.diagnosis.key
-        is_idle = is_adapter and (each.rule in _IDLE_IN_AN_ADAPTER or key == stops.LACKS_EOS)
+        is_idle = is_adapter and (each.rule in _OF_PADDING or key == stops.LACKS_EOS)
         if each.rule == "stops" and stops_alike:
             is_idle = is_idle or key == stops.LACKS_EOS or not before.knew_stop_ids
         if each.rule not in before.checked or key in before.broken:
@@ -143,7 +143,12 @@ def audit_against_baseline(session: Session, outcome: Outcome, only_new: bool) -
     def with_its_changes(each: Evidence) -> Evidence:
         # What training already had is a change from the base model, and none from the snapshot.
         old, new = (_states_since_base if each.diagnosis.key in as_trained else states_of)(session)
-        return tied([each], list_changes(old, new))[0] if old else each
+        if old is None:
+            return each
+        found = tied([each], changes := list_changes(old, new))
+        if snapshot and each.rule in _OF_PADDING and each.diagnosis.key not in as_trained:
+            found = as_exported(snapshot, inspected, changes, found)
+        return found[0]
 
     return [with_its_changes(each) if each.is_change else each for each in judged]
 
