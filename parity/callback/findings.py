@@ -26,7 +26,8 @@ from parity.text import plural
 
 _SAVE_THE_TEMPLATE = (
     "The trainer uses a template of its own, and saves the tokenizer's. Before trainer.train(), set "
-    "trainer.processing_class.chat_template = trainer.chat_template."
+    "trainer.processing_class.chat_template = trainer.chat_template. This needs no new training: "
+    "`parity serve-config` writes the flag that serves the trainer's template."
 )
 _COMPLETIONS = " Tell the callback too, with ParityCallback(served_as='completions')."
 

@@ -167,7 +167,7 @@ class ParityCallback(TrainerCallback):  # type: ignore[misc]
             return None
         lines = [f"ParityCallback found {plural(len(new), 'problem')} {when}."]
         if has_errors := any(each.is_error for each in new):
-            lines[0] += " `parity check` will fail this model."
+            lines[0] += " As it will be saved, and with no flags, this model fails `parity check`."
         for each in new:
             where = ", in ".join(filter(None, (each.rule, each.count)))
             lines += [f"  {'error' if each.is_error else 'warning'}: {visible(each.summary)} ({where})"]

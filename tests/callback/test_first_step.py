@@ -25,6 +25,8 @@ def test_a_masked_eos_is_said_once_with_its_fix_and_the_run_goes_on_unchanged(tr
         ("a second BOS", "start with <|start|> twice"),
         ("TRL's template", "chat_template = trainer.chat_template"),
         ("TRL's template for later turns", "other prompts than the one that will be saved"),
+        ("TRL's template for later turns", "with no flags, this model fails"),
+        ("TRL's template for later turns", "`parity serve-config` writes the flag"),
         ("completions", "served_as='completions'"),
     ],
 )
