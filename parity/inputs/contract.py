@@ -215,8 +215,8 @@ def _contract_of(document: Document) -> Contract:
     if request is None:
         return Contract.of(traits, len(row.ids))
     chat = document.chat if request.is_read_back else request.whole
-    if row.source and row.source.messages and not request.is_read_back:
-        chat = Chat(row.source.messages, False, False, row.source.tools, row.source.template_kwargs)
+    if row.source and row.source.messages and not request.is_read_back and isinstance(chat, Chat):
+        chat = Chat(row.source.messages, False, False, row.source.tools, chat.template_kwargs)
     if request.route != "chat" or not isinstance(chat, Chat):
         return Contract.of(traits | {TEMPLATE: []}, len(row.ids))
     for fault in document.outcome.faults:  # The source may lack an argument that its IDs were rendered with.

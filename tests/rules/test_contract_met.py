@@ -120,6 +120,29 @@ def test_ids_alone_do_not_prove_that_thinking_was_left_on(serve, copy_of):
     assert serve(model, rows, defaults(enable_thinking=False)).verdict == "pass"
 
 
+@pytest.mark.parametrize(
+    ("template", "has_source"), [("qwen3_5_think", True), ("qwen3_5_think", False), ("nemotron_3_nano", True)]
+)
+def test_answers_that_the_template_writes_as_if_thinking_were_off_need_it_off(
+    serve, cli, copy_of, template, has_source
+):
+    from transformers import AutoTokenizer
+
+    model = copy_of("smollm2").set_template(stock_templates()[template].read_text())
+    for token in ("\n\n", "<think>", "</think>"):
+        model.add_token(token)
+    tokenizer = AutoTokenizer.from_pretrained(str(model))
+    ids = tokenizer.apply_chat_template(PLAIN, return_dict=False)
+    start = ids.index(tokenizer.convert_tokens_to_ids("</think>"))  # Where TRL's mask starts.
+    rows = [{"input_ids": ids, "labels": [-100] * start + ids[start:]}]
+    rows[0] |= {"messages": PLAIN} if has_source else {}
+    assert errors(serve(model, rows)) == [NO_ARGUMENTS]
+    assert serve(model, rows, defaults(enable_thinking=False)).verdict == "pass"
+    record(cli, model, rows)
+    assert errors(serve(model, [])) == [NO_ARGUMENTS]
+    assert serve(model, [], defaults(enable_thinking=False)).verdict == "pass"
+
+
 def test_a_chat_that_was_encoded_whole_is_not_said_to_be_in_pieces(check, copy_of, tmp_path):
     model = copy_of("smollm2").set_template(stock_templates()["qwen3"].read_text())
     trained = [{"file": str(write_rows(tmp_path / "rows.jsonl", [row(model, enable_thinking=False)]))}]

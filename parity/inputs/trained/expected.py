@@ -110,7 +110,10 @@ class Expected:
         row = self.row
         end = row.trained[0][0] if self.is_sampled and row.trained else None
         read = None if self.model.is_frame(row) else self.model.read_chat(row.ids[:end])
-        return images_of(self.model).read_back(read, row)
+        return images_of(self.model).read_back(read and self._as_answered(read), row)
+
+    def _as_answered(self, chat: Chat) -> Chat:
+        return chat if self.row.sampled or self.row.scored else self.model.as_answered(chat, self.row.ids)
 
     @cached_property
     def image_problem(self) -> str | None:
@@ -137,7 +140,8 @@ class Expected:
                 found.append(Request("completion", [Encode(source.prompt, True)], [source.text], whole))
         elif source and source.messages and (model.inspected.use.served_as != "completions" or self.chat):
             settings = source.tools, source.template_kwargs, model.date_in(self.text)
-            return [_chat_request(Chat(source.messages, False, False, *settings), is_read_back=False)]
+            chat = self._as_answered(Chat(source.messages, False, False, *settings))
+            return [_chat_request(chat, is_read_back=False)]
         if model.serves_chats and self.chat:
             found.append(_chat_request(self.chat, is_read_back=True))
         elif not found or (found[0].route == "text" and not self.is_whole_text):

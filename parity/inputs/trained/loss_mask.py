@@ -80,7 +80,9 @@ class _Mask:
         first = next(first for first, stop in document.row.trained if start < stop)
         before = text[offsets[first] : offsets[start]].lstrip().removeprefix(header)
         is_a_chat = document.requests[-1].route == "chat"
-        return first if is_a_chat and PREFILLED_REASONING.fullmatch(before) else start
+        # TRL's span may start within an empty think block.
+        is_prefilled = any(PREFILLED_REASONING.fullmatch(each + before) for each in (b"", b"<think>"))
+        return first if is_a_chat and is_prefilled else start
 
     def _cut_faults(self) -> Iterator[Fault]:
         """Truncation at the trainer's limit is correct where it cuts no trained answer."""

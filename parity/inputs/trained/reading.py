@@ -49,6 +49,7 @@ from parity.inputs.trained.unmasked import SOURCE_COLUMN, class_column, with_oth
 from parity.memo import once
 from parity.models.spelling import Spelling
 from parity.records.frames import IGNORED_LABEL
+from parity.sequences import first_difference
 
 HOLE, JUMP = "first zero inside attention_mask", "first jump in position_ids"
 _TOKEN_TYPES = "token_type_ids"
@@ -373,6 +374,27 @@ class Conventions:
         header = self.chat.header.decode(errors="ignore").partition("<think>")[0].strip() if self.chat else ""
         starts += [re.escape(header)] if found and header.startswith(("<", "[")) else []
         return re.compile(rf"\s*(?:{'|'.join(starts) or '(?!)'})", re.DOTALL)
+
+    @cached_property
+    def _skipped_thinking(self) -> list[int]:
+        """The end of a prompt with thinking off, if an answer with no reasoning follows only that prompt."""
+        turns = [{"role": role, "content": "Yes"} for role in ("user", "assistant")]
+        chats = [Chat(turns[:1]), Chat(turns, False)]
+        chats += [each.with_template_defaults(dict(_NO_THINKING)) for each in chats]
+        if "enable_thinking" not in self._templates or not all(map(self.inspected.side.can, chats)):
+            return []
+        on, whole, off, whole_off = (each.ids or [] for each in self.inspected.side.answer(chats))
+        if whole != whole_off or whole[: len(on)] == on or whole[: len(off)] != off:
+            return []
+        shared = range(first_difference(on, off))
+        return off[max((at for at in shared if off[at] in self.added), default=0) :]
+
+    def as_answered(self, chat: Chat, ids: list[int]) -> Chat:
+        """Qwen3.5's template writes an answer with no reasoning as if thinking were off, unasked."""
+        if not (end := self._skipped_thinking) or end[0] not in ids:
+            return chat
+        is_skipped = ids[len(ids) - 1 - ids[::-1].index(end[0]) :][: len(end)] == end
+        return chat.with_template_defaults(dict(_NO_THINKING)) if is_skipped else chat
 
     def is_templated_twice(self, chat: Chat) -> bool:
         """Tells whether a message is itself a rendered chat. One that quotes a chat starts with words."""
