@@ -10,12 +10,14 @@ the prompts differ.
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
 from parity.cases import Chat, Encode
-from parity.cases.logged import LoggedPrompt
+from parity.cases.logged import LoggedPrompt, Request
 from parity.causes import Cause
+from parity.compare import cuts
 from parity.compare.inspected import InspectedModel
 from parity.compare.pair import expected_answers
 from parity.compare.verdicts import Agreed, NotCompared, Verdict, Violation
@@ -49,7 +51,15 @@ def _judge(inspected: InspectedModel, prompt: LoggedPrompt) -> Iterator[Verdict]
     for key, cause, guess in _guesses(inspected, prompt, expected.ids):
         yield Violation(f"{_OTHER}, as it would {guess}", key, values=values, cause=cause, fix=cause.fix)
         return
-    yield Violation(_OTHER, "count", values=values)
+    if cuts.looks_cut(prompt.case, prompt.count, partial(_count, inspected)):
+        summary = f"{_OTHER}, as it would if it cut long prompts down to its context"
+        yield Violation(summary, "cut", values=values, cause=Cause.TRUNCATION, fix=cuts.FIX)
+    else:
+        yield Violation(_OTHER, "count", values=values)
+
+
+def _count(inspected: InspectedModel, case: Request) -> int:
+    return len(expected_answers(inspected.side, [case])[0].ids or ())
 
 
 def _guesses(inspected: InspectedModel, prompt: LoggedPrompt, expected: list[int]) -> Iterator[_Guess]:

@@ -232,6 +232,20 @@ def test_users_rows_are_counted_and_their_text_is_withheld(counted, tmp_path):
     assert sum("zq7canary" in json.dumps(each) for each in sent) == 2 and "zq7canary" not in repr(report)
 
 
+@pytest.mark.parametrize(("more", "others"), [(0, []), (9, ["template-source"])])
+def test_counts_that_stop_at_a_context_are_a_cut(counted, tmp_path, more, others):
+    rows = ({"messages": [{"role": "user", "content": "tide " * each}]} for each in range(260, 290))
+    (chats := tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, rows)))
+
+    def cutting(path, body, send):
+        if "tide tide" in json.dumps(body):
+            return 200, {"usage": {"prompt_tokens": 256}}
+        return with_usage(lambda usage: {"prompt_tokens": usage["prompt_tokens"] + more})(path, body, send)
+
+    report, _ = counted(cutting, chats=[{"file": str(chats)}])
+    assert {each.cause for each in errors(report)} == {*others, "truncation"}
+
+
 def test_completions_are_counted_where_chats_are_not_served(counted):
     report, sent = counted(served_as="completions")
     assert report.verdict == "pass" and sum("prompt" in each for each in sent) > 5

@@ -28,6 +28,15 @@ def test_another_count_differs_and_gets_a_guess(pool, model_folder):
     ]
 
 
+def test_a_count_that_stops_at_a_context_is_a_cut(pool, model_folder):
+    model, long = inspect(pool, model_folder("mistral")), [{"role": "user", "content": "tide " * 5000}]
+    assert states(model, Chat(long), 2048, 4095, 4096, 3333, 8192) == [*["cut"] * 3, "count", "count"]
+    assert states(model, Encode(long[0]["content"], True), 2048) == ["cut"]
+    system, answer = {"role": "system", "content": "Be brief."}, {"role": "assistant", "content": "No."}
+    newest = len(model.side.ask(Chat([system, *ASKED])).ids)
+    assert states(model, Chat([system, *long, answer, *ASKED]), newest) == ["cut"]
+
+
 def test_logged_ids_do_not_hide_a_count_that_disagrees_with_them(pool, model_folder, tmp_path):
     model = inspect(pool, model_folder("mistral"))
     ids = model.side.ask(Chat(ASKED)).ids

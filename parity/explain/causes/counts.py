@@ -17,7 +17,7 @@ from parity.cases import FROZEN_DATE, Chat, Count, Encode
 from parity.cases.operations.count import tokens_in
 from parity.cases.suites import counts as probes
 from parity.causes import Cause
-from parity.compare import Mismatch
+from parity.compare import Mismatch, cuts
 from parity.explain.causes import chat_edits as edits
 from parity.explain.causes import conversions
 from parity.explain.causes.other_prompts import NO_TEMPLATE, keys_added
@@ -59,9 +59,14 @@ def explain_count(comparison: Comparison, mismatch: Mismatch, case: Count) -> li
     if served is None or mismatch.expected.is_refusal:
         return [_refusal(mismatch, chat)]
     usual = _usual_guesses(comparison, chat is not None)
+    guesses = [
+        *(usual or ()),
+        *(_guesses_on_tools(comparison) if usual is not None and chat and chat.tools else ()),
+    ]
+    is_cut = cuts.looks_cut(case.prompt, served, lambda each: _predicted(comparison, guesses, Count(each)))
     if usual is None:
-        return _by_pattern(comparison, case)
-    guesses = [*usual, *(_guesses_on_tools(comparison) if chat and chat.tools else ())]
+        found = _by_pattern(comparison, case)
+        return [*(each for each in found if each != _UNKNOWN), _CUT] if is_cut else found
 
     def fits(some: Sequence[_Guess]) -> bool:
         return _predicted(comparison, some, case) == served
@@ -77,6 +82,8 @@ def explain_count(comparison: Comparison, mismatch: Mismatch, case: Count) -> li
     for reshaping in RESHAPINGS if chat else ():
         if fits([*guesses, _Guess(found := reshaping.diagnosis("", by_design=True), reshaping.apply)]):
             return [*known, replace(found, proof=None)]  # One count alone proves nothing.
+    if is_cut:
+        return [*known, _CUT]
     if chat and (chat.tools or any("tool_calls" in each for each in chat.messages)):
         summary = (
             "{other} counts tools or tool calls differently from {reference}, so it renders them differently"
@@ -103,6 +110,13 @@ _UNKNOWN = Diagnosis(
     "encode",
     key="count",
     fix="Ask the server's operator for the prompt's text or IDs, or check the server behind this address.",
+)
+_CUT = Diagnosis(
+    Cause.TRUNCATION,
+    "{other} counts only a part of a long prompt, as a server does that cuts it down to its context",
+    "truncation",
+    key="counted-cut",
+    fix=cuts.FIX,
 )
 
 
