@@ -322,7 +322,8 @@ class _Request:
             if expected.ids is not None:
                 yield self._misrendered(rendered, expected.ids)
                 return
-        yield from (*self._misjoined(), *self._system(), *self._later_system(), *self._arguments())
+        yield from (*self._misjoined(), *self._system(), *self._later_system())
+        yield from (*self._tools(), *self._arguments())
 
     def _misjoined(self) -> Iterator[Violation]:
         if misjoins_an_answer(self.model, self.ids):
@@ -483,12 +484,22 @@ class _Request:
                 )
                 return
 
+    @property
+    def _is_as_without_tools(self) -> bool:
+        """Training may have spelled the tools out in its system prompt, just as the template does."""
+        if not self._rendered:
+            return self._is_alike(replace(self._chat, tools=None))
+        read = self.model.read_chat(self.ids)
+        own = traits_of_chat(read, self._templates)[SYSTEM] if read else []
+        return any(each in self.training.values_of(SYSTEM) for each in own)
+
     def _tools(self) -> Iterator[Violation]:
         """The model may have learned tools before this training, so these are only warnings."""
         had, chat = self.training.had(TOOLS), self._chat
-        if chat.tools and had == "never" and not self._is_alike(replace(chat, tools=None)):
+        offers = self._rendered.offers_tools if self._rendered else bool(chat.tools)
+        if offers and had == "never" and not self._is_as_without_tools:
             key, summary = "tools-added", "requests offer tools, and training never did"
-        elif not chat.tools and had == "always":
+        elif offers is False and had == "always":
             key, summary = "tools-missing", "requests offer no tools, and training always did"
         else:
             return

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 from functools import cache
 
@@ -281,9 +282,20 @@ def test_a_rendered_prompt_with_tools_shows_its_system_prompt_and_its_thinking(o
     assert of(bare, bare) == of(brief, brief) == []
     assert (of(bare, brief), of(kind, brief)) == (["system-missing"], ["system-changed"])
     assert of(brief, bare) == ["system-added"]
+    assert (of(bare, chat()), of(chat(), bare)) == (["tools-added?"], ["tools-missing?"])
     if template in ("qwen3", None):
         off = chat(None, tools(), enable_thinking=False)
         assert of(off, off) == [] and of(bare, off) == ["argument:enable_thinking"]
+
+
+def test_tools_in_a_rendered_prompt_are_compared_with_trainings(on):
+    keys, offered = on("mistral"), chat(tools=tools())
+    sent, plain = (Encode(keys.ask(each).text) for each in (offered, chat()))
+    assert (keys(sent, chat()), keys(plain, offered)) == (["tools-added?"], ["tools-missing?"])
+    assert keys(sent, offered, chat()) == keys(plain, offered, chat()) == []
+    assert on("smollm2")(Encode(on("smollm2").ask(offered).text), offered) == []  # It writes no tools.
+    quoting = Chat([ASKED | {"content": f"Is {json.dumps(tools()[0])} right?"}])
+    assert on("smollm3")(Encode(on("smollm3").ask(quoting).text), chat()) == []
 
 
 def test_a_client_that_writes_tools_itself_must_end_them_as_the_template_does(on):

@@ -91,6 +91,17 @@ class _Template:
         mark = opening[first_difference(opening, self.text(chat)) :]
         return mark if len(mark.strip()) >= _SHORTEST_MARK else None
 
+    def has_tools(self, text: bytes) -> bool:
+        mark = self.tools_mark
+        return self.model.shows_tools(text, may_be_calls=False) or bool(mark and mark in text)
+
+    @cached_property
+    def shows_tools(self) -> bool:
+        chats = (
+            Chat(each, tools=[_OTHER_TOOL]) for each in ([_QUESTION], [_SYSTEM | {"content": "a"}, _QUESTION])
+        )
+        return all(self.has_tools(self.text(each)) for each in chats)
+
     @cached_property
     def after_tools(self) -> bytes:
         """What the template always writes between the last tool and the next message."""
@@ -159,8 +170,7 @@ class Rendered:
             return None
         chat = template.as_a_prompt(chat)
         text = model.spelling.of(ids := ids[model.leading_bos(ids) :])
-        mark = template.tools_mark
-        has_tools = model.shows_tools(text, may_be_calls=False) or bool(mark and mark in text)
+        has_tools = template.has_tools(text)
         read = Rendered(template, ids, text, has_tools, chat, shows_system=not has_tools)
         return next((each for each in read._readings() if each.is_rendering_of(each.chat)), read)
 
@@ -212,6 +222,14 @@ class Rendered:
         """With tools, a template may write system turns of its own."""
         mark = self.template.later_system_mark
         return mark is not None and mark in self.text and not self.has_tools
+
+    @property
+    def offers_tools(self) -> bool | None:
+        """It is None where tools would not show, and where what looks like one may be a message's text."""
+        template, mark = self.template, self.template.tools_mark
+        if self.has_tools:
+            return self.shows_system or bool(mark and mark.strip() in self.text) or None
+        return False if template.shows_tools else None
 
     @property
     def misframes_its_tools(self) -> bool:
