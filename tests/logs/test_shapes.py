@@ -426,6 +426,9 @@ def test_ollamas_own_routes_are_compared_by_their_counts(states, loaded, tmp_pat
     assert states("requests", [{"request": generate | {"context": [1]}, "response": done}]) == [
         "not compared"
     ]
+    loading = ({"model": "m"}, {"model": "m", "messages": []}, {"model": "m", "prompt": ""})
+    rows = [{"request": each, "response": {"done": True, "done_reason": "load"}} for each in loading]
+    assert states("requests", rows) == ["apart"] * 3
 
 
 def test_template_arguments_may_have_columns_of_their_own(loaded, tmp_path):

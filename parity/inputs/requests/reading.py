@@ -91,8 +91,9 @@ def _row(record: Record) -> LoggedRequest:
     request, parts = request_in(record), list(parts_of(record))
     if was_rejected(record):
         return REJECTED
-    if request is None:
-        if _was_served(record) or not any(map(_is_housekeeping, parts)):
+    only_loads = any(part.get("done_reason") in ("load", "unload") for part in parts)  # Ollama says so.
+    if request is None or only_loads:
+        if _was_served(record) or not (only_loads or any(map(_is_housekeeping, parts))):
             raise BadRecordError("no request with `messages` or a `prompt`")
         return LoggedRequest([], gap="a health check, or another call that has no prompt", apart=True)
     if unfollowed := [key for key in _UNFOLLOWED if request.get(key) not in (None, "", "left", {})]:
