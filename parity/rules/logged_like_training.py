@@ -317,6 +317,11 @@ class _Request:
         if rendered.has_tools:
             if rendered.has_strict_tools and self.training.had(TOOL_KEYS) != "unknown":
                 yield from _key_violations({"strict"} - optional_keys(self.training), set(), {})
+            had = self.training.had(TOOL_KEYS, "function")
+            if had == "always" and rendered.has_tools_unlike(wrapped=True):
+                yield from _key_violations(set(), {"function", "type"}, {})
+            elif had == "never" and rendered.has_tools_unlike(wrapped=False):
+                yield from _key_violations({"function"}, set(), {})
         elif rendered.chat.add_generation_prompt and not self._is_alike(rendered.chat):
             expected = self._ask(first_prompt(rendered.chat))
             if expected.ids is not None:

@@ -298,6 +298,23 @@ def test_tools_in_a_rendered_prompt_are_compared_with_trainings(on):
     assert on("smollm3")(Encode(on("smollm3").ask(quoting).text), chat()) == []
 
 
+@pytest.mark.parametrize("template", ["qwen3", "qwen2_5"])
+def test_a_rendered_prompt_spells_its_tools_as_training_did(on, copy_of, template):
+    keys = on(copy_of("smollm2").set_template(stock_templates()[template].read_text()))
+    wrapped, bare = chat(tools=tools(description="Marées.")), chat(tools=[FUNCTION])
+    text, other = keys.ask(wrapped).text, keys.ask(bare).text
+    assert (
+        keys(Encode(text), wrapped) == keys(Encode(other), bare) == keys(Encode(other), bare, wrapped) == []
+    )
+    assert keys(Encode(other), wrapped) == ["tool-keys-missing:function:type"]
+    assert keys(Encode(text), bare) == ["tool-keys-added:function"]
+    for wrong in (text.replace('", "', '","'), text.replace("é", "\\u00e9")):
+        assert keys(Encode(wrong), wrapped) == ["tools-misrendered"]
+    quoting, brief = ASKED | {"content": 'Fix {"name": "job", "parameters": {}}'}, chat("Be brief.")
+    assert keys(Encode(keys.ask(Chat([brief.messages[0], quoting])).text), brief) == []
+    assert keys(Encode(keys.ask(Chat([quoting])).text), brief) == ["system-missing"]
+
+
 def test_a_client_that_writes_tools_itself_must_end_them_as_the_template_does(on):
     keys = on("smollm3")
     right = keys.ask(chat(tools=tools())).text

@@ -1,10 +1,11 @@
 """Reads a prompt that its client rendered, and sent as text or as IDs, back into the chat that it spells."""
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 from msgspec import structs
@@ -16,7 +17,7 @@ from parity.inputs.trained.reading import Conventions
 from parity.memo import once
 from parity.sequences import first_difference
 
-_MARKER, _SHORTEST_MARK, _MOST_LINES = b"zq0jx", 8, 1000
+_MARKER, _SHORTEST_MARK, _START_OF_A_MARK, _MOST_LINES = b"zq0jx", 8, 16, 1000
 _SYSTEM, _QUESTION, _ANSWER = (
     {"role": role, "content": _MARKER.decode()} for role in ("system", "user", "assistant")
 )
@@ -102,6 +103,22 @@ class _Template:
         )
         return all(self.has_tools(self.text(each)) for each in chats)
 
+    def first_tool(self, text: bytes) -> str | None:
+        """Returns a prompt's first tool as it is spelled there, if that is JSON which can be written anew."""
+        mark = (self.tools_mark or b"").rpartition(_MARKER)[2].strip()
+        found = _TOOL_START.search(text, text.find(mark)) if mark and mark in text else None
+        if found is None or found.start() > text.find(mark) + len(mark):
+            return None
+        rest = text[found.start() :].decode(errors="replace")
+        try:
+            tool = rest[: json.JSONDecoder().raw_decode(rest)[1]]
+        except (ValueError, RecursionError):
+            return None
+        return None if re.search(r"\\[^u]", tool) else tool  # Mistral's template escapes no description.
+
+    def spelling_of(self, tool: dict[str, Any]) -> str | None:
+        return self.first_tool(self.text(Chat([_SYSTEM, _QUESTION], tools=[tool])))
+
     @cached_property
     def after_tools(self) -> bytes:
         """What the template always writes between the last tool and the next message."""
@@ -172,7 +189,20 @@ class Rendered:
         text = model.spelling.of(ids := ids[model.leading_bos(ids) :])
         has_tools = template.has_tools(text)
         read = Rendered(template, ids, text, has_tools, chat, shows_system=not has_tools)
-        return next((each for each in read._readings() if each.is_rendering_of(each.chat)), read)
+        readings = read._readings()
+        if read._only_quotes_tools:
+            readings = chain(replace(read, has_tools=False, shows_system=True)._readings(), readings)
+        return next((each for each in readings if each.is_rendering_of(each.chat)), read)
+
+    @property
+    def _only_quotes_tools(self) -> bool:
+        """A question or an answer has JSON like a tool's, and nothing stands where the template puts them."""
+        template, mark = self.template, self.template.tools_mark
+        if not (self.has_tools and mark) or _MARKER in mark or mark.strip()[:_START_OF_A_MARK] in self.text:
+            return False
+        return not any(
+            template.has_tools(each["content"].encode()) for each in self.chat.messages if is_system(each)
+        )
 
     def _readings(self) -> Iterator["Rendered"]:
         """Yields what the prompt may be a rendering of, with what explains most of it first."""
@@ -240,12 +270,30 @@ class Rendered:
         mark = template.tools_mark
         if mark and mark.strip() in self.text and template.after_tools not in self.text:
             return True
+        spellings = set(map(template.spelling_of, self._first_tool_forms)) - {None}
+        if spellings and template.first_tool(self.text) not in spellings:
+            return True
         chat = template.model.read_chat(self.ids)
         opening = template.opening(structs.replace(self.chat, messages=[]), has_tools=True)
         if self.shows_system or chat is None or (opening and self.text.startswith(opening)):
             return False
         plain = Rendered(template, self.ids, self.text, False, template.as_a_prompt(chat))
         return not any(each.is_rendering_of(each.chat) for each in plain._readings())
+
+    @cached_property
+    def _first_tool_forms(self) -> list[dict[str, Any]]:
+        """Its first tool bare, and then wrapped as the API has it. A template may write both alike."""
+        if (spelled := self.template.first_tool(self.text)) is None:
+            return []
+        tool = json.loads(spelled)
+        inner = tool.get("function")
+        return [inner, tool] if isinstance(inner, dict) else [tool, {"type": "function", "function": tool}]
+
+    def has_tools_unlike(self, wrapped: bool) -> bool:
+        """Tells whether the template would write its tools otherwise, if given them wrapped, or bare."""
+        forms = self._first_tool_forms
+        written = self.template.spelling_of(forms[wrapped]) if forms else None
+        return written not in (None, self.template.first_tool(self.text))
 
     @property
     def has_strict_tools(self) -> bool:
