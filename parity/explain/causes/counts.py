@@ -65,8 +65,8 @@ def explain_count(comparison: Comparison, mismatch: Mismatch, case: Count) -> li
     ]
     is_cut = cuts.looks_cut(case.prompt, served, lambda each: _predicted(comparison, guesses, Count(each)))
     if usual is None:
-        found = _by_pattern(comparison, case)
-        return [*(each for each in found if each != _UNKNOWN), _CUT] if is_cut else found
+        others = _by_pattern(comparison, case)
+        return [*(each for each in others if each != _UNKNOWN), _CUT] if is_cut else others
 
     def fits(some: Sequence[_Guess]) -> bool:
         return _predicted(comparison, some, case) == served
