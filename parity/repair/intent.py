@@ -29,8 +29,10 @@ class Intent:
 
     def reasons(self) -> dict[str, str]:
         """Returns each intended part, with what shows it to be."""
+        if self._displaces_trained_tokens():
+            return {}
         changed, reasons = [each.part for each in list_changes(self.old, self.new)], dict[str, str]()
-        if self.rows_agree:
+        if self.rows_agree and not self.old_is_trained:  # Rows also agree with a change that they never meet.
             reasons |= {part: _ROWS_AGREE for part in changed if part in _SHOWN_BY_ROWS}
         if grown := self._grown():
             reasons |= {part: grown for part in changed if part in _OF_SIZE}
@@ -42,6 +44,11 @@ class Intent:
             old_text = "".join((self.old.templates or {}).values())
             tokens |= {self._added[each] for each in self._in_template(self._added) if each not in old_text}
         return reasons | dict(self._naming(tokens, changed))
+
+    def _displaces_trained_tokens(self) -> bool:
+        """Tokens that were added again under other names still fit the embedding."""
+        trained = self.old.built.parts.get(_ADDED, {}) if self.old_is_trained else {}
+        return any(self._added.get(token) != at for token, at in trained.items())
 
     @cached_property
     def _added(self) -> dict[str, int]:

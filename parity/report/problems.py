@@ -11,6 +11,7 @@ from pathlib import Path
 
 from parity.backends.serve_args import CONTEXT
 from parity.cases import Chat
+from parity.cases.suites import RECORDED
 from parity.causes import NO_ROOM, OUTSIDE_LIMITS, Cause
 from parity.compare.changes.listing import SETTING, TEMPLATES, Change
 from parity.compare.changes.settings import comes_from_configs
@@ -348,11 +349,19 @@ class _Grouping:
             problem = self._of_changes(findings, repairs.has_base_tokenizer)
         problem = replace(problem, proof=proof if repairs.tested and findings[1:] else None)
         is_in_doubt = not (self.model.has_training_snapshot or repairs.has_base_tokenizer)
+        is_in_doubt |= not repairs.has_base_tokenizer and self._rows_allow(problem.changes)
         if is_in_doubt and any(each.is_change for each in findings):
             return self._undo_or_accept(problem)
         command = self._fix_command()
         summary = f"{problem.summary} Run `{command}`." if problem.changes else problem.summary
         return replace(problem, summary=summary, commands=[("next", command)])
+
+    def _rows_allow(self, changes: Sequence[Change]) -> bool:
+        """The user's own rows match the changed tokenizer, so they may be of a later training run."""
+        rows = [each for each in self.model.cells if each.data == "trained"]
+        own = [each for each in rows if not each.suite.startswith(RECORDED)]
+        agree = bool(own) and all(each.status == "pass" for each in own)
+        return agree and any(not each.part.startswith(SETTING) for each in changes)
 
     def _changed(self, findings: Sequence[Finding], has_base_tokenizer: bool) -> Problem:
         """These are the changes that `parity fix` is not known to undo."""
