@@ -12,7 +12,7 @@ from parity.errors import InputError
 from parity.memo import once
 from parity.models import Facts, Model, Profile
 from parity.models.declared import as_ids
-from parity.models.files import CONFIG, MISTRAL_CONFIG, RESTORE
+from parity.models.files import CONFIG, MISTRAL_CONFIG, advice_to_load
 from parity.models.kind import ModelKind
 from parity.models.pipeline import Pipeline
 from parity.models.stopping import StopIds, stop_ids
@@ -86,7 +86,8 @@ class InspectedModel:
 
 def inspect_model(side: Loaded) -> InspectedModel:
     if side.refusal is not None:
-        raise InputError(f"transformers cannot load {side.model.name}: {side.refusal}. {RESTORE}")
+        advice = advice_to_load(side.refusal)
+        raise InputError(f"transformers cannot load {side.model.name}: {side.refusal}. {advice}")
     facts = side.facts()
     assert facts is not None
     return InspectedModel(side, side.model, facts, side.pipeline())

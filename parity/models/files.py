@@ -83,6 +83,13 @@ PRESENT = "present"
 RESTORE = "Copy that file again from the training's checkpoint, or from where you got the model."
 
 
+def advice_to_load(refusal: str) -> str:
+    """A tokenizer with code of its own is not damaged."""
+    if "trust_remote_code" in refusal:
+        return "If you trust the model's code, give parity --trust-remote-code."
+    return RESTORE
+
+
 def matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatch(PurePosixPath(name).name, pattern) for pattern in patterns)
 

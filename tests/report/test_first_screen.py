@@ -204,6 +204,12 @@ def test_the_job_summary_says_why_a_folder_cannot_be_read(cli, pytester, copy_of
     assert len(re.findall("generation_config.json, line 1.*Copy that file again", summary.read_text())) == 2
 
 
+def test_a_tokenizer_with_its_own_code_is_not_called_damaged(cli, copy_of):
+    folder = copy_of("tiny").set(tokenizer_class="Own", auto_map={"AutoTokenizer": [None, "own.Own"]})
+    assert cli.run("check", folder, *QUICK) == 2
+    assert "give parity --trust-remote-code" in cli.output and "Copy that file" not in cli.output
+
+
 def test_truncation_that_was_saved_into_the_file(cli, failing, copy_of):
     truncation = {"direction": "Right", "max_length": 4, "strategy": "LongestFirst", "stride": 0}
     check = (
@@ -279,6 +285,28 @@ def test_the_base_tokenizer_over_spare_rows_is_not_intended(cli, failing, traine
     screen = failing(trained, *QUICK, *["--base", tiny_model] * has_base)
     assert "training's checkpoint" in labelled(screen, "fix")
     assert "intended" not in cli.output and "accept" not in cli.output and "parity fix" not in cli.output
+
+
+def test_a_token_that_was_added_again_misspelt_is_not_intended(cli, failing, trained):
+    save_weights(trained.set("config.json", vocab_size=423).path, {INPUT: 423})
+    with trained.editing() as document:
+        document["added_tokens"][-1]["content"] = "[/plan]"
+    screen = failing(trained, *QUICK)
+    assert "intended" not in cli.output and "accept" not in cli.output
+    follow(cli, screen)
+    assert cli.run("check", trained, *QUICK) == 0, cli.output
+
+
+@pytest.mark.parametrize("change", ["a normalizer", "a token with no row"])
+def test_rows_that_never_meet_a_later_change_do_not_make_it_intended(cli, failing, trained, change):
+    if change == "a normalizer":
+        trained.set("tokenizer.json", normalizer={"type": "NFKC"})
+    else:
+        trained.set("config.json", vocab_size=423).add_token("[PAD]", special=True)
+    screen = failing(*(check := (trained, *QUICK, "--trained=rows.jsonl")))
+    assert "intended" not in cli.output and ("parity accept" in screen) == (change == "a normalizer")
+    follow(cli, screen, "to undo")
+    assert cli.run("check", *check) == 0, cli.output
 
 
 def test_an_adapter_with_the_base_tokenizer_is_one_problem(failing, trained, tiny_model):

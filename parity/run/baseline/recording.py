@@ -18,7 +18,7 @@ from parity.errors import InputError, NotRunError
 from parity.inputs import trained
 from parity.inputs.contract import contracts_of_rows, stopping_as_trained
 from parity.inputs.trained.stand_ins import stand_in
-from parity.models.files import RESTORE
+from parity.models.files import advice_to_load
 from parity.models.pipeline import STAGES, as_written
 from parity.records import build_frames
 from parity.records.frames import DoesNotFitError
@@ -100,7 +100,8 @@ def record(
 ) -> Snapshot:
     inspected, reference, target = session.sides.inspected(), session.sides.plain_reference(), session.target
     if reference.refusal is not None:
-        raise InputError(f"{reference.name} cannot load {target.model}: {reference.refusal}. {RESTORE}")
+        advice = advice_to_load(reference.refusal)
+        raise InputError(f"{reference.name} cannot load {target.model}: {reference.refusal}. {advice}")
     pipeline, facts = reference.pipeline(), inspected.facts
     # What no recorded case exercises is kept only as a digest.
     kept = [*STAGES, "model_options"]
