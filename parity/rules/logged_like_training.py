@@ -502,13 +502,16 @@ class _Request:
         """The model may have learned tools before this training, so these are only warnings."""
         had, chat = self.training.had(TOOLS), self._chat
         offers = self._rendered.offers_tools if self._rendered else bool(chat.tools)
+        fix = "Train on chats both with tools and without, as clients send them."
         if offers and had == "never" and not self._is_as_without_tools:
             key, summary = "tools-added", "requests offer tools, and training never did"
         elif offers is False and had == "always":
             key, summary = "tools-missing", "requests offer no tools, and training always did"
+        elif chat.tools == [] and fits(Answer(self.ids), self.prompt) and not self._is_as_without_tools:
+            key, summary = "tools-empty", "requests have `tools: []`, for which the template announces tools"
+            fix = "Leave `tools` out of a request that has none, unless training had the empty list too."
         else:
             return
-        fix = "Train on chats both with tools and without, as clients send them."
         yield Violation(summary, key, cause=Cause.TEMPLATE_HIDDEN_INPUTS, fix=fix, seen=_DOUBTFUL)
 
     def _tool_keys(self) -> Iterator[Violation]:

@@ -128,6 +128,15 @@ def test_the_keys_of_tools(on):
     assert (keys(plain, chat()), keys(chat(), plain)) == (["tools-added?"], ["tools-missing?"])
 
 
+def test_an_empty_list_of_tools_counts_where_the_template_announces_tools_for_it(on, copy_of):
+    keys, empty = (
+        on(copy_of("smollm2").set_template(stock_templates()["llama3_1"].read_text())),
+        chat(tools=[]),
+    )
+    assert keys(empty, chat()) == keys(empty, chat(), chat(tools=tools())) == ["tools-empty?"]
+    assert keys(empty, chat(), served=chat()) == on("smollm3")(empty, chat()) == []
+
+
 def test_template_arguments(on):
     keys, off, thinks = on("smollm3"), chat(enable_thinking=False), chat(enable_thinking=True)
     assert keys(chat(), off) == keys(thinks, off) == keys(off, chat()) == ["argument:enable_thinking"]
