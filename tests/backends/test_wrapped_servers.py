@@ -246,6 +246,14 @@ def test_counts_that_stop_at_a_context_are_a_cut(counted, tmp_path, more, others
     assert {each.cause for each in errors(report)} == {*others, "truncation"}
 
 
+def test_a_count_that_is_near_a_context_by_chance_is_no_cut(counted, tmp_path):
+    rows = ({"messages": [{"role": "user", "content": "a" + " a" * each}]} for each in range(150, 270, 6))
+    (chats := tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    fewer = with_usage(lambda usage: {"prompt_tokens": usage["prompt_tokens"] - 3})
+    report, _ = counted(fewer, chats=[{"file": str(chats)}])
+    assert {each.cause for each in errors(report)} == {"template-source"}
+
+
 def test_completions_are_counted_where_chats_are_not_served(counted):
     report, sent = counted(served_as="completions")
     assert report.verdict == "pass" and sum("prompt" in each for each in sent) > 5

@@ -63,7 +63,7 @@ def explain_count(comparison: Comparison, mismatch: Mismatch, case: Count) -> li
         *(usual or ()),
         *(_guesses_on_tools(comparison) if usual is not None and chat and chat.tools else ()),
     ]
-    is_cut = cuts.looks_cut(case.prompt, served, lambda each: _predicted(comparison, guesses, Count(each)))
+    is_cut = _is_cut(comparison, guesses, case, served)
     if usual is None:
         others = _by_pattern(comparison, case)
         return [*(each for each in others if each != _UNKNOWN), _CUT] if is_cut else others
@@ -90,6 +90,20 @@ def explain_count(comparison: Comparison, mismatch: Mismatch, case: Count) -> li
         )
         return [*known, Diagnosis(Cause.TEMPLATE_RENDERER, summary, _TEMPLATE, key="counted-tools")]
     return [*known, _UNKNOWN]
+
+
+def _is_cut(comparison: Comparison, guesses: Sequence[_Guess], case: Count, served: int) -> bool:
+    """A count may be near a context's size by chance, so it must be off by more than a short prompt's is."""
+
+    def predicted(prompt: Chat | Encode) -> int:
+        return _predicted(comparison, guesses, Count(prompt)) or 0
+
+    is_chat = isinstance(case.prompt, Chat)
+    is_probe = (case.on_date(FROZEN_DATE) or case) in probes.probes(is_chat)
+    if is_probe or not cuts.looks_cut(case.prompt, served, predicted):
+        return False
+    short = _counted(comparison, [(probes.CONTENTS if is_chat else probes.COMPLETIONS)[probes.SHORT]])
+    return all(served - predicted(case.prompt) < count - predicted(each.prompt) for each, count in short)
 
 
 def _by_dropped_arguments(comparison: Comparison, chat: Chat, served: int) -> list[Diagnosis]:
