@@ -92,3 +92,15 @@ def test_a_gateway_that_drops_template_arguments_is_named(judge, model_folder):
         ("logged-prompt", "template-hidden-inputs", True),
     ]
     assert all("chat_template_kwargs" in each.summary for each in found)
+
+
+@pytest.mark.parametrize("judge", ["scan"], indirect=True)
+def test_the_id_of_a_call_is_no_sign_of_another_tokenizer(judge, with_tools):
+    call = {"id": "call_9f3a7c1e5b2d8x4y6z", "type": "function"}
+    call["function"] = {"name": "tide", "arguments": '{"harbour": "Brest"}'}
+    messages = [*ASKED, {"role": "assistant", "content": "", "tool_calls": [call]}]
+    messages.append({"role": "tool", "content": "high", "tool_call_id": call["id"]})
+    # The server left the arguments as text, so the template quoted them.
+    ids = AutoTokenizer.from_pretrained(with_tools).apply_chat_template(messages, tools=tools(), **PROMPT)
+    rows = [{"messages": messages, "tools": tools(), "prompt_token_ids": ids}]
+    assert [each.cause for each in errors(judge("requests", rows, model=with_tools))] == ["template-renderer"]

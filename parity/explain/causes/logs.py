@@ -52,9 +52,14 @@ def explain_logged_ids(comparison: Comparison, mismatch: Mismatch, model: Model)
 def another_vocabulary(comparison: Comparison, mismatch: Mismatch) -> Diagnosis | None:
     """A template keeps most of a request's words, so IDs that spell few of them are another tokenizer's."""
     said = " ".join(mismatch.case.contents())
-    spelled = comparison.reference.ask(Decode(mismatch.actual.ids or [])).text or ""
+    right, spelled = (
+        comparison.reference.ask(Decode(each.ids or [])).text or ""
+        for each in (mismatch.expected, mismatch.actual)
+    )
+    # What the template never writes, such as the ID of a call, is not lost.
+    written = {*words_lost(said, "")}.difference(words_lost(said, right) if right else ())
     if (
-        2 * len(words_lost(said, spelled)) <= len(words_lost(said, ""))
+        2 * len(written.intersection(words_lost(said, spelled))) <= len(written)
         or len(mismatch.actual.ids or []) < len(mismatch.expected.ids or []) // 2
     ):
         return None
