@@ -48,6 +48,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     """If the run has the template arguments that it had before it was resumed, the rows show them."""
     shows_all_kinds: bool = False
     """The rows were picked from the whole data set, or from all of a stream up to here."""
+    mixed: list[str] = []
+    """Other values of these than before resuming are no change, since the data set has several."""
     cut: ReadOptions | None = None
     """How DPO's or KTO's collator cuts a row."""
 

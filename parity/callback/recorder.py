@@ -76,7 +76,7 @@ def record_job(folder: Path, pool: Pool, suites: list[str] | None = None) -> lis
         contract = Contract.joined(contracts_of_rows(trained.sides.inspected_for("trained"), shown))
         stand_ins = stand_in_lines(trained, _SUITE, shown)
         changes = changes_since(
-            earlier, trained.sides.inspected(), stand_ins, contract, shown, job.shows_all_kinds
+            earlier, trained.sides.inspected(), stand_ins, contract, shown, job.shows_all_kinds, job.mixed
         )
     rows = [replace(row, run_faults=_untrained_in(row, job) | {key: [] for key in changes}) for row in rows]
     if not job.is_first_step:

@@ -31,6 +31,7 @@ def changes_since(
     contract: Contract,
     rows: Sequence[TrainedRow],
     shows_all_kinds: bool,
+    mixed: Sequence[str],
 ) -> list[str]:
     """Returns the keys of the rule `trained-resume`. Where too few rows are known to tell, none is given."""
     described, settings = earlier.described, settings_of(inspected)
@@ -50,7 +51,8 @@ def changes_since(
         "stops": any(described.settings.get(name, settings[name]) != settings[name] for name in SERVED_STOPS),
     }
     before = {key for line in earlier.of_kind(Trained) for key in line.row.run_faults if key in OF_RESUMING}
-    return sorted(before.union(f"resumed-{name}" for name, is_changed in has_changed.items() if is_changed))
+    changed = (name for name, is_changed in has_changed.items() if is_changed and name not in mixed)
+    return sorted(before.union(f"resumed-{name}" for name in changed))
 
 
 def _only_system_prompt(contract: Contract) -> str | None:

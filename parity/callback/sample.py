@@ -1,7 +1,7 @@
 """Watches what a trainer feeds the model: its first rows, and one of each other kind that it has."""
 
 from collections.abc import Callable, Iterable, Sized
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,15 @@ from parity.callback.batches import PER_TOKEN, Row, rows_of, spellings
 from parity.callback.generations import generated_rows
 from parity.callback.packing import before_packing
 from parity.callback.pooling import watching_pairs
-from parity.callback.variety import Variety, length_of, lengths_of, rare_records, records_with, search_step
+from parity.callback.variety import (
+    Variety,
+    length_of,
+    lengths_of,
+    mixed_in,
+    rare_records,
+    records_with,
+    search_step,
+)
 from parity.cases.trained_row import CONTINUED, REJECTED, SCORED
 from parity.data import ReadOptions
 from parity.scratch import ScratchFolder
@@ -21,6 +29,7 @@ from parity.scratch import ScratchFolder
 MOST_TOKENS = 1_000_000
 _SEARCHED_TOKENS, _SEARCHED_AT_THE_FIRST_STEP = 500_000_000, 30_000_000
 _MOST_RECORDS = 10_000_000
+_ENV = "environment"
 _ONLY_PAD = ("trl.", "transformers.", "llamafactory.")
 """The collators of these packages keep a data set's labels."""
 
@@ -57,6 +66,8 @@ class Sample:
         self._sources = sources.Sources()
         self._searched = (0, 0)
         self._variety = Variety(self._added, self._untrained)
+        self._streamed = Variety(self._added)
+        """Is shown the prompts of a resumed stream, with those that are dropped and so never sampled for."""
         self._generated: list[Row] = []
         self._notes: Path | None = None
         self._is_replayed = False
@@ -86,11 +97,20 @@ class Sample:
                 on_error(error)
             return result
 
+        def collate_fn(examples: Any) -> Any:
+            with suppress(Exception):
+                for each in examples:
+                    self._streamed.add({"input_ids": [], "prompt": each["prompt"], "tools": each.get(_ENV)})
+            return collate(examples)
+
+        loader = getattr(loader, "base_dataloader", loader)
         if self._generates:
             self._replace(self._trainer, "_generate", _generate)
+            if self._is_resumed and not isinstance(self._data, Sized):
+                collate = loader.collate_fn
+                self._replace(loader, "collate_fn", collate_fn)
             return
         self._replace(self._trainer, "training_step", training_step)
-        loader = getattr(loader, "base_dataloader", loader)
         if not self._layouts and hasattr(loader, "collate_fn"):
             self._notes = self._undo.enter_context(ScratchFolder()).path
             self._is_replayed = not isinstance(self._data, Sized)
@@ -124,6 +144,21 @@ class Sample:
         """Tells whether rows that all differ from those before resuming show a change, and no chance."""
         has_enough = self._notes is not None and not self._splits and not is_first_step
         return self._generates or bool(self._rare_in_table) or self.shows_all_kinds or has_enough
+
+    @property
+    def mixed(self) -> list[str]:
+        """What the data set has several of, if a resumed run's rows may show only a later part of it."""
+        return self._streamed.mixed or self._mixed_in_table
+
+    @cached_property
+    def _mixed_in_table(self) -> list[str]:
+        table = getattr(getattr(self._data, "data", None), "table", None)
+        if not self._is_resumed or table is None or self._rare_in_table:
+            return []
+        columns = sources.source_columns(self._data, self._text_field)
+        if self._generates:
+            columns = [each for each in ("prompt", _ENV) if each in table.column_names]
+        return mixed_in(table.slice(0, _MOST_RECORDS), self._used, columns)
 
     @property
     def cut(self) -> ReadOptions | None:

@@ -251,6 +251,7 @@ class ParityCallback(TrainerCallback):  # type: ignore[misc]
             untrained=self._untrained,
             shows_all_arguments=sample is not None and sample.shows_all_arguments(is_first_step),
             shows_all_kinds=sample is not None and sample.shows_all_kinds,
+            mixed=sample.mixed if sample else [],
             cut=sample.cut if sample else None,
         )
         return Recorder(write_job(job, saved, trainer.model, rows, self._earlier), job)

@@ -22,6 +22,13 @@ MOST_VALUES = 32
 """This many system prompts are kept, as many sets of tools, and as many combinations of the rest."""
 MOST_SEARCHED_BYTES, _MOST_SEARCHED_ROWS = 128 << 20, 500_000
 _TURNS = ("messages", "conversations", "prompt", "completion", "chosen", "rejected")
+_SETTINGS = {
+    "system": "system",
+    "tools": "tools",
+    "environment": "tools",
+    "chat_template_kwargs": "arguments",
+}
+"""What each of these columns decides. GRPO takes a prompt's tools from its environment."""
 _SYSTEM_ROLES, _REASONING_KEYS = "system|developer", "reasoning|reasoning_content|thinking"
 _SIGNS = (
     (r'"tool_calls"\s*:\s*\[\s*\{', "tool_calls"),
@@ -43,6 +50,10 @@ class Variety:
     """The new tokens whose embedding rows are not trained or saved."""
     longest: int = 0
     _seen: dict[str, set[int]] = field(default_factory=dict)
+
+    @property
+    def mixed(self) -> list[str]:
+        return [name for name in ("system", "tools") if len(self._seen.get(name, ())) > 1]
 
     def add(self, row: Row) -> bool:
         """Tells whether the row is of a new kind, or the longest so far."""
@@ -90,6 +101,28 @@ def search_step(table: Any, sources: Sequence[str]) -> int:
     )
 
 
+def _searched(table: Any, sources: Sequence[str]) -> tuple[Any, Any]:
+    """Returns the places of the records to search, and a table of them."""
+    batches = table.to_batches(1000)
+    step = search_step(table, sources)
+    starts = np.cumsum([0, *map(len, batches)])
+    places = np.concatenate([np.arange(*starts[at : at + 2]) for at in range(0, len(batches), step)])
+    return places, pa.Table.from_batches(batches[::step])
+
+
+def mixed_in(table: Any, used: Any, sources: Sequence[str]) -> list[str]:
+    """Tells in which of "system", "tools" and "arguments" the records whose places are in `used` differ."""
+    places, searched = _searched(table, sources)
+    rows, is_used, mixed = np.arange(len(places)), np.isin(places, used), set()
+    for name in sources:
+        column = searched[name].combine_chunks()
+        if name in _SETTINGS or _is_list(column):
+            keys = _keys(_leaves(column, rows), len(rows)) if name in _SETTINGS else _system_prompts(column)
+            if len(np.unique(keys[is_used])) > 1:
+                mixed.add(_SETTINGS.get(name, "system"))
+    return sorted(mixed)
+
+
 def rare_records(
     table: Any, used: Any, sources: Sequence[str], layouts: Sequence[Sequence[str]], added_ids: frozenset[int]
 ) -> list[int]:
@@ -98,11 +131,7 @@ def rare_records(
     It tells kinds apart as `Variety` does, a column at a time, which is a hundred times as fast. Of a table
     that is too large, it searches evenly spaced blocks.
     """
-    batches = table.to_batches(1000)
-    step = search_step(table, sources)
-    starts = np.cumsum([0, *map(len, batches)])
-    places = np.concatenate([np.arange(*starts[at : at + 2]) for at in range(0, len(batches), step)])
-    searched = pa.Table.from_batches(batches[::step])
+    places, searched = _searched(table, sources)
     columns = {name: searched[name].combine_chunks() for name in sources}
     rows = np.arange(len(places))
     system, tools, arguments = (

@@ -140,6 +140,7 @@ def test_another_value_that_the_template_only_prints_is_a_change(trainings):
         ("a stream with other tools", "other tools"),
         ("a swapped tool", "other tools"),
         ("all tools swapped", "other tools"),
+        ("GRPO with another system prompt", "another system prompt"),
     ],
 )
 def test_other_data_on_resuming_is_said_at_once_and_blocks_the_release(trainings, release, name, change):
@@ -155,6 +156,8 @@ def test_other_data_on_resuming_is_said_at_once_and_blocks_the_release(trainings
         "a stream that goes on otherwise",
         "a stream that meets other tools",
         "more tools",
+        "GRPO whose stream meets another system prompt",
+        "GRPO that meets another system prompt",
     ],
 )
 def test_to_meet_more_kinds_of_rows_after_resuming_is_no_change(trainings, name):

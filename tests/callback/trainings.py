@@ -628,6 +628,20 @@ def resumed_with_other_data():
     run("all tools swapped", offering("a", "b"), offering("c", "d"))
     run("more tools", offering("a"), offering("ab", "c"))
 
+    def sampled(name, first, then):
+        options = {"num_generations": 2, "max_completion_length": 2, "mask_truncated_completions": True}
+        options |= {"kind": Grpo, "shuffle_dataset": False, "parts": {"reward_funcs": lambda **_: [0.0, 1.0]}}
+        judged(name, first, save_strategy="steps", save_steps=2, **options)
+        judged(name, then, resume=True, max_steps=3, **options)
+
+    sailor, poet = (
+        [{"prompt": [system, *turns(each)]} for each in QUESTIONS[:2]]
+        for system in (SYSTEM, SYSTEM | {"content": "Answer in verse."})
+    )
+    sampled("GRPO that meets another system prompt", sailor + poet, sailor + poet)
+    sampled("GRPO whose stream meets another system prompt", stream(sailor + poet), stream(sailor + poet))
+    sampled("GRPO with another system prompt", sailor * 2, poet * 2)
+
 
 SYSTEM = {"role": "system", "content": "Answer as a sailor would."}
 SETTINGS = {
