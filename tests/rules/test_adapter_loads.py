@@ -208,6 +208,20 @@ def test_an_adapter_need_not_carry_the_pad_id_that_the_trainer_gave_its_config(
     assert errors(serve(as_adapter(record(cli, live, [row(live)]), tiny_model), LORA)) == []
 
 
+@pytest.mark.parametrize("writes_it", [False, True])
+def test_the_base_models_eos_may_still_stop_an_adapter_that_never_writes_it(
+    cli, serve, tiny_model, tmp_path, writes_it
+):
+    live = Folder(tiny_model, tmp_path / "a").add_token("<|done|>", special=True).set(eos_token="<|done|>")
+    live.set("config.json", eos_token_id=420).set("generation_config.json", eos_token_id=420)
+    if writes_it:
+        template = live / "chat_template.jinja"
+        template.write_text(template.read_text().replace("{{- eos_token", "{{- '<|end|>' + eos_token"))
+    adapter = as_adapter(record(cli, live, [row(live)]), tiny_model)
+    found = errors(serve(adapter, OWN_TOKENIZER, ["invariants"]))
+    assert any("eos-pad-drift" in each for each in found) if writes_it else found == []
+
+
 def test_an_adapter_of_a_compiled_model_fits_no_layer(serve, adapter):
     report = serve(adapter("_orig_mod.model.layers.0.self_attn.v_proj.lora_A.weight"), LORA)
     assert errors(report) == ["adapter-loads: weights-mismatch (compiled-names)"]

@@ -14,6 +14,7 @@ from parity.compare import Mismatch, Pair
 from parity.compare.changes.harmless import why_harmless
 from parity.compare.changes.listing import SETTING, TEMPLATES, Change, Reading, TokenizerState, list_changes
 from parity.compare.changes.settings import (
+    DECLARED_STOPS,
     SERVED_STOPS,
     STOP_IDS,
     batch_settings,
@@ -26,7 +27,8 @@ from parity.compare.inspected import InspectedModel
 from parity.explain import Comparison, Evidence, mismatch_evidence
 from parity.explain.causes.pipeline import PART_CAUSES, REBUILT
 from parity.explain.diagnosis import Diagnosis
-from parity.models import Facts
+from parity.models import Facts, Model
+from parity.models.declared import declared
 from parity.models.pipeline import PARTS, as_written, stage_name
 from parity.records import MODES
 from parity.report.schema import Difference
@@ -150,16 +152,28 @@ def states_since(snapshot: Snapshot, session: Session) -> tuple[TokenizerState, 
     templates_digest = described.digests.get(TEMPLATES, "")
     templates = facts.chat_templates if facts and digest(facts.chat_templates) == templates_digest else None
     now = state_of(inspected, settings_since(settings, inspected))
-    if session.files.release().served_base is not None:
+    if (base := session.files.release().served_base) is not None:
         # A trainer copies the tokenizer's BOS and padding into the live configs, which no adapter saves.
         copied = (
             f"{file} {role}_token_id" for file in ("config.json", "generation") for role in ("bos", "pad")
         )
         settings = settings | {name: now.settings[name] for name in copied if name in settings}
+        if STOP_IDS in settings:
+            unused = _untrained_stops(snapshot, base).intersection(now.settings[STOP_IDS])
+            if sorted(unused.union(settings[STOP_IDS])) == now.settings[STOP_IDS]:
+                of_stops = (STOP_IDS, *DECLARED_STOPS)
+                settings = settings | {name: now.settings[name] for name in of_stops if name in settings}
     digests = {part: each for part, each in described.digests.items() if part in PARTS}
     built = Reading(digests, snapshot.parts())
     written = Reading(described.written_digests, snapshot.parts(as_written=True))
     return TokenizerState(built, written, templates, templates_digest, settings), now
+
+
+def _untrained_stops(snapshot: Snapshot, base: Model) -> set[int]:
+    """An adapter keeps its base model's stop IDs. Those that it never learned to write cut no answer."""
+    rows = [line.row for line in snapshot.of_kind(Trained)]
+    trained = {token for row in rows for start, stop in row.trained for token in row.ids[start:stop]}
+    return set[int]().union(*declared(base, "eos_token_id").values()) - trained if trained else set()
 
 
 def _table_today(session: Session, snapshot: Snapshot, name: str) -> Suite:

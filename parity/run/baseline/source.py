@@ -95,6 +95,8 @@ def _audit_of_baseline(session: Session) -> _Audit | None:
         return of_base
     described = snapshot.described
     stop_ids = recorded_settings(described, session.sides.inspected())[STOP_IDS]
+    if is_served:  # The base model's stop IDs come with an adapter.
+        stop_ids = states_since(snapshot, session)[0].settings[STOP_IDS]
     # What either baseline kept, the model must keep.
     broken = [key for key in described.broken_invariants if of_base is None or key in of_base.broken]
     return _Audit(described.checked_invariants, broken, stop_ids, records_stop_ids(described))
