@@ -8,8 +8,9 @@ from parity.api.report import decide, read_demands
 from parity.api.running import diff_target, run
 from parity.backends.serve_args import TOKENIZER_MODE, split_serve_args
 from parity.cli import flags as shared
-from parity.cli.gate import require_flag, show_decision, without_flag
+from parity.cli.gate import require_flag, show_decision, verdict_word, without_flag
 from parity.cli.running import show_report, showing_progress
+from parity.errors import InputError
 from parity.report.schema import EXIT_CODES
 
 _STRICTEST_FIRST = (EXIT_CODES["fail"], EXIT_CODES["incomplete"], EXIT_CODES["pass"])
@@ -50,15 +51,27 @@ def check(model: str, gate: bool, require: tuple[str, ...], without: tuple[str, 
         raise click.UsageError("--require and --without tell the gate what to demand. Add --gate.")
     read_demands(require, without)  # A mistyped name must not cost a whole check.
     report = run("check", shared.target_from(model, flags), flags, showing_progress)
-    code = show_report(report, flags)
     if not gate or not report.models[0].files:  # A model that cannot be had leaves nothing to gate.
-        raise click.exceptions.Exit(code)
+        raise click.exceptions.Exit(show_report(report, flags))
     mode = [TOKENIZER_MODE, flags["tokenizer_mode"]] if flags["tokenizer_mode"] not in (None, "auto") else []
     serve_args = [*split_serve_args(flags["serve_args"] or ""), *mode]
-    decision = decide(report, model, require, serve_args, without, flags["sglang_args"])
-    click.echo("\nThe gate:")
-    show_decision(decision, is_explained=report.verdict == "fail")
-    raise click.exceptions.Exit(min(code, decision.exit_code, key=_STRICTEST_FIRST.index))
+    try:
+        decision = decide(report, model, require, serve_args, without, flags["sglang_args"])
+    except InputError:
+        show_report(report, flags)  # The check took minutes, and its report still holds.
+        raise
+    of_check = EXIT_CODES[report.verdict]
+    code = min(of_check, decision.exit_code, key=_STRICTEST_FIRST.index)
+    if code == of_check:
+        show_report(report, flags)
+        click.echo("\nThe gate:")
+        show_decision(decision, is_explained=report.verdict == "fail")
+    else:  # The gate sets the exit code, so it has the first line and the last.
+        show_decision(decision)
+        click.echo("\nThe check, which is not enough for a release:")
+        show_report(report, flags)
+        click.echo(f"\n{verdict_word(decision)}: the gate's reasons are at the top")
+    raise click.exceptions.Exit(code)
 
 
 @click.command()

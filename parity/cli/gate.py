@@ -62,10 +62,13 @@ def gate(
     raise click.exceptions.Exit(decision.exit_code)
 
 
+def verdict_word(decision: Decision) -> str:
+    return click.style("BLOCKED", fg="red") if decision.reasons else click.style("PASS", fg="green")
+
+
 def show_decision(decision: Decision, is_explained: bool = False) -> None:
     """`is_explained` says that the job summary already shows a check that failed."""
-    verdict = click.style("BLOCKED", fg="red") if decision.reasons else click.style("PASS", fg="green")
-    click.echo(f"{verdict}  {visible(decision.model)}")
+    click.echo(f"{verdict_word(decision)}  {visible(decision.model)}")
     lines = [] if decision.baseline is None else [f"baseline: {decision.baseline}"]
     for line in lines + [f"reason: {reason.text}" for reason in decision.reasons] + decision.notes:
         click.echo(f"  {visible(line)}")

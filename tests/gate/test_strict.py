@@ -49,16 +49,25 @@ def test_bad_usage_is_refused_before_the_check(cli, flags, words):
     assert cli.run("check", "./absent", *flags.split()) == 2 and words in cli.output
 
 
+def shown(cli):
+    """Returns the lines of the result, without those of the progress."""
+    return [each for each in cli.output.splitlines() if not each.startswith("parity: ")]
+
+
 def test_one_command_checks_and_gates(cli, copy_of):
     folder, base = copy_of("tiny"), copy_of("tiny")
     command = ("check", folder, *QUICK, "--base", base, "--gate")
-    assert cli.run(*command) == 1 and "BLOCKED" in cli.output
+    assert cli.run(*command, "--report=blocked.json") == 1 and parity.load_report("blocked.json")
+    assert shown(cli)[0].startswith("BLOCKED") and shown(cli)[-1].startswith("BLOCKED")
+    assert "trained rows are required" in shown(cli)[2]
     assert cli.run(*command, "--without=trained") == 0 and "without baseline" not in cli.output
+    assert shown(cli)[0].startswith("PASS") and "BLOCKED" not in cli.output
     assert cli.run(*command, "--without=trained", "--require=vllm") == 3
+    assert shown(cli)[0].startswith("BLOCKED")
     assert "Check with --backend vllm" in cli.output and "--require hf" in cli.output
     folder.add_token("<plan>")
     assert cli.run(*command, "--without=trained", "--report=report.json") == 1
-    assert not parity.load_report("report.json")
+    assert not parity.load_report("report.json") and shown(cli)[0].startswith("FAIL")
 
 
 def test_the_flags_of_the_check_must_be_given_to_the_gate(cli, copy_of):
