@@ -123,7 +123,10 @@ _SAMPLED_BOS = replace(
     fix="Keep the IDs that the sampler returns. If it gives only text, use add_special_tokens=False.",
 )
 _NOT_COMPARED = {
-    "plain": "a rollout does not use the chat template. If no chats are served, pass --served-as completions",
+    "plain": (
+        "a rollout does not use the chat template. If chats are served, build its prompts with the template "
+        "that you ship. If not, pass --served-as completions"
+    ),
     "unmarked": "this template puts no special token after an answer, so a rollout's turns cannot be read",
     "built-in-tool": "the chat template does not show how a built-in tool's result is written",
     "quoted-tag": "a message between two samples holds a tag that the template writes around tools' results",

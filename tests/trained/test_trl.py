@@ -90,6 +90,7 @@ def test_a_format_of_its_own_is_not_what_a_chat_is_served_in(prepared, judged, t
     rows = prepared(tiny_model, [{"question": "Is the tide high?", "answer": "It is."}], alpaca).to_list()
     report = judged(rows)
     assert report.verdict == "incomplete" and "--served-as completions" in render_terminal(report)
+    assert "train on `messages`" in render_terminal(report)
     assert seen(judged(rows, served_as="completions")) == PASS
 
 

@@ -342,7 +342,8 @@ NOT_COMPARED = {
     ),
     "plain": (
         "the row is a plain document, and the model is served with a chat template that the row does not "
-        "use. If no chats are served, pass --served-as completions"
+        "use. If chats are served, train on `messages`, with the chat template that you ship. If not, pass "
+        "--served-as completions"
     ),
 }
 
