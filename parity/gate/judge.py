@@ -36,6 +36,12 @@ NEEDED_BY_DEFAULT = {
 }
 """What a release needs unless `--without` names it, and what is unknown without it."""
 _USE_THE_CALLBACK = "Train with parity.ParityCallback(), or check with"
+_NO_SNAPSHOT = (
+    "a baseline and trained rows are required, and the check found no snapshot of the training. Train with "
+    "parity.ParityCallback(), and copy its parity_snapshot.jsonl into this folder or give it to --against. "
+    "Or check with --base BASE_MODEL and --trained FILE. To release it all the same, give "
+    "--without baseline,trained"
+)
 
 
 @dataclass(frozen=True)
@@ -94,6 +100,14 @@ def judge(
     unchecked = about_unchecked_ggufs(found, ggufs)
     weights = read_weights(found)
     names = {None, *(entry.name for entry in entries)}
+    lacking, excused = _lacking(compared, entries), set(without) - set(required)
+    not_run = [each for each in report.not_run if each.model in names]
+    # Where the check had trained rows and could compare none, its own reason has the fix.
+    rows = {
+        cell.suite for each in entries for cell in each.cells if cell.data == "trained" and cell.counts.read
+    }
+    lacks_rows = "trained" in lacking and "trained" not in excused
+    unjudged = [each for each in not_run if lacks_rows and rows.intersection(each.suites)]
     reasons = [
         *_changed_files(model.files, files, ""),
         *_changed_kind(model, found),
@@ -108,13 +122,16 @@ def judge(
         *map(Reason, other_variables(model, report.environment.switches)),
         *_findings(report, entries, policy),
         *map(Reason, vanished_unseen(report, entries, policy.waivers)),
-        *(Reason(f"not run: {not_run_text(each)}", True) for each in report.not_run if each.model in names),
+        *(Reason(f"not run: {not_run_text(each)}", each not in unjudged) for each in not_run),
         *(reason for backend in backends for reason in _shortfalls(report, ran, backend, policy)),
     ]
     if model.verdict != "pass" and not reasons:
         reasons.append(Reason(f"the verdict is {model.verdict}", model.verdict == "incomplete"))
-    lacking, excused = _lacking(compared, entries), set(without) - set(required)
-    for each in (each for each in lacking if each not in excused):
+    missing = [each for each in lacking if each not in excused and not (each == "trained" and unjudged)]
+    if compared.baseline is None and set(missing) - set(required) == set(NEEDED_BY_DEFAULT):
+        reasons.append(Reason(_NO_SNAPSHOT))  # One file brings both.
+        missing = []
+    for each in missing:
         optional = ",".join(name for name in lacking if name not in required)
         way_out = "" if each in required else f". To release it all the same, give --without {optional}"
         if each in required and each in without:

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 import parity
+from tests.agents import row
 from tests.findings import only_error
+from tests.trained.rows import write_rows
 from tests.weights import INPUT, save_weights, vocab_size
 
 QUICK = ("--backend=hf", "--suite=invariants")
@@ -20,7 +22,8 @@ def test_a_damaged_folder_with_no_baseline_passes_the_check_and_not_the_gate(cli
     assert cli.run("check", folder, *QUICK, "--report=report.json") == 0
     assert cli.output.count("cannot show that training used this tokenizer") == 1
     gate = ("gate", "report.json", "--model", folder)
-    assert cli.run(*gate) == 1 and cli.output.count("give --without baseline,trained") == 2
+    assert cli.run(*gate) == 1 and cli.output.count("reason: ") == 1
+    assert "copy its parity_snapshot.jsonl" in cli.output and "give --without baseline,trained" in cli.output
     assert cli.run(*gate, "--without=trained") == 1 and "a baseline is required" in cli.output
     assert cli.run(*gate, "--without=baseline") == 1 and "trained rows are required" in cli.output
     assert cli.run(*gate, UNTRAINED) == 0
@@ -68,6 +71,15 @@ def test_one_command_checks_and_gates(cli, copy_of):
     folder.add_token("<plan>")
     assert cli.run(*command, "--without=trained", "--report=report.json") == 1
     assert not parity.load_report("report.json") and shown(cli)[0].startswith("FAIL")
+
+
+def test_rows_that_could_not_be_compared_are_one_reason(cli, tiny_model):
+    bos, *_, eos = row(tiny_model)["input_ids"]
+    rows = write_rows(Path("rows.jsonl"), [{"input_ids": [bos, 70, eos]}])
+    command = ("check", tiny_model, *QUICK, "--trained", rows, "--gate")
+    assert cli.run(*command, "--without=baseline") == 1 and cli.output.count("reason: not run") == 1
+    assert shown(cli)[0].startswith("BLOCKED") and "trained rows are required" not in cli.output
+    assert cli.run(*command, UNTRAINED) == 3 and shown(cli)[0].startswith("INCOMPLETE")
 
 
 def test_the_flags_of_the_check_must_be_given_to_the_gate(cli, copy_of):

@@ -191,7 +191,7 @@ def test_the_job_summary_opens_with_a_gate_that_blocks_a_passed_check(cli, tiny_
         cli.run("check", tiny_model, *QUICK, "--gate") == 1 and "::error title=parity%3A gate" in cli.output
     )
     top = summary.read_text().partition("# Tokenizer parity: pass")[0]
-    assert "is blocked" in top and "a baseline is required" in top
+    assert "is blocked" in top and "found no snapshot" in top
 
 
 def test_the_job_summary_says_why_a_folder_cannot_be_read(cli, pytester, copy_of, monkeypatch):
