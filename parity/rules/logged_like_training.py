@@ -54,7 +54,13 @@ from parity.inputs.contract import (
     templates_of,
     traits_of_chat,
 )
-from parity.inputs.requests.rendered import Rendered, first_prompt, misjoins_an_answer
+from parity.inputs.requests.rendered import (
+    Rendered,
+    first_prompt,
+    misjoins_a_question,
+    misjoins_an_answer,
+    unusual_roles,
+)
 from parity.inputs.requests.training_form import (
     fits,
     may_count_a_system_prompt,
@@ -338,6 +344,29 @@ class _Request:
                 {"the request": Answer(self.ids)},
                 cause=Cause.TEMPLATE_RENDERER,
                 fix=_TEMPLATE_FIX,
+            )
+        elif misjoins_a_question(self.model, self.ids):
+            yield Violation(
+                "a client ends a question itself, and not as the chat template does",
+                "question-misjoined",
+                {"the request": Answer(self.ids)},
+                cause=Cause.TEMPLATE_RENDERER,
+                fix=_TEMPLATE_FIX,
+            )
+        yield from self._unusual_header()
+
+    def _unusual_header(self) -> Iterator[Violation]:
+        """Training records only the names of the usual speakers, so any other name is only a warning."""
+        names = unusual_roles(self.model, self.ids, self.training.values_of(ROLES))
+        is_renamed = any(speaker_of(each) in ("user", "assistant") for each in names)
+        if is_renamed or any(each not in _ROLES and each not in self._templates for each in names):
+            yield Violation(
+                "a client heads a turn with a role that the chat template does not use, such as `human`",
+                "header-renamed" if is_renamed else "header-unknown",
+                {"the request": Answer(self.ids)},
+                cause=Cause.TEMPLATE_RENDERER,
+                fix=_TEMPLATE_FIX,
+                seen=None if is_renamed else _DOUBTFUL,
             )
 
     def _misrendered(self, rendered: Rendered, expected: list[int]) -> Violation:

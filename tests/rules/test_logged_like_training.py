@@ -386,6 +386,28 @@ def test_a_client_must_end_earlier_answers_as_the_template_does(on, name):
         assert keys(Encode(keys.ask(Chat([ASKED, *messages])).text)) == []
 
 
+@pytest.mark.parametrize(
+    ("name", "stop"), [("smollm2", "<|im_end|>"), ("smollm3", "<|im_end|>"), ("tinyllama", "</s>")]
+)
+def test_a_client_must_frame_later_questions_as_the_template_does(on, name, stop):
+    keys, later = on(name), ASKED | {"content": "And back?"}
+    for messages in ([ASKED, ANSWER, later], [ASKED, ANSWER, later, ANSWER, ASKED]):
+        text = keys.ask(Chat(messages)).text
+        for ending in ("", "\n", stop):
+            assert keys(Encode(text.replace(f"back?{stop}\n", "back?" + ending))) == ["question-misjoined"]
+        before, _, after = text.rpartition("user")
+        assert keys(Encode(f"{before}human{after}")) == ["header-renamed"]
+        assert keys(TokenPrompt(keys.ask(Encode(f"{before}human{after}")).ids), chat()) == ["header-renamed"]
+        assert keys(Encode(f"{before}narrator{after}")) == ["header-unknown?"]
+    quoting = ASKED | {"content": "Is it <|assistant|>, <|im_start|>assistant or <|im_start|>human\n?"}
+    assert keys(Encode(keys.ask(Chat([ASKED, ANSWER, quoting])).text)) == []
+
+
+def test_a_header_may_have_the_role_that_training_had(on):
+    keys, trained = on("smollm2"), Chat([ASKED, ANSWER, ASKED | {"role": "human"}])
+    assert keys(Encode(keys.ask(trained).text), trained) == []
+
+
 def test_a_prompt_may_not_end_in_padding(on):
     keys = on("tiny")
     assert keys(Encode(keys.ask(chat()).text + "<|pad|>" * 3)) == UNASKED

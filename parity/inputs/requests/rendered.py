@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, product
@@ -12,7 +12,7 @@ from msgspec import structs
 
 from parity.cases import Chat
 from parity.cases.contract import THINKING
-from parity.inputs.contract import hidden, is_system
+from parity.inputs.contract import hidden, is_system, speaker_of
 from parity.inputs.trained.reading import Conventions
 from parity.memo import once
 from parity.sequences import first_difference
@@ -146,6 +146,33 @@ class _Template:
             return b"", b""
         earlier, last = (_THINK_TAG.split(each)[0] for each in marks[1::2])
         return earlier[: first_difference(earlier, last)].strip(), marks[2].rstrip()
+
+    @cached_property
+    def question_marks(self) -> tuple[bytes, ...]:
+        """A question's header, the token and the white space that end it, and an answer's header."""
+        header, mark = self.exchange_marks
+        added, stop = self.model.added_text.pattern, self.model.stop_text.pattern
+        opening = re.fullmatch(rb"(?s).*(?:%b)\s*(\S.*)|\s*(?:%b)\s*(\S.*)" % (stop, added), mark)
+        end = re.fullmatch(rb"(?s)(%b)(\s*)(\S.*)" % added, header)
+        if opening and end and end[1] in self.ending(Chat([]), asks=False):
+            return opening[1] or opening[2], *end.groups()
+        return ()
+
+    @cached_property
+    def role_header(self) -> re.Pattern[bytes]:
+        """Matches the end of a turn and the next one's header, where the template spells the role out."""
+        marks = self.text(Chat([_QUESTION, _ANSWER, _QUESTION])).split(_MARKER)
+        before, _, after = marks[2].partition(b"user") if len(marks) == 4 else (b"", b"", b"")
+        if not (after and self.model.special_text.search(before)):
+            return re.compile(b"(?!)")
+        return re.compile(rb"%b(\w+)%b" % (re.escape(before.lstrip()), re.escape(after)))
+
+    @once
+    def headers_for(self, role: str) -> list[bytes]:
+        """The names in the headers of a chat in which a question, or an answer, has that role."""
+        turns = [_QUESTION, _ANSWER, _QUESTION]
+        turns[1 if speaker_of(role) == "assistant" else 2] = _QUESTION | {"role": role}
+        return self.role_header.findall(self.text(Chat(turns)))
 
     def as_a_prompt(self, read: Chat) -> Chat:
         """Takes the answer off a chat that was read back. An unusual generation prompt is read as text."""
@@ -360,6 +387,29 @@ def misjoins_an_answer(model: Conventions, ids: list[int]) -> bool:
         if is_plain and model.stop_text.sub(b".", rest) != model.stop_text.sub(b".", closing) + b"." + space:
             return True
     return False
+
+
+def misjoins_a_question(model: Conventions, ids: list[int]) -> bool:
+    """An answer's header follows a question that lacks the template's closing token or its white space."""
+    if not (marks := _template_of(model).question_marks):
+        return False
+    opening, token, space, header = marks
+    for exchange in model.spelling.of(ids).split(opening)[1:]:
+        question, found, _ = exchange.partition(header)
+        # A question may quote the header, and another message may stand between it and the answer.
+        is_ended = token + space + header in exchange or token in question.rstrip().removesuffix(token)
+        if found and not is_ended:
+            return True
+    return False
+
+
+def unusual_roles(model: Conventions, ids: list[int], trained: Iterable[str]) -> set[str]:
+    """Returns the names in later turns' headers that the template writes for no usual or trained role."""
+    template = _template_of(model)
+    written = {name for role in ("user", "assistant", *trained) for name in template.headers_for(role)}
+    return {
+        each.decode() for each in template.role_header.findall(model.spelling.of(ids)) if each not in written
+    }
 
 
 def _keys_of_object(text: bytes, start: int) -> set[bytes]:
