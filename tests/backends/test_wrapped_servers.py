@@ -1,5 +1,6 @@
 """A real llama-server behind a proxy that hides its routes to IDs, or that changes what passes through."""
 
+import html
 import json
 import re
 from contextlib import contextmanager
@@ -84,6 +85,12 @@ def trimmed(body):
     return body | {"messages": [each | {"content": each["content"].strip()} for each in body["messages"]]}
 
 
+def escaped(body):
+    return body | {
+        "messages": [each | {"content": html.escape(each["content"])} for each in body["messages"]]
+    }
+
+
 def joined(body):
     return "\n".join(f"{each['role']}: {each['content']}" for each in body["messages"]) + "\nassistant:"
 
@@ -93,7 +100,7 @@ def test_equal_counts_are_reported_as_counts(counted, run_cli, tiny_model, tmp_p
     model = report.models[0]
     address, said = model.backends[1].name, dict(what_was_proven(report, model))
     assert report.verdict == "pass"
-    assert "give equal token counts on 14 inputs" in said["proven"] and "agree on" not in said["proven"]
+    assert "give equal token counts on 15 inputs" in said["proven"] and "agree on" not in said["proven"]
     assert f"{address} gets the same IDs" in said["not proven"]
     promised = int(re.search(r"at most (\d+) requests", capsys.readouterr().err)[1])
     assert len(sent) <= promised < 25 and all(each["max_tokens"] == 1 for each in sent)
@@ -164,6 +171,7 @@ def test_without_generate_nothing_is_generated(counted):
             "same number",
             False,
         ),
+        (changing(escaped), "implementation-gap", "but not punctuation", False),
         (changing(trimmed), "template-source", "trims the white space", False),
         (changing(lambda body: body | {"tools": []}), "template-drops-content", "leaves the tools out", True),
         (
@@ -175,12 +183,12 @@ def test_without_generate_nothing_is_generated(counted):
             True,
         ),
     ],
-    ids=["system prompt", "BOS", "preamble", "trim", "no tools", "no template"],
+    ids=["system prompt", "BOS", "preamble", "escape", "trim", "no tools", "no template"],
 )
 def test_the_counts_tell_the_causes_apart(counted, handle, cause, words, proven):
     report, sent = counted(handle)
     finding = finding_of(report, cause, words)
-    assert (finding.severity, finding.proven) == ("error", proven) and len(sent) <= 19
+    assert (finding.severity, finding.proven) == ("error", proven) and len(sent) <= 20
     assert [each.cause for each in errors(report) if each.cause != "bos-eos-count"] in ([cause], [])
 
 

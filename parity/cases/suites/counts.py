@@ -17,6 +17,7 @@ _SUBJECTS = {
     "weeks while fishermen overhauled trawlers beneath limestone breakwaters",
     "digits": "1234567 and 2026 and 3.14159 and x   1",
     "white space": "steps:\n\n1. boil\n\n\n2. stir  twice\tand\r\n    wait",
+    "punctuation": '<b>Tom\'s "ebb & flow"</b>, {a} and C:\\piers...',
     "other scripts": "Größe, Việt, прилив, 潮の満ち引き, 🌊 and e\u0301",
 }
 _TEXTS = {name: f"Tell me about {subject} in a line." for name, subject in _SUBJECTS.items()}
