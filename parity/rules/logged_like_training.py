@@ -57,8 +57,11 @@ from parity.inputs.contract import (
 from parity.inputs.requests.rendered import (
     Rendered,
     first_prompt,
+    headless_turns,
     misjoins_a_question,
     misjoins_an_answer,
+    repeats_the_header,
+    spells_out_the_header,
     unusual_roles,
 )
 from parity.inputs.requests.training_form import (
@@ -105,6 +108,15 @@ _TOOLS_UNWRITTEN = Violation(
     fix="Ship a chat template that writes tools, or describe them in the system prompt.",
     seen=_DOUBTFUL,
 )
+_WRONG_MARKS = {
+    "misjoined": "a client ends the earlier answers of a chat itself, and not as the chat template does",
+    "question-misjoined": "a client ends a question itself, and not as the chat template does",
+    "header-repeated": "a client adds the generation prompt a second time",
+    "header-spelled": "a client encodes the special tokens of later turns as plain text",
+    "header-renamed": "a client heads a turn with another name for its role, such as `human` for `user`",
+    "header-missing": "a client writes the turn after an answer without the chat template's header",
+    "header-unknown": "a turn of a prompt has none of the headers that the chat template writes",
+}
 _UNREAD_TEMPLATE = NotCompared("this template's turns cannot be read back from a prompt sent as text or IDs")
 
 
@@ -337,37 +349,38 @@ class _Request:
         yield from (*self._tools(), *self._arguments())
 
     def _misjoined(self) -> Iterator[Violation]:
-        if misjoins_an_answer(self.model, self.ids):
+        """One wrong mark upsets the reading of the next, so only the first fault is named."""
+        if key := self._wrong_mark():
             yield Violation(
-                "a client ends the earlier answers of a chat itself, and not as the chat template does",
-                "misjoined",
+                _WRONG_MARKS[key],
+                key,
                 {"the request": Answer(self.ids)},
                 cause=Cause.TEMPLATE_RENDERER,
                 fix=_TEMPLATE_FIX,
+                seen=_DOUBTFUL if key == "header-unknown" else None,
             )
-        elif misjoins_a_question(self.model, self.ids):
-            yield Violation(
-                "a client ends a question itself, and not as the chat template does",
-                "question-misjoined",
-                {"the request": Answer(self.ids)},
-                cause=Cause.TEMPLATE_RENDERER,
-                fix=_TEMPLATE_FIX,
-            )
-        yield from self._unusual_header()
 
-    def _unusual_header(self) -> Iterator[Violation]:
-        """Training records only the names of the usual speakers, so any other name is only a warning."""
-        names = unusual_roles(self.model, self.ids, self.training.values_of(ROLES))
-        is_renamed = any(speaker_of(each) in ("user", "assistant") for each in names)
-        if is_renamed or any(each not in _ROLES and each not in self._templates for each in names):
-            yield Violation(
-                "a client heads a turn with a role that the chat template does not use, such as `human`",
-                "header-renamed" if is_renamed else "header-unknown",
-                {"the request": Answer(self.ids)},
-                cause=Cause.TEMPLATE_RENDERER,
-                fix=_TEMPLATE_FIX,
-                seen=None if is_renamed else _DOUBTFUL,
-            )
+    def _wrong_mark(self) -> str | None:
+        model, ids = self.model, self.ids
+        if misjoins_an_answer(model, ids):
+            return "misjoined"
+        if misjoins_a_question(model, ids):
+            return "question-misjoined"
+        if repeats_the_header(model, ids):
+            return "header-repeated"
+        if spells_out_the_header(model, ids):
+            return "header-spelled"
+        names, headless = (
+            unusual_roles(model, ids, self.training.values_of(ROLES)),
+            {*headless_turns(model, ids)},
+        )
+        if any(speaker_of(each) in ("user", "assistant") for each in names):
+            return "header-renamed"
+        if True in headless:
+            return "header-missing"
+        # A question may quote the end of a turn, and training records only the usual speakers' names.
+        is_unknown = any(each not in _ROLES and each not in self._templates for each in names)
+        return "header-unknown" if headless or is_unknown else None
 
     def _misrendered(self, rendered: Rendered, expected: list[int]) -> Violation:
         sides = {"the template": Answer(expected), "the request": Answer(self.ids)}

@@ -403,6 +403,22 @@ def test_a_client_must_frame_later_questions_as_the_template_does(on, name, stop
     assert keys(Encode(keys.ask(Chat([ASKED, ANSWER, quoting])).text)) == []
 
 
+def test_a_later_header_is_written_once_and_whole(on):
+    keys, header = on("smollm2"), "<|im_start|>assistant\n"
+    whole = keys.ask(Chat([ASKED, ANSWER, ASKED]))
+    before, _, after = whole.text.rpartition("<|im_start|>user\n")
+    for written in ("", "user\n", "User: ", "<|im_start|>user "):
+        assert keys(Encode(before + written + after)) == ["header-missing"]
+    assert keys(Encode(whole.text.replace(header, "", 1))) == ["header-unknown?"]
+    for text in (whole.text, keys.ask(chat()).text):
+        assert keys(Encode(text + header)) == ["header-repeated"]
+    pieces = [token for each in ("<|im_", "start|>assistant\n") for token in keys.ask(Encode(each)).ids]
+    asked = keys.ask(Encode(whole.text.removesuffix(header))).ids
+    answered = keys.ask(Encode(whole.text[: whole.text.index("noon.") + 5])).ids
+    rest = [token for each in whole.text.partition("noon.")[2] for token in keys.ask(Encode(each)).ids]
+    assert keys(TokenPrompt(asked + pieces)) == keys(TokenPrompt(answered + rest)) == ["header-spelled"]
+
+
 def test_a_header_may_have_the_role_that_training_had(on):
     keys, trained = on("smollm2"), Chat([ASKED, ANSWER, ASKED | {"role": "human"}])
     assert keys(Encode(keys.ask(trained).text), trained) == []

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, product
+from itertools import chain, pairwise, product
 from typing import Any
 
 from msgspec import structs
@@ -159,13 +159,24 @@ class _Template:
         return ()
 
     @cached_property
-    def role_header(self) -> re.Pattern[bytes]:
-        """Matches the end of a turn and the next one's header, where the template spells the role out."""
+    def around_role(self) -> tuple[bytes, ...]:
+        """What stands between an answer and the next role's name, and after it, if that is spelled out."""
         marks = self.text(Chat([_QUESTION, _ANSWER, _QUESTION])).split(_MARKER)
         before, _, after = marks[2].partition(b"user") if len(marks) == 4 else (b"", b"", b"")
-        if not (after and self.model.special_text.search(before)):
-            return re.compile(b"(?!)")
-        return re.compile(rb"%b(\w+)%b" % (re.escape(before.lstrip()), re.escape(after)))
+        return (before.lstrip(), after) if after and self.model.special_text.search(before) else ()
+
+    @cached_property
+    def role_header(self) -> re.Pattern[bytes]:
+        return re.compile(rb"(\w+)".join(map(re.escape, self.around_role)) or b"(?!)")
+
+    def last_mark(self, ids: list[int]) -> bytes:
+        """Returns the text from the last special token on."""
+        starts = (at for at in reversed(range(len(ids))) if ids[at] in self.model.special)
+        return self.model.spelling.of(ids[next(starts, len(ids)) :])
+
+    @cached_property
+    def usual_last_mark(self) -> bytes:
+        return self.last_mark(self.ids(Chat([_QUESTION])))
 
     @once
     def headers_for(self, role: str) -> list[bytes]:
@@ -401,6 +412,38 @@ def misjoins_a_question(model: Conventions, ids: list[int]) -> bool:
         if found and not is_ended:
             return True
     return False
+
+
+def headless_turns(model: Conventions, ids: list[int]) -> Iterator[bool]:
+    """Yields, for each turn that lacks a whole header, whether it follows an answer."""
+    template = _template_of(model)
+    if not (template.around_role and template.question_marks):
+        return
+    (before, after), (_, token, space, header) = template.around_role, template.question_marks
+    start = before.removeprefix(end := token + space)
+    if not header.startswith(start):  # Questions and answers end, or start, in different ways.
+        return
+    for earlier, turn in pairwise(model.spelling.of(ids).split(end)):
+        is_whole = turn.startswith(start + b"user" + after if turn.startswith(start + b"user") else start)
+        if turn.strip() and not is_whole and not model.stop_text.match(turn):
+            yield earlier.startswith(header)
+
+
+def repeats_the_header(model: Conventions, ids: list[int]) -> bool:
+    """The answer that a prompt asks for is opened a second time."""
+    if not (marks := _template_of(model).question_marks):
+        return False
+    opening, token, space, header = marks
+    _, found, answer = model.spelling.of(ids).rpartition(token + space + header)
+    is_last = found and not (token in answer or opening in answer or model.stop_text.search(answer))
+    return bool(is_last) and header in answer
+
+
+def spells_out_the_header(model: Conventions, ids: list[int]) -> bool:
+    """A prompt ends in the template's text, but has the last special token as plain pieces."""
+    template = _template_of(model)
+    usual = template.usual_last_mark
+    return bool(usual) and model.spelling.of(ids).endswith(usual) and template.last_mark(ids) != usual
 
 
 def unusual_roles(model: Conventions, ids: list[int], trained: Iterable[str]) -> set[str]:
