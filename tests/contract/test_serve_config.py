@@ -137,7 +137,7 @@ def test_a_template_that_loops_over_content_is_served_strings(cli, copy_of, tmp_
 
 
 def test_a_folder_that_vllm_would_give_to_mistral_common_stays_with_transformers(cli, copy_of, tmp_path):
-    model = copy_of("mistral")
+    model = copy_of("mistral").set("config.json", model_type="mistral", architectures=["MistralForCausalLM"])
     rows = write_rows(tmp_path / "rows.jsonl", [row(model)])
     (model / "tokenizer.model.v3").write_bytes(next(files("mistral_common").glob("data/*.v3")).read_bytes())
     (model / "consolidated.safetensors").write_bytes((2).to_bytes(8, "little") + b"{}")
