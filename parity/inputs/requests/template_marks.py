@@ -1,0 +1,204 @@
+"""Finds the marks that a chat template writes around messages and tools."""
+
+import json
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+from msgspec import structs
+
+from parity.cases import Chat
+from parity.cases.contract import THINKING
+from parity.inputs.contract import is_system, speaker_of
+from parity.inputs.trained.reading import Conventions
+from parity.memo import once
+from parity.sequences import first_difference
+
+MARKER, SHORTEST_MARK, START_OF_A_MARK = b"zq0jx", 8, 16
+MARKED_SYSTEM, MARKED_QUESTION, MARKED_ANSWER = (
+    {"role": role, "content": MARKER.decode()} for role in ("system", "user", "assistant")
+)
+_REST = {"description": "-", "parameters": {"type": "object", "properties": {}}}
+_UNLIKE_TOOLS = (
+    {"type": "function", "function": {"name": "a", **_REST}},
+    {"function": {**_REST, "name": "b"}, "type": "function"},
+)
+"""Their renderings differ from the start, which shows where a template begins to write tools."""
+_OTHER_TOOL = {
+    "function": {
+        "name": "c",
+        "parameters": {"type": "object", "properties": {"d": {"type": "integer"}}, "required": ["d"]},
+        "description": "e",
+        "return": {"type": "string"},
+    },
+    "type": "function",
+}
+"""It ends unlike the first of those, which shows where a template has finished writing tools."""
+TOOL_START = re.compile(rb"""\{\s*["'](?:type|function|name|description|parameters|strict)["']\s*:""")
+THINK_TAG = re.compile(rb"</?think>")
+
+
+@dataclass(frozen=True)
+class Template:
+    """Shows what a chat template writes, by rendering chats whose contents are markers."""
+
+    model: Conventions
+
+    def ids(self, chat: Chat) -> list[int]:
+        ids = self.model.inspected.side.ask(chat).ids or []
+        return ids[self.model.leading_bos(ids) :]
+
+    def text(self, chat: Chat) -> bytes:
+        return self.model.spelling.of(self.ids(chat))
+
+    def _with_one_question(self, chat: Chat, **changes: Any) -> bytes:
+        messages = [*filter(is_system, chat.messages[:1]), MARKED_QUESTION]
+        return self.text(structs.replace(chat, messages=messages, **changes))
+
+    def ending(self, chat: Chat, asks: bool = True) -> bytes:
+        """Returns what follows the last question."""
+        return self._with_one_question(chat, add_generation_prompt=asks).rpartition(MARKER)[2]
+
+    def generation_prompt(self, chat: Chat) -> bytes:
+        """Where the template has none of its own, the end of a question stands for it."""
+        ending = self.ending(chat)
+        own = ending.removeprefix(self.ending(chat, asks=False))
+        return own if own.strip() else ending
+
+    def opening(self, chat: Chat, has_tools: bool) -> bytes:
+        """Returns what comes before the first tool, or else before the first question."""
+        if not has_tools:
+            return self._with_one_question(chat, add_generation_prompt=True).rpartition(MARKER)[0]
+        one, other = (self._with_one_question(chat, tools=[each]) for each in _UNLIKE_TOOLS)
+        return one[: first_difference(one, other)]
+
+    @cached_property
+    def modes(self) -> list[dict[str, Any]]:
+        """The values of `enable_thinking` that change a prompt, and the default. The longest is first."""
+        found: dict[bytes, dict[str, Any]] = {}
+        for each in ({}, {THINKING: False}, {THINKING: True}):
+            found.setdefault(self.text(Chat([MARKED_SYSTEM, MARKED_QUESTION], template_kwargs=each)), each)
+        longest_first = sorted(found, key=lambda text: (-text.rfind(MARKER), -len(text)))
+        return [found[text] for text in longest_first]
+
+    @cached_property
+    def tools_mark(self) -> bytes | None:
+        chat = Chat([MARKED_SYSTEM, MARKED_QUESTION])
+        opening = self.opening(chat, has_tools=True)
+        mark = opening[first_difference(opening, self.text(chat)) :]
+        return mark if len(mark.strip()) >= SHORTEST_MARK else None
+
+    def has_tools(self, text: bytes) -> bool:
+        mark = self.tools_mark
+        return self.model.shows_tools(text, may_be_calls=False) or bool(mark and mark in text)
+
+    @cached_property
+    def shows_tools(self) -> bool:
+        chats = (
+            Chat(each, tools=[_OTHER_TOOL])
+            for each in ([MARKED_QUESTION], [MARKED_SYSTEM | {"content": "a"}, MARKED_QUESTION])
+        )
+        return all(self.has_tools(self.text(each)) for each in chats)
+
+    def first_tool(self, text: bytes) -> str | None:
+        """Returns a prompt's first tool as it is spelled there, if that is JSON which can be written anew."""
+        mark = (self.tools_mark or b"").rpartition(MARKER)[2].strip()
+        found = TOOL_START.search(text, text.find(mark)) if mark and mark in text else None
+        if found is None or found.start() > text.find(mark) + len(mark):
+            return None
+        rest = text[found.start() :].decode(errors="replace")
+        try:
+            tool = rest[: json.JSONDecoder().raw_decode(rest)[1]]
+        except (ValueError, RecursionError):
+            return None
+        return None if re.search(r"\\[^u]", tool) else tool  # Mistral's template escapes no description.
+
+    def spelling_of(self, tool: dict[str, Any]) -> str | None:
+        return self.first_tool(self.text(Chat([MARKED_SYSTEM, MARKED_QUESTION], tools=[tool])))
+
+    @cached_property
+    def after_tools(self) -> bytes:
+        """What the template always writes between the last tool and the next message."""
+        found = []
+        for messages, mode in product(([MARKED_QUESTION], [MARKED_SYSTEM, MARKED_QUESTION]), self.modes):
+            chats = (
+                Chat(messages, tools=[each], template_kwargs=mode) for each in (_UNLIKE_TOOLS[0], _OTHER_TOOL)
+            )
+            one, other = (self.text(each)[::-1] for each in chats)
+            found.append(one[: first_difference(one, other)][::-1].partition(MARKER)[0])
+        # What ends the first line may still belong to a tool.
+        return min(found)[: first_difference(min(found), max(found))].partition(b"\n")[2]
+
+    @cached_property
+    def later_system_mark(self) -> bytes | None:
+        marks = self.text(Chat([MARKED_QUESTION, MARKED_ANSWER, MARKED_SYSTEM, MARKED_QUESTION])).split(
+            MARKER
+        )
+        usual = self.text(Chat([MARKED_SYSTEM, MARKED_QUESTION, MARKED_ANSWER, MARKED_QUESTION]))
+        return marks[2] if len(marks) == 5 and marks[2] not in usual else None
+
+    @cached_property
+    def exchange_marks(self) -> tuple[bytes, bytes]:
+        """What opens every answer, whether or not it has reasoning, and what leads on to a question."""
+        marks = self.text(Chat([MARKED_QUESTION, MARKED_ANSWER, MARKED_QUESTION])).split(MARKER)
+        if len(marks) != 4:
+            return b"", b""
+        earlier, last = (THINK_TAG.split(each)[0] for each in marks[1::2])
+        return earlier[: first_difference(earlier, last)].strip(), marks[2].rstrip()
+
+    @cached_property
+    def question_marks(self) -> tuple[bytes, ...]:
+        """A question's header, the token and the white space that end it, and an answer's header."""
+        header, mark = self.exchange_marks
+        added, stop = self.model.added_text.pattern, self.model.stop_text.pattern
+        opening = re.fullmatch(rb"(?s).*(?:%b)\s*(\S.*)|\s*(?:%b)\s*(\S.*)" % (stop, added), mark)
+        end = re.fullmatch(rb"(?s)(%b)(\s*)(\S.*)" % added, header)
+        if opening and end and end[1] in self.ending(Chat([]), asks=False):
+            return opening[1] or opening[2], *end.groups()
+        return ()
+
+    @cached_property
+    def around_role(self) -> tuple[bytes, ...]:
+        """What stands between an answer and the next role's name, and after it, if that is spelled out."""
+        marks = self.text(Chat([MARKED_QUESTION, MARKED_ANSWER, MARKED_QUESTION])).split(MARKER)
+        before, _, after = marks[2].partition(b"user") if len(marks) == 4 else (b"", b"", b"")
+        return (before.lstrip(), after) if after and self.model.special_text.search(before) else ()
+
+    @cached_property
+    def role_header(self) -> re.Pattern[bytes]:
+        return re.compile(rb"(\w+)".join(map(re.escape, self.around_role)) or b"(?!)")
+
+    def last_mark(self, ids: list[int]) -> bytes:
+        """Returns the text from the last special token on."""
+        starts = (at for at in reversed(range(len(ids))) if ids[at] in self.model.special)
+        return self.model.spelling.of(ids[next(starts, len(ids)) :])
+
+    @cached_property
+    def usual_last_mark(self) -> bytes:
+        return self.last_mark(self.ids(Chat([MARKED_QUESTION])))
+
+    @once
+    def headers_for(self, role: str) -> list[bytes]:
+        """The names in the headers of a chat in which a question, or an answer, has that role."""
+        turns = [MARKED_QUESTION, MARKED_ANSWER, MARKED_QUESTION]
+        turns[1 if speaker_of(role) == "assistant" else 2] = MARKED_QUESTION | {"role": role}
+        return self.role_header.findall(self.text(Chat(turns)))
+
+    def as_a_prompt(self, read: Chat) -> Chat:
+        """Takes the answer off a chat that was read back. An unusual generation prompt is read as text."""
+        *earlier, last = read.messages
+        if earlier and last["role"] == "assistant":
+            return structs.replace(read, messages=earlier, add_generation_prompt=True)
+        endings = (self.model.typed(self.ending(read.with_template_defaults(each))) for each in self.modes)
+        ends = [last["content"].index(each) for each in endings if each.strip() and each in last["content"]]
+        if not ends:
+            return read
+        question = last | {"content": last["content"][: min(ends)]}
+        return structs.replace(read, messages=[*earlier, question], add_generation_prompt=True)
+
+
+@once
+def template_of(model: Conventions) -> Template:
+    return Template(model)
