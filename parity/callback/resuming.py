@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from parity.backends import Side
 from parity.cases import Chat, case_key
-from parity.cases.contract import ARGUMENT, OFFERED, SYSTEM, TOOLS, UNKNOWN, Contract
+from parity.cases.contract import ARGUMENT, OFFERED, REASONING, SYSTEM, TOOLS, UNKNOWN, UNSOURCED, Contract
 from parity.cases.suites.chat import BRIEF, QUESTION
 from parity.cases.trained_row import TrainedRow
 from parity.compare.changes.harmless import why_harmless
@@ -46,6 +46,7 @@ def changes_since(
         "template": described.digests.get(TEMPLATES) != digest(inspected.facts.chat_templates),
         "arguments": _has_another_value(*contracts) or _renders_otherwise(inspected.side, then, now, rows),
         "tools": _has_other_tools(*contracts, shows_all_kinds),
+        "reasoning": shows_all_kinds and set(map(_had_reasoning, contracts)) == {"always", "never"},
         "system": None not in systems and (systems[0] != systems[1] or is_respaced),
         "tokenizer": any(_changed_parts(earlier, inspected)),
         "stops": any(described.settings.get(name, settings[name]) != settings[name] for name in SERVED_STOPS),
@@ -58,6 +59,11 @@ def changes_since(
 def _only_system_prompt(contract: Contract) -> str | None:
     """Returns "" if no chat has one, and None if they differ or do not show it."""
     return "" if contract.had(SYSTEM) == "never" else contract.constant(SYSTEM)
+
+
+def _had_reasoning(contract: Contract) -> str:
+    """Rows with IDs alone are not searched for reasoning, so they may lack it by chance."""
+    return "unknown" if contract.values_of(UNSOURCED) else contract.had(REASONING)
 
 
 def _has_other_tools(then: Contract, now: Contract, shows_all_kinds: bool) -> bool:

@@ -4,7 +4,7 @@ Why it matters: the weights were trained on both sets of IDs, and a server can g
 `ParityCallback` compares a resumed run with the snapshot in its checkpoint, and keeps the rows of both.
 It is also an error if every chat offered tools and now none does, or the reverse; if a tool that every chat
 with tools had is gone or defined otherwise; and if all tools were swapped for others. More tools are no
-error.
+error. It is one if every chat had reasoning and now none has, or the reverse.
 
 Example: a job is restarted from `checkpoint-500` after someone edited `chat_template.jinja`.
 

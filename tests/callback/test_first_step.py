@@ -138,6 +138,7 @@ def test_another_value_that_the_template_only_prints_is_a_change(trainings):
     [
         ("a stream with other arguments", "other chat template arguments"),
         ("a stream with other tools", "other tools"),
+        ("reasoning lost", "another kind of answer"),
         ("a swapped tool", "other tools"),
         ("all tools swapped", "other tools"),
         ("GRPO with another system prompt", "another system prompt"),
@@ -156,6 +157,7 @@ def test_other_data_on_resuming_is_said_at_once_and_blocks_the_release(trainings
         "a stream that goes on otherwise",
         "a stream that meets other tools",
         "more tools",
+        "reasoning that ends",
         "GRPO whose stream meets another system prompt",
         "GRPO that meets another system prompt",
     ],

@@ -626,6 +626,9 @@ def resumed_with_other_data():
     run("a stream that meets other tools", *(stream(offering("a")[:4] + offering("b")) for _ in range(2)))
     run("a swapped tool", offering("ab"), offering("ac"))
     run("all tools swapped", offering("a", "b"), offering("c", "d"))
+    reasoning = [{"messages": turns(question, f"<think>Hm.</think>{answer}")} for question, answer in PAIRS]
+    run("reasoning lost", reasoning, CHATS)
+    run("reasoning that ends", *[reasoning[:4] + CHATS] * 2)
     run("more tools", offering("a"), offering("ab", "c"))
 
     def sampled(name, first, then):

@@ -318,6 +318,7 @@ OF_RESUMING = {
         ("arguments", Cause.TEMPLATE_HIDDEN_INPUTS, "other chat template arguments"),
         ("system", Cause.TEMPLATE_HIDDEN_INPUTS, "another system prompt"),
         ("tools", Cause.TEMPLATE_HIDDEN_INPUTS, "other tools"),
+        ("reasoning", Cause.TEMPLATE_HIDDEN_INPUTS, "another kind of answer, with or without reasoning,"),
         ("tokenizer", Cause.STALE_TOKEN_IDS, "another tokenizer"),
         ("stops", Cause.EOS_PAD_DRIFT, "other stop tokens"),
     )
