@@ -5,7 +5,7 @@ import shutil
 
 from tests.folders import Folder
 from tests.trained.rows import chat_row, write_rows
-from tests.weights import INPUT, save_weights
+from tests.weights import INPUT, matrix, save_weights
 
 TEMPLATE = """\
 {{- bos_token }}
@@ -89,6 +89,7 @@ def as_adapter(folder, base, tensors=(), **config):
     )
     names = [f"model.layers.0.self_attn.q_proj.lora_{side}.weight" for side in "AB"]
     rows = {f"base_model.model.{name}": 448 if name == INPUT else 8 for name in (*names, *tensors)}
+    rows[f"base_model.model.{names[0]}"] = matrix(8, 64)  # The tiny model's hidden size.
     save_weights(folder.path, rows, "adapter_model.safetensors")
     return folder
 

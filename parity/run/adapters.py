@@ -1,6 +1,7 @@
 """Checks that vLLM can load an adapter, and that the flags make it do so."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from parity.causes import Cause
 from parity.compare.verdicts import Violation
 from parity.models import Model
 from parity.models.files import ADAPTER_CONFIG, CONFIG
-from parity.models.kind import count_labels
+from parity.models.kind import POOLING, count_labels
 from parity.models.weights import adapter_shapes, file_sizes, read_weights, unloadable_adapter
 from parity.rules.adapter_loads import RULE
 from parity.run.audits import judged_without_input
@@ -30,6 +31,10 @@ _CANNOT_BE_MERGED = ("num_virtual_tokens", "adapter_len", "alora_invocation_toke
 """Settings of the adapters that learn a prompt, and of those that act only on a part of one."""
 _COMPILED = "_orig_mod"
 """torch.compile puts this before the names of a model's layers."""
+_READS_HIDDEN_STATE = re.compile(
+    r"base_model\.model\.model\.(?:language_model\.)?layers\.\d+\."
+    r"(?:self_attn\.(?:q|qkv)_proj|mlp\.(?:gate|up|gate_up)_proj)\.lora_A\.weight"
+)
 _NO_FLAGS = "the flags load no adapter, so this one is taken to be loaded by your own code"
 _UNREAD = (
     "the adapter's weights are not here and could not be read on the hub, so nothing shows that vLLM loads "
@@ -55,6 +60,8 @@ class AdapterNeeds(msgspec.Struct):
     untargeted: list[str] = []
     """The adapter's layers that `--lora-target-modules` leaves out."""
     given_labels: int | None = None
+    stray_prefixes: list[str] = []
+    """How the names start that fit no layer. It is empty for those that only lack `model.`."""
 
 
 def _tensors(adapter: Model, served: Model) -> list[str]:
@@ -132,6 +139,36 @@ def _without_weights(session: Session, adapter: Model) -> Iterator[Violation]:
             return
 
 
+def _misfits(session: Session, adapter: Model, needs: AdapterNeeds) -> Iterator[Violation]:
+    """Yields what shows that the adapter was put on another model than the one that is served."""
+    served = _served_copy(session, adapter)
+    if any(_COMPILED in name.split(".") for name in _tensors(adapter, served)):
+        yield Violation(
+            f"the adapter's tensors have {_COMPILED} in their names, so vLLM applies none of them and serves "
+            "the base model",
+            "compiled-names",
+            fix=f"Take `{_COMPILED}.` out of the names in the weights file. In training, call torch.compile "
+            "after get_peft_model.",
+        )
+    # vLLM also looks for a pooling model's layers with no prefix.
+    elif any(each or session.files.kind() not in POOLING for each in needs.stray_prefixes):
+        yield Violation(
+            "the adapter's tensors are not named as the base model's layers are, so vLLM does not apply them",
+            "other-names",
+            fix="Rename them in the weights file, like `base_model.model.model.layers.0.self_attn.q_proj`. "
+            "In training, give get_peft_model the model of AutoModelForCausalLM, with no wrapper around it.",
+        )
+    shapes, base = adapter_shapes(served) or {}, session.files.release().served_base
+    widths = {each[-1] for name, each in shapes.items() if each and _READS_HIDDEN_STATE.fullmatch(name)}
+    width = base.config_value("hidden_size") if base else None
+    if type(width) is int and widths - {0} and width not in widths:
+        yield Violation(
+            f"the adapter is for a model of hidden size {max(widths)}, and the base model's is {width}",
+            "other-size",
+            fix="Serve the base model that the adapter was trained on.",
+        )
+
+
 def _unloaded(session: Session, side: Loaded, adapter: Model, outcome: Outcome) -> Iterator[Violation]:
     needs = adapter_needs(session, side, adapter)
     flags = session.sides.serve_flags()
@@ -148,14 +185,7 @@ def _unloaded(session: Session, side: Loaded, adapter: Model, outcome: Outcome) 
     served = _served_copy(session, adapter)
     if adapter_shapes(served) is None and not any(_without_weights(session, adapter)):
         outcome.not_run = _UNREAD
-    if any(_COMPILED in name.split(".") for name in _tensors(adapter, served)):
-        yield Violation(
-            f"the adapter's tensors have {_COMPILED} in their names, so vLLM applies none of them and serves "
-            "the base model",
-            "compiled-names",
-            fix=f"Take `{_COMPILED}.` out of the names in the weights file. In training, call torch.compile "
-            "after get_peft_model.",
-        )
+    yield from _misfits(session, adapter, needs)
     if not (needs.enabled or flags.adapters()):
         outcome.notes.append(_NO_FLAGS)
         return

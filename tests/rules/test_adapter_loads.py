@@ -6,7 +6,7 @@ import pytest
 from parity.report.finding import KEY_OF_LOST_WEIGHTS
 from tests.agents import agent_model, as_adapter, errors, record, row
 from tests.folders import Folder
-from tests.weights import INPUT, save_weights
+from tests.weights import INPUT, matrix, save_weights
 
 LORA = "--enable-lora --lora-modules a={0}"
 NO_WEIGHTS = "adapter-loads: weights-mismatch (weights)"
@@ -225,3 +225,20 @@ def test_the_base_models_eos_may_still_stop_an_adapter_that_never_writes_it(
 def test_an_adapter_of_a_compiled_model_fits_no_layer(serve, adapter):
     report = serve(adapter("_orig_mod.model.layers.0.self_attn.v_proj.lora_A.weight"), LORA)
     assert errors(report) == ["adapter-loads: weights-mismatch (compiled-names)"]
+
+
+@pytest.mark.parametrize(
+    ("prefix", "width", "key"),
+    [
+        ("", 64, "other-names"),
+        ("module.model.", 64, "other-names"),
+        ("model._fsdp_wrapped_module.", 64, "other-names"),
+        ("model.", 128, "other-size"),
+        ("base_model.model.model.", 64, None),  # vLLM takes off each prefix that get_peft_model adds.
+    ],
+)
+def test_an_adapter_must_fit_the_layers_of_its_base_model(serve, adapter, prefix, width, key):
+    folder, layer = adapter(), f"base_model.model.{prefix}layers.0.self_attn.q_proj"
+    tensors = {f"{layer}.lora_A.weight": matrix(8, width), f"{layer}.lora_B.weight": matrix(width, 8)}
+    save_weights(folder.path, tensors, "adapter_model.safetensors")
+    assert errors(serve(folder, LORA)) == ([f"adapter-loads: weights-mismatch ({key})"] if key else [])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import ExitStack
 from types import SimpleNamespace
 from typing import Any, get_args
@@ -15,6 +16,8 @@ from .vllm_releases import driving
 
 _PEFT_DEFAULTS = {"r": 8, "lora_alpha": 8, "target_modules": []}
 _EMBEDDINGS = {"embed_tokens", "lm_head"}
+_NOT_IN_A_DECODER = re.compile(r".*_wrapped_module\.|(?!.*language_model)(?:.+\.model\.)?(?=layers\.\d)")
+"""A text model has its layers under `model`, and vLLM applies a tensor only to a layer of its exact name."""
 _USUALLY_PACKED = {"qkv_proj": ["q_proj", "k_proj", "v_proj"], "gate_up_proj": ["gate_proj", "up_proj"]}
 """Some classes work out which layers they fuse only when a model is built."""
 
@@ -104,7 +107,22 @@ class Trials:
         rank = next((each for each in ranks if refusal(each) is None), ranks[-1])
         flags.update(rank=rank, refusal=unsupported or refusal(rank) or unreadable_tensor())
         with driving():
+            flags["stray_prefixes"] = [] if flags["refusal"] else _stray_prefixes(model, tensors)
             return {**flags, **_ignored_layers(given, model, modules)}
+
+
+def _stray_prefixes(model: Any, tensors: list[str]) -> list[str]:
+    """Returns the stray starts of the names that fit none of a text model's layers."""
+    from vllm.lora import utils
+    from vllm.model_executor.models.interfaces import supports_multimodal
+
+    if model is None or supports_multimodal(model):
+        return []
+    mapper = getattr(model, "hf_to_vllm_mapper", None)
+    renames = getattr(mapper, "get_rename_mapper", lambda: mapper)()
+    names = (each for each in tensors if each.endswith(".lora_A.weight") and "base_layer" not in each)
+    found = (_NOT_IN_A_DECODER.match(utils.parse_fine_tuned_lora_name(each, renames)[0]) for each in names)
+    return sorted({each[0] for each in found if each})
 
 
 def _ignored_layers(given: Any, model: Any, modules: list[str]) -> dict[str, list[str]]:
