@@ -204,7 +204,11 @@ def _trained_stops(document: Document) -> list[str]:
     if row.withheld is not None:
         return list(map(str, row.stops or ()))
     unlisted = [fault.token for fault in document.outcome.faults if fault.key == "end-is-no-stop"]
-    trained = [row.ids[at] for at in document.stops if document.mask[at]]
+    # Where only the label is a stop token, the ID in its place is of the user's text.
+    given = (
+        token for at in document.stops if document.mask[at] for token in (row.labels or row.ids)[at : at + 1]
+    )
+    trained = [token for token in given if token in document.model.stops]
     return [str(token) for token in (*trained, *unlisted) if token is not None]
 
 
