@@ -7,6 +7,7 @@ from itertools import groupby, zip_longest
 from rapidfuzz.distance import Levenshtein
 
 from parity.cases.example import SideResult
+from parity.cases.trained_row import WITHHELD
 
 SHORTEST_RUN = 8
 _SPECIAL = re.compile(r"<.{2,}>|\[.{2,}\]")
@@ -19,6 +20,10 @@ class Token:
     hex: str
     count: int = 1
     """How many times it stands in a row, where it stands for a run such as an image's."""
+
+    @property
+    def shown_id(self) -> str:
+        return "" if self.id == WITHHELD else str(self.id)
 
     @property
     def text(self) -> str:

@@ -79,9 +79,11 @@ def _aligned(left: SideResult, right: SideResult, with_bytes: bool) -> Rows:
 
     def lines_of(column: Column) -> list[str]:
         pair, lines = (column.left, column.right), []
-        width = max(len(str(token.id)) for token in pair if token)
+        width = max(len(token.shown_id) or 1 for token in pair if token)
         for token in pair:
-            lines.append(f"{token.id:>{width}} {visible(clipped(token.piece, 24))}".rstrip() if token else "")
+            lines.append(
+                f"{token.shown_id:>{width}} {visible(clipped(token.piece, 24))}".rstrip() if token else ""
+            )
             if with_bytes:
                 lines.append(visible(clipped(token.hex, 24)) if token else "")
         lines.append("^" * width if column.differs else "")

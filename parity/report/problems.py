@@ -57,6 +57,12 @@ _LOST_TEMPLATE = (
 _OF_IDS = {"vocabulary", "merges", "added_tokens"}
 _NOT_OF_THE_TOKENIZER = (Cause.WEIGHTS_MISMATCH, Cause.WRONG_TOKENIZER_SERVED)
 _IN_TOKENIZER_FILES = (Cause.TEMPLATE_SOURCE, Cause.EOS_PAD_DRIFT)
+_FOLLOWS_FROM = {
+    "trained-ids:foreign": {"trained-mask:trains-nothing"},
+    "trained-ids:start-cut": {"trained-ids:other-template"},
+    "trained-mask:stop-as-padding": {"trained-mask:never-stops"},
+}
+"""One mistake shows otherwise in some rows, such as the longest of a batch, or one that was cut at a turn."""
 _MOST_EFFECTS, _MOST_CHANGES, _MOST_TOKENS = 8, 4, 3
 _TOKEN_AND_ID = re.compile(r'\[("[^"]+"),(\d+)\]')
 _REMOVED = re.compile(r"(?:as built: )?removed (.+), which was (\d+)")
@@ -171,7 +177,7 @@ class _Grouping:
         repairs = self.model.repairs or Repairs()
         # Files of another model come first: the fixes of their effects would bend the other files to fit.
         of_files = self._lost_file, self._other_tokenizer, self._other_weights, self._other_served
-        for find in (*of_files, self._short_context):
+        for find in (*of_files, self._short_context, self._one_fault_of_rows):
             if wrong := find(findings, repairs):
                 yield wrong
                 findings = [each for each in findings if each not in wrong.findings]
@@ -288,6 +294,13 @@ class _Grouping:
         ]
         rows = [each for each in of_input if each.key.endswith("too-long") and CONTEXT in each.fix]
         return problem_of(*rows[:1], *refused) if refused else None
+
+    def _one_fault_of_rows(self, findings: Sequence[Finding], repairs: Repairs) -> Problem | None:
+        left = [each for each in findings if each.id not in repairs.clears]
+        for first in left:
+            if effects := [each for each in left if each.key in _FOLLOWS_FROM.get(first.key, ())]:
+                return problem_of(first, *effects)
+        return None
 
     def _fix_command(self) -> str:
         path = [] if self.saved == str(LAST_REPORT) else [self.saved or "REPORT"]

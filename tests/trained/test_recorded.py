@@ -5,6 +5,8 @@ import json
 import msgspec
 import pytest
 
+from parity.report.html import render_html
+from parity.report.problems import problems_of
 from parity.run import Target
 from parity.run.baseline.recording import record
 from parity.run.baseline.snapshot_file import write_snapshot
@@ -65,6 +67,35 @@ def test_each_fault_outlives_the_text(recorded, check, tiny, tiny_model, withhol
     assert lines == {"loss-mask": "2", "bos-eos-count": "3", "template-source": "4", "stale-token-ids": "5"}
     assert ("harbour" in snapshot.read_text()) != withhold
     assert report.models[0].trained[0].withheld == (5 if withhold else 0)
+    assert "<small>0</small>" in (page := render_html(report)) and "<small>-1</small>" not in page
+
+
+@pytest.mark.parametrize("withhold", [False, True])
+def test_only_a_files_cut_row_is_sent_to_the_callback(recorded, check, tiny, tiny_model, tmp_path, withhold):
+    whole = chat_row(tiny)
+    snapshot = recorded([whole | {key: whole[key][:-2] for key in ("input_ids", "labels")}], withhold)
+    fix = only_error(check(tiny_model, suites=[], backends=[], against=str(snapshot))).fix
+    assert fix.startswith("Raise the trainer's length limit") and "ParityCallback" not in fix
+    of_file = check(tiny_model, suites=[], backends=[], trained=[{"file": str(tmp_path / "rows.jsonl")}])
+    assert only_error(of_file).fix.startswith(fix) and "ParityCallback" in only_error(of_file).fix
+
+
+def test_a_token_whose_label_is_a_stop_token_is_withheld_too(recorded, check, tiny, tiny_model):
+    ids = chat_row(tiny)["input_ids"]
+    snapshot = recorded([{"input_ids": ids, "labels": [*ids[1:], -100]}], withhold=True)
+    (row,) = (line["row"] for line in map(json.loads, snapshot.read_text().splitlines()) if "row" in line)
+    assert set(row["ids"]) == {-1, 0, 1, 3} and row["stops"] == [1]
+    report = check(tiny_model, suites=[], backends=[], against=str(snapshot))
+    assert "moved by one" in only_error(report).summary
+
+
+def test_texts_without_eos_are_one_problem_padded_or_not(recorded, check, tiny, tiny_model):
+    long, short = tiny.encode("The tide is low, and the boats lie still"), tiny.encode("The tide is low")
+    padded = {"input_ids": [*short, 1], "labels": [*short, -100], "attention_mask": [1] * len(short) + [0]}
+    snapshot = recorded([{"input_ids": long, "labels": long}, padded], withhold=True)
+    report = check(tiny_model, suites=[], backends=[], against=str(snapshot), served_as="completions")
+    (problem,) = problems_of(report, report.models[0])
+    assert problem.fix.startswith("Append EOS") and "the a " not in problem.summary
 
 
 def test_a_withheld_row_holds_no_token_of_the_text(recorded, check, copy_of, tiny, tiny_model):

@@ -55,7 +55,11 @@ _NO_EXTRA_BOS = "Give the trainer the messages, or encode a rendered chat with a
 _ONE_TEMPLATE = "Train with the model's chat template, or ship the one that training used."
 _ENCODE_WHOLE = "Encode each prompt in one piece, as a server does, or send the server IDs."
 _RAISE_LIMIT = "Raise the trainer's length limit, or drop the rows that exceed it."
-_IN_ORDER = "If packing cut them, check the rows in the order of packing, or use ParityCallback."
+IN_A_FILE = dict.fromkeys(
+    ("start-cut", "answer-cut", "row-cut"),
+    "If packing cut them, check the rows in the order of packing, or use ParityCallback.",
+)
+"""What a fix adds for the rows of a file, whose order may not be the trainer's."""
 
 # Findings, waivers and snapshots store these keys, so they never change.
 OF_IDS = {
@@ -191,7 +195,7 @@ OF_IDS = {
         Cause.INPUT_HANDLING,
         "length",
         "truncation took the start of the prompt, which a server keeps",
-        f"{_RAISE_LIMIT} {_IN_ORDER}",
+        _RAISE_LIMIT,
         "the stored IDs are the end of the whole source's",
     ),
     "refused": FaultKind(
@@ -248,7 +252,7 @@ OF_MASK = {
     ),
     "answer-cut": _labels(
         "an answer is cut off, or ends without a token that stops generation",
-        f"{_RAISE_LIMIT} End each answer with EOS. {_IN_ORDER}",
+        f"{_RAISE_LIMIT} End each answer with EOS.",
     ),
     "answer-shortened": _labels("a stop token comes before the end of the source's answer", _RAISE_LIMIT),
     "answer-empty": _labels(
@@ -258,7 +262,7 @@ OF_MASK = {
     ),
     "row-cut": _labels(
         "a document breaks off, though longer rows show that the length limit did not cut it",
-        f"Find the step of data preparation that cuts it. {_IN_ORDER}",
+        "Find the step of data preparation that cuts it.",
     ),
     "sample-cut": _labels(
         "a sampled answer ends without a token that stops generation",
@@ -355,7 +359,9 @@ def sides_of(row: TrainedRow, served: list[int] | None, model: Conventions) -> d
 
 
 def violation(fault: Fault, row: TrainedRow, model: Conventions) -> Violation:
-    kind, token = KINDS[fault.key], "a special token"
+    kind = KINDS[fault.key]
+    token = "an added token" if fault.key in OF_EMBEDDINGS else "a special token"
+    token = "stop token" if "the {token}" in kind.summary else token
     token = token if fault.token is None else private(model.inspected.piece(fault.token), token)
     shown = (
         kind.summary.format(token=token),

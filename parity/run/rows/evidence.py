@@ -18,6 +18,7 @@ from parity.explain.evidence import ROW_FITS, ROWS_USABLE, SAME_ANSWER, evidence
 from parity.explain.example import example_of
 from parity.fingerprints import Fingerprints
 from parity.inputs.kinds import ROW_KINDS
+from parity.inputs.trained.causes import IN_A_FILE
 from parity.rules import RULES
 from parity.run.rows.logged import logged_evidence
 from parity.run.rows.streaming import Rows
@@ -72,6 +73,9 @@ def _violations(session: Session, rows: Rows) -> Iterator[tuple[Evidence, Bucket
                 continue
             if kind is not None:
                 violation = kind.with_file_in_view(violation, rows.tally.figures)
+            if rows.kind == "trained" and rows.corpus and violation.key in IN_A_FILE:
+                fix = f"{violation.fix} {IN_A_FILE[violation.key]}"
+                violation = msgspec.structs.replace(violation, fix=fix)
             yield evidence_of_violation(inspected, rule, case, violation, place, True), bucket
     for bucket in rows.tally.found(lengths.TOO_LONG).kinds.values() if rows.kind != "table" else ():
         noun, tokens = rows.kind.removesuffix("s"), bucket.sample.tokens
