@@ -4,7 +4,6 @@ This changes only what is shown. Verdicts, IDs, waivers and the gate are about f
 """
 
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,10 +15,8 @@ from parity.causes import NO_ROOM, OUTSIDE_LIMITS, Cause
 from parity.compare.changes.listing import SETTING, TEMPLATES, Change
 from parity.compare.changes.settings import comes_from_configs
 from parity.models.files import TOKENIZER_CONFIG
-from parity.report.change_text import change_title, in_short
 from parity.report.finding import RULE_OF_CHANGES, RULE_OF_LOST_CHANGES, Finding
-from parity.report.finding_text import Rows, example_rows, replay_command, short_line
-from parity.report.scan_text import place_rows
+from parity.report.problem import Problem, command_line, loses_template, problem_of, to_look
 from parity.report.schema import ModelReport, Repairs, Report
 from parity.rules import (
     adapter_loads,
@@ -32,7 +29,7 @@ from parity.rules import (
     weights_fit,
 )
 from parity.storage import OWN_FOLDER
-from parity.text import clipped, plural, visible
+from parity.text import plural, visible
 
 LAST_REPORT = Path(OWN_FOLDER, "last", "report.json")
 """Where a run without --report saves its report, if the next command needs one."""
@@ -59,62 +56,15 @@ _NOT_OF_THE_TOKENIZER = (Cause.WEIGHTS_MISMATCH, Cause.WRONG_TOKENIZER_SERVED)
 _IN_TOKENIZER_FILES = (Cause.TEMPLATE_SOURCE, Cause.EOS_PAD_DRIFT)
 _FOLLOWS_FROM = {
     "trained-ids:foreign": {"trained-mask:trains-nothing"},
-    "trained-ids:start-cut": {"trained-ids:other-template"},
+    "trained-ids:other-text": {"trained-mask:trains-nothing"},
+    "trained-ids:start-cut": {
+        "trained-ids:other-template",
+        "trained-ids:bos-lost",
+        "trained-template:no-template",
+    },
     "trained-mask:stop-as-padding": {"trained-mask:never-stops"},
 }
 """One mistake shows otherwise in some rows, such as the longest of a batch, or one that was cut at a turn."""
-_MOST_EFFECTS, _MOST_CHANGES, _MOST_TOKENS = 8, 4, 3
-_TOKEN_AND_ID = re.compile(r'\[("[^"]+"),(\d+)\]')
-_REMOVED = re.compile(r"(?:as built: )?removed (.+), which was (\d+)")
-
-
-@dataclass(frozen=True)
-class Problem:
-    """The errors that one repair clears. Its texts are safe to print."""
-
-    summary: str
-    findings: Sequence[Finding]
-    """The changes come first, and then what follows from them."""
-    fix: str
-    commands: Rows
-    changes: Sequence[Change] = ()
-    proof: str | None = None
-    is_group: bool = True
-    """It is false where `summary` is that of its only finding."""
-    looks_intended: bool = False
-    """It is no mistake: the fine-tune seems to have made these changes, and they wait to be accepted."""
-
-    @property
-    def severity(self) -> str:
-        return "error" if any(each.blocks for each in self.findings) else "undecided"
-
-    @property
-    def example(self) -> Finding:
-        """The finding that is easiest to read: a short input, with two lists of IDs to compare."""
-
-        def effort(finding: Finding) -> tuple[bool, bool, int]:
-            sides, case = finding.witness.sides, finding.witness.case
-            has_ids = len(sides) == 2 and all(each.ids is not None for each in sides)
-            return finding.rule != self.findings[0].rule, not has_ids, len(case.describe()) if case else 0
-
-        return min(self.findings, key=effort)
-
-    def advice_rows(self) -> Rows:
-        changed = [f"{change_title(each)}: {_in_words(each)}" for each in self.changes]
-        rows = _under("changed", changed, _MOST_CHANGES)
-        return rows + ([("fix", self.fix)] if self.fix else []) + self.commands
-
-    def effect_rows(self) -> Rows:
-        effects = list(map(short_line, self.findings)) if self.is_group else []
-        return _under("effects", effects, _MOST_EFFECTS) + ([("proof", self.proof)] if self.proof else [])
-
-    def rows(self, model: ModelReport | None) -> Rows:
-        example = self.example
-        said_above = ("differs", "value") if self.changes and example.changed else ("differs",)
-        shown = [row for row in example_rows(example.witness) if row[0] not in said_above]
-        shown = [("example" if label == "input" else label, value) for label, value in shown]
-        places = place_rows(model, example) if model else []
-        return self.advice_rows() + shown + places + self.effect_rows()
 
 
 def _is_misfit(finding: Finding) -> bool:
@@ -133,38 +83,13 @@ def _is_of_configs(finding: Finding) -> bool:
     return finding.rule == stops.RULE.name
 
 
-def _loses_template(change: Change) -> bool:
-    return change.part == TEMPLATES and any(re.fullmatch(r"@@ \S+ \+0,0 @@", each) for each in change.lines)
-
-
 def _renumbers(change: Change) -> bool:
     return change.part == "vocabulary" and any(re.match("(as built: )?moved ", each) for each in change.lines)
 
 
-def _in_words(change: Change) -> str:
-    if _loses_template(change):
-        return "it is missing"
-    removed = [found for each in change.lines if (found := _REMOVED.fullmatch(each))]
-    if not removed or len(removed) < len(change.lines):
-        return _TOKEN_AND_ID.sub(r"\1 (\2)", in_short(change).replace("as built: ", ""))
-    more = f" and {len(removed) - _MOST_TOKENS:,} more" if removed[_MOST_TOKENS:] else ""
-    return f"lost {', '.join(f'{each[1]} ({each[2]})' for each in removed[:_MOST_TOKENS])}{more}"
-
-
-def _under(label: str, lines: Sequence[str], most: int) -> Rows:
-    """A dash starts each line of a list, since a CI runner takes one that starts with `::` for a command."""
-    shown = ["- " * (len(lines) > 1) + visible(clipped(each, 240)) for each in lines[:most]]
-    shown += [f"and {len(lines) - most:,} more"] if len(lines) > most else []
-    return [("" if at else label, each) for at, each in enumerate(shown)]
-
-
-def _command(*words: str) -> str:
-    return visible(shlex.join(["parity", *words]))
-
-
 def accept_command(saved: str | None, findings: Sequence[Finding]) -> str:
     ids = dict.fromkeys(each.id for each in findings)
-    return _command("accept", saved or "REPORT", *ids, "--reason", "trained with this change")
+    return command_line("accept", saved or "REPORT", *ids, "--reason", "trained with this change")
 
 
 @dataclass(frozen=True)
@@ -227,7 +152,7 @@ class _Grouping:
                 problem = problem_of(*misfits, *of_configs)
             else:
                 return None
-            commands = _to_look(problem.example)
+            commands = to_look(problem.example)
             return replace(
                 problem, summary=_OTHER_WEIGHTS, fix=_SHIP_TRAINED, commands=commands, is_group=True
             )
@@ -241,7 +166,7 @@ class _Grouping:
         if resized_for_tokens.RULE.name in rules and RULE_OF_LOST_CHANGES not in rules:
             resized = findings[rules.index(resized_for_tokens.RULE.name)]
             changes = [each for each in findings if each.is_change or each.rule == stops.RULE.name]
-            return Problem(_HAS_BASE_TOKENIZER, [resized, *changes], _COPY_FROM_TRAINING, _to_look(resized))
+            return Problem(_HAS_BASE_TOKENIZER, [resized, *changes], _COPY_FROM_TRAINING, to_look(resized))
         # The fix brings the checkpoint's config.json too, and with it the size of its weights.
         effects = [each for each in findings if each.cause not in _NOT_OF_THE_TOKENIZER or _is_misfit(each)]
         left = [each for each in effects if each.is_change and each.blocks and each.id not in repairs.clears]
@@ -253,7 +178,7 @@ class _Grouping:
         if not any(of_ids.intersection(each.changed) for each in left):
             return None
         problem = self._of_changes(effects, repairs.has_base_tokenizer)
-        return replace(problem, fix=_COPY_FROM_TRAINING, commands=_to_look(problem.example))
+        return replace(problem, fix=_COPY_FROM_TRAINING, commands=to_look(problem.example))
 
     def _renumbered(self, findings: Sequence[Finding], repairs: Repairs) -> Problem | None:
         """Where the baseline's tokens have other IDs, the whole tokenizer may be another model's."""
@@ -263,8 +188,8 @@ class _Grouping:
         if not (is_open and any(map(_renumbers, self.model.changes))):
             return None
         problem = self._of_changes(findings)
-        if any(map(_is_misfit, findings)) or any(map(_loses_template, self.model.changes)):
-            return replace(problem, fix=_COPY_FROM_TRAINING, commands=_to_look(problem.example))
+        if any(map(_is_misfit, findings)) or any(map(loses_template, self.model.changes)):
+            return replace(problem, fix=_COPY_FROM_TRAINING, commands=to_look(problem.example))
         fix = f"{_COPY_FROM_TRAINING} Or, if the model was trained with this vocabulary, accept it."
         changes = [each for each in findings if each.is_change]
         return replace(problem, fix=fix, commands=[("to accept", accept_command(self.saved, changes))])
@@ -304,7 +229,9 @@ class _Grouping:
 
     def _fix_command(self) -> str:
         path = [] if self.saved == str(LAST_REPORT) else [self.saved or "REPORT"]
-        return _command("fix", *path, *(["--model", self.model.given_as] if self.report.models[1:] else []))
+        return command_line(
+            "fix", *path, *(["--model", self.model.given_as] if self.report.models[1:] else [])
+        )
 
     def _of_changes(
         self, findings: Sequence[Finding], has_base_tokenizer: bool = False, is_intended: bool = False
@@ -335,7 +262,7 @@ class _Grouping:
         fix = "If the model was trained with this change, accept it. If not, undo it."
         return replace(
             problem,
-            fix=_LOST_TEMPLATE if any(map(_loses_template, problem.changes)) else fix,
+            fix=_LOST_TEMPLATE if any(map(loses_template, problem.changes)) else fix,
             commands=[("to accept", accept_command(self.saved, changes)), ("to undo", self._fix_command())],
         )
 
@@ -348,11 +275,11 @@ class _Grouping:
             summary, fix = f"This folder has no {TOKENIZER_CONFIG}.", _COPY_FROM_TRAINING
         elif any(each.rule == renders.RULE.name for each in problem.findings):
             summary = "This folder's chat template renders no plain chat."
-        elif problem.changes[1:] and any(map(_loses_template, problem.changes)):
+        elif problem.changes[1:] and any(map(loses_template, problem.changes)):
             summary = "This folder has no chat template."
         else:
             return None
-        return replace(problem, summary=summary, fix=fix, commands=_to_look(problem.example), proof=None)
+        return replace(problem, summary=summary, fix=fix, commands=to_look(problem.example), proof=None)
 
     def _cleared(self, findings: Sequence[Finding], repairs: Repairs) -> Problem:
         proof = f"a copy with this repair has none of these {len(findings)} errors"
@@ -385,7 +312,7 @@ class _Grouping:
         if has_base_tokenizer or (
             self.model.has_training_snapshot and not any(each.undecided for each in findings)
         ):
-            return replace(problem, fix=_COPY_FROM_TRAINING, commands=_to_look(problem.example))
+            return replace(problem, fix=_COPY_FROM_TRAINING, commands=to_look(problem.example))
         fix += " Or, if the model was trained with this change, accept it."
         return replace(problem, fix=fix, commands=[("to accept", accept_command(self.saved, findings))])
 
@@ -409,7 +336,7 @@ class _Grouping:
         is_same = not any(part in ("added_tokens", "vocabulary", TEMPLATES) for part in changed)
         opening = f"{_HAS_BASE_TOKENIZER} It" if is_base and is_same else "This folder"
         summary = f"{opening} has lost a change that you accepted."
-        return Problem(summary, findings, visible(findings[0].fix), _to_look(findings[0]))
+        return Problem(summary, findings, visible(findings[0].fix), to_look(findings[0]))
 
     def _same_fix(self, findings: Sequence[Finding]) -> Problem:
         problem = problem_of(*findings)
@@ -423,22 +350,8 @@ class _Grouping:
         against = ["--against", baseline.snapshot] if baseline and baseline.snapshot else []
         own_rows = any(each.suite.startswith("trained:") for each in self.model.cells)
         source = ["--trained", "FILE"] if own_rows and not against else against
-        command = _command("serve-config", self.model.given_as, *source, "-o", "serve.yaml")
+        command = command_line("serve-config", self.model.given_as, *source, "-o", "serve.yaml")
         return replace(problem, commands=[("next", command)])
-
-
-def _to_look(finding: Finding) -> Rows:
-    """Where the fix is no command of ours, the next one replays the example, or explains the rule."""
-    if replay := replay_command(finding):
-        return [("replay", replay)]
-    return [("more", _command("rules", finding.rule))] if finding.rule else []
-
-
-def problem_of(*findings: Finding) -> Problem:
-    first = findings[0]
-    return Problem(
-        short_line(first), findings, visible(first.fix), _to_look(first), is_group=len(findings) > 1
-    )
 
 
 def problems_of(report: Report, model: ModelReport | None, saved: str | None = None) -> list[Problem]:

@@ -5,7 +5,8 @@ import click
 from parity.report.brief import more_warnings, shown_warnings, what_was_proven
 from parity.report.change_text import change_rows
 from parity.report.finding_text import finding_block, labelled, short_line
-from parity.report.problems import Problem, problems_of, verdict_line, worst_first
+from parity.report.problem import Problem
+from parity.report.problems import problems_of, verdict_line, worst_first
 from parity.report.scan_text import place_rows
 from parity.report.schema import ModelReport, NotRun, Report
 from parity.report.summary import (

@@ -98,6 +98,21 @@ def test_texts_without_eos_are_one_problem_padded_or_not(recorded, check, tiny, 
     assert problem.fix.startswith("Append EOS") and "the a " not in problem.summary
 
 
+@pytest.mark.parametrize("mistake", ["other-text", "start-cut"])
+def test_a_mistake_that_shows_in_two_ways_is_one_problem(judged, tiny, mistake):
+    row, long = chat_row(tiny), chat_row(tiny, CHAT)
+    if mistake == "other-text":
+        other = [token + 1 for token in row["input_ids"]]
+        rows = [{"input_ids": other, "labels": [-100] * len(other), "messages": row["messages"]}]
+    else:
+        last_turn = len(long["input_ids"]) - long["input_ids"][::-1].index(3) - 1
+        cuts = [long | {key: long[key][at:] for key in ("input_ids", "labels")} for at in (5, last_turn)]
+        rows = [cuts[0], {key: cuts[1][key] for key in ("input_ids", "labels")}]
+    report = judged(rows)
+    (problem,) = problems_of(report, report.models[0])
+    assert problem.findings[0].key == f"trained-ids:{mistake}" and len(problem.findings) > 1
+
+
 def test_a_withheld_row_holds_no_token_of_the_text(recorded, check, copy_of, tiny, tiny_model):
     snapshot = recorded([chat_row(tiny), chat_row(tiny, CHAT[:2], source=False)], withhold=True)
     stored = [line["row"] for line in map(json.loads, snapshot.read_text().splitlines()) if "row" in line]
