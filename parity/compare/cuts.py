@@ -14,7 +14,8 @@ _SMALLEST_CONTEXT, _MARGIN, _MOST_TRIES = 256, 4, 64
 
 def looks_cut(prompt: Request, served: int, count: Callable[[Any], int | None]) -> bool:
     """The count is the size of a usual context, or that of the chat without its oldest turns."""
-    if served >= (count(prompt) or 0):
+    whole = count(prompt) or 0
+    if served >= whole:
         return False
     # A server may keep a few places for the answer, or a few tokens of the start.
     near = range(max(served - _MARGIN, _SMALLEST_CONTEXT), served + _MARGIN + 1)
@@ -27,5 +28,5 @@ def looks_cut(prompt: Request, served: int, count: Callable[[Any], int | None]) 
             each for at, each in enumerate(prompt.messages) if at >= start or each.get("role") == "system"
         ]
         if (tokens := count(replace(prompt, messages=kept)) or 0) >= served:
-            return tokens == served and (count(prompt) or 0) > _SMALLEST_CONTEXT
+            return tokens == served and whole > _SMALLEST_CONTEXT
     return False

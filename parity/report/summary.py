@@ -108,9 +108,9 @@ def _account_text(cell: Cell, model: ModelReport) -> str:
         parts += [f"{counts.differed:,} differed"] if counts.differed else []
     parts += [f"{count:,} not compared ({reason})" for reason, count in counts.not_compared.items()]
     parts += [f"{count:,} counted apart ({reason})" for reason, count in counts.apart.items()]
-    others = (each for each in model.cells if each.suite == cell.suite and each is not cell)
+    of_suite = (each for each in model.cells if each.suite == cell.suite)
     # A row that the reference finds correct may still get other IDs from a backend.
-    differing = (each for each in others if each.counts.differed > counts.differed)
+    differing = (each for each in of_suite if each.counts.differed > counts.differed)
     elsewhere = "".join(f"; on {each.backend}, {each.counts.differed:,} differed" for each in differing)
     return f"{plural(counts.read, 'row')} of {cell.suite}: {', '.join(parts)}{elsewhere}"
 

@@ -138,9 +138,10 @@ class Rendered:
         spellings = set(map(template.spelling_of, self._first_tool_forms)) - {None}
         if spellings and template.first_tool(self.text) not in spellings:
             return True
-        chat = template.model.read_chat(self.ids)
+        if self.shows_system:
+            return False
         opening = template.opening(structs.replace(self.chat, messages=[]), has_tools=True)
-        if self.shows_system or chat is None or (opening and self.text.startswith(opening)):
+        if (opening and self.text.startswith(opening)) or not (chat := template.model.read_chat(self.ids)):
             return False
         plain = Rendered(template, self.ids, self.text, False, template.as_a_prompt(chat))
         return not any(each.is_rendering_of(each.chat) for each in plain._readings())
