@@ -161,6 +161,20 @@ def test_a_rejected_request_is_counted_apart(states):
     assert states([{"request": row["request"], "response": error} for row in served()[::4]]) == ["apart"] * 2
 
 
+def test_a_request_is_counted_apart_whatever_it_was_rejected_for(states):
+    responses, messages = (row["request"] for row in served()[::4])
+    invalid = {"error": {"message": "1 validation error", "type": "Bad Request", "code": 400}}
+    nested = {"type": "function", "function": {"name": "tide"}}
+    rows = [
+        {"request": responses | {"tools": [nested]}, "response": invalid},
+        {"request": responses | {"reasoning": "high"}, "response": invalid},
+        {"request": messages | {"messages": [{"content": "Tide?"}]}, "status": 400},
+        {"request": messages, "response": {"type": "error", "error": {"type": "not_found_error"}}},
+        {"request": messages, "response": {"type": "error", "error": {"type": "overloaded_error"}}},
+    ]
+    assert states(rows) == ["apart"] * 4 + ["not compared"]
+
+
 def test_a_request_that_only_counts_is_counted_apart(states):
     row = {"request": served()[4]["request"]}
     rows = [row | {"response": {"input_tokens": 9}}, row | {"url": "/v1/messages/count_tokens?beta=true"}]

@@ -38,6 +38,11 @@ from parity.storage import nested_too_deep
 
 _UNFOLLOWED = ("truncation_side", "suffix", "prompt_embeds", "mm_processor_kwargs")
 _STATUS_KEYS = ("status", "status_code", "http_status", "code")
+_REJECTIONS = (
+    *("invalid_request_error", "authentication_error", "permission_error", "not_found_error"),
+    *("request_too_large", "rate_limit_error"),
+)
+"""The errors of OpenAI and of the Messages API hold no status. These types stand for a 4xx."""
 _HOUSEKEEPING = re.compile(
     r"^(GET|HEAD|OPTIONS)\b|(^|/)(health\w*|heartbeat|ping|keep-?alive|live(z|ness)|read(yz|iness)|metrics)\b",
     re.IGNORECASE,
@@ -65,6 +70,15 @@ def logged_request(record: Record, file: Source) -> LoggedRequest:
     record = unpacked(record)
     if nested_too_deep(record):
         raise BadRecordError(TOO_DEEP)
+    try:
+        return _in_any_dialect(record, file)
+    except BadRecordError:
+        if was_rejected(record):  # The server could not read it either.
+            return REJECTED
+        raise
+
+
+def _in_any_dialect(record: Record, file: Source) -> LoggedRequest:
     try:
         row = with_logged_images(read_in_any_api(from_sglang(from_ollama(record)), _row), file)
         if _CUT_BY_LITELLM.search(msgspec.json.encode(row)) and "call_type" in record:
@@ -114,7 +128,7 @@ def _statuses(parts: list[Record]) -> Iterator[Any]:
     for holder in (*parts, *(part.get("error") for part in parts)):
         if isinstance(holder, dict):
             yield from map(holder.get, _STATUS_KEYS)
-            if holder.get("type") == "invalid_request_error":  # OpenAI's own errors hold no status.
+            if holder.get("type") in _REJECTIONS:
                 yield 400
 
 
