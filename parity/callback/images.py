@@ -1,7 +1,10 @@
 """What the callback takes of a vision model: its live processor, and no more of an image than its size."""
 
+import inspect
 from base64 import b64decode
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -13,8 +16,27 @@ _CHATS = ("messages", "conversations", "prompt", "completion")
 
 def live_processor(given: Any, trainer: Any) -> Any:
     """Returns the processor with which the trainer turns images into tokens, if it has one."""
-    found = given, trainer.processing_class, getattr(trainer.data_collator, "processor", None)
-    return next((each for each in found if getattr(each, "image_processor", None) is not None), None)
+    return _processor_among((given, trainer.processing_class)) or processor_of(trainer.data_collator)
+
+
+def processor_of(collator: Any) -> Any:
+    """A script often gives the trainer only the tokenizer, and uses the processor in its own collator."""
+    if isinstance(collator, partial):
+        return _processor_among((*collator.args, *collator.keywords.values())) or processor_of(collator.func)
+    held = [*getattr(getattr(collator, "__self__", collator), "__dict__", {}).values()]
+    with suppress(TypeError, ValueError, AttributeError):
+        function = collator if inspect.isroutine(collator) else type(collator).__call__
+        named = inspect.getclosurevars(function)
+        held += [*(function.__defaults__ or ()), *named.nonlocals.values(), *named.globals.values()]
+    return _processor_among([getattr(collator, "processor", None), *held])
+
+
+def _processor_among(values: Iterable[Any]) -> Any:
+    return next((each for each in values if _is_a_processor(each)), None)
+
+
+def _is_a_processor(value: Any) -> bool:
+    return hasattr(type(value), "save_pretrained") and getattr(value, "image_processor", None) is not None
 
 
 def without_pixels(example: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -14,7 +14,7 @@ from parity.callback.batches import Row
 from parity.callback.embeddings import untrained_tokens
 from parity.callback.folders import after_each_save, earlier_snapshot, put, set_aside
 from parity.callback.handover import Found, Job, Recorder, write_job
-from parity.callback.images import live_processor
+from parity.callback.images import live_processor, processor_of
 from parity.callback.packing import watch_packing
 from parity.callback.sample import Sample
 from parity.compare.inspected import ServedAs
@@ -234,7 +234,9 @@ class ParityCallback(TrainerCallback):  # type: ignore[misc]
 
     def _start(self, output: Path, rows: list[Row], is_first_step: bool) -> Recorder:
         trainer, sample, tokenizer = self._trainer, self._sample, self._live_tokenizer()
-        templates = (getattr(each, "chat_template", None) for each in (trainer, trainer.processing_class))
+        renderer = processor_of(trainer.data_collator) or trainer.processing_class
+        holders = trainer, renderer, trainer.processing_class
+        templates = (getattr(each, "chat_template", None) for each in holders)
         template = next((each for each in templates if isinstance(each, str)), None)
         saved = live_processor(self._tokenizer, trainer) or tokenizer
         job = Job(
@@ -244,7 +246,7 @@ class ParityCallback(TrainerCallback):  # type: ignore[misc]
             template=None if template == saved.chat_template else template,
             redact=not self._keeps_text,
             runs_own_code=type(tokenizer).__module__.startswith("transformers_modules."),
-            saves_template=template == getattr(trainer.processing_class, "chat_template", None),
+            saves_template=template in (getattr(each, "chat_template", None) for each in holders[1:]),
             is_first_step=is_first_step,
             withholds_findings=self._redacts or is_redacting(),
             served_as=self._served_as,

@@ -4,12 +4,14 @@ import json
 import os
 from base64 import b64encode
 from contextlib import ExitStack
+from functools import partial
 from io import BytesIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from parity.callback.images import processor_of
 from parity.callback.sources import FIRST, noted_sources, source_in
 from parity.cases import Chat
 from parity.cases.example import SideResult
@@ -163,3 +165,28 @@ def test_the_callback_keeps_the_size_of_an_image_in_any_spelling(data, tmp_path)
         source, expected = source_in({"images": given}, "text"), drawn(*opened.size, orientation_of(opened))
     (tmp_path / f"1{FIRST}").write_text(json.dumps(source | {"input_ids": [1]}) + "\n")
     assert noted_sources(tmp_path) == {(1,): {"images": [expected["url"]] * len(given)}}
+
+
+def test_the_callback_finds_the_processor_in_a_scripts_own_collator():
+    class Processor:
+        image_processor = save_pretrained = object()
+
+    class Collator:
+        def __init__(self, kept):
+            self.kept = kept
+
+        def __call__(self, examples):
+            return self.kept(examples)
+
+    own, script = Processor(), {}
+    script["processor"] = own
+    collators = [
+        eval("lambda examples: processor(examples)", script),
+        lambda examples: own(examples),
+        lambda examples, given=own: given(examples),
+        partial(lambda examples, given: given(examples), given=own),
+        Collator(own),
+        Collator(own).__call__,
+    ]
+    assert list(map(processor_of, collators)) == [own] * len(collators)
+    assert list(map(processor_of, (None, len, Collator(None), lambda examples: examples))) == [None] * 4
