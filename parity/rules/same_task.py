@@ -2,7 +2,8 @@
 
 Why it matters: `--runner` and `--convert` make vLLM serve any model for another task. A classifier then loses
 its head, and an embedder generates text with one that was never trained. With another `num_labels` in
-`--hf-overrides`, a head no longer fits its weights. Each is an error.
+`--hf-overrides`, a head no longer fits its weights, and with `id2label` in another order, `/classify` names
+the wrong label. Each is an error.
 
 Example: A `BertForSequenceClassification` is served with `--convert embed`.
 
@@ -14,6 +15,7 @@ from collections.abc import Iterator
 from parity.backends.serve_args import ServeFlags
 from parity.backends.served_kind import config_overrides
 from parity.causes import Cause
+from parity.compare.changes.pooling_settings import LABELS, moves_a_label
 from parity.compare.verdicts import Violation
 from parity.models import Model, sentence_files
 from parity.models.files import CONFIG
@@ -56,6 +58,13 @@ def violations(model: Model, flags: ServeFlags, served: ModelKind) -> Iterator[V
                 "labels",
                 values={"trained labels": trained, "served labels": labels},
                 fix="Leave num_labels and id2label out of --hf-overrides, and serve training's config.json.",
+            )
+        elif labels == stated and moves_a_label(config.get(LABELS), config_overrides(flags).get(LABELS)):
+            yield Violation(
+                "a flag puts the model's labels in another order than its config.json",
+                "label-order",
+                values={"trained labels": config[LABELS], "served labels": config_overrides(flags)[LABELS]},
+                fix="Leave id2label out of --hf-overrides, and serve training's config.json.",
             )
 
 

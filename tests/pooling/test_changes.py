@@ -48,6 +48,15 @@ def test_an_edit_is_an_error_against_the_base_and_the_snapshot(diff, cli, base, 
     assert {each.cause for each in errors(cli.report)} == {cause}
 
 
+@pytest.mark.parametrize(
+    ("labels", "verdict"), [("flood ebb slack", "fail"), ("out in slack", "pass"), ("flood ebb", "pass")]
+)
+def test_a_classifiers_labels_may_be_renamed_and_not_moved(diff, tmp_path, labels, verdict):
+    base = classifier(tmp_path / "base")
+    new = Folder(base.path, tmp_path / "new").set("config.json", id2label=dict(enumerate(labels.split())))
+    assert diff(base, new).verdict == verdict
+
+
 def test_minilm_with_a_shorter_length_or_a_default_prompt(diff, copy_of):
     base, shorter, prompted = (copy_of("sentence-transformers/all-MiniLM-L6-v2") for _ in range(3))
     (finding,) = errors(diff(base, shorter.set(INPUT_CONFIG, max_seq_length=64)))

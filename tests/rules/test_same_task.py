@@ -39,6 +39,12 @@ def test_a_flag_must_keep_the_number_of_labels(broken, tmp_path):
     assert not broken(folder, f"{flag} 5")
 
 
+def test_a_flag_must_keep_the_order_of_the_labels(broken, tmp_path):
+    folder, flag = classifier(tmp_path / "model"), "--hf-overrides.id2label"
+    assert broken(folder, f"""{flag} '{{"0": "flood", "1": "ebb", "2": "slack"}}'""")
+    assert not broken(folder, f"""{flag} '{{"0": "out", "1": "in", "2": "slack"}}'""")
+
+
 def test_a_decoder_may_embed_and_must_once_it_was_trained_to(broken, tiny):
     assert not broken(tiny, "--convert embed")
     assert broken(as_embedder(tiny), "--runner generate")

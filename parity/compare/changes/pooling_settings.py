@@ -7,7 +7,7 @@ from parity.compare.inspected import InspectedModel
 from parity.models import Model, sentence_files
 from parity.models.kind import POOLING, model_kind
 
-MAX_LENGTH = "max_seq_length"
+MAX_LENGTH, LABELS = "max_seq_length", "id2label"
 TOKEN_TYPES = "token_type_ids in model_input_names"
 _BY_NAME = ("query_length", "document_length", "query_expansion", "processing_kwargs")
 _MODULES = {"Dense": "Dense modules", "Normalize": "Normalize modules"}
@@ -15,7 +15,7 @@ POOLING_CAUSES = {
     **dict.fromkeys(_MODULES.values(), Cause.INPUT_HANDLING),
     **dict.fromkeys((MAX_LENGTH, "query_length", "document_length"), Cause.TRUNCATION),
     **dict.fromkeys(("prompts", "default prompt", "include_prompt"), Cause.EMBEDDING_PROMPT),
-    **dict.fromkeys(("query_expansion", "processing_kwargs", "pooling_mode"), Cause.INPUT_HANDLING),
+    **dict.fromkeys(("query_expansion", "processing_kwargs", "pooling_mode", LABELS), Cause.INPUT_HANDLING),
     **dict.fromkeys(("first module", "tokenizer_args"), Cause.LOADER_ROUTING),
     "lowercasing": Cause.LOWERCASING,
     TOKEN_TYPES: Cause.PAIR_ENCODING,
@@ -38,6 +38,8 @@ def pooling_settings(inspected: InspectedModel) -> dict[str, Any]:
     }
     if inspected.facts.gives_token_types is not None and _reads_token_types(model.configured):
         settings[TOKEN_TYPES] = inspected.facts.gives_token_types
+    if isinstance(labels := model.configured.config_value(LABELS), dict) and len(labels) > 1:
+        settings[LABELS] = labels
     if not sentence_files.is_sentence_model(model):
         return settings  # The copy that the callback saves has no modules, so it says nothing of them.
     first = model.modules()[0] if model.modules() else None
@@ -78,8 +80,17 @@ def _reads_token_types(model: Model) -> bool:
     return type(count) is int and count > 1 and model_kind(model) != "embedding"
 
 
+def moves_a_label(old: Any, new: Any) -> bool:
+    """Tells whether a label of one `id2label` has another number in the next. A new name moves none."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return False
+    return any(name in old.values() and old.get(str(number)) != name for number, name in new.items())
+
+
 def says_nothing_of(name: str, old: dict[str, Any], new: dict[str, Any]) -> bool:
     """Tells whether a setting is gone that was empty, or that has no meaning without another."""
+    if name == LABELS:  # With other labels or more of them, the head is a new one.
+        return len(old[name]) != len(new.get(name) or ()) or not moves_a_label(old[name], new[name])
     is_idle = not old[name] or name in (TOKEN_TYPES, "include_prompt")
     return name in POOLING_CAUSES and name not in new and is_idle
 
