@@ -278,7 +278,7 @@ class BaselineCell(_CheckCell):
         if side is not session.sides.reference():
             assert snapshot is not None
             for own_data in (False, True):
-                recorded = Suite(recorded_cases(snapshot, own_data), own_data)
+                recorded = Suite(recorded_cases(session, snapshot, own_data), own_data)
                 compare_suite(comparison_with(session, side), recorded, outcome)
             return
         if snapshot is not None:

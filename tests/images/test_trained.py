@@ -103,6 +103,10 @@ def test_the_callback_records_the_live_processor(check, out, small_source, tmp_p
     assert only_error(check(shipped, **keys)).cause == "image-processing"
 
 
+def test_the_snapshot_does_not_hold_up_a_server_that_takes_no_images(check, out):
+    assert check(out / "model", suites=[], backends=[], serve_args="--language-model-only").verdict == "pass"
+
+
 def test_the_snapshot_holds_none_of_the_users_images(out):
     file = out / "parity_snapshot.jsonl"
     snapshot = read_snapshot(file)

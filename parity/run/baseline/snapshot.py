@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 from parity.backends import Local
 from parity.backends.table import TOKENIZER_JSON_READER
 from parity.cases import Case
+from parity.cases.operations.chat import WITH_IMAGES
 from parity.cases.suites import BUILT_IN, Suite
 from parity.causes import Cause
 from parity.compare import Mismatch, Pair
@@ -29,6 +30,7 @@ from parity.explain.causes.pipeline import PART_CAUSES, REBUILT
 from parity.explain.diagnosis import Diagnosis
 from parity.models import Facts, Model
 from parity.models.declared import declared
+from parity.models.kind import model_kind
 from parity.models.pipeline import PARTS, as_written, stage_name
 from parity.records import MODES
 from parity.report.schema import Difference
@@ -64,8 +66,11 @@ def _is_own(suite: str) -> bool:
     return ":" in suite or suite == RUN_SUITE
 
 
-def recorded_cases(snapshot: Snapshot, own_data: bool) -> list[Case]:
-    return [line.case for line in snapshot.of_kind(Answered) if _is_own(line.suite) == own_data]
+def recorded_cases(session: Session, snapshot: Snapshot, own_data: bool) -> list[Case]:
+    """Our own probes of images do not concern a server whose flags turn images off."""
+    cases = [line.case for line in snapshot.of_kind(Answered) if _is_own(line.suite) == own_data]
+    are_off = session.files.kind() == "text" and model_kind(session.files.model.configured) == "vision"
+    return [case for case in cases if WITH_IMAGES not in case.needs] if are_off and not own_data else cases
 
 
 def compare_with_snapshot(session: Session, snapshot: Snapshot, outcome: Outcome) -> None:
@@ -73,7 +78,7 @@ def compare_with_snapshot(session: Session, snapshot: Snapshot, outcome: Outcome
     comparison = session.comparison(snapshot.side(), reference, against_baseline=True)
     of_probes: list[Mismatch] = []
     for own_data in (False, True):
-        recorded = recorded_cases(snapshot, own_data)
+        recorded = recorded_cases(session, snapshot, own_data)
         cases = list(filter(reference.can, recorded))
         if len(cases) < len(recorded):
             outcome.not_run = f"{reference.name} cannot answer every recorded case. Use --reference hf"
