@@ -15,6 +15,7 @@ from parity.cli import flags as shared
 from parity.cli.check import baseline_flags
 from parity.cli.running import say, show_report, showing_progress
 from parity.errors import InputError
+from parity.rules.stops import LACKS_EOS
 from parity.run import Runner
 from parity.run.check import read_inputs
 from parity.run.serve_config import derive_config
@@ -63,6 +64,9 @@ def serve_config(model: str, output: Path, backend: str, **flags: Any) -> None:
     if report.verdict != "pass":
         code, tried = show_report(report, flags), shlex.join(config.words(output)) or "no flags"
         problem = "No flags serve this model as it was trained" if code == 1 else "The check did not finish"
+        errors = [each for each in report.findings if each.blocks]
+        if errors and all(each.is_change or each.key == LACKS_EOS for each in errors):
+            problem = "The folder's own files must first be fixed as said above"
         say(f"{problem}, so {output} was not written. It was checked with: {tried}")
         raise click.exceptions.Exit(code)
     config.write(output)

@@ -160,6 +160,17 @@ def test_nothing_is_written_where_no_flags_serve_the_model(cli, tiny_model, tmp_
     assert "No flags serve this model" in cli.output and not list(tmp_path.glob("serve*"))
 
 
+@pytest.mark.parametrize("keeps_old_eos", [True, False])
+def test_a_merged_model_with_its_base_models_stops_is_told_to_fix_its_folder(cli, copy_of, keeps_old_eos):
+    model = copy_of("tiny").add_token("<|done|>", special=True).set(eos_token="<|done|>")
+    eos = model.read("tokenizer.json")["added_tokens"][-1]["id"]
+    model.set("generation_config.json", eos_token_id=(trained := [eos, 1] if keeps_old_eos else eos))
+    record(cli, model, [row(model)]).set("generation_config.json", eos_token_id=1)
+    assert cli.run("serve-config", model, "-o", CONFIG, *FEW_SUITES) == 1
+    assert "own files must first be fixed" in cli.output and not CONFIG.exists()
+    assert derived(cli, model.set("generation_config.json", eos_token_id=trained)) == {}
+
+
 def test_a_private_argument_must_be_given(cli, tiny_model, tmp_path):
     model = agent_model(tiny_model, tmp_path / "agent")
     record(cli, model, [row(model, persona="Ada")])
