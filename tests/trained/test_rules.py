@@ -147,6 +147,16 @@ def test_a_default_system_prompt_that_differs(judged, copy_of, tiny):
     assert seen(judged([chat_row(tiny, source=False)], model)) == fails("template-source")
 
 
+def test_an_earlier_answer_that_lacks_the_served_opening_blames_no_argument(judged, copy_of, tiny):
+    content = "{%- if message.content is string"
+    last = "{{- '<think></think>' if loop.last and message.role == 'assistant' }}"
+    served = "{{- '<think></think>' if add_generation_prompt and enable_thinking is false }}"
+    template = TEMPLATE.replace(content, last + content) + served
+    row = chat_row(tiny, chat_template=template) | {"chat_template_kwargs": {"enable_thinking": False}}
+    finding = only_error(judged([row], copy_of("tiny").set_template(template)))
+    assert (finding.key, finding.cause) == ("trained-ids:earlier-answer", "turn-drift")
+
+
 def test_history_that_the_template_rewrites(judged, copy_of, tiny):
     model = copy_of("tiny").set_template(FORGETFUL_TEMPLATE)
     chat = [CHAT[0], {"role": "assistant", "content": "<think>tide</think>It is high."}, *CHAT[2:]]

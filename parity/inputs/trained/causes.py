@@ -130,6 +130,14 @@ OF_IDS = {
         "the IDs before a trained answer are not the prompt that the chat template renders",
         _ONE_TEMPLATE,
     ),
+    "earlier-answer": FaultKind(
+        Cause.TURN_DRIFT,
+        "chat template",
+        "an earlier answer is trained after another prompt than is served for it, since the chat template "
+        "writes a turn differently once others follow it",
+        "Train only last answers: make a row of `prompt` and `completion` for each answer. Or train and "
+        "serve with a template that writes every turn alike, as TRL's does with assistant_only_loss.",
+    ),
     "chat-restarted": FaultKind(
         Cause.TURN_DRIFT,
         "chat template",

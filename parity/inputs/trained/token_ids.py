@@ -5,6 +5,7 @@ from bisect import bisect_left
 from itertools import pairwise
 
 from parity.cases import Chat, Encode
+from parity.cases.contract import THINKING
 from parity.inputs.trained.causes import Fault
 from parity.inputs.trained.expected import (
     END_OF_REASONING,
@@ -22,6 +23,14 @@ _TOKENS_AT_A_CUT, _LONGEST_PREFILL, _END_OF_AN_ANSWER = 3, 32, 16
 
 def compare_ids(document: Expected, request: Request) -> Outcome:
     return _Ids(document, request).compare()
+
+
+def _of_an_earlier_answer(fault: Fault, case: Encode | Chat) -> Fault:
+    """The row holds its last prompt as it is served, so its template is right, and any argument it names."""
+    is_named = isinstance(case, Chat) and THINKING in case.template_kwargs
+    if fault.key == "other-template" or (is_named and fault.key.startswith("thinking-")):
+        return fault._replace(key="earlier-answer", proven=False)
+    return fault
 
 
 class _Ids:
@@ -142,7 +151,7 @@ class _Ids:
         for prompt, case, answer in zip(prompts, request.prompts, request.answers, strict=True):
             length, is_free = len(self._spell(prompt)), document.is_sampled and prompt is last
             if prompt is not last and (fault := self._prompt_fault(prompt, case)):
-                result.unserved = result.unserved or fault
+                result.unserved = result.unserved or _of_an_earlier_answer(fault, case)
             elif length <= len(document.text):
                 start = bisect_left(document.offsets, length)
                 inner = 0 if is_free else len(self._model.stop_text.findall(answer.encode().rstrip()[:-1]))
