@@ -72,6 +72,7 @@ class Sample:
         self._notes: Path | None = None
         self._is_replayed = False
         """A stream is resumed by collating its earlier batches again, and dropping them."""
+        self._is_shuffled = False
         self._undo = ExitStack()
 
     def watch(self, loader: Any, on_error: Callable[[Exception], None]) -> None:
@@ -104,6 +105,7 @@ class Sample:
             return collate(examples)
 
         loader = getattr(loader, "base_dataloader", loader)
+        self._is_shuffled = _shuffles(loader)
         if self._generates:
             self._replace(self._trainer, "_generate", _generate)
             if self._is_resumed and not isinstance(self._data, Sized):
@@ -147,18 +149,21 @@ class Sample:
 
     @property
     def mixed(self) -> list[str]:
-        """What the data set has several of, if a resumed run's rows may show only a later part of it."""
+        """What the data set may have several of, if a resumed run's rows may show only a later part of it."""
         return self._streamed.mixed or self._mixed_in_table
 
     @cached_property
     def _mixed_in_table(self) -> list[str]:
         table = getattr(getattr(self._data, "data", None), "table", None)
-        if not self._is_resumed or table is None or self._rare_in_table:
+        if not self._is_resumed or not isinstance(self._data, Sized) or self._rare_in_table:
             return []
-        columns = sources.source_columns(self._data, self._text_field)
-        if self._generates:
+        columns = [] if table is None else sources.source_columns(self._data, self._text_field)
+        if self._generates and table is not None:
             columns = [each for each in ("prompt", _ENV) if each in table.column_names]
-        return mixed_in(table.slice(0, _MOST_RECORDS), self._used, columns)
+        # Only the user's code knows these rows, and it may give them sorted.
+        if not self._is_shuffled and (not columns or self._data.format["type"] == "custom"):
+            return ["system", "tools"] + ["arguments"] * (not self._generates)
+        return mixed_in(table.slice(0, _MOST_RECORDS), self._used, columns) if table and columns else []
 
     @property
     def cut(self) -> ReadOptions | None:
@@ -302,6 +307,14 @@ class Sample:
     def close(self) -> None:
         """Leaves the trainer and its loader as they were."""
         self._undo.close()
+
+
+def _shuffles(loader: Any) -> bool:
+    """accelerate wraps a loader's sampler in others."""
+    while (inner := getattr(loader, "batch_sampler", None)) is not None:
+        loader = inner
+    sampler = getattr(loader, "sampler", None)
+    return "Random" in type(sampler).__name__ or getattr(sampler, "shuffle", None) is True
 
 
 def _as_sampled(row: Row) -> Row:
