@@ -62,6 +62,11 @@ def _rows_in(config: Any) -> int | None:
     return getattr(getattr(config, "text_config", None) or config, "vocab_size", None)
 
 
+def was_resized(model: Any) -> bool:
+    config = getattr(model, "config", None)
+    return _rows_in(_read(getattr(config, "name_or_path", ""), "config.json")) not in (None, _rows_in(config))
+
+
 def _left_out(model: Any, optimizer: Any) -> set[int]:
     """Returns the `id` of each parameter that no step will change."""
     own = {id(each): each.requires_grad for each in model.parameters()}
@@ -84,7 +89,7 @@ def untrained_tokens(model: Any, tokenizer: Any, optimizer: Any) -> dict[str, li
         filter(None, (rows, _tokens_in(tokenizer.name_or_path))), default=None
     )
     # PEFT saves the whole of both layers if it finds that they were resized.
-    saves_all = not is_adapter or rows not in (None, _rows_in(model.config))
+    saves_all = not is_adapter or was_resized(model)
     if first_new is None:  # The files are in a subfolder, or of a pinned revision. A resize is not seen.
         first_new, saves_all = _tokens_when_loaded(tokenizer), True
     new = {token for token in tokenizer.added_tokens_decoder if first_new and token >= first_new}

@@ -13,11 +13,21 @@ from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import Violation
 from parity.engine.judging import is_error, judge
+from parity.explain.causes.reshapings import RESHAPINGS
 from parity.inputs.contract import contract_of
 from parity.inputs.trained import KIND
 from parity.inputs.trained.causes import TRAIN_EMBEDDINGS
+from parity.models.files import CANNOT_BE_MERGED
 from parity.redaction import private
-from parity.rules import RULES, Rule, contract_met, trained_embeddings, trained_ids
+from parity.rules import (
+    RULES,
+    Rule,
+    adapter_loads,
+    contract_met,
+    same_answer,
+    trained_embeddings,
+    trained_ids,
+)
 from parity.rules.rule import only_metadata
 from parity.run.deployment import THINKING_UNKNOWN, possible_arguments, serve_either_way
 from parity.run.session import Session
@@ -29,6 +39,8 @@ _SAVE_THE_TEMPLATE = (
     "trainer.processing_class.chat_template = trainer.chat_template. This needs no new training: "
     "`parity serve-config` writes the flag that serves the trainer's template."
 )
+_KEEP_STOPS = " If you changed EOS, save trainer.model.generation_config there too."
+_DONE_TO_TOOLS = ("tool-envelope", "tool-dropped-key", "tool-added-null", "tool-key-order")
 _COMPLETIONS = " Tell the callback too, with ParityCallback(served_as='completions')."
 
 
@@ -61,6 +73,8 @@ def findings_on(session: Session, rows: Sequence[TrainedRow], job: Job) -> list[
     if job.served_as != "completions":
         contract = contract_of(each for part in parts for each in part.inputs)
         found += [_found(contract_met.RULE, each, job) for each in _of_the_contract(inspected, contract)]
+        chats = [each for part in parts for each in part.served if isinstance(each, Chat) and each.tools]
+        found += [_found(same_answer.RULE, each, job) for each in _of_the_tools(inspected, chats)]
     return sorted(found, key=lambda each: not each.is_error)
 
 
@@ -71,6 +85,18 @@ def _of_the_contract(inspected: InspectedModel, contract: Contract) -> Iterator[
     if possible := possible_arguments(inspected.side, contract):
         fix = f"{serve_either_way(possible)}."
         yield Violation(THINKING_UNKNOWN, "thinking-unknown", fix=fix, seen=Seen.DOUBTFUL_TRAINED_ROW)
+
+
+def _of_the_tools(inspected: InspectedModel, chats: list[Chat]) -> Iterator[Violation]:
+    """No vLLM is asked here, and another server may leave the tools alone. So these are warnings."""
+    chats = list(filter(inspected.side.can, {repr(each.tools): each for each in chats}.values()))
+    for reshaping in (each for each in RESHAPINGS if each.key in _DONE_TO_TOOLS):
+        for chat in chats:
+            sent = replace(chat, tools=reshaping.apply(chat).tools)
+            if inspected.side.ask(chat).text != inspected.side.ask(sent).text:
+                summary = f"{reshaping.summary.format(server='vLLM')}, so it will serve other prompts"
+                yield Violation(summary, reshaping.key, fix=reshaping.fix, seen=Seen.DOUBTFUL_TRAINED_ROW)
+                break
 
 
 def _found(rule: Rule, violation: Violation, job: Job, count: str = "") -> Found:
@@ -98,6 +124,13 @@ def _of_the_model(
         )
         seen = Seen.DOUBTFUL_TRAINED_ROW
         yield trained_embeddings.RULE, Violation(summary, "unused", fix=TRAIN_EMBEDDINGS, seen=seen)
+    if obstacle := job.adapter_obstacle:
+        summary = f"vLLM will not load this adapter, because of its {obstacle}"
+        fix = adapter_loads.RULE.fix + _KEEP_STOPS
+        if obstacle in CANNOT_BE_MERGED:
+            fix = f"PEFT cannot merge it either. {adapter_loads.TRAIN_PLAIN_LORA}"
+        # It is no error, since the run may be meant for merging, or for another server.
+        yield adapter_loads.RULE, Violation(summary, "refused", fix=fix, seen=Seen.DOUBTFUL_TRAINED_ROW)
     if job.template is not None and job.is_first_step and not is_template_shown:
         chats = [each for each in session.suites.build("chat").cases if isinstance(each, Chat)]
         prompts = [each for each in chats if each.add_generation_prompt and not (each.tools or each.template)]

@@ -44,6 +44,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     served_as: ServedAs | None = None
     untrained: dict[str, list[int]] = {}
     """The new tokens whose embedding rows are not trained or saved, by the key of that fault."""
+    adapter_obstacle: str | None = None
+    """What will keep vLLM from loading the adapter."""
     shows_all_arguments: bool = False
     """If the run has the template arguments that it had before it was resumed, the rows show them."""
     shows_all_kinds: bool = False

@@ -10,6 +10,7 @@ from weakref import WeakSet
 
 from transformers import TrainerCallback
 
+from parity.callback.adapters import obstacle_in
 from parity.callback.batches import Row
 from parity.callback.embeddings import untrained_tokens
 from parity.callback.folders import after_each_save, earlier_snapshot, put, set_aside
@@ -251,6 +252,7 @@ class ParityCallback(TrainerCallback):  # type: ignore[misc]
             withholds_findings=self._redacts or is_redacting(),
             served_as=self._served_as,
             untrained=self._untrained,
+            adapter_obstacle=obstacle_in(trainer.model) if is_first_step else None,
             shows_all_arguments=sample is not None and sample.shows_all_arguments(is_first_step),
             shows_all_kinds=sample is not None and sample.shows_all_kinds,
             mixed=sample.mixed if sample else [],

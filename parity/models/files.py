@@ -17,6 +17,8 @@ from parity.storage import decode_text, parse_json, read_bytes, read_json
 TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 MISTRAL_CONFIG, ADAPTER_CONFIG = "params.json", "adapter_config.json"
+CANNOT_BE_MERGED = ("num_virtual_tokens", "adapter_len", "alora_invocation_tokens")
+"""Settings of the adapters that learn a prompt, and of those that act only on a part of one."""
 PROCESSOR_CONFIG, PREPROCESSOR_CONFIG = "processor_config.json", "preprocessor_config.json"
 MODULES, SENTENCE_CONFIG = "modules.json", "config_sentence_transformers.json"
 INPUT_CONFIGS, ROUTER_CONFIG = "sentence_*_config.json", "router_config.json"

@@ -17,6 +17,7 @@ from parity.causes import Cause
 from parity.rules.rule import Rule
 from parity.severity import Seen
 
+TRAIN_PLAIN_LORA = "Train a plain LoRA adapter in its place."
 RULE = Rule(
     "adapter-loads",
     Cause.WEIGHTS_MISMATCH,

@@ -13,10 +13,10 @@ from parity.backends.worker.sglang_flags import is_about_adapters
 from parity.causes import Cause
 from parity.compare.verdicts import Violation
 from parity.models import Model
-from parity.models.files import ADAPTER_CONFIG, CONFIG
+from parity.models.files import ADAPTER_CONFIG, CANNOT_BE_MERGED, CONFIG
 from parity.models.kind import POOLING, count_labels
 from parity.models.weights import adapter_shapes, file_sizes, read_weights, unloadable_adapter
-from parity.rules.adapter_loads import RULE
+from parity.rules.adapter_loads import RULE, TRAIN_PLAIN_LORA
 from parity.run.audits import judged_without_input
 from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
@@ -27,8 +27,6 @@ ADAPTER = "adapter"
 EMBEDDING_MODULES = "--enable-lora-embedding-modules"
 MOST_LABELS = "--max-lora-cls-labels"
 _AT_RUN_TIME = "VLLM_ALLOW_RUNTIME_LORA_UPDATING"
-_CANNOT_BE_MERGED = ("num_virtual_tokens", "adapter_len", "alora_invocation_tokens")
-"""Settings of the adapters that learn a prompt, and of those that act only on a part of one."""
 _COMPILED = "_orig_mod"
 """torch.compile puts this before the names of a model's layers."""
 _READS_HIDDEN_STATE = re.compile(
@@ -176,9 +174,9 @@ def _unloaded(session: Session, side: Loaded, adapter: Model, outcome: Outcome) 
     if refusal := needs.refusal if kind == "LORA" else f"its peft_type is {kind}, and not LORA":
         summary = f"vLLM does not load this adapter, so it must be merged: {refusal.rstrip('.')}"
         values = {ADAPTER_CONFIG: adapter.digests().get(ADAPTER_CONFIG)}
-        if any(map(adapter.settings(ADAPTER_CONFIG).get, _CANNOT_BE_MERGED)):
+        if any(map(adapter.settings(ADAPTER_CONFIG).get, CANNOT_BE_MERGED)):
             summary = f"vLLM does not load this adapter, and PEFT cannot merge it: {refusal.rstrip('.')}"
-            yield Violation(summary, "refused", values=values, fix="Train a plain LoRA adapter in its place.")
+            yield Violation(summary, "refused", values=values, fix=TRAIN_PLAIN_LORA)
         else:
             yield Violation(summary, "refused", values=values)
         return

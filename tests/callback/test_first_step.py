@@ -89,8 +89,25 @@ def test_the_record_of_two_ranks_passes(release):
 )
 def test_new_tokens_need_embedding_rows_that_are_trained_and_saved(trainings, name, faults):
     said = "".join(read(trainings / f"LoRA, {name}", "warnings"))
-    assert said.count("fix:") == said.count("error: the rows use <|new|>") == len(faults)
-    assert all(each in said for each in faults)
+    assert said.count("fix:") - said.count("(adapter-loads)") == len(faults)
+    assert said.count("error: the rows use <|new|>") == len(faults) and all(each in said for each in faults)
+
+
+@pytest.mark.parametrize(
+    ("name", "obstacle"),
+    [
+        ("LoRA, both layers", "modules_to_save"),
+        ("LoRA, tied indices", "trainable_token_indices"),
+        ("LoRA, new padding", "resized embedding"),
+        ("DoRA", "use_dora"),
+        ("LoRA, unsaved", None),
+        ("LoRA, reward model", None),
+    ],
+)
+def test_an_adapter_that_must_be_merged_is_told_so_at_once(trainings, name, obstacle):
+    said = "".join(read(trainings / name, "warnings"))
+    assert said.count("merge_and_unload()") == bool(obstacle)
+    assert not obstacle or f"warning: vLLM will not load this adapter, because of its {obstacle}" in said
 
 
 def test_peft_saves_the_embeddings_just_where_the_rule_expects_it(trainings):
@@ -160,12 +177,18 @@ def test_other_data_on_resuming_is_said_at_once_and_blocks_the_release(trainings
         "reasoning that ends",
         "GRPO whose stream meets another system prompt",
         "GRPO that meets another system prompt",
+        "GRPO whose transform meets another system prompt",
     ],
 )
 def test_to_meet_more_kinds_of_rows_after_resuming_is_no_change(trainings, name):
     assert read(trainings / name, "warnings") == []
     lines = read_snapshot(trainings / name / SNAPSHOT).of_kind(Trained)
     assert not any(line.row.run_faults or line.contract.values_of(UNSOURCED) for line in lines)
+
+
+def test_a_data_set_that_cannot_be_searched_shows_a_change_only_if_it_is_shuffled(trainings):
+    assert "resumed with" not in "".join(read(trainings / "a sorted torch Dataset", "warnings"))
+    assert "another system prompt" in "".join(read(trainings / "a shuffled torch Dataset", "warnings"))
 
 
 def test_white_space_that_is_added_to_the_system_prompt_is_a_change(trainings):

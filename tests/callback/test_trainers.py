@@ -122,6 +122,7 @@ def test_every_sampled_turn_is_recorded_and_compared(trainings, name, said):
     for row in recorded_rows(trainings / name):
         assert len(row.trained) == 3 and [each["role"] for each in row.source.messages].count("tool") == 2
     warnings = "".join(read(trainings / name, "warnings"))
+    said = [*said, "warning: vLLM drops a tool's keys"]  # The tool has a return annotation.
     assert warnings.count("fix:") == len(said) and all(each in warnings for each in said)
 
 

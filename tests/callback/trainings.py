@@ -69,7 +69,7 @@ TEXTS = [{"text": " ".join(pair)} for pair in PAIRS]
 
 def tool(parameter, **schema):
     parameters = {"type": "object", "properties": {parameter: schema}}
-    return {"type": "function", "function": {"name": "look_up", "parameters": parameters}}
+    return {"type": "function", "function": {"name": "look_up", "description": "", "parameters": parameters}}
 
 
 WITH_TOOLS = [
@@ -539,6 +539,7 @@ def adapters():
     adapter("LoRA, tied indices", trainable_token_indices=[420], is_tied=True)
     adapter("LoRA, unfrozen and resized", unfreezes=True)
     adapter("LoRA, new padding", pad_only=True)
+    adapter("DoRA", pad_only=True, resizes=False, use_dora=True)
     (tokenizer := load()).add_special_tokens({"eos_token": "<|new|>"})
     model = LlamaForCausalLM.from_pretrained(ROOT / "base of LoRA, unsaved")
     model = get_peft_model(model, LoraConfig(target_modules=["q_proj"], modules_to_save=["embed_tokens"]))
@@ -644,6 +645,22 @@ def resumed_with_other_data():
     sampled("GRPO that meets another system prompt", sailor + poet, sailor + poet)
     sampled("GRPO whose stream meets another system prompt", stream(sailor + poet), stream(sailor + poet))
     sampled("GRPO with another system prompt", sailor * 2, poet * 2)
+    made = Dataset.from_dict({"at": range(4)}).with_transform(
+        lambda batch: {"prompt": [(sailor + poet)[at]["prompt"] for at in batch["at"]]}
+    )
+    sampled("GRPO whose transform meets another system prompt", made, made)
+
+    def own_dataset(name, first, then, **options):
+        tokenizer = load()
+        options |= {"kind": Plain, "parts": {"data_collator": DataCollatorForSeq2Seq(tokenizer)}}
+        for rows, more in ((first, {"save_steps": 2}), (then, {"resume": True, "max_steps": 3})):
+            chats = (row["prompt"] + turns("", "At six.")[1:] for row in rows)
+            ids = [tokenizer.apply_chat_template(chat, return_dict=False) for chat in chats]
+            data = torch.utils.data.StackDataset(input_ids=ids, labels=ids)
+            judged(name, data, save_strategy="steps", **options, **more)
+
+    own_dataset("a sorted torch Dataset", *[sailor * 2 + poet] * 2, train_sampling_strategy="sequential")
+    own_dataset("a shuffled torch Dataset", sailor * 3, poet * 3)
 
 
 SYSTEM = {"role": "system", "content": "Answer as a sailor would."}
