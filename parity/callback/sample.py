@@ -155,7 +155,8 @@ class Sample:
     @cached_property
     def _mixed_in_table(self) -> list[str]:
         table = getattr(getattr(self._data, "data", None), "table", None)
-        if not self._is_resumed or not isinstance(self._data, Sized) or self._rare_in_table:
+        is_stream = not isinstance(self._data, Sized)
+        if not self._is_resumed or is_stream or self._rare_in_table:
             return []
         columns = [] if table is None else sources.source_columns(self._data, self._text_field)
         if self._generates and table is not None:
