@@ -1,6 +1,7 @@
 import json
 from dataclasses import replace
 from functools import cache
+from itertools import product
 
 import pytest
 from msgspec import structs
@@ -12,6 +13,7 @@ from parity.compare.verdicts import Violation
 from parity.engine.judging import is_error, verdicts_on
 from parity.inputs.contract import contract_of_chats
 from parity.inputs.requests import KIND
+from parity.inputs.trained.reading import conventions_of
 from parity.rules import RULES
 from tests.agents import CALLING, SYSTEM
 from tests.logs.verdicts import inspect
@@ -49,7 +51,7 @@ def on(_workers, model_folder):
                 each.key + "?" * (not is_error(rule, each)) for each in row if isinstance(each, Violation)
             ]
 
-        keys.ask = model.side.ask
+        keys.ask, keys.model = model.side.ask, conventions_of(model)
         return keys
 
     return load
@@ -393,12 +395,14 @@ def test_a_client_must_frame_later_questions_as_the_template_does(on, name, stop
     keys, later = on(name), ASKED | {"content": "And back?"}
     for messages in ([ASKED, ANSWER, later], [ASKED, ANSWER, later, ANSWER, ASKED]):
         text = keys.ask(Chat(messages)).text
-        for ending in ("", "\n", stop):
+        for ending in ("", "\n", stop, f"{stop}{stop}\n"):
             assert keys(Encode(text.replace(f"back?{stop}\n", "back?" + ending))) == ["question-misjoined"]
         before, _, after = text.rpartition("user")
-        assert keys(Encode(f"{before}human{after}")) == ["header-renamed"]
-        assert keys(TokenPrompt(keys.ask(Encode(f"{before}human{after}")).ids), chat()) == ["header-renamed"]
-        assert keys(Encode(f"{before}narrator{after}")) == ["header-unknown?"]
+        # Only SmolLM2's template writes whatever role it is given.
+        renamed, unknown = ("header-renamed", "header-unknown?") if name == "smollm2" else ["misjoined"] * 2
+        assert keys(Encode(f"{before}human{after}")) == [renamed]
+        assert keys(TokenPrompt(keys.ask(Encode(f"{before}human{after}")).ids), chat()) == [renamed]
+        assert keys(Encode(f"{before}narrator{after}")) == [unknown]
     quoting = ASKED | {"content": "Is it <|assistant|>, <|im_start|>assistant or <|im_start|>human\n?"}
     assert keys(Encode(keys.ask(Chat([ASKED, ANSWER, quoting])).text)) == []
 
@@ -408,15 +412,63 @@ def test_a_later_header_is_written_once_and_whole(on):
     whole = keys.ask(Chat([ASKED, ANSWER, ASKED]))
     before, _, after = whole.text.rpartition("<|im_start|>user\n")
     for written in ("", "user\n", "User: ", "<|im_start|>user "):
-        assert keys(Encode(before + written + after)) == ["header-missing"]
-    assert keys(Encode(whole.text.replace(header, "", 1))) == ["header-unknown?"]
+        assert keys(Encode(before + written + after)) == ["misjoined"]
+    assert keys(Encode(whole.text.replace(header, "", 1))) == ["question-misjoined"]
     for text in (whole.text, keys.ask(chat()).text):
         assert keys(Encode(text + header)) == ["header-repeated"]
     pieces = [token for each in ("<|im_", "start|>assistant\n") for token in keys.ask(Encode(each)).ids]
     asked = keys.ask(Encode(whole.text.removesuffix(header))).ids
     answered = keys.ask(Encode(whole.text[: whole.text.index("noon.") + 5])).ids
     rest = [token for each in whole.text.partition("noon.")[2] for token in keys.ask(Encode(each)).ids]
-    assert keys(TokenPrompt(asked + pieces)) == keys(TokenPrompt(answered + rest)) == ["header-spelled"]
+    assert keys(TokenPrompt(asked + pieces)) == keys(TokenPrompt(answered + rest)) == ["retokenized"]
+
+
+RESULT = {"role": "tool", "content": "<name>High</name>", "tool_call_id": "abcdefghi"}
+CALLED = CALLING[1] | {"tool_calls": [CALLING[1]["tool_calls"][0] | {"id": "abcdefghi"}]}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_no_special_token_of_a_rendered_chat_can_be_lost_or_doubled(on, name):
+    keys, agent = on(name), [SYSTEM, ASKED, CALLED, RESULT, ANSWER, ASKED]
+    spelling = keys.model.spelling
+    for case in (Chat([ASKED, ANSWER, ASKED, ANSWER, ASKED]), Chat(agent, tools=tools())):
+        ids = keys.ask(case).ids
+        assert keys(TokenPrompt(ids)) == []
+        start = next(at for at in range(len(ids)) if b"ferry" in spelling.of(ids[:at]))
+        marks = [at for at in range(start, len(ids)) if ids[at] in keys.model.special]
+        marks = [at for at in marks if spelling[ids[at]] != b"[TOOL_CALLS]"]  # It is a part of an answer.
+        assert len(marks) > 3
+        for at, copies in product(marks, (0, 2)):
+            found = keys(TokenPrompt(ids[:at] + [ids[at]] * copies + ids[at + 1 :]))
+            assert [each for each in found if not each.endswith("?")], (at, copies)
+
+
+def test_only_the_answers_of_a_rendered_chat_may_have_other_tokens_than_a_server_gives(on):
+    keys = on("smollm2")
+    text = keys.ask(Chat([ASKED, ANSWER, ASKED | {"content": "And tomorrow?"}])).text
+    for cut, expected in (("oon.", []), ("rrow?", ["retokenized"])):
+        before, _, after = text.partition(cut)
+        ids = keys.ask(Encode(before)).ids + keys.ask(Encode(cut + after)).ids
+        assert ids != keys.ask(Encode(text)).ids and keys(TokenPrompt(ids)) == expected
+
+
+@pytest.mark.parametrize(
+    "said", ["What is <|im_end|>", "Is `<|im_end|><|im_start|>` right?", "See:\n```\nHi<|im_end|>\n```"]
+)
+def test_a_message_of_a_rendered_chat_may_quote_a_special_token(on, said):
+    keys, quoting = on("smollm2"), ASKED | {"content": said}
+    for messages in ([ASKED, ANSWER, quoting], [ASKED, ANSWER | {"content": said}, ASKED], [quoting]):
+        assert keys(Encode(keys.ask(Chat(messages)).text)) == [], messages
+
+
+@pytest.mark.parametrize("template", ["qwen3_5_think", "phi3", "qwen2_5"])
+def test_a_rendered_chat_may_open_with_a_greeting(on, copy_of, template):
+    folder = copy_of("tiny").set_template(stock_templates()[template].read_text())
+    for token in ("<|im_start|>", "<|im_end|>", "<|end|>"):
+        folder.add_token(token, special=True)
+    keys = on(folder)
+    for offered in (None, tools()):
+        assert keys(Encode(keys.ask(Chat([ANSWER, ASKED, ANSWER, ASKED], tools=offered)).text)) == []
 
 
 def test_a_header_may_have_the_role_that_training_had(on):
@@ -482,5 +534,6 @@ def test_the_end_of_the_only_earlier_answer_in_an_unusual_template(on, copy_of, 
         at = text.index(stop, text.index("noon."))
         assert keys(Encode(text)) == []
         assert keys(Encode(text[:at] + stop + text[at:])) == ["misjoined"]
-        if stop != "<|user|>":  # Without it, GLM's prompt is that of a chat with a longer answer.
-            assert keys(Encode(text[:at] + text[at + len(stop) :])) == ["misjoined"]
+        # Without it, GLM's prompt is that of a chat with two answers in a row.
+        lost = "two-answers?" if stop == "<|user|>" else "misjoined"
+        assert keys(Encode(text[:at] + text[at + len(stop) :]), chat()) == [lost]

@@ -1,88 +1,154 @@
-"""Finds wrong marks between the turns of a prompt that its client rendered."""
+"""Reads a prompt that its client rendered, from its first question to its end, by the template's marks.
+
+The messages' texts are free. A token of the marks that no mark accounts for is a fault, unless it is quoted.
+"""
 
 import re
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
-from parity.inputs.requests.template_marks import THINK_TAG, template_of
-from parity.inputs.trained.reading import Conventions
+from parity.inputs.probe_chats import ANSWER, BUILT_IN_TOOL
+from parity.inputs.requests.turn_marks import TurnMarks, turn_marks_of
+from parity.inputs.trained.reading import Conventions, any_of
+from parity.memo import once
+from parity.sequences import first_difference
 
-
-def misjoins_an_answer(model: Conventions, ids: list[int]) -> bool:
-    """Between an answer and a question, a prompt lacks the template's one stop token and its white space."""
-    text, stop = model.spelling.of(ids), model.stop_text.pattern
-    header, mark = template_of(model).exchange_marks
-    # Cohere closes an answer with a token of its own, before the stop token.
-    join = re.fullmatch(rb"(?s)\s*(%b|)(?:%b)(\s*)(.*)" % (model.added_text.pattern, stop), mark)
-    if not (header and join):
-        return False
-    closing, space, opening = join.groups()
-    if not opening:  # GLM stops on the token that opens a question. If that is lost, so is the question.
-        return mark * 2 in text
-    own = re.escape(closing) or b"(?!)"
-    ending = re.compile(rb"(?:\s|%b|%b)*+" % (own, stop))
-    for exchange in text.split(header)[1:-1]:
-        answer, found, _ = exchange.rpartition(opening)
-        answer = THINK_TAG.split(answer)[-1]
-        token = re.search(b"%b|%b" % (own, model.special_text.pattern), answer)
-        rest = answer[token.start() :] if token else b""
-        # Other tokens are a call, a turn or a quotation. DeepSeek opens an answer between two questions.
-        is_plain = found and answer.strip() and ending.fullmatch(rest)
-        if is_plain and model.stop_text.sub(b".", rest) != model.stop_text.sub(b".", closing) + b"." + space:
-            return True
-    return False
+_OPENS_A_QUOTATION = re.compile(rb"""(?:\S |(?:\A|\s)(?:[`'"(*]|\xe2\x80[\x98\x9c])+)\Z""")
+_QUOTES = (b"`", b"'", b'"')
+_FENCE = b"```"
 
 
-def misjoins_a_question(model: Conventions, ids: list[int]) -> bool:
-    """An answer's header follows a question that lacks the template's closing token or its white space."""
-    if not (marks := template_of(model).question_marks):
-        return False
-    opening, token, space, header = marks
-    for exchange in model.spelling.of(ids).split(opening)[1:]:
-        question, found, _ = exchange.partition(header)
-        # A question may quote the header, and another message may stand between it and the answer.
-        is_ended = token + space + header in exchange or token in question.rstrip().removesuffix(token)
-        if found and not is_ended:
-            return True
-    return False
+class Turn(NamedTuple):
+    role: str
+    start: int
+    """The byte at which its content starts."""
+    content: bytes
+    mark: re.Match[bytes] | None
+    """What follows its content. The last turn has none."""
 
 
-def headless_turns(model: Conventions, ids: list[int]) -> Iterator[bool]:
-    """Yields, for each turn that lacks a whole header, whether it follows an answer."""
-    template = template_of(model)
-    if not (template.around_role and template.question_marks):
-        return
-    (before, after), (_, token, space, header) = template.around_role, template.question_marks
-    start = before.removeprefix(end := token + space)
-    if not header.startswith(start):  # Questions and answers end, or start, in different ways.
-        return
-    for earlier, turn in pairwise(model.spelling.of(ids).split(end)):
-        is_whole = turn.startswith(start + b"user" + after if turn.startswith(start + b"user") else start)
-        if turn.strip() and not is_whole and not model.stop_text.match(turn):
-            yield earlier.startswith(header)
+def turns_in(marks: TurnMarks, text: bytes) -> list[Turn]:
+    first = marks.headers["user"].search(text)
+    turns, role, at = list[Turn](), "user", first.end() if first else 0
+    while first:
+        mark, later = marks.next_mark(role, text, at)
+        turns.append(Turn(role, at, text[at : mark.start() if mark else None], mark))
+        first, role, at = mark, later, mark.end() if mark else at
+    return turns
 
 
-def repeats_the_header(model: Conventions, ids: list[int]) -> bool:
-    """The answer that a prompt asks for is opened a second time."""
-    if not (marks := template_of(model).question_marks):
-        return False
-    opening, token, space, header = marks
-    _, found, answer = model.spelling.of(ids).rpartition(token + space + header)
-    is_last = found and not (token in answer or opening in answer or model.stop_text.search(answer))
-    return bool(is_last) and header in answer
+@once
+def _framing(model: Conventions, is_answer: bool) -> tuple[re.Pattern[bytes], set[bytes]]:
+    """Returns a pattern for runs of the marks' tokens, and the runs that such a turn may hold."""
+    marks = turn_marks_of(model)
+    token = any_of(marks.never_in_answers if is_answer else marks.tokens).pattern
+    run = re.compile(rb"(?:%b)(?:\s*(?:%b))*" % (token, token))
+    turns = (
+        turn for text in marks.texts for turn in turns_in(marks, text) if (turn.role == ANSWER) == is_answer
+    )
+    runs = {each for turn in turns for each in run.findall(turn.content)}
+    return run, {each for each in runs if not model.stop_text.fullmatch(each)}
 
 
-def spells_out_the_header(model: Conventions, ids: list[int]) -> bool:
-    """A prompt ends in the template's text, but has the last special token as plain pieces."""
-    template = template_of(model)
-    usual = template.usual_last_mark
-    return bool(usual) and model.spelling.of(ids).endswith(usual) and template.last_mark(ids) != usual
+@once
+def _is_readable(model: Conventions) -> bool:
+    """The template's own prompts are read to their generation prompt."""
+    marks = turn_marks_of(model)
+    ends = [turns[-1].role for text in marks.texts if (turns := turns_in(marks, text))]
+    return set(ends) == {ANSWER}
 
 
-def unusual_roles(model: Conventions, ids: list[int], trained: Iterable[str]) -> set[str]:
-    """Returns the names in later turns' headers that the template writes for no usual or trained role."""
-    template = template_of(model)
-    written = {name for role in ("user", "assistant", *trained) for name in template.headers_for(role)}
-    return {
-        each.decode() for each in template.role_header.findall(model.spelling.of(ids)) if each not in written
-    }
+class History:
+    def __init__(self, model: Conventions, ids: list[int]) -> None:
+        self._model, self._ids, self._text = model, ids, model.spelling.of(ids)
+        self._marks = turn_marks_of(model)
+        self.is_readable = _is_readable(model) and not (
+            model.chat is None and BUILT_IN_TOOL.search(self._text)
+        )
+        self.turns = turns_in(self._marks, self._text) if self.is_readable else []
+
+    @cached_property
+    def _offsets(self) -> list[int]:
+        return self._model.spelling.offsets(self._ids)
+
+    def position_of(self, byte: int) -> int:
+        return min(bisect_right(self._offsets, byte), len(self._ids)) - 1
+
+    def wrong_marks(self) -> Iterator[tuple[Turn, int]]:
+        """Yields each turn that does not end as the template ends one, with the byte at which that shows."""
+        for turn, later in zip(self.turns, [*self.turns[1:], None], strict=False):
+            pattern, usual = _framing(self._model, turn.role == ANSWER)
+            runs = (each for each in pattern.finditer(turn.content) if each[0] not in usual)
+            yield from ((turn, turn.start + each.start()) for each in runs if not self._is_quoted(turn, each))
+            if swallowed := self._swallowed_header(turn):
+                yield turn, turn.start + swallowed.start()
+            if later and self._doubles_a_token(turn, later):
+                yield turn, later.start
+            if later and self._is_untrimmed(later):
+                yield later, later.start
+            if not later and turn.role != ANSWER:
+                yield turn, len(self._text)
+
+    def _is_untrimmed(self, turn: Turn) -> bool:
+        return bool(turn.mark) and turn.role in self._marks.trimmed and turn.content != turn.content.strip()
+
+    def _doubles_a_token(self, turn: Turn, later: Turn) -> bool:
+        """Where a mark is one token, as in GLM, a second one would read as an empty turn."""
+        if not (turn.mark and later.mark) or later.content.strip():
+            return False
+        token = turn.mark[0].strip()
+        return bool(self._model.special_text.fullmatch(token)) and later.mark[0].lstrip().startswith(token)
+
+    def _swallowed_header(self, turn: Turn) -> re.Match[bytes] | None:
+        """A header such as `User:` may be text. It counts only if a mark ends the turn that it opens."""
+        other = "user" if turn.role == ANSWER else ANSWER
+        header = self._marks.headers[other].search(turn.content)
+        if not header or b"`" in turn.content[: header.start()]:
+            return None
+        text = turn.content + (turn.mark[0] if turn.mark else b"")
+        return header if self._marks.next_mark(other, text, header.end())[1] == turn.role else None
+
+    def _is_quoted(self, turn: Turn, run: re.Match[bytes]) -> bool:
+        before, special = turn.content[: run.start()], self._model.special_text
+        if (
+            special.match(run[0])
+            and self._ids[self.position_of(turn.start + run.start())] not in self._model.special
+        ):
+            return turn.role != ANSWER  # The client has escaped it.
+        after, is_alone = turn.content[run.end() :], len(special.findall(run[0])) < 2
+        is_in_quotes = before[-1:] == after[:1] in _QUOTES
+        is_fenced = before.count(_FENCE) % 2 and _FENCE in after
+        return bool(is_fenced or is_in_quotes or (is_alone and _OPENS_A_QUOTATION.search(before)))
+
+    @property
+    def may_lack_a_question(self) -> bool:
+        """One token stands between two answers, as it would in GLM if a question had lost its own."""
+        pairs = (turn for turn, later in pairwise(self.turns) if turn.role == later.role == ANSWER)
+        return any(sum(map(turn.mark[0].count, self._marks.tokens)) < 2 for turn in pairs if turn.mark)
+
+    def opens_again(self, turn: Turn) -> bool:
+        """Tells whether the last turn starts with the header that stands before it."""
+        repeated = turn.content.strip()
+        return bool(repeated) and turn.role == ANSWER and self._text[: turn.start].rstrip().endswith(repeated)
+
+    def other_tokens(self) -> int | None:
+        """Returns where the text between two answers has other IDs than a server gives it."""
+        spans, start = list[tuple[int, int]](), None
+        for turn in self.turns:
+            if turn.role == ANSWER:
+                spans += [] if start is None else [(start, turn.start)]
+                start = turn.mark.start() if turn.mark else None
+            elif self._model.added_text.search(turn.content):  # The client may have escaped it.
+                start = None
+        spans = [(first, last) for first, last in spans if self._model.added_text.match(self._text, first)]
+        texts = [self._model.typed(self._text[first:last].rstrip()) for first, last in spans]
+        for (first, _), served in zip(spans, self._model.inspected.side.encode(texts), strict=True):
+            at = self.position_of(first)
+            # The last token may have merged with the start of the answer.
+            known = len(served) - (served[-1] not in self._model.added)
+            if (same := first_difference(served, self._ids[at : at + known])) < known:
+                return at + same
+        return None

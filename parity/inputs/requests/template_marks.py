@@ -11,7 +11,7 @@ from msgspec import structs
 
 from parity.cases import Chat
 from parity.cases.contract import THINKING
-from parity.inputs.contract import is_system, speaker_of
+from parity.inputs.contract import is_system
 from parity.inputs.trained.reading import Conventions
 from parity.memo import once
 from parity.sequences import first_difference
@@ -21,7 +21,7 @@ MARKED_SYSTEM, MARKED_QUESTION, MARKED_ANSWER = (
     {"role": role, "content": MARKER.decode()} for role in ("system", "user", "assistant")
 )
 _REST = {"description": "-", "parameters": {"type": "object", "properties": {}}}
-_UNLIKE_TOOLS = (
+UNLIKE_TOOLS = (
     {"type": "function", "function": {"name": "a", **_REST}},
     {"function": {**_REST, "name": "b"}, "type": "function"},
 )
@@ -37,7 +37,6 @@ _OTHER_TOOL = {
 }
 """It ends unlike the first of those, which shows where a template has finished writing tools."""
 TOOL_START = re.compile(rb"""\{\s*["'](?:type|function|name|description|parameters|strict)["']\s*:""")
-THINK_TAG = re.compile(rb"</?think>")
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ class Template:
         """Returns what comes before the first tool, or else before the first question."""
         if not has_tools:
             return self._with_one_question(chat, add_generation_prompt=True).rpartition(MARKER)[0]
-        one, other = (self._with_one_question(chat, tools=[each]) for each in _UNLIKE_TOOLS)
+        one, other = (self._with_one_question(chat, tools=[each]) for each in UNLIKE_TOOLS)
         return one[: first_difference(one, other)]
 
     @cached_property
@@ -122,12 +121,14 @@ class Template:
     def after_tools(self) -> bytes:
         """What the template always writes between the last tool and the next message."""
         found = []
-        for messages, mode in product(([MARKED_QUESTION], [MARKED_SYSTEM, MARKED_QUESTION]), self.modes):
+        for start, mode in product(([], [MARKED_SYSTEM], [MARKED_ANSWER]), self.modes):
+            messages = [*start, MARKED_QUESTION]
             chats = (
-                Chat(messages, tools=[each], template_kwargs=mode) for each in (_UNLIKE_TOOLS[0], _OTHER_TOOL)
+                Chat(messages, tools=[each], template_kwargs=mode) for each in (UNLIKE_TOOLS[0], _OTHER_TOOL)
             )
             one, other = (self.text(each)[::-1] for each in chats)
-            found.append(one[: first_difference(one, other)][::-1].partition(MARKER)[0])
+            if one or not start:  # A template may refuse a chat that starts with a greeting.
+                found.append(one[: first_difference(one, other)][::-1].partition(MARKER)[0])
         # What ends the first line may still belong to a tool.
         return min(found)[: first_difference(min(found), max(found))].partition(b"\n")[2]
 
@@ -138,53 +139,6 @@ class Template:
         )
         usual = self.text(Chat([MARKED_SYSTEM, MARKED_QUESTION, MARKED_ANSWER, MARKED_QUESTION]))
         return marks[2] if len(marks) == 5 and marks[2] not in usual else None
-
-    @cached_property
-    def exchange_marks(self) -> tuple[bytes, bytes]:
-        """What opens every answer, whether or not it has reasoning, and what leads on to a question."""
-        marks = self.text(Chat([MARKED_QUESTION, MARKED_ANSWER, MARKED_QUESTION])).split(MARKER)
-        if len(marks) != 4:
-            return b"", b""
-        earlier, last = (THINK_TAG.split(each)[0] for each in marks[1::2])
-        return earlier[: first_difference(earlier, last)].strip(), marks[2].rstrip()
-
-    @cached_property
-    def question_marks(self) -> tuple[bytes, ...]:
-        """A question's header, the token and the white space that end it, and an answer's header."""
-        header, mark = self.exchange_marks
-        added, stop = self.model.added_text.pattern, self.model.stop_text.pattern
-        opening = re.fullmatch(rb"(?s).*(?:%b)\s*(\S.*)|\s*(?:%b)\s*(\S.*)" % (stop, added), mark)
-        end = re.fullmatch(rb"(?s)(%b)(\s*)(\S.*)" % added, header)
-        if opening and end and end[1] in self.ending(Chat([]), asks=False):
-            return opening[1] or opening[2], *end.groups()
-        return ()
-
-    @cached_property
-    def around_role(self) -> tuple[bytes, ...]:
-        """What stands between an answer and the next role's name, and after it, if that is spelled out."""
-        marks = self.text(Chat([MARKED_QUESTION, MARKED_ANSWER, MARKED_QUESTION])).split(MARKER)
-        before, _, after = marks[2].partition(b"user") if len(marks) == 4 else (b"", b"", b"")
-        return (before.lstrip(), after) if after and self.model.special_text.search(before) else ()
-
-    @cached_property
-    def role_header(self) -> re.Pattern[bytes]:
-        return re.compile(rb"(\w+)".join(map(re.escape, self.around_role)) or b"(?!)")
-
-    def last_mark(self, ids: list[int]) -> bytes:
-        """Returns the text from the last special token on."""
-        starts = (at for at in reversed(range(len(ids))) if ids[at] in self.model.special)
-        return self.model.spelling.of(ids[next(starts, len(ids)) :])
-
-    @cached_property
-    def usual_last_mark(self) -> bytes:
-        return self.last_mark(self.ids(Chat([MARKED_QUESTION])))
-
-    @once
-    def headers_for(self, role: str) -> list[bytes]:
-        """The names in the headers of a chat in which a question, or an answer, has that role."""
-        turns = [MARKED_QUESTION, MARKED_ANSWER, MARKED_QUESTION]
-        turns[1 if speaker_of(role) == "assistant" else 2] = MARKED_QUESTION | {"role": role}
-        return self.role_header.findall(self.text(Chat(turns)))
 
     def as_a_prompt(self, read: Chat) -> Chat:
         """Takes the answer off a chat that was read back. An unusual generation prompt is read as text."""

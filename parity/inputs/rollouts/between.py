@@ -7,16 +7,23 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise, product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from parity.cases import Chat
+from parity.inputs.probe_chats import (
+    ANSWER,
+    BUILT_IN_TOOL,
+    CALL,
+    MODES,
+    marks_after,
+    pattern_of,
+    probe_chat,
+    text_of,
+    trimmed_roles,
+)
 from parity.inputs.trained.reading import Conventions, any_of
 from parity.memo import once
 
-# Mistral's templates take nothing but nine letters and digits for the ID of a call.
-_NAME, _CALL_ID, _CONTENT = "zqnamejx", "zqcallidx", "zq{}jx"
-_CONTENTS = re.compile(rb'"zq(\d)jx"|zq(\d)jx')
-"""A template may write a tool's result as JSON, whose quotes then belong to the content."""
 _FOLLOWERS = [
     each.split()
     for each in (
@@ -24,10 +31,8 @@ _FOLLOWERS = [
         *("tool", "tool tool", "tool user", "tool system"),
     )
 ]
-_MODES = [{}, *({"enable_thinking": each, "thinking": each} for each in (False, True))]
-_SAMPLE, _ANSWER, _ASKING = "sample", "assistant", "generation prompt"
+_SAMPLE, _ASKING = "sample", "generation prompt"
 _TAG = re.compile(rb"</?\w+>|<\|\w+\|>")
-_BUILT_IN_TOOL = re.compile(rb"to=(python|browser|container)\b")
 _END_OF_A_MARK = 8
 
 
@@ -51,9 +56,7 @@ class Joins:
         self._stop, self._special = model.stop_text, model.special_text
         found = dict.fromkeys(self._probed())
         for earlier, later, mark in found:
-            pattern = re.sub(rb"(?<=\")\d+(?=\")", rb"\\d+", re.escape(mark))  # Results may be numbered.
-            pattern = pattern.replace(_NAME.encode(), rb"([^<\n]+?)").replace(_CALL_ID.encode(), rb"[\w.:-]*")
-            self._marks[earlier].append(_Mark(re.compile(pattern), later))
+            self._marks[earlier].append(_Mark(re.compile(pattern_of(mark)), later))
         self.closers = {self._special.findall(mark)[0] for earlier, _, mark in found if earlier == _SAMPLE}
         """The tokens that end an answer which a message follows. There is none if no turn could be read."""
         asking, plain = (self._ids(Chat([{"role": "user", "content": "a"}], each)) for each in (True, False))
@@ -64,30 +67,12 @@ class Joins:
         written = {each for *_, mark in found for each in self._special.findall(mark)}
         self.tokens = frozenset(each for each in model.special if model.spelling[each] in written)
         self._frame = any_of(map(model.spelling.__getitem__, self.tokens | model.stops))
-        wrapping = (mark for _, later, mark in found if later not in (_ANSWER, _ASKING))
+        wrapping = (mark for _, later, mark in found if later not in (ANSWER, _ASKING))
         self._tag = any_of({each for mark in wrapping for each in _TAG.findall(mark)})
         self._stray_tag = re.compile(
             rb"\A\s*(?:%b)|(?:%b)\s*\Z|(?=</)(?:%b)\s*(?:%b)" % (4 * (self._tag.pattern,))
         )
-        self._trimmed = {
-            role
-            for role, is_call in (("user", False), ("tool", True))
-            if self._text([role], 0, is_call, pad="\n") == self._text([role], 0, is_call) != b""
-        }
-
-    def _text(self, roles: list[str], mode: int = 0, is_call: bool = False, pad: str = "") -> bytes:
-        turns: list[dict[str, Any]] = [
-            {"role": role, "content": _CONTENT.format(at) + pad * (at > 1)}
-            | ({"name": _NAME, "tool_call_id": _CALL_ID} if role == "tool" else {})
-            for at, role in enumerate(["user", _ANSWER, *roles])
-        ]
-        if is_call:
-            function = {"name": _NAME, "arguments": {"a": _CONTENT.format(1)}}
-            turns[1] |= {
-                "content": "",
-                "tool_calls": [{"id": _CALL_ID, "type": "function", "function": function}],
-            }
-        return self._model.spelling.of(self._ids(Chat(turns, True, False, None, dict(_MODES[mode]))))
+        self._trimmed = trimmed_roles(model)
 
     def _ids(self, chat: Chat) -> list[int]:
         side = self._model.inspected.side
@@ -95,13 +80,9 @@ class Joins:
 
     def _probed(self) -> Iterator[tuple[str, str, bytes]]:
         """Yields each role, the next one, and the text between their contents."""
-        for roles, mode, is_call in product(_FOLLOWERS, range(len(_MODES)), (False, True)):
-            text = self._text(roles, mode, is_call)
-            contents = list(_CONTENTS.finditer(text))[-len(roles) - 1 :]
-            if [int(each[1] or each[2]) for each in contents] != list(range(1, len(roles) + 2)):
-                continue
-            marks = [text[a.end() : b.start()] for a, b in pairwise(contents)] + [text[contents[-1].end() :]]
-            if closer := self._stop.search(marks[0]) or self._special.search(marks[0]):
+        for roles, mode, answer in product(_FOLLOWERS, MODES, (ANSWER, CALL)):
+            marks = marks_after(text_of(self._model, probe_chat([answer, *roles], mode)), 1, len(roles) + 1)
+            if marks and (closer := self._stop.search(marks[0]) or self._special.search(marks[0])):
                 marks[0] = marks[0][closer.start() :]
                 pairs = zip(pairwise([_SAMPLE, *roles, _ASKING]), marks, strict=True)
                 yield from ((*pair, mark) for pair, mark in pairs if mark.strip())
@@ -120,23 +101,23 @@ class Joins:
             found, later = self._next_mark(role, text, at)
             content, byte = text[at : found.start() if found else None], max(at - len(start), 0)
             if role == _SAMPLE and not (found and not content):
-                return Departure("built-in-tool" if _BUILT_IN_TOOL.search(output) else "other-marks")
+                return Departure("built-in-tool" if BUILT_IN_TOOL.search(output) else "other-marks")
             if wrong := self._frame.search(content) or self._stray_tag.search(content):
                 return Departure("other-marks", byte + wrong.start())
             if not found:
                 return None if prompt is None else Departure("other-marks", len(added))
             is_untrimmed = role in self._trimmed and content != content.strip()
             names = (rb"(?<![\w-])%b(?![\w-])" % re.escape(each) for each in found.groups())
-            if is_untrimmed or not all(re.search(name, output) for name in names):
+            if is_untrimmed or b"" in found.groups() or not all(re.search(name, output) for name in names):
                 return Departure("other-marks", byte)
             doubt = Departure("quoted-tag", byte) if self._tag.search(content) else doubt
-            if later in (_ANSWER, _ASKING):
+            if later in (ANSWER, _ASKING):
                 if prompt is None:
                     return doubt
-                if not self._next_mark(_ANSWER, text, found.end())[0]:
+                if not self._next_mark(ANSWER, text, found.end())[0]:
                     key = self._ending(role, text[found.start() :], found[0], prompt)
                     return Departure(key, found.end() - len(start)) if key else doubt
-            role, at = _ANSWER if later == _ASKING else later, found.end()
+            role, at = ANSWER if later == _ASKING else later, found.end()
 
     def _next_mark(self, role: str, text: bytes, at: int) -> tuple[re.Match[bytes] | None, str]:
         """Returns the first mark that may follow a role's content, at its longest, and the next role."""

@@ -552,8 +552,9 @@ class Conventions:
                 return None
         prompt = self.spelling.of(render(["user"], True))
         header = prompt.removeprefix(self.spelling.of(render(["user"])))
+        answer_headers = header.strip(), self.special_text.split(between["user", "assistant"], 1)[-1].strip()
         for role in (_START, "system"):  # Only its header tells a greeting from any other text.
-            if not header.strip() or header.strip() not in between.get((role, "assistant"), b""):
+            if not any(each and each in between.get((role, "assistant"), b"") for each in answer_headers):
                 between.pop((role, "assistant"), None)
         plain, ending = rendered[0], between.pop(("assistant", _END))
         offsets, first = self.spelling.offsets(plain), between[_START, "user"]

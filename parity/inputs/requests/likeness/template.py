@@ -10,14 +10,8 @@ from parity.cases.suites.chat import QUESTION
 from parity.causes import Cause
 from parity.compare.verdicts import NotCompared, Verdict, Violation
 from parity.inputs.contract import speaker_of
-from parity.inputs.requests.later_turns import (
-    headless_turns,
-    misjoins_a_question,
-    misjoins_an_answer,
-    repeats_the_header,
-    spells_out_the_header,
-    unusual_roles,
-)
+from parity.inputs.probe_chats import ANSWER
+from parity.inputs.requests.later_turns import History
 from parity.inputs.requests.likeness.request import DOUBTFUL, USUAL_ROLES, SentRequest
 from parity.inputs.requests.rendered import Rendered
 from parity.inputs.requests.training_form import fits
@@ -28,14 +22,19 @@ TEMPLATE_FIX = (
     "add_special_tokens=False."
 )
 _WRONG_MARKS = {
-    "misjoined": "a client ends the earlier answers of a chat itself, and not as the chat template does",
-    "question-misjoined": "a client ends a question itself, and not as the chat template does",
+    "misjoined": "a client does not end an earlier answer, or head the next turn, as the chat template does",
+    "question-misjoined": "a client does not end a message, or head the next turn, as the chat template does",
     "header-repeated": "a client adds the generation prompt a second time",
-    "header-spelled": "a client encodes the special tokens of later turns as plain text",
     "header-renamed": "a client heads a turn with another name for its role, such as `human` for `user`",
-    "header-missing": "a client writes the turn after an answer without the chat template's header",
-    "header-unknown": "a turn of a prompt has none of the headers that the chat template writes",
+    "header-unknown": "a client heads a turn with a role that the chat template does not name",
 }
+_RETOKENIZED = Violation(
+    "a client sends the template's text, with a different tokenization",
+    "retokenized",
+    proof="both decode to the same text",
+    cause=Cause.BOUNDARY_MERGE,
+    fix=TEMPLATE_FIX,
+)
 _UNREAD_TEMPLATE = NotCompared("this template's turns cannot be read back from a prompt sent as text or IDs")
 
 
@@ -97,62 +96,65 @@ def no_generation_prompt(request: SentRequest) -> Iterator[Violation]:
 
 
 def unmarked_prefill(request: SentRequest) -> Iterator[Violation]:
-    """It is only a warning, since a client may want a second answer, or a verdict on the first."""
     chat = request.chat
-    follows_an_answer = chat.add_generation_prompt and chat.messages[-1].get("role") == "assistant"
-    if follows_an_answer and not request.prompt.is_scored and request.training.had(TWO_ANSWERS) == "never":
+    if chat.add_generation_prompt and chat.messages[-1].get("role") == ANSWER:
+        yield from _two_answers(request)
+
+
+def _two_answers(request: SentRequest) -> Iterator[Violation]:
+    """It is only a warning, since a client may want a second answer, or a verdict on the first."""
+    if not request.prompt.is_scored and request.training.had(TWO_ANSWERS) == "never":
         yield Violation(
-            "requests ask for an answer directly after an assistant's message, and training never did",
+            "requests have an answer, or ask for one, directly after another, and training never did",
             "two-answers",
             cause=Cause.TEMPLATE_RENDERER,
-            fix="To have the model go on with that message, send continue_final_message=true and "
-            "add_generation_prompt=false.",
+            fix="To have the model go on with its message, send continue_final_message=true and "
+            "add_generation_prompt=false. A client that renders chats itself may have lost a turn's marks.",
             seen=DOUBTFUL,
         )
 
 
-def misjoined(request: SentRequest) -> Iterator[Violation]:
+def misjoined(request: SentRequest) -> Iterator[Verdict]:
     """One wrong mark upsets the reading of the next, so only the first fault is named."""
-    if key := _wrong_mark(request):
+    history, sides = History(request.model, request.ids), {"the request": Answer(request.ids)}
+    if not history.is_readable:
+        yield from [_UNREAD_TEMPLATE] if request.rendered and request.rendered.chat.messages[2:] else []
+    elif wrong := next(_wrong_marks(request, history), None):
+        key, byte = wrong
         yield Violation(
             _WRONG_MARKS[key],
             key,
-            {"the request": Answer(request.ids)},
+            sides,
             cause=Cause.TEMPLATE_RENDERER,
-            fix=TEMPLATE_FIX,
+            fix=f"{TEMPLATE_FIX} If a user pasted such marks, escape their special tokens.",
             seen=DOUBTFUL if key == "header-unknown" else None,
+            position=history.position_of(byte),
         )
+    elif (position := history.other_tokens()) is not None:
+        yield replace(_RETOKENIZED, sides=sides, position=position)
+    elif history.may_lack_a_question:
+        yield from _two_answers(request)
 
 
-def _wrong_mark(request: SentRequest) -> str | None:
-    model, ids = request.model, request.ids
-    if misjoins_an_answer(model, ids):
-        return "misjoined"
-    if misjoins_a_question(model, ids):
-        return "question-misjoined"
-    if repeats_the_header(model, ids):
-        return "header-repeated"
-    if spells_out_the_header(model, ids):
-        return "header-spelled"
-    names, headless = (
-        unusual_roles(model, ids, request.training.values_of(ROLES)),
-        {*headless_turns(model, ids)},
-    )
-    if any(speaker_of(each) in ("user", "assistant") for each in names):
-        return "header-renamed"
-    if True in headless:
-        return "header-missing"
-    # A question may quote the end of a turn, and training records only the usual speakers' names.
-    is_unknown = any(each not in USUAL_ROLES and each not in request.templates for each in names)
-    return "header-unknown" if headless or is_unknown else None
+def _wrong_marks(request: SentRequest, history: History) -> Iterator[tuple[str, int]]:
+    """Yields keys, each with its byte. What is only doubtful comes last."""
+    trained, marks = request.training.values_of(ROLES), (each.mark for each in history.turns if each.mark)
+    names = {each["role"].decode(): each.start("role") for each in marks if "role" in each.groupdict()}
+    names = {name: byte for name, byte in names.items() if name not in trained}
+    yield from (("header-renamed", at) for name, at in names.items() if speaker_of(name) in ("user", ANSWER))
+    for turn, byte in history.wrong_marks():
+        if turn.mark or not request.prompt.is_scored:
+            key = "misjoined" if turn.role == ANSWER else "question-misjoined"
+            yield "header-repeated" if not turn.mark and history.opens_again(turn) else key, byte
+    # Training records only the usual speakers' names.
+    unknown = names.keys() - USUAL_ROLES
+    yield from (("header-unknown", names[each]) for each in unknown if each not in request.templates)
 
 
 def misrendered(request: SentRequest, rendered: Rendered, expected: list[int]) -> Violation:
     sides = {"the template": Answer(expected), "the request": Answer(request.ids)}
     if rendered.text.startswith(request.model.spelling.of(expected[request.model.leading_bos(expected) :])):
-        summary = "a client sends the template's text, with a different tokenization"
-        proof, cause = "both decode to the same text", Cause.BOUNDARY_MERGE
-        return Violation(summary, "retokenized", sides, proof=proof, cause=cause, fix=TEMPLATE_FIX)
+        return replace(_RETOKENIZED, sides=sides)
     summary = "a client writes the turns of a chat itself, and not as the chat template does"
     return Violation(summary, "misrendered", sides, cause=Cause.TEMPLATE_RENDERER, fix=TEMPLATE_FIX)
 
