@@ -35,6 +35,8 @@ class RowSource(msgspec.Struct, frozen=True, omit_defaults=True):
     """The last answer is only what the trainer parsed from a sample, so just the prompt is compared."""
     columns: dict[str, str] = {}
     """For an embedder, a reranker or a classifier, the record's other texts. The IDs show which were used."""
+    ends_in_completion: bool = False
+    """The messages are a prompt and its completion, so the last answer is the one to train."""
 
 
 class TrainedRow(StoredInput, frozen=True, omit_defaults=True, tag="trained"):
@@ -94,6 +96,11 @@ class TrainedRow(StoredInput, frozen=True, omit_defaults=True, tag="trained"):
     def has_misfits(self) -> bool:
         """Its labels or a mask do not have one value for each ID."""
         return bool(self.misfits) or (self.labels is not None and len(self.labels) != len(self.ids))
+
+    @property
+    def is_one_document(self) -> bool:
+        """It is not marked as packed, and has no ID that only stands for something else."""
+        return min(self.ids, default=0) >= 0 and not self.lengths[1:]
 
     @property
     def trained_tokens(self) -> int:

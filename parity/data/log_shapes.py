@@ -22,7 +22,7 @@ SAMPLE_MASKS = (*RESPONSE_MASKS, "token_loss_mask", "tool_mask", "env_mask", "ac
 BODY_KEYS = ("request", "body", "response", "chunks", "choices")
 _JSON_KEYS = frozenset(
     (
-        *(*BODY_KEYS, *PROMPT_ID_KEYS, *OUTPUT_ID_KEYS, *SAMPLE_MASKS, "completion_mask"),
+        *(*BODY_KEYS, *PROMPT_ID_KEYS, *OUTPUT_ID_KEYS, *SAMPLE_MASKS, "completion_mask", "prompt_mask"),
         *("messages", "message", "tools", "documents", "chat_template_kwargs", "error", "stop_token_ids"),
         *("add_generation_prompt", "continue_final_message", "add_special_tokens", "echo"),
         *("created", "truncate_prompt_tokens", "turns", "tokens", "response_length"),

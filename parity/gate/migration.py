@@ -1,5 +1,7 @@
 """Finds today's findings that show the same difference as one in an earlier release's report."""
 
+from msgspec.structs import replace
+
 from parity.backends import kind_of
 from parity.cases.example import Example
 from parity.cases.suites import BUILT_IN
@@ -73,9 +75,13 @@ def _same_example(then: Example, now: Example) -> bool:
 def _same_trained_fault(then: TrainedRow, then_at: int | None, now: TrainedRow, now_at: int | None) -> bool:
     """Earlier releases showed only one document of a packed row, and not all that it must be."""
     if then_at is None or now_at is None:
-        return then == now
+        return then == _as_first_stored(now)
     part = slice(now_at - then_at, now_at - then_at + len(then.ids))
     return part.start >= 0 and (now.ids[part], now.mask[part]) == (then.ids, then.mask)
+
+
+def _as_first_stored(row: TrainedRow) -> TrainedRow:
+    return replace(row, source=row.source and replace(row.source, ends_in_completion=False))
 
 
 def _covers_as_much(then: Finding, old: Report, now: Finding, new: Report) -> bool:

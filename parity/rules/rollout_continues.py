@@ -69,6 +69,11 @@ _OTHER_BOS = Violation(
     fix="Render the first prompt with apply_chat_template, and encode it with add_special_tokens=False.",
     stage="special IDs",
 )
+_OTHER_COMPLETION_BOS = replace(
+    _OTHER_BOS,
+    summary="a rollout's prompts start with more or fewer BOS tokens than a server gives a completion",
+    fix="Encode the first prompt with add_special_tokens=True, unless its text holds BOS already.",
+)
 _RESTARTED = Violation(KINDS["chat-restarted"].summary, "chat-restarted", fix=KINDS["chat-restarted"].fix)
 _STOP_DOUBLED = Violation(
     "the token that stopped an answer is appended a second time",
@@ -158,7 +163,8 @@ def _judge(inspected: InspectedModel, turns: LoggedTurns) -> Iterator[Verdict]:
         broken = _broken(drift, history, turns.next_prompt, model.spelling)
         yield shown(broken, values=drift.values, position=drift.position, turn=turns.turn)
     # Drift ends no comparison but the bridge's, or its waiver would cover what lies behind it.
-    if model.serves_chats and not foreign and (found := list(_misjoined(model, turns, bool(drift)))):
+    faults = _misjoined if model.serves_chats else _in_completions
+    if not foreign and (found := list(faults(model, turns, bool(drift)))):
         for each in found:
             if isinstance(each, NotCompared):
                 yield from [] if drift else [each]
@@ -185,20 +191,31 @@ def _misjoined(model: Conventions, turns: LoggedTurns, has_drifted: bool) -> Ite
     elif joins.tokens.isdisjoint(start[model.leading_bos(start) :]) and not model.is_a_chat(start):
         yield from [NotCompared(_NOT_COMPARED["plain"])] if prompt else []
     elif prompt:
-        # An output may hold its observation, which ends in a generation prompt.
         yield from _first_prompt(model, prompt) if turns.turn <= 2 else ()
-        is_whole = (
-            turns.output[-2:] == prompt[-2:] if has_drifted else turns.next_prompt == prompt + turns.output
-        )
-        if not is_whole:
-            yield from _sample(model, prompt, turns.output)
+        yield from _samples(model, turns, has_drifted)
         yield from _bridge(model, turns) if turns.output and not has_drifted else ()
-        if turns.next_output[-2:] != turns.next_prompt[-2:]:
-            yield from _sample(model, turns.next_prompt, turns.next_output)
     elif model.last_token(start) in model.stops:
         yield from (
             each for each in _bridge(model, turns) if isinstance(each, tuple) and each[0] is not _RESTARTED
         )
+
+
+def _in_completions(model: Conventions, turns: LoggedTurns, has_drifted: bool) -> Iterator[_Found]:
+    """With no template, any text may stand around the samples."""
+    if turns.prompt:
+        bos = model.leading_bos(turns.prompt)
+        if turns.turn <= 2 and not model.completion_bos <= bos <= max(model.completion_bos, 1):
+            yield _OTHER_COMPLETION_BOS, 0
+        yield from _samples(model, turns, has_drifted)
+
+
+def _samples(model: Conventions, turns: LoggedTurns, has_drifted: bool) -> Iterator[_Found]:
+    """An output may hold its observation, which ends in a generation prompt."""
+    prompt, output = turns.prompt, turns.output
+    if not (output[-2:] == prompt[-2:] if has_drifted else turns.next_prompt == prompt + output):
+        yield from _sample(model, prompt, output)
+    if turns.next_output[-2:] != turns.next_prompt[-2:]:
+        yield from _sample(model, turns.next_prompt, turns.next_output)
 
 
 def _sample(model: Conventions, prompt: list[int], output: list[int]) -> Iterator[_Found]:

@@ -30,7 +30,7 @@ def _asks(document: Document) -> list[Case]:
 def _judge(document: Document) -> Iterator[Verdict]:
     yield from document.violations(OF_IDS)
     if reason := document.outcome.not_compared:
-        yield NotCompared(NOT_COMPARED[reason])
+        yield NotCompared(NOT_COMPARED[reason], apart=reason == "filtered")
     elif all(KINDS[fault.key].seen is not Seen.WRONG_TRAINED_ROW for fault in document.outcome.faults):
         yield Agreed()
 

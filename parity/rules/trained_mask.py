@@ -2,7 +2,8 @@
 
 Why it matters: a model learns only the tokens that the loss covers. If the stop token is masked or cut off,
 it does not learn to stop. A span may also cover the whole text before the answer, and may skip whole turns
-or a whole reasoning block. In a rollout, it may skip a tool's result that stands between a pair of tags.
+or a whole reasoning block. It may not skip the row's `completion`. In a rollout, it may skip a tool's result
+that stands between a pair of tags.
 
 Example: the pad token is EOS, and the collator masks every pad token, so no EOS is ever trained.
 

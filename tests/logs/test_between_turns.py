@@ -144,8 +144,10 @@ def test_a_joined_sequence_with_tools_shows_wrong_marks_too(states, model_with, 
     for output, bridge in ([encoded(model, text) for text in each[:2]] for each in (right, wrong)):
         mask = [1] * len(output) + [0] * len(bridge) + [1] * len(output)
         rows.append({"prompt_ids": prompt, "response_ids": output + bridge + output, "response_mask": mask})
-    first, second = states("rollouts", rows, model=model)
-    assert first in ("agreed", "not compared") and second == "other-marks"
+    late = rows[0] | {"response_mask": [0, *rows[0]["response_mask"][1:]]}
+    first, second, third = states("rollouts", [*rows, late], model=model)
+    assert first == ("agreed" if name == "qwen3" else "not compared")
+    assert second == "other-marks" and third != "agreed"
 
 
 def test_a_prefill_that_every_prompt_has_is_meant(states, model_with):

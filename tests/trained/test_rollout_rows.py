@@ -1,6 +1,9 @@
 """Rollouts in which a part could pass without being compared."""
 
+from dataclasses import replace
+
 import pytest
+from msgspec import structs
 
 from tests.logs.verdicts import inspect, states
 from tests.trained.rows import CHAT, chat_row, rendered, seen, tokenizer_of, write_rows
@@ -189,7 +192,7 @@ def test_masks_are_judged_alike_in_each_layout(pool, tiny_model, turns, tmp_path
     for at, (one, two) in enumerate(masks):
         for rows in in_each_layout((prompt, output, one), (later, last, two)):
             found = states(model, "rollouts", write_rows(tmp_path / "rows.jsonl", rows))
-            assert (set(found) == {"agreed"}) == (at == 0), (at, list(rows[0]), found)
+            assert (set(found) - {"apart"} == {"agreed"}) == (at == 0), (at, list(rows[0]), found)
 
 
 def test_a_sequence_may_end_in_an_observation(simulated, turns):
@@ -272,3 +275,116 @@ def test_a_loss_that_is_marked_in_another_way_is_not_taken_for_all_tokens(judged
         assert judged([row, row | {name: mark}]).verdict == "incomplete"
     as_slime = {"response_length": len(output), "loss_mask": [1] * len(output)}
     assert seen(judged([row | {"mask": [1] * count, "length": count}, row | as_slime])) == PASS
+
+
+def as_tokens(turn):
+    prompt, output = turn["prompt_ids"], turn["response_ids"]
+    return {"tokens": prompt + output, "response_length": len(output), "loss_mask": [1] * len(output)}
+
+
+def in_a_list(turn):
+    return {"turns": [turn]}
+
+
+@pytest.mark.parametrize("row_of", [with_mask, as_tokens, in_a_list])
+def test_a_later_turn_that_no_id_ties_to_its_rollout_is_not_compared(simulated, turns, tiny, row_of):
+    pair, prefill = {"turns": turns}, tiny.encode("<think>\n", add_special_tokens=False)
+    prefilled = [each | {"prompt_ids": each["prompt_ids"] + prefill} for each in turns]
+    assert simulated(pair, *map(row_of, turns)) == INCOMPLETE
+    assert row_of is not in_a_list or simulated(pair, *map(row_of, prefilled)) == INCOMPLETE
+    # An answer in a prompt may be the data set's.
+    other = turns[1] | {"prompt_ids": rendered(tiny, [*CHAT[2:], CHAT[0]], add_generation_prompt=True)}
+    assert simulated(pair, row_of(turns[0]), row_of(other)) == PASS
+    for second, verdict in ((turns[1], "pass"), (other, "fail")):
+        assert simulated(*(row_of(each) | {"traj_uid": 1} for each in (turns[0], second)))[0] == verdict
+
+
+def test_the_loss_of_a_rollouts_only_turn_is_judged(simulated, turns, tiny):
+    pair, first, row = {"turns": turns}, turns[0], chat_row(tiny, CHAT[:2], source=False)
+    assert simulated(pair, in_a_list(first) | row) == PASS
+    for broken in (
+        in_a_list(with_mask(first, first=0)) | {"rollout_id": 1},
+        in_a_list(first) | row | {"labels": [*row["labels"][:-1], -100]},
+        in_a_list(first) | chat_row(tiny, [CHAT[0], CHAT[3]], source=False),
+    ):
+        assert simulated(pair, broken)[0] == "fail"
+
+
+def test_only_the_end_of_a_completion_mask_marks_padding(simulated, judged, turns, tiny):
+    (prompt, first), (later, last) = map(dict.values, turns)
+    ids, pad = later[len(prompt) :] + last, [tiny.pad_token_id] * 2
+    right = [1] * len(first) + [0] * (len(ids) - len(first + last)) + [1] * len(last)
+    padded = {"prompt_ids": pad + prompt, "prompt_mask": [0, 0] + [1] * len(prompt)}
+    for start in (padded, {"prompt_ids": prompt, "prompt_mask": [0] * len(prompt)}):
+        for mask in (right, [1, 0, *right[2:]], [0, *right[1:]], [*right[:-1], 0]):
+            row = start | {"completion_ids": ids + pad, "completion_mask": [*mask, 0, 0]}
+            wanted = PASS if mask is right else ("fail", [("error", "loss-mask")])
+            assert seen(judged([row])) == simulated(row) == wanted
+
+
+def test_a_turns_text_must_be_what_its_ids_spell(simulated, turns, tiny):
+    first, last = turns
+    said, whole = CHAT[3]["content"], tiny.decode(last["prompt_ids"] + last["response_ids"])
+    for text, verdict in ((said, "pass"), (whole, "pass"), (said[:-9], "fail"), (CHAT[1]["content"], "fail")):
+        own = [first, last | {"text": text}]
+        loose = [with_mask(each) | {"rollout_id": 1} for each in own]
+        assert simulated({"turns": own})[0] == simulated(*loose)[0] == verdict
+    stopped = last | {"response_ids": last["response_ids"][:-1], "text": said.removesuffix(" answers.")}
+    assert simulated({"turns": [first, stopped]}) == INCOMPLETE
+    assert simulated({"turns": [first, stopped | {"stop": [" answers."]}]}) == PASS
+
+
+def test_a_sample_that_is_masked_whole_is_no_fault_and_no_proof(judged, turns):
+    prompt, output = turns[0].values()
+    right, nothing = as_tokens(turns[0]), [0] * len(output)
+    filtered = {"prompt_ids": prompt, "completion_ids": output, "completion_mask": nothing}
+    for masked in (right | {"loss_mask": nothing}, {"input_ids": prompt + output, "response_mask": nothing}):
+        assert seen(judged([masked, *[right] * 19])) == PASS
+        assert seen(judged([masked, right])) == INCOMPLETE
+    assert seen(judged([filtered, right])) == PASS and seen(judged([filtered])) == INCOMPLETE
+
+
+def test_a_completion_must_be_trained(judged, tiny, turns):
+    row, (prompt, last) = chat_row(tiny, source=False), turns[1].values()
+    earlier = row | {"labels": row["labels"][: len(prompt)] + [-100] * len(last)}
+    assert seen(judged([earlier | {"messages": CHAT}])) == PASS
+    for source in ((CHAT[:3], CHAT[3:]), (tiny.decode(prompt[1:]), CHAT[3]["content"])):
+        columns = dict(zip(("prompt", "completion"), source, strict=True))
+        assert seen(judged([row | columns])) == PASS
+        assert seen(judged([earlier | columns])) == ("fail", [("error", "loss-mask")])
+
+
+def test_what_stands_beside_a_turns_ids_is_not_passed_over(simulated, judged, turns):
+    first, last = (each | {"rollout_id": 1} for each in turns)
+    prompt, output = turns[1].values()
+    fed, unstopped = {"input_ids": prompt + output}, [1] * (len(output) - 1) + [0]
+    assert simulated(first, last | fed | {"labels": [-100] * len(prompt) + output}) == PASS
+    assert simulated(first, last | fed | {"labels": [-100] * len(prompt) + output[:-1] + [-100]})[0] == "fail"
+    assert simulated(first, last | {"input_ids": prompt[1:] + output})[0] == "fail"
+    assert simulated({"turns": turns}, {"turns": [first, last | {"gen_mask": unstopped}]})[0] == "incomplete"
+    sample = {"prompt_ids": prompt, "completion_ids": output}
+    for mask in ({"gen_mask": unstopped}, {"env_mask": [0, 1]}):
+        assert judged([sample, sample | mask]).verdict == "incomplete"
+    assert judged([sample | {"env_mask": [0] * len(prompt) + unstopped}]).verdict == "fail"
+
+
+def test_an_earlier_sample_may_be_in_any_tokens_though_it_is_not_trained(judged, turns, tiny):
+    (prompt, first), (later, last) = map(dict.values, turns)
+    spelled = [
+        each for letter in CHAT[1]["content"] for each in tiny.encode(letter, add_special_tokens=False)
+    ]
+    row = {"prompt_ids": prompt + spelled + later[len(prompt + first) - 1 :], "completion_ids": last}
+    assert seen(judged([row])) == PASS
+    assert judged([row | {"prompt": CHAT[:3], "completion": "?"}]).verdict == "fail"
+
+
+def test_a_rollout_of_completions_has_a_servers_bos_and_stops(pool, tiny_model, tiny, tmp_path):
+    model = inspect(pool, tiny_model)
+    model = replace(model, use=structs.replace(model.use, served_as="completions"))
+    prompt, output = (
+        tiny.encode("Tide?"),
+        [*tiny.encode(" High.", add_special_tokens=False), tiny.eos_token_id],
+    )
+    starts = ((prompt, output), (prompt[1:], output), (prompt[:1] + prompt, output), (prompt, output * 2))
+    path = write_rows(tmp_path / "rows.jsonl", [as_turns(*each, prompt[1:]) for each in starts])
+    assert states(model, "rollouts", path) == ["agreed", "bos-count", "bos-count", "sample-runs-on"]

@@ -7,13 +7,13 @@ from parity.cases.logged import LoggedTurns
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import NotCompared
 from parity.inputs.kind import DataKind, RowParts
+from parity.inputs.rollouts.masks import as_turns
 from parity.inputs.rollouts.reading import NO_IDS, RolloutReader, RolloutRow
+from parity.inputs.trained.causes import NOT_COMPARED
 from parity.inputs.trained.reading import conventions_of
 from parity.sequences import first_difference
 
-_ALL_MASKED = NotCompared(
-    "a rollout's loss mask trains nothing. Leave out those that your trainer filters away"
-)
+_ALL_MASKED = NotCompared(NOT_COMPARED["all-masked"])
 
 
 def _holds_an_answer(inspected: InspectedModel, prompt: list[int]) -> bool:
@@ -23,17 +23,20 @@ def _holds_an_answer(inspected: InspectedModel, prompt: list[int]) -> bool:
 
 def _parts_of(inspected: InspectedModel, row: RolloutRow) -> RowParts:
     if row.may_stand_alone and not _holds_an_answer(inspected, row.turns[0].next_prompt):
-        row = RolloutRow(sequence=row.masked[0].sequence)  # Some trainers give a whole batch one ID.
+        # Some trainers give a whole batch one ID.
+        row = RolloutRow(sequence=row.masked[0].sequence, said=row.said)
+    if row.sequence and not row.turns and (turns := as_turns(row.sequence, conventions_of(inspected))):
+        row = RolloutRow(turns, said=row.said)
     inputs: list[object] = [*row.turns, *([NotCompared(row.gap)] if row.gap else [])]
     sequences = [row.sequence] if row.sequence else [each.sequence for each in row.masked]
     if sequences and not any(each.trained for each in sequences):
         inputs.append(_ALL_MASKED)
     elif row.sequence is not None:
         ids = row.sequence.ids
-        is_one_rollout = min(ids, default=0) >= 0 and not row.sequence.lengths[1:]
-        spans = pairwise(row.sequence.trained if is_one_rollout else ())
+        spans = pairwise(row.sequence.trained if row.sequence.is_one_document else ())
         inputs += [row.sequence, *(LoggedTurns([], ids[:end], ids[:later]) for (_, end), (_, later) in spans)]
     inputs += [each.sequence for each in row.masked if not each.is_plain(conventions_of(inspected))]
+    inputs += [each.to_compare(conventions_of(inspected)) for each in row.said]
     figures = Counter[str]()
     for each in (each for each in row.turns if each.turn > 1):
         history = each.prompt + each.output

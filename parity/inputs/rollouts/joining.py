@@ -5,11 +5,13 @@ The turns are sorted in a database on disk, so a log of any size takes the same 
 
 import sqlite3
 import struct
-from itertools import groupby
+from collections.abc import Sequence
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from parity.cases.logged import LoggedTurns
 from parity.cases.trained_row import TrainedRow
+from parity.inputs.rollouts.texts import Said
 from parity.sequences import first_difference
 
 _WIDTH = 4
@@ -19,6 +21,7 @@ CREATE TABLE earlier (number, history, row, turn, prompt_size, file);
 CREATE INDEX by_history ON earlier (number, history);
 CREATE TABLE links (row INTEGER PRIMARY KEY, before, turn, doubt);
 CREATE TABLE trained (rollout PRIMARY KEY);
+CREATE TABLE longer (rollout PRIMARY KEY);
 """
 # Samples with one prompt stand together, at the time of the first of them.
 _IN_ORDER = """
@@ -29,12 +32,16 @@ ORDER BY rollout, number, min(time) OVER (PARTITION BY rollout, number, prompt),
 _NUMBERING = """
 SELECT min(number), count(DISTINCT number) = count(*) AND count(DISTINCT rollout) > 3 FROM turns
 """
-_BY_PROMPT = "SELECT row, prompt, number, count(*) OVER (PARTITION BY rollout) FROM turns ORDER BY prompt"
+_BY_PROMPT = """
+SELECT row, substr(prompt, 1, length(prompt) - ?) AS stem, number, count(*) OVER (PARTITION BY rollout)
+FROM turns WHERE length(prompt) ORDER BY stem
+"""
+_LONGEST_PREFILL = 12
 _EARLIER = "SELECT history, row, turn, prompt_size, file FROM earlier WHERE number IS ?"
-_TURN_MISSING = "the turn before this one is not in the log. Give all of its shards"
+_TURN_MISSING = "the turn before this one is not in the log. Give all shards, and a rollout's turns one ID"
 _ID_OF_ITS_OWN = (
-    "a rollout's only turn goes on from another rollout's prompt. Give the turns of a rollout one ID, "
-    "or number them with `turn`"
+    "a turn goes on from another row's prompt, and no ID ties the two. Give each row its `rollout_id`, and "
+    "its number as `turn`"
 )
 _ID_REUSED = "rows in several files share a rollout's ID, and do not continue each other. Number the turns"
 
@@ -42,7 +49,8 @@ _ID_REUSED = "rows in several files share a rollout's ID, and do not continue ea
 class LooseTurn(NamedTuple):
     """A turn that has a row of its own."""
 
-    rollout: str
+    rollout: str | None
+    """With no ID, it is taken for a rollout of its own."""
     number: int | None
     time: float | None
     prompt: list[int]
@@ -51,6 +59,9 @@ class LooseTurn(NamedTuple):
     """The same turn as a trained row, if it has a loss mask."""
     start: int = 0
     """Where the output starts in that row."""
+    said: Sequence[Said] = ()
+    is_listed: bool = False
+    """It stands with its mask in a list of turns, so its row is no joined sequence."""
 
 
 class _Earlier(NamedTuple):
@@ -66,29 +77,39 @@ class TurnIndex:
         # SQLite keeps a database with no name in a temporary file, which ends with the process.
         self._db = sqlite3.connect("", check_same_thread=False)
         self._db.executescript(_TABLES)
+        self._ending: list[int] = []
+        """What all prompts end in, from the last token backwards, with one token that is no prefill."""
 
     def close(self) -> None:
         self._db.close()
 
     def add(self, row: int, file: str, turn: LooseTurn) -> None:
         packed = _packed(turn.prompt), _packed(turn.prompt + turn.output)
-        values = row, turn.rollout, turn.number, turn.time, file, *packed
+        ending = turn.prompt[: -_LONGEST_PREFILL - 2 : -1]
+        self._ending = ending[: first_difference(ending, self._ending)] if row else ending
+        values = row, turn.rollout or row, turn.number, turn.time, file, *packed
         self._db.execute("INSERT INTO turns VALUES (?, ?, ?, ?, ?, ?, ?)", values)
-        if turn.sequence and turn.sequence.trained:
+        if turn.rollout and turn.sequence and turn.sequence.trained:
             self._db.execute("INSERT OR IGNORE INTO trained VALUES (?)", [turn.rollout])
 
-    def trains(self, rollout: str) -> bool:
+    def trains(self, rollout: str | None) -> bool:
         return bool(self._db.execute("SELECT 1 FROM trained WHERE rollout = ?", [rollout]).fetchone())
+
+    def goes_on(self, rollout: str | None) -> bool:
+        """Tells whether a rollout has a second turn, by more than a shared ID."""
+        return bool(self._db.execute("SELECT 1 FROM longer WHERE rollout = ?", [rollout]).fetchone())
 
     def join(self) -> None:
         lowest, is_one_count = self._db.execute(_NUMBERING).fetchone()
-        for _, turns in groupby(self._db.execute(_IN_ORDER), lambda each: each[0]):
+        for rollout, turns in groupby(self._db.execute(_IN_ORDER), lambda each: each[0]):
             self._db.execute("DELETE FROM earlier")
             last_number = None
             for number, alike in groupby(turns, lambda each: each[1]):
                 for prompt, samples in groupby(alike, lambda each: each[2]):
                     before, is_proven = self._before(prompt, last_number, is_numbered=number is not None)
                     turn = before.turn + 1 if before else 1
+                    if before and is_proven:
+                        self._db.execute("INSERT OR IGNORE INTO longer VALUES (?)", [rollout])
                     for *_, row, history, file in samples:
                         doubt = None
                         if not (before or is_one_count) and number is not None and number > min(lowest, 1):
@@ -104,8 +125,9 @@ class TurnIndex:
 
     def _doubt_lone_sequels(self, is_one_count: bool) -> None:
         """A later turn with an ID of its own would pass for a first one, and so escape the count."""
-        opening = b""
-        for row, prompt, number, turns in self._db.execute(_BY_PROMPT):
+        # A template may drop the end of a generation prompt, such as `<think>`, from the next prompt.
+        opening, prefill = b"", _WIDTH * max(len(self._ending) - 1, 0)
+        for row, prompt, number, turns in self._db.execute(_BY_PROMPT, [prefill]):
             if not (opening and prompt.startswith(opening)):
                 opening = prompt
             elif prompt != opening and turns == 1 and (number is None or is_one_count):
@@ -157,6 +179,14 @@ class TurnIndex:
 
 def first_turn(prompt: list[int], output: list[int]) -> LoggedTurns:
     return LoggedTurns(prompt, [], prompt, 1, output)
+
+
+def pairs_of(turns: list[tuple[list[int], list[int]]]) -> list[LoggedTurns]:
+    """Takes the prompt and the sample of each turn of a rollout."""
+    return [
+        LoggedTurns(*last, prompt, turn, output if turn == len(turns) else [])
+        for turn, (last, (prompt, output)) in enumerate(pairwise(turns), 2)
+    ] or [first_turn(*turns[0])]
 
 
 def _shared(history: bytes, prompt: bytes) -> int:

@@ -5,7 +5,11 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
+from parity.cases.logged import LoggedTurns
 from parity.cases.trained_row import Span, TrainedRow, spans_of, spans_within
+from parity.inputs.rollouts.joining import pairs_of
+from parity.inputs.trained.expected import PREFILLED_REASONING
+from parity.inputs.trained.labels import unreadable
 from parity.inputs.trained.reading import Conventions
 
 
@@ -43,3 +47,20 @@ def joined(turns: Iterable[tuple[int, TrainedRow]]) -> list[Masked]:
             row, outputs = replace(row, trained=spans_of(mask)), found.pop().outputs + outputs
         found.append(Masked(replace(row, sampled=True), outputs))
     return found
+
+
+def as_turns(row: TrainedRow, model: Conventions) -> list[LoggedTurns]:
+    """Splits a sequence with tools, which no chat can be read back from, if it trains just whole samples."""
+    ids, spans, spell, marks = row.ids, row.trained, model.spelling.of, model.chat
+    if not (marks and model.serves_chats and spans and row.is_one_document):
+        return []
+    if not model.shows_tools(spell(ids[: spans[0][0]]), False):
+        return []
+    if row.labels or row.trains_padding or unreadable(row, model):
+        return []
+    for start, stop in spans:
+        _, mark, prefill = spell(ids[:start]).rpartition(marks.before_an_answer)
+        is_ended = model.last_token(ids[start:stop]) in model.stops or stop == len(ids)
+        if not (mark and PREFILLED_REASONING.fullmatch(prefill) and is_ended):
+            return []
+    return pairs_of([(ids[:start], ids[start:stop]) for start, stop in spans])

@@ -36,9 +36,12 @@ from parity.data.options import ID_COLUMNS
 from parity.data.readers import Names
 from parity.errors import InputError
 from parity.inputs.rollouts.graphs import turns_of_graphs
-from parity.inputs.rollouts.joining import LooseTurn, TurnIndex, first_turn
+from parity.inputs.rollouts.joining import LooseTurn, TurnIndex, pairs_of
 from parity.inputs.rollouts.masks import Masked, joined
+from parity.inputs.rollouts.texts import Said, said_in
 from parity.inputs.trained import trained_row
+from parity.inputs.trained.answers import attention_of
+from parity.inputs.trained.loss_columns import refuse_other_masks
 
 _GROUP_KEYS = (*ROLLOUT_KEYS, "session_id", "conversation_id")
 _SAMPLE_KEYS = ("attempt_id", "sample_index", "sample_idx", "sample_id", "repetition_id")
@@ -63,6 +66,8 @@ class RolloutRow(msgspec.Struct, frozen=True, omit_defaults=True):
     """Its turns under their own masks."""
     may_stand_alone: bool = False
     """It is a masked sequence that only a shared ID ties to the turn before it."""
+    said: list[Said] = []
+    """The samples whose text was logged beside their IDs."""
 
 
 class RolloutReader(Reader[list[RolloutRow]]):
@@ -81,22 +86,23 @@ class RolloutReader(Reader[list[RolloutRow]]):
 
     def _joined(self, rest: Iterator[Chunk[list[Any]]], given: int) -> Iterator[Chunk[list[RolloutRow]]]:
         def as_row(item: RolloutRow | LooseTurn) -> RolloutRow:
-            if isinstance(item, RolloutRow):
-                return item
-            found = index.joined(next(rows), item.prompt)
-            if isinstance(found, str):
-                return RolloutRow(gap=found)
-            sequence = item.sequence
+            return item if isinstance(item, RolloutRow) else replace(linked(item), said=list(item.said))
+
+        def linked(item: LooseTurn) -> RolloutRow:
+            found, sequence = index.joined(next(rows), item.prompt), item.sequence
             if sequence and not sequence.trained and index.trains(item.rollout):
                 sequence = None  # A rollout may train only some of its turns.
-            if found.turn == 1 and sequence:
+            masked = joined([(item.start, sequence)] if sequence else [])
+            if isinstance(found, str):
+                return RolloutRow(gap=found, masked=masked)
+            if found.turn == 1 and sequence and not (item.is_listed or index.goes_on(item.rollout)):
                 return RolloutRow(sequence=sequence)
             is_tied = (item.number, item.time) != (None, None) or not found.prompt
             is_tied = is_tied or item.prompt[: len(found.prompt)] == found.prompt
             return RolloutRow(
                 [replace(found, next_output=item.output)],
-                masked=joined([(item.start, sequence)] if sequence else []),
-                may_stand_alone=bool(sequence) and not is_tied,
+                masked=masked,
+                may_stand_alone=bool(sequence) and found.turn > 1 and not is_tied,
             )
 
         try:
@@ -156,39 +162,57 @@ def _row(file: Source, record: Record) -> RolloutRow | LooseTurn:
     record = _with_streams_joined(record)
     found = list(turns_in(record))
     labels = _labels(record, found)
-    if not (name := _name(labels)) and len(found) == 1:
-        record.pop("completion_mask", None)  # In a row of GRPO's, it only marks padding.
+    name, order = _name(labels), (_number(labels), _time(labels))
     sequence = _as_one_sequence(record, found)
     sequence = sequence and replace(sequence, sampled=True)
-    order = _number(labels), _time(labels)
-    if sequence and len(found) == 1 and name:
-        start = _start_of(found[0], sequence)
-        return LooseTurn(name, *order, *_ids_of_step(sequence, start), sequence, start)
-    if sequence and len(found) < 2:
-        return RolloutRow(sequence=sequence)
     if not found:
-        return RolloutRow(gap=_TEXT_ALONE)
+        if not (sequence and sequence.trained and sequence.is_one_document):
+            return RolloutRow(sequence=sequence, gap=None if sequence else _TEXT_ALONE)
+        is_of_a_batch = "rollout_id" in labels and order[0] is None  # slime counts its steps so.
+        start = sequence.trained[0][0]
+        return LooseTurn(
+            None if is_of_a_batch else name, *order, *_ids_of_step(sequence, start), sequence, start
+        )
     if any(turn.get("messages") for turn in found):
         file.note("the turns' `messages` were not rendered: each prompt is compared with the turn before.")
     if any(len(each["choices"]) > 1 for each in _objects(record) if isinstance(each.get("choices"), list)):
         return RolloutRow(gap=_SEVERAL_SAMPLES)
-    if len(found) > 1:
-        rollouts = _rollouts_in(record, found)
-        pairs = [pair for each in rollouts for pair in _pairs(each)]
-        pairs += _departure(sequence, found) if sequence and len(rollouts) == 1 else []
+    said = [each for turn in found for each in _said(file, turn)]
+    gap = NO_IDS if _lacks_a_prompt(record) else None
+    rollouts = _rollouts_in(record, found)
+    departure = _departure(record, found) if len(rollouts) == 1 else []
+    if len(found) > 1 or gap or departure:
+        pairs = [pair for each in rollouts for pair in pairs_of(_in_order(each))] + departure
         masked = [each for turns in rollouts for each in _under_their_masks(turns)]
-        return RolloutRow(pairs, sequence, NO_IDS if _lacks_a_prompt(record) else None, masked)
-    if name:
-        return LooseTurn(name, *order, *_in_order(found)[0])
-    if _is_in_a_list(found[0], record):
-        return RolloutRow(_pairs(found), masked=_under_their_masks(found))
-    return RolloutRow(gap=_NO_ROLLOUT)
+        return RolloutRow(pairs, sequence, gap, masked, said=said)
+    is_listed = not sequence
+    if sequence := sequence or _as_one_sequence(found[0], found):
+        start, sequence = _start_of(found[0], sequence), replace(sequence, sampled=True)
+        if not sequence.is_one_document:
+            return RolloutRow(sequence=sequence, said=said)
+        return LooseTurn(name, *order, *_ids_of_step(sequence, start), sequence, start, said, is_listed)
+    if name or _is_in_a_list(found[0], record):
+        return LooseTurn(name, *order, *_in_order(found)[0], said=said)
+    return RolloutRow(gap=_NO_ROLLOUT, said=said)
 
 
-def _departure(sequence: TrainedRow, found: list[Record]) -> list[LoggedTurns]:
+def _said(file: Source, turn: Record) -> list[Said]:
+    if not (logged := said_in(turn, _holder_of(turn))):
+        return []
+    output = _output_of(turn)
+    if 0 in (_mask_of(turn) or [])[-len(output) :]:
+        file.note("a text was not compared where its IDs are partly masked: it may be that of any part.")
+        return []
+    return [Said(_ids(first_given(turn, PROMPT_ID_KEYS), "a prompt"), replace(logged, ids=output))]
+
+
+def _departure(record: Record, found: list[Record]) -> list[LoggedTurns]:
     """What is trained must be what was sampled, so it is judged as a next prompt is. It may be cut short."""
+    given = first_given(record, ID_COLUMNS if _is_beside(record, found) else ("input_ids",))
     prompt, output = _in_order(found)[-1]
-    history = prompt + output
+    if given in (None, history := prompt + output) or given == prompt + _output_of(found[-1]):
+        return []
+    sequence = trained_row({"input_ids": given, "attention_mask": record.get("attention_mask")})
     if sequence.ids[: len(history)] == history[: len(sequence.ids)]:
         return []
     return [LoggedTurns(prompt, output, sequence.ids, len(found) + 1)]
@@ -201,9 +225,17 @@ def _under_their_masks(found: list[Record]) -> list[Masked]:
 
 def _start_of(turn: Record, row: TrainedRow) -> int:
     """Returns where the output starts in a turn's row, which has lost its padding."""
-    prompt, attention = _ids(first_given(turn, PROMPT_ID_KEYS), "a prompt"), turn.get("attention_mask")
+    prompt = _ids(first_given(turn, PROMPT_ID_KEYS), "a prompt")
+    attention = _attention(turn, len(prompt))
     hidden = attention[: len(prompt)].count(0) if isinstance(attention, list) else 0
     return min(len(prompt) - hidden, len(row.ids))
+
+
+def _attention(turn: Record, length: int) -> Any:
+    """GRPO marks the padding of a prompt in a mask of its own."""
+    if turn.get("attention_mask") is not None or turn.get("prompt_mask") is None:
+        return turn.get("attention_mask")
+    return attention_of(_flags(turn["prompt_mask"]), length)
 
 
 def _labels(record: Record, turns: list[Record]) -> Record:
@@ -272,23 +304,17 @@ def _sample_of(turn: Record) -> list[int]:
 
 def _mask_of(turn: Record) -> list[int] | None:
     """A token is trained if every mask says so. They end together, and may start at the prompt."""
-    masks = [
-        _ids([int(flag) if type(flag) is bool else flag for flag in each], "the mask")
-        if isinstance(each, list)
-        else _ids(each, "the mask")
-        for each in map(turn.get, (*SAMPLE_MASKS, "completion_mask"))
-        if each is not None
-    ]
+    masks = [_flags(each) for each in map(turn.get, (*SAMPLE_MASKS, "completion_mask")) if each is not None]
+    if not masks:
+        refuse_other_masks(turn)
     flags = zip_longest(*map(reversed, masks), fillvalue=0)
     return [int(all(each)) for each in flags][::-1] if masks else None
 
 
-def _pairs(found: list[Record]) -> list[LoggedTurns]:
-    turns = _in_order(found)
-    return [
-        LoggedTurns(*last, prompt, turn, output if turn == len(turns) else [])
-        for turn, (last, (prompt, output)) in enumerate(pairwise(turns), 2)
-    ] or [first_turn(*turns[0])]
+def _flags(mask: Any) -> list[int]:
+    if isinstance(mask, list):
+        mask = [int(flag) if type(flag) is bool else flag for flag in mask]
+    return _ids(mask, "the mask")
 
 
 def _objects(value: Any, depth: int = _DEEPEST) -> Iterator[Record]:
@@ -368,32 +394,39 @@ def _ids(value: Any, whose: str) -> list[int]:
         ) from None
 
 
-def _output_of(turn: Record) -> list[int]:
+def _holder_of(turn: Record) -> Record:
     choices = turn.get("choices")
-    holder = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else turn
-    return _ids(first_given(holder, OUTPUT_ID_KEYS), "an output")
+    return choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else turn
+
+
+def _output_of(turn: Record) -> list[int]:
+    return _ids(first_given(_holder_of(turn), OUTPUT_ID_KEYS), "an output")
 
 
 def _is_beside(record: Record, turns: list[Record]) -> bool:
     """Tells whether a row of turns also holds the sequence that was trained, with its loss."""
-    return len(turns) > 1 and first_given(record, ("labels", "token_loss_mask", *RESPONSE_MASKS)) is not None
+    if turns[0] is record:  # Its `token_ids` and its masks are those of the output.
+        return None not in (record.get("input_ids"), record.get("labels"))
+    return first_given(record, ("labels", "token_loss_mask", *RESPONSE_MASKS)) is not None
 
 
 def _as_one_sequence(record: Record, turns: list[Record]) -> TrainedRow | None:
+    is_slimes = not turns and record.get("tokens") is not None and "response_length" in record
+    has_ids = not is_slimes and first_given(record, ID_COLUMNS) is not None
+    if has_ids and (not turns or _is_beside(record, turns)):
+        return trained_row(record)
     if len(turns) == 1 and turns[0] is record and (mask := _mask_of(record)) is not None:
         response = _output_of(record)
         ids, length = _ids(first_given(record, PROMPT_ID_KEYS), "a prompt") + response, len(response)
-    elif not turns and record.get("tokens") is not None and "response_length" in record:
+    elif is_slimes:
         ids, (length,) = _ids(record["tokens"], "the row"), _ids([record["response_length"]], "the response")
         mask = _mask_of(record)
-    elif first_given(record, ID_COLUMNS) is not None and (not turns or _is_beside(record, turns)):
-        return trained_row(record)
     else:
         return None
     flags = [1] * min(length, len(ids)) if mask is None else mask
     if len(flags) != len(ids):
         flags = [0] * (len(ids) - length) + flags
-    columns = {"input_ids": ids, "loss_mask": flags, "attention_mask": record.get("attention_mask")}
+    columns = {"input_ids": ids, "loss_mask": flags, "attention_mask": _attention(record, len(ids))}
     positions = record.get("position_ids")  # A vision model has several for each token.
     is_flat = isinstance(positions, list) and len(positions) == len(ids)
     return trained_row(columns | {"position_ids": positions if is_flat else None})

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from parity.cases.trained_row import CONTINUED, MAY_BE_CUT, REJECTED, SAMPLED, SCORED
 from parity.data import BadRecordError, ReadOptions
 from parity.data.log_shapes import SAMPLE_MASKS
+from parity.inputs.trained.loss_columns import refuse_other_masks
 
 _PROMPT_IDS, _ANSWERS = "prompt_ids", ("chosen", "rejected", "completion")
 ANSWER_IDS = tuple(f"{name}_ids" for name in _ANSWERS)
@@ -67,19 +68,11 @@ def as_collated(row: dict[str, Any], options: ReadOptions) -> dict[str, Any]:
 
 def _row(record: Mapping[str, Any], answer: Answer) -> dict[str, Any]:
     (*_, column), label = answer.id_columns, record.get("label")
-    prompt = _without_padding(record, _PROMPT_IDS, "prompt_mask")
-    ids = _without_padding(record, column, "completion_mask")
-    row: dict[str, Any] = {"input_ids": prompt + ids}
     if answer.name == "completion" and label is None:  # Only KTO labels a completion.
-        names = [name for name in SAMPLE_MASKS if _is_as_long(record.get(name), record[column])]
-        masks = filter(
-            None, (_without_padding(record, name, "completion_mask") for name in {"tool_mask", *names})
-        )
-        own = [int(all(flags)) for flags in zip(*masks, strict=False)] or [1] * len(ids)
-        row |= dict.fromkeys(names)
-        # GRPO can mask the whole of a sample that was cut off.
-        row |= {"token_loss_mask": [0] * len(prompt) + own, SAMPLED: True}
-        return row | ({} if ids else {CONTINUED: True})
+        return _sampled_row(record)
+    prompt = list(compress(*_with_mask(record, _PROMPT_IDS, "prompt_mask")))
+    ids = list(compress(*_with_mask(record, column, "completion_mask")))
+    row: dict[str, Any] = {"input_ids": prompt + ids}
     is_undesirable = answer.name == "completion" and str(label).lower() in ("false", "0")
     row[REJECTED] = answer.name == "rejected" or is_undesirable
     if _PROMPT_IDS not in answer.id_columns:
@@ -87,16 +80,48 @@ def _row(record: Mapping[str, Any], answer: Answer) -> dict[str, Any]:
     return row | {"completion_mask": [0] * len(prompt) + [1] * len(ids), MAY_BE_CUT: True}
 
 
+def _sampled_row(record: Mapping[str, Any]) -> dict[str, Any]:
+    """In `completion_mask`, only zeros on a last run of one ID mark padding. The others mask the loss."""
+    prompt, attended = _with_mask(record, _PROMPT_IDS, "prompt_mask")
+    ids, own = _with_mask(record, "completion_ids", "completion_mask")
+    end = len(ids)
+    while end and not own[end - 1] and ids[end - 1] == ids[-1]:
+        end -= 1
+    if not (names := [name for name in SAMPLE_MASKS if record.get(name) is not None]):
+        refuse_other_masks(record)
+    masks = [
+        record[name][len(prompt) :]
+        if _is_as_long(record[name], prompt + ids)
+        else _with_mask(record, "completion_ids", name)[1]
+        for name in names
+    ]
+    if _is_as_long(record.get("attention_mask"), prompt + ids):
+        attended = record["attention_mask"]
+    return dict.fromkeys(names) | {
+        "input_ids": prompt + ids[:end],
+        "attention_mask": attention_of(attended, len(prompt) + end),
+        "token_loss_mask": [0] * len(prompt)
+        + [int(all(each)) for each in zip(own[:end], *masks, strict=False)],
+        SAMPLED: True,
+        **({} if any(own) else {CONTINUED: True}),  # GRPO can mask the whole of a sample that was cut off.
+    }
+
+
+def attention_of(prompt_mask: list[int], length: int) -> list[int]:
+    """A `prompt_mask` of only zeros is a loss mask, as in verifiers, and hides nothing."""
+    return (prompt_mask + [1] * length)[:length] if any(prompt_mask) else [1] * length
+
+
 def _is_as_long(mask: object, ids: list[int]) -> bool:
     return isinstance(mask, list) and len(mask) == len(ids)
 
 
-def _without_padding(record: Mapping[str, Any], name: str, mask_name: str) -> list[int]:
+def _with_mask(record: Mapping[str, Any], name: str, mask_name: str) -> tuple[list[int], list[int]]:
     values, mask = record.get(name), record.get(mask_name)
     if not isinstance(values, list | None):
         raise BadRecordError(f"`{name}` is not a list of whole numbers")
     if values is None or mask is None:
-        return values or []
-    if not isinstance(mask, list) or len(mask) != len(values):
+        return values or [], [1] * len(values or ())
+    if not _is_as_long(mask, values):
         raise BadRecordError(f"`{mask_name}` does not have one value for each of `{name}`")
-    return list(compress(values, mask))
+    return values, mask

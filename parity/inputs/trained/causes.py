@@ -346,6 +346,8 @@ NOT_COMPARED = {
     "unmarked": "this template's turns cannot be read back from IDs. Keep `messages` beside them",
     "no-answer": "the chat has no answer to a prompt. An answer's role must be `assistant`",
     "only-stop": "the row trains only a stop token, and so shows no answer. Drop rows whose answer is empty",
+    "all-masked": "a rollout's loss mask trains nothing. Leave out those that your trainer filters away",
+    "filtered": "the trainer masked the whole sample, as GRPO can where one was cut off",
     "switch": "the row is served so only if its system message holds a switch. Keep `messages` beside it",
     "many-answers": "the conversation has too many answers to render a prompt for each",
     "piece": "packing split a document, and the rest of it is not in the rows nearby",

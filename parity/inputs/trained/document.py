@@ -48,6 +48,8 @@ class Document(Expected):
 
     def _compared(self) -> Outcome:
         row, model, result = self.row, self.model, Outcome()
+        if row.sampled and not row.trained:
+            return Outcome([], "filtered" if row.continued else "all-masked")
         if key := self.image_problem:
             return Outcome([Fault(key, images_of(model).start(row))]) if key in KINDS else Outcome([], key)
         if row.withheld is not None:

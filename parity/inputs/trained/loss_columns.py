@@ -45,6 +45,12 @@ def refuse_unread_masks(unread: Mapping[str, Any], length: int) -> None:
             )
 
 
+def refuse_other_masks(sample: Mapping[str, Any]) -> None:
+    """Call it for a sample with no known loss mask. Only its name tells a mask from a list of rewards."""
+    known = ("prompt_mask", "completion_mask")
+    refuse_unread_masks({name: sample[name] for name in sample if "mask" in name and name not in known}, 0)
+
+
 def refuse_unread_edges(unread: Mapping[str, Any], length: int) -> None:
     """A collator may make the mask from one number, and each counts it in its own way."""
     if any(_EDGE.fullmatch(name) and type(at) is int and 0 < at <= length for name, at in unread.items()):

@@ -35,6 +35,8 @@ class _Mask:
             is_unended = later is not None and (stop is None or stop >= later)
             end = later if is_unended else None if stop is None else stop + 1
             if not any(mask[start:end]):
+                if later is None and self._ends_in_its_completion():
+                    wanted[start:end] = [1] * len(wanted[start:end])
                 continue
             if is_unended:
                 yield _without_stop(document, [*mask[:end], 0].index(0, mask.index(1, start)))
@@ -62,6 +64,12 @@ class _Mask:
             yield Fault("prompt-trained" if mask[at] else "answer-masked", at, values=values)
         elif self.ids.is_cut and not document.row.continued:
             yield from self._cut_faults()
+
+    def _ends_in_its_completion(self) -> bool:
+        """A mask may skip any whole answer but the one that the source names as the completion."""
+        source, is_whole = self.document.row.source, not self.ids.is_cut
+        is_named = source is not None and (source.ends_in_completion or source.prompt is not None)
+        return is_named and is_whole and self.document.requests[-1].ends_in_an_answer
 
     def _observations(self) -> Iterator[Span]:
         """An environment may write a tool's result into a sampled answer, between a pair of tags."""

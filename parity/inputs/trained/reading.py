@@ -34,6 +34,7 @@ from parity.data.chats import CHAT_SETTINGS, SHAREGPT_ROLES, conversation_beside
 from parity.data.chunks import CHUNK_BYTES
 from parity.data.fields import record_chunks
 from parity.data.kinds import TOKENS, is_ids
+from parity.data.log_shapes import SAMPLE_MASKS
 from parity.data.options import ID_COLUMNS
 from parity.data.readers import Names
 from parity.errors import NotRunError
@@ -100,7 +101,8 @@ def _unbatched(record: object, options: ReadOptions) -> list[dict[str, Any]]:
     """A record whose IDs are a list of lists is a batch, in which each column has a value for each row."""
     if not isinstance(record, dict):
         raise BadRecordError("not a JSON object, as a record must be")
-    record = {name: _parsed(name, cell) if name in _READ_COLUMNS else cell for name, cell in record.items()}
+    lists = _READ_COLUMNS.union(SAMPLE_MASKS)
+    record = {name: _parsed(name, cell) if name in lists else cell for name, cell in record.items()}
     if is_ids(record.get(TOKENS)) and all(record.get(name) is None for name in (*ID_COLUMNS, *ANSWER_IDS)):
         record["input_ids"] = _parsed(TOKENS, record.pop(TOKENS))
     column = next((name for name in (*ID_COLUMNS, *ANSWER_IDS) if record.get(name) is not None), None)
@@ -158,9 +160,10 @@ def trained_row(
     read = {name: _column(record, name, list[int | bool]) for name in _PER_TOKEN}
     read[_TOKEN_TYPES] = _column(record, _TOKEN_TYPES, list[int]) if is_pooling else None
     responded = len(read[_RESPONSE_MASK] or ()) or record.get("response_length")
+    is_sampled = any(read[name] is not None for name in _SAMPLED_MASKS)
     for name in (_RESPONSE_MASK, "loss_mask"):
         if (mask := read[name]) is not None and (name == _RESPONSE_MASK or len(mask) == responded):
-            read[name] = [0] * (len(ids) - len(mask)) + mask
+            read[name], is_sampled = [0] * (len(ids) - len(mask)) + mask, True
     misfits = {name: len(each) for name, each in read.items() if each is not None and len(each) != len(ids)}
     given = {name: each for name, each in read.items() if each and name not in misfits}
     if shifted := given.get("shift_labels"):  # transformers takes these in place of `labels`.
@@ -205,7 +208,7 @@ def trained_row(
         None if is_in_step or labels is None else labels[start:stop] + labels[len(ids) :],
         ids[stop] if stop < len(ids) else None,
         has_loss_column and bool(trained) and (trained[0][0] < start or trained[-1][1] > stop),
-        any(read[name] is not None for name in _SAMPLED_MASKS),
+        is_sampled,
         misfits=misfits,
         continued=record.get(CONTINUED) is True or bool(shifted and shifted[-1] != IGNORED_LABEL),
         class_column=of_class,
@@ -272,7 +275,7 @@ def _source(
         file.note(f"some rows have no conversation in {file.cite(columns[0])}, and are judged by their IDs.")
         return None, ()
     source = RowSource(chat.messages, chat.tools, chat.template_kwargs, sampled=is_sampled)
-    return source, (*columns, *CHAT_SETTINGS)
+    return msgspec.structs.replace(source, ends_in_completion=len(columns) > 1), (*columns, *CHAT_SETTINGS)
 
 
 _START, _END, _CONTENT = "start", "end", "zq{}jx"
@@ -329,6 +332,11 @@ class Marks:
     """The IDs after the last answer's text."""
     bos: int
     """How many BOS tokens a conversation starts with."""
+
+    @property
+    def before_an_answer(self) -> bytes:
+        """The mark that opens an answer, without any reasoning that the template starts for it."""
+        return self.header.partition(b"<think>")[0].strip() or self.between["user", "assistant"].strip()
 
 
 class Conventions:

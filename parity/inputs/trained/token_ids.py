@@ -1,11 +1,14 @@
 """Compares a document's IDs with the served prompts, the last answer and its stop token."""
 
 import codecs
+import re
 from bisect import bisect_left
+from collections.abc import Iterator
 from itertools import pairwise
 
 from parity.cases import Chat, Encode
 from parity.cases.contract import THINKING
+from parity.cases.trained_row import Span
 from parity.inputs.trained.causes import Fault
 from parity.inputs.trained.expected import (
     END_OF_REASONING,
@@ -136,7 +139,7 @@ class _Ids:
         if text[: len(wanted)] != wanted[: len(text)]:
             return first
         free = {at for cut in cuts for at in range(cut - _TOKENS_AT_A_CUT, cut + _TOKENS_AT_A_CUT)}
-        for start, stop in document.row.trained if document.row.sampled else ():
+        for start, stop in self._samples() if document.row.sampled else ():
             if document.offsets[stop] < len(wanted):  # Later prompts held these very IDs.
                 free.update(range(start - 1, stop))
         tokens = dict(zip(model.spelling.offsets(served), served, strict=False))
@@ -145,6 +148,16 @@ class _Ids:
             if token != ids[at] and (at not in free or token in model.added):
                 return at
         return None
+
+    def _samples(self) -> Iterator[Span]:
+        """With no source to say otherwise, the model also wrote the answers that this row does not train."""
+        document, marks = self._document, self._model.chat
+        yield from document.row.trained
+        if marks and self._request.is_read_back and self._request.route == "chat":
+            for found in re.finditer(re.escape(marks.before_an_answer), document.text):
+                start = bisect_left(document.offsets, found.end())
+                if stop := next((at for at in document.stops if at > start), None):
+                    yield start + 1, stop
 
     def _place_answers(self, prompts: list[list[int]], last: list[int], result: Outcome) -> None:
         document, request, answers = self._document, self._request, []
