@@ -6,7 +6,7 @@ SOURCES := pyproject.toml constraints.txt Cargo.toml Cargo.lock \
 OTHER_VERSIONS := .envs/transformers4/.ready .envs/tokenizers1/.ready .envs/llamafactory/.ready \
 	.envs/synthesizer/.ready
 
-.PHONY: uv setup parity quick test-setup test lint lint-python composed bench bench-scan gpu-smoke cpu-smoke wheel newest old-vllm llama.cpp dynamo images sglang serve-config versions docs
+.PHONY: uv setup parity quick test-setup test lint lint-python composed bench bench-scan gpu-smoke cpu-smoke wheel newest old-vllm llama.cpp dynamo long images sglang serve-config versions docs
 
 ## The virtual environment, the pinned dependencies and the Rust build.
 setup: .venv/.ready
@@ -76,6 +76,10 @@ wheel: | $(BIN)/uv
 newest: | $(BIN)/uv
 	.ci/newest "$(CURDIR)/$(BIN)/uv" "$(CURDIR)/$(BIN)/python" $(ARGS)
 
+## Every test, with the long ones that CI leaves out.
+long:
+	PARITY_LONG_TESTS=1 $(MAKE) test
+
 ## The flags of `parity serve-config` on a real `vllm launch render`.
 serve-config: setup
 	PARITY_LONG_TESTS=1 $(BIN)/pytest -q tests/contract -k real_server
@@ -97,7 +101,7 @@ dynamo: setup .envs/dynamo/.ready
 
 ## The tests of images, with those that train a vision model or start a server.
 images: setup
-	PARITY_LONG_IMAGE_TESTS=1 $(BIN)/pytest -q -rs tests/images $(ARGS)
+	PARITY_LONG_TESTS=1 $(BIN)/pytest -q -rs tests/images $(ARGS)
 
 ## The tests against SGLang's own chat route and parsers, which have an environment of their own.
 sglang: setup .envs/sglang/.ready

@@ -9,6 +9,12 @@ from pathlib import Path
 import pytest
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+LONG = bool(os.environ.get("PARITY_LONG_TESTS"))
+
+
+def only_in_long_runs():
+    if not LONG:
+        pytest.skip("not run: it is one of the tests of `make long`")
 
 
 def allowed_skips():
@@ -23,7 +29,7 @@ def allowed_skips():
         yield r"^\.\./shared/.* is not beside this checkout"
     # Dynamo is 240 MB, and has a target of its own.
     yield r"^not run: it needs the Dynamo of `make dynamo`"
-    yield r"^not run: it is one of the long tests of `make images`"
+    yield r"^not run: it is one of the tests of `make long`"
     yield r"^not run: it needs the SGLang of `make sglang`"
     if not shutil.which("micromamba"):
         # CI takes llama.cpp from conda-forge.
@@ -38,6 +44,12 @@ def allowed_skips():
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Fail a skipped test, as CI does.")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("long"):
+        only_in_long_runs()
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -6,7 +6,6 @@ long form: every set of flags, every template in TRL's wheel, and more requests.
 """
 
 import json
-import os
 import random
 import shutil
 from collections import Counter
@@ -23,9 +22,9 @@ from parity.backends.serve_args import split_serve_args
 from parity.cases import Chat, Decode, Encode, Reply, Stream, TokenPrompt
 from parity.models import resolve_model
 from tests.servers import QUICK_CONFIG, launch_render, stock_templates
+from tests.skips import LONG
 
 pytestmark = [pytest.mark.usefixtures("needs_vllm"), pytest.mark.xdist_group("vllm")]
-LONG = bool(os.environ.get("PARITY_LONG_TESTS"))
 TEXTS = [
     "Tide at Hull?",
     " padded ",

@@ -80,6 +80,7 @@ def test_the_prefixes_of_sentencepiece(found, model, causes):
 
 
 @needs_llama_cpp
+@pytest.mark.long
 def test_the_name_of_the_split_pattern(found):
     (finding,) = found("smollm3", ["vocabulary"], "smaug-bpe").values()
     assert "`smaug-bpe`" in finding.summary and "`llama-bpe`" in finding.proof

@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.usefixtures("needs_vllm"), pytest.mark.xdist_group("se
 KEY = "key-for-this-test"
 
 
-@pytest.mark.parametrize("name", ["tinyllama", "mistral"])
+@pytest.mark.parametrize("name", [pytest.param("tinyllama", marks=pytest.mark.long), "mistral"])
 def test_a_server_passes_on_every_route_and_is_incomplete_once_it_dies(check, model_folder, tmp_path, name):
     with render_server(model_folder(name), tmp_path) as (url, process), Pool() as pool:
         report = check(model_folder(name), backends=[url])

@@ -132,6 +132,7 @@ def test_vllm_renders_with_the_template_arguments(check, model_folder):
     assert check(model_folder("smollm3"), **given | {"serve_args": served}).verdict == "pass"
 
 
+@pytest.mark.long
 def test_a_server_that_is_the_reference_gets_the_template_arguments(check, model_folder):
     given = {"reference": "vllm", "backends": ["vllm+rust"], "suites": ["chat"]}
     given |= {"template_kwargs": {"enable_thinking": False}}

@@ -1,5 +1,4 @@
 import json
-import os
 import urllib.request
 from importlib.resources import files
 from pathlib import Path
@@ -72,6 +71,7 @@ def test_an_agents_flags_pass_the_gate_and_each_is_needed(cli, agent):
     assert_that_each_flag_is_needed(cli, agent, AGENTS_FLAGS, AGENTS_FLAGS)
 
 
+@pytest.mark.long
 def test_an_agents_flags_start_a_real_server(cli, check, agent, tmp_path):
     derived(cli, agent)
     # `vllm launch render` puts a config's flags before its own subcommand, and so cannot take --config.
@@ -89,9 +89,6 @@ def test_an_agents_flags_start_a_real_server(cli, check, agent, tmp_path):
     (cell,) = (each for each in report.models[0].cells if each.suite == "contract")
     assert (report.verdict, cell.counts.agreed) == ("pass", 3), report.findings
     assert served == trained["input_ids"][: [each != -100 for each in trained["labels"]].index(True)]
-
-
-test_an_agents_flags_start_a_real_server.__test__ = bool(os.environ.get("PARITY_LONG_TESTS"))
 
 
 def test_an_adapter_gets_its_tokenizer_and_its_rank(cli, tiny_model, tmp_path):

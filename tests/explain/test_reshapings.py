@@ -1,7 +1,6 @@
 """Each thing that vLLM's request layer does to a chat is named alone, and its fix works."""
 
 import json
-import os
 from collections import Counter
 
 import pytest
@@ -15,6 +14,7 @@ from parity.explain import Comparison
 from parity.explain.diagnose import diagnose
 from parity.models import resolve_model
 from tests.servers import stock_templates
+from tests.skips import LONG
 
 pytestmark = [pytest.mark.usefixtures("needs_vllm"), pytest.mark.xdist_group("vllm")]
 PRINTS_ALL = (
@@ -133,7 +133,7 @@ def test_the_rust_front_end_has_its_own_order(compared, copy_of):
 def test_every_difference_on_a_stock_template_has_a_proven_reshaping(compared):
     """The long form takes every template in TRL's wheel."""
     comparison, seen = compared(), Counter()
-    templates = list(stock_templates().items())[:: 1 if os.environ.get("PARITY_LONG_TESTS") else 12]
+    templates = list(stock_templates().items())[:: 1 if LONG else 12]
     wrong = []
     for name, path in templates:
         for chat in (*conversations([]), *written_by_people()):

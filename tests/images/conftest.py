@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -8,11 +7,6 @@ import pytest
 from tests.folders import Folder
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
-
-
-def only_in_make_images():
-    if not os.environ.get("PARITY_LONG_IMAGE_TESTS"):
-        pytest.skip("not run: it is one of the long tests of `make images`")
 
 
 @pytest.fixture(scope="session")

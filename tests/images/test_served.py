@@ -12,7 +12,7 @@ from parity.models import resolve_model
 from parity.report.finding_text import finding_block
 from tests.findings import errors, finding_of, only_error
 from tests.images.chats import QUESTION, TALL, WIDE, answered, asking, by_url, cell
-from tests.images.conftest import SMOLVLM, only_in_make_images
+from tests.images.conftest import SMOLVLM
 from tests.servers import launch_render, stock_templates
 from tests.weights import save_weights
 
@@ -73,8 +73,8 @@ def test_hazards_are_errors_in_the_users_chats(served, data):
     assert "vllm pixels" in "\n".join(finding_block(clear))
 
 
+@pytest.mark.long
 def test_a_finding_with_an_image_is_replayed(served, data, run_cli):
-    only_in_make_images()
     clear = only_error(served(chats=data({"messages": answered(by_url("stroke.png"))})))
     replayed = run_cli("repro", clear.repro)
     assert (replayed.exit_code, "on white" in replayed.output) == (1, True)
@@ -135,8 +135,8 @@ def test_logged_images_are_compared(served, pool, small_source, data):
     assert only_error(served(requests=data(smaller))).cause == "image-processing"
 
 
+@pytest.mark.long
 def test_a_running_server_is_compared(served, small_source, small, tmp_path):
-    only_in_make_images()
     with launch_render(small_source, tmp_path) as (url, _):
         report = served(backends=[url], suites=["images"])
         assert (report.verdict, report.models[0].cells[0].counts.compared) == ("pass", 18)

@@ -13,7 +13,7 @@ from parity.run.baseline.snapshot_file import Answered, Trained, read_snapshot
 from tests.findings import only_error
 from tests.folders import Folder
 from tests.images.chats import answered, cell
-from tests.images.conftest import only_in_make_images
+from tests.skips import only_in_long_runs
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("images")]
 MESSAGES = answered({"type": "image"})
@@ -23,7 +23,7 @@ IMAGE = 49190
 
 @pytest.fixture(scope="module")
 def out(small_source, tmp_path_factory):
-    only_in_make_images()
+    only_in_long_runs()
     folder = tmp_path_factory.mktemp("training")
     quiet = {
         "HF_HUB_OFFLINE": "1",

@@ -1,12 +1,12 @@
 """Two templates are decided by chats that follow their branches."""
 
-import os
 import subprocess
 
 import pytest
 
 from tests.findings import only_error
 from tests.servers import stock_templates
+from tests.skips import LONG
 
 CHATML = (
     "{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}{{ eos_token }}{% endfor %}"
@@ -75,11 +75,7 @@ def test_a_snapshots_template_is_decided_too(parity_cli, copy_of, new, code):
 
 def training_pairs():
     names = sorted(name for name in stock_templates() if f"{name}_training" in stock_templates())
-    return (
-        names
-        if os.environ.get("PARITY_LONG_TESTS")
-        else ["llama3", "qwen2_5", "gemma3", "gptoss", "qwen3", "gemma4"]
-    )
+    return names if LONG else ["llama3", "qwen2_5", "gemma3", "gptoss", "qwen3", "gemma4"]
 
 
 @pytest.mark.slow

@@ -251,6 +251,7 @@ def test_truncation_in_the_file_does_not_reach_the_swapped_core(scan, copy_of):
 
 
 @pytest.mark.usefixtures("needs_vllm")
+@pytest.mark.long
 def test_vllm_and_a_server_with_its_own_date(scan, model_folder, tmp_path):
     chats = [chat(f"Is it {hour}?", "Yes.") for hour in range(30)]
     parts = [{"type": "text", "text": "One."}, {"type": "text", "text": "Two."}]

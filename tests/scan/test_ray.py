@@ -130,6 +130,7 @@ def test_the_nodes_redact_too(cluster, command, tiny_model):
     assert "Secret" not in done.stdout + done.stderr + Path("r.json").read_text()
 
 
+@pytest.mark.long
 def test_a_worker_that_dies_too_often_leaves_the_scan_incomplete(cluster, model_folder):
     address, environment, notes = cluster
     csv(visits(5, {0: "Qq"}), "visits.csv")
