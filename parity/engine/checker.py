@@ -16,7 +16,7 @@ from parity.engine.batch import RowBatch
 from parity.engine.comparing import REFUSED, Comparer, Questions
 from parity.engine.judging import enter, judge, rules_for
 from parity.engine.parallel import ParallelBackend
-from parity.engine.pooling import pooling_requests
+from parity.engine.pooling import pooling_requests, texts_apart
 from parity.engine.tally import Ledger, Sample, Tally, add_numbers
 from parity.engine.tokens import Reference, Tokens
 from parity.errors import NotRunError, ParityError
@@ -195,7 +195,11 @@ class Checker:
                     questions = Questions(requests, side, self._backends.values())
         is_grouped = settings.table is not None and settings.table.mode == "grouped"
         measure = lengths.measure_groups if is_grouped else lengths.measure_rows
-        measure(ledger, tokens, settings.room)
+        if batch.openings and settings.table is None and settings.use.kind in ("embedding", "classification"):
+            with self._references.worker(batch.progress) as side:
+                lengths.measure_apart(ledger, texts_apart(batch), side, settings.room)
+        else:
+            measure(ledger, tokens, settings.room)
         tally.figures["groups"] = len(batch.starts) - int(batch.continues)
         return questions
 

@@ -2,11 +2,12 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from itertools import accumulate, pairwise
 
-from parity.cases import Case
+from parity.backends import Side
+from parity.cases import Case, Encode
 from parity.counting import Counts
 from parity.engine.tally import GroupPart, Ledger, Sample, Tally
 from parity.engine.tokens import Tokens
@@ -52,6 +53,15 @@ def measure_rows(ledger: Ledger, tokens: Tokens, room: int) -> None:
     count_lengths(ledger.tally, answered if tokens.errors else lengths, room)
     for row, length in enumerate(lengths) if ledger.tally.longest > room else ():
         note_if_too_long(ledger, row, ledger.batch.cases[row], length, room)
+
+
+def measure_apart(ledger: Ledger, texts: Mapping[int, Sequence[Encode]], side: Side, room: int) -> None:
+    """Each of a row's texts is an input of its own."""
+    asked = [(row, case) for row, cases in texts.items() for case in cases]
+    for (row, case), answer in zip(asked, side.answer([case for _, case in asked]), strict=True):
+        if answer.ids is not None:
+            count_lengths(ledger.tally, [len(answer.ids)], room)
+            note_if_too_long(ledger, row, case, len(answer.ids), room)
 
 
 def measure_groups(ledger: Ledger, tokens: Tokens, room: int) -> None:

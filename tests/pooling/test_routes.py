@@ -93,6 +93,14 @@ def test_a_text_that_is_too_long_is_a_warning_until_the_data_has_one(pooling, tm
     assert place.endswith("line 2")
 
 
+@pytest.mark.parametrize(("words", "verdict"), [(LIMIT - 2, "pass"), (LIMIT - 1, "fail")])
+def test_an_embedders_two_texts_need_only_fit_each_by_itself(check, tmp_path, words, verdict):
+    row = {"prompt": "tide " * (LIMIT - 2), "completion": "quay " * words}
+    texts = write_rows(tmp_path / "pairs.jsonl", row)
+    report = check(embedder(tmp_path / "model"), texts=texts, suites=[], context=LIMIT)
+    assert report.verdict == verdict and all(each.rule == "row-fits" for each in report.findings)
+
+
 def test_a_default_prompt_is_added_only_by_input_type(pooling, pool, tmp_path):
     folder = with_default_prompt(embedder(tmp_path / "model"))
     report = pooling(folder)
