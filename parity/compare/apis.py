@@ -28,6 +28,8 @@ def by_apis(
 
 def _as_clients_send(case: Case, apis: Sequence[str], side: Side) -> Iterator[Case | NotCompared]:
     """A backend that is only a tokenizer has no API, and gets the chat itself."""
+    if side.info.uses_harmony and isinstance(case, Chat):
+        case = _prompt_of(case)  # Harmony opens a new answer after every chat.
     if isinstance(case, ApiChat):
         yield _if_sendable(case, side) if side.traits.has_request_layer else case.as_trained()
     elif isinstance(case, Chat) and side.traits.has_request_layer and (others := other_apis(apis)):

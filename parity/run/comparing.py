@@ -35,7 +35,11 @@ def comparison_with(session: Session, side: Side) -> Comparison:
 def compare_suite(comparison: Comparison, suite: Suite, outcome: Outcome) -> None:
     """Compares those of a suite's cases that both sides can answer, and diagnoses the mismatches."""
     would_not_load = isinstance(comparison.other, Loaded) and comparison.other.refusal is not None
-    if suite.own_data and not would_not_load and other_apis(comparison.apis):
+    if (
+        suite.own_data
+        and not would_not_load
+        and (other_apis(comparison.apis) or comparison.other.info.uses_harmony)
+    ):
         suite = _by_apis(comparison, suite, outcome)
     if suite.own_data and comparison.other.traits.takes_only_prompts:
         suite = _up_to_last_answers(suite, comparison.other)

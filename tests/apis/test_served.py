@@ -7,8 +7,9 @@ import pytest
 
 from parity.backends import LoadOptions, Side
 from parity.cases import ApiChat, Chat
-from parity.cases.suites.chat import BRIEF, QUESTION, REPLY, TOOLS, assistant, system, user
+from parity.cases.suites.chat import BRIEF, QUESTION, REPLY, TOOLS, assistant, parts, system, user
 from parity.compare import Pair
+from parity.compare.apis import by_apis
 from parity.explain import Comparison
 from parity.explain.diagnose import diagnose
 from parity.models import resolve_model
@@ -131,6 +132,41 @@ def test_other_conversions_are_proven(pool, plain_model, api, chat, key):
     assert not pair.differs(chat)
     (found,) = diagnose(Comparison(pair, pool, options), pair.differs(ApiChat.of(chat, api)))
     assert found.key == f"{api}:{key}" and found.proof
+
+
+_ACCENTED = _CALL | {"function": {"name": "look_up_tide", "arguments": {"harbour": "Sète"}}}
+_IN_PARTS = [_CALLS[0], _CALLS[1] | {"content": parts("6", "Rising.")}]
+
+
+def test_what_an_api_does_with_harmony_is_named(pool, copy_of):
+    folder = copy_of("smollm2").set("config.json", model_type="gpt_oss")
+    folder.set_template(stock_templates()["gptoss"].read_text())
+    model, options = resolve_model(str(folder)), LoadOptions()
+    pair = Pair(pool.load("hf", model, options, reference=True), pool.load("vllm", model, options))
+    comparison, high = Comparison(pair, pool, options), {"reasoning_effort": "high"}
+    for api, messages, arguments, key in [
+        ("responses", [], {"enable_thinking": False}, "effort-refused"),
+        ("responses", _IN_PARTS, {}, "result-parts-refused"),
+        ("responses", [_CALLS[0] | {"content": "Wait."}, _CALLS[1]], high, "text-before-call"),
+        ("messages", _IN_PARTS, high, "result-blocks"),
+        ("messages", [_CALLS[0] | {"tool_calls": [_ACCENTED]}, _CALLS[1]], {}, "input-as-json"),
+    ]:
+        case = ApiChat.of(Chat([QUESTION, *messages], template_kwargs=arguments), api)
+        found = diagnose(comparison, pair.differs(case))
+        assert found[0].key == f"{api}:{key}" and all(each.proof for each in found)
+
+    body = {"messages": [user(parts("One.", "Two."))]}
+    logged = ApiChat.of(Chat([user("One.\nTwo.")]), "messages", body)
+    assert "harmony" in [each.key for each in diagnose(comparison, pair.differs(logged))]
+
+    # A logged request's effort reaches Harmony again.
+    served = pair.other.ask(ApiChat.of(Chat([QUESTION], template_kwargs=high), "responses"))
+    assert (
+        pair.other.ask(Chat([QUESTION], template_kwargs=high | {"enable_thinking": True})).ids == served.ids
+    )
+    # A user's finished chat is compared up to its last answer.
+    (prompt,) = by_apis({0: [Chat([QUESTION, REPLY], False)]}, ["chat"], pair.other)[0][0]
+    assert prompt == Chat([QUESTION])
 
 
 @pytest.fixture

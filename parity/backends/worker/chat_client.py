@@ -52,8 +52,8 @@ def by_tokenize(tokenize: Route, case: Json) -> Rendered:
 class ChatClient:
     """Asks one chat route, with the `tool_choice` under which that route puts tools into the prompt."""
 
-    def __init__(self, route: Route, tokenize: Route | None = None) -> None:
-        self._route, self._tokenize = route, tokenize
+    def __init__(self, route: Route, tokenize: Route | None = None, uses_harmony: bool = False) -> None:
+        self._route, self._tokenize, self._uses_harmony = route, tokenize, uses_harmony
 
     @cached_property
     def tool_choice(self) -> str:
@@ -90,6 +90,9 @@ class ChatClient:
 
     def _send(self, case: Json) -> Rendered:
         body = {**chat_body(case), "max_tokens": 1}
+        # A request's own `reasoning_effort` is read as these two arguments. Harmony reads only that field.
+        if self._uses_harmony and case["template_kwargs"].keys() >= {"reasoning_effort", "enable_thinking"}:
+            body["reasoning_effort"] = case["template_kwargs"]["reasoning_effort"]
         if has_images(case):
             body["mm_payload"] = "none"  # Otherwise the reply holds the pixels.
         if "tools" not in body:

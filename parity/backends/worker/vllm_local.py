@@ -86,7 +86,7 @@ class Vllm(Trials, Adapter):
     def _describe_route(self) -> None:
         self.front_end = self.app.front_end
         self.tokenizer, self.mode = self.front_end.tokenizer, self.front_end.mode
-        self.chats = ChatClient(self._render_chat, self._tokenize_chat)
+        self.chats = ChatClient(self._render_chat, self._tokenize_chat, self.mode == "harmony")
         if self.front_end.reads_template:
             self.operations += ("chat:template",)
         if self.mode == "harmony":

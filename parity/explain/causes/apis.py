@@ -5,6 +5,7 @@ from the reference or from the Chat Completions API.
 """
 
 import dataclasses
+import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import combinations, product
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 
 from parity.backends import Side
 from parity.backends.worker.api_forms import NO_PARAMETERS
+from parity.backends.worker.wire_form import wire_messages
 from parity.cases import Answer, ApiChat, Case, Chat, Encode, case_key
 from parity.cases.operations.api_chat import API_TITLES, OtherApi
 from parity.causes import Cause
@@ -115,6 +117,39 @@ def _tool_images_as_user(chat: Chat) -> Chat:
         text = "\n".join(_texts({"content": [each for each in message["content"] if each not in images]}))
         messages += [message | {"content": text}, {"role": "user", "content": images}]
     return replace(chat, messages=messages)
+
+
+def _text_before_calls(chat: Chat) -> Chat:
+    messages: list[Json] = []
+    for message in chat.messages:
+        if message.get("tool_calls") and any(_texts(message)):
+            calls = {"role": "assistant", "content": "", "tool_calls": message["tool_calls"]}
+            messages += [edits.without(message, "tool_calls"), calls]
+        else:
+            messages.append(message)
+    return replace(chat, messages=messages)
+
+
+def _arguments_in_ascii(message: Json) -> Json:
+    try:
+        calls = wire_messages([message])[0]["tool_calls"]
+        texts = [json.dumps(json.loads(each["function"]["arguments"] or "{}")) for each in calls]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return message
+    written = zip(message["tool_calls"], calls, texts, strict=True)
+    return message | {
+        "tool_calls": [
+            own
+            if text == call["function"]["arguments"]
+            else own | {"function": call["function"] | {"arguments": text}}
+            for own, call, text in written
+        ]
+    }
+
+
+def _without_effort(chat: Chat) -> Chat:
+    kept = edits.without(edits.without(chat.template_kwargs, "enable_thinking"), "reasoning_effort")
+    return replace(chat, template_kwargs=kept)
 
 
 def _closed(chat: Chat) -> Chat:
@@ -284,6 +319,50 @@ _CONVERSIONS: dict[str, tuple[_Conversion, ...]] = {
         *_OF_BOTH,
     ),
 }
+_WITH_HARMONY: dict[str, tuple[_Conversion, ...]] = {
+    "responses": (
+        _Conversion(
+            "text-before-call",
+            "has Harmony render a `message` before a `function_call` as a final answer",
+            "that text as an answer of its own",
+            "Send no text beside a call, or train on the IDs that Harmony renders.",
+            _text_before_calls,
+        ),
+    ),
+    "messages": (
+        _Conversion(
+            "result-blocks",
+            "joins the blocks of a `tool_result` with a newline",
+            "the blocks joined in that way",
+            "Send a tool's result as one text, as training had it.",
+            _of_role("tool", _parts_as("\n".join)),
+        ),
+        _Conversion(
+            "input-as-json",
+            "writes a `tool_use`'s `input` as spaced JSON in ASCII, and Harmony renders that text",
+            "the arguments written in that way",
+            "Use another API. The others keep the arguments as the model wrote them.",
+            _of_role("assistant", _arguments_in_ascii),
+        ),
+    ),
+}
+_REFUSED_BY_HARMONY = (
+    _Conversion(
+        "effort-refused",
+        "refuses an effort that Harmony does not have, such as the one that turns thinking off",
+        "no such effort",
+        "Ask for the effort low, medium or high.",
+        _without_effort,
+    ),
+    _Conversion(
+        "result-parts-refused",
+        "refuses a tool's result in parts, which Harmony takes only as one text",
+        "the result as one text",
+        "Send a tool's result as one text.",
+        _of_role("tool", _parts_as("".join)),
+    ),
+)
+"""Each change here takes out what the API refuses."""
 
 
 _ADDS_SPECIAL_TOKENS = Diagnosis(
@@ -332,7 +411,18 @@ def explain_api(
     trims: list[tuple[list[Diagnosis], Callable[[Answer], Answer]]] = [([], lambda answer: answer)]
     if case.api == "responses" and _without_added(comparison, mismatch.actual) != mismatch.actual:
         trims.append(([_ADDS_SPECIAL_TOKENS], partial(_without_added, comparison)))
-    trials = list(product(_variants(case), trims))
+    known, uses_harmony = _CONVERSIONS[case.api], pair.other.info.uses_harmony
+    if uses_harmony and mismatch.actual.is_refusal:
+        for chosen, chat in _variants(case, _REFUSED_BY_HARMONY):
+            if chosen and pair.other.can(sent := ApiChat.of(chat, case.api)) and pair.other.ask(sent).ids:
+                return [_diagnosis(case.api, each) for each in chosen]
+    if uses_harmony:  # Only then does the Chat Completions API get the effort too.
+        case = replace(case, template_kwargs=_effort_switches_thinking(case).template_kwargs)
+        known += _WITH_HARMONY[case.api]
+    variants = list(_variants(case, known))
+    if uses_harmony and case.body is not None:  # Harmony renders parts and arguments as they were sent.
+        variants += _variants(replace(case, body=None, messages=messages_in(case.api, case.body)), known)
+    trials = list(product(variants, trims))
 
     def gives(side: Side, chat: Chat, answer: Answer) -> bool:
         return side.can(chat) and side.ask(chat).agrees_with(answer)
@@ -365,12 +455,11 @@ def unexplained(mismatch: Mismatch, case: ApiChat) -> Diagnosis:
     )
 
 
-def _variants(case: ApiChat) -> Iterator[tuple[Sequence[_Conversion], Chat]]:
+def _variants(case: ApiChat, known: Sequence[_Conversion]) -> Iterator[tuple[Sequence[_Conversion], Chat]]:
     """Yields the chat with each choice of the conversions that change it, the fewest first."""
     yield (), (trained := case.as_trained())
     # A log's chat has its parts joined, as training would have them. Its request still shows them.
     sent = trained if case.body is None else replace(trained, messages=messages_in(case.api, case.body))
-    known = _CONVERSIONS[case.api]
     # One conversion may make room for the next, as when a `developer` message becomes a later `system` one.
     changing, current = list[_Conversion](), sent
     for conversion in known:
@@ -384,13 +473,15 @@ def _variants(case: ApiChat) -> Iterator[tuple[Sequence[_Conversion], Chat]]:
             yield chosen, usual
 
 
-def _diagnosis(api: str, conversion: _Conversion, who: str) -> Diagnosis:
+def _diagnosis(api: str, conversion: _Conversion, who: str | None = None) -> Diagnosis:
+    """`who` gave the API's answer to the changed chat. With no one, the API itself took that chat."""
     title = API_TITLES[api]
+    outcome = f"{who} answers as {title} did" if who else f"{title} takes the chat"
     return Diagnosis(
         conversion.cause,
         f"in {{server}}, {title} {conversion.does}",
         "request",
-        f"with {conversion.change}, {who} answers as {title} did",
+        f"with {conversion.change}, {outcome}",
         f"{api}:{conversion.key}",
         conversion.fix,
         by_design=True,
