@@ -30,9 +30,10 @@ _AT_RUN_TIME = "VLLM_ALLOW_RUNTIME_LORA_UPDATING"
 _COMPILED = "_orig_mod"
 """torch.compile puts this before the names of a model's layers."""
 _READS_HIDDEN_STATE = re.compile(
-    r"base_model\.model\.model\.(?:language_model\.)?layers\.\d+\."
+    r"base_model\.model\.model\.(?:language_model\.)?layers\.(\d+)\."
     r"(?:self_attn\.(?:q|qkv)_proj|mlp\.(?:gate|up|gate_up)_proj)\.lora_A\.weight"
 )
+_SERVE_ITS_BASE = "Serve the base model that the adapter was trained on."
 _NO_FLAGS = "the flags load no adapter, so this one is taken to be loaded by your own code"
 _UNREAD = (
     "the adapter's weights are not here and could not be read on the hub, so nothing shows that vLLM loads "
@@ -163,7 +164,16 @@ def _misfits(session: Session, adapter: Model, needs: AdapterNeeds) -> Iterator[
         yield Violation(
             f"the adapter is for a model of hidden size {max(widths)}, and the base model's is {width}",
             "other-size",
-            fix="Serve the base model that the adapter was trained on.",
+            fix=_SERVE_ITS_BASE,
+        )
+    # An adapter may leave layers out, so only one that the base model lacks shows another depth.
+    layers = [int(found[1]) for found in map(_READS_HIDDEN_STATE.fullmatch, shapes) if found]
+    depth = base.config_value("num_hidden_layers") if base else None
+    if type(depth) is int and max(layers, default=-1) >= depth:
+        yield Violation(
+            f"the adapter's model has at least {max(layers) + 1} layers, and the base model has {depth}",
+            "other-depth",
+            fix=_SERVE_ITS_BASE,
         )
 
 

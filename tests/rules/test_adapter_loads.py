@@ -222,6 +222,11 @@ def test_the_base_models_eos_may_still_stop_an_adapter_that_never_writes_it(
     assert any("eos-pad-drift" in each for each in found) if writes_it else found == []
 
 
+def test_an_adapter_of_a_deeper_model_does_not_fit(serve, adapter):
+    report = serve(adapter("model.layers.1.self_attn.q_proj.lora_A.weight"), LORA)
+    assert errors(report) == ["adapter-loads: weights-mismatch (other-depth)"]
+
+
 def test_an_adapter_of_a_compiled_model_fits_no_layer(serve, adapter):
     report = serve(adapter("_orig_mod.model.layers.0.self_attn.v_proj.lora_A.weight"), LORA)
     assert errors(report) == ["adapter-loads: weights-mismatch (compiled-names)"]
