@@ -200,7 +200,8 @@ class _Neighbourhood:
             is_full, nearby = length == self._longest(last), range(len(self._rows))[max(last - REACH, 0) :]
             others_stop = is_full and any(map(self._stopping, nearby[: min(last, REACH) + REACH + 1]))
             document = Document(_part(whole, start, stop), self._model, seams, is_full, others_stop)
-            follows_a_split = not start and first and self._rows[first - 1].continued
+            # A row without its text cannot show its start. If it was a piece, that was stored with it.
+            follows_a_split = not start and first and self._rows[first - 1].continued and whole.stops is None
             yield _Placed(
                 document, parts, len(parts) >= REACH or bool(follows_a_split and _lacks_its_start(document))
             )
