@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any
 
 from msgspec import structs
@@ -20,6 +20,7 @@ from parity.cases.contract import (
     LATER_SYSTEM,
     OFFERED,
     ORDERED_TOOLS,
+    PARTLY_REASONED,
     REASONING,
     ROLES,
     STOP,
@@ -189,6 +190,9 @@ def trained_traits(chat: Chat, templates: str) -> Traits:
     traits = traits_of_chat(chat, templates)
     if chat.tools:
         traits[OFFERED] = list(map(hidden, chat.tools))
+    last = takewhile(lambda each: each.get("role") != "user", reversed(chat.messages))
+    if len({END_THINK in content_of(each) for each in last if each.get("role") == "assistant"}) > 1:
+        traits[PARTLY_REASONED] = [YES]
     if switches_in(templates):
         switched = traits_of_chat(as_switched(chat, templates), templates)
         traits |= {
@@ -245,7 +249,8 @@ def _contract_of(document: Document) -> Contract:
 
 def _only_read(traits: Traits) -> Traits:
     """An answer that the model does not learn to write needs no parser."""
-    return {trait: values for trait, values in traits.items() if trait not in (CALLS, REASONING)}
+    written = (CALLS, REASONING, PARTLY_REASONED)
+    return {trait: values for trait, values in traits.items() if trait not in written}
 
 
 def contract_of_chats(inspected: InspectedModel, inputs: Iterable[object]) -> Contract:

@@ -26,6 +26,7 @@ from parity.run.baseline.snapshot import compare_with_snapshot, recorded_cases
 from parity.run.baseline.structure import fingerprint
 from parity.run.baseline.written_files import load_readers, unchosen_reader
 from parity.run.comparing import HELLO, compare_suite, comparison_with
+from parity.run.contract import contract_in
 from parity.run.deployment import CONTRACT, ContractCell, has_contract
 from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
@@ -227,7 +228,7 @@ class TurnsCell(_CheckCell):
 
     def run_on(self, side: Loaded, session: Session, outcome: Outcome) -> None:
         if side.refusal is None:
-            simulate_probes(session, side, outcome)
+            simulate_probes(session, side, outcome, lambda: contract_in(session))
         else:
             compare_suite(comparison_with(session, side), Suite([]), outcome)
 

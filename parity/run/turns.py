@@ -1,10 +1,14 @@
 """The steps of a run that simulate turns, which the `turns` suite, the user's chats and a scan share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+from msgspec import structs
+
 from parity.backends import Loaded
+from parity.backends.kept import asking_probes
 from parity.cases import Chat
+from parity.cases.contract import Contract
 from parity.cases.simulated_turn import SimulatedTurn
 from parity.compare.inspected import InspectedModel
 from parity.explain import Evidence, violation_evidence
@@ -16,7 +20,9 @@ from parity.run.outcome import Outcome
 from parity.run.session import Session
 from parity.text import plural
 from parity.turns.bridges import Bridge, bridge_in
+from parity.turns.messages import END_THINK
 from parity.turns.own_chats import MOST_TURNS, answers_in, own_turns
+from parity.turns.parsers import likely_turns, with_inline_reasoning
 from parity.turns.probes import probe_turns
 from parity.turns.simulate import simulator_of
 
@@ -26,20 +32,37 @@ TURN = "turn"
 _RULES = [rule for rule in RULES.values() if SimulatedTurn in rule.takes]
 
 
-def simulate_probes(session: Session, side: Loaded, outcome: Outcome) -> None:
+def simulate_probes(
+    session: Session, side: Loaded, outcome: Outcome, trained: Callable[[], Contract]
+) -> None:
     if not session.sides.inspected().facts.chat_templates:
         outcome.not_applicable = "the model has no chat template"
     elif "chat" not in side.operations:
         outcome.not_applicable = f"{side.name} renders no chats"
     else:
         inspected = replace(session.sides.inspected(), side=side)
-        _simulate(inspected, ((turn, None) for turn in probe_turns(simulator_of(inspected))), outcome)
+        _simulate(inspected, ((turn, None) for turn in _probes_as_trained(inspected, trained)), outcome)
         if not outcome.was_answered:
             outcome.not_applicable = (
                 "the template writes no answer that ends in a token which stops generation"
             )
         elif side is session.sides.reference():
             outcome.bridges = bridges_of(session)
+
+
+def _probes_as_trained(inspected: InspectedModel, trained: Callable[[], Contract]) -> list[SimulatedTurn]:
+    simulator = simulator_of(inspected)
+    turns = list(probe_turns(simulator))
+    if "reasoning" not in simulator.parsers:
+        return turns
+    with asking_probes(False):  # The trained rows may be read now, and are the user's text.
+        contract = trained()
+    turns = with_inline_reasoning(simulator, contract, turns)
+    likely = likely_turns(turns, contract)
+    return [
+        each if each in likely or END_THINK in each.written else structs.replace(each, is_likely=False)
+        for each in turns
+    ]
 
 
 def simulate_own_chats(

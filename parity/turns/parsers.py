@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 
 from parity.backends import Loaded, Side
 from parity.cases import Chat, Message, Reply
-from parity.cases.contract import CALLS, REASONING, Contract
+from parity.cases.contract import CALLS, PARTLY_REASONED, REASONING, Contract
 from parity.cases.simulated_turn import SimulatedTurn
 from parity.cases.suites.chat import QUESTION, assistant
 from parity.compare.drift import words_lost
@@ -22,7 +22,7 @@ from parity.turns.messages import (
     reasoning_field_of,
 )
 from parity.turns.probes import probe_turns
-from parity.turns.simulate import simulator_of
+from parity.turns.simulate import Simulator, simulator_of
 
 Role = Literal["reasoning", "tool"]
 Parsers = Mapping[Role, str]
@@ -112,23 +112,34 @@ def _is_exact(turn: SimulatedTurn, message: Message | None) -> bool:
     return answer_and_reasoning(message) == (turn.answer, turn.reasoning)
 
 
+def with_inline_reasoning(
+    simulator: Simulator, contract: Contract, turns: list[SimulatedTurn]
+) -> list[SimulatedTurn]:
+    """Adds a turn if the template knows nothing of reasoning, and the answers hold the tags themselves."""
+    if "content" not in contract.values_of(REASONING) or any(each.reasoning for each in turns):
+        return turns
+    inline = simulator.script.turn(Chat([QUESTION], template_kwargs=contract.arguments), _INLINE, [])
+    return [*turns, *filter(None, [inline])]
+
+
+def likely_turns(turns: list[SimulatedTurn], contract: Contract) -> list[SimulatedTurn]:
+    """A model that always reasons writes no answer without that, and a parser may count on it."""
+    always_reasons = contract.had(REASONING) == "always" and not contract.values_of(PARTLY_REASONED)
+    reasoned = [each for each in turns if each.reasoning]
+    return reasoned if always_reasons and reasoned else turns
+
+
 def trained_format(inspected: InspectedModel, contract: Contract) -> TrainedFormat:
     simulator = simulator_of(inspected)
     roles: dict[Role, str] = {"reasoning": REASONING, "tool": CALLS}
     had = [role for role, trait in roles.items() if contract.values_of(trait)]
     probes = [each for each in probe_turns(simulator) if not (each.variation or each.is_guess)] if had else []
-    if "content" in contract.values_of(REASONING) and not any(each.reasoning for each in probes):
-        # The template knows nothing of reasoning, and the answers hold the tags themselves.
-        inline = simulator.script.turn(Chat([QUESTION], template_kwargs=contract.arguments), _INLINE, [])
-        probes += filter(None, [inline])
     turns = [
         each
-        for each in probes
+        for each in with_inline_reasoning(simulator, contract, probes)
         if ("tool" in had or not each.tools) and ("reasoning" in had or not each.reasoning)
     ]
-    # A model that always reasons writes no answer without that, and a parser may count on it.
-    always_reasons = contract.had(REASONING) == "always" and any(each.reasoning for each in turns)
-    likely = [each for each in turns if each.reasoning or not always_reasons]
+    likely = likely_turns(turns, contract)
     shown: dict[Role, list[SimulatedTurn]] = {
         "reasoning": [each for each in turns if each.reasoning and not each.tools],
         "tool": [each for each in (*likely, *turns) if calls_of(each.meant)],

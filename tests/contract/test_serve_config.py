@@ -8,6 +8,7 @@ import yaml
 
 from parity.backends.serve_args import read_serve_flags
 from parity.backends.worker.vllm_flags import spelled
+from parity.cases.trained_row import CONTINUED, SAMPLED
 from tests.agents import (
     CALLING,
     EFFORT_TEMPLATE,
@@ -139,6 +140,24 @@ def test_a_folder_that_vllm_would_give_to_mistral_common_stays_with_transformers
     (model / "tokenizer.model.v3").write_bytes(next(files("mistral_common").glob("data/*.v3")).read_bytes())
     (model / "consolidated.safetensors").write_bytes((2).to_bytes(8, "little") + b"{}")
     assert derived(cli, model, "--trained", rows) == {"tokenizer-mode": "hf"}
+
+
+@pytest.mark.parametrize("always", [True, False])
+def test_inline_reasoning_gets_a_parser_though_the_template_knows_of_none(cli, tiny_model, tmp_path, always):
+    thought = {"role": "assistant", "content": "<think>\nAsk.\n</think>\n\nIt is high."}
+    messages = [PLAIN[0], thought, CALLING[2], thought if always else PLAIN[1]]
+    rows = write_rows(tmp_path / "rows.jsonl", [row(tiny_model, messages)])
+    # That parser takes an answer with no tags for reasoning.
+    assert (derived(cli, tiny_model, "--trained", rows)["reasoning-parser"] == "qwen3") == always
+    flags = ("--backend=vllm", "--trained", rows, "--serve-args=--reasoning-parser qwen3")
+    assert cli.run("check", tiny_model, *FEW_SUITES, *flags) == (0 if always else 1), cli.output
+
+
+def test_samples_whose_truncation_is_masked_are_no_pieces_of_each_other(cli, copy_of):
+    model = copy_of("tiny")
+    model.set_template(model.template.replace("{{- bos_token }}", ""))
+    record(cli, model, [row(model) | {SAMPLED: True, CONTINUED: True}] * 2)
+    assert derived(cli, model) == {}
 
 
 def test_a_model_that_needs_no_flags_gets_a_file_that_vllm_reads(cli, tiny_model, tmp_path):
