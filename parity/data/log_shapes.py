@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import filterfalse
 from typing import Any, Literal
 
-from parity.data.log_dialects import DIALECT_KEYS, as_vllm_logs
+from parity.data.log_dialects import DIALECT_KEYS, as_vllm_logs, is_of_litellm
 
 PROMPT_ID_KEYS = ("prompt_token_ids", "prompt_ids")
 OUTPUT_ID_KEYS = (
@@ -137,8 +138,10 @@ def served_ids(entry: Any) -> Any:
 
 
 def served_count(responses: Iterable[Any]) -> int | None:
-    """Returns `usage.prompt_tokens`, or `usage.input_tokens`. A gateway that does not know it writes 0."""
-    usages = (each.get("usage") for each in responses if isinstance(each, dict))
+    """Returns `prompt_tokens` or `input_tokens`, of `usage` or else of a flat row. A gateway may write 0."""
+    holders = [each for each in responses if isinstance(each, dict)]
+    # LiteLLM's own column may come from a tokenizer of its own.
+    usages = [*(each.get("usage") for each in holders), *filterfalse(is_of_litellm, holders)]
     counts = (
         _total(usage, keys) for usage in usages if isinstance(usage, dict) for keys in _PARTS_OF_A_COUNT
     )

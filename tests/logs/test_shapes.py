@@ -449,6 +449,23 @@ def test_tokens_may_be_a_number(states, inspected):
     assert states("requests", [row | {"tokens": each} for each in (57, {"in": count})]) == ["agreed"] * 2
 
 
+@pytest.mark.parametrize("key", ["prompt_tokens", "input_tokens"])
+def test_a_flat_row_may_have_its_count_beside_the_messages(states, inspected, tmp_path, key):
+    count = len(inspected.side.ask(Chat(ASKED)).ids)
+    right, wrong = ({"messages": ASKED, key: each} for each in (count, count + 7))
+    served = wrong | {"response": {"usage": {key: count}}}
+    estimated = wrong | {"call_type": "acompletion", "model_parameters": {}}
+    assert states("requests", [right, wrong, served, estimated]) == [
+        "agreed",
+        "count",
+        "agreed",
+        "not compared",
+    ]
+    assert guessed(verdicts.write(tmp_path / "log.jsonl", [wrong])) == "requests"
+    answered = {"messages": [*ASKED, {"role": "assistant", "content": "At noon."}], key: count}
+    assert guessed(verdicts.write(tmp_path / "chats.jsonl", [answered])) == "chats"
+
+
 def test_an_output_may_end_as_its_log_says(states, inspected, tokenizer):
     def row(written, **ending):
         choice = {"message": {"content": "Wait."}, "token_ids": tokenizer.encode(written), **ending}
