@@ -21,6 +21,7 @@ from parity.compare import cuts
 from parity.compare.inspected import InspectedModel
 from parity.compare.pair import expected_answers
 from parity.compare.verdicts import Agreed, NotCompared, Verdict, Violation
+from parity.inputs.contract import is_system
 from parity.inputs.requests.training_form import may_count_a_system_prompt
 from parity.rules.rule import Rule
 from parity.severity import Seen
@@ -76,6 +77,9 @@ def _guesses(inspected: InspectedModel, prompt: LoggedPrompt, expected: list[int
         return
     if case.tools and fits(replace(case, tools=None)):
         yield "tools-dropped", Cause.TEMPLATE_DROPS_CONTENT, "without the request's tools"
+    others = [each for each in case.messages if not is_system(each)]
+    if others and others != case.messages and fits(replace(case, messages=others)):
+        yield "system-dropped", Cause.TEMPLATE_DROPS_CONTENT, "without the request's system prompt"
     if case.template_kwargs and fits(replace(case, template_kwargs={})):
         yield (
             "arguments-dropped",

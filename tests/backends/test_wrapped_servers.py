@@ -81,6 +81,10 @@ def with_system_prompt(body):
     }
 
 
+def without_system_prompt(body):
+    return body | {"messages": [each for each in body["messages"] if each["role"] != "system"]}
+
+
 def trimmed(body):
     return body | {"messages": [each | {"content": each["content"].strip()} for each in body["messages"]]}
 
@@ -174,6 +178,7 @@ def test_without_generate_nothing_is_generated(counted):
         (changing(escaped), "implementation-gap", "but not punctuation", False),
         (changing(trimmed), "template-source", "trims the white space", False),
         (changing(lambda body: body | {"tools": []}), "template-drops-content", "leaves the tools out", True),
+        (changing(without_system_prompt), "template-drops-content", "system prompt out", True),
         (
             lambda path, body, send: (
                 send(TEXTS, {"prompt": joined(body), "max_tokens": 1}) if path == CHATS else send(path, body)
@@ -183,7 +188,7 @@ def test_without_generate_nothing_is_generated(counted):
             True,
         ),
     ],
-    ids=["system prompt", "BOS", "preamble", "escape", "trim", "no tools", "no template"],
+    ids=["system prompt", "BOS", "preamble", "escape", "trim", "no tools", "no system", "no template"],
 )
 def test_the_counts_tell_the_causes_apart(counted, handle, cause, words, proven):
     report, sent = counted(handle)

@@ -79,6 +79,8 @@ def test_keys_are_read_at_any_depth(loaded):
     found = explain_by_prompt(side, chat, side.ask(Chat(ASKED, tools=closed)).ids)
     assert found.proof and found.summary.endswith("`additionalProperties`, `strict`")
     assert explain_by_prompt(side, chat, side.ask(Chat(ASKED)).ids).key == "tools-dropped"
+    told = Chat([{"role": "system", "content": "Be brief."}, *ASKED])
+    assert explain_by_prompt(side, told, side.ask(Chat(ASKED)).ids).key == "system-dropped"
 
 
 def test_a_gateway_that_drops_template_arguments_is_named(judge, model_folder):

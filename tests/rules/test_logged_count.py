@@ -28,6 +28,11 @@ def test_another_count_differs_and_gets_a_guess(pool, model_folder):
     ]
 
 
+def test_a_dropped_system_prompt_is_guessed(pool, model_folder):
+    model, told = inspect(pool, model_folder("smollm2")), [{"role": "system", "content": "Be brief."}, *ASKED]
+    assert states(model, Chat(told), len(model.side.ask(Chat(ASKED)).ids)) == ["system-dropped"]
+
+
 def test_a_count_that_stops_at_a_context_is_a_cut(pool, model_folder):
     model, long = inspect(pool, model_folder("mistral")), [{"role": "user", "content": "tide " * 5000}]
     assert states(model, Chat(long), 2048, 4095, 4096, 3333, 8192) == [*["cut"] * 3, "count", "count"]

@@ -203,6 +203,11 @@ def reasoning_in_content(message: Json) -> Json:
     return without(message, *REASONING_KEYS) | {"content": content}
 
 
+def without_system(chat: Chat) -> Chat:
+    others = [each for each in chat.messages if each.get("role") not in ("developer", "system")]
+    return replace(chat, messages=others or chat.messages)
+
+
 def developer_as_system(chat: Chat) -> Chat:
     if all(message.get("role") != "developer" for message in chat.messages):
         return chat

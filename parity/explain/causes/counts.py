@@ -20,7 +20,7 @@ from parity.causes import Cause
 from parity.compare import Mismatch, cuts
 from parity.explain.causes import chat_edits as edits
 from parity.explain.causes import conversions
-from parity.explain.causes.other_prompts import NO_TEMPLATE, keys_added
+from parity.explain.causes.other_prompts import NO_TEMPLATE, SYSTEM_DROPPED, keys_added
 from parity.explain.causes.reshapings import RESHAPINGS
 from parity.explain.causes.templates import ARGUMENTS_DROPPED, thinking_defaults
 from parity.explain.comparison import Comparison
@@ -199,6 +199,7 @@ def _with_template(template: str, chat: Chat) -> Chat:
 def _renderings() -> Iterator[_Guess]:
     for defaults, diagnosis in thinking_defaults(Chat([])):
         yield _Guess(diagnosis, partial(Chat.with_template_defaults, defaults=defaults))
+    yield _Guess(SYSTEM_DROPPED, edits.without_system)
     for template in _BARE_TEMPLATES:
         yield _Guess(NO_TEMPLATE, partial(_with_template, template))
     summary = "{other} renders chats as plain ChatML, and not by the model's template"

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from parity.backends import Side
 from parity.cases import Chat, Decode
 from parity.causes import Cause
-from parity.explain.causes.chat_edits import in_tools, without_arguments
+from parity.explain.causes.chat_edits import in_tools, without_arguments, without_system
 from parity.explain.causes.templates import ARGUMENTS_DROPPED, thinking_defaults
 from parity.explain.diagnosis import Diagnosis
 from parity.redaction import private
@@ -28,6 +28,13 @@ NO_TEMPLATE = Diagnosis(
     _STAGE,
     key="no-template",
     fix="Have the wrapper pass `messages` on to /v1/chat/completions, or call apply_chat_template in it.",
+)
+SYSTEM_DROPPED = Diagnosis(
+    Cause.TEMPLATE_DROPS_CONTENT,
+    "the server leaves a request's system prompt out",
+    "request",
+    key="system-dropped",
+    fix="Serve a template that writes system messages, and check that no gateway drops them.",
 )
 
 
@@ -104,6 +111,8 @@ def explain_by_prompt(reference: Side, chat: Chat, served: list[int]) -> Diagnos
             "tools-dropped",
             "Switch on tool calling in the server, and check that no gateway drops `tools`.",
         )
+    if (bare := without_system(chat)) != chat and gives_served(bare):
+        return with_fields(SYSTEM_DROPPED, proof="without it, {reference} gives the same IDs")
     text = reference.ask(Decode(served)).text or ""
     printed = as_printed(chat, text)
     if names := names_of_added_keys(chat, printed):
