@@ -93,6 +93,12 @@ def needs_a_system_prompt(inspected: InspectedModel, contract: Contract) -> bool
     """Tells whether a request without one is served a prompt unlike all that were trained."""
     if contract.had(SYSTEM) != "always":
         return False
+    if hidden("") in contract.values_of(SYSTEM):  # A template may take an empty one for none.
+        empty, absent = inspected.side.answer(
+            [Chat([{"role": "system", "content": ""}, QUESTION]), Chat([QUESTION])]
+        )
+        if empty.ids == absent.ids:
+            return False
     default = default_system(inspected)
     if default is None or hidden(default) not in contract.values_of(SYSTEM):
         return True

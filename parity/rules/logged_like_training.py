@@ -166,6 +166,16 @@ def _of_a_rendered_chat(request: SentRequest, rendered: Rendered) -> Iterator[Ve
     if rendered.lacks_generation_prompt:
         yield from no_generation_prompt(request)
         return
+    if rendered.pads_generation_prompt and not request.prompt.is_scored:
+        yield Violation(
+            "a client adds white space after the generation prompt, where the template has none",
+            "generation-prompt-padded",
+            {"the request": Answer(request.ids)},
+            cause=Cause.TEMPLATE_RENDERER,
+            fix=TEMPLATE_FIX,
+            position=len(request.ids) - 1,
+        )
+        return
     if rendered.misframes_its_tools:
         yield Violation(
             "a client writes a chat with tools itself, and not as the chat template does",

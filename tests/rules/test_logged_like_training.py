@@ -258,6 +258,56 @@ def test_a_client_must_write_the_whole_generation_prompt(on):
             assert keys(Encode(text.removesuffix(lost)), case) == UNASKED
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_a_client_may_not_add_white_space_to_the_generation_prompt(on, name):
+    keys = on(name)
+    text = keys.ask(chat()).text
+    for added in (" ", "\n", "\n    "):
+        assert keys(Encode(text + added)) == ["generation-prompt-padded"]
+        assert keys(Encode(text + added), is_scored=True) == keys(Encode(f"{text}Times:{added}")) == []
+
+
+def test_a_generation_prompt_that_opens_the_reasoning_must_be_whole(on, copy_of):
+    folder = copy_of("smollm2").set_template(stock_templates()["deepseek_r1_distill"].read_text())
+    keys = on(folder.add_token("<\uff5cUser\uff5c>").add_token("<\uff5cAssistant\uff5c>"))
+    text = keys.ask(chat()).text
+    assert keys(Encode(text)) == keys(Encode(text.removesuffix("<think>\n"))) == []
+    assert keys(Encode(text.rstrip())) == UNASKED
+
+
+def test_a_client_may_not_render_each_turn_as_a_chat_of_its_own(on, copy_of):
+    folder = copy_of("smollm2").set_template(stock_templates()["glm4moe"].read_text())
+    for token in ("[gMASK]", "<sop>", "<|user|>", "<|assistant|>"):
+        folder.add_token(token, special=True)
+    keys = on(folder.set(eos_token="<|user|>"))
+    assert keys(Encode(keys.ask(Chat([ASKED, ANSWER, ASKED])).text)) == []
+    assert keys(Encode(keys.ask(Chat([ASKED, ANSWER], False)).text + keys.ask(chat()).text)) == ["misjoined"]
+
+
+def test_a_later_system_message_may_be_moved_to_the_start_by_the_template(on, copy_of):
+    folder = copy_of("smollm2").set_template(stock_templates()["deepseek_r1_distill"].read_text())
+    keys = on(folder.add_token("<\uff5cUser\uff5c>").add_token("<\uff5cAssistant\uff5c>"))
+    later = Chat([ASKED, ANSWER, SYSTEM, ASKED])
+    assert keys(Encode(keys.ask(later).text), later) == []
+    assert keys(Encode(keys.ask(later).text), chat()) == ["system-added"]
+
+
+def test_a_system_prompt_inside_a_trimmed_question_may_start_with_white_space(on, copy_of):
+    folder = copy_of("smollm2").set_template(stock_templates()["gemma3"].read_text())
+    folder.add_token("<start_of_turn>", special=True).add_token("<end_of_turn>", special=True)
+    keys = on(folder.set(eos_token="<end_of_turn>", bos_token="<|endoftext|>"))
+    for case in (chat("\nBe brief.\n"), Chat([*chat("\n  One.\n\n  Two.").messages, ANSWER, ASKED])):
+        assert keys(TokenPrompt(keys.ask(case).ids), case) == []
+    assert keys(Encode(keys.ask(chat()).text.replace("When", " When"))) == ["misrendered"]
+
+
+def test_an_empty_system_prompt_is_needed_only_where_the_template_writes_it(on):
+    trained = Chat([{"role": "system", "content": ""}, ASKED])
+    keys = on("smollm3")
+    assert keys(chat(), trained) == keys(TokenPrompt(keys.ask(trained).ids), trained) == []
+    assert on("smollm2")(chat(), trained) == ["system-missing"]
+
+
 def test_a_prefill_that_is_sent_as_a_finished_answer_is_a_warning(on):
     keys, sent = on("smollm2"), Chat([ASKED, ANSWER])
     assert keys(sent, Chat([ASKED, ANSWER], False)) == ["two-answers?"]
@@ -355,6 +405,7 @@ def test_a_system_prompt_is_found_in_a_rendered_question(on):
     for sent, expected in (
         (brief, []),
         (later, []),
+        (Chat([*brief.messages, ANSWER | {"content": "It is [INST] here."}, ASKED]), []),
         (chat(), ["system-missing"]),
         (chat("Hi."), ["system-missing"]),
     ):

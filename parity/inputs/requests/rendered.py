@@ -12,6 +12,7 @@ from msgspec import structs
 
 from parity.cases import Chat
 from parity.inputs.contract import hidden, is_system
+from parity.inputs.requests.later_turns import History
 from parity.inputs.requests.template_marks import (
     MARKED_ANSWER,
     MARKED_QUESTION,
@@ -27,6 +28,7 @@ from parity.inputs.trained.reading import Conventions
 from parity.sequences import first_difference
 
 _MOST_LINES = 1000
+_INLINE_SYSTEM = re.compile(r"(?s)(?=\s)(.*?)\n\n(\S.*)")
 _STRING_OR_BRACE = re.compile(rb"""("(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+')(\s*:)?|[{}]""")
 
 
@@ -104,13 +106,33 @@ class Rendered:
         padding = {model.pad, model.inspected.facts.role_id("unk")} - {None}  # Padding with 0 is often UNK.
         if model.last_token(self.ids) in model.stops | padding:
             return True
-        if closing and self.text.endswith(tuple(ending[:cut] for cut in range(len(closing), len(ending)))):
+        # DeepSeek's template closes no question. There, a prompt may end where an answer can start.
+        answered = self.template.answered.partition(MARKER)[2]
+        shortest = len(closing) or max(first_difference(ending, answered) + 1, SHORTEST_MARK)
+        if self.text.endswith(tuple(ending[:cut] for cut in range(shortest, len(ending)))):
             return True
         # `read_chat` puts a question mark after a message that breaks off.
         last = self.chat.messages[-1]["content"].removesuffix("?").strip().encode()
         header = self.template.generation_prompt(self.chat).strip()[:SHORTEST_MARK]
         is_unanswered = not (self.chat.add_generation_prompt or self.has_tools or header in last)
         return is_unanswered and bool(last) and self.text.rstrip().endswith(last)
+
+    @property
+    def pads_generation_prompt(self) -> bool:
+        """White space follows it, and is no part of the template's own answers, as a line break is in GLM."""
+        template, bare = self.template, self.text.rstrip()
+        chats = [self.chat.with_template_defaults(each) for each in template.modes]
+        # SmolLM3 states its mode at the start. Another mode's ending is then a prefill.
+        chats = [
+            each for each in chats if self.text.startswith(template.opening(each, self.has_tools))
+        ] or chats
+        asking = [each for each in map(template.generation_prompt, chats) if each.strip()]
+        ends = [each.rstrip() + self.text[len(bare) :] for each in asking if bare.endswith(each.rstrip())]
+        if not ends or self.text.endswith(tuple(asking)):
+            return False
+        # A space belongs to the first word's token, so a prompt may not end in one.
+        answered = b"" if self.text.endswith(b" ") else template.answered
+        return not any(each in answered for each in ends)
 
     @property
     def has_later_system(self) -> bool:
@@ -177,7 +199,13 @@ class Rendered:
             return False
         probe = self.template.model.read_chat(self.template.ids(Chat([MARKED_SYSTEM, MARKED_QUESTION])))
         is_readable = probe is not None and _opens_a_question(hidden(MARKED_SYSTEM["content"]), probe)
-        return is_readable and not _opens_a_question(digest, self.chat)
+        if not is_readable or _opens_a_question(digest, self.chat):
+            return False
+        # That chat ends at the first special token that a message quotes.
+        model = self.template.model
+        turns = History(model, self.ids).turns
+        whole = Chat([{"role": each.role, "content": model.typed(each.content)} for each in turns])
+        return not _opens_a_question(digest, whole)
 
     def is_rendering_of(self, chat: Chat) -> bool:
         """Later turns may hold sampled IDs, or reasoning that the template drops, so they need not match."""
@@ -188,6 +216,13 @@ class Rendered:
             return not self.shows_system or self.text.startswith(template.opening(chat, has_tools=True))
         if self._starts_with(template.ids(chat)) or self._starts_with(first := template.ids(asked)):
             return True
+        # Gemma's template writes a system prompt into the first question, and trims only the question.
+        if inline := _INLINE_SYSTEM.fullmatch(chat.messages[0]["content"]) if chat.messages else None:
+            apart = [MARKED_SYSTEM | {"content": inline[1]}, MARKED_QUESTION | {"content": inline[2]}]
+            if not is_system(chat.messages[0]) and self.is_rendering_of(
+                structs.replace(chat, messages=[*apart, *chat.messages[1:]])
+            ):
+                return True
         # A template may write less before an earlier answer or a prefill, such as no `<think>`.
         if self.ends_in_generation_prompt:
             later = template.ids(

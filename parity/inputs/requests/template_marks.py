@@ -66,6 +66,10 @@ class Template:
         own = ending.removeprefix(self.ending(chat, asks=False))
         return own if own.strip() else ending
 
+    @cached_property
+    def answered(self) -> bytes:
+        return self.text(Chat([MARKED_QUESTION, MARKED_ANSWER], False))
+
     def opening(self, chat: Chat, has_tools: bool) -> bytes:
         """Returns what comes before the first tool, or else before the first question."""
         if not has_tools:
@@ -139,6 +143,13 @@ class Template:
         )
         usual = self.text(Chat([MARKED_SYSTEM, MARKED_QUESTION, MARKED_ANSWER, MARKED_QUESTION]))
         return marks[2] if len(marks) == 5 and marks[2] not in usual else None
+
+    @cached_property
+    def moves_later_system(self) -> bool:
+        """It writes a later system message at the start, as DeepSeek's does."""
+        asked = MARKED_QUESTION | {"content": "zq1jx"}
+        text = self.text(Chat([asked, MARKED_SYSTEM, asked]))
+        return MARKER in text.partition(asked["content"].encode())[0]
 
     def as_a_prompt(self, read: Chat) -> Chat:
         """Takes the answer off a chat that was read back. An unusual generation prompt is read as text."""

@@ -127,6 +127,9 @@ class TurnMarks:
 
     def _tokens_in(self, marks: list[_Mark]) -> set[bytes]:
         model, text = self._model, b" ".join(each.text for each in marks)
+        # GLM opens a chat with two tokens, and neither is called BOS.
+        opening = re.match(b"(?:%b)+" % model.special_text.pattern, b"".join(self.texts[:1]))
+        text += opening[0] if opening else b""
         edges = map(model.spelling.__getitem__, [*model.stops, *([] if model.bos is None else [model.bos])])
         found = {*model.added_text.findall(text), *_TAG.findall(text), *edges}
         return {each for each in found if each.strip() and b"think" not in each}

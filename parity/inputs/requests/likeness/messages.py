@@ -48,6 +48,8 @@ def other_system(request: SentRequest) -> Iterator[Violation]:
     had, constant = training.had(SYSTEM), training.constant(SYSTEM)
     rendered, is_marked = request.rendered, _system_has_a_turn(request)
     sides: dict[str, Answer] = {}
+    if rendered and training.values_of(LATER_SYSTEM) and rendered.template.moves_later_system:
+        return  # Training records only a first system message, and this may be a later one.
     if rendered and not (is_marked and rendered.shows_system):
         if not (constant and rendered.lacks_inline_system(constant)):
             return
