@@ -1,5 +1,6 @@
 """Rollouts in which a part could pass without being compared."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -388,3 +389,48 @@ def test_a_rollout_of_completions_has_a_servers_bos_and_stops(pool, tiny_model, 
     starts = ((prompt, output), (prompt[1:], output), (prompt[:1] + prompt, output), (prompt, output * 2))
     path = write_rows(tmp_path / "rows.jsonl", [as_turns(*each, prompt[1:]) for each in starts])
     assert states(model, "rollouts", path) == ["agreed", "bos-count", "bos-count", "sample-runs-on"]
+
+
+@pytest.mark.parametrize("pad", ["its own", "EOS", None])
+def test_a_stop_token_that_is_masked_as_padding(check, copy_of, tmp_path, turns, tiny, pad):
+    model, eos = copy_of("tiny"), tiny.eos_token_id
+    model = model if pad == "its own" else model.set(pad_token=pad and tiny.eos_token)
+    prompt, output = turns[0].values()
+    ids, whole = prompt + output + [eos] * 2, len(output)
+
+    def verdicts(row):
+        file = [{"file": str(write_rows(tmp_path / "rows.jsonl", [row]))}]
+        return {check(model, suites=[], backends=[], **{of: file}).verdict for of in ("trained", "rollouts")}
+
+    for count, wanted in ((whole, "pass"), (whole - 1, "fail" if pad == "its own" else "incomplete")):
+        mask = [1] * count + [0] * (whole + 2 - count)
+        grpo = {"prompt_ids": prompt, "completion_ids": ids[len(prompt) :], "completion_mask": mask}
+        verl = {"input_ids": ids, "response_mask": mask, "attention_mask": [1] * len(prompt) + mask}
+        assert verdicts(grpo) == verdicts(verl) == {wanted}
+    cut = {"token_ids": ids, "token_loss_mask": [0] * len(prompt) + mask, "input_lengths": len(ids) - 3}
+    assert verdicts(cut) == {"pass"}
+
+
+def test_a_joined_sequence_may_keep_reasoning_that_the_template_drops(check, copy_of, tmp_path, turns, tiny):
+    model = copy_of("tiny")
+    dropping = re.sub(
+        r"""(\w+(\.content|\[['"]content['"]\]))""", r"\1.split('</think>')[-1]", model.template
+    )
+    assert dropping != model.template
+    model.set_template(dropping)
+    (prompt, first), (later, last) = map(dict.values, turns)
+    bridge, first = (
+        later[len(prompt + first) :],
+        tiny.encode("<think>Hm.</think>", add_special_tokens=False) + first,
+    )
+    mask = [1] * len(first) + [0] * len(bridge) + [1] * len(last)
+
+    def verdict(bridge, mask):
+        row = {"input_ids": prompt + first + bridge + last, "response_mask": mask}
+        file = str(write_rows(tmp_path / "rows.jsonl", [row]))
+        return check(model, suites=[], backends=[], rollouts=[{"file": file}]).verdict
+
+    assert verdict(bridge, mask) == "pass"
+    opening = len(tiny.encode("<think>", add_special_tokens=False))
+    late = [0] * opening + mask[opening:]
+    assert "pass" not in (verdict(bridge, late), verdict(bridge[::-1], mask))

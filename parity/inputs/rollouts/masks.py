@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from parity.cases.logged import LoggedTurns
 from parity.cases.trained_row import Span, TrainedRow, spans_of, spans_within
 from parity.inputs.rollouts.joining import pairs_of
-from parity.inputs.trained.expected import PREFILLED_REASONING
+from parity.inputs.trained.expected import END_OF_REASONING, PREFILLED_REASONING
 from parity.inputs.trained.labels import unreadable
+from parity.inputs.trained.loss_mask import may_hide_its_stop
 from parity.inputs.trained.reading import Conventions
 
 
@@ -24,6 +25,8 @@ class Masked(msgspec.Struct, frozen=True):
         """Tells whether each turn trains just its sample, or nothing."""
         row = self.sequence
         if row.has_misfits or (row.trained and row.trained[0][0] < self.outputs[0][0]):
+            return False
+        if may_hide_its_stop(row, model):
             return False
         for start, stop in self.outputs:
             output, spans = row.ids[start:stop], spans_within(row.trained, start, stop)
@@ -50,17 +53,26 @@ def joined(turns: Iterable[tuple[int, TrainedRow]]) -> list[Masked]:
 
 
 def as_turns(row: TrainedRow, model: Conventions) -> list[LoggedTurns]:
-    """Splits a sequence with tools, which no chat can be read back from, if it trains just whole samples."""
+    """Splits a sequence that no chat can be read back from, if it trains just whole samples.
+
+    Its tools cannot be read, and a template may drop the reasoning of its earlier samples.
+    """
     ids, spans, spell, marks = row.ids, row.trained, model.spelling.of, model.chat
     if not (marks and model.serves_chats and spans and row.is_one_document):
         return []
-    if not model.shows_tools(spell(ids[: spans[0][0]]), False):
+    has_reasoned = spans[1:] and END_OF_REASONING.search(spell(ids[: spans[-2][1]]))
+    if not (has_reasoned or model.shows_tools(spell(ids[: spans[0][0]]), False)):
         return []
-    if row.labels or row.trains_padding or unreadable(row, model):
+    if row.labels or row.trains_padding or unreadable(row, model) or may_hide_its_stop(row, model):
         return []
+    opened = set()
     for start, stop in spans:
         _, mark, prefill = spell(ids[:start]).rpartition(marks.before_an_answer)
         is_ended = model.last_token(ids[start:stop]) in model.stops or stop == len(ids)
         if not (mark and PREFILLED_REASONING.fullmatch(prefill) and is_ended):
             return []
+        opened.add(prefill if prefill.strip() and not END_OF_REASONING.search(prefill) else b"\n")
+    # Unless the template or the framework always writes it, the model sampled `<think>`, and it is masked.
+    if b"think>" not in marks.header and (len(opened) > 1 or not opened.pop().endswith(b"\n")):
+        return []
     return pairs_of([(ids[:start], ids[start:stop]) for start, stop in spans])

@@ -40,7 +40,7 @@ from parity.inputs.rollouts.joining import LooseTurn, TurnIndex, pairs_of
 from parity.inputs.rollouts.masks import Masked, joined
 from parity.inputs.rollouts.texts import Said, said_in
 from parity.inputs.trained import trained_row
-from parity.inputs.trained.answers import attention_of
+from parity.inputs.trained.answers import attention_of, padding_in
 from parity.inputs.trained.loss_columns import refuse_other_masks
 
 _GROUP_KEYS = (*ROLLOUT_KEYS, "session_id", "conversation_id")
@@ -226,16 +226,17 @@ def _under_their_masks(found: list[Record]) -> list[Masked]:
 def _start_of(turn: Record, row: TrainedRow) -> int:
     """Returns where the output starts in a turn's row, which has lost its padding."""
     prompt = _ids(first_given(turn, PROMPT_ID_KEYS), "a prompt")
-    attention = _attention(turn, len(prompt))
+    attention = _attention(turn, prompt + _output_of(turn))
     hidden = attention[: len(prompt)].count(0) if isinstance(attention, list) else 0
     return min(len(prompt) - hidden, len(row.ids))
 
 
-def _attention(turn: Record, length: int) -> Any:
-    """GRPO marks the padding of a prompt in a mask of its own."""
-    if turn.get("attention_mask") is not None or turn.get("prompt_mask") is None:
-        return turn.get("attention_mask")
-    return attention_of(_flags(turn["prompt_mask"]), length)
+def _attention(turn: Record, ids: list[int]) -> Any:
+    """GRPO marks the padding of a prompt and that of a completion in masks of their own."""
+    if turn.get("attention_mask") is not None:
+        return turn["attention_mask"]
+    prompt, own = (_flags(turn.get(name) or []) for name in ("prompt_mask", "completion_mask"))
+    return attention_of(prompt, len(ids), padding_in(ids, own) if any(own) else 0)
 
 
 def _labels(record: Record, turns: list[Record]) -> Record:
@@ -426,7 +427,7 @@ def _as_one_sequence(record: Record, turns: list[Record]) -> TrainedRow | None:
     flags = [1] * min(length, len(ids)) if mask is None else mask
     if len(flags) != len(ids):
         flags = [0] * (len(ids) - length) + flags
-    columns = {"input_ids": ids, "loss_mask": flags, "attention_mask": _attention(record, len(ids))}
+    columns = {"input_ids": ids, "loss_mask": flags, "attention_mask": _attention(record, ids)}
     positions = record.get("position_ids")  # A vision model has several for each token.
     is_flat = isinstance(positions, list) and len(positions) == len(ids)
     return trained_row(columns | {"position_ids": positions if is_flat else None})

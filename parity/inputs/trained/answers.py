@@ -1,7 +1,7 @@
 """Turns a record that holds its answers apart, as preference and RL trainers do, into one for each answer."""
 
 from collections.abc import Container, Mapping
-from itertools import compress
+from itertools import compress, takewhile
 from typing import Any, NamedTuple
 
 from parity.cases.trained_row import CONTINUED, MAY_BE_CUT, REJECTED, SAMPLED, SCORED
@@ -81,12 +81,8 @@ def _row(record: Mapping[str, Any], answer: Answer) -> dict[str, Any]:
 
 
 def _sampled_row(record: Mapping[str, Any]) -> dict[str, Any]:
-    """In `completion_mask`, only zeros on a last run of one ID mark padding. The others mask the loss."""
     prompt, attended = _with_mask(record, _PROMPT_IDS, "prompt_mask")
     ids, own = _with_mask(record, "completion_ids", "completion_mask")
-    end = len(ids)
-    while end and not own[end - 1] and ids[end - 1] == ids[-1]:
-        end -= 1
     if not (names := [name for name in SAMPLE_MASKS if record.get(name) is not None]):
         refuse_other_masks(record)
     masks = [
@@ -98,18 +94,24 @@ def _sampled_row(record: Mapping[str, Any]) -> dict[str, Any]:
     if _is_as_long(record.get("attention_mask"), prompt + ids):
         attended = record["attention_mask"]
     return dict.fromkeys(names) | {
-        "input_ids": prompt + ids[:end],
-        "attention_mask": attention_of(attended, len(prompt) + end),
-        "token_loss_mask": [0] * len(prompt)
-        + [int(all(each)) for each in zip(own[:end], *masks, strict=False)],
+        "input_ids": prompt + ids,
+        "attention_mask": attention_of(attended, len(prompt + ids), padding_in(ids, own)),
+        "token_loss_mask": [0] * len(prompt) + [int(all(each)) for each in zip(own, *masks, strict=False)],
         SAMPLED: True,
         **({} if any(own) else {CONTINUED: True}),  # GRPO can mask the whole of a sample that was cut off.
     }
 
 
-def attention_of(prompt_mask: list[int], length: int) -> list[int]:
+def padding_in(ids: list[int], completion_mask: list[int]) -> int:
+    """Only zeros on a last run of one ID mark padding. The others mask the loss."""
+    backwards = zip(reversed(ids), reversed(completion_mask), strict=False)
+    return sum(1 for _ in takewhile(lambda each: each == (ids[-1], 0), backwards))
+
+
+def attention_of(prompt_mask: list[int], length: int, padding: int) -> list[int]:
     """A `prompt_mask` of only zeros is a loss mask, as in verifiers, and hides nothing."""
-    return (prompt_mask + [1] * length)[:length] if any(prompt_mask) else [1] * length
+    start = prompt_mask if any(prompt_mask) else []
+    return (start + [1] * length)[: length - padding] + [0] * padding
 
 
 def _is_as_long(mask: object, ids: list[int]) -> bool:

@@ -342,6 +342,10 @@ NOT_COMPARED = {
     **images.NOT_COMPARED,
     "refused": "the reference does not render the row's chat",
     "other-history": "the row may hold several chats. Keep `messages` or `seq_lengths` beside the IDs",
+    "stop-or-padding": (
+        "a sample has no stop token, or its mask takes that token for padding. Mask padding by position. If "
+        "the sample was cut off, save it without its padding"
+    ),
     "tools": "the row's tools cannot be read back from its IDs. Keep `messages` and `tools` beside them",
     "unmarked": "this template's turns cannot be read back from IDs. Keep `messages` beside them",
     "no-answer": "the chat has no answer to a prompt. An answer's role must be `assistant`",

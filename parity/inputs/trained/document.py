@@ -16,6 +16,7 @@ from parity.inputs.trained.images import images_of
 from parity.inputs.trained.loss_mask import (
     doubled_stops,
     mask_faults,
+    may_hide_its_stop,
     spans_without_stop,
 )
 from parity.inputs.trained.token_ids import compare_ids
@@ -143,6 +144,8 @@ class Document(Expected):
         """Returns why finding no fault would prove nothing."""
         if not self.requests:
             return "no-answer"
+        if may_hide_its_stop(self.row, self.model):
+            return "stop-or-padding"
         request, taught = self.requests[-1], self._taught(result)
         if taught and all(taught.values()):
             return "only-stop"

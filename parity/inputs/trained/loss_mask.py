@@ -128,13 +128,20 @@ def _without_stop(document: Expected, end: int) -> Fault:
     last, values = model.last_token(row.ids[:end]), {"stop IDs": sorted(model.stops)}
     if model.chat and last in model.added and last in model.chat.ending and not document.stops:
         return Fault("end-is-no-stop", end - 1, token=last, values=values)
-    if row.sampled and end == len(row.ids):
+    is_no_padding = row.padded_with in model.stops and model.pad not in (None, *model.stops)
+    if row.sampled and end == len(row.ids) and not is_no_padding:
         return Fault("sample-cut", end - 1)
     if row.rejected and end == len(row.ids):
         return Fault("rejected-cut", end - 1)
     if row.padded_with in model.stops and end == len(row.ids):
         return Fault("stop-as-padding", end - 1, token=row.padded_with)
     return Fault("answer-cut", end - 1, values=values)
+
+
+def may_hide_its_stop(row: TrainedRow, model: Conventions) -> bool:
+    """A sample that lacks its stop token is followed by one that is marked as padding."""
+    is_open = row.mask[-1:] == [1] and model.last_token(row.ids) not in model.stops
+    return row.sampled and row.padded_with in model.stops and is_open
 
 
 def with_hidden_stop(row: TrainedRow, model: Conventions) -> TrainedRow:

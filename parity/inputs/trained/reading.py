@@ -200,13 +200,14 @@ def trained_row(
     after = (last - stop for first, last in trained if first < stop < last)
     if lengths[1:] and len(set(ids[start + lengths[0] : stop])) > 1:
         source = None  # More than padding follows the first document.
+    is_ended_by_length = is_sampled and labels is None and "attention_mask" not in given
     return TrainedRow(
         ids[start:stop],
         spans_within(trained, start, stop),
         source,
         lengths,
         None if is_in_step or labels is None else labels[start:stop] + labels[len(ids) :],
-        ids[stop] if stop < len(ids) else None,
+        ids[stop] if stop < len(ids) and not is_ended_by_length else None,
         has_loss_column and bool(trained) and (trained[0][0] < start or trained[-1][1] > stop),
         is_sampled,
         misfits=misfits,
