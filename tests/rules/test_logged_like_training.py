@@ -512,6 +512,13 @@ def test_a_message_of_a_rendered_chat_may_quote_a_special_token(on, said):
         assert keys(Encode(keys.ask(Chat(messages)).text)) == [], messages
 
 
+@pytest.mark.parametrize("name", ["tinyllama", "mistral"])
+def test_html_that_strikes_text_out_is_no_wrong_mark(on, name):
+    keys, html = on(name), {"content": "Fare:<s>9</s> 7, or <s>5</s>?"}
+    for messages in ([ASKED, ANSWER, ASKED | html], [ASKED, ANSWER | html, ASKED], [ASKED | html]):
+        assert keys(TokenPrompt(keys.ask(Chat(messages)).ids)) == [], messages
+
+
 @pytest.mark.parametrize("template", ["qwen3_5_think", "phi3", "qwen2_5"])
 def test_a_rendered_chat_may_open_with_a_greeting(on, copy_of, template):
     folder = copy_of("tiny").set_template(stock_templates()[template].read_text())

@@ -18,7 +18,9 @@ from parity.sequences import first_difference
 
 _OPENS_A_QUOTATION = re.compile(rb"""(?:\S |(?:\A|\s)(?:[`'"(*]|\xe2\x80[\x98\x9c])+)\Z""")
 _QUOTES = (b"`", b"'", b'"')
-_FENCE = b"```"
+_FENCE, _LONGEST_OPENING = b"```", 16
+_STRUCK_OUT = re.compile(rb"<s>([^\n<]+)</s>")
+"""HTML has the same tags as the BOS and the EOS of Llama 2 and Mistral."""
 
 
 class Turn(NamedTuple):
@@ -68,7 +70,12 @@ class History:
         self.is_readable = _is_readable(model) and not (
             model.chat is None and BUILT_IN_TOOL.search(self._text)
         )
-        self.turns = turns_in(self._marks, self._text) if self.is_readable else []
+        self.turns = (
+            turns_in(self._marks, _STRUCK_OUT.sub(self._hide, self._text)) if self.is_readable else []
+        )
+
+    def _hide(self, html: re.Match[bytes]) -> bytes:
+        return html[0] if self._model.special_text.search(html[1]) else b"<S>%b</S>" % html[1]
 
     @cached_property
     def _offsets(self) -> list[int]:
@@ -121,7 +128,8 @@ class History:
         after, is_alone = turn.content[run.end() :], len(special.findall(run[0])) < 2
         is_in_quotes = before[-1:] == after[:1] in _QUOTES
         is_fenced = before.count(_FENCE) % 2 and _FENCE in after
-        return bool(is_fenced or is_in_quotes or (is_alone and _OPENS_A_QUOTATION.search(before)))
+        is_cited = is_alone and _OPENS_A_QUOTATION.search(before, len(before) - _LONGEST_OPENING)
+        return bool(is_fenced or is_in_quotes or is_cited)
 
     @property
     def may_lack_a_question(self) -> bool:
@@ -141,8 +149,8 @@ class History:
             if turn.role == ANSWER:
                 spans += [] if start is None else [(start, turn.start)]
                 start = turn.mark.start() if turn.mark else None
-            elif self._model.added_text.search(turn.content):  # The client may have escaped it.
-                start = None
+            elif self._model.added_text.search(self._text, turn.start, turn.start + len(turn.content)):
+                start = None  # The client may have escaped that token.
         spans = [(first, last) for first, last in spans if self._model.added_text.match(self._text, first)]
         texts = [self._model.typed(self._text[first:last].rstrip()) for first, last in spans]
         for (first, _), served in zip(spans, self._model.inspected.side.encode(texts), strict=True):
