@@ -49,7 +49,7 @@ def test_a_logged_image_is_compared_and_never_fetched(served, data, pool, small_
         if api == "responses":
             content = [{"type": "input_image", "image_url": url}, QUESTION | {"type": "input_text"}]
             body = {"input": [{"role": "user", "content": content}]}
-        return {"url": f"/v1/{api}", "request": body, "prompt_token_ids": ids}
+        return {"request": body, "prompt_token_ids": ids}
 
     rows = logged(WIDE["url"], WIDE), logged(WIDE["url"], TALL), logged("http://127.0.0.1:1/a.png", WIDE)
     report = served(requests=data(*rows))

@@ -99,6 +99,7 @@ def _api_of(request: Record, parts: list[Record]) -> OtherApi | None:
     signs = (
         any(map(request.get, ("system", "stop_sequences", "output_config", "anthropic_version"))),
         any(each.get("type") in _BLOCKS or each.keys() & {"input_schema", "signature"} for each in members),
+        any(each.get("type") == "image" and isinstance(each.get("source"), dict) for each in members),
         any(part.get("type") in ("message", "message_start") and _is_a_reply(part) for part in parts),
         any(map(_MESSAGES_ROUTE.search, routes)),
     )
