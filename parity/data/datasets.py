@@ -33,8 +33,10 @@ class Dataset(Generic[Items]):
         return chunk.place(index - chunk.start)
 
 
-def read_texts(sources: Sequence[str], options: ReadOptions) -> Dataset[list[TextRow]]:
-    return read_all(open_texts(sources, options))
+def read_texts(
+    sources: Sequence[str], options: ReadOptions, is_pooling: bool = False
+) -> Dataset[list[TextRow]]:
+    return read_all(open_texts(sources, options, is_pooling=is_pooling))
 
 
 def read_chats(sources: Sequence[str], options: ReadOptions) -> Dataset[list[Conversation]]:

@@ -8,7 +8,7 @@ from parity.data.chunks import Chunk
 from parity.data.csv_rows import CsvFile
 from parity.data.dialect import find_dialect
 from parity.data.json_records import json_texts, parse_value
-from parity.data.options import ARROW_FORMATS, JSON_FORMATS, USUAL_FIELDS, ReadOptions
+from parity.data.options import ARROW_FORMATS, JSON_FORMATS, PAIRS, USUAL_FIELDS, ReadOptions
 from parity.data.sources import Source, listed, quoted
 from parity.errors import InputError
 from parity.names import match_name
@@ -51,15 +51,18 @@ def values_by_field(records: list[Any]) -> FieldValues:
 
 def completion_key(field: str | None, options: ReadOptions, keys: Iterable[str]) -> str | None:
     """Returns the key of the completion that goes with a prompt. With --field, only that field is read."""
-    if options.field is not None or (field or "").strip().lower() != "prompt":
+    second = PAIRS.get((field or "").strip().lower())
+    if options.field is not None or second is None:
         return None
-    return next((key for key in keys if key.strip().lower() == "completion"), None)
+    return next((key for key in keys if key.strip().lower() == second), None)
 
 
-def prompt_with_completion(fields: FieldValues, is_usable: Callable[[Any], bool]) -> list[str]:
+def prompt_with_completion(
+    fields: FieldValues, is_usable: Callable[[Any], bool], first: str = "prompt"
+) -> list[str]:
     """Returns the name of the prompt's field, if both it and a completion's hold usable values."""
     usable = {name.strip().lower(): name for name, values in fields.items() if any(map(is_usable, values))}
-    return [usable["prompt"]] if usable.keys() >= {"prompt", "completion"} else []
+    return [usable[first]] if usable.keys() >= {first, PAIRS[first]} else []
 
 
 def field_chunks(

@@ -41,9 +41,9 @@ _OF_A_ROLLOUT = {*ROLLOUT_KEYS, *RESPONSE_MASKS, "session_id", "conversation_id"
 _KindOf = Callable[[list[Any]], Kind | None]
 
 
-def guess_kind(files: DataFiles, options: ReadOptions) -> Kind:
+def guess_kind(files: DataFiles, options: ReadOptions, is_pooling: bool = False) -> Kind:
     """Judges by the first records. Read as texts or chats, the IDs of later ones would be passed over."""
-    kind = _kind_of_first_records(files, options)
+    kind = _kind_of_first_records(files, options, is_pooling)
     for source in files.sources if kind in ("texts", "chats") else ():
         file_format = format_of(source, "texts", options)
         if file_format == "text":
@@ -68,7 +68,7 @@ def _kind_with_ids(records: list[Any]) -> Kind | None:
     return _log_kind(records) or ("trained" if has_ids else None)
 
 
-def _kind_of_first_records(files: DataFiles, options: ReadOptions) -> Kind:
+def _kind_of_first_records(files: DataFiles, options: ReadOptions, is_pooling: bool) -> Kind:
     """Judges by the first file that is not empty. A table must hold no log."""
     source = next((each for each in files.sources if each.head(1)), files.sources[0])
     unclear_format = None
@@ -102,7 +102,8 @@ def _kind_of_first_records(files: DataFiles, options: ReadOptions) -> Kind:
     is_corpus = ("text" in fields and file_format not in CSV_FORMATS) or fields.keys() >= _COMPLETION_FIELDS
     is_one_text = len(fields) == 1 and fields.keys() <= _TEXT_FIELDS
     is_bare = any(isinstance(record, str) for record in chunk.items) and not fields
-    if options.field is not None or is_corpus or is_one_text or is_bare:
+    has_pairs = is_pooling and fields.keys() >= {"query", "document"}
+    if options.field is not None or is_corpus or is_one_text or is_bare or has_pairs:
         return "texts"
     kinds = (_log_in(each, format_of(each, "table", options), options) for each in files.sources)
     return next(filter(None, kinds), "table")

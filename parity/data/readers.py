@@ -13,7 +13,7 @@ one record if that is longer.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, Self
 
@@ -166,6 +166,8 @@ def open_table(names: Names, options: ReadOptions, chunk_bytes: int = CHUNK_BYTE
     return TableReader(names, options, "table", chunk_bytes)
 
 
-def open_texts(names: Names, options: ReadOptions, chunk_bytes: int = CHUNK_BYTES) -> Reader[list[TextRow]]:
+def open_texts(
+    names: Names, options: ReadOptions, chunk_bytes: int = CHUNK_BYTES, is_pooling: bool = False
+) -> Reader[list[TextRow]]:
     """Opens texts, and keeps each prompt apart from its completion."""
-    return Reader(names, options, "texts", chunk_bytes, text_chunks)
+    return Reader(names, options, "texts", chunk_bytes, partial(text_chunks, is_pooling=is_pooling))

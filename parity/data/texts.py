@@ -8,7 +8,7 @@ from typing import Any
 from parity.data.chunks import BadRecordError, Chunk
 from parity.data.decoding import line_chunks, refuse_many_undecodable
 from parity.data.fields import FieldValues, completion_key, field_chunks, prompt_with_completion
-from parity.data.options import ReadOptions
+from parity.data.options import PAIRS, ReadOptions
 from parity.data.sources import Source
 
 _IDENTIFIER = re.compile(r"(.*[_ ])?(id|uuid|idx|index)", re.I)
@@ -17,7 +17,7 @@ _KINDS = {type(None): "null", bool: "true or false", int: "a number", float: "a 
 
 
 TextRow = str | tuple[str, str]
-"""A text, or a prompt and its completion."""
+"""A text, or a prompt and its completion, or a query and its document."""
 
 
 def whole_text(example: TextRow) -> str:
@@ -25,16 +25,16 @@ def whole_text(example: TextRow) -> str:
 
 
 def text_chunks(
-    source: Source, file_format: str, options: ReadOptions, size: int
+    source: Source, file_format: str, options: ReadOptions, size: int, is_pooling: bool = False
 ) -> Iterator[Chunk[list[Any]]]:
-    """Each item is one `TextRow`."""
+    """Each item is one `TextRow`. A model that generates takes no query with a document."""
     if file_format == "text":
         if options.field is not None:
             source.note("--field had no effect, since each line is read as plain text. See --format.")
         yield from refuse_many_undecodable(source, options, line_chunks(source, options.encoding, size))
         return
-    for chunk, field in field_chunks(source, file_format, options, size, _likely_fields):
-        has_prompts = completion_key(field, options, ["completion"])
+    for chunk, field in field_chunks(source, file_format, options, size, partial(_likely_fields, is_pooling)):
+        has_prompts = completion_key(field, options, PAIRS.values())
         yield chunk.convert(
             partial(_example, source, field, options) if has_prompts else partial(_text, field)
         )
@@ -49,13 +49,14 @@ def _example(source: Source, field: str | None, options: ReadOptions, record: An
     return prompt
 
 
-def _likely_fields(fields: FieldValues) -> list[str]:
+def _likely_fields(is_pooling: bool, fields: FieldValues) -> list[str]:
     if len(fields) == 1:
         return list(fields)
     usual = [name for name in fields if name.strip().lower() == "text"]
     return (
         usual
         or prompt_with_completion(fields, lambda value: isinstance(value, str))
+        or prompt_with_completion(fields, lambda value: is_pooling and isinstance(value, str), "query")
         or [
             name
             for name, values in fields.items()

@@ -21,14 +21,13 @@ from parity.engine.batch import RowBatch
 from parity.engine.tally import add_numbers
 from parity.errors import InputError
 from parity.inputs.kinds import ROW_KINDS
-from parity.inputs.trained import open_trained
 from parity.records import TableOptions
 from parity.records.jsonl import record_lines
 from parity.redaction import is_redacting
 from parity.store import Store, key_of
 
 RECORD_FORMAT_VERSION = 1
-_OPENERS: dict[str, Callable[[DataFiles, ReadOptions, int], Reader[Any]]] = {
+_OPENERS: dict[str, Callable[..., Reader[Any]]] = {
     "table": open_table,
     "texts": open_texts,
     **{name: kind.open for name, kind in ROW_KINDS.items()},
@@ -97,12 +96,12 @@ class Corpus:
         batch_bytes: int = CHUNK_BYTES,
         is_pooling: bool = False,
     ) -> None:
-        """`is_pooling` says that these are the trained rows of an embedder, a reranker or a classifier."""
+        """`is_pooling` says that these texts or trained rows are for an embedder, reranker or classifier."""
         self.kind, self.options, self.contents = kind, options, Contents()
         self._store, self._progress, self._batch_bytes = store, progress, batch_bytes
         if options is not None:
             options.validate()
-        opener = partial(open_trained, is_pooling=True) if is_pooling else _OPENERS[kind]
+        opener = partial(_OPENERS[kind], is_pooling=True) if is_pooling else _OPENERS[kind]
         self._stream = opener(found, reading, batch_bytes)
         self.name = self._stream.name
         self._as_found = self._file_states()

@@ -24,7 +24,7 @@ from parity.storage import digest
 
 RUN_SUITE = "run"
 """The name of the suite that is made of a table with the columns of a training run."""
-_READERS = {"table": read_table, "texts": read_texts, "chats": read_chats}
+_READERS = {"table": read_table, "chats": read_chats}
 
 
 class Suites:
@@ -53,6 +53,8 @@ class Suites:
     def dataset(self, name: str) -> Dataset[Any]:
         """Reads a data set whole, as a snapshot stores it. A check streams it instead."""
         kind, data = self._target.own_suites[name]
+        if kind == "texts":
+            return read_texts(data.sources, data.read_options, self._files.kind() not in GENERATING)
         if kind == "trained":
             is_pooling = self._files.kind() not in GENERATING
             options = with_collator_cut(data.read_options, self._files)

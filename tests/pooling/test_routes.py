@@ -160,9 +160,10 @@ def test_a_rerankers_hazards(pooling, tmp_path):
     assert [ids.count(SEP) for ids in ids_of(named(report)[empty])] == [2, 1]
     assert [ids[-1] == SEP for ids in ids_of(named(report)[SIDE_IN_REQUEST])] == [True, False]
 
-    pairs = [{"prompt": "tide", "completion": document} for document in ("quay", "")]
-    report = pooling(folder, texts=write_rows(tmp_path / "pairs.jsonl", *pairs), suites=[])
-    assert named(report, "error").keys() == {empty}
+    for first, second in (("prompt", "completion"), ("query", "document")):
+        pairs = [{first: "tide", second: document} for document in ("quay", "")]
+        report = pooling(folder, texts=write_rows(tmp_path / f"{first}.jsonl", *pairs), suites=[])
+        assert named(report, "error").keys() == {empty}
 
 
 def test_a_long_query_with_a_truncation_side_loses_the_document(pool, tmp_path):
@@ -196,9 +197,10 @@ def test_serve_config_takes_a_classifier(cli, tmp_path):
     assert "It needs no flags" in cli.output
 
 
-def test_a_scan_sends_the_texts_too_and_withholds_them(cli, tmp_path, monkeypatch):
+@pytest.mark.parametrize("row", [{"text": "zebrafish"}, {"query": "tide", "document": "zebrafish"}])
+def test_a_scan_sends_the_texts_too_and_withholds_them(cli, tmp_path, monkeypatch, row):
     monkeypatch.setenv("CI", "true")
-    write_rows(tmp_path / "rows.jsonl", {"text": "zebrafish"})
+    write_rows(tmp_path / "rows.jsonl", row)
     folder = with_default_prompt(embedder(tmp_path / "model"))
     assert cli.run("scan", folder, "rows.jsonl", "--backend=vllm", "--report=report.json") == 1, cli.output
     assert "embedding-prompt" in cli.output

@@ -96,13 +96,13 @@ def open_rows(session: Session, kind: Kind | None, data: DataFile, options: Scan
     store = Store(usable_folder() if options.cache else None, options.say)
     found = find_sources(data.sources, data.read_options)
     if kind is None:
-        kind = guess_kind(found, data.read_options)
+        kind = guess_kind(found, data.read_options, session.files.kind() in POOLING)
         kind = "table" if session.files.release().run and kind == "texts" else kind
         options.say(f"reading {found.name} as {_KIND_NAMES.get(kind, kind)}. --as changes that")
     table: TableOptions | None = None
     if kind == "table" and isinstance(data, TableFile):
         table = data.options(session.target.route, session.files.run_options())
-    is_pooling = kind == "trained" and session.files.kind() in POOLING
+    is_pooling = kind in ("texts", "trained") and session.files.kind() in POOLING
     reading = with_collator_cut(data.read_options, session.files) if kind == "trained" else data.read_options
     corpus = Corpus(kind, found, reading, table, store, options.progress, options.batch_bytes, is_pooling)
     return Rows(corpus.name, kind, corpus.batches(), corpus, store, data.sources)
