@@ -4,6 +4,7 @@ import shutil
 import ssl
 import subprocess
 import threading
+import time
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -28,7 +29,7 @@ def waits(monkeypatch):
 def stand_in():
     """Starts a server that gives these replies in turn. Returns its URL and the requests that it saw."""
 
-    def start(*replies, tls=None):
+    def start(*replies, tls=None, delay=0):
         seen = []
 
         class Handler(BaseHTTPRequestHandler):
@@ -37,6 +38,7 @@ def stand_in():
             def do_GET(self):
                 status, headers, body = replies[len(seen)]
                 seen.append(SimpleNamespace(path=self.path, headers=self.headers, peer=self.client_address))
+                time.sleep(delay)
                 self.send_response(status)
                 for name, value in ({"Content-Length": len(body)} | headers).items():
                     self.send_header(name, str(value))
@@ -67,6 +69,25 @@ def test_a_server_that_asks_for_a_long_wait_is_left_alone(stand_in, waits, asked
     with pytest.raises(Unavailable, match="asks for a wait"):
         Client(url).call("/a")
     assert len(seen) == requests
+
+
+@pytest.mark.parametrize("busy", [(429, {}), (529, {}), (429, {"Retry-After": 1}), (503, {"Retry-After": 1})])
+def test_a_limit_for_each_minute_is_waited_out_and_no_more(stand_in, waits, busy):
+    url, seen = stand_in(*[(*busy, b"")] * 6, OK, *[(*busy, b"")] * 7)
+    assert Client(url).call("/a") == [1] and sum(waits) > 60
+    with pytest.raises(Unavailable, match="each of 7 tries"):
+        Client(url).call("/a")
+    assert len(seen) == 14
+
+
+def test_a_slow_first_token_is_waited_for_and_asked_for_once(stand_in, monkeypatch):
+    monkeypatch.setattr(http_client, "_TIMEOUT_SECONDS", 0.1)
+    url, seen = stand_in(OK, OK, delay=0.5)
+    assert Client(url).call("/v1/chat/completions") == [1]
+    monkeypatch.setattr(http_client, "LONGEST_WAIT", 0.2)
+    with pytest.raises(Unavailable, match="generated no token"):
+        Client(url).call("/v1/chat/completions")
+    assert len(seen) == 2
 
 
 def test_a_reply_that_breaks_off_is_asked_for_again(stand_in):

@@ -1,4 +1,4 @@
-"""A real `vllm launch render` on loopback. Only a 429 and a redirect come from a stand-in."""
+"""A real `vllm launch render` on loopback. Only a 408 and a redirect come from a stand-in."""
 
 import os
 import signal
@@ -113,7 +113,7 @@ def test_a_refused_connection(check, model_folder):
     assert report.verdict == "incomplete" and "Connection refused" in report.not_run[0].reason
 
 
-@pytest.mark.parametrize(("status", "requests", "words"), [(429, 3, "HTTP 429"), (307, 1, "redirects")])
+@pytest.mark.parametrize(("status", "requests", "words"), [(408, 3, "HTTP 408"), (307, 1, "redirects")])
 def test_retries_are_bounded_and_no_redirect_is_followed(check, model_folder, status, requests, words):
     seen = []
 

@@ -14,16 +14,20 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import urllib3
-from urllib3.exceptions import HTTPError, InvalidHeader, SSLError
+from urllib3.exceptions import HTTPError, InvalidHeader, ReadTimeoutError, SSLError
 
 from .adapter import LONGEST_WAIT, Json, Unavailable
 
 KEY_VARIABLES = ("PARITY_API_KEY", "VLLM_API_KEY")
 CONNECTIONS = 4
 _TIMEOUT_SECONDS = 15
-_WAITS = (0.5, 2.0)
-_BUSY = (408, 429, 502, 503, 504)
-_OPENAI_ROUTES = ("/v1/models", "/v1/chat/completions", "/v1/completions")
+_WAITS = (0.5, 2.0, 4.0, 8.0, 16.0, 32.0)
+"""Together they outlast a limit for each minute. Only a server that limits requests gets them all."""
+_USUAL_TRIES = 3
+_LIMITED = (429, 529)
+_BUSY = (*_LIMITED, 408, 502, 503, 504)
+_GENERATING = ("/v1/chat/completions", "/v1/completions")
+_OPENAI_ROUTES = ("/v1/models", *_GENERATING)
 _OTHER_BASE = re.compile(r"https?://.+/v\d\w*(/openai)?")
 _LARGEST_REPLY = 256 << 20
 
@@ -89,9 +93,7 @@ class Client:
         if self.key:
             headers["Authorization"] = f"Bearer {self.key}"
         # urllib3's own retries would not cover a reply that breaks off while it is read.
-        self.pool = urllib3.PoolManager(
-            headers=headers, maxsize=CONNECTIONS, timeout=_TIMEOUT_SECONDS, retries=False
-        )
+        self.pool = urllib3.PoolManager(headers=headers, maxsize=CONNECTIONS, retries=False)
 
     def find_api(self) -> None:
         """A hosted API may have its routes under `/v4` or `/v1/openai`, in the place of `/v1`."""
@@ -112,24 +114,30 @@ class Client:
         if self.is_behind_gateway and path not in _OPENAI_ROUTES:
             raise Refusal(404, "a gateway hides this route")
         waited = 0.0
-        for wait in (*_WAITS, None):
-            asked_wait, may_be_hidden = 0.0, False
+        for tries, wait in enumerate((*_WAITS, None), 1):
+            asked_wait, is_limited, may_be_hidden = 0.0, False, False
+            # A server may have to load its model, or read a long prompt on a CPU, before its first token.
+            seconds = max(_TIMEOUT_SECONDS, LONGEST_WAIT - waited if path in _GENERATING else 0)
             try:
-                reply = self._exchange(path, body)
+                reply = self._exchange(path, body, seconds)
             except HTTPError as error:
+                if isinstance(error, ReadTimeoutError) and seconds > _TIMEOUT_SECONDS:
+                    raise Unavailable(f"the server generated no token in {seconds:.0f} s") from None
                 problem = f"the server cannot be reached ({_why_unreachable(error)})"
             else:
                 if reply.status not in _BUSY:
                     return self._accept(path, reply.status, reply.text)
                 problem, asked_wait = f"the server is busy or down (HTTP {reply.status})", reply.retry_after
-                may_be_hidden = reply.status >= 500 and not asked_wait
-            if wait is not None:
-                wait = max(wait, asked_wait)
-                waited += wait
-                if waited > LONGEST_WAIT:
-                    raise Unavailable(f"{problem}, and asks for a wait of {waited:.0f} s. Try again later")
-                time.sleep(wait)
-        raise (Hidden if may_be_hidden else Unavailable)(f"{problem}, on each of {len(_WAITS) + 1} tries")
+                is_limited = reply.status in _LIMITED or asked_wait > 0
+                may_be_hidden = reply.status >= 500 and not is_limited
+            if wait is None or (tries >= _USUAL_TRIES and not is_limited):
+                break
+            wait = max(wait, asked_wait)
+            waited += wait
+            if waited > LONGEST_WAIT:
+                raise Unavailable(f"{problem}, and asks for a wait of {waited:.0f} s. Try again later")
+            time.sleep(wait)
+        raise (Hidden if may_be_hidden else Unavailable)(f"{problem}, on each of {tries:d} tries")
 
     def optional(self, path: str) -> Json:
         """Returns a route's reply, or nothing if the server has no such route."""
@@ -147,7 +155,7 @@ class Client:
     def is_busy(self, path: str) -> bool:
         """Asks once, with no second try."""
         try:
-            return self._exchange(path, None).status in _BUSY
+            return self._exchange(path, None, _TIMEOUT_SECONDS).status in _BUSY
         except HTTPError:
             return True
 
@@ -164,11 +172,14 @@ class Client:
         message = refusal_message(text)
         raise Refusal(status, message.replace(self.key, "***") if self.key else message)
 
-    def _exchange(self, path: str, body: Json | None) -> _Reply:
+    def _exchange(self, path: str, body: Json | None, seconds: float) -> _Reply:
         method, payload = ("GET", None) if body is None else ("POST", json.dumps(body).encode())
         url = self._api + path.removeprefix("/v1") if path.startswith("/v1/") else self.root + path
         content = bytearray()
-        with self.pool.request(method, url, body=payload, redirect=False, preload_content=False) as response:
+        timeout = urllib3.Timeout(connect=_TIMEOUT_SECONDS, read=seconds)
+        with self.pool.request(
+            method, url, body=payload, timeout=timeout, redirect=False, preload_content=False
+        ) as response:
             for chunk in response.stream():
                 content += chunk
                 if len(content) > _LARGEST_REPLY:
