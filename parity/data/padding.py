@@ -27,3 +27,14 @@ def without_padding(value: Any) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     raise BadRecordError(f"a value of type {type(value).__name__}, which a chat request cannot hold")
+
+
+def log_without_padding(value: Any) -> Any:
+    """A log's row may hold any type, such as a time. pydantic means the null `default` beside an `anyOf`."""
+    if isinstance(value, list):
+        is_flat = value and type(value[0]) in (int, float)
+        return value if is_flat else list(map(log_without_padding, value))
+    if not isinstance(value, dict) or isinstance(value, JsonObject):
+        return value
+    meant = ("content" if value.get("role") else None, "default" if value.get("anyOf") else None)
+    return {key: log_without_padding(item) for key, item in value.items() if item is not None or key in meant}

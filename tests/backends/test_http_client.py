@@ -46,6 +46,7 @@ def stand_in():
                 self.wfile.write(body)
 
         server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+        server.handle_error = lambda *_: None  # A client that has timed out takes no reply.
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

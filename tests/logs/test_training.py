@@ -1,8 +1,11 @@
 """A log is compared with the chats, the trained rows or the snapshot that show what training had."""
 
 import json
+from datetime import date
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from transformers import AutoTokenizer
 
@@ -174,3 +177,23 @@ def test_tool_order_and_the_developer_role_must_be_served_as_trained(check, with
     assert found(usual, by_name, usual) == found(usual, developer, usual) == []
     assert found(by_name, by_name, usual) == found(developer, developer, usual) == ["logged-prompt"]
     assert found(usual, by_name, by_name) == ["logged-like-training"]
+
+
+@pytest.mark.parametrize("stored", ["log.parquet", "sorted.jsonl"])
+def test_how_a_log_stores_its_tools_is_no_difference(pool, with_tools, tmp_path, stored):
+    tokenizer, path = AutoTokenizer.from_pretrained(with_tools), tmp_path / stored
+    optional = {"anyOf": [{"type": "integer"}, {"type": "null"}], "default": None}
+
+    def tools(**properties):
+        parameters = {"type": "object", "properties": properties}
+        return [{"type": "function", "function": FUNCTION | {"parameters": parameters}}]
+
+    offered = [tools(pier={"type": "string"}, day=optional), tools(cape={"type": "string"})]
+    rows = [request(tokenizer, [{"role": "user", "content": "Ebb?"}], each) for each in offered]
+    rows.append(rows[0] | {"tools": offered[1]})
+    if path.suffix == ".parquet":
+        pq.write_table(pa.Table.from_pylist([each | {"at": date(2026, 1, 1)} for each in rows]), path)
+    else:
+        path.write_text("".join(json.dumps(each, sort_keys=True) + "\n" for each in rows))
+    states = verdicts.states(verdicts.inspect(pool, with_tools), "requests", path)
+    assert states == ["agreed", "agreed", "differed"]

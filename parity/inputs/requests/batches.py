@@ -12,6 +12,8 @@ from parity.cases.logged import LoggedRequest
 from parity.data import BadRecordError, Chunk, Reader, ReadOptions, Source
 from parity.data.fields import record_chunks
 from parity.data.log_shapes import Record, batch_half, unpacked
+from parity.data.options import ARROW_FORMATS
+from parity.data.padding import log_without_padding
 from parity.data.readers import Names
 from parity.errors import InputError
 from parity.inputs.requests.reading import REJECTED, logged_request, was_rejected
@@ -49,7 +51,7 @@ class RequestReader(Reader[list[LoggedRequest]]):
     def _records(self, files: list[tuple[Source, str]]) -> Iterator[tuple[Source, Chunk[list[Any]]]]:
         for source, file_format in files:
             for chunk in record_chunks(source, file_format, self._options, self._chunk_bytes):
-                yield source, chunk
+                yield source, chunk.convert(log_without_padding) if file_format in ARROW_FORMATS else chunk
 
     def _fill(self, index: sqlite3.Connection) -> None:
         index.executescript(_TABLES)

@@ -1,5 +1,6 @@
 """The ways in which training data could have spelled a logged chat."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -35,6 +36,7 @@ T = TypeVar("T")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d? [A-Z][a-z]+ \d{4}|[A-Z][a-z]+ \d\d?, \d{4}")
 _DATE_FORMATS = ("%Y-%m-%d", "%d %B %Y", "%d %b %Y", "%B %d, %Y", "%b %d, %Y")
 _MOST_DATES = 4
+_OBJECT = re.compile(r'\{\s*"')
 _KEYS_OF_ANY_TOOL = {"type", "function", "name", "description", "parameters"}
 
 
@@ -244,11 +246,10 @@ def _possible_tools(
 ) -> list[list[dict[str, Any]] | None]:
     """Returns the tools as they were sent, and as a correct server may hand them to the template."""
     forms, name = [logged.tools or []], prompt.forced_tool
+    if prompt.ids and forms[0] and json.dumps(forms[0]) == json.dumps(forms[0], sort_keys=True):
+        forms.append(_unsorted(forms[0], inspected.side.ask(Decode(prompt.ids)).text or ""))
     if name is not None:
-        functions = ((each, each.get("function")) for each in forms[0])
-        forms.append(
-            [tool for tool, each in functions if isinstance(each, dict) and each.get("name") == name]
-        )
+        forms += [[tool for tool in each if _function_of(tool).get("name") == name] for each in forms]
     if inspected.use.training.had(TOOL_KEYS, "type") != "never":
         forms += [
             [{"type": "function"} | tool if "function" in tool else tool for tool in each] for each in forms
@@ -257,6 +258,27 @@ def _possible_tools(
         forms += [list(map(in_api_order, each)) for each in forms]
     is_optional = prompt.hides_tools or not logged.tools
     return _each_once([logged.tools, *filter(None, forms), *[None] * is_optional])
+
+
+def _function_of(tool: dict[str, Any]) -> dict[str, Any]:
+    function = tool.get("function")
+    return function if isinstance(function, dict) else {}
+
+
+def _unsorted(tools: list[dict[str, Any]], served_text: str) -> list[dict[str, Any]]:
+    """A logger may sort all keys. Only the prompt then shows the order in which a schema was sent."""
+    printed, decoder = [], json.JSONDecoder()
+    for start in _OBJECT.finditer(served_text):
+        with suppress(ValueError, RecursionError):
+            printed.append(decoder.raw_decode(served_text, start.start())[0])
+
+    def as_sent(tool: dict[str, Any]) -> dict[str, Any]:
+        function = _function_of(tool)
+        if (schema := function.get("parameters")) not in printed:
+            return tool
+        return tool | {"function": function | {"parameters": printed[printed.index(schema)]}}
+
+    return list(map(as_sent, tools))
 
 
 def _each_once(forms: Iterable[T]) -> list[T]:
