@@ -411,6 +411,32 @@ def test_a_stop_token_that_is_masked_as_padding(check, copy_of, tmp_path, turns,
     assert verdicts(cut) == {"pass"}
 
 
+def test_a_pad_token_among_the_stop_ids_ends_no_answer(check, copy_of, tmp_path, turns, tiny):
+    model, (prompt, output) = copy_of("tiny"), turns[0].values()
+    model.set("generation_config.json", eos_token_id=[tiny.eos_token_id, tiny.pad_token_id])
+    cut = output[: output.index(tiny.eos_token_id)]
+    for padding, wanted in ((tiny.pad_token_id, "pass"), (tiny.eos_token_id, "incomplete")):
+        row = {"completion_ids": [*cut, padding], "completion_mask": [1] * len(cut) + [0]}
+        file = [{"file": str(write_rows(tmp_path / "rows.jsonl", [row | {"prompt_ids": prompt}]))}]
+        assert check(model, suites=[], backends=[], rollouts=file).verdict == wanted
+
+
+@pytest.mark.parametrize("layout", ["a list", "a row for each"])
+def test_the_padding_of_a_turn_is_no_part_of_it(simulated, turns, tiny, layout):
+    def verdicts(hidden):
+        found = []
+        for at, (prompt, output) in enumerate(map(dict.values, turns)):
+            pads = [tiny.pad_token_id] * (at + 1)
+            ids = {"prompt_ids": pads + prompt, "completion_ids": output + pads, "rollout_id": 1, "turn": at}
+            before, after = [1 - hidden] * len(pads) + [1] * len(prompt), [1] * len(output) + [0] * len(pads)
+            masks = {"prompt_mask": before, "completion_mask": after}, {"attention_mask": before + after}
+            found.append([ids | each for each in masks])
+        rollouts = zip(*found, strict=True)
+        return {simulated(*([{"turns": each}] if layout == "a list" else each))[0] for each in rollouts}
+
+    assert (verdicts(hidden=1), verdicts(hidden=0)) == ({"pass"}, {"fail"})
+
+
 def test_a_joined_sequence_may_keep_reasoning_that_the_template_drops(check, copy_of, tmp_path, turns, tiny):
     model = copy_of("tiny")
     dropping = re.sub(

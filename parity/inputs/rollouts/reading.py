@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from datetime import datetime
 from functools import partial
-from itertools import chain, count, islice, pairwise, takewhile, zip_longest
+from itertools import chain, count, islice, pairwise, zip_longest
 from typing import Any
 
 import msgspec
@@ -203,14 +203,14 @@ def _said(file: Source, turn: Record) -> list[Said]:
     if 0 in (_mask_of(turn) or [])[-len(output) :]:
         file.note("a text was not compared where its IDs are partly masked: it may be that of any part.")
         return []
-    return [Said(_ids(first_given(turn, PROMPT_ID_KEYS), "a prompt"), replace(logged, ids=output))]
+    return [Said(_prompt_of(turn), replace(logged, ids=output))]
 
 
 def _departure(record: Record, found: list[Record]) -> list[LoggedTurns]:
     """What is trained must be what was sampled, so it is judged as a next prompt is. It may be cut short."""
     given = first_given(record, ID_COLUMNS if _is_beside(record, found) else ("input_ids",))
     prompt, output = _in_order(found)[-1]
-    if given in (None, history := prompt + output) or given == prompt + _output_of(found[-1]):
+    if given in (None, history := prompt + output) or given == _prompt_of(found[-1]) + _output_of(found[-1]):
         return []
     sequence = trained_row({"input_ids": given, "attention_mask": record.get("attention_mask")})
     if sequence.ids[: len(history)] == history[: len(sequence.ids)]:
@@ -225,7 +225,7 @@ def _under_their_masks(found: list[Record]) -> list[Masked]:
 
 def _start_of(turn: Record, row: TrainedRow) -> int:
     """Returns where the output starts in a turn's row, which has lost its padding."""
-    prompt = _ids(first_given(turn, PROMPT_ID_KEYS), "a prompt")
+    prompt = _prompt_of(turn)
     attention = _attention(turn, prompt + _output_of(turn))
     hidden = attention[: len(prompt)].count(0) if isinstance(attention, list) else 0
     return min(len(prompt) - hidden, len(row.ids))
@@ -291,16 +291,22 @@ def _sorted(found: list[Record]) -> list[Record]:
 
 def _in_order(found: list[Record]) -> list[tuple[list[int], list[int]]]:
     """Returns the prompt and the sample of each turn."""
-    return [
-        (_ids(first_given(each, PROMPT_ID_KEYS), "a prompt"), _sample_of(each)) for each in _sorted(found)
-    ]
+    return list(map(_prompt_and_sample, _sorted(found)))
 
 
-def _sample_of(turn: Record) -> list[int]:
-    """An output may go on with the observation, which its mask leaves out."""
-    output, mask = _output_of(turn), _mask_of(turn) or []
-    observed = len(list(takewhile(lambda flag: not flag, reversed(mask)))) if any(mask) else 0
-    return output[: len(output) - observed]
+def _prompt_and_sample(turn: Record) -> tuple[list[int], list[int]]:
+    """Both may be padded, and an output may go on with the observation, which its mask leaves out."""
+    prompt, output = _prompt_of(turn), _output_of(turn)
+    attention = _attention(turn, prompt + output)
+    attention = attention if isinstance(attention, list) else []
+    before = _leading_zeros(attention) if len(attention) in (len(prompt), len(prompt + output)) else 0
+    after = _leading_zeros(attention[len(prompt) :][::-1]) if len(attention) == len(prompt + output) else 0
+    return prompt[before:], output[: len(output) - max(after, _leading_zeros((_mask_of(turn) or [])[::-1]))]
+
+
+def _leading_zeros(mask: list[int]) -> int:
+    """A mask of only zeros marks no padding."""
+    return next((at for at, flag in enumerate(mask) if flag), 0)
 
 
 def _mask_of(turn: Record) -> list[int] | None:
@@ -400,6 +406,10 @@ def _holder_of(turn: Record) -> Record:
     return choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else turn
 
 
+def _prompt_of(turn: Record) -> list[int]:
+    return _ids(first_given(turn, PROMPT_ID_KEYS), "a prompt")
+
+
 def _output_of(turn: Record) -> list[int]:
     return _ids(first_given(_holder_of(turn), OUTPUT_ID_KEYS), "an output")
 
@@ -418,7 +428,7 @@ def _as_one_sequence(record: Record, turns: list[Record]) -> TrainedRow | None:
         return trained_row(record)
     if len(turns) == 1 and turns[0] is record and (mask := _mask_of(record)) is not None:
         response = _output_of(record)
-        ids, length = _ids(first_given(record, PROMPT_ID_KEYS), "a prompt") + response, len(response)
+        ids, length = _prompt_of(record) + response, len(response)
     elif is_slimes:
         ids, (length,) = _ids(record["tokens"], "the row"), _ids([record["response_length"]], "the response")
         mask = _mask_of(record)

@@ -141,7 +141,7 @@ def _without_stop(document: Expected, end: int) -> Fault:
 def may_hide_its_stop(row: TrainedRow, model: Conventions) -> bool:
     """A sample that lacks its stop token is followed by one that is marked as padding."""
     is_open = row.mask[-1:] == [1] and model.last_token(row.ids) not in model.stops
-    return row.sampled and row.padded_with in model.stops and is_open
+    return row.sampled and row.padded_with in model.answer_stops and is_open
 
 
 def with_hidden_stop(row: TrainedRow, model: Conventions) -> TrainedRow:

@@ -368,6 +368,9 @@ class Conventions:
             *(self.chat.openings if self.chat else ()),
         ]
         self.first_tokens = frozenset(opening[0] for opening in self.openings)
+        ends = {facts.role_id("eos"), *self.chat.ending} if self.chat and self.serves_chats else self.stops
+        self.answer_stops = self.stops - ({self.pad} - ends)
+        """Qwen lists its pad token among the stop IDs, though no answer in a chat ends with it."""
 
     @cached_property
     def special_text(self) -> re.Pattern[bytes]:
