@@ -173,6 +173,9 @@ def test_a_first_prompt_with_tools_has_the_templates_marks_and_the_servers_token
     if name == "qwen3":
         prompts[whole.replace("\n</tools>", "</tools> ")] = "first-prompt"
         prompts[whole.replace("system\n", "system ")] = "first-prompt"
+        for cut in (whole.removesuffix("assistant\n"), whole.rstrip(), whole + "\n"):
+            prompts[cut] = "first-prompt"
+        prompts[whole + "<think>\n"] = "agreed"
         prompts[whole.replace("# Tools\n\nYou may call", "Our own words for")] = "agreed"
     rows = [rollout(*(encoded(model, text) for text in (each, output, bridge))) for each in prompts]
     assert states("rollouts", rows, model=model) == list(prompts.values())
