@@ -407,6 +407,13 @@ def test_a_stop_token_that_is_masked_as_padding(check, copy_of, tmp_path, turns,
         grpo = {"prompt_ids": prompt, "completion_ids": ids[len(prompt) :], "completion_mask": mask}
         verl = {"input_ids": ids, "response_mask": mask, "attention_mask": [1] * len(prompt) + mask}
         assert verdicts(grpo) == verdicts(verl) == {wanted}
+        padded = {
+            "prompt_ids": prompt,
+            "response_ids": ids[len(prompt) :],
+            "attention_mask": verl["attention_mask"],
+        }
+        file = write_rows(tmp_path / "turn.jsonl", [padded | {"rollout_id": 1}])
+        assert check(model, suites=[], backends=[], rollouts=[{"file": str(file)}]).verdict == wanted
     cut = {"token_ids": ids, "token_loss_mask": [0] * len(prompt) + mask, "input_lengths": len(ids) - 3}
     assert verdicts(cut) == {"pass"}
 

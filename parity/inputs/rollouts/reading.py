@@ -318,6 +318,14 @@ def _mask_of(turn: Record) -> list[int] | None:
     return [int(all(each)) for each in flags][::-1] if masks else None
 
 
+def _mask_or_padding(turn: Record) -> list[int] | None:
+    """With no loss mask, an attention mask that hides an output's end may still hide its stop token."""
+    mask, attention = _mask_of(turn), turn.get("attention_mask")
+    if mask is None and isinstance(attention, list) and attention[-1:] == [0]:
+        return _flags(attention)[len(_prompt_of(turn)) :] or None
+    return mask
+
+
 def _flags(mask: Any) -> list[int]:
     if isinstance(mask, list):
         mask = [int(flag) if type(flag) is bool else flag for flag in mask]
@@ -426,7 +434,7 @@ def _as_one_sequence(record: Record, turns: list[Record]) -> TrainedRow | None:
     has_ids = not is_slimes and first_given(record, ID_COLUMNS) is not None
     if has_ids and (not turns or _is_beside(record, turns)):
         return trained_row(record)
-    if len(turns) == 1 and turns[0] is record and (mask := _mask_of(record)) is not None:
+    if len(turns) == 1 and turns[0] is record and (mask := _mask_or_padding(record)) is not None:
         response = _output_of(record)
         ids, length = _prompt_of(record) + response, len(response)
     elif is_slimes:
