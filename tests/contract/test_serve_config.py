@@ -208,3 +208,9 @@ def test_a_private_argument_must_be_given(cli, tiny_model, tmp_path):
 )
 def test_bad_usage(cli, tiny_model, flags, words):
     assert cli.run("serve-config", tiny_model, *flags) == 2 and words in cli.output
+
+
+def test_an_adapter_that_vllm_refuses_gets_no_rank_that_it_does_not_need(cli, tiny_model, tmp_path):
+    adapter = as_adapter(Folder(tiny_model, tmp_path / "lora"), tiny_model, use_dora=True)
+    assert cli.run("serve-config", adapter, "-o", CONFIG, *FEW_SUITES) == 1
+    assert "must be merged" in cli.output and "--max-lora-rank" not in cli.output

@@ -104,7 +104,8 @@ class Trials:
                 return str(error)
             return None
 
-        rank = next((each for each in ranks if refusal(each) is None), ranks[-1])
+        # What the highest rank does not cure is no matter of the rank.
+        rank = next(each for each in ranks if refusal(each) == refusal(ranks[-1]))
         flags.update(rank=rank, refusal=unsupported or refusal(rank) or unreadable_tensor())
         with driving():
             flags["stray_prefixes"] = [] if flags["refusal"] else _stray_prefixes(model, tensors)
