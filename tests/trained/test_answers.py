@@ -69,3 +69,15 @@ def test_a_saved_row_passes_only_if_the_collator_is_known_to_leave_it_whole(of_k
 def test_a_record_that_cannot_be_used_is_named(judged, row, words):
     with pytest.raises(InputError, match=words):
         judged([row])
+
+
+def test_a_prompt_that_trl_took_from_two_texts_may_end_inside_a_word(judged, tiny, tmp_path):
+    def verdict(record):
+        trained = [{"file": str(write_rows(tmp_path / "pair.jsonl", [record | ids])), "max_length": 0}]
+        return seen(judged([], trained=trained, served_as="completions"))
+
+    pair = {"chosen": "de is high.", "rejected": "me is up."}
+    ids = {f"{name}_ids": [*tiny.encode(f"The ti{text}")[2:], 1] for name, text in pair.items()}
+    ids["prompt_ids"] = tiny.encode("The tide")[:2]
+    assert verdict(pair | {"prompt": "The ti"}) == ("pass", [])
+    assert verdict({"prompt": "The ti"} | pair) == ("fail", [("error", "boundary-merge")])

@@ -26,12 +26,26 @@ class Answer(NamedTuple):
         prompt: Any = record.get("prompt")
         answer: Any = record.get(self.name)
         rest = {name: value for name, value in record.items() if name not in _USED}
+        if _is_split_in_a_word(record):
+            return rest | {"text": prompt + answer}
         if self.name == "completion" or (_PROMPT_IDS in self.id_columns and type(prompt) is type(answer)):
             return rest | {"prompt": prompt, "completion": answer}
         is_in_two = isinstance(prompt, str | list) and type(prompt) is type(answer)
         if is_in_two and answer[: len(prompt)] != prompt:
             answer = prompt + answer
         return rest | {"text" if isinstance(answer, str) else "messages": answer}
+
+
+def _is_split_in_a_word(record: Mapping[str, Any]) -> bool:
+    """Given two texts and no prompt, TRL adds what they share as the last of the three columns.
+
+    That may end inside a word, and is no prompt that anyone will send.
+    """
+    names = [name for name in record if name in ("prompt", *_ANSWERS) and record[name] is not None]
+    if names[2:] != ["prompt"] or not all(isinstance(record[name], str) for name in names):
+        return False
+    one, other, prompt = (record[name] for name in names)
+    return one[:1] != other[:1] and bool(prompt[-1:].strip())
 
 
 def answers_among(columns: Container[str]) -> list[Answer]:
