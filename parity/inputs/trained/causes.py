@@ -94,14 +94,16 @@ OF_IDS = {
         Cause.BOUNDARY_MERGE,
         "pre-tokenizer or merges",
         "the prompt's end and the answer's start were trained as one token, which is never served",
-        "End the prompt where a token ends: move its last space to the start of the answer.",
+        "End the prompt where a token ends: move its last space to the start of the answer. "
+        "In a chat, strip the white space that starts the answer.",
         "the prompt and its answer, encoded as one text, give the stored IDs",
     ),
     "resplit-boundary": FaultKind(
         Cause.BOUNDARY_MERGE,
         "pre-tokenizer or merges",
         "the prompt's end has other tokens before the answer than it has alone, as it is served",
-        "Tokenize the prompt and the answer apart, and join their IDs.",
+        "End the prompt where a token ends: move its last white space or word to the start of the answer. "
+        "For a chat, take it out of what the template adds for add_generation_prompt.",
         "the prompt and its answer, encoded as one text, give the stored IDs",
     ),
     "sample-rewritten": FaultKind(
