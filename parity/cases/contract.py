@@ -45,7 +45,10 @@ THINKING = "enable_thinking"
 SWITCHED_SYSTEM, SWITCHED_THINKING = "switched:system", "switched:thinking"
 """`SYSTEM` and that argument, where `/no_think` or `/think` in a system prompt counts as the argument."""
 EMPTY_THINKING = "empty_thinking"
-"""It has the one value `YES`: the last answer of an `UNSOURCED` chat opens with an empty think block."""
+"""It has the one value `YES`: the last answer of an `UNSOURCED` chat opens with an empty think block.
+
+A sample that does not open so shows it too, since no template wrote that answer.
+"""
 YES, DIGEST = "yes", "sha256:"
 MOST_VALUES, _LONGEST_ID = 64, 10
 UNKNOWN = "~"

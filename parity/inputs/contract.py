@@ -239,10 +239,14 @@ def _contract_of(document: Document) -> Contract:
     templates = templates_of(model.inspected)
     traits |= trained_traits(chat, templates)
     traits[UNSOURCED] = [YES] if request.is_read_back else []
-    answers = None if document.outcome.is_cut or row.scored else document.outcome.answers
-    if request.is_read_back and answers and THINKING in templates:
+    # Every sample of a run may be cut off, and each still shows how it opens.
+    answers = (
+        None if (document.outcome.is_cut and not row.sampled) or row.scored else document.outcome.answers
+    )
+    if answers and THINKING in templates:
         is_empty = _EMPTY_THINKING.match(document.text, document.offsets[answers[-1][0]])
-        traits[EMPTY_THINKING] = [YES] if is_empty else []
+        if request.is_read_back or (document.is_sampled and not is_empty):
+            traits[EMPTY_THINKING] = [YES] if is_empty else []
     if request.is_read_back and model.shows_tools(document.text, may_be_calls=False):
         # The template wrote the tools into a turn, so such a chat's system prompt is not known.
         del traits[SYSTEM], traits[SYSTEM_SPACE], traits[CALLS]

@@ -121,6 +121,30 @@ def test_ids_alone_do_not_prove_that_thinking_was_left_on(serve, copy_of):
 
 
 @pytest.mark.parametrize(
+    ("template", "is_rendered", "expected"),
+    [
+        ("qwen3", False, ["pass", "fail"]),
+        ("qwen3", True, ["incomplete", "pass"]),
+        ("qwen3_5_think", True, ["fail", "pass"]),
+    ],
+)
+def test_cut_samples_show_whether_thinking_was_on(serve, cli, copy_of, template, is_rendered, expected):
+    from transformers import AutoTokenizer
+
+    model = copy_of("smollm2").set_template(stock_templates()[template].read_text())
+    for token in ("\n\n", "<think>", "</think>"):
+        model.add_token(token)
+    tokenizer = AutoTokenizer.from_pretrained(str(model))
+    text = tokenizer.apply_chat_template(
+        PLAIN[:1], tokenize=False, add_generation_prompt=True, enable_thinking=not is_rendered
+    )
+    sample = {"prompt_ids": tokenizer.encode(text), "completion_ids": tokenizer.encode("Let me see")}
+    record(cli, model, [sample | {"prompt": text if is_rendered else PLAIN[:1], "completion": "Let me see"}])
+    verdicts = [serve(model, [], flags).verdict for flags in ("", defaults(enable_thinking=False))]
+    assert verdicts == expected
+
+
+@pytest.mark.parametrize(
     ("template", "has_source"), [("qwen3_5_think", True), ("qwen3_5_think", False), ("nemotron_3_nano", True)]
 )
 def test_answers_that_the_template_writes_as_if_thinking_were_off_need_it_off(
@@ -150,6 +174,7 @@ def test_a_chat_that_was_encoded_whole_is_not_said_to_be_in_pieces(check, copy_o
         each for each in check(model, backends=[], suites=[], trained=trained).findings if each.blocks
     )
     assert (found.cause, found.proven) == ("boundary-merge", True) and "the prompt's end" in found.summary
+    assert "add_generation_prompt" in found.fix
 
 
 def test_a_default_may_not_write_a_think_block_that_no_row_has(serve, cli, copy_of):

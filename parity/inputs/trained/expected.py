@@ -110,6 +110,8 @@ class Expected:
         row = self.row
         end = row.trained[0][0] if self.is_sampled and row.trained else None
         read = None if self.model.is_frame(row) else self.model.read_chat(row.ids[:end])
+        if read and row.sampled and row.trained:
+            read = self.model.as_prompted(read, row.ids[: row.trained[0][0]])
         return images_of(self.model).read_back(read and self._as_answered(read), row)
 
     def _as_answered(self, chat: Chat) -> Chat:

@@ -408,6 +408,10 @@ class Conventions:
         is_skipped = ids[len(ids) - 1 - ids[::-1].index(end[0]) :][: len(end)] == end
         return chat.with_template_defaults(dict(_NO_THINKING)) if is_skipped else chat
 
+    def as_prompted(self, chat: Chat, prompt: list[int]) -> Chat:
+        """Before a sample, only the prompt's own end shows that thinking was off."""
+        return self.as_answered(chat, prompt[-len(self._skipped_thinking) :])
+
     def is_templated_twice(self, chat: Chat) -> bool:
         """Tells whether a message is itself a rendered chat. One that quotes a chat starts with words."""
         said = Chat(
