@@ -10,7 +10,6 @@ Fix: Build each prompt from the last one, the sampled IDs and the text that the 
 encoded in one piece. If several samples share one ID, give each a `rollout_id` of its own.
 """
 
-import dataclasses
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import partial
@@ -248,11 +247,8 @@ def _is_a_rendering(model: Conventions, prompt: list[int]) -> bool:
     read = Rendered.read(model, prompt)
     if not (read and read.is_rendering_of(read.chat)):
         return False
-    if read.has_tools and not read.ends_in_generation_prompt:
-        # No ending shows its mode, so `<think>` is a prefill, and not the start of an empty think block.
-        unset = dataclasses.replace(read, chat=replace(read.chat, template_kwargs={}))
-        if unset.lacks_generation_prompt or unset.pads_generation_prompt:
-            return False
+    if read.has_tools and (read.lacks_generation_prompt or read.pads_generation_prompt):
+        return False
     return not (read.misframes_its_tools or model.is_templated_twice(read.chat))
 
 

@@ -519,6 +519,13 @@ def test_html_that_strikes_text_out_is_no_wrong_mark(on, name):
         assert keys(TokenPrompt(keys.ask(Chat(messages)).ids)) == [], messages
 
 
+def test_a_prefill_that_opens_reasoning_is_not_thinking_switched_off(on, copy_of):
+    keys = on(copy_of("smollm2").set_template(stock_templates()["qwen3"].read_text()))
+    for offered, prefill in product((None, tools()), ("<think>", "<think>\n", "<think>\nSo")):
+        case = chat("Be brief.", offered)
+        assert keys(Encode(keys.ask(case).text + prefill), case) == [], (offered, prefill)
+
+
 @pytest.mark.parametrize("template", ["qwen3_5_think", "phi3", "qwen2_5"])
 def test_a_rendered_chat_may_open_with_a_greeting(on, copy_of, template):
     folder = copy_of("tiny").set_template(stock_templates()[template].read_text())

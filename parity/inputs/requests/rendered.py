@@ -76,10 +76,14 @@ class Rendered:
         chats = [self.chat.with_template_defaults(each) for each in self.template.modes]
         for is_whole in (True, False):
             own = replace(self, ends_in_generation_prompt=is_whole)
-            for chat in chats:
+            for chat in chats if is_whole else sorted(chats, key=self._rank_for_a_prefill):
                 yield from (replace(own, chat=each, shows_system=True) for each in self._systems(chat))
             # Where the opening is not known, only the ending can show a mode.
             yield from (replace(own, chat=each) for each in [self.chat, *(chats if is_whole else ())])
+
+    def _rank_for_a_prefill(self, chat: Chat) -> tuple[int, bool]:
+        """Unless the opening shows a mode, `<think>` is a prefill, and not half of an empty think block."""
+        return -len(self.template.opening(chat, self.has_tools)), chat != self.chat
 
     def _systems(self, chat: Chat) -> Iterator[Chat]:
         """Yields the chat with no system prompt and with the client's. A template may add to that turn."""
