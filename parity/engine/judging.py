@@ -63,8 +63,15 @@ def _judge_row(
         if needs_proof and not any(isinstance(verdict, Agreed | NotCompared) for _, _, verdict in own):
             own.append(Judged(None, each, _NO_RULE))
         found += own
+    # A row that a rule has compared is an input, even if a part of it proves nothing alone.
+    agreed = {rule.name for rule, _, verdict in found if rule and isinstance(verdict, Agreed)}
+    found = [each for each in found if not (each.rule and each.rule.name in agreed and _is_apart(each))]
     broken = {rule.name for rule, _, verdict in found if rule and isinstance(verdict, Violation)}
     return [each for each in found if not (each.rule and _SAYS_THE_SAME.get(each.rule.name) in broken)]
+
+
+def _is_apart(judged: Judged) -> bool:
+    return isinstance(judged.verdict, NotCompared) and judged.verdict.apart
 
 
 def verdicts_on(inspected: InspectedModel, kind: DataKind, rows: Sequence[Any]) -> list[list[Verdict]]:

@@ -276,6 +276,29 @@ def test_a_graph_forks_where_a_prompt_did_not_keep_the_last_turn(states, complet
         states("rollouts", [{"nodes": [node(0, "assistant", [1], [2])]}])
 
 
+def test_a_lone_turn_beside_a_longer_rollout_is_judged_and_hides_nothing(states, tokenizer):
+    prompt = tokenizer.apply_chat_template(ASKED, add_generation_prompt=True, return_dict=False)
+    answer = tokenizer.encode("At noon.<|im_end|>")
+    bridge = tokenizer.encode("\n<|im_start|>user\nWhy?<|im_end|>\n<|im_start|>assistant\n")
+
+    def lone(sample):
+        return [node(None, "user", prompt), node(0, "assistant", [], sample)]
+
+    long = [*lone(answer), node(1, "user", bridge), node(2, "assistant", [], answer)]
+    runs_on = lone(answer * 2)
+    others = (
+        {"nodes": lone(answer[1:])},
+        {"nodes": runs_on},
+        {"nodes": runs_on, "agent": {"trainable": False}},
+    )
+    rows = [{"traces": [{"nodes": long}, each]} for each in others]
+    rows.append({"nodes": [*long, node(0, "assistant", [], answer * 2)]})
+    assert states("rollouts", rows) == ["agreed", "sample-runs-on", "agreed", "sample-runs-on"]
+    turns = [{"prompt_ids": each, "token_ids": answer} for each in (prompt, prompt + answer + bridge)]
+    group = {"rollouts": [{"turns": turns}, {"turns": turns[:1]}]}
+    assert states("rollouts", [group]) == ["agreed"]
+
+
 def test_a_batch_of_skyrl_is_a_row_for_each_rollout(states, tokenizer):
     prompt = tokenizer.apply_chat_template(ASKED, add_generation_prompt=True, return_dict=False)
     answer = tokenizer.encode("At noon.<|im_end|>")

@@ -23,6 +23,15 @@ class _Node(msgspec.Struct):
     mask: list[bool] = []
 
 
+class _Agent(msgspec.Struct):
+    trainable: bool = True
+
+
+class _Trace(msgspec.Struct):
+    nodes: list[_Node]
+    agent: _Agent | None = None
+
+
 class _Turn(NamedTuple):
     node: _Node
     prompt: list[int]
@@ -31,14 +40,17 @@ class _Turn(NamedTuple):
 
 
 def turns_of_graphs(traces: list[Record]) -> tuple[list[LoggedTurns], list[Masked]]:
-    """Returns each later turn with the one before it, or else the first turns. The masks come with them."""
+    """Returns each later turn with the one before it, each first turn that none follows, and the masks."""
     try:
-        graphs = [msgspec.convert(each["nodes"], list[_Node], strict=False) for each in traces]
+        graphs = msgspec.convert(traces, list[_Trace], strict=False)
     except msgspec.ValidationError:
         raise BadRecordError("a trace has a node with a value of the wrong type") from None
-    turns = [each for nodes in graphs for each in _turns(nodes)]
-    pairs = [pair for pair, _ in turns]
-    return [each for each in pairs if each.turn > 1] or pairs, joined(_masked(each) for _, each in turns)
+    # A judge or a simulated user may be another model, with another tokenizer.
+    trained = [each for each in graphs if not each.agent or each.agent.trainable] or graphs
+    turns = [each for graph in trained for each in _turns(graph.nodes)]
+    followed = [(pair.prompt, pair.output) for pair, _ in turns if pair.turn == 2]
+    pairs = [pair for pair, turn in turns if pair.turn > 1 or (turn.prompt, turn.output) not in followed]
+    return pairs, joined(_masked(each) for _, each in turns)
 
 
 def _masked(turn: _Turn) -> tuple[int, TrainedRow]:
