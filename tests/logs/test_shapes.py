@@ -299,6 +299,24 @@ def test_a_lone_turn_beside_a_longer_rollout_is_judged_and_hides_nothing(states,
     assert states("rollouts", [group]) == ["agreed"]
 
 
+def test_a_mask_may_not_train_what_stands_between_two_samples(states, tokenizer):
+    prompt = tokenizer.apply_chat_template(ASKED, add_generation_prompt=True, return_dict=False)
+    answer = tokenizer.encode("At noon.<|im_end|>")
+    bridge = tokenizer.encode("\n<|im_start|>user\nWhy?<|im_end|>\n<|im_start|>assistant\n")
+
+    def rows(flag):
+        between = [flag] * len(bridge)
+        first = [node(None, "user", prompt), node(0, "assistant", [], answer)]
+        nodes = [*first, node(1, "user", bridge) | {"mask": between}, node(2, "assistant", [], answer)]
+        own = [False] * len(prompt) + [True] * len(answer)
+        masks = (prompt, own), (prompt + answer + bridge, own + between + [True] * len(answer))
+        turns = [{"prompt_ids": ids, "token_ids": answer, "loss_mask": mask} for ids, mask in masks]
+        return [{"nodes": nodes}, {"turns": turns}]
+
+    assert states("rollouts", rows(False)) == ["agreed"] * 2
+    assert not {"agreed", "apart", "not compared"} & set(states("rollouts", rows(True)))
+
+
 def test_a_batch_of_skyrl_is_a_row_for_each_rollout(states, tokenizer):
     prompt = tokenizer.apply_chat_template(ASKED, add_generation_prompt=True, return_dict=False)
     answer = tokenizer.encode("At noon.<|im_end|>")

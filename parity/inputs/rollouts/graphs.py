@@ -37,6 +37,7 @@ class _Turn(NamedTuple):
     prompt: list[int]
     output: list[int]
     number: int
+    mask: list[bool]
 
 
 def turns_of_graphs(traces: list[Record]) -> tuple[list[LoggedTurns], list[Masked]]:
@@ -54,9 +55,7 @@ def turns_of_graphs(traces: list[Record]) -> tuple[list[LoggedTurns], list[Maske
 
 
 def _masked(turn: _Turn) -> tuple[int, TrainedRow]:
-    node, ids = turn.node, turn.prompt + turn.output
-    mask = [False] * (len(ids) - len(node.token_ids)) + node.mask
-    return len(turn.prompt), TrainedRow(ids, spans_of(mask[: len(ids)]))
+    return len(turn.prompt), TrainedRow(turn.prompt + turn.output, spans_of(turn.mask))
 
 
 def _turns(nodes: list[_Node]) -> Iterator[tuple[LoggedTurns, _Turn]]:
@@ -74,8 +73,11 @@ def _turns(nodes: list[_Node]) -> Iterator[tuple[LoggedTurns, _Turn]]:
         last_turn[at] = before
         if node.sampled and any(node.mask):
             start = node.mask.index(True)
-            prompt = _ids_up_to(nodes, node.parent) + node.token_ids[:start]
-            turn = _Turn(node, prompt, node.token_ids[start:], before.number + 1 if before else 1)
+            path = _path_to(nodes, node.parent)
+            prompt = [token for each in path for token in each.token_ids] + node.token_ids[:start]
+            # An earlier sample is judged under its own mask.
+            mask = [flag and not each.sampled for each in path for flag in _flags(each)] + _flags(node)
+            turn = _Turn(node, prompt, node.token_ids[start:], before.number + 1 if before else 1, mask)
             last_turn[at] = turn
             answers.setdefault(dialogue[at], []).append(turn)
             pair = (
@@ -92,9 +94,13 @@ def _said(node: _Node) -> object:
     return str(node.message.get("content") or "").strip(), node.message.get("tool_calls") or None
 
 
-def _ids_up_to(nodes: list[_Node], last: int | None) -> list[int]:
+def _flags(node: _Node) -> list[bool]:
+    return (node.mask + [False] * len(node.token_ids))[: len(node.token_ids)]
+
+
+def _path_to(nodes: list[_Node], last: int | None) -> list[_Node]:
     path = []
     while last is not None:
         path.append(nodes[last])
         last = nodes[last].parent
-    return [token for node in reversed(path) for token in node.token_ids]
+    return path[::-1]

@@ -24,7 +24,8 @@ class Masked(msgspec.Struct, frozen=True):
     def is_plain(self, model: Conventions) -> bool:
         """Tells whether each turn trains just its sample, or nothing."""
         row = self.sequence
-        if row.has_misfits or (row.trained and row.trained[0][0] < self.outputs[0][0]):
+        prompts = zip([0, *(stop for _, stop in self.outputs)], self.outputs, strict=False)
+        if row.has_misfits or any(spans_within(row.trained, end, start) for end, (start, _) in prompts):
             return False
         if may_hide_its_stop(row, model):
             return False
