@@ -351,17 +351,23 @@ def test_counts_that_cannot_be_used_are_not_run(counted, change, said):
 
 
 @pytest.mark.parametrize(
-    ("lost", "times", "verdict"),
-    [("1234567", 1, "pass"), ("1234567", 9, "incomplete"), ("ebb one", 9, "incomplete")],
+    ("lost", "times", "status", "verdict"),
+    [
+        ("1234567", 1, 200, "pass"),
+        ("1234567", 9, 200, "incomplete"),
+        ("ebb one", 9, 200, "incomplete"),
+        ("ebb one", 9, 500, "incomplete"),
+        ("ebb one", 9, 502, "incomplete"),
+    ],
 )
-def test_a_reply_with_no_count_does_not_stop_the_others(counted, tmp_path, lost, times, verdict):
+def test_a_reply_with_no_count_does_not_stop_the_others(counted, tmp_path, lost, times, status, verdict):
     (texts := tmp_path / "texts.txt").write_text("ebb one\nebb two\n")
     left, zero = [True] * times, with_usage(lambda usage: {"prompt_tokens": 0})
 
     def losing(path, body, send):
-        return (
-            zero(path, body, send) if lost in json.dumps(body) and left and left.pop() else send(path, body)
-        )
+        if lost in json.dumps(body) and left and left.pop():
+            return zero(path, body, send) if status == 200 else (status, {})
+        return send(path, body)
 
     report, sent = counted(losing, texts=[{"file": str(texts)}])
     assert (report.verdict, errors(report)) == (verdict, []) and "ebb two" in json.dumps(sent)

@@ -25,6 +25,7 @@ _ABOUT_THE_REQUEST = (400, 413, 422)
 _ABOUT_TOOLS = (404, 500, 501)
 """A server that has no tool calls may also say so with one of these, as llama.cpp does with 500."""
 _PAUSE_SECONDS = 0.5
+_FAILS = "the server fails on this prompt"
 
 
 class CountingServer(HttpServer):
@@ -125,12 +126,18 @@ class CountingServer(HttpServer):
         except (LookupError, TypeError):
             self._require_the_first_count()
             raise NoCount("a reply has no `usage.prompt_tokens`") from None
+        except Hidden:
+            self._require_the_first_count()
+            raise NoCount(_FAILS) from None
         except Refusal as refusal:
             is_of_tools = refusal.status in _ABOUT_TOOLS and prompt.get("tools")
-            if not (is_of_tools or refusal.status in _ABOUT_THE_REQUEST):
+            is_refused = is_of_tools or refusal.status in _ABOUT_THE_REQUEST
+            if not is_refused and refusal.status < 500:
                 raise Unavailable(f"the server stopped answering (HTTP {refusal.status})", refusal) from None
             self._require_the_first_count()  # Some gateways answer a spent budget with 400 too.
-            raise
+            if is_refused:
+                raise
+            raise NoCount(_FAILS) from None
 
 
 def _request(prompt: Json) -> tuple[str, Json]:
