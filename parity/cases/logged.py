@@ -31,6 +31,8 @@ class LoggedPrompt(StoredInput, frozen=True, omit_defaults=True, tag="prompt"):
     """What SGLang makes of the request's `thinking` and `reasoning`, which vLLM ignores."""
     forced_tool: str | None = None
     """The tool that its `tool_choice` names. SGLang leaves the others out."""
+    hides_order: bool = False
+    """It offers tools, and the log has put the keys of its objects in an order of its own."""
 
     def describe(self) -> str:
         return self.case.describe()

@@ -9,6 +9,10 @@ class JsonObject(dict[str, Any]):
     """An object that the file stores as JSON, so that each of its nulls is meant."""
 
 
+class StructObject(dict[str, Any]):
+    """An object of a log that the file stores as a struct, whose keys have one order for all rows."""
+
+
 def without_padding(value: Any) -> Any:
     """Drops every null but a message's content."""
     if isinstance(value, JsonObject):
@@ -37,4 +41,5 @@ def log_without_padding(value: Any) -> Any:
     if not isinstance(value, dict) or isinstance(value, JsonObject):
         return value
     meant = ("content" if value.get("role") else None, "default" if value.get("anyOf") else None)
-    return {key: log_without_padding(item) for key, item in value.items() if item is not None or key in meant}
+    kept = (key for key, item in value.items() if item is not None or key in meant)
+    return StructObject({key: log_without_padding(value[key]) for key in kept})

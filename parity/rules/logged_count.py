@@ -22,6 +22,7 @@ from parity.compare.inspected import InspectedModel
 from parity.compare.pair import expected_answers
 from parity.compare.verdicts import Agreed, NotCompared, Verdict, Violation
 from parity.inputs.contract import is_system
+from parity.inputs.requests.key_order import ORDER_LOST, may_differ_by_order
 from parity.inputs.requests.training_form import may_count_a_system_prompt
 from parity.rules.rule import Rule
 from parity.severity import Seen
@@ -43,6 +44,9 @@ def _judge(inspected: InspectedModel, prompt: LoggedPrompt) -> Iterator[Verdict]
     (expected,) = expected_answers(inspected.side, [prompt.case])
     if expected.ids is None or len(expected.ids) == prompt.count:
         yield _REFUSED if expected.ids is None else Agreed()
+        return
+    if may_differ_by_order(inspected.side, prompt, prompt.case):
+        yield ORDER_LOST
         return
     if may_count_a_system_prompt(inspected, prompt):
         yield _GATEWAY

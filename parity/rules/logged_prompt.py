@@ -16,6 +16,7 @@ from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.compare.pair import expected_answers
 from parity.compare.verdicts import Agreed, NotCompared, Verdict, Violation
+from parity.inputs.requests.key_order import ORDER_LOST, may_differ_by_order
 from parity.rules.rule import Rule
 from parity.sequences import first_difference
 from parity.severity import Seen
@@ -29,6 +30,9 @@ def _judge(inspected: InspectedModel, prompt: LoggedPrompt) -> Iterator[Verdict]
     (expected,) = expected_answers(inspected.side, [prompt.case])
     if expected.ids == prompt.ids:
         yield Agreed()
+        return
+    if may_differ_by_order(inspected.side, prompt, prompt.case):
+        yield ORDER_LOST
         return
     yield Violation(
         "the logged prompt has other IDs than training would give that request",

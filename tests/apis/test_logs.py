@@ -232,7 +232,6 @@ def test_claude_codes_billing_header_is_no_part_of_the_prompt(states):
         {"request": {"input": [7]}},
         {"request": {"input": "Hi", "reasoning": "high"}},
         {"request": {"system": 7, "messages": [{"role": "user", "content": "Hi"}]}},
-        {"request": {"input": "Hi"}, "response": {"data": [{"embedding": [0.5]}]}},
     ],
 )
 def test_a_damaged_row_is_a_bad_line(row):

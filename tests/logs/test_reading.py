@@ -124,6 +124,13 @@ def test_only_what_is_plainly_no_request_is_counted_apart(states):
     expected = [
         ("apart", {"request": request, "response": {"error": {"code": 400}}}),
         ("apart", {"request": request, "status": "429"}),
+        ("apart", {"path": "/v1/embeddings", "input": "Tide?"}),
+        ("apart", {"request": {"input": "Hi"}, "response": {"data": [{"embedding": [0.5]}]}}),
+        ("apart", {"path": "/v1/rerank", "request": {"query": "Tide?", "documents": ["Ebb."]}}),
+        (
+            "apart",
+            {"call_type": "aembedding", "messages": request["messages"], "usage": {"prompt_tokens": 2}},
+        ),
         ("agreed", whole | {"status": 499}),
         ("not compared", {"request": request, "response": {"error": {"code": 500}}}),
         ("not compared", {"request": request}),
@@ -132,7 +139,7 @@ def test_only_what_is_plainly_no_request_is_counted_apart(states):
     ]
     assert states("requests", [row for _, row in expected]) == [state for state, _ in expected]
     with pytest.raises(InputError, match="no request with `messages`"):
-        states("requests", [{"path": "/v1/embeddings", "input": "Tide?"}])
+        states("requests", [{"path": "/v1/other", "text": "Tide?"}])
 
 
 def test_every_choice_has_its_prompt_compared(states, tokenizer):

@@ -17,6 +17,7 @@ from parity.run.target import DataFile
 from tests.findings import errors, only_error
 from tests.logs import verdicts
 from tests.logs.test_reading import INPUTS
+from tests.servers import stock_templates
 
 SYSTEM = {"role": "system", "content": "You help at a harbour."}
 FUNCTION = {"name": "tide", "description": "Tides.", "parameters": {"type": "object", "properties": {}}}
@@ -179,21 +180,32 @@ def test_tool_order_and_the_developer_role_must_be_served_as_trained(check, with
     assert found(usual, by_name, by_name) == ["logged-like-training"]
 
 
-@pytest.mark.parametrize("stored", ["log.parquet", "sorted.jsonl"])
-def test_how_a_log_stores_its_tools_is_no_difference(pool, with_tools, tmp_path, stored):
-    tokenizer, path = AutoTokenizer.from_pretrained(with_tools), tmp_path / stored
-    optional = {"anyOf": [{"type": "integer"}, {"type": "null"}], "default": None}
+def as_jsonb(pairs):
+    return dict(sorted(pairs, key=lambda pair: (len(pair[0]), pair[0])))
 
-    def tools(**properties):
+
+@pytest.mark.parametrize(("template", "reordered"), [("qwen2_5", "agreed"), ("gptoss", "not compared")])
+def test_how_a_log_stores_its_tools_is_no_difference(pool, copy_of, tmp_path, template, reordered):
+    model = copy_of("smollm2").set_template(stock_templates()[template].read_text())
+    tokenizer, inspected = AutoTokenizer.from_pretrained(model), verdicts.inspect(pool, model)
+    text, optional = {"type": "string"}, {"anyOf": [{"type": "integer"}, {"type": "null"}], "default": None}
+
+    def row(**properties):
         parameters = {"type": "object", "properties": properties}
-        return [{"type": "function", "function": FUNCTION | {"parameters": parameters}}]
+        tools = [{"type": "function", "function": FUNCTION | {"parameters": parameters}}]
+        return request(tokenizer, [{"role": "user", "content": "Ebb?"}], tools)
 
-    offered = [tools(pier={"type": "string"}, day=optional), tools(cape={"type": "string"})]
-    rows = [request(tokenizer, [{"role": "user", "content": "Ebb?"}], each) for each in offered]
-    rows.append(rows[0] | {"tools": offered[1]})
-    if path.suffix == ".parquet":
-        pq.write_table(pa.Table.from_pylist([each | {"at": date(2026, 1, 1)} for each in rows]), path)
-    else:
-        path.write_text("".join(json.dumps(each, sort_keys=True) + "\n" for each in rows))
-    states = verdicts.states(verdicts.inspect(pool, with_tools), "requests", path)
-    assert states == ["agreed", "agreed", "differed"]
+    rows = [row(cape=text, pier=text), row(tide=optional, cape=text)]
+    count = len(rows[1]["prompt_token_ids"])
+    rows.append(rows[0] | {"tools": rows[1]["tools"]})
+    rows += [rows[1] | {"prompt_token_ids": None, "prompt_tokens": count + more} for more in (1, 50)]
+    table = pa.Table.from_pylist([{"at": date(2026, 1, 1), "prompt_tokens": None} | each for each in rows])
+    pq.write_table(table, tmp_path / "log.parquet")
+    (tmp_path / "sorted.jsonl").write_text("\n".join(json.dumps(each, sort_keys=True) for each in rows))
+    verdicts.write(tmp_path / "jsonb.jsonl", json.loads(json.dumps(rows), object_pairs_hook=as_jsonb))
+    for name in ("log.parquet", "sorted.jsonl", "jsonb.jsonl"):
+        states = verdicts.states(inspected, "requests", tmp_path / name)
+        assert states == ["agreed", reordered, "differed", "not compared", "count"], name
+    assert (
+        verdicts.states(inspected, "requests", verdicts.write(tmp_path / "log.jsonl", rows))[3] != states[3]
+    )

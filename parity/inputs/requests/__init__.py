@@ -11,8 +11,10 @@ from parity.compare.pair import expected_answers
 from parity.compare.verdicts import NotCompared
 from parity.inputs.kind import DataKind, RowParts
 from parity.inputs.logged_images import if_comparable
+from parity.inputs.requests.api_logs import POOLED
 from parity.inputs.requests.batches import RequestReader
 from parity.inputs.requests.training_form import closest_form, fits, hidden_form, usual_form
+from parity.models.kind import POOLING
 
 _HIDDEN = NotCompared(
     "a prompt fits a template argument, and LiteLLM does not log whether the client sent one"
@@ -37,7 +39,8 @@ def _parts_of(inspected: InspectedModel, row: LoggedRequest) -> RowParts:
         equal_counts=sum(fits(expected_answers(inspected.side, [each.case])[0], each) for each in counted),
         outputs=sum(each.text is not None for each in row.outputs),
     )
-    gaps = [NotCompared(row.gap, row.apart)] if row.gap else []
+    is_its_task = row.gap == POOLED.gap and inspected.use.kind in POOLING
+    gaps = [NotCompared(row.gap, row.apart and not is_its_task)] if row.gap else []
     gaps += [_HIDDEN] if any(hidden) else []
     return RowParts([*prompts, *row.outputs, *gaps], [each.case for each in prompts], figures=figures)
 

@@ -28,7 +28,7 @@ from parity.inputs.requests import api_requests
 from parity.inputs.requests.api_requests import PROMPT_KEYS, SHARED_KEYS, CannotRender
 
 _MESSAGES_ROUTE = re.compile(r"/v1/messages\b")
-_POOLING_ROUTE = re.compile(r"/(embed(dings)?|pooling|classify)\b")
+_POOLING_ROUTE = re.compile(r"/(embed(dings)?|pooling|classify|rerank|score)\b")
 _COUNTING_ROUTE = re.compile(r"/(messages/count_tokens|responses/input_tokens)\b")
 _ROUTE_KEYS = ("path", "url", "uri", "route", "endpoint")
 _BLOCKS = ("tool_use", "tool_result", "redacted_thinking")
@@ -37,6 +37,8 @@ _OF_A_COUNT = {"input_tokens", "context_management", "object"}
 _OF_STOPPING = ("stop_token_ids", "ignore_eos", "min_tokens", "sampling_params", "nvext")
 _LISTS = ("input", "system", "output", "content", "input_messages", "output_messages")
 _OBJECTS = ("reasoning", "thinking", "output_config", "tool_choice", "text")
+_POOLING_CALLS = ("embedding", "rerank")
+POOLED = LoggedRequest([], gap="a request to embed, classify or rerank texts", apart=True)
 _NO_IDS = {
     "responses": "a Responses request has no token IDs beside it. Send it with enable_response_messages",
     "messages": "a Messages request has no token IDs beside it, since that API returns none. Log the "
@@ -47,7 +49,11 @@ _NO_IDS = {
 def read_in_any_api(record: Record, read_chat: Callable[[Record], LoggedRequest]) -> LoggedRequest:
     """`read_chat` reads a row of the Chat Completions API, or of the Completions API."""
     request = request_in(record)
-    if request is None or any(part.get("choices") for part in parts_of(record)):
+    if any(part.get("choices") for part in parts_of(record)):
+        return read_chat(record)
+    if _is_pooled(request or {}, list(parts_of(record))):
+        return POOLED
+    if request is None:
         return read_chat(record)
     opened = _with_response_read(record)
     parts = list(map(_from_cells, parts_of(opened)))
@@ -80,6 +86,15 @@ def _routes(parts: list[Record]) -> list[str]:
     return [part[key] for part in parts for key in _ROUTE_KEYS if isinstance(part.get(key), str)]
 
 
+def _is_pooled(request: Record, parts: list[Record]) -> bool:
+    """LiteLLM logs the texts of such a call as messages."""
+    if str(parts[0].get("call_type")).endswith(_POOLING_CALLS):
+        return True
+    has_data = request.get("input") and any(isinstance(part.get("data"), list) for part in parts)
+    is_routed = any(map(_POOLING_ROUTE.search, _routes(parts)))
+    return bool(has_data or is_routed) and not request.get("messages") and served_ids(parts[0]) is None
+
+
 def _only_counts(parts: list[Record]) -> bool:
     is_a_count = any("input_tokens" in part and part.keys() <= _OF_A_COUNT for part in parts)
     return is_a_count or any(map(_COUNTING_ROUTE.search, _routes(parts)))
@@ -90,8 +105,6 @@ def _api_of(request: Record, parts: list[Record]) -> OtherApi | None:
     if not request.get("messages"):
         if not request.get("input") or (request.get("prompt") and not isinstance(request["prompt"], dict)):
             return None
-        if any("data" in part for part in parts) or any(map(_POOLING_ROUTE.search, routes)):
-            raise BadRecordError("a request for embeddings, and no request with `messages` or a `prompt`")
         return "responses"
     contents = (each.get("content") for each in request["messages"] if isinstance(each, dict))
     blocks = [each for content in contents if isinstance(content, list) for each in content]

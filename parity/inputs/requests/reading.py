@@ -32,6 +32,7 @@ from parity.data.log_shapes import (
 from parity.inputs.logged_images import with_logged_images
 from parity.inputs.requests.api_logs import read_in_any_api
 from parity.inputs.requests.api_requests import CannotRender
+from parity.inputs.requests.key_order import hides_order
 from parity.inputs.requests.ollama import from_ollama
 from parity.inputs.requests.sglang import from_sglang
 from parity.storage import nested_too_deep
@@ -83,6 +84,8 @@ def _in_any_dialect(record: Record, file: Source) -> LoggedRequest:
         row = with_logged_images(read_in_any_api(from_sglang(from_ollama(record)), _row), file)
         if _CUT_BY_LITELLM.search(msgspec.json.encode(row)) and "call_type" in record:
             return LoggedRequest([], gap="LiteLLM has redacted or shortened the text of a request")
+        if hides_order(request_in(record) or {}):
+            row = replace(row, prompts=[replace(each, hides_order=True) for each in row.prompts])
     except CannotRender as problem:
         return LoggedRequest([], gap=problem.args[0])
     except (msgspec.ValidationError, AttributeError, TypeError, ValueError, OverflowError, OSError):

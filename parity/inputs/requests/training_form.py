@@ -1,6 +1,5 @@
 """The ways in which training data could have spelled a logged chat."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -29,6 +28,7 @@ from parity.data import BadRecordError
 from parity.data.json_records import parse_value
 from parity.inputs.contract import hidden, in_api_order, is_system, needs_a_system_prompt, templates_of
 from parity.inputs.requests.api_requests import BILLING_HEADER
+from parity.inputs.requests.key_order import as_printed, may_differ_by_order
 from parity.inputs.trained.reading import conventions_of
 from parity.sequences import first_difference
 
@@ -36,7 +36,6 @@ T = TypeVar("T")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d? [A-Z][a-z]+ \d{4}|[A-Z][a-z]+ \d\d?, \d{4}")
 _DATE_FORMATS = ("%Y-%m-%d", "%d %B %Y", "%d %b %Y", "%B %d, %Y", "%b %d, %Y")
 _MOST_DATES = 4
-_OBJECT = re.compile(r'\{\s*"')
 _KEYS_OF_ANY_TOOL = {"type", "function", "name", "description", "parameters"}
 
 
@@ -81,7 +80,9 @@ def closest_form(inspected: InspectedModel, prompt: LoggedPrompt) -> Request:
     repaired = (
         with_options(each) for chat in chats for each in _as_a_server_repairs(inspected, chat, logged)
     )
-    return next((form for form in chain([closest], repaired) if fits(side.ask(form), prompt)), closest)
+    fitting = (form for form in chain([closest], repaired) if fits(side.ask(form), prompt))
+    reordered = (form for form in chats if may_differ_by_order(side, prompt, form))
+    return next(chain(fitting, reordered), closest)
 
 
 def _with_its_own_bos(inspected: InspectedModel, prompt: LoggedPrompt) -> Encode | None:
@@ -246,8 +247,8 @@ def _possible_tools(
 ) -> list[list[dict[str, Any]] | None]:
     """Returns the tools as they were sent, and as a correct server may hand them to the template."""
     forms, name = [logged.tools or []], prompt.forced_tool
-    if prompt.ids and forms[0] and json.dumps(forms[0]) == json.dumps(forms[0], sort_keys=True):
-        forms.append(_unsorted(forms[0], inspected.side.ask(Decode(prompt.ids)).text or ""))
+    if prompt.ids and prompt.hides_order:
+        forms.append(as_printed(forms[0], inspected.side.ask(Decode(prompt.ids)).text or ""))
     if name is not None:
         forms += [[tool for tool in each if _function_of(tool).get("name") == name] for each in forms]
     if inspected.use.training.had(TOOL_KEYS, "type") != "never":
@@ -263,22 +264,6 @@ def _possible_tools(
 def _function_of(tool: dict[str, Any]) -> dict[str, Any]:
     function = tool.get("function")
     return function if isinstance(function, dict) else {}
-
-
-def _unsorted(tools: list[dict[str, Any]], served_text: str) -> list[dict[str, Any]]:
-    """A logger may sort all keys. Only the prompt then shows the order in which a schema was sent."""
-    printed, decoder = [], json.JSONDecoder()
-    for start in _OBJECT.finditer(served_text):
-        with suppress(ValueError, RecursionError):
-            printed.append(decoder.raw_decode(served_text, start.start())[0])
-
-    def as_sent(tool: dict[str, Any]) -> dict[str, Any]:
-        function = _function_of(tool)
-        if (schema := function.get("parameters")) not in printed:
-            return tool
-        return tool | {"function": function | {"parameters": printed[printed.index(schema)]}}
-
-    return list(map(as_sent, tools))
 
 
 def _each_once(forms: Iterable[T]) -> list[T]:
