@@ -42,6 +42,7 @@ from parity.cases.suites.chat import QUESTION
 from parity.cases.trained_row import TrainedRow
 from parity.compare.inspected import InspectedModel
 from parity.inputs.trained import KIND, Document
+from parity.inputs.trained.offered import with_its_tools
 from parity.inputs.trained.reading import switches_in
 from parity.memo import once
 from parity.storage import digest
@@ -237,7 +238,9 @@ def _contract_of(document: Document) -> Contract:
         if fault.key in _THINKING:
             chat = chat.with_template_defaults({"enable_thinking": _THINKING[fault.key]})
     templates = templates_of(model.inspected)
-    traits |= trained_traits(chat, templates)
+    shows_tools = request.is_read_back and model.shows_tools(document.text, may_be_calls=False)
+    offering = with_its_tools(model, chat, document.text) if shows_tools else None
+    traits |= trained_traits(offering or chat, templates)
     traits[UNSOURCED] = [YES] if request.is_read_back else []
     # Every sample of a run may be cut off, and each still shows how it opens.
     answers = (
@@ -247,10 +250,10 @@ def _contract_of(document: Document) -> Contract:
         is_empty = _EMPTY_THINKING.match(document.text, document.offsets[answers[-1][0]])
         if request.is_read_back or (document.is_sampled and not is_empty):
             traits[EMPTY_THINKING] = [YES] if is_empty else []
-    if request.is_read_back and model.shows_tools(document.text, may_be_calls=False):
-        # The template wrote the tools into a turn, so such a chat's system prompt is not known.
-        del traits[SYSTEM], traits[SYSTEM_SPACE], traits[CALLS]
-        traits.pop(SWITCHED_SYSTEM, None)
+    if shows_tools:
+        # Tools that were not read cannot be told from the system prompt beside them.
+        for trait in (CALLS, *(() if offering else (SYSTEM, SYSTEM_SPACE, SWITCHED_SYSTEM))):
+            traits.pop(trait, None)
         traits[TOOLS] = [YES]
         if any(each.get("role") == "tool" for each in chat.messages):
             traits[CALLS] = [YES]

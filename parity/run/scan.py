@@ -12,6 +12,7 @@ from parity.records.frames import NO_LIMIT
 from parity.redaction import private
 from parity.report import Report
 from parity.report.schema import LengthBin, ScanSummary, SpecialText
+from parity.run.check import BASELINE, BaselineCell
 from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
 from parity.run.rows.cells import RowsCell, report_rows
@@ -19,7 +20,7 @@ from parity.run.rows.streaming import Rows, ScanOptions, open_rows, start_backen
 from parity.run.runner import Runner
 from parity.run.session import Session
 from parity.run.target import Target
-from parity.run.training import with_training
+from parity.run.training import with_snapshot, with_training
 
 
 def scan_report(runner: Runner, target: Target, kind: Kind | None, options: ScanOptions) -> Report:
@@ -33,9 +34,12 @@ def _plan(kind: Kind | None, options: ScanOptions, session: Session) -> list[Pla
     target = session.target
     suite, backends = _scanned_suite(target), (target.reference, *target.under_test)
     name = f"scan:{suite.partition(':')[2]}"
-    of_training = [
+    of_training: list[PlannedCell] = [
         RowsCell(each, backend) for each in target.own_suites if each != suite for backend in backends
     ]
+    has_snapshot = session.files.is_available() and with_snapshot(session).files.snapshot()
+    if has_snapshot and _scanned(session, kind, options).kind == "requests":
+        of_training.append(_SnapshotCell(BASELINE, target.reference))
     return [*(_ScanCell(name, backend, kind, options) for backend in backends), *of_training]
 
 
@@ -71,6 +75,17 @@ class _ScanCell(PlannedCell):
         rows = _scanned(session, self.kind, self.options)
         outcome.scan = _summary(rows)
         report_rows(session, rows, self.backend, outcome)
+
+
+@dataclass(frozen=True)
+class _SnapshotCell(BaselineCell):
+    """A log is compared with the model's files, which stand for training only if they are as recorded."""
+
+    def work_ahead(self, session: Session) -> None:
+        pass
+
+    def run(self, session: Session, outcome: Outcome) -> None:
+        super().run(with_snapshot(session), outcome)
 
 
 def _summary(rows: Rows) -> ScanSummary | None:

@@ -47,15 +47,18 @@ def rows_with_training(session: Session, suite: str) -> Rows:
 
 
 @once
+def with_snapshot(session: Session) -> Session:
+    """A scan's own session looks for no snapshot, since only a log is compared with one."""
+    return session if session.files.snapshot() else Session(session.target, session.pool, finds_snapshot=True)
+
+
+@once
 def _training(session: Session) -> Training:
     suites = [name for name, (kind, _) in session.target.own_suites.items() if kind in TRAINING_KINDS]
     streamed = [checked_rows(session, name) for name in suites]
     shown = {each.name: each.tally.contract for each in streamed if each.tally.contract.shown}
     is_sample = False
-    # A scan has no baseline, so its own session looks for no snapshot.
-    finder = (
-        session if session.files.snapshot() else Session(session.target, session.pool, finds_snapshot=True)
-    )
+    finder = with_snapshot(session)
     file = None if session.updates_snapshot else finder.files.snapshot()
     if file and (snapshot := snapshot_of(finder)):
         cases = (line.case for line in snapshot.of_kind(Answered) if line.suite.startswith("chats:"))

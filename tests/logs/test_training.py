@@ -90,6 +90,31 @@ def test_tools_with_a_key_that_training_never_had_are_an_error(judge, with_tools
     assert "Ebb, ja" not in Path("report.json").read_text()
 
 
+@pytest.mark.parametrize("against", [(), ("--against", "s.jsonl")])
+def test_a_log_fails_if_the_template_changed_since_the_snapshot(run_cli, pool, with_tools, against):
+    write_training(AutoTokenizer.from_pretrained(with_tools), 2)
+    snapshot = Path("s.jsonl") if against else with_tools / "parity_snapshot.jsonl"
+    record(pool, with_tools, snapshot, trained="trained.jsonl")
+    with_tools.set_template(with_tools.template.replace("<|im_start|>system", "<|im_start|>System"))
+    sent = request(AutoTokenizer.from_pretrained(with_tools), [SYSTEM, {"role": "user", "content": "Ebb?"}])
+    log = verdicts.write(Path("log.jsonl"), [sent])
+    run_cli("scan", with_tools, log, *against, "--backend", "rust", "--report", "report.json")
+    found = errors(read_report(Path("report.json")))
+    assert found and run_cli("repro", found[0].repro).exit_code == 1
+
+
+def test_rows_with_ids_alone_show_their_tools_and_the_system_prompt_beside_them(check, with_tools):
+    tokenizer, asked = AutoTokenizer.from_pretrained(with_tools), {"role": "user", "content": "Ebb?"}
+    write_training(tokenizer, 2, TOOLS)
+    rows = map(json.loads, Path("trained.jsonl").read_text().splitlines())
+    trained = verdicts.write(Path("ids.jsonl"), [each | {"messages": None, "tools": None} for each in rows])
+    sent = [([SYSTEM, asked], TOOLS), ([SYSTEM, asked], STRICT), ([asked], TOOLS)]
+    log = verdicts.write(Path("log.jsonl"), [request(tokenizer, *each) for each in sent])
+    files = {"trained": [{"file": str(trained)}], "requests": [{"file": str(log)}]}
+    found = errors(check(with_tools, suites=["streaming"], **files))
+    assert [(each.rule, each.cases) for each in found] == [("logged-like-training", 1)] * 2
+
+
 def test_a_sample_says_little_about_what_is_rare(run_cli, pool, tokenizer, model_folder):
     model, asked = model_folder("smollm2"), [{"role": "user", "content": "Ebb?"}]
     write_training(tokenizer)
