@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import partial
 
+from parity.cases.suites import BASELINE
 from parity.data.discovery import Kind
 from parity.engine import lengths
 from parity.engine.checker import SPECIAL_TEXTS
@@ -12,7 +13,7 @@ from parity.records.frames import NO_LIMIT
 from parity.redaction import private
 from parity.report import Report
 from parity.report.schema import LengthBin, ScanSummary, SpecialText
-from parity.run.check import BASELINE, BaselineCell
+from parity.run.check import BaselineCell
 from parity.run.outcome import Outcome
 from parity.run.plan import PlannedCell
 from parity.run.rows.cells import RowsCell, report_rows
