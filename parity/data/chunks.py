@@ -88,6 +88,11 @@ class Chunk(Generic[Items]):
             self, items=list(compress(self.items, marks)), numbers=list(compress(self.numbers, marks))
         )
 
+    def flattened(self: "Chunk[list[list[Item]]]") -> "Chunk[list[Item]]":
+        """Makes an item of each member of an item. They share its place."""
+        numbers = [number for number, item in zip(self.numbers, self.items, strict=True) for _ in item]
+        return replace(self.with_items([each for item in self.items for each in item]), numbers=numbers)
+
     def convert(self: "Chunk[list[Any]]", convert: Callable[[Any], Item]) -> "Chunk[list[Item]]":
         """Converts each item. One for which `convert` raises `BadRecordError` becomes a bad line."""
         items, numbers, problems = [], [], list(self.problems)

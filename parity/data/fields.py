@@ -8,7 +8,7 @@ from parity.data.chunks import Chunk
 from parity.data.csv_rows import CsvFile
 from parity.data.dialect import find_dialect
 from parity.data.json_records import json_texts, parse_value
-from parity.data.options import ARROW_FORMATS, JSON_FORMATS, PAIRS, USUAL_FIELDS, ReadOptions
+from parity.data.options import ARROW_FORMATS, JSON_FORMATS, USUAL_FIELDS, ReadOptions
 from parity.data.sources import Source, listed, quoted
 from parity.errors import InputError
 from parity.names import match_name
@@ -51,18 +51,15 @@ def values_by_field(records: list[Any]) -> FieldValues:
 
 def completion_key(field: str | None, options: ReadOptions, keys: Iterable[str]) -> str | None:
     """Returns the key of the completion that goes with a prompt. With --field, only that field is read."""
-    second = PAIRS.get((field or "").strip().lower())
-    if options.field is not None or second is None:
+    if options.field is not None or (field or "").strip().lower() != "prompt":
         return None
-    return next((key for key in keys if key.strip().lower() == second), None)
+    return next((key for key in keys if key.strip().lower() == "completion"), None)
 
 
-def prompt_with_completion(
-    fields: FieldValues, is_usable: Callable[[Any], bool], first: str = "prompt"
-) -> list[str]:
+def prompt_with_completion(fields: FieldValues, is_usable: Callable[[Any], bool]) -> list[str]:
     """Returns the name of the prompt's field, if both it and a completion's hold usable values."""
     usable = {name.strip().lower(): name for name, values in fields.items() if any(map(is_usable, values))}
-    return [usable[first]] if usable.keys() >= {first, PAIRS[first]} else []
+    return [usable["prompt"]] if usable.keys() >= {"prompt", "completion"} else []
 
 
 def field_chunks(
@@ -72,16 +69,20 @@ def field_chunks(
     size: int,
     guess: Callable[[FieldValues], list[str]],
     settings: Sequence[str] = (),
+    goes_with: Callable[[str | None, str], bool] = lambda field, name: False,
 ) -> Iterator[tuple[Chunk[list[Any]], str | None]]:
     """Yields each chunk of records with the field to read, which is None until a record has fields.
 
     Without --field, `guess` lists the likely ones. `settings` names the fields that a chat has beside its
-    messages. Every other field is noted as unread.
+    messages, and `goes_with` tells those that are read with the chosen one. Every other is noted as unread.
     """
 
     def is_read(name: str) -> bool:
         return (
-            name == field or name.strip().lower() in settings or bool(completion_key(field, options, [name]))
+            name == field
+            or name.strip().lower() in settings
+            or bool(completion_key(field, options, [name]))
+            or goes_with(field, name)
         )
 
     field = None

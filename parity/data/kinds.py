@@ -19,6 +19,7 @@ from parity.data.log_shapes import (
 )
 from parity.data.options import CSV_FORMATS, ID_COLUMNS, JSON_FORMATS, ReadOptions
 from parity.data.sources import Source
+from parity.data.texts import query_with_documents
 from parity.errors import InputError
 
 TOKENS = "tokens"
@@ -102,7 +103,7 @@ def _kind_of_first_records(files: DataFiles, options: ReadOptions, is_pooling: b
     is_corpus = ("text" in fields and file_format not in CSV_FORMATS) or fields.keys() >= _COMPLETION_FIELDS
     is_one_text = len(fields) == 1 and fields.keys() <= _TEXT_FIELDS
     is_bare = any(isinstance(record, str) for record in chunk.items) and not fields
-    has_pairs = is_pooling and fields.keys() >= {"query", "document"}
+    has_pairs = is_pooling and query_with_documents(fields)
     if options.field is not None or is_corpus or is_one_text or is_bare or has_pairs:
         return "texts"
     kinds = (_log_in(each, format_of(each, "table", options), options) for each in files.sources)

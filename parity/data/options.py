@@ -9,9 +9,7 @@ from parity.errors import InputError
 
 CSV_FORMATS, JSON_FORMATS, ARROW_FORMATS = ("csv", "tsv"), ("jsonl", "json"), ("parquet", "arrow")
 FORMATS = (*CSV_FORMATS, *JSON_FORMATS, *ARROW_FORMATS, "text")
-PAIRS = {"prompt": "completion", "query": "document"}
-"""The fields that are read together, as the two parts of one row."""
-USUAL_FIELDS = ("text", *PAIRS, "content", "messages", "conversations")
+USUAL_FIELDS = ("text", "prompt", "query", "content", "messages", "conversations")
 ID_COLUMNS = ("input_ids", "token_ids")
 """A record with one of these is a row that was prepared for a trainer."""
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}

@@ -308,3 +308,28 @@ def test_reading_jsonl_imports_neither_pandas_nor_pyarrow(save):
     save("a.jsonl", JSONL)
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("row", "read"),
+    [
+        ({"query": "q", "text": "a", "label": 1}, [("q", "a")]),
+        ({"Question": "q", "passage": ""}, [("q", "")]),
+        ({"query": "q", "documents": ["a", "b"]}, [("q", "a"), ("q", "b")]),
+        ({"query": "q", "pos": ["a"], "neg": ["b"]}, [("q", "a"), ("q", "b")]),
+        ({"anchor": "q", "positive": "a", "negative_1": "b", "negative_2": ""}, [("q", "a"), ("q", "b")]),
+        ({"text": "q", "text_pair": "a"}, [("q", "a")]),
+        ({"query": None, "text": "a"}, ["a"]),
+        ({"query": "q", "doc": 7}, ["q"]),
+    ],
+)
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_a_pooling_models_query_is_read_with_each_document(tmp_path, row, read, name):
+    path, table = tmp_path / name, pa.Table.from_pylist([row] * 2)
+    lines = f"{json.dumps(row)}\n".encode() * 2
+    path.write_bytes(lines if name == "a.jsonl" else columnar(pq.ParquetWriter, table))
+    found = read_texts([str(path)], ReadOptions(), is_pooling=True)
+    assert found.items == read * 2 and found.place(len(read)).endswith(" 2")
+    if isinstance(row.get("text"), str):
+        assert texts(str(path)).items == [row["text"]] * 2
+        assert read_texts([str(path)], ReadOptions(field="text"), is_pooling=True).items == [row["text"]] * 2

@@ -160,7 +160,7 @@ def test_a_rerankers_hazards(pooling, tmp_path):
     assert [ids.count(SEP) for ids in ids_of(named(report)[empty])] == [2, 1]
     assert [ids[-1] == SEP for ids in ids_of(named(report)[SIDE_IN_REQUEST])] == [True, False]
 
-    for first, second in (("prompt", "completion"), ("query", "document")):
+    for first, second in (("prompt", "completion"), ("query", "text")):
         pairs = [{first: "tide", second: document} for document in ("quay", "")]
         report = pooling(folder, texts=write_rows(tmp_path / f"{first}.jsonl", *pairs), suites=[])
         assert named(report, "error").keys() == {empty}

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property, lru_cache
 from itertools import accumulate, dropwhile, groupby, pairwise
@@ -88,11 +88,9 @@ def open_trained(
 
     def read(file: Source, form: str, options: ReadOptions, size: int) -> Iterator[Chunk[list[Any]]]:
         for records in record_chunks(file, form, options, size):
-            chunk = records.convert(
+            yield records.convert(
                 lambda record: [row_of(each, file) for each in _unbatched(record, options)]
-            )
-            numbers = [number for number, rows in zip(chunk.numbers, chunk.items, strict=True) for _ in rows]
-            yield replace(chunk.with_items([row for rows in chunk.items for row in rows]), numbers=numbers)
+            ).flattened()
 
     return Reader(names, options, "records", chunk_bytes, lambda *given: closed(read(*given)))
 
