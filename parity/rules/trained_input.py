@@ -46,6 +46,12 @@ _FAULTS = {
         _error("frame", "a row has other special tokens around it than a served input", Cause.BOS_EOS_COUNT),
         _error("other-text", "a row's IDs are not those that the tokenizer gives its source"),
         _error(
+            "lowercased",
+            "training lowercased a row's text, and the tokenizer that a server uses does not",
+            Cause.LOWERCASING,
+            "Train on the text as it is. If every client lowercases it too, accept this finding.",
+        ),
+        _error(
             "columns",
             "a row's attention_mask, position_ids or token_type_ids has a gap, or the wrong length",
             Cause.INPUT_HANDLING,
@@ -180,6 +186,7 @@ class _Match(NamedTuple):
 
 _SAME, _CUT, _OTHER = _Match(0, None), _Match(1, "cut"), _Match(5, "other-text")
 _AFTER_PROMPT, _AMONG_MORE, _NO_SOURCE = _Match(2, "prompt"), _Match(2, "more-text"), _Match(3, None)
+_LOWERCASED = _Match(2, "lowercased")
 _LEAST_LETTERS = 40
 """A text that was cut is recognized after a prompt by this many of its first letters."""
 
@@ -194,9 +201,15 @@ def _matches(inspected: InspectedModel, part: list[int], texts: list[str], usual
     if _SAME in found:
         return found
     return [
-        _inside(inspected, part, ids) if match is _OTHER and text in usual else match
+        _changed(inspected, part, text, ids) if match is _OTHER and text in usual else match
         for match, text, (ids, *_) in zip(found, texts, spelled, strict=True)
     ]
+
+
+def _changed(inspected: InspectedModel, part: list[int], text: str, ids: list[int]) -> _Match:
+    if any(_is_an_end(part, whole) for whole in _spellings(inspected, text.lower())):
+        return _LOWERCASED
+    return _inside(inspected, part, ids)
 
 
 def _inside(inspected: InspectedModel, part: list[int], source: list[int]) -> _Match:
@@ -239,7 +252,8 @@ def _of_texts(inspected: InspectedModel, row: TrainedRow, parts: list[list[int]]
     places = min(options, key=lambda each: sum(match.rank for match in matches(each)))
     found = matches(places)
     if _takes_pairs(inspected, row):
-        query = len(named) + list(columns).index("query") if "query" in columns else None
+        asked = (list(columns).index(name) for name in ("query", "question") if name in columns)
+        query = next((len(named) + at for at in asked), None)
         query = 0 if len(named) == 2 else query
         if len(parts) == 1:
             is_joined = is_pair_in_source and (found != [_SAME] or query is not None or not usual)

@@ -1,6 +1,9 @@
 import pytest
 from tokenizers import Tokenizer
 
+from parity.callback.recorder import _rows
+from parity.run import Target
+from parity.run.session import Session
 from tests.findings import only_error
 from tests.pooling.models import POSITIONS, SENTENCE_CONFIG, bert, classifier, embedder, reranker, write_rows
 
@@ -135,6 +138,7 @@ def test_a_rerankers_rows_are_pairs(expect, row, tmp_path):
         (row("tide far quay"), "error", "one-text"),
         (row("tidequay", prompt="tide", completion="quay"), "error", "one-text"),
         (row("far quay", "tide", **both), "error", "swapped"),
+        (row("quay", "tide", question="tide", passage="quay"), "error", "swapped"),
         (row("tide", "ship", **both), "error", "other-text"),
         (row("tide", "far", **both), "warning", "cut"),
         (row("query: tide", "far quay", **both), "error", "prompt"),
@@ -175,3 +179,13 @@ def test_an_embedders_prompt_must_be_saved_with_it(expect, row, tmp_path):
         [row("query: tide", anchor="tide", positive="quay"), row("quay", anchor="tide", positive="quay")],
         (row("ship: tide", text="tide"), "error", "prompt"),
     )
+
+
+def test_a_text_that_only_training_lowercased_is_an_error(judged, row, model, pool, tmp_path):
+    cased = bert(tmp_path / "cased", "BertForSequenceClassification", lowercase=False)
+    lowered = row(TEXT.lower(), text=TEXT)
+    assert judged(lowered, folder=model).verdict == "pass"
+    assert only_error(judged(lowered, folder=cased)).cause == "lowercasing"
+    # The callback forgets a text that does not explain its row, and must keep this one.
+    session = Session(Target(model=str(cased.path), backends=[]), pool)
+    assert _rows(session, tmp_path / "rows.jsonl")[0].source.text == TEXT
