@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from tokenizers import Tokenizer
 
 from tests.findings import errors
 from tests.folders import Folder
@@ -55,6 +56,31 @@ def test_a_classifiers_labels_may_be_renamed_and_not_moved(diff, tmp_path, label
     base = classifier(tmp_path / "base")
     new = Folder(base.path, tmp_path / "new").set("config.json", id2label=dict(enumerate(labels.split())))
     assert diff(base, new).verdict == verdict
+
+
+def test_a_classifier_must_keep_its_head(diff, cli, tmp_path):
+    old = classifier(tmp_path / "old")
+    headless = Folder(old.path, tmp_path / "headless").set("config.json", architectures=["BertModel"])
+    unlabelled = Folder(old.path, tmp_path / "unlabelled").set("config.json", id2label=None)
+    assert (diff(old, headless).verdict, diff(headless, old).verdict) == ("fail", "pass")
+    snapshot = cli.record(old, "--suite=pooling")
+    for folder in (headless, unlabelled):
+        assert cli.release(folder, f"--against={snapshot}") == (1, 1)
+        assert [each.summary for each in errors(cli.report)] == ["size of the classification head changed"]
+
+
+def test_training_may_set_the_configs_pad_to_the_tokenizers(diff, base, copy):
+    copy.set("config.json", pad_token_id=1)
+    assert (diff(copy, base).verdict, diff(base, copy).verdict) == ("pass", "fail")
+
+
+def test_the_padding_and_truncation_of_the_last_batch_may_be_saved(diff, base, copy):
+    tokenizer = Tokenizer.from_file(str(copy / "tokenizer.json"))
+    tokenizer.enable_truncation(16)
+    tokenizer.enable_padding()
+    tokenizer.save(str(copy / "tokenizer.json"))
+    report = diff(base, copy)
+    assert report.verdict == "pass" and "baked-truncation-padding" in {each.cause for each in report.findings}
 
 
 def test_minilm_with_a_shorter_length_or_a_default_prompt(diff, copy_of):

@@ -159,6 +159,8 @@ def test_a_tokenizer_saved_alone_keeps_the_baselines_stop_ids(cli, copy_of, agai
     ("before", "after", "codes"),
     [
         ({}, {"forced_bos_token_id": 0}, FAIL),
+        ({"bos_token_id": 5}, {"bos_token_id": 0}, PASS),
+        ({"bos_token_id": 0}, {"bos_token_id": 5}, FAIL),
         ({}, {"skip_special_tokens": False}, FAIL),
         ({}, {"skip_special_tokens": True, "suppress_tokens": [], "temperature": 0.2}, PASS),
         (

@@ -5,9 +5,10 @@ from typing import Any
 from parity.causes import Cause
 from parity.compare.inspected import InspectedModel
 from parity.models import Model, sentence_files
-from parity.models.kind import POOLING, model_kind
+from parity.models.files import CONFIG
+from parity.models.kind import POOLING, count_labels, model_kind
 
-MAX_LENGTH, LABELS = "max_seq_length", "id2label"
+MAX_LENGTH, LABELS, HEAD = "max_seq_length", "id2label", "size of the classification head"
 TOKEN_TYPES = "token_type_ids in model_input_names"
 _BY_NAME = ("query_length", "document_length", "query_expansion", "processing_kwargs")
 _MODULES = {"Dense": "Dense modules", "Normalize": "Normalize modules"}
@@ -16,7 +17,7 @@ POOLING_CAUSES = {
     **dict.fromkeys((MAX_LENGTH, "query_length", "document_length"), Cause.TRUNCATION),
     **dict.fromkeys(("prompts", "default prompt", "include_prompt"), Cause.EMBEDDING_PROMPT),
     **dict.fromkeys(("query_expansion", "processing_kwargs", "pooling_mode", LABELS), Cause.INPUT_HANDLING),
-    **dict.fromkeys(("first module", "tokenizer_args"), Cause.LOADER_ROUTING),
+    **dict.fromkeys(("first module", "tokenizer_args", HEAD), Cause.LOADER_ROUTING),
     "lowercasing": Cause.LOWERCASING,
     TOKEN_TYPES: Cause.PAIR_ENCODING,
     "inputs go through the chat template": Cause.TEMPLATE_SOURCE,
@@ -40,6 +41,8 @@ def pooling_settings(inspected: InspectedModel) -> dict[str, Any]:
         settings[TOKEN_TYPES] = inspected.facts.gives_token_types
     if isinstance(labels := model.configured.config_value(LABELS), dict) and len(labels) > 1:
         settings[LABELS] = labels
+    if model.host is None:  # No config describes the head that an adapter brings.
+        settings[HEAD] = count_labels(model.settings(CONFIG)) if _classifies(model) else 0
     if not sentence_files.is_sentence_model(model):
         return settings  # The copy that the callback saves has no modules, so it says nothing of them.
     first = model.modules()[0] if model.modules() else None
@@ -64,14 +67,18 @@ def pooling_settings(inspected: InspectedModel) -> dict[str, Any]:
 
 def chosen_by_training(base: Model, model: Model) -> list[str]:
     """Returns the settings that a fine-tune does not take from its base model, since it has another use."""
-    classifies = model_kind(model.configured) in ("reranking", "classification")
+    classifies = _classifies(model)
     got_a_head = classifies and sentence_files.is_embedder(base) and not sentence_files.is_embedder(model)
     got_modules = sentence_files.is_sentence_model(model) and not sentence_files.is_sentence_model(base)
     names = [
         *(each for each in POOLING_CAUSES if each not in ("lowercasing", TOKEN_TYPES)),
         "model_max_length",
     ]
-    return names if got_a_head or got_modules else []
+    return names if got_a_head or got_modules else [HEAD] * classifies
+
+
+def _classifies(model: Model) -> bool:
+    return model_kind(model.configured) in ("reranking", "classification")
 
 
 def _reads_token_types(model: Model) -> bool:
@@ -91,6 +98,8 @@ def says_nothing_of(name: str, old: dict[str, Any], new: dict[str, Any]) -> bool
     """Tells whether a setting is gone that was empty, or that has no meaning without another."""
     if name == LABELS:  # With other labels or more of them, the head is a new one.
         return len(old[name]) != len(new.get(name) or ()) or not moves_a_label(old[name], new[name])
+    if name == HEAD:
+        return not old[name] or name not in new
     is_idle = not old[name] or name in (TOKEN_TYPES, "include_prompt")
     return name in POOLING_CAUSES and name not in new and is_idle
 

@@ -104,8 +104,11 @@ def compare_with_base(session: Session, base: Model, outcome: Outcome) -> None:
         if before.get(name) != after.get(name) and any(isinstance(each.case, shown_by) for each in plain):
             before[name] = after[name]
     evidence = explained(comparison, mismatches + plain)
-    evidence += settings_evidence(before, after, new.side, outcome)
+    evidence += settings_evidence(before, after, new.side, outcome, trained_since=True)
     in_files = compare_files(session, old, outcome)
+    if new.use.kind != "text":  # Their trainers pad and cut each batch, and saving keeps the last call's way.
+        baked = Cause.BAKED_TRUNCATION_PADDING
+        in_files = [each.under(chosen=False) if each.diagnosis.cause is baked else each for each in in_files]
     differences = outcome.differences[first:]
     evidence, in_files = tied(evidence, changes), tied(in_files, changes)
     undecided = undecided_evidence(differences, changes, digest([base.digests(), new.model.digests()]))

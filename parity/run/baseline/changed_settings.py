@@ -25,6 +25,10 @@ from parity.run.outcome import Outcome
 from parity.text import as_json
 
 Settings = dict[str, Any]
+_ALIGNED = {
+    f"{file} {role}_id": role for file in ("config.json", "generation") for role in ("bos_token", "pad_token")
+}
+"""Before its first step, transformers' Trainer sets each of these to the ID of the tokenizer's token."""
 _PUT_BACK = "Put the baseline's value back, unless the model was trained with this change."
 _FIXES = {
     STOP_IDS: "List the baseline's stop IDs as eos_token_id in generation_config.json, unless the model was "
@@ -33,13 +37,15 @@ _FIXES = {
 }
 
 
-def settings_evidence(old: Settings, new: Settings, reader: Side, outcome: Outcome) -> list[Evidence]:
+def settings_evidence(
+    old: Settings, new: Settings, reader: Side, outcome: Outcome, trained_since: bool = False
+) -> list[Evidence]:
     changed, evidence = changed_settings(old, new), []
     for cause in dict.fromkeys(map(cause_of, changed)):
         of_cause = [name for name in changed if cause_of(name) is cause]
         for subject in dict.fromkeys(map(subject_of, of_cause)):
             names = [name for name in of_cause if subject_of(name) == subject]
-            evidence.append(_evidence_of(names, subject, old, new, reader))
+            evidence.append(_evidence_of(names, subject, old, new, reader, trained_since))
     outcome.differences += [
         Difference(BUILT, name, "changes-behaviour", _from_and_to(old[name], new.get(name)))
         for name in changed
@@ -52,7 +58,9 @@ def _from_and_to(old: Any, new: Any) -> str:
     return f"it changed from {as_json(old)} to {as_json(new)}"
 
 
-def _evidence_of(names: list[str], subject: str, old: Settings, new: Settings, reader: Side) -> Evidence:
+def _evidence_of(
+    names: list[str], subject: str, old: Settings, new: Settings, reader: Side, trained_since: bool
+) -> Evidence:
     served = [name for name in names if name in SERVED_STOPS]
     summary, is_served = f"{', '.join(names)} changed", True
     if STOP_IDS in names:
@@ -61,6 +69,11 @@ def _evidence_of(names: list[str], subject: str, old: Settings, new: Settings, r
         summary = "the model that is served has weights, and no config.json"
     elif set(names) <= set(DECLARED_STOPS):
         summary += ". vLLM stops on the same IDs as before, and other readers may not"
+        is_served = False
+    elif trained_since and all(
+        name in _ALIGNED and new[name] == (new[_ALIGNED[name]] or [])[1:] for name in names
+    ):
+        summary += ". It now agrees with the tokenizer, as transformers' Trainer makes it"
         is_served = False
     elif names == ["clean_up_tokenization_spaces"]:
         is_served = False  # This transformers ignores it where no input shows it, and older ones do not.
