@@ -103,7 +103,10 @@ def test_a_log_fails_if_the_template_changed_since_the_snapshot(run_cli, pool, w
     assert found and run_cli("repro", found[0].repro).exit_code == 1
 
 
-def test_rows_with_ids_alone_show_their_tools_and_the_system_prompt_beside_them(check, with_tools):
+def test_rows_with_ids_alone_show_their_tools_and_their_system_prompt(
+    check, with_tools, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
     tokenizer, asked = AutoTokenizer.from_pretrained(with_tools), {"role": "user", "content": "Ebb?"}
     write_training(tokenizer, 2, TOOLS)
     rows = map(json.loads, Path("trained.jsonl").read_text().splitlines())
