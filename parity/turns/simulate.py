@@ -28,11 +28,13 @@ class Simulation:
     drift: Drift | None
     in_prompt: bool = False
     """The break lies in the text of the last prompt, and not only in its output."""
+    is_too_long: bool = False
+    """The next request does not fit the server's context."""
 
     @property
     def is_refused(self) -> bool:
         """The next request is refused, and no parser is to blame for that."""
-        return self.next_prompt.is_refusal and not self.by_parser
+        return self.next_prompt.is_refusal and (self.is_too_long or not self.by_parser)
 
 
 class Simulator:
@@ -76,7 +78,18 @@ class Simulator:
         drift = find_drift(prompt, reply.output, ids, decode) if ids else None
         # The prompt's last token may merge with what follows, though its text is kept.
         in_prompt = drift is not None and not (drift.in_output or decode(ids).startswith(decode(prompt)))
-        return Simulation(prompt, reply.output, message, by_parser, following, drift, in_prompt)
+        is_too_long = following.is_refusal and self._outgrows_context(turn, message)
+        return Simulation(prompt, reply.output, message, by_parser, following, drift, in_prompt, is_too_long)
+
+    def _outgrows_context(self, turn: SimulatedTurn, message: Message) -> bool:
+        """The reference may refuse the message that a parser made, so the one that was meant counts too."""
+        reference, context = self.script.inspected.reference, self.side.info.context
+        chats = (
+            replace(turn.prompt, messages=[*turn.messages, each, *_answering(turn.then, each)])
+            for each in (message, turn.meant)
+        )
+        lengths = (len(reference.ask(chat).ids or ()) for chat in chats if reference.can(chat))
+        return context is not None and any(each >= context for each in lengths)
 
 
 @once

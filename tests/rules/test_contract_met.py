@@ -256,3 +256,8 @@ def test_a_reward_model_needs_the_arguments_that_change_a_whole_chat(serve, cli,
     rows = [row(model, reasoned(PLAIN), effort="high")]
     assert errors(serve(model, rows)) == errors(serve(record(cli, model, rows), [])) == [NO_ARGUMENTS]
     assert serve(model, [], defaults(effort="high")).verdict == "pass"
+
+
+def test_a_next_request_that_outgrows_the_context_is_not_blamed_on_the_template(serve, model):
+    report = serve(model, [], "--reasoning-parser qwen3 --max-model-len 96", suites=["turns"])
+    assert errors(report) == []
