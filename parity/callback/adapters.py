@@ -15,7 +15,8 @@ _CHANGE_THE_BASE = ("pissa", "olora", "corda", "loftq")
 
 def obstacle_in(model: Any) -> str | None:
     """Names a setting of the adapter, or a change of its base model."""
-    config = next(iter(getattr(model, "peft_config", {}).values()), None)  # DPO adds its reference later.
+    configs = getattr(model, "peft_config", {})
+    config = configs.get(str(getattr(model, "active_adapter", None))) or next(iter(configs.values()), None)
     if config is None:
         return None
     settings = vars(config)

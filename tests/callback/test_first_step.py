@@ -100,6 +100,7 @@ def test_new_tokens_need_embedding_rows_that_are_trained_and_saved(trainings, na
         ("LoRA, tied indices", "trainable_token_indices"),
         ("LoRA, new padding", "resized embedding"),
         ("DoRA", "use_dora"),
+        ("DoRA as a second adapter", "use_dora"),
         ("LoRA, unsaved", None),
         ("LoRA, reward model", None),
     ],
