@@ -188,6 +188,16 @@ def _model(found: Model, has_baseline: bool, find: Finder) -> Release:
     return Release(model, notes=[note], named_base=named_base)
 
 
+def refuse_the_parent_of_adapters(release: Release) -> None:
+    """PEFT saves a named adapter in a subfolder, and the trainer leaves its tokenizer above that."""
+    if release.kind == "tokenizer" and (inside := sorted(release.model.folder.glob(f"*/{ADAPTER_CONFIG}"))):
+        folders = " or ".join(str(Path(release.model.name, each.parent.name)) for each in inside)
+        raise InputError(
+            f"{release.model.name} holds a tokenizer, and no model that vLLM can serve. Name the adapter's "
+            f"own folder: {folders}. If training changed the tokenizer, first save it there too."
+        )
+
+
 def _refuse_half_a_tokenizer(found: Model, whose: str) -> None:
     stray = next((name for name in found.files if files.matches(name, _TOKENIZER_SETTINGS)), None)
     if stray and not files.has_vocabulary(found.files):

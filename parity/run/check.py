@@ -16,6 +16,7 @@ from parity.compare.unasked import is_meant_for
 from parity.errors import InputError, NotRunError
 from parity.memo import once
 from parity.models.pipeline import as_written
+from parity.models.release import refuse_the_parent_of_adapters
 from parity.models.weights import unloadable_adapter
 from parity.run import audits, servers
 from parity.run.adapters import ADAPTER, AdapterCell
@@ -142,7 +143,9 @@ def read_own_data(session: Session) -> None:
 
 def read_inputs(session: Session) -> None:
     """Raises whatever is wrong with the user's input, before any backend has been started."""
-    session.files.release()
+    release = session.files.release()
+    if session.target.serve_flags().adapters():
+        refuse_the_parent_of_adapters(release)
     session.files.base()
     read_own_data(session)
     source.snapshot_of(session)

@@ -23,6 +23,7 @@ from parity.errors import InputError, NotRunError
 from parity.models import Model
 from parity.models.files import GENERATION_CONFIG
 from parity.models.kind import POOLING
+from parity.models.release import refuse_the_parent_of_adapters
 from parity.run.adapters import (
     EMBEDDING_MODULES,
     MOST_LABELS,
@@ -295,6 +296,7 @@ class _Derivation:
 
     def derive(self) -> ServeConfig:
         first, release = self._first, self._release
+        refuse_the_parent_of_adapters(release)
         if not (has_contract(first) or release.served_base or release.beside or first.files.snapshot()):
             raise InputError(
                 f"Nothing shows how {first.target.model} was trained: it has no parity_snapshot.jsonl. "

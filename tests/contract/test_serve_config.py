@@ -23,6 +23,8 @@ from tests.agents import (
     row,
 )
 from tests.folders import Folder
+from tests.releases import adapter as adapter_in
+from tests.releases import tokenizer_alone
 from tests.servers import launch_render
 from tests.trained.rows import write_rows
 
@@ -214,3 +216,13 @@ def test_an_adapter_that_vllm_refuses_gets_no_rank_that_it_does_not_need(cli, ti
     adapter = as_adapter(Folder(tiny_model, tmp_path / "lora"), tiny_model, use_dora=True)
     assert cli.run("serve-config", adapter, "-o", CONFIG, *FEW_SUITES) == 1
     assert "must be merged" in cli.output and "--max-lora-rank" not in cli.output
+
+
+def test_the_parent_of_a_named_adapter_is_not_taken_for_a_model(cli, tiny_model, tmp_path):
+    parent = tokenizer_alone(tiny_model, tmp_path / "model")
+    adapter_in(parent / "tides", tiny_model)
+    rows = write_rows(tmp_path / "rows.jsonl", [row(tiny_model)])
+    assert cli.run("serve-config", parent, "-o", CONFIG, "--trained", rows) == 2
+    assert str(parent / "tides") in cli.output and not CONFIG.exists()
+    assert cli.run("check", parent, f"--serve-args=--enable-lora --lora-modules t={parent / 'tides'}") == 2
+    assert "Name the adapter's own folder" in cli.output
