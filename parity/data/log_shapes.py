@@ -180,8 +180,12 @@ def graphs_in(record: Record) -> list[Record]:
 
     def is_trace(each: Any) -> bool:
         nodes = each.get("nodes") if isinstance(each, dict) else None
+        if nodes == []:  # Nodes are written only once a turn has been sampled.
+            return "errors" in each
         return isinstance(nodes, list) and any(isinstance(node, dict) and "sampled" in node for node in nodes)
 
+    if record.get("traces") == [] and record.get("errors"):  # It failed before any agent ran.
+        return [{"nodes": []}]
     return list(filter(is_trace, record["traces"] if isinstance(record.get("traces"), list) else [record]))
 
 

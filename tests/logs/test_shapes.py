@@ -299,6 +299,27 @@ def test_a_lone_turn_beside_a_longer_rollout_is_judged_and_hides_nothing(states,
     assert states("rollouts", [group]) == ["agreed"]
 
 
+def test_a_nodes_mask_must_fit_and_a_failed_rollout_is_no_input(states, tokenizer):
+    prompt = tokenizer.apply_chat_template(ASKED, add_generation_prompt=True, return_dict=False)
+    answer = tokenizer.encode("At noon.<|im_end|>")
+    bridge = tokenizer.encode("\n<|im_start|>user\nWhy?<|im_end|>\n<|im_start|>assistant\n")
+    nodes = [node(None, "user", prompt), node(0, "assistant", [], answer)]
+    nodes += [node(1, "user", bridge), node(2, "assistant", [], answer)]
+
+    def changed(at, **fields):
+        return {"nodes": [*nodes[:at], nodes[at] | fields, *nodes[at + 1 :]]}
+
+    rows = [changed(at, mask=each["mask"] + each["mask"][-1:]) for at, each in enumerate(nodes)]
+    assert states("rollouts", [*rows, changed(2, mask=[False])]) == ["labels-differ"] * 5
+    assert states("rollouts", [changed(3, token_ids=[], mask=[])]) == ["not compared"]
+    trains_a_question = {"nodes": [*nodes, node(3, "user", bridge) | {"mask": [True] * len(bridge)}]}
+    assert states("rollouts", [trains_a_question])[0] not in ("agreed", "apart", "not compared")
+    errors = {"errors": [{"type": "SandboxError"}]}
+    failed = [{"nodes": nodes[:1]}, {"traces": [{"nodes": []} | errors]}, {"traces": []} | errors]
+    failed.append({"turns": [], "error": "timeout"})
+    assert states("rollouts", [*failed, {"nodes": nodes}]) == ["apart"] * 4 + ["agreed"]
+
+
 def test_a_mask_may_not_train_what_stands_between_two_samples(states, tokenizer):
     prompt = tokenizer.apply_chat_template(ASKED, add_generation_prompt=True, return_dict=False)
     answer = tokenizer.encode("At noon.<|im_end|>")

@@ -8,7 +8,7 @@ from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import NotCompared
 from parity.inputs.kind import DataKind, RowParts
 from parity.inputs.rollouts.masks import as_turns
-from parity.inputs.rollouts.reading import NO_IDS, RolloutReader, RolloutRow
+from parity.inputs.rollouts.reading import NO_IDS, NO_SAMPLE, RolloutReader, RolloutRow
 from parity.inputs.trained.causes import NOT_COMPARED
 from parity.inputs.trained.reading import conventions_of
 from parity.sequences import first_difference
@@ -27,7 +27,8 @@ def _parts_of(inspected: InspectedModel, row: RolloutRow) -> RowParts:
         row = RolloutRow(sequence=row.masked[0].sequence, said=row.said)
     if row.sequence and not row.turns and (turns := as_turns(row.sequence, conventions_of(inspected))):
         row = RolloutRow(turns, said=row.said)
-    inputs: list[object] = [*row.turns, *([NotCompared(row.gap)] if row.gap else [])]
+    gaps = [NotCompared(row.gap, apart=row.gap == NO_SAMPLE)] if row.gap else []
+    inputs: list[object] = [*row.turns, *gaps]
     sequences = [row.sequence] if row.sequence else [each.sequence for each in row.masked]
     if sequences and not any(each.trained for each in sequences):
         inputs.append(_ALL_MASKED)

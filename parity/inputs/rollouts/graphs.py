@@ -40,8 +40,15 @@ class _Turn(NamedTuple):
     mask: list[bool]
 
 
-def turns_of_graphs(traces: list[Record]) -> tuple[list[LoggedTurns], list[Masked]]:
-    """Returns each later turn with the one before it, each first turn that none follows, and the masks."""
+class Graphs(NamedTuple):
+    turns: list[LoggedTurns]
+    """Each later turn with the one before it, and each first turn that none follows."""
+    masked: list[Masked]
+    lacks_ids: bool
+    """A sample was logged as text alone."""
+
+
+def read_graphs(traces: list[Record]) -> Graphs:
     try:
         graphs = msgspec.convert(traces, list[_Trace], strict=False)
     except msgspec.ValidationError:
@@ -51,7 +58,24 @@ def turns_of_graphs(traces: list[Record]) -> tuple[list[LoggedTurns], list[Maske
     turns = [each for graph in trained for each in _turns(graph.nodes)]
     followed = [(pair.prompt, pair.output) for pair, _ in turns if pair.turn == 2]
     pairs = [pair for pair, turn in turns if pair.turn > 1 or (turn.prompt, turn.output) not in followed]
-    return pairs, joined(_masked(each) for _, each in turns)
+    masked = joined(_masked(each) for _, each in turns)
+    masked += [each for graph in trained for each in _unsound(graph.nodes)]
+    lacks_ids = any(node.sampled and not node.token_ids for graph in trained for node in graph.nodes)
+    return Graphs(pairs, masked, lacks_ids)
+
+
+def _unsound(nodes: list[_Node]) -> Iterator[Masked]:
+    """Yields what no turn shows: a mask of another length, a trained prompt, and samples that none trains."""
+    has_turns = any(node.sampled and any(node.mask) for node in nodes)
+    for at, node in enumerate(nodes):
+        # The trainer joins the masks of a path, so one of another length moves all that follow.
+        is_misfit = len(node.mask) not in (0, len(node.token_ids))
+        if is_misfit or (node.token_ids and not has_turns if node.sampled else any(node.mask)):
+            path = _path_to(nodes, at)
+            ids = [token for each in path for token in each.token_ids]
+            misfits = {"mask": len(ids) - len(node.token_ids) + len(node.mask)} if is_misfit else {}
+            trained = spans_of(flag for each in path for flag in _flags(each))
+            yield Masked(TrainedRow(ids, trained, sampled=True, misfits=misfits), [(len(ids), len(ids))])
 
 
 def _masked(turn: _Turn) -> tuple[int, TrainedRow]:

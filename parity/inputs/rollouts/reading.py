@@ -35,7 +35,7 @@ from parity.data.log_shapes import (
 from parity.data.options import ID_COLUMNS
 from parity.data.readers import Names
 from parity.errors import InputError
-from parity.inputs.rollouts.graphs import turns_of_graphs
+from parity.inputs.rollouts.graphs import read_graphs
 from parity.inputs.rollouts.joining import LooseTurn, TurnIndex, pairs_of
 from parity.inputs.rollouts.masks import Masked, joined
 from parity.inputs.rollouts.texts import Said, said_in
@@ -48,10 +48,12 @@ _SAMPLE_KEYS = ("attempt_id", "sample_index", "sample_idx", "sample_id", "repeti
 _LABEL_HOLDERS = ("metadata", "meta", "info", "extra_info")
 _NUMBER_KEYS = ("turn", "turn_index", "turn_idx", "turn_id")
 _TIME_KEYS = ("sequence_id", "timestamp", "created", "created_at", "start_time", "time")
+_TURN_LISTS = ("turns", "trajectory", "steps")
 _TEXT_ALONE = "text alone proves nothing about drift. Log each turn's prompt_token_ids and token_ids"
 _NO_ROLLOUT = "a turn names no rollout, so no second turn can be found for it. Give each row a rollout_id"
 _SEVERAL_SAMPLES = "a turn has several samples, and the row does not say which one was continued"
 NO_IDS = "a turn lacks the IDs of its prompt or of its output. Log each turn with return_token_ids"
+NO_SAMPLE = "the rollout ended before the model gave any sample, and so trains nothing"
 _DEEPEST = 6
 
 
@@ -157,8 +159,10 @@ def _samples(record: Any) -> list[Record]:
 
 def _row(file: Source, record: Record) -> RolloutRow | LooseTurn:
     if traces := graphs_in(record):
-        turns, masked = turns_of_graphs(traces)
-        return RolloutRow(turns, gap=None if turns else _TEXT_ALONE, masked=masked)
+        turns, masked, lacks_ids = read_graphs(traces)
+        if lacks_ids:
+            return RolloutRow(turns, gap=NO_IDS if turns else _TEXT_ALONE, masked=masked)
+        return RolloutRow(turns, gap=None if masked else NO_SAMPLE, masked=masked)
     record = _with_streams_joined(record)
     found = list(turns_in(record))
     labels = _labels(record, found)
@@ -166,6 +170,8 @@ def _row(file: Source, record: Record) -> RolloutRow | LooseTurn:
     sequence = _as_one_sequence(record, found)
     sequence = sequence and replace(sequence, sampled=True)
     if not found:
+        if not sequence and record.get("error") and [] in map(record.get, _TURN_LISTS):
+            return RolloutRow(gap=NO_SAMPLE)
         if not (sequence and sequence.trained and sequence.is_one_document):
             return RolloutRow(sequence=sequence, gap=None if sequence else _TEXT_ALONE)
         is_of_a_batch = "rollout_id" in labels and order[0] is None  # slime counts its steps so.
