@@ -36,7 +36,9 @@ def test_a_question_that_was_rendered_already(model):
     assert states_of({"input_ids": rows[0]["input_ids"]})[0] not in ("agreed", "not compared")
 
 
-@pytest.mark.parametrize(("at", "role"), [(0, "human"), (0, "User"), (1, "gpt"), (1, "model")])
+@pytest.mark.parametrize(
+    ("at", "role"), [(0, "human"), (0, "User"), (0, "prompter"), (1, "gpt"), (1, "model")]
+)
 def test_a_role_that_clients_send_under_another_name(judged, copy_of, at, role):
     chat = [each | {"role": role} if number == at else each for number, each in enumerate(CHAT)]
     chatml = "{% for m in messages %}<|im_start|>ROLE\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -50,6 +52,24 @@ def test_a_role_that_clients_send_under_another_name(judged, copy_of, at, role):
         report = judged([chat_row(tokenizer_of(model), chat)], model)
         assert [each.key for each in report.findings] == keys
         assert report.verdict == ("fail" if keys else "pass")
+
+
+@pytest.mark.parametrize("roles", [("human", "gpt"), ("user", "bot")])
+def test_a_chat_whose_answers_all_have_another_role(judged, model_folder, roles):
+    folder = model_folder("smollm2")
+    chat = [each | {"role": role} for each, role in zip(CHAT, roles * 2, strict=True)]
+    report = judged([{"input_ids": rendered(tokenizer_of(folder), chat), "messages": chat}], folder)
+    assert (report.verdict, [each.key for each in report.findings]) == ("fail", ["trained-ids:role-misnamed"])
+
+
+@pytest.mark.parametrize("name", ["smollm2", "mistral"])
+def test_a_chat_that_a_client_renders_and_sends_as_a_completion(judged, model_folder, name):
+    folder = model_folder(name)
+    row = chat_row(tokenizer_of(folder), source=False)
+    assert seen(judged([row], folder, served_as="completions")) == ("pass", [])
+    doubled = {column: values[:1] + values for column, values in row.items()}
+    report = judged([doubled], folder, served_as="completions")
+    assert [each.key for each in report.findings] == ["trained-ids:bos-doubled"]
 
 
 def test_a_generation_prompt_after_the_last_answer_is_no_truncation(model):

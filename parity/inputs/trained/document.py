@@ -76,6 +76,7 @@ class Document(Expected):
             result.faults += spans_without_stop(self)
         if result.answers:
             result.faults += self._dropped(*result.answers[-1])
+        if result.answers is not None:  # A misnamed role may leave a chat with no answer.
             result.faults += self._faults_of_the_source(result)
         if result.answers is not None and not result.is_cut and self._lacks_an_answer():
             result.faults.append(Fault("other-text"))

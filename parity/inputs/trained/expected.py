@@ -175,7 +175,9 @@ class Expected:
     def _plain_request(self) -> Request:
         runs = [] if self.is_whole_text else self.row.trained
         starts = [start for at, (start, _) in enumerate(runs) if not at or start - 1 not in self.seams]
-        first = self.offsets[self.model.leading_bos(self.row.ids)]
+        # A client that renders a chat itself sends the template's BOS as text.
+        own_bos = int(bool(self.chat) and self.model.opens_chats_with_bos)
+        first = self.offsets[max(self.model.leading_bos(self.row.ids) - own_bos, 0)]
         texts = [self.text[first : self.offsets[start]] for start in starts or [len(self.row.ids)]]
         prompts: list[Encode | Chat] = [Encode(self.model.typed(text, True), True) for text in texts]
         return Request("completion" if starts else "text", prompts, [""] * len(prompts), is_read_back=True)

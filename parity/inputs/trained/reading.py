@@ -67,6 +67,7 @@ _PER_TOKEN = (*_MASKS, "shift_labels", "attention_mask", "position_ids")
 _FLAGS = (CONTINUED, MAY_BE_CUT, REJECTED, SAMPLED, SCORED)
 _READ_COLUMNS = frozenset((*ID_COLUMNS, *PARTS, *_PER_TOKEN, *_LENGTHS, "labels", "seq_lengths", *_FLAGS))
 _CHAT_COLUMNS = ("messages", "conversations")
+_USUAL_ROLES = SHAREGPT_ROLES | {"prompter": "user", "bot": "assistant", "ai": "assistant"}
 _GAP_IN_AN_ARRAY = re.compile(r"(?<=[\w\]])\.?\s+(?=[-\w\[])|\.(?=\s*\])")
 
 
@@ -421,7 +422,7 @@ class Conventions:
         """Tells whether a role's usual name would give other IDs. A template may have names of its own."""
 
         def usual(role: str) -> str:
-            name = SHAREGPT_ROLES.get(role.strip().lower(), role)
+            name = _USUAL_ROLES.get(role.strip().lower(), role)
             return role if name in (role, "tool") or re.search(f"[\"']{role}[\"']", self._templates) else name
 
         turns = [each | {"role": usual(str(each.get("role")))} for each in chat.messages]
@@ -429,6 +430,10 @@ class Conventions:
             return False
         ask = self.inspected.side.ask
         return ask(msgspec.structs.replace(chat, messages=turns)).ids not in (None, ask(chat).ids)
+
+    @property
+    def opens_chats_with_bos(self) -> bool:
+        return self.chat is not None and self.chat.openings[0][0] == self.bos
 
     def leading_bos(self, ids: list[int]) -> int:
         return next((at for at, token in enumerate(ids) if token != self.bos), len(ids))

@@ -114,7 +114,7 @@ class _Ids:
         if found == wanted or not self._is_last_request or (other and other.key == "start-cut"):
             return []
         key = "bos-lost" if found < wanted else "bos-doubled" if found > 1 else "bos-extra"
-        chats_lack_it = model.serves_chats and model.chat and model.chat.openings[0][0] != model.bos
+        chats_lack_it = model.serves_chats and model.chat and not model.opens_chats_with_bos
         if key == "bos-lost" and chats_lack_it and request.is_read_back and request.route != "frame":
             key = "bos-absent-for-completions"
         return [Fault(key, 0, served, model.bos, proven=not other)]
@@ -205,7 +205,9 @@ class _Ids:
         end, chat = len(ids) if stop is None else stop, model.chat if self._request.route == "chat" else None
         found, before = spell(ids[start:end]), spell(prompt)
         is_rendered, encode = spell(whole).startswith(before), model.inspected.side.encode
-        rest, inner = chat.ending if chat else [], len(model.stop_text.findall(found))
+        is_a_chat = chat or (self._request.is_read_back and self._document.chat)
+        rest = model.chat.ending if model.chat and is_a_chat else []
+        inner = len(model.stop_text.findall(found))
         if is_rendered:
             rest = whole[bisect_left(model.spelling.offsets(whole), len(before)) :]
         stops = [at for at, token in enumerate(rest) if token in model.stops][inner:]
