@@ -5,7 +5,8 @@ that holds more stops the server from starting. vLLM's own checks read the adapt
 its tensors. It also ignores an adapter's `embed_tokens` and `lm_head` unless a flag enables them, and then
 new tokens are served untrained. Each is an error. So is a folder whose adapter weights are missing, empty,
 cut short or a Git LFS pointer, an adapter that was put on a compiled, wrapped or headless model, whose layers
-have other names, and one that was trained on a model of another hidden size, or with more layers.
+have other names, and one that was trained on a model of another hidden size, or with more layers. A
+classifier's adapter must bring a head that vLLM can load, unless its base model has one.
 
 Example: An adapter was trained with new tokens and `modules_to_save=["embed_tokens", "lm_head"]`.
 

@@ -7,14 +7,18 @@ pooling vLLM applies plain `Dense` modules and then `Normalize`, and silently sk
 difference is an error. It is a warning where the set-up may be meant: normalizing for cosine similarity,
 fewer `dimensions`, or a module of the model's own code. A language model that ranks must be scored by the
 tokens of its `LogitScore` module. If only texts or only chats end in the pad token, that is an error where
-your data has that form, and otherwise a warning. With no data, texts are assumed.
+your data has that form, and otherwise a warning. With no data, texts are assumed. A LoRA adapter is served
+with its base model's `Dense` modules, so its own must be the same.
 
 Example: `1_Pooling/config.json` says `mean`, and the server has `--pooler-config '{"pooling_type": "CLS"}'`.
 
 Fix: Serve without that setting, or train with a pooling that vLLM has: `mean`, `cls` or `lasttoken`.
 """
 
+import filecmp
 from collections.abc import Iterator
+from os.path import getsize
+from pathlib import Path
 from typing import NamedTuple
 
 from parity.cases import Chat
@@ -109,6 +113,31 @@ def _after_pooling(model: Model, served: Pooler) -> Iterator[Violation]:
             fix="Set `dimensions` to the saved truncate_dim, in --pooler-config or in each request.",
             seen=None if dimensions and served.dimensions else Seen.BROKEN_INVARIANT,
         )
+
+
+def shares_dense(adapter: Model, base: Model) -> bool | None:
+    """Tells whether an adapter's Dense modules are its base model's. None is for weights that cannot tell."""
+    own, served = ([each for each in model.modules() if each.name == "Dense"] for model in (adapter, base))
+    if not adapter.modules():
+        return True
+    if len(own) != len(served):
+        return False
+    found: list[bool | None] = []
+    for one, other in zip(own, served, strict=True):
+        pairs = (
+            (adapter.folder / one.path / name, base.folder / other.path / name) for name in _DENSE_WEIGHTS
+        )
+        # A file of another size may hold the same weights in another precision.
+        alike = (each for each in pairs if all(map(Path.is_file, each)) and len({*map(getsize, each)}) == 1)
+        found.append(next((filecmp.cmp(*each, shallow=False) for each in alike), None))
+    return False if False in found else None if None in found else True
+
+
+OTHER_DENSE = Violation(
+    "the adapter was trained with other Dense modules than its base model's, which vLLM applies",
+    "adapter-dense",
+    fix="Merge the adapter, and serve it with its own modules. Or train with the base model's, frozen.",
+)
 
 
 def _of_scoring_tokens(inspected: InspectedModel, served: Pooler) -> Iterator[Violation]:

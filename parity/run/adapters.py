@@ -14,8 +14,14 @@ from parity.causes import Cause
 from parity.compare.verdicts import Violation
 from parity.models import Model
 from parity.models.files import ADAPTER_CONFIG, CANNOT_BE_MERGED, CONFIG
-from parity.models.kind import POOLING, count_labels
-from parity.models.weights import adapter_shapes, file_sizes, read_weights, unloadable_adapter
+from parity.models.kind import POOLING, count_labels, model_kind
+from parity.models.weights import (
+    adapter_shapes,
+    classifier_rows,
+    file_sizes,
+    read_weights,
+    unloadable_adapter,
+)
 from parity.rules.adapter_loads import RULE, TRAIN_PLAIN_LORA
 from parity.run.audits import judged_without_input
 from parity.run.outcome import Outcome
@@ -99,6 +105,31 @@ def labels_beyond_the_limit(session: Session, adapter: Model, needs: AdapterNeed
     labels = max((each[0] for each in heads if each), default=0)
     room = needs.given_labels or count_labels(_served_config(session))
     return labels if isinstance(room, int) and labels > room else None
+
+
+def _without_a_head(session: Session, adapter: Model) -> Iterator[Violation]:
+    """A base model with no head of its own must get a whole one from the adapter."""
+    base, config = session.files.release().served_base, _served_config(session)
+    shapes, classifying = adapter_shapes(_served_copy(session, adapter)), POOLING - {"embedding"}
+    if (
+        not (base and shapes)
+        or session.files.kind() not in classifying
+        or config.get("classifier_from_token")
+    ):
+        return
+    if model_kind(base) in classifying or classifier_rows(base) or config.get("auto_map"):
+        return
+    if "base_model.model.score.weight" in shapes:
+        return
+    if "base_model.model.classifier.weight" not in shapes:
+        yield Violation(
+            "neither the adapter nor its base model has a classification head, so the trained one is lost",
+            "no-head",
+            fix='Train with task_type="SEQ_CLS" in LoraConfig, which trains the head and saves it.',
+        )
+    elif model_kind(base, overrides=config) not in classifying:
+        summary = "--convert classify makes no place for this adapter's head, so it must be merged"
+        yield Violation(summary, "other-head")
 
 
 def adapter_needs(session: Session, side: Loaded, adapter: Model) -> AdapterNeeds:
@@ -201,6 +232,8 @@ def _unloaded(session: Session, side: Loaded, adapter: Model, outcome: Outcome) 
     if adapter.settings(ADAPTER_CONFIG).get("task_type") == "TOKEN_CLS" and not has_token_head:
         summary = "the adapter classifies tokens, and its base model has no such head, so it must be merged"
         yield Violation(summary, "token-head")
+    else:
+        yield from _without_a_head(session, adapter)
     labels = labels_beyond_the_limit(session, adapter, needs)
     lacking = {
         "--enable-lora": not needs.enabled,

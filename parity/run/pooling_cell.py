@@ -18,6 +18,11 @@ from parity.run.plan import PlannedCell
 from parity.run.pooling import pooling_comparison, pooling_reference, serves_pooling
 from parity.run.session import Session
 
+_DENSE_UNREAD = (
+    "vLLM applies the base model's Dense modules, and their weights are not here in the adapter's form, "
+    "so nothing shows that training left them alone. Download both models and name them, or merge them"
+)
+
 
 def _forms(session: Session) -> set[str]:
     """Tells whether the user's data and trained rows are texts, chats or both."""
@@ -53,8 +58,15 @@ class PoolingCell(PlannedCell):
         if side.traits.takes_serve_args:
             served, kind = same_pooling.Pooler(**side.call("pooler")), session.files.kind()
             ids = comparison.reference.ask(request_for(kind, QUERY)).ids or []
-            found = same_pooling.violations(session.sides.inspected(), kind, served, ids, _forms(session))
-            judged_without_input(same_pooling.RULE, 1, list(found), outcome)
+            found = [*same_pooling.violations(session.sides.inspected(), kind, served, ids, _forms(session))]
+            release = session.files.release()
+            adapter, base = release.adapter, release.served_base
+            shared = same_pooling.shares_dense(adapter, base) if adapter and base else True
+            if shared is False:
+                found.append(same_pooling.OTHER_DENSE)
+            judged_without_input(same_pooling.RULE, 1, found, outcome)
+            if shared is None:
+                outcome.not_run = outcome.not_run or _DENSE_UNREAD
         flags = session.target.serve_flags()
         if flags.value("--mm-processor-kwargs") and pools_images(session.files.model, flags):
             outcome.not_run = outcome.not_run or f"{ONLY_TEXT}, so --mm-processor-kwargs is not checked"

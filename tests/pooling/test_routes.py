@@ -301,6 +301,29 @@ def test_an_embedders_adapter_is_pooled_as_its_base_model_says(pooling, tmp_path
     assert report.verdict == ("fail" if errors else "pass") and errors <= named(report, "error").keys()
 
 
+@pytest.mark.parametrize(
+    ("own", "of_base", "verdict"),
+    [(1, 1, "pass"), (2, 1, "fail"), (1, None, "fail"), (None, 1, "fail"), (1, "absent", "incomplete")],
+)
+def test_an_embedders_adapter_is_served_with_its_base_models_dense(pooling, tmp_path, own, of_base, verdict):
+    def with_dense(name, weight):
+        folder = embedder(tmp_path / name)
+        if weight is None:
+            return folder
+        (folder / "2_Dense").mkdir()
+        sizes = {"in_features": 8, "out_features": 8, "bias": False}
+        folder.set("2_Dense/config.json", activation_function="torch.nn.modules.activation.Tanh", **sizes)
+        if weight != "absent":
+            save_file({"linear.weight": np.full((8, 8), weight, "f")}, folder / "2_Dense/model.safetensors")
+        return set_modules(folder, ("Transformer", ""), ("Pooling", "1_Pooling"), ("Dense", "2_Dense"))
+
+    report = pooling(
+        as_adapter(with_dense("adapter", own), with_dense("base", of_base), "FEATURE_EXTRACTION")
+    )
+    errors = ["input-handling (adapter-dense)"] * (verdict == "fail")
+    assert (report.verdict, list(named(report, "error"))) == (verdict, errors)
+
+
 def test_a_classifiers_adapter_is_checked_as_a_classifier(pooling, cli, copy_of):
     merged = copy_of("tiny").set("config.json", architectures=["LlamaForSequenceClassification"])
     assert cli.run("record", merged, "--suite=edge", "-o", "snapshot.jsonl") == 0, cli.output

@@ -190,6 +190,12 @@ def test_a_classifiers_adapter_needs_a_head_with_room_for_its_labels(serve, adap
     assert errors(report) == [f"adapter-loads: loader-routing ({each})" for each in lacking]
 
 
+@pytest.mark.parametrize(("head", "fault"), [((), "no-head"), (["classifier.weight"], "other-head")])
+def test_a_classifiers_adapter_must_bring_a_head_that_vllm_has_a_place_for(serve, adapter, head, fault):
+    report = serve(adapter(*head), f"{LORA} --convert classify --max-lora-cls-labels 8")
+    assert errors(report) == [f"adapter-loads: weights-mismatch ({fault})"]
+
+
 def test_an_adapter_that_classifies_tokens_is_not_served_on_a_language_model(serve, adapter):
     report = serve(adapter("score.weight", task_type="TOKEN_CLS"), f"{LORA} --max-lora-cls-labels 8")
     assert errors(report) == ["adapter-loads: weights-mismatch (token-head)"]
