@@ -19,6 +19,11 @@ SYSTEM = "system"
 """The digest of a chat's system prompt."""
 SYSTEM_SPACE = "system_space"
 """The white space before and after a system prompt, which that digest leaves out, with `|` between."""
+INLINE_SYSTEM = "inline_system"
+"""The digest of a paragraph that may be a system prompt, as the template writes one into that question.
+
+Only an `UNSOURCED` chat shows it.
+"""
 LATER_SYSTEM = "later_system"
 """It has the one value `YES`: a chat has a system message after its first message."""
 TWO_ANSWERS = "two_answers"
@@ -48,6 +53,11 @@ EMPTY_THINKING = "empty_thinking"
 """It has the one value `YES`: the last answer of an `UNSOURCED` chat opens with an empty think block.
 
 A sample that does not open so shows it too, since no template wrote that answer.
+"""
+ASKED_NOT_TO_THINK = "asked_not_to_think"
+"""It has the one value `YES`: an `UNSOURCED` question ends in what the template adds with thinking off.
+
+GLM's adds `/nothink`, which a user may have typed just as well.
 """
 YES, DIGEST = "yes", "sha256:"
 MOST_VALUES, _LONGEST_ID = 64, 10

@@ -12,11 +12,13 @@ from msgspec import structs
 from parity.cases import Chat
 from parity.cases.contract import (
     ARGUMENT,
+    ASKED_NOT_TO_THINK,
     BOS,
     CALLS,
     DEVELOPER,
     DIGEST,
     EMPTY_THINKING,
+    INLINE_SYSTEM,
     LATER_SYSTEM,
     OFFERED,
     ORDERED_TOOLS,
@@ -43,7 +45,7 @@ from parity.cases.trained_row import TrainedRow
 from parity.compare.inspected import InspectedModel
 from parity.inputs.trained import KIND, Document
 from parity.inputs.trained.offered import with_its_tools
-from parity.inputs.trained.reading import switches_in
+from parity.inputs.trained.reading import Conventions, switches_in
 from parity.memo import once
 from parity.storage import digest
 from parity.turns.messages import END_THINK, REASONING_KEYS, THINK, answer_and_reasoning, calls_of, content_of
@@ -106,6 +108,37 @@ def needs_a_system_prompt(inspected: InspectedModel, contract: Contract) -> bool
     trained = spaced_as_trained(contract, Chat([{"role": "system", "content": default}, QUESTION]))
     plain, *others = (each.ids for each in inspected.side.answer([Chat([QUESTION]), *trained]))
     return bool(others) and plain not in others
+
+
+@once
+def _place_of_inline_system(model: Conventions) -> int | None:
+    """Tells whether the template writes a system prompt into the first question or into the last."""
+    system, answer = ({"role": role, "content": role + "zq0jx"} for role in ("system", "assistant"))
+    probe, side = Chat([system, QUESTION, answer, QUESTION]), model.inspected.side
+    read = model.read_chat(side.ask(probe).ids or []) if side.can(probe) else None
+    questions = [each["content"] for each in (read.messages if read else ()) if each["role"] == "user"]
+    return next((at for at in (0, -1) if questions and system["content"] in questions[at]), None)
+
+
+def inline_system(model: Conventions, read: Chat | None) -> list[str]:
+    """Returns the value of `INLINE_SYSTEM` for a chat that was read back from its IDs."""
+    at = _place_of_inline_system(model)
+    questions = [content_of(each) for each in (read.messages if read else ()) if each.get("role") == "user"]
+    if at is None or not questions:
+        return []
+    first, found, _ = questions[at].strip().partition("\n\n")
+    return [hidden(first.strip())] if found else []
+
+
+@once
+def _end_of_a_question_without_thinking(model: Conventions) -> bytes:
+    """It is empty unless the template adds to a question when thinking is off."""
+    side, marker = model.inspected.side, "zq0jx"
+    chats = (
+        Chat([QUESTION | {"content": marker}], False, False, None, each) for each in ({}, {THINKING: False})
+    )
+    on, off = (((side.can(each) and side.ask(each).text) or "").partition(marker)[2] for each in chats)
+    return off.encode() if off != on and off.endswith(on) else b""
 
 
 def _space_around(text: str) -> str:
@@ -233,7 +266,10 @@ def _contract_of(document: Document) -> Contract:
     if row.source and row.source.messages and not request.is_read_back and isinstance(chat, Chat):
         chat = Chat(row.source.messages, False, False, row.source.tools, chat.template_kwargs)
     if request.route != "chat" or not isinstance(chat, Chat):
-        return Contract.of(traits | {TEMPLATE: []}, len(row.ids))
+        # Where the template's turns cannot be read back, a row with special tokens may still be a chat.
+        marks = model.special.intersection(row.ids) - model.stops - {model.bos, model.pad}
+        may_be_a_chat = model.serves_chats and model.chat is None and marks
+        return Contract.of(traits | ({} if may_be_a_chat else {TEMPLATE: []}), len(row.ids))
     for fault in document.outcome.faults:  # The source may lack an argument that its IDs were rendered with.
         if fault.key in _THINKING:
             chat = chat.with_template_defaults({"enable_thinking": _THINKING[fault.key]})
@@ -242,6 +278,10 @@ def _contract_of(document: Document) -> Contract:
     offering = with_its_tools(model, chat, document.text) if shows_tools else None
     traits |= trained_traits(offering or chat, templates)
     traits[UNSOURCED] = [YES] if request.is_read_back else []
+    if request.is_read_back and not shows_tools and _place_of_inline_system(model) is not None:
+        traits[INLINE_SYSTEM] = inline_system(model, chat)
+    if request.is_read_back and THINKING in templates and (end := _end_of_a_question_without_thinking(model)):
+        traits[ASKED_NOT_TO_THINK] = [YES] if end in document.text else []
     # Every sample of a run may be cut off, and each still shows how it opens.
     answers = (
         None if (document.outcome.is_cut and not row.sampled) or row.scored else document.outcome.answers

@@ -11,9 +11,9 @@ from parity.cases.contract import BOS, TEMPLATE, Contract
 from parity.cases.logged import LoggedPrompt, LoggedRequest
 from parity.compare.verdicts import Violation
 from parity.engine.judging import is_error, verdicts_on
-from parity.inputs.contract import contract_of_chats
+from parity.inputs.contract import contract_of_chats, contracts_of_rows
 from parity.inputs.requests import KIND
-from parity.inputs.trained.reading import conventions_of
+from parity.inputs.trained.reading import conventions_of, trained_row
 from parity.rules import RULES
 from tests.agents import CALLING, SYSTEM
 from tests.logs.verdicts import inspect
@@ -276,10 +276,7 @@ def test_a_generation_prompt_that_opens_the_reasoning_must_be_whole(on, copy_of)
 
 
 def test_a_client_may_not_render_each_turn_as_a_chat_of_its_own(on, copy_of):
-    folder = copy_of("smollm2").set_template(stock_templates()["glm4moe"].read_text())
-    for token in ("[gMASK]", "<sop>", "<|user|>", "<|assistant|>"):
-        folder.add_token(token, special=True)
-    keys = on(folder.set(eos_token="<|user|>"))
+    keys = on(glm(copy_of, "glm4moe"))
     assert keys(Encode(keys.ask(Chat([ASKED, ANSWER, ASKED])).text)) == []
     assert keys(Encode(keys.ask(Chat([ASKED, ANSWER], False)).text + keys.ask(chat()).text)) == ["misjoined"]
 
@@ -347,6 +344,68 @@ def test_a_rendered_prompt_with_tools_shows_its_system_prompt_and_its_thinking(o
     if template in ("qwen3", None):
         off = chat(None, tools(), enable_thinking=False)
         assert of(off, off) == [] and of(bare, off) == ["argument:enable_thinking"]
+
+
+def glm(copy_of, template):
+    folder = copy_of("smollm2").set_template(stock_templates()[template].read_text())
+    for token in ("[gMASK]", "<sop>", "<|system|>", "<|user|>", "<|assistant|>"):
+        folder.add_token(token, special=True)
+    return folder.set(eos_token="<|user|>")
+
+
+def ids_alone(keys, *prompts):
+    """Returns the contract of trained rows that have no messages beside their IDs."""
+    answer = [*keys.ask(Encode("At noon.")).ids, keys.model.inspected.facts.role_id("eos")]
+    rows = [trained_row({"input_ids": keys.ask(each).ids + answer}) for each in prompts]
+    return Contract.joined(contracts_of_rows(keys.model.inspected, rows))
+
+
+@pytest.mark.parametrize("name", ["glm4moe", "mistral"])
+def test_a_system_prompt_after_the_tools_of_a_rendered_prompt_is_compared(on, copy_of, name):
+    keys = on(name if name == "mistral" else glm(copy_of, name))
+
+    def of(sent, trained):
+        return keys(TokenPrompt(keys.ask(sent).ids), trained)
+
+    bare, brief, kind = (chat(each, tools()) for each in (None, "Be brief.", "Be kind."))
+    assert of(bare, bare) == of(brief, brief) == [] and of(bare, brief) == ["system-missing"]
+    assert of(kind, brief) == ["system-missing" if name == "mistral" else "system-changed"]
+    for later, offered in product(([ANSWER, ASKED], [CALLED, RESULT]), (tools(), None)):
+        case = Chat([*brief.messages, *later], tools=offered)
+        assert of(case, case) == []
+    if name != "mistral":
+        greeting = Chat([brief.messages[0], ANSWER, ASKED], tools=tools())
+        assert of(brief, bare) == ["system-added"] and of(greeting, greeting) == []
+
+
+def test_rows_with_ids_alone_may_hold_a_system_prompt_in_their_question(on):
+    keys, brief, kind = on("mistral"), chat("Be brief.\n\nSay why."), chat("Be kind.")
+    for trained in ([brief], [brief, chat()], [Chat([*brief.messages, ANSWER, ASKED])], [kind, chat("Hi.")]):
+        assert keys(brief, ids_alone(keys, *trained)) == []
+    assert keys(kind, ids_alone(keys, brief)) == keys(kind, ids_alone(keys, chat())) == ["system-added?"]
+
+
+def test_rows_with_ids_alone_show_tools_that_are_printed_as_python_does(on):
+    keys, offered = on("smollm3"), tools(description='It\'s "high" {or} low.') + tools(name="ebb")
+    for arguments in ({}, {"enable_thinking": False}):
+        bare, brief = (chat(each, offered, **arguments) for each in (None, "Be brief."))
+        assert keys(bare, ids_alone(keys, bare)) == keys(brief, ids_alone(keys, brief)) == []
+        assert keys(bare, ids_alone(keys, brief)) == ["system-missing"]
+    assert keys(chat(tools=tools(strict=True)), ids_alone(keys, chat(tools=offered))) == [
+        "tool-keys-added:strict"
+    ]
+
+
+def test_what_rows_with_ids_alone_do_not_show_is_no_difference(on, copy_of):
+    keys, off = on(glm(copy_of, "glm5")), chat(enable_thinking=False)
+    assert keys(chat(), ids_alone(keys, chat())) == []
+    assert keys(chat(), ids_alone(keys, Encode("Ebb? "))) == ["template-added"]
+    keys = on(glm(copy_of, "glm4moe"))
+    assert keys(off, ids_alone(keys, off)) == []
+    assert keys(off, ids_alone(keys, chat())) == keys(off, chat()) == ["argument:enable_thinking"]
+    keys = on(copy_of("smollm2").set_template(stock_templates()["qwen3_coder"].read_text()))
+    agent = chat("Be brief.", tools())
+    assert keys(agent, ids_alone(keys, agent, chat())) == []
 
 
 def test_tools_in_a_rendered_prompt_are_compared_with_trainings(on):

@@ -88,14 +88,22 @@ class Rendered:
     def _systems(self, chat: Chat) -> Iterator[Chat]:
         """Yields the chat with no system prompt and with the client's. A template may add to that turn."""
         rest = chat.messages[1:] if chat.messages and is_system(chat.messages[0]) else chat.messages
-        opening = self.template.opening(structs.replace(chat, messages=[MARKED_SYSTEM]), self.has_tools)
-        before, found, after = opening.partition(MARKER)
+        marked = structs.replace(chat, messages=[MARKED_SYSTEM])
+        later = self.template.from_tools_to_question(marked) if self.has_tools else b""
+        before, found, after = (later or self.template.opening(marked, self.has_tools)).partition(MARKER)
         if found and after.strip() and (rest or self.has_tools):
-            own = self.template.model.typed(self.text[len(before) :].partition(after)[0])
-            for system in ([], [MARKED_SYSTEM | {"content": own}]):
+            start = self.text.find(before) if later else 0
+            own = self.template.model.typed(self.text[start + len(before) :].partition(after)[0])
+            # A greeting may stand between it and the question.
+            is_one_turn = not (later and self.template.model.special_text.search(own.encode()))
+            for system in ([], [MARKED_SYSTEM | {"content": own}])[: 1 + is_one_turn]:
                 read = structs.replace(chat, messages=[*system, *(rest or [MARKED_QUESTION])])
-                if (opening := self.template.opening(read, self.has_tools)) and self.text.startswith(opening):
+                if self.template.opening(read, self.has_tools) and self._opens_as(read):
                     yield read
+
+    def _opens_as(self, chat: Chat) -> bool:
+        later = self.template.from_tools_to_question(chat) if self.has_tools else b""
+        return self.text.startswith(self.template.opening(chat, self.has_tools)) and later in self.text
 
     @property
     def lacks_generation_prompt(self) -> bool:
@@ -199,8 +207,11 @@ class Rendered:
 
     def lacks_inline_system(self, digest: str) -> bool:
         """Tells whether a system prompt is missing, where the template writes one into a user's turn."""
-        if self.has_tools:
+        since_question = self.text.rpartition(self.template.ending(Chat([])) or MARKER)[2]
+        if self.template.drops_answered_system and self.template.model.special_text.search(since_question):
             return False
+        if self.has_tools:
+            return self._lacks_system_after_tools(digest)
         probe = self.template.model.read_chat(self.template.ids(Chat([MARKED_SYSTEM, MARKED_QUESTION])))
         is_readable = probe is not None and _opens_a_question(hidden(MARKED_SYSTEM["content"]), probe)
         if not is_readable or _opens_a_question(digest, self.chat):
@@ -211,13 +222,21 @@ class Rendered:
         whole = Chat([{"role": each.role, "content": model.typed(each.content)} for each in turns])
         return not _opens_a_question(digest, whole)
 
+    def _lacks_system_after_tools(self, digest: str) -> bool:
+        model, plain = self.template.model, Chat([MARKED_QUESTION])
+        mark = self.template.from_tools_to_question(plain)
+        if not mark or mark not in self.text or (model.chat and "system" in model.chat.following):
+            return False
+        question = self.text.rpartition(mark)[2].partition(self.template.ending(plain))[0]
+        return not _opens_a_question(digest, Chat([MARKED_QUESTION | {"content": model.typed(question)}]))
+
     def is_rendering_of(self, chat: Chat) -> bool:
         """Later turns may hold sampled IDs, or reasoning that the template drops, so they need not match."""
         template, asked = self.template, first_prompt(chat)
         if self.ends_in_generation_prompt and not self.text.endswith(template.generation_prompt(chat)):
             return False
         if self.has_tools:
-            return not self.shows_system or self.text.startswith(template.opening(chat, has_tools=True))
+            return not self.shows_system or self._opens_as(chat)
         if self._starts_with(template.ids(chat)) or self._starts_with(first := template.ids(asked)):
             return True
         # Gemma's template writes a system prompt into the first question, and trims only the question.

@@ -77,6 +77,22 @@ class Template:
         one, other = (self._with_one_question(chat, tools=[each]) for each in UNLIKE_TOOLS)
         return one[: first_difference(one, other)]
 
+    def from_tools_to_question(self, chat: Chat) -> bytes:
+        """Returns what stands between the last tool and the question, if a system prompt would be there."""
+        if not self._writes_system_after_tools:
+            return b""
+        return self._after_last_tool(chat).rpartition(MARKER)[0]
+
+    def _after_last_tool(self, chat: Chat) -> bytes:
+        tools = (UNLIKE_TOOLS[0], _OTHER_TOOL)
+        one, other = (self._with_one_question(chat, tools=[each])[::-1] for each in tools)
+        return one[: first_difference(one, other)][::-1].lstrip(b'"}')
+
+    @cached_property
+    def _writes_system_after_tools(self) -> bool:
+        chat = Chat([MARKED_SYSTEM])
+        return MARKER not in self.opening(chat, True) and self._after_last_tool(chat).count(MARKER) == 2
+
     @cached_property
     def modes(self) -> list[dict[str, Any]]:
         """The values of `enable_thinking` that change a prompt, and the default. The longest is first."""
@@ -150,6 +166,12 @@ class Template:
         asked = MARKED_QUESTION | {"content": "zq1jx"}
         text = self.text(Chat([asked, MARKED_SYSTEM, asked]))
         return MARKER in text.partition(asked["content"].encode())[0]
+
+    @cached_property
+    def drops_answered_system(self) -> bool:
+        """It writes no system prompt once the last question has an answer or a call, as Mistral's does."""
+        later = [each | {"content": "zq1jx"} for each in (MARKED_QUESTION, MARKED_ANSWER)]
+        return MARKER not in self.text(Chat([MARKED_SYSTEM, *later], False))
 
     def as_a_prompt(self, read: Chat) -> Chat:
         """Takes the answer off a chat that was read back. An unusual generation prompt is read as text."""

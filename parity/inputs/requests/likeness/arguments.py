@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from parity.cases.contract import ARGUMENT, DIGEST, EMPTY_THINKING, REASONING
+from parity.cases.contract import ARGUMENT, ASKED_NOT_TO_THINK, DIGEST, EMPTY_THINKING, REASONING, THINKING
 from parity.causes import Cause
 from parity.compare.verdicts import Violation
 from parity.inputs.requests.likeness.request import SentRequest
@@ -34,6 +34,8 @@ def other_arguments(request: SentRequest) -> Iterator[Violation]:
         settings += [] if had == "always" else [others]
         trained = [replace(chat, template_kwargs=each) for each in settings]
         if not is_new or any(map(request.is_alike, trained)) or (request.rendered and not trained):
+            continue
+        if (name, value) == (THINKING, "false") and training.values_of(ASKED_NOT_TO_THINK):
             continue
         side = request.model.inspected.side
         may_be_trained = training.had(REASONING) != "always" and training.had(EMPTY_THINKING) != "never"

@@ -5,11 +5,17 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from parity.cases import Answer, Chat
-from parity.cases.contract import LATER_SYSTEM, ROLES, SYSTEM
+from parity.cases.contract import INLINE_SYSTEM, LATER_SYSTEM, ROLES, SYSTEM, TOOLS
 from parity.cases.suites.chat import QUESTION
 from parity.causes import Cause
 from parity.compare.verdicts import Violation
-from parity.inputs.contract import is_system, needs_a_system_prompt, spaced_as_trained, speaker_of
+from parity.inputs.contract import (
+    inline_system,
+    is_system,
+    needs_a_system_prompt,
+    spaced_as_trained,
+    speaker_of,
+)
 from parity.inputs.requests.likeness.request import DOUBTFUL, USUAL_ROLES, SentRequest
 from parity.inputs.requests.training_form import fits, may_count_a_system_prompt
 
@@ -43,6 +49,18 @@ def _is_outside_a_fixed_set(request: SentRequest, system: str) -> bool:
     return training.had(SYSTEM) == "always" or not request.is_alike(replace(chat, messages=chat.messages[1:]))
 
 
+def _may_have_opened_trained_questions(request: SentRequest) -> bool:
+    """Rows that have IDs alone may hold its system prompt in a question, or each one of their own."""
+    training, model = request.training, request.model
+    if not training.values_of(INLINE_SYSTEM):
+        return False
+    if training.had(INLINE_SYSTEM) == "always" and not training.constant(INLINE_SYSTEM):
+        return True
+    asked = replace(request.chat, messages=[request.chat.messages[0], QUESTION], tools=None)
+    own = inline_system(model, model.read_chat(request.ask(asked).ids or []))
+    return any(training.had(INLINE_SYSTEM, each) != "never" for each in own)
+
+
 def other_system(request: SentRequest) -> Iterator[Violation]:
     training, chat, (own, *_) = request.training, request.chat, (*request.traits[SYSTEM], None)
     had, constant = training.had(SYSTEM), training.constant(SYSTEM)
@@ -50,6 +68,9 @@ def other_system(request: SentRequest) -> Iterator[Violation]:
     sides: dict[str, Answer] = {}
     if rendered and training.values_of(LATER_SYSTEM) and rendered.template.moves_later_system:
         return  # Training records only a first system message, and this may be a later one.
+    has_tools = rendered.has_tools if rendered else chat.tools
+    if has_tools and training.shown.get(SYSTEM, 0) < training.shown.get(TOOLS, 0):
+        return  # The rows with tools did not show their system prompts, and the others need not share them.
     if rendered and not (is_marked and rendered.shows_system):
         if not (constant and rendered.lacks_inline_system(constant)):
             return
@@ -72,7 +93,11 @@ def other_system(request: SentRequest) -> Iterator[Violation]:
         without = replace(chat, messages=chat.messages[1:])
         if request.is_alike(without) or request.is_alike(without.with_template_defaults(training.arguments)):
             return
+        if _may_have_opened_trained_questions(request):
+            return
         key, summary = "system-added", "requests have a system prompt, and training never had one"
+        if training.values_of(INLINE_SYSTEM):
+            summary = "requests have a system prompt that opens no trained question"
         sides = request.beside(without)
     elif own is not None and _is_outside_a_fixed_set(request, own):
         key, summary = "system-unseen", "requests have a system prompt that is none of training's few"
