@@ -406,6 +406,11 @@ def test_what_rows_with_ids_alone_do_not_show_is_no_difference(on, copy_of):
     keys = on(copy_of("smollm2").set_template(stock_templates()["qwen3_coder"].read_text()))
     agent = chat("Be brief.", tools())
     assert keys(agent, ids_alone(keys, agent, chat())) == []
+    folder = copy_of("smollm2").set_template(stock_templates()["gemma4"].read_text())
+    keys = on(
+        folder.add_token("<|turn>", special=True).add_token("<turn|>", special=True).set(eos_token="<turn|>")
+    )
+    assert keys(agent, ids_alone(keys, agent)) == []
 
 
 def test_tools_in_a_rendered_prompt_are_compared_with_trainings(on):

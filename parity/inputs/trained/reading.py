@@ -295,7 +295,11 @@ _PROBES = [
         "user assistant system user system assistant",
     )
 ]
-_TOOL_SIGNS = {"tools": rb"""["']parameters["']\s*:""", "<tools>": b"<tools>"}
+_TOOL_SIGNS = {
+    "tools": rb"""["']parameters["']\s*:""",
+    "<tools>": b"<tools>",
+    "declaration:": rb">declaration:[\w.-]+\{",
+}
 _CALL_SIGNS = {"tool_calls": rb"""["'](parameters|arguments)["']\s*:"""}
 _LONGEST_OPENING, _LONGEST_PREAMBLE, _DATED_BYTES = 6, 512, 4096
 _DATE_FIELDS = {"Y": r"\d{4}", "B": "[A-Za-z]+", "b": "[A-Za-z]+", "A": "[A-Za-z]+", "a": "[A-Za-z]+"}
