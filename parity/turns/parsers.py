@@ -15,6 +15,7 @@ from parity.compare.drift import words_lost
 from parity.compare.inspected import InspectedModel
 from parity.turns.messages import (
     END_THINK,
+    REASONING_KEYS,
     THINK,
     answer_and_reasoning,
     calls_of,
@@ -32,7 +33,8 @@ _WIDELY_USED = (
 )
 """Many parsers read the same format. Of those that read it equally well, these come first."""
 _TOKENS_PER_DELTA = (None, 1, 3)
-_INLINE = assistant(f"{THINK}\nThe moon is full.\n{END_THINK}\n\nAt noon.")
+_WHY = "The moon is full."
+_INLINE = assistant(f"{THINK}\n{_WHY}\n{END_THINK}\n\nAt noon.")
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,18 @@ def with_inline_reasoning(
     return [*turns, *filter(None, [inline])]
 
 
+def _with_reasoned_call(simulator: Simulator, turns: list[SimulatedTurn]) -> list[SimulatedTurn]:
+    """Adds turns that reason if the template shows how only before a call, as Gemma 4's does."""
+    call = next((each for each in turns if calls_of(each.meant)), None)
+    if call is None or any(each.reasoning for each in turns):
+        return turns
+    reasoned = simulator.script.turn(call.prompt, call.meant | dict.fromkeys(REASONING_KEYS, _WHY), call.then)
+    if not (reasoned and reasoned.reasoning and reasoned.written.endswith(call.written)):
+        return turns
+    thought = reasoned.written.removesuffix(call.written)
+    return [*turns, replace(turns[0], written=thought + turns[0].written, reasoning=_WHY), reasoned]
+
+
 def likely_turns(turns: list[SimulatedTurn], contract: Contract) -> list[SimulatedTurn]:
     """A model that always reasons writes no answer without that, and a parser may count on it."""
     always_reasons = contract.had(REASONING) == "always" and not contract.values_of(PARTLY_REASONED)
@@ -136,7 +150,7 @@ def trained_format(inspected: InspectedModel, contract: Contract) -> TrainedForm
     probes = [each for each in probe_turns(simulator) if not (each.variation or each.is_guess)] if had else []
     turns = [
         each
-        for each in with_inline_reasoning(simulator, contract, probes)
+        for each in _with_reasoned_call(simulator, with_inline_reasoning(simulator, contract, probes))
         if ("tool" in had or not each.tools) and ("reasoning" in had or not each.reasoning)
     ]
     likely = likely_turns(turns, contract)

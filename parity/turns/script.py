@@ -93,9 +93,12 @@ class Script:
         if not self._stops.search(whole, start):
             # Some models stop on the token that opens the next turn.
             longer = self.render(replace(answered, messages=[*answered.messages, *then])) or ""
-            if not (longer.startswith(whole) and self._stops.match(longer, len(whole))):
+            # The next turn may take the reasoning out of this one, so only the answer's end is looked for.
+            end = whole if longer.startswith(whole) else whole[-_ANCHOR_LENGTH // 4 :]
+            found = longer.rfind(end)
+            if found < 0 or not (stop := self._stops.match(longer, found + len(end))):
                 return None
-            whole = longer
+            whole += stop[0]
         return "".join(self.without_stop(whole[start:]))
 
     def with_calls_shown(self, turn: SimulatedTurn, reads: Callable[[SimulatedTurn], bool]) -> SimulatedTurn:

@@ -2,6 +2,7 @@ import json
 import shlex
 
 import pytest
+from transformers import AutoTokenizer
 
 from tests.agents import (
     CALLING,
@@ -17,10 +18,12 @@ from tests.agents import (
     row,
 )
 from tests.findings import only_error
+from tests.folders import Folder
 from tests.servers import stock_templates
 from tests.trained.rows import write_rows
 
 HERMES = "--enable-auto-tool-choice --tool-call-parser hermes"
+GEMMAS_THOUGHT = "'<|channel>thought\\n' + message.reasoning + '\\n<channel|>'"
 NO_ARGUMENTS = "contract-met: template-hidden-inputs (arguments)"
 NO_TOOL_PARSER = "contract-met: output-parser (tool-parser)"
 NO_REASONING_PARSER = "contract-met: output-parser (reasoning-parser)"
@@ -202,6 +205,35 @@ def test_trained_reasoning_needs_a_parser(serve, model):
     report = serve(model, rows)
     assert errors(report) == [NO_REASONING_PARSER] and "--reasoning-parser qwen3" in report.findings[0].fix
     assert serve(model, rows, "--reasoning-parser qwen3").verdict == "pass"
+
+
+def test_reasoning_needs_a_parser_where_the_next_turn_ends_the_answer_and_drops_it(
+    serve, tiny_model, tmp_path
+):
+    model = agent_model(tiny_model, tmp_path / "glm", stock_templates()["glm4moe"].read_text())
+    for tag in ("<|assistant|>", "<|user|>"):
+        model.add_token(tag, special=True)
+    tokenizer = AutoTokenizer.from_pretrained(str(model))
+    model.set("generation_config.json", eos_token_id=[1, tokenizer.convert_tokens_to_ids("<|user|>")])
+    ids = tokenizer.encode(
+        tokenizer.apply_chat_template(reasoned(PLAIN), tokenize=False) + "<|user|>", add_special_tokens=False
+    )
+    rows = [{"input_ids": ids, "messages": reasoned(PLAIN)}]
+    assert errors(serve(model, rows)) == [NO_REASONING_PARSER]
+    assert serve(model, rows, "--reasoning-parser glm45", ["turns"]).verdict == "pass"
+
+
+def test_reasoning_that_is_written_only_before_a_call_needs_a_parser(serve, tiny_model, tmp_path):
+    template = TEMPLATE.replace(
+        "elif message.reasoning_content", "elif message.tool_calls and message.reasoning"
+    )
+    template = template.replace("'<think>' + message.reasoning_content + '</think>'", GEMMAS_THOUGHT)
+    model = Folder(tiny_model, tmp_path / "gemma").set_template(template.replace("think>", "none>"))
+    for tag in ("<|channel>", "<channel|>"):
+        model.add_token(tag, special=True)
+    rows = [row(model, [CALLING[0], CALLING[1] | {"reasoning": "Ask."}], TOOLS)]
+    found = only_error(serve(model, rows, HERMES))
+    assert found.name == NO_REASONING_PARSER and "gemma4" in found.fix
 
 
 def test_a_format_that_no_parser_reads_is_named_as_such(serve, tiny_model):
