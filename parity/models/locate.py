@@ -86,7 +86,7 @@ class Model:
 
     def context_length(self) -> int | None:
         """Returns the most tokens that config.json says the model takes, or None if it does not say."""
-        lengths = map(self.config_value, ("max_position_embeddings", "n_positions"))
+        lengths = map(self.configured.config_value, ("max_position_embeddings", "n_positions"))
         return next((length for length in lengths if isinstance(length, int) and length > 0), None)
 
     @once

@@ -6,6 +6,7 @@ from parity.errors import InputError
 from parity.models.locate import model_in_folder
 from parity.run import Target
 from parity.run.session import Session
+from tests.agents import as_adapter
 
 CUSTOM = """
 template = "{instruction}{schema}:{prefill}"
@@ -38,6 +39,10 @@ def test_any_other_model_gets_its_own_delimiters(pool, model_folder):
         "<|im_end|>",
         8192,
     )
+
+
+def test_an_adapter_has_the_context_of_its_base_model(pool, copy_of, model_folder):
+    assert profile_of(pool, as_adapter(copy_of("smollm2"), model_folder("smollm2"))).context == 8192
 
 
 @pytest.mark.parametrize(
