@@ -148,6 +148,12 @@ def test_frames_are_compared_with_the_snapshots_seed(check, recorded, model_fold
     assert any(cell.frames for cell in report.models[0].cells if cell.suite == "baseline")
 
 
+def test_another_context_changes_no_frames_of_a_built_in_table(check, recorded, copy_of):
+    folder = copy_of("smollm2")
+    snapshot = recorded(folder, "--suite", "grouped")
+    assert check(folder, suites=["grouped"], against=snapshot, context=2048).verdict == "pass"
+
+
 def test_a_setting_that_the_snapshot_never_knew_is_no_change(check, recorded, model_folder):
     path = Path(recorded(model_folder("smollm2"), "--suite", "invariants"))
     snapshot = read_snapshot(path)

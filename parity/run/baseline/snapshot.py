@@ -3,6 +3,7 @@
 from dataclasses import replace
 from importlib.metadata import version
 
+from msgspec import structs
 from msgspec.structs import asdict
 
 from parity.backends import Local
@@ -215,6 +216,8 @@ def _compare_table(
     session: Session, snapshot: Snapshot, table: Table, suite: Suite, outcome: Outcome
 ) -> list[Evidence]:
     """The same rows must become the same records and the same frames."""
+    if suite.profile and not _is_own(table.suite):  # Nobody trained on our sample, so any context will do.
+        suite = replace(suite, profile=structs.replace(suite.profile, context=table.profile.context))
     assert suite.layout is not None and suite.profile is not None
     frames = [line.input_ids for line in snapshot.of_kind(Frame) if line.suite == table.suite]
     outcome.frames += len(frames)
