@@ -177,6 +177,13 @@ def _is_in_api_order(tool: Any) -> bool:
     return list(_tool_keys(tool)) == list(_tool_keys(in_api_order(tool)))
 
 
+def _reasons(message: dict[str, Any]) -> bool:
+    """Mistral's messages hold their reasoning in a part of the content."""
+    parts = content if isinstance(content := message.get("content"), list) else []
+    is_in_a_part = any(isinstance(part, dict) and part.get("thinking") for part in parts)
+    return is_in_a_part or bool(answer_and_reasoning(message)[1])
+
+
 def _place_of_reasoning(message: dict[str, Any]) -> str:
     return next((key for key in REASONING_KEYS if message.get(key)), "content")
 
@@ -200,7 +207,7 @@ def traits_of_chat(chat: Chat, templates: str) -> Traits:
         ROLES: [str(each) for each in roles if speaker_of(each)],
         TOOLS: [YES] if chat.tools else [],
         CALLS: [YES] if any(map(calls_of, answers)) else [],
-        REASONING: [_place_of_reasoning(each) for each in answers if answer_and_reasoning(each)[1]],
+        REASONING: [_place_of_reasoning(each) for each in answers if _reasons(each)],
         ARGUMENT: [],
     }
     if chat.tools:

@@ -236,6 +236,16 @@ def test_reasoning_that_is_written_only_before_a_call_needs_a_parser(serve, tiny
     assert found.name == NO_REASONING_PARSER and "gemma4" in found.fix
 
 
+def test_reasoning_in_a_part_of_the_content_needs_a_parser(serve, tiny_model, tmp_path):
+    model = Folder(tiny_model, tmp_path / "mistral")
+    model.set_template(stock_templates()["mistral_medium_3_5"].read_text().replace("</s>", "<|end|>"))
+    for tag in ("[INST]", "[/INST]", "[THINK]", "[/THINK]", "[TOOL_CALLS]", "[ARGS]"):
+        model.add_token(tag, special=True)
+    parts = [{"type": "thinking", "thinking": "Ask."}, {"type": "text", "text": "It is high."}]
+    rows = [row(model, [PLAIN[0], PLAIN[1] | {"content": parts}], reasoning_effort="high")]
+    assert NO_REASONING_PARSER in errors(serve(model, rows, defaults(reasoning_effort="high")))
+
+
 def test_a_format_that_no_parser_reads_is_named_as_such(serve, tiny_model):
     report = serve(tiny_model, [row(tiny_model, CALLING, TOOLS)])
     assert errors(report) == [NO_TOOL_PARSER] and "No flags can serve this" in report.findings[0].fix
