@@ -44,8 +44,8 @@ from parity.cases.suites.chat import QUESTION
 from parity.cases.trained_row import TrainedRow
 from parity.compare.inspected import InspectedModel
 from parity.inputs.trained import KIND, Document
+from parity.inputs.trained.conventions import Conventions, switches_in
 from parity.inputs.trained.offered import with_its_tools
-from parity.inputs.trained.reading import Conventions, switches_in
 from parity.memo import once
 from parity.storage import digest
 from parity.turns.messages import END_THINK, REASONING_KEYS, THINK, answer_and_reasoning, calls_of, content_of

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from parity.cases import Chat
-from parity.inputs.trained.reading import Conventions
+from parity.inputs.trained.conventions import Conventions
 
 ANSWER, CALL, REASONED = "assistant", "call", "reasoned"
 """The last two stand for an answer that calls a tool, and for one with reasoning."""

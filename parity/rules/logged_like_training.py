@@ -45,7 +45,7 @@ from parity.inputs.requests.likeness.tools import (
 )
 from parity.inputs.requests.rendered import Rendered, first_prompt
 from parity.inputs.requests.training_form import optional_keys
-from parity.inputs.trained.reading import conventions_of
+from parity.inputs.trained.conventions import conventions_of
 from parity.models.kind import POOLING
 from parity.rules.rule import Rule
 from parity.severity import Seen

@@ -25,8 +25,8 @@ from parity.compare.verdicts import Agreed, NotCompared, Verdict, Violation
 from parity.inputs.requests.rendered import Rendered
 from parity.inputs.rollouts.between import joins_of
 from parity.inputs.trained.causes import KINDS
+from parity.inputs.trained.conventions import Conventions, conventions_of
 from parity.inputs.trained.loss_mask import TAGGED
-from parity.inputs.trained.reading import Conventions, conventions_of
 from parity.models.spelling import Spelling
 from parity.rules.rule import Rule
 from parity.sequences import first_difference

@@ -8,7 +8,7 @@ import pytest
 
 from parity.cases import Chat
 from parity.inputs.requests.rendered import Rendered
-from parity.inputs.trained.reading import conventions_of
+from parity.inputs.trained.conventions import conventions_of
 from tests.logs.verdicts import inspect
 from tests.servers import stock_templates
 

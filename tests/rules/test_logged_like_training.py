@@ -13,7 +13,8 @@ from parity.compare.verdicts import Violation
 from parity.engine.judging import is_error, verdicts_on
 from parity.inputs.contract import contract_of_chats, contracts_of_rows
 from parity.inputs.requests import KIND
-from parity.inputs.trained.reading import conventions_of, trained_row
+from parity.inputs.trained.conventions import conventions_of
+from parity.inputs.trained.reading import trained_row
 from parity.rules import RULES
 from tests.agents import CALLING, SYSTEM
 from tests.logs.verdicts import inspect

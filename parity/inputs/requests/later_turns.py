@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from parity.inputs.probe_chats import ANSWER, BUILT_IN_TOOL
 from parity.inputs.requests.turn_marks import TurnMarks, turn_marks_of
-from parity.inputs.trained.reading import Conventions, any_of
+from parity.inputs.trained.conventions import Conventions, any_of
 from parity.memo import once
 from parity.sequences import first_difference
 

@@ -24,7 +24,7 @@ from parity.inputs.requests.template_marks import (
     Template,
     template_of,
 )
-from parity.inputs.trained.reading import Conventions
+from parity.inputs.trained.conventions import Conventions
 from parity.sequences import first_difference
 
 _MOST_LINES = 1000

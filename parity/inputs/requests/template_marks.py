@@ -12,7 +12,7 @@ from msgspec import structs
 from parity.cases import Chat
 from parity.cases.contract import THINKING
 from parity.inputs.contract import is_system
-from parity.inputs.trained.reading import Conventions
+from parity.inputs.trained.conventions import Conventions
 from parity.memo import once
 from parity.sequences import first_difference
 

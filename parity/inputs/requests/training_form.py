@@ -29,7 +29,7 @@ from parity.data.json_records import parse_value
 from parity.inputs.contract import hidden, in_api_order, is_system, needs_a_system_prompt, templates_of
 from parity.inputs.requests.api_requests import BILLING_HEADER
 from parity.inputs.requests.key_order import as_printed, may_differ_by_order
-from parity.inputs.trained.reading import conventions_of
+from parity.inputs.trained.conventions import conventions_of
 from parity.sequences import first_difference
 
 T = TypeVar("T")

@@ -21,7 +21,7 @@ from parity.inputs.probe_chats import (
     trimmed_roles,
 )
 from parity.inputs.requests.template_marks import UNLIKE_TOOLS, template_of
-from parity.inputs.trained.reading import Conventions, any_of
+from parity.inputs.trained.conventions import Conventions, any_of
 from parity.memo import once
 from parity.sequences import first_difference
 

@@ -10,7 +10,7 @@ from parity.inputs.kind import DataKind, RowParts
 from parity.inputs.rollouts.masks import as_turns
 from parity.inputs.rollouts.reading import NO_IDS, NO_SAMPLE, RolloutReader, RolloutRow
 from parity.inputs.trained.causes import NOT_COMPARED
-from parity.inputs.trained.reading import conventions_of
+from parity.inputs.trained.conventions import conventions_of
 from parity.sequences import first_difference
 
 _ALL_MASKED = NotCompared(NOT_COMPARED["all-masked"])

@@ -21,7 +21,7 @@ from parity.inputs.probe_chats import (
     text_of,
     trimmed_roles,
 )
-from parity.inputs.trained.reading import Conventions, any_of
+from parity.inputs.trained.conventions import Conventions, any_of
 from parity.memo import once
 
 _FOLLOWERS = [

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from parity.cases.logged import LoggedTurns
 from parity.cases.trained_row import Span, TrainedRow, spans_of, spans_within
 from parity.inputs.rollouts.joining import pairs_of
+from parity.inputs.trained.conventions import Conventions
 from parity.inputs.trained.expected import END_OF_REASONING, PREFILLED_REASONING
 from parity.inputs.trained.labels import unreadable
 from parity.inputs.trained.loss_mask import may_hide_its_stop
-from parity.inputs.trained.reading import Conventions
 
 
 class Masked(msgspec.Struct, frozen=True):

@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from datetime import datetime
 from functools import partial
-from itertools import chain, count, islice, pairwise, zip_longest
+from itertools import chain, count, islice, pairwise
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from parity.cases import TokenIds
 from parity.cases.logged import LoggedTurns
 from parity.cases.trained_row import TrainedRow
 from parity.data import BadRecordError, Chunk, Reader, ReadOptions, Source
@@ -24,7 +23,6 @@ from parity.data.log_shapes import (
     PROMPT_ID_KEYS,
     RESPONSE_MASKS,
     ROLLOUT_KEYS,
-    SAMPLE_MASKS,
     Record,
     first_given,
     graphs_in,
@@ -39,9 +37,17 @@ from parity.inputs.rollouts.graphs import read_graphs
 from parity.inputs.rollouts.joining import LooseTurn, TurnIndex, pairs_of
 from parity.inputs.rollouts.masks import Masked, joined
 from parity.inputs.rollouts.texts import Said, said_in
+from parity.inputs.rollouts.turn_fields import (
+    as_ids,
+    attention_in,
+    holder_of,
+    mask_of,
+    mask_or_padding,
+    output_of,
+    prompt_and_sample,
+    prompt_of,
+)
 from parity.inputs.trained import trained_row
-from parity.inputs.trained.answers import attention_of, padding_in
-from parity.inputs.trained.loss_columns import refuse_other_masks
 
 _GROUP_KEYS = (*ROLLOUT_KEYS, "session_id", "conversation_id")
 _SAMPLE_KEYS = ("attempt_id", "sample_index", "sample_idx", "sample_id", "repetition_id")
@@ -203,20 +209,20 @@ def _row(file: Source, record: Record) -> RolloutRow | LooseTurn:
 
 
 def _said(file: Source, turn: Record) -> list[Said]:
-    if not (logged := said_in(turn, _holder_of(turn))):
+    if not (logged := said_in(turn, holder_of(turn))):
         return []
-    output = _output_of(turn)
-    if 0 in (_mask_of(turn) or [])[-len(output) :]:
+    output = output_of(turn)
+    if 0 in (mask_of(turn) or [])[-len(output) :]:
         file.note("a text was not compared where its IDs are partly masked: it may be that of any part.")
         return []
-    return [Said(_prompt_of(turn), replace(logged, ids=output))]
+    return [Said(prompt_of(turn), replace(logged, ids=output))]
 
 
 def _departure(record: Record, found: list[Record]) -> list[LoggedTurns]:
     """What is trained must be what was sampled, so it is judged as a next prompt is. It may be cut short."""
     given = first_given(record, ID_COLUMNS if _is_beside(record, found) else ("input_ids",))
     prompt, output = _in_order(found)[-1]
-    if given in (None, history := prompt + output) or given == _prompt_of(found[-1]) + _output_of(found[-1]):
+    if given in (None, history := prompt + output) or given == prompt_of(found[-1]) + output_of(found[-1]):
         return []
     sequence = trained_row({"input_ids": given, "attention_mask": record.get("attention_mask")})
     if sequence.ids[: len(history)] == history[: len(sequence.ids)]:
@@ -231,18 +237,10 @@ def _under_their_masks(found: list[Record]) -> list[Masked]:
 
 def _start_of(turn: Record, row: TrainedRow) -> int:
     """Returns where the output starts in a turn's row, which has lost its padding."""
-    prompt = _prompt_of(turn)
-    attention = _attention(turn, prompt + _output_of(turn))
+    prompt = prompt_of(turn)
+    attention = attention_in(turn, prompt + output_of(turn))
     hidden = attention[: len(prompt)].count(0) if isinstance(attention, list) else 0
     return min(len(prompt) - hidden, len(row.ids))
-
-
-def _attention(turn: Record, ids: list[int]) -> Any:
-    """GRPO marks the padding of a prompt and that of a completion in masks of their own."""
-    if turn.get("attention_mask") is not None:
-        return turn["attention_mask"]
-    prompt, own = (_flags(turn.get(name) or []) for name in ("prompt_mask", "completion_mask"))
-    return attention_of(prompt, len(ids), padding_in(ids, own) if any(own) else 0)
 
 
 def _labels(record: Record, turns: list[Record]) -> Record:
@@ -297,45 +295,7 @@ def _sorted(found: list[Record]) -> list[Record]:
 
 def _in_order(found: list[Record]) -> list[tuple[list[int], list[int]]]:
     """Returns the prompt and the sample of each turn."""
-    return list(map(_prompt_and_sample, _sorted(found)))
-
-
-def _prompt_and_sample(turn: Record) -> tuple[list[int], list[int]]:
-    """Both may be padded, and an output may go on with the observation, which its mask leaves out."""
-    prompt, output = _prompt_of(turn), _output_of(turn)
-    attention = _attention(turn, prompt + output)
-    attention = attention if isinstance(attention, list) else []
-    before = _leading_zeros(attention) if len(attention) in (len(prompt), len(prompt + output)) else 0
-    after = _leading_zeros(attention[len(prompt) :][::-1]) if len(attention) == len(prompt + output) else 0
-    return prompt[before:], output[: len(output) - max(after, _leading_zeros((_mask_of(turn) or [])[::-1]))]
-
-
-def _leading_zeros(mask: list[int]) -> int:
-    """A mask of only zeros marks no padding."""
-    return next((at for at, flag in enumerate(mask) if flag), 0)
-
-
-def _mask_of(turn: Record) -> list[int] | None:
-    """A token is trained if every mask says so. They end together, and may start at the prompt."""
-    masks = [_flags(each) for each in map(turn.get, (*SAMPLE_MASKS, "completion_mask")) if each is not None]
-    if not masks:
-        refuse_other_masks(turn)
-    flags = zip_longest(*map(reversed, masks), fillvalue=0)
-    return [int(all(each)) for each in flags][::-1] if masks else None
-
-
-def _mask_or_padding(turn: Record) -> list[int] | None:
-    """With no loss mask, an attention mask that hides an output's end may still hide its stop token."""
-    mask, attention = _mask_of(turn), turn.get("attention_mask")
-    if mask is None and isinstance(attention, list) and attention[-1:] == [0]:
-        return _flags(attention)[len(_prompt_of(turn)) :] or None
-    return mask
-
-
-def _flags(mask: Any) -> list[int]:
-    if isinstance(mask, list):
-        mask = [int(flag) if type(flag) is bool else flag for flag in mask]
-    return _ids(mask, "the mask")
+    return list(map(prompt_and_sample, _sorted(found)))
 
 
 def _objects(value: Any, depth: int = _DEEPEST) -> Iterator[Record]:
@@ -378,7 +338,7 @@ def _whole_response(chunks: Any) -> Record | None:
     outputs: dict[str, list[int]] = {}
     finished = set()
     for choice in (each for chunk in chunks for each in _objects(chunk.get("choices"), 1)):
-        index, ids = str(choice.get("index")), _ids(choice.get("token_ids") or [], "an output")
+        index, ids = str(choice.get("index")), as_ids(choice.get("token_ids") or [], "an output")
         if ids and index in finished and outputs[index]:
             return None
         outputs.setdefault(index, []).extend(ids)
@@ -404,30 +364,6 @@ def _time(turn: Record) -> float | None:
     return None
 
 
-def _ids(value: Any, whose: str) -> list[int]:
-    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], list):
-        value = value[0]  # Some frameworks wrap each row in a batch of one.
-    try:
-        return msgspec.convert(value, TokenIds, strict=False)
-    except msgspec.ValidationError:
-        raise BadRecordError(
-            f"the IDs of {whose} are missing, or are not one list of whole numbers"
-        ) from None
-
-
-def _holder_of(turn: Record) -> Record:
-    choices = turn.get("choices")
-    return choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else turn
-
-
-def _prompt_of(turn: Record) -> list[int]:
-    return _ids(first_given(turn, PROMPT_ID_KEYS), "a prompt")
-
-
-def _output_of(turn: Record) -> list[int]:
-    return _ids(first_given(_holder_of(turn), OUTPUT_ID_KEYS), "an output")
-
-
 def _is_beside(record: Record, turns: list[Record]) -> bool:
     """Tells whether a row of turns also holds the sequence that was trained, with its loss."""
     if turns[0] is record:  # Its `token_ids` and its masks are those of the output.
@@ -440,18 +376,21 @@ def _as_one_sequence(record: Record, turns: list[Record]) -> TrainedRow | None:
     has_ids = not is_slimes and first_given(record, ID_COLUMNS) is not None
     if has_ids and (not turns or _is_beside(record, turns)):
         return trained_row(record)
-    if len(turns) == 1 and turns[0] is record and (mask := _mask_or_padding(record)) is not None:
-        response = _output_of(record)
-        ids, length = _prompt_of(record) + response, len(response)
+    if len(turns) == 1 and turns[0] is record and (mask := mask_or_padding(record)) is not None:
+        response = output_of(record)
+        ids, length = prompt_of(record) + response, len(response)
     elif is_slimes:
-        ids, (length,) = _ids(record["tokens"], "the row"), _ids([record["response_length"]], "the response")
-        mask = _mask_of(record)
+        ids, (length,) = (
+            as_ids(record["tokens"], "the row"),
+            as_ids([record["response_length"]], "the response"),
+        )
+        mask = mask_of(record)
     else:
         return None
     flags = [1] * min(length, len(ids)) if mask is None else mask
     if len(flags) != len(ids):
         flags = [0] * (len(ids) - length) + flags
-    columns = {"input_ids": ids, "loss_mask": flags, "attention_mask": _attention(record, ids)}
+    columns = {"input_ids": ids, "loss_mask": flags, "attention_mask": attention_in(record, ids)}
     positions = record.get("position_ids")  # A vision model has several for each token.
     is_flat = isinstance(positions, list) and len(positions) == len(ids)
     return trained_row(columns | {"position_ids": positions if is_flat else None})

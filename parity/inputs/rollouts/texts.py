@@ -9,7 +9,7 @@ from parity.cases import TokenIds
 from parity.cases.logged import LoggedOutput
 from parity.compare.verdicts import NotCompared
 from parity.data.log_shapes import Record
-from parity.inputs.trained.reading import Conventions
+from parity.inputs.trained.conventions import Conventions
 
 _TEXT_KEYS = ("response_text", "completion_text", "output_text", "text", "response", "completion")
 _STOP_STRING = re.compile(r"\s*\S.{0,31}\s*")

@@ -11,10 +11,11 @@ from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import NotCompared, Violation
 from parity.inputs.kind import DataKind, RowParts
 from parity.inputs.trained.causes import NOT_COMPARED, Fault, violation
+from parity.inputs.trained.conventions import conventions_of
 from parity.inputs.trained.document import Document
 from parity.inputs.trained.images import images_of
 from parity.inputs.trained.packing import REACH, documents_by_row, documents_in
-from parity.inputs.trained.reading import conventions_of, open_trained, trained_row
+from parity.inputs.trained.reading import open_trained, trained_row
 from parity.inputs.trained.unmasked import is_unmasked, parts_of
 from parity.inputs.trained.withheld import without_text
 

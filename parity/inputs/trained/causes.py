@@ -9,8 +9,8 @@ from parity.cases.trained_row import TrainedRow
 from parity.causes import Cause
 from parity.compare import images
 from parity.compare.verdicts import Violation
+from parity.inputs.trained.conventions import Conventions
 from parity.inputs.trained.images import NOT_TURNED, OTHER_SIZE
-from parity.inputs.trained.reading import Conventions
 from parity.redaction import private
 from parity.severity import Seen
 

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from parity.cases import Chat, Encode
 from parity.cases.trained_row import TrainedRow
 from parity.inputs.trained.causes import Fault, text_of
+from parity.inputs.trained.conventions import Conventions
 from parity.inputs.trained.images import images_of
 from parity.inputs.trained.labels import unreadable
-from parity.inputs.trained.reading import Conventions
 
 MOST_ANSWERS = 256
 """Each prompt repeats those before it, so the work grows with the square of this."""

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from parity.cases import Chat, Encode
 from parity.cases.trained_row import TrainedRow
 from parity.inputs.trained.causes import Fault, text_of
+from parity.inputs.trained.conventions import Conventions
 from parity.inputs.trained.images import images_of
-from parity.inputs.trained.reading import Conventions
 from parity.sequences import first_difference
 
 _RECOGNISABLE_BYTES, _MOST_CUTS = 24, 12

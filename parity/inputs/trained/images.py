@@ -14,7 +14,7 @@ from parity.cases.suites.images import image_token, other_media_tokens
 from parity.cases.trained_row import TrainedRow
 from parity.compare.images import differ_in_images, gap_in
 from parity.data.images import PILLOW, Part, drawn, is_image, media_in, why_not_read
-from parity.inputs.trained.reading import Conventions
+from parity.inputs.trained.conventions import Conventions
 from parity.memo import once
 
 OTHER_SIZE, NOT_TURNED = "image-tokens", "image-not-turned"

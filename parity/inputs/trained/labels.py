@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from parity.cases.trained_row import WITHHELD, TrainedRow, spans_of, spans_within
 from parity.inputs.trained.causes import Fault
-from parity.inputs.trained.reading import HOLE, JUMP, Conventions
+from parity.inputs.trained.conventions import Conventions
+from parity.inputs.trained.reading import HOLE, JUMP
 from parity.records.frames import IGNORED_LABEL
 
 

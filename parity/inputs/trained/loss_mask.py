@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from parity.cases.trained_row import Span, TrainedRow, spans_of
 from parity.inputs.trained.causes import Fault
+from parity.inputs.trained.conventions import Conventions
 from parity.inputs.trained.expected import END_OF_REASONING, PREFILLED_REASONING, Expected, Outcome
 from parity.inputs.trained.images import images_of
-from parity.inputs.trained.reading import Conventions
 from parity.sequences import first_difference
 
 TAGGED = re.compile(rb"\s*(<(\w+)>.*</\2>|```output.*```)\s*", re.DOTALL)

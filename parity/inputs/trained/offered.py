@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from parity.cases import Chat
-from parity.inputs.trained.reading import Conventions
+from parity.inputs.trained.conventions import Conventions
 
 _MARKER = "zq0jx"
 _TOOL = re.compile(

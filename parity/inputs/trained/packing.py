@@ -9,11 +9,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from parity.cases.trained_row import Span, TrainedRow, spans_of, spans_within
+from parity.inputs.trained.conventions import Conventions
 from parity.inputs.trained.document import REPURPOSED_TOKENS, Document
 from parity.inputs.trained.explaining import unlikely_tokens
 from parity.inputs.trained.labels import readable
 from parity.inputs.trained.loss_mask import trained_stops, with_hidden_stop
-from parity.inputs.trained.reading import Conventions
 
 REACH = 128
 """How many rows before and after a row are searched for the rest of its documents."""

@@ -8,9 +8,9 @@ from parity.cases.trained_row import WITHHELD, TrainedRow
 from parity.compare.inspected import InspectedModel
 from parity.compare.verdicts import NotCompared, Verdict, Violation
 from parity.inputs.trained.causes import KINDS, NOT_COMPARED, OF_RUN, Fault
+from parity.inputs.trained.conventions import conventions_of
 from parity.inputs.trained.expected import Expected, Outcome
 from parity.inputs.trained.loss_mask import doubled_stops, trained_stops, unended
-from parity.inputs.trained.reading import conventions_of
 from parity.inputs.trained.unmasked import JUDGED_WHOLE, is_unmasked
 from parity.memo import once
 

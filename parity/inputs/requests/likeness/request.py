@@ -10,7 +10,7 @@ from parity.cases.contract import Contract
 from parity.cases.logged import LoggedPrompt
 from parity.inputs.contract import Traits, as_switched, templates_of, traits_of_chat
 from parity.inputs.requests.rendered import Rendered
-from parity.inputs.trained.reading import Conventions
+from parity.inputs.trained.conventions import Conventions
 from parity.severity import Seen
 
 DOUBTFUL = Seen.DOUBTFUL_TRAINED_ROW
