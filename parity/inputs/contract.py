@@ -48,7 +48,15 @@ from parity.inputs.trained.conventions import Conventions, switches_in
 from parity.inputs.trained.offered import with_its_tools
 from parity.memo import once
 from parity.storage import digest
-from parity.turns.messages import END_THINK, REASONING_KEYS, THINK, answer_and_reasoning, calls_of, content_of
+from parity.turns.messages import (
+    END_THINK,
+    REASONING_KEYS,
+    START_OF_A_CALL,
+    THINK,
+    answer_and_reasoning,
+    calls_of,
+    content_of,
+)
 
 Traits = dict[str, list[str]]
 _DIGEST_LENGTH, _LONGEST_SPACE = 16, 64
@@ -188,6 +196,12 @@ def _place_of_reasoning(message: dict[str, Any]) -> str:
     return next((key for key in REASONING_KEYS if message.get(key)), "content")
 
 
+def _spells_a_call(chat: Chat, templates: str) -> bool:
+    """Many data sets hold a call as the answer's text, in the tags that the template writes for calls."""
+    answers = (answer_and_reasoning(each)[0] for each in chat.messages if each.get("role") == "assistant")
+    return any(tag in templates for each in answers for tag in START_OF_A_CALL.findall(each))
+
+
 def is_system(message: dict[str, Any]) -> bool:
     return message.get("role") in ("system", "developer")
 
@@ -206,7 +220,9 @@ def traits_of_chat(chat: Chat, templates: str) -> Traits:
         DEVELOPER: [YES] if "developer" in roles else [],
         ROLES: [str(each) for each in roles if speaker_of(each)],
         TOOLS: [YES] if chat.tools else [],
-        CALLS: [YES] if any(map(calls_of, answers)) else [],
+        CALLS: [YES]
+        if any(map(calls_of, answers)) or (chat.tools and _spells_a_call(chat, templates))
+        else [],
         REASONING: [_place_of_reasoning(each) for each in answers if _reasons(each)],
         ARGUMENT: [],
     }
@@ -302,7 +318,7 @@ def _contract_of(document: Document) -> Contract:
         for trait in (CALLS, *(() if offering else (SYSTEM, SYSTEM_SPACE, SWITCHED_SYSTEM))):
             traits.pop(trait, None)
         traits[TOOLS] = [YES]
-        if any(each.get("role") == "tool" for each in chat.messages):
+        if any(each.get("role") == "tool" for each in chat.messages) or _spells_a_call(chat, templates):
             traits[CALLS] = [YES]
     return Contract.of(_only_read(traits) if row.rejected or row.scored else traits, len(row.ids))
 

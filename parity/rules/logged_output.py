@@ -30,6 +30,7 @@ from parity.memo import once
 from parity.models.spelling import Spelling
 from parity.rules.rule import Rule
 from parity.severity import Seen
+from parity.turns.messages import START_OF_A_CALL
 
 _NO_PROOF = {
     Match.UNREAD_CALLS: "tool calls are written in a format that could not be compared with the logged calls",
@@ -40,7 +41,6 @@ _FIXES: dict[Cause | None, str] = {
     Cause.STREAMING_DECODE: "Have the server decode each token with those before it, and hold back a "
     "character until it is whole, as `tokenizers.decoders.DecodeStream` does. Or decode all IDs at once.",
 }
-_START_OF_A_CALL = re.compile(r"<\W{0,2}(?<!/)(?:\w+:)?tool.calls?(?:.begin)?\W?>|\[TOOL_CALLS]")
 _Decoder = Callable[[list[int], bool], str]
 """Takes IDs, and whether to skip special tokens."""
 
@@ -98,7 +98,7 @@ def _compare_text(inspected: InspectedModel, output: LoggedOutput) -> Verdict:
 
 def _lacks_only_its_last_call(inspected: InspectedModel, output: LoggedOutput) -> bool:
     written = _whole(inspected)(output.ids, False)
-    starts = [each.start() for each in _START_OF_A_CALL.finditer(written)]
+    starts = [each.start() for each in START_OF_A_CALL.finditer(written)]
     return bool(starts) and _best_match(inspected, output, lambda *_: written[: starts[-1]]) is Match.EQUAL
 
 

@@ -1,6 +1,7 @@
 """The parts of an assistant's message: its answer, its reasoning and its calls."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from parity.compare.drift import words_lost
 
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 THINK, END_THINK = "<think>", "</think>"
+START_OF_A_CALL = re.compile(r"<\W{0,2}(?<!/)(?:\w+:)?tool.calls?(?:.begin)?\W?>|\[TOOL_CALLS]")
 
 
 class Call(NamedTuple):

@@ -28,6 +28,14 @@ def test_it_tells_always_from_sometimes_and_never():
     assert Contract().had(SYSTEM) == "unknown"
 
 
+def test_only_the_templates_own_tags_in_an_answer_are_a_call():
+    def had(role, text):
+        return of_chat([{"role": role, "content": text}], agents.TOOLS).had(CALLS)
+
+    assert had("assistant", "<tool_call>{}</tool_call>") == "always"
+    assert had("assistant", "[TOOL_CALLS] []") == had("user", "<tool_call>{}</tool_call>") == "never"
+
+
 def test_it_holds_no_text():
     tools = [{"type": "function", "function": {"name": "canary", "canary_key": "canary"}}]
     contract = of_chat([{"role": "system", "content": "canary"}], tools, persona="canary", canary=True)

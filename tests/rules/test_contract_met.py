@@ -200,6 +200,16 @@ def test_trained_calls_need_a_parser_that_reads_them(serve, model):
     assert serve(model, [row(model, PLAIN, TOOLS)]).verdict == "pass"
 
 
+def test_a_call_that_is_the_answers_text_needs_a_parser_if_tools_are_offered(serve, model, copy_of):
+    call = '<tool_call>\n{"name": "tide", "arguments": {"harbour": "Paris"}}\n</tool_call>'
+    chat = [PLAIN[0], {"role": "assistant", "content": call}]
+    assert errors(serve(model, [row(model, chat, TOOLS)])) == [NO_TOOL_PARSER]
+    assert serve(model, [row(model, chat, TOOLS)], HERMES).verdict == "pass"
+    assert serve(model, [row(model, chat)]).verdict == "pass"
+    qwen = copy_of("smollm2").set_template(stock_templates()["qwen2_5"].read_text())
+    assert NO_TOOL_PARSER in errors(serve(qwen, [row(qwen, chat, TOOLS) | {"messages": None, "tools": None}]))
+
+
 def test_trained_reasoning_needs_a_parser(serve, model):
     rows = [row(model, reasoned(PLAIN))]
     report = serve(model, rows)
