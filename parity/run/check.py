@@ -23,7 +23,7 @@ from parity.run.adapters import ADAPTER, AdapterCell
 from parity.run.apis import probe_apis
 from parity.run.baseline import source
 from parity.run.baseline.base_model import compare_with_base
-from parity.run.baseline.snapshot import compare_with_snapshot, recorded_cases
+from parity.run.baseline.snapshot import cases_to_replay, compare_with_snapshot
 from parity.run.baseline.structure import fingerprint
 from parity.run.baseline.written_files import load_readers, unchosen_reader
 from parity.run.comparing import HELLO, compare_suite, comparison_with
@@ -282,7 +282,7 @@ class BaselineCell(_CheckCell):
         if side is not session.sides.reference():
             assert snapshot is not None
             for own_data in (False, True):
-                recorded = Suite(recorded_cases(session, snapshot, own_data), own_data)
+                recorded = Suite(cases_to_replay(session, snapshot, own_data), own_data)
                 compare_suite(comparison_with(session, side), recorded, outcome)
             return
         if snapshot is not None:

@@ -67,9 +67,13 @@ def _is_own(suite: str) -> bool:
     return ":" in suite or suite == RUN_SUITE
 
 
-def recorded_cases(session: Session, snapshot: Snapshot, own_data: bool) -> list[Case]:
+def recorded_cases(snapshot: Snapshot, own_data: bool) -> list[Case]:
+    return [line.case for line in snapshot.of_kind(Answered) if _is_own(line.suite) == own_data]
+
+
+def cases_to_replay(session: Session, snapshot: Snapshot, own_data: bool) -> list[Case]:
     """Our own probes of images do not concern a server whose flags turn images off."""
-    cases = [line.case for line in snapshot.of_kind(Answered) if _is_own(line.suite) == own_data]
+    cases = recorded_cases(snapshot, own_data)
     are_off = session.files.kind() == "text" and model_kind(session.files.model.configured) == "vision"
     return [case for case in cases if WITH_IMAGES not in case.needs] if are_off and not own_data else cases
 
@@ -79,7 +83,7 @@ def compare_with_snapshot(session: Session, snapshot: Snapshot, outcome: Outcome
     comparison = session.comparison(snapshot.side(), reference, against_baseline=True)
     of_probes: list[Mismatch] = []
     for own_data in (False, True):
-        recorded = recorded_cases(session, snapshot, own_data)
+        recorded = cases_to_replay(session, snapshot, own_data)
         cases = list(filter(reference.can, recorded))
         if len(cases) < len(recorded):
             outcome.not_run = f"{reference.name} cannot answer every recorded case. Use --reference hf"
