@@ -162,28 +162,22 @@ def _asks_for_records(request: SentRequest) -> bool:
     return bool(instruction) and instruction.encode() in request.model.spelling.of(request.ids)
 
 
+def _written_wrongly(request: SentRequest, summary: str, key: str, position: int | None = None) -> Violation:
+    sides = {"the request": Answer(request.ids)}
+    return Violation(summary, key, sides, cause=Cause.TEMPLATE_RENDERER, fix=TEMPLATE_FIX, position=position)
+
+
 def _of_a_rendered_chat(request: SentRequest, rendered: Rendered) -> Iterator[Verdict]:
     if rendered.lacks_generation_prompt:
         yield from no_generation_prompt(request)
         return
     if rendered.pads_generation_prompt and not request.prompt.is_scored:
-        yield Violation(
-            "a client adds white space after the generation prompt, where the template has none",
-            "generation-prompt-padded",
-            {"the request": Answer(request.ids)},
-            cause=Cause.TEMPLATE_RENDERER,
-            fix=TEMPLATE_FIX,
-            position=len(request.ids) - 1,
-        )
+        summary = "a client adds white space after the generation prompt, where the template has none"
+        yield _written_wrongly(request, summary, "generation-prompt-padded", len(request.ids) - 1)
         return
     if rendered.misframes_its_tools:
-        yield Violation(
-            "a client writes a chat with tools itself, and not as the chat template does",
-            "tools-misrendered",
-            {"the request": Answer(request.ids)},
-            cause=Cause.TEMPLATE_RENDERER,
-            fix=TEMPLATE_FIX,
-        )
+        summary = "a client writes a chat with tools itself, and not as the chat template does"
+        yield _written_wrongly(request, summary, "tools-misrendered")
         return
     if rendered.has_tools:
         if rendered.has_strict_tools and request.training.had(TOOL_KEYS) != "unknown":

@@ -14,7 +14,7 @@ from parity.cases.contract import THINKING
 from parity.inputs.contract import is_system
 from parity.inputs.trained.conventions import Conventions
 from parity.memo import once
-from parity.sequences import first_difference
+from parity.sequences import first_difference, shared_end, shared_start
 
 MARKER, SHORTEST_MARK, START_OF_A_MARK = b"zq0jx", 8, 16
 MARKED_SYSTEM, MARKED_QUESTION, MARKED_ANSWER = (
@@ -74,8 +74,7 @@ class Template:
         """Returns what comes before the first tool, or else before the first question."""
         if not has_tools:
             return self._with_one_question(chat, add_generation_prompt=True).rpartition(MARKER)[0]
-        one, other = (self._with_one_question(chat, tools=[each]) for each in UNLIKE_TOOLS)
-        return one[: first_difference(one, other)]
+        return shared_start([self._with_one_question(chat, tools=[each]) for each in UNLIKE_TOOLS])
 
     def from_tools_to_question(self, chat: Chat) -> bytes:
         """Returns what stands between the last tool and the question, if a system prompt would be there."""
@@ -85,8 +84,7 @@ class Template:
 
     def _after_last_tool(self, chat: Chat) -> bytes:
         tools = (UNLIKE_TOOLS[0], _OTHER_TOOL)
-        one, other = (self._with_one_question(chat, tools=[each])[::-1] for each in tools)
-        return one[: first_difference(one, other)][::-1].lstrip(b'"}')
+        return shared_end([self._with_one_question(chat, tools=[each]) for each in tools]).lstrip(b'"}')
 
     @cached_property
     def _writes_system_after_tools(self) -> bool:
@@ -146,11 +144,11 @@ class Template:
             chats = (
                 Chat(messages, tools=[each], template_kwargs=mode) for each in (UNLIKE_TOOLS[0], _OTHER_TOOL)
             )
-            one, other = (self.text(each)[::-1] for each in chats)
-            if one or not start:  # A template may refuse a chat that starts with a greeting.
-                found.append(one[: first_difference(one, other)][::-1].partition(MARKER)[0])
+            texts = list(map(self.text, chats))
+            if texts[0] or not start:  # A template may refuse a chat that starts with a greeting.
+                found.append(shared_end(texts).partition(MARKER)[0])
         # What ends the first line may still belong to a tool.
-        return min(found)[: first_difference(min(found), max(found))].partition(b"\n")[2]
+        return shared_start(found).partition(b"\n")[2]
 
     @cached_property
     def later_system_mark(self) -> bytes | None:

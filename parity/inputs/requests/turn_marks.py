@@ -23,7 +23,7 @@ from parity.inputs.probe_chats import (
 from parity.inputs.requests.template_marks import UNLIKE_TOOLS, template_of
 from parity.inputs.trained.conventions import Conventions, any_of
 from parity.memo import once
-from parity.sequences import first_difference
+from parity.sequences import shared_end, shared_start
 
 _TOOLS = "tools"
 """It stands for a role where a template writes the tools before the last question, as Mistral's does."""
@@ -48,9 +48,8 @@ _TAG = re.compile(rb"<\|\w+\|>")
 _HALF_A_TAG = re.compile(rb"[<\[][^>\]]*\Z")
 
 
-def _shared_start(texts: list[bytes]) -> bytes:
-    first, last = min(texts, default=b""), max(texts, default=b"")
-    return _HALF_A_TAG.sub(b"", first[: first_difference(first, last)])
+def _shared_mark(texts: list[bytes]) -> bytes:
+    return _HALF_A_TAG.sub(b"", shared_start(texts))
 
 
 class _Mark(NamedTuple):
@@ -71,13 +70,14 @@ class TurnMarks:
         ]
         self.texts = [text for _, text in probes]
         """The template's own renderings, in which it wrote every message."""
-        marks = self._with_headers_cut([mark for each in probes for mark in self._marks_in(*each)])
+        written = [(roles, mark) for roles, text in probes for mark in self._marks_in(roles, text)]
+        marks = self._with_headers_cut([mark for _, mark in written])
         marks = [each for each in dict.fromkeys([*marks, *self._around_tools()]) if each.text.strip()]
         self.following = defaultdict[str, list[tuple[re.Pattern[bytes], str]]](list)
         """For each role, the marks that may follow its content, each with the next role."""
         for each in marks:
             self.following[each.earlier].append((self._pattern(each), each.later))
-        plain = [mark for each in probes if _CALLING.isdisjoint(each[0]) for mark in self._marks_in(*each)]
+        plain = [mark for roles, mark in written if _CALLING.isdisjoint(roles)]
         self.tokens = self._tokens_in(marks)
         """The tokens and tags with which the template frames its turns."""
         of_results = model.special_text.findall(
@@ -112,7 +112,7 @@ class TurnMarks:
 
     def _with_headers_cut(self, marks: list[_Mark]) -> list[_Mark]:
         """An answer is free from where its forms begin to differ, as they do in reasoning and in calls."""
-        asking = _shared_start(
+        asking = _shared_mark(
             [self._from_a_token(each.text) for each in marks if each[:2] == ("user", ANSWER)]
         )
         header = self._model.special_text.split(asking, 1)[-1].lstrip() or asking
@@ -123,7 +123,7 @@ class TurnMarks:
                 cut.append(each._replace(text=each.text[: each.text.index(header) + len(header)]))
             else:
                 headless[each.earlier, each.text[:_START_OF_A_MARK]].append(each.text)
-        return cut + [_Mark(role, ANSWER, _shared_start(texts)) for (role, _), texts in headless.items()]
+        return cut + [_Mark(role, ANSWER, _shared_mark(texts)) for (role, _), texts in headless.items()]
 
     def _tokens_in(self, marks: list[_Mark]) -> set[bytes]:
         model, text = self._model, b" ".join(each.text for each in marks)
@@ -148,9 +148,8 @@ class TurnMarks:
         chats = (replace(probe_chat([ANSWER, "user"], {}), tools=[each]) for each in UNLIKE_TOOLS)
         marks = [mark for chat in chats for mark in marks_after(text_of(self._model, chat), 1, 2)[:1]]
         if len(set(marks)) > 1:
-            one, other = (each[::-1] for each in marks)
-            yield _Mark(ANSWER, _TOOLS, self._from_its_end(_shared_start(marks)))
-            yield _Mark(_TOOLS, "user", self._from_a_token(one[: first_difference(one, other)][::-1]))
+            yield _Mark(ANSWER, _TOOLS, self._from_its_end(_shared_mark(marks)))
+            yield _Mark(_TOOLS, "user", self._from_a_token(shared_end(marks)))
 
     def _pattern(self, found: _Mark) -> re.Pattern[bytes]:
         stop, (_, later, mark) = self._model.stop_text, found
